@@ -1,0 +1,97 @@
+"""Timing, and the row that every benchmark reports.
+
+A module of this package marks generator functions with `benchmark`; each yields `Row` objects.
+"""
+
+import os
+import resource
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+BENCHMARKS: dict[str, Callable[[], Iterator["Row"]]] = {}
+
+
+class MissingPeerError(Exception):
+    """A peer is not installed, so the benchmark is skipped."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cost of one piece of work, ours and the peer's, in the same unit. Lower is better."""
+
+    work: str
+    ours: float
+    peer: str = ""
+    theirs: float | None = None
+    target: float | None = None
+    """The least acceptable ``theirs / ours``."""
+    unit: str = "s"
+    note: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        return None if self.theirs is None else self.theirs / self.ours
+
+
+def benchmark(function: Callable[[], Iterator[Row]]) -> Callable[[], Iterator[Row]]:
+    """Register a benchmark as ``module.function``."""
+    BENCHMARKS[f"{function.__module__.rpartition('.')[2]}.{function.__name__}"] = function
+    return function
+
+
+def cpu_seconds() -> float:
+    """CPU time used so far by this process, its threads and its finished children."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def timed[T](work: Callable[[], T]) -> tuple[T, float]:
+    """Run ``work`` once; return its result and its CPU seconds."""
+    start = cpu_seconds()
+    result = work()
+    return result, cpu_seconds() - start
+
+
+def best_time(work: Callable[[], Any], budget: float = 0.3) -> float:
+    """The least CPU seconds a call, over three rounds that share ``budget`` seconds, after a warm-up."""
+    work()
+    once = timed(work)[1]
+    if once > budget:
+        return once
+    calls = max(1, int(budget / 3 / max(once, 1e-6)))
+
+    def one_round() -> None:
+        for _ in range(calls):
+            work()
+
+    return min(timed(one_round)[1] for _ in range(3)) / calls
+
+
+def program(*names: str) -> str:
+    """The path of the first of these programs that is on PATH."""
+    for name in names:
+        if path := shutil.which(name):
+            return path
+    raise MissingPeerError(f"{names[0]} is not on PATH")
+
+
+def run(command: Sequence[Any], **options: Any) -> str:
+    """Run a peer and return what it printed."""
+    return subprocess.run(
+        list(map(str, command)), check=True, capture_output=True, text=True, **options
+    ).stdout
+
+
+def rscript(package: str) -> str:
+    """The first ``Rscript`` on PATH that has ``package``; Debian's and conda's have different ones."""
+    for folder in os.get_exec_path():
+        path = shutil.which("Rscript", path=folder)
+        if path and subprocess.run([path, "-e", f"library({package})"], capture_output=True).returncode == 0:
+            return path
+    raise MissingPeerError(f"no Rscript on PATH has the package {package}")

@@ -1,0 +1,28 @@
+"""The textbook models of evolutionary genomics as PyMC models, and likelihood and Bayesian routes on any.
+
+Each subpackage lists its public names in its ``__init__.pyi``. They are gathered here and imported on
+first use, so ``import likebayes_pm`` does not import PyMC.
+"""
+
+from typing import Any
+
+from likebayes_pm import alignment, cli, core, counts, hmm, inference, io, markov, networks, phylo, results
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    name: package
+    for package in (core, inference, io, counts, markov, hmm, phylo, alignment, networks, results, cli)
+    for name in package.__all__
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_HOMES[name], name)
+
+
+def __dir__() -> list[str]:
+    return __all__

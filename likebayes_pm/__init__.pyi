@@ -1,0 +1,13 @@
+from .alignment import *  # noqa: F403
+from .cli import *  # noqa: F403
+from .core import *  # noqa: F403
+from .counts import *  # noqa: F403
+from .hmm import *  # noqa: F403
+from .inference import *  # noqa: F403
+from .io import *  # noqa: F403
+from .markov import *  # noqa: F403
+from .networks import *  # noqa: F403
+from .phylo import *  # noqa: F403
+from .results import *  # noqa: F403
+
+__version__: str

@@ -1,0 +1,89 @@
+"""The frame of a factory: which model it adds to, and its dimensions and data."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pytensor.graph import Variable
+
+from likebayes_pm.core.errors import InputError, listing
+
+
+@contextmanager
+def building(name: str = "") -> Iterator[pm.Model]:
+    """Enter the model that a factory adds to, and yield the one that it should return.
+
+    That is the enclosing ``with pm.Model():`` if there is one, else a new model. ``name`` prefixes what is
+    added, as in ``gene1::kappa``. If the factory fails, the enclosing model is left as it was.
+    """
+    if "/" in name or name.endswith(":"):
+        raise InputError(f"name is {name!r}. A name cannot contain '/' or end in ':'; choose another.")
+    outer = pm.Model.get_context(error_if_none=False)
+    model = pm.Model() if outer is None else outer
+    contents = [
+        (container, list(container.items()) if isinstance(container, dict) else list(container))
+        for level in _lineage(model)
+        for container in vars(level).values()
+        if isinstance(container, list | dict)
+    ]
+    try:
+        with pm.Model(name=name, model=model) if name else model:
+            yield model
+    except Exception:
+        for container, before in contents:
+            container.clear()
+            (dict.update if isinstance(container, dict) else list.extend)(container, before)  # type: ignore[arg-type,operator]
+        raise
+
+
+def _lineage(model: pm.Model) -> Iterator[pm.Model]:
+    while model is not None:
+        yield model
+        model = model.parent
+
+
+def claim(name: str) -> str:
+    """The prefixed form of ``name``, after checking that the current model does not use it yet."""
+    model = pm.modelcontext(None)
+    full = model.name_for(name)
+    if full in model.root.named_vars or full in model.coords:
+        raise InputError(
+            f"The model already has something named {full!r}. Give this factory its own name=, "
+            f"or pass the existing variable as {name}= to share it."
+        )
+    return full
+
+
+def dimension(name: str, labels: Iterable[Any] | int) -> str:
+    """Add a labelled dimension to the current model and return its prefixed name.
+
+    A number stands for the labels 0, 1, 2 and so on. Labels must be distinct strings or numbers.
+    """
+    model = pm.modelcontext(None)
+    values = tuple(range(labels)) if isinstance(labels, int | np.integer) else tuple(labels)
+    if len(set(values)) < len(values):
+        unique, counts = np.unique([str(value) for value in values], return_counts=True)
+        raise InputError(f"The {name} labels {listing(unique[counts > 1])} occur twice. Make them distinct.")
+    full = model.name_for(name)
+    if model.coords.get(full) != values:
+        model.add_coord(claim(name), values)
+    return full
+
+
+def length(dim: str) -> Variable:
+    """The symbolic length of a dimension, which follows ``pm.set_data``."""
+    return pm.modelcontext(None).dim_lengths[dim]
+
+
+def data(name: str, value: Any, dims: Sequence[str] | None = None) -> Variable:
+    """Add ``pm.Data`` that keeps its dtype; ``pm.Data`` itself would narrow int64 counts to int32.
+
+    Use it for numbers that a default prior takes from the data too. They are then frozen and recorded, and
+    other data of the same kind needs no new compilation.
+    """
+    variable = pytensor.shared(np.array(value, order="C"), claim(name))
+    pm.modelcontext(None).register_data_var(variable, dims=None if dims is None else tuple(dims))
+    return variable

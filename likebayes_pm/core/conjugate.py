@@ -1,0 +1,77 @@
+"""Closed-form posteriors and evidences, each written once for every model that has one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import gammaln
+
+
+@dataclass(frozen=True)
+class Conjugate:
+    """The exact posterior of some free variables, and the exact evidence of the data that they explain."""
+
+    names: tuple[str, ...]
+    log_evidence: float
+    draw: Callable[[np.random.Generator, int], dict[str, NDArray]]
+    """From a generator and a count to that many independent draws of each variable, by name."""
+
+
+def combine(parts: Iterable[Conjugate], log_constant: float = 0.0) -> Conjugate:
+    """The posterior of independent ``parts``. ``log_constant`` is a factor that no parameter enters."""
+    parts = list(parts)
+    return Conjugate(
+        tuple(name for part in parts for name in part.names),
+        float(sum(part.log_evidence for part in parts) + log_constant),
+        lambda rng, count: {name: v for part in parts for name, v in part.draw(rng, count).items()},
+    )
+
+
+def log_multinomial_coefficient(counts: ArrayLike) -> float:
+    """The log number of orderings of ``counts`` along its last axis, summed over the other axes."""
+    counts = np.asarray(counts, dtype=float)
+    return float(gammaln(counts.sum(axis=-1) + 1).sum() - gammaln(counts + 1).sum())
+
+
+def log_beta(concentration: NDArray) -> NDArray:
+    """The log of the multivariate beta function along the last axis."""
+    return gammaln(concentration).sum(axis=-1) - gammaln(concentration.sum(axis=-1))
+
+
+def draw_dirichlet(rng: np.random.Generator, concentration: NDArray, count: int) -> NDArray:
+    """Draws for any batch of concentrations, made on the log scale so that small ones cannot give 0/0."""
+    shape = (count, *concentration.shape)
+    logs = (
+        np.log(rng.standard_gamma(concentration + 1, shape)) - rng.standard_exponential(shape) / concentration
+    )
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def dirichlet_update(name: str, concentration: ArrayLike, counts: ArrayLike) -> Conjugate:
+    r"""A Dirichlet prior on the last axis, under the likelihood :math:`\prod_k p_k^{n_k}`."""
+    posterior = np.asarray(concentration, dtype=float) + counts
+    prior = np.broadcast_to(np.asarray(concentration, dtype=float), posterior.shape)
+    log_evidence = float((log_beta(posterior) - log_beta(prior)).sum())
+    return Conjugate((name,), log_evidence, lambda rng, n: {name: draw_dirichlet(rng, posterior, n)})
+
+
+def beta_update(
+    name: str, alpha: ArrayLike, beta: ArrayLike, successes: ArrayLike, failures: ArrayLike
+) -> Conjugate:
+    r"""A Beta prior under the likelihood :math:`p^s (1 - p)^f`."""
+    a, b, s, f = np.broadcast_arrays(alpha, beta, successes, failures)
+    pair = dirichlet_update(name, np.stack([a, b], axis=-1), np.stack([s, f], axis=-1))
+    return Conjugate((name,), pair.log_evidence, lambda rng, n: {name: pair.draw(rng, n)[name][..., 0]})
+
+
+def gamma_update(
+    name: str, shape: ArrayLike, rate: ArrayLike, events: ArrayLike, exposure: ArrayLike
+) -> Conjugate:
+    r"""A Gamma prior under the likelihood :math:`\lambda^n e^{-\lambda t}`: n events in exposure t."""
+    a, b, n, t = (array.astype(float) for array in np.broadcast_arrays(shape, rate, events, exposure))
+    log_evidence = float((a * np.log(b) - gammaln(a) + gammaln(a + n) - (a + n) * np.log(b + t)).sum())
+    return Conjugate(
+        (name,), log_evidence, lambda rng, count: {name: rng.gamma(a + n, 1 / (b + t), (count, *a.shape))}
+    )

@@ -1,0 +1,54 @@
+"""The errors and the warning that users see, and helpers to word them."""
+
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+import numpy as np
+
+
+class LikebayesError(ValueError):
+    """A problem that the user can fix. The command line prints its message without a traceback."""
+
+
+class InputError(LikebayesError):
+    """Bad data or a bad argument. The message names the place, the value and the way out."""
+
+
+class ModelError(LikebayesError):
+    """The model cannot answer what was asked of it, such as an evidence under an improper prior."""
+
+
+class MissingExtraError(LikebayesError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class ReliabilityWarning(UserWarning):
+    """A result was computed but failed one of its diagnostics."""
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    """Quote ``items`` for a message, cutting a long list short: ``'a', 'b' and 3 more``."""
+    shown = [repr(item.item() if isinstance(item, np.generic) else item) for item in items]
+    if len(shown) > limit:
+        return f"{', '.join(shown[:limit])} and {len(shown) - limit} more"
+    return ", ".join(shown) or "none"
+
+
+def choose(argument: str, value: str, options: Iterable[str]) -> str:
+    """Return ``value`` if it is one of ``options``; otherwise refuse it, listing them."""
+    options = list(options)
+    if value not in options:
+        raise InputError(f"{argument}={value!r} is not known. Choose one of {listing(options, 20)}.")
+    return value
+
+
+def require(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the package {module}, which is not installed. "
+            f'In a clone of likebayes_pm, run: pip install ".[{extra}]"'
+        ) from error

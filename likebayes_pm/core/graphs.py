@@ -1,0 +1,166 @@
+"""Reading and evaluating PyTensor graphs without waiting for Numba."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.compile import SharedVariable
+from pytensor.compile.mode import Mode
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Constant, Variable, graph_replace, vectorize_graph
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.traversal import ancestors
+from pytensor.link.vm import VMLinker
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.shape import SpecifyShape
+
+_CHECKS = "local_check_parameter_to_ninf_switch"
+_BATCH_BYTES = 2**25
+
+
+def _mode(outputs: Sequence[Variable], stable: bool) -> Any:
+    if any(_has_loop(variable) for variable in ancestors(outputs)):
+        return pytensor.compile.get_mode("NUMBA").including(_CHECKS)
+    rewrites = ["minimum_compile", "merge", "py_only", "inline_ofg_expansion"]
+    if stable:
+        rewrites += ["canonicalize", "stabilize", "specialize", "ShapeOpt", _CHECKS]
+    return Mode(
+        VMLinker(use_cloop=False, c_thunks=False), RewriteDatabaseQuery(rewrites, exclude=["cxx_only"])
+    )
+
+
+def _has_loop(variable: Variable) -> bool:
+    op = variable.owner.op if variable.owner else None
+    op = getattr(op, "core_op", op)
+    return isinstance(op, Scan) or (
+        isinstance(op, HasInnerGraph) and any(map(_has_loop, ancestors(op.inner_outputs)))
+    )
+
+
+def interpret(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], *, stable: bool = False, **options: Any
+) -> Callable[..., list[NDArray]]:
+    """A function that evaluates ``outputs`` through NumPy and our kernels, ready in milliseconds.
+
+    Use ``stable`` for densities: it applies PyTensor's numerical rewrites, and turns a failed parameter
+    check into ``-inf``. A graph with a ``scan`` is too slow to interpret and is compiled instead.
+    """
+    outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
+    function = pytensor.function(
+        list(inputs),
+        outputs,
+        mode=_mode(outputs, stable),
+        on_unused_input="ignore",
+        allow_input_downcast=True,
+        **options,
+    )
+
+    def evaluate(*values: Any) -> list[NDArray]:
+        with np.errstate(all="ignore"):
+            return function(*values)
+
+    return evaluate
+
+
+def interpret_draws(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], *, stable: bool = False
+) -> Callable[..., list[NDArray]]:
+    """Like `interpret`, but every input and output gains a first axis over draws."""
+    batched = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
+    try:
+        results = vectorize_graph(list(outputs), dict(zip(inputs, batched, strict=True)))
+        function = interpret(batched, results, stable=stable)
+    except (NotImplementedError, ValueError):  # some Op cannot be vectorised
+        return _draw_by_draw(interpret(inputs, outputs, stable=stable))
+
+    def evaluate(*values: NDArray) -> list[NDArray]:
+        count = len(values[0])
+        arrays: list[NDArray] = []
+        start, step = 0, 1
+        while start < count:
+            parts = function(*(value[start : start + step] for value in values))
+            if not arrays:
+                shapes = [p.shape[p.ndim - o.ndim :] for p, o in zip(parts, outputs, strict=True)]
+                arrays = [np.empty((count, *s), p.dtype) for s, p in zip(shapes, parts, strict=True)]
+            for array, part in zip(arrays, parts, strict=True):
+                array[start : start + step] = part
+            start += step
+            step = max(1, _BATCH_BYTES // 8 // max(1, sum(array[0].nbytes for array in arrays)))
+        return arrays
+
+    return evaluate
+
+
+def _draw_by_draw(function: Callable[..., list[NDArray]]) -> Callable[..., list[NDArray]]:
+    def evaluate(*values: NDArray) -> list[NDArray]:
+        rows = [function(*draw) for draw in zip(*values, strict=True)]
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+
+    return evaluate
+
+
+def current_values(variables: Sequence[Any]) -> list[NDArray]:
+    """The values now of variables that depend on constants and ``pm.Data`` alone."""
+    variables = [pt.as_tensor(variable, allow_xtensor_conversion=True) for variable in variables]
+    computed = [v for v in variables if not isinstance(v, Constant | SharedVariable)]
+    found = dict(zip(computed, interpret([], computed)(), strict=True)) if computed else {}
+    return [
+        found[v]
+        if v in found
+        else np.asarray(v.data if isinstance(v, Constant) else v.get_value(borrow=True))
+        for v in variables
+    ]
+
+
+def unwrap(variable: Variable) -> Variable:
+    """Look through the Ops that keep a value as it is: views, shape annotations and added leading axes."""
+    while variable.owner is not None:
+        op = variable.owner.op
+        if not (
+            isinstance(op, ViewOp | SpecifyShape) or (isinstance(op, DimShuffle) and op.is_left_expand_dims)
+        ):
+            break
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def random_parents(model: pm.Model, variables: Iterable[Variable]) -> list[Variable]:
+    """The model's random variables that ``variables`` are computed from directly, in the model's order."""
+    rvs = model.basic_RVs
+    found = set(ancestors(list(variables), blockers=rvs))
+    return [rv for rv in rvs if rv in found]
+
+
+def substitute(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:
+    """Copy ``outputs`` with some variables replaced. Replacements that do not occur are ignored."""
+    present = set(ancestors(outputs, blockers=list(replacements)))
+    used = {old: new for old, new in replacements.items() if old in present}
+    inner = [output for output in outputs if output not in replacements]
+    copies = dict(zip(inner, graph_replace(inner, used, strict=False), strict=True)) if used and inner else {}
+    return [replacements.get(output, copies.get(output, output)) for output in outputs]
+
+
+def in_terms_of_values(model: pm.Model, outputs: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
+    """Cut ``outputs`` loose from the model's random variables.
+
+    Returns a fresh input for each free variable, on its own scale and in the model's order, and the outputs
+    as functions of these. Observed variables are replaced by their data.
+    """
+    inputs = [rv.type(name=rv.name) for rv in model.free_RVs]
+    replacements = dict(zip(model.free_RVs, inputs, strict=True))
+    replacements |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+    return inputs, substitute([pt.as_tensor(o, allow_xtensor_conversion=True) for o in outputs], replacements)
+
+
+def shape_of(variable: Variable) -> tuple[int, ...]:
+    """The shape now of a variable, which may be random."""
+    if None not in variable.type.shape:
+        return tuple(variable.type.shape)
+    [shape] = interpret([], [variable.shape], stable=True)()
+    return tuple(int(n) for n in shape)

@@ -1,0 +1,208 @@
+"""PyTensor Ops over Numba kernels.
+
+A subclass states a signature and returns its kernels. It then runs natively in the Numba backend, and
+through the same kernels in every other mode.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, disconnected_type
+from pytensor.graph import Apply, Op, Variable
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor.exceptions import ShapeError
+
+from likebayes_pm.core.kernels import short_hash
+from likebayes_pm.core.linking import external_call
+
+
+class Slot(NamedTuple):
+    """One input or output of a kernel: its dtype and the names of its axes."""
+
+    dtype: str
+    axes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{np.dtype(self.dtype).str[1:]}({','.join(self.axes)})"
+
+    def numba_type(self) -> Any:
+        scalar = numba.from_dtype(np.dtype(self.dtype))
+        return numba.types.Array(scalar, len(self.axes), "C") if self.axes else scalar
+
+
+@cache
+def parse_signature(signature: str) -> tuple[list[Slot], list[Slot]]:
+    inputs, outputs = (
+        [
+            Slot(np.dtype(code).name, tuple(re.findall(r"\w+", axes)))
+            for code, axes in re.findall(r"(\w+)\(([^)]*)\)", side)
+        ]
+        for side in signature.split("->")
+    )
+    return inputs, outputs
+
+
+def write_signature(inputs: Sequence[Slot], outputs: Sequence[Slot]) -> str:
+    return f"{','.join(map(str, inputs))}->{','.join(map(str, outputs))}"
+
+
+class KernelOp(Op):
+    """An Op that calls one kernel made with `likebayes_pm.core.kernels.kernel`.
+
+    ``signature`` is a gufunc signature with a NumPy type code on each term: ``"f8(k,k),i8()->f8(k)"``.
+    Inputs are cast to those types and reach the kernel as C-contiguous arrays, or as scalars for ``()``.
+    The kernel must not change its inputs. It returns new arrays (or scalars), as a tuple if several.
+    Axis lengths are not checked against each other, so the kernel must do that itself.
+
+    An Op with ``differentiable`` inputs also returns a ``pullback_kernel``. That takes the inputs, then a
+    cotangent for each float output, and returns the gradient for each differentiable input. There are no
+    second derivatives: asking for one raises, so that no Hessian silently omits the Op.
+
+    Settings fixed at compile time belong in ``__props__``; ``signature`` may then be a property.
+    """
+
+    __props__: ClassVar[tuple[str, ...]] = ()
+    signature: Any
+    differentiable: Any = ()
+
+    def kernel(self) -> Any:
+        raise NotImplementedError
+
+    def pullback_kernel(self) -> Any:
+        raise NotImplementedError(f"{self} has a first derivative only.")
+
+    @property
+    def input_slots(self) -> list[Slot]:
+        return parse_signature(self.signature)[0]
+
+    @property
+    def output_slots(self) -> list[Slot]:
+        return parse_signature(self.signature)[1]
+
+    @property
+    def gufunc_signature(self) -> str:
+        return re.sub(r"\w+\(", "(", self.signature.replace(" ", ""))
+
+    def make_node(self, *inputs: Any) -> Apply:
+        tensors, lengths = [], {}
+        for position, (value, slot) in enumerate(zip(inputs, self.input_slots, strict=True)):
+            tensor = pt.as_tensor_variable(value).astype(slot.dtype)
+            if tensor.ndim != len(slot.axes):
+                raise TypeError(f"Input {position} of {self} has {tensor.ndim} axes; expected {slot}.")
+            lengths |= {
+                axis: n for axis, n in zip(slot.axes, tensor.type.shape, strict=True) if n is not None
+            }
+            tensors.append(tensor)
+        outputs = [
+            pt.tensor(dtype=slot.dtype, shape=[int(a) if a.isdigit() else lengths.get(a) for a in slot.axes])
+            for slot in self.output_slots
+        ]
+        return Apply(self, tensors, outputs)
+
+    def run(self, *inputs: Any) -> list[np.ndarray]:
+        """Evaluate on NumPy values, with the one compiled overload that graphs use too."""
+        arguments = [
+            np.require(value, slot.dtype, "CW") if slot.axes else np.dtype(slot.dtype).type(value)
+            for value, slot in zip(inputs, self.input_slots, strict=True)
+        ]
+        results = self.kernel()(*arguments)
+        results = results if isinstance(results, tuple) else (results,)
+        return [np.asarray(value, slot.dtype) for value, slot in zip(results, self.output_slots, strict=True)]
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
+        for cell, value in zip(output_storage, self.run(*inputs), strict=True):
+            cell[0] = value
+
+    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[tuple]:
+        lengths: dict[str, Any] = {}
+        for slot, shape in zip(self.input_slots, shapes, strict=True):
+            lengths = dict(zip(slot.axes, shape, strict=True)) | lengths
+        try:
+            return [
+                tuple(pt.constant(int(a), dtype="int64") if a.isdigit() else lengths[a] for a in slot.axes)
+                for slot in self.output_slots
+            ]
+        except KeyError as error:
+            raise ShapeError(f"The length of axis {error} is known only when {self} runs.") from None
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[i in self.differentiable] * len(node.outputs) for i in range(len(node.inputs))]
+
+    def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence) -> list:
+        weights = [
+            output.zeros_like() if isinstance(cotangent.type, DisconnectedType) else cotangent
+            for output, cotangent in zip(outputs, cotangents, strict=True)
+            if output.dtype.startswith("float")
+        ]
+        return self.scatter(Pullback(self)(*inputs, *weights, return_list=True))
+
+    def scatter(self, gradients: Sequence[Variable]) -> list[Variable]:
+        """Place the gradients of the differentiable inputs among all the inputs."""
+        found = dict(zip(self.differentiable, gradients, strict=True))
+        return [found[i] if i in found else disconnected_type() for i in range(len(self.input_slots))]
+
+
+class DerivedOp(KernelOp):
+    """An Op that runs another of the kernels of ``op``."""
+
+    __props__ = ("op",)
+
+    def __init__(self, op: Any) -> None:
+        self.op = op
+        self.differentiable = op.differentiable
+
+    def gradient_slots(self) -> list[Slot]:
+        return [self.op.input_slots[i] for i in self.op.differentiable]
+
+
+class Pullback(DerivedOp):
+    """The reverse pass of ``op``."""
+
+    def __init__(self, op: KernelOp) -> None:
+        super().__init__(op)
+        cotangents = [slot for slot in op.output_slots if slot.dtype.startswith("float")]
+        self.signature = write_signature(op.input_slots + cotangents, self.gradient_slots())
+        self.differentiable = (*op.differentiable, *range(len(op.input_slots), len(self.input_slots)))
+
+    def kernel(self) -> Any:
+        return self.op.pullback_kernel()
+
+    def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence) -> list:
+        raise no_second_derivative(self.op)
+
+
+def no_second_derivative(op: KernelOp) -> NotImplementedError:
+    return NotImplementedError(
+        f"{op} has a gradient but no second derivative. "
+        "For standard errors use likebayes_pm.fit_ml or fit_map, which differentiate the gradient."
+    )
+
+
+@register_funcify_and_cache_key(KernelOp)
+def _native_function(op: KernelOp, node: Apply, **_: Any) -> tuple[Any, str]:
+    call, symbol = external_call(op.kernel(), [slot.numba_type() for slot in op.input_slots])
+    names = [f"x{i}" for i in range(len(op.input_slots))]
+    arguments = [
+        f"np.ascontiguousarray({name})" if slot.axes else f"{name}.item()"
+        for name, slot in zip(names, op.input_slots, strict=True)
+    ]
+    results = [f"y{i}" for i in range(len(op.output_slots))]
+    outputs = [
+        name if slot.axes else f"np.array({name}, np.{slot.dtype})"
+        for name, slot in zip(results, op.output_slots, strict=True)
+    ]
+    source = (
+        f"def run_kernel({', '.join(names)}):\n"
+        f"    {', '.join(results)} = call(({', '.join(arguments)},))\n"
+        f"    return {', '.join(outputs)}\n"
+    )
+    function = compile_numba_function_src(
+        source, "run_kernel", {"__name__": __name__, "np": np, "call": call}
+    )
+    return numba_njit(function), short_hash(symbol + source)

@@ -1,0 +1,29 @@
+"""What a likelihood is a distribution of, so that only comparable ones are compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class SampleSpace:
+    """The data behind one likelihood, in a form that rival families share.
+
+    Two likelihoods are comparable if they hold the same observations, are both discrete or both continuous,
+    and condition on the same things. ``log_orderings`` then puts them on one scale.
+    """
+
+    observations: NDArray
+    """Numbers with one observation along the first axis. Wholly missing observations are left out."""
+    discrete: bool
+    counts: NDArray | None = None
+    """How often each observation occurred, if the data is a table of counts."""
+    labels: Sequence[str] | None = None
+    """For observations that are category codes 0, 1, 2 and so on, the name of each code."""
+    ordered: bool = True
+    """False if the likelihood is the same for the observations in any order."""
+    log_orderings: float = 0.0
+    """For a likelihood of counts, its log minus the log-likelihood of one ordered list of the same data."""
+    given: str = ""
+    """What the likelihood conditions on and its rivals might not, such as "the first 2 symbols"."""
