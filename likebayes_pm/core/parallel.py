@@ -1,0 +1,160 @@
+"""Independent tasks on local cores or on a Dask cluster.
+
+The function is pickled once, with whatever it carries, and each worker unpickles it once. So a model or a
+large array belongs in the function (a closure, a ``functools.partial`` or a callable object), which may
+also keep what it compiles for the next task. Items should be small, such as seeds or paths.
+"""
+
+import pickle
+import tempfile
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import joblib
+import threadpoolctl
+
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.errors import InputError, require
+
+_WORTH_WORKERS = 10.0  # seconds of work left; a new worker takes several to import PyMC and load a graph
+
+_in_worker = ContextVar("in_worker", default=False)
+_one_task_at_a_time = threading.Lock()  # PyTensor is not thread-safe, and a Dask worker may have threads
+_functions: dict[str, Callable] = {}
+
+
+def usable_cores(cores: int | None = None) -> int:
+    """How many cores to use when asked for ``cores``: by default all, but always one inside a worker."""
+    asked = joblib.cpu_count() if cores is None else whole_number(cores, "cores")
+    return 1 if _in_worker.get() else asked
+
+
+def parallel_map[T, R](
+    function: Callable[[T], R], items: Iterable[T], cores: int | None = None, client: Any = None
+) -> list[R]:
+    """``[function(item) for item in items]``, computed in parallel.
+
+    Parameters
+    ----------
+    function, items
+        Anything that cloudpickle can send, PyMC models included. For results that do not depend on the
+        number of workers, each item must carry its own seed.
+    cores
+        The number of local processes; 1 computes in this process. By default work starts in this process,
+        and spreads over all cores once enough remains to repay starting them.
+    client
+        A ``distributed.Client``, or the address of a Dask scheduler, to use instead of local cores.
+
+    The first error is raised here, and warnings are repeated here.
+    """
+    results = dict(parallel_results(function, items, cores, client))
+    return [results[position] for position in range(len(results))]
+
+
+def parallel_results[T, R](
+    function: Callable[[T], R], items: Iterable[T], cores: int | None = None, client: Any = None
+) -> Iterator[tuple[int, R]]:
+    """Like `parallel_map`, but yield each ``(position, result)`` as soon as it is ready."""
+    tasks = list(enumerate(items))
+    workers = usable_cores(cores)
+    if client is not None:
+        with connected(client) as connection:
+            yield from map(_receive, _on_cluster(function, tasks, connection))
+        return
+    started = time.monotonic()
+    for done, item in tasks:
+        left = len(tasks) - done
+        if min(workers, left) > 1:
+            # The first task pays for compiling, so it says little about the rest.
+            seconds_left = (time.monotonic() - started) / max(done - 1, 1) * left
+            if cores is not None or (done > 1 and seconds_left > _WORTH_WORKERS):
+                yield from map(_receive, _on_cores(function, tasks[done:], min(workers, left)))
+                return
+        with _confined(cores == 1):
+            result = function(item)
+        if done == 0:
+            started = time.monotonic()
+        yield done, result
+
+
+@contextmanager
+def connected(client: Any) -> Iterator[Any]:
+    """A Dask client, given one or a scheduler's address. A connection made here is closed afterwards."""
+    if not isinstance(client, str):
+        if not hasattr(client, "submit"):
+            raise InputError(f"client is {client!r}. Give a distributed.Client or a scheduler's address.")
+        yield client
+        return
+    distributed = require("distributed", extra="cluster", purpose="Running on a Dask cluster")
+    try:
+        connection = distributed.Client(client, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {client!r} ({error}). Give the address that it printed."
+        ) from None
+    with connection:
+        yield connection
+
+
+@contextmanager
+def _confined(to_one_core: bool) -> Iterator[None]:
+    token = _in_worker.set(to_one_core or _in_worker.get())
+    try:
+        yield
+    finally:
+        _in_worker.reset(token)
+
+
+def _on_cores(function: Callable, tasks: list[tuple[int, Any]], workers: int) -> Iterator[bytes]:
+    with tempfile.TemporaryDirectory(prefix="likebayes-") as folder:
+        file, key = Path(folder, "function.pickle"), uuid.uuid4().hex
+        file.write_bytes(cloudpickle.dumps(function))
+        with joblib.parallel_config("loky", inner_max_num_threads=1):
+            pool = joblib.Parallel(workers, return_as="generator_unordered")
+        yield from pool(joblib.delayed(_work)(cloudpickle.dumps(task), key, file) for task in tasks)
+
+
+def _on_cluster(function: Callable, tasks: list[tuple[int, Any]], client: Any) -> Iterator[bytes]:
+    distributed = require("distributed", extra="cluster", purpose="Running on a Dask cluster")
+    key = uuid.uuid4().hex
+    # A task, unlike scattered data, is computed again if the workers that hold it die.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        payload = client.submit(bytes, cloudpickle.dumps(function), key=f"likebayes-function-{key}")
+    futures = [
+        client.submit(_work, cloudpickle.dumps(task), key, payload, key=f"likebayes-{key}-{task[0]}")
+        for task in tasks
+    ]
+    try:
+        for future in distributed.as_completed(futures, loop=client.loop):
+            yield future.result()
+            future.release()
+    finally:
+        client.cancel([payload, *futures])
+
+
+def _work(task: bytes, key: str, payload: bytes | Path) -> bytes:
+    with _one_task_at_a_time, _confined(True):
+        if key not in _functions:
+            _functions.clear()
+            _functions[key] = pickle.loads(payload.read_bytes() if isinstance(payload, Path) else payload)
+            threadpoolctl.threadpool_limits(1)  # after unpickling, which loads the libraries to limit
+        position, item = pickle.loads(task)
+        with warnings.catch_warnings(record=True) as caught:
+            result = _functions[key](item)
+        return cloudpickle.dumps((position, result, [(str(w.message), w.category) for w in caught]))
+
+
+def _receive(answer: bytes) -> tuple[int, Any]:
+    position, result, caught = pickle.loads(answer)
+    for message, category in caught:
+        warnings.warn(message, category, stacklevel=2)
+    return position, result

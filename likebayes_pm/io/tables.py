@@ -1,0 +1,235 @@
+"""The one reader and writer of tables."""
+
+import csv
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.io.table_layout import Grid, find_separator, find_table, lines_of, split_rows
+from likebayes_pm.io.table_values import Column, decimal_mark, guard, unguard
+from likebayes_pm.io.text import FilePath, as_path, atomic_output, read_text
+from likebayes_pm.io.workbooks import workbook_rows
+
+type TextColumns = bool | str | Collection[Any]
+
+_UNNAMED = {"", "Unnamed: 0", "...1"}  # the last two once pandas or readr has read and saved the file
+_TOTALS = {"total", "totals", "sum", "grand total"}
+
+
+def read_table(
+    path: FilePath,
+    *,
+    text: TextColumns = False,
+    header: bool | None = None,
+    skip: int = 0,
+    separator: str | None = None,
+    decimal: str | None = None,
+    missing: Collection[str] | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """Read a table as Excel, R or a person saved it: delimited text, gzipped or not, or ``.xlsx``.
+
+    Titles, comments, empty rows and a closing row of totals are dropped. A column is numeric if all its
+    cells are; any other stays text, in its own letter case, ``TRUE`` and ``FALSE`` included. A first column
+    without a name becomes the index. The options settle what the reader finds ambiguous and refuses.
+
+    Parameters
+    ----------
+    path
+        The file.
+    text
+        The columns to keep as text even if they hold numbers, or True for all.
+    header
+        Whether the first row holds names. Without names the columns are numbered from 0.
+    skip
+        The number of lines to pass over at the top.
+    separator
+        One character; ``" "`` means any run of spaces and tabs.
+    decimal
+        ``"."`` or ``","``.
+    missing
+        The spellings of a missing value, in place of the usual ones. An empty cell is always missing.
+    sheet
+        The sheet of a workbook that has several.
+    """
+    path = as_path(path)
+    source, suffix = str(path), path.suffix.lower()
+    whole_number(skip, "skip", least=0)
+    if decimal is not None:
+        choose("decimal", decimal, ".,")
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise InputError(f"separator is {separator!r}. Give one character, such as ',' or '\\t'.")
+    if suffix in {".xls", ".ods", ".numbers"}:
+        raise InputError(f"{path} is in a spreadsheet format that cannot be read. Save it as .xlsx or CSV.")
+    if suffix in {".xlsx", ".xlsm"}:
+        grid = find_table(workbook_rows(path, sheet), source, header, skip)
+    else:
+        content = read_text(path)
+        separator = separator or find_separator(content.split("\n", skip)[-1])
+        grid = find_table(split_rows(lines_of(content), separator, source), source, header, skip)
+    spellings = [missing] if isinstance(missing, str) else missing
+    return _frame(grid, source, text, separator or ",", decimal, spellings)
+
+
+def _frame(
+    grid: Grid,
+    source: str,
+    text: TextColumns,
+    separator: str,
+    decimal: str | None,
+    missing: Collection[str] | None,
+) -> pd.DataFrame:
+    totals = _take_totals(grid)
+    cells = {j: grid.cells[j :: grid.width] for j in range(grid.width)}
+    named = [unguard(name) for name in grid.names or []]
+    cells = {j: column for j, column in cells.items() if (named and named[j]) or any(map(str.strip, column))}
+    row_names = None
+    if named and len(cells) > 1 and named[min(cells)] in _UNNAMED:
+        row_names = [unguard(cell.strip()) for cell in cells.pop(min(cells))]
+    names: list[Any] = [named[j] for j in cells] if named else list(range(len(cells)))
+    if "" in names:
+        raise InputError(
+            f"Column {list(cells)[names.index('')] + 1} of {source} has values but no name. "
+            "Name it in the header, or delete it."
+        )
+    _refuse_repeats(names, source)
+
+    def place(row: int, column: int) -> str:
+        return f"Column {names[column]!r} on line {grid.lines[row]} of {source}"
+
+    labels = _text_columns(text, names)
+    columns = [Column(c, missing, name in labels) for name, c in zip(names, cells.values(), strict=True)]
+    mark = decimal_mark(columns, separator, decimal, place)
+    table = pd.DataFrame({name: column.values(mark) for name, column in zip(names, columns, strict=True)})
+    if not named:
+        table.columns = pd.RangeIndex(len(names))
+    if totals is not None:
+        _check_totals(totals[0], [totals[1][j] for j in cells], table, mark, source)
+    if row_names is not None and (row_names == names or not _are_row_numbers(row_names)):
+        table.index = pd.Index(row_names)
+    return table
+
+
+def _are_row_numbers(names: list[str]) -> bool:
+    return names[0] in {"0", "1"} and all(name == str(i) for i, name in enumerate(names, int(names[0])))
+
+
+def _take_totals(grid: Grid) -> tuple[int, list[str]] | None:
+    """Remove a last row that is labelled as the total of the others."""
+    last = grid.cells[-grid.width :]
+    label = next((cell for cell in last if cell.strip()), "")
+    if grid.width == 1 or len(grid.lines) < 3 or label.strip(" :").lower() not in _TOTALS:
+        return None
+    if grid.cells[last.index(label) :: grid.width].count(label) > 1:  # a category like any other
+        return None
+    del grid.cells[-grid.width :]
+    return grid.lines.pop(), ["" if cell == label else cell for cell in last]
+
+
+def _check_totals(line: int, cells: list[str], table: pd.DataFrame, mark: str, source: str) -> None:
+    for cell, (name, values) in zip(cells, table.items(), strict=True):
+        [total] = Column([cell], None, as_text=False).values(mark)
+        if values.dtype.kind in "if" and not isinstance(total, str) and not np.isnan(total):
+            slack = 0 if values.dtype.kind == "i" else 1e-3 * values.abs().sum()
+            if abs(total - values.sum()) > slack:
+                raise InputError(
+                    f"Line {line} of {source} gives {cell.strip()} as the total of {name!r}, but the rows "
+                    f"above add up to {values.sum():.10g}. Correct them, or delete or rename that line."
+                )
+
+
+def _refuse_repeats(names: Collection[Any], source: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{source} has more than one column named {listing(repeated)}. Rename them.")
+
+
+def _text_columns(text: TextColumns, names: Collection[Any]) -> set[Any]:
+    if isinstance(text, bool):
+        return set(names) if text else set()
+    return {text} if isinstance(text, str) else set(text)
+
+
+def as_table(table: Any, what: str = "table", *, text: TextColumns = False) -> pd.DataFrame:
+    """A DataFrame from a path, a pandas or xarray object, a mapping of columns, or a sequence of rows.
+
+    The ``text`` columns (True for all) hold strings, and NaN where missing; there 1 and 1.0 are both "1".
+    Names in ``text`` that the table lacks are ignored. ``what`` names the argument in messages.
+    """
+    if isinstance(table, str | os.PathLike):
+        return read_table(table, text=text)
+    if isinstance(table, Mapping) and not any(map(pd.api.types.is_list_like, table.values())):
+        table = [dict(table)]
+    try:
+        frame = pd.DataFrame(table.to_pandas() if hasattr(table, "to_pandas") else table)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{what} is not a table ({error}). Give a path, a DataFrame, or columns of equal length by name."
+        ) from None
+    if frame.empty:
+        raise InputError(f"{what} is empty. Give at least one row and one column.")
+    _refuse_repeats(frame.columns, what)
+    for name in _text_columns(text, frame.columns).intersection(frame.columns):
+        codes, distinct = pd.factorize(frame[name])
+        frame[name] = pd.array([_label(v) for v in distinct], dtype="str").take(codes, allow_fill=True)
+    return frame
+
+
+def _label(value: Any) -> str:
+    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+
+
+def write_table(
+    table: pd.DataFrame | pd.Series, path: FilePath, *, index: bool | None = None, overwrite: bool = False
+) -> None:
+    """Write a table atomically and in full precision: CSV, or TSV if so named, gzipped if named ``.gz``.
+
+    Text that a spreadsheet would run, such as ``=1+1``, gets a leading apostrophe, which `read_table`
+    removes. The index is written unless it merely numbers the rows, or as ``index`` says.
+    """
+    suffixes = [suffix.lower() for suffix in as_path(path).suffixes[-2:]]
+    if suffixes and suffixes[-1] in {".xlsx", ".xls", ".xlsm"}:
+        raise InputError(f"Cannot write the workbook {path}. Name the file .csv, which Excel opens.")
+    with atomic_output(path, overwrite) as temporary:
+        _write(table, temporary, "\t" if ".tsv" in suffixes else ",", index)
+
+
+def table_text(table: pd.DataFrame | pd.Series, *, separator: str = ",", index: bool | None = None) -> str:
+    """What `write_table` would write."""
+    return _write(table, None, separator, index)
+
+
+def _write(table: pd.DataFrame | pd.Series, target: Any, separator: str, index: bool | None) -> Any:
+    frame = pd.DataFrame(table)
+    if index is None:
+        index = not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None
+    if index:
+        names = ["" if name is None else name for name in frame.index.names]
+        frame = frame.reset_index(names=names, allow_duplicates=True)
+    frame.columns = pd.Index([_cell(name) for name in frame.columns], dtype=object)
+    risky = any(isinstance(name, str) and _has_separator(name) for name in frame.columns)
+    for j, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biufmM":
+            column = frame.iloc[:, j].astype(object).map(_cell, na_action="ignore")
+            risky = risky or _has_separator("".join(map(str, column.dropna())))
+            frame.isetitem(j, column)
+    quoting = csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL
+    return frame.to_csv(target, sep=separator, index=False, lineterminator="\n", quoting=quoting)
+
+
+def _has_separator(text: str) -> bool:
+    """Whether a spreadsheet set to another separator would split ``text``, exposing a formula within it."""
+    return any(mark in text for mark in ";\t\r")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, frozenset | set):
+        value = " ".join(sorted(map(str, value)))
+    elif isinstance(value, tuple):
+        value = " ".join(map(str, value))
+    return guard(value)
