@@ -1,0 +1,2 @@
+from .matrix_ops import stationary_distribution as stationary_distribution
+from .matrix_ops import transition_matrices as transition_matrices
