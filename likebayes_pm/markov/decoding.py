@@ -1,0 +1,143 @@
+"""What a hidden chain at known parameter values says about its states."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.markov.decoding_kernels import best_path, walk, walk_back
+from likebayes_pm.markov.forward_logspace import (
+    GRADIENT,
+    LEAVE_ONE_OUT,
+    SMOOTHED,
+    TOTAL,
+    Solution,
+    check_layout,
+    forward,
+)
+from likebayes_pm.markov.forward_sweep import lanes_for
+from likebayes_pm.markov.forward_tables import solver
+
+_WORTH_LANES = 100  # steps; shorter chains do not repay compiling the SIMD kernel
+
+
+class ExpectedCounts(NamedTuple):
+    """How often each entry of a chain's parameters is used, on average over paths given the data."""
+
+    log_likelihood: float
+    initial: NDArray
+    """(n, state)"""
+    transition: NDArray
+    """(m, state, state)"""
+    emission: NDArray
+    """(row, state)"""
+
+
+def _array(values: Any, dtype: type, ndim: int) -> NDArray:
+    array = np.require(values, dtype, "CWE")
+    return array.reshape((1,) * (ndim - array.ndim) + array.shape)
+
+
+class HiddenChain:
+    """A hidden Markov chain and its data, as NumPy arrays.
+
+    The arguments are those of `likebayes_pm.markov.forward.forward_terms`. A question about the states
+    raises `ModelError` if the data has probability zero.
+    """
+
+    def __init__(
+        self,
+        initial: ArrayLike,
+        transition: ArrayLike,
+        log_emission: ArrayLike,
+        rows: ArrayLike | None = None,
+        moves: ArrayLike | None = None,
+    ) -> None:
+        self.initial, self.transition = _array(initial, float, 2), _array(transition, float, 3)
+        self.log_emission = _array(log_emission, float, 2)
+        self.rows = _array(np.arange(len(self.log_emission)) if rows is None else rows, np.int32, 1)
+        if moves is None:
+            moves = np.zeros(len(self.rows), np.int32)
+            moves[:1] = -1
+        self.moves = _array(moves, np.int32, 1)
+
+    @property
+    def arrays(self) -> tuple[NDArray, ...]:
+        return self.initial, self.transition, self.log_emission, self.rows, self.moves
+
+    def solve(self, want: int) -> Solution:
+        """See `likebayes_pm.markov.forward_logspace.solve`."""
+        width = lanes_for(self.initial.shape[1]) if len(self.rows) >= _WORTH_LANES else 0
+        return solver(width)(*self.arrays, True, want)
+
+    def log_likelihood(self) -> float:
+        return self.solve(TOTAL)[0]
+
+    def terms(self) -> NDArray:
+        """log p(y_t | earlier steps), by step."""
+        return forward(*self.arrays)[0]
+
+    def leave_one_out(self) -> NDArray:
+        """log p(y_t | all other steps), by step."""
+        return self.solve(LEAVE_ONE_OUT)[-1][:, 0]
+
+    def expected_counts(self) -> ExpectedCounts:
+        """The E-step of Baum-Welch. The counts are zero if the data is impossible."""
+        total, d_initial, d_transition, emission, _ = self.solve(GRADIENT)
+        return ExpectedCounts(total, self.initial * d_initial, self.transition * d_transition, emission)
+
+    def filtered(self) -> NDArray:
+        """P(state | data up to and including this step), by step and state."""
+        return np.exp(self._log_filtered())
+
+    def smoothed(self) -> NDArray:
+        """P(state | all the data), by step and state."""
+        total, *_, table = self.solve(SMOOTHED)
+        self._require_possible(total)
+        return np.minimum(table, 1.0, out=table)
+
+    def viterbi(self) -> tuple[NDArray, float]:
+        """The most probable path, and the log of its probability jointly with the data."""
+        path = np.empty(len(self.rows), np.int64)
+        log_joint = best_path(*self.arrays, path)
+        self._require_possible(log_joint)
+        return path, log_joint
+
+    def sample_paths(self, rng: np.random.Generator, count: int) -> NDArray:
+        """``count`` independent paths given the data, by forward filtering and backward sampling."""
+        filtered = self._log_filtered()
+        with np.errstate(divide="ignore"):
+            logs = np.log(self.transition)
+        paths = np.empty((count, len(self.rows)), np.int64)
+        for path in paths:
+            path[:] = walk_back(filtered, logs, self.moves, rng.random(len(path)))
+        return paths
+
+    def _log_filtered(self) -> NDArray:
+        terms, logs = forward(*self.arrays)
+        self._require_possible(terms.sum())
+        seen = self.rows >= 0
+        logs[seen] += self.log_emission[self.rows[seen]]
+        return logs - terms[:, None]
+
+    def _require_possible(self, log_probability: float) -> None:
+        if not np.isfinite(log_probability):
+            step = int(np.argmin(np.isfinite(self.terms())))
+            raise ModelError(
+                f"No hidden path can give the observation at step {step} (counting from 0), so the data has "
+                "probability zero. Check that observation, and the zeros among the fixed parameters."
+            )
+
+
+def simulate_path(
+    rng: np.random.Generator, initial: ArrayLike, transition: ArrayLike, moves: ArrayLike
+) -> NDArray:
+    """One draw of the hidden states, with no data; the arguments are those of `HiddenChain`."""
+    starts, matrices, steps = (
+        _array(initial, float, 2),
+        _array(transition, float, 3),
+        _array(moves, np.int32, 1),
+    )
+    check_layout(starts, matrices, steps, starts.shape[1], len(steps))
+    return walk(starts, matrices, steps, rng.random(len(steps)))

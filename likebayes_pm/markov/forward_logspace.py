@@ -1,0 +1,290 @@
+"""The forward and backward recursions on the log scale: exact for any chain and any number of states.
+
+Every kernel of the forward algorithm takes a hidden chain as these arrays.
+
+``initial`` : (n, state)
+    Distributions of the state that emits a sequence's first observation.
+``transition`` : (m, state, state)
+    Transition matrices, from row to column. Zeros are allowed, and rows need not sum to one.
+``emission`` : (row, state)
+    Emission probabilities or densities; their logs if ``log`` is true.
+``rows`` : (step,) int32
+    The row of ``emission`` that each step shows, or -1 for a missing observation.
+``moves`` : (step,) int32
+    ``i >= 0`` enters the step by ``transition[i]``; ``-1 - j`` starts a new sequence from ``initial[j]``.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import FAST, kernel
+
+TOTAL, GRADIENT, SMOOTHED, LEAVE_ONE_OUT = range(4)
+"""What a solver is asked for. Each after the first includes the gradient."""
+
+type Solution = tuple[float, NDArray, NDArray, NDArray, NDArray]
+
+_LOG_CAP = 600.0  # the derivative at an exact zero can exceed every float; capped, 0 times it is still 0
+
+
+@kernel
+def check_layout(initial: NDArray, transition: NDArray, moves: NDArray, states: int, steps: int) -> None:
+    """Raise unless every index in ``moves`` is safe to follow."""
+    if initial.shape[1] != states or transition.shape[1] != states or transition.shape[2] != states:
+        raise ValueError("initial, transition and the emissions disagree on the number of states.")
+    if len(moves) != steps:
+        raise ValueError("The data and its sequences differ in length. Change both: likebayes_pm.set_data.")
+    if steps and (moves[0] >= 0 or not within(moves, -len(initial), len(transition))):
+        raise ValueError("moves must begin with a start, and index initial and transition.")
+
+
+@kernel
+def within(indices: NDArray, least: int, beyond: int) -> bool:
+    outside, low, high = False, np.int32(least), np.int32(beyond)
+    for t in range(len(indices)):
+        outside |= (indices[t] < low) | (indices[t] >= high)
+    return not outside
+
+
+@kernel
+def check_chain(
+    initial: NDArray, transition: NDArray, emission: NDArray, rows: NDArray, moves: NDArray
+) -> None:
+    check_layout(initial, transition, moves, emission.shape[1], len(rows))
+    if not within(rows, -1, len(emission)):
+        raise ValueError("An observation is not among the symbols or rows of the emission table.")
+
+
+@kernel
+def _all_between(values: NDArray, least: float) -> bool:
+    valid = True
+    for value in values.ravel():
+        valid &= (value >= least) & (value < np.inf)
+    return valid
+
+
+@kernel
+def logs_of(emission: NDArray, log: bool) -> NDArray:
+    if log:
+        return emission
+    logs = np.empty(emission.shape)
+    for row in range(len(logs)):
+        for k in range(logs.shape[1]):
+            logs[row, k] = math.log(emission[row, k])
+    return logs
+
+
+@kernel
+def log_add(a: float, b: float) -> float:
+    if a < b:
+        a, b = b, a
+    return a if b - a < -40 or b == -np.inf else a + math.log1p(math.exp(b - a))
+
+
+@kernel
+def _exponentials(logs: NDArray, out: NDArray) -> float:
+    """Fill ``out`` with ``exp(logs - top)`` and return ``top``, the largest of ``logs``."""
+    top = -np.inf
+    for k in range(len(logs)):
+        top = max(top, logs[k])
+    for k in range(len(logs)):
+        out[k] = math.exp(logs[k] - top) if logs[k] > -np.inf else 0.0
+    return top
+
+
+@kernel(fastmath=FAST)
+def _propagate(logs: NDArray, matrix: NDArray, backward: bool, weights: NDArray, out: NDArray) -> float:
+    """``out = log(exp(logs) @ matrix)``, or with its transpose; ``weights`` is as `_exponentials` leaves it.
+
+    One matrix product serves every entry except those that it would underflow, which are summed in logs.
+    """
+    states = len(logs)
+    top = _exponentials(logs, weights)
+    for j in range(states):
+        out[j] = 0.0
+    for i in range(states):
+        if backward:
+            total = 0.0
+            for j in range(states):
+                total += matrix[i, j] * weights[j]
+            out[i] = total
+        elif weights[i] > 0:
+            weight = weights[i]
+            for j in range(states):
+                out[j] += weight * matrix[i, j]
+    for j in range(states):
+        if out[j] > 1e-280:
+            out[j] = math.log(out[j]) + top
+            continue
+        out[j] = -np.inf
+        for i in range(states):
+            entry = matrix[j, i] if backward else matrix[i, j]
+            if entry > 0 and logs[i] > -np.inf:
+                out[j] = log_add(out[j], logs[i] + math.log(entry))
+    return top
+
+
+@kernel
+def forward(
+    initial: NDArray, transition: NDArray, log_emission: NDArray, rows: NDArray, moves: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Each step's log p(y_t | earlier steps), and its log P(state | earlier steps).
+
+    A term is ``-inf`` where no path fits, and later steps go on as if that observation were missing.
+    Every term is ``-inf`` if a parameter is negative, infinite or NaN.
+    """
+    check_chain(initial, transition, log_emission, rows, moves)
+    steps, states = len(rows), log_emission.shape[1]
+    terms, predicted = np.empty(steps), np.empty((steps, states))
+    if not (_all_between(initial, 0.0) and _all_between(transition, 0.0)) or not _all_between(
+        log_emission, -np.inf
+    ):
+        terms.fill(-np.inf)
+        predicted.fill(-np.inf)
+        return terms, predicted
+    filtered, weights = np.empty(states), np.empty(states)
+    for t in range(steps):
+        if moves[t] < 0:
+            for k in range(states):
+                predicted[t, k] = math.log(initial[-1 - moves[t], k])
+        else:
+            _propagate(filtered, transition[moves[t]], False, weights, predicted[t])
+        for k in range(states):
+            filtered[k] = predicted[t, k] + (log_emission[rows[t], k] if rows[t] >= 0 else 0.0)
+        terms[t] = _log_sum(filtered, weights)
+        for k in range(states):
+            filtered[k] = filtered[k] - terms[t] if terms[t] > -np.inf else predicted[t, k]
+    return terms, predicted
+
+
+@kernel
+def _log_sum(logs: NDArray, scratch: NDArray) -> float:
+    top, total = _exponentials(logs, scratch), 0.0
+    for k in range(len(logs)):
+        total += scratch[k]
+    return top + math.log(total)
+
+
+@kernel
+def _backward(
+    chain: tuple, log: bool, terms: NDArray, predicted: NDArray, weights: NDArray, sign: float, sums: tuple
+) -> NDArray:
+    """Add part of the gradient of ``weights @ terms`` to ``sums``; return log dL/d(each step's emission).
+
+    That sum weights the log-likelihood of the first t steps by ``weights[t] - weights[t + 1]``. Logs cannot
+    hold both signs, so one call covers the differences that have ``sign``.
+    """
+    _, transition, log_emission, rows, moves = chain
+    d_initial, d_transition, d_emission = sums
+    steps, states = predicted.shape
+    influence = np.empty((steps, states))
+    beta, entering, scaled = np.empty(states), np.empty(states), np.empty(states)
+    for t in range(steps - 1, -1, -1):
+        last = t == steps - 1 or moves[t + 1] < 0
+        share = sign * (weights[t] - (0.0 if last else weights[t + 1]))
+        for k in range(states):
+            if last:
+                beta[k] = -np.inf
+            if share > 0:
+                beta[k] = log_add(beta[k], math.log(share))
+            shown = log_emission[rows[t], k] if rows[t] >= 0 else 0.0
+            entering[k] = shown + beta[k] - terms[t]
+            influence[t, k] = predicted[t, k] + beta[k] - terms[t]
+            if rows[t] >= 0:
+                d_emission[rows[t], k] += sign * _capped(influence[t, k] + (shown if log else 0.0))
+            if moves[t] < 0:
+                d_initial[-1 - moves[t], k] += sign * _capped(entering[k])
+        if moves[t] < 0:
+            continue
+        top = _propagate(entering, transition[moves[t]], True, scaled, beta)
+        target = d_transition[moves[t]]
+        for i in range(states):
+            before = predicted[t - 1, i] - terms[t - 1]
+            before += log_emission[rows[t - 1], i] if rows[t - 1] >= 0 else 0.0
+            if before + top < 300:  # then whatever `scaled` lost to underflow is negligible
+                factor = sign * math.exp(before + top)
+                for j in range(states):
+                    target[i, j] += factor * scaled[j]
+            else:
+                for j in range(states):
+                    target[i, j] += sign * _capped(before + entering[j])
+    return influence
+
+
+@kernel
+def _capped(log: float) -> float:
+    return math.exp(min(log, _LOG_CAP))
+
+
+@kernel
+def _reverse(chain: tuple, log: bool, weights: NDArray, reverse: bool) -> tuple:
+    initial, transition, log_emission, rows, moves = chain
+    terms, predicted = forward(initial, transition, log_emission, rows, moves)
+    sums = np.zeros(initial.shape), np.zeros(transition.shape), np.zeros(log_emission.shape)
+    total, signed = 0.0, False
+    for t in range(len(terms)):
+        total += terms[t]
+        signed |= weights[t] < (weights[t + 1] if t + 1 < len(terms) and moves[t + 1] >= 0 else 0.0)
+    influence = predicted
+    if reverse and total > -np.inf:
+        for part in range(1 + signed):
+            influence = _backward(chain, log, terms, predicted, weights, 1.0 - 2 * part, sums)
+    return total, sums, influence
+
+
+@kernel
+def solve(
+    initial: NDArray,
+    transition: NDArray,
+    emission: NDArray,
+    rows: NDArray,
+    moves: NDArray,
+    log: bool,
+    want: int,
+) -> Solution:
+    """The log-likelihood; its gradient for the first three arguments; and a table with a row for each step.
+
+    The table holds the state probabilities given all the data for `SMOOTHED`, and one column of
+    log p(y_t | all other steps) for `LEAVE_ONE_OUT`. If no path fits, it is ``-inf`` and the gradient zero.
+    """
+    log_emission = logs_of(emission, log)
+    chain = initial, transition, log_emission, rows, moves
+    total, sums, table = _reverse(chain, log, np.ones(len(rows)), want != TOTAL)
+    steps, states = table.shape
+    if want == LEAVE_ONE_OUT:
+        influence, table, scratch = table, np.zeros((steps, 1)), np.empty(states)
+        for t in range(steps):
+            if rows[t] >= 0:
+                table[t, 0] = -_log_sum(influence[t], scratch)
+    elif want == SMOOTHED:
+        for t in range(steps):
+            for k in range(states):
+                table[t, k] = math.exp(table[t, k] + (log_emission[rows[t], k] if rows[t] >= 0 else 0.0))
+    if total == -np.inf:
+        table.fill(-np.inf)
+    return total, sums[0], sums[1], sums[2], table
+
+
+@kernel
+def step_terms(
+    initial: NDArray, transition: NDArray, emission: NDArray, rows: NDArray, moves: NDArray, log: bool
+) -> NDArray:
+    return forward(initial, transition, logs_of(emission, log), rows, moves)[0]
+
+
+@kernel
+def weighted_gradient(
+    initial: NDArray,
+    transition: NDArray,
+    emission: NDArray,
+    rows: NDArray,
+    moves: NDArray,
+    log: bool,
+    weights: NDArray,
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The gradient of ``weights @ step_terms(...)``."""
+    return _reverse((initial, transition, logs_of(emission, log), rows, moves), log, weights, len(rows) > 0)[
+        1
+    ]
