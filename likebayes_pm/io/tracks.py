@@ -1,0 +1,94 @@
+"""BED and bedGraph files for genome browsers. Positions count from 0, and an interval excludes its end."""
+
+import csv
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries, whole_number
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.io.text import FilePath, atomic_output
+
+_PLACE = ["chrom", "start", "end"]
+_OPTIONAL = {"name": ".", "score": 0, "strand": "."}
+
+
+def runs(mask: ArrayLike) -> tuple[NDArray, NDArray]:
+    """The starts and ends of the longest stretches in which ``mask`` is true."""
+    edges = np.flatnonzero(np.diff(np.asarray(mask, dtype=bool), prepend=False, append=False))
+    return edges[::2], edges[1::2]
+
+
+def write_bed(intervals: pd.DataFrame, path: FilePath, *, overwrite: bool = False) -> None:
+    """Write a table with ``chrom``, ``start`` and ``end`` as BED; a ``.gz`` path is compressed.
+
+    ``name``, ``score`` and ``strand`` go in their standard places, and any other columns follow them
+    (BED6+). Without a ``score``, a ``probability`` gives one on BED's scale of 0 to 1000.
+    """
+    if missing := [column for column in _PLACE if column not in intervals]:
+        raise InputError(f"A BED file needs the columns {listing(missing)}; there are {listing(intervals)}.")
+    table = intervals.copy()
+    if "probability" in table and "score" not in table:
+        table["score"] = np.rint(1000 * as_numbers(table["probability"], "probability")).astype(int)
+    others = [column for column in table if column not in [*_PLACE, *_OPTIONAL]]
+    optional = list(_OPTIONAL)
+    while optional and not others and optional[-1] not in table:
+        optional.pop()
+    for column in optional:
+        table[column] = table.get(column, _OPTIONAL[column])
+    _write(table[_PLACE + optional + others], path, overwrite)
+
+
+def write_bedgraph(
+    values: ArrayLike,
+    path: FilePath,
+    *,
+    chrom: str,
+    start: int = 0,
+    positions: ArrayLike | None = None,
+    decimals: int = 3,
+    overwrite: bool = False,
+) -> None:
+    """Write one value a base as bedGraph, joining neighbours that are equal to ``decimals`` places.
+
+    The bases are consecutive from ``start``, or at increasing ``positions``. NaN leaves a gap.
+    """
+    numbers = as_numbers(values, "values", missing=True).round(decimals)
+    if positions is None:
+        places = whole_number(start, "start", least=0) + np.arange(numbers.size)
+    else:
+        places = as_counts(positions, "positions")
+    if numbers.ndim != 1 or places.shape != numbers.shape:
+        raise InputError(f"values has shape {numbers.shape} for {places.size} bases. Give one value a base.")
+    refuse_entries(np.diff(places, prepend=-1) <= 0, places, "positions", "Positions must increase.")
+    places, numbers = places[~np.isnan(numbers)], numbers[~np.isnan(numbers)]
+    opens = (np.diff(places, prepend=-2) != 1) | (np.diff(numbers, prepend=np.nan) != 0)
+    columns = {"start": places[opens], "end": places[np.roll(opens, -1)] + 1, "value": numbers[opens]}
+    _write(pd.DataFrame({"chrom": chrom, **columns}), path, overwrite, digits=15)
+
+
+def _write(table: pd.DataFrame, path: FilePath, overwrite: bool, digits: int = 6) -> None:
+    starts, ends = as_counts(table["start"], "start"), as_counts(table["end"], "end")
+    refuse_entries(ends < starts, ends, "end", "An interval cannot end before its start.")
+    for column in table.select_dtypes(exclude="number"):
+        _check_words(table[column], str(column))
+    with atomic_output(path, overwrite) as temporary:
+        table.assign(start=starts, end=ends).to_csv(
+            temporary,
+            sep="\t",
+            header=False,
+            index=False,
+            na_rep=".",
+            float_format=f"%.{digits}g",
+            quoting=csv.QUOTE_NONE,
+            lineterminator="\n",
+        )
+
+
+def _check_words(column: Any, what: str) -> None:
+    """Many readers split a line at any white space, and the format has no quoting."""
+    for word in map(str, column.dropna().unique()):
+        if word.split() != [word]:
+            raise InputError(f"{what} is {word!r}, but a field of a BED file is one word. Join it with '_'.")
