@@ -18,6 +18,7 @@ ONE_COLUMN = "\0"
 """A separator that text never holds."""
 
 _SAMPLE = 300
+_UNIT = re.compile(r"-?|\(\D.*\)|\[\D.*\]")
 _DECIMAL_COMMA = re.compile(r"-?\d+(,\d+)?")
 
 
@@ -43,6 +44,7 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def split_rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Row]:
+    lines = ("\n" if line.isspace() or line.startswith("```") else line for line in lines)
     if separator == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
     quotes: list[int] = []  # the last line read, if it ended inside quotes
@@ -69,7 +71,7 @@ def find_separator(text: str) -> str:
     """The separator that gives most lines the same number of cells."""
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to say it
         return declared[1]
-    filled = (line for line in lines_of(text) if line.strip())
+    filled = (line for line in lines_of(text) if line.strip() and not line.startswith("```"))
     sample = [line for line in islice(filled, 10 * _SAMPLE) if not line.startswith("#")][:_SAMPLE]
     agreeing = {separator: _agreeing_share(sample, separator) for separator in "\t;,| "}
     best = max("\t;,|", key=agreeing.__getitem__)
@@ -140,7 +142,19 @@ def find_table(rows: Iterable[Row], source: str, header: bool | None, skip: int)
         names = first
     if header is False or (header is None and names is first and _is_data(sample, width, source)):
         return _read_body(chain(sample, rows), None, width, source)
-    return _read_body(chain(sample[1:], rows), names, width, source)
+    units = len(sample) > 2 and _holds_units(sample[1][1], [cells for _, cells in sample[2:]])
+    return _read_body(chain(sample[1 + units :], rows), names, width, source)
+
+
+def _holds_units(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
+    """Whether a row below the header gives the units of numeric columns: ``(mm)``, ``[s]``, or a dash."""
+    dashes_are_missing = "-" in row and any("-" in cells for cells in body)
+    return (
+        any(row)
+        and all(map(_UNIT.fullmatch, row))
+        and not dashes_are_missing
+        and bool(_numeric_columns(body))
+    )
 
 
 def _has_row_names(body: Sequence[Row]) -> bool:
@@ -182,13 +196,15 @@ def _without_titles(sample: list[Row], width: int, source: str, settled: bool) -
         body = [row for _, row in sample[start + 1 :] if len(row) == width]
         if len(cells) != width or not body or not _looks_like_header(cells, body):
             continue
-        above = sample[:start]
-        ragged = all(_extent(row) < _extent(cells) - 1 or len(row) > width for _, row in above)
-        short = all(_extent(row) < _extent(cells) for _, row in above)
-        if ragged or (short and _numeric_columns(body)) or line > above[-1][0] + 1:
-            if _numeric_columns(body) or ragged or short or " " in above[0][1][0]:
-                return sample[start:]
-        elif not settled and (_numeric_columns(body) or (width == 1 and " " in above[0][1][0])):
+        above = [row for row in sample[:start] if _filled(row[1])]
+        numeric = _numeric_columns(body)
+        if any(row == cells or _has_numbers(row, numeric, width) for _, row in above):
+            continue  # data lies above this row, so it is no header
+        narrower = all(_extent(row) < _extent(cells) or len(row) > width for _, row in above)
+        worded = " " in above[0][1][0]
+        if narrower or (worded and line > above[-1][0] + 1):
+            return sample[start:]
+        if not settled and (numeric or (width == 1 and worded)):
             raise InputError(
                 f"Lines {above[0][0]} and {line} of {source} both look like a header: "
                 f"{listing(above[0][1], 4)} and {listing(cells, 4)}. Delete one, correct line {line} if it "
@@ -197,8 +213,13 @@ def _without_titles(sample: list[Row], width: int, source: str, settled: bool) -
     return sample
 
 
+def _has_numbers(row: Sequence[str], columns: Sequence[int], width: int) -> bool:
+    cells = [row[j] for j in columns if row[j]] if len(row) == width else []
+    return bool(cells) and all(is_number(cell) or is_missing_number(cell) for cell in cells)
+
+
 def _looks_like_header(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
-    if any(map(is_number, row)):
+    if any(map(is_number, row)) or _holds_units(row, body):
         return False
     if numeric := _numeric_columns(body):
         return not any(is_missing_number(row[j]) for j in numeric if j or len(row) == 1)
@@ -210,12 +231,13 @@ def _is_data(sample: Sequence[Row], width: int, source: str) -> bool:
     """Whether the first row is data, in a table that has no header."""
     line, first = sample[0]
     body = [cells for _, cells in sample[1:] if len(cells) == width]
+    if width > 1 and not any(map(is_number, first)):
+        body = [cells for cells in body if cells != first]  # joined files repeat their header
     if not body:
         return any(map(is_number, first))
     numeric = _numeric_columns(body)
     if not numeric:
-        others = [cells for cells in body if cells != first or width == 1]
-        return bool(others) and all(c in column for c, column in zip(first, zip(*others), strict=True))  # noqa: B905
+        return all(cell in column for cell, column in zip(first, zip(*body, strict=True), strict=True))
     if _is_unlike(first, body) or (width > 1 and not first[0]):
         return False
     # Numbers can be names too, of years or allele sizes. Names are distinct, and usually in order.

@@ -1,6 +1,7 @@
 """From the text of a table's cells to numbers and labels."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -43,8 +44,9 @@ def guard(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not is_number(value) else value
 
 
-def unguard(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+def as_label(cell: str) -> str:
+    """Undo `guard`, and spell accented letters one way, however the keyboard composed them."""
+    return unicodedata.normalize("NFC", cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell)
 
 
 class Column:
@@ -83,15 +85,16 @@ class Column:
             present = np.array([cell.translate(_TO_PYTHON[decimal]) for cell in present], dtype=object)
         numbers = np.full(len(self.cells), np.nan)
         numbers[~self.absent] = present.astype(float)
-        if not all(cell.lstrip("+-").isdigit() for cell in present):
-            return numbers[self.codes]
-        # Identifiers such as 007, or too long for a float to tell apart, are not quantities.
-        if (np.abs(numbers) > 2**53).any() or _leading_zeros_matter(present, numbers):
+        huge = (np.abs(numbers) >= 2**53).any()
+        # Digits that differ where their floats would not, as 7 and 007 do, are identifiers.
+        digits = all(cell.lstrip("+-").isdigit() for cell in present)
+        if digits and (huge or _leading_zeros_matter(present, numbers)):
             return self._labels()
-        return (numbers if self.absent.any() else numbers.astype(np.int64))[self.codes]
+        whole = not huge and (numbers == np.floor(numbers)).all()  # R writes 100000 as 1e+05
+        return (numbers.astype(np.int64) if whole else numbers)[self.codes]
 
     def _labels(self) -> Any:
-        labels = [None if gone else unguard(c) for c, gone in zip(self.cells, self.absent, strict=True)]
+        labels = [None if gone else as_label(c) for c, gone in zip(self.cells, self.absent, strict=True)]
         return pd.array(labels, dtype="str").take(self.codes)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.io.table_layout import Grid, find_separator, find_table, lines_of, split_rows
-from likebayes_pm.io.table_values import Column, decimal_mark, guard, unguard
+from likebayes_pm.io.table_values import Column, as_label, decimal_mark, guard
 from likebayes_pm.io.text import FilePath, as_path, atomic_output, read_text
 from likebayes_pm.io.workbooks import workbook_rows
 
@@ -87,11 +88,11 @@ def _frame(
 ) -> pd.DataFrame:
     totals = _take_totals(grid)
     cells = {j: grid.cells[j :: grid.width] for j in range(grid.width)}
-    named = [unguard(name) for name in grid.names or []]
+    named = [as_label(name) for name in grid.names or []]
     cells = {j: column for j, column in cells.items() if (named and named[j]) or any(map(str.strip, column))}
     row_names = None
     if named and len(cells) > 1 and named[min(cells)] in _UNNAMED:
-        row_names = [unguard(cell.strip()) for cell in cells.pop(min(cells))]
+        row_names = [as_label(cell.strip()) for cell in cells.pop(min(cells))]
     names: list[Any] = [named[j] for j in cells] if named else list(range(len(cells)))
     if "" in names:
         raise InputError(
@@ -178,6 +179,21 @@ def as_table(table: Any, what: str = "table", *, text: TextColumns = False) -> p
         codes, distinct = pd.factorize(frame[name])
         frame[name] = pd.array([_label(v) for v in distinct], dtype="str").take(codes, allow_fill=True)
     return frame
+
+
+def find_column(table: pd.DataFrame, name: Any, what: str = "table") -> Any:
+    """The label of the column called ``name``, or else of the only one that differs from it just in letter
+    case, spaces and underscores."""
+    if name in table.columns:
+        return name
+    alike = [label for label in table.columns if _loosely(label) == _loosely(name)]
+    if len(alike) != 1:
+        raise InputError(f"{what} has no column {name!r}. Its columns are {listing(table.columns, 20)}.")
+    return alike[0]
+
+
+def _loosely(name: Any) -> str:
+    return re.sub(r"[\s_.]", "", str(name)).casefold()
 
 
 def _label(value: Any) -> str:

@@ -58,7 +58,7 @@ def _choose_sheet(book: Any, sheet: str | None, path: Path) -> str:
     if len(filled) > 1:
         raise InputError(
             f"{path} has several sheets: {listing(filled)}. "
-            f"Choose one with read_table(path, sheet={filled[0]!r}), or save it alone."
+            "Choose one with read_table(path, sheet=...), or save it alone."
         )
     return (filled or book.sheetnames)[0]
 

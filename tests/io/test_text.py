@@ -1,0 +1,57 @@
+import gzip
+import os
+
+import pytest
+
+from likebayes_pm import InputError
+from likebayes_pm.io.text import atomic_output, check_output, read_text
+
+
+def write(path, text, overwrite=False, then=lambda: None):
+    with atomic_output(path, overwrite) as temporary:
+        temporary.write_text(text)
+        then()
+
+
+def test_an_interrupted_write_keeps_the_old_file(tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    write(path := tmp_path / "out.txt", "old")
+    with pytest.raises(KeyboardInterrupt):
+        write(path, "new", overwrite=True, then=interrupt)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path, hard_links, monkeypatch):
+    def unsupported(*_):
+        raise PermissionError
+
+    if not hard_links:
+        monkeypatch.setattr(os, "link", unsupported)
+    path = tmp_path / "out.txt"
+    with pytest.raises(InputError, match="already exists"):
+        write(path, "ours", then=lambda: write(path, "theirs"))
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["theirs"]
+
+
+def test_a_link_is_written_through(tmp_path):
+    write(tmp_path / "real", "old")
+    (tmp_path / "link").symlink_to("real")
+    write(tmp_path / "link", "new", overwrite=True)
+    assert (tmp_path / "real").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [(".", "is a folder"), ("a/b", "no folder"), ("x" * 300, "too long")]
+)
+def test_a_bad_output_path_is_found_early(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        check_output(tmp_path / name, overwrite=True)
+
+
+def test_the_size_limit_counts_unpacked_text(tmp_path):
+    (path := tmp_path / "big.gz").write_bytes(gzip.compress(b"0" * 10**6))
+    with pytest.raises(InputError, match="over 1,000 characters"):
+        read_text(path, limit=1000)
