@@ -1,0 +1,17 @@
+from .categories import dirichlet_multinomial as dirichlet_multinomial
+from .categories import multinomial as multinomial
+from .equilibrium import hardy_weinberg as hardy_weinberg
+from .events import beta_binomial as beta_binomial
+from .events import binomial as binomial
+from .events import negative_binomial as negative_binomial
+from .events import poisson as poisson
+from .events import poisson_mixture as poisson_mixture
+from .genotype_distribution import HardyWeinberg as HardyWeinberg
+from .rows import CountRows as CountRows
+from .samples import FrequencyTable as FrequencyTable
+from .samples import Observations as Observations
+from .subdivision import Subpopulations as Subpopulations
+from .subdivision import population_frequencies as population_frequencies
+from .tally import Tally as Tally
+from .ternary import plot_de_finetti as plot_de_finetti
+from .ternary import plot_simplex as plot_simplex

@@ -1,0 +1,75 @@
+"""Default priors that several families share."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.distributions.continuous import PositiveContinuous
+from pytensor.graph import Variable
+
+from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.parameters import Parameter, parameter
+from likebayes_pm.core.supports import PROBABILITY
+
+
+class UniformOddsRV(SimulatedRV):
+    name = "uniform_odds"
+    signature = "()->()"
+    dtype = "float64"
+    _print_name = ("UniformOdds", "\\operatorname{UniformOdds}")
+
+    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> Any:
+        return parameters[0] * rng.exponential() / rng.exponential()
+
+    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
+        [median] = parameters
+        return pt.switch(value >= 0, pt.log(median) - 2 * pt.log(median + value), -np.inf)
+
+    def typical_value(self, rv: Variable, *parameters: Variable) -> Variable:
+        return pt.full(rv.shape, parameters[0], dtype=rv.dtype)
+
+
+class UniformOdds(PositiveContinuous):
+    """A positive x for which x / (median + x) is uniform."""
+
+    rv_op = UniformOddsRV()
+
+    @classmethod
+    def dist(cls, median: Any = 1.0, **kwargs: Any) -> Variable:
+        return super().dist([pt.as_tensor(median).astype("float64")], **kwargs)
+
+
+class RootInverseGammaRV(SimulatedRV):
+    name = "root_inverse_gamma"
+    signature = "(),()->()"
+    dtype = "float64"
+    _print_name = ("RootInverseGamma", "\\operatorname{RootInverseGamma}")
+
+    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> Any:
+        alpha, beta = parameters
+        return np.sqrt(beta / rng.standard_gamma(alpha))
+
+    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
+        alpha, beta = parameters
+        constant = np.log(2) + alpha * pt.log(beta) - pt.gammaln(alpha)
+        return pt.switch(value > 0, constant - (2 * alpha + 1) * pt.log(value) - beta / value**2, -np.inf)
+
+    def typical_value(self, rv: Variable, *parameters: Variable) -> Variable:
+        return pt.full(rv.shape, pt.sqrt(parameters[1] / parameters[0]), dtype=rv.dtype)
+
+
+class RootInverseGamma(PositiveContinuous):
+    """A standard deviation whose square is InverseGamma(alpha, beta): the conjugate prior of `normal`."""
+
+    rv_op = RootInverseGammaRV()
+
+    @classmethod
+    def dist(cls, alpha: Any, beta: Any, **kwargs: Any) -> Variable:
+        return super().dist([pt.as_tensor(x).astype("float64") for x in (alpha, beta)], **kwargs)
+
+
+def probability(name: str, given: Parameter, dims: tuple[str, ...] = ()) -> Variable:
+    """Add a parameter from 0 to 1, uniform by default."""
+    return parameter(name, given, default=lambda: pm.Beta.dist(1.0, 1.0), support=PROBABILITY, dims=dims)

@@ -1,0 +1,199 @@
+"""Kernels for one count: a truncated mixture of negative binomials or of beta-binomials.
+
+The Poisson and the binomial are the cases of dispersion 0, and zero inflation is a component of mean 0.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.rising import log_rising
+
+UNBOUNDED = 2**62
+_LONGEST_TAIL = 1_000_000
+
+
+@kernel
+def _negative_binomial(
+    y: float, exposure: float, rate: float, dispersion: float
+) -> tuple[float, float, float]:
+    """The log probability without its -log(y!), and its derivatives in the rate and the dispersion."""
+    mean = rate * exposure
+    z = mean * dispersion
+    value, _, d_dispersion = log_rising(1.0, dispersion, y)
+    growth = math.log1p(z)
+    if z < 1e-5:
+        value -= mean * (1 - z * (1 / 2 - z / 3))
+        d_dispersion += mean * mean * (1 / 2 - z * (2 / 3 - z * 3 / 4))
+    else:
+        value -= growth / dispersion
+        d_dispersion += (growth - z / (1 + z)) / dispersion**2
+    d_rate = -exposure * (1 + dispersion * y) / (1 + z)
+    if y > 0:
+        value += y * (math.log(mean) - growth)
+        d_rate += y / rate
+    return value, d_rate, d_dispersion - y * mean / (1 + z)
+
+
+@kernel
+def _beta_binomial(y: float, trials: float, prob: float, dispersion: float) -> tuple[float, float, float]:
+    """The log probability without its binomial coefficient, and its two derivatives."""
+    hits, misses = log_rising(prob, dispersion, y), log_rising(1 - prob, dispersion, trials - y)
+    both = log_rising(1.0, dispersion, trials)
+    return hits[0] + misses[0] - both[0], hits[1] - misses[1], hits[2] + misses[2] - both[2]
+
+
+@kernel
+def _mixture(y: float, size: float, law: tuple, slopes: NDArray) -> float:
+    """The untruncated log probability. ``slopes`` gets its derivatives: weights, means, then dispersion."""
+    weights, means, dispersion, trials = law
+    k, top = len(weights), -math.inf
+    slopes.fill(0.0)
+    if y < 0 or (trials and y > size):
+        return top
+    for c in range(k):
+        found = (
+            _beta_binomial(y, size, means[c], dispersion)
+            if trials
+            else _negative_binomial(y, size, means[c], dispersion)
+        )
+        slopes[c], slopes[k + c], slopes[2 * k + c] = found
+        if weights[c] > 0:
+            top = max(top, slopes[c])
+    if not top > -math.inf:
+        slopes.fill(0.0)
+        return -math.inf
+    total = 0.0
+    for c in range(k):
+        slopes[c] = math.exp(min(slopes[c] - top, 300.0))
+        total += weights[c] * slopes[c]
+    for c in range(k):
+        slopes[c] /= total
+        share = weights[c] * slopes[c]
+        slopes[k + c] = share * slopes[k + c] if share > 0 else 0.0
+        slopes[2 * k + c] = share * slopes[2 * k + c] if share > 0 else 0.0
+    constant = math.lgamma(size + 1) - math.lgamma(size - y + 1) if trials else 0.0
+    return top + math.log(total) + constant - math.lgamma(y + 1)
+
+
+@kernel
+def _log_sum(first: int, last: int, size: float, law: tuple, mean_slopes: NDArray) -> float:
+    """The log probability of ``first`` to ``last``, stopping once the rest is negligible, and its slopes."""
+    slopes, top, total = np.empty(len(mean_slopes)), -math.inf, 0.0
+    past_peaks = size * law[1].max()
+    mean_slopes.fill(0.0)
+    for y in range(first, last + 1):
+        value = _mixture(float(y), size, law, slopes)
+        if value > -math.inf:
+            shrink, weight = math.exp(min(top - value, 0.0)), math.exp(min(value - top, 0.0))
+            top, total = max(top, value), total * shrink + weight
+            for i in range(len(slopes)):
+                mean_slopes[i] = mean_slopes[i] * shrink + weight * slopes[i]
+        if y > past_peaks and not law[3] and not value > top - 45:
+            break
+    for i in range(len(slopes)):
+        mean_slopes[i] /= max(total, 1.0)
+    return top + math.log(total)
+
+
+@kernel
+def _log_kept(lower: int, upper: int, size: float, law: tuple, slopes: NDArray) -> float:
+    """The log probability of the range that truncation keeps, and its slopes."""
+    if upper < UNBOUNDED:
+        return _log_sum(lower, upper, size, law, slopes)
+    cut = math.exp(_log_sum(0, lower - 1, size, law, slopes))
+    if cut > 1 - 1e-6:  # the complement would lose its digits
+        return _log_sum(lower, lower + _LONGEST_TAIL, size, law, slopes)
+    for i in range(len(slopes)):
+        slopes[i] *= -cut / (1 - cut)
+    return math.log1p(-cut)
+
+
+@kernel
+def _sweep(values: NDArray, sizes: NDArray, law: tuple, bounds: NDArray, cotangent: NDArray) -> tuple:
+    weights, means, dispersion, trials = law
+    if len(values) != len(sizes) or len(weights) != len(means):
+        raise ValueError("The counts and their sizes, or the weights and their means, differ in length.")
+    width = 3 * len(weights)
+    result, gradient = np.full(len(values), -math.inf), np.zeros(width)
+    valid = dispersion >= 0
+    for c in range(len(weights)):
+        valid = valid and weights[c] >= 0 and 0 <= means[c] <= (1.0 if trials else 1e300)
+    if not valid:
+        return result, gradient
+    slopes, kept_slopes = np.empty(width), np.zeros(width)
+    lower, upper = bounds[0], bounds[1]
+    kept, kept_size = 0.0, math.nan
+    for i in range(len(values)):
+        if not lower <= values[i] <= upper:
+            continue
+        if (lower > 0 or upper < UNBOUNDED) and sizes[i] != kept_size:
+            kept, kept_size = _log_kept(lower, upper, sizes[i], law, kept_slopes), sizes[i]
+        value = _mixture(float(values[i]), sizes[i], law, slopes)
+        if value > -math.inf:
+            result[i] = value - kept
+            for j in range(width):
+                gradient[j] += cotangent[i] * (slopes[j] - kept_slopes[j])
+    return result, gradient
+
+
+@kernel
+def count_log_probs(
+    values: NDArray,
+    sizes: NDArray,
+    weights: NDArray,
+    means: NDArray,
+    dispersion: float,
+    bounds: NDArray,
+    trials: int,
+) -> NDArray:
+    """The log probability of each value. ``sizes`` are numbers of trials if ``trials``, else exposures."""
+    law = (weights, means, min(dispersion, 1e100), trials)
+    return _sweep(values, sizes, law, bounds, np.zeros(len(values)))[0]
+
+
+@kernel
+def count_pullback(
+    values: NDArray,
+    sizes: NDArray,
+    weights: NDArray,
+    means: NDArray,
+    dispersion: float,
+    bounds: NDArray,
+    trials: int,
+    cotangent: NDArray,
+) -> tuple[NDArray, NDArray, float]:
+    law, k = (weights, means, min(dispersion, 1e100), trials), len(weights)
+    gradient = _sweep(values, sizes, law, bounds, cotangent)[1]
+    return gradient[:k].copy(), gradient[k : 2 * k].copy(), gradient[2 * k :].sum()
+
+
+@kernel
+def distinct_counts(values: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct (value, size) pairs, and which of them each observation is."""
+    if len(values) != len(sizes):
+        raise ValueError("The counts and their exposures or trials differ in length.")
+    slots = 2
+    while slots < 2 * len(values):
+        slots *= 2
+    table, bits = np.zeros(slots, np.int32), sizes.view(np.int64)
+    first, index, found = np.empty(len(values), np.int64), np.empty(len(values), np.int64), 0
+    for i in range(len(values)):
+        slot = ((values[i] + (bits[i] ^ (bits[i] >> 32)) * 1_000_003) * 0x2545F4914F6CDD1D >> 30) & (
+            slots - 1
+        )
+        while table[slot] and (
+            values[first[table[slot] - 1]] != values[i] or sizes[first[table[slot] - 1]] != sizes[i]
+        ):
+            slot = (slot + 1) & (slots - 1)
+        if not table[slot]:
+            first[found] = i
+            found += 1
+            table[slot] = found
+        index[i] = table[slot] - 1
+    kept_values, kept_sizes = np.empty(found, np.int64), np.empty(found)
+    for u in range(found):
+        kept_values[u], kept_sizes[u] = values[first[u]], sizes[first[u]]
+    return kept_values, kept_sizes, index

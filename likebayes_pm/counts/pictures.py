@@ -1,0 +1,123 @@
+"""Plots that set counts and measurements against what a model predicts."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DATA, MODEL, ACCENT = "#b8c2cc", "#1f5fa8", "#c2491d"
+_MOST_CATEGORIES = 30
+_LEVELS = (0.025, 0.5, 0.975)
+
+
+def new_figure(width: float = 6.4, height: float = 3.8, panels: int = 1) -> tuple["Figure", Any]:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(width, height), layout="constrained")
+    axes = figure.subplots(1, panels)
+    for panel in np.atleast_1d(axes):
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def label_categories(axes: Any, labels: Sequence[Any]) -> None:
+    names = [str(label)[:24] for label in labels]
+    turned = {"rotation": 60, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 45 else {}
+    axes.set_xticks(range(len(names)), names, parse_math=False, **turned)
+
+
+def intervals(axes: Any, x: Any, draws: NDArray, label: str, color: Any = MODEL) -> None:
+    """The median and the central 95% of ``draws``, whose first axis runs over the draws."""
+    low, middle, high = np.quantile(draws, _LEVELS, axis=0)
+    axes.errorbar(x, middle, [middle - low, high - middle], fmt="o", ms=3.5, color=color, label=label)
+
+
+def repeated(draws: NDArray) -> NDArray:
+    """Enough rows to simulate from, even given a fit's single one."""
+    return draws[np.arange(max(len(draws), 1000)) % len(draws)]
+
+
+def predictive_counts(total: int, probs: NDArray) -> NDArray:
+    return np.random.default_rng(0).multinomial(total, repeated(probs / probs.sum(axis=-1, keepdims=True)))
+
+
+def _largest(sizes: NDArray, axes: Any, most: int = _MOST_CATEGORIES) -> NDArray:
+    if len(sizes) > most:
+        axes.set_title(f"The {most} commonest of {len(sizes)}", fontsize="medium")
+    return np.sort(np.argsort(-sizes, kind="stable")[:most])
+
+
+def observed_and_expected(
+    labels: Sequence[Any], counts: NDArray, simulated: NDArray, unit: str = "Count"
+) -> "Figure":
+    figure, axes = new_figure()
+    shown = _largest(counts, axes)
+    axes.bar(range(len(shown)), counts[shown], color=DATA, label="Observed")
+    intervals(axes, range(len(shown)), simulated[:, shown], "Predicted, with 95% range")
+    label_categories(axes, [labels[i] for i in shown])
+    axes.set_ylabel(unit)
+    axes.legend(frameon=False)
+    return figure
+
+
+def row_shares(labels: Sequence[Any], table: NDArray, simulated: NDArray) -> "Figure":
+    figure, axes = new_figure()
+    shares, predicted = (t / np.maximum(t.sum(axis=1, keepdims=True), 1) for t in (table[:2000], simulated))
+    shown = _largest(shares.sum(axis=0), axes, 20)
+    x = np.arange(len(shown)) - np.random.default_rng(0).uniform(0.1, 0.35, (len(shares), len(shown)))
+    axes.scatter(x, shares[:, shown], s=8, color="#66727e", alpha=0.6, linewidths=0, label="Rows")
+    intervals(axes, range(len(shown)), predicted[:, shown], "Predicted, with 95% range")
+    label_categories(axes, [labels[i] for i in shown])
+    axes.set_ylabel("Share of the row")
+    axes.legend(frameon=False)
+    return figure
+
+
+def histogram(values: NDArray, frequencies: NDArray | None, simulated: NDArray) -> "Figure":
+    """``simulated`` has a row for each predicted data set, which may be smaller than the real one."""
+    figure, axes = new_figure()
+    total = len(values) if frequencies is None else frequencies.sum()
+    ends = np.quantile(values, [0.0005, 0.9995], weights=frequencies, method="inverted_cdf")
+    reach = np.quantile(simulated, [0.005, 0.995])
+    low, high = min(ends[0], reach[0]), max(ends[1], reach[1])
+    if values.dtype.kind == "i":
+        width = np.ceil((high - low + 1) / 70)
+        edges = np.arange(np.floor(low) - 0.5, high + 0.5 + width, width)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    else:
+        edges = np.linspace(low, high, int(np.clip(np.sqrt(len(values)), 8, 40)) + 1)
+    heights = np.histogram(values, edges, weights=frequencies)[0]
+    predicted = np.array([np.histogram(row, edges)[0] for row in simulated]) * (total / simulated.shape[1])
+    # Give a smaller simulation the spread of a full one.
+    average = predicted.mean(axis=0)
+    predicted = average + (predicted - average) * np.sqrt(simulated.shape[1] / total)
+    centres = (edges[1:] + edges[:-1]) / 2
+    axes.bar(centres, heights, 0.92 * np.diff(edges), color=DATA, label="Observed")
+    intervals(axes, centres, predicted, "Predicted, with 95% range")
+    axes.set(xlabel="Count" if values.dtype.kind == "i" else "Value", ylabel="Frequency")
+    axes.legend(frameon=False)
+    return figure
+
+
+def population_frequencies(draws: xr.DataArray, allele_counts: NDArray) -> "Figure":
+    figure, axes = new_figure()
+    shown = _largest(allele_counts.sum(axis=0), axes, 6)[: 1 if allele_counts.shape[1] == 2 else None]
+    shares = allele_counts / np.maximum(allele_counts.sum(axis=1, keepdims=True), 1)
+    for place, allele in enumerate(shown):
+        x = np.arange(len(shares)) + 0.6 * ((place + 0.5) / len(shown) - 0.5)
+        intervals(axes, x, draws.values[..., allele], f"Allele {draws['allele'].values[allele]}", f"C{place}")
+        axes.plot(x, shares[:, allele], "k_", ms=9, label=None if place else "In the sample")
+    label_categories(axes, draws["population"].values.tolist())
+    axes.set_ylabel("Frequency, with 95% interval")
+    plain_legend(figure.legend(frameon=False, loc="outside right upper"))
+    return figure
+
+
+def plain_legend(legend: Any) -> None:
+    for text in legend.get_texts():
+        text.set_parse_math(False)

@@ -1,0 +1,135 @@
+"""Independent individuals tallied into cells: the multinomial, and what other tallies share with it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, log_multinomial_coefficient
+from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.sample_space import SampleSpace
+from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
+from likebayes_pm.counts import pictures, tally_kernels, ternary
+from likebayes_pm.counts.reading import category_counts
+
+
+class TallyDensity(KernelOp):
+    signature = "i8(c),f8(c),i8(c),i8(s)->f8()"
+    differentiable = (1,)
+
+    def kernel(self) -> Any:
+        return tally_kernels.tally_log_density
+
+    def pullback_kernel(self) -> Any:
+        return tally_kernels.tally_pullback
+
+
+class TallyRV(SimulatedRV):
+    name = "tally"
+    signature = "(c),()->(c)"
+    dtype = "int64"
+    _print_name = ("Tally", "\\operatorname{Tally}")
+
+    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
+        probs, total = parameters
+        return rng.multinomial(total, probs / probs.sum())
+
+    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
+        probs, total = parameters
+        return TallyDensity()(value, probs, pt.zeros_like(value), total[None])
+
+
+class Tally(pm.Discrete):
+    """The multinomial counts of ``n`` individuals, each one unit to LOO, BIC and the bootstrap."""
+
+    rv_op = TallyRV()
+
+    @classmethod
+    def dist(cls, probs: Any, n: Any, **kwargs: Any) -> Variable:
+        return super().dist([pt.as_tensor(probs), pt.as_tensor(n)], **kwargs)
+
+
+class CellShortcuts(Shortcuts):
+    """For a vector of counts over labelled cells, whose probabilities a subclass gives."""
+
+    unit = "individual"
+
+    def cell_probs(self) -> Variable:
+        raise NotImplementedError
+
+    def cell_labels(self) -> Sequence[Any]:
+        [dim] = self.pointwise_dims(1)
+        return self.model.coords.get(dim) or range(len(self.value))
+
+    def pointwise(self) -> Variable:
+        return pt.log(self.cell_probs())
+
+    def multiplicities(self) -> NDArray:
+        return self.value
+
+    def with_multiplicities(self, counts: NDArray) -> NDArray:
+        return counts
+
+    def log_orderings(self) -> float:
+        return log_multinomial_coefficient(self.value)
+
+    def sample_space(self) -> SampleSpace:
+        labels = list(self.cell_labels())
+        # Whole-number labels are the observations themselves, so that a Poisson model can be a rival.
+        numbered = all(isinstance(label, int | np.integer) for label in labels)
+        return SampleSpace(
+            np.array(labels) if numbered else np.arange(len(labels)),
+            discrete=True,
+            counts=self.value,
+            labels=None if numbered else [str(label) for label in labels],
+            ordered=False,
+            log_orderings=self.log_orderings(),
+        )
+
+    def pictures(self, result: Any) -> dict[str, Any]:
+        [probs] = self.at(result, [self.cell_probs()], most=500)
+        figure = pictures.observed_and_expected(self.cell_labels(), self.value, self.simulated(probs))
+        return {"Observed counts and the model's predictions": figure}
+
+    def simulated(self, probs: NDArray) -> NDArray:
+        """Data sets for a predictive check, spread evenly over the rows of ``probs``."""
+        return pictures.predictive_counts(self.value.sum(), probs)
+
+
+@shortcuts_for(TallyRV)
+class TallyShortcuts(CellShortcuts):
+    def cell_probs(self) -> Variable:
+        return self.inputs[0]
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        counts, _ = category_counts(data, "counts", self.cell_labels())
+        return NewData({self.data_name(self.observed): counts})
+
+    def replicates(self, point: Point, count: int, rng: np.random.Generator) -> NDArray | None:
+        free = self.free(self.inputs[0])
+        return None if free is None else rng.multinomial(self.value.sum(), point[free.name], size=count)
+
+    def conjugate(self) -> Conjugate | None:
+        prior = self.prior(self.inputs[0], pm.Dirichlet)
+        if prior is None or self.constant(self.inputs[1]) != self.value.sum():
+            return None
+        name, [concentration] = prior
+        return combine([dirichlet_update(name, concentration, self.value)], self.log_orderings())
+
+    def closed_form_ml(self, data: NDArray) -> Point | None:
+        free = self.free(self.inputs[0])
+        if free is None or not isinstance(free.owner.op, pm.Dirichlet):
+            return None
+        return {free.name: data / data.sum(axis=-1, keepdims=True)}
+
+    def pictures(self, result: Any) -> dict[str, Any]:
+        figures = super().pictures(result)
+        if len(self.value) == 3 and (prior := self.prior(self.inputs[0], pm.Dirichlet)):
+            figure = ternary.simplex_panels(self.cell_labels(), self.value, prior[1][0])
+            figures["Prior, likelihood and posterior on the simplex"] = figure
+        return figures

@@ -1,0 +1,80 @@
+"""Kernels for individuals tallied into cells: the multinomial density and Hardy-Weinberg's cells."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import kernel
+
+_ROUNDING = 1e-12  # at the least allowed inbreeding, a homozygote's probability is 0 but for rounding
+
+
+@kernel
+def tally_log_density(counts: NDArray, probs: NDArray, stratum: NDArray, totals: NDArray) -> float:
+    """One multinomial for each stratum of cells, coefficients included."""
+    if not len(counts) == len(probs) == len(stratum):
+        raise ValueError("The counts and their probabilities differ in length.")
+    left = totals.copy()
+    result = 0.0
+    for cell in range(len(counts)):
+        if counts[cell] < 0 or not probs[cell] >= 0:
+            return -math.inf
+        if counts[cell] > 0:
+            result += counts[cell] * math.log(probs[cell]) - math.lgamma(counts[cell] + 1.0)
+            left[stratum[cell]] -= counts[cell]
+    for s in range(len(totals)):
+        if left[s] != 0:
+            return -math.inf
+        result += math.lgamma(totals[s] + 1.0)
+    return result
+
+
+@kernel
+def tally_pullback(
+    counts: NDArray, probs: NDArray, stratum: NDArray, totals: NDArray, cotangent: float
+) -> NDArray:
+    gradient = np.zeros(len(probs))
+    for cell in range(len(probs)):
+        if counts[cell] > 0 and probs[cell] > 0:
+            gradient[cell] = cotangent * counts[cell] / probs[cell]
+    return gradient
+
+
+@kernel
+def genotype_probs(freq: NDArray, inbreeding: float, pairs: NDArray, sex: NDArray) -> NDArray:
+    """The probability of each cell; NaN if the inbreeding is beyond what the frequencies allow.
+
+    A row of ``pairs`` is two alleles and the cell in which they are seen. A hemizygous male's second allele
+    is -1. ``sex`` has one entry a cell.
+    """
+    probs = np.zeros(len(sex))
+    for row in range(len(pairs)):
+        i, j, cell = pairs[row, 0], pairs[row, 1], pairs[row, 2]
+        if j < 0:
+            prob = freq[i]
+        elif i == j:
+            prob = freq[i] * (freq[i] + inbreeding * (1 - freq[i]))
+        else:
+            prob = 2 * freq[i] * freq[j] * (1 - inbreeding)
+        probs[cell] += max(prob, 0.0) if prob > -_ROUNDING else math.nan
+    return probs
+
+
+@kernel
+def genotype_pullback(
+    freq: NDArray, inbreeding: float, pairs: NDArray, sex: NDArray, cotangent: NDArray
+) -> tuple[NDArray, float]:
+    d_freq, d_inbreeding = np.zeros(len(freq)), 0.0
+    for row in range(len(pairs)):
+        i, j, weight = pairs[row, 0], pairs[row, 1], cotangent[pairs[row, 2]]
+        if j < 0:
+            d_freq[i] += weight
+        elif i == j:
+            d_freq[i] += weight * (2 * freq[i] * (1 - inbreeding) + inbreeding)
+            d_inbreeding += weight * freq[i] * (1 - freq[i])
+        else:
+            d_freq[i] += weight * 2 * freq[j] * (1 - inbreeding)
+            d_freq[j] += weight * 2 * freq[i] * (1 - inbreeding)
+            d_inbreeding -= weight * 2 * freq[i] * freq[j]
+    return d_freq, d_inbreeding
