@@ -12,23 +12,32 @@ import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import joblib
 import threadpoolctl
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, require
+from likebayes_pm.core.errors import InputError, LikebayesError, require
+
+type _Answers = Iterator[tuple[int, bytes | None]]
+"""Each task's position with its pickled result, or None if it was fatal."""
 
 _WORTH_WORKERS = 10.0  # seconds of work left; a new worker takes several to import PyMC and load a graph
 
 _in_worker = ContextVar("in_worker", default=False)
 _one_task_at_a_time = threading.Lock()  # PyTensor is not thread-safe, and a Dask worker may have threads
 _functions: dict[str, Callable] = {}
+
+
+class WorkerDiedError(LikebayesError):
+    """A task killed its worker, and did so again when retried."""
 
 
 def usable_cores(cores: int | None = None) -> int:
@@ -60,14 +69,38 @@ def parallel_map[T, R](
 
 
 def parallel_results[T, R](
-    function: Callable[[T], R], items: Iterable[T], cores: int | None = None, client: Any = None
+    function: Callable[[T], R],
+    items: Iterable[T],
+    cores: int | None = None,
+    client: Any = None,
+    *,
+    if_fatal: Callable[[WorkerDiedError], R] | None = None,
 ) -> Iterator[tuple[int, R]]:
-    """Like `parallel_map`, but yield each ``(position, result)`` as soon as it is ready."""
+    """Like `parallel_map`, but yield each ``(position, result)`` as soon as it is ready.
+
+    The tasks of a worker that dies are run again. For a task that keeps killing its worker, ``if_fatal``
+    supplies the result; without it `WorkerDiedError` is raised.
+    """
+
+    def receive(position: int, answer: bytes | None) -> tuple[int, R]:
+        if answer is None:
+            error = WorkerDiedError(
+                f"Task {position + 1} killed each process that ran it, most likely by running out of memory. "
+                "Use fewer workers, or give them more memory."
+            )
+            if if_fatal is None:
+                raise error
+            return position, if_fatal(error)
+        result, caught = pickle.loads(answer)
+        for message, category in caught:
+            warnings.warn(message, category, stacklevel=2)
+        return position, result
+
     tasks = list(enumerate(items))
     workers = usable_cores(cores)
     if client is not None:
         with connected(client) as connection:
-            yield from map(_receive, _on_cluster(function, tasks, connection))
+            yield from starmap(receive, _on_cluster(function, tasks, connection))
         return
     started = time.monotonic()
     for done, item in tasks:
@@ -76,7 +109,7 @@ def parallel_results[T, R](
             # The first task pays for compiling, so it says little about the rest.
             seconds_left = (time.monotonic() - started) / max(done - 1, 1) * left
             if cores is not None or (done > 1 and seconds_left > _WORTH_WORKERS):
-                yield from map(_receive, _on_cores(function, tasks[done:], min(workers, left)))
+                yield from starmap(receive, _on_cores(function, tasks[done:], min(workers, left)))
                 return
         with _confined(cores == 1):
             result = function(item)
@@ -113,48 +146,61 @@ def _confined(to_one_core: bool) -> Iterator[None]:
         _in_worker.reset(token)
 
 
-def _on_cores(function: Callable, tasks: list[tuple[int, Any]], workers: int) -> Iterator[bytes]:
-    with tempfile.TemporaryDirectory(prefix="likebayes-") as folder:
-        file, key = Path(folder, "function.pickle"), uuid.uuid4().hex
-        file.write_bytes(cloudpickle.dumps(function))
+def _on_cores(function: Callable, tasks: list[tuple[int, Any]], workers: int) -> _Answers:
+    waiting, key = dict(tasks), uuid.uuid4().hex
+
+    def run(positions: list[int]) -> _Answers:
         with joblib.parallel_config("loky", inner_max_num_threads=1):
-            pool = joblib.Parallel(workers, return_as="generator_unordered")
-        yield from pool(joblib.delayed(_work)(cloudpickle.dumps(task), key, file) for task in tasks)
+            pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+        jobs = (joblib.delayed(_work)(i, cloudpickle.dumps(waiting[i]), key, file) for i in positions)
+        for position, answer in pool(jobs):
+            del waiting[position]
+            yield position, answer
+
+    with tempfile.TemporaryDirectory(prefix="likebayes-") as folder:
+        file = Path(folder, "function.pickle")
+        file.write_bytes(cloudpickle.dumps(function))
+        while waiting:
+            with suppress(TerminatedWorkerError):
+                yield from run(list(waiting))
+            # Tasks are left only if a worker died. Those under way then now run alone, to tell which it was.
+            for position in list(waiting)[:workers]:
+                try:
+                    yield from run([position])
+                except TerminatedWorkerError:
+                    del waiting[position]
+                    yield position, None
 
 
-def _on_cluster(function: Callable, tasks: list[tuple[int, Any]], client: Any) -> Iterator[bytes]:
+def _on_cluster(function: Callable, tasks: list[tuple[int, Any]], client: Any) -> _Answers:
     distributed = require("distributed", extra="cluster", purpose="Running on a Dask cluster")
     key = uuid.uuid4().hex
-    # A task, unlike scattered data, is computed again if the workers that hold it die.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        payload = client.submit(bytes, cloudpickle.dumps(function), key=f"likebayes-function-{key}")
-    futures = [
-        client.submit(_work, cloudpickle.dumps(task), key, payload, key=f"likebayes-{key}-{task[0]}")
-        for task in tasks
-    ]
+        # A task, unlike scattered data, is computed again if the workers that hold it die.
+        payload = client.submit(bytes, cloudpickle.dumps(function), key=f"likebayes_function-{key}")
+        waiting = {
+            client.submit(_work, i, cloudpickle.dumps(item), key, payload, key=(f"likebayes-{key}", i)): i
+            for i, item in tasks
+        }
     try:
-        for future in distributed.as_completed(futures, loop=client.loop):
-            yield future.result()
+        for future in distributed.as_completed(list(waiting), loop=client.loop):
+            try:
+                yield future.result()
+            except distributed.KilledWorker:
+                yield waiting[future], None
+            del waiting[future]
             future.release()
     finally:
-        client.cancel([payload, *futures])
+        client.cancel([payload, *waiting])
 
 
-def _work(task: bytes, key: str, payload: bytes | Path) -> bytes:
+def _work(position: int, item: bytes, key: str, payload: bytes | Path) -> tuple[int, bytes]:
     with _one_task_at_a_time, _confined(True):
         if key not in _functions:
             _functions.clear()
             _functions[key] = pickle.loads(payload.read_bytes() if isinstance(payload, Path) else payload)
             threadpoolctl.threadpool_limits(1)  # after unpickling, which loads the libraries to limit
-        position, item = pickle.loads(task)
         with warnings.catch_warnings(record=True) as caught:
-            result = _functions[key](item)
-        return cloudpickle.dumps((position, result, [(str(w.message), w.category) for w in caught]))
-
-
-def _receive(answer: bytes) -> tuple[int, Any]:
-    position, result, caught = pickle.loads(answer)
-    for message, category in caught:
-        warnings.warn(message, category, stacklevel=2)
-    return position, result
+            result = _functions[key](pickle.loads(item))
+        return position, cloudpickle.dumps((result, [(str(w.message), w.category) for w in caught]))
