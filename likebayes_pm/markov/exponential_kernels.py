@@ -56,6 +56,25 @@ def poisson_weights(mean: float, distance: int, weights: NDArray) -> int:
     return len(weights)
 
 
+@kernel
+def by_group(group: NDArray, groups: int) -> tuple[NDArray, NDArray]:
+    """Positions sorted by group, leaving out negative groups, and where each group's begin and end."""
+    edges = np.zeros(groups + 2, np.int64)
+    for g in group:
+        if g >= groups:
+            raise ValueError("A group has no rate matrix.")
+        if g >= 0:
+            edges[g + 2] += 1
+    for g in range(groups):
+        edges[g + 2] += edges[g + 1]
+    order = np.empty(edges[-1], np.int64)
+    for position in range(len(group)):
+        if group[position] >= 0:
+            order[edges[group[position] + 1]] = position
+            edges[group[position] + 1] += 1
+    return order, edges
+
+
 @kernel(fastmath=FAST)
 def _add_product(a: NDArray, b: NDArray, out: NDArray) -> None:
     k = len(a)
@@ -148,16 +167,17 @@ def exponentials(
         raise ValueError("A matrix exponential needs square matrices, and one group for each time.")
     out, for_rates, for_times = np.empty((len(times), k, k)), np.zeros(rates.shape), np.zeros(len(times))
     jumps, squares, back = np.empty((k, k)), np.empty((4, k, k)), np.empty((2, k, k))
-    t = 0
-    while t < len(times):
-        g = group[t]
-        if not 0 <= g < len(rates):
-            raise ValueError("A time's group has no rate matrix.")
+    order, edges = by_group(group, len(rates))
+    if len(order) < len(times):
+        raise ValueError("A group has no rate matrix.")
+    for g in range(len(rates)):
+        if edges[g] == edges[g + 1]:
+            continue
         rate, conserves = uniformise(rates[g], jumps), _conserves(rates[g])
         powers = _powers(jumps)
         weights, for_powers = np.empty(len(powers)), np.zeros((len(powers) if reverse else 0, k, k))
         for_flat, back_flat = for_powers.reshape(len(for_powers), k * k), back.reshape(2, k * k)
-        while t < len(times) and group[t] == g:
+        for t in order[edges[g] : edges[g + 1]]:
             mean = rate * times[t]
             last = math.frexp(mean / _REACH)[1] if _REACH < abs(mean) < np.inf else 0
             if last >= len(squares):
@@ -180,7 +200,6 @@ def exponentials(
                     weight = weights[n] / rate
                     for e in range(k * k):
                         for_flat[n, e] += weight * back_flat[0, e]
-            t += 1
         for n in range(len(for_powers) - 1, 0, -1):
             _reverse_product(powers[n - 1], jumps, for_powers[n], for_powers[n - 1], for_rates[g])
     return out, for_rates, for_times

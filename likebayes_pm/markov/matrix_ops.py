@@ -27,7 +27,7 @@ class Stationary(KernelOp):
 class MatrixExponential(KernelOp):
     """From rate matrices, the index of one for each time, and the times, to exp(Qt) for each time.
 
-    Consecutive times with the same index share most of the work.
+    Times with the same index share most of the work.
     """
 
     signature = "f8(g,k,k),i8(t),f8(t)->f8(t,k,k)"

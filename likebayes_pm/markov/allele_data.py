@@ -1,0 +1,62 @@
+"""Reading a table of allele counts over time."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import as_counts, refuse_entries
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.markov.allele_kernels import MAX_HISTORY, waits
+from likebayes_pm.markov.columns import number_column, numbered_table, refuse_blanks, table_column
+
+
+class Samples(NamedTuple):
+    """The samples of each series in turn, oldest first. Times are in the user's units."""
+
+    counts: NDArray
+    sizes: NDArray
+    times: NDArray
+    first: NDArray
+    series: list[str]
+
+
+@dataclass(frozen=True)
+class SampleColumns:
+    """Which columns of a table hold the samples, and how many generations pass in a unit of its time."""
+
+    time: Any
+    count: Any
+    size: Any
+    series: Any
+    pace: float
+    """Negative if times count backwards."""
+
+    def read(self, table: Any) -> Samples:
+        table = numbered_table(table, text=[self.series])
+        table = table[table_column(table, self.count, "count").notna()]
+        if table.empty:
+            raise InputError(f"The table has no value of {self.count}. Give at least one sample.")
+        rows = [table.index]
+        counts = as_counts(number_column(table, self.count, "count"), str(self.count), labels=rows)
+        sizes = as_counts(number_column(table, self.size, "size"), str(self.size), labels=rows)
+        rule = f"That is more than its {self.size}, which must count gene copies: two for each diploid."
+        refuse_entries(counts > sizes, counts, str(self.count), rule, rows)
+        times, which, names = number_column(table, self.time, "time"), np.zeros(len(table), int), [0]
+        if self.series is not None:
+            refuse_blanks(column := table_column(table, self.series, "series"))
+            which, names = pd.factorize(column)
+        order = np.lexsort((times * self.pace, which))
+        first = np.diff(which[order], prepend=-1) != 0
+        return Samples(counts[order], sizes[order], times[order], first, list(map(str, names)))
+
+    def refuse_long(self, samples: Samples, origin: float, states: float) -> None:
+        """Refuse more generations than the gradient can keep. ``origin`` is in generations, or ``-inf``."""
+        generations = np.maximum(waits(samples.times * self.pace, samples.first, origin), 1).sum()
+        if generations * states > MAX_HISTORY:
+            raise InputError(
+                f"The samples span {generations:,.0f} generations; on {states:,.0f} frequencies the limit is "
+                f"{MAX_HISTORY // states:,.0f}. Check generation_time=, or give a smaller grid=."
+            )

@@ -1,0 +1,274 @@
+"""The likelihood of allele counts over time, summed over the population's unseen frequencies.
+
+The frequency's distribution is carried through each generation by the banded matrix. Dense hidden-chain
+kernels would need that matrix's powers, at a cost cubic in the number of states.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import FAST, kernel
+from likebayes_pm.markov.generation_kernels import expected_frequency, frequencies, generation, interval_of
+
+_TINY = 1e-250  # smaller probabilities are dropped, as subnormal numbers are slow
+MAX_HISTORY = 2**27  # generations times states, all of which the gradient keeps
+
+
+@kernel(fastmath=FAST)
+def _advance(band: NDArray, reach: int, used: NDArray, before: NDArray, after: NDArray) -> None:
+    after.fill(0.0)
+    for d in range(len(band)):
+        low, high = used[d, 0], used[d, 1]
+        moves, source, target = band[d, low:high], before[low:high], after[low + d - reach :]
+        for i in range(len(moves)):
+            target[i] += moves[i] * source[i]
+    for i in range(len(after)):
+        after[i] = after[i] if after[i] > _TINY else 0.0
+
+
+@kernel(fastmath=FAST)
+def _retreat(
+    band: NDArray,
+    reach: int,
+    used: NDArray,
+    before: NDArray,
+    later: NDArray,
+    earlier: NDArray,
+    for_band: NDArray,
+) -> None:
+    """The reverse of `_advance`: from the cotangent ``later`` to ``earlier``, adding to ``for_band``."""
+    earlier.fill(0.0)
+    for d in range(len(band)):
+        low, high = used[d, 0], used[d, 1]
+        moves, source, target = band[d, low:high], before[low:high], later[low + d - reach :]
+        back, slopes = earlier[low:high], for_band[d, low:high]
+        for i in range(len(moves)):
+            back[i] += moves[i] * target[i]
+            slopes[i] += source[i] * target[i]
+
+
+@kernel
+def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, chances: NDArray) -> float:
+    """Fill ``chances`` with each state's probability of the sample, over the sample's predicted probability.
+
+    Returns the log of that predicted probability.
+    """
+    if not 0 <= count <= size:
+        return -np.inf
+    largest = -np.inf
+    for i in range(len(chances)):
+        chances[i] = (count * logs[0, i] if count else 0.0) + (
+            (size - count) * logs[1, i] if count < size else 0.0
+        )
+        if predicted[i] > 0:
+            largest = max(largest, chances[i])
+    if largest == -np.inf:
+        return largest
+    total = 0.0
+    for i in range(len(chances)):
+        chances[i] = math.exp(min(chances[i] - largest, 300.0))
+        total += chances[i] * predicted[i]
+    for i in range(len(chances)):
+        chances[i] = min(chances[i] / total, 1 / _TINY)
+    ways = math.lgamma(size + 1.0) - math.lgamma(count + 1.0) - math.lgamma(size - count + 1.0)
+    return ways + largest + math.log(total)
+
+
+@kernel
+def _first_distribution(nodes: NDArray, start: float, exact: bool) -> NDArray:
+    """All at the frequency ``start``, shared between its neighbours; uniform if ``start`` is negative."""
+    first, last = np.zeros(len(nodes)), len(nodes) - 1
+    if start >= 0:
+        j, share = interval_of(nodes, start)
+        first[j], first[j + 1] = 1 - share, share
+    for i in range(len(nodes) if start < 0 else 0):
+        first[i] = 1 / len(nodes) if exact else (nodes[min(i + 1, last)] - nodes[max(i - 1, 0)]) / 2
+    return first
+
+
+@kernel
+def unpack(parameters: NDArray) -> tuple[NDArray, NDArray, float, float, float]:
+    """Three fitnesses, two mutation rates, the gene copies, the starting frequency and the origin."""
+    return parameters[:3], parameters[3:5], parameters[5], parameters[6], parameters[7]
+
+
+@kernel
+def waits(times: NDArray, first: NDArray, origin: float) -> NDArray:
+    """The generations to pass before each sample; negative for a sample older than the allele."""
+    found = np.empty(len(times))
+    for t in range(len(times)):
+        if first[t]:
+            found[t] = times[t] - origin if origin > -np.inf else 0.0
+        else:
+            found[t] = times[t] - max(times[t - 1], origin)
+    return found
+
+
+@kernel
+def _valid(
+    fitness: NDArray, mutation: NDArray, copies: float, start: float, gaps: NDArray, grid: int
+) -> bool:
+    fine = 2 <= copies < np.inf and start <= 1 and 0 <= mutation[0] <= 1 and 0 <= mutation[1] <= 1
+    for w in fitness:
+        fine = fine and 0 <= w < 1e300
+    generations = 0.0
+    for gap in gaps:
+        generations += 0.0 if gap < 0 else gap
+    return fine and generations * (grid if grid else copies) <= MAX_HISTORY
+
+
+@kernel
+def sweep(
+    counts: NDArray,
+    sizes: NDArray,
+    times: NDArray,
+    first: NDArray,
+    parameters: NDArray,
+    grid: int,
+    weights: NDArray,
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """The terms log p(count | earlier counts) and, unless ``weights`` is empty, three more answers.
+
+    They are the gradient of the weighted terms for the ``parameters`` (see `unpack`); and,
+    with weights of 1, each log p(count | all others) and each sample's distribution over the states.
+    A fraction of a generation, which a free origin gives, mixes the two whole numbers around it.
+    """
+    samples, reverse = len(counts), len(weights) > 0
+    if not (len(sizes) == len(times) == len(first) == samples and samples and first[0]):
+        raise ValueError("The counts do not match their sizes and times. Use likebayes_pm.set_data.")
+    terms, gradient, left_out = np.full(samples, -np.inf), np.zeros(8), np.full(samples, -np.inf)
+    fitness, mutation, copies, start, origin = unpack(parameters)
+    gaps = waits(times, first, origin)
+    if not _valid(fitness, mutation, copies, start, gaps, grid):
+        return terms, gradient, left_out, np.zeros((samples, 0))
+    nodes = frequencies(copies, grid)
+    size = len(nodes)
+    bands, reach, used = generation(nodes, fitness, mutation, copies, grid == 0, reverse)
+    band, beginning, logs = bands[0], _first_distribution(nodes, start, grid == 0), np.empty((2, size))
+    for i in range(size):
+        logs[0, i], logs[1, i] = np.log(nodes[i]), np.log1p(-nodes[i])
+    # Each sample has a row of history before its first generation, and one after each.
+    edges = np.zeros(samples + 1, np.int64)
+    for t in range(samples):
+        edges[t + 1] = edges[t] + 1 + math.ceil(max(gaps[t], 0.0))
+    history = np.empty((edges[-1] if reverse else 2, size))
+    predicted, chances, now = np.zeros((samples, size)), np.ones((samples, size)), np.empty(size)
+    for t in range(samples):
+        row, last = edges[t] % len(history), edges[t] % len(history)
+        for i in range(size):
+            history[row, i] = beginning[i] if first[t] else now[i]
+        for step in range(edges[t] + 1, edges[t + 1]):
+            last, row = row, step % len(history)
+            _advance(band, reach, used, history[last], history[row])
+        short = math.ceil(gaps[t]) - gaps[t]
+        for i in range(size):
+            predicted[t, i] = (1 - short) * history[row, i] + short * history[last, i]
+        if gaps[t] >= 0:
+            terms[t] = _observe(counts[t], sizes[t], logs, predicted[t], chances[t])
+        elif counts[t] == 0:
+            terms[t] = 0.0
+        if terms[t] == -np.inf:
+            return terms, gradient, left_out, predicted
+        for i in range(size):
+            now[i] = predicted[t, i] * chances[t, i]
+    if not reverse:
+        return terms, gradient, left_out, predicted
+
+    for_band, later, earlier, seen = np.zeros(band.shape), np.zeros(size), np.empty(size), np.empty(size)
+    for t in range(samples - 1, -1, -1):
+        mean = without = 0.0
+        for i in range(size):
+            mean += later[i] * (predicted[t, i] * chances[t, i])
+        for i in range(size):
+            later[i] += weights[t] - mean
+            without += later[i] * predicted[t, i]
+            seen[i] = min(max(later[i] * chances[t, i], -1 / _TINY), 1 / _TINY)
+            predicted[t, i] *= seen[i]
+        left_out[t] = terms[t] - np.log(without)
+        if gaps[t] < 0:
+            predicted[t].fill(0.0)
+            predicted[t, 0], left_out[t] = 1.0, 0.0
+        end = edges[t + 1] - 1
+        short = math.ceil(gaps[t]) - gaps[t] if gaps[t] > 0 else 0.0
+        for i in range(size):
+            later[i] = (1 - short) * seen[i]
+            if gaps[t] > 0 and (first[t] or times[t - 1] < origin):
+                gradient[7] -= seen[i] * (history[end, i] - history[end - 1, i])
+        for step in range(end - 1, edges[t] - 1, -1):
+            _retreat(band, reach, used, history[step], later, earlier, for_band)
+            later, earlier = earlier, later
+            for i in range(size if step == end - 1 else 0):
+                later[i] += short * seen[i]
+        if first[t]:
+            if start >= 0:
+                j = interval_of(nodes, start)[0]
+                gradient[6] += (later[j + 1] - later[j]) / (nodes[j + 1] - nodes[j])
+            later.fill(0.0)
+    _chain_rule(nodes, fitness, mutation, bands, for_band, gradient)
+    return terms, gradient, left_out, predicted
+
+
+@kernel
+def _chain_rule(
+    nodes: NDArray, fitness: NDArray, mutation: NDArray, bands: NDArray, for_band: NDArray, gradient: NDArray
+) -> None:
+    """From the band's cotangent to the gradient for the three fitnesses, two mutation rates and copies."""
+    sums = np.zeros((3, len(nodes)))
+    for layer in range(1, len(bands)):
+        for d in range(len(for_band)):
+            for i in range(len(nodes)):
+                sums[layer, i] += for_band[d, i] * bands[layer, d, i]
+    for i in range(len(nodes)):
+        x, y = nodes[i], 1 - nodes[i]
+        _, selected, mean_fitness = expected_frequency(x, fitness, mutation)
+        slope = sums[1, i] * (1 - mutation[0] - mutation[1]) / mean_fitness if mean_fitness > 0 else 0.0
+        gradient[0] -= slope * selected * y * y
+        gradient[1] += slope * x * y * (1 - 2 * selected)
+        gradient[2] += slope * x * x * (1 - selected)
+        gradient[3] += sums[1, i] * (1 - selected)
+        gradient[4] -= sums[1, i] * selected
+        gradient[5] += sums[2, i]
+
+
+@kernel
+def terms(
+    counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
+) -> NDArray:
+    return sweep(counts, sizes, times, first, parameters, grid, np.empty(0))[0]
+
+
+@kernel
+def total(
+    counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
+) -> float:
+    return terms(counts, sizes, times, first, parameters, grid).sum()
+
+
+@kernel
+def total_and_gradient(
+    counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
+) -> tuple[float, NDArray]:
+    found = sweep(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))
+    return found[0].sum(), found[1]
+
+
+@kernel
+def pullback(
+    counts: NDArray,
+    sizes: NDArray,
+    times: NDArray,
+    first: NDArray,
+    parameters: NDArray,
+    grid: int,
+    weights: NDArray,
+) -> NDArray:
+    return sweep(counts, sizes, times, first, parameters, grid, weights)[1]
+
+
+@kernel
+def leave_one_out(
+    counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
+) -> NDArray:
+    return sweep(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))[2]

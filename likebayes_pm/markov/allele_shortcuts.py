@@ -1,0 +1,151 @@
+"""What can be asked of a Wright-Fisher model, including the population's frequency over time."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.checks import as_numbers, interval_probability, whole_number
+from likebayes_pm.core.draws import dims_of
+from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.graphs import current_values, unwrap
+from likebayes_pm.core.sample_space import SampleSpace
+from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.markov import allele_kernels as kernels
+from likebayes_pm.markov.allele_data import SampleColumns
+from likebayes_pm.markov.allele_distribution import AlleleCountLeaveOneOut, AlleleCountsRV
+from likebayes_pm.markov.chains import family_answer
+from likebayes_pm.markov.generation_kernels import frequencies
+from likebayes_pm.markov.named import NamedShortcuts
+
+_PLOTTED_TIMES = 80
+
+
+@shortcuts_for(AlleleCountsRV)
+class AlleleShortcuts(NamedShortcuts):
+    unit = "sample"
+    independent = False
+
+    @property
+    def columns(self) -> SampleColumns:
+        plain = SampleColumns("time", "count", "size", None, 1.0)
+        return getattr(unwrap(self.inputs[0]).tag, "columns", plain)
+
+    def pointwise(self) -> Variable:
+        return AlleleCountLeaveOneOut()(self.observed, *self.inputs)
+
+    def multiplicities(self) -> NDArray | None:
+        [sizes] = current_values(self.inputs[:1])
+        return None if sizes.all() else (sizes > 0).astype(np.int64)
+
+    def sample_space(self) -> SampleSpace:
+        [sizes] = current_values(self.inputs[:1])
+        return SampleSpace(self.value[sizes > 0], discrete=True)
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        if more:
+            raise InputError(f"New samples are read as the first were. Leave out {', '.join(more)}.")
+        samples = self.columns.read(data)
+        self.columns.refuse_long(samples, -np.inf, max(int(current_values(self.inputs[4:])[0]), 1))
+        names = map(self.data_name, [self.observed, *self.inputs[:3]])
+        coords = {dims_of(self.model, self.rv.name, 1)[0]: range(len(samples.counts))}
+        return NewData(
+            dict(zip(names, samples[:4], strict=True)), coords | {self.named("series"): samples.series}
+        )
+
+    def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+        """Near neutrality, where all data is possible; strong selection can make it underflow."""
+        [times] = current_values(self.inputs[1:2])
+        scale, free = 0.5 / max(np.ptp(times), 10), {rv.name for rv in self.model.free_RVs}
+        points = [
+            {"selection": rng.normal(0, scale, ()), "relative_fitness": rng.normal(1, scale, 2)}
+            for _ in range(count or 1)
+        ]
+        return [{self.named(n): v for n, v in point.items() if self.named(n) in free} for point in points]
+
+    def allele_frequencies(self, result: Any, times: Any, prob: float, draws: int) -> pd.DataFrame:
+        sizes, sampled, first, grid = current_values([*self.inputs[:3], self.inputs[4]])
+        [drawn], pace = self.at(result, self.inputs[3:4], draws), self.columns.pace
+        series, counts, shown = np.cumsum(first) - 1, self.value, np.ones(len(sizes), bool)
+        if times is not None:
+            asked = np.ravel(as_numbers(times, "times")) * pace
+            if drawn[0, 7] == -np.inf and (asked < sampled[first].max() - 1e-6).any():
+                raise InputError(
+                    f"times has {asked.min() / pace:g}, before a first sample. Only a model with origin= "
+                    "reaches back there; leave that time out."
+                )
+            asked = asked if drawn[0, 7] > -np.inf else np.maximum(asked, sampled[first].max())
+            # An empty sample stands at each time that is asked for.
+            series = np.r_[series, np.arange(first.sum()).repeat(len(asked))]
+            sampled = np.r_[sampled, np.tile(asked, first.sum())]
+            order = np.lexsort((sampled, series))
+            counts, sizes = (np.pad(x, (0, len(order) - len(x)))[order] for x in (counts, sizes))
+            series, sampled, shown = series[order], sampled[order], order >= len(first)
+            first = np.diff(series, prepend=-1) != 0
+        total: Any = 0
+        for parameters in drawn:
+            arrays = (np.array(x) for x in (counts, sizes, sampled, first, parameters))
+            terms, _, _, shares = kernels.sweep(*arrays, int(grid), np.ones(len(sizes)))
+            if not np.isfinite(terms.sum()):
+                raise ModelError(
+                    "The counts have probability zero at these values, or the times span too long."
+                )
+            total = total + shares[shown] / len(drawn)
+        nodes, below = frequencies(drawn[0, 5], int(grid)), total.cumsum(axis=1)
+        lower, upper = (nodes[(below >= level).argmax(axis=1)] for level in ((1 - prob) / 2, (1 + prob) / 2))
+        names = np.array(self.labels("series") or range(first.sum()))[series[shown]]
+        table = {"series": names, "time": sampled[shown] / pace, "mean": total @ nodes}
+        return pd.DataFrame(table | {"lower": lower, "upper": upper})
+
+    def trajectory_plot(self, result: Any, ax: Any = None) -> Any:
+        from likebayes_pm.markov.plots import trajectories
+
+        sizes, sampled, first = current_values(self.inputs[:3])
+        pace, seen, origin = (
+            self.columns.pace,
+            sizes > 0,
+            self.at(result, self.inputs[3:4], 40)[0][:, 7].min(),
+        )
+        start = sampled[first].max() if origin == -np.inf else min(origin, sampled.min())
+        between = start + np.floor(np.linspace(0, sampled.max() - start, _PLOTTED_TIMES))
+        paths = self.allele_frequencies(
+            result, np.union1d(between, sampled[sampled >= start]) / pace, 0.95, 40
+        )
+        names = np.array(self.labels("series") or range(first.sum()))[np.cumsum(first) - 1]
+        samples = pd.DataFrame({"series": names, "time": sampled / pace, "count": self.value, "size": sizes})
+        return trajectories(paths, samples[seen], str(self.columns.time), pace < 0, ax)
+
+    def pictures(self, result: Any) -> dict[str, Any]:
+        return {"Allele frequency over time": self.trajectory_plot(result)}
+
+
+def allele_frequencies(
+    model: pm.Model,
+    result: Any = None,
+    times: Any = None,
+    *,
+    prob: float = 0.95,
+    draws: int = 200,
+    name: str | None = None,
+) -> pd.DataFrame:
+    """The population's allele frequency given all the samples of a `wright_fisher` model.
+
+    Parameters
+    ----------
+    result
+        A fit, or a posterior of which ``draws`` are averaged over. Not needed if every parameter is fixed.
+    times
+        In the table's units; by default those of the samples. Times after the last sample are forecasts.
+    name
+        The factory's ``name``, if the model has several populations.
+
+    Returns
+    -------
+    DataFrame
+        ``series``, ``time``, the ``mean``, and ``lower`` and ``upper``, an equal-tailed ``prob`` interval.
+    """
+    answer = family_answer(model, "allele_frequencies", "Wright-Fisher population", name)
+    return answer(result, times, interval_probability(prob), whole_number(draws, "draws"))

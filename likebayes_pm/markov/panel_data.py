@@ -1,0 +1,173 @@
+"""Reading a table of visits: who was seen, when, in which state, and with which covariates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.markov.columns import number_column, numbered_table, refuse_blanks, table_column
+from likebayes_pm.markov.sequences import plain_label, sorted_labels, state_labels
+
+MAX_PANEL_STATES = 128
+MAX_LEVELS = 64
+
+_YES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+class Visits(NamedTuple):
+    """The rows that have a state, sorted by subject and time."""
+
+    values: NDArray
+    """(visit, 2): the state's code and the time."""
+    subjects: list[Any]
+    group: NDArray
+    """The row of ``patterns`` in force since the visit before, or -1 at a subject's first."""
+    patterns: NDArray
+    """(pattern, covariate), measured from the covariates' centres."""
+    known: NDArray
+
+    def intervals(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+        """For each visit but a subject's first: its position, the state before, its state, and the gap."""
+        at = np.flatnonzero(self.group >= 0)
+        before, after = self.values[at - 1], self.values[at]
+        return at, before[:, 0].astype(int), after[:, 0].astype(int), after[:, 1] - before[:, 1]
+
+    def describe(self, visit: int, states: Sequence[Any]) -> str:
+        (before, start), (after, end) = self.values[visit - 1 : visit + 1]
+        subject = self.subjects[(self.group[:visit] < 0).sum() - 1]
+        return (
+            f"Subject {subject!r} goes from {states[int(before)]!r} at time {start:g} "
+            f"to {states[int(after)]!r} at time {end:g}"
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a table is read. The first reading settles the last three fields, for every later one."""
+
+    subject: Any
+    time: Any
+    state: Any
+    known: Any
+    first_known: bool
+    states: Any
+    levels: Mapping[Any, list[Any] | None]
+    """Each covariate's categories, or None if it is a number."""
+    centres: NDArray | None = None
+
+    @property
+    def covariates(self) -> list[str]:
+        """A label for each effect: a number's name, or ``name=level`` for each category but the first."""
+        return [
+            label
+            for name, levels in self.levels.items()
+            for label in ([str(name)] if levels is None else [f"{name}={level}" for level in levels[1:]])
+        ]
+
+    def encode(self, table: pd.DataFrame, name: Any) -> NDArray:
+        """One covariate's columns, (row, effect)."""
+        if (levels := self.levels[name]) is None:
+            return number_column(table, name, "covariates")[:, None]
+        column = table_column(table, name, "covariates")
+        refuse_blanks(column)
+        return _codes(column, levels)[:, None] == np.arange(1, len(levels))
+
+    def read(self, table: Any, named: Sequence[Any] = ()) -> tuple[Self, Visits]:
+        """The settled layout and the visits. ``named`` are states that the data need not show."""
+        table = numbered_table(table, text=[self.subject, self.state])
+        table = table[table_column(table, self.state, "state").notna()]
+        recorded = table_column(table, self.state, "state")
+        states = state_labels(self.states, [*recorded.unique(), *named])
+        if len(states) > MAX_PANEL_STATES:
+            raise InputError(
+                f"{recorded.name} has {len(states)} states, and the limit is {MAX_PANEL_STATES}. "
+                "Check state=, or group the values into classes."
+            )
+        who, subjects = self._subjects(table)
+        times = number_column(table, self.time, "time")
+        order = np.lexsort((times, who))
+        table, first = table.iloc[order], np.diff(who[order], prepend=-1) != 0
+        if first.all():
+            raise InputError(
+                "No subject has two visits with a state. Give one row a visit, and check subject=."
+            )
+        settled, group = replace(self, states=states), np.full(len(table), -1)
+        settled, patterns, group[~first] = settled._patterns(table.iloc[np.flatnonzero(~first) - 1])
+        values = np.column_stack([_codes(recorded, states), times])[order]
+        return settled, Visits(
+            values, subjects, group, patterns, self._known(table) | (first & self.first_known)
+        )
+
+    def _subjects(self, table: pd.DataFrame) -> tuple[NDArray, list[Any]]:
+        if self.subject is None:
+            return np.zeros(len(table), int), [0]
+        refuse_blanks(column := table_column(table, self.subject, "subject"))
+        who, subjects = pd.factorize(column)
+        return who, list(map(str, subjects))
+
+    def _known(self, table: pd.DataFrame) -> NDArray:
+        if self.known is None:
+            return np.zeros(len(table), bool)
+        refuse_blanks(column := table_column(table, self.known, "known"))
+        spelled = column.map(lambda value: str(plain_label(value)).lower())
+        return np.array(list(_YES.values()))[_codes(spelled, list(_YES))]
+
+    def _patterns(self, starts: pd.DataFrame) -> tuple[Self, NDArray, NDArray]:
+        """The distinct covariate values among the visits that start an interval, and which each has."""
+        if self.centres is None:
+            self = replace(self, levels={name: _levels(starts, name) for name in self.levels})
+        design = np.hstack([np.empty((len(starts), 0)), *(self.encode(starts, name) for name in self.levels)])
+        centres = design.mean(axis=0) if self.centres is None else self.centres
+        if not self.levels:
+            return replace(self, centres=centres), np.empty((1, 0)), np.zeros(len(starts), int)
+        patterns, which = np.unique(design, axis=0, return_inverse=True)
+        return replace(self, centres=centres), patterns - centres, which
+
+    def pattern(self, covariates: Mapping[Any, Any]) -> NDArray:
+        """One row of ``patterns`` for these values; a covariate left out is at its centre."""
+        if unknown := [name for name in covariates if name not in self.levels]:
+            raise InputError(f"covariates has {listing(unknown)}. The model's are {listing(self.levels)}.")
+        row = pd.DataFrame({name: [value] for name, value in covariates.items()}, index=[1])
+        parts = [
+            self.encode(row, name)[0] if name in row else np.full(len(levels or "xy") - 1, np.nan)
+            for name, levels in self.levels.items()
+        ]
+        return np.nan_to_num(np.concatenate([np.empty(0), *parts]) - self.centres)
+
+
+def _levels(table: pd.DataFrame, name: Any) -> list[Any] | None:
+    column = table_column(table, name, "covariates")
+    values = column.dropna().unique()
+    if len(values) < 2:
+        raise InputError(f"The covariate {name} never varies, so it can have no effect. Leave it out.")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = list(column.cat.remove_unused_categories().cat.categories)
+    elif (
+        column.dtype.kind in "biufmM"
+        or pd.to_numeric(pd.Series(values), errors="coerce").notna().mean() > 0.5
+    ):
+        return None  # mostly numbers: a stray word among them is an error, not a category
+    else:
+        levels = sorted_labels(values)
+    if len(levels) > MAX_LEVELS:
+        raise InputError(
+            f"The covariate {name} has {len(levels)} categories. Group them into {MAX_LEVELS} or fewer."
+        )
+    return levels
+
+
+def _codes(column: pd.Series, labels: Sequence[Any]) -> NDArray:
+    raw, found = pd.factorize(column)
+    index = {str(plain_label(label)): code for code, label in enumerate(labels)}
+    codes = np.array([index.get(str(plain_label(value)), -1) for value in found], int)[raw]
+    if (codes < 0).any():
+        at = int(codes.argmin())
+        raise InputError(
+            f"Row {column.index[at]} of the table has {column.name} {listing([column.iloc[at]])}. "
+            f"Use one of {listing(labels, 20)}."
+        )
+    return codes

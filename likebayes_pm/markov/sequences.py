@@ -1,0 +1,193 @@
+"""Sequences of symbols, from text, lists, tables or FASTA files, as integer codes."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.io.fasta import iter_fasta
+from likebayes_pm.io.text import open_text
+from likebayes_pm.markov.analysis import MAX_STATES
+from likebayes_pm.markov.columns import numbered_table, refuse_blanks, table_column
+
+MISSING = -1
+
+_FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w{0,5}$")
+_AMBIGUOUS_BASES = set("NRYSWKMBDHV-?.")
+
+
+class Sequences(NamedTuple):
+    """Several sequences end to end."""
+
+    codes: NDArray
+    """Positions in ``states`` as int16, or `MISSING`."""
+    starts: NDArray
+    states: list[Any]
+
+
+def plain_label(value: Any) -> Any:
+    """A state's label as an int if it spells one, so that 1, 1.0 and "1" agree; otherwise as text."""
+    text = str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value)
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text) else text
+
+
+def sorted_labels(values: Iterable[Any]) -> list[Any]:
+    """Distinct labels in natural order (2 before 10, "1-5" before "6+"), all ints or all text."""
+    labels = list({plain_label(value) for value in values})
+    if all(isinstance(label, int) for label in labels):
+        return sorted(labels)
+    parts = {text: re.split("([0-9]{1,15})", text) for text in map(str, labels)}
+    return sorted(parts, key=lambda t: ([int(p) if i % 2 else p for i, p in enumerate(parts[t])], t))
+
+
+def state_labels(states: Any, found: Iterable[Any]) -> list[Any]:
+    """The user's ``states`` in their order, or else the labels found in the data."""
+    if states is None:
+        labels = sorted_labels(found)
+    else:
+        whole = isinstance(states, int | np.integer)
+        labels = [plain_label(state) for state in (range(min(states, MAX_STATES + 1)) if whole else states)]
+        labels = labels if all(isinstance(label, int) for label in labels) else list(map(str, labels))
+    if not 2 <= len(labels) <= MAX_STATES:
+        raise InputError(
+            f"The states are {listing(labels)}, but a chain needs from 2 to {MAX_STATES} of them. "
+            "List them all in states=, or group the values into classes."
+        )
+    return labels
+
+
+def read_sequences(
+    sequences: Any, states: Any = None, *, column: Any = None, by: Any = None, missing: Collection[Any] = ()
+) -> Sequences:
+    """Read the ``sequences`` argument of `markov_chain`, which documents the forms."""
+    runs = _runs(sequences, states, column, by)
+    starts = np.cumsum([0, *map(len, runs)])
+    if not starts[-1]:
+        raise InputError("sequences is empty. Give at least one symbol.")
+    absent = {str(plain_label(symbol)) for symbol in missing}
+    aliases: dict[str, str] = {}
+    if all(isinstance(run, str) for run in runs):
+        raw, found, counts = _characters("".join(runs))
+        if _is_dna(found, counts, states):
+            states = "ACGT" if states is None else states
+            aliases = {symbol: symbol.upper().replace("U", "T") for symbol in found}
+            absent |= _AMBIGUOUS_BASES
+    else:
+        raw, found = pd.factorize(pd.concat([pd.Series(_listed(run)) for run in runs if len(run)]))
+    texts = [aliases.get(symbol, str(plain_label(symbol))) for symbol in found]
+    labels = state_labels(states, [text for text in texts if text not in absent])
+    index = {str(label): code for code, label in enumerate(labels)} | dict.fromkeys(absent, MISSING)
+    if unknown := [i for i, text in enumerate(texts) if text not in index]:
+        at = int(np.isin(raw, unknown).argmax())
+        run = int(np.searchsorted(starts, at, "right"))
+        raise InputError(
+            f"Sequence {run} has {texts[raw[at]]!r} at position {at - starts[run - 1] + 1}, but the "
+            f"states are {listing(labels, 20)}. Add it to states=, or to missing=."
+        )
+    codes = np.array([*(index[text] for text in texts), MISSING], np.int16)[raw]
+    if codes.max() == MISSING:
+        raise InputError("Every symbol of sequences is missing. Give at least one that is not.")
+    return Sequences(codes, np.unique(starts)[:-1], labels)
+
+
+def _listed(run: Any) -> Any:
+    return list(run) if isinstance(run, str) else run
+
+
+def _characters(text: str) -> tuple[NDArray, list[str], NDArray]:
+    """Like ``pd.factorize`` with counts, in a byte or two a character."""
+    encoding, dtype = ("ascii", np.uint8) if text.isascii() else ("utf-32-le", np.uint32)
+    points = np.frombuffer(text.encode(encoding), dtype)
+    size = int(points.max()) + 1
+    counts = np.sum(
+        [np.bincount(points[i : i + 2**20], minlength=size) for i in range(0, len(text), 2**20)], 0
+    )
+    present = np.flatnonzero(counts)
+    ranks = np.maximum(np.cumsum(counts > 0) - 1, 0).astype(np.min_scalar_type(len(present)))
+    return ranks[points], [chr(point) for point in present], counts[present]
+
+
+def _is_dna(found: Sequence[str], counts: NDArray, states: Any) -> bool:
+    if states is not None:
+        return not isinstance(states, int | np.integer) and set(states) == set("ACGT")
+    letters = [symbol.upper() for symbol in found]
+    usual = counts[np.isin(letters, list("ACGTUN-"))].sum() >= 0.9 * counts.sum()
+    bases = set(letters) - _AMBIGUOUS_BASES
+    return bool(usual) and len(bases) >= 3 and bases <= set("ACGTU")
+
+
+def _runs(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:
+    """Each sequence as a string of one-character symbols, or as a one-dimensional array of labels."""
+    if isinstance(sequences, os.PathLike) or (isinstance(sequences, str) and _FILE_NAME.search(sequences)):
+        with open_text(sequences) as file:
+            fasta = re.match(r"(\s*[;#].*\n)*+\s*>", file.read(2**16))
+        if fasta:
+            return [sequence.upper() for _, sequence in iter_fasta(sequences)]
+        return _table_runs(sequences, column, by)
+    if isinstance(sequences, pd.DataFrame) or column is not None or by is not None:
+        return _table_runs(sequences, column, by)
+    if isinstance(sequences, Mapping):
+        return [_one_run(sequence) for sequence in sequences.values()]
+    if isinstance(sequences, str):
+        return ["".join(sequences.splitlines())]
+    if not isinstance(sequences, Iterable):
+        raise InputError(f"sequences is {sequences!r}. Give a string, a list of symbols, several, or a file.")
+    if _is_text(sequences) or (isinstance(sequences, pd.Series) and sequences.dtype != object):
+        return [_one_run(sequences)]
+    if hasattr(sequences, "__array__") and np.ndim(sequences) == 1 and np.asarray(sequences).dtype != object:
+        return [np.asarray(sequences)]
+    items = list(sequences)
+    if all(isinstance(item, str) for item in items):
+        return items if _are_sequences(items, states) else [items]
+    nested = any(isinstance(item, Iterable) and not isinstance(item, str) for item in items)
+    return [_one_run(item) for item in items] if nested else [items]
+
+
+def _is_text(sequence: Any) -> bool:
+    """Whether this is a string, or Biopython's Seq or SeqRecord."""
+    return isinstance(sequence, str) or hasattr(sequence, "reverse_complement")
+
+
+def _one_run(sequence: Any) -> Any:
+    if _is_text(sequence):
+        return str(getattr(sequence, "seq", sequence))
+    if (run := np.asarray(sequence, dtype=None if hasattr(sequence, "dtype") else object)).ndim != 1:
+        raise InputError(
+            f"One of the sequences has shape {run.shape}. Give a string or a flat list for each."
+        )
+    return run
+
+
+def _are_sequences(items: list[str], states: Any) -> bool:
+    """Whether a list of strings holds sequences such as "DDHHD", rather than labels such as "sun"."""
+    distinct = set(items)
+    if all(len(item) <= 1 for item in distinct):
+        return False
+    if isinstance(states, Iterable):
+        return all(len(str(state)) == 1 for state in states)
+    if len(distinct) == len(items):
+        return True
+    if all(re.fullmatch("[A-Z0-9]*|[acgtun]*", item) for item in distinct):
+        raise InputError(
+            f"sequences holds {listing(sorted(distinct), 3)}, which could be whole sequences or the states "
+            "of one. Settle it by listing the states in states=."
+        )
+    return False
+
+
+def _table_runs(source: Any, column: Any, by: Any) -> list[Any]:
+    table = numbered_table(source, "sequences", text=True)
+    groups = None if by is None else table_column(table, by, "by")
+    others = [name for name in table.columns if groups is None or name != groups.name]
+    if column is None and len(others) != 1:
+        raise InputError(f"The table has the columns {listing(others, 20)}. Name the one to use in column=.")
+    values = table_column(table, others[0] if column is None else column, "column")
+    if groups is None:
+        return [values]
+    refuse_blanks(groups)
+    return [run for _, run in values.groupby(groups.to_numpy(), sort=False)]
