@@ -19,6 +19,7 @@ ONE_COLUMN = "\0"
 
 _SAMPLE = 300
 _UNIT = re.compile(r"-?|\(\D.*\)|\[\D.*\]")
+_EMPTY_LINE = re.compile(r"\n(?:[^\S\n]+|```.*)(?=\n|\Z)")  # or a Markdown fence
 _DECIMAL_COMMA = re.compile(r"-?\d+(,\d+)?")
 
 
@@ -36,7 +37,7 @@ def lines_of(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
         end = text.find("\n", start + 2**14) + 1 or len(text)
-        *whole, last = text[start:end].split("\n")
+        *whole, last = _EMPTY_LINE.sub("\n", f"\n{text[start:end]}")[1:].split("\n")
         yield from [line + "\n" for line in whole]
         if last:
             yield last
@@ -44,7 +45,6 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def split_rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Row]:
-    lines = ("\n" if line.isspace() or line.startswith("```") else line for line in lines)
     if separator == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
     quotes: list[int] = []  # the last line read, if it ended inside quotes
@@ -71,7 +71,7 @@ def find_separator(text: str) -> str:
     """The separator that gives most lines the same number of cells."""
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to say it
         return declared[1]
-    filled = (line for line in lines_of(text) if line.strip() and not line.startswith("```"))
+    filled = (line for line in lines_of(text) if line.strip())
     sample = [line for line in islice(filled, 10 * _SAMPLE) if not line.startswith("#")][:_SAMPLE]
     agreeing = {separator: _agreeing_share(sample, separator) for separator in "\t;,| "}
     best = max("\t;,|", key=agreeing.__getitem__)
@@ -116,7 +116,11 @@ def _extent(cells: Sequence[str]) -> int:
 def find_table(rows: Iterable[Row], source: str, header: bool | None, skip: int) -> Grid:
     """Separate the header and the body from titles, comments, empty rows and notes."""
     # A lone "" is how writers mark a missing value in a table of one column.
-    rows = (row for row in rows if row[0] > skip and (row[1] == [""] or any(map(str.strip, row[1]))))
+    rows = (
+        row
+        for row in rows
+        if row[1] and row[0] > skip and (row[1][0].strip() or row[1] == [""] or _filled(row[1]))
+    )
     sample = [(line, [cell.strip() for cell in cells]) for line, cells in islice(rows, _SAMPLE)]
     comments: list[Row] = []
     while sample and sample[0][1][0].startswith("#") and sample[0][1][0] not in MISSING:
@@ -258,22 +262,21 @@ def _is_data(sample: Sequence[Row], width: int, source: str) -> bool:
 def _read_body(rows: Iterable[Row], names: list[str] | None, width: int, source: str) -> Grid:
     grid = Grid(names, width, [], [])
     notes: list[Row] = []  # rows of one cell after a gap: notes if nothing else follows
-    previous = 0
-    for line, cells in rows:
-        if (notes or line > previous + 1 > 1) and width > 1 and _is_note(cells, width):
-            notes.append((line, cells))
-            continue
-        for earlier in notes:
-            _add_row(grid, *earlier, source)
-        notes.clear()
-        if len(cells) == width and cells != names and not cells[0].startswith("#"):
+    following, most_rows = 0, MAX_CELLS // width
+    for count, (line, cells) in enumerate(rows):
+        if count >= most_rows:
+            raise InputError(f"{source} has over {MAX_CELLS:,} cells, the limit for a table. Split it.")
+        if line == following and len(cells) == width and cells != names and cells[0][:1] != "#":
             grid.cells += cells
             grid.lines.append(line)
+        elif line != following > 0 and width > 1 and _is_note(cells, width):
+            notes.append((line, cells))
+            continue
         else:
-            _add_row(grid, line, cells, source)
-        if len(grid.cells) > MAX_CELLS:
-            raise InputError(f"{source} has over {MAX_CELLS:,} cells, the limit for a table. Split it.")
-        previous = line
+            for row in [*notes, (line, cells)]:
+                _add_row(grid, *row, source)
+            notes.clear()
+        following = line + 1
     if not grid.lines:
         raise InputError(
             f"{source} has the header {listing(names or [])} but no rows. Add the data below it."

@@ -15,7 +15,6 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "#NA", "<NA>"
 _MISSING_NUMBER = frozenset({"na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "–", "—"})
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _SPACES = "[ \u00a0\u202f\u2009'’]"
-_NOT_PLAIN = re.compile(r"[^0-9.eE+\-\n]")
 
 
 def _number_pattern(point: str, group: str) -> re.Pattern[str]:
@@ -55,12 +54,11 @@ class Column:
     def __init__(self, cells: Sequence[str], missing: Collection[str] | None, as_text: bool) -> None:
         self.codes, distinct = pd.factorize(np.array(cells, dtype=object))
         self.cells = np.array([cell.strip() for cell in distinct], dtype=object)
-        self.absent = pd.Index(self.cells, dtype=object).isin(MISSING if missing is None else {"", *missing})
-        self.numeric, self.plain = False, False
-        if as_text:
-            return
-        self.plain = _are_plain_numbers(self.cells[~self.absent])
-        self.numeric = self.plain or self._holds_numbers(missing is None)
+        spellings = MISSING if missing is None else {"", *missing}
+        self.absent = np.array([cell in spellings for cell in self.cells], dtype=bool)
+        self._parsed = None if as_text else _plain_numbers(self.cells[~self.absent])
+        self.plain = self._parsed is not None
+        self.numeric = self.plain or (not as_text and self._holds_numbers(missing is None))
 
     def _holds_numbers(self, any_spelling: bool) -> bool:
         absent = self.absent.copy()
@@ -81,10 +79,12 @@ class Column:
         present = self.cells[~self.absent]
         if not self.numeric:
             return self._labels()
-        if not self.plain or decimal == ",":
-            present = np.array([cell.translate(_TO_PYTHON[decimal]) for cell in present], dtype=object)
         numbers = np.full(len(self.cells), np.nan)
-        numbers[~self.absent] = present.astype(float)
+        if self.plain and decimal == ".":
+            numbers[~self.absent] = self._parsed
+        else:
+            present = np.array([cell.translate(_TO_PYTHON[decimal]) for cell in present], dtype=object)
+            numbers[~self.absent] = present.astype(float)
         huge = (np.abs(numbers) >= 2**53).any()
         # Digits that differ where their floats would not, as 7 and 007 do, are identifiers.
         digits = all(cell.lstrip("+-").isdigit() for cell in present)
@@ -98,14 +98,14 @@ class Column:
         return pd.array(labels, dtype="str").take(self.codes)
 
 
-def _are_plain_numbers(cells: np.ndarray) -> bool:
-    if _NOT_PLAIN.search("\n".join(cells)):
-        return False
+def _plain_numbers(cells: np.ndarray) -> np.ndarray | None:
+    """The cells as floats, if all are written as Python writes numbers."""
+    if "".join(cells).encode().translate(None, b"0123456789.eE+-"):
+        return None
     try:
-        cells.astype(float)
+        return cells.astype(float)
     except ValueError:
-        return False
-    return True
+        return None
 
 
 def _leading_zeros_matter(cells: np.ndarray, numbers: np.ndarray) -> bool:

@@ -15,12 +15,12 @@ import xarray as xr
 from likebayes_pm.core.errors import InputError, LikebayesError
 from likebayes_pm.io.text import FilePath, as_path, atomic_output, check_output, open_bytes
 from likebayes_pm.results.storage_groups import GroupReader, GroupWriter
+from likebayes_pm.results.storage_reading import read_groups
 from likebayes_pm.results.storage_values import TooNewError
 
 FORMAT = 1
 
 _FORMAT_KEY, _VERSION_KEY, _CONTENT_KEY = "likebayes_format", "likebayes_version", "likebayes_content"
-_AS_STORED: dict[str, Any] = {"mask_and_scale": False, "decode_times": False, "decode_timedelta": False}
 
 
 def save(result: Any, path: FilePath, *, overwrite: bool = False) -> Path:
@@ -88,14 +88,9 @@ def load(path: FilePath, model: Any = None) -> Any:
 def _read_groups(path: Path) -> Mapping[str, xr.Dataset]:
     with open_bytes(path):  # words a missing or unreadable file
         pass
-    groups: dict[str, xr.Dataset] = {}
     try:
-        groups = xr.open_groups(path, engine="h5netcdf", phony_dims="access", **_AS_STORED)
-        return {name: group.load() for name, group in groups.items()}
-    except (OSError, KeyError, RuntimeError, ValueError) as error:
+        return read_groups(path)
+    except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is not a saved result, or is damaged ({error}). Give a file that save wrote."
         ) from None
-    finally:
-        for group in groups.values():
-            group.close()

@@ -134,6 +134,10 @@ class GroupWriter(Encoder):
             {self._name(name): self._variable(dataset.variables[name], (*place, str(name))) for name in group}
             for group in (dataset.data_vars, dataset.coords)
         )
+        # netCDF lists the coordinates that are no dimensions in one attribute, separated by spaces.
+        if spaced := [name for name in coords if " " in name and coords[name].dims != (name,)]:
+            note["coords"] = [names[name] for name in spaced]
+            data |= {name: coords.pop(name) for name in spaced}
         return xr.Dataset(data, coords, self._attrs(dataset.attrs, note, place))
 
     def _variable(self, variable: xr.Variable, place: Place) -> xr.Variable:
@@ -219,6 +223,7 @@ class GroupReader(Decoder):
             {names.get(name, name): self._variable(stored.variables[name], names) for name in group}
             for group in (stored.data_vars, stored.coords)
         )
+        coords |= {name: data.pop(name) for name in note.get("coords", ()) if name in data}
         dataset = xr.Dataset(data, coords, note["attrs"])
         return dataset.set_index(note["stacked"]) if "stacked" in note else dataset
 

@@ -25,6 +25,8 @@ def awkward_posterior():
         },
         coords={
             "chain": [0, 1],
+            "taxon group": ("gene::taxon", [1, 1, 2]),
+            "weight": ("gene::taxon", [0.5, 1, 2]),
             "draw": range(6),
             "gene::taxon": ["x/y", "<script>", "=1+1 é"],
             "split": objects(frozenset("ab"), frozenset("c")),
