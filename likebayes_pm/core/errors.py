@@ -35,6 +35,11 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
     return ", ".join(shown) or "none"
 
 
+def counted(count: int, noun: str) -> str:
+    """``1 site`` or ``1,949 sites``."""
+    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
+
+
 def choose(argument: str, value: str, options: Iterable[str]) -> str:
     """Return ``value`` if it is one of ``options``; otherwise refuse it, listing them."""
     options = list(options)

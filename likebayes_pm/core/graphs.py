@@ -21,7 +21,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
 _CHECKS = "local_check_parameter_to_ninf_switch"
-_BATCH_BYTES = 2**25
+_BATCH_BYTES = 2**21
 
 
 def _mode(outputs: Sequence[Variable], stable: bool) -> Any:
@@ -72,6 +72,9 @@ def interpret_draws(
     inputs: Sequence[Variable], outputs: Sequence[Variable], *, stable: bool = False
 ) -> Callable[..., list[NDArray]]:
     """Like `interpret`, but every input and output gains a first axis over draws."""
+    if not inputs:
+        constant = interpret([], outputs, stable=stable)
+        return lambda: [value[None] for value in constant()]
     batched = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
     try:
         results = vectorize_graph(list(outputs), dict(zip(inputs, batched, strict=True)))
@@ -79,10 +82,13 @@ def interpret_draws(
     except (NotImplementedError, ValueError):  # some Op cannot be vectorised
         return _draw_by_draw(interpret(inputs, outputs, stable=stable))
 
+    step = 1  # draws at a time; grows once the size of a draw's output is known
+
     def evaluate(*values: NDArray) -> list[NDArray]:
+        nonlocal step
         count = len(values[0])
         arrays: list[NDArray] = []
-        start, step = 0, 1
+        start = 0
         while start < count:
             parts = function(*(value[start : start + step] for value in values))
             if not arrays:
@@ -91,7 +97,7 @@ def interpret_draws(
             for array, part in zip(arrays, parts, strict=True):
                 array[start : start + step] = part
             start += step
-            step = max(1, _BATCH_BYTES // 8 // max(1, sum(array[0].nbytes for array in arrays)))
+            step = max(1, _BATCH_BYTES // max(1, sum(array[0].nbytes for array in arrays)))
         return arrays
 
     return evaluate

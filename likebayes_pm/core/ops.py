@@ -18,6 +18,7 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.exceptions import ShapeError
 
+import likebayes_pm.core.jax_support  # noqa: F401  (lets JAX run these Ops)
 from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.core.linking import external_call
 

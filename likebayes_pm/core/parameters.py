@@ -185,8 +185,9 @@ def _check_bounds(name: str, dist: Variable, support: Support) -> None:
     bounds = prior_bounds(dist) if dist.dtype.startswith("float") else None
     if bounds is not None and (bounds[0] < support.lower or bounds[1] > support.upper):
         raise InputError(
-            f"The prior of {name}, {_family(dist)}, runs from {bounds[0]:g} to {bounds[1]:g}, but {name} must "
-            f"be {support.description}. Choose a prior on that range, or cut this one with pm.Truncated.dist."
+            f"The prior of {name}, {_family(dist)}, runs from {bounds[0]:g} to {bounds[1]:g}, but {name} "
+            f"must be {support.description}. Choose a prior on that range, or cut this one with "
+            "pm.Truncated.dist."
         )
 
 

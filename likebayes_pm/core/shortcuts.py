@@ -47,6 +47,9 @@ class Shortcuts:
     independent = True
     """Whether the units are independent given the parameters. If not, they are never resampled."""
 
+    prefers_em = False
+    """Whether `fit_ml` should climb from each start by `em_step` unless told otherwise."""
+
     def __init__(self, model: pm.Model, rv: Variable) -> None:
         self.model, self.rv = model, rv
 
@@ -77,7 +80,7 @@ class Shortcuts:
         return None if random_parents(self.model, [variable]) else current_values([variable])[0]
 
     def prior(self, variable: Variable, family: type) -> tuple[str, list[NDArray]] | None:
-        """If ``variable`` is free with a fixed prior of ``family`` (``pm.Dirichlet``), its name and parameters.
+        """The name and parameters of ``variable``, if it is free with a fixed prior such as ``pm.Gamma``.
 
         The parameters are PyTensor's: a Gamma has a shape and a scale, an Exponential a scale.
         """

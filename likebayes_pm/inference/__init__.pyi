@@ -1,0 +1,14 @@
+from .cross_validation import loo as loo
+from .diagnostics import Diagnostics as Diagnostics
+from .diagnostics import diagnose as diagnose
+from .fit import Fit as Fit
+from .fitting import fit_map as fit_map
+from .fitting import fit_ml as fit_ml
+from .pointwise import log_likelihood as log_likelihood
+from .provenance import Provenance as Provenance
+from .roles import declare as declare
+from .sampling import sample as sample
+from .signature import DataSignature as DataSignature
+from .states import state_probabilities as state_probabilities
+from .states import viterbi as viterbi
+from .summaries import summary as summary

@@ -1,0 +1,142 @@
+"""Leave-one-out cross-validation over the units that each likelihood declares."""
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+
+from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.inference.pointwise import Units, count_units, pointwise_terms, units
+from likebayes_pm.inference.provenance import data_checksum
+from likebayes_pm.inference.roles import require_split, role
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
+
+_MOST_STORED = 2 * 10**7
+_MOST_COMPUTED = 6 * 10**7
+_FEWEST_DRAWS = 400
+_MOST_LISTED = 10**6
+
+
+def stored_terms(model: pm.Model, draws: Point, shape: tuple[int, int]) -> xr.Dataset | None:
+    """The ``log_likelihood`` group, with one term for each unit; None if it would be too large."""
+    if any(role(model, term) is None for term in model.potentials):
+        return None
+    parts = units(model)
+    if (
+        not parts
+        or sum(max(p.counts.size, p.counts.sum()) for p in parts) * shape[0] * shape[1] > _MOST_STORED
+    ):
+        return None
+    terms = pointwise_terms(model, draws)
+    arrays = {part.name: _by_unit(model, part, terms[part.name], shape) for part in parts}
+    return xr.Dataset(arrays, {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])})
+
+
+def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int]) -> xr.DataArray:
+    # A unit without data, such as a column of gaps, has probability 1 in every draw, and az.loo rejects that.
+    counts = np.where((terms == 0).all(axis=0), 0, part.counts)
+    attrs = {"unit": part.unit}
+    labels = {
+        d: list(c)
+        for d, n in zip(part.dims, counts.shape, strict=True)
+        if (c := model.coords.get(d)) and len(c) == n
+    }
+    if (counts == 1).all():
+        return xr.DataArray(
+            terms.reshape(*shape, *counts.shape), labels, ("chain", "draw", *part.dims), attrs=attrs
+        )
+    which = np.repeat(np.arange(counts.size), counts.ravel())
+    dim = f"{part.name}_{part.unit.replace(' ', '_')}"
+    kept = (
+        np.array(labels[part.dims[0]])[which]
+        if counts.ndim == 1 and labels and counts.max() == 1
+        else np.arange(len(which))
+    )
+    values = terms.reshape(*shape, -1)[..., which]
+    return xr.DataArray(values, {dim: kept}, ("chain", "draw", dim), attrs=attrs)
+
+
+def loo(model: pm.Model, posterior: xr.DataTree) -> "ELPDData":
+    """Leave-one-out predictive accuracy, by ArviZ's Pareto-smoothed importance sampling.
+
+    The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
+    alignment, a row, or one step of a hidden chain given all the others. It names the dimension of the
+    result's ``elpd_i``. Several observed variables are pooled. A long sample is thinned to keep at most
+    60 million terms in memory.
+    """
+    import arviz as az
+    from arviz_stats.utils import ELPDDataLOO
+
+    require_split(model)
+    require_same_data(model, posterior)
+    parts = units(model)
+    counts = np.concatenate([part.counts.ravel() for part in parts])
+    (total, unit), dataset = count_units(parts), posterior["posterior"].to_dataset()
+    if total < 2:
+        raise ModelError(
+            f"The data are a single {unit}, so none can be left out. Compare by evidence instead."
+        )
+    stride = -(-dataset.sizes["chain"] * dataset.sizes["draw"] * len(counts) // _MOST_COMPUTED)
+    dataset = dataset.isel(draw=slice(None, None, stride))
+    shape = dataset.sizes["chain"], dataset.sizes["draw"]
+    if stride > 1 and shape[0] * shape[1] < _FEWEST_DRAWS:
+        raise ModelError(
+            f"LOO handles up to {_MOST_COMPUTED // _FEWEST_DRAWS:,} terms, and this model has {len(counts):,}. "
+            "Compare by evidence or BIC, or score held-out data with lb.score."
+        )
+    terms = pointwise_terms(model, parameter_draws(model, dataset))
+    columns = np.concatenate([terms[part.name].reshape(shape[0] * shape[1], -1).T for part in parts])[
+        counts > 0
+    ]
+    counts = counts[counts > 0]
+
+    # Units with the same data have the same terms, so each distinct column is smoothed once.
+    keys = np.column_stack([columns[:, 0], columns[:, -1], columns.sum(axis=1)])
+    _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    columns = columns[first]
+    elpd, fitted = columns[:, 0].copy(), columns[:, 0].copy()
+    pareto_k, good_k = np.zeros(len(columns)), min(1 - 1 / np.log10(columns.shape[1]), 0.7)
+    with np.errstate(invalid="ignore"):
+        varying = np.ptp(columns, axis=1) > 1e-12
+    if varying.any():
+        group = xr.Dataset({"terms": (("unit", "chain", "draw"), columns[varying].reshape(-1, *shape))})
+        with warnings.catch_warnings(action="ignore"):  # the result carries the warning
+            numeric = dataset[[name for name, array in dataset.items() if array.dtype.kind in "fi"]]
+            found = az.loo(
+                xr.DataTree.from_dict({"posterior": numeric, "log_likelihood": group}), pointwise=True
+            )
+        elpd[varying], pareto_k[varying] = found.elpd_i.values, found.pareto_k.values
+        peak = columns[varying].max(axis=1)
+        fitted[varying] = peak + np.log(np.exp(columns[varying] - peak[:, None]).mean(axis=1))
+    elpd, fitted, pareto_k = elpd[which], fitted[which], pareto_k[which]
+
+    estimate = float(counts @ elpd)
+    listed = counts if total <= _MOST_LISTED else 1
+    return ELPDDataLOO(
+        elpd=estimate,
+        se=float(np.sqrt(counts @ (elpd - estimate / total) ** 2 * total / (total - 1))),
+        p=float(counts @ (fitted - elpd)),
+        n_samples=columns.shape[1],
+        n_data_points=total,
+        scale="log",
+        warning=bool((pareto_k > good_k).any()),
+        good_k=float(good_k),
+        elpd_i=xr.DataArray(np.repeat(elpd, listed), dims=unit, name="elpd_i", attrs={"unit": unit}),
+        pareto_k=xr.DataArray(np.repeat(pareto_k, listed), dims=unit, name="pareto_k"),
+    )
+
+
+def require_same_data(model: pm.Model, posterior: xr.DataTree) -> None:
+    """Refuse a posterior that records other data than the model now holds."""
+    if posterior.attrs.get("data_checksum") not in (None, data_checksum(model)):
+        raise ModelError(
+            "This posterior was drawn for other data than the model now holds. Sample the model again, or "
+            "use lb.score to judge new data under it."
+        )

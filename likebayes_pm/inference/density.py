@@ -1,0 +1,180 @@
+"""The one compiled function behind every route: a weighted log density and its gradient.
+
+With weights on the likelihood, the prior and the Jacobian, it is the objective of ML and of MAP, the target
+of the sampler, and every tempered density between prior and posterior. Whatever depends on the data alone is
+computed once, outside it, so other data needs no new compilation.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.type import DenseTensorType
+
+from likebayes_pm.core.graphs import current_values, interpret, substitute
+from likebayes_pm.inference.native import NativeCall, NativeFunction
+from likebayes_pm.inference.space import Layout, Space
+from likebayes_pm.inference.terms import total
+
+_LARGE_CONSTANT = 64  # entries; larger constants become inputs, which keeps them out of the compiled code
+
+
+class Weights(NamedTuple):
+    likelihood: float
+    prior: float
+    jacobian: float
+    latent: float
+    """The density of the variables that the likelihood integrates out."""
+
+
+POSTERIOR = Weights(1.0, 1.0, 1.0, 1.0)
+LIKELIHOOD = Weights(1.0, 0.0, 0.0, 0.0)
+MODE = Weights(1.0, 1.0, 0.0, 1.0)
+
+
+def _data_only(outputs: Sequence[Variable], varying: Sequence[Variable]) -> list[Variable]:
+    """The largest parts of the graph that ``varying`` does not enter, in a reproducible order."""
+    moving = set(varying)
+    waiting = list(outputs)
+    for node in toposort(outputs):
+        if moving.intersection(node.inputs):
+            moving.update(node.outputs)
+            waiting += node.inputs
+    found: dict[Variable, None] = {}
+    for variable in waiting:  # grows while it is read
+        if variable in moving or variable in found:
+            continue
+        dense = isinstance(variable.type, DenseTensorType)
+        if isinstance(variable, Constant):
+            if dense and variable.data.size > _LARGE_CONSTANT:
+                found[variable] = None
+        elif variable.owner is None or (
+            dense and not isinstance(variable.owner.op, Shape | Shape_i | MakeVector)
+        ):
+            found[variable] = None
+        else:
+            waiting += variable.owner.inputs
+    return list(found)
+
+
+def _weigh(weight: Variable, term: Variable) -> Variable:
+    """A term with weight 0 may be infinite, as the prior is at a boundary that ML reaches."""
+    return pt.switch(pt.eq(weight, 0), 0.0, weight * term)
+
+
+class Density:
+    """The compiled function. Likelihood terms named in ``weighted`` take a weight for each unit."""
+
+    def __init__(
+        self,
+        space: Space,
+        weighted: Mapping[str, Variable],
+        latent: Sequence[str],
+        unit_shape: Callable[[str], tuple[int, ...]],
+    ) -> None:
+        self.space = space
+        terms = space.terms
+        self._unit_weights = {name: pt.tensor(shape=term.type.shape) for name, term in weighted.items()}
+        self._unit_shape = unit_shape
+        likelihood = [
+            _weigh(self._unit_weights[name], weighted[name]) if name in weighted else term
+            for name, term in terms.likelihood.items()
+        ]
+        prior = [term for name, term in terms.prior.items() if name not in latent]
+        hidden = [terms.prior[name] for name in latent]
+        hidden += [jacobian for name, jacobian in space.log_jacobians.items() if name in latent]
+        jacobians = [jacobian for name, jacobian in space.log_jacobians.items() if name not in latent]
+        parts = space.express([total(group) for group in (likelihood, prior, jacobians, hidden)])
+        parts = [pt.as_tensor(part) for part in rewrite_pregrad(parts)]
+
+        fixed = _data_only(parts, space.inputs)
+        odd = {
+            v: v.type.make_constant(v.get_value()) for v in fixed if not isinstance(v.type, DenseTensorType)
+        }
+        self._fixed = [variable for variable in fixed if variable not in odd]
+        holders = [variable.type() for variable in self._fixed]
+        parts = substitute(parts, dict(zip(self._fixed, holders, strict=True)) | odd)
+        weights = [pt.dscalar(name) for name in Weights._fields]
+        value = pt.add(*map(_weigh, weights, parts))
+        gradients = pt.grad(value, space.inputs, disconnected_inputs="ignore")
+        output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
+        with space.model:
+            function = pm.compile(
+                [*space.inputs, *weights, *holders],
+                [output.astype("float64")],
+                mode="NUMBA",
+                on_unused_input="ignore",
+            )
+        self.native = NativeFunction(function, len(space.inputs))
+
+        self._given = [*terms.data.values(), *self._unit_weights.values()]
+        self._computed = [variable for variable in self._fixed if variable.owner is not None]
+        checked = any(isinstance(v.owner_op, CheckParameterValue) for v in ancestors(self._computed))
+        self._precompute = interpret(self._given, self._computed, stable=checked) if self._computed else None
+
+    def bind(
+        self,
+        layout: Layout,
+        data: Mapping[str, NDArray] | None = None,
+        unit_weights: Mapping[str, NDArray] | None = None,
+    ) -> "Target":
+        """The density under the model's present data, or with some observed values or weights replaced."""
+        terms, data = self.space.terms, data or {}
+        own = dict(zip(terms.data, current_values(list(terms.observed.values())), strict=True))
+        chosen = unit_weights or {}
+        weights = [chosen[n] if n in chosen else np.ones(self._unit_shape(n)) for n in self._unit_weights]
+        given = [*(own | dict(data)).values(), *weights]
+        values = dict(zip(self._given, given, strict=True))
+        if self._precompute is not None:
+            values |= zip(self._computed, self._precompute(*given), strict=True)
+        arrays = [
+            values[v]
+            if v in values
+            else v.get_value(borrow=True)
+            if isinstance(v, SharedVariable)
+            else v.data
+            for v in self._fixed
+        ]
+        return Target(self.native, layout, arrays)
+
+
+class Target:
+    """A density with its data: the thing that optimisers and samplers evaluate."""
+
+    def __init__(self, native: NativeFunction, layout: Layout, arrays: Sequence[NDArray]) -> None:
+        self.layout = layout
+        self._native, self._arrays = native, arrays
+        self._calls: dict[Weights, NativeCall] = {}
+
+    def call(self, weights: Weights) -> NativeCall:
+        if weights not in self._calls:
+            if len(self._calls) > 8:
+                self._calls.clear()
+            self._calls[weights] = self._native.bind(
+                self.layout.shapes, [*map(np.array, weights), *self._arrays]
+            )
+        return self._calls[weights]
+
+    def evaluate(self, points: NDArray, weights: Weights = POSTERIOR) -> tuple[NDArray, NDArray, NDArray]:
+        """For each row of ``points``: the weighted density, the log-likelihood and the density's gradient.
+
+        A value that is undefined comes back as ``-inf``.
+        """
+        values, gradients = self.call(weights)(points)
+        values[np.isnan(values)] = -np.inf
+        return values[:, 0], values[:, 1], gradients
+
+    def raise_errors(self, point: NDArray) -> None:
+        """Evaluate through Python, so that an exception which `evaluate` hides reaches the user."""
+        parts = [np.array(part[0]) for part in self.layout.split(point[None])]
+        self._native.function(*parts, *self.call(POSTERIOR).arrays)

@@ -1,0 +1,55 @@
+"""Expectation-maximisation around a family's own step, accelerated so that the likelihood never falls."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.shortcuts import Point
+
+type Step = Callable[[Point], tuple[float, Point]]
+
+
+def run_em(
+    step: Step, point: Point, tolerance: float = 1e-9, most: int = 2000
+) -> tuple[Point, list[float], bool]:
+    """Iterate from ``point``; return the last point, the log-likelihood trace and whether it converged.
+
+    Each cycle extrapolates two steps as SQUAREM does (Varadhan and Roland 2008, scheme 3). The extrapolation
+    is linear, so probabilities still sum to one. It is dropped if it changes a sign or lowers the likelihood.
+    """
+    value, first = step(point)
+    trace = [value]
+    reach = 4.0
+    while np.isfinite(value) and len(trace) < most:
+        point = {name: point[name] for name in first}
+        middle, second = step(first)
+        if not np.isfinite(middle):
+            return point, [*trace, middle], False
+        leap, length = _extrapolate(point, first, second, reach)
+        value, following = step(leap)
+        if length > 1 and not value >= middle:
+            leap, reach = second, max(reach / 4, 2.0)
+            value, following = step(leap)
+        elif length == reach:
+            reach *= 4
+        if value < trace[-1]:  # only rounding is left
+            return point, trace, True
+        point, first = leap, following
+        trace.append(value)
+        if value - trace[-2] < tolerance:
+            return point, trace, True
+    return point, trace, False
+
+
+def _extrapolate(start: Point, first: Point, second: Point, reach: float) -> tuple[Point, float]:
+    change: dict[str, NDArray] = {name: first[name] - start[name] for name in first}
+    bend = {name: second[name] - first[name] - change[name] for name in first}
+    speed, turn = (sum(float(np.vdot(v, v)) for v in parts.values()) for parts in (change, bend))
+    length = min(np.sqrt(speed / turn), reach) if turn > 0 else 1.0
+    while length > 1.1:
+        leap = {name: start[name] + 2 * length * change[name] + length**2 * bend[name] for name in first}
+        if all(np.all(np.sign(leap[name]) == np.sign(second[name])) for name in leap):
+            return leap, length
+        length = (length + 1) / 2
+    return second, 1.0

@@ -1,0 +1,63 @@
+"""Putting the observed variables' shortcuts together into one for the whole model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pymc as pm
+from numpy.typing import NDArray
+
+from likebayes_pm.core.conjugate import Conjugate, combine
+from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.supports import default_transform
+from likebayes_pm.inference.roles import latent_variables
+
+
+def _covers_once(model: pm.Model, names: list[str]) -> bool:
+    return sorted(names) == sorted(rv.name for rv in model.free_RVs)
+
+
+def restricted(model: pm.Model) -> list[Any]:
+    """The free variables with a transform of the user's own, which may cut off part of the prior."""
+    return [
+        rv
+        for rv, transform in model.rvs_to_transforms.items()
+        if rv in model.free_RVs
+        and transform is not None
+        and type(transform) is not type(default_transform(rv))
+    ]
+
+
+def conjugate(model: pm.Model) -> Conjugate | None:
+    """The exact posterior, if each parameter belongs to one conjugate likelihood and nothing else acts."""
+    if model.potentials or not model.observed_RVs or restricted(model):
+        return None
+    parts = [shortcut.conjugate() for shortcut in shortcuts(model)]
+    found = [part for part in parts if part is not None]
+    if len(found) < len(parts) or not _covers_once(model, [name for part in found for name in part.names]):
+        return None
+    return combine(found)
+
+
+def closed_form_ml(model: pm.Model, data: Mapping[str, NDArray] | None = None) -> Point | None:
+    """The ML estimates for each data set along the first axis of ``data``; by default the model's own."""
+    if model.potentials or latent_variables(model) or not model.observed_RVs:
+        return None
+    parts = [s.closed_form_ml(s.value[None] if data is None else data[s.rv.name]) for s in shortcuts(model)]
+    found = [part for part in parts if part is not None]
+    if len(found) < len(parts) or not _covers_once(model, [name for part in found for name in part]):
+        return None
+    estimates = {name: values for part in found for name, values in part.items()}
+    return {rv.name: estimates[rv.name] for rv in model.free_RVs}
+
+
+def own_route(model: pm.Model, route: str) -> Callable[..., Any] | None:
+    return next(filter(None, (shortcut.own_route(route) for shortcut in shortcuts(model))), None)
+
+
+def family_starts(model: pm.Model, rng: Any, count: int | None) -> list[Point]:
+    """The families' starting points, merged over the observed variables."""
+    lists = [starts for shortcut in shortcuts(model) if (starts := shortcut.starts(rng, count))]
+    return [
+        {name: value for starts in lists for name, value in starts[i % len(starts)].items()}
+        for i in range(max(map(len, lists), default=0))
+    ]

@@ -1,0 +1,255 @@
+"""The result of maximum likelihood or MAP."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.checks import as_numbers, interval_probability, whole_number
+from likebayes_pm.core.errors import ModelError, choose, counted, listing
+from likebayes_pm.core.result import Result, live_field
+from likebayes_pm.inference import intervals
+from likebayes_pm.inference.display import Displayed, Table
+from likebayes_pm.inference.optimiser import ascend, refine
+from likebayes_pm.inference.problem import Problem
+from likebayes_pm.inference.provenance import Provenance, data_checksum
+from likebayes_pm.inference.signature import DataSignature, data_signature
+from likebayes_pm.inference.summaries import fit_table
+from likebayes_pm.inference.summit import Summit
+from likebayes_pm.inference.workspace import Snapshot, Workspace, workspace
+
+_SETTLED_PARAMETERS = 1500
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Fit(Displayed, Result):
+    """Estimates at the maximum of the likelihood or the posterior density.
+
+    A fit keeps the data that it was made with, so changing the model's data later does not affect it.
+    """
+
+    kind: str
+    """``"ml"`` or ``"map"``."""
+    method: str
+    """``"closed form"``, ``"gradient"`` or ``"em"``."""
+    estimates: xr.Dataset
+    """The free variables and Deterministics. A boundary estimate is exact, and may be infinite."""
+    point: dict[str, NDArray]
+    """The free variables as plain arrays, with a large finite value for an infinite estimate."""
+    log_likelihood: float
+    n_parameters: int
+    n_units: int
+    unit: str
+    """What ``n_units`` counts, for BIC: individuals, sites, rows or time steps."""
+    converged: bool
+    at_boundary: tuple[str, ...]
+    """The variables with an entry on the edge of its range, where Wald intervals and chi-square fail."""
+    provenance: Provenance
+    trace: NDArray = field(default_factory=lambda: np.zeros(0))
+    """The log-likelihood after each EM cycle."""
+    maxima: NDArray = field(default_factory=lambda: np.zeros(0))
+    """The height reached from each start, best first."""
+    computed: dict[str, Any] = field(default_factory=dict)
+    """What has been worked out since the fit. It is saved too, so a loaded fit has it without the model."""
+    model: pm.Model | None = live_field()
+    snapshot: Snapshot | None = live_field()
+
+    def __post_init__(self) -> None:
+        if self.model is not None and self.snapshot is None:
+            names = [rv.name for rv in self.model.free_RVs]
+            if data_checksum(self.model) != self.provenance.data_checksum or set(names) != set(self.point):
+                raise ModelError(
+                    f"This fit, of {listing(self.point)}, was made with other data or parameters than the given "
+                    f"model, of {listing(names)}. Pass the model that was fitted."
+                )
+            object.__setattr__(self, "snapshot", workspace(self.model).snapshot())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_summit"}
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion; lower is better."""
+        return 2 * self.n_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion; lower is better."""
+        return float(self.n_parameters * np.log(max(self.n_units, 1)) - 2 * self.log_likelihood)
+
+    @property
+    def std_errors(self) -> xr.Dataset:
+        """From the observed information, on each variable's own scale. NaN at a boundary, infinite if flat."""
+        return self.standard_errors()
+
+    def standard_errors(self, information: str = "observed") -> xr.Dataset:
+        """Standard errors from the ``"observed"`` or the ``"expected"`` information."""
+        choose("information", information, ("observed", "expected"))
+        return self._once(f"{information} errors", lambda summit: summit.standard_errors(information))
+
+    @property
+    def flat(self) -> tuple[tuple[str, ...], ...]:
+        """Groups of entries that the data fix only in combination, such as ``(("rate", "time"),)``."""
+        return self._once("flat", Summit.flat_directions)
+
+    @property
+    def data_signature(self) -> DataSignature:
+        if "signature" not in self.computed:
+            with self.restored() as work:
+                self.computed["signature"] = data_signature(work.model)
+        return self.computed["signature"]
+
+    def interval(
+        self,
+        name: str | Variable,
+        method: str = "profile",
+        prob: float = 0.95,
+        *,
+        sel: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> xr.DataArray:
+        """A confidence interval for each entry of a quantity; the last axis holds the lower and upper bound.
+
+        Parameters
+        ----------
+        name
+            A free variable or Deterministic, or an expression such as ``model["rate"] * model["time"]``.
+        method
+            ``"profile"`` and ``"score"`` invert those tests, and stay inside the parameter's range.
+            ``"wald"`` is the estimate plus or minus so many standard errors, and takes ``information=``.
+            ``"percentile"`` and ``"bca"`` run `bootstrap` with any further ``options``.
+        sel
+            Labels of the entries wanted, such as ``{"allele": "A"}``; by default all.
+        """
+        choose("method", method, ("profile", "score", "wald", "percentile", "bca"))
+        prob = interval_probability(prob)
+        if method in ("percentile", "bca"):
+            from likebayes_pm.inference.resampling import bootstrap
+
+            return intervals.select(bootstrap(self, **options).interval(name, method, prob), sel)
+        if method == "wald":
+            return self._wald(name, prob, sel, **options)
+        if options:
+            raise TypeError(f"A {method} interval takes no {listing(options)}.")
+
+        def compute(summit: Summit) -> xr.DataArray:
+            quantity = intervals.selected(summit.quantity(name), sel)
+            bounds = intervals.likelihood_intervals(summit, quantity, method, prob)
+            return intervals.as_interval(quantity.estimate, bounds, method, prob)
+
+        return self._once(f"{method} {prob} {name} {sel}" if isinstance(name, str) else None, compute)
+
+    def _wald(
+        self, name: str | Variable, prob: float, sel: Any, information: str = "observed"
+    ) -> xr.DataArray:
+        if isinstance(name, str):
+            estimate = self.estimates[choose("name", name, map(str, self.estimates))]
+            errors = self.standard_errors(information)[name].values.ravel()
+        else:
+            with self.summit() as summit:
+                quantity = summit.quantity(name)
+                estimate, errors = quantity.estimate, summit.errors(quantity.function, information)
+        bounds = estimate.values.reshape(-1, 1) + np.outer(errors, [-1, 1]) * intervals.critical_value(prob)
+        return intervals.select(intervals.as_interval(estimate, bounds, "wald", prob), sel)
+
+    def profile(
+        self,
+        name: str | Variable,
+        points: int | ArrayLike = 21,
+        *,
+        prob: float = 0.995,
+        sel: Mapping[str, Any] | None = None,
+    ) -> xr.Dataset:
+        """The profile curve of each entry: its ``value`` and ``log_likelihood`` along the dimension ``point``.
+
+        ``points`` is the values to try, or how many to spread over the profile interval of level ``prob``.
+        """
+        grid = (
+            whole_number(points, "points", least=2) if np.ndim(points) == 0 else as_numbers(points, "points")
+        )
+        key = f"curve {grid} {prob} {name} {sel}" if isinstance(name, str) and isinstance(grid, int) else None
+        interval_probability(prob)
+        return self._once(
+            key, lambda s: intervals.profile_curves(s, intervals.selected(s.quantity(name), sel), grid, prob)
+        )
+
+    def summary(
+        self, var_names: Sequence[str] | None = None, prob: float = 0.95, method: str = "wald", **options: Any
+    ) -> Table:
+        """Estimates, standard errors and the intervals of ``method``, with a row for each entry."""
+        names = [
+            choose("var_names", name, map(str, self.estimates))
+            for name in var_names or map(str, self.estimates)
+        ]
+        table = fit_table(
+            self.estimates[names], self.standard_errors(options.get("information", "observed"))[names]
+        )
+        bounds = [self.interval(name, method, prob, **options).values.reshape(-1, 2) for name in names]
+        table[[f"{method}{100 * prob:g}_lb", f"{method}{100 * prob:g}_ub"]] = np.vstack(
+            [np.zeros((0, 2)), *bounds]
+        )
+        return table
+
+    def settle(self) -> None:
+        if self.model is not None:
+            _ = self.data_signature
+            if self.n_parameters <= _SETTLED_PARAMETERS and not workspace(self.model).discrete:
+                _ = self.std_errors, self.flat
+
+    @contextmanager
+    def restored(self) -> Iterator[Workspace]:
+        """The model's workspace, with the data of this fit in place."""
+        if self.snapshot is None:
+            raise ModelError(
+                "This was not computed before the fit was saved. Pass the model: load(path, model)."
+            )
+        with self.snapshot.restored() as work:
+            yield work
+
+    @contextmanager
+    def summit(self) -> Iterator[Summit]:
+        """The numerical surroundings of the maximum, with the data of this fit in place."""
+        with self.restored() as work:
+            if "_summit" not in vars(self):
+                problem = Problem(work, self.kind)
+                start = problem.chart.around(problem.layout.vector(self.point))
+                found = refine(problem, ascend(problem, *start), problem.chart.around(problem.layout.centre))
+                vars(self)["_summit"] = Summit(problem, found)
+            yield vars(self)["_summit"]
+
+    def _once[T](self, key: str | None, compute: Callable[[Summit], T]) -> T:
+        if key in self.computed:
+            return self.computed[key]
+        with self.summit() as summit:
+            result = compute(summit)
+        if key is not None:
+            self.computed[key] = result
+        return result
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """A sentence for each reason to read this fit with care."""
+        flat = [
+            f"the data do not determine {' and '.join(group[:4])}" for group in self.computed.get("flat", ())
+        ]
+        return (
+            *["the optimiser did not converge"] * (not self.converged),
+            *[f"{listing(self.at_boundary)} is on a boundary"] * bool(self.at_boundary),
+            *flat[:3],
+        )
+
+    def _display(self) -> tuple[list[str], Table]:
+        title = "Maximum likelihood" if self.kind == "ml" else "Maximum a posteriori"
+        lines = [
+            f"{title} ({self.method}): log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, "
+            f"BIC {self.bic:.2f}",
+            f"{counted(self.n_parameters, 'parameter')}, {counted(self.n_units, self.unit)}",
+            *(f"Note: {problem}." for problem in self.problems),
+        ]
+        return lines, fit_table(self.estimates, self.computed.get("observed errors"))

@@ -1,0 +1,77 @@
+"""Standard errors and flat directions from an information matrix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.inference.optimiser import Objective, Optimum, in_chart
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """An information matrix over the interior coordinates, split into what the data do and do not fix."""
+
+    root: NDArray
+    """Columns one standard error long: the covariance is ``root @ root.T``."""
+    flat: NDArray
+    """Columns along which the objective does not curve."""
+    log_determinant: float
+
+    def standard_errors(self, jacobian: NDArray) -> NDArray:
+        """By the delta method, for quantities whose gradients are the rows. Infinite along a flat direction."""
+        errors = np.linalg.norm(jacobian @ self.root, axis=1)
+        errors[self.moved(jacobian).any(axis=1)] = np.inf
+        return errors
+
+    def moved(self, jacobian: NDArray) -> NDArray:
+        """Which quantities each flat direction changes, beyond what cancels in rounding."""
+        return abs(jacobian @ self.flat) > 1e-3 * (abs(jacobian) @ abs(self.flat)) + 1e-300
+
+
+def decompose(information: NDArray, objective: Objective, optimum: Optimum) -> Curvature:
+    """Find the flat directions of ``information``, whatever the units of the parameters.
+
+    A small eigenvalue can mean either a ridge or strongly correlated estimates. They are told apart by
+    stepping along it: only in the second case does the objective fall as the eigenvalue says.
+    """
+    function, free = in_chart(objective, optimum.chart), optimum.interior
+    diagonal = np.diag(information)
+    sizes = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    eigenvalues, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
+    axes[abs(axes) < 1e-5] = 0.0
+    directions = axes / sizes[:, None]
+
+    def curves(column: int) -> bool:
+        if eigenvalues[column] <= 1e-13:
+            return False
+        step = np.zeros(len(optimum.u))
+        step[free] = 0.05 * directions[:, column] / np.sqrt(eigenvalues[column])
+        if eigenvalues[column] > 1e-4 and abs(step).max() < 1:
+            return True
+        falls = [optimum.value - function(optimum.u + sign * step)[0] for sign in (1, -1)]
+        return all(0.5 < fall / (0.05**2 / 2) < 2 for fall in falls)
+
+    curved = np.array([curves(column) for column in range(len(free))], dtype=bool)
+    log_determinant = np.log(eigenvalues[curved]).sum() + 2 * np.log(sizes).sum()
+    root = directions[:, curved] / np.sqrt(eigenvalues[curved])
+    return Curvature(root, directions[:, ~curved], float(log_determinant))
+
+
+def jacobian(
+    function: Callable[[NDArray], NDArray], optimum: Optimum, columns: NDArray | None = None
+) -> NDArray:
+    """Central differences of ``function`` along interior coordinates: a row a quantity, a column a coordinate.
+
+    ``function`` maps draws on the unconstrained scale to rows of quantities.
+    """
+    chart, u = optimum.chart, optimum.u
+    columns = optimum.interior if columns is None else columns
+    if not len(columns):
+        return np.zeros((function(optimum.x[None]).shape[1], 0))
+    steps = np.minimum(1e-5 * np.maximum(abs(u), 1e-2), np.maximum(chart.gap(u), 1e-6) / 10)[columns]
+    shifts = np.zeros((len(columns), len(u)))
+    shifts[np.arange(len(columns)), columns] = steps
+    values = function(np.array([chart.unconstrained(point) for point in (*(u + shifts), *(u - shifts))]))
+    return ((values[: len(columns)] - values[len(columns) :]) / (2 * steps[:, None])).T

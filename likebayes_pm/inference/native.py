@@ -1,0 +1,184 @@
+"""A compiled log density behind a C function pointer, for nutpie and for loops over many points.
+
+The pointer leads to a small adapter that reads array addresses and shapes from a table and calls PyTensor's
+compiled function by its address. The adapter depends only on the types of the arguments, so it loads from
+disk in milliseconds, and the model's own code is not compiled a second time.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, sigutils
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import KernelCache, kernel, short_hash
+from likebayes_pm.core.linking import compiled, function_type
+
+_DOUBLES = types.CPointer(types.float64)
+_WORDS = types.CPointer(types.int64)
+_DENSITY = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, _WORDS)
+_EXPANSION = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)
+
+# The table holds the function's address, how many values to hand back, and then each argument's place (an
+# offset into the point for a parameter, else an address) followed by its shape.
+_HEADER = 2
+VALUES = 2
+"""The compiled function returns one vector: this many values, then the gradient of the first."""
+
+
+def _cached_cfunc(function: Any, signature: Any, key: str = "") -> CFunc:
+    function.__qualname__ += "_" + short_hash(key)
+    result = CFunc(function, sigutils.normalize_signature(signature), {}, {})
+    result._cache = KernelCache(function)
+    result.compile()
+    return result
+
+
+def _table_call(signature: Any, parameters: int) -> Any:
+    """An intrinsic that calls the table's function. It returns the output, and whether the call failed."""
+    returned = types.Tuple([signature.return_type, types.boolean])
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        table, point = values
+
+        def word(index: int) -> Any:
+            return builder.load(cgutils.gep(builder, table, index))
+
+        arguments, cursor = [], _HEADER
+        for position, kind in enumerate(signature.args[0]):
+            array = context.make_array(kind)(context, builder)
+            place = word(cursor)
+            data = (
+                builder.gep(point, [place])
+                if position < parameters
+                else builder.inttoptr(place, array.data.type)
+            )
+            shape = [word(cursor + 1 + axis) for axis in range(kind.ndim)]
+            steps = [context.get_constant(types.intp, np.dtype(kind.dtype.name).itemsize)]
+            for extent in shape[::-1]:
+                steps.append(builder.mul(steps[-1], extent))
+            populate_array(array, data, shape, steps[:-1][::-1], steps[0], meminfo=None)
+            arguments.append(array._getvalue())
+            cursor += 1 + kind.ndim
+        callee = builder.inttoptr(word(0), function_type(context, signature).as_pointer())
+        packed = context.make_tuple(builder, signature.args[0], arguments)
+        status, result = context.call_conv.call_function(
+            builder, callee, signature.return_type, signature.args, [packed]
+        )
+        return context.make_tuple(builder, returned, [result, status.is_error])
+
+    @intrinsic
+    def call(_: Any, table: Any, point: Any) -> Any:
+        return returned(table, point), generate
+
+    return call
+
+
+@cache
+def _adapter(signature: Any, parameters: int) -> CFunc:
+    call = _table_call(signature, parameters)
+
+    def density(size: int, point: Any, gradient: Any, values: Any, table: Any) -> int:
+        # Return codes are nutpie's: anything positive rejects the point.
+        outputs, failed = call(table, point)
+        if failed:
+            return 1
+        output = outputs[0]
+        check = output[0] * 0.0
+        for i in range(table[1]):
+            values[i] = output[i]
+        for i in range(np.int64(size)):
+            gradient[i] = output[VALUES + i]
+            check += gradient[i] * 0.0
+        return 0 if check == 0.0 else 3
+
+    return _cached_cfunc(density, _DENSITY, f"{signature}{parameters}")
+
+
+@cache
+def copy_draw() -> CFunc:
+    """What nutpie stores of each draw: the unconstrained vector itself."""
+
+    def copy(size: int, stored: int, point: Any, out: Any, _: Any) -> int:
+        for i in range(size):
+            out[i] = point[i]
+        return 0
+
+    return _cached_cfunc(copy, _EXPANSION)
+
+
+@intrinsic
+def _call_adapter(_: Any, adapter: Any, size: Any, point: Any, gradient: Any, values: Any, table: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, words: Any) -> Any:
+        word, pointer = ir.IntType(64), cgutils.voidptr_t
+        callee = builder.inttoptr(words[0], ir.FunctionType(word, [word, *[pointer] * 4]).as_pointer())
+        return builder.call(
+            callee, [words[1], *(builder.inttoptr(address, pointer) for address in words[2:])]
+        )
+
+    return types.int64(*[types.int64] * 6), generate
+
+
+@kernel
+def _evaluate(adapter: int, table: NDArray, points: NDArray) -> tuple[NDArray, NDArray]:
+    count, size = points.shape
+    values, gradients = np.full((count, VALUES), np.nan), np.full((count, size), np.nan)
+    for i in range(count):
+        row = 8 * size * i
+        _call_adapter(
+            adapter,
+            size,
+            np.int64(points.ctypes.data) + row,
+            np.int64(gradients.ctypes.data) + row,
+            np.int64(values.ctypes.data) + 8 * VALUES * i,
+            np.int64(table.ctypes.data),
+        )
+    return values, gradients
+
+
+class NativeFunction:
+    """PyTensor's compiled ``function``, whose first ``parameters`` inputs are parts of the point."""
+
+    def __init__(self, function: Any, parameters: int) -> None:
+        self.function = function
+        inputs = [variable.type for variable in function.maker.fgraph.inputs]
+        kinds = [types.Array(numba.from_dtype(np.dtype(t.dtype)), t.ndim, "C") for t in inputs]
+        self._dtypes = [t.dtype for t in inputs[parameters:]]
+        self._address, signature = compiled(function.vm.jit_fn, [types.Tuple(kinds)])  # it takes *args
+        self.adapter = _adapter(signature, parameters)
+
+    def bind(self, shapes: Sequence[tuple[int, ...]], others: Sequence[NDArray]) -> "NativeCall":
+        arrays = [np.require(a, dtype, "CW") for a, dtype in zip(others, self._dtypes, strict=True)]
+        words, offset = [self._address, VALUES], 0
+        for shape in shapes:
+            words += [offset, *shape]
+            offset += int(np.prod(shape))
+        for array in arrays:
+            words += [array.ctypes.data, *array.shape]
+        return NativeCall(self, np.array(words, dtype=np.int64), arrays)
+
+
+class NativeCall:
+    """A native function with its data. It keeps alive the arrays whose addresses the table holds."""
+
+    def __init__(self, native: NativeFunction, table: NDArray, arrays: list[NDArray]) -> None:
+        self.native, self.table, self.arrays = native, table, arrays
+        self._address = native.adapter.address
+
+    def __call__(self, points: NDArray) -> tuple[NDArray, NDArray]:
+        """The values and the gradient at each row of ``points``; NaN where the function raises."""
+        return _evaluate(self._address, self.table, np.require(points, float, "CW"))
+
+    def first_value_table(self) -> NDArray:
+        """The table for a caller, such as nutpie, that has room for one value only."""
+        table = self.table.copy()
+        table[1] = 1
+        return table

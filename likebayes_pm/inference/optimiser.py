@@ -1,0 +1,208 @@
+"""Local maximisation in a `Chart`, to an exact boundary if that is where the maximum lies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from likebayes_pm.inference.chart import Chart
+from likebayes_pm.inference.chart_kernels import HALF_LINE, REAL
+
+type Objective = Callable[[NDArray], tuple[float, NDArray]]
+"""From a point on the unconstrained scale to the value to maximise and its gradient."""
+
+SMALL = 30
+"""Up to this many coordinates, a Hessian costs little enough to polish and check every fit."""
+
+_GAIN = 1e-7  # log-likelihood; smaller changes are rounding
+_RUNAWAY = 9.0  # log units that a positive parameter drifts before it is suspected of having no limit
+
+
+@dataclass(frozen=True)
+class Optimum:
+    chart: Chart
+    u: NDArray
+    value: float
+    converged: bool
+    held: NDArray
+    """A mask of the coordinates that rest on a bound or have run off to infinity."""
+    unbounded: NDArray
+    """A mask of the coordinates along which the objective grows without limit."""
+
+    @property
+    def x(self) -> NDArray:
+        return self.chart.unconstrained(self.u)
+
+    @property
+    def infinite(self) -> NDArray:
+        return self.held & (self.chart.gap(self.u) > 1e-3)
+
+    @property
+    def interior(self) -> NDArray:
+        """The indices of a set of coordinates that describe every free direction once."""
+        return np.flatnonzero(~self.held & ~self.chart.redundant(self.u))
+
+
+def in_chart(objective: Objective, chart: Chart) -> Objective:
+    def evaluate(u: NDArray) -> tuple[float, NDArray]:
+        value, gradient = objective(chart.unconstrained(u))
+        return value, chart.pull_back(u, gradient)
+
+    return evaluate
+
+
+def ascend(
+    objective: Objective, chart: Chart, u: NDArray, held: NDArray | None = None, tolerance: float = 1e-9
+) -> Optimum:
+    """L-BFGS from ``u``, until a step gains less than ``tolerance``."""
+    function = in_chart(objective, chart)
+    held = np.zeros(len(u), dtype=bool) if held is None else held
+    first, slope = function(u)
+    if not (np.isfinite(first) and np.isfinite(slope).all()):
+        return Optimum(chart, u, -np.inf, False, held, np.zeros_like(held))
+    # L-BFGS makes its first step one unit long, and a unit of these coordinates is nearly their whole range.
+    unit = 0.1
+
+    def loss(step: NDArray) -> tuple[float, NDArray]:
+        value, gradient = function(step * unit)
+        gradient[held] = 0.0
+        if np.isfinite(value + gradient.sum()):
+            return -value, -unit * gradient
+        return 1e3 * (1 + abs(first)), np.zeros(len(step))  # finite, so that the line search steps back
+
+    options = {"ftol": tolerance / max(1.0, abs(first)), "gtol": 1e-9, "maxcor": 25, "maxls": 40}
+    found = minimize(loss, u / unit, jac=True, method="L-BFGS-B", options=options | {"maxiter": 2000})
+    u = np.where(held, u, chart.fold(found.x * unit))
+    return Optimum(chart, u, -float(found.fun), found.status != 1, held, np.zeros_like(held))
+
+
+def hessian(function: Objective, optimum: Optimum, central: bool = True) -> NDArray:
+    """Minus the Hessian over the interior coordinates, from differences of the exact gradient."""
+    u, free = optimum.u, optimum.interior
+    gaps = optimum.chart.gap(u)
+    base = function(u)[1]
+    columns = np.zeros((len(free), len(free)))
+    for column, i in enumerate(free):
+        real = optimum.chart.kinds[i] == REAL
+        longest = np.inf if real else min(1e-3, max(gaps[i], 1e-6) / 10)
+        step = min(1e-5 * max(1.0, abs(u[i])), longest)
+        for _ in range(4):  # aim at a step of 1e-4 standard errors, whatever the units
+            shift = np.zeros(len(u))
+            shift[i] = step
+            behind = function(u - shift)[1] if central else base
+            columns[column] = (behind - function(u + shift)[1])[free] / (step * (1 + central))
+            size = step * np.sqrt(abs(columns[column, column]))
+            better = min(step * np.clip(1e-4 / max(size, 1e-300), 1e-4, 1e4), longest)
+            if not np.isfinite(size):
+                better = step * 1e-3
+            elif 1e-6 < size < 3e-3 or better == step:
+                break
+            step = better
+    return np.nan_to_num(columns + columns.T, posinf=0.0, neginf=0.0) / 2
+
+
+def _newton(objective: Objective, optimum: Optimum) -> Optimum:
+    """Polish with Newton steps, which are blind to the units of the parameters."""
+    function = in_chart(objective, optimum.chart)
+    for _ in range(25):
+        free = optimum.interior
+        if not len(free):
+            return replace(optimum, converged=True)
+        value, gradient = function(optimum.u)
+        curvature = hessian(function, optimum, central=False)
+        sizes = np.sqrt(np.maximum(abs(np.diag(curvature)), 1e-30))
+        eigenvalues, axes = np.linalg.eigh(curvature / np.outer(sizes, sizes))
+        step = np.zeros(len(gradient))
+        step[free] = axes @ (axes.T @ (gradient[free] / sizes) / np.maximum(abs(eigenvalues), 1e-7)) / sizes
+        promised = gradient @ step / 2
+        for length in 0.25 ** np.arange(12):
+            trial = optimum.chart.fold(optimum.u + length * step)
+            reached = function(trial)[0]
+            if reached >= value - 1e-14 * abs(value):
+                optimum = replace(optimum, u=np.where(optimum.held, optimum.u, trial), value=reached)
+                break
+        if promised < _GAIN or not reached > value:
+            return replace(optimum, converged=bool(promised < 1e3 * _GAIN))
+    return replace(optimum, converged=False)
+
+
+def _snap_together(function: Objective, optimum: Optimum) -> Optimum:
+    """Put on their bounds all the nearby coordinates whose gradient points outwards there."""
+    chart, u = optimum.chart, optimum.u
+    chosen = (chart.gap(u) < 1e-2) & ~optimum.held
+    for _ in range(3):
+        if not chosen.any():
+            break
+        trial = np.where(chosen, chart.near_bound(u), u)
+        value, gradient = function(trial)
+        inwards = np.where(trial > 1, -1.0, 1.0)
+        leaving = chosen & ~(gradient * inwards < 0)
+        if not leaving.any() and value >= optimum.value - _GAIN:
+            return replace(optimum, u=trial, value=value, held=optimum.held | chosen)
+        chosen &= ~leaving if leaving.any() else chart.gap(u) < chart.gap(u)[chosen].max() / 10
+    return optimum
+
+
+def _snap_singly(function: Objective, optimum: Optimum, candidates: NDArray) -> Optimum:
+    """Try each candidate's limits, keeping one that is no worse unless the objective is simply flat."""
+    chart = optimum.chart
+    for i in np.flatnonzero(candidates & ~optimum.held & ~chart.redundant(optimum.u) & (chart.kinds != REAL)):
+        u = optimum.u
+
+        def at(coordinate: float, i: int = i, u: NDArray = u) -> tuple[NDArray, float]:
+            trial = u.copy()
+            trial[i] = coordinate
+            return trial, function(trial)[0]
+
+        trial, value = at(chart.near_bound(u)[i])
+        settled = value >= optimum.value - _GAIN and at(chart.near_bound(u, 0.7)[i])[1] < value - _GAIN
+        if not settled and chart.kinds[i] == HALF_LINE and u[i] > 0.1:
+            # Far out the density loses digits to cancellation, hence the wider margin.
+            trial, value = at(u[i] + 2)
+            settled = value >= optimum.value - 1e3 * _GAIN and at(u[i] / 1e3)[1] < value - 1e4 * _GAIN
+            if value < optimum.value:
+                trial, value = u, optimum.value
+        if settled:
+            optimum = replace(optimum, u=trial, value=value, held=optimum.held | (np.arange(len(u)) == i))
+    return optimum
+
+
+def _log_sizes(chart: Chart, u: NDArray) -> NDArray:
+    return np.log(chart.scales) + 2 * np.log(np.sinh(np.clip(abs(u), 1e-150, 300)))
+
+
+def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray]) -> Optimum:
+    """Finish what `ascend` began: rescale, polish, settle the boundaries and judge convergence.
+
+    ``start`` is where the ascent set out, against which a parameter is seen to have run away.
+    """
+    small = len(optimum.u) <= SMALL
+    for _ in range(4):
+        chart, u = optimum.chart.around(optimum.x)
+        before = optimum.value
+        optimum = ascend(objective, chart, u)
+        if not np.isfinite(optimum.value) or optimum.value - before < 10 * _GAIN:
+            break
+    else:
+        optimum = replace(optimum, converged=False)
+    if not np.isfinite(optimum.value):
+        return optimum
+    # Back on the scale of the start, so that "near the bound" means small beside the starting value.
+    shrunk = (optimum.chart.kinds == HALF_LINE) & (optimum.chart.scales < 1e-4 * start[0].scales)
+    chart, u = optimum.chart.around(optimum.x, np.where(shrunk, start[0].scales, optimum.chart.scales))
+    function = in_chart(objective, chart)
+    if function(u)[0] >= optimum.value - _GAIN:
+        optimum = replace(optimum, chart=chart, u=u)
+    chart = optimum.chart
+    function = in_chart(objective, chart)
+    drift = np.where(chart.kinds == HALF_LINE, _log_sizes(chart, optimum.u) - _log_sizes(*start), 0)
+    optimum = _snap_singly(function, _snap_together(function, optimum), small | (drift > _RUNAWAY / 2))
+    if small:
+        optimum = _newton(objective, optimum)
+    # A finite limit flattens out on the log scale; a collapsing variance keeps its slope.
+    slopes = function(optimum.u)[1] * np.tanh(optimum.u) / 2
+    runaway = (abs(drift) > _RUNAWAY) & ((slopes * np.sign(drift) > 0.01) | (not optimum.converged))
+    steep = optimum.held & (abs(function(optimum.u)[1]) * chart.gap(optimum.u) > 0.02) & ~optimum.infinite
+    return replace(optimum, unbounded=(runaway & ~optimum.infinite) | steep)

@@ -1,0 +1,128 @@
+"""The log-likelihood at given values, whole or one term a unit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import place
+from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.inference.roles import latent_variables, likelihood_parameters, require_split
+from likebayes_pm.inference.terms import total
+from likebayes_pm.inference.workspace import workspace
+
+
+def log_likelihood(model: pm.Model, /, **values: Any) -> float:
+    """The log probability of the data at the given values of the free parameters, constants included.
+
+    Priors play no part, so a value need not lie within its prior. Labelled values are matched by label, and
+    a scalar is repeated to a parameter's shape. For a prefixed name, unpack a mapping:
+    ``log_likelihood(model, **{"gene1::kappa": 2})``. Impossible data gives ``-inf``.
+    """
+    work = workspace(model)
+    require_split(model)
+    free = [rv.name for rv in model.free_RVs]
+    if unknown := [name for name in values if name not in free]:
+        raise InputError(f"{listing(unknown)} is not a free parameter. This model has {listing(free, 20)}.")
+    needed = likelihood_parameters(model)
+    if latent := latent_variables(model):
+        raise ModelError(
+            f"The likelihood integrates out {listing(rv.name for rv in latent)}, which log_likelihood does "
+            "not do. Fix the other parameters with pm.do and read fit_ml(model).log_likelihood."
+        )
+    draws = parameter_draws(model, values, needed)
+    for rv in needed:
+        draws[rv.name] = _shaped(
+            rv.name, draws[rv.name][0], work.shape(rv.name), model.rvs_to_transforms[rv]
+        )[None]
+    return float(total_log_likelihood(model, draws)[0])
+
+
+def _shaped(name: str, value: NDArray, shape: tuple[int, ...], transform: Any) -> NDArray:
+    simplex = getattr(transform, "name", "") == "simplex"
+    if simplex and value.ndim == 0 and shape[-1] == 2:
+        value = np.array([value, 1 - value])
+    try:
+        value = np.broadcast_to(value, shape)
+    except ValueError:
+        raise InputError(f"{name} has shape {value.shape}. Give shape {shape}.") from None
+    return value
+
+
+def total_log_likelihood(model: pm.Model, draws: Point) -> NDArray:
+    """The log-likelihood at each draw, without compiling anything."""
+    work = workspace(model)
+    [values] = work.evaluate(
+        "total", lambda: [total(list(work.terms.likelihood.values()))], draws, stable=True
+    )
+    return np.where(np.isnan(values), -np.inf, values)
+
+
+@dataclass(frozen=True)
+class Units:
+    """The pointwise terms of one likelihood."""
+
+    name: str
+    unit: str
+    dims: tuple[str, ...]
+    counts: NDArray
+    """How many units each term stands for."""
+    independent: bool
+
+
+def units(model: pm.Model) -> list[Units]:
+    work = workspace(model)
+    found = {shortcut.rv.name: shortcut for shortcut in shortcuts(model)}
+    result = []
+    for name in work.likelihood_names:
+        shortcut = found.get(name)
+        counts = None if shortcut is None else shortcut.multiplicities()
+        counts = np.ones(work.unit_shape(name), dtype=np.int64) if counts is None else np.asarray(counts)
+        if shortcut is None:
+            dims = model.named_vars_to_dims.get(name) or [f"{name}_dim_{axis}" for axis in range(counts.ndim)]
+            result.append(Units(name, "term", tuple(dims), counts, counts.size > 1))
+        else:
+            dims = shortcut.pointwise_dims(counts.ndim)
+            dims += tuple(f"{name}_dim_{axis}" for axis in range(len(dims), counts.ndim))
+            result.append(Units(name, shortcut.unit, dims, counts, shortcut.independent))
+    return result
+
+
+def count_units(parts: list[Units]) -> tuple[int, str]:
+    """How many units there are, and what they are called."""
+    kinds = {part.unit for part in parts}
+    return int(sum(part.counts.sum() for part in parts)), kinds.pop() if len(kinds) == 1 else "observation"
+
+
+def pointwise_terms(model: pm.Model, draws: Point) -> dict[str, NDArray]:
+    """Each likelihood's terms at each draw."""
+    work = workspace(model)
+    values = work.evaluate("pointwise", lambda: list(work.unit_terms.values()), draws, stable=True)
+    return dict(zip(work.unit_terms, values, strict=True))
+
+
+def impossible(model: pm.Model, point: Point) -> ModelError:
+    """The error for a model whose density is nowhere finite, naming the observations to blame."""
+    terms = pointwise_terms(model, {name: value[None] for name, value in point.items()})
+    for part in units(model):
+        bad = np.argwhere(~np.isfinite(terms[part.name][0]) & (part.counts > 0))
+        if len(bad):
+            labels = [model.coords.get(dim) for dim in part.dims]
+            labels = [
+                x if x is not None and len(x) == n else None
+                for x, n in zip(labels, part.counts.shape, strict=True)
+            ]
+            more = f" and {len(bad) - 1} more" if len(bad) > 1 else ""
+            return ModelError(
+                f"The data are impossible under this model: the {part.unit} {place(part.name, bad[0], labels)}"
+                f"{more} has probability zero at every start. Check that entry, or free the fixed values that "
+                "rule it out."
+            )
+    return ModelError(
+        "The log density or its gradient is not finite at any start. model.debug() shows which term is to "
+        "blame; check the priors and fixed values, or give starting values."
+    )

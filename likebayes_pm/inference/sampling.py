@@ -1,0 +1,201 @@
+"""The posterior of any model, as an ArviZ `DataTree`."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.draws import labelled, parameter_draws
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning
+from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.inference import exact
+from likebayes_pm.inference.cross_validation import stored_terms
+from likebayes_pm.inference.density import Target
+from likebayes_pm.inference.diagnostics import largest_rhat
+from likebayes_pm.inference.nuts import Chains, Start, among, run_nuts
+from likebayes_pm.inference.pointwise import impossible
+from likebayes_pm.inference.provenance import RandomSeed, provenance, resolve_seed
+from likebayes_pm.inference.symmetry import Labelling, declared_symmetry
+from likebayes_pm.inference.workspace import workspace
+
+_LARGEST_STORED_DATA = 10**7
+
+
+def sample(
+    model: pm.Model,
+    draws: int = 1000,
+    *,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    initvals: Mapping[str, Any] | None = None,
+    log_likelihood: bool = True,
+    **settings: Any,
+) -> xr.DataTree:
+    """Draw from the posterior.
+
+    A conjugate model gets exact, independent draws. A model with discrete parameters gets PyMC's Metropolis
+    and Gibbs steps beside NUTS. Any other gets nutpie's NUTS. The same seed gives the same draws on any
+    number of cores.
+
+    Parameters
+    ----------
+    draws, tune, chains, cores, random_seed, progressbar, initvals
+        As in ``pm.sample``.
+    log_likelihood
+        Store the leave-one-out terms that ``az.loo`` reads, if they number at most 20 million.
+    **settings
+        For the sampler, such as ``target_accept=0.95``.
+
+    Returns
+    -------
+    xarray.DataTree
+        Its ``attrs`` record the method, seed, priors and data checksum. A `ReliabilityWarning` is raised if
+        the chains disagree or many transitions diverge.
+    """
+    work, seed = workspace(model), resolve_seed(random_seed)
+    shape = whole_number(chains, "chains"), whole_number(draws, "draws")
+    if tune is not None:
+        whole_number(tune, "tune", least=0)
+    common = {"draws": draws, "tune": tune, "chains": chains, "cores": cores, "progressbar": progressbar}
+    if (route := exact.own_route(model, "sample")) is not None:
+        return route(**common, random_seed=seed, **settings)
+    if not model.free_RVs:
+        raise ModelError(
+            "Every parameter is fixed, so there is no posterior. Use log_likelihood, or free one."
+        )
+    statistics: dict[str, NDArray] = {}
+    if (conjugate := exact.conjugate(model)) is not None:
+        method, drawn = "exact", conjugate.draw(np.random.default_rng(seed), chains * draws)
+        values = {rv.name: drawn[rv.name] for rv in model.free_RVs}
+    elif work.discrete:
+        method = "metropolis"
+        values, statistics = _compound_steps(model, seed, initvals, **common, **settings)
+    else:
+        target = work.target()
+        run = posterior_chains(model, target, seed=seed, initvals=initvals, **common, **settings)
+        method, values, statistics = "nuts", target.layout.constrain(run.flat), run.statistics
+        if (symmetry := declared_symmetry(model, target)) is not None:
+            values = Labelling(symmetry, values, int(statistics["logp"].argmax())).relabel(values)
+    tree = posterior_tree(model, values, shape, method, seed, statistics, log_likelihood)
+    if method != "exact":
+        _warn(values, shape, statistics)
+    return tree
+
+
+def chain_start(
+    model: pm.Model, target: Target, seed: int, chains: int, initvals: Mapping[str, Any] | None = None
+) -> Start:
+    """Where chains set out: the user's values, else the family's, else around PyMC's initial point."""
+    layout, rng = target.layout, np.random.default_rng([seed, 1])
+    points = [start | dict(initvals or {}) for start in exact.family_starts(model, rng, chains)]
+    points = points or [dict(initvals)] if initvals else points
+    starts = [layout.vector(point) for point in points] or [layout.centre]
+    for jitter in (0.1 if points else 1.0, 0.01, 0.0):
+        start = among(starts, jitter)
+        for _ in range(10):
+            values, _, gradient = target.evaluate(start(rng)[None])
+            if np.isfinite(values[0] + gradient.sum()):
+                return start
+    target.raise_errors(starts[0])
+    raise impossible(model, layout.point(starts[0]))
+
+
+def posterior_chains(
+    model: pm.Model,
+    target: Target,
+    *,
+    seed: int,
+    chains: int = 4,
+    initvals: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Chains:
+    """NUTS, with the families' starts and settings wherever the caller gives none."""
+    defaults = {name: value for s in shortcuts(model) for name, value in s.sampler_settings().items()}
+    chosen = defaults | {name: value for name, value in settings.items() if value is not None}
+    return run_nuts(
+        target, chain_start(model, target, seed, chains, initvals), seed=seed, chains=chains, **chosen
+    )
+
+
+def _compound_steps(
+    model: pm.Model, seed: int, initvals: Any, *, cores: int | None, **settings: Any
+) -> tuple[Point, dict[str, NDArray]]:
+    # Worker processes take seconds to start, so they are used only on request.
+    tree = pm.sample(
+        model=model,
+        random_seed=seed,
+        initvals=initvals,
+        cores=1 if cores is None else usable_cores(cores),
+        nuts_sampler="pymc",
+        compute_convergence_checks=False,
+        **settings,
+    )
+    statistics = {
+        str(name): array.values for name, array in tree["sample_stats"].data_vars.items() if array.ndim == 2
+    }
+    return parameter_draws(model, tree), statistics
+
+
+def posterior_tree(
+    model: pm.Model,
+    values: Point,
+    shape: tuple[int, int],
+    method: str,
+    seed: int,
+    statistics: Mapping[str, NDArray] | None = None,
+    log_likelihood: bool = True,
+) -> xr.DataTree:
+    """Package draws of the free variables, chain after chain, as ArviZ expects. ``shape`` is (chains, draws)."""
+    leading = ("chain", "draw")
+    everything = workspace(model).with_deterministics(values)
+    posterior = labelled(
+        model, {name: v.reshape(*shape, *v.shape[1:]) for name, v in everything.items()}, leading
+    )
+    groups = {"posterior": posterior}
+    # ArviZ's diagnostics and plots expect this statistic, and exact draws never diverge.
+    statistics = statistics or {"diverging": np.zeros(shape, dtype=bool)}
+    coords = {dim: posterior[dim] for dim in leading}
+    groups["sample_stats"] = xr.Dataset(
+        {name: (leading, array) for name, array in statistics.items()}, coords
+    )
+    data = current_values([model.rvs_to_values[rv] for rv in model.observed_RVs])
+    observed = {
+        rv.name: v.copy()
+        for rv, v in zip(model.observed_RVs, data, strict=True)
+        if v.size <= _LARGEST_STORED_DATA
+    }
+    if observed:
+        groups["observed_data"] = labelled(model, observed)
+    if log_likelihood and (terms := stored_terms(model, values, shape)) is not None:
+        groups["log_likelihood"] = terms
+    tree = xr.DataTree.from_dict(groups)
+    record = {
+        name: json.dumps(v) if isinstance(v, dict) else v
+        for name, v in asdict(provenance(model, seed)).items()
+    }
+    tree.attrs.update(record, method=method, inference_library="likebayes_pm")
+    return tree
+
+
+def _warn(values: Point, shape: tuple[int, int], statistics: Mapping[str, NDArray]) -> None:
+    name, rhat = largest_rhat({name: v.reshape(*shape, -1) for name, v in values.items()})
+    if rhat > 1.05:
+        message = (
+            f"The chains disagree: R-hat is {rhat:.2f} for {name}. Run more draws, or look for several modes."
+        )
+        warnings.warn(message, ReliabilityWarning, stacklevel=3)
+    if (share := np.mean(statistics.get("diverging", 0.0))) > 0.01:
+        message = f"{share:.1%} of the transitions diverged. Try target_accept=0.95, or a non-centred form."
+        warnings.warn(message, ReliabilityWarning, stacklevel=3)

@@ -1,0 +1,127 @@
+"""A digest of what a model's likelihood explains, to tell whether two models can be compared."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import NDArray
+
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.result import Result
+from likebayes_pm.core.sample_space import SampleSpace
+from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.inference.provenance import checksum
+from likebayes_pm.inference.roles import likelihood_potentials
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DataSignature(Result):
+    """Checksums of a model's observations that do not depend on how its family stores them."""
+
+    observations: int
+    widths: tuple[int, ...]
+    """How many numbers make one observation, for each observed variable."""
+    discrete: tuple[bool, ...]
+    given: str
+    log_orderings: float
+    digests: dict[str, str]
+    hidden: bool
+    """Whether some data sits inside a Potential, where it cannot be seen."""
+
+
+def _hashes(values: NDArray) -> NDArray:
+    values = values.reshape(len(values), int(np.prod(values.shape[1:])))
+    hashes = np.zeros(len(values), dtype=np.uint64)
+    for column in values.T:
+        plain = column.astype(object) if column.dtype.kind in "OU" else column.astype(float) + 0.0
+        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(plain)
+    return hashes
+
+
+def _multiset(hashes: list[NDArray], counts: list[NDArray]) -> str:
+    unique, which = np.unique(np.concatenate([np.zeros(0, np.uint64), *hashes]), return_inverse=True)
+    totals = np.bincount(which, np.concatenate([np.zeros(0), *counts]), len(unique))
+    return checksum([unique[totals > 0], totals[totals > 0]])
+
+
+def _digests(prefix: str, spaces: list[SampleSpace], values: list[NDArray]) -> dict[str, str]:
+    hashes = [_hashes(array) for array in values]
+    counts = [
+        np.ones(len(h)) if s.counts is None else np.ravel(s.counts)
+        for s, h in zip(spaces, hashes, strict=True)
+    ]
+    digests = {f"{prefix}contents": _multiset(hashes, counts)}
+    if all(space.ordered and space.counts is None for space in spaces):
+        digests[f"{prefix}order"] = "".join(sorted(checksum([h]) for h in hashes))
+    return digests
+
+
+def data_signature(model: pm.Model) -> DataSignature:
+    spaces = [shortcut.sample_space() for shortcut in shortcuts(model)]
+    values = [np.asarray(space.observations) for space in spaces]
+    digests = _digests("", spaces, values)
+    if all(s.counts is None for s in spaces) and sum(v.size for v in values) <= 10**6:
+        digests["cells"] = _multiset([_hashes(v.ravel()) for v in values], [np.ones(v.size) for v in values])
+    if spaces and all(
+        s.labels is not None and np.isin(v, np.arange(len(s.labels))).all()
+        for s, v in zip(spaces, values, strict=True)
+    ):
+        names = [np.array([str(label) for label in space.labels or ()]) for space in spaces]
+        codes = [(_hashes(n) >> np.uint64(12))[v.astype(int)] for n, v in zip(names, values, strict=True)]
+        digests |= _digests("labelled ", spaces, codes)
+        seen = [
+            c if s.counts is None else c[np.ravel(s.counts) > 0] for s, c in zip(spaces, codes, strict=True)
+        ]
+        digests["labels"] = checksum([np.unique(np.concatenate([c.ravel() for c in seen]))])
+    return DataSignature(
+        observations=int(
+            sum(len(v) if s.counts is None else np.sum(s.counts) for s, v in zip(spaces, values, strict=True))
+        ),
+        widths=tuple(int(np.prod(v.shape[1:])) for v in values),
+        discrete=tuple(sorted({space.discrete for space in spaces})),
+        given="; ".join(sorted({space.given for space in spaces} - {""})),
+        log_orderings=float(sum(space.log_orderings for space in spaces)),
+        digests=digests,
+        hidden=bool(likelihood_potentials(model)),
+    )
+
+
+def _difference(a: DataSignature, b: DataSignature) -> str | None:
+    """Why two likelihoods cannot be compared, as the end of a sentence."""
+    if a.given != b.given:
+        return f"one conditions on {a.given or 'nothing'} and the other on {b.given or 'nothing'}"
+    prefix = "labelled " if "labels" in a.digests and a.digests["labels"] == b.digests.get("labels") else ""
+
+    def agree(key: str) -> bool | None:
+        return a.digests[key] == b.digests[key] if key in a.digests and key in b.digests else None
+
+    regrouped = set(a.widths) != set(b.widths) and agree("cells")
+    if not (agree(f"{prefix}contents") or regrouped):
+        if a.observations != b.observations:
+            return f"one explains {a.observations:,} observations and the other {b.observations:,}"
+        return f"their {a.observations:,} observations differ"
+    if a.widths == b.widths and agree(f"{prefix}order") is False:
+        return "they hold the same values in another order"
+    if a.discrete != b.discrete:
+        return "one gives probabilities of discrete data and the other a density"
+    return None
+
+
+def alignment_offsets(signatures: Mapping[str, DataSignature]) -> dict[str, float]:
+    """What to add to each model's log-likelihood or evidence to put them on one sample space.
+
+    That is nothing, unless some count outcomes and others list them: then all are taken as lists.
+    """
+    visible = [(name, signature) for name, signature in signatures.items() if not signature.hidden]
+    for position, (name, signature) in enumerate(visible):
+        for other, earlier in visible[:position]:
+            if reason := _difference(earlier, signature):
+                raise ModelError(
+                    f"{other!r} and {name!r} cannot be compared, because they are not models of the same data: "
+                    f"{reason}. Build both from the same observations."
+                )
+    orderings = [signature.log_orderings for _, signature in visible]
+    alike = not orderings or np.allclose(orderings, orderings[0], rtol=1e-12, atol=1e-9)
+    return {name: 0.0 if alike else -signature.log_orderings for name, signature in signatures.items()}

@@ -1,0 +1,150 @@
+"""A model's free variables as one unconstrained vector, and the maps to and from their own scales."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import prod
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.transforms import Transform
+from pytensor.graph import Variable
+
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.graphs import interpret, interpret_draws, random_parents, substitute
+from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.inference.terms import Terms
+
+
+class NonCentred(Transform):
+    """Measures a variable from its prior location, in units of its prior scale: the cure for a funnel."""
+
+    name = "standardised"
+    ndim_supp = 0
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        return (value - inputs[-2]) / inputs[-1]
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return inputs[-2] + inputs[-1] * value
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.log(inputs[-1]) + pt.zeros_like(value)
+
+
+def funnels(model: pm.Model) -> list[Variable]:
+    """The location-scale variables whose scale is itself a parameter."""
+    return [
+        rv
+        for rv in model.free_RVs
+        if isinstance(rv.owner.op, (pm.Normal, pm.StudentT, pm.Laplace, pm.Cauchy, pm.Logistic))
+        and model.rvs_to_transforms[rv] is None
+        and random_parents(model, rv.owner.inputs[-1:])
+    ]
+
+
+class Space:
+    """The symbolic maps. They hold for any data; `layout` gives the sizes under the present data."""
+
+    def __init__(self, model: pm.Model, terms: Terms, non_centred: bool = False) -> None:
+        self.model, self.terms = model, terms
+        self.rvs = list(model.free_RVs)
+        self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.rvs}
+        self.transforms |= dict.fromkeys(funnels(model) if non_centred else (), NonCentred())
+        self.inputs = [model.rvs_to_values[rv].type(name=f"x{i}") for i, rv in enumerate(self.rvs)]
+        self._own_scale: dict[Variable, Variable] = {}
+        self.log_jacobians: dict[str, Variable] = {}
+        for rv, value in zip(self.rvs, self.inputs, strict=True):
+            own, transform = value, self.transforms[rv]
+            if transform is not None:
+                graphs = [
+                    transform.backward(value, *rv.owner.inputs),
+                    transform.log_jac_det(value, *rv.owner.inputs),
+                ]
+                own, jacobian = self.express(terms.express(graphs))
+                self.log_jacobians[rv.name] = jacobian
+            self._own_scale[terms.parameters[rv.name]] = rv.type.filter_variable(own, allow_convert=True)
+
+    def express(self, variables: Sequence[Variable]) -> list[Variable]:
+        """Rewrite expressions of `Terms.parameters` in terms of the unconstrained ``inputs``."""
+        return substitute(variables, self._own_scale)
+
+    def function(self, variables: Sequence[Variable], stable: bool = False) -> Callable[..., list[NDArray]]:
+        """Expressions of the model's variables, as a function of draws of the unconstrained parts."""
+        outputs = self.terms.with_data(self.express(self.terms.express(variables)))
+        return interpret_draws(self.inputs, outputs, stable=stable)
+
+    @cached_property
+    def backward(self) -> Callable[..., list[NDArray]]:
+        return self.function(self.rvs)
+
+    @cached_property
+    def forward(self) -> Callable[..., list[NDArray]]:
+        outputs = [rv if t is None else t.forward(rv, *rv.owner.inputs) for rv, t in self.transforms.items()]
+        return interpret_draws(
+            list(self.terms.parameters.values()), self.terms.with_data(self.terms.express(outputs))
+        )
+
+    @cached_property
+    def _centre(self) -> Callable[..., list[NDArray]]:
+        values = make_initial_point_expression(
+            free_rvs=self.rvs,
+            rvs_to_transforms=self.transforms,
+            initval_strategies=self.model.rvs_to_initial_values,
+            return_transformed=True,
+        )
+        return interpret([], values, stable=True)
+
+    def layout(self) -> "Layout":
+        return Layout(self, self._centre() if self.rvs else [])
+
+
+class Layout:
+    """Where each variable sits in the vector. Draws are the rows of a matrix."""
+
+    def __init__(self, space: Space, centre: Sequence[NDArray]) -> None:
+        self.space = space
+        self.names = [rv.name for rv in space.rvs]
+        self.shapes = [part.shape for part in centre]
+        self.slices = [slice(*ends) for ends in pairwise(accumulate(map(prod, self.shapes), initial=0))]
+        self.centre = np.concatenate([np.zeros(0), *(part.ravel() for part in centre)])
+        self.size = len(self.centre)
+
+    def split(self, draws: NDArray) -> list[NDArray]:
+        pairs = zip(self.slices, self.shapes, strict=True)
+        return [draws[:, where].reshape(len(draws), *shape) for where, shape in pairs]
+
+    def constrain(self, draws: NDArray) -> Point:
+        """Each variable's draws on its own scale."""
+        return (
+            dict(zip(self.names, self.space.backward(*self.split(draws)), strict=True)) if self.names else {}
+        )
+
+    def unconstrain(self, values: Mapping[str, NDArray]) -> NDArray:
+        parts = self.space.forward(*(values[name] for name in self.names))
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1).astype(float)
+
+    def point(self, vector: NDArray) -> Point:
+        return {name: value[0] for name, value in self.constrain(vector[None]).items()}
+
+    def vector(self, point: Mapping[str, Any]) -> NDArray:
+        """A point inside the support, at or next to ``point``. Variables left out take their centres."""
+        values = self.point(self.centre)
+        nudged = dict(values)
+        for name, value in point.items():
+            if name not in values:
+                continue
+            try:
+                value = np.broadcast_to(np.asarray(value, dtype=float), values[name].shape)
+            except ValueError:
+                raise InputError(
+                    f"The start of {name} has shape {np.shape(value)}. Give shape {values[name].shape}."
+                ) from None
+            nudged[name] = value + 1e-13 * (values[name] - value)
+            values[name] = value
+        exact, inside = self.unconstrain({name: np.stack([values[name], nudged[name]]) for name in values})
+        return exact if np.isfinite(exact).all() else inside

@@ -1,0 +1,43 @@
+"""Hidden states under a fit or a posterior. The family does the work."""
+
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+from likebayes_pm.core.errors import InputError, ModelError, choose, listing
+from likebayes_pm.core.shortcuts import Shortcuts, shortcuts
+from likebayes_pm.inference.workspace import workspace
+
+
+def _hidden(model: pm.Model, method: str, observed: str | None) -> Shortcuts:
+    workspace(model)
+    found = {
+        s.rv.name: s for s in shortcuts(model) if getattr(type(s), method) is not getattr(Shortcuts, method)
+    }
+    if not found:
+        raise ModelError(f"{method} needs a model with hidden states, such as one from hidden_markov.")
+    if observed is None and len(found) > 1:
+        raise InputError(f"The model has hidden states behind {listing(found)}. Choose one with observed=.")
+    return found[choose("observed", observed or next(iter(found)), found)]
+
+
+def state_probabilities(
+    model: pm.Model, result: Any = None, *, observed: str | None = None, **options: Any
+) -> xr.DataArray:
+    """The probability of each hidden state or class at each position, given all the data.
+
+    ``result`` is a fit, or a posterior to average over; it is not needed if every parameter is fixed.
+    ``observed`` picks one of several observed variables. The family's page lists further ``options``.
+    """
+    return _hidden(model, "state_probabilities", observed).state_probabilities(result, **options)
+
+
+def viterbi(
+    model: pm.Model, result: Any = None, *, observed: str | None = None, **options: Any
+) -> xr.DataArray:
+    """The most probable path of hidden states. The arguments are those of `state_probabilities`.
+
+    The most probable state at each position need not form a possible path; this always does.
+    """
+    return _hidden(model, "viterbi", observed).viterbi(result, **options)

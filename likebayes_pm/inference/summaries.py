@@ -1,0 +1,81 @@
+"""One table of estimates for any result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from likebayes_pm.core.checks import interval_probability
+from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.inference.display import Table
+
+
+def entry_names(array: xr.DataArray) -> list[str]:
+    """``kappa``, or ``transition[low, high]`` and so on, as ArviZ names the rows of a summary."""
+    labels = [array[dim].values for dim in array.dims]
+    if not labels:
+        return [str(array.name)]
+    return [
+        f"{array.name}[{', '.join(str(axis[i]) for axis, i in zip(labels, index, strict=True))}]"
+        for index in np.ndindex(array.shape)
+    ]
+
+
+def entries(dataset: xr.Dataset) -> pd.Series:
+    """Every entry of every numeric variable, by `entry_names`."""
+    arrays = [array for array in dataset.data_vars.values() if array.dtype.kind in "fiub"]
+    values = np.concatenate([np.zeros(0), *(array.values.ravel() for array in arrays)])
+    return pd.Series(values, [name for array in arrays for name in entry_names(array)])
+
+
+def fit_table(estimates: xr.Dataset, errors: xr.Dataset | None) -> Table:
+    table = Table({"estimate": entries(estimates)})
+    if errors is not None:
+        table["std_error"] = entries(errors)
+    return table
+
+
+def summary(
+    result: Any, var_names: Sequence[str] | str | None = None, *, prob: float = 0.95, **options: Any
+) -> pd.DataFrame:
+    """A table with a row for each entry of each variable. It holds full precision; only printing rounds.
+
+    Parameters
+    ----------
+    result
+        A posterior gives ArviZ's summary, with equal-tailed credible intervals, ESS and R-hat; ``options`` go
+        to ``az.summary``, for example ``ci_kind="hdi"``. A `Fit` gives estimates, standard errors and Wald
+        intervals, or those of another ``method=``. An `Analysis` gives the ML estimates beside the posterior.
+    var_names
+        The variables wanted; by default all.
+    prob
+        The level of the intervals, which the column names state.
+    """
+    prob = interval_probability(options.pop("ci_prob", prob))
+    names = [var_names] if isinstance(var_names, str) else var_names
+    if isinstance(result, xr.DataTree):
+        return _posterior_table(result, names, prob, options)
+    if not hasattr(result, "summary"):
+        raise InputError(
+            f"Cannot summarise a {type(result).__name__}. Give a fit, a posterior or an analysis."
+        )
+    return result.summary(names, prob, **options)
+
+
+def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float, options: dict) -> Table:
+    from arviz_stats import summary as arviz_summary
+
+    posterior = tree[options.get("group", "posterior")].dataset
+    for name in names or ():
+        choose("var_names", name, map(str, posterior))
+    names = names or [
+        str(name) for name, array in posterior.items() if array.dtype.kind in "fiub" and array.size
+    ]
+    with np.errstate(all="ignore"):  # a constant entry has no R-hat
+        table = arviz_summary(
+            tree, list(names), ci_prob=prob, **{"ci_kind": "eti", "round_to": "none"} | options
+        )
+    # ArviZ truncates the level in its column names, so that 97.5% reads as 97.
+    return Table(table).rename(columns=lambda name: name.replace(f"i{int(prob * 100)}_", f"i{100 * prob:g}_"))
