@@ -52,7 +52,7 @@ class AlleleCountsRV(SimulatedRV):
         copies, counts, number = round(min(copies, 2.0**53)), np.zeros(len(sizes), np.int64), 0
         for t, gap in enumerate(kernels.waits(times, first, origin)):
             if first[t]:
-                number = rng.integers(copies + 1) if start < 0 else int(start * copies + rng.random())
+                number = int((copies + 1) * rng.random() if start < 0 else start * copies + rng.random())
             if gap >= 0:
                 for _ in range(int(gap + rng.random())):
                     number = rng.binomial(copies, expected_frequency(number / copies, fitness, mutation)[0])

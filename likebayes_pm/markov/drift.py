@@ -30,14 +30,14 @@ def grid_for(
 ) -> int:
     """The number of grid intervals, or 0 for the exact chain. None is a size that is not fixed.
 
-    The grid's spacing is about the standard deviation of one generation's drift, or of the largest sample.
+    The spacing is half the standard deviation of a generation's drift, or of the largest sample.
     """
     choose("method", method, ["auto", "exact", "grid"])
     whole = population_size is not None and float(2 * population_size).is_integer()
     size = population_size if whole and population_size is not None else np.inf
     if method == "exact" and (size > MAX_EXACT_SIZE or grid is not None):
         raise InputError(
-            f'method="exact" needs a fixed, whole population_size of at most {MAX_EXACT_SIZE:,}, and no grid. '
+            f'method="exact" needs a fixed, whole population_size up to {MAX_EXACT_SIZE:,}, and no grid. '
             'Use method="grid".'
         )
     if grid is not None:
@@ -164,6 +164,6 @@ def _fate(size: float, selection: float, dominance: float, start: float, method:
     if not 0 <= mean < 1e12:
         raise InputError(
             f"With population_size {size:g}, selection {selection:g} and dominance {dominance:g}, the allele "
-            "stays polymorphic for over 10^12 generations, too long to compute its fate. Try weaker selection."
+            "stays polymorphic for over 10^12 generations, too long to compute. Try weaker selection."
         )
     return min(max(probability, 0.0), 1.0), mean, joint / probability if probability > 0 else np.nan

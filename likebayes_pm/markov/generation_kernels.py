@@ -156,7 +156,7 @@ def generation(
     """
     size = len(nodes)
     expected, spans = np.empty(size), np.empty((size, 2), np.int64)
-    reach = ahead = np.int64(0)
+    reach = ahead = 0
     for i in range(size):
         expected[i] = p = expected_frequency(nodes[i], fitness, mutation)[0]
         if exact:

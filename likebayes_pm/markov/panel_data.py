@@ -133,10 +133,10 @@ class Layout:
             raise InputError(f"covariates has {listing(unknown)}. The model's are {listing(self.levels)}.")
         row = pd.DataFrame({name: [value] for name, value in covariates.items()}, index=[1])
         parts = [
-            self.encode(row, name)[0] if name in row else np.full(len(levels or "xy") - 1, np.nan)
+            self.encode(row, name)[0] if name in row else np.full(len(levels) - 1 if levels else 1, np.nan)
             for name, levels in self.levels.items()
         ]
-        return np.nan_to_num(np.concatenate([np.empty(0), *parts]) - self.centres)
+        return np.nan_to_num(np.concatenate([np.empty(0), *parts]) - np.asarray(self.centres))
 
 
 def _levels(table: pd.DataFrame, name: Any) -> list[Any] | None:

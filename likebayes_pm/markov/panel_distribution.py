@@ -129,7 +129,7 @@ def hidden_chain(value: Variable, *parameters: Variable) -> list[Variable]:
     first, before = group < 0, pt.maximum(here - 1, 0)
     states, times = value[:, 0].astype("int64"), value[:, 1]
     steps = MatrixExponential()(rates, pt.maximum(group, 0), pt.where(first, 0, times - times[before]))
-    emission = pt.concatenate([misclassification.T, pt.eye(k), rates.mT.reshape((-1, k))])
+    emission = pt.concatenate([misclassification.T, pt.eye(k), (rates * exact).mT.reshape((-1, k))])
     ended = exact[states] & ~first
     rows = pt.where(
         ended, pt.where(ended & exact[states[before]], -1, (2 + group) * k + states), known * k + states

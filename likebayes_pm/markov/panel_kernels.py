@@ -82,7 +82,7 @@ def _long_interval(
     k = rates.shape[1]
     ending = np.zeros((1, k, k))
     for m in range(k):
-        ending[0, start, m] = rates[0, m, end] if timed else float(m == end)
+        ending[0, start, m] = rates[0, m, end] if timed else 1.0 * (m == end)
     matrix, for_rates, _ = exponentials(rates, np.zeros(1, np.int64), np.full(1, gap), ending)
     chance = 0.0
     for m in range(k):

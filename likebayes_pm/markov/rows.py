@@ -29,7 +29,7 @@ def move_pairs(allowed: Any, what: str) -> list[tuple[Any, Any]]:
         return [(start, end) for start, ends in lists.items() for end in ends]
     pairs = []
     for move in [allowed] if np.isscalar(allowed) else allowed:
-        pair = [end.strip() for end in move.split(ARROW)] if isinstance(move, str) else move
+        pair: Any = [end.strip() for end in move.split(ARROW)] if isinstance(move, str) else move
         if np.ndim(pair) != 1 or len(pair) != 2:
             raise InputError(f"{what} has {move!r}. Give from-to pairs such as ('A', 'B') or 'A{ARROW}B'.")
         pairs.append((pair[0], pair[1]))

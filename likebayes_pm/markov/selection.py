@@ -109,7 +109,7 @@ def wright_fisher(
         generations = samples.times * columns.pace
         span = generations.max() - (generations.min() if known_birth is None else known_birth)
         weights = _fitness(selection, dominance, fitness, min(0.5, 20 / max(span, 1)))
-        sample = [dimension("sample", len(samples.counts))]
+        sample = [dimension("time_point", len(samples.counts))]
         dimension("series", samples.series)
         sizes = data("sample_size", samples.sizes, sample)
         sizes.tag.columns = columns

@@ -102,11 +102,11 @@ def _listed(run: Any) -> Any:
 def _characters(text: str) -> tuple[NDArray, list[str], NDArray]:
     """Like ``pd.factorize`` with counts, in a byte or two a character."""
     encoding, dtype = ("ascii", np.uint8) if text.isascii() else ("utf-32-le", np.uint32)
-    points = np.frombuffer(text.encode(encoding), dtype)
+    points: NDArray = np.frombuffer(text.encode(encoding), dtype)
     size = int(points.max()) + 1
-    counts = np.sum(
-        [np.bincount(points[i : i + 2**20], minlength=size) for i in range(0, len(text), 2**20)], 0
-    )
+    counts = np.zeros(size, np.int64)
+    for start in range(0, len(text), 2**20):
+        counts += np.bincount(points[start : start + 2**20], minlength=size)
     present = np.flatnonzero(counts)
     ranks = np.maximum(np.cumsum(counts > 0) - 1, 0).astype(np.min_scalar_type(len(present)))
     return ranks[points], [chr(point) for point in present], counts[present]
@@ -139,8 +139,12 @@ def _runs(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:
         raise InputError(f"sequences is {sequences!r}. Give a string, a list of symbols, several, or a file.")
     if _is_text(sequences) or (isinstance(sequences, pd.Series) and sequences.dtype != object):
         return [_one_run(sequences)]
-    if hasattr(sequences, "__array__") and np.ndim(sequences) == 1 and np.asarray(sequences).dtype != object:
-        return [np.asarray(sequences)]
+    if (
+        hasattr(sequences, "__array__")
+        and (array := np.asarray(sequences)).ndim == 1
+        and array.dtype != object
+    ):
+        return [array]
     items = list(sequences)
     if all(isinstance(item, str) for item in items):
         return items if _are_sequences(items, states) else [items]

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import likebayes_pm as lb
 
@@ -135,3 +136,14 @@ def test_the_graph_has_an_arrow_for_each_move_and_keeps_labels_as_text(tmp_path)
     assert [text.get_text() for text in figure.axes[0].texts] == ["$x^$", "b", "0.99950", "0.0005", "1"]
     [_, line] = lb.plot_occupancy(lb.Chain(DISEASE), 2, "H").axes[0].lines
     np.testing.assert_allclose(line.get_ydata(), [0, 0.6, 0.3])
+
+
+def test_poisson_process():
+    process = lb.PoissonProcess(2.5)
+    assert float(process.count_probability(3, time=2)) == pytest.approx(0.140374, abs=1e-6)
+    np.testing.assert_allclose(process.waiting_probability([1, 3]), np.exp([-2.5, -7.5]))
+    assert float(process.waiting_probability(2, events=3)) == pytest.approx(18.5 * np.exp(-5))
+    waits = np.diff(process.simulate(2000, random_seed=1))
+    assert stats.kstest(waits, stats.expon(scale=float(process.mean_wait())).cdf).pvalue > 0.01
+    drawn = lb.PoissonProcess(xr.DataArray([[1.0, 2.0]], dims=("chain", "draw")))
+    np.testing.assert_allclose(drawn.count_probability([0, 1]).sel(count=0), np.exp([[-1, -2]]))

@@ -1,0 +1,56 @@
+"""The Poisson process: counts of events, and waiting times between them."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import special, stats
+
+from likebayes_pm.core.checks import as_counts, as_numbers, whole_number
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.supports import NONNEGATIVE
+from likebayes_pm.markov.chains import as_durations, refuse_long_simulation
+
+
+def _axis(values: NDArray, dim: str) -> xr.DataArray:
+    if values.ndim > 1:
+        raise InputError(f"{dim} has shape {values.shape}. Give a number or a list of numbers.")
+    return xr.DataArray(values, {dim: values} if values.ndim else None)
+
+
+class PoissonProcess:
+    r"""Events that happen independently at a constant ``rate`` per unit of time.
+
+    .. math:: P[X(t) = k] = e^{-\lambda t} (\lambda t)^k / k!
+
+    ``rate`` is a number, or a DataArray such as the posterior draws of a `poisson` or `exponential` model,
+    whose dimensions every answer then keeps.
+    """
+
+    def __init__(self, rate: Any) -> None:
+        values = NONNEGATIVE.check(as_numbers(rate, "rate"), "rate")
+        self.rate = rate.copy(data=values) if isinstance(rate, xr.DataArray) else _axis(values, "rate")
+
+    def _expected(self, time: Any) -> xr.DataArray:
+        return self.rate * _axis(as_durations(time, "time"), "time")
+
+    def count_probability(self, count: Any, time: Any = 1) -> xr.DataArray:
+        """The probability of exactly ``count`` events in a stretch of length ``time``."""
+        counts = _axis(as_counts(count, "count"), "count")
+        return xr.apply_ufunc(lambda mean, k: stats.poisson.pmf(k, mean), self._expected(time), counts)
+
+    def waiting_probability(self, time: Any, events: int = 1) -> xr.DataArray:
+        """The probability of waiting longer than ``time`` for that many ``events``, from any moment."""
+        return xr.apply_ufunc(special.gammaincc, whole_number(events, "events"), self._expected(time))
+
+    def mean_wait(self, events: int = 1) -> xr.DataArray:
+        """The mean time until that many ``events``."""
+        return whole_number(events, "events") / self.rate
+
+    def simulate(self, time: float, random_seed: Any = None) -> NDArray:
+        """The times of the events from 0 to ``time``, under one draw of the rate."""
+        rng, end = np.random.default_rng(random_seed), float(as_durations(time, "time").max())
+        expected = rng.choice(self.rate.values.ravel()) * end
+        refuse_long_simulation(expected, "events")
+        return np.sort(rng.uniform(0, end, rng.poisson(expected)))
