@@ -45,6 +45,15 @@ def fingerprint(*values: Any) -> str:
         return uuid.uuid4().hex
 
 
+def model_structure(model: Any) -> tuple[str, list[Any]]:
+    """A digest of a model without its labels and shared values, and the variables that hold those values."""
+    walk = _Walk(with_data=False)
+    try:
+        return walk.digest(model), walk.shared
+    except RecursionError:
+        return uuid.uuid4().hex, []
+
+
 def file_digest(path: str | PurePath) -> str | None:
     """The digest of a file's bytes, or None if there is no such regular file to read."""
     if not os.path.isfile(path):
@@ -95,7 +104,9 @@ def _names_in(code: CodeType) -> set[str]:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, with_data: bool = True) -> None:
+        self._with_data = with_data
+        self.shared: list[Any] = []
         self._seen: dict[int, tuple[Any, str]] = {}  # holding the objects keeps their ids from being reused
         self._placeholders = 0
 
@@ -187,8 +198,10 @@ class _Walk:
         if isinstance(value, Constant):
             return *parts, value.data
         self._placeholders += 1
-        held = isinstance(value, SharedVariable) and not isinstance(value.type, RandomType)
-        return *parts, self._placeholders, value.get_value(borrow=True) if held else None
+        if isinstance(value, SharedVariable) and not isinstance(value.type, RandomType):
+            self.shared.append(value)
+            parts.append(value.get_value(borrow=True) if self._with_data else None)
+        return *parts, self._placeholders
 
     def _digested(self, variables: list[Any]) -> list[Any]:
         """The nearest ancestors of ``variables`` that already have a digest."""
@@ -205,7 +218,11 @@ class _Walk:
     def _state(self, value: Any) -> Any:
         """What pickling would keep."""
         if "rvs_to_values" in getattr(value, "__dict__", ()):  # a model, less what was compiled for it
-            state = [item for item in vars(value).items() if not item[0].endswith("workspace")]
+            state: list[Any] = [
+                (name, part if self._with_data or name != "_coords" else list(part))
+                for name, part in vars(value).items()
+                if not name.endswith("workspace")
+            ]
             # A user's own distribution keeps its density outside the graph until logp is asked for.
             own = [rv for rv in value.basic_RVs if _is_custom(type(rv.owner.op))]
             with suppress(NotImplementedError):
