@@ -1,0 +1,64 @@
+"""The ``likebayes`` command. Each module of ``commands`` adds its function ``command`` under its own name.
+
+Nothing heavy is imported until a command runs.
+"""
+
+import importlib
+import os
+import pkgutil
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from cyclopts import App
+
+from likebayes_pm import __version__
+from likebayes_pm.cli import commands
+from likebayes_pm.cli.terminal import say
+from likebayes_pm.core.errors import LikebayesError
+
+_FIRST = ("list", "run", "report", "batch")
+
+
+def application() -> App:
+    app = App(
+        name="likebayes",
+        help="Fit and compare the textbook models of evolutionary genomics. Try: likebayes run phylogeny",
+        version=__version__,
+        suppress_keyboard_interrupt=False,
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        found = importlib.import_module(f"{commands.__name__}.{module.name}")
+        # Such a command answers --help itself, with the options of the entry that it was given.
+        flags: dict[str, Any] = {"help_flags": ()} if getattr(found, "OWN_HELP", False) else {}
+        place = _FIRST.index(module.name) if module.name in _FIRST else len(_FIRST)
+        name = module.name.replace("_", "-")
+        app.command(found.command, name=name, sort_key=place, version_flags=(), **flags)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line. The exit status is 1 for bad input, 2 for a bad option and 130 after Ctrl-C."""
+    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    if tokens and not tokens[0].startswith("-"):
+        tokens[0] = tokens[0].replace("_", "-")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say("Warning: ", message, "yellow")
+            status = application()(tokens, result_action="return_value")
+        sys.stdout.flush()
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        return stop.code
+    except KeyboardInterrupt as stop:
+        say("Interrupted. ", " ".join(getattr(stop, "__notes__", ())), "yellow")
+        return 130
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (LikebayesError, OSError) as error:
+        say("Error: ", " ".join([str(error), *getattr(error, "__notes__", ())]), "bold red")
+        return 1
+    return status or 0
