@@ -267,3 +267,48 @@ def shift(_: Any, vector: Any, places: Any) -> Any:
         return builder.shuffle_vector(arguments[0], zeros, order)
 
     return vector(vector, places), generate
+
+
+@intrinsic(prefer_literal=True)
+def spread(_: Any, vector: Any, index: Any, group: Any) -> Any:
+    """Within each run of ``group`` lanes, a copy of its lane ``index`` in every lane. Both are constants."""
+    if not (isinstance(index, types.IntegerLiteral) and isinstance(group, types.IntegerLiteral)):
+        return None
+    lanes = [i - i % group.literal_value + index.literal_value for i in range(vector.width)]
+    return vector(vector, index, group), lambda _, builder, __, values: _shuffle(builder, values[0], lanes)
+
+
+@intrinsic
+def element(_: Any, array: Any, offset: Any) -> Any:
+    """One entry of ``array``, without the test for a negative index. Integers come as int64."""
+    result = types.int64 if isinstance(array.dtype, types.Integer) else array.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _pointer(context, builder, signature.args, arguments, context.get_value_type(array.dtype))
+        return context.cast(builder, builder.load(pointer), array.dtype, result)
+
+    return result(array, offset), generate
+
+
+@intrinsic
+def log(_: Any, vector: Any) -> Any:
+    """The logarithm of finite float64 lanes to about two ulps; ``-inf`` below the least normal number."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        def full(value: float, like: Any = x.type) -> Any:
+            return ir.Constant(like, [value] * like.count)
+
+        # x = 2**n m, with m between sqrt(1/2) and sqrt(2); then log m = 2 atanh((m - 1) / (m + 1)).
+        whole = ir.VectorType(ir.IntType(64), x.type.count)
+        bits = builder.bitcast(x, whole)
+        n = builder.ashr(builder.sub(bits, full(0x3FE6A09E667F3BCD, whole)), full(52, whole))
+        m = builder.bitcast(builder.sub(bits, builder.shl(n, full(52, whole))), x.type)
+        s = builder.fdiv(builder.fsub(m, full(1.0)), builder.fadd(m, full(1.0)))
+        square, series = builder.fmul(s, s), full(2 / 21)
+        for odd in range(19, 0, -2):
+            series = _fused(builder, series, square, full(2 / odd))
+        n = builder.sitofp(builder.trunc(n, ir.VectorType(_INDEX, x.type.count)), x.type)
+        result = _fused(builder, n, full(math.log(2)), builder.fmul(s, series))
+        return builder.select(builder.fcmp_ordered("<", x, full(2.0**-1022)), full(-math.inf), result)
+
+    return _lanewise((vector,), emit) if vector.dtype == types.float64 else None

@@ -2,3 +2,17 @@ from .fasta import iter_fasta as iter_fasta
 from .fasta import read_fasta as read_fasta
 from .tables import read_table as read_table
 from .tables import write_table as write_table
+from .tracks import write_bed as write_bed
+from .tracks import write_bedgraph as write_bedgraph
+from .genotypes import genotype_counts as genotype_counts
+from .alignment_files import as_alignment as as_alignment
+from .alignment_files import read_alignment as read_alignment
+from .alignment_files import write_alignment as write_alignment
+from .alignments import Alignment as Alignment
+from .maf import read_maf as read_maf
+from .newick import as_tree as as_tree
+from .newick import read_tree as read_tree
+from .newick import read_trees as read_trees
+from .newick import write_tree as write_tree
+from .trees import Tree as Tree
+from .tracks import read_bed as read_bed

@@ -1,0 +1,11 @@
+from .distributions import Phylogenetic as Phylogenetic
+from .fitted import fitted_tree as fitted_tree
+from .fitted import simulate_alignment as simulate_alignment
+from .fitted import write_fitted_tree as write_fitted_tree
+from .known_tree import phylogeny as phylogeny
+from .plots import plot_site_rates as plot_site_rates
+from .plots import plot_tree as plot_tree
+from .priors import CompoundDirichlet as CompoundDirichlet
+from .sites import ancestral_states as ancestral_states
+from .sites import site_log_likelihoods as site_log_likelihoods
+from .sites import site_rates as site_rates

@@ -1,0 +1,194 @@
+"""Trees from and to Newick and NEXUS files, and from DendroPy and Biopython. Nothing here recurses."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.io.nexus import QUOTED, commands, is_nexus, quoted, statements, unquoted, words
+from likebayes_pm.io.text import FilePath, atomic_output, read_text
+from likebayes_pm.io.trees import Tree
+
+MAX_TIPS = 1_000_000
+
+_TOKEN = re.compile(rf"\s*+([(),:]|{QUOTED}|[^(),:]+)")
+_PAML_HEADER = re.compile(r"\A\s*+\d+([ \t]+\d+)?[ \t]*\n")
+_PAML_MARK = re.compile(r"\s[#$]\d+\Z")
+_TREE_NAME = re.compile(rf"(?:{QUOTED}|[^='])*+=")
+
+
+def read_tree(path: FilePath, index: int | None = None) -> Tree:
+    """Read a tree from a Newick or NEXUS file, which may be gzipped.
+
+    Names are kept as written, underscores included. Comments are skipped, and labels of inner nodes, such as
+    support values, go to ``labels``. If the file has several trees, ``index`` picks one: 0 is the first and
+    -1 the last.
+    """
+    texts = list(_tree_texts(path))
+    if index is None and len(texts) > 1:
+        raise InputError(
+            f"{path} has {len(texts)} trees. Pick one with read_tree(path, index=0), or use read_trees."
+        )
+    if not -len(texts) <= (index or 0) < len(texts):
+        raise InputError(f"index is {index}, but {path} has {len(texts)} trees. The first is 0.")
+    return _parse(*texts[index or 0])
+
+
+def read_trees(path: FilePath) -> list[Tree]:
+    """Read every tree of a Newick or NEXUS file, as `read_tree` reads one."""
+    return [_parse(*text) for text in _tree_texts(path)]
+
+
+def as_tree(tree: Any) -> Tree:
+    """A `Tree` from a path, Newick text, a DendroPy or Biopython tree, or a result that has a ``tree``."""
+    tree = getattr(tree, "tree", tree)
+    if isinstance(tree, Tree):
+        return tree
+    if isinstance(tree, str) and tree.lstrip().startswith(("(", "[")) and not os.path.exists(tree):
+        first, *rest = statements(tree, "the tree")
+        if "".join(rest).strip():
+            raise InputError("The Newick text goes on after its ';'. Give one tree.")
+        return _parse(first, "the tree", {})
+    if isinstance(tree, str | os.PathLike):
+        return read_tree(tree)
+    if hasattr(tree, "seed_node"):
+        return _convert(
+            tree.seed_node, lambda n: (n.child_nodes(), n.taxon.label if n.taxon else n.label, n.edge.length)
+        )
+    if hasattr(tree, "root") and hasattr(tree.root, "clades"):
+        return _convert(tree.root, lambda n: (n.clades, n.name or n.confidence, n.branch_length))
+    raise InputError(
+        f"tree is a {type(tree).__name__}. Give a path, Newick text, or a tree from read_tree, DendroPy "
+        "or Biopython."
+    )
+
+
+def write_tree(
+    tree: Any, path: FilePath, *, annotations: Mapping[str, Any] | None = None, overwrite: bool = False
+) -> None:
+    """Write a tree as Newick or, with ``annotations`` or to a .nex, .nexus or .tree file, as NEXUS.
+
+    ``annotations`` maps a name to a number, or a lower and upper bound, for each node in order (the root may
+    be left out; NaN is skipped). FigTree offers them as labels and node bars.
+    """
+    tree = as_tree(tree)
+    text = tree.newick() + "\n"
+    if annotations or str(path).lower().endswith((".nex", ".nexus", ".tree")):
+        notes: list[list[str]] = [[] for _ in range(len(tree.parents) + 1)]
+        for name, values in (annotations or {}).items():
+            key = re.sub(r"[^\w%.]", "_", name)
+            for note, value in zip(notes, np.asarray(values, float), strict=False):
+                if np.isfinite(value).all():
+                    numbers = ",".join(map(repr, value.ravel().tolist()))
+                    note.append(f"{key}={{{numbers}}}" if value.ndim else f"{key}={numbers}")
+        newick = tree.newick(["&" + ",".join(note) if note else "" for note in notes])
+        taxa = "".join(f"\t\t{quoted(taxon)}\n" for taxon in tree.taxa)
+        text = (
+            f"#NEXUS\nbegin taxa;\n\tdimensions ntax={len(tree.taxa)};\n\ttaxlabels\n{taxa}\t;\nend;\n"
+            f"begin trees;\n\ttree tree1 = [&{'R' if tree.is_rooted else 'U'}] {newick}\nend;\n"
+        )
+    with atomic_output(path, overwrite) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
+    """Each tree's Newick text, its description for messages, and its translation table."""
+    text, count = read_text(path), 0
+    table: dict[str, str] = {}
+    if is_nexus(text):
+        for block, name, body in commands(text, path):
+            if name == "taxlabels":
+                taxa = words(body)
+                table = {str(i): taxon for i, taxon in enumerate(taxa, 1)} | {taxon: taxon for taxon in taxa}
+            elif name == "translate":
+                entries = [word for word in words(body) if word != ","]
+                if len(entries) % 2:
+                    raise InputError(
+                        f"The translate table of {path} is not in pairs. Quote names with spaces."
+                    )
+                table = dict(zip(entries[::2], entries[1::2], strict=True))
+            elif block == "trees" and name in ("tree", "utree"):
+                count += 1
+                yield _TREE_NAME.sub("", body, count=1), f"tree {count} of {path}", table
+    else:
+        for statement in statements(_PAML_HEADER.sub("", text), path):
+            if statement.strip():
+                count += 1
+                yield statement, f"tree {count} of {path}", table
+    if not count:
+        raise InputError(f"{path} has no tree. Give a Newick file, or a NEXUS file with a trees block.")
+
+
+def _parse(text: str, source: str, table: Mapping[str, str]) -> Tree:
+    def refuse(at: int, problem: str) -> InputError:
+        return InputError(f"Cannot read {source} at {text[max(at - 20, 0) : at + 20].strip()!r}: {problem}.")
+
+    if not text.lstrip().startswith("("):
+        raise refuse(
+            len(text) - len(text.lstrip()), "a Newick tree starts with '('. Remove what comes before"
+        )
+    if text.count(",") >= MAX_TIPS or text.count("(") > 2 * MAX_TIPS:
+        raise InputError(f"There are over {MAX_TIPS:,} tips in {source}, which is the limit. Prune it.")
+    parents, lengths, node, previous = [-1], [math.nan], 0, ","
+    tips: dict[int, str] = {}
+    labels: dict[int, str] = {}
+    for match in _TOKEN.finditer(text):
+        token, at = match[1].strip(), match.start(1)
+        if previous in ("(", ",") and token in (")", ",", ":"):
+            raise refuse(at, "a tip has no name. Give it one")
+        if previous == ":" or token not in ("(", ")", ",", ":"):
+            word = _PAML_MARK.sub("", token).strip()
+            if previous == ":":
+                lengths[node] = _length(word)
+                if not math.isfinite(lengths[node]):
+                    raise refuse(at, f"{word[:40]!r} is not a branch length. Write a number such as 0.25")
+            elif previous == ")":
+                labels[node] = unquoted(word)
+            elif previous in ("(", ",") and "\n" not in word:
+                tips[node] = table.get(unquoted(word), unquoted(word))
+            elif not _PAML_MARK.match(" " + word):
+                raise refuse(at, "a comma is missing. Add it, or put the whole name in single quotes")
+            token = "length" if previous == ":" else "name"
+        elif token == "(" and previous not in ("(", ","):
+            raise refuse(at, "'(' cannot come here. Add a ',' or ';' before it, or quote the name")
+        elif token == ":" and previous == "length":
+            raise refuse(at, "a branch has two lengths. Remove one, or quote a name that holds ':'")
+        elif token in (")", ",") and parents[node] < 0:
+            raise refuse(at, f"{token!r} lies outside the outermost brackets. Balance them")
+        elif token == ")":
+            node = parents[node]
+        elif token != ":":
+            parents.append(node if token == "(" else parents[node])
+            lengths.append(math.nan)
+            node = len(parents) - 1
+        previous = token
+    if node != 0 or previous == ":":
+        raise refuse(len(text), "the tree stops short. Close every '(', or check that the file is whole")
+    return Tree.from_parents(tips, parents, lengths, labels)
+
+
+def _length(word: str) -> float:
+    try:
+        return math.nan if "_" in word else float(word)
+    except ValueError:
+        return math.nan
+
+
+def _convert(root: Any, describe: Any) -> Tree:
+    """Copy another library's tree; ``describe`` gives a node's children, name and branch length."""
+    parents: list[int] = []
+    lengths, tips, labels, waiting = [], {}, {}, [(root, -1)]
+    while waiting:
+        node, parent = waiting.pop()
+        children, name, length = describe(node)
+        if not children and name is None:
+            raise InputError("A tip of the tree has no name. Give it one.")
+        (labels if children else tips)[len(parents)] = "" if name is None else str(name)
+        waiting += [(child, len(parents)) for child in reversed(children)]
+        parents.append(parent)
+        lengths.append(math.nan if length is None else length)
+    return Tree.from_parents(tips, parents, lengths, labels)

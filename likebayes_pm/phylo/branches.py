@@ -1,0 +1,96 @@
+"""Adding a tree's branch lengths to a PyMC model: free, fixed, or under a strict clock."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from likebayes_pm.core.building import claim, data, dimension, length
+from likebayes_pm.core.checks import refuse_entries
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.parameters import Parameter, parameter
+from likebayes_pm.core.supports import NONNEGATIVE, PROBABILITY
+from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.io.newick import as_tree
+from likebayes_pm.io.trees import Tree
+from likebayes_pm.phylo.clock_kernels import clock_lengths, reverse_clock
+from likebayes_pm.phylo.priors import CompoundDirichlet
+
+
+class ClockLengths(KernelOp):
+    signature = "f8(),f8(inner),i4(branch)->f8(branch)"
+    differentiable = (0, 1)
+
+    def kernel(self) -> Any:
+        return clock_lengths
+
+    def pullback_kernel(self) -> Any:
+        return reverse_clock
+
+
+def matched_tree(tree: Any, alignment: Alignment) -> Tree:
+    """``tree`` with its tips in the alignment's order. The two must have the same taxa."""
+    tree = as_tree(tree)
+    tips, taxa = set(tree.taxa), set(alignment.taxa)
+    if tips == taxa:
+        return tree.select(alignment.taxa)
+    lacking, extra = [t for t in tree.taxa if t not in taxa], [t for t in alignment.taxa if t not in tips]
+    faults = [f"{len(lacking)} of the tree's {len(tips)} tips have no sequence: {listing(lacking)}."] * bool(
+        lacking
+    )
+    faults += [f"{len(extra)} of the {len(taxa)} sequences have no tip: {listing(extra)}."] * bool(extra)
+    raise InputError(
+        f"{' '.join(faults)} Names must match exactly, spaces and underscores included. Rename them, or keep "
+        "the common taxa with tree.select(taxa) and alignment.select(taxa)."
+    )
+
+
+def add_lengths(tree: Tree, given: Parameter, rooted: bool, dims: tuple[str, ...] = ()) -> Variable:
+    """Add ``branch_length`` and ``tree_length``; return the length of each of the tree's branches."""
+    names, written = tree.node_names()[:-1], tree.lengths
+    single = len(tree.taxa) == 2 and not rooted  # the two branches at the root are one
+    if single:
+        names, written = names[:1], written.sum(keepdims=True)
+    branches = dimension("branch", names)
+    if isinstance(given, str) and given == "tree":
+        rule = (
+            "branch_length='tree' needs a length of 0 or more on every branch. Add it, or leave lengths free."
+        )
+        refuse_entries(~(written >= 0), written, "The tree's length for branch", rule, [names])
+        given = written
+    lengths = parameter(
+        "branch_length",
+        given,
+        default=lambda: CompoundDirichlet.dist(length(branches)),
+        support=NONNEGATIVE,
+        dims=(*dims, branches),
+    )
+    pm.Deterministic(claim("tree_length"), lengths.sum(axis=-1), dims=dims)
+    return pt.concatenate([lengths, pt.zeros_like(lengths)], axis=-1) if single else lengths
+
+
+def add_clock(tree: Tree, root_age: Parameter, age_ratio: Parameter) -> Variable:
+    """Add the ages of a rooted tree's nodes; return the branch lengths that they imply."""
+    names, taxa = tree.node_names(), len(tree.taxa)
+    age = parameter("root_age", root_age, default=lambda: pm.Exponential.dist(1.0), support=NONNEGATIVE)
+    ratios = pt.as_tensor(np.empty(0))
+    if len(names) > taxa + 1:
+        # Beta(m, 1), for a node with m inner nodes in its clade, is uniform over the ages that the tree allows.
+        inner = (np.arange(len(names)) >= taxa).astype(float)
+        for node, parent in enumerate(tree.parents):
+            inner[parent] += inner[node]
+        dims = (dimension("node", names[taxa:-1]),)
+        ratios = parameter(
+            "age_ratio",
+            age_ratio,
+            default=lambda: pm.Beta.dist(data("clade_nodes", inner[taxa:-1], dims), 1.0),
+            support=PROBABILITY,
+            dims=dims,
+        )
+    lengths = ClockLengths()(age, ratios, tree.parents)
+    lengths = pm.Deterministic(claim("branch_length"), lengths, dims=(dimension("branch", names[:-1]),))
+    pm.Deterministic(claim("tree_length"), lengths.sum())
+    return lengths

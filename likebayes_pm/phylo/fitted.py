@@ -1,0 +1,114 @@
+"""The tree of a fitted model, and alignments simulated on a tree."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import interval_probability, whole_number
+from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.parameters import Parameter
+from likebayes_pm.io.alignments import Alignment, check_size, encode
+from likebayes_pm.io.newick import as_tree, write_tree
+from likebayes_pm.io.text import FilePath
+from likebayes_pm.io.trees import Tree
+from likebayes_pm.phylo.known_tree import phylogeny
+from likebayes_pm.phylo.proteins import PROTEIN_MODELS
+from likebayes_pm.phylo.shortcuts import KnownTree, known_tree
+from likebayes_pm.phylo.simulation import draw_sites
+
+
+def length_draws(found: KnownTree, result: Any, partition: str | None) -> NDArray:
+    """Branch lengths, as draw by branch."""
+    [lengths] = found.at(result, [found.inputs[2]])
+    if lengths.shape[1] == 1 or partition is None:
+        return np.einsum("dpb,p->db", lengths, np.bincount(found.parts % lengths.shape[1]) / len(found.parts))
+    names = list(found.model.coords[found.prefixed("partition")])
+    return lengths[:, names.index(choose("partition", partition, names))]
+
+
+def fitted_tree(
+    model: pm.Model, result: Any = None, *, partition: str | None = None, name: str | None = None
+) -> Tree:
+    """The model's tree, with the branch lengths of a fit or the mean ones of a posterior.
+
+    Where partitions have their own lengths, these are averaged over sites unless ``partition`` picks one.
+    ``name`` picks one of several alignments.
+    """
+    found = known_tree(model, name)
+    return found.tree.with_lengths(length_draws(found, result, partition).mean(axis=0))
+
+
+def write_fitted_tree(
+    model: pm.Model,
+    result: Any,
+    path: FilePath,
+    *,
+    prob: float = 0.95,
+    partition: str | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write `fitted_tree` as NEXUS for FigTree, with each branch's median and equal-tailed interval.
+
+    Under a clock each node also gets its height and an interval, which FigTree can draw as node bars.
+    """
+    found, tail = known_tree(model, name), (1 - interval_probability(prob)) / 2
+    quantities = {"length": length_draws(found, result, partition)}
+    if found.prefixed("root_age") in model.named_vars:
+        quantities["height"] = heights = np.zeros((len(quantities["length"]), len(found.tree.parents) + 1))
+        for node, parent in enumerate(found.tree.parents):
+            heights[:, parent] = heights[:, node] + quantities["length"][:, node]
+    annotations = {}
+    for quantity, draws in quantities.items():
+        annotations[f"{quantity}_median"] = np.median(draws, axis=0)
+        if len(draws) > 1:
+            annotations[f"{quantity}_{100 * prob:g}%_interval"] = np.quantile(
+                draws, [tail, 1 - tail], axis=0
+            ).T
+    tree = found.tree.with_lengths(quantities["length"].mean(axis=0))
+    write_tree(tree, path, annotations=annotations, overwrite=overwrite)
+
+
+def simulate_alignment(
+    tree: Any,
+    sites: int,
+    substitution: str | None = None,
+    *,
+    alphabet: Any = None,
+    random_seed: int | np.random.Generator | None = None,
+    **parameters: Parameter,
+) -> Alignment:
+    """Simulate an alignment along the branches of ``tree``.
+
+    ``substitution`` (by default JC69) and ``parameters`` are those of `phylogeny`, with every parameter given a
+    value. ``alphabet`` is that of `read_alignment`; Mk has the states 0 and 1 unless it lists others.
+    """
+    tree, sites = as_tree(tree), whole_number(sites, "sites")
+    check_size(len(tree.taxa), sites, "The simulated alignment")
+    if substitution is None and parameters.get("rate_matrix") is None:
+        substitution = "JC69"
+    base = str(substitution).strip().upper()
+    alphabet = alphabet or (
+        "protein" if base.startswith(PROTEIN_MODELS) else "standard" if base.startswith("MK") else "dna"
+    )
+    template = encode(dict.fromkeys(tree.taxa, "?"), alphabet, "the alignment")
+    codes = np.zeros((len(tree.taxa), sites), np.uint8)
+    codes[0] = 1  # variable, as +ASC demands
+    template = replace(template, codes=codes)
+    with pm.Model(model=None) as model:
+        phylogeny(
+            template,
+            tree,
+            substitution,
+            **({} if parameters.get("clock") else {"branch_length": "tree"}) | parameters,
+        )
+    if model.free_RVs:
+        raise InputError(f"To simulate, give values for {listing(rv.name for rv in model.free_RVs)} too.")
+    found = known_tree(model)
+    [process], structure = found.processes(None, 1), found.structure
+    rng = np.random.default_rng(random_seed)
+    drawn = draw_sites(rng, process, found.parts, structure.parents, bool(structure.variable_only))
+    return replace(template, codes=np.ascontiguousarray(drawn.T))

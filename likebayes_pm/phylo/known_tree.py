@@ -1,0 +1,180 @@
+"""The `phylogeny` factory."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.graph import Variable
+
+from likebayes_pm.core.building import building, claim, data, dimension, length
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.parameters import Parameter, refuse_unused
+from likebayes_pm.io.alignment_files import as_alignment
+from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.phylo.branches import add_clock, add_lengths, matched_tree
+from likebayes_pm.phylo.distributions import Phylogenetic
+from likebayes_pm.phylo.evolution import Groups, add_evolution
+from likebayes_pm.phylo.partitions import add_partition_rates, parameter_names, site_partitions
+from likebayes_pm.phylo.substitution import parse_substitution
+
+
+def phylogeny(
+    alignment: Any,
+    tree: Any = None,
+    substitution: str | None = None,
+    *,
+    branch_length: Parameter = None,
+    kappa: Parameter = None,
+    exchange_rates: Parameter = None,
+    frequencies: Parameter = None,
+    gamma_shape: Parameter = None,
+    p_invariant: Parameter = None,
+    rate_matrix: Any = None,
+    clock: bool = False,
+    root_age: Parameter = None,
+    age_ratio: Parameter = None,
+    partitions: Any = None,
+    shared: str | Collection[str] = ("branch_length",),
+    partition_share: Parameter = None,
+    name: str = "",
+) -> pm.Model:
+    r"""A model of an alignment whose sites evolve independently down a tree.
+
+    Each parameter takes a value to fix it, a ``.dist()`` prior, or a variable of the enclosing model; left
+    out, it is free under its default prior. The model also reports ``tree_length``.
+
+    Parameters
+    ----------
+    alignment
+        A path, an `Alignment`, or anything that `as_alignment` takes. Gaps count as missing.
+    tree
+        A path, Newick text, a `Tree`, or a DendroPy or Biopython tree; forks may be many-way. A reversible
+        model without a clock cannot place the root, so the two branches there become one. Without a tree,
+        the topology is unknown too.
+    substitution
+        JC69, K80, F81, HKY85, TN93, SYM or GTR for DNA; LG, WAG or JTT for protein; Mk for any characters.
+        Add +I for invariant sites, +G or +G8 for gamma rates, +F, +FO or +FQ for counted, free or equal
+        frequencies, and +ASC if constant sites were left out (Mkv is Mk+ASC). The default is GTR+G4, LG+G4
+        or Mk, as suits the alignment.
+    branch_length
+        Expected substitutions per site, or ``"tree"`` to fix them as written. By default their sum is
+        Gamma(1, rate 0.1), split by a flat Dirichlet.
+    kappa
+        The ratio of transition to transversion rates; TN93 has one for AG and one for CT. By default
+        kappa / (1 + kappa) is uniform.
+    exchange_rates
+        For AC, AG, AT, CG, CT and GT; only their ratios matter. By default flat Dirichlet.
+    frequencies
+        Also ``"counted"`` or ``"equal"``. By default flat Dirichlet, but a protein matrix brings its own.
+    gamma_shape, p_invariant
+        By default Exponential(1) and uniform.
+    rate_matrix
+        A matrix of your own, from row to column: an array, or an expression of the enclosing model's
+        variables. It is not rescaled, its diagonal is not read, and it need not be reversible. The root
+        follows its stationary distribution unless ``frequencies`` is given. ``substitution`` may add
+        suffixes, as in ``"+G4"``.
+    clock
+        Put all tips of a rooted tree at the same distance from the root.
+    root_age, age_ratio
+        Under a clock, that distance, and each inner node's age as a share of its parent's. By default
+        Exponential(1), and uniform over the ages that the tree allows.
+    partitions
+        ``"codon"``, ``"charsets"``, a list of charsets, a label for each site, or a mapping from names to
+        sites: a slice, positions from 0, or NEXUS ranges from 1 such as ``"3-.\3"``.
+    shared
+        The parameters that all partitions have in common; each has its own copy of the others. Add
+        ``"partition_rate"`` for equal rates.
+    partition_share
+        With shared branch lengths, each partition's share of the substitutions, by default flat Dirichlet.
+        The model reports the relative rates as ``partition_rate``.
+    name
+        A prefix for the variables, so that several calls can add to one model.
+    """
+    alignment = as_alignment(alignment)
+    model_of_change = parse_substitution(substitution, alignment, custom=rate_matrix is not None)
+    given = {
+        "kappa": kappa,
+        "exchange_rates": exchange_rates,
+        "frequencies": frequencies,
+        "gamma_shape": gamma_shape,
+        "p_invariant": p_invariant,
+    }
+    if model_of_change.variable_only:
+        _refuse_constant_sites(alignment)
+    if tree is None:
+        raise InputError("tree is missing. Give a tree for these taxa.")
+    tree = matched_tree(tree, alignment)
+    ages = {"branch_length": branch_length, "root_age": root_age, "age_ratio": age_ratio}
+    if clock:
+        refuse_unused(ages, ["root_age", "age_ratio"], "A model with a clock")
+        if not tree.is_rooted:
+            raise InputError(
+                "A clock needs a rooted tree, and this one's outermost fork is not two-way. Root it with tree.rooted(outgroup)."
+            )
+    else:
+        refuse_unused(ages, ["branch_length"], "A model without clock=True")
+
+    with building(name) as model:
+        observed, dims = add_alignment(alignment)
+        groups, sites = Groups(), length(dims[0])
+        if partitions is not None:
+            known = ["branch_length", "partition_rate", *model_of_change.parameters]
+            separate = (
+                set(known)
+                - parameter_names("shared", shared, known)
+                - ({"branch_length"} if clock else set())
+            )
+            labels, parts = site_partitions(partitions, alignment)
+            groups = Groups(dimension("partition", labels), separate, parts)
+            sites = data("site_partition", parts, dims[:1])
+        matrices, roots, rates, weights, reversible = add_evolution(
+            alignment, model_of_change, given, groups, rate_matrix
+        )
+        if (
+            groups.sites is not None
+            and groups.sites.any()
+            and groups.dims("partition_rate")
+            and not groups.dims("branch_length")
+        ):
+            rates = rates * add_partition_rates(partition_share, groups.dim, groups.sites)[:, None]
+        elif partition_share is not None:
+            raise InputError(
+                "partition_share needs partitions that share branch lengths but not rates. Leave it out."
+            )
+        if clock:
+            lengths = add_clock(tree, root_age, age_ratio)
+        else:
+            tree = tree.unrooted() if reversible else tree
+            lengths = add_lengths(tree, branch_length, not reversible, groups.dims("branch_length"))
+        Phylogenetic(
+            claim("alignment"),
+            tree,
+            matrices,
+            roots,
+            lengths,
+            rates,
+            weights,
+            sites=sites,
+            meanings=alignment.meanings,
+            reversible=rate_matrix is None,
+            variable_only=model_of_change.variable_only,
+            observed=observed,
+            dims=dims,
+        )
+    return model
+
+
+def add_alignment(alignment: Alignment) -> tuple[Variable, tuple[str, str]]:
+    """Add the alignment as site by taxon data, with sites numbered from 1; return it and its dimensions."""
+    dims = dimension("site", range(1, alignment.n_sites + 1)), dimension("taxon", alignment.taxa)
+    dimension("symbol", alignment.symbols)
+    return data("codes", np.asarray(alignment.codes, np.uint8).T, dims), dims
+
+
+def _refuse_constant_sites(alignment: Alignment) -> None:
+    if len(constant := np.flatnonzero(~alignment.variable_sites())):
+        raise InputError(
+            f"The model is for variable sites alone, but {len(constant)} may be constant: {listing(constant + 1)}. "
+            "Drop +ASC, or keep the others with alignment.select(sites=alignment.variable_sites())."
+        )

@@ -1,0 +1,73 @@
+"""Powers of two that keep the messages of a large tree from underflowing.
+
+Each row has an exponent for each rate category, so that a category that is negligible in one clade can
+still dominate the whole tree. A node is rescaled only when one of its entries falls below `SMALLEST`.
+"""
+
+import math
+
+from numpy.typing import NDArray
+
+from likebayes_pm.core.simd import element, load, store
+from likebayes_pm.phylo.blocks import fill, inner_kernel
+from likebayes_pm.phylo.partials import Node
+
+SMALLEST = 2.0**-256
+
+
+@inner_kernel
+def _children(exponents: NDArray, node: Node, row: int, c: int, categories: int) -> float:
+    left, right = element(node.plan, node.pairs + 2 * row), element(node.plan, node.pairs + 2 * row + 1)
+    return element(exponents, left * categories + c) + element(exponents, right * categories + c)
+
+
+@inner_kernel
+def inherit(exponents: NDArray, node: Node) -> None:
+    """Give each row the sum of its children's exponents."""
+    categories = node.stride // node.size
+    for row in range(node.start, node.stop):
+        for c in range(categories):
+            exponents[row * categories + c] = _children(exponents, node, row, c, categories)
+
+
+@inner_kernel
+def rescale(rows: NDArray, exponents: NDArray, node: Node, reverse: bool) -> None:
+    """Bring each category's largest entry near one or, in ``reverse``, apply the same factors to adjoints."""
+    categories = node.stride // node.size
+    for row in range(node.start, node.stop):
+        for c in range(categories):
+            at = row * node.stride + c * node.size
+            if reverse:
+                shift = int(exponents[row * categories + c] - _children(exponents, node, row, c, categories))
+            else:
+                largest = 0.0
+                for i in range(node.size):
+                    largest = max(largest, element(rows, at + i))
+                shift = max(math.frexp(largest)[1], -1000)
+                exponents[row * categories + c] += shift
+            factor = math.ldexp(1.0, -shift)
+            for i in range(at, at + node.size, 4):
+                store(rows, i, load(rows, i, 4) * factor)
+
+
+@inner_kernel
+def root_factors(
+    messages: NDArray, exponents: NDArray, node: Node, prior: NDArray, factors: NDArray, shifts: NDArray
+) -> None:
+    """Put each pattern's categories on the scale of its likeliest, whose exponent goes in ``shifts``."""
+    size, stride = node.size, node.stride
+    categories = stride // size
+    for row in range(node.start, node.stop):
+        p, top = row - node.start, -math.inf
+        left, right = element(node.plan, node.pairs + 2 * row), element(node.plan, node.pairs + 2 * row + 1)
+        for c in range(categories):
+            total = 0.0
+            for i in range(c * size, (c + 1) * size):
+                total += prior[i] * messages[left * stride + i] * messages[right * stride + i]
+            if total > 0:
+                top = max(top, _children(exponents, node, row, c, categories) + math.frexp(total)[1])
+        shifts[p] = top if top > -math.inf else 0.0
+        for c in range(categories):
+            shift = min(_children(exponents, node, row, c, categories) - shifts[p], 900.0)
+            at = p * stride + c * size
+            fill(factors, at, at + size, math.ldexp(1.0, int(shift)))

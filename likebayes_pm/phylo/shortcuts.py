@@ -1,0 +1,200 @@
+"""What the inference routes need to know about an alignment on a known tree."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import NDArray
+
+from likebayes_pm.core.draws import dims_of, labels_of
+from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.graphs import current_values, random_parents
+from likebayes_pm.core.labels import positions
+from likebayes_pm.core.sample_space import SampleSpace
+from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts, shortcuts_for
+from likebayes_pm.io.alignment_files import as_alignment
+from likebayes_pm.io.alignments import STATES, Alignment
+from likebayes_pm.io.trees import Tree
+from likebayes_pm.phylo.partitions import site_partitions
+from likebayes_pm.phylo.simulation import Process
+from likebayes_pm.phylo.starts import clock_start, named_starts, parsimony_lengths
+from likebayes_pm.phylo.variables import PhylogeneticRV, Structure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LARGEST_RESAMPLE = 2**28
+
+
+class AlignmentShortcuts(Shortcuts):
+    """For any distribution of a site by taxon array of codes."""
+
+    unit = "site"
+
+    @property
+    def meanings(self) -> NDArray:
+        raise NotImplementedError
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return dims_of(self.model, self.rv.name, 2)
+
+    def prefixed(self, name: str) -> str:
+        """The name that the factory which made this variable gave to something else."""
+        prefix, separator, _ = self.rv.name.rpartition("::")
+        return prefix + separator + name
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        taxa = labels_of(self.model, self.rv.name)[1] or range(self.value.shape[1])
+        symbols = tuple(map(str, self.model.coords.get(self.prefixed("symbol")) or range(len(self.meanings))))
+        states = "".join(symbols[: self.meanings.shape[1]])
+        return Alignment(
+            taxa=tuple(map(str, taxa)),
+            alphabet=next((name for name, letters in STATES.items() if letters == states), "standard"),
+            codes=self.value.T.astype(np.uint8, copy=False),
+            symbols=symbols,
+            meanings=self.meanings.astype(bool),
+        )
+
+    def site_labels(self) -> NDArray:
+        labels, sites = labels_of(self.model, self.rv.name)[0], len(self.value)
+        return np.array(labels) if labels is not None and len(labels) == sites else np.arange(1, sites + 1)
+
+    @cached_property
+    def _informative(self) -> NDArray:
+        return (~self.meanings.all(axis=1))[self.value].any(axis=1)
+
+    def multiplicities(self) -> NDArray | None:
+        return None if self._informative.all() else self._informative.astype(np.int64)
+
+    def sample_space(self) -> SampleSpace:
+        blank = self.meanings.all(axis=1)
+        canonical = np.where(blank, blank.argmax(), np.arange(len(blank))).astype(np.uint8)
+        columns = canonical[self.value[self._informative][:, np.argsort(self.alignment.taxa)]]
+        return SampleSpace(columns, discrete=True, ordered=not self.independent)
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        own = self.alignment
+        new = as_alignment(data, alphabet=own.alphabet if own.alphabet in STATES else own.states)
+        codes = new.codes[positions(new.taxa, own.taxa, "The alignment")]
+        used = [new.symbols[code] for code in np.unique(codes)]
+        if unknown := [symbol for symbol in used if symbol not in own.symbols]:
+            raise InputError(
+                f"The alignment has {listing(unknown)}, which the model lacks. Build a new model."
+            )
+        table = np.array([own.symbols.index(s) if s in used else 0 for s in new.symbols], np.uint8)
+        values = {self.data_name(self.observed): np.ascontiguousarray(table[codes].T), **more}
+        return NewData(values, {self.dims[0]: range(1, new.n_sites + 1)})
+
+    def start(self, values: dict[str, Any]) -> Point:
+        """A start from the usual values of the substitution parameters, and from ``values``."""
+        counted = 0.98 * self.alignment.frequencies() + 0.02 / self.meanings.shape[1]
+        usual = {"kappa": 3.0, "gamma_shape": 0.6, "p_invariant": 0.2, "frequencies": counted}
+        usual["exchange_rates"] = np.array([1, 3, 1, 1, 3, 1]) / 10
+        free = [rv for rv in random_parents(self.model, self.inputs) if rv in self.model.free_RVs]
+        shapes = {
+            rv.name: tuple(map(len, labels))  # type: ignore[arg-type]
+            for rv in free
+            if None not in (labels := labels_of(self.model, rv.name))
+        }
+        return named_starts(free, shapes, usual | values)
+
+
+@shortcuts_for(PhylogeneticRV)
+class KnownTree(AlignmentShortcuts):
+    @cached_property
+    def structure(self) -> Structure:
+        return Structure.of(self.inputs)
+
+    @property
+    def meanings(self) -> NDArray:
+        return self.structure.meanings
+
+    @cached_property
+    def parts(self) -> NDArray:
+        return current_values([self.inputs[5]])[0]
+
+    @cached_property
+    def tree(self) -> Tree:
+        """The topology, without lengths."""
+        taxa, parents = self.alignment.taxa, self.structure.parents
+        labels = ("",) * (len(parents) + 1 - len(taxa))
+        return Tree(
+            taxa=taxa, parents=np.array(parents), lengths=np.full(len(parents), np.nan), labels=labels
+        )
+
+    def processes(self, result: Any, most: int | None) -> list[Process]:
+        """The numerical parameters at each of at most ``most`` draws."""
+        arrays = self.at(result, self.inputs[:5], most)
+        count = max(map(len, arrays))
+        return [Process(*(array[draw % len(array)] for array in arrays)) for draw in range(count)]
+
+    def sample_space(self) -> SampleSpace:
+        return replace(
+            super().sample_space(), given="each site being variable" * bool(self.structure.variable_only)
+        )
+
+    def with_multiplicities(self, counts: NDArray) -> NDArray | None:
+        if self.parts.any() or len(counts) * self.value.size > _LARGEST_RESAMPLE:
+            return None
+        return (
+            self.value[np.array([np.repeat(np.arange(len(row)), row) for row in counts.astype(np.int64)])]
+            if self._informative.all()
+            else None
+        )
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        partitions = more.pop("partitions", None)
+        new = super().new_data(data, **more)
+        sites = len(new.coords[self.dims[0]])
+        if not self.parts.any() or (partitions is None and sites == len(self.parts)):
+            return new
+        if partitions is None:
+            raise InputError(
+                f"The model's partitions cover {len(self.parts)} sites, not {sites}. Pass partitions=."
+            )
+        names, parts = site_partitions(partitions, as_alignment(data))
+        order = np.argsort(positions(names, self.model.coords[self.prefixed("partition")], "partitions"))
+        return NewData(
+            {**new.values, self.data_name(self.inputs[5]): order[parts].astype(np.int32)}, new.coords
+        )
+
+    def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+        parents = self.structure.parents
+        lengths = parsimony_lengths(self.value, self.meanings, self.structure.joins())
+        values: dict[str, Any] = {
+            "branch_length": lengths,
+            "partition_share": np.bincount(self.parts) / len(self.parts),
+        }
+        if self.prefixed("root_age") in self.model.named_vars:
+            values["root_age"], values["age_ratio"] = clock_start(lengths, parents)
+        return [self.start(values)]
+
+    def pictures(self, result: Any) -> dict[str, "Figure"]:
+        from likebayes_pm.phylo.plots import plot_site_rates, plot_tree
+
+        pictures = {"The tree": plot_tree(self.model, result, name=self.rv.name)}
+        if self.processes(result, 1)[0].rates.size > 1:
+            pictures["The rate of each site"] = plot_site_rates(self.model, result, name=self.rv.name)
+        return pictures
+
+
+def find[S: Shortcuts](model: pm.Model, kind: type[S], name: str | None, made_by: str) -> S:
+    """The one likelihood of this ``kind``, or the one whose factory was given ``name``."""
+    if not isinstance(model, pm.Model):
+        raise InputError(f"model is a {type(model).__name__}. Give the model first, and then the result.")
+    found = [shortcut for shortcut in shortcuts(model) if isinstance(shortcut, kind)]
+    if not found:
+        raise ModelError(f"The model has no alignment from {made_by}. Build it with that.")
+    names = [shortcut.rv.name.rpartition("::")[0] for shortcut in found]
+    chosen = [s for s, prefix in zip(found, names, strict=True) if name in (None, prefix, s.rv.name)]
+    if len(chosen) != 1:
+        raise InputError(f"The model has the alignments {listing(names)}. Pick one with name=.")
+    return chosen[0]
+
+
+def known_tree(model: pm.Model, name: str | None = None) -> KnownTree:
+    return find(model, KnownTree, name, "phylogeny with a tree")

@@ -1,0 +1,61 @@
+"""Starting values, read off the alignment so that they do not depend on the units of a tree file."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.supports import prior_bounds
+
+
+def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDArray:
+    """Substitutions per site on each branch in one of Fitch's reconstructions; never quite zero."""
+    (sites, taxa), states = codes.shape, meanings.shape[1]
+    codes = codes[:: 1 + codes.size // 2**22]
+    kind = np.min_scalar_type(2**states - 1)
+    masks = (meanings.astype(kind) << np.arange(states, dtype=kind)).sum(axis=1, dtype=kind)
+    sets = np.empty((len(joins), len(codes)), kind)
+    sets[:taxa] = masks[codes.T]
+    pairs = list(enumerate(joins[:, :2].tolist()))[taxa:]
+    for node, (left, right) in pairs:
+        both = sets[left] & sets[right]
+        sets[node] = np.where(both, both, sets[left] | sets[right])
+    lowest, changes = sets & -sets, np.zeros(len(joins))
+    for node, children in reversed(pairs):
+        for child in children:
+            kept = sets[child] & lowest[node]
+            changes[child] = len(codes) - np.count_nonzero(kept)
+            np.copyto(lowest[child], kept, where=kept != 0)
+    lengths = np.zeros(joins[:, 2].max() + 2)
+    lengths[joins[:, 2]] = changes / len(codes) + 0.3 / sites
+    return lengths[:-1]
+
+
+def clock_start(lengths: NDArray, parents: NDArray) -> tuple[float, NDArray]:
+    """A root age and age ratios whose branches resemble ``lengths``."""
+    ages, children = np.zeros(len(parents) + 1), np.bincount(parents)
+    oldest = np.zeros(len(ages))
+    for node, parent in enumerate(parents):
+        ages[node] = max(ages[node], 1.05 * oldest[node])
+        ages[parent] += (ages[node] + lengths[node]) / children[parent]
+        oldest[parent] = max(oldest[parent], ages[node])
+    ages[-1] = max(ages[-1], 1.05 * oldest[-1])
+    return ages[-1], (ages[:-1] / ages[parents])[parents.min() :]
+
+
+def named_starts(
+    variables: Iterable[Variable], shapes: dict[str, tuple], values: dict[str, NDArray | float]
+) -> Point:
+    """``values`` for the variables that a factory gave these names, where their shapes and priors allow."""
+    point = {}
+    for rv in variables:
+        value, bounds = values.get(rv.name.rpartition("::")[2]), prior_bounds(rv)
+        shape = shapes.get(rv.name)
+        if value is None or bounds is None or shape is None:
+            continue
+        fits = np.shape(value) == shape[len(shape) - np.ndim(value) :]
+        if fits and bounds[0] < np.min(value) and np.max(value) < bounds[1]:
+            point[rv.name] = np.broadcast_to(value, shape).astype(float)
+    return point
