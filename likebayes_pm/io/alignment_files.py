@@ -59,8 +59,8 @@ def read_alignment(
     if not head or head[0] in ">;#":
         return _from_records(read_fasta(path, full_names=full_names).items(), alphabet, path)
     raise InputError(
-        f"{path} starts with {head.splitlines()[0][:40]!r}, unlike any FASTA, PHYLIP, NEXUS, Clustal, Stockholm "
-        "or MAF file. Remove what comes before the alignment, or export it in one of these formats."
+        f"{path} starts with {head.splitlines()[0][:40]!r}, unlike any FASTA, PHYLIP, NEXUS, Clustal, "
+        "Stockholm or MAF file. Remove what comes before the alignment, or export it in such a format."
     )
 
 
@@ -128,7 +128,7 @@ def _biopython_records(path: FilePath, layout: str) -> list[tuple[str, str]]:
         return [(record.id, str(record.seq)) for record in AlignIO.read(io.StringIO(text), layout)]
     except (ValueError, AssertionError, IndexError, KeyError) as error:
         raise InputError(
-            f"Cannot read {path} as one {layout.title()} alignment: {str(error)[:200] or 'its rows do not line up'}. "
+            f"Cannot read {path} as one {layout.title()} alignment: {str(error)[:200] or 'ragged rows'}. "
             "Mend it, or export it as FASTA."
         ) from None
 

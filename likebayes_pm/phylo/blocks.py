@@ -17,7 +17,7 @@ type Matrix = tuple[NDArray, int, int]
 
 
 def inner_kernel(function: Callable) -> Any:
-    """A kernel without reference counts, which only kernels call. It must neither make nor return an array."""
+    """A kernel without reference counts, which only kernels call. It must not make or return an array."""
     dispatcher = kernel(function, _nrt=False, no_cpython_wrapper=True)
     if resolve := getattr(dispatcher, "get_call_template", None):
         # Numba would compile it again for each constant that a caller passes.

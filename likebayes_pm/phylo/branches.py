@@ -78,7 +78,7 @@ def add_clock(tree: Tree, root_age: Parameter, age_ratio: Parameter) -> Variable
     age = parameter("root_age", root_age, default=lambda: pm.Exponential.dist(1.0), support=NONNEGATIVE)
     ratios = pt.as_tensor(np.empty(0))
     if len(names) > taxa + 1:
-        # Beta(m, 1), for a node with m inner nodes in its clade, is uniform over the ages that the tree allows.
+        # Beta(m, 1), for a node with m inner nodes in its clade, makes the ages jointly uniform.
         inner = (np.arange(len(names)) >= taxa).astype(float)
         for node, parent in enumerate(tree.parents):
             inner[parent] += inner[node]

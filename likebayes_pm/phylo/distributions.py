@@ -15,7 +15,7 @@ from likebayes_pm.phylo.variables import PhylogeneticRV, with_group_axis
 class Phylogenetic(pm.Discrete):
     r"""An alignment whose sites evolve independently down a tree.
 
-    .. math:: p(x) = \prod_s \sum_c w_c \sum_z \pi_{z_\mathrm{root}} \prod_b \exp(Q r_c t_b)_{z_{\mathrm{top}(b)} z_b}
+    .. math:: p(x) = \prod_s \sum_c w_c \sum_z \pi_{z_0} \prod_b \exp(Q r_c t_b)_{z_{\mathrm{top}(b)} z_b}
 
     The value is a site by taxon array of codes, such as ``alignment.select(tree.taxa).codes.T``, and the
     density has one term a site. The first five numerical parameters may have a first axis over partitions.

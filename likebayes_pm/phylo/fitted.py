@@ -83,8 +83,8 @@ def simulate_alignment(
 ) -> Alignment:
     """Simulate an alignment along the branches of ``tree``.
 
-    ``substitution`` (by default JC69) and ``parameters`` are those of `phylogeny`, with every parameter given a
-    value. ``alphabet`` is that of `read_alignment`; Mk has the states 0 and 1 unless it lists others.
+    ``substitution`` (by default JC69) and ``parameters`` are those of `phylogeny`, each given a value.
+    ``alphabet`` is that of `read_alignment`; Mk has the states 0 and 1 unless it lists others.
     """
     tree, sites = as_tree(tree), whole_number(sites, "sites")
     check_size(len(tree.taxa), sites, "The simulated alignment")

@@ -74,7 +74,7 @@ def gamma_rates(shape: float, rates: NDArray, slopes: NDArray) -> None:
 
 @kernel
 def categories(shapes: NDArray, invariant: NDArray, count: int) -> tuple[NDArray, NDArray]:
-    """The rates and weights of ``count`` gamma categories and, unless ``invariant`` is empty, a last of rate 0.
+    """The rates and weights of ``count`` gamma categories and, given ``invariant``, a last of rate 0.
 
     Rows are partitions, which share an input of length 1. The mean rate is 1.
     """

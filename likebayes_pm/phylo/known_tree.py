@@ -110,7 +110,8 @@ def phylogeny(
         refuse_unused(ages, ["root_age", "age_ratio"], "A model with a clock")
         if not tree.is_rooted:
             raise InputError(
-                "A clock needs a rooted tree, and this one's outermost fork is not two-way. Root it with tree.rooted(outgroup)."
+                "A clock needs a rooted tree, and this one's outermost fork is not two-way. "
+                "Root it with tree.rooted(outgroup)."
             )
     else:
         refuse_unused(ages, ["branch_length"], "A model without clock=True")
@@ -175,6 +176,6 @@ def add_alignment(alignment: Alignment) -> tuple[Variable, tuple[str, str]]:
 def _refuse_constant_sites(alignment: Alignment) -> None:
     if len(constant := np.flatnonzero(~alignment.variable_sites())):
         raise InputError(
-            f"The model is for variable sites alone, but {len(constant)} may be constant: {listing(constant + 1)}. "
+            f"The model is for variable sites alone, but sites {listing(constant + 1)} may be constant. "
             "Drop +ASC, or keep the others with alignment.select(sites=alignment.variable_sites())."
         )

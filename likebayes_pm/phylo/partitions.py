@@ -33,8 +33,8 @@ def site_partitions(partitions: Any, alignment: Alignment) -> tuple[list[str], N
             return list(map(str, names)), parts.astype(np.int32)
         else:
             raise InputError(
-                f"partitions has {len(labels)} entries. Give a label for each of the {sites} sites, a mapping "
-                f"from names to sites, or names among the charsets ({listing(charsets)})."
+                f"partitions has {len(labels)} entries. Give a label for each of the {sites} sites, a "
+                f"mapping from names to sites, or names among the charsets ({listing(charsets)})."
             )
     names, parts = [str(name) for name in partitions], np.full(sites, -1, np.int32)
     for part, (name, chosen) in enumerate(partitions.items()):

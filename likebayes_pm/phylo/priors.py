@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.continuous import PositiveContinuous
 from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import LogTransform
 from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
@@ -43,7 +45,7 @@ class CompoundDirichletRV(SimulatedRV):
         return pt.full(rv.shape, (alpha / beta / branches / 10)[..., None])
 
 
-class CompoundDirichlet(PositiveContinuous):
+class CompoundDirichlet(pm.Continuous):
     """Branch lengths whose sum is Gamma(alpha, beta) and whose shares are Dirichlet (Rannala et al. 2012).
 
     Parameters
@@ -73,3 +75,17 @@ def _power(value: Variable, shape: Variable) -> Variable:
 
 def _floats(value: Any) -> Variable:
     return value.astype("float64") if isinstance(value, Variable) else pt.constant(np.asarray(value, float))
+
+
+class VectorLog(LogTransform):
+    """The log of each entry, with one Jacobian term a vector, as PyMC asks of a multivariate distribution."""
+
+    ndim_supp = 1
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return value.sum(axis=-1)
+
+
+@_default_transform.register(CompoundDirichletRV)
+def _transform(op: CompoundDirichletRV, rv: Variable) -> VectorLog:
+    return VectorLog()

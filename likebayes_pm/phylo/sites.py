@@ -34,7 +34,7 @@ def site_log_likelihoods(
 def site_rates(
     model: pm.Model, result: Any = None, *, prob: float = 0.95, draws: int = 200, name: str | None = None
 ) -> pd.DataFrame:
-    """The relative rate of each site given its column: the ``mean``, and the equal-tailed ``lower`` and ``upper``.
+    """Each site's relative rate given its column: the ``mean``, and equal-tailed ``lower`` and ``upper``.
 
     These are over the rate categories and, for a posterior, over ``draws`` of its draws as well. The other
     arguments are those of `site_log_likelihoods`.

@@ -77,7 +77,7 @@ def parse_substitution(text: str | None, alignment: Alignment, custom: bool = Fa
     first, *suffixes = re.sub(r"^MKV", "MK+ASC", text.replace(" ", "").upper()).split("+")
     if custom and first:
         raise InputError(
-            f"substitution={text!r} names a matrix, and so does rate_matrix=. Keep only a suffix such as '+G4'."
+            f"substitution={text!r} and rate_matrix= both give a matrix. Keep only a suffix, as in '+G4'."
         )
     if not custom and first not in _SPELLINGS:
         raise InputError(
@@ -105,7 +105,7 @@ def parse_substitution(text: str | None, alignment: Alignment, custom: bool = Fa
     needed = "dna" if base in _DNA else "protein" if base in PROTEIN_MODELS else alignment.alphabet
     if needed != alignment.alphabet:
         raise InputError(
-            f"{base} is a {needed} model, but the alignment was read as {alignment.alphabet}. Choose a model such "
-            f"as {_DEFAULTS[alignment.alphabet]!r}, or use read_alignment(path, alphabet={needed!r})."
+            f"{base} is a {needed} model, but the alignment was read as {alignment.alphabet}. Choose a "
+            f"model such as {_DEFAULTS[alignment.alphabet]!r}, or use read_alignment(path, alphabet={needed!r})."
         )
     return model
