@@ -1,0 +1,11 @@
+from .cpg import cpg_islands as cpg_islands
+from .cpg_model import CpGModel as CpGModel
+from .cpg_model import train_cpg_model as train_cpg_model
+from .distribution import HiddenMarkov as HiddenMarkov
+from .factory import hidden_markov as hidden_markov
+from .plots import plot_states as plot_states
+from .plots import plot_track as plot_track
+from .states import filtered_probabilities as filtered_probabilities
+from .states import forecast as forecast
+from .states import posterior_decoding as posterior_decoding
+from .states import sample_paths as sample_paths

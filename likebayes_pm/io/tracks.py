@@ -1,6 +1,7 @@
 """BED and bedGraph files for genome browsers. Positions count from 0, and an interval excludes its end."""
 
 import csv
+import re
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.text import FilePath, atomic_output
+from likebayes_pm.io.text import FilePath, atomic_output, open_text
 
 _PLACE = ["chrom", "start", "end"]
 _OPTIONAL = {"name": ".", "score": 0, "strand": "."}
@@ -21,12 +22,40 @@ def runs(mask: ArrayLike) -> tuple[NDArray, NDArray]:
     return edges[::2], edges[1::2]
 
 
+def read_bed(path: FilePath) -> pd.DataFrame:
+    """The ``chrom``, ``start`` and ``end`` of each line of a BED file, which may be gzipped."""
+    rows = []
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            fields = line.split()
+            if not fields or fields[0] in ("track", "browser") or fields[0].startswith("#"):
+                continue
+            whole = len(fields) > 2 and all(re.fullmatch("[0-9]{1,18}", field) for field in fields[1:3])
+            if not whole or int(fields[1]) > int(fields[2]):
+                raise InputError(
+                    f"Line {number} of {path} is {line.strip()[:60]!r}. A BED line has a name, a start and "
+                    "an end that is no smaller, with tabs between them; a header must begin with '#'."
+                )
+            rows.append((fields[0], int(fields[1]), int(fields[2])))
+    return pd.DataFrame(rows, columns=_PLACE).astype({"chrom": "str", "start": "int64", "end": "int64"})
+
+
 def write_bed(intervals: pd.DataFrame, path: FilePath, *, overwrite: bool = False) -> None:
     """Write a table with ``chrom``, ``start`` and ``end`` as BED; a ``.gz`` path is compressed.
 
     ``name``, ``score`` and ``strand`` go in their standard places, and any other columns follow them
     (BED6+). Without a ``score``, a ``probability`` gives one on BED's scale of 0 to 1000.
     """
+    with atomic_output(path, overwrite) as temporary:
+        _write(_bed_columns(intervals), temporary)
+
+
+def bed_text(intervals: pd.DataFrame) -> str:
+    """What `write_bed` would write."""
+    return _write(_bed_columns(intervals), None)
+
+
+def _bed_columns(intervals: pd.DataFrame) -> pd.DataFrame:
     if missing := [column for column in _PLACE if column not in intervals]:
         raise InputError(f"A BED file needs the columns {listing(missing)}; there are {listing(intervals)}.")
     table = intervals.copy()
@@ -38,7 +67,7 @@ def write_bed(intervals: pd.DataFrame, path: FilePath, *, overwrite: bool = Fals
         optional.pop()
     for column in optional:
         table[column] = table.get(column, _OPTIONAL[column])
-    _write(table[_PLACE + optional + others], path, overwrite)
+    return table[_PLACE + optional + others]
 
 
 def write_bedgraph(
@@ -66,25 +95,25 @@ def write_bedgraph(
     places, numbers = places[~np.isnan(numbers)], numbers[~np.isnan(numbers)]
     opens = (np.diff(places, prepend=-2) != 1) | (np.diff(numbers, prepend=np.nan) != 0)
     columns = {"start": places[opens], "end": places[np.roll(opens, -1)] + 1, "value": numbers[opens]}
-    _write(pd.DataFrame({"chrom": chrom, **columns}), path, overwrite, digits=15)
+    with atomic_output(path, overwrite) as temporary:
+        _write(pd.DataFrame({"chrom": chrom, **columns}), temporary, digits=15)
 
 
-def _write(table: pd.DataFrame, path: FilePath, overwrite: bool, digits: int = 6) -> None:
+def _write(table: pd.DataFrame, path: FilePath | None, digits: int = 6) -> Any:
     starts, ends = as_counts(table["start"], "start"), as_counts(table["end"], "end")
     refuse_entries(ends < starts, ends, "end", "An interval cannot end before its start.")
     for column in table.select_dtypes(exclude="number"):
         _check_words(table[column], str(column))
-    with atomic_output(path, overwrite) as temporary:
-        table.assign(start=starts, end=ends).to_csv(
-            temporary,
-            sep="\t",
-            header=False,
-            index=False,
-            na_rep=".",
-            float_format=f"%.{digits}g",
-            quoting=csv.QUOTE_NONE,
-            lineterminator="\n",
-        )
+    return table.assign(start=starts, end=ends).to_csv(
+        path,
+        sep="\t",
+        header=False,
+        index=False,
+        na_rep=".",
+        float_format=f"%.{digits}g",
+        quoting=csv.QUOTE_NONE,
+        lineterminator="\n",
+    )
 
 
 def _check_words(column: Any, what: str) -> None:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.tracks import runs, write_bed, write_bedgraph
+from likebayes_pm.io.tracks import read_bed, runs, write_bed, write_bedgraph
 
 PLACES = pd.DataFrame({"end": [5, 30.0], "chrom": ["chr1", 'a"b'], "start": [0, 20]})
 
@@ -54,3 +54,11 @@ def test_bad_intervals_write_nothing(tmp_path, table, message):
     with pytest.raises(InputError, match=message):
         write_bed(table, tmp_path / "a.bed")
     assert not list(tmp_path.iterdir())
+
+
+def test_bed_is_read_past_its_headers_and_a_bad_line_is_named(tmp_path):
+    (tmp_path / "a.bed").write_text("track name=x\r\n#chrom start end\r\n\r\n1\t0\t5\tCpG: 3\r\nchr2 7 9\r\n")
+    assert read_bed(tmp_path / "a.bed").to_numpy().tolist() == [["1", 0, 5], ["chr2", 7, 9]]
+    (tmp_path / "b.bed").write_text("chr1\t0\t5\nchr1,7,9\n")
+    with pytest.raises(InputError, match="Line 2"):
+        read_bed(tmp_path / "b.bed")

@@ -1,0 +1,206 @@
+"""Hidden Markov models beside hmmlearn and Stan, on simulated series."""
+
+import json
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+
+import likebayes_pm as lb
+from benchmarks.harness import MissingPeerError, Row, benchmark, best_time, run, timed
+from likebayes_pm.core.kernels import cache_directory, short_hash
+from likebayes_pm.inference.workspace import workspace
+from likebayes_pm.markov.decoding import simulate_path
+
+STEPS = 10**6
+EMISSIONS = ("categorical", "poisson", "normal")
+
+
+def simulate(emission: str, states: int, steps: int = STEPS) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A series with overlapping states that last about 20 steps, and its true parameters."""
+    rng = np.random.default_rng(states)
+    transition = 0.93 * np.eye(states) + 0.07 * rng.dirichlet(np.full(states, 5.0), states)
+    truth = {"initial": np.full(states, 1 / states), "transition": transition}
+    path = simulate_path(rng, *truth.values(), np.append(-1, np.zeros(steps - 1)))
+    levels = np.arange(1.0, states + 1)
+    if emission == "poisson":
+        return rng.poisson(levels[path] ** 2 + 2), truth | {"rate": levels**2 + 2}
+    if emission == "normal":
+        return rng.normal(2 * levels[path]), truth | {"mean": 2 * levels, "sd": np.ones(states)}
+    probs = 0.7 * rng.dirichlet(np.full(4, 4.0), states) + 0.3 * np.eye(4)[np.arange(states) % 4]
+    return (probs.cumsum(axis=1)[path, :3] < rng.random((steps, 1))).sum(axis=1), truth | {
+        "symbol_probs": probs
+    }
+
+
+def peer(emission: str, values: dict[str, np.ndarray], **options: Any) -> Any:
+    """hmmlearn's model at these values, with its faster implementation and no priors."""
+    from hmmlearn import hmm
+
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    options |= {"n_components": len(values["initial"]), "implementation": "scaling", "init_params": ""}
+    if emission == "poisson":
+        model = hmm.PoissonHMM(**options)
+        model.lambdas_ = values["rate"][:, None]
+    elif emission == "normal":
+        model = hmm.GaussianHMM(covars_prior=0, **options)
+        model.means_, model.covars_ = values["mean"][:, None], values["sd"][:, None] ** 2
+    else:
+        model = hmm.CategoricalHMM(n_features=4, **options)
+        model.emissionprob_ = values["symbol_probs"]
+    model.startprob_, model.transmat_ = values["initial"], values["transition"]
+    model._check()
+    model.n_features = 4 if emission == "categorical" else 1
+    return model
+
+
+def _gradient(emission: str, states: int) -> Row:
+    series, truth = simulate(emission, states)
+    target = workspace(lb.hidden_markov(series, states, emission=emission)).target()
+    point, theirs = target.layout.vector(truth)[None], peer(emission, truth)
+    ours = best_time(lambda: target.evaluate(point), 0.15 if states < 32 else 0)
+    seconds = min(
+        timed(lambda: theirs._do_estep(series[:, None], None))[1] for _ in range(2 if states < 8 else 1)
+    )
+    goal = 2 if states == 32 else 10 if emission == "categorical" else 5
+    return Row(
+        f"Likelihood and gradient, {emission}, {states} states", ours, "hmmlearn E-step", seconds, goal
+    )
+
+
+@benchmark
+def gradient() -> Iterator[Row]:
+    """The whole compiled log posterior and its gradient, as the sampler calls it."""
+    return (_gradient(emission, states) for emission in EMISSIONS for states in (2, 3, 5, 8))
+
+
+@benchmark
+def many_states() -> Iterator[Row]:
+    return (_gradient(emission, 32) for emission in EMISSIONS)
+
+
+def _viterbi(emission: str, states: int) -> Row:
+    series, truth = simulate(emission, states)
+    model, theirs = lb.hidden_markov(series, states, emission=emission, **truth), peer(emission, truth)
+    (log_joint, _), seconds = min(
+        (timed(lambda: theirs.decode(series[:, None])) for _ in range(2)), key=lambda r: r[1]
+    )
+    np.testing.assert_allclose(lb.viterbi(model).attrs["log_joint"], log_joint, rtol=1e-9)
+    ours = best_time(lambda: lb.viterbi(model), 0.15)
+    return Row(f"Viterbi, {emission}, {states} states", ours, "hmmlearn decode", seconds, 3)
+
+
+@benchmark
+def viterbi() -> Iterator[Row]:
+    return (_viterbi(emission, states) for emission in EMISSIONS for states in (2, 4, 8))
+
+
+def _fit(emission: str) -> Row:
+    series, truth = simulate(emission, 3)
+    model = lb.hidden_markov(series, 3, emission=emission)
+    lb.fit_ml(lb.hidden_markov(series[:2000], 3, emission=emission), random_seed=0)  # loads the kernels
+    fit, ours = timed(lambda: lb.fit_ml(model, random_seed=1))
+    # One run, from halfway between the truth and a model whose states are all alike.
+    start = {name: (values + values.mean(axis=0)) / 2 for name, values in truth.items()}
+    theirs = peer(emission, start, n_iter=1000, tol=1e-3)
+    seconds = timed(lambda: theirs.fit(series[:, None]))[1]
+    note = f"our log-likelihood minus theirs: {fit.log_likelihood - theirs.monitor_.history[-1]:+.3f}"
+    return Row(
+        f"ML fit, {emission}, 3 states",
+        ours,
+        f"hmmlearn, {theirs.monitor_.iter} iterations",
+        seconds,
+        10,
+        note=note,
+    )
+
+
+@benchmark
+def fit() -> Iterator[Row]:
+    """Ours includes its search for starting values."""
+    return map(_fit, EMISSIONS)
+
+
+STAN = """
+data { int T; int K; int U; array[U] int distinct; array[T] int which; real scale; }
+parameters { simplex[K] initial; array[K] simplex[K] transition; positive_ordered[K] rate; }
+model {
+  matrix[K, K] moves;
+  matrix[K, U] densities;
+  for (k in 1:K) {
+    moves[k] = transition[k]';
+    for (u in 1:U) densities[k, u] = poisson_lpmf(distinct[u] | rate[k]);
+  }
+  rate ~ exponential(1 / scale);
+  target += hmm_marginal(densities[:, which], moves, initial);
+}
+"""
+
+
+def stan_program() -> Path:
+    """Compile `STAN` once, with CmdStan from $CMDSTAN or from beside the ``stanc`` or conda tools on PATH."""
+    program = cache_directory() / f"stan_{short_hash(STAN)}"
+    if not program.exists():
+        homes = [os.environ.get("CMDSTAN", ""), *(Path(folder, "cmdstan") for folder in os.get_exec_path())]
+        home = next((Path(home) for home in homes if home and Path(home, "makefile").exists()), None)
+        if home is None or not shutil.which("make"):
+            raise MissingPeerError("set CMDSTAN to the folder of CmdStan")
+        program.with_suffix(".stan").write_text(STAN)
+        run(["make", "-C", home, "STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true", program])
+    return program
+
+
+def _seconds_a_draw(draws: np.ndarray, seconds: float) -> float:
+    return seconds / min(float(az.ess(column[None])) for column in draws.T)
+
+
+@benchmark
+def sampling() -> Iterator[Row]:
+    """One chain of 300 warm-up and 1000 kept draws. Stan starts at the truth, and its compilation is free."""
+    series, truth = simulate("poisson", 3, 10**4)
+    distinct, which = np.unique(series, return_inverse=True)
+    data = {
+        "T": len(series),
+        "K": 3,
+        "U": len(distinct),
+        "distinct": distinct,
+        "which": which + 1,
+        "scale": series.mean(),
+    }
+    program = stan_program()
+    with tempfile.TemporaryDirectory() as folder:
+        for name, values in (("data", data), ("init", truth)):
+            Path(folder, f"{name}.json").write_text(json.dumps(values, default=np.ndarray.tolist))
+        arguments = "sample num_warmup=300 num_samples=1000 data file=data.json init=init.json random seed=1"
+        seconds = timed(lambda: run([program, *arguments.split()], cwd=folder))[1]
+        theirs = pd.read_csv(Path(folder, "output.csv"), comment="#").filter(regex=r"\.").to_numpy()
+    settings = {
+        "chains": 1,
+        "cores": 1,
+        "tune": 300,
+        "random_seed": 1,
+        "progressbar": False,
+        "log_likelihood": False,
+    }
+    lb.sample(
+        lb.hidden_markov(series[:300], 3, emission="poisson"), draws=1000, **settings
+    )  # loads the kernels
+    result, ours = timed(
+        lambda: lb.sample(lb.hidden_markov(series, 3, emission="poisson"), draws=1000, **settings)
+    )
+    draws = np.column_stack([result["posterior"][name].values.reshape(1000, -1) for name in truth])
+    yield Row(
+        "An effective draw of the worst parameter, Poisson, 3 states, 10⁴ steps",
+        _seconds_a_draw(draws, ours),
+        "Stan hmm_marginal",
+        _seconds_a_draw(theirs, seconds),
+        20,
+        note=f"whole runs: {ours:.2f} s and {seconds:.1f} s",
+    )

@@ -1,0 +1,128 @@
+"""The distribution of a hidden Markov model's observations, with the states summed out."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.shortcuts import shortcuts_for
+from likebayes_pm.hmm.emissions import FAMILIES, CategoricalEmission, Emission, sequence_index
+from likebayes_pm.hmm.shortcuts import HiddenMarkovShortcuts
+from likebayes_pm.markov.decoding import simulate_path
+from likebayes_pm.markov.forward import SequenceMoves
+
+KNOWN = {"poisson": "exposure", "negative_binomial": "exposure", "binomial": "trials"}
+"""The value that a family takes for each step."""
+
+
+class HiddenMarkovRV(SimulatedRV):
+    """Its inputs are ``initial, transition, moves``, then the emission's parameters and known values."""
+
+    __props__ = ("emission", "inplace")
+    _print_name = ("HiddenMarkov", "\\operatorname{HiddenMarkov}")
+
+    def __init__(self, emission: Emission, inplace: bool | None = None) -> None:
+        self.emission = emission
+        inputs = [
+            "n,state",
+            "m,state,state",
+            "step",
+            *(",".join(emission.dims(p)) for p in emission.supports),
+        ]
+        inputs += ["step"] * len(emission.known)
+        signature = f"({'),('.join(inputs)})->(step{',variable' * emission.columns})"
+        super().__init__(
+            "hidden_markov",
+            dtype="int64" if emission.discrete else "float64",
+            inplace=inplace,
+            signature=signature,
+        )
+
+    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
+        initial, transition, moves, *rest = parameters
+        path = simulate_path(rng, initial, transition, moves)
+        return self.emission.emit(rng, path, sequence_index(moves), *self.emission.split(rest))
+
+    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
+        initial, transition, moves, *rest = parameters
+        if moves.ndim > 1:
+            raise NotImplementedError(
+                "HiddenMarkov has no density for a batch. Join the series, with moves=."
+            )
+        own, known = self.emission.split(rest)
+        return self.emission.terms(self.emission.prepare(value, moves, known), initial, transition, own)
+
+
+shortcuts_for(HiddenMarkovRV)(HiddenMarkovShortcuts)
+
+
+class HiddenMarkov(pm.Distribution):
+    r"""A series emitted by a hidden Markov chain. `hidden_markov` builds a whole model around one.
+
+    The density has one term :math:`\log p(y_t \mid y_{<t})` a step. A missing observation is NaN, or -1 for
+    counts and symbols; the simulator leaves none missing.
+
+    Parameters
+    ----------
+    initial : (state,) or (n, state)
+    transition : (state, state) or (m, state, state)
+    emission
+        A family's name, as for `hidden_markov`.
+    steps
+        The length of the series, unless ``observed``, ``dims`` or ``shape`` gives it.
+    moves : (step,) integers, optional
+        ``i >= 0`` enters the step by ``transition[i]``; ``-1 - j`` starts a new sequence from ``initial[j]``.
+    **parameters
+        The family's parameters, each with a first axis over states, and its ``exposure`` or ``trials``.
+    """
+
+    rv_type = HiddenMarkovRV
+
+    @classmethod
+    def dist(
+        cls,
+        initial: Any,
+        transition: Any,
+        emission: str | Emission,
+        *,
+        steps: Any = None,
+        moves: Any = None,
+        shape: Any = None,
+        size: Any = None,
+        **parameters: Any,
+    ) -> Variable:
+        given = {name: pt.as_tensor(value).astype("float64") for name, value in parameters.items()}
+        initial, transition = (
+            pt.atleast_2d(initial).astype("float64"),
+            pt.atleast_3d(transition).astype("float64"),
+        )
+        if isinstance(emission, str):
+            emission = _described(emission, shape_of(transition)[-1], given)
+        if moves is None:
+            if steps is None and shape is None:
+                raise InputError("HiddenMarkov needs the length of its series. Give steps= or observed=.")
+            steps = pt.atleast_1d(shape)[-1 - emission.columns] if steps is None else steps
+            moves = SequenceMoves()([0], steps)
+        moves = pt.as_tensor(moves).astype("int32")
+        known = [given[n] if given[n].ndim else pt.full(moves.shape, given[n]) for n in emission.known]
+        own = [given[name] for name in emission.supports]
+        op, rng = HiddenMarkovRV(emission), pt.random.shared_rng(seed=None)
+        return op(initial, transition, moves, *own, *known, size=size, rng=rng, return_next_rng=True)[1]
+
+
+def _described(name: str, states: int, given: dict[str, Variable]) -> Emission:
+    family = FAMILIES[choose("emission", name, FAMILIES)]
+    known = tuple(key for key in given if key == KNOWN.get(name))
+    needed = [*family(states).supports, *(("trials",) if name == "binomial" else known)]
+    if set(given) != set(needed):
+        raise InputError(f"A {name} emission takes {listing(needed)}, but was given {listing(given)}.")
+    first = given[needed[0]]
+    if family is CategoricalEmission:
+        return CategoricalEmission(states, symbols=shape_of(first)[-1])
+    return family(states, columns=first.ndim == 2, known=known)

@@ -1,0 +1,165 @@
+"""The forward algorithm with normal densities computed inside the sweep, so that no table of them is stored.
+
+The kernels take ``initial, transition, mean, sd, values, moves``; ``values`` has NaN where missing.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core import simd
+from likebayes_pm.core.kernels import kernel
+from likebayes_pm.hmm.density_kernels import LOG_ROOT_TWO_PI, density_kernels
+from likebayes_pm.hmm.step_kernels import distinct_rows
+from likebayes_pm.markov.forward_logspace import (
+    LEAVE_ONE_OUT,
+    check_layout,
+    solve,
+    step_terms,
+    weighted_gradient,
+)
+from likebayes_pm.markov.forward_sweep import EMISSION_FLOOR, LOG_EMISSION_FLOOR, sweep_kernel
+from likebayes_pm.markov.forward_tables import SOLVER_TYPES, linked
+
+NORMAL_SOLVER_TYPES = (*SOLVER_TYPES[:2], *[numba.float64[::1]] * 3, numba.int32[::1], numba.int64)
+
+_table, _pullback = density_kernels("normal")
+
+
+@kernel
+def _as_table(mean: NDArray, sd: NDArray, values: NDArray) -> tuple:
+    steps, rows = distinct_rows(values.reshape((-1, 1)), np.int64(1), np.bool_(False))
+    inputs = steps, mean.reshape((1, -1, 1)), sd.reshape((1, -1, 1)), np.bool_(False)
+    return inputs, _table(*inputs), rows
+
+
+@kernel
+def normal_terms(
+    initial: NDArray, transition: NDArray, mean: NDArray, sd: NDArray, values: NDArray, moves: NDArray
+) -> NDArray:
+    _, table, rows = _as_table(mean, sd, values)
+    return step_terms(initial, transition, table, rows, moves, np.bool_(True))
+
+
+@kernel
+def normal_weighted_gradient(
+    initial: NDArray,
+    transition: NDArray,
+    mean: NDArray,
+    sd: NDArray,
+    values: NDArray,
+    moves: NDArray,
+    weights: NDArray,
+) -> tuple:
+    inputs, table, rows = _as_table(mean, sd, values)
+    d_initial, d_transition, d_table = weighted_gradient(
+        initial, transition, table, rows, moves, np.bool_(True), weights
+    )
+    d_mean, d_sd = _pullback(*inputs, d_table)
+    return d_initial, d_transition, d_mean.ravel(), d_sd.ravel()
+
+
+@cache
+def _exact_solver() -> Any:
+    solve_table = linked(solve, SOLVER_TYPES)
+
+    @kernel
+    def solve_normal(
+        initial: NDArray,
+        transition: NDArray,
+        mean: NDArray,
+        sd: NDArray,
+        values: NDArray,
+        moves: NDArray,
+        want: int,
+    ) -> tuple:
+        inputs, table, rows = _as_table(mean, sd, values)
+        total, d_initial, d_transition, d_table, extra = solve_table(
+            (initial, transition, table, rows, moves, True, want)
+        )
+        d_mean, d_sd = _pullback(*inputs, d_table)
+        if want != LEAVE_ONE_OUT:
+            extra = np.zeros((1, len(mean)))
+            for row in range(len(d_table)):
+                for k in range(len(mean)):
+                    extra[0, k] += d_table[row, k]
+        return total, d_initial, d_transition, d_mean.ravel(), d_sd.ravel(), extra
+
+    return solve_normal
+
+
+@cache
+def normal_solver(width: int) -> Any:
+    """A kernel for the log-likelihood, its four gradients, and one more array.
+
+    That is the column of leave-one-out terms if they are wanted, else a row with the expected number of
+    observations from each state.
+    """
+    if width == 0:
+        return _exact_solver()
+    solve_exactly = linked(_exact_solver(), NORMAL_SOLVER_TYPES)
+
+    @kernel(_nrt=False, forceinline=True)
+    def emit(source: tuple, t: int) -> tuple:
+        values, shape, _ = source
+        y = values[np.uintp(t)]
+        if np.isnan(y):
+            return simd.splat(1.0, width), 0.0
+        z = (y - simd.load(shape, 0, width)) * simd.load(shape, width, width)
+        logs = simd.fma(z * z, -0.5, simd.load(shape, 2 * width, width))
+        top = simd.lane_max(logs)
+        return simd.exp(simd.maximum(logs - top, LOG_EMISSION_FLOOR)), top
+
+    @kernel(_nrt=False, forceinline=True)
+    def absorb(source: tuple, t: int, influence: Any, emitted: Any) -> None:
+        values, shape, moments = source
+        y = values[np.uintp(t)]
+        if not np.isnan(y):
+            z = (y - simd.load(shape, 0, width)) * simd.load(shape, width, width)
+            # A state at the floor has no real weight, and its huge z must not lend it any.
+            weight = simd.select(emitted > 2 * EMISSION_FLOOR, influence * emitted, 0.0)
+            simd.store(moments, 0, simd.load(moments, 0, width) + weight)
+            simd.store(moments, width, simd.fma(weight, z, simd.load(moments, width, width)))
+            simd.store(moments, 2 * width, simd.fma(weight * z, z, simd.load(moments, 2 * width, width)))
+
+    sweep = sweep_kernel(width, emit, absorb)
+
+    @kernel
+    def solve_in_lanes(
+        initial: NDArray,
+        transition: NDArray,
+        mean: NDArray,
+        sd: NDArray,
+        values: NDArray,
+        moves: NDArray,
+        want: int,
+    ) -> tuple:
+        states = len(mean)
+        check_layout(initial, transition, moves, states, len(values))
+        valid = len(sd) == states <= width
+        shape, moments = np.zeros((3, width)), np.zeros((3, width))
+        for k in range(width):
+            shape[2, k] = -np.inf
+            if valid and k < states:
+                valid = 1e-300 < sd[k] < np.inf and abs(mean[k]) < np.inf
+                shape[0, k], shape[1, k], shape[2, k] = mean[k], 1 / sd[k], -math.log(sd[k]) - LOG_ROOT_TWO_PI
+        if valid:
+            exact, total, d_initial, d_transition, extra = sweep(
+                initial, transition, moves, (values, shape, moments), want
+            )
+            d_mean, d_sd = np.empty(states), np.empty(states)
+            if want != LEAVE_ONE_OUT:
+                extra = np.empty((1, states))
+            for k in range(states):
+                d_mean[k], d_sd[k] = moments[1, k] / sd[k], (moments[2, k] - moments[0, k]) / sd[k]
+                if want != LEAVE_ONE_OUT:
+                    extra[0, k] = moments[0, k]
+            if exact:
+                return total, d_initial, d_transition, d_mean, d_sd, extra
+        return solve_exactly((initial, transition, mean, sd, values, moves, want))
+
+    return solve_in_lanes

@@ -1,0 +1,242 @@
+"""The observations of a hidden Markov model, from arrays, lists of sequences, tables or files."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.labels import positions
+from likebayes_pm.io.tables import as_table, find_column
+from likebayes_pm.markov.sequences import plain_label, read_sequences
+
+MAX_STEPS = 10**8
+MAX_VARIABLES = 1000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a model reads its data."""
+
+    column: Any = None
+    by: Any = None
+    index: Any = None
+    symbols: Any = None
+    missing: Any = ()
+
+
+@dataclass
+class Series:
+    """Sequences end to end."""
+
+    values: NDArray
+    """By step, or by step and variable: floats with NaN where missing, or int64 with -1."""
+    starts: NDArray
+    names: list[Any]
+    labels: list[Any] | None = None
+    """Of the steps, if they have distinct ones."""
+    variables: list[Any] | None = None
+    symbols: list[Any] | None = None
+    table: pd.DataFrame | None = None
+    """Its rows are in the order of the steps."""
+    order: NDArray | None = field(default=None, repr=False)
+    """The row of the user's table that each step came from."""
+
+    def numbers(self) -> NDArray:
+        """The values as floats, with NaN where missing."""
+        return with_nan(self.values)
+
+    def beside(self, given: Any, what: str) -> Any:
+        """One entry or row for each step, from a column name, a number, or values laid out like the data."""
+        if isinstance(given, str) or (isinstance(given, list | tuple) and self._has_columns(given)):
+            if self.table is None:
+                raise InputError(f"{what} is {given!r}, but observations is not a table. Give the values.")
+            names = [find_column(self.table, name, "observations") for name in np.atleast_1d(given).tolist()]
+            return self.table[names[0] if isinstance(given, str) else names]
+        if isinstance(given, Mapping) and set(given) == set(self.names):
+            given = [given[name] for name in self.names]
+        elif isinstance(given, Mapping):
+            given = as_table(given, what)
+        if np.isscalar(given):
+            return np.full(len(self.values), given)
+        lengths = np.diff(self.starts, append=len(self.values)).tolist()
+        if isinstance(given, list | tuple) and [_length(part) for part in given] == lengths:
+            given = np.concatenate([np.asarray(part) for part in given])
+        if len(given) != len(self.values):
+            raise InputError(f"{what} has {len(given)} values for {len(self.values)} steps. Give one a step.")
+        if self.order is not None:
+            return given.iloc[self.order] if hasattr(given, "iloc") else np.asarray(given)[self.order]
+        return given
+
+    def _has_columns(self, names: Sequence[Any]) -> bool:
+        return len(names) != len(self.values) and all(isinstance(name, str) for name in names)
+
+
+def with_nan(values: NDArray) -> NDArray:
+    return values if values.dtype.kind == "f" else np.where(values == -1, np.nan, values)
+
+
+def _length(part: Any) -> int | None:
+    return len(part) if pd.api.types.is_list_like(part) else None
+
+
+def is_table(observations: Any) -> bool:
+    return isinstance(observations, str | os.PathLike | pd.DataFrame | xr.Dataset)
+
+
+def read_numbers(observations: Any, reading: Reading, *, discrete: bool, rows: bool = False) -> Series:
+    """Read counts or measurements. With ``rows``, a list of flat lists is one series of several variables."""
+    if isinstance(observations, xr.DataArray) and observations.ndim in (1, 2):
+        observations = observations.to_pandas()
+        reading = Reading(list(observations.columns)) if observations.ndim == 2 else reading
+    if is_table(observations) or reading.column is not None or reading.by is not None:
+        series, values = _from_table(observations, reading, several=rows)
+    else:
+        series, values = _from_lists(observations, rows)
+        series.labels = _step_labels(
+            getattr(observations, "index", None)
+            if reading.index is None
+            else series.beside(reading.index, "index")
+        )
+    if len(values) > MAX_STEPS or np.shape(values)[1:] > (MAX_VARIABLES,):
+        raise InputError(
+            f"observations has shape {np.shape(values)}, past the limit of {MAX_STEPS:,} steps (rows) and "
+            f"{MAX_VARIABLES} variables (columns). Split it, or give several sequences as a list."
+        )
+    labels = [series.labels, series.variables]
+    numbers = (as_counts if discrete else as_numbers)(values, "observations", missing=True, labels=labels)
+    if numbers.ndim == 2 and numbers.shape[1] == 1:
+        numbers, series.variables = numbers[:, 0], None
+    if numbers.ndim == 2 and series.variables is None:
+        series.variables = list(range(numbers.shape[1]))
+    if np.isnan(numbers).all(axis=0).any():
+        raise InputError("observations has a variable with no values at all. Give at least one, or drop it.")
+    series.values = np.nan_to_num(numbers, nan=-1).astype(np.int64) if discrete else numbers
+    return series
+
+
+def read_symbols(observations: Any, reading: Reading) -> Series:
+    """Read sequences of symbols, as `markov_chain` does."""
+    if isinstance(observations, pd.DataFrame | xr.Dataset) or (reading.column, reading.by) != (None, None):
+        series, column = _from_table(observations, reading, several=False)
+        if column.ndim > 1:
+            raise InputError(f"column is {reading.column!r}, but a categorical emission takes one. Name one.")
+        found = read_sequences(column, reading.symbols, missing=reading.missing)
+    else:
+        found = read_sequences(observations, reading.symbols, missing=reading.missing)
+        named = isinstance(observations, Mapping) and len(observations) == len(found.starts)
+        series = Series(found.codes, found.starts, list(observations if named else range(len(found.starts))))
+        index = (
+            getattr(observations, "index", None)
+            if reading.index is None
+            else series.beside(reading.index, "index")
+        )
+        series.labels = _step_labels(index) if len(found.starts) == 1 else None
+    if len(found.codes) > MAX_STEPS:
+        raise InputError(
+            f"observations has {len(found.codes):,} steps, past the limit of {MAX_STEPS:,}. Split it."
+        )
+    series.values, series.symbols = found.codes.astype(np.int64), found.states
+    return series
+
+
+def match_variables(series: Series, variables: Sequence[Any] | None) -> NDArray:
+    """The values of new data, with its variables in the order that a model has them."""
+    if len(series.variables or ()) != len(variables or ()):
+        have, want = (len(names or [0]) for names in (series.variables, variables))
+        raise InputError(f"The data has {have} variables, but the model {want}. Give the same ones.")
+    if variables is None or series.variables == list(range(len(variables))):
+        return series.values
+    return series.values[:, positions(series.variables or (), variables, "The data")]
+
+
+def _step_labels(index: Any) -> list[Any] | None:
+    if index is None or callable(index):  # a list or a string has a method of that name
+        return None
+    index = pd.Index(index)
+    if not index.is_unique or index.hasnans or index.nlevels > 1 or index.equals(pd.RangeIndex(len(index))):
+        return None
+    return (
+        list(index.to_numpy())
+        if index.dtype.kind == "M" and index.tz is None
+        else [label if isinstance(label, int | float) else str(label) for label in index.tolist()]
+    )
+
+
+def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, Any]:
+    table = as_table(source.to_dataframe() if isinstance(source, xr.Dataset) else source, "observations")
+    by = None if reading.by is None else find_column(table, reading.by, "observations")
+    index = (
+        find_column(table, reading.index, "observations")
+        if np.ndim(reading.index) == 0 and reading.index is not None
+        else None
+    )
+    if reading.column is None:
+        columns = [name for name in table.columns if name not in (by, index)]
+        if len(columns) != 1 and not several:
+            raise InputError(f"observations has the columns {listing(columns, 20)}. Name yours in column=.")
+    else:
+        wanted = reading.column if pd.api.types.is_list_like(reading.column) else [reading.column]
+        columns = [find_column(table, name, "observations") for name in wanted]
+    series = Series(
+        np.empty(len(table)), np.zeros(1, np.int64), [0], variables=columns if len(columns) > 1 else None
+    )
+    if by is not None:
+        codes, names = pd.factorize(table[by])
+        refuse_entries(codes < 0, table[by], str(by), "Say which sequence that row belongs to, or remove it.")
+        series.order, series.names = np.argsort(codes, kind="stable"), [plain_label(name) for name in names]
+        series.starts = np.searchsorted(codes[series.order], np.arange(len(names)))
+        table = table.iloc[series.order]
+    series.table = table
+    if reading.index is not None:
+        series.labels = _step_labels(series.beside(reading.index, "index") if index is None else table[index])
+    elif by is None:
+        series.labels = _step_labels(table.index)
+    return series, table[columns if len(columns) > 1 else columns[0]]
+
+
+def _from_lists(observations: Any, rows: bool) -> tuple[Series, Any]:
+    if not pd.api.types.is_list_like(observations) or isinstance(observations, set | frozenset):
+        raise InputError(
+            f"observations is {observations!r}. Give a series, a list of them, a table or a file."
+        )
+    names, parts = [0], [observations]
+    if isinstance(observations, Mapping):
+        names, parts = [plain_label(name) for name in observations], list(observations.values())
+    elif getattr(observations, "ndim", 1) > 2 or getattr(observations, "dtype", object) == np.dtype(object):
+        items = list(observations)
+        nested = (
+            len(items) > 0 and pd.api.types.is_list_like(items[0]) and not (rows and np.ndim(items[0]) == 1)
+        )
+        names, parts = (list(range(len(items))), items) if nested else (names, [items])
+    lengths = [_length(part) for part in parts]
+    if not parts or not all(lengths):
+        where = (
+            f"Sequence {names[[bool(n) for n in lengths].index(False)]!r} of observations"
+            if parts[1:]
+            else "observations"
+        )
+        raise InputError(f"{where} is empty or not a series. Give each sequence at least one value.")
+    variables = getattr(parts[0], "columns", None)
+    if len(parts) > 1:
+        parts = [_part(part, name, variables) for name, part in zip(names, parts, strict=True)]
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise InputError("The sequences of observations differ in their variables. Give each the same.")
+    values = np.concatenate(parts) if len(parts) > 1 else _part(parts[0], None, variables)
+    if values.ndim > 2:
+        raise InputError(f"A sequence has shape {values.shape}. Give one row a step, one column a variable.")
+    starts = np.cumsum([0, *map(len, parts)])[:-1]
+    return Series(values, starts, names, variables=None if variables is None else list(variables)), values
+
+
+def _part(part: Any, name: Any, variables: Any) -> NDArray:
+    what = "observations" if name is None else f"observations[{name!r}]"
+    if isinstance(part, pd.DataFrame) and variables is not None:
+        part = part.iloc[:, positions(list(part.columns), list(variables), what)]
+    return as_numbers(part, what, missing=True)

@@ -1,0 +1,260 @@
+"""What a hidden Markov likelihood offers the inference routes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.sample_space import SampleSpace
+from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.hmm.likelihood import Likelihood
+from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step
+from likebayes_pm.hmm.series import (
+    Reading,
+    Series,
+    is_table,
+    match_variables,
+    read_numbers,
+    read_symbols,
+    with_nan,
+)
+from likebayes_pm.hmm.starts import Fitting
+from likebayes_pm.markov.chains import Chain
+from likebayes_pm.markov.decoding import HiddenChain
+from likebayes_pm.markov.forward import left_out
+from likebayes_pm.markov.named import NamedShortcuts
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DRAWS = 500
+"""How many draws of a posterior a decoding uses, unless it is told."""
+
+
+class HiddenMarkovShortcuts(NamedShortcuts):
+    unit = "time step"
+    independent = False
+    prefers_em = True
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self)
+
+    def dim(self, name: str) -> str:
+        """The full name of one of the factory's dimensions, or the user's own name for the steps."""
+        dims = self.model.named_vars_to_dims.get(self.rv.name) or (None,)
+        return (name == "step" and dims[0]) or self.named(name)
+
+    def labels(self, dim: str) -> list[Any]:
+        labels = list(
+            self.model.coords.get(self.dim("state" if dim == "symbol" and self.is_path else dim)) or ()
+        )
+        states = self.likelihood.emission.states
+        return list(range(states)) if dim == "state" and len(labels) != states else labels
+
+    @property
+    def is_path(self) -> bool:
+        """Whether this is the known path of a supervised model, rather than its observations."""
+        return self.rv.name == self.named("path") and self.likelihood.variable("observed_path") is not None
+
+    def by_step(self, values: NDArray, dims: Sequence[str], name: str) -> xr.DataArray:
+        """Label an array over the steps, noting each step's sequence if there are several."""
+        coords: dict[str, Any] = {self.dim(dim): found for dim in dims if (found := self.labels(dim))}
+        names, starts = self.labels("sequence"), self.likelihood.variable("sequence_start")
+        if len(names) > 1 and starts is not None:
+            lengths = np.diff(current_values([starts])[0], append=len(self.value))
+            coords[self.dim("sequence")] = self.dim("step"), np.repeat(names, lengths)
+        return xr.DataArray(values, coords, [d if d == "draw" else self.dim(d) for d in dims], name)
+
+    def state_labels(self, path: NDArray) -> NDArray:
+        labels = self.labels("state")
+        return path if labels == list(range(len(labels))) else np.array(labels)[path]
+
+    # Units and data
+
+    def pointwise(self) -> Variable:
+        return left_out(self.rv.owner.op.log_density(self.observed, *self.inputs))
+
+    @cached_property
+    def _seen(self) -> NDArray:
+        return ~np.isnan(with_nan(self.value)).reshape(len(self.value), -1).all(axis=1)
+
+    def multiplicities(self) -> NDArray | None:
+        return None if self._seen.all() else self._seen.astype(np.int64)
+
+    def sample_space(self) -> SampleSpace:
+        emission, values = self.likelihood.emission, self.value[self._seen]
+        symbols = (emission.name == "categorical" and self.labels("symbol")) or None
+        return SampleSpace(
+            values, emission.discrete, labels=None if symbols is None else list(map(str, symbols))
+        )
+
+    def replicates(self, point: Point, count: int, rng: np.random.Generator) -> NDArray:
+        """Simulated data sets with the gaps of the real one."""
+        likelihood = self.likelihood
+        [estimate] = likelihood.estimates(point, 1)
+        inputs = [estimate["initial"], estimate["transition"], likelihood.steps.moves]
+        inputs += [*likelihood.own(estimate).values(), *likelihood.known.values()]
+        draws = np.array([self.rv.owner.op.simulate(rng, *inputs) for _ in range(count)])
+        return np.where(np.isnan(with_nan(self.value)), self.value, draws)
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        """Read other data as the factory did. Its column names and constant trials or exposure carry over."""
+        likelihood, emission = self.likelihood, self.likelihood.emission
+        if self.is_path:
+            return NewData({})  # the observations bring it along
+        if likelihood.variable("sequence_start") is None:
+            return super().new_data(data, **more)
+        reading, before = getattr(self.observed.tag, "reading", (Reading(), {}))
+        if not is_table(data):
+            reading = Reading(missing=reading.missing)
+            before = {
+                name: value for name, value in before.items() if isinstance(value, int | float | np.number)
+            }
+        elif np.ndim(reading.index):
+            reading = replace(reading, index=None)
+        reading = replace(
+            reading, **{key: more.pop(key) for key in ("column", "by", "index", "missing") if key in more}
+        )
+        if emission.name == "categorical":
+            series = read_symbols(data, replace(reading, symbols=self.labels("symbol")))
+        else:
+            series = read_numbers(
+                data, reading, discrete=emission.discrete, rows=emission.name == "multivariate_normal"
+            )
+        values = {
+            "observed_values": match_variables(series, self.labels("variable") or None),
+            "sequence_start": series.starts,
+        }
+        values |= self.step_data(series, before | more.pop("per_step", {}) | more)
+        old = self.labels("sequence")
+        dims = [
+            self.model.named_vars_to_dims.get(v.name, ())
+            for v in self.model.named_vars.values()
+            if v.name != self.dim("sequence_start")
+        ]
+        if series.names != old and any(self.dim("sequence") in d for d in dims):
+            raise InputError(
+                f"The data has the sequences {listing(series.names)}, but the model has parameters for "
+                f"{listing(old)}. Give the same sequences in the same order, or build a new model."
+            )
+        coords = {self.dim("sequence"): series.names}
+        if series.labels is not None or self.labels("step"):
+            coords[self.dim("step")] = series.labels or range(len(series.values))
+        return NewData({self.dim(name): value for name, value in values.items()}, coords)
+
+    def step_data(self, series: Series, given: dict[str, Any]) -> dict[str, NDArray]:
+        """The values of the model's data that accompany each step of ``series``."""
+        optional = {"positions": "positions", "covariates": "covariates", "path": "observed_path"}
+        needed = [*self.likelihood.emission.known]
+        needed += [key for key, name in optional.items() if self.likelihood.variable(name) is not None]
+        if set(given) != set(needed):
+            raise InputError(
+                f"For each step this model needs {listing(needed)}, but was given {listing(given)}. "
+                "Pass the same keywords as to hidden_markov."
+            )
+        values = read_per_step(series, {k: v for k, v in given.items() if k not in ("covariates", "path")})
+        if "covariates" in given:
+            values["covariates"] = read_covariates(series, given["covariates"], self.labels("covariate"))[0]
+        if "path" in given:
+            values["observed_path"] = read_path(series, given["path"], self.labels("state"))
+        return values
+
+    # Optimisation
+
+    def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+        return Fitting(self.likelihood).starts(rng, count) if self._seen.any() else []
+
+    def em_step(self) -> Callable[[Point], tuple[float, Point]] | None:
+        return Fitting(self.likelihood).em_step()
+
+    # Hidden states
+
+    def hidden_states(self) -> int | None:
+        return self.likelihood.emission.states if self.likelihood.variable("observed_path") is None else None
+
+    def state_dims(self) -> tuple[str, ...]:
+        dims = self.dim("state"), self.dim("next_state")
+        return dims if self.hidden_states() and all(dim in self.model.coords for dim in dims) else ()
+
+    def chains(self, result: Any, draws: int) -> Iterable[HiddenChain]:
+        return self.likelihood.chains(result, whole_number(draws, "draws"))
+
+    def averaged(self, tables: Iterable[NDArray], name: str) -> xr.DataArray:
+        tables = iter(tables)
+        total, count = next(tables), 1
+        for table in tables:
+            total += table
+            count += 1
+        return self.by_step(total / count if count > 1 else total, ("step", "state"), name)
+
+    def state_probabilities(self, result: Any, draws: int = DRAWS) -> xr.DataArray:  # type: ignore[override]
+        """P(state | all the data) at each step, averaged over ``draws`` draws of a posterior."""
+        return self.averaged((chain.smoothed() for chain in self.chains(result, draws)), "state_probability")
+
+    def viterbi(self, result: Any, draws: int = DRAWS) -> xr.DataArray:  # type: ignore[override]
+        """The most probable path; its log probability jointly with the data is ``attrs["log_joint"]``.
+
+        Under a posterior it is the path with the greatest expected log probability. The coordinate
+        ``support`` then gives the share of draws whose own best path agrees at each step.
+        """
+        chains = iter(self.chains(result, draws))
+        first = next(chains)
+        path, log_joint = first.viterbi()
+        sums, votes, count = None, None, 1
+        for count, chain in enumerate(chains, 2):  # noqa: B007
+            if sums is None or votes is None:
+                sums, votes = _logs(first), np.zeros((len(path), first.initial.shape[1]), np.int32)
+                votes[np.arange(len(path)), path] = 1
+            sums = [total + logs for total, logs in zip(sums, _logs(chain), strict=True)]
+            votes[np.arange(len(path)), chain.viterbi()[0]] += 1
+        if sums is not None:
+            initial, transition, table = (total / count for total in sums)
+            path, log_joint = HiddenChain(
+                np.exp(initial), np.exp(transition), table, first.rows, first.moves
+            ).viterbi()
+        found = self.by_step(self.state_labels(path), ("step",), "viterbi_path")
+        if votes is not None:
+            found.coords["support"] = self.dim("step"), votes[np.arange(len(path)), path] / count
+        found.attrs["log_joint"] = log_joint
+        return found
+
+    def chain(self, result: Any) -> Chain:
+        """The hidden chain, for `fitted_chain`; with covariates, at their means."""
+        variables, baseline = self.likelihood.variables, self.likelihood.variable("transition")
+        initial, matrix = self.at(
+            result, [variables["initial"], variables["transition"] if baseline is None else baseline]
+        )
+        if matrix[0].size != matrix.shape[-1] ** 2 or self.likelihood.variable("positions") is not None:
+            raise ModelError(
+                f"{self.rv.name} has no single transition matrix. Make a Chain from the one you want."
+            )
+        start = initial[:, 0] if initial.shape[1] == 1 else None
+        return Chain.from_draws(start, matrix.reshape(-1, *matrix.shape[-2:]), self.labels("state"), result)
+
+    def pictures(self, result: Any) -> dict[str, "Figure"]:
+        from likebayes_pm.hmm.plots import draw_states
+        from likebayes_pm.markov.plots import plot_transitions
+
+        if self.is_path:
+            return {}
+        pictures = {"The series and its hidden states": draw_states(self, result)}
+        if self.likelihood.emission.states > 1:
+            try:
+                pictures["Transitions between hidden states"] = plot_transitions(self.chain(result))
+            except ModelError:
+                return pictures
+        return pictures
+
+
+def _logs(chain: HiddenChain) -> list[NDArray]:
+    with np.errstate(divide="ignore"):
+        return [np.log(chain.initial), np.log(chain.transition), chain.log_emission]

@@ -1,0 +1,141 @@
+"""The hidden chain of `hidden_markov`: its start, and transitions that may vary from step to step."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.building import data, dimension, length
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.ordering import is_symmetric
+from likebayes_pm.core.parameters import Parameter, flat_dirichlet, is_free, parameter
+from likebayes_pm.core.supports import NONNEGATIVE, REAL, SIMPLEX
+from likebayes_pm.hmm.emission_priors import full_dims, treats_states_alike
+from likebayes_pm.hmm.emissions import sequence_index
+from likebayes_pm.hmm.ops import DistinctRows, side_by_side
+from likebayes_pm.markov.forward import SequenceMoves
+from likebayes_pm.markov.matrix_ops import MatrixExponential, stationary_distribution
+from likebayes_pm.markov.rows import ARROW, stochastic_matrix
+
+
+class Dynamics(NamedTuple):
+    """The first three inputs of `HiddenMarkov`, and whether their priors treat all states alike."""
+
+    initial: Variable
+    transition: Variable
+    moves: Variable
+    symmetric: bool
+
+
+def add_dynamics(
+    given: Mapping[str, Parameter],
+    mask: NDArray,
+    starts: NDArray,
+    by_sequence: Collection[str],
+    positions: NDArray | None,
+    covariates: NDArray | None,
+) -> Dynamics:
+    """Add ``initial``, ``transition`` or ``switch_rates``, and ``effects``, with the data that they need."""
+    step, sequence, state = full_dims(("step", "sequence", "state"))
+    moves = SequenceMoves()(data("sequence_start", starts, [sequence]), length(step))
+    alike = [is_symmetric(mask, mask.shape, (0, 1))]
+
+    def add(name: str, dims: tuple[str, ...], support: Any, default: Any) -> Variable:
+        dims = ("sequence",) * (name in by_sequence) + dims
+        value = given[name]
+        if len(mask) == 1 and (value is None or is_free(value)):
+            value = np.ones((1,) * len(dims))
+        alike.append(treats_states_alike(name, value, support, dims))
+        if name == "transition" and name not in by_sequence:
+            return stochastic_matrix(name, value, full_dims(dims), mask)
+        return parameter(name, value, default=default, support=support, dims=full_dims(dims))
+
+    if positions is not None or covariates is not None:
+        place = _add_moves(mask, pm.modelcontext(None).coords[state])
+    if positions is None:
+        if "transition" in by_sequence and not mask.all():
+            raise InputError(
+                "allowed= cannot be combined with a transition in by_sequence. "
+                "Build the zeros into your own (sequence, state, next_state) variable."
+            )
+        base = add("transition", ("state", "next_state"), SIMPLEX, lambda: flat_dirichlet(state))
+    else:
+        scale = 1 / _mean_gap(positions, starts) / (len(mask) - 1)
+        rates = add(
+            "switch_rates",
+            ("move",),
+            NONNEGATIVE,
+            lambda: pm.Gamma.dist(1.0, 1 / data("switch_rates_prior_mean", scale)),
+        )
+        base = _generator(pt.tensordot(rates, place, 1))
+    if isinstance(given["initial"], str) and given["initial"] == "stationary":
+        initial = stationary_distribution(base)
+    else:
+        initial = add("initial", ("state",), SIMPLEX, lambda: flat_dirichlet(state))
+    number = sequence_index(moves)
+    start = (-1 - number) if initial.ndim == 2 else moves
+    if positions is None and covariates is None:
+        if initial.ndim == 2 or base.ndim == 3:
+            moves = pt.where(moves < 0, start, number if base.ndim == 3 else 0)
+        return Dynamics(initial, base, moves, all(alike))
+
+    # One matrix for each distinct combination of sequence, gap and covariates.
+    columns = [number * int(base.ndim == 3)]
+    if positions is not None:
+        at = data("positions", positions, [step])
+        columns.append(pt.where(moves < 0, 0.0, at - pt.concatenate([at[:1], at[:-1]])))
+    if covariates is not None:
+        covariate = full_dims(("covariate",))
+        columns.append(
+            data("covariates", covariates, [step, *covariate])
+            - data("covariate_centre", covariates.mean(axis=0), covariate)
+        )
+    conditions, index = DistinctRows()(side_by_side(columns), 0, np.array(True))
+    group = conditions[:, 0].astype("int64")
+    matrices = pt.atleast_3d(base)
+    if covariates is not None:
+        spread = covariates.std(axis=0)
+        effects = add(
+            "effects",
+            ("covariate", "move"),
+            REAL,
+            lambda: pm.Normal.dist(
+                0.0, data("effects_prior_sd", 1 / np.where(spread > 0, spread, 1.0), covariate)[:, None]
+            ),
+        )
+        logs = pt.tensordot(conditions[:, -covariates.shape[1] :] @ effects, place, 1)
+        matrices = matrices[group] * pt.exp(pt.minimum(logs, 300))
+        matrices = (
+            matrices / matrices.sum(axis=-1, keepdims=True) if positions is None else _generator(matrices)
+        )
+        group = pt.arange(conditions.shape[0])
+    if positions is not None:
+        matrices = MatrixExponential()(matrices, group, conditions[:, 1])
+    return Dynamics(initial, matrices, pt.where(moves < 0, start, index), all(alike))
+
+
+def _add_moves(mask: NDArray, labels: tuple) -> NDArray:
+    """Add the dimension of allowed changes of state; return each one's place as a 0/1 matrix."""
+    pairs = np.argwhere(mask & ~np.eye(len(mask), dtype=bool))
+    if not len(pairs):
+        raise InputError(
+            "covariates and positions act on changes of state, and none is allowed. Add a state."
+        )
+    dimension("move", [f"{labels[i]}{ARROW}{labels[j]}" for i, j in pairs])
+    place = np.zeros((len(pairs), *mask.shape))
+    place[np.arange(len(pairs)), *pairs.T] = 1
+    return place
+
+
+def _generator(rates: Variable) -> Variable:
+    """Rate matrices with these entries off the diagonal, and rows that sum to zero."""
+    return rates - pt.eye(rates.shape[-1]) * rates.sum(axis=-1, keepdims=True)
+
+
+def _mean_gap(positions: NDArray, starts: NDArray) -> float:
+    gaps = np.delete(np.diff(positions), starts[1:] - 1)
+    return float(gaps.mean()) if gaps.any() else 1.0
