@@ -2,8 +2,9 @@
 
 import csv
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
@@ -14,6 +15,7 @@ type Row = tuple[int, list[str]]
 """A line number, from 1, and that line's cells."""
 
 MAX_CELLS = 50_000_000
+MAX_COLUMNS = 1_000_000
 ONE_COLUMN = "\0"
 """A separator that text never holds."""
 
@@ -30,7 +32,20 @@ class Grid:
     names: list[str] | None
     width: int
     cells: list[str]
-    lines: list[int]
+    lines: MutableSequence[int]
+
+
+def check_size(rows: int, width: int, source: object) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(f"{source} has over {MAX_COLUMNS:,} columns, the limit for a table. Split it.")
+    if rows * width > MAX_CELLS:
+        raise InputError(f"{source} has over {MAX_CELLS:,} cells, the limit for a table. Split it.")
+
+
+def check_text_size(text: str, source: object) -> None:
+    """Refuse a table that is plainly too large, before the work of splitting it."""
+    rows = text.count("\n") + (not text.endswith("\n"))
+    check_size(rows, 1 + max(map(text.count, "\t;,")) // rows, source)
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -129,6 +144,7 @@ def find_table(rows: Iterable[Row], source: str, header: bool | None, skip: int)
     if not any(_filled(cells) for _, cells in sample):
         raise InputError(f"{source} holds no table. Give a header and at least one row.")
     width = Counter(len(cells) for _, cells in reversed(sample)).most_common(1)[0][0]
+    check_size(len(sample) - 1, width, source)
     sample = _without_titles(sample, width, source, settled=header is not None)
 
     first = sample[0][1]
@@ -260,12 +276,12 @@ def _is_data(sample: Sequence[Row], width: int, source: str) -> bool:
 
 
 def _read_body(rows: Iterable[Row], names: list[str] | None, width: int, source: str) -> Grid:
-    grid = Grid(names, width, [], [])
+    grid = Grid(names, width, [], array("q"))
     notes: list[Row] = []  # rows of one cell after a gap: notes if nothing else follows
     following, most_rows = 0, MAX_CELLS // width
     for count, (line, cells) in enumerate(rows):
         if count >= most_rows:
-            raise InputError(f"{source} has over {MAX_CELLS:,} cells, the limit for a table. Split it.")
+            check_size(count + 1, width, source)
         if line == following and len(cells) == width and cells != names and cells[0][:1] != "#":
             grid.cells += cells
             grid.lines.append(line)

@@ -12,7 +12,14 @@ import pandas as pd
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
-from likebayes_pm.io.table_layout import Grid, find_separator, find_table, lines_of, split_rows
+from likebayes_pm.io.table_layout import (
+    Grid,
+    check_text_size,
+    find_separator,
+    find_table,
+    lines_of,
+    split_rows,
+)
 from likebayes_pm.io.table_values import Column, as_label, decimal_mark, guard
 from likebayes_pm.io.text import FilePath, as_path, atomic_output, read_text
 from likebayes_pm.io.workbooks import workbook_rows
@@ -72,6 +79,7 @@ def read_table(
         grid = find_table(workbook_rows(path, sheet), source, header, skip)
     else:
         content = read_text(path)
+        check_text_size(content, source)
         separator = separator or find_separator(content.split("\n", skip)[-1])
         grid = find_table(split_rows(lines_of(content), separator, source), source, header, skip)
     spellings = [missing] if isinstance(missing, str) else missing

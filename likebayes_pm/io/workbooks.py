@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from likebayes_pm.core.errors import InputError, choose, listing
-from likebayes_pm.io.table_layout import MAX_CELLS, Row
+from likebayes_pm.io.table_layout import Row, check_size
 from likebayes_pm.io.text import open_bytes
 
 MAX_UNPACKED_BYTES = 2**30
@@ -72,8 +72,7 @@ def _rows(page: Any, path: Path) -> list[Row]:
         if cells:
             rows.append((line, cells))
             width = max(width, len(cells))
-        if len(rows) * width > MAX_CELLS:
-            raise InputError(f"{path} has over {MAX_CELLS:,} cells, the limit for a table. Split it.")
+        check_size(len(rows), width, path)
     return [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
 
 
