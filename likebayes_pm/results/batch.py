@@ -41,6 +41,7 @@ def run_batch(
     cores: int | None = None,
     client: Any = None,
     progressbar: bool = True,
+    **options: Any,
 ) -> pd.DataFrame:
     """Apply ``analysis`` to each data set, and gather the answers in one table.
 
@@ -67,6 +68,8 @@ def run_batch(
         A ``distributed.Client`` or a Dask scheduler's address, to use in place of local processes.
     progressbar
         Whether to show progress on a terminal.
+    **options
+        For the route that ``method`` names, such as ``starts`` or ``draws``.
 
     Returns
     -------
@@ -87,13 +90,13 @@ def run_batch(
     outcomes: dict[Hashable, _Outcome] = {}
     store = None if checkpoint is None else Checkpoints(checkpoint)
     if store is not None:
-        settings = fingerprint(analysis, method, random_seed)
+        settings = fingerprint(analysis, method, options, random_seed)
         keys = {name: fingerprint(settings, name, data) for name, data in named.items()}
         outcomes = {name: _Outcome(**kept) for name, key in keys.items() if (kept := store.get(key))}
     resumed = len(outcomes)
 
     waiting = [(name, data, _seed_of(name, seed)) for name, data in named.items() if name not in outcomes]
-    task = _Task(analysis, method, watch_files=store is not None)
+    task = _Task(analysis, method, options, watch_files=store is not None)
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, disable=not (progressbar and console.is_terminal)) as progress:
@@ -189,6 +192,7 @@ def _failure(error: Exception) -> _Outcome:
 class _Task:
     analysis: Callable[..., Any]
     method: str
+    options: Mapping[str, Any]
     watch_files: bool
     pool: ModelPool = field(default_factory=ModelPool)
 
@@ -214,6 +218,10 @@ class _Task:
     def _fitted(self, answer: Any, seed: int) -> Any:
         several = isinstance(answer, Mapping) and answer and all(map(is_model, answer.values()))
         if not several and not is_model(answer):
+            if self.options:
+                raise InputError(
+                    f"{listing(self.options)} is for fitting models, and the analysis gave none."
+                )
             return answer
         if several:
             answer = {name: self.pool.equivalent(name, model) for name, model in answer.items()}
@@ -221,11 +229,11 @@ class _Task:
             answer = self.pool.equivalent(None, answer)
         if self.method == "compare":
             route = inference.compare if several else inference.analyse
-            return route(answer, random_seed=seed, progressbar=False)
+            return route(answer, random_seed=seed, progressbar=False, **self.options)
         fit = inference.fit_ml if self.method == "ml" else inference.fit_map
         if several:
-            return {name: fit(model, random_seed=seed) for name, model in answer.items()}
-        return fit(answer, random_seed=seed)
+            return {name: fit(model, random_seed=seed, **self.options) for name, model in answer.items()}
+        return fit(answer, random_seed=seed, **self.options)
 
 
 def _takes_seed(function: Callable[..., Any]) -> bool:

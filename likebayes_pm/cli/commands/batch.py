@@ -1,0 +1,76 @@
+"""The command that puts many data sets through one catalogue entry."""
+
+import inspect
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from cyclopts.validators import Number
+
+from likebayes_pm.cli.factories import factory_file, load_build
+from likebayes_pm.cli.options import parse_options
+from likebayes_pm.core.errors import InputError
+
+OWN_HELP = True
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    out: Annotated[
+        Path | None, Parameter(help="The table to write: .csv, .tsv or .nc; by default NAME-batch.csv.")
+    ] = None
+    overwrite: Annotated[bool, Parameter(help="Replace that table if it exists.")] = False
+    method: Annotated[
+        Literal["ml", "map", "compare"],
+        Parameter(help="Estimates by ML or MAP, or a comparison by evidence and LOO."),
+    ] = "ml"
+    split: Annotated[
+        str | None, Parameter(help="A column, such as population, that splits one table into data sets.")
+    ] = None
+    draws: Annotated[
+        int | None, Parameter(help="Posterior draws in each chain, to compare.", validator=Number(gte=10))
+    ] = None
+    seed: Annotated[int | None, Parameter(help="The random seed.", validator=Number(gte=0))] = None
+    cores: Annotated[
+        int | None,
+        Parameter(help="The number of local processes; by default as many as help.", validator=Number(gte=1)),
+    ] = None
+    scheduler: Annotated[str | None, Parameter(help="The address of a Dask scheduler to fit on.")] = None
+    quiet: Annotated[bool, Parameter(help="Show no progress.")] = False
+
+
+def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=False)]) -> None:
+    """Fit the models of a catalogue entry to many data sets, and write one table."""
+    given = list(takewhile(lambda token: not token.startswith("-"), tokens))
+    options = tokens[len(given) :]
+    wants_help = {"-h", "--help"}.intersection(options)
+    if not given and wants_help:
+        parse_options(_any_entry, ["--help"], "likebayes batch NAME|FILE.py DATA...", BatchSettings)
+    if len(given) < 2 and not wants_help:
+        raise InputError(
+            "Name the models and then the data, before any options: likebayes batch NAME|FILE.py DATA... "
+            "[OPTIONS], as in likebayes batch phylogeny genes/*.fasta --tree species.nwk."
+        )
+    name, *sources = given
+    build = load_build(name)
+    if (first := next(iter(inspect.signature(build).parameters), None)) is None:
+        raise InputError(f"The build of {name} takes no data. Give it a first argument for each file.")
+    arguments, settings = parse_options(
+        build, options, f"likebayes batch {name} DATA...", BatchSettings, [first]
+    )
+
+    from likebayes_pm.cli.batching import run
+
+    run(factory_file(name).stem, build, first, sources, arguments, settings)
+
+
+def _any_entry() -> None:
+    """Fit the models of a catalogue entry or of your own file to many data sets, and write one table.
+
+    DATA are files, folders or quoted patterns; each file becomes the entry's first argument. The entry's
+    other options, which ``likebayes batch NAME --help`` shows, hold for all data sets, and ``{}`` in one
+    stands for the data set's name, as in ``--tree 'trees/{}.nwk'``. A data set that fails is recorded in the
+    table. An interrupted batch resumes when it is started again.
+    """
