@@ -16,6 +16,7 @@ from likebayes_pm.core.supports import PROBABILITY
 
 class UniformOddsRV(SimulatedRV):
     name = "uniform_odds"
+    parameter_names = "median"
     signature = "()->()"
     dtype = "float64"
     _print_name = ("UniformOdds", "\\operatorname{UniformOdds}")
@@ -43,6 +44,7 @@ class UniformOdds(PositiveContinuous):
 
 class RootInverseGammaRV(SimulatedRV):
     name = "root_inverse_gamma"
+    parameter_names = "alpha beta"
     signature = "(),()->()"
     dtype = "float64"
     _print_name = ("RootInverseGamma", "\\operatorname{RootInverseGamma}")

@@ -13,6 +13,7 @@ from likebayes_pm.core.conjugate import Conjugate, beta_update, combine, gamma_u
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ordering import SortedRV
 from likebayes_pm.core.shortcuts import Point, Shortcuts
 from likebayes_pm.core.supports import prior_bounds
 from likebayes_pm.counts import law_kernels
@@ -118,6 +119,11 @@ class CountLaw(Law):
         return {name: data.sum(data.values) / data.sum(data.sizes)}
 
 
+def _takes_any_rates(rates: Variable) -> bool:
+    unsorted = rates.owner.inputs[0] if isinstance(rates.owner.op, SortedRV) else rates
+    return prior_bounds(unsorted) == (0, np.inf)
+
+
 class EventsLaw(CountLaw):
     size_name = "exposure"
     has_trials = 0
@@ -149,10 +155,13 @@ class EventsLaw(CountLaw):
         rng: np.random.Generator,
         count: int | None,
     ) -> list[Point]:
-        """For a mixture, rates at evenly spaced quantiles of the data, and then at random ones."""
+        """The overall rate; for a mixture, rates at even quantiles of the data and then at random ones."""
         rates = reader.free(inputs[1])
-        if rates is None or rates.ndim == 0 or not np.isinf((prior_bounds(rates) or (0, 0))[1]):
+        if rates is None or not _takes_any_rates(rates):
             return []
+        if rates.ndim == 0:
+            overall = (data.sum(data.values) + 0.5) / data.sum(data.sizes)
+            return [{rates.name: overall * factor} for factor in np.exp(rng.normal(0, 0.1, count or 1))]
         [k] = shape_of(rates)
         levels = np.sort(rng.uniform(size=(count or 4 * k, k)))
         levels[: count or 1] = (np.arange(k) + 0.5) / k
@@ -167,7 +176,7 @@ class EventsLaw(CountLaw):
         weights, rates = reader.free(inputs[0]), reader.free(inputs[1])
         if weights is None or rates is None or not self.is_plain(reader, inputs):
             return None
-        if not isinstance(weights.owner.op, pm.Dirichlet) or prior_bounds(rates) != (0, np.inf):
+        if not isinstance(weights.owner.op, pm.Dirichlet) or not _takes_any_rates(rates):
             return None
         constant = self._log_constant(data)
 
@@ -178,7 +187,11 @@ class EventsLaw(CountLaw):
             total = np.logaddexp.reduce(joint)
             share = np.exp(joint - total)
             fitted = data.sum(share * data.values) / np.maximum(data.sum(share * data.sizes), 1e-300)
-            return constant + float(data.sum(total)), {weights.name: data.mean(share), rates.name: fitted}
+            order = np.argsort(fitted) if isinstance(rates.owner.op, SortedRV) else slice(None)
+            return constant + float(data.sum(total)), {
+                weights.name: data.mean(share)[order],
+                rates.name: fitted[order],
+            }
 
         return step
 

@@ -61,9 +61,9 @@ def poisson(
     name
         A prefix for the variables, to use the factory twice in one model.
     """
-    observed, bounds = _read(counts, exposure, truncate, column, frequencies)
+    observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
-        mean = _rate("rate", rate, observed)
+        mean = rate_parameter("rate", rate, observed)
         observe("counts", "events", observed, *_inflated(mean, zero_inflation), 0.0, bounds)
     return model
 
@@ -85,9 +85,9 @@ def negative_binomial(
     ``mean`` is per unit of exposure, with the default prior of `poisson`'s rate. By default
     alpha / (1 + alpha) is uniform. The other arguments are as for `poisson`.
     """
-    observed, bounds = _read(counts, exposure, truncate, column, frequencies)
+    observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
-        centre = _rate("mean", mean, observed)
+        centre = rate_parameter("mean", mean, observed)
         shape = parameter("alpha", alpha, default=UniformOdds.dist, support=POSITIVE)
         observe("counts", "events", observed, *_inflated(centre, zero_inflation), 1 / shape, bounds)
     return model
@@ -112,7 +112,7 @@ def poisson_mixture(
     whole, so ``weights`` are the shares before truncation. The other arguments are as for `poisson`.
     """
     k = whole_number(components, "components", least=2, most=MOST_COMPONENTS)
-    observed, bounds = _read(counts, exposure, truncate, column, frequencies)
+    observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
         dim = dimension("component", k)
         shares = parameter(
@@ -120,7 +120,13 @@ def poisson_mixture(
         )
         alike = all(is_symmetric(given, (k,), (0,)) for given in (weights, rate))
         observe(
-            "counts", "events", observed, shares, _rate("rate", rate, observed, (dim,), alike), 0.0, bounds
+            "counts",
+            "events",
+            observed,
+            shares,
+            rate_parameter("rate", rate, observed, (dim,), alike),
+            0.0,
+            bounds,
         )
     return model
 
@@ -178,7 +184,7 @@ def observe_successes(name: str, observed: Observed, prob: Variable, dispersion:
     observe(name, "trials", observed, np.ones(1), pt.atleast_1d(prob), dispersion, ALL_COUNTS)
 
 
-def _read(
+def read_events(
     counts: Any, exposure: Any, truncate: Range, column: str | None, frequencies: Any
 ) -> tuple[Observed, Any]:
     if truncate is not None and (not isinstance(truncate, tuple | list) or len(truncate) != 2):
@@ -197,7 +203,7 @@ def _read(
     return LAWS["events"].admit(observed, "counts", None, None, None, bounds), bounds
 
 
-def _rate(
+def rate_parameter(
     name: str, given: Parameter, observed: Observed, dims: tuple[str, ...] = (), ordered: bool = False
 ) -> Variable:
     def default() -> Variable:

@@ -134,7 +134,7 @@ def _phenotype_cells(phenotypes: Any, alleles: Sequence[Any] | None) -> tuple[li
             call = split_call(str(genotype))
             if len(call) != 2 or cell_of.setdefault(frozenset(call), cell) != cell:
                 raise InputError(
-                    f"phenotypes[{label!r}] has {genotype!r}. List each genotype, written as AO or A/O, under "
+                    f"phenotypes[{label!r}] has {genotype!r}. List each genotype, as AO or A/O, under "
                     "exactly one phenotype."
                 )
     seen = sorted(frozenset().union(*cell_of))

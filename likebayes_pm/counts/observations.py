@@ -73,9 +73,11 @@ def read_observations(
     )
     values = np.atleast_1d((as_counts if discrete else as_numbers)(data, what, missing=True, labels=[labels]))
     if values.ndim != 1:
-        raise InputError(f"{what} has shape {values.shape}. Give one list; frequencies go in frequencies=.")
+        raise InputError(f"{what} has shape {values.shape}. Give one list, and frequencies= for a table.")
     rows = pd.RangeIndex(len(values)) if rows is None else rows
     kept = ~np.isnan(values)
+    if sizes is None and size_name == "trials":
+        raise InputError("trials is None. Give the number of trials behind each count.")
     sizes = 1.0 if sizes is None else sizes
     if np.ndim(sizes) or isinstance(sizes, Mapping):
         sizes = np.where(kept, along_rows(sizes, rows, size_name), 1)
@@ -92,7 +94,8 @@ def read_observations(
         frequencies = as_counts(along_rows(frequencies, rows, "frequencies"), "frequencies", labels=[labels])
         if np.ptp(sizes) > 0:
             raise InputError(
-                f"{size_name} varies within a frequency table. Give one number, or a row for each observation."
+                f"{size_name} varies within a frequency table. "
+                "Give one number, or a row for each observation."
             )
     found = Observed(values, np.broadcast_to(sizes, values.shape).astype(float), frequencies, labels)
     if not kept.all():

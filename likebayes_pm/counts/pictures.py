@@ -46,9 +46,9 @@ def predictive_counts(total: int, probs: NDArray) -> NDArray:
     return np.random.default_rng(0).multinomial(total, repeated(probs / probs.sum(axis=-1, keepdims=True)))
 
 
-def _largest(sizes: NDArray, axes: Any, most: int = _MOST_CATEGORIES) -> NDArray:
+def _largest(sizes: NDArray, axes: Any, most: int = _MOST_CATEGORIES, kind: str = "commonest") -> NDArray:
     if len(sizes) > most:
-        axes.set_title(f"The {most} commonest of {len(sizes)}", fontsize="medium")
+        axes.set_title(f"The {most} {kind} of {len(sizes)}", fontsize="medium")
     return np.sort(np.argsort(-sizes, kind="stable")[:most])
 
 
@@ -121,3 +121,36 @@ def population_frequencies(draws: xr.DataArray, allele_counts: NDArray) -> "Figu
 def plain_legend(legend: Any) -> None:
     for text in legend.get_texts():
         text.set_parse_math(False)
+
+
+def ellipses(names: Sequence[Any], values: NDArray, mean: NDArray, covariance: NDArray) -> "Figure":
+    """A panel for each of the three most strongly correlated pairs."""
+    sd = np.sqrt(np.diag(covariance))
+    pairs = sorted(
+        zip(*np.triu_indices(len(mean), 1), strict=True),
+        key=lambda p: -abs(covariance[p]) / sd[p[0]] / sd[p[1]],
+    )[:3]
+    figure, panels = new_figure(1.5 + 3 * len(pairs), 3.6, len(pairs))
+    circle = np.array([f(np.linspace(0, 2 * np.pi, 100)) for f in (np.cos, np.sin)])
+    for axes, pair in zip(np.atleast_1d(panels), map(list, pairs), strict=True):
+        axes.scatter(*values[:5000, pair].T, s=8, color="#66727e", alpha=0.6, linewidths=0)
+        outline = np.linalg.cholesky(covariance[np.ix_(pair, pair)]) @ circle
+        for mass in (0.5, 0.95):
+            axes.plot(*(mean[pair, None] + np.sqrt(-2 * np.log(1 - mass)) * outline), color=MODEL)
+        axes.set_xlabel(str(names[pair[0]]), parse_math=False)
+        axes.set_ylabel(str(names[pair[1]]), parse_math=False)
+    return figure
+
+
+def class_profiles(answers: Sequence[str], weights: NDArray, probs: NDArray) -> "Figure":
+    """``probs`` is draw by class by answer."""
+    figure, axes = new_figure(7, 4.2)
+    shown = _largest(np.ptp(probs.mean(axis=0), axis=0), axes, kind="most telling")
+    for k, weight in enumerate(weights.mean(axis=0)):
+        x = np.arange(len(shown)) + 0.5 * ((k + 0.5) / weights.shape[1] - 0.5)
+        intervals(axes, x, probs[:, k, shown], f"Class {k} ({weight:.0%})", f"C{k}")
+        axes.plot(x, np.median(probs[:, k, shown], axis=0), color=f"C{k}", linewidth=0.6)
+    label_categories(axes, [answers[i] for i in shown])
+    axes.set(ylabel="Probability of the answer", ylim=(-0.03, 1.03))
+    figure.legend(frameon=False, loc="outside right upper")
+    return figure

@@ -78,7 +78,8 @@ class LawDistribution(pm.Distribution):
     ) -> Variable:
         if shape is not None:
             size = tuple(shape)[:-1] or None
-        return op(*map(pt.as_tensor, inputs), size=size, return_next_rng=True, **kwargs)[1]
+        rng = kwargs.pop("rng") if "rng" in kwargs else pt.random.shared_rng(seed=None)
+        return op(*map(pt.as_tensor, inputs), size=size, rng=rng, return_next_rng=True, **kwargs)[1]
 
 
 class Observations(LawDistribution):

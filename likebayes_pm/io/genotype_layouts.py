@@ -79,7 +79,10 @@ def _by_population(genotypes: Mapping, given: dict[str, Any]) -> tuple[pd.DataFr
         )
     parts = [(name, *calls_of(value, None, None)) for name, value in genotypes.items()]
     tables = [calls.assign(population=str(name)) for name, calls, _ in parts]
-    return pd.concat(tables, ignore_index=True), all(tallied for *_, tallied in parts)
+    calls = pd.concat(tables, ignore_index=True)
+    if not calls["call"].isin(["0", "1", "2", ""]).all():  # bare counts beside labelled ones
+        calls["call"] = calls["call"].replace({"0": "AA", "1": "Aa", "2": "aa"})
+    return calls, all(tallied for *_, tallied in parts)
 
 
 def _as_frame(genotypes: Any, has_populations: bool) -> pd.DataFrame:
@@ -95,7 +98,7 @@ def _as_frame(genotypes: Any, has_populations: bool) -> pd.DataFrame:
     if values.ndim == 1 and len(values) == 3 and not any(isinstance(v, str | tuple) for v in values):
         return pd.DataFrame({"genotype": ["0", "1", "2"], "count": as_counts(values, "genotypes")})
     if values.ndim == 1 and len(values):
-        return pd.DataFrame({"genotype": values})
+        return pd.DataFrame({"genotype": _refuse_counts(values)})
     if values.ndim == 2 and values.shape[1] == 3 and has_populations:
         return pd.DataFrame(as_counts(values, "genotypes"), columns=["AA", "Aa", "aa"])
     if values.ndim == 2 and values.shape[0] == values.shape[1] and not isinstance(values[0, 0], str):
@@ -107,6 +110,17 @@ def _as_frame(genotypes: Any, has_populations: bool) -> pd.DataFrame:
         f"genotypes has shape {values.shape}. Give three counts (AA, Aa, aa), counts by label, a triangular "
         "table of counts, a list of genotypes, or rows of three counts with population=."
     )
+
+
+def _refuse_counts(values: Any) -> Any:
+    """Unlabelled numbers other than 0, 1 and 2 are probably counts, and 81 must not pass for 8/1."""
+    odd = [v for v in values if isinstance(v, int | float | np.number) and v == v and v not in (0, 1, 2)]
+    if odd:
+        raise InputError(
+            f"genotypes is a list of {len(values)} numbers with {listing(odd, 3)} among them. "
+            "Give three counts (AA, Aa, aa), counts by label, or each individual's 0, 1 or 2."
+        )
+    return values
 
 
 def _take_roles(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, NDArray]]:
@@ -172,7 +186,7 @@ def _from_column(column: pd.Series) -> tuple[Any, Any]:
     if counted or (column.index.dtype.kind not in "iu" and labels.str.fullmatch(_HOMOZYGOTE).any()):
         return column.index.tolist(), column.name
     if len(column) != 3:
-        return column, None
+        return _refuse_counts(column), None
     if column.max() > 2:
         return ["0", "1", "2"], column.name
     raise InputError(

@@ -1,0 +1,98 @@
+"""Users' tables of categorical answers, with a row for each subject."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import as_counts
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.labels import positions
+from likebayes_pm.counts.reading import ROW_NAME, along_rows, plain_labels, take_column
+from likebayes_pm.io.tables import as_table
+
+MOST_LEVELS = 1000
+_MOST_ANSWERS = 2 * 10**8
+_FREQUENCY = re.compile(r"freq|frequency|count", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Answers:
+    codes: NDArray
+    """Subject by item: a position in ``levels``, or -1 if missing."""
+    subjects: Sequence[Any]
+    items: list[Any]
+    levels: list[str]
+
+
+def read_answers(
+    table: Any,
+    frequencies: Any = None,
+    items: Sequence[Any] | None = None,
+    levels: Sequence[Any] | None = None,
+) -> Answers:
+    """Read against a model's ``items`` and ``levels`` if given."""
+    frame = as_table(table)
+    if frequencies is None:
+        frequencies = next(
+            (name for name in frame if isinstance(name, str) and _FREQUENCY.fullmatch(name)), None
+        )
+    frame, frequencies = take_column(frame, frequencies, "frequencies")
+    first = frame.columns[0]
+    if (
+        first not in (items or ())
+        and frame[first].is_unique
+        and (len(frame) > 20 or ROW_NAME.fullmatch(str(first)))
+    ):
+        frame = frame.set_index(first)
+    if items is not None and not (isinstance(frame.columns, pd.RangeIndex) and len(items) == frame.shape[1]):
+        frame = frame.iloc[:, positions(list(frame.columns), items, "table")]
+    names = plain_labels(frame.columns if items is None else items)
+    if not names:
+        raise InputError("table has no items. Give a column for each.")
+    text = as_table(frame, text=True)
+    columns = [pd.factorize(text[name]) for name in text]
+    known = _levels(columns, names) if levels is None else [str(level) for level in levels]
+    codes, index = np.empty(frame.shape, np.int16), pd.Index(known)
+    for item, (code, seen) in enumerate(columns):
+        place = index.get_indexer(seen)
+        if (place < 0).any():
+            raise InputError(
+                f"Item {names[item]!r} has the answers {listing(seen[place < 0])}, but the model knows "
+                f"{listing(known)}."
+            )
+        codes[:, item] = np.append(place, -1)[code]
+    if frequencies is None:
+        return Answers(
+            codes, plain_labels(frame.index) if frame.index.is_unique else range(len(frame)), names, known
+        )
+    repeats = as_counts(along_rows(frequencies, frame.index, "frequencies"), "frequencies")
+    if not 0 < repeats.sum(dtype=float) * len(names) <= _MOST_ANSWERS:
+        raise InputError(
+            f"The frequencies add up to {repeats.sum():,} subjects. "
+            f"Give from 1 to {_MOST_ANSWERS // len(names):,}."
+        )
+    return Answers(np.repeat(codes, repeats, axis=0), range(repeats.sum()), names, known)
+
+
+def _levels(columns: list[tuple[NDArray, Any]], names: list[Any]) -> list[str]:
+    for name, (codes, seen) in zip(names, columns, strict=True):
+        if not len(seen):
+            raise InputError(f"Nobody answered the item {name!r}. Remove that column.")
+        if len(seen) > max(20, len(codes) / 2):
+            raise InputError(
+                f"The item {name!r} has {len(seen):,} different answers in {len(codes):,} rows, so it does "
+                "not "
+                "look categorical. Remove it, or group its values."
+            )
+    levels = sorted({level for _, seen in columns for level in seen})
+    if not 2 <= len(levels) <= MOST_LEVELS:
+        raise InputError(
+            f"table has {len(levels):,} different answers: {listing(levels)}. Give from 2 to {MOST_LEVELS:,}."
+        )
+    numbers = pd.to_numeric(pd.Series(levels), errors="coerce")
+    return [levels[i] for i in numbers.sort_values(kind="stable").index]

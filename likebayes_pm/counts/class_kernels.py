@@ -1,0 +1,157 @@
+"""Kernels for the latent class model. An answer is a level's number, or -1 if it is missing."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import kernel
+
+
+@kernel
+def distinct_rows(answers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct rows, how often each occurs, and which of them each row is."""
+    rows, items = answers.shape
+    slots = 2
+    while slots < 2 * rows:
+        slots *= 2
+    table, index = np.zeros(slots, np.int32), np.empty(rows, np.int64)
+    patterns, counts, found = np.empty((rows, items), answers.dtype), np.zeros(rows), 0
+    for row in range(rows):
+        key = 0
+        for item in range(items):
+            key = (key + answers[row, item] + 2) * 0x2545F4914F6CDD1D
+        slot = (key >> 32) & (slots - 1)
+        while table[slot]:
+            differences = 0
+            for item in range(items):
+                differences += patterns[table[slot] - 1, item] != answers[row, item]
+            if differences == 0:
+                break
+            slot = (slot + 1) & (slots - 1)
+        if not table[slot]:
+            for item in range(items):
+                patterns[found, item] = answers[row, item]
+            found += 1
+            table[slot] = found
+        index[row] = table[slot] - 1
+        counts[index[row]] += 1
+    return patterns[:found].copy(), counts[:found].copy(), index
+
+
+@kernel
+def expectations(patterns: NDArray, counts: NDArray, weights: NDArray, probs: NDArray) -> tuple:
+    """The E step: each pattern's log probability and memberships, and the expected members and answers.
+
+    ``probs`` and the expected answers are class by item by level.
+    """
+    classes, items, levels = probs.shape
+    if patterns.shape[1] != items or len(weights) != classes:
+        raise ValueError("The answers, the weights and the item probabilities differ in shape.")
+    # A missing answer reads and writes the spare first slot of its item, whose log probability is 0.
+    logs, tallies = np.zeros((items * (levels + 1), classes)), np.zeros((items * (levels + 1), classes))
+    log_weights = np.empty(classes)
+    for k in range(classes):
+        log_weights[k] = math.log(weights[k])
+        for item in range(items):
+            for level in range(levels):
+                logs[item * (levels + 1) + level + 1, k] = math.log(probs[k, item, level])
+    terms, shares, members = np.empty(len(patterns)), np.empty((len(patterns), classes)), np.zeros(classes)
+    slots = np.empty(items, np.uint64)
+    for u in range(len(patterns)):
+        for item in range(items):
+            if not -1 <= patterns[u, item] < levels:
+                raise ValueError("An answer is not one of the levels.")
+            slots[item] = item * (levels + 1) + patterns[u, item] + 1
+        top = -math.inf
+        for k in range(classes):
+            joint = log_weights[k]
+            for item in range(items):
+                joint += logs[slots[item], k]
+            shares[u, k], top = joint, max(top, joint)
+        total = 0.0
+        for k in range(classes):
+            shares[u, k] = math.exp(shares[u, k] - top)
+            total += shares[u, k]
+        terms[u] = top + math.log(total) if total > 0 else -math.inf
+        for k in range(classes if total > 0 else 0):
+            shares[u, k] /= total
+            share = counts[u] * shares[u, k]
+            members[k] += share
+            for item in range(items):
+                tallies[slots[item], k] += share
+    answers = np.empty(probs.shape)
+    for k in range(classes):
+        for item in range(items):
+            for level in range(levels):
+                answers[k, item, level] = tallies[item * (levels + 1) + level + 1, k]
+    return terms, shares, members, answers
+
+
+@kernel
+def _total(terms: NDArray, counts: NDArray) -> float:
+    total = 0.0
+    for u in range(len(terms)):
+        total += terms[u] * counts[u]
+    return total
+
+
+@kernel
+def _divide(expected: NDArray, probs: NDArray) -> None:
+    """Turn expected counts into the gradient, in place."""
+    for i in range(len(probs)):
+        expected[i] = expected[i] / probs[i] if probs[i] > 0 else 0.0
+
+
+@kernel
+def class_gradient(
+    patterns: NDArray, counts: NDArray, index: NDArray, weights: NDArray, probs: NDArray
+) -> tuple:
+    terms, _, members, answers = expectations(patterns, counts, weights, probs)
+    _divide(members, weights)
+    _divide(answers.reshape(-1), probs.reshape(-1))
+    return _total(terms, counts), members, answers
+
+
+@kernel
+def class_total(
+    patterns: NDArray, counts: NDArray, index: NDArray, weights: NDArray, probs: NDArray
+) -> float:
+    return _total(expectations(patterns, counts, weights, probs)[0], counts)
+
+
+@kernel
+def class_terms(
+    patterns: NDArray, counts: NDArray, index: NDArray, weights: NDArray, probs: NDArray
+) -> NDArray:
+    terms, result = expectations(patterns, counts, weights, probs)[0], np.empty(len(index))
+    for row in range(len(index)):
+        result[row] = terms[index[row]]
+    return result
+
+
+@kernel
+def class_pullback(
+    patterns: NDArray, counts: NDArray, index: NDArray, weights: NDArray, probs: NDArray, cotangent: NDArray
+) -> tuple:
+    summed = np.zeros(len(counts))
+    for row in range(len(index)):
+        summed[index[row]] += cotangent[row]
+    _, d_weights, d_probs = class_gradient(patterns, summed, index, weights, probs)
+    return d_weights, d_probs
+
+
+@kernel
+def em_update(patterns: NDArray, counts: NDArray, weights: NDArray, probs: NDArray) -> tuple:
+    """The log-likelihood, and the next weights and item probabilities."""
+    terms, _, members, answers = expectations(patterns, counts, weights, probs)
+    people = members.sum()
+    for k in range(len(weights)):
+        members[k] /= people
+        for item in range(probs.shape[1]):
+            asked = answers[k, item].sum()
+            for level in range(probs.shape[2]):
+                answers[k, item, level] = (
+                    answers[k, item, level] / asked if asked > 0 else probs[k, item, level]
+                )
+    return _total(terms, counts), members, answers

@@ -1,0 +1,110 @@
+"""The depth at which shotgun reads cover a genome."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import special
+
+from likebayes_pm.core.building import building
+from likebayes_pm.core.checks import as_numbers, refuse_entries, whole_number
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.parameters import FREE, Parameter, parameter
+from likebayes_pm.core.priors import UniformOdds
+from likebayes_pm.core.supports import POSITIVE
+from likebayes_pm.counts.events import Range, rate_parameter, read_events
+from likebayes_pm.counts.reading import loaded
+from likebayes_pm.counts.samples import observe
+
+
+def shotgun_coverage(
+    reads: float, *, read_length: float, genome_size: float, min_depth: int = 1
+) -> pd.Series:
+    """What ``reads`` placed uniformly at random would cover; the depth at a base is then Poisson.
+
+    Returns the expected ``depth``, the ``unsequenced`` share of the genome, and the share ``covered`` by
+    at least ``min_depth`` reads.
+    """
+    depth = _positive(reads, "reads") * _hit_probability(read_length, genome_size)
+    covered = special.gammainc(whole_number(min_depth, "min_depth"), depth)
+    return pd.Series({"depth": depth, "unsequenced": math.exp(-depth), "covered": covered})
+
+
+def reads_needed(covered: float, *, read_length: float, genome_size: float, min_depth: int = 1) -> int:
+    """The fewest reads that are expected to cover the share ``covered`` at least ``min_depth`` times."""
+    if not _positive(covered, "covered") < 1:
+        raise InputError(f"covered is {covered!r}. Give a share below 1, such as 0.99.")
+    depth = special.gammaincinv(whole_number(min_depth, "min_depth"), covered)
+    return math.ceil(depth / _hit_probability(read_length, genome_size))
+
+
+def _positive(value: Any, what: str) -> float:
+    number = as_numbers(value, what)
+    if number.ndim:
+        raise InputError(f"{what} has shape {number.shape}. Give one number.")
+    refuse_entries(number <= 0, number, what, "Give a number above 0.")
+    return float(number)
+
+
+def _hit_probability(read_length: float, genome_size: float) -> float:
+    share = _positive(read_length, "read_length") / _positive(genome_size, "genome_size")
+    if share > 1:
+        raise InputError(
+            f"read_length is {read_length:g}, more than genome_size={genome_size:g}. Give both in bases."
+        )
+    return share
+
+
+def read_depth(
+    histogram: Any,
+    *,
+    depth: Parameter = FREE,
+    alpha: Parameter = None,
+    truncate: Range = None,
+    name: str = "",
+) -> pm.Model:
+    """Fit the mean ``depth`` to a histogram, and report the ``unsequenced`` share that it implies.
+
+    Parameters
+    ----------
+    histogram
+        A mapping from depth to the number of sites, or a table or file of those two columns, with or
+        without a header.
+    depth
+        The mean, with the default prior of `poisson`'s rate.
+    alpha
+        Left out, the depth is Poisson. Real coverage is less even: ``"free"`` makes it `negative_binomial`.
+    truncate
+        The depths to fit, such as ``(1, None)`` if uncovered sites are not listed.
+    name
+        A prefix for the variables, to use the factory twice in one model.
+    """
+    table, frequencies = loaded(histogram), None
+    if isinstance(table, pd.Series):
+        table = table.to_dict()
+    elif np.ndim(table) == 2 and np.shape(table)[1] == 2:
+        table, frequencies = np.asarray(table).T
+    observed, bounds = read_events(table, None, truncate, None, frequencies)
+    if observed.frequencies is None:
+        raise InputError(
+            "histogram has one column. Give each depth and its number of sites, or call poisson."
+        )
+    with building(name) as model:
+        mean = rate_parameter("depth", depth, observed)
+        shape = (
+            None if alpha is None else parameter("alpha", alpha, default=UniformOdds.dist, support=POSITIVE)
+        )
+        pm.Deterministic("unsequenced", pt.exp(-mean if shape is None else -shape * pt.log1p(mean / shape)))
+        observe(
+            "depths",
+            "events",
+            observed,
+            np.ones(1),
+            pt.atleast_1d(mean),
+            0.0 if shape is None else 1 / shape,
+            bounds,
+        )
+    return model

@@ -1,0 +1,47 @@
+"""What the readers of variant files return: counts of calls, a chunk of variants at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import pandas as pd
+from numpy.typing import NDArray
+
+_ROWS_A_CHUNK = 2**15
+
+
+class Calls(NamedTuple):
+    """The variants of a chunk that have the same number of alleles."""
+
+    rows: NDArray
+    alleles: int
+    counts: NDArray
+    """Variant, group, kind of call: each diploid genotype (00, 01, ..., 11, ...), each allele called as a
+    haploid, each allele in a half call, missing, and polyploid."""
+
+
+def kinds_of_call(alleles: int) -> int:
+    return alleles * (alleles + 5) // 2 + 2
+
+
+def chunk_length(groups: int) -> int:
+    return max(64, _ROWS_A_CHUNK // groups)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    sites: pd.DataFrame
+    """``chrom``, ``pos``, ``id``, ``ref`` and ``alt``."""
+    calls: list[Calls]
+
+
+class VariantFile(Protocol):
+    path: Path
+    samples: Sequence[str]
+    male: NDArray | None
+    """Which samples are male, if the format says. Such a format writes haploid calls as homozygotes."""
+
+    def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
+        """Count the calls of each group of samples, numbered from 0; group -1 is passed over."""
+        ...

@@ -1,0 +1,193 @@
+"""Data as users type and save it: each form gives the clean result, or an error that names the cause."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import likebayes_pm as lb
+from likebayes_pm.counts.answers import read_answers
+from likebayes_pm.counts.observations import read_observations
+from likebayes_pm.counts.reading import category_counts
+from likebayes_pm.io.genotypes import read_genotypes
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def saved(tmp_path, data):
+    if not isinstance(data, str):
+        return data
+    (tmp_path / "data.csv").write_text(data, newline="")
+    return tmp_path / "data.csv"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        (3, 2, 1),
+        np.array([3.0, 2.0, 1.0]),
+        pd.Series([3, 2, 1]),
+        {"aa": 1, "Aa": 2, "AA": 3},
+        {"G/G": 1, "A/G": 1, "G|A": 1, "A/A": 3},
+        {2: 1, 1: 2, 0: 3},
+        {("A", "A"): 3, ("A", "B"): 2, ("B", "B"): 1},
+        {"NN": 1, "MN": 2, "MM": 3},
+        {"+/+": 3, "+/-": 2, "-/-": 1},
+        {"A2A2": 1, "A1A2": 2, "A1A1": 3},
+        {"102/102": 1, "98/102": 2, "98/98": 3},
+        pd.Series({"aa": 1, "Aa": 2, "AA": 3}),
+        pd.Series([0, 0, 0, 1, 1, 2]).value_counts().iloc[::-1],
+        pd.Series(["aa", "Aa", "aA", "AA", "AA", "AA"]).value_counts(),
+        xr.DataArray([1, 2, 3], {"g": ["aa", "Aa", "AA"]}),
+        ["aa", "Aa", "aA", "AA", "AA", "AA", None, "NA"],
+        ["GG", "AG", "GA", "AA", "AA", "AA", "NN", "--"],
+        ["1/1", "0|1", "1/0", "0/0", "0/0", "0|0", "./.", "./1"],
+        [2, 1, 1, 0, 0, 0, np.nan],
+        pd.Series([2, 1, 1, 0, 0, 0], list("uvwxyz")),
+        [["A", "A"]] * 3 + [["A", "G"], ["G", "A"], ["G", "G"]],
+        [[3, 2], [0, 1]],
+        "genotype,count\naa,1\nAa,2\nAA,3\n",
+        "\ufeffLocus 7\r\n\r\nGenotype;N\r\naa;1\r\nAa;2\r\nAA;3\r\nTotal;6\r\n",
+        "aa,1\nAa,2\nAA,3\n",
+        "aa,Aa,AA\n1,2,3\n",
+        "locus,AA,Aa,aa\nMN,3,2,1\n",
+        "3,2,1\n",
+        "3\n2\n1\n",
+        "aa\nAa\nAa\nAA\nAA\nAA\n",
+        "rs12\nG/G\nA/G\nA/G\nA/A\nA/A\nA/A\n",
+        "id\tgenotype\na\t2\nb\t1\nc\t1\nd\t0\ne\t0\nf\t0\ng\tNA\n",
+        "id,Allele 1,Allele 2\n1,T,T\n2,C,T\n3,T,C\n4,C,C\n5,C,C\n6,C,C\n7,,\n",
+        "allele1,allele2,count\n1,1,3\n1,2,2\n2,2,1\n",
+        ",A,B\nA,3,\nB,2,1\n",
+    ],
+)
+def test_genotype_spellings(tmp_path, data):
+    assert lb.genotype_counts(saved(tmp_path, data)).tolist() == [3, 2, 1]
+
+
+@given(st.lists(st.tuples(st.integers(1, 12), st.integers(1, 12)), min_size=1), st.sampled_from("/| "))
+def test_any_list_of_calls_is_counted_whole(pairs, separator):
+    found = read_genotypes([f"{a}{separator}{b}" for a, b in pairs], alleles=range(1, 13))
+    square = np.zeros((12, 12), int)
+    np.add.at(square, tuple(np.sort(pairs).T - 1), 1)
+    assert found.counts[0].tolist() == square[np.triu_indices(12)].tolist()
+
+
+@given(st.lists(st.text("AaG012/|. -", max_size=4) | st.none() | st.integers(-1, 3), max_size=6))
+def test_any_list_is_read_or_refused_cleanly(calls):
+    try:
+        counts = lb.genotype_counts(calls)
+    except lb.InputError:
+        return
+    assert counts.sum() + counts.attrs["left_out"] in (
+        len(calls),
+        sum(c for c in calls if isinstance(c, int)),
+    )
+
+
+def test_sexes_and_populations(tmp_path):
+    path = saved(tmp_path, "Pop,sex,genotype\nx,F,Aa\nx,M,a\ny,female,AA\ny,male,AA\nx,m,a/.\n")
+    found = read_genotypes(path, sex="sex", population="pop")
+    assert (found.populations, found.counts.tolist(), found.males.tolist()) == (
+        ["x", "y"],
+        [[0, 1, 0], [1, 0, 0]],
+        [[0, 2], [1, 0]],
+    )
+    wide = pd.DataFrame({"site": ["x", "y"], "aa": [1, 4], "Aa": [2, 5], "AA": [3, 6]})
+    for data in (wide, wide.set_index("site"), {"x": [3, 2, 1], "y": {"aa": 4, "AA": 6, "Aa": 5}}):
+        found = read_genotypes(data)
+        assert (found.populations, found.counts.tolist()) == (["x", "y"], [[3, 2, 1], [6, 5, 4]])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [0, 2, 0, 5],
+        [0.0, 2.0, None, 0.0, 5.0],
+        {5: 1, 0: 2, 2: 1},
+        pd.Series([0, 2, 0, 5], pd.Index([1900, 1901, 1903, 1904], name="year"), name="count"),
+        pd.Series({0: 2, 2: 1, 5: 1}, name="frequency"),
+        {"count": [0, 2, 5], "frequency": [2, 1, 1]},
+        "year,count\n1900,0\n1901,2\n1902,0\n1903,NA\n1904,5\n",
+        "plate;colonies\na;0\nb;2\nc;0\nd;5\n",
+        "Var1,Freq\n0,2\n2,1\n5,1\n",
+        "depth,count\n0,2\n2,1\n5,1\n",
+        "0\n2\n0\n5\n",
+    ],
+)
+def test_lists_and_frequency_tables(tmp_path, data):
+    observed = read_observations(saved(tmp_path, data), "counts", discrete=True)
+    assert np.bincount(observed.values, observed.frequencies).tolist() == [2, 0, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [{"y": 1, "x": 2}, ["x", "y", "x"], "kind,n\ny,1\nx,2\n", "y,x\n1,2\n", pd.Series({"y": 1, "x": 2})],
+)
+def test_category_counts_are_read_by_label(tmp_path, data):
+    assert category_counts(saved(tmp_path, data), "counts", ["x", "y", "z"])[0].tolist() == [2, 1, 0]
+
+
+def test_answers_keep_their_labels(tmp_path):
+    answers = read_answers(saved(tmp_path, "id,pain,grade\np,yes,10\nq,no,\nr,NA,9\n"))
+    assert (answers.subjects, answers.levels) == (["p", "q", "r"], ["9", "10", "no", "yes"])
+    assert answers.codes.tolist() == [[3, 1], [2, -1], [-1, 0]]
+    assert read_answers({"a": [0, 1], "b": [1, 1], "Freq": [2, 1]}).codes.tolist() == [[0, 1], [0, 1], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: lb.poisson([1.7, 2.2]), r"counts\[0\] is 1.7"),
+        (lambda: lb.poisson([-1, 2]), r"counts\[0\] is -1"),
+        (lambda: lb.poisson([]), "no observations"),
+        (lambda: lb.poisson([1, 2], exposure=[1, 0]), r"exposure\[1\] is 0"),
+        (lambda: lb.poisson([1, 2], exposure=[1, 2, 3]), "each of the 2 rows"),
+        (lambda: lb.poisson([1, 2], truncate=(5, None)), "None of counts"),
+        (lambda: lb.poisson(pd.Series([1, 1, 4]).value_counts()), "could be a frequency table"),
+        (lambda: lb.poisson(pd.DataFrame({"a": [1, 2], "b": [3, 4]})), "column="),
+        (lambda: lb.poisson({1: 2, 3: -1}), r"frequencies\[1\] is -1"),
+        (lambda: lb.binomial([3, 11], 10), r"successes\[1\] is 11"),
+        (lambda: lb.binomial(3, None), "trials"),
+        (lambda: lb.hardy_weinberg([81, 18.5, 1]), "18.5"),
+        (lambda: lb.hardy_weinberg([81, 18]), "three counts"),
+        (lambda: lb.hardy_weinberg([81, 18, 1, 4, 7, 9]), "three counts"),
+        (lambda: lb.hardy_weinberg([0, 0, 0]), "Every count"),
+        (lambda: lb.hardy_weinberg({"AA": 81, "Aa": 18, "bb": 1}), "unknown or mistyped"),
+        (lambda: lb.hardy_weinberg({"AA": 81, "AG": 18, "gg": 1}), "case matters"),
+        (lambda: lb.hardy_weinberg({"AA": 81, "het": 18, "aa": 1}), "'het'"),
+        (lambda: lb.hardy_weinberg({"AA": 8, "Aa": -1}), r"\['Aa'\] is -1"),
+        (lambda: lb.hardy_weinberg(["A/G", "A/T"], alleles=["A", "G"]), "unknown alleles 'T'"),
+        (lambda: lb.hardy_weinberg(["Aa", "Aa"], sex=["F", "M"]), "A male"),
+        (lambda: lb.hardy_weinberg([[1, 2], [3, 4]]), "both sides"),
+        (lambda: lb.hardy_weinberg({"A": 1, "C": 2}, phenotypes="ABO"), "unknown labels 'C'"),
+        (lambda: lb.hardy_weinberg({"x": 1}, phenotypes={"x": ["AA", "Aa"]}), "'aa'"),
+        (lambda: lb.hardy_weinberg([1, 2, 3], fst=0.1), "no parameter fst"),
+        (lambda: lb.hardy_weinberg([1, 2, 3], allele_freq=0.9, inbreeding=-0.5), "at least -0.111"),
+        (lambda: lb.hardy_weinberg({"a": [1, 2, 3], "b": [1, 2, 3]}, inbreeding="free"), "cannot go with"),
+        (lambda: lb.multinomial([5]), "two or more"),
+        (lambda: lb.multinomial({"x": 1, "y": 2}, probs={"x": 0.5, "z": 0.5}), "unknown labels 'z'"),
+        (
+            lambda: lb.dirichlet_multinomial(pd.DataFrame({"a": [1, "l", 3], "b": [1, 2, 3]})),
+            r"\[1, 'a'\] is 'l'",
+        ),
+        (lambda: lb.dirichlet_multinomial([[1, 2], [3, None]]), "missing"),
+        (lambda: lb.normal([2.0, 2.0]), "all equal"),
+        (lambda: lb.gamma([1.0, 0.0]), r"values\[1\] is 0"),
+        (lambda: lb.multivariate_normal(np.eye(3), correlation=-0.9), "positive definite"),
+        (lambda: lb.multivariate_normal(np.eye(3), correlation=pm.Uniform.dist(-1, 1)), "LKJCorr"),
+        (lambda: lb.tag_survival([8, 9], released=10), r"counts\[1\] is 9"),
+        (lambda: lb.tag_survival([8, None, 2], released=10), "none missing"),
+        (lambda: lb.latent_class({"a": [0, 1] * 30, "age": np.arange(60)}), "'age' has 60"),
+        (lambda: lb.diagnostic_test((12, 10)), "more than its trials"),
+        (lambda: lb.reads_needed(1.0, read_length=100, genome_size=1e6), "below 1"),
+        (lambda: lb.hardy_weinberg_scan([[1, 2.5, 3]]), "2.5"),
+        (lambda: lb.plot_simplex([1, 2]), "three categories"),
+    ],
+)
+def test_bad_input_is_refused_by_name(call, message):
+    with pytest.raises(lb.InputError, match=message):
+        call()
