@@ -1,0 +1,122 @@
+"""From a multiple alignment to sequence weights, match columns and state paths."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.alignment.profile import check_positions
+from likebayes_pm.alignment.residues import PAD, Alphabet, find_alphabet
+from likebayes_pm.alignment.state_paths import DELETE, INSERT, UNSEEN, count_path
+from likebayes_pm.core.checks import as_numbers, refuse_entries
+from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.labels import by_label
+from likebayes_pm.io.alignment_files import as_alignment
+
+_INSERTED = re.escape(bytes([INSERT])) + b"-" + re.escape(bytes([DELETE - 1]))
+_INSERT_BESIDE_DELETE = re.compile(b"%c([%b])|([%b])%c" % (DELETE, _INSERTED, _INSERTED, DELETE))
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """An alignment as a (sequence, column) array of codes, with `PAD` for a gap."""
+
+    names: list[str]
+    codes: NDArray
+    alphabet: Alphabet
+
+    @classmethod
+    def read(cls, alignment: Any, alphabet: str = "auto") -> "Columns":
+        """Read what `as_alignment` does, a list of gapped strings, or one of our own alignments."""
+        name = None if alphabet == "auto" else find_alphabet(alphabet).name
+        if isinstance(getattr(alignment, "rows", None), dict | tuple):
+            rows = alignment.rows
+            alignment = (
+                {k: row.replace(".", "-") for k, row in rows.items()} if isinstance(rows, dict) else rows
+            )
+        if isinstance(alignment, list | tuple) and all(isinstance(row, str) for row in alignment):
+            alignment = {f"sequence{i}": row for i, row in enumerate(alignment, start=1)}
+        read = as_alignment(alignment, alphabet=name)
+        if read.alphabet == "standard" or read.alphabet != (name or read.alphabet).lower():
+            raise InputError(
+                f"The alignment was read as {read.alphabet}. Give one of {name or 'DNA or protein'}."
+            )
+        letters = find_alphabet(read.alphabet)
+        unknown = len(letters.symbols) - 1
+        known = {symbol: code for code, symbol in enumerate(letters.symbols)} | {"-": PAD}
+        table = np.array([known.get(symbol, unknown) for symbol in read.symbols], np.uint8)
+        return cls(list(read.taxa), table[read.codes], letters)
+
+    def weights(self, given: Any = "position") -> NDArray:
+        """Sequence weights that sum to the number of sequences.
+
+        "position" gives Henikoff and Henikoff's (1994) weights: each well-filled column is shared equally
+        among its kinds of residue, and each kind's share among the sequences that have it.
+        """
+        count, size = len(self.names), len(self.alphabet.residues)
+        if not isinstance(given, str):
+            weights = as_numbers(by_label(given, [self.names], "weights"), "weights")
+            if weights.shape != (count,) or not weights.any():
+                raise InputError(f"weights must hold {count} numbers, one a sequence, not all of them 0.")
+            refuse_entries(weights < 0, weights, "weights", "Weights cannot be negative.", [self.names])
+        elif choose("weights", given, ("position", "equal")) == "equal":
+            weights = np.ones(count)
+        else:
+            weights, seen = np.zeros(count), np.zeros(count)
+            for column in self.codes.T[(self.codes != PAD).mean(axis=0) >= 0.5]:
+                known = column < size
+                kinds = np.bincount(column[known], minlength=size)
+                weights[known] += 1 / (np.count_nonzero(kinds) * kinds[column[known]])
+                seen += known
+            weights = weights / np.maximum(seen, 1) if weights.any() else np.ones(count)
+        return weights * count / weights.sum()
+
+    def covered(self) -> NDArray:
+        """False beyond the ends of each fragment, a row that spans under half of the alignment."""
+        present = self.codes != PAD
+        inside = (
+            np.maximum.accumulate(present, axis=1) & np.maximum.accumulate(present[:, ::-1], axis=1)[:, ::-1]
+        )
+        return inside | (inside.mean(axis=1, keepdims=True) >= 0.5)
+
+    def match_columns(self, given: Sequence[bool] | None, weights: NDArray) -> NDArray:
+        """A mask of the columns that become positions: by default, those at least half filled."""
+        width = self.codes.shape[1]
+        if given is None:
+            filled, covered = (np.einsum("s,sc->c", weights, a) for a in (self.codes != PAD, self.covered()))
+            mask = (filled > 0) & (filled >= 0.5 * covered - 1e-9)
+        else:
+            mask = np.asarray(given)
+            if mask.shape != (width,) or mask.dtype != bool:
+                raise InputError(f"match_columns must hold {width} booleans, one for each alignment column.")
+        if not mask.any():
+            raise InputError("No column of the alignment is a match column. Choose some with match_columns=.")
+        check_positions(int(mask.sum()))
+        return mask
+
+    def paths(self, mask: NDArray, *, fragments: bool = False) -> list[NDArray]:
+        """Each row's tokens. A profile has no move between insert and delete, so such a pair is one match."""
+        gaps = self.codes == PAD
+        tokens = np.where(gaps, np.uint8(DELETE), self.codes + np.where(mask, 0, INSERT).astype(np.uint8))
+        if fragments:
+            tokens[~self.covered()] = UNSEEN
+        merged = (
+            _INSERT_BESIDE_DELETE.sub(
+                lambda m: bytes([(m[1] or m[2])[0] - INSERT]), row[mask | ~gap].tobytes()
+            )
+            for row, gap in zip(tokens, gaps, strict=True)
+        )
+        return [np.frombuffer(bytearray(path), np.uint8) for path in merged]
+
+
+def path_counts(
+    paths: Sequence[NDArray], weights: NDArray, size: int, alphabet: Alphabet
+) -> tuple[NDArray, NDArray]:
+    """The weighted (code, node) match counts and (node, move) counts of paths through ``size`` positions."""
+    matches, moves = np.zeros((len(alphabet.symbols), size + 1)), np.zeros((size + 1, 7))
+    for path, weight in zip(paths, weights, strict=True):
+        count_path(path, float(weight), matches, moves)
+    return matches, moves

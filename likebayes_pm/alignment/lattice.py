@@ -1,0 +1,220 @@
+"""The forward and Viterbi recursions on the lattice that pair and profile HMMs share.
+
+Row ``i`` has consumed ``i`` residues of a sequence; column ``j`` is a residue of the other sequence, or a
+node of a profile. A cell holds a match state and, for each class of gap, an insert state (entered from
+above) and a delete state (entered from the left). Emissions are odds against a background, so gaps emit 1.
+
+One scale for a whole row is not enough: the path that wins in the end may lie thousands of orders of
+magnitude below the row's best cell. So every cell carries its own level, a power of ``2**256``.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import kernel
+
+MM, MI, MD, IM, II, DM, DD = range(7)
+"""The moves out of a column, in HMMER's order. Each further class of gap repeats the last six."""
+
+LOG_UNIT = 256 * math.log(2)
+_UNIT, _HIGH, _LOW = 2.0**256, 2.0**200, 2.0**-200
+_EMPTY = -1e9  # the level of a cell that no path reaches
+_BLOCK_BYTES = 2**25
+
+
+class Lattice(NamedTuple):
+    """One sequence against ``m`` columns. Column 0 is the begin state; column ``m`` moves to the end."""
+
+    sequence: NDArray
+    """(n,) uint8 residue codes."""
+    odds: NDArray
+    """(code, m + 1) match emission odds."""
+    moves: NDArray
+    """(m + 1, 1 + 6 classes) transition weights."""
+    enter: NDArray
+    """(m + 1,) the weight of starting at a match in each column and any row. Empty for a global lattice."""
+    leave: NDArray
+    """(m + 1,) likewise for stopping after a match."""
+    classes: tuple[int, ...]
+    """One entry for each class of gap; as a tuple, its length is known at compile time."""
+
+
+class Sweep(NamedTuple):
+    """What a forward pass leaves. Rows are kept a block at a time, so memory grows as ``m * sqrt(n)``."""
+
+    log_total: float
+    rows: NDArray
+    """(block + 1, m + 1, states + 1): the last block, after the row above it. A cell ends with its level."""
+    checkpoints: NDArray
+    """The row above each block."""
+    log_exits: NDArray
+    """(n + 1,) the log weight of the paths that end in each row."""
+
+
+@kernel
+def _join(a: float, b: float, best: bool) -> float:
+    return max(a, b) if best else a + b
+
+
+@kernel
+def shrink(levels: float) -> float:
+    """The factor that takes a value up by so many levels; beyond two it no longer counts."""
+    if levels <= 0:
+        return 1.0
+    if levels == 1:
+        return 1 / _UNIT
+    return 1 / _UNIT**2 if levels == 2 else 0.0
+
+
+@kernel(_nrt=False)
+def _settle(row: NDArray, j: int, size: float) -> None:
+    """Change the level of a cell so that its ``size`` is back in range."""
+    last = row.shape[1] - 1
+    if size == 0:
+        row[j, last] = _EMPTY
+    while 0 < size < _LOW or _HIGH < size < np.inf:
+        factor = _UNIT if size < _LOW else 1 / _UNIT
+        row[j, last] += -1 if size < _LOW else 1
+        size *= factor
+        for state in range(last):
+            row[j, state] *= factor
+
+
+@kernel(fastmath={"contract"}, _nrt=False)
+def _fill_row(lattice: Lattice, odds: NDArray, above: NDArray, row: NDArray, best: bool) -> None:
+    """Fill columns 1 to m of ``row``, given its column 0."""
+    moves, enter, classes = lattice.moves, lattice.enter, len(lattice.classes)
+    last, local = 1 + 2 * classes, len(enter) > 0
+    for h in range(len(odds) - 1):
+        j = h + 1
+        match, inserts, deletes = above[h, 0] * moves[h, MM], 0.0, 0.0
+        for c in range(classes):
+            ins, dele, t = 1 + 2 * c, 2 + 2 * c, 6 * c
+            closing = _join(above[h, ins] * moves[h, t + IM], above[h, dele] * moves[h, t + DM], best)
+            match = _join(match, closing, best)
+            down = _join(above[j, 0] * moves[j, t + MI], above[j, ins] * moves[j, t + II], best)
+            across = _join(row[h, 0] * moves[h, t + MD], row[h, dele] * moves[h, t + DD], best)
+            row[j, ins], row[j, dele] = down, across
+            inserts += down
+            deletes += across
+        level, upper, left = above[h, last], above[j, last], row[h, last]
+        if level != upper or level != left or (local and level < 0):
+            diagonal = level
+            level = diagonal if match * odds[j] > 0 else _EMPTY
+            level = max(level, upper if inserts > 0 else _EMPTY, left if deletes > 0 else _EMPTY)
+            level = max(level, 0.0) if local else level
+            from_upper, from_left = shrink(level - upper), shrink(level - left)
+            match *= shrink(level - diagonal)
+            inserts *= from_upper
+            deletes *= from_left
+            for c in range(classes):
+                row[j, 1 + 2 * c] *= from_upper
+                row[j, 2 + 2 * c] *= from_left
+        if local:
+            match = _join(match, enter[j] * shrink(level), best)
+        match *= odds[j]
+        row[j, 0], row[j, last] = match, level
+        size = match + inserts + deletes
+        if size < _LOW or size > _HIGH:
+            _settle(row, j, size)
+
+
+@kernel(_nrt=False)
+def fill_block(lattice: Lattice, rows: NDArray, first: int, best: bool) -> int:
+    """Fill ``rows[1:]`` with the rows from ``first`` on, given ``rows[0]``; return how many there were."""
+    count = min(len(rows) - 1, len(lattice.sequence) + 1 - first)
+    moves, last = lattice.moves, rows.shape[2] - 1
+    for r in range(count):
+        i, above, row = first + r, rows[r], rows[r + 1]
+        size = row[0, 0] = 1.0 if i == 0 and len(lattice.enter) == 0 else 0.0
+        for c in range(len(lattice.classes)):
+            ins, t = 1 + 2 * c, 6 * c
+            row[0, ins] = _join(above[0, 0] * moves[0, t + MI], above[0, ins] * moves[0, t + II], best)
+            row[0, ins + 1] = 0.0
+            size += row[0, ins]
+        row[0, last] = 0.0 if i == 0 else above[0, last]
+        _settle(row, 0, size)
+        if i == 0 and len(lattice.enter) > 0:
+            copy_row(above, row)
+        else:
+            code = lattice.sequence[i - 1] if i else np.uint8(0)  # row 0 has no matches, so any will do
+            _fill_row(lattice, lattice.odds[code], above, row, best)
+    return count
+
+
+@kernel(_nrt=False)
+def copy_row(source: NDArray, target: NDArray) -> None:
+    for j in range(source.shape[0]):
+        for state in range(source.shape[1]):
+            target[j, state] = source[j, state]
+
+
+@kernel
+def move_to_match(state: int) -> int:
+    """The index of the move from ``state`` to the next match, or to the end."""
+    return MM if state == 0 else 6 * ((state - 1) // 2) + (IM if state % 2 else DM)
+
+
+@kernel(_nrt=False)
+def top_level(row: NDArray) -> float:
+    top = _EMPTY
+    for j in range(len(row)):
+        top = max(top, row[j, row.shape[1] - 1])
+    return top
+
+
+@kernel(_nrt=False)
+def _log_exit(lattice: Lattice, row: NDArray, best: bool) -> float:
+    m, last, total = len(row) - 1, row.shape[1] - 1, 0.0
+    if len(lattice.leave) == 0:
+        for state in range(last):
+            total = _join(total, row[m, state] * lattice.moves[m, move_to_match(state)], best)
+        return np.log(total) + row[m, last] * LOG_UNIT
+    top = top_level(row)
+    for j in range(1, m + 1):
+        total = _join(total, row[j, 0] * lattice.leave[j] * shrink(top - row[j, last]), best)
+    return np.log(total) + top * LOG_UNIT
+
+
+@kernel
+def forward(lattice: Lattice, best: bool, keep: bool) -> Sweep:
+    """Sum over all paths, or with ``best`` maximise. Without ``keep``, only the total is of use."""
+    n, width, last = len(lattice.sequence), len(lattice.moves), 1 + 2 * len(lattice.classes)
+    block = min(n + 1, max(int(math.sqrt(n)) + 1, _BLOCK_BYTES // (8 * width * (last + 1))) if keep else 16)
+    blocks = n // block + 1
+    rows = np.empty((block + 1, width, last + 1))
+    checkpoints = np.empty((blocks if keep else 0, width, last + 1))
+    log_exits = np.empty(n + 1)
+    for j in range(width):
+        for state in range(last + 1):
+            rows[0, j, state] = _EMPTY if state == last else 0.0
+    peak = -np.inf
+    for b in range(blocks):
+        if b > 0:
+            copy_row(rows[block], rows[0])
+        if keep:
+            copy_row(rows[0], checkpoints[b])
+        for r in range(fill_block(lattice, rows, b * block, best)):
+            i = b * block + r
+            ends = i == n or len(lattice.leave) > 0
+            log_exits[i] = _log_exit(lattice, rows[r + 1], best) if ends else -np.inf
+            peak = max(peak, log_exits[i])
+    total = 1.0
+    if not best and peak > -np.inf:
+        total = 0.0
+        for i in range(n + 1):
+            total += np.exp(log_exits[i] - peak)
+    return Sweep(peak + np.log(total), rows, checkpoints, log_exits)
+
+
+@kernel(_nrt=False)
+def restore_block(lattice: Lattice, sweep: Sweep, b: int, best: bool) -> int:
+    """Put block ``b`` in ``sweep.rows`` and return its first row. Call it for each block, last to first."""
+    first = b * (len(sweep.rows) - 1)
+    if b < len(sweep.checkpoints) - 1:
+        copy_row(sweep.checkpoints[b], sweep.rows[0])
+        fill_block(lattice, sweep.rows, first, best)
+    return first

@@ -1,0 +1,159 @@
+"""Alphabets, and users' sequences as arrays of residue codes."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.io.fasta import iter_fasta
+
+PAD = 255
+"""The code that fills a row of an array after its sequence has ended."""
+
+_NOT_RESIDUES = str.maketrans("", "", "-.~ \t\r\n")
+_FILE_NAME = re.compile(r"[/\\]|\.(fa|fas|fasta|faa|fna|afa|txt|seq|pep|gz)$")
+
+
+@dataclass(frozen=True, eq=False)
+class Alphabet:
+    """The residues, coded from 0, followed by the symbols that stand for one of several residues."""
+
+    name: str
+    residues: str
+    ambiguous: Mapping[str, str]
+    synonyms: Mapping[str, str]
+    background: NDArray
+
+    @cached_property
+    def symbols(self) -> str:
+        return self.residues + "".join(self.ambiguous)
+
+    @cached_property
+    def members(self) -> NDArray:
+        """(code, residue): 1 where the symbol may be that residue."""
+        sets = [*self.residues, *self.ambiguous.values()]
+        return np.array([[float(residue in members) for residue in self.residues] for members in sets])
+
+    @cached_property
+    def _codes(self) -> bytes:
+        table = bytearray([PAD] * 256)
+        for symbol in [*self.symbols, *self.synonyms]:
+            code = self.symbols.index(self.synonyms.get(symbol, symbol))
+            table[ord(symbol)] = table[ord(symbol.lower())] = code
+        return bytes(table)
+
+    def encode(self, sequence: str, name: str) -> NDArray:
+        """The uint8 codes of a sequence without gaps, in either letter case."""
+        codes = bytearray(sequence.encode("ascii", "backslashreplace").translate(self._codes))
+        if (position := codes.find(PAD)) >= 0:
+            raise InputError(
+                f"Sequence {name!r} has {sequence[position]!r} at residue {position + 1}, which is not a "
+                f"{self.name} symbol ({self.symbols}). Correct it, or check that this is {self.name}."
+            )
+        return np.frombuffer(codes, np.uint8)
+
+    def decode(self, codes: NDArray) -> str:
+        return "".join(self.symbols[code] for code in codes if code != PAD)
+
+
+_AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
+# The composition of Swiss-Prot 50.8. HMMER scores against it, and its files do not record it.
+_SWISS_PROT = np.fromstring(
+    "0.0787945 0.0151600 0.0535222 0.0668298 0.0397062 0.0695071 0.0229198 0.0590092 0.0594422 0.0963728 "
+    "0.0237718 0.0414386 0.0482904 0.0395639 0.0540978 0.0683364 0.0540687 0.0673417 0.0114135 0.0304133",
+    sep=" ",
+)
+PROTEIN = Alphabet(
+    "protein",
+    _AMINO_ACIDS,
+    {"B": "DN", "J": "IL", "Z": "EQ", "X": _AMINO_ACIDS},
+    {"U": "C", "O": "K", "*": "X", "?": "X"},
+    _SWISS_PROT / _SWISS_PROT.sum(),
+)
+DNA = Alphabet(
+    "DNA",
+    "ACGT",
+    dict(zip("RYMKSWHBVDN", "AG CT AC GT CG AT ACT CGT ACG AGT ACGT".split(), strict=True)),  # noqa: SIM905
+    {"U": "T", "X": "N", "?": "N"},
+    np.full(4, 0.25),
+)
+
+
+def find_alphabet(name: str, sequences: Iterable[str] = ()) -> Alphabet:
+    """The alphabet called ``name``. For "auto", DNA is mostly A, C, G, T, U and N."""
+    name = choose("alphabet", str(name).lower(), ("auto", "dna", "rna", "protein"))
+    if name != "auto":
+        return PROTEIN if name == "protein" else DNA
+    letters = "".join(sequence[:10_000] for sequence in islice(sequences, 1000)).upper()
+    letters = letters.translate(_NOT_RESIDUES).replace("?", "")
+    needed = 0.75 if set(letters) <= set(DNA.symbols + "U") else 0.9
+    return DNA if sum(map(letters.count, "ACGTUN")) >= needed * len(letters) else PROTEIN
+
+
+def check_kind(sequences: Sequence[str], alphabet: Alphabet) -> None:
+    """Refuse DNA where protein is needed. It would pass as protein, since A, C, G and T are amino acids."""
+    start = "".join(sequence[:1000] for sequence in sequences[:20]).upper()
+    if alphabet is PROTEIN and len(start) >= 60 and set("ACG") <= set(start) <= set("ACGTUN"):
+        raise InputError("The sequences are DNA, but the profile or model is for protein. Translate them.")
+
+
+def ungapped(sequence: Any, name: str) -> str:
+    """The residues of a string, or a Biopython ``Seq`` or ``SeqRecord``, without gaps and white space."""
+    sequence = getattr(sequence, "seq", sequence)
+    if not isinstance(sequence, str) and not hasattr(sequence, "reverse_complement"):
+        raise InputError(f"Sequence {name!r} is a {type(sequence).__name__}. Give its letters as a string.")
+    return str(sequence).translate(_NOT_RESIDUES)
+
+
+def is_path(source: Any) -> bool:
+    """Whether ``source`` names a file rather than spells a sequence."""
+    if not isinstance(source, str):
+        return isinstance(source, os.PathLike)
+    return len(source) < 1024 and (bool(_FILE_NAME.search(source)) or os.path.isfile(source))
+
+
+def iter_sequences(source: Any) -> Iterator[tuple[str, str]]:
+    """Names and ungapped residues from a FASTA path, a mapping, one sequence, or an iterable of them."""
+    items: Iterable[tuple[Any, Any]]
+    if is_path(source):
+        items = iter_fasta(source)
+    elif hasattr(source, "items"):
+        items = source.items()
+    elif isinstance(source, str) or hasattr(source, "reverse_complement"):
+        items = [(getattr(source, "id", "sequence1"), source)]
+    elif isinstance(source, Iterable):
+        items = ((getattr(item, "id", f"sequence{i}"), item) for i, item in enumerate(source, start=1))
+    else:
+        raise InputError(
+            f"Expected sequences, but got a {type(source).__name__}. Give the path of a FASTA file, "
+            "a mapping from names to sequences, or a list of sequences."
+        )
+    for name, sequence in items:
+        yield str(name), ungapped(sequence, str(name))
+
+
+def as_sequences(source: Any) -> dict[str, str]:
+    """`iter_sequences` as a dictionary, which needs at least one sequence and distinct names."""
+    sequences: dict[str, str] = {}
+    for name, sequence in iter_sequences(source):
+        if name in sequences:
+            raise InputError(f"Two sequences are named {name!r}. Give each its own name.")
+        sequences[name] = sequence
+    if not sequences:
+        raise InputError("No sequences were given. Give at least one.")
+    return sequences
+
+
+def padded(rows: Sequence[NDArray], width: int) -> NDArray:
+    """Rows of codes as one array, each cut at ``width`` or filled out with `PAD`."""
+    array = np.full((len(rows), width), PAD, np.uint8)
+    for target, row in zip(array, rows, strict=True):
+        target[: len(row)] = row[:width]
+    return array

@@ -1,0 +1,90 @@
+"""Multi-hit local scores of sequences against a profile, 16 nodes at a time.
+
+Node ``k`` sits in lane ``k // stripes`` of stripe ``k % stripes`` (Farrar's layout), so a node's neighbour is
+in the same lane of the next stripe. Deletions run along a row. They are followed within each lane first;
+what crosses from lane to lane is added, by linearity, while the next row is computed.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.simd import fma, lane_max, lane_sum, load, maximum, shift, splat, store
+
+LANES = 16
+ENTER, LEAVE, CARRIED = 7, 8, 9
+"""A stripe holds the seven moves, then these weights. The last takes a lane's first deletion to a match."""
+STRIPE = 10 * LANES
+
+_RESCALE_ABOVE = 1e8
+
+
+@cache
+def score_kernel(best: bool) -> Any:
+    """The kernel for forward scores, or with ``best`` for Viterbi scores."""
+
+    @kernel(forceinline=True)
+    def join(a: Any, b: Any, c: Any) -> Any:
+        return maximum(a * b, c) if best else fma(a, b, c)
+
+    @kernel
+    def score(
+        codes: NDArray, bounds: NDArray, odds: NDArray, weights: NDArray, crossings: NDArray, rows: NDArray
+    ) -> NDArray:
+        """The log weight of each sequence ``codes[bounds[s] : bounds[s + 1]]``, in odds of its residues.
+
+        ``crossings`` are the weights of deleting 1, 2, 4 and 8 whole lanes, ending at each lane. If ``rows``
+        is not empty, it receives the log weights of the begin and end states after each residue.
+        """
+        stripes, totals = len(weights), np.empty(len(bounds) - 1)
+        state = np.empty((stripes, 2, LANES), np.float32)  # what flows to the next match and to the insert
+        zero = splat(np.float32(0), LANES)
+        for s in range(len(totals)):
+            move = 3 / (bounds[s + 1] - bounds[s] + 3)
+            before, between, log_scale, carry = 1.0, 0.0, 0.0, zero
+            for q in range(2 * stripes):
+                store(state, q * LANES, zero)
+            for i in range(bounds[s], bounds[s + 1]):
+                begin = splat(np.float32(move * (max(before, between) if best else before + between)), LANES)
+                last, emitted = stripes - 1, np.int64(codes[i]) * stripes * LANES
+                carried = load(weights, last * STRIPE + CARRIED * LANES, LANES)
+                diagonal = shift(join(carry, carried, load(state, 2 * last * LANES, LANES)), 1)
+                delete = ends = zero
+                for q in range(stripes):
+                    w, at = q * STRIPE, 2 * q * LANES
+                    match = join(begin, load(weights, w + ENTER * LANES, LANES), diagonal)
+                    match = match * load(odds, emitted + q * LANES, LANES)
+                    diagonal = join(carry, load(weights, w + CARRIED * LANES, LANES), load(state, at, LANES))
+                    insert = load(state, at + LANES, LANES)
+                    onward = join(
+                        insert, load(weights, w + 3 * LANES, LANES), match * load(weights, w, LANES)
+                    )
+                    store(state, at, join(delete, load(weights, w + 5 * LANES, LANES), onward))
+                    opened = match * load(weights, w + LANES, LANES)
+                    store(state, at + LANES, join(insert, load(weights, w + 4 * LANES, LANES), opened))
+                    opened = match * load(weights, w + 2 * LANES, LANES)
+                    delete = join(delete, load(weights, w + 6 * LANES, LANES), opened)
+                    ends = join(match, load(weights, w + LEAVE * LANES, LANES), ends)
+                delete = join(shift(delete, 1), load(crossings, 0, LANES), delete)
+                delete = join(shift(delete, 2), load(crossings, LANES, LANES), delete)
+                delete = join(shift(delete, 4), load(crossings, 2 * LANES, LANES), delete)
+                carry = shift(join(shift(delete, 8), load(crossings, 3 * LANES, LANES), delete), 1)
+                end = np.float64(lane_max(ends) if best else lane_sum(ends))
+                before *= 1 - move
+                between = max(between * (1 - move), end / 2) if best else between * (1 - move) + end / 2
+                if len(rows) > 0:
+                    rows[i, 0] = np.log(move * (before + between)) + log_scale
+                    rows[i, 1] = np.log(end) + log_scale
+                if end > _RESCALE_ABOVE:
+                    factor = np.float32(1 / end)
+                    for q in range(2 * stripes):
+                        store(state, q * LANES, load(state, q * LANES, LANES) * factor)
+                    before, between, carry = before * factor, between * factor, carry * factor
+                    log_scale -= np.log(np.float64(factor))
+            totals[s] = np.log(between * move) + log_scale
+        return totals
+
+    return score
