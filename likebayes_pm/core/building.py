@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 from pytensor.graph import Variable
+from pytensor.scalar import Cast
 
 from likebayes_pm.core.errors import InputError, listing
 
@@ -29,14 +30,29 @@ def building(name: str = "") -> Iterator[pm.Model]:
         for container in vars(level).values()
         if isinstance(container, list | dict)
     ]
+    earlier = len(model.observed_RVs)
     try:
         with pm.Model(name=name, model=model) if name else model:
             yield model
+        for rv in model.observed_RVs[earlier:]:
+            _observe_uncast(model, rv)
     except Exception:
         for container, before in contents:
             container.clear()
             (dict.update if isinstance(container, dict) else list.extend)(container, before)  # type: ignore[arg-type,operator]
         raise
+
+
+def _observe_uncast(model: pm.Model, rv: Variable) -> None:
+    """Undo the cast to int32 and back that PyMC puts on observed integers, which would wrap large counts."""
+    cast = source = model.rvs_to_values[rv]
+    while isinstance(getattr(source.owner_op, "scalar_op", None), Cast):
+        source = source.owner.inputs[0]
+    if source is not cast and source.dtype == rv.dtype:
+        for level in _lineage(model):
+            dict.pop(level.values_to_rvs, cast, None)
+        rv.tag.observations = model.rvs_to_values[rv] = source
+        model.values_to_rvs[source] = rv
 
 
 def _lineage(model: pm.Model) -> Iterator[pm.Model]:

@@ -20,6 +20,8 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
+from likebayes_pm.core.reuse import reuse
+
 _CHECKS = "local_check_parameter_to_ninf_switch"
 _BATCH_BYTES = 2**21
 
@@ -44,7 +46,7 @@ def _has_loop(variable: Variable) -> bool:
 
 
 def interpret(
-    inputs: Sequence[Variable], outputs: Sequence[Variable], *, stable: bool = False, **options: Any
+    inputs: Sequence[Variable], outputs: Sequence[Variable], *, stable: bool = False
 ) -> Callable[..., list[NDArray]]:
     """A function that evaluates ``outputs`` through NumPy and our kernels, ready in milliseconds.
 
@@ -52,18 +54,18 @@ def interpret(
     check into ``-inf``. A graph with a ``scan`` is too slow to interpret and is compiled instead.
     """
     outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
-    function = pytensor.function(
-        list(inputs),
-        outputs,
-        mode=_mode(outputs, stable),
-        on_unused_input="ignore",
-        allow_input_downcast=True,
-        **options,
-    )
+
+    def build(inputs: list[Variable], outputs: list[Variable]) -> Callable[..., list[NDArray]]:
+        mode = _mode(outputs, stable)
+        return pytensor.function(
+            inputs, outputs, mode=mode, on_unused_input="ignore", allow_input_downcast=True
+        )
+
+    function, shared = reuse(("interpret", stable), inputs, outputs, build)
 
     def evaluate(*values: Any) -> list[NDArray]:
         with np.errstate(all="ignore"):
-            return function(*values)
+            return function(*values, *(variable.get_value(borrow=True) for variable in shared))
 
     return evaluate
 

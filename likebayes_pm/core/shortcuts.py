@@ -179,6 +179,10 @@ class Shortcuts:
         """
         return ()
 
+    def state_groups(self) -> list[tuple[str, ...]]:
+        """The `state_dims` of each hidden variable, where there are several that permute independently."""
+        return [self.state_dims()]
+
     def state_probabilities(self, result: Any, **options: Any) -> xr.DataArray:
         raise ModelError(f"{self.rv.name} has no hidden states.")
 
@@ -192,6 +196,17 @@ class Shortcuts:
         return None
 
     # The report
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        """Summaries of one data set, real or simulated, for predictive checks.
+
+        A family whose data holds codes, tables or marks for missing values gives its own.
+        """
+        values = np.ravel(data).astype(float)
+        found = {"mean": values.mean(), "sd": values.std(), "minimum": values.min(), "maximum": values.max()}
+        return (
+            found if self.rv.dtype.startswith("float") else found | {"share of zeros": np.mean(values == 0)}
+        )
 
     def pictures(self, result: Any) -> dict[str, "Figure"]:
         """The family's own plots of a fit or a posterior, by caption. Make them without pyplot."""

@@ -63,7 +63,7 @@ def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int
     return xr.DataArray(values, {dim: kept}, ("chain", "draw", dim), attrs=attrs)
 
 
-def loo(model: pm.Model, posterior: xr.DataTree) -> "ELPDData":
+def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
     """Leave-one-out predictive accuracy, by ArviZ's Pareto-smoothed importance sampling.
 
     The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
@@ -75,6 +75,9 @@ def loo(model: pm.Model, posterior: xr.DataTree) -> "ELPDData":
     from arviz_stats.utils import ELPDDataLOO
 
     require_split(model)
+    if posterior is None:
+        parameter_draws(model, None)  # refuses unless every parameter is fixed
+        posterior = xr.DataTree.from_dict({"posterior": xr.Dataset(coords={"chain": [0], "draw": [0]})})
     require_same_data(model, posterior)
     parts = units(model)
     counts = np.concatenate([part.counts.ravel() for part in parts])
@@ -102,7 +105,7 @@ def loo(model: pm.Model, posterior: xr.DataTree) -> "ELPDData":
     _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     columns = columns[first]
     elpd, fitted = columns[:, 0].copy(), columns[:, 0].copy()
-    pareto_k, good_k = np.zeros(len(columns)), min(1 - 1 / np.log10(columns.shape[1]), 0.7)
+    pareto_k, good_k = np.zeros(len(columns)), min(1 - 1 / np.log10(max(columns.shape[1], 100)), 0.7)
     with np.errstate(invalid="ignore"):
         varying = np.ptp(columns, axis=1) > 1e-12
     if varying.any():

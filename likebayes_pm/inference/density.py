@@ -6,6 +6,7 @@ computed once, outside it, so other data needs no new compilation.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,15 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.type import DenseTensorType
 
+from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, interpret, substitute
+from likebayes_pm.core.reuse import reuse
 from likebayes_pm.inference.native import NativeCall, NativeFunction
 from likebayes_pm.inference.space import Layout, Space
 from likebayes_pm.inference.terms import total
@@ -58,6 +60,8 @@ def _data_only(outputs: Sequence[Variable], varying: Sequence[Variable]) -> list
         if isinstance(variable, Constant):
             if dense and variable.data.size > _LARGE_CONSTANT:
                 found[variable] = None
+        elif variable.owner is None and not dense:
+            raise ModelError(f"Data of type {variable.type} cannot be a pm.Data here. Pass it as a constant.")
         elif variable.owner is None or (
             dense and not isinstance(variable.owner.op, Shape | Shape_i | MakeVector)
         ):
@@ -72,8 +76,45 @@ def _weigh(weight: Variable, term: Variable) -> Variable:
     return pt.switch(pt.eq(weight, 0), 0.0, weight * term)
 
 
+class _Program:
+    """The compiled function of a graph, and the step that computes its data-only inputs."""
+
+    def __init__(
+        self, model: pm.Model, parameters: int, inputs: list[Variable], parts: list[Variable]
+    ) -> None:
+        point, given = inputs[:parameters], inputs[parameters:]
+        parts = [pt.as_tensor(part) for part in rewrite_pregrad(parts)]
+        fixed = _data_only(parts, point)
+        holders = [variable.type() for variable in fixed]
+        parts = substitute(parts, dict(zip(fixed, holders, strict=True)))
+        weights = [pt.dscalar(name) for name in Weights._fields]
+        value = pt.add(*map(_weigh, weights, parts))
+        gradients = pt.grad(value, point, disconnected_inputs="ignore")
+        output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
+        with model:  # whose check_bounds setting pm.compile reads
+            function = pm.compile(
+                [*point, *weights, *holders],
+                [output.astype("float64")],
+                mode="NUMBA",
+                on_unused_input="ignore",
+            )
+        self.native = NativeFunction(function, parameters)
+        self._given, self._fixed = given, fixed
+        self._computed = [variable for variable in fixed if variable.owner is not None]
+        checked = any(isinstance(v.owner_op, CheckParameterValue) for v in ancestors(self._computed))
+        self._precompute = interpret(given, self._computed, stable=checked) if self._computed else None
+
+    def arrays(self, given: Sequence[NDArray]) -> list[NDArray]:
+        """The function's inputs after the point and the weights."""
+        values = {variable: variable.data for variable in self._fixed if isinstance(variable, Constant)}
+        values |= zip(self._given, given, strict=True)
+        if self._precompute is not None:
+            values |= zip(self._computed, self._precompute(*given), strict=True)
+        return [values[variable] for variable in self._fixed]
+
+
 class Density:
-    """The compiled function. Likelihood terms named in ``weighted`` take a weight for each unit."""
+    """A model's weighted density. Likelihood terms named in ``weighted`` take a weight for each unit."""
 
     def __init__(
         self,
@@ -82,45 +123,24 @@ class Density:
         latent: Sequence[str],
         unit_shape: Callable[[str], tuple[int, ...]],
     ) -> None:
-        self.space = space
+        self.space, self._weighted, self._unit_shape = space, list(weighted), unit_shape
         terms = space.terms
-        self._unit_weights = {name: pt.tensor(shape=term.type.shape) for name, term in weighted.items()}
-        self._unit_shape = unit_shape
+        unit_weights = {name: pt.tensor(shape=term.type.shape) for name, term in weighted.items()}
         likelihood = [
-            _weigh(self._unit_weights[name], weighted[name]) if name in weighted else term
+            _weigh(unit_weights[name], weighted[name]) if name in weighted else term
             for name, term in terms.likelihood.items()
         ]
         prior = [term for name, term in terms.prior.items() if name not in latent]
+        jacobians = [jacobian for name, jacobian in space.log_jacobians.items() if name not in latent]
         hidden = [terms.prior[name] for name in latent]
         hidden += [jacobian for name, jacobian in space.log_jacobians.items() if name in latent]
-        jacobians = [jacobian for name, jacobian in space.log_jacobians.items() if name not in latent]
         parts = space.express([total(group) for group in (likelihood, prior, jacobians, hidden)])
-        parts = [pt.as_tensor(part) for part in rewrite_pregrad(parts)]
-
-        fixed = _data_only(parts, space.inputs)
-        odd = {
-            v: v.type.make_constant(v.get_value()) for v in fixed if not isinstance(v.type, DenseTensorType)
-        }
-        self._fixed = [variable for variable in fixed if variable not in odd]
-        holders = [variable.type() for variable in self._fixed]
-        parts = substitute(parts, dict(zip(self._fixed, holders, strict=True)) | odd)
-        weights = [pt.dscalar(name) for name in Weights._fields]
-        value = pt.add(*map(_weigh, weights, parts))
-        gradients = pt.grad(value, space.inputs, disconnected_inputs="ignore")
-        output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
-        with space.model:
-            function = pm.compile(
-                [*space.inputs, *weights, *holders],
-                [output.astype("float64")],
-                mode="NUMBA",
-                on_unused_input="ignore",
-            )
-        self.native = NativeFunction(function, len(space.inputs))
-
-        self._given = [*terms.data.values(), *self._unit_weights.values()]
-        self._computed = [variable for variable in self._fixed if variable.owner is not None]
-        checked = any(isinstance(v.owner_op, CheckParameterValue) for v in ancestors(self._computed))
-        self._precompute = interpret(self._given, self._computed, stable=checked) if self._computed else None
+        self._program, self._shared = reuse(
+            ("density", len(space.inputs), space.model.check_bounds),
+            [*space.inputs, *terms.data.values(), *unit_weights.values()],
+            parts,
+            partial(_Program, space.model, len(space.inputs)),
+        )
 
     def bind(
         self,
@@ -129,23 +149,13 @@ class Density:
         unit_weights: Mapping[str, NDArray] | None = None,
     ) -> "Target":
         """The density under the model's present data, or with some observed values or weights replaced."""
-        terms, data = self.space.terms, data or {}
-        own = dict(zip(terms.data, current_values(list(terms.observed.values())), strict=True))
-        chosen = unit_weights or {}
-        weights = [chosen[n] if n in chosen else np.ones(self._unit_shape(n)) for n in self._unit_weights]
-        given = [*(own | dict(data)).values(), *weights]
-        values = dict(zip(self._given, given, strict=True))
-        if self._precompute is not None:
-            values |= zip(self._computed, self._precompute(*given), strict=True)
-        arrays = [
-            values[v]
-            if v in values
-            else v.get_value(borrow=True)
-            if isinstance(v, SharedVariable)
-            else v.data
-            for v in self._fixed
+        terms, data, chosen = self.space.terms, data or {}, unit_weights or {}
+        given = [
+            data[n] if n in data else current_values([terms.observed[v]])[0] for n, v in terms.data.items()
         ]
-        return Target(self.native, layout, arrays)
+        given += [chosen[n] if n in chosen else np.ones(self._unit_shape(n)) for n in self._weighted]
+        given += [variable.get_value(borrow=True) for variable in self._shared]
+        return Target(self._program.native, layout, self._program.arrays(given))
 
 
 class Target:

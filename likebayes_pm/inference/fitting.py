@@ -24,7 +24,7 @@ from likebayes_pm.inference.provenance import RandomSeed, provenance, resolve_se
 from likebayes_pm.inference.roles import likelihood_parameters, require_fixed_effects, require_split
 from likebayes_pm.inference.simulation import prior_draws
 from likebayes_pm.inference.summit import Summit
-from likebayes_pm.inference.symmetry import Labelling, declared_symmetry
+from likebayes_pm.inference.symmetry import declared_symmetries, relabel
 from likebayes_pm.inference.workspace import Workspace, workspace
 
 type Starts = int | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -213,13 +213,13 @@ def _optimise(work: Workspace, kind: str, step: Step | None, starts: Starts, see
 
 
 def _one_labelling(problem: Problem, optimum: Optimum) -> Optimum:
-    if (symmetry := declared_symmetry(problem.work.model, problem.target)) is None:
+    if not (symmetries := declared_symmetries(problem.work.model, problem.target)):
         return optimum
     draws = problem.layout.constrain(optimum.x[None])
-    labelling = Labelling(symmetry, draws)
-    if labelling.holds(draws)[0]:
+    moved = relabel(symmetries, draws)[0]
+    if all(np.array_equal(moved[name], draws[name]) for name in draws):
         return optimum
-    start = optimum.chart.around(problem.layout.unconstrain(labelling.relabel(draws))[0])
+    start = optimum.chart.around(problem.layout.vector({name: values[0] for name, values in moved.items()}))
     with np.errstate(all="ignore"):
         return refine(problem, ascend(problem, *start), problem.chart.around(problem.layout.centre))
 
@@ -228,10 +228,7 @@ def _from_summit(summit: Summit, seed: int, **fields: Any) -> Fit:
     problem, optimum = summit.problem, summit.optimum
     layout, chart, model = problem.layout, optimum.chart, summit.model
     x = problem.complete(optimum.x[None])[0]
-    on_bounds = chart.unconstrained(
-        np.where(optimum.held, optimum.u, chart.off_bounds(optimum.u, 1e-6)), exact=True
-    )
-    exact_x = np.where(on_bounds == optimum.x, x, on_bounds) if optimum.held.any() else x
+    exact_x = np.where(optimum.on_bounds == optimum.x, x, optimum.on_bounds)
     point = layout.constrain(exact_x[None])
     if not np.isfinite(
         height := problem.log_likelihood(exact_x)

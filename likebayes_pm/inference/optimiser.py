@@ -36,6 +36,15 @@ class Optimum:
         return self.chart.unconstrained(self.u)
 
     @property
+    def on_bounds(self) -> NDArray:
+        """``x``, with each held coordinate so far out that its value is exactly the bound."""
+        if not self.held.any():
+            return self.x
+        return self.chart.unconstrained(
+            np.where(self.held, self.u, self.chart.off_bounds(self.u, 1e-6)), exact=True
+        )
+
+    @property
     def infinite(self) -> NDArray:
         return self.held & (self.chart.gap(self.u) > 1e-3)
 
@@ -169,6 +178,20 @@ def _snap_singly(function: Objective, optimum: Optimum, candidates: NDArray) -> 
     return optimum
 
 
+def _steep(function: Objective, optimum: Optimum) -> NDArray:
+    """The coordinates on a bound where the objective still climbs on the log scale, and so has no limit."""
+    return (
+        optimum.held & ~optimum.infinite & (abs(function(optimum.u)[1]) * optimum.chart.gap(optimum.u) > 0.02)
+    )
+
+
+def settle_bounds(objective: Objective, optimum: Optimum) -> Optimum | None:
+    """The quick finish for a refit: exact bounds and no polish. None if the objective has no limit."""
+    function = in_chart(objective, optimum.chart)
+    optimum = _snap_together(function, optimum)
+    return None if optimum.held.any() and _steep(function, optimum).any() else optimum
+
+
 def _log_sizes(chart: Chart, u: NDArray) -> NDArray:
     return np.log(chart.scales) + 2 * np.log(np.sinh(np.clip(abs(u), 1e-150, 300)))
 
@@ -204,5 +227,4 @@ def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray])
     # A finite limit flattens out on the log scale; a collapsing variance keeps its slope.
     slopes = function(optimum.u)[1] * np.tanh(optimum.u) / 2
     runaway = (abs(drift) > _RUNAWAY) & ((slopes * np.sign(drift) > 0.01) | (not optimum.converged))
-    steep = optimum.held & (abs(function(optimum.u)[1]) * chart.gap(optimum.u) > 0.02) & ~optimum.infinite
-    return replace(optimum, unbounded=(runaway & ~optimum.infinite) | steep)
+    return replace(optimum, unbounded=(runaway & ~optimum.infinite) | _steep(function, optimum))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 
+from likebayes_pm.inference.information import jacobian
 from likebayes_pm.inference.optimiser import Objective, Optimum, ascend, refine
 from likebayes_pm.inference.summit import Summit
 
@@ -176,12 +177,26 @@ class Profile:
                 point, heights[i] = found, self.height_at(found, values[[i]])
         return heights
 
+    def _inside(self, point: Held) -> Optimum:
+        return replace(point.optimum, held=point.optimum.chart.gap(point.optimum.u) < 1e-3)
+
+    def constraints(self, point: Held) -> int:
+        """How many independent directions holding the quantities removes at this point."""
+        slopes = jacobian(self.function, self._inside(point))
+        sizes = np.linalg.norm(slopes, axis=1)
+        moving = sizes > 1e-5 * abs(point.values - self.top.values) + 1e-300
+        return (
+            int(np.linalg.matrix_rank(slopes[moving] / sizes[moving, None], tol=1e-6)) if moving.any() else 0
+        )
+
     def score(self, point: Held) -> float:
         """Rao's statistic at a point of the profile, with the expected information there."""
-        optimum = point.optimum
-        chart, problem = optimum.chart, self.summit.problem
-        at = replace(optimum, held=chart.gap(optimum.u) < 1e-4)
-        gradient = chart.pull_back(at.u, problem(at.x)[1])[at.interior]
+        if not self.constraints(
+            point
+        ):  # the quantity is on its bound, where the data are certain or impossible
+            return 0.0 if self.deviate(point, point.values) < 1e-2 else np.inf
+        at = self._inside(point)
+        gradient = at.chart.pull_back(at.u, self.summit.problem(at.x)[1])[at.interior]
         information = self.summit.expected_information(at)
         sizes = np.sqrt(np.maximum(np.diag(information), 1e-300))
         inverse = np.linalg.pinv(information / np.outer(sizes, sizes), rtol=1e-8, hermitian=True)

@@ -12,19 +12,21 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.draws import labelled, parameter_draws
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning
+from likebayes_pm.core.draws import labelled
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.cross_validation import stored_terms
 from likebayes_pm.inference.density import Target
 from likebayes_pm.inference.diagnostics import largest_rhat
+from likebayes_pm.inference.discrete import compound_steps
 from likebayes_pm.inference.nuts import Chains, Start, among, run_nuts
 from likebayes_pm.inference.pointwise import impossible
+from likebayes_pm.inference.priors import require_proper
 from likebayes_pm.inference.provenance import RandomSeed, provenance, resolve_seed
-from likebayes_pm.inference.symmetry import Labelling, declared_symmetry
+from likebayes_pm.inference.symmetry import best_draw, declared_symmetries, relabel
+from likebayes_pm.inference.tempering import smc
 from likebayes_pm.inference.workspace import workspace
 
 _LARGEST_STORED_DATA = 10**7
@@ -40,6 +42,7 @@ def sample(
     random_seed: RandomSeed = None,
     progressbar: bool = True,
     initvals: Mapping[str, Any] | None = None,
+    method: str = "auto",
     log_likelihood: bool = True,
     **settings: Any,
 ) -> xr.DataTree:
@@ -53,6 +56,9 @@ def sample(
     ----------
     draws, tune, chains, cores, random_seed, progressbar, initvals
         As in ``pm.sample``.
+    method
+        ``"nuts"`` skips any closed form. ``"smc"`` tempers particles from the prior, each chain a run of its
+        own; it weighs separate modes, and records ``log_evidence`` and ``log_evidence_se`` in ``attrs``.
     log_likelihood
         Store the leave-one-out terms that ``az.loo`` reads, if they number at most 20 million.
     **settings
@@ -64,6 +70,7 @@ def sample(
         Its ``attrs`` record the method, seed, priors and data checksum. A `ReliabilityWarning` is raised if
         the chains disagree or many transitions diverge.
     """
+    choose("method", method, ("auto", "nuts", "smc"))
     work, seed = workspace(model), resolve_seed(random_seed)
     shape = whole_number(chains, "chains"), whole_number(draws, "draws")
     if tune is not None:
@@ -76,19 +83,32 @@ def sample(
             "Every parameter is fixed, so there is no posterior. Use log_likelihood, or free one."
         )
     statistics: dict[str, NDArray] = {}
-    if (conjugate := exact.conjugate(model)) is not None:
+    attrs: dict[str, float] = {}
+    if method == "auto" and (conjugate := exact.conjugate(model)) is not None:
         method, drawn = "exact", conjugate.draw(np.random.default_rng(seed), chains * draws)
         values = {rv.name: drawn[rv.name] for rv in model.free_RVs}
-    elif work.discrete:
+    elif method == "auto" and work.discrete:
         method = "metropolis"
-        values, statistics = _compound_steps(model, seed, initvals, **common, **settings)
+        values, statistics = compound_steps(model, seed, initvals=initvals, **common, **settings)
     else:
         target = work.target()
-        run = posterior_chains(model, target, seed=seed, initvals=initvals, **common, **settings)
-        method, values, statistics = "nuts", target.layout.constrain(run.flat), run.statistics
-        if (symmetry := declared_symmetry(model, target)) is not None:
-            values = Labelling(symmetry, values, int(statistics["logp"].argmax())).relabel(values)
+        if method == "smc":
+            require_proper(model)
+            chain_start(model, target, seed, 1)  # refuses impossible data, naming it
+            with np.errstate(all="ignore"):
+                particles = smc(model, target, np.random.default_rng(seed), draws, chains)
+            points = (
+                np.random.default_rng(seed).permutation(particles.points, axis=1).reshape(chains * draws, -1)
+            )
+            attrs = {"log_evidence": particles.estimate.log, "log_evidence_se": particles.estimate.se}
+        else:
+            run = posterior_chains(model, target, seed=seed, initvals=initvals, **common, **settings)
+            method, points, statistics = "nuts", run.flat, run.statistics
+        values = target.layout.constrain(points)
+        if symmetries := declared_symmetries(model, target):
+            values = relabel(symmetries, values, best_draw(target, points))[0]
     tree = posterior_tree(model, values, shape, method, seed, statistics, log_likelihood)
+    tree.attrs.update(attrs)
     if method != "exact":
         _warn(values, shape, statistics)
     return tree
@@ -112,6 +132,11 @@ def chain_start(
     raise impossible(model, layout.point(starts[0]))
 
 
+def sampler_settings(model: pm.Model) -> dict[str, Any]:
+    """The settings for NUTS that the model's families ask for."""
+    return {name: value for s in shortcuts(model) for name, value in s.sampler_settings().items()}
+
+
 def posterior_chains(
     model: pm.Model,
     target: Target,
@@ -122,30 +147,10 @@ def posterior_chains(
     **settings: Any,
 ) -> Chains:
     """NUTS, with the families' starts and settings wherever the caller gives none."""
-    defaults = {name: value for s in shortcuts(model) for name, value in s.sampler_settings().items()}
-    chosen = defaults | {name: value for name, value in settings.items() if value is not None}
+    chosen = sampler_settings(model) | {name: value for name, value in settings.items() if value is not None}
     return run_nuts(
         target, chain_start(model, target, seed, chains, initvals), seed=seed, chains=chains, **chosen
     )
-
-
-def _compound_steps(
-    model: pm.Model, seed: int, initvals: Any, *, cores: int | None, **settings: Any
-) -> tuple[Point, dict[str, NDArray]]:
-    # Worker processes take seconds to start, so they are used only on request.
-    tree = pm.sample(
-        model=model,
-        random_seed=seed,
-        initvals=initvals,
-        cores=1 if cores is None else usable_cores(cores),
-        nuts_sampler="pymc",
-        compute_convergence_checks=False,
-        **settings,
-    )
-    statistics = {
-        str(name): array.values for name, array in tree["sample_stats"].data_vars.items() if array.ndim == 2
-    }
-    return parameter_draws(model, tree), statistics
 
 
 def posterior_tree(

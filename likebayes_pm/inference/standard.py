@@ -92,6 +92,11 @@ class TallyShortcuts(StandardShortcuts):
     def pointwise_dims(self, ndim: int) -> tuple[str, ...]:
         return super().pointwise_dims(ndim) or (f"{self.rv.name}_outcome",) * ndim
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        if not self.single or data.size > 12:
+            return super().statistics(data)
+        return {f"count of outcome {i}" if data.ndim else "successes": n for i, n in enumerate(data.ravel())}
+
     def multiplicities(self) -> NDArray | None:
         return self.tally() if self.single else None
 

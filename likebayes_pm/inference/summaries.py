@@ -1,5 +1,6 @@
 """One table of estimates for any result."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,6 +49,7 @@ def summary(
         A posterior gives ArviZ's summary, with equal-tailed credible intervals, ESS and R-hat; ``options`` go
         to ``az.summary``, for example ``ci_kind="hdi"``. A `Fit` gives estimates, standard errors and Wald
         intervals, or those of another ``method=``. An `Analysis` gives the ML estimates beside the posterior.
+        A DataArray or Dataset with a ``draw`` dimension counts as a posterior.
     var_names
         The variables wanted; by default all.
     prob
@@ -55,6 +57,14 @@ def summary(
     """
     prob = interval_probability(options.pop("ci_prob", prob))
     names = [var_names] if isinstance(var_names, str) else var_names
+    if isinstance(result, xr.DataArray):
+        result = result.to_dataset(name=result.name or "value")
+    if isinstance(result, xr.Dataset):
+        if "draw" not in result.dims:
+            return Table({"value": entries(result[names or list(result)])})
+        result = xr.DataTree.from_dict(
+            {"posterior": result if "chain" in result.dims else result.expand_dims("chain")}
+        )
     if isinstance(result, xr.DataTree):
         return _posterior_table(result, names, prob, options)
     if not hasattr(result, "summary"):
@@ -73,7 +83,7 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
     names = names or [
         str(name) for name, array in posterior.items() if array.dtype.kind in "fiub" and array.size
     ]
-    with np.errstate(all="ignore"):  # a constant entry has no R-hat
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         table = arviz_summary(
             tree, list(names), ci_prob=prob, **{"ci_kind": "eti", "round_to": "none"} | options
         )

@@ -5,8 +5,8 @@ trial, since a hand-written model does not declare it: the density must be uncha
 are permuted together.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from math import lgamma
 
@@ -27,6 +27,8 @@ class Symmetry:
     states: int
     axes: Mapping[str, tuple[int, ...]]
     """For each variable that has any, its axes that run over states."""
+    unsettled: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Axes that belong to another symmetry, whose order means nothing yet."""
 
     @property
     def log_copies(self) -> float:
@@ -41,7 +43,12 @@ class Symmetry:
         """What describes each state, as (draw, state, feature). A transition matrix gives its diagonal."""
         parts = []
         for name, axes in self.axes.items():
-            values = np.moveaxis(draws[name], [axis + 1 for axis in axes], range(1, len(axes) + 1))
+            values = draws[name]
+            for axis in self.unsettled.get(name, ()):
+                values = np.concatenate(
+                    [values.min(axis + 1, keepdims=True), values.max(axis + 1, keepdims=True)], axis + 1
+                )
+            values = np.moveaxis(values, [axis + 1 for axis in axes], range(1, len(axes) + 1))
             values = values[(slice(None), *[np.arange(self.states)] * len(axes))]
             parts.append(values.reshape(len(values), self.states, -1))
         return np.concatenate(parts, axis=2)
@@ -86,44 +93,69 @@ class Labelling:
         return result
 
 
-def declared_symmetry(model: pm.Model, target: Target) -> Symmetry | None:
-    """The symmetry over the state dimensions that a family names, if the model really has it."""
-    dims = {dim for shortcut in shortcuts(model) for dim in shortcut.state_dims()}
-    axes = {
-        rv.name: found
-        for rv in model.free_RVs
-        if (found := tuple(a for a, dim in enumerate(dims_of(model, rv.name, rv.ndim)) if dim in dims))
-    }
-    if not axes:
-        return None
-    probes = _probes(target)
-    lengths = {probes[name].shape[axis + 1] for name, found in axes.items() for axis in found}
-    symmetry = Symmetry(max(lengths), axes)
-    return (
-        symmetry if len(lengths) == 1 and symmetry.states > 1 and _holds(symmetry, target, probes) else None
-    )
+def best_draw(target: Target, points: NDArray) -> int:
+    """The position of a draw of high density, to serve as the first pivot."""
+    stride = max(1, len(points) // 200)
+    return stride * int(target.evaluate(points[::stride])[0].argmax())
 
 
-def find_symmetry(model: pm.Model, target: Target) -> Symmetry | None:
-    """Any label symmetry of the posterior."""
-    if (declared := declared_symmetry(model, target)) is not None:
-        return declared
-    used = random_parents(
-        model, [v for term in (*model.observed_RVs, *model.potentials) for v in term.owner.inputs]
-    )
+def relabel(symmetries: Sequence[Symmetry], draws: Point, best: int = 0) -> tuple[Point, list[Labelling]]:
+    """The draws in one labelling for each symmetry, and those labellings."""
+    labellings = []
+    for position, symmetry in enumerate(symmetries):
+        # States are told apart only by what a later relabelling cannot disturb.
+        later = {name: axes for other in symmetries[position + 1 :] for name, axes in other.axes.items()}
+        labellings.append(Labelling(replace(symmetry, unsettled=later), draws, best))
+        draws = labellings[-1].relabel(draws)
+    return draws, labellings
+
+
+def declared_symmetries(model: pm.Model, target: Target) -> list[Symmetry]:
+    """The symmetries over the state dimensions that families name, where the model really has them."""
+    groups = [group for shortcut in shortcuts(model) for group in shortcut.state_groups() if group]
+    if not groups:
+        return []
     probes = _probes(target)
+
+    def over(dims: Collection[str]) -> Symmetry | None:
+        axes = {
+            rv.name: found
+            for rv in model.free_RVs
+            if (found := tuple(a for a, dim in enumerate(dims_of(model, rv.name, rv.ndim)) if dim in dims))
+        }
+        lengths = {probes[name].shape[axis + 1] for name, found in axes.items() for axis in found}
+        symmetry = Symmetry(max(lengths, default=0), axes)
+        return (
+            symmetry
+            if len(lengths) == 1 and symmetry.states > 1 and _holds(symmetry, target, probes)
+            else None
+        )
+
+    separate = list(filter(None, map(over, dict.fromkeys(groups))))
+    # Likelihoods that share parameters can only be relabelled together.
+    return separate or list(filter(None, [over({dim for group in groups for dim in group})]))
+
+
+def find_symmetries(model: pm.Model, target: Target) -> list[Symmetry]:
+    """Every label symmetry of the posterior, declared or not."""
+    found, probes = declared_symmetries(model, target), _probes(target)
+    terms = (*model.observed_RVs, *model.potentials)
+    used = {rv.name for rv in random_parents(model, [v for term in terms for v in term.owner.inputs])}
     for symmetry in _candidates(probes):
-        if any(rv.name in symmetry.axes for rv in used) and _holds(symmetry, target, probes):
-            return symmetry
-    return None
+        taken = {(name, axis) for other in found for name, axes in other.axes.items() for axis in axes}
+        fresh = not any((name, axis) in taken for name, axes in symmetry.axes.items() for axis in axes)
+        if fresh and used.intersection(symmetry.axes) and _holds(symmetry, target, probes):
+            found.append(symmetry)
+    return found
 
 
 def _candidates(probes: Point) -> Iterator[Symmetry]:
     places = [(name, axis, n) for name, values in probes.items() for axis, n in enumerate(values.shape[1:])]
     for states in sorted({n for *_, n in places if 2 <= n <= 30}):
         matching = [(name, axis) for name, axis, n in places if n == states]
-        # Another axis may have this length by chance, so try leaving out one or two.
-        for size in range(len(matching), max(len(matching) - (3 if len(matching) <= 8 else 1), 0), -1):
+        # Smallest sets first, so that two independent symmetries are not mistaken for one joint one.
+        sizes = range(1, len(matching) + 1) if len(matching) <= 6 else [len(matching) - 1, len(matching)]
+        for size in sizes if len(matching) <= 20 else ():
             for chosen in combinations(matching, size):
                 yield Symmetry(states, {name: tuple(a for n, a in chosen if n == name) for name, _ in chosen})
 

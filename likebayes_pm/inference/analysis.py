@@ -1,0 +1,144 @@
+"""Every route on one model, in one call."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning
+from likebayes_pm.core.result import Result, live_field
+from likebayes_pm.inference.cross_validation import loo
+from likebayes_pm.inference.diagnostics import Diagnostics, diagnose
+from likebayes_pm.inference.display import Displayed, Table
+from likebayes_pm.inference.fit import Fit
+from likebayes_pm.inference.fitting import fit_ml
+from likebayes_pm.inference.marginal import Evidence, evidence
+from likebayes_pm.inference.priors import require_proper
+from likebayes_pm.inference.provenance import Provenance, RandomSeed, provenance, resolve_seed
+from likebayes_pm.inference.roles import require_split
+from likebayes_pm.inference.sampling import sample
+from likebayes_pm.inference.signature import DataSignature, data_signature
+from likebayes_pm.inference.summaries import entries, summary
+from likebayes_pm.inference.workspace import workspace
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Analysis(Displayed, Result):
+    """One model's ML fit, posterior, evidence and LOO. A part that does not apply is None; ``notes`` says why."""
+
+    fit: Fit | None
+    posterior: xr.DataTree | None
+    """None if every parameter is fixed."""
+    evidence: Evidence | None
+    loo: Any
+    diagnostics: Diagnostics | None
+    data_signature: DataSignature
+    provenance: Provenance
+    notes: tuple[str, ...] = ()
+    model: pm.Model | None = live_field()
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """A phrase for each diagnostic that failed."""
+        problems = list(self.diagnostics.problems if self.diagnostics else ())
+        if self.evidence is not None and not self.evidence.reliable:
+            problems.append(
+                f"the evidence is {'an approximation' if self.evidence.approximate else 'not reliable'}"
+            )
+        if self.fit is not None and not self.fit.converged:
+            problems.append("the ML fit did not converge")
+        if self.loo is not None and self.loo.warning:
+            count = int((self.loo.pareto_k > self.loo.good_k).sum())
+            problems.append(f"LOO is unreliable for {count} of its terms")
+        return tuple(problems)
+
+    def summary(self, var_names: Sequence[str] | None = None, prob: float = 0.95, **options: Any) -> Table:
+        """The ML estimate beside the posterior mean, credible interval, ESS and R-hat."""
+        if self.posterior is None:
+            return Table()
+        table = Table(summary(self.posterior, var_names, prob=prob, **options))
+        table = table.drop(columns=["ess_tail", "mcse_mean", "mcse_sd"], errors="ignore")
+        if self.fit is not None:
+            estimates = entries(self.fit.estimates)
+            table.insert(0, "ml", estimates[~estimates.index.duplicated()].reindex(table.index))
+        return table
+
+    def _display(self) -> tuple[list[str], Table]:
+        lines = [self.evidence._display()[0][0] if self.evidence else "No evidence"]
+        lines += [f"Maximum log-likelihood {self.fit.log_likelihood:.4f}"] if self.fit else []
+        return [*lines, *self.notes, *(f"Warning: {problem}." for problem in self.problems)], self.summary()
+
+
+def check_comparable(model: pm.Model, evidence_method: str) -> DataSignature:
+    """Make, before any long work, the checks that would stop an analysis."""
+    workspace(model)
+    require_split(model)
+    if evidence_method != "bic":
+        require_proper(model)
+    return data_signature(model)
+
+
+def analyse(
+    model: pm.Model,
+    *,
+    random_seed: RandomSeed = None,
+    evidence_method: str = "auto",
+    tolerance: float = 0.015,
+    cores: int | None = None,
+    on_stage: Callable[[str], None] | None = None,
+    **sampling: Any,
+) -> Analysis:
+    """Fit by maximum likelihood, sample the posterior, and compute the evidence and LOO.
+
+    Parameters
+    ----------
+    evidence_method, tolerance
+        The ``method`` and ``tolerance`` of `evidence`.
+    on_stage
+        Called with a few words as each stage begins, for a progress display.
+    **sampling
+        For `sample`: ``draws``, ``tune``, ``chains``, ``progressbar`` and so on.
+
+    Returns
+    -------
+    Analysis
+        Failed diagnostics raise no warning here; they are in its ``problems``.
+    """
+    signature, seed = check_comparable(model, evidence_method), resolve_seed(random_seed)
+    announce = on_stage or (lambda stage: None)
+    notes = []
+
+    def optional[T](what: str, route: Callable[[], T]) -> T | None:
+        try:
+            return route()
+        except ModelError as error:
+            notes.append(f"No {what}: {error}")
+            return None
+
+    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
+        announce("compiling and fitting")
+        fit = optional("maximum-likelihood fit", lambda: fit_ml(model, random_seed=seed))
+        announce("sampling the posterior")
+        # The pointwise terms would be most of a saved analysis, and `loo` below makes its own.
+        settings = {"log_likelihood": False} | sampling
+        posterior = sample(model, random_seed=seed, cores=cores, **settings) if model.free_RVs else None
+        announce("estimating the evidence")
+        found = evidence(
+            model, posterior, evidence_method, tolerance=tolerance, random_seed=seed, cores=cores
+        )
+        announce("cross-validating")
+        accuracy = optional("LOO", lambda: loo(model, posterior))
+    return Analysis(
+        fit=fit,
+        posterior=posterior,
+        evidence=found,
+        loo=accuracy,
+        diagnostics=None if posterior is None else diagnose(posterior),
+        data_signature=signature,
+        provenance=provenance(model, seed),
+        notes=tuple(notes),
+        model=model,
+    )

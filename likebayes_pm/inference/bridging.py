@@ -1,0 +1,134 @@
+"""Bridge sampling on a model: getting trustworthy draws, choosing the proposal, and drawing more if needed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+
+from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.inference.bridge import Draws, Estimate, bridge
+from likebayes_pm.inference.density import POSTERIOR, Target, Weights
+from likebayes_pm.inference.diagnostics import largest_rhat
+from likebayes_pm.inference.nuts import Chains, among, run_nuts
+from likebayes_pm.inference.sampling import posterior_chains, sampler_settings
+from likebayes_pm.inference.space import funnels
+from likebayes_pm.inference.symmetry import Labelling, Symmetry, best_draw, find_symmetries, relabel
+from likebayes_pm.inference.workspace import workspace
+
+_MOST_DRAWS = 100_000
+_MOST_NUMBERS = 4 * 10**6  # draws times parameters; bounds the extra sampling for large models
+_DIVERGENT = 0.005
+
+
+class Bridging:
+    """The normalising constant of one weighted density of ``model``."""
+
+    def __init__(
+        self, model: pm.Model, rng: np.random.Generator, cores: int | None, weights: Weights = POSTERIOR
+    ) -> None:
+        self.model, self.rng, self.cores, self.weights = model, rng, cores, weights
+        self.target: Target = workspace(model).target()
+        self.settings = sampler_settings(model)
+        self.notes: list[str] = []
+
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**31))
+
+    def _sample(self, target: Target, **settings: float) -> Chains:
+        options = {"draws": 1000, "cores": self.cores, "weights": self.weights} | self.settings | settings
+        return posterior_chains(self.model, target, seed=self._seed(), **options)
+
+    def given(self, posterior: xr.DataTree) -> Chains:
+        dataset = posterior["posterior"].dataset
+        points = self.target.layout.unconstrain(parameter_draws(self.model, posterior))
+        points = points.reshape(dataset.sizes["chain"], dataset.sizes["draw"], -1)
+        statistics = posterior["sample_stats"].dataset if "sample_stats" in posterior.children else {}
+        return Chains(
+            points,
+            {"diverging": statistics["diverging"].values if "diverging" in statistics else np.zeros(1)},
+        )
+
+    def healthy_chains(self, posterior: xr.DataTree | None) -> Chains:
+        """The given draws if they are sound, else new ones, with a funnel undone or smaller steps if need be."""
+        chains = None if posterior is None else self.given(posterior)
+        if chains is None or not np.isfinite(chains.points).all():
+            chains = self._sample(self.target)
+        if funnels(self.model) and (chains.divergent_share > 0 or _rhat(chains.points) > 1.01):
+            target = workspace(self.model).target(non_centred=True)
+            other = self._sample(target)
+            if (other.divergent_share, _rhat(other.points)) < (
+                max(chains.divergent_share, 1e-3),
+                _rhat(chains.points),
+            ):
+                self.notes.append("The hierarchy was sampled again in non-centred form.")
+                chains, self.target = other, target
+        if chains.divergent_share > _DIVERGENT / 5:
+            self.notes.append("Transitions diverged, so the posterior was sampled again with smaller steps.")
+            self.settings["target_accept"] = 0.97
+            chains = self._sample(self.target)
+        return chains
+
+    def estimate(self, chains: Chains, kinds: list[str] | None, tolerance: float, more: bool) -> Estimate:
+        """Try proposals in turn until the error is within ``tolerance``; then, with ``more``, lengthen the run."""
+        size = self.target.layout.size
+        kinds = kinds or ["normal", *(["warp3", "mixture"] if size <= 25 else ["margins", "warp3"])]
+        symmetries = find_symmetries(self.model, self.target) if self.weights.likelihood else []
+        if symmetries:
+            self.notes.append("The model has exchangeable components; every labelling is counted.")
+            if more:  # such a posterior often has minor modes, which only long runs weigh rightly
+                chains = self._longer(chains, 4000)
+        while True:
+            draws, density = self._prepare(chains, symmetries)
+            tried: dict[str, Estimate] = {}
+            for kind in kinds:
+                tried[kind] = bridge(density, draws, kind, self.rng)
+                if tried[kind].se <= tolerance:
+                    break
+            kinds = [min(tried, key=lambda kind: tried[kind].se)]
+            best, rhat, count = tried[kinds[0]], _rhat(draws.points), draws.values.size
+            wanted = 1.3 * count * max(best.se / tolerance, 1.5) ** 2
+            allowed = min(wanted, _MOST_DRAWS, _MOST_NUMBERS / size)
+            if not more or (best.se <= tolerance and rhat <= 1.02) or allowed < 1.5 * count:
+                break
+            chains = self._longer(chains, int(allowed / len(chains.points)))
+        problems = [
+            *[f"the chains disagree (R-hat {rhat:.2f})"] * bool(rhat > 1.05),
+            *[f"{chains.divergent_share:.1%} of transitions diverged"]
+            * (chains.divergent_share > _DIVERGENT),
+        ]
+        copies = sum(symmetry.log_copies for symmetry in symmetries)
+        return replace(best, log=best.log + copies, problems=(*best.problems, *problems))
+
+    def _longer(self, chains: Chains, draws: int) -> Chains:
+        """New chains of this length, started among the old ones' draws, at least four of them."""
+        options = {"chains": max(4, len(chains.points)), "cores": self.cores, "weights": self.weights}
+        return run_nuts(
+            self.target, among(chains.flat), draws=draws, seed=self._seed(), **options | self.settings
+        )
+
+    def _prepare(
+        self, chains: Chains, symmetries: list[Symmetry]
+    ) -> tuple[Draws, Callable[[NDArray], NDArray]]:
+        """The draws and their density; under a symmetry, both confined to one labelling."""
+        layout, points, labellings = self.target.layout, chains.flat, list[Labelling]()
+        if symmetries:
+            values, labellings = relabel(symmetries, layout.constrain(points), best_draw(self.target, points))
+            points = layout.unconstrain(values)
+
+        def density(points: NDArray) -> NDArray:
+            heights = self.target.evaluate(points, self.weights)[0]
+            values = layout.constrain(points) if labellings else {}
+            for labelling in labellings:
+                heights[~labelling.holds(values)] = -np.inf
+            return heights
+
+        heights, _, gradients = self.target.evaluate(points, self.weights)
+        shape = chains.points.shape
+        return Draws(points.reshape(shape), heights.reshape(shape[:2]), gradients.reshape(shape)), density
+
+
+def _rhat(points: NDArray) -> float:
+    return float(np.nan_to_num(largest_rhat({"": points})[1], nan=1.0))

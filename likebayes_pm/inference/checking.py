@@ -1,0 +1,68 @@
+"""Posterior predictive checks: whether data simulated from the fitted model look like the real data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+
+from likebayes_pm.core.result import Result
+from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.inference.display import Displayed, Table
+from likebayes_pm.inference.prediction import predict
+from likebayes_pm.inference.provenance import RandomSeed
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class PredictiveCheck(Displayed, Result):
+    table: pd.DataFrame
+    """By variable and statistic: its ``observed`` value, the central 95% of its simulated values (``lower``,
+    ``upper``), and ``p_value``, the share of simulations above it, with ties counted as half."""
+    replicates: xr.DataTree
+    """The simulated data, for ArviZ's ``plot_ppc_*`` functions."""
+
+    def _display(self) -> tuple[list[str], Table]:
+        return [
+            "Posterior predictive check: a p-value near 0 or 1 marks a feature that the model misses."
+        ], Table(self.table)
+
+
+def predictive_check(
+    model: pm.Model,
+    result: Any = None,
+    statistics: Mapping[str, Callable[[NDArray], float]] | None = None,
+    *,
+    draws: int = 200,
+    random_seed: RandomSeed = None,
+) -> PredictiveCheck:
+    """Compare statistics of the data with those of data simulated under a posterior or a fit.
+
+    ``statistics`` maps names to functions of one data set, as the model stores it. By default each family
+    chooses its own.
+    """
+    replicates = predict(model, result, draws=draws, random_seed=random_seed)
+    rows = {}
+    for shortcut in shortcuts(model):
+        simulated = replicates["posterior_predictive"][shortcut.rv.name].values[0]
+
+        def measure(data: NDArray, shortcut: Any = shortcut) -> dict[str, float]:
+            with np.errstate(all="ignore"):
+                return (
+                    {name: f(data) for name, f in statistics.items()}
+                    if statistics
+                    else shortcut.statistics(data)
+                )
+
+        spread = pd.DataFrame([measure(data) for data in simulated], dtype=float)
+        for name, seen in measure(shortcut.value).items():
+            values = spread[name].dropna().to_numpy()
+            if np.isfinite(seen) and len(values) and not np.allclose(values, seen, rtol=1e-12, atol=0):
+                above = np.mean(values > seen) + np.mean(values == seen) / 2
+                rows[shortcut.rv.name, name] = [float(seen), *np.quantile(values, [0.025, 0.975]), above]
+    index = pd.MultiIndex.from_tuples(list(rows), names=["variable", "statistic"])
+    table = pd.DataFrame(list(rows.values()), index, ["observed", "lower", "upper", "p_value"])
+    return PredictiveCheck(table=table, replicates=replicates)

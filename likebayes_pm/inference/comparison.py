@@ -1,0 +1,252 @@
+"""Rival models of the same data, side by side."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from scipy.special import softmax
+
+from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.core.errors import InputError, ReliabilityWarning, choose
+from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.parallel import parallel_map, usable_cores
+from likebayes_pm.core.result import Result
+from likebayes_pm.core.supports import NONNEGATIVE
+from likebayes_pm.inference import averaging
+from likebayes_pm.inference.analysis import Analysis, analyse, check_comparable
+from likebayes_pm.inference.display import Displayed, Table
+from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
+from likebayes_pm.inference.signature import alignment_offsets
+
+_SHOWN = ["log_evidence", "log_evidence_se", "log_bayes_factor", "probability", "elpd_loo", "aic", "bic"]
+
+
+def strength(log_bayes_factor: float) -> str:
+    """Kass and Raftery's (1995) words for a Bayes factor, with their cuts at 3, 20 and 150."""
+    words = ("barely worth mentioning", "positive", "strong", "very strong")
+    return (
+        "unknown"
+        if np.isnan(log_bayes_factor)
+        else words[np.searchsorted(np.log([3, 20, 150]), abs(log_bayes_factor))]
+    )
+
+
+def factor_text(log: float) -> str:
+    """A Bayes factor from its log, even where it is too large for a float."""
+    if abs(log) < 11 or not np.isfinite(log):
+        return f"{np.exp(log):,.0f}" if log > 4.6 else f"{np.exp(log):.3g}"
+    power = int(np.floor(log / np.log(10) + 0.002))
+    return f"{np.exp(log - power * np.log(10)):.1f}e{power}"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Comparison(Displayed, Result):
+    """Bayes factors, LOO and information criteria, with each model's full `Analysis`."""
+
+    table: pd.DataFrame
+    """A row for each model, the most probable first. Bayes factors are against the greatest evidence."""
+    analyses: dict[str, Analysis]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def best(self) -> str:
+        """The name of the most probable model."""
+        return self.table.index[0]
+
+    @property
+    def conclusion(self) -> str:
+        """The outcome in a plain sentence, with a second if any of it is in doubt."""
+        ranked = self.table.sort_values("log_evidence", ascending=False)
+        first = ranked.index[0]
+        if len(ranked) == 1:
+            text = f"{first} has a log evidence of {ranked['log_evidence'].iloc[0]:.2f}; it had no rival."
+        else:
+            second = ranked.index[1]
+            log, se = self.log_bayes_factor(first, second)
+            rival = f"{second}, the next best" if len(ranked) > 2 else second
+            factor = f"a Bayes factor of {factor_text(log)}"
+            if log < max(np.log(3), 2 * np.nan_to_num(se)):
+                text = f"The data barely separate {first} from {rival}: {factor} favours {first}."
+            else:
+                text = f"The data favour {first} over {rival}: {factor} is {strength(log)} evidence."
+        if self.best != first:
+            text += f" Under the given prior odds, {self.best} is still the most probable."
+        if doubtful := list(self.table.index[~self.table["reliable"]]):
+            text += f" Treat this with caution: the evidence for {', '.join(doubtful)} is not reliable."
+        return text
+
+    def log_bayes_factor(self, a: str, b: str) -> tuple[float, float]:
+        """The log Bayes factor for model ``a`` over model ``b``, and its standard error."""
+        first, second = (self.table.loc[choose("model", name, self.table.index)] for name in (a, b))
+        se = 0.0 if a == b else float(np.hypot(first["log_evidence_se"], second["log_evidence_se"]))
+        return float(first["log_evidence"] - second["log_evidence"]), se
+
+    def bayes_factor(self, a: str, b: str) -> float:
+        """How many times more probable the data are under model ``a`` than under ``b``."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_bayes_factor(a, b)[0]))
+
+    def average(self, *names: str, draws: int = 4000, random_seed: RandomSeed = 0) -> xr.DataTree:
+        """The model-averaged posterior of the named variables; by default of all that every model has.
+
+        Each draw comes from a model chosen by its posterior probability. A model that fixes a variable
+        contributes its fixed value. Pass the result to `summary`.
+        """
+        rng = np.random.default_rng(resolve_seed(random_seed))
+        return averaging.average(self.analyses, self.table["probability"], names, draws, rng)
+
+    def predict(
+        self, data: Any = None, *, draws: int = 1000, random_seed: RandomSeed = None, **more: Any
+    ) -> xr.DataTree:
+        """Model-averaged posterior predictive draws. The arguments are those of `likebayes_pm.predict`."""
+        rng = np.random.default_rng(resolve_seed(random_seed))
+        return averaging.predict(self.analyses, self.table["probability"], data, draws, rng, more)
+
+    def report(self, path: str | Path, overwrite: bool = False, **options: Any) -> Path:
+        """Write the report: one offline HTML file, or Markdown or CSV, as the suffix of ``path`` says."""
+        from likebayes_pm.results.report import write_report
+
+        return write_report(self, path, overwrite=overwrite, **options)
+
+    def _display(self) -> tuple[list[str], Table]:
+        warned = [f"Warning, {name}: {text}." for name, text in self.table["problems"].items() if text]
+        return [self.conclusion, *self.notes, *warned], Table(self.table[_SHOWN])
+
+
+def compare(
+    models: Mapping[str, pm.Model | Analysis],
+    *,
+    prior_probabilities: Any = None,
+    random_seed: RandomSeed = None,
+    cores: int | None = None,
+    client: Any = None,
+    **settings: Any,
+) -> Comparison:
+    """Analyse each model and compare them by evidence, LOO, AIC and BIC.
+
+    Models of different data are refused before any work starts. If one likelihood is of counts and another
+    of the same observations as a list, both are put on the scale of the list.
+
+    Parameters
+    ----------
+    models
+        By name: a model, or a finished `Analysis` to reuse.
+    prior_probabilities
+        By name or in order; only their ratios matter. By default equal.
+    random_seed
+        Every model is analysed with this seed, so adding a rival changes none of the others.
+    cores, client
+        Local cores, or a Dask client or scheduler address. The result does not depend on them.
+    **settings
+        For `analyse`, such as ``draws``, ``progressbar`` or ``evidence_method``.
+
+    Returns
+    -------
+    Comparison
+        Divergences, a poor R-hat and unreliable evidence appear in its table, and raise a `ReliabilityWarning`
+        if they put an evidence in doubt.
+    """
+    if not isinstance(models, Mapping) or not models or not all(isinstance(name, str) for name in models):
+        raise InputError('compare needs models by name, such as {"neutral": first, "selected": second}.')
+    method = settings.get("evidence_method", "auto")
+    signatures = {
+        n: m.data_signature if isinstance(m, Analysis) else check_comparable(m, method)
+        for n, m in models.items()
+    }
+    offsets, odds = alignment_offsets(signatures), _prior_odds(prior_probabilities, list(models))
+    waiting = {name: model for name, model in models.items() if not isinstance(model, Analysis)}
+    work = partial(
+        _analyse_one, waiting, settings | {"cores": cores, "random_seed": resolve_seed(random_seed)}
+    )
+    # One model's chains already fill four cores, so models go to other processes only when there are more.
+    spread = client is not None or usable_cores(cores) > 4
+    finished = parallel_map(work, waiting, cores, client) if spread else map(work, waiting)
+    done = dict(zip(waiting, finished, strict=True))
+    analyses = {
+        name: _attach(done[name], model) if name in waiting else model for name, model in models.items()
+    }
+    result = _tabulate(analyses, offsets, odds)
+    if method not in ("laplace", "bic") and not result.table["reliable"].all():
+        warnings.warn(result.conclusion, ReliabilityWarning, stacklevel=2)
+    return result
+
+
+def _analyse_one(models: Mapping[str, pm.Model], settings: dict[str, Any], name: str) -> Analysis:
+    return analyse(models[name], **settings)
+
+
+def _attach(analysis: Analysis, model: pm.Model) -> Analysis:
+    """Point an analysis that another process made at the caller's own model."""
+    if analysis.model is model:
+        return analysis
+    return replace(
+        analysis, model=model, fit=analysis.fit and replace(analysis.fit, model=model, snapshot=None)
+    )
+
+
+def _prior_odds(given: Any, names: list[str]) -> np.ndarray:
+    what = "prior_probabilities"
+    odds = np.ones(len(names)) if given is None else as_numbers(by_label(given, [names], what), what)
+    if odds.shape != (len(names),) or not NONNEGATIVE.check(odds, what, [names]).any():
+        raise InputError(
+            f"{what} is {given!r}. Give one number for each of the {len(names)} models, not all 0."
+        )
+    return odds / odds.sum()
+
+
+def _row(analysis: Analysis, offset: float) -> dict[str, Any]:
+    fit, found, accuracy, checks = analysis.fit, analysis.evidence, analysis.loo, analysis.diagnostics
+    return {
+        "log_evidence": found.log + offset if found else np.nan,
+        "log_evidence_se": found.se if found else np.nan,
+        "elpd_loo": np.nan if accuracy is None else accuracy.elpd,
+        "elpd_loo_se": np.nan if accuracy is None else accuracy.se,
+        "max_log_likelihood": fit.log_likelihood + offset if fit else np.nan,
+        "aic": fit.aic - 2 * offset if fit else np.nan,
+        "bic": fit.bic - 2 * offset if fit else np.nan,
+        "n_parameters": fit.n_parameters if fit else np.nan,
+        "evidence_method": found.method if found else "",
+        "reliable": bool(found and found.reliable),
+        "max_r_hat": checks.max_r_hat if checks else np.nan,
+        "divergences": checks.divergences if checks else 0,
+        "problems": "; ".join(analysis.problems),
+    }
+
+
+def _tabulate(analyses: dict[str, Analysis], offsets: Mapping[str, float], odds: np.ndarray) -> Comparison:
+    table = pd.DataFrame(
+        [_row(a, offsets[name]) for name, a in analyses.items()], pd.Index(analyses, name="model")
+    )
+    logs = table["log_evidence"].fillna(-np.inf)
+    leader = logs.idxmax()
+    errors = np.hypot(table["log_evidence_se"], table["log_evidence_se"][leader]).where(
+        table.index != leader, 0.0
+    )
+    table.insert(2, "log_bayes_factor", table["log_evidence"] - logs[leader])
+    table.insert(3, "log_bayes_factor_se", errors)
+    with np.errstate(divide="ignore"):
+        table.insert(4, "probability", softmax(logs + np.log(odds)))
+    table.insert(5, "strength", table["log_bayes_factor"].map(strength).where(table.index != leader, "best"))
+    table["prior_probability"] = odds
+
+    notes = [f"{name}: {note}" for name, analysis in analyses.items() for note in analysis.notes]
+    if any(offsets.values()):
+        notes.append(
+            "Likelihoods of counts were converted to those of the same observations in a fixed order."
+        )
+    if hidden := [name for name, analysis in analyses.items() if analysis.data_signature.hidden]:
+        notes.append(
+            f"The data of {', '.join(hidden)} sits in a Potential, so it was not checked against the rest."
+        )
+    if len({a.loo.n_data_points for a in analyses.values() if a.loo is not None}) > 1:
+        table[["elpd_loo", "elpd_loo_se"]] = np.nan
+        notes.append("The models split the data into different units, so their LOO values are not compared.")
+    table = table.sort_values(["probability", "log_evidence"], ascending=False, kind="stable")
+    return Comparison(table=table, analyses=analyses, notes=tuple(notes))

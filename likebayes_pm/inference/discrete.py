@@ -1,0 +1,75 @@
+"""Models with discrete parameters, which have no gradient: PyMC's own steps sample them."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import NDArray
+
+from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.inference.bridge import Estimate
+from likebayes_pm.inference.priors import is_normalised
+from likebayes_pm.inference.tempering import pool_runs
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def compound_steps(
+    model: pm.Model, seed: int, *, cores: int | None, **settings: Any
+) -> tuple[Point, dict[str, NDArray]]:
+    """Metropolis or Gibbs steps for the discrete variables, and PyMC's NUTS for the rest."""
+    with _quietly():
+        tree = pm.sample(
+            model=model,
+            random_seed=seed,
+            cores=1 if cores is None else usable_cores(cores),  # worker processes take seconds to start
+            nuts_sampler="pymc",
+            compute_convergence_checks=False,
+            **settings,
+        )
+    statistics = {str(name): array.values for name, array in tree["sample_stats"].items() if array.ndim == 2}
+    return parameter_draws(model, tree), statistics
+
+
+def discrete_evidence(model: pm.Model, rng: np.random.Generator, runs: int = 8) -> Estimate:
+    """PyMC's SMC with its symmetric Metropolis kernel, whose rounded proposals stay valid."""
+    if not is_normalised(model):
+        raise ModelError(
+            "With discrete parameters the evidence needs a prior that can be simulated: no prior Potential, no "
+            "transform of your own, no CustomDist. Remove those, or sum the discrete parameters out."
+        )
+    # An initval would start every particle at the same place.
+    initial = dict(model.rvs_to_initial_values)
+    model.rvs_to_initial_values.update(dict.fromkeys(initial))
+    try:
+        with _quietly(), warnings.catch_warnings(action="ignore"):
+            trace = pm.sample_smc(
+                1000,
+                kernel=pm.smc.MH,
+                model=model,
+                chains=runs,
+                cores=1,
+                random_seed=int(rng.integers(2**31)),
+                progressbar=False,
+                compute_convergence_checks=False,
+                return_inferencedata=False,
+            )
+    finally:
+        model.rvs_to_initial_values.update(initial)
+    return pool_runs(np.array([stages[-1] for stages in trace.report.log_marginal_likelihood], dtype=float))

@@ -1,0 +1,277 @@
+"""Likelihood-ratio and score tests."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import NDArray
+from scipy.special import chdtrc, comb
+
+from likebayes_pm.core.checks import as_numbers, whole_number
+from likebayes_pm.core.draws import labels_of
+from likebayes_pm.core.errors import InputError, ModelError, choose, listing
+from likebayes_pm.core.graphs import current_values, interpret
+from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.parallel import parallel_map
+from likebayes_pm.core.result import Result
+from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.inference.chart_kernels import FLOOR, HALF_LINE, INTERVAL, SIMPLEX
+from likebayes_pm.inference.display import Displayed
+from likebayes_pm.inference.fit import Fit
+from likebayes_pm.inference.fitting import fit_ml, maximise, starting_points
+from likebayes_pm.inference.optimiser import ascend
+from likebayes_pm.inference.prediction import set_data
+from likebayes_pm.inference.profile import Profile
+from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
+from likebayes_pm.inference.signature import alignment_offsets
+from likebayes_pm.inference.simulation import predictive_draws
+from likebayes_pm.inference.summit import Summit
+from likebayes_pm.inference.terms import total
+
+_SLACK = 1e-3  # log-likelihood within which two maxima count as the same
+_BATCH = 10
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class HypothesisTest(Displayed, Result):
+    name: str
+    statistic: float
+    df: int
+    p_value: float
+    null_distribution: str
+    """What the statistic was referred to."""
+    p_value_se: float = 0.0
+    """The simulation error of a bootstrap p-value."""
+    replicates: NDArray | None = None
+    """The statistics of a parametric bootstrap."""
+
+    def _display(self) -> tuple[list[str], None]:
+        error = f" ± {self.p_value_se:.2g}" if self.p_value_se else ""
+        outcome = f"{self.name}: statistic {self.statistic:.4f}, df {self.df}, p = {self.p_value:.4g}{error}"
+        return [outcome, f"Null distribution: {self.null_distribution}"], None
+
+
+def _ml_fit(given: Fit | pm.Model, what: str) -> Fit:
+    fit = given if isinstance(given, Fit) else fit_ml(given)
+    if fit.kind != "ml":
+        raise InputError(f"{what} is a MAP fit. This test needs the result of fit_ml, or the model itself.")
+    return fit
+
+
+def likelihood_ratio_test(
+    null: Fit | pm.Model,
+    alternative: Fit | pm.Model,
+    *,
+    method: str = "auto",
+    boundary: int | None = None,
+    replicates: int = 199,
+    random_seed: RandomSeed = None,
+    cores: int | None = None,
+    client: Any = None,
+) -> HypothesisTest:
+    """Test a model against a richer one that contains it. Each is a model or its ML fit.
+
+    Parameters
+    ----------
+    method
+        ``"chi2"`` refers twice the gain in log-likelihood to a chi-square. ``"bootstrap"`` simulates its
+        distribution under the null fit, and suits non-nested models too. ``"auto"`` takes the bootstrap when
+        the alternative has more hidden states or components, where the chi-square is wrong.
+    boundary
+        How many of the extra parameters the null puts on the edge of their range, such as a variance of 0.
+        The null distribution is then Self and Liang's (1987) mixture of chi-squares, which is exact for one
+        such parameter and treats several as independent. By default they are detected.
+    replicates, random_seed, cores, client
+        For the bootstrap.
+    """
+    choose("method", method, ("auto", "chi2", "bootstrap"))
+    small, large = _ml_fit(null, "null"), _ml_fit(alternative, "alternative")
+    offsets = alignment_offsets({"null": small.data_signature, "alternative": large.data_signature})
+    shift = offsets["alternative"] - offsets["null"]
+    gain, df = large.log_likelihood - small.log_likelihood + shift, large.n_parameters - small.n_parameters
+    if method != "bootstrap":
+        _require_nested(gain, df)
+    if method == "bootstrap" or (method == "auto" and _states(large) > _states(small)):
+        count, seed = whole_number(replicates, "replicates"), resolve_seed(random_seed)
+        tasks = [(min(_BATCH, count - first), [seed, first]) for first in range(0, count, _BATCH)]
+        drawn = 2 * np.concatenate(parallel_map(_NullGains(small, large), tasks, cores, client))
+        p_value = (1 + np.sum(drawn >= 2 * (gain - 1e-5))) / (1 + len(drawn))
+        return HypothesisTest(
+            name="Likelihood-ratio test",
+            statistic=2 * gain,
+            df=df,
+            p_value=float(p_value),
+            null_distribution=f"parametric bootstrap, {len(drawn)} replicates",
+            p_value_se=float(np.sqrt(p_value * (1 - p_value) / (1 + len(drawn)))),
+            replicates=drawn,
+        )
+    if boundary is None:
+        boundary = min(df, _count_boundaries(small, large, small.log_likelihood - shift))
+    edges = np.arange(whole_number(boundary, "boundary", least=0, most=df) + 1)
+    weights, freedoms = comb(boundary, edges) / 2.0**boundary, df - boundary + edges
+    statistic = 2 * gain if gain > 1e-6 else 0.0
+    tails = np.where(freedoms > 0, chdtrc(np.maximum(freedoms, 1), statistic), statistic == 0)
+    mixture = " + ".join(f"{w:g} chi-square({k})" for w, k in zip(weights, freedoms, strict=True))
+    return HypothesisTest(
+        name="Likelihood-ratio test",
+        statistic=statistic,
+        df=df,
+        p_value=float(weights @ tails),
+        null_distribution=f"{mixture}, as the null lies on a boundary" if boundary else f"chi-square({df})",
+    )
+
+
+def _require_nested(gain: float, df: int) -> None:
+    if df <= 0:
+        raise InputError(
+            f"The alternative has {-df} fewer parameters than the null; it must have more. Give the simpler model "
+            'first, or use method="bootstrap" or compare for models that are not nested.'
+        )
+    if gain < -_SLACK:
+        raise ModelError(
+            f"The alternative fits worse than the null, by {-gain:.3g} log units. Either it does not contain the "
+            "null, or its fit is a local maximum: fit it with more starts, or use compare."
+        )
+
+
+def _states(fit: Fit) -> int:
+    with fit.restored() as work:
+        return sum(shortcut.hidden_states() or 1 for shortcut in shortcuts(work.model)) - len(
+            work.model.observed_RVs
+        )
+
+
+def _count_boundaries(small: Fit, large: Fit, null_height: float) -> int:
+    """How many scalar parameters of the alternative the null holds at a limit of their range.
+
+    Where the null fixes a parameter of the same name, its value tells. Otherwise the parameter is put at each
+    limit in turn, to see whether the best fit there is the null's or, with other extra parameters, no worse.
+    """
+    with small.restored() as work:
+        fixed = {v.name: current_values([v])[0] for v in work.model.data_vars if v.name in large.point}
+    only_one = large.n_parameters - small.n_parameters == 1
+    count = 0
+    with large.summit() as summit, np.errstate(all="ignore"):
+        chart, u, layout = summit.rescaled.chart, summit.rescaled.u, summit.problem.layout
+        for index, name in enumerate(layout.names):
+            mine = np.flatnonzero(chart.owners == index)
+            if name in small.point or (
+                name not in fixed and layout.slices[index].stop - layout.slices[index].start > 1
+            ):
+                continue
+            for i in mine:
+                ends = {
+                    HALF_LINE: [FLOOR, max(u[i], 8.0)],
+                    INTERVAL: [FLOOR, np.pi / 2 - FLOOR],
+                    SIMPLEX: [FLOOR],
+                }
+                for end in ends.get(chart.kinds[i], []):
+                    start = np.where(np.arange(len(u)) == i, end, chart.off_bounds(u))
+                    if name in fixed:
+                        count += _fixed_at(summit, name, start, i, fixed[name])
+                        continue
+                    above = (
+                        ascend(summit.problem, chart, start, held=np.arange(len(u)) == i).value - null_height
+                    )
+                    if -_SLACK < above < (_SLACK if only_one else np.inf):
+                        count += 1
+                        break
+    return count
+
+
+def _fixed_at(summit: Summit, name: str, u: NDArray, coordinate: int, value: NDArray) -> bool:
+    """Whether the null's ``value`` has the entry of this coordinate at the limit that ``u`` puts it at."""
+    chart = summit.rescaled.chart
+    entry = coordinate - np.flatnonzero(chart.owners == chart.owners[coordinate])[0]
+    limit = summit.problem.layout.point(chart.unconstrained(u, exact=True))[name]
+    return bool(np.broadcast_to(value, np.shape(limit)).flat[entry] == np.ravel(limit)[entry])
+
+
+@dataclass(frozen=True)
+class _NullGains:
+    """One task: simulate under the null, and find how much the alternative gains on each data set."""
+
+    small: Fit
+    large: Fit
+
+    def __call__(self, task: tuple[int, list[int]]) -> NDArray:
+        count, rng = task[0], np.random.default_rng(task[1])
+        with self.small.restored() as work:
+            if work.model.potentials:
+                raise ModelError('A null model with a Potential cannot be simulated. Use method="chi2".')
+            point = {name: value[None] for name, value in self.small.point.items()}
+            simulated = list(predictive_draws(work.model, point, rng, count).values())
+            original = [shortcut.value for shortcut in shortcuts(work.model)]
+        gains = [
+            np.subtract(*(_refitted(fit, original, data, rng) for fit in (self.large, self.small)))
+            for data in zip(*simulated, strict=True)
+        ]
+        return np.array([gain for gain in gains if np.isfinite(gain)])
+
+
+def _refitted(
+    fit: Fit, original: list[NDArray], data: tuple[NDArray, ...], rng: np.random.Generator
+) -> float:
+    """The maximum log-likelihood of the model of ``fit``, on data simulated in the form of ``original``."""
+    with fit.restored() as work:
+        own = {shortcut.rv.name: shortcut.value for shortcut in shortcuts(work.model)}
+        if len(own) != len(original) or not all(map(np.array_equal, own.values(), original)):
+            if len(data) > 1 or fit.data_signature.observations != len(data[0]):
+                raise ModelError(
+                    "The two models store their data in different forms, so data simulated under the null cannot "
+                    "be given to the alternative. Build both from the same list of observations."
+                )
+            return fit_ml(set_data(work.model, data[0]), random_seed=rng).log_likelihood
+        replaced = dict(zip(own, data, strict=True))
+        if not fit.point:
+            terms = work.terms
+            total_of = work.keep(
+                "fixed total",
+                lambda: interpret(
+                    list(terms.data.values()), [total(list(terms.likelihood.values()))], stable=True
+                ),
+            )
+            return float(total_of(*data)[0])
+    with fit.summit() as summit:
+        starts = [summit.optimum.x, *(starting_points(summit.problem, 8, rng)[0] if _states(fit) else [])]
+        found = maximise(summit.problem.on(replaced), starts)
+    return np.nan if found is None else found.value
+
+
+def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
+    """Rao's test that some parameters or Deterministics have given values: ``score_test(model, inbreeding=0)``.
+
+    It uses the slope of the log-likelihood and the expected information at the best fit with those values.
+    """
+    if not values:
+        raise InputError("score_test needs the values to test, by name: score_test(model, p=0.5).")
+    with _ml_fit(fit, "fit").summit() as summit:
+        quantities = [summit.quantity(name) for name in values]
+        targets = [
+            np.broadcast_to(
+                as_numbers(by_label(value, labels_of(summit.model, name), name), name), q.estimate.shape
+            )
+            for (name, value), q in zip(values.items(), quantities, strict=True)
+        ]
+        target = np.concatenate([part.ravel() for part in targets])
+        profile = Profile(summit, lambda points: np.hstack([q.function(points) for q in quantities]))
+        scale = np.fmax(
+            abs(target - profile.top.values), np.nan_to_num(summit.errors(profile.function), posinf=0)
+        )
+        point = profile.hold(profile.top, target, np.maximum(scale, 1e-6), precision=1e-7)
+        if point is None or not np.isfinite(point.height):
+            raise InputError(
+                f"The model cannot take those values of {listing(values)}. Give values inside their range."
+            )
+        df = profile.constraints(point)
+        if df == 0:
+            raise ModelError(f"That value of {listing(values)} is on a boundary. Use likelihood_ratio_test.")
+        statistic = profile.score(point)
+    return HypothesisTest(
+        name="Score test",
+        statistic=statistic,
+        df=df,
+        p_value=float(chdtrc(df, statistic)),
+        null_distribution=f"chi-square({df})",
+    )

@@ -1,0 +1,221 @@
+"""The evidence, or marginal likelihood, of any model, by the cheapest method that can be trusted."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.result import Result
+from likebayes_pm.inference import exact, priors
+from likebayes_pm.inference.bridge import Estimate
+from likebayes_pm.inference.bridging import Bridging
+from likebayes_pm.inference.cross_validation import require_same_data
+from likebayes_pm.inference.discrete import discrete_evidence
+from likebayes_pm.inference.display import Displayed
+from likebayes_pm.inference.fitting import fit_ml, starting_points
+from likebayes_pm.inference.pointwise import total_log_likelihood
+from likebayes_pm.inference.problem import Problem
+from likebayes_pm.inference.provenance import Provenance, RandomSeed, provenance, resolve_seed
+from likebayes_pm.inference.quadrature import Mode, find_modes, quadrature
+from likebayes_pm.inference.roles import require_split
+from likebayes_pm.inference.sampling import chain_start, sampler_settings
+from likebayes_pm.inference.symmetry import find_symmetries
+from likebayes_pm.inference.tempering import smc, stepping_stone, tempered
+from likebayes_pm.inference.workspace import workspace
+
+METHODS = ("auto", "exact", "quadrature", "bridge", "warp3", "stepping_stone", "smc", "laplace", "bic")
+
+_RELIABLE_ERROR = 0.1
+_LARGEST_FOR_SMC = 40
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Evidence(Displayed, Result):
+    """The log probability of the data under a model, averaged over its prior."""
+
+    log: float
+    se: float
+    """The standard error of ``log``: 0 for a closed form, NaN for an approximation."""
+    method: str
+    reliable: bool
+    """Whether every diagnostic passed and ``se`` is small. Never true of an approximation."""
+    approximate: bool = False
+    """True for Laplace and BIC, whose error is unknown and does not shrink with more computing."""
+    notes: tuple[str, ...] = ()
+    """What failed, and what was done about it."""
+    provenance: Provenance | None = None
+
+    def _display(self) -> tuple[list[str], None]:
+        error = f" ± {self.se:.2g}" if self.se > 1e-6 else ""
+        trust = ", an approximation" if self.approximate else "" if self.reliable else ", NOT RELIABLE"
+        return [f"Log evidence {self.log:.4f}{error} ({self.method}{trust})", *self.notes], None
+
+
+def evidence(
+    model: pm.Model,
+    posterior: xr.DataTree | None = None,
+    method: str = "auto",
+    *,
+    tolerance: float = 0.015,
+    random_seed: RandomSeed = None,
+    cores: int | None = None,
+) -> Evidence:
+    """The log marginal likelihood, with its standard error.
+
+    An improper prior is refused. A prior that an ordered transform or a Potential leaves unnormalised is
+    normalised, and every labelling of exchangeable components is counted.
+
+    Parameters
+    ----------
+    posterior
+        Draws to reuse, from `sample` or ``pm.sample``; by default new ones are made.
+    method
+        ``"auto"`` takes a closed form, else quadrature for one or two parameters, else bridge sampling, and
+        moves on to SMC or stepping stones if a diagnostic fails. Or name one: ``"exact"``, ``"quadrature"``,
+        ``"bridge"``, ``"warp3"``, ``"stepping_stone"``, ``"smc"``, or the approximations ``"laplace"`` and
+        ``"bic"``. A bridge that is named and given a posterior uses just those draws.
+    tolerance
+        The standard error that bridge sampling aims for, drawing up to 100,000 times if it must.
+
+    Returns
+    -------
+    Evidence
+        If it is not ``reliable``, a `ReliabilityWarning` says why.
+    """
+    method = choose("method", method.lower().replace(" ", "_").replace("-", "_"), METHODS)
+    if not tolerance > 0:
+        raise InputError(f"tolerance is {tolerance!r}. Give the standard error to aim for, such as 0.05.")
+    workspace(model)
+    seed = resolve_seed(random_seed)
+    require_split(model)
+    if method != "bic":
+        priors.require_proper(model)
+    if posterior is not None:
+        require_same_data(model, posterior)
+    if (route := exact.own_route(model, "evidence")) is not None:
+        result = route(posterior=posterior, method=method, tolerance=tolerance, random_seed=seed, cores=cores)
+    else:
+        with np.errstate(all="ignore"):
+            result = _Estimator(model, posterior, tolerance, np.random.default_rng(seed), cores).run(method)
+    if not result.reliable and not result.approximate:
+        warnings.warn(
+            f"The evidence is not reliable. {' '.join(result.notes)}", ReliabilityWarning, stacklevel=2
+        )
+    return replace(result, provenance=provenance(model, seed))
+
+
+class _Estimator:
+    def __init__(
+        self,
+        model: pm.Model,
+        posterior: xr.DataTree | None,
+        tolerance: float,
+        rng: np.random.Generator,
+        cores: int | None,
+    ) -> None:
+        self.model, self.posterior, self.tolerance, self.rng, self.cores = (
+            model,
+            posterior,
+            tolerance,
+            rng,
+            cores,
+        )
+        self.work = workspace(model)
+        self.notes: list[str] = []
+
+    def run(self, method: str) -> Evidence:
+        if method in ("auto", "exact") and (log := self._exact()) is not None:
+            return Evidence(log=log, se=0.0, method="exact", reliable=True)
+        if method == "exact":
+            raise ModelError('This model has no closed-form evidence under its priors. Use method="auto".')
+        if method in ("laplace", "bic"):
+            log = -fit_ml(self.model).bic / 2 if method == "bic" else self._laplace()
+            return Evidence(log=log, se=np.nan, method=method, reliable=False, approximate=True)
+        tried = []
+        for attempt in self._attempts(method):
+            estimate = attempt()
+            if not estimate.se <= max(_RELIABLE_ERROR, self.tolerance):
+                estimate = replace(estimate, problems=(*estimate.problems, f"its error is {estimate.se:.2g}"))
+            tried.append(estimate)
+            if not estimate.problems:
+                break
+            self.notes.append(
+                f"The {estimate.method} estimate failed a check: {'; '.join(estimate.problems)}."
+            )
+        best = min(tried, key=lambda e: (len(e.problems), np.nan_to_num(e.se, nan=np.inf)))
+        return Evidence(
+            log=best.log, se=best.se, method=best.method, reliable=not best.problems, notes=tuple(self.notes)
+        )
+
+    def _attempts(self, method: str) -> Iterator[Callable[[], Estimate]]:
+        if self.work.discrete and method in ("auto", "smc"):
+            yield lambda: discrete_evidence(self.model, self.rng)
+            return
+        target = self.work.target()
+        size = target.layout.size
+        chain_start(self.model, target, 0, 1)  # refuses impossible data, naming it
+        if method == "quadrature" and size > 2:
+            raise ModelError(f'Quadrature handles one or two parameters, not {size}. Use method="auto".')
+        if method == "quadrature" or (method == "auto" and size <= 2):
+            yield lambda: self._normalised(quadrature(target, self._modes()))
+        if method in ("auto", "bridge", "warp3"):
+            yield lambda: self._normalised(self._bridge(method))
+        if method == "smc" or (method == "auto" and size <= _LARGEST_FOR_SMC):
+            yield lambda: smc(self.model, target, self.rng, particles=1000, runs=12).estimate
+        elif method in ("auto", "stepping_stone"):
+            yield lambda: stepping_stone(
+                self.model, target, self.rng, 1000, self.cores, **sampler_settings(self.model)
+            )
+
+    def _exact(self) -> float | None:
+        if not self.model.free_RVs:
+            return float(total_log_likelihood(self.model, {})[0])
+        conjugate = exact.conjugate(self.model)
+        return None if conjugate is None else conjugate.log_evidence
+
+    def _modes(self) -> list[Mode]:
+        problem = Problem(self.work, "map")
+        starts = starting_points(problem, 16 if problem.layout.size <= 2 else None, self.rng)[0]
+        return find_modes(problem.target, starts)
+
+    def _laplace(self) -> float:
+        if not (modes := self._modes()):
+            raise ModelError(
+                "The posterior has no smooth mode for Laplace's approximation. Use another method."
+            )
+        copies = sum(symmetry.log_copies for symmetry in find_symmetries(self.model, self.work.target()))
+        return self._normalised(Estimate(modes[0].log_mass + copies, 0.0, "laplace")).log
+
+    def _bridge(self, method: str) -> Estimate:
+        bridging = Bridging(self.model, self.rng, self.cores)
+        as_given = self.posterior is not None and method != "auto"
+        chains = (
+            bridging.given(self.posterior)
+            if self.posterior is not None and as_given
+            else bridging.healthy_chains(self.posterior)
+        )
+        estimate = bridging.estimate(
+            chains, ["warp3"] if method == "warp3" else None, self.tolerance, not as_given
+        )
+        self.notes += bridging.notes
+        return estimate
+
+    def _normalised(self, estimate: Estimate) -> Estimate:
+        """Divide by the total mass of the prior."""
+        if not (names := priors.unknown_mass(self.model)):
+            return replace(estimate, log=estimate.log - priors.known_log_mass(self.model))
+        bridging = Bridging(self.model, self.rng, self.cores, tempered(0.0))
+        mass = bridging.estimate(bridging.healthy_chains(None), None, self.tolerance / 2, more=True)
+        if not mass.se < _RELIABLE_ERROR or any("disagree" in problem for problem in mass.problems):
+            raise priors.improper(f"{listing(names)}, whose total mass could not be found,")
+        self.notes.append(
+            f"Through {listing(names)} the prior has log mass {mass.log:.3f}, which was divided out."
+        )
+        se = float(np.hypot(estimate.se, mass.se))
+        return replace(
+            estimate, log=estimate.log - mass.log, se=se, problems=estimate.problems + mass.problems
+        )

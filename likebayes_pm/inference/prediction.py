@@ -1,0 +1,211 @@
+"""New data under a fit or a posterior: putting it in, scoring it and predicting it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from likebayes_pm.core.checks import as_numbers, refuse_entries, whole_number
+from likebayes_pm.core.draws import labelled, parameter_draws
+from likebayes_pm.core.errors import InputError, ModelError, choose, counted, listing
+from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.result import Result
+from likebayes_pm.core.shortcuts import NewData, Point, shortcuts
+from likebayes_pm.inference.display import Displayed
+from likebayes_pm.inference.pointwise import count_units, pointwise_terms, total_log_likelihood, units
+from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
+from likebayes_pm.inference.roles import require_split
+from likebayes_pm.inference.simulation import predictive_draws
+from likebayes_pm.inference.workspace import workspace
+
+
+def _read(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]) -> NewData:
+    containers = {variable.name for variable in model.data_vars}
+    if data is None:
+        return NewData(more)
+    found = {shortcut.rv.name: shortcut for shortcut in shortcuts(model)}
+    if isinstance(data, Mapping) and data and set(data) <= containers:
+        return NewData({**data, **more})
+    if observed is None and len(found) != 1:
+        raise InputError(
+            f"The model observes {listing(found)}. Say which the data are for with observed=, or give a mapping "
+            f"from the names of its pm.Data ({listing(containers)}) to values."
+        )
+    return found[choose("observed", observed or next(iter(found)), found)].new_data(data, **more)
+
+
+def set_data(model: pm.Model, data: Any = None, *, observed: str | None = None, **more: Any) -> pm.Model:
+    """Put other data into a model, with no new compilation. Lengths, totals and labels follow the data.
+
+    For a factory's model, ``data`` takes any form that the factory takes, and ``more`` its other data
+    arguments, such as ``exposure=``. For your own model, give the new observations, and any other ``pm.Data``
+    by name. The priors stay as they are. Returns the model, which is unchanged if the data is refused.
+    """
+    work = workspace(model)
+    new = _read(model, data, observed, more)
+    before = work.snapshot()
+    try:
+        _write(model, new)
+    except Exception:
+        before.apply()
+        raise
+    return model
+
+
+def _write(model: pm.Model, new: NewData) -> None:
+    containers = {variable.name: variable for variable in model.data_vars}
+    lengths = {dim: len(labels) for dim, labels in new.coords.items()}
+    labels = {dim: tuple(values) for dim, values in new.coords.items()}
+    for name, given in new.values.items():
+        container = containers[choose("data", name, containers)]
+        value = np.asarray(given)
+        if value.dtype != container.dtype:
+            value = as_numbers(given, name)
+            if not container.dtype.startswith("float"):
+                cast = value.astype(container.dtype)
+                refuse_entries(
+                    cast != value,
+                    value,
+                    name,
+                    f"The model holds {container.dtype} there; give whole numbers.",
+                )
+        if value.ndim != container.ndim:
+            raise InputError(
+                f"{name} has {value.ndim} axes, and the model's has {container.ndim}. Reshape it."
+            )
+        container.set_value(value.astype(container.dtype, order="C"), borrow=True)
+        axes = given.axes if isinstance(given, pd.Series | pd.DataFrame) else [None] * value.ndim
+        for dim, size, index in zip(model.named_vars_to_dims.get(name, ()), value.shape, axes, strict=False):
+            if dim is not None and lengths.setdefault(dim, size) != size:
+                raise InputError(
+                    f"{name} has {size} entries along {dim}, and other data has {lengths[dim]}. Match them."
+                )
+            if dim is not None and dim not in labels and (old := model.coords[dim]) is not None:
+                labels[dim] = old if len(old) == size else tuple(range(size) if index is None else index)
+    for dim, size in lengths.items():
+        if hasattr(model.dim_lengths[dim], "set_value"):
+            model.dim_lengths[dim].set_value(size)
+    model._coords.update(labels)
+    for name, container in containers.items():
+        for dim, size in zip(
+            model.named_vars_to_dims.get(name, ()), current_values([container])[0].shape, strict=False
+        ):
+            if lengths.get(dim, size) != size:
+                raise InputError(
+                    f"The new data has {lengths[dim]} entries along {dim}, but {name} has {size}. Give {name} too."
+                )
+
+
+@contextmanager
+def _with_data(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]) -> Iterator[None]:
+    with workspace(model).snapshot().restored():
+        if data is not None or more:
+            set_data(model, data, observed=observed, **more)
+        yield
+
+
+def _check_sizes(model: pm.Model, draws: Point) -> None:
+    for name, values in draws.items():
+        if (shape := workspace(model).shape(name)) != values.shape[1:]:
+            raise ModelError(
+                f"With this data {name} would have shape {shape}, and the result has {values.shape[1:]}. Each new "
+                "group would need a parameter of its own; give data for the groups that were fitted."
+            )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Score(Displayed, Result):
+    """How well a fit or a posterior predicts some data."""
+
+    log_density: float
+    """The log probability of all the data together, averaged over the posterior."""
+    elpd: float
+    """The sum of the units' own log predictive densities, on the scale of `loo`."""
+    pointwise: xr.Dataset
+    """Those densities; for a table of counts, that of one unit of each kind."""
+    n_units: int
+    unit: str
+
+    def _display(self) -> tuple[list[str], None]:
+        return [
+            f"Log predictive density {self.log_density:.4f}",
+            f"elpd {self.elpd:.4f} over {counted(self.n_units, self.unit)}",
+        ], None
+
+
+def score(
+    model: pm.Model, result: Any, data: Any = None, *, observed: str | None = None, **more: Any
+) -> Score:
+    """The log predictive density of new data, of any size, under a fit or a posterior of ``model``.
+
+    ``data`` and ``more`` are as in `set_data`. The model itself is left as it was.
+    """
+    require_split(model)
+    draws = parameter_draws(model, result, most=4000)
+    with _with_data(model, data, observed, more):
+        _check_sizes(model, draws)
+        parts = units(model)
+        count = len(next(iter(draws.values()), [0]))
+        stride = max(1, count * sum(part.counts.size for part in parts) // (5 * 10**7))
+        terms = pointwise_terms(model, {name: values[::stride] for name, values in draws.items()})
+        densities = {part.name: _log_mean(terms[part.name]) for part in parts}
+        dims = {part.name: part.dims for part in parts}
+        sizes = {dim: n for part in parts for dim, n in zip(part.dims, part.counts.shape, strict=True)}
+        coords = {dim: list(c) for dim, n in sizes.items() if (c := model.coords.get(dim)) and len(c) == n}
+        n_units, unit = count_units(parts)
+        return Score(
+            log_density=float(_log_mean(total_log_likelihood(model, draws))),
+            elpd=float(
+                sum(part.counts[part.counts > 0] @ densities[part.name][part.counts > 0] for part in parts)
+            ),
+            pointwise=xr.Dataset({name: (dims[name], values) for name, values in densities.items()}, coords),
+            n_units=n_units,
+            unit=unit,
+        )
+
+
+def _log_mean(logs: NDArray) -> NDArray:
+    return np.asarray(logsumexp(logs, axis=0) - np.log(len(logs)))
+
+
+def predict(
+    model: pm.Model,
+    result: Any = None,
+    data: Any = None,
+    *,
+    draws: int = 1000,
+    random_seed: RandomSeed = None,
+    observed: str | None = None,
+    **more: Any,
+) -> xr.DataTree:
+    """Simulate data under a fit or a posterior, as ArviZ's ``posterior_predictive`` group.
+
+    Without ``data`` the simulations are shaped like the model's own data. With it they take its size, totals
+    and covariates, as in `set_data`, and it becomes the ``observed_data`` group. The model is left as it was.
+    """
+    if not model.observed_RVs:
+        raise ModelError("The model has no observed variable to simulate; a Potential cannot be simulated.")
+    rng = np.random.default_rng(resolve_seed(random_seed))
+    values = parameter_draws(model, result)
+    if (available := len(next(iter(values.values()), [0]))) > 1:
+        chosen = rng.choice(available, whole_number(draws, "draws"), replace=draws > available)
+        values = {name: array[chosen] for name, array in values.items()}
+    with _with_data(model, data, observed, more):
+        _check_sizes(model, values)
+        simulated = predictive_draws(model, values, rng, whole_number(draws, "draws"))
+        groups = {
+            "posterior_predictive": labelled(
+                model, {n: v[None] for n, v in simulated.items()}, ("chain", "draw")
+            )
+        }
+        seen = {
+            s.rv.name: s.value for s in shortcuts(model) if s.value.shape == simulated[s.rv.name].shape[1:]
+        }
+        return xr.DataTree.from_dict(groups | ({"observed_data": labelled(model, seen)} if seen else {}))

@@ -1,0 +1,135 @@
+"""Normalised densities fitted to draws, for bridge sampling and independence moves."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
+from scipy.special import logsumexp, ndtri
+
+
+class Proposal(Protocol):
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray: ...
+
+    def log_density(self, points: NDArray) -> NDArray: ...
+
+
+class Normal:
+    """The draws' mean and covariance, with correlations shrunk by as much as is sampling noise."""
+
+    def __init__(self, points: NDArray, weights: NDArray | None = None) -> None:
+        weights = np.full(len(points), 1 / len(points)) if weights is None else weights / weights.sum()
+        self.mean = weights @ points
+        centred = points - self.mean
+        covariance = (centred.T * weights) @ centred
+        sd = np.sqrt(np.diag(covariance)) + 1e-12 * (1e-3 + abs(self.mean))
+        size, count = len(sd), 1 / (weights @ weights)
+        eigenvalues, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
+        # Uncorrelated draws alone would spread the eigenvalues over Marchenko and Pastur's range. The factor
+        # of 2 allows for autocorrelation.
+        spread = np.sqrt(2 * size / count)
+        noise = (eigenvalues > max(1 - spread, 0.0) ** 2) & (eigenvalues < (1 + spread) ** 2)
+        if noise.any():
+            eigenvalues[noise] = eigenvalues[noise].mean()
+        self.factor = sd[:, None] * np.linalg.cholesky((axes * np.maximum(eigenvalues, 1e-13)) @ axes.T)
+        self._constant = -np.log(np.diag(self.factor)).sum() - size * np.log(2 * np.pi) / 2
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        return self.mean + rng.standard_normal((count, len(self.mean))) @ self.factor.T
+
+    def log_density(self, points: NDArray) -> NDArray:
+        whitened = solve_triangular(self.factor, (points - self.mean).T, lower=True, check_finite=False)
+        return self._constant - np.einsum("ij,ij->j", whitened, whitened) / 2
+
+
+class NormalMixture:
+    """Up to six normals fitted by EM, for a posterior that is curved or has several modes."""
+
+    def __init__(self, points: NDArray, rng: np.random.Generator) -> None:
+        points = points[:: max(1, len(points) // 4000)]
+        count, size = points.shape
+        components = int(np.clip(count // (5 * (size + 2) * (size + 3)), 1, 6))
+        scaled = points / (points.std(axis=0) + 1e-300)
+        seeds = scaled[rng.choice(count, components, replace=False)]
+        shares = np.eye(components)[((scaled[:, None] - seeds) ** 2).sum(axis=2).argmin(axis=1)].T
+        for _ in range(15 if components > 1 else 1):
+            shares = shares[shares.sum(axis=1) > min(3 * size, count / 2 / components)]
+            # A little of every draw in each component keeps it from collapsing onto a stuck chain.
+            self.parts = [Normal(points, share + 1 / count) for share in shares]
+            self.weights = shares.sum(axis=1) / shares.sum()
+            joint = self._joint(points)
+            shares = np.exp(joint - logsumexp(joint, axis=0))
+
+    def _joint(self, points: NDArray) -> NDArray:
+        return np.log(self.weights)[:, None] + np.array([part.log_density(points) for part in self.parts])
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        sizes = rng.multinomial(count, self.weights)
+        return rng.permutation(
+            np.vstack([part.draw(n, rng) for part, n in zip(self.parts, sizes, strict=True)])
+        )
+
+    def log_density(self, points: NDArray) -> NDArray:
+        return logsumexp(self._joint(points), axis=0)
+
+
+class SkewedMargins:
+    """A normal copula over margins fitted to the gradient, for many weakly dependent, skewed coordinates.
+
+    The mean of a coordinate's gradient, given that coordinate, is the slope of its marginal log density. Regressing
+    it on 1, x and exp(x) is exact for the log of a gamma variable, such as a short branch, with far less noise
+    than moments have. Each margin is then mapped to a normal one by a piecewise-linear function.
+    """
+
+    def __init__(self, points: NDArray, gradients: NDArray) -> None:
+        self._knots = [self._margin(x, slope) for x, slope in zip(points.T, gradients.T, strict=True)]
+        self._normal = Normal(self._to_normal(points)[0])
+
+    @staticmethod
+    def _margin(x: NDArray, slope: NDArray) -> tuple[NDArray, NDArray]:
+        mean, sd = x.mean(), x.std() + 1e-300
+        rate = np.copysign(min(sd, 1.5), -((x - mean) ** 3).sum()) / sd  # rises towards the short tail
+
+        def basis(values: NDArray) -> NDArray:
+            return np.column_stack(
+                [np.ones(len(values)), (values - mean) / sd, np.exp(rate * (values - mean))]
+            )
+
+        # Regression needs little dependence on the other coordinates; Stein's identity, which needs none,
+        # gives the same coefficients with the noise of moments.
+        design = basis(x)
+        coefficients = np.linalg.lstsq(design, slope, rcond=None)[0]
+        if np.var(slope - design @ coefficients) * sd**2 > 1.5:
+            derivatives = np.array([0.0, len(x) / sd, rate * design[:, 2].sum()])
+            coefficients = -np.linalg.lstsq(design.T @ design, derivatives, rcond=None)[0]
+        edges = np.linspace(x.min() - sd, x.max() + sd, 201)
+        heights = np.cumsum(basis(edges[:-1]) @ coefficients) * (edges[1] - edges[0])
+        mass = np.exp(heights - heights.max())
+        below = np.cumsum(mass)[:-1] / mass.sum()
+        kept = (below > 1e-6) & (below < 1 - 1e-6) & (mass[:-1] > 1e-12)
+        if kept.sum() < 2:
+            return mean + sd * np.array([-1e6, 1e6]), np.array([-1e6, 1e6])
+        knots, scores = edges[1:-1][kept], ndtri(below[kept])
+        return _extended(knots, 1e6 * sd, knots), _extended(scores, 1e6 * sd, knots)
+
+    def _to_normal(self, points: NDArray) -> tuple[NDArray, NDArray]:
+        scores, log_slope = np.empty_like(points), np.zeros(len(points))
+        for i, (knots, values) in enumerate(self._knots):
+            scores[:, i] = np.interp(points[:, i], knots, values)
+            piece = np.clip(np.searchsorted(knots, points[:, i]) - 1, 0, len(knots) - 2)
+            log_slope += np.log(np.diff(values) / np.diff(knots))[piece]
+        return scores, log_slope
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        scores = self._normal.draw(count, rng).T
+        return np.column_stack([np.interp(z, v, k) for z, (k, v) in zip(scores, self._knots, strict=True)])
+
+    def log_density(self, points: NDArray) -> NDArray:
+        scores, log_slope = self._to_normal(points)
+        return self._normal.log_density(scores) + log_slope
+
+
+def _extended(values: NDArray, reach: float, knots: NDArray) -> NDArray:
+    """``values`` over ``knots``, continued along the first and last piece for a distance ``reach``."""
+    slopes = np.diff(values)[[0, -1]] / np.diff(knots)[[0, -1]]
+    return np.concatenate([[values[0] - reach * slopes[0]], values, [values[-1] + reach * slopes[1]]])

@@ -1,0 +1,79 @@
+"""The evidence from the posterior's modes: Laplace's approximation, and quadrature in one or two dimensions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from likebayes_pm.inference.bridge import Estimate
+from likebayes_pm.inference.chart import Chart
+from likebayes_pm.inference.density import Target
+from likebayes_pm.inference.information import decompose
+from likebayes_pm.inference.optimiser import ascend, hessian, refine
+
+_REACH = 7.0  # the grid extends sinh(7), or 548, posterior standard deviations each way
+_MOST_POINTS = 300_000
+
+
+@dataclass(frozen=True)
+class Mode:
+    x: NDArray
+    root: NDArray
+    """A square root of the covariance of the normal that touches the density here."""
+    log_mass: float
+
+
+def find_modes(target: Target, starts: list[NDArray]) -> list[Mode]:
+    """The distinct, curved local maxima on the unconstrained scale, heaviest first."""
+
+    def objective(x: NDArray) -> tuple[float, NDArray]:
+        values, _, gradients = target.evaluate(x[None])
+        return values[0], gradients[0]
+
+    chart, modes = Chart(target.layout, plain=True), list[Mode]()
+    for start in starts:
+        found = ascend(objective, chart, start)
+        if not np.isfinite(found.value) or any(
+            np.linalg.norm(np.linalg.solve(m.root, found.u - m.x)) < 0.3 for m in modes
+        ):
+            continue
+        found = refine(objective, found, (chart, start))
+        curvature = decompose(hessian(objective, found), objective, found)
+        if not curvature.flat.size:
+            log_mass = found.value + (len(start) * np.log(2 * np.pi) - curvature.log_determinant) / 2
+            modes.append(Mode(found.x, curvature.root, float(log_mass)))
+    return sorted(modes, key=lambda mode: -mode.log_mass)
+
+
+def quadrature(target: Target, modes: list[Mode]) -> Estimate:
+    """The trapezoid rule under a sinh map about the heaviest mode, halving the step until it settles.
+
+    The rule converges geometrically for a smooth density, and the map lets it reach far into heavy tails.
+    """
+    if not modes:
+        return Estimate(np.nan, np.inf, "quadrature", ("the posterior has no smooth mode",))
+    main, size = modes[0], target.layout.size
+    # The widest step at which every mode that matters is still resolved.
+    finest = 1.0
+    for mode in modes[1:]:
+        if mode.log_mass > main.log_mass - 12:
+            width = np.linalg.svd(np.linalg.solve(main.root, mode.root), compute_uv=False).min()
+            finest = min(finest, width / np.hypot(1, abs(np.linalg.solve(main.root, mode.x - main.x)).max()))
+    count, previous, change = 16, np.inf, np.inf
+    while (2 * count + 1) ** size <= _MOST_POINTS:
+        axis, step = np.linspace(-_REACH, _REACH, 2 * count + 1, retstep=True)
+        grid = np.stack(np.meshgrid(*[axis] * size), axis=-1).reshape(-1, size)
+        terms = target.evaluate(main.x + np.sinh(grid) @ main.root.T)[0] + np.log(np.cosh(grid)).sum(axis=1)
+        terms[terms == np.inf] = -np.inf  # a value that has rounded to a bound where the density has a pole
+        log = float(logsumexp(terms) + size * np.log(step) + np.linalg.slogdet(main.root)[1])
+        change, previous, resolved = abs(log - previous), log, step < finest
+        if change < 1e-6 and resolved:
+            break
+        count *= 2
+    rim = np.exp(logsumexp(terms[abs(grid).max(axis=1) > _REACH - 1]) - logsumexp(terms))
+    problems = [
+        *["the grid did not resolve the posterior"] * bool(not resolved or not change < 0.01),
+        *["the posterior's tails reach past the grid"] * bool(rim > 1e-3),
+    ]
+    return Estimate(log, float(max(change, rim, 1e-12)), "quadrature", tuple(problems))

@@ -1,0 +1,271 @@
+"""The bootstrap: refits to resampled units, or to data simulated from the fit."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.sharedvar import TensorSharedVariable
+from pytensor.tensor.variable import TensorConstant
+from scipy.special import ndtr, ndtri
+
+from likebayes_pm.core.checks import interval_probability, whole_number
+from likebayes_pm.core.draws import evaluate_at, labelled
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted
+from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.parallel import parallel_map
+from likebayes_pm.core.result import Result, live_field
+from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
+from likebayes_pm.inference import exact
+from likebayes_pm.inference.display import Displayed, Table
+from likebayes_pm.inference.fit import Fit
+from likebayes_pm.inference.fitting import fit_ml
+from likebayes_pm.inference.information import jacobian
+from likebayes_pm.inference.intervals import as_interval
+from likebayes_pm.inference.optimiser import ascend, settle_bounds
+from likebayes_pm.inference.pointwise import Units, pointwise_terms, units
+from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
+from likebayes_pm.inference.roles import latent_variables
+from likebayes_pm.inference.simulation import predictive_draws
+from likebayes_pm.inference.summaries import fit_table
+from likebayes_pm.inference.summit import rows
+
+_BATCH = 25  # replicates in one task; fixed, so that results do not depend on the number of workers
+_MOST_AT_ONCE = 10**7
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Bootstrap(Displayed, Result):
+    """The estimates from each replicate of the data."""
+
+    replicates: xr.Dataset
+    """Every variable, along the dimension ``replicate``."""
+    fit: Fit
+    kind: str
+    failed: int
+    """How many refits found no maximum and were left out."""
+    random_seed: int
+    computed: dict[str, Any] = field(default_factory=dict)
+    model: pm.Model | None = live_field()
+
+    @property
+    def std_errors(self) -> xr.Dataset:
+        with np.errstate(invalid="ignore"):
+            return self.replicates.std("replicate", ddof=1)
+
+    def interval(self, name: str | Variable, method: str = "percentile", prob: float = 0.95) -> xr.DataArray:
+        """An interval for each entry of a variable or expression, with the bounds on the last axis.
+
+        ``"bca"`` corrects the ``"percentile"`` interval for bias and skew (Efron 1987). It takes the skew from
+        each unit's influence on the estimate, so it needs no jackknife refits.
+        """
+        choose("method", method, ("percentile", "bca"))
+        tails = np.array([1 - interval_probability(prob), 1 + prob]) / 2
+        estimate, values = self._values(name)
+        levels = np.broadcast_to(tails, (values.shape[1], 2))
+        if method == "bca":
+            centre = estimate.values.ravel()
+            tied = np.isclose(values, centre, rtol=1e-7, atol=1e-10)
+            share = np.mean(np.where(tied, 0.5, values < centre), axis=0)
+            bias = ndtri(np.clip(share, 0.5 / len(values), 1 - 0.5 / len(values)))[:, None]
+            shifted = bias + ndtri(tails)
+            levels = ndtr(bias + shifted / np.maximum(1 - self._acceleration(name)[:, None] * shifted, 1e-6))
+        # Order statistics, since interpolating would turn an infinite estimate into NaN.
+        bounds = [
+            np.quantile(column, level, method="inverted_cdf")
+            for column, level in zip(values.T, levels, strict=True)
+        ]
+        return as_interval(estimate, np.array(bounds), method, prob)
+
+    def _values(self, name: str | Variable) -> tuple[xr.DataArray, NDArray]:
+        if isinstance(name, str):
+            array = self.replicates[choose("name", name, map(str, self.replicates))].values
+            return self.fit.estimates[name], rows([array])
+        with self.fit.summit() as summit:
+            draws = self.replicates.rename(replicate="draw").map(lambda array: array.clip(-1e300, 1e300))
+            return summit.quantity(name).estimate, rows(evaluate_at(summit.model, draws, [name]))
+
+    def _acceleration(self, name: str | Variable) -> NDArray:
+        if isinstance(name, str) and name in self.computed:
+            return self.computed[name]
+        with self.fit.summit() as summit:
+            model, problem, root = summit.model, summit.problem, summit.curvature.root
+            parts = units(model)
+            _require_independent(model, parts)
+            counts = np.concatenate([part.counts.ravel() for part in parts])
+
+            def terms(points: NDArray) -> NDArray:
+                return rows(list(pointwise_terms(model, problem.layout.constrain(points)).values()))[
+                    :, counts > 0
+                ]
+
+            slopes = jacobian(summit.quantity(name).function, summit.optimum)
+            influence = jacobian(terms, summit.optimum) @ root @ (slopes @ root).T
+        second, third = counts[counts > 0] @ influence**2, counts[counts > 0] @ influence**3
+        acceleration = np.divide(third, 6 * second**1.5, out=np.zeros_like(third), where=second > 0)
+        if isinstance(name, str):
+            self.computed[name] = acceleration
+        return acceleration
+
+    def summary(self, var_names: Any = None, prob: float = 0.95, method: str = "percentile") -> Table:
+        """Estimates, bootstrap standard errors and intervals, with a row for each entry."""
+        names = [
+            choose("var_names", name, map(str, self.replicates))
+            for name in var_names or map(str, self.replicates)
+        ]
+        table = fit_table(self.fit.estimates[names], self.std_errors[names])
+        bounds = np.vstack([self.interval(name, method, prob).values.reshape(-1, 2) for name in names])
+        table[[f"{method}{100 * prob:g}_lb", f"{method}{100 * prob:g}_ub"]] = bounds
+        return table
+
+    def _display(self) -> tuple[list[str], Table]:
+        source = (
+            f"resampling {counted(self.fit.n_units, self.fit.unit)}"
+            if self.kind == "nonparametric"
+            else "simulation"
+        )
+        failed = [f"{self.failed} more found no maximum and were left out."] * bool(self.failed)
+        return [
+            f"Bootstrap: {counted(self.replicates.sizes['replicate'], 'replicate')} by {source}",
+            *failed,
+        ], self.summary()
+
+
+def bootstrap(
+    fit: Fit | pm.Model,
+    replicates: int = 1000,
+    *,
+    kind: str = "nonparametric",
+    random_seed: RandomSeed = None,
+    cores: int | None = None,
+    client: Any = None,
+) -> Bootstrap:
+    """Refit a model to many replicates of its data, with no new compilation.
+
+    Parameters
+    ----------
+    fit
+        A fit, or a model to fit by maximum likelihood first.
+    kind
+        ``"nonparametric"`` resamples the likelihood's units (individuals, sites, rows with their covariates),
+        each observed variable's apart, and refuses units that depend on each other. ``"parametric"``
+        simulates from the fit.
+    cores, client
+        Local cores, or a Dask client or scheduler address. The result does not depend on them.
+    """
+    choose("kind", kind, ("nonparametric", "parametric"))
+    count, seed = whole_number(replicates, "replicates", least=2), resolve_seed(random_seed)
+    fit = fit if isinstance(fit, Fit) else fit_ml(fit)
+    with fit.restored() as work:
+        model = work.model
+        if not model.free_RVs:
+            raise ModelError("Every parameter is fixed, so there is nothing to bootstrap. Free one.")
+        parts = units(model)
+        if kind == "nonparametric":
+            _require_independent(model, parts)
+        elif model.potentials or latent_variables(model):
+            raise ModelError(
+                "A model with a Potential or latent variables cannot simulate its data from a fit."
+            )
+        size = sum(part.counts.size for part in parts)
+        batch = max(1, _MOST_AT_ONCE // size) if fit.method == "closed form" else _BATCH
+        tasks = [(min(batch, count - first), [seed, first]) for first in range(0, count, batch)]
+        refit = _Refit(fit, kind, parts)
+        batches = [refit(tasks[0])] if len(tasks) == 1 else parallel_map(refit, tasks, cores, client)
+        draws = {name: np.concatenate([batch[name] for batch in batches]) for name in fit.point}
+        kept = len(next(iter(draws.values())))
+        if kept < 2:
+            raise ModelError("The refits found no maximum. Use a profile interval or the posterior instead.")
+        values = labelled(model, work.with_deterministics(draws), ["replicate"])
+    if kept < 0.99 * count:
+        warnings.warn(f"{count - kept} of {count} refits found no maximum.", ReliabilityWarning, stacklevel=2)
+    return Bootstrap(
+        replicates=values, fit=fit, kind=kind, failed=count - kept, random_seed=seed, model=model
+    )
+
+
+def _is_lagged(shortcut: Shortcuts) -> bool:
+    """Whether a hand-written likelihood takes the series itself, shifted, as a covariate."""
+    series = shortcut.value
+    if series.ndim != 1 or len(series) < 20 or np.mean(series[1:] != series[:-1]) < 0.2:
+        return False
+    inputs = [
+        v
+        for v in graph_inputs(shortcut.rv.owner.inputs)
+        if isinstance(v, TensorConstant | TensorSharedVariable)
+    ]
+    columns = [
+        c for v in current_values(inputs) if v.ndim and len(v) >= len(series) for c in v.reshape(len(v), -1).T
+    ]
+    return any(np.array_equal(column[1 : len(series)], series[:-1]) for column in columns)
+
+
+def _require_independent(model: pm.Model, parts: list[Units]) -> None:
+    lagged = {shortcut.rv.name for shortcut in shortcuts(model) if _is_lagged(shortcut)}
+    for part in parts:
+        if not part.independent or part.name in lagged or latent_variables(model):
+            reason = f"the {part.unit}s of {part.name} depend on each other"
+        elif part.counts.sum() < 2:
+            reason = f"{part.name} is a single {part.unit}"
+        else:
+            continue
+        raise ModelError(
+            f'Resampling would be wrong here, because {reason}. Use kind="parametric" with percentile '
+            "intervals, or a profile interval."
+        )
+
+
+@dataclass(frozen=True)
+class _Refit:
+    """One task: make some replicates and refit them."""
+
+    fit: Fit
+    kind: str
+    parts: list[Units]
+
+    def __call__(self, task: tuple[int, list[int]]) -> Point:
+        count, rng = task[0], np.random.default_rng(task[1])
+        with self.fit.restored() as work:
+            data, weights = self._replicates(work.model, count, rng)
+            closed = self.fit.method == "closed form" and not weights
+            if closed and (estimates := exact.closed_form_ml(work.model, data)) is not None:
+                return estimates
+        with self.fit.summit() as summit, np.errstate(all="ignore"):
+            chart, start = summit.rescaled.chart, summit.rescaled.u
+            start = chart.off_bounds(np.where(summit.optimum.infinite, 0.1, start))
+            points = []
+            for i in range(count):
+                problem = summit.problem.on(
+                    {n: v[i] for n, v in data.items()}, {n: v[i] for n, v in weights.items()}
+                )
+                found = ascend(problem, chart, start)
+                if found.converged and (settled := settle_bounds(problem, found)) is not None:
+                    points.append(problem.complete(settled.on_bounds[None])[0])
+            layout = summit.problem.layout
+            drawn = layout.constrain(np.array(points or [layout.centre]))
+            return {name: values[: len(points)] for name, values in drawn.items()}
+
+    def _replicates(self, model: pm.Model, count: int, rng: np.random.Generator) -> tuple[Point, Point]:
+        """New observed values, and new weights for the units of the likelihoods that have none."""
+        if self.kind == "parametric":
+            return predictive_draws(
+                model, {name: v[None] for name, v in self.fit.point.items()}, rng, count
+            ), {}
+        own: dict[str, Callable] = {s.rv.name: s.with_multiplicities for s in shortcuts(model)}
+        data, weights = {}, {}
+        for part in self.parts:
+            total = part.counts.sum()
+            drawn = rng.multinomial(total, part.counts.ravel() / total, count).reshape(
+                count, *part.counts.shape
+            )
+            if part.name in own and (values := own[part.name](drawn)) is not None:
+                data[part.name] = values
+            else:
+                weights[part.name] = drawn.astype(float)
+        return data, weights
