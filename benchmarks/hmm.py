@@ -145,15 +145,17 @@ model {
 
 
 def stan_program() -> Path:
-    """Compile `STAN` once, with CmdStan from $CMDSTAN or from beside the ``stanc`` or conda tools on PATH."""
+    """Compile `STAN` once, with CmdStan from $CMDSTAN or from a conda environment on PATH."""
     program = cache_directory() / f"stan_{short_hash(STAN)}"
+    program.parent.mkdir(parents=True, exist_ok=True)
     if not program.exists():
         homes = [os.environ.get("CMDSTAN", ""), *(Path(folder, "cmdstan") for folder in os.get_exec_path())]
         home = next((Path(home) for home in homes if home and Path(home, "makefile").exists()), None)
         if home is None or not shutil.which("make"):
             raise MissingPeerError("set CMDSTAN to the folder of CmdStan")
         program.with_suffix(".stan").write_text(STAN)
-        run(["make", "-C", home, "STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true", program])
+        compiler = shutil.which("x86_64-conda-linux-gnu-g++") or "c++"  # conda's libraries need its own
+        run(["make", "-C", home, f"CXX={compiler}", "STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true", program])
     return program
 
 

@@ -1,3 +1,4 @@
+from .choosing import compare_states as compare_states
 from .cpg import cpg_islands as cpg_islands
 from .cpg_model import CpGModel as CpGModel
 from .cpg_model import train_cpg_model as train_cpg_model

@@ -86,16 +86,24 @@ _FAMILIES = {
 
 
 @kernel
+def _logs(values: NDArray) -> NDArray:
+    logs = np.empty(values.shape)
+    for i in range(values.size):
+        logs.flat[i] = math.log(values.flat[i])
+    return logs
+
+
+@kernel
 def _checked_logs(steps: NDArray, first: NDArray, second: NDArray, known: bool) -> tuple[NDArray, NDArray]:
     groups = max(len(first), len(second))
-    fits = first.shape[1:] == second.shape[1:] and steps.shape[1] - first.shape[2] - known in (0, 1)
+    fits = first.shape[1:] == second.shape[1:] and 0 <= steps.shape[1] - first.shape[2] - known <= 1
     if groups > 1:
         fits &= steps.shape[1] == first.shape[2] + known + 1 and min(len(first), len(second)) in (1, groups)
         for row in range(len(steps)):
             fits &= 0 <= steps[row, -1] < groups
     if not fits:
         raise ValueError("The emission parameters do not match the data's variables and sequences.")
-    return np.log(first), np.log(second)
+    return _logs(first), _logs(second)
 
 
 @cache

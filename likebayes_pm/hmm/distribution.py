@@ -39,7 +39,7 @@ class HiddenMarkovRV(SimulatedRV):
         signature = f"({'),('.join(inputs)})->(step{',variable' * emission.columns})"
         super().__init__(
             "hidden_markov",
-            dtype="int64" if emission.discrete else "float64",
+            dtype=emission.dtype,
             inplace=inplace,
             signature=signature,
         )
@@ -47,7 +47,8 @@ class HiddenMarkovRV(SimulatedRV):
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
         initial, transition, moves, *rest = parameters
         path = simulate_path(rng, initial, transition, moves)
-        return self.emission.emit(rng, path, sequence_index(moves), *self.emission.split(rest))
+        values = self.emission.emit(rng, path, sequence_index(moves), *self.emission.split(rest))
+        return values.astype(self.dtype, copy=False)
 
     def log_density(self, value: Variable, *parameters: Variable) -> Variable:
         initial, transition, moves, *rest = parameters

@@ -3,8 +3,9 @@
 Methods that compute a density take NumPy arrays or PyTensor variables alike.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, Support
-from likebayes_pm.hmm.normal_kernels import normal_solver
+from likebayes_pm.hmm.normal_kernels import normal_lanes, normal_solver, normal_viterbi
 from likebayes_pm.hmm.ops import (
     DensityTable,
     DistinctRows,
@@ -24,8 +25,9 @@ from likebayes_pm.hmm.ops import (
     side_by_side,
 )
 from likebayes_pm.markov.decoding import HiddenChain
+from likebayes_pm.markov.decoding_viterbi import MOST_LANES
 from likebayes_pm.markov.forward import forward_terms
-from likebayes_pm.markov.forward_logspace import GRADIENT
+from likebayes_pm.markov.forward_logspace import GRADIENT, check_layout
 from likebayes_pm.markov.forward_sweep import lanes_for
 
 type Parameters = dict[str, Any]
@@ -33,14 +35,27 @@ type Parameters = dict[str, Any]
 CORRELATION = Support("a correlation from -1 to 1", -1.0, 1.0)
 
 
-class Steps(NamedTuple):
+@dataclass(frozen=True)
+class Steps:
     """Observations, prepared once for any parameter values."""
 
     value: Any
-    distinct: Any
-    """(row, column): the variables, then the known values, then the sequence if a parameter varies by it."""
-    rows: Any
     moves: Any
+    compress: Callable[[], Sequence[Any]]
+    """Gives `distinct` and `rows`, which the fused normal kernels never need."""
+
+    @cached_property
+    def _compressed(self) -> Sequence[Any]:
+        return self.compress()
+
+    @property
+    def distinct(self) -> Any:
+        """(row, column): the variables, the known values, then the sequence if a parameter varies by it."""
+        return self._compressed[0]
+
+    @property
+    def rows(self) -> Any:
+        return self._compressed[1]
 
 
 class Update(NamedTuple):
@@ -78,6 +93,10 @@ class Emission:
         return True
 
     @property
+    def dtype(self) -> str:
+        return "int64" if self.discrete else "float64"
+
+    @property
     def supports(self) -> dict[str, Support]:
         """Each parameter's range. The first is the one that best tells states apart."""
         raise NotImplementedError
@@ -95,8 +114,9 @@ class Emission:
     def prepare(self, value: Any, moves: Any, known: Parameters) -> Steps:
         blocks = [value, *known.values(), *([sequence_index(moves)] if self.by_sequence else [])]
         width = value.shape[1] if self.columns else 1
-        distinct, rows = apply(DistinctRows(), side_by_side(blocks), width, np.array(self.discrete))
-        return Steps(value, distinct, rows, moves)
+        return Steps(
+            value, moves, lambda: apply(DistinctRows(), side_by_side(blocks), width, np.array(self.discrete))
+        )
 
     def table(self, distinct: Any, parameters: Parameters) -> Any:
         """The log emission density of each distinct row in each state."""
@@ -118,6 +138,11 @@ class Emission:
         return HiddenChain(
             initial, transition, self.table(steps.distinct, parameters), steps.rows, steps.moves
         )
+
+    def viterbi(
+        self, steps: Steps, initial: NDArray, transition: NDArray, parameters: Parameters
+    ) -> tuple[NDArray, float]:
+        return self.chain(steps, initial, transition, parameters).viterbi()
 
     def emit(
         self,
@@ -226,6 +251,20 @@ class NormalEmission(Emission):
     def draw(self, rng: np.random.Generator, at: Parameters) -> NDArray:
         return rng.normal(at["mean"], at["sd"])
 
+    def viterbi(
+        self, steps: Steps, initial: NDArray, transition: NDArray, parameters: Parameters
+    ) -> tuple[NDArray, float]:
+        if not (self.columns or self.by_sequence) and self.states <= MOST_LANES:
+            start, matrices, mean, sd, values = _plain(initial, transition, *parameters.values(), steps.value)
+            check_layout(start, matrices, steps.moves, len(mean), len(values))
+            width, path = lanes_for(self.states), np.empty(len(values), np.int32)
+            valid, lanes = normal_lanes(mean, sd, width)
+            if valid and len(path):
+                log_joint = normal_viterbi(width)(start, matrices, steps.moves, (values, lanes), path)
+                if np.isfinite(log_joint):
+                    return path, log_joint
+        return super().viterbi(steps, initial, transition, parameters)
+
     def update(
         self,
         steps: Steps,
@@ -237,7 +276,7 @@ class NormalEmission(Emission):
         if self.columns:
             return super().update(steps, initial, transition, parameters, fixed)
         mean, sd = parameters["mean"], parameters["sd"]
-        arrays = [np.require(array, float, "CW") for array in (initial, transition, mean, sd, steps.value)]
+        arrays = _plain(initial, transition, mean, sd, steps.value)
         solution = normal_solver(lanes_for(self.states))(*arrays, steps.moves, GRADIENT)
         total, d_initial, d_transition, d_mean, d_sd, [count] = solution
         # The gradient holds the weighted moments about the present mean.
@@ -283,6 +322,10 @@ class MultivariateNormalEmission(Emission):
         return found | {"correlation": np.array(correlation)}
 
 
+def _plain(*arrays: NDArray) -> list[NDArray]:
+    return [np.require(array, float, "CW") for array in arrays]
+
+
 def _covariance(parameters: Parameters) -> Any:
     return parameters["sd"][:, :, None] * parameters["correlation"] * parameters["sd"][:, None, :]
 
@@ -292,6 +335,7 @@ class CategoricalEmission(Emission):
     """Observations are codes from 0 to ``symbols - 1``, and index the emission table directly."""
 
     name = "categorical"
+    dtype = "int32"
     supports = {"symbol_probs": SIMPLEX}  # noqa: RUF012
 
     symbols: int = 0
@@ -303,13 +347,9 @@ class CategoricalEmission(Emission):
         rows = value
         if self.by_sequence:
             # A code past the last symbol must not pass for a symbol of the next sequence.
-            where = library(value, moves).where
-            rows = where(
-                value >= self.symbols,
-                -2,
-                where(value < 0, value, value + self.symbols * sequence_index(moves)),
-            )
-        return Steps(value, np.arange(self.symbols), rows.astype("int32"), moves)
+            where, shifted = library(value, moves).where, value + self.symbols * sequence_index(moves)
+            rows = where(value >= self.symbols, -2, where(value < 0, value, shifted))
+        return Steps(value, moves, lambda: (np.arange(self.symbols), rows))
 
     def _by_row(self, parameters: Parameters) -> Any:
         probs = parameters["symbol_probs"]

@@ -98,5 +98,10 @@ class Likelihood:
             self.steps, estimate["initial"], estimate["transition"], self.own(estimate)
         )
 
+    def viterbi(self, estimate: Estimate) -> tuple[NDArray, float]:
+        return self.emission.viterbi(
+            self.steps, estimate["initial"], estimate["transition"], self.own(estimate)
+        )
+
     def chains(self, result: Any, most: int | None) -> Iterator[HiddenChain]:
         return map(self.chain, self.estimates(result, most))

@@ -15,6 +15,7 @@ from likebayes_pm.core import simd
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.hmm.density_kernels import LOG_ROOT_TWO_PI, density_kernels
 from likebayes_pm.hmm.step_kernels import distinct_rows
+from likebayes_pm.markov.decoding_viterbi import viterbi_kernel
 from likebayes_pm.markov.forward_logspace import (
     LEAVE_ONE_OUT,
     check_layout,
@@ -92,6 +93,37 @@ def _exact_solver() -> Any:
     return solve_normal
 
 
+@kernel
+def normal_lanes(mean: NDArray, sd: NDArray, width: int) -> tuple[bool, NDArray]:
+    """Whether the parameters are valid and fit; and rows of means, 1 / sd and log constants."""
+    valid, shape = len(sd) == len(mean) <= width, np.zeros((3, width))
+    for k in range(width):
+        shape[2, k] = -np.inf
+        if valid and k < len(mean):
+            valid = 1e-300 < sd[k] < np.inf and abs(mean[k]) < np.inf
+            shape[0, k], shape[1, k], shape[2, k] = mean[k], 1 / sd[k], -math.log(sd[k]) - LOG_ROOT_TWO_PI
+    return valid, shape
+
+
+@cache
+def _log_emit(width: int) -> Any:
+    @kernel(_nrt=False, forceinline=True)
+    def log_emit(source: tuple, t: int) -> Any:
+        y, shape = source[0][np.uintp(t)], source[1]
+        if np.isnan(y):
+            return simd.splat(0.0, width)
+        z = (y - simd.load(shape, 0, width)) * simd.load(shape, width, width)
+        return simd.fma(z * z, -0.5, simd.load(shape, 2 * width, width))
+
+    return log_emit
+
+
+@cache
+def normal_viterbi(width: int) -> Any:
+    """The Viterbi kernel whose source is the values and the array from `normal_lanes`."""
+    return viterbi_kernel(width, _log_emit(width))
+
+
 @cache
 def normal_solver(width: int) -> Any:
     """A kernel for the log-likelihood, its four gradients, and one more array.
@@ -101,16 +133,11 @@ def normal_solver(width: int) -> Any:
     """
     if width == 0:
         return _exact_solver()
-    solve_exactly = linked(_exact_solver(), NORMAL_SOLVER_TYPES)
+    solve_exactly, log_emit = linked(_exact_solver(), NORMAL_SOLVER_TYPES), _log_emit(width)
 
     @kernel(_nrt=False, forceinline=True)
     def emit(source: tuple, t: int) -> tuple:
-        values, shape, _ = source
-        y = values[np.uintp(t)]
-        if np.isnan(y):
-            return simd.splat(1.0, width), 0.0
-        z = (y - simd.load(shape, 0, width)) * simd.load(shape, width, width)
-        logs = simd.fma(z * z, -0.5, simd.load(shape, 2 * width, width))
+        logs = log_emit(source, t)
         top = simd.lane_max(logs)
         return simd.exp(simd.maximum(logs - top, LOG_EMISSION_FLOOR)), top
 
@@ -140,13 +167,7 @@ def normal_solver(width: int) -> Any:
     ) -> tuple:
         states = len(mean)
         check_layout(initial, transition, moves, states, len(values))
-        valid = len(sd) == states <= width
-        shape, moments = np.zeros((3, width)), np.zeros((3, width))
-        for k in range(width):
-            shape[2, k] = -np.inf
-            if valid and k < states:
-                valid = 1e-300 < sd[k] < np.inf and abs(mean[k]) < np.inf
-                shape[0, k], shape[1, k], shape[2, k] = mean[k], 1 / sd[k], -math.log(sd[k]) - LOG_ROOT_TWO_PI
+        (valid, shape), moments = normal_lanes(mean, sd, np.int64(width)), np.zeros((3, width))
         if valid:
             exact, total, d_initial, d_transition, extra = sweep(
                 initial, transition, moves, (values, shape, moments), want

@@ -64,6 +64,6 @@ def read_path(series: Series, given: Any, states: Sequence[Any]) -> NDArray:
     values = np.asarray(series.beside(given, "path"), dtype=object)
     codes, found = pd.factorize(values)
     index = {str(state): code for code, state in enumerate(states)}
-    path = np.array([*(index.get(str(plain_label(label)), -1) for label in found), -1])[codes]
+    path = np.array([*(index.get(str(plain_label(label)), -1) for label in found), -1], np.int32)[codes]
     refuse_entries(path < 0, values, "path", f"Give one of the states {listing(states, 20)} at every step.")
     return path

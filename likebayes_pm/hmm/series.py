@@ -36,7 +36,7 @@ class Series:
     """Sequences end to end."""
 
     values: NDArray
-    """By step, or by step and variable: floats with NaN where missing, or int64 with -1."""
+    """By step, or by step and variable: floats with NaN where missing, or integers with -1."""
     starts: NDArray
     names: list[Any]
     labels: list[Any] | None = None
@@ -142,7 +142,7 @@ def read_symbols(observations: Any, reading: Reading) -> Series:
         raise InputError(
             f"observations has {len(found.codes):,} steps, past the limit of {MAX_STEPS:,}. Split it."
         )
-    series.values, series.symbols = found.codes.astype(np.int64), found.states
+    series.values, series.symbols = found.codes.astype(np.int32), found.states
     return series
 
 

@@ -97,6 +97,27 @@ class HiddenMarkovShortcuts(NamedShortcuts):
             values, emission.discrete, labels=None if symbols is None else list(map(str, symbols))
         )
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        """Summaries of the steps that were observed, including how much each resembles the next."""
+        values = np.where(np.isnan(with_nan(self.value)), np.nan, data).reshape(len(data), -1)
+        linked = self.likelihood.steps.moves[1:] >= 0
+        found = {}
+        for name, column in zip(self.labels("variable") or [""] * values.shape[1], values.T, strict=True):
+            seen = column[~np.isnan(column)]
+            pairs = np.stack([column[:-1], column[1:]])[:, linked & ~np.isnan(column[:-1] + column[1:])]
+            if self.likelihood.emission.name == "categorical":
+                symbols = enumerate(self.labels("symbol")[:4])
+                own = {f"share of {symbol}": np.mean(seen == code) for code, symbol in symbols}
+                own |= {"share of repeats": np.mean(pairs[0] == pairs[1])} if pairs.size else {}
+            else:
+                own = {"mean": seen.mean(), "sd": seen.std(), "minimum": seen.min(), "maximum": seen.max()}
+                if pairs.size:
+                    own["lag-1 autocorrelation"] = (pairs - seen.mean()).prod(axis=0).mean() / (
+                        seen.var() or 1
+                    )
+            found |= {f"{key} of {name}".removesuffix(" of "): float(value) for key, value in own.items()}
+        return found
+
     def replicates(self, point: Point, count: int, rng: np.random.Generator) -> NDArray:
         """Simulated data sets with the gaps of the real one."""
         likelihood = self.likelihood
@@ -206,24 +227,15 @@ class HiddenMarkovShortcuts(NamedShortcuts):
         Under a posterior it is the path with the greatest expected log probability. The coordinate
         ``support`` then gives the share of draws whose own best path agrees at each step.
         """
-        chains = iter(self.chains(result, draws))
-        first = next(chains)
-        path, log_joint = first.viterbi()
-        sums, votes, count = None, None, 1
-        for count, chain in enumerate(chains, 2):  # noqa: B007
-            if sums is None or votes is None:
-                sums, votes = _logs(first), np.zeros((len(path), first.initial.shape[1]), np.int32)
-                votes[np.arange(len(path)), path] = 1
-            sums = [total + logs for total, logs in zip(sums, _logs(chain), strict=True)]
-            votes[np.arange(len(path)), chain.viterbi()[0]] += 1
-        if sums is not None:
-            initial, transition, table = (total / count for total in sums)
-            path, log_joint = HiddenChain(
-                np.exp(initial), np.exp(transition), table, first.rows, first.moves
-            ).viterbi()
+        likelihood, support = self.likelihood, {}
+        if likelihood.count(result, whole_number(draws, "draws")) == 1:
+            [estimate] = likelihood.estimates(result, 1)
+            path, log_joint = likelihood.viterbi(estimate)
+        else:
+            path, log_joint, share = _consensus(self.chains(result, draws))
+            support["support"] = self.dim("step"), share
         found = self.by_step(self.state_labels(path), ("step",), "viterbi_path")
-        if votes is not None:
-            found.coords["support"] = self.dim("step"), votes[np.arange(len(path)), path] / count
+        found.coords.update(support)
         found.attrs["log_joint"] = log_joint
         return found
 
@@ -255,6 +267,18 @@ class HiddenMarkovShortcuts(NamedShortcuts):
         return pictures
 
 
-def _logs(chain: HiddenChain) -> list[NDArray]:
-    with np.errstate(divide="ignore"):
-        return [np.log(chain.initial), np.log(chain.transition), chain.log_emission]
+def _consensus(chains: Iterable[HiddenChain]) -> tuple[NDArray, float, NDArray]:
+    """The path with the greatest mean log probability; that mean; and how often each chain's own agrees."""
+    sums: list[Any] = [0.0, 0.0, 0.0]
+    votes: Any = 0
+    for chain in chains:
+        with np.errstate(divide="ignore"):
+            logs = np.log(chain.initial), np.log(chain.transition), chain.log_emission
+        sums = [total + part for total, part in zip(sums, logs, strict=True)]
+        votes += chain.viterbi()[0][:, None] == np.arange(chain.initial.shape[1])
+    count = votes[0].sum()
+    initial, transition, table = (total / count for total in sums)
+    path, log_joint = HiddenChain(
+        np.exp(initial), np.exp(transition), table, chain.rows, chain.moves
+    ).viterbi()
+    return path, log_joint, votes[np.arange(len(path)), path] / count

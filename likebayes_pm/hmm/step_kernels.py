@@ -16,7 +16,7 @@ def distinct_rows(steps: NDArray, values: int, discrete: bool) -> tuple[NDArray,
     step with all of them missing gets the index -1. Continuous rows seldom repeat, and are not compared.
     """
     count, columns = steps.shape
-    kept, index, found = np.empty((count, columns)), np.empty(count, np.int32), 0
+    kept, index, found = np.empty((count, columns)), np.empty(count, np.int32), np.int64(0)
     bits = kept.view(np.uint64)
     slots = np.full(256, -1, np.int32)
     for t in range(count):

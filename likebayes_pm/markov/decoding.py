@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from likebayes_pm.core.errors import ModelError
-from likebayes_pm.markov.decoding_kernels import best_path, walk, walk_back
+from likebayes_pm.markov.decoding_kernels import walk, walk_back
+from likebayes_pm.markov.decoding_viterbi import MOST_LANES, padded_logs, table_viterbi, wide_viterbi
 from likebayes_pm.markov.forward_logspace import (
     GRADIENT,
     LEAVE_ONE_OUT,
     SMOOTHED,
     TOTAL,
     Solution,
+    check_chain,
     check_layout,
     forward,
 )
@@ -99,8 +101,18 @@ class HiddenChain:
 
     def viterbi(self) -> tuple[NDArray, float]:
         """The most probable path, and the log of its probability jointly with the data."""
-        path = np.empty(len(self.rows), np.int64)
-        log_joint = best_path(*self.arrays, path)
+        check_chain(*self.arrays)
+        path, states = np.empty(len(self.rows), np.int32), self.initial.shape[1]
+        if not len(path):
+            return path, 0.0
+        if states > MOST_LANES or len(path) < _WORTH_LANES:
+            log_joint = wide_viterbi(*self.arrays, path)
+        else:
+            width = lanes_for(states)
+            table = padded_logs(self.log_emission[None], len(self.log_emission), width, True)
+            log_joint = table_viterbi(width)(
+                self.initial, self.transition, self.moves, (table, self.rows), path
+            )
         self._require_possible(log_joint)
         return path, log_joint
 

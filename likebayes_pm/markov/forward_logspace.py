@@ -53,7 +53,7 @@ def check_chain(
     initial: NDArray, transition: NDArray, emission: NDArray, rows: NDArray, moves: NDArray
 ) -> None:
     check_layout(initial, transition, moves, emission.shape[1], len(rows))
-    if not within(rows, -1, len(emission)):
+    if not within(rows, np.int64(-1), len(emission)):
         raise ValueError("An observation is not among the symbols or rows of the emission table.")
 
 
@@ -150,7 +150,7 @@ def forward(
             for k in range(states):
                 predicted[t, k] = math.log(initial[-1 - moves[t], k])
         else:
-            _propagate(filtered, transition[moves[t]], False, weights, predicted[t])
+            _propagate(filtered, transition[moves[t]], np.bool_(False), weights, predicted[t])
         for k in range(states):
             filtered[k] = predicted[t, k] + (log_emission[rows[t], k] if rows[t] >= 0 else 0.0)
         terms[t] = _log_sum(filtered, weights)
@@ -198,7 +198,7 @@ def _backward(
                 d_initial[-1 - moves[t], k] += sign * _capped(entering[k])
         if moves[t] < 0:
             continue
-        top = _propagate(entering, transition[moves[t]], True, scaled, beta)
+        top = _propagate(entering, transition[moves[t]], np.bool_(True), scaled, beta)
         target = d_transition[moves[t]]
         for i in range(states):
             before = predicted[t - 1, i] - terms[t - 1]

@@ -177,7 +177,7 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
         table = np.empty((steps if want >= SMOOTHED else 0, 1 if want == LEAVE_ONE_OUT else states))
         if steps == 0 or states > width or not (at_most_one(initial) and at_most_one(transition)):
             return False, np.nan, d_initial, d_transition, table
-        starts, matrices, transposes = _pad(initial, transition, width)
+        starts, matrices, transposes = _pad(initial, transition, np.int64(width))
         size = min(steps, _BLOCK_FLOATS // width)
         count = (steps + size - 1) // size
         alphas, checkpoints = np.empty((size + 1, width)), np.zeros((count + 1, width))

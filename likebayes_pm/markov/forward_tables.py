@@ -95,7 +95,7 @@ def solver(width: int) -> Any:
     ) -> Solution:
         check_chain(initial, transition, emission, rows, moves)
         if emission.shape[1] <= width and at_most_one(transition):
-            table, offsets = _scale_rows(logs_of(emission, log), width)
+            table, offsets = _scale_rows(logs_of(emission, log), np.int64(width))
             d_table, d_emission = np.zeros(table.shape), np.zeros(emission.shape)
             length, nodes = plan_words(len(table), emission.shape[1], len(rows))
             words = length > 0 and len(transition) == 1 and want <= GRADIENT

@@ -15,6 +15,7 @@ from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.markov import forward_logspace as logspace
 from likebayes_pm.markov.decoding import HiddenChain, simulate_path
+from likebayes_pm.markov.decoding_viterbi import wide_viterbi
 from likebayes_pm.markov.forward import forward_terms, leave_one_out_terms
 from likebayes_pm.markov.forward_sweep import lanes_for
 from likebayes_pm.markov.forward_tables import solver
@@ -155,6 +156,14 @@ def test_impossible_data_and_bad_parameters_give_minus_infinity():
 def test_indices_are_checked(rows, moves):
     with pytest.raises(ValueError, match=r"moves|observation|length"):
         HiddenChain([0.5, 0.5], np.eye(2), np.zeros((2, 2)), rows, moves).log_likelihood()
+
+
+@pytest.mark.parametrize("states", [2, 3, 7])
+def test_viterbi_in_lanes_agrees_with_the_plain_loop(states):
+    chain, path = random_chain(2, 3000, states, starts=0.01), np.empty(3000, np.int32)
+    log_joint = wide_viterbi(*chain.arrays, path)
+    np.testing.assert_array_equal(chain.viterbi()[0], path)
+    assert chain.viterbi()[1] == log_joint
 
 
 def test_viterbi_with_more_states_than_lanes():
