@@ -38,6 +38,19 @@ class NewData:
     coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Maximum:
+    """A finished ML fit that a family found by itself. The fields are those of `Fit`."""
+
+    point: Point
+    log_likelihood: float
+    n_parameters: int
+    converged: bool
+    at_boundary: tuple[str, ...]
+    trace: NDArray
+    maxima: NDArray
+
+
 class Shortcuts:
     """The answers for one observed variable. The defaults suit any PyMC distribution."""
 
@@ -160,6 +173,10 @@ class Shortcuts:
 
     def em_step(self) -> Callable[[Point], tuple[float, Point]] | None:
         """One EM iteration for ML: from a point to its log-likelihood and the next point."""
+        return None
+
+    def em_maximum(self, rng: np.random.Generator, starts: int | None) -> Maximum | None:
+        """The whole fit by EM, exact on its boundaries, where that spares compiling the model's density."""
         return None
 
     def sampler_settings(self) -> dict[str, Any]:

@@ -25,8 +25,8 @@ from .resampling import Bootstrap as Bootstrap
 from .resampling import bootstrap as bootstrap
 from .roles import declare as declare
 from .sampling import sample as sample
+from .sensitivity import prior_sensitivity as prior_sensitivity
 from .signature import DataSignature as DataSignature
 from .states import state_probabilities as state_probabilities
 from .states import viterbi as viterbi
 from .summaries import summary as summary
-from .sensitivity import prior_sensitivity as prior_sensitivity

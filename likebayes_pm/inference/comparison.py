@@ -1,7 +1,7 @@
 """Rival models of the same data, side by side."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from scipy.special import softmax
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, ReliabilityWarning, choose
 from likebayes_pm.core.labels import by_label
-from likebayes_pm.core.parallel import parallel_map, usable_cores
+from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.supports import NONNEGATIVE
 from likebayes_pm.inference import averaging
@@ -54,6 +54,8 @@ class Comparison(Displayed, Result):
     """A row for each model, the most probable first. Bayes factors are against the greatest evidence."""
     analyses: dict[str, Analysis]
     notes: tuple[str, ...] = ()
+    random_seed: int | None = None
+    """The seed of the analyses that `compare` ran itself."""
 
     @property
     def best(self) -> str:
@@ -127,6 +129,8 @@ def compare(
     random_seed: RandomSeed = None,
     cores: int | None = None,
     client: Any = None,
+    on_stage: Callable[[str, str], None] | None = None,
+    on_finish: Callable[[str, Analysis], None] | None = None,
     **settings: Any,
 ) -> Comparison:
     """Analyse each model and compare them by evidence, LOO, AIC and BIC.
@@ -144,6 +148,9 @@ def compare(
         Every model is analysed with this seed, so adding a rival changes none of the others.
     cores, client
         Local cores, or a Dask client or scheduler address. The result does not depend on them.
+    on_stage, on_finish
+        Called with a model's name and, in turn, each stage that it begins in this process and its finished
+        `Analysis`; for a progress display or for checkpoints.
     **settings
         For `analyse`, such as ``draws``, ``progressbar`` or ``evidence_method``.
 
@@ -162,24 +169,33 @@ def compare(
     }
     offsets, odds = alignment_offsets(signatures), _prior_odds(prior_probabilities, list(models))
     waiting = {name: model for name, model in models.items() if not isinstance(model, Analysis)}
-    work = partial(
-        _analyse_one, waiting, settings | {"cores": cores, "random_seed": resolve_seed(random_seed)}
-    )
+    seed = resolve_seed(random_seed)
     # One model's chains already fill four cores, so models go to other processes only when there are more.
     spread = client is not None or usable_cores(cores) > 4
-    finished = parallel_map(work, waiting, cores, client) if spread else map(work, waiting)
-    done = dict(zip(waiting, finished, strict=True))
-    analyses = {
-        name: _attach(done[name], model) if name in waiting else model for name, model in models.items()
-    }
-    result = _tabulate(analyses, offsets, odds)
+    work = partial(
+        _analyse_one, waiting, settings | {"cores": cores, "random_seed": seed}, None if spread else on_stage
+    )
+    names, analyses = list(waiting), dict(models)
+    for position, analysis in (
+        parallel_results(work, names, cores, client) if spread else enumerate(map(work, names))
+    ):
+        name = names[position]
+        analyses[name] = _attach(analysis, waiting[name])
+        if on_finish is not None:
+            on_finish(name, analyses[name])
+    result = replace(_tabulate(analyses, offsets, odds), random_seed=seed if waiting else None)
     if method not in ("laplace", "bic") and not result.table["reliable"].all():
         warnings.warn(result.conclusion, ReliabilityWarning, stacklevel=2)
     return result
 
 
-def _analyse_one(models: Mapping[str, pm.Model], settings: dict[str, Any], name: str) -> Analysis:
-    return analyse(models[name], **settings)
+def _analyse_one(
+    models: Mapping[str, pm.Model],
+    settings: dict[str, Any],
+    on_stage: Callable[[str, str], None] | None,
+    name: str,
+) -> Analysis:
+    return analyse(models[name], on_stage=on_stage and partial(on_stage, name), **settings)
 
 
 def _attach(analysis: Analysis, model: pm.Model) -> Analysis:

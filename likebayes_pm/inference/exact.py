@@ -7,7 +7,7 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from likebayes_pm.core.conjugate import Conjugate, combine
-from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.shortcuts import Maximum, Point, shortcuts
 from likebayes_pm.core.supports import default_transform
 from likebayes_pm.inference.roles import latent_variables
 
@@ -48,6 +48,14 @@ def closed_form_ml(model: pm.Model, data: Mapping[str, NDArray] | None = None) -
         return None
     estimates = {name: values for part in found for name, values in part.items()}
     return {rv.name: estimates[rv.name] for rv in model.free_RVs}
+
+
+def em_maximum(model: pm.Model, rng: Any, starts: int | None) -> Maximum | None:
+    """The family's own EM fit, if its likelihood is the only one and covers every parameter."""
+    if model.potentials or latent_variables(model) or len(model.observed_RVs) != 1:
+        return None
+    found = shortcuts(model)[0].em_maximum(rng, starts)
+    return found if found is not None and _covers_once(model, list(found.point)) else None
 
 
 def own_route(model: pm.Model, route: str) -> Callable[..., Any] | None:

@@ -60,6 +60,13 @@ def fit_ml(
     require_fixed_effects(model)
     if method == "auto" and (estimates := exact.closed_form_ml(model)) is not None:
         return _from_closed_form(work, estimates, seed)
+    if method != "gradient" and not isinstance(starts, Mapping | Sequence):
+        count = None if starts is None else whole_number(starts, "starts")
+        if (found := exact.em_maximum(model, np.random.default_rng(seed), count)) is not None:
+            fields = dict(vars(found))
+            draws = {rv.name: found.point[rv.name][None] for rv in model.free_RVs}
+            del fields["point"]
+            return _assemble(work, seed, draws, draws, kind="ml", method="em", **fields)
     return _optimise(work, "ml", _em_step(model, method), starts, seed)
 
 

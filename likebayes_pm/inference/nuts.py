@@ -30,6 +30,7 @@ class Chains:
     points: NDArray
     """Unconstrained draws, as (chain, draw, coordinate)."""
     statistics: dict[str, NDArray]
+    tune: int = 0
 
     @property
     def flat(self) -> NDArray:
@@ -98,7 +99,11 @@ def run_nuts(
             raise KeyboardInterrupt  # nutpie swallows Ctrl-C and hands back what it has
         points.append(_column(table, "point").reshape(-1, size)[kept])
         statistics.append({name: _column(stats, name)[kept] for name in _STATISTICS})
-    return Chains(np.stack(points), {name: np.stack([s[name] for s in statistics]) for name in _STATISTICS})
+    return Chains(
+        np.stack(points),
+        {name: np.stack([s[name] for s in statistics]) for name in _STATISTICS},
+        tune=len(kept) - draws,
+    )
 
 
 def _column(table: Any, name: str) -> NDArray:

@@ -104,6 +104,7 @@ def sample(
         else:
             run = posterior_chains(model, target, seed=seed, initvals=initvals, **common, **settings)
             method, points, statistics = "nuts", run.flat, run.statistics
+            attrs = {"tune": run.tune}
         values = target.layout.constrain(points)
         if symmetries := declared_symmetries(model, target):
             values = relabel(symmetries, values, best_draw(target, points))[0]
