@@ -86,7 +86,7 @@ def named_models(built: Any, name: str) -> dict[str, "pm.Model"]:
     )
     if wrong := [type(model).__name__ for model in models.values() if not is_model(model)]:
         raise InputError(
-            f"The build of {name} returned a {wrong[0]}. Return {{name: pm.Model}} or one model."
+            f"The build of {name} returned {wrong[0]}, not a model. Return {{name: pm.Model}} or one model."
         )
     if not models:
         raise InputError(f"The build of {name} returned no models. Give it at least one to compare.")

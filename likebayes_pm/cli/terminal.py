@@ -1,8 +1,10 @@
 """Progress and messages on standard error. Users' text is never read as markup or as control codes."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -28,6 +30,25 @@ def say(label: str, message: object, style: str = "") -> None:
     Console(stderr=True).print(Text.assemble((label, style), plain(message)), soft_wrap=True)
 
 
+@contextmanager
+def waiting(text: str) -> Iterator[None]:
+    """A spinner, shown only on a terminal. What the block prints still goes to standard output."""
+    console = Console(stderr=True)
+    with Progress(SpinnerColumn(), TextColumn(text), console=console, **_live(console, False)) as progress:
+        progress.add_task("")
+        yield
+
+
+def _live(console: Console, quiet: bool) -> dict[str, Any]:
+    hidden = quiet or not console.is_terminal
+    return {
+        "disable": hidden,
+        "transient": True,
+        "redirect_stdout": sys.stdout.isatty(),
+        "refresh_per_second": 5,
+    }
+
+
 class Steps:
     """A bar over some steps, each of which may name its stages. Off a terminal, a line for each stage."""
 
@@ -43,9 +64,9 @@ class Steps:
         if self._progress.disable and not self._quiet:
             say("", text)
 
-    def finish(self, text: str) -> None:
+    def advance(self) -> None:
         self._done, self._left = self._done + 1, 1.0
-        self.stage(text)
+        self._progress.update(self._bar, completed=self._done)
 
 
 @contextmanager
@@ -59,8 +80,5 @@ def progress_bar(total: int, quiet: bool = False) -> Iterator[Steps]:
         TimeElapsedColumn(),
         TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
     )
-    hidden = quiet or not console.is_terminal
-    with Progress(
-        *columns, console=console, disable=hidden, transient=True, expand=True, refresh_per_second=5
-    ) as progress:
+    with Progress(*columns, console=console, expand=True, **_live(console, quiet)) as progress:
         yield Steps(progress, total, quiet)

@@ -1,3 +1,10 @@
 from .batch import run_batch as run_batch
+from .comparison_plots import plot_comparison as plot_comparison
+from .comparison_plots import plot_predictive_check as plot_predictive_check
+from .posterior_plots import plot_chains as plot_chains
+from .posterior_plots import plot_estimates as plot_estimates
+from .posterior_plots import plot_prior_posterior as plot_prior_posterior
+from .profile_plots import plot_likelihood_profiles as plot_likelihood_profiles
+from .report import write_report as write_report
 from .storage import load as load
 from .storage import save as save

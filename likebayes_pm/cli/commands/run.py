@@ -1,5 +1,7 @@
 """The command that takes a catalogue entry from data to a report."""
 
+import inspect
+import shlex
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -7,6 +9,7 @@ from cyclopts import Parameter
 from likebayes_pm.cli.factories import factory_file, load_build, named_models
 from likebayes_pm.cli.options import parse_options
 from likebayes_pm.cli.settings import Settings
+from likebayes_pm.cli.terminal import waiting
 from likebayes_pm.core.errors import InputError
 
 OWN_HELP = True
@@ -22,12 +25,19 @@ def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fa
             "`likebayes list` shows the names."
         )
     name, *options = tokens
-    path, build = factory_file(name), load_build(name)
+    stem = factory_file(name).stem
+    with waiting("Loading PyMC"):
+        build = load_build(name)
     arguments, settings = parse_options(build, options, f"likebayes run {name}", Settings)
+    with waiting("Reading the data"):
+        models = named_models(build(**arguments), stem)
+        from likebayes_pm.cli.running import run
 
-    from likebayes_pm.cli.running import run
+    def repeat(seed: int) -> str:
+        flag = "--run-seed" if "seed" in inspect.signature(build).parameters else "--seed"
+        return shlex.join(["likebayes", "run", *tokens, *[flag, str(seed)] * (settings.seed is None)])
 
-    run(path, lambda: named_models(build(**arguments), path.stem), settings, tokens)
+    run(stem, models, settings, repeat)
 
 
 def _any_entry() -> None:

@@ -1,0 +1,106 @@
+"""The work of ``likebayes run``: from models to a folder of results, resuming where it was interrupted."""
+
+import shutil
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from likebayes_pm.cli.printing import print_report
+from likebayes_pm.cli.settings import Settings
+from likebayes_pm.cli.terminal import Steps, progress_bar, say
+from likebayes_pm.core.errors import InputError, ReliabilityWarning
+from likebayes_pm.inference.analysis import Analysis
+from likebayes_pm.inference.comparison import Comparison, compare
+from likebayes_pm.inference.provenance import resolve_seed
+from likebayes_pm.io.text import as_path, atomic_output, check_output
+from likebayes_pm.results.checkpoints import Checkpoints
+from likebayes_pm.results.fingerprints import fingerprint
+from likebayes_pm.results.report import write_rendered
+from likebayes_pm.results.report_content import Report
+from likebayes_pm.results.storage import save
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+def run(
+    name: str, models: Mapping[str, "pm.Model"], settings: Settings, command: Callable[[int], str]
+) -> None:
+    """Compare ``models``, write the folder and print the outcome. ``command(seed)`` repeats the run."""
+    folder = as_path(settings.out or f"{name}-results")
+    page, results = _outputs(folder, settings.overwrite)
+    sampling = {"draws": settings.draws, "tune": settings.tune, "chains": settings.chains}
+    store = Checkpoints(folder / "checkpoints" / fingerprint(sampling, settings.seed)[:16])
+    try:
+        with progress_bar(len(models) + 1, settings.quiet) as steps:
+            comparison = _compare(models, sampling, settings, store, steps)
+            steps.stage("Profiling, simulating and drawing for the report")
+            title = f"{'Model comparison' if len(models) > 1 else 'Analysis'}: {name}"
+            report = Report(comparison, title, command(resolve_seed(comparison.random_seed)))
+            # The page is put in place last, so that an interruption leaves neither file.
+            with atomic_output(page, settings.overwrite) as temporary:
+                write_rendered(report, "html", temporary)
+                save(comparison, results, overwrite=settings.overwrite)
+        shutil.rmtree(store.folder)
+    except KeyboardInterrupt as stop:
+        stop.add_note(f"Finished fits are kept in {folder}; the same command resumes.")
+        raise
+    finally:
+        for unused in (store.folder, store.folder.parent):
+            with suppress(OSError):
+                unused.rmdir()
+    print_report(report)
+    print(f"\nReport:  {page}\nResults: {results}")
+
+
+def _outputs(folder: Path, overwrite: bool) -> tuple[Path, Path]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"Cannot make the folder {folder}: {reason}. Choose another with --out.") from None
+    paths = folder / "report.html", folder / "results.nc"
+    if not overwrite and (taken := [path.name for path in paths if path.is_file()]):
+        raise InputError(
+            f"{folder} already holds {' and '.join(taken)}. "
+            "Choose another folder with --out, or replace the results with --overwrite."
+        )
+    return check_output(paths[0], overwrite), check_output(paths[1], overwrite)
+
+
+def _compare(
+    models: Mapping[str, "pm.Model"],
+    sampling: dict[str, Any],
+    settings: Settings,
+    store: Checkpoints,
+    steps: Steps,
+) -> Comparison:
+    """Each analysis is kept as it finishes, and those kept earlier are reused."""
+    keys = {name: fingerprint(model, sampling, settings.seed) for name, model in models.items()}
+    kept = {name: found for name, key in keys.items() if (found := store.get(key, models[name])) is not None}
+    seed = resolve_seed(next((a.provenance.random_seed for a in kept.values()), settings.seed))
+    kept = {name: analysis for name, analysis in kept.items() if analysis.provenance.random_seed == seed}
+    for name in kept:
+        say("Resuming: ", f"{name} was finished earlier.")
+        steps.advance()
+
+    def keep(name: str, analysis: Analysis) -> None:
+        store.put(keys[name], analysis)
+        steps.advance()
+
+    steps.stage("Checking and fitting the models")
+    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):  # the conclusion says it
+        comparison = compare(
+            {**models, **kept},
+            random_seed=seed,
+            cores=settings.cores,
+            client=settings.scheduler,
+            progressbar=False,
+            on_stage=lambda name, stage: steps.stage(f"{name}: {stage}"),
+            on_finish=keep,
+            **sampling,
+        )
+    return replace(comparison, random_seed=seed)  # also when every analysis was an earlier one

@@ -1,0 +1,162 @@
+"""What the report says, apart from its figures and from any one format."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from likebayes_pm.core.errors import LikebayesError, counted, listing
+from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.inference.analysis import Analysis
+from likebayes_pm.inference.checking import PredictiveCheck, predictive_check
+from likebayes_pm.inference.comparison import Comparison
+from likebayes_pm.results import sheets
+from likebayes_pm.results.featured import FEW, live_model
+from likebayes_pm.results.report_methods import methods_paragraph, priors_sheet, series
+
+ESTIMATES = (
+    "The maximum-likelihood (ML) estimate ignores the prior. Where it lies outside the credible interval, "
+    "the prior or a boundary has a say."
+)
+CHECKS = (
+    "Data were simulated from each posterior. A statistic of the real data that falls outside the range of the "
+    "simulations marks something that the model misses, even if it is the best of those compared."
+)
+NO_PARAMETERS = "This model has no free parameters."
+NEEDS_MODEL = "the model as it was analysed; give it with load(path, models)"
+
+_MOST_ROWS = 5000
+_SIMULATIONS, _FEWEST_SIMULATIONS, _MOST_SIMULATED_VALUES = 200, 40, 10**7
+
+
+def attempt[T](what: str, make: Callable[[], T]) -> tuple[T | None, str]:
+    """``make()``, or else a sentence on why not: a finished analysis never loses its report to one extra."""
+    try:
+        return make(), ""
+    except LikebayesError as error:
+        return None, f"No {what}: {error}"
+    except Exception as error:
+        reason = f"No {what}: {type(error).__name__}: {error}"
+        warnings.warn(reason, RuntimeWarning, stacklevel=2)
+        return None, reason
+
+
+@dataclass
+class ModelPart:
+    """The report's text on one model."""
+
+    name: str
+    analysis: Analysis
+
+    @cached_property
+    def by_variable(self) -> dict[str, pd.DataFrame]:
+        return sheets.estimates_by_variable(self.analysis)
+
+    @property
+    def long_variables(self) -> dict[str, pd.DataFrame]:
+        return sheets.split_long(self.by_variable, FEW)[1]
+
+    @property
+    def gist(self) -> str:
+        fit = self.analysis.fit
+        return "" if fit is None else counted(fit.n_parameters, "free parameter")
+
+    @cached_property
+    def estimates(self) -> sheets.Sheet:
+        problems = self.analysis.fit.problems if self.analysis.fit else ()
+        note = f"In the ML fit, {'; '.join(problems)}." if problems else ""
+        return sheets.estimates_sheet(sheets.split_long(self.by_variable, FEW)[0], note)
+
+    @cached_property
+    def long(self) -> dict[str, sheets.Sheet]:
+        """The tables of the variables with many entries, by caption."""
+        cut = f"These are the first {_MOST_ROWS:,}; the CSV report has them all."
+        return {
+            f"Table of the {len(rows):,} entries of {name}": sheets.estimates_sheet(
+                [rows.iloc[:_MOST_ROWS]], cut * (len(rows) > _MOST_ROWS)
+            )
+            for name, rows in self.long_variables.items()
+        }
+
+    @cached_property
+    def _checked(self) -> tuple[PredictiveCheck | None, str]:
+        if (model := live_model(self.analysis)) is None:
+            return None, f"Simulating needs {NEEDS_MODEL}."
+        size = sum(shortcut.value.size for shortcut in shortcuts(model))
+        if (draws := min(_SIMULATIONS, _MOST_SIMULATED_VALUES // max(size, 1))) < _FEWEST_SIMULATIONS:
+            return None, "The data are too large to simulate for a report. Use predictive_check."
+        posterior, seed = self.analysis.posterior, self.analysis.provenance.random_seed or 0
+        check, reason = attempt(
+            "predictive check", lambda: predictive_check(model, posterior, draws=draws, random_seed=seed)
+        )
+        if check is not None and check.table.empty:
+            return None, "No statistic varies between the simulated data sets."
+        return check, reason
+
+    @property
+    def check(self) -> PredictiveCheck | None:
+        return self._checked[0]
+
+    @property
+    def unchecked(self) -> str:
+        return self._checked[1]
+
+    @property
+    def checks(self) -> sheets.Sheet | None:
+        return None if self.check is None else sheets.checks_sheet(self.check.table)
+
+    @property
+    def verdict(self) -> str:
+        if self.check is None:
+            return "not checked"
+        table = self.check.table
+        if not (count := int(sheets.missed(table).sum())):
+            return f"matches {'all ' * (len(table) > 1)}{counted(len(table), 'statistic')}"
+        return f"misses {count} of {counted(len(table), 'statistic')}"
+
+
+class Report:
+    """The sentences and tables, under the names that the templates use."""
+
+    def __init__(self, comparison: Comparison, title: str | None = None, command: str | None = None) -> None:
+        self.comparison, self.command = comparison, command
+        self.models = [ModelPart(name, comparison.analyses[name]) for name in comparison.table.index]
+        self.title = title or ("Model comparison" if len(self.models) > 1 else "Model analysis")
+        self.conclusion, self.notes = comparison.conclusion, comparison.notes
+        self.evidence, self.criteria = sheets.evidence_sheet(comparison), sheets.criteria_sheet(comparison)
+        self.diagnostics = sheets.diagnostics_sheet(comparison)
+        self.methods, self.priors = methods_paragraph(comparison), priors_sheet(comparison)
+
+    @property
+    def scope(self) -> str:
+        """How many models, of how much data."""
+        fits = [part.analysis.fit for part in self.models if part.analysis.fit]
+        data = f" of {counted(fits[0].n_units, fits[0].unit)}" if fits else ""
+        names = list(self.comparison.analyses)
+        return (
+            f"{counted(len(names), 'model')}{data}: {series(names) if len(names) <= 8 else listing(names)}."
+        )
+
+    @property
+    def cautions(self) -> list[str]:
+        """Each failed diagnostic, with what is known of its cause."""
+        found = []
+        for part in self.models:
+            evidence = part.analysis.evidence
+            causes = evidence.notes if evidence is not None and not evidence.reliable else ()
+            if problems := part.analysis.problems:
+                found.append(" ".join([f"{part.name}: {'; '.join(problems)}.", *causes]))
+        return found
+
+    def frame(self) -> pd.DataFrame:
+        """One table in full precision: a row for each model, then one for each of its parameters."""
+        parts = [self.comparison.table.rename_axis("model").reset_index().assign(parameter="")]
+        parts += [
+            rows.rename_axis("parameter").reset_index().assign(model=part.name)
+            for part in self.models
+            for rows in part.by_variable.values()
+        ]
+        whole = pd.concat([part.astype(object) for part in parts], ignore_index=True)
+        return whole.set_index(["model", "parameter"])
