@@ -41,7 +41,7 @@ writeBin(c(time[[1]] + time[[2]], p, bf), "result.bin")
 
 
 def genotype_probs(rng: np.random.Generator, variants: int) -> NDArray:
-    """AA, Aa, aa and missing. Minor alleles run from 1% to 50%, and up to 2% of a variant's calls are missing."""
+    """AA, Aa, aa and missing. Minor alleles run from 1% to 50%, and up to 2% of calls are missing."""
     p, missing = rng.uniform(0.01, 0.5, variants), rng.uniform(0, 0.02, variants)
     called = np.column_stack([(1 - p) ** 2, 2 * p * (1 - p), p**2]) * (1 - missing[:, None])
     return np.column_stack([called, missing])
@@ -58,7 +58,7 @@ def from_counts() -> Iterator[Row]:
     scan = lb.hardy_weinberg_scan(counts)
     np.testing.assert_allclose(scan[["exact_p", "log_bayes_factor"]].T, result[1:].reshape(2, -1), atol=1e-6)
     ours = best_time(lambda: lb.hardy_weinberg_scan(counts), 1)
-    note = "HWExactStats, with the Bayes factor in vectorised R"
+    note = "HWExactStats, with the Bayes factor vectorised by hand; ours adds intervals and mid-p"
     yield Row(
         "p-values and Bayes factors, 1,000,000 counts", ours, "R HardyWeinberg", result[0], 100, note=note
     )
@@ -153,8 +153,8 @@ def latent_classes() -> Iterator[Row]:
     if (survey := SHARED / "data/counts/gss82.csv").exists():
         tables["gss82, 1,202 by 4"] = lb.read_table(survey).to_numpy() - 1, 3
     tables["simulated, 20,000 by 20"] = simulated_answers(20_000, 20, 4), 4
+    starts = 10
     for name, (answers, classes) in tables.items():
-        starts = 10
         ours = best_time(
             lambda a=answers, k=classes: lb.fit_ml(lb.latent_class(a, classes=k), method="em", starts=starts)
         )

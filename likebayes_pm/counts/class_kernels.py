@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.simd import element, exp, lane_max, lane_sum, load, maximum, select, store
+
+_LANES = 4
 
 
 @kernel
@@ -48,44 +51,51 @@ def expectations(patterns: NDArray, counts: NDArray, weights: NDArray, probs: ND
     classes, items, levels = probs.shape
     if patterns.shape[1] != items or len(weights) != classes:
         raise ValueError("The answers, the weights and the item probabilities differ in shape.")
-    # A missing answer reads and writes the spare first slot of its item, whose log probability is 0.
-    logs, tallies = np.zeros((items * (levels + 1), classes)), np.zeros((items * (levels + 1), classes))
-    log_weights = np.empty(classes)
+    # Classes fill whole vectors. A missing answer uses the spare first row of its item, whose log is 0.
+    width = (classes + _LANES - 1) // _LANES * _LANES
+    logs, tallies = np.zeros((items, levels + 1, width)), np.zeros((items, levels + 1, width))
+    log_weights, members = np.full(width, -math.inf), np.zeros(width)
     for k in range(classes):
         log_weights[k] = math.log(weights[k])
         for item in range(items):
             for level in range(levels):
-                logs[item * (levels + 1) + level + 1, k] = math.log(probs[k, item, level])
-    terms, shares, members = np.empty(len(patterns)), np.empty((len(patterns), classes)), np.zeros(classes)
-    slots = np.empty(items, np.uint64)
+                logs[item, level + 1, k] = math.log(probs[k, item, level])
+    terms, shares = np.empty(len(patterns)), np.empty((len(patterns), width))
     for u in range(len(patterns)):
-        for item in range(items):
-            if not -1 <= patterns[u, item] < levels:
-                raise ValueError("An answer is not one of the levels.")
-            slots[item] = item * (levels + 1) + patterns[u, item] + 1
         top = -math.inf
-        for k in range(classes):
-            joint = log_weights[k]
+        for k in range(0, width, _LANES):
+            joint = load(log_weights, k, _LANES)
             for item in range(items):
-                joint += logs[slots[item], k]
-            shares[u, k], top = joint, max(top, joint)
+                answer = element(patterns, u * items + item)
+                if not -1 <= answer < levels:
+                    raise ValueError("An answer is not one of the levels.")
+                joint += load(logs, (item * (levels + 1) + answer + 1) * width + k, _LANES)
+            store(shares, u * width + k, joint)
+            top = max(top, lane_max(joint))
+        terms[u] = top
+    for u in range(len(patterns)):
         total = 0.0
-        for k in range(classes):
-            shares[u, k] = math.exp(shares[u, k] - top)
-            total += shares[u, k]
-        terms[u] = top + math.log(total) if total > 0 else -math.inf
-        for k in range(classes if total > 0 else 0):
-            shares[u, k] /= total
-            share = counts[u] * shares[u, k]
-            members[k] += share
+        for k in range(0, width, _LANES):
+            gap = load(shares, u * width + k, _LANES) - terms[u]
+            weight = select(gap > -600.0, exp(maximum(gap, -600.0)), 0.0)
+            store(shares, u * width + k, weight)
+            total += lane_sum(weight)
+        terms[u] = terms[u] + math.log(total) if total > 0 else -math.inf
+        for k in range(0, width, _LANES):
+            store(shares, u * width + k, load(shares, u * width + k, _LANES) / max(total, 1.0))
+    for u in range(len(patterns)):
+        for k in range(0, width, _LANES):
+            share = load(shares, u * width + k, _LANES) * counts[u]
+            store(members, k, load(members, k, _LANES) + share)
             for item in range(items):
-                tallies[slots[item], k] += share
+                place = (item * (levels + 1) + element(patterns, u * items + item) + 1) * width + k
+                store(tallies, place, load(tallies, place, _LANES) + share)
     answers = np.empty(probs.shape)
     for k in range(classes):
         for item in range(items):
             for level in range(levels):
-                answers[k, item, level] = tallies[item * (levels + 1) + level + 1, k]
-    return terms, shares, members, answers
+                answers[k, item, level] = tallies[item, level + 1, k]
+    return terms, shares[:, :classes], members[:classes].copy(), answers
 
 
 @kernel
@@ -142,16 +152,22 @@ def class_pullback(
 
 
 @kernel
-def em_update(patterns: NDArray, counts: NDArray, weights: NDArray, probs: NDArray) -> tuple:
-    """The log-likelihood, and the next weights and item probabilities."""
-    terms, _, members, answers = expectations(patterns, counts, weights, probs)
-    people = members.sum()
-    for k in range(len(weights)):
-        members[k] /= people
-        for item in range(probs.shape[1]):
-            asked = answers[k, item].sum()
-            for level in range(probs.shape[2]):
-                answers[k, item, level] = (
-                    answers[k, item, level] / asked if asked > 0 else probs[k, item, level]
-                )
-    return _total(terms, counts), members, answers
+def em_update(patterns: NDArray, counts: NDArray, weights: NDArray, probs: NDArray, steps: int) -> tuple:
+    """The log-likelihood now, and the weights and item probabilities after so many ``steps``."""
+    first = math.nan
+    for step in range(steps):
+        terms, _, weights, answers = expectations(patterns, counts, weights, probs)
+        first = _total(terms, counts) if step == 0 else first
+        people = weights.sum()
+        for k in range(len(weights)):
+            weights[k] /= people
+            for item in range(probs.shape[1]):
+                asked = 0.0
+                for level in range(probs.shape[2]):
+                    asked += answers[k, item, level]
+                for level in range(probs.shape[2]):
+                    answers[k, item, level] = (
+                        answers[k, item, level] / asked if asked > 0 else probs[k, item, level]
+                    )
+        probs = answers
+    return first, weights, probs

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+import likebayes_pm.counts.class_shortcuts  # noqa: F401  (registers them)
 from likebayes_pm.core.building import building, data, dimension, length
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError

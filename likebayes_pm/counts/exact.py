@@ -60,16 +60,16 @@ class ExactTest:
         )
         se = np.zeros(len(tables))
         if alleles == 2 and self.method != "monte_carlo":
-            log_p, share = exact_kernels.two_allele_tests(tables, log_factorials())
+            log_p, p, share = exact_kernels.two_allele_tests(tables, log_factorials())
             others = np.flatnonzero(males.any(axis=1)) if males.size else np.arange(0)
         else:
-            log_p, share = np.empty((2, len(tables)))
+            log_p, p, share = np.empty((3, len(tables)))
             others = np.arange(len(tables))
         if len(others):
             log_p[others], share[others], se[others] = self._general(
                 tables[others], males[others], copies.T[others]
             )
-        p = np.exp(log_p)
+            p[others] = np.exp(log_p[others])
         return Assessment(copies, inbreeding, evidence, free, log_p, p, p * (1 - share / 2), se)
 
     def _general(self, tables: NDArray, males: NDArray, copies: NDArray) -> tuple[NDArray, NDArray, NDArray]:

@@ -11,9 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.simd import any_lane, exp, load, log, maximum, select, store
 
 _LOG_2 = math.log(2)
 _NEGLIGIBLE = 1e-13
+_UNTIED = 1 + 1e-11
+_LEAST_LOG = -600.0  # below this, weights relative to the observed table could overflow
+_EXACT_LOGS = 20_000  # individuals up to which a table's probability is good to 1e-10
+_LEAST_COMPLEMENT = 0.01
+_BLOCK = 128
 
 
 @kernel(inline="always")
@@ -35,6 +41,12 @@ def _log_total_weight(a: int, b: int, logs: NDArray) -> float:
         - log_factorial(a, logs)
         - log_factorial(b, logs)
     )
+
+
+@kernel(inline="always")
+def _rises(x: int, h: int, y: int) -> bool:
+    """Whether two more heterozygotes would make the table more probable."""
+    return 4.0 * x * y > (h + 1.0) * (h + 2.0)
 
 
 @kernel(inline="always")
@@ -89,24 +101,19 @@ def log_tail(a: int, b: int, limit: float, logs: NDArray) -> float:
     return math.log(result) + limit - total
 
 
-@kernel(inline="always")
-def two_alleles(x: int, h: int, y: int, logs: NDArray) -> tuple[float, float]:
-    """The log of the exact p-value of the genotypes (x, h, y), and the observed table's share of it."""
-    own = _log_weight(x, h, y, logs) - _log_total_weight(2 * x + h, 2 * y + h, logs)
-    if own < -600:  # the weights below would overflow
+@kernel
+def _by_tails(x: int, h: int, y: int, own: float, logs: NDArray) -> tuple[float, float]:
+    """The log p-value of (x, h, y), whose own log probability is ``own``, and that table's share of it."""
+    if own < _LEAST_LOG:
         log_p = log_tail(2 * x + h, 2 * y + h, own + tie_tolerance(2 * (x + h + y)), logs)
         return log_p, math.exp(own - log_p)
-    up = 4.0 * x * y > (h + 1.0) * (h + 2.0)
+    up = _rises(x, h, y)
     p, q, r, s = _factors(x, h, y, up)
     likelier, weight = 0.0, p * q / (r * s)
-    while weight > 1 + 1e-11:
+    while weight > _UNTIED:
         likelier += weight
         p, q, r, s = p - 1, q - 1, r + 1, s + 1
         weight *= p * q / (r * s)
-    if x + h + y < 20_000:  # the log factorials then have digits to spare for a complement
-        observed = math.exp(own)
-        if likelier * observed < 0.98:
-            return math.log(1 - likelier * observed), observed / (1 - likelier * observed)
     tails = 1 + weight + _outward(weight, p - 1, q - 1, r + 1, s + 1)
     p, q, r, s = _factors(x, h, y, not up)
     tails += _outward(1.0, p, q, r, s)
@@ -115,22 +122,54 @@ def two_alleles(x: int, h: int, y: int, logs: NDArray) -> tuple[float, float]:
 
 @kernel
 def two_allele_tests(tables: NDArray, logs: NDArray) -> NDArray:
-    """`two_alleles` for each row, as two rows of results."""
-    result = np.empty((2, len(tables)))
-    for v in range(len(tables)):
-        result[0, v], result[1, v] = two_alleles(tables[v, 0], tables[v, 1], tables[v, 2], logs)
+    """Rows of the log p-value, the p-value, and the observed table's share of it.
+
+    Most p-values are large, and are one minus the few likelier tables; those are summed for eight variants
+    at once. Small p-values and large samples would lose digits that way, and sum their tails instead.
+    """
+    result, block = np.empty((3, len(tables))), np.empty((8, _BLOCK))
+    for start in range(0, len(tables), _BLOCK):
+        size = min(_BLOCK, len(tables) - start)
+        for i in range(_BLOCK):
+            v = start + min(i, size - 1)
+            x, h, y = tables[v, 0], tables[v, 1], tables[v, 2]
+            block[0, i], block[1, i], block[2, i], block[3, i] = _factors(x, h, y, _rises(x, h, y))
+            block[4, i] = _log_weight(x, h, y, logs) - _log_total_weight(2 * x + h, 2 * y + h, logs)
+            block[5, i] = 1.0 if x + h + y < _EXACT_LOGS and block[4, i] > -20 else 0.0
+        for i in range(0, size, 8):
+            p, q = load(block, i, 8), load(block, _BLOCK + i, 8)
+            r, s = load(block, 2 * _BLOCK + i, 8), load(block, 3 * _BLOCK + i, 8)
+            observed = exp(maximum(load(block, 4 * _BLOCK + i, 8), _LEAST_LOG))
+            left = load(block, 5 * _BLOCK + i, 8)
+            weight, least = observed * left, observed * _UNTIED
+            while any_lane(weight > 0.0):
+                for _ in range(4):
+                    weight *= p * q / (r * s)
+                    weight = select(weight > least, weight, 0.0)
+                    left -= weight
+                    p, q, r, s = p - 1.0, q - 1.0, r + 1.0, s + 1.0
+                weight = select(left > _LEAST_COMPLEMENT, weight, 0.0)
+            store(block, 5 * _BLOCK + i, left)
+            store(block, 6 * _BLOCK + i, log(maximum(left, _LEAST_COMPLEMENT)))
+            store(block, 7 * _BLOCK + i, observed / left)
+        for i in range(size):
+            v = start + i
+            result[0, v], result[1, v], result[2, v] = block[6, i], block[5, i], block[7, i]
+            if not block[5, i] > _LEAST_COMPLEMENT:
+                log_p, share = _by_tails(tables[v, 0], tables[v, 1], tables[v, 2], block[4, i], logs)
+                result[0, v], result[1, v], result[2, v] = log_p, math.exp(log_p), share
     return result
 
 
-@kernel
-def summaries(tables: NDArray, males: NDArray, k: int, logs: NDArray) -> tuple[NDArray, NDArray]:
+@kernel(inline="always")
+def _summaries(tables: NDArray, males: NDArray, k: int, logs: NDArray) -> tuple[NDArray, NDArray]:
     """Allele by table, the copies; and rows of the inbreeding coefficient and two log evidences.
 
     The evidences are those of equilibrium and of free frequencies, under uniform priors. ``males`` may have
     no columns.
     """
     copies, result = np.zeros((k, len(tables)), np.int64), np.empty((3, len(tables)))
-    cells = tables.shape[1]
+    cells = k * (k + 1) // 2
     for v in range(len(tables)):
         n, heterozygotes, cell, weight = 0, 0, 0, 0.0
         for i in range(k):
@@ -160,3 +199,9 @@ def summaries(tables: NDArray, males: NDArray, k: int, logs: NDArray) -> tuple[N
             - log_factorial(haploid + k - 1, logs)
         )
     return copies, result
+
+
+@kernel
+def summaries(tables: NDArray, males: NDArray, k: int, logs: NDArray) -> tuple[NDArray, NDArray]:
+    """`_summaries`, with its loops unrolled for the usual two alleles."""
+    return _summaries(tables, males, 2, logs) if k == 2 else _summaries(tables, males, k, logs)

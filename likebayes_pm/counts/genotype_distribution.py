@@ -182,6 +182,10 @@ class HardyWeinbergShortcuts(CellShortcuts):
 
         return step
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        mixed = {"heterozygotes": float(data @ self.cells.heterozygous())} if self.cells.transparent else {}
+        return mixed | super().statistics(data)
+
     def pictures(self, result: Any) -> dict[str, Any]:
         figures = super().pictures(result)
         if self.cells.transparent and len(self.value) == 3:

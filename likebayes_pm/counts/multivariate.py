@@ -196,6 +196,14 @@ class CorrelatedNormalShortcuts(Shortcuts):
             (name,), float(log_evidence), lambda rng, n: {name: sd * rng.multivariate_normal(mean, spread, n)}
         )
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        standard = (data - data.mean(axis=0)) / data.std(axis=0)
+        return {
+            "strongest correlation": abs(np.tril(standard.T @ standard, -1)).max() / len(data),
+            "mean skewness": np.mean(standard**3),
+            "mean kurtosis": np.mean(standard**4),
+        }
+
     def pictures(self, result: Any) -> dict[str, Any]:
         mean, sd, correlation = (draws.mean(axis=0) for draws in self.at(result, self.inputs[:3], most=500))
         names = labels_of(self.model, self.rv.name)[1] or range(len(mean))

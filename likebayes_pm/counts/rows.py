@@ -57,6 +57,12 @@ def draw_row_probs(rng: np.random.Generator, probs: NDArray, dispersion: NDArray
     return draw_dirichlet(rng, np.maximum(probs / spread, 1e-300), 1)[0]
 
 
+def heterogeneity(table: NDArray) -> float:
+    """Pearson's chi-square between the rows."""
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum())
+    return float(((table - expected) ** 2 / np.where(expected > 0, expected, 1)).sum())
+
+
 class CountRowsRV(SimulatedRV):
     name = "count_rows"
     signature = "(g,k),(g),(r),(r)->(r,k)"
@@ -138,6 +144,9 @@ class CountRowsShortcuts(Shortcuts):
         shares = self.value / np.maximum(self.value.sum(axis=1, keepdims=True), 1)
         sums = (shares.sum(axis=0) + 0.01) * np.ones((*shape_of(free)[:-1], 1))
         return [{free.name: sums / sums.sum(axis=-1, keepdims=True)}] * (count or 1)
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        return {"chi-square between rows": heterogeneity(data), "share of zeros": float(np.mean(data == 0))}
 
     def pictures(self, result: Any) -> dict[str, Any]:
         probs, dispersion = self.at(result, self.inputs[:2], most=200)

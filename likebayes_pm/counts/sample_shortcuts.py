@@ -210,6 +210,18 @@ class FrequencyTableShortcuts(LawShortcuts):
     def with_multiplicities(self, counts: NDArray) -> NDArray:
         return counts
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        """Those of the list; a count without a row is taken as one more than the last that has one."""
+        values = self._rows[0].astype(float)
+        if self.law.discrete:
+            values[-1] = values[-2] + 1
+        mean, seen = np.average(values, weights=data), values[data > 0]
+        sd = np.sqrt(np.average((values - mean) ** 2, weights=data))
+        found = {"mean": mean, "sd": sd, "minimum": seen.min(), "maximum": seen.max()}
+        return (
+            found | {"share of zeros": data[values == 0].sum() / data.sum()} if self.law.discrete else found
+        )
+
     def sample_space(self) -> SampleSpace:
         seen = self.value > 0
         return SampleSpace(self._rows[0][seen], self.law.discrete, self.value[seen], ordered=False)

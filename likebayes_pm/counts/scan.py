@@ -18,12 +18,13 @@ from likebayes_pm.counts.panels import read_panel
 from likebayes_pm.counts.ploidy import Ploidy, against_the_rest
 from likebayes_pm.io.genotype_rows import count_rows
 from likebayes_pm.io.text import as_path
-from likebayes_pm.io.variants import Chunk, VariantFile, chunk_length
+from likebayes_pm.io.variants import Chunk, VariantFile
 from likebayes_pm.io.variants_bed import BedFile
 from likebayes_pm.io.variants_vcf import VcfFile
 
 type Columns = dict[str, Any]
 
+_PIECE = 2**13
 _LEFT_OUT = ("n_missing", "n_half", "n_haploid", "n_polyploid")
 
 
@@ -89,7 +90,7 @@ def hardy_weinberg_scan(
         replicates=replicates,
         random_seed=random_seed,
     )
-    return pd.concat(parts, ignore_index=_open_kind(source) is not None)
+    return next(parts) if _open_kind(source) is None else pd.concat(parts, ignore_index=True)
 
 
 def iter_hardy_weinberg_scan(
@@ -117,7 +118,7 @@ def iter_hardy_weinberg_scan(
                 "With counts, give each population "
                 "its own row, and the males as a fourth and fifth column."
             )
-        yield from scanner.of_counts(source)
+        yield scanner.of_counts(source)
         return
     file: VariantFile = kind(as_path(source))
     panel = read_panel(file, population, population_column, sex)
@@ -179,13 +180,19 @@ class Scanner:
             values[uncalled] = np.nan
         return counts | left_out | statistics
 
-    def of_counts(self, source: Any) -> Iterator[pd.DataFrame]:
+    def of_counts(self, source: Any) -> pd.DataFrame:
+        """Work in pieces that stay in the processor's cache, and fill whole columns."""
         names, tables, males, k = count_rows(source)
-        for start in range(0, len(tables), chunk_length(1)):
-            rows = slice(start, start + chunk_length(1))
-            columns = self.columns(tables[rows], None if males is None else males[rows], k, {})
-            part = names.iloc[rows]
-            yield pd.DataFrame({name: part[name] for name in part} | columns, part.index, copy=False)
+        columns: Columns = {}
+        for start in range(0, len(tables), _PIECE):
+            rows = slice(start, start + _PIECE)
+            for name, values in self.columns(
+                tables[rows], None if males is None else males[rows], k, {}
+            ).items():
+                if not start:
+                    columns[name] = np.empty(len(tables), values.dtype)
+                columns[name][rows] = values
+        return pd.DataFrame({name: names[name] for name in names} | columns, names.index, copy=False)
 
     def of_chunk(
         self, chunk: Chunk, ploidy: Ploidy, populations: list[str] | None, by_allele: bool

@@ -20,7 +20,7 @@ from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts, sh
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.genotype_distribution import GenotypeProbs, draw_by_sex
 from likebayes_pm.counts.locus import Cells, allele_names, reread
-from likebayes_pm.counts.rows import RowCoefficients, RowTerms, draw_row_probs
+from likebayes_pm.counts.rows import RowCoefficients, RowTerms, draw_row_probs, heterogeneity
 
 
 class SubpopulationsRV(SimulatedRV):
@@ -118,6 +118,12 @@ class SubpopulationsShortcuts(Shortcuts):
         return xr.DataArray(
             draw_dirichlet(rng, np.maximum(posterior, 1e-300), 1)[0], coords, tuple(coords), "population_freq"
         )
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        return {
+            "heterozygotes": float(data.sum(axis=0) @ self.cells.heterozygous()),
+            "chi-square between populations": heterogeneity(data @ self.cells.copies()),
+        }
 
     def pictures(self, result: Any) -> dict[str, Any]:
         draws = self.local_frequencies(result, np.random.default_rng(0), 1000)

@@ -136,6 +136,13 @@ class SurvivorsShortcuts(Shortcuts):
         [released], stay = self.at(point, self.inputs)
         return draw_survivors(rng, released, np.repeat(stay, count, axis=0))
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        return {
+            "first count": float(data[0]),
+            "last count": float(data[-1]),
+            "sum of counts": float(data.sum()),
+        }
+
     def pictures(self, result: Any) -> dict[str, Any]:
         released, stay = self.at(result, self.inputs, most=1000)
         simulated = draw_survivors(np.random.default_rng(0), released[0], pictures.repeated(stay))

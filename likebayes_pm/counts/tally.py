@@ -91,6 +91,12 @@ class CellShortcuts(Shortcuts):
             log_orderings=self.log_orderings(),
         )
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        """The counts of the commonest and the rarest cell in the real data, and the number of empty cells."""
+        labels = self.cell_labels()
+        cells = {f"count of {labels[i]}": float(data[i]) for i in (self.value.argmax(), self.value.argmin())}
+        return cells | {"empty cells": float((data == 0).sum())}
+
     def pictures(self, result: Any) -> dict[str, Any]:
         [probs] = self.at(result, [self.cell_probs()], most=500)
         figure = pictures.observed_and_expected(self.cell_labels(), self.value, self.simulated(probs))

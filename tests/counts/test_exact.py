@@ -130,6 +130,7 @@ def test_a_test_survives_saving(tmp_path):
 @pytest.mark.parametrize("prob", [0.5, 0.95, 0.9999])
 def test_intervals_have_six_digits(prob):
     a, b = np.round(10 ** np.random.default_rng(0).uniform(0, 6, (2, 3000))).astype(np.int64)
+    a[:900], b[:900] = np.mgrid[1:150:5, 1:150:5].reshape(2, -1)  # across the switch to the expansion
     intervals = BetaIntervals(prob)
     intervals(a[:100], b[:100])  # some are then remembered
     np.testing.assert_allclose(intervals(a, b), stats.beta.interval(prob, a, b), rtol=1e-6)

@@ -36,7 +36,8 @@ def test_example_10_and_other_binomials():
     assert lb.fit_ml(lb.binomial(6, 9)).std_errors["prob"].item() == pytest.approx(0.157, abs=5e-4)
     assert lb.evidence(lb.binomial(180, 200)).log == pytest.approx(-5.3033, abs=1e-4)
     posterior = lb.sample(lb.binomial(1990, 2000), draws=25_000, random_seed=1, progressbar=False)
-    assert "0.9908" in str(lb.summary(posterior))
+    ends = lb.summary(posterior).loc["prob", ["eti95_lb", "eti95_ub"]]
+    assert ends.tolist() == pytest.approx([0.9908, 0.9973], abs=1e-4)
 
 
 def test_example_11_hardy_weinberg():

@@ -1,0 +1,232 @@
+"""What the latent class model offers the routes: EM, starts, closed forms and memberships."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
+
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, draw_dirichlet
+from likebayes_pm.core.draws import labels_of
+from likebayes_pm.core.graphs import random_parents, shape_of
+from likebayes_pm.core.sample_space import SampleSpace
+from likebayes_pm.core.shortcuts import Maximum, NewData, Point, Shortcuts, shortcuts_for
+from likebayes_pm.counts import class_kernels, pictures
+from likebayes_pm.counts.answers import read_answers
+from likebayes_pm.counts.class_distribution import DistinctRows, LatentClassRV
+from likebayes_pm.counts.class_em import best_maximum
+from likebayes_pm.inference.symmetry import Labelling, Symmetry
+
+
+@shortcuts_for(LatentClassRV)
+class LatentClassShortcuts(Shortcuts):
+    unit = "subject"
+    prefers_em = True
+
+    @cached_property
+    def patterns(self) -> list[NDArray]:
+        """The distinct rows, their counts, and each subject's among them."""
+        return DistinctRows().run(self.value)
+
+    @cached_property
+    def layout(self) -> tuple[NDArray, dict[str, NDArray]] | None:
+        """If ``item_probs`` only arranges Dirichlet variables: its fixed entries, and their places."""
+        free = random_parents(self.model, [self.inputs[1]])
+        computed = any(
+            isinstance(v.owner_op, Elemwise) and v.dtype == "float64"
+            for v in ancestors([self.inputs[1]], blockers=free)
+        )
+        if computed or not all(isinstance(rv.owner.op, pm.Dirichlet) for rv in free):
+            return None
+        rng = np.random.default_rng(0)
+        marks = {rv.name: 2 + rng.random(self._shape(rv)) for rv in free}
+        plain = self.inputs[1] in free
+        arranged = marks[free[0].name] if plain else self.at(marks, [self.inputs[1]])[0][0]
+        order = np.argsort(arranged, axis=None)
+        if not np.array_equal(
+            np.sort(np.concatenate([[], *(m.ravel() for m in marks.values())])),
+            np.sort(arranged[arranged >= 2]),
+        ):
+            return None
+        places = {name: order[np.searchsorted(arranged.ravel()[order], mark)] for name, mark in marks.items()}
+        return np.where(arranged >= 2, 0.0, arranged), places
+
+    @cached_property
+    def weights(self) -> str | NDArray | None:
+        """The name of the weights if they are a Dirichlet variable, or their value if they are fixed."""
+        free = self.free(self.inputs[0])
+        return (
+            free.name
+            if free is not None and isinstance(free.owner.op, pm.Dirichlet)
+            else self.constant(self.inputs[0])
+        )
+
+    def _shape(self, variable: Variable) -> tuple[int, ...]:
+        """From the labels if there are any, which is far quicker than from the graph."""
+        labels = labels_of(self.model, variable.name) if variable.name in self.model.named_vars else [None]
+        return shape_of(variable) if None in labels else tuple(len(x or ()) for x in labels)
+
+    def _labels(self) -> tuple[list[Any], list[Any], list[Any]]:
+        """Those of the classes, the items and the levels."""
+        probs = self.inputs[1]
+        named = labels_of(self.model, probs.name) if probs.name in self.model.named_vars else [None] * 3
+        classes, items, levels = (list(x or range(n)) for x, n in zip(named, self._shape(probs), strict=True))
+        return classes, items, levels
+
+    def multiplicities(self) -> NDArray:
+        return (self.value >= 0).any(axis=1).astype(np.int64)
+
+    def with_multiplicities(self, counts: NDArray) -> NDArray:
+        blank = self.value[self.multiplicities() == 0]
+        return np.stack([np.vstack([np.repeat(self.value, row, axis=0), blank]) for row in counts])
+
+    def sample_space(self) -> SampleSpace:
+        return SampleSpace(self.value[self.multiplicities() > 0], discrete=True, ordered=False)
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        _, items, levels = self._labels()
+        found = read_answers(data, items=items, levels=levels, **more)
+        return NewData(
+            {self.data_name(self.observed): found.codes}, {self.pointwise_dims(1)[0]: found.subjects}
+        )
+
+    def hidden_states(self) -> int:
+        return self._shape(self.inputs[0])[0]
+
+    def state_dims(self) -> tuple[str, ...]:
+        dims = self.model.named_vars_to_dims.get(self.inputs[1].name) or ()
+        return tuple(dims[:1]) if self.hidden_states() > 1 else ()
+
+    def _point(self, weights: NDArray, probs: NDArray) -> Point:
+        assert self.layout is not None
+        point = {name: probs.take(places) for name, places in self.layout[1].items()}
+        return point | {self.weights: weights} if isinstance(self.weights, str) else point
+
+    def _arrays(self, point: Point) -> tuple[NDArray, NDArray]:
+        assert self.layout is not None
+        probs = self.layout[0].copy()
+        for name, places in self.layout[1].items():
+            probs.put(places, point[name])
+        return np.array(point[self.weights] if isinstance(self.weights, str) else self.weights), probs
+
+    def em_step(self) -> Callable[[Point], tuple[float, Point]] | None:
+        if self.layout is None or self.weights is None:
+            return None
+        patterns, counts, _ = self.patterns
+
+        def step(point: Point) -> tuple[float, Point]:
+            value, weights, probs = class_kernels.em_update(patterns, counts, *self._arrays(point), 1)
+            return value, self._point(weights, probs)
+
+        return step
+
+    def _draw(self, rng: np.random.Generator, members: NDArray, answers: NDArray) -> Point:
+        """A point drawn as if these had been counted, under uniform priors."""
+        point = self._point(members, answers)
+        return {name: draw_dirichlet(rng, counts + 1, 1)[0] for name, counts in point.items()}
+
+    def _random_points(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+        assert self.layout is not None
+        k, nothing = len(self.layout[0]), np.zeros_like(self.layout[0])
+        count = count or max(1, min(10 * (k - 1), 40))
+        return [self._draw(rng, np.full(k, 10.0), nothing) for _ in range(count)]
+
+    def em_maximum(self, rng: np.random.Generator, starts: int | None) -> Maximum | None:
+        if self.layout is None or not isinstance(self.weights, str):
+            return None
+        fixed, places = self.layout
+        if not places or any(len(where) != len(fixed) for where in places.values()):
+            return None
+        found = best_maximum(*self.patterns[:2], [self._arrays(p) for p in self._random_points(rng, starts)])
+        if found is None:
+            return None
+        draws = {name: value[None] for name, value in self._point(**found.point).items()}
+        symmetry = Symmetry(len(fixed), dict.fromkeys(draws, (0,)))
+        point = {name: value[0] for name, value in Labelling(symmetry, draws).relabel(draws).items()}
+        # The table of all possible answers cannot determine more parameters than it has cells, less one.
+        cells = np.prod(
+            (self._arrays({name: 1 + v for name, v in point.items()})[1][0] > 0).sum(axis=1), dtype=float
+        )
+        free = sum(value.size - value.size // value.shape[-1] for value in point.values())
+        on_edge = tuple(name for name, value in point.items() if not value.all())
+        return replace(found, point=point, n_parameters=int(min(free, cells - 1)), at_boundary=on_edge)
+
+    def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+        """Random points for an optimiser; for a sampler, draws around the maximum."""
+        if self.layout is None or self.weights is None:
+            return []
+        if count is None or (best := self.em_maximum(rng, None)) is None:
+            return self._random_points(rng, count)
+        expected = class_kernels.expectations(*self.patterns[:2], *self._arrays(best.point))[2:]
+        return [self._draw(rng, *expected) for _ in range(count)]
+
+    def _one_class_counts(self, data: NDArray) -> Point | None:
+        if self.layout is None or len(self.layout[0]) > 1:
+            return None
+        answers = np.stack(
+            [(data == level).sum(axis=-2) for level in range(self.layout[0].shape[-1])], axis=-1
+        )
+        return {
+            name: answers.reshape(*data.shape[:-2], -1)[..., places]
+            for name, places in self.layout[1].items()
+        }
+
+    def closed_form_ml(self, data: NDArray) -> Point | None:
+        counts = self._one_class_counts(data)
+        if counts is None or not all(n.sum(axis=-1).all() for n in counts.values()):
+            return None
+        return {name: n / n.sum(axis=-1, keepdims=True) for name, n in counts.items()}
+
+    def conjugate(self) -> Conjugate | None:
+        counts = self._one_class_counts(self.value)
+        if not counts or sum(n.sum() for n in counts.values()) < (self.value >= 0).sum():
+            return None
+        priors = [self.prior(self.model[name], pm.Dirichlet) for name in counts]
+        updates = [dirichlet_update(p[0], p[1][0], counts[p[0]]) for p in priors if p is not None]
+        return combine(updates) if len(updates) == len(priors) else None
+
+    def state_probabilities(self, result: Any, **options: Any) -> xr.DataArray:
+        """Each subject's class probabilities, averaged over a posterior's draws."""
+        (patterns, counts, index), (weights, probs) = (
+            self.patterns,
+            self.at(result, self.inputs[:2], most=1000),
+        )
+        draws = max(len(weights), len(probs))
+        shares = sum(
+            class_kernels.expectations(
+                patterns,
+                counts,
+                np.array(weights[i % len(weights)]),
+                np.array(probs[i % len(probs)], order="C"),
+            )[1]
+            for i in range(draws)
+        )
+        subject, state = self.pointwise_dims(1)[0], (*self.state_dims(), "class")[0]
+        coords = {
+            subject: list(self.model.coords.get(subject) or range(len(index))),
+            state: self._labels()[0],
+        }
+        return xr.DataArray(np.asarray(shares)[index] / draws, coords, (subject, state), "probability")
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        counts = DistinctRows().run(data)[1]
+        return {"distinct patterns": float(len(counts)), "subjects with the commonest pattern": counts.max()}
+
+    def pictures(self, result: Any) -> dict[str, Any]:
+        weights, probs = self.at(result, self.inputs[:2], most=1000)
+        _, items, levels = self._labels()
+        shown = probs.any(axis=(0, 1))
+        shown[np.arange(len(items)), shown.argmax(axis=1)] = shown.sum(axis=1) != 2  # of two, one says it all
+        answers = [f"{items[item]}: {levels[level]}" for item, level in np.argwhere(shown)]
+        return {
+            "Each class's answers, with 95% intervals": pictures.class_profiles(
+                answers, weights, probs[..., shown]
+            )
+        }
