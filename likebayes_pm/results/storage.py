@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import xarray as xr
 
 from likebayes_pm.core.errors import InputError, LikebayesError
@@ -46,11 +47,15 @@ def save(result: Any, path: FilePath, *, overwrite: bool = False) -> Path:
         raise InputError(
             f"Cannot save to {path}: the result contains itself or is nested too deeply."
         ) from None
-    tree = xr.DataTree.from_dict(writer.finish())
-    version = importlib.import_module("likebayes_pm").__version__
-    tree.attrs |= {_FORMAT_KEY: FORMAT, _VERSION_KEY: version, _CONTENT_KEY: content}
+    groups, version = writer.finish(), importlib.import_module("likebayes_pm").__version__
+    root = groups["/"]
+    root.attrs |= {_FORMAT_KEY: FORMAT, _VERSION_KEY: version, _CONTENT_KEY: content}
     with atomic_output(path, overwrite) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+        if len(groups) > 1 or root.variables:
+            xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
+        else:  # several times faster, which counts in a batch that saves each gene
+            with h5netcdf.File(temporary, "w") as file:
+                file.attrs.update(root.attrs)
     return path
 
 

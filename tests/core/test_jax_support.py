@@ -1,5 +1,6 @@
 """The other backends give SciPy's answers through the same kernels."""
 
+import runpy
 import subprocess
 import sys
 
@@ -10,8 +11,9 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-import likebayes_pm.core.jax_support  # noqa: F401
 from likebayes_pm import ModelError
+from likebayes_pm.core.bundled import CATALOGUE
+from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.ops import KernelOp
 from tests.core.test_ops import DATA, Series, UnitNormalTerms
@@ -113,3 +115,25 @@ def test_building_a_model_does_not_import_jax():
         "import sys, likebayes_pm as lb; lb.hardy_weinberg([81, 18, 1]).logp(); print('jax' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Skipping")
+@pytest.mark.parametrize("path", sorted(CATALOGUE.glob("*.py")), ids=lambda path: path.stem)
+def test_each_family_has_its_density_and_gradient_under_jax(path):
+    from pymc.sampling.jax import get_jaxified_logp
+
+    *_, model = runpy.run_path(str(path))["build"]().values()
+    if model.discrete_value_vars:
+        pytest.skip("NUTS needs continuous parameters")
+    rng = np.random.default_rng(1)
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        start = model.initial_point(1)
+    point = [start[v.name] + rng.normal(0, 0.05, start[v.name].shape) for v in model.value_vars]
+    direction = [rng.normal(size=np.shape(x)) for x in point]
+    logp = interpret(model.value_vars, [model.logp()], stable=True)
+    value, gradient = jax.jit(jax.value_and_grad(get_jaxified_logp(model)))(point)
+    assert value == pytest.approx(logp(*point)[0], rel=1e-10)
+    up, down = (logp(*(x + h * d for x, d in zip(point, direction, strict=True)))[0] for h in (1e-5, -1e-5))
+    slope = sum(np.vdot(g, d) for g, d in zip(gradient, direction, strict=True))
+    assert slope == pytest.approx((up - down) / 2e-5, rel=1e-4)  # the error of the central difference
