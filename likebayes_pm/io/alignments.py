@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.nexus import site_ranges
@@ -47,7 +48,7 @@ class Alignment(Result):
     """Named sets of sites, counted from 0."""
     chrom: str = ""
     positions: NDArray | None = None
-    """From a MAF file: each site's position on ``chrom``, from 0, or -1 where the reference has a gap."""
+    """From a MAF file or `placed`: each site's position on ``chrom``, from 0, or -1 at a reference gap."""
 
     def __repr__(self) -> str:
         return f"<Alignment: {len(self.taxa)} taxa, {self.n_sites} sites, {self.alphabet}>"
@@ -95,6 +96,13 @@ class Alignment(Result):
             positions=None if self.positions is None else self.positions[columns],
         )
 
+    def placed(self, reference: str | None = None, chrom: str | None = None, start: int = 0) -> "Alignment":
+        """The alignment with the coordinates of one sequence, by default the first, which begins at ``start``."""
+        reference = self.taxa[0] if reference is None else reference
+        bases = self.select([reference]).codes[0] != self.symbols.index("-")
+        positions = np.where(bases, whole_number(start, "start", least=0) + np.cumsum(bases) - 1, -1)
+        return replace(self, chrom=chrom or "_".join(reference.split()), positions=positions)
+
     def site_indices(self, sites: Any, what: str) -> NDArray:
         r"""Positions from 0. Text names charsets or, as in NEXUS, ranges counted from 1: ``"3-.\3"``."""
         if isinstance(sites, str):
@@ -127,14 +135,14 @@ def encode(
     characters = _characters(sequences, source)
     counts = sum(np.bincount(row, minlength=256) for row in characters)
     seen = {chr(byte): int(counts[byte]) for byte in np.flatnonzero(counts)}  # type: ignore[index]
-    polymorphisms = {mark: "".join(sorted(states.upper())) for mark, states in (polymorphisms or {}).items()}
+    polymorphisms = {mark: states for mark, states in (polymorphisms or {}).items() if mark in seen}
     letters = {c: n for c, n in seen.items() if c.isalnum() and c.isascii()}
     name, states = _alphabet(alphabet, dict.fromkeys("".join(polymorphisms.values()), 0) | letters)
     synonyms = {c: meant for c, meant in (_BLANKS | _SYNONYMS.get(name, {})).items() if c not in states}
     allowed = {state: state for state in states} | {"-": states, "?": states} | _AMBIGUITIES.get(name, {})
     for mark, members in polymorphisms.items():
         members = "".join(synonyms.get(member, member) for member in members)
-        if set(members) <= set(states) and mark in seen:
+        if set(members) <= set(states):
             allowed[f"{{{members}}}"], synonyms[mark] = members, f"{{{members}}}"
     symbols = tuple(allowed)
     table = np.full(256, _UNKNOWN, np.uint8)

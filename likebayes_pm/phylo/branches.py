@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.building import claim, data, dimension, length
@@ -48,26 +49,31 @@ def matched_tree(tree: Any, alignment: Alignment) -> Tree:
     )
 
 
-def add_lengths(tree: Tree, given: Parameter, rooted: bool, dims: tuple[str, ...] = ()) -> Variable:
-    """Add ``branch_length`` and ``tree_length``; return the length of each of the tree's branches."""
-    names, written = tree.node_names()[:-1], tree.lengths
-    single = len(tree.taxa) == 2 and not rooted  # the two branches at the root are one
-    if single:
-        names, written = names[:1], written.sum(keepdims=True)
+def length_parameter(
+    names: list[str], written: NDArray, given: Parameter, dims: tuple[str, ...] = ()
+) -> Variable:
+    """Add ``branch_length`` for these branches, whose lengths in the user's tree are ``written``."""
     branches = dimension("branch", names)
     if isinstance(given, str) and given == "tree":
-        rule = (
-            "branch_length='tree' needs a length of 0 or more on every branch. Add it, or leave lengths free."
-        )
+        rule = "branch_length='tree' needs a length of 0 or more on every branch. Add it, or leave them free."
         refuse_entries(~(written >= 0), written, "The tree's length for branch", rule, [names])
         given = written
-    lengths = parameter(
+    return parameter(
         "branch_length",
         given,
         default=lambda: CompoundDirichlet.dist(length(branches)),
         support=NONNEGATIVE,
         dims=(*dims, branches),
     )
+
+
+def add_lengths(tree: Tree, given: Parameter, rooted: bool, dims: tuple[str, ...] = ()) -> Variable:
+    """Add ``branch_length`` and ``tree_length``; return the length of each of the tree's branches."""
+    names, written = tree.node_names()[:-1], tree.lengths
+    single = len(tree.taxa) == 2 and not rooted  # the two branches at the root are one
+    if single:
+        names, written = names[:1], written.sum(keepdims=True)
+    lengths = length_parameter(names, written, given, dims)
     pm.Deterministic(claim("tree_length"), lengths.sum(axis=-1), dims=dims)
     return pt.concatenate([lengths, pt.zeros_like(lengths)], axis=-1) if single else lengths
 

@@ -1,5 +1,6 @@
-"""The distribution of an alignment on a known tree."""
+"""The distributions of an alignment on known trees."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
-import likebayes_pm.phylo.shortcuts  # noqa: F401  (registers them)
+import likebayes_pm.phylo.hmm_shortcuts  # noqa: F401  (registers them)
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.newick import as_tree
+from likebayes_pm.phylo.hmm_variables import PhyloHMMRV
 from likebayes_pm.phylo.variables import PhylogeneticRV, with_group_axis
 
 
@@ -70,3 +73,56 @@ class Phylogenetic(pm.Discrete):
             bool(variable_only),
         )
         return super().dist([*process, parts, *(pt.constant(np.array(s)) for s in structure)], **kwargs)
+
+
+class PhyloHMM(pm.Discrete):
+    """An alignment in which a hidden Markov chain along the sites picks the tree and model of each.
+
+    The states are summed out, and the density has one term a site: its log probability given those before.
+    Arguments not listed here are those of `Phylogenetic`, with states in the place of partitions.
+
+    Parameters
+    ----------
+    trees : sequence of Tree
+        One for each state, all with the same tips in the same order.
+    initial : (state,)
+    transition : (state, state)
+        From row to column.
+    branches : sequence of integer arrays, optional
+        For each tree, the entry of ``branch_length`` that each branch takes. By default its own number.
+    sites : int
+    """
+
+    rv_op = PhyloHMMRV()
+
+    @classmethod
+    def dist(
+        cls,
+        trees: Sequence[Any],
+        initial: Any,
+        transition: Any,
+        rate_matrix: Any,
+        frequencies: Any,
+        branch_length: Any,
+        rates: Any = (1.0,),
+        weights: Any = (1.0,),
+        *,
+        sites: Any,
+        meanings: NDArray,
+        branches: Sequence[NDArray] | None = None,
+        reversible: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        trees = [as_tree(tree) for tree in trees]
+        if len({tree.taxa for tree in trees}) != 1:
+            raise InputError(
+                "The trees differ in their tips or in their order. Use tree.select(taxa) on each."
+            )
+        forest = np.full((2, len(trees), max(len(tree.parents) for tree in trees)), -1, np.int32)
+        for state, tree in enumerate(trees):
+            count = len(tree.parents)
+            forest[:, state, :count] = tree.parents, np.arange(count) if branches is None else branches[state]
+        process = with_group_axis(rate_matrix, frequencies, branch_length, rates, weights)
+        chain = [pt.as_tensor(initial).astype("float64"), pt.as_tensor(transition).astype("float64")]
+        structure = map(pt.constant, (*forest, np.asarray(meanings, np.uint8), np.array(bool(reversible))))
+        return super().dist([*process, *chain, pt.as_tensor(sites).astype("int64"), *structure], **kwargs)

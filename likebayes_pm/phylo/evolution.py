@@ -14,7 +14,7 @@ from pytensor.graph import Variable
 from likebayes_pm.core.building import data, dimension
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.core.graphs import interpret, shape_of
+from likebayes_pm.core.graphs import current_values, interpret, shape_of
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.parameters import Parameter, fixed_value, flat_dirichlet, parameter, refuse_unused
 from likebayes_pm.core.priors import UniformOdds
@@ -23,7 +23,7 @@ from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.markov.matrix_ops import stationary_distribution
 from likebayes_pm.phylo.ops import RateCategories, ReversibleMatrices
 from likebayes_pm.phylo.proteins import PROTEIN_MODELS, protein_model
-from likebayes_pm.phylo.substitution import Substitution
+from likebayes_pm.phylo.substitution import CUSTOM, Substitution
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def add_evolution(
 ) -> Evolution:
     """Add the parameters of ``substitution`` to the current model. ``given`` has the user's keywords."""
     groups = groups or Groups()
-    refuse_unused(given, [*substitution.parameters, "branch_length"], substitution.name)
+    refuse_unused(given, substitution.parameters, substitution.name)
     states = dimension("character", alignment.states)
     if rate_matrix is None:
         values = _exchange_values(alignment, substitution, given, groups)
@@ -75,6 +75,24 @@ def add_evolution(
             roots = _frequencies(alignment, substitution, frequencies, groups, states)
         reversible = _is_reversible(matrices, roots)
     return Evolution(matrices, roots, *_categories(substitution, given, groups), reversible)
+
+
+def fixed_evolution(
+    alignment: Alignment, substitution: Substitution, values: Mapping[str, Any]
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The rate matrix, and the categories' rates and weights, at ``values``. Frequencies may be left to count."""
+    given = dict(values)
+    matrix = given.pop("rate_matrix", None)
+    if "frequencies" in substitution.parameters and substitution.base not in (*PROTEIN_MODELS, CUSTOM):
+        given.setdefault("frequencies", substitution.frequencies or "counted")
+    with pm.Model(model=None) as model:
+        evolution = add_evolution(alignment, substitution, given, rate_matrix=matrix)
+    if model.free_RVs:
+        raise InputError(
+            f"{substitution.name} needs values for {listing(rv.name for rv in model.free_RVs)}. Give them."
+        )
+    matrices, rates, weights = current_values([evolution.matrices, evolution.rates, evolution.weights])
+    return matrices[0] - np.diag(matrices[0].sum(axis=1)), rates[0], weights[0]
 
 
 def _exchange_values(

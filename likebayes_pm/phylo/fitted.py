@@ -14,6 +14,7 @@ from likebayes_pm.io.alignments import Alignment, check_size, encode
 from likebayes_pm.io.newick import as_tree, write_tree
 from likebayes_pm.io.text import FilePath
 from likebayes_pm.io.trees import Tree
+from likebayes_pm.phylo.hmm_shortcuts import hidden_trees
 from likebayes_pm.phylo.known_tree import phylogeny
 from likebayes_pm.phylo.proteins import PROTEIN_MODELS
 from likebayes_pm.phylo.shortcuts import KnownTree, known_tree
@@ -39,6 +40,19 @@ def fitted_tree(
     """
     found = known_tree(model, name)
     return found.tree.with_lengths(length_draws(found, result, partition).mean(axis=0))
+
+
+def state_trees(model: pm.Model, result: Any = None, *, name: str | None = None) -> dict[Any, Tree]:
+    """The tree of each state of a phylo-HMM, with lengths as in `fitted_tree` times the state's rate."""
+    found = hidden_trees(model, name)
+    lengths, rates, weights = found.at(result, found.inputs[2:5])
+    scaled = (lengths * (rates * weights).sum(axis=-1, keepdims=True)).mean(axis=0)
+    trees = {}
+    for state, label in enumerate(found.labels):
+        parents, branches = found.forest.tree(state)
+        own = np.append(scaled[state % len(scaled)], 0.0)[branches]
+        trees[label] = Tree.from_parents(dict(enumerate(found.alignment.taxa)), [*parents, -1], [*own, 0.0])
+    return trees
 
 
 def write_fitted_tree(

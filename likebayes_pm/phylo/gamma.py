@@ -35,7 +35,7 @@ def _mean_below(shape: float, p: float) -> tuple[float, float]:
     u = offset / shape  # log x; log P is concave in it, so Newton's method cannot fail
     if shape > 2:
         u = max(u, math.log(shape) + 0.6 * math.log(p / (1 - p)) / math.sqrt(shape) - 1 / (3 * shape))
-    rest = by_shape = by_u = 0.0
+    rest, by_shape, by_u, step = 0.0, 0.0, 0.0, np.inf
     for _ in range(100):
         x, term, harmonic, n = math.exp(u), 1.0, 0.0, 0.0
         rest = by_shape = by_u = 0.0
@@ -44,11 +44,10 @@ def _mean_below(shape: float, p: float) -> tuple[float, float]:
             inverse = 1 / (shape + n)
             term, harmonic = term * (x * inverse), harmonic + inverse
             rest, by_shape, by_u = rest + term, by_shape - term * harmonic, by_u + term * n
+        if abs(step) < 1e-8 * max(1.0, -u):  # the error is the square of the last step
+            break
         step = (offset + x - shape * u - math.log1p(rest)) * (1 + rest) / shape
         u += step
-        if abs(step) < 1e-9 * max(1.0, -u):
-            rest += by_u * step
-            break
     total = 1 + rest
     u_slope = ((_digamma(shape + 1) - u) * total - by_shape) / shape
     return p * rest / total, p * (by_shape + by_u * u_slope) / (total * total)

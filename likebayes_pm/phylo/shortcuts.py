@@ -18,7 +18,7 @@ from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import STATES, Alignment
 from likebayes_pm.io.trees import Tree
 from likebayes_pm.phylo.partitions import site_partitions
-from likebayes_pm.phylo.simulation import Process
+from likebayes_pm.phylo.simulation import Process, draw_sites
 from likebayes_pm.phylo.starts import clock_start, named_starts, parsimony_lengths
 from likebayes_pm.phylo.variables import PhylogeneticRV, Structure
 
@@ -64,16 +64,17 @@ class AlignmentShortcuts(Shortcuts):
         return np.array(labels) if labels is not None and len(labels) == sites else np.arange(1, sites + 1)
 
     @cached_property
-    def _informative(self) -> NDArray:
+    def informative(self) -> NDArray:
+        """Whether each site has any data."""
         return (~self.meanings.all(axis=1))[self.value].any(axis=1)
 
     def multiplicities(self) -> NDArray | None:
-        return None if self._informative.all() else self._informative.astype(np.int64)
+        return None if self.informative.all() else self.informative.astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
         blank = self.meanings.all(axis=1)
         canonical = np.where(blank, blank.argmax(), np.arange(len(blank))).astype(np.uint8)
-        columns = canonical[self.value[self._informative][:, np.argsort(self.alignment.taxa)]]
+        columns = canonical[self.value[self.informative][:, np.argsort(self.alignment.taxa)]]
         return SampleSpace(columns, discrete=True, ordered=not self.independent)
 
     def new_data(self, data: Any, **more: Any) -> NewData:
@@ -88,6 +89,21 @@ class AlignmentShortcuts(Shortcuts):
         table = np.array([own.symbols.index(s) if s in used else 0 for s in new.symbols], np.uint8)
         values = {self.data_name(self.observed): np.ascontiguousarray(table[codes].T), **more}
         return NewData(values, {self.dims[0]: range(1, new.n_sites + 1)})
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        """Summaries of an alignment, in which the observed gaps and ambiguities are blanked."""
+        states = self.meanings.shape[1]
+        codes = np.where(self.value < states, data, states) if data.shape == self.value.shape else data
+        codes = np.ascontiguousarray(np.minimum(codes, states), np.uint8)
+        by_site, by_taxon = (np.stack([(codes == s).sum(axis) for s in range(states)], 1) for axis in (1, 0))
+        known = by_site.sum(axis=1)
+        expected = np.outer(by_taxon.sum(axis=1), by_taxon.sum(axis=0)) / max(known.sum(), 1)
+        return {
+            "variable sites": float(((by_site > 0).sum(axis=1) > 1).sum()),
+            "distinct columns": float(len(np.unique(codes.view(f"V{codes.shape[1]}")))),
+            "pairwise difference": 1 - (by_site * (by_site - 1)).sum() / max((known * (known - 1)).sum(), 1),
+            "composition chi-square": float(((by_taxon - expected) ** 2 / np.maximum(expected, 1e-9)).sum()),
+        }
 
     def start(self, values: dict[str, Any]) -> Point:
         """A start from the usual values of the substitution parameters, and from ``values``."""
@@ -137,14 +153,19 @@ class KnownTree(AlignmentShortcuts):
             super().sample_space(), given="each site being variable" * bool(self.structure.variable_only)
         )
 
+    def replicates(self, point: Point, count: int, rng: np.random.Generator) -> NDArray | None:
+        """Simulated alignments with the observed pattern of missing data."""
+        if self.structure.variable_only:  # blanking could make a site constant
+            return None
+        [process], missing = self.processes(point, 1), self.meanings.all(axis=1)[self.value]
+        drawn = draw_sites(rng, process, np.tile(self.parts, count), self.structure.parents)
+        return np.where(missing, self.value, drawn.reshape(count, *self.value.shape))
+
     def with_multiplicities(self, counts: NDArray) -> NDArray | None:
         if self.parts.any() or len(counts) * self.value.size > _LARGEST_RESAMPLE:
             return None
-        return (
-            self.value[np.array([np.repeat(np.arange(len(row)), row) for row in counts.astype(np.int64)])]
-            if self._informative.all()
-            else None
-        )
+        counts = np.where(self.informative, counts, 1).astype(np.int64)  # blank columns keep the length
+        return np.array([np.repeat(self.value, row, axis=0) for row in counts])
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         partitions = more.pop("partitions", None)

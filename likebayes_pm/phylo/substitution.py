@@ -106,6 +106,6 @@ def parse_substitution(text: str | None, alignment: Alignment, custom: bool = Fa
     if needed != alignment.alphabet:
         raise InputError(
             f"{base} is a {needed} model, but the alignment was read as {alignment.alphabet}. Choose a "
-            f"model such as {_DEFAULTS[alignment.alphabet]!r}, or use read_alignment(path, alphabet={needed!r})."
+            f"model like {_DEFAULTS[alignment.alphabet]}, or use read_alignment(path, alphabet={needed!r})."
         )
     return model

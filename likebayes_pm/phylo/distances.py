@@ -1,0 +1,141 @@
+"""Evolutionary distances between pairs of sequences."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.io.alignment_files import as_alignment
+from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.phylo.substitution import parse_substitution
+
+MAX_TAXA = 20_000
+_GRID = np.geomspace(1e-8, 50, 1000)
+_CELLS = 2**22
+
+type Estimator = Callable[[NDArray], NDArray]
+"""From counts of state pairs, as (pair, state, state), to distances."""
+
+
+def pairwise_distances(alignment: Any, substitution: str | None = None, **parameters: Any) -> pd.DataFrame:
+    """Expected substitutions per site between each two sequences, over the sites where both are unambiguous.
+
+    A pair with no such site gets NaN, and a saturated pair ``inf``.
+
+    Parameters
+    ----------
+    substitution
+        ``"p"`` is the share of sites that differ. JC69, F81, K80, TN93 and Mk have their usual formulas, with
+        frequencies counted over the alignment. Any other model of `phylogeny`, or one of these with
+        ``parameters``, gives the maximum-likelihood distance. The default is JC69, LG or Mk.
+    **parameters
+        Values for the model's parameters, such as ``kappa=4`` and ``gamma_shape=0.5``.
+    """
+    alignment = as_alignment(alignment)
+    if len(alignment.taxa) > MAX_TAXA:
+        raise InputError(f"The alignment has {len(alignment.taxa):,} taxa. Give at most {MAX_TAXA:,}.")
+    if substitution is None and "rate_matrix" not in parameters:
+        substitution = {"dna": "JC69", "protein": "LG"}.get(alignment.alphabet, "Mk")
+    estimate = (None if parameters else _formula(alignment, substitution)) or _likelihood(
+        alignment, substitution, parameters
+    )
+    table = np.zeros((len(alignment.taxa),) * 2)
+    for rows, counts in _pair_counts(alignment):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = np.where(counts.any(axis=(1, 2)), estimate(counts), np.nan)
+        table[rows, rows.start :] = found.reshape(rows.stop - rows.start, -1)
+    table = np.triu(table, 1)
+    return pd.DataFrame(table + table.T, alignment.taxa, alignment.taxa)
+
+
+def _pair_counts(alignment: Alignment) -> Iterator[tuple[slice, NDArray]]:
+    """For some rows at a time, their counts against themselves and every later row."""
+    (taxa, sites), states = alignment.codes.shape, len(alignment.states)
+    height, width = max(1, _CELLS // (taxa * states**2)), max(1, _CELLS // (taxa * states))
+    for first in range(0, taxa, height):
+        rows = slice(first, min(first + height, taxa))
+        counts = np.zeros(((rows.stop - first) * states, (taxa - first) * states))
+        for site in range(0, sites, width):
+            codes = alignment.codes[first:, None, site : site + width]
+            shown = (
+                (codes == np.arange(states, dtype=np.uint8)[:, None])
+                .astype(np.float32)
+                .reshape(counts.shape[1], -1)
+            )
+            counts += shown[: len(counts)] @ shown.T
+        yield (
+            rows,
+            counts.reshape(-1, states, taxa - first, states).swapaxes(1, 2).reshape(-1, states, states),
+        )
+
+
+def _differing(counts: NDArray) -> NDArray:
+    return 1 - np.trace(counts, axis1=1, axis2=2) / counts.sum(axis=(1, 2))
+
+
+def _decay(weight: Any, share: NDArray) -> NDArray:
+    """``-weight * log(1 - share / weight)``: the expected changes behind an observed ``share``."""
+    return np.where(share == 0, 0.0, -weight * np.log1p(-np.minimum(share / weight, 1)))
+
+
+def _formula(alignment: Alignment, substitution: str | None) -> Estimator | None:
+    if substitution == "p":
+        return _differing
+    model, states = parse_substitution(substitution, alignment), len(alignment.states)
+    if model.categories > 1 or model.invariant or model.frequencies or model.variable_only:
+        return None
+    pi = alignment.frequencies() if model.base in ("F81", "TN93") else np.full(states, 1 / states)
+    if model.base in ("JC69", "F81", "Mk"):
+        return lambda counts: _decay(1 - pi @ pi, _differing(counts))
+
+    def tamura_nei(counts: NDArray) -> NDArray:
+        shares = (counts + counts.swapaxes(1, 2)) / counts.sum(axis=(1, 2), keepdims=True)
+        transitions = np.array([shares[:, 0, 2], shares[:, 1, 3]])
+        transversions = shares[:, [0, 0, 1, 2], [1, 3, 2, 3]].sum(axis=1)
+        if model.base == "K80":
+            transitions[:] = transitions.mean(axis=0)
+        classes, products = (pi[:2] + pi[2:])[:, None], (pi[:2] * pi[2:])[:, None]
+        within = _decay(2 * products / classes, transitions + products / classes**2 * transversions).sum(
+            axis=0
+        )
+        between = _decay(2 * classes.prod(), transversions)
+        return np.where(np.isinf(between), np.inf, within + (1 - (products / classes**2).sum()) * between)
+
+    return tamura_nei if model.base in ("K80", "TN93") else None
+
+
+def _likelihood(alignment: Alignment, substitution: str | None, parameters: dict[str, Any]) -> Estimator:
+    """Maximise over a fine grid of distances, then find the zero of the slope between two of its points."""
+    from scipy.linalg import expm
+
+    from likebayes_pm.phylo.evolution import fixed_evolution
+
+    model = parse_substitution(substitution, alignment, custom="rate_matrix" in parameters)
+    if model.variable_only:
+        raise InputError(
+            f"substitution={substitution!r} conditions on whole columns, not on pairs. Drop +ASC."
+        )
+    matrix, rates, weights = fixed_evolution(alignment, model, parameters)
+    steps = expm(matrix * np.multiply.outer(_GRID, rates)[..., None, None])
+    chances = np.maximum(np.einsum("c,tcij->tij", weights, steps), 1e-300).reshape(len(_GRID), -1)
+    slopes = (
+        np.einsum("t,c,tcij->tij", _GRID, weights * rates, steps @ matrix).reshape(len(_GRID), -1) / chances
+    )
+    logs = np.log(chances)
+
+    def block(counts: NDArray) -> NDArray:
+        heights = counts @ logs.T
+        best = np.clip(heights.argmax(axis=1), 1, len(_GRID) - 2)
+        low = best - ((counts * slopes[best]).sum(axis=1) < 0)
+        rising, falling = ((counts * slopes[point]).sum(axis=1) for point in (low, low + 1))
+        found = _GRID[low] + (_GRID[low + 1] - _GRID[low]) * rising / (rising - falling)
+        return np.select([heights.max(axis=1) - heights[:, -1] < 1e-9, rising < 0], [np.inf, 0.0], found)
+
+    def estimate(counts: NDArray) -> NDArray:
+        flat, step = counts.reshape(len(counts), -1), _CELLS // len(_GRID)
+        return np.concatenate([block(flat[start : start + step]) for start in range(0, len(flat), step)])
+
+    return estimate

@@ -1,0 +1,54 @@
+"""Are some stretches of a genome alignment conserved? A two-state phylo-HMM against one neutral rate."""
+
+from pathlib import Path
+from typing import Any
+
+import pymc as pm
+
+import likebayes_pm as lb
+
+
+def build(
+    alignment: Path | None = None,
+    neutral: Path | None = None,
+    tree: Path | None = None,
+    substitution: str = "HKY85",
+    chrom: str | None = None,
+    start: int = 0,
+) -> dict[str, pm.Model]:
+    """The model of phastCons (Siepel et al. 2005), in which conserved sites evolve on a shrunken tree.
+
+    Parameters
+    ----------
+    alignment
+        A MAF or FASTA file, whose first sequence is the reference. The default is 15,000 columns of human,
+        mouse, rat and cow, which bring their own neutral model.
+    neutral
+        A neutral model from phyloFit (.mod), to hold fixed.
+    tree
+        Without a neutral model, a tree whose branch lengths are to be estimated too.
+    substitution
+        The substitution model to estimate on that tree.
+    chrom
+        For FASTA, the name of the reference's chromosome.
+    start
+        For FASTA, the position of the reference's first base, from 0.
+    """
+    if alignment is None:
+        alignment = lb.example_data("hmrc.fasta")
+        neutral = neutral or (None if tree else lb.example_data("hmrc.mod"))
+    if (neutral is None) == (tree is None):
+        raise lb.InputError("Give either a neutral model (--neutral FILE.mod) or a tree (--tree FILE).")
+    sequences = lb.read_alignment(alignment)
+    if sequences.positions is None:
+        sequences = sequences.placed(chrom=chrom, start=start)
+    elif chrom or start:
+        raise lb.InputError(f"{alignment} has its own coordinates. Leave out --chrom and --start.")
+    shared: dict[str, Any] = (
+        lb.read_tree_model(neutral) if neutral else {"tree": tree, "substitution": substitution}
+    )
+    shared["tree"] = lb.as_tree(shared["tree"]).select(sequences.taxa)
+    return {
+        "conserved elements": lb.phylo_hmm(sequences, states=["conserved", "neutral"], **shared),
+        "neutral only": lb.phylogeny(sequences, **shared),
+    }

@@ -1,0 +1,223 @@
+"""The kernels against brute force, pruning in logs, and finite differences."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import gammainc
+
+import likebayes_pm as lb
+from likebayes_pm.core.likelihood_ops import Total, TotalAndGradient
+from likebayes_pm.core.ops import Pullback
+from likebayes_pm.phylo.branches import ClockLengths
+from likebayes_pm.phylo.ops import CurrentPlan, RateCategories, ReversibleMatrices, SiteTerms, plan_for
+from likebayes_pm.phylo.plans import BLOCKS, FIRST_ROW, MOST_ROWS
+from likebayes_pm.phylo.traversal import joins_of
+from tests.phylo.oracles import joint_table, log_space_terms, random_tree, slope
+
+SEEDS = st.integers(0, 2**32)
+
+
+def alphabet(states):
+    """The states, missing data, and one ambiguous code."""
+    return np.vstack([np.eye(states), np.ones(states), np.arange(states) % 2 == 0]).astype(np.uint8)
+
+
+def process(rng, states, branches, categories, parts=1):
+    """A non-reversible model whose root is not at its stationary distribution."""
+    return [
+        rng.exponential(1 / states, (parts, states, states)),
+        rng.dirichlet(np.ones(states), parts),
+        rng.exponential(0.3, (parts, branches)) * rng.choice([0.01, 1, 1, 40], branches),
+        rng.exponential(1, (parts, categories)),
+        rng.dirichlet(np.ones(categories), parts),
+    ]
+
+
+def plan(codes, tree, states, parts=None, reroot=False):
+    parts = np.zeros(len(codes)) if parts is None else parts
+    return plan_for(codes, parts, alphabet(states), joins_of(tree.parents, reroot=reroot)[0])
+
+
+def check_gradient(rng, op, planned, arrays, rel=2e-6):
+    total, *gradients = TotalAndGradient(op).run(planned, *arrays)
+    assert total == pytest.approx(op.run(planned, *arrays)[0].sum(), rel=1e-12)
+    for index, gradient in enumerate(gradients):
+        direction = arrays[index] * rng.normal(size=gradient.shape)
+        expected = slope(lambda *a: Total(op).run(planned, *a)[0], arrays, index, direction, 1e-5)
+        assert (gradient * direction).sum() == pytest.approx(expected, rel=rel, abs=1e-10 * abs(total) + 1e-8)
+
+
+@pytest.mark.parametrize("taxa", [2, 3, 5])
+def test_pruning_equals_the_sum_over_every_ancestral_state(taxa):
+    rng = np.random.default_rng(taxa)
+    tree, codes = random_tree(rng, taxa), rng.integers(6, size=(6, taxa))
+    matrix, root, lengths, *_ = arrays = process(rng, 4, len(tree.parents), 1)
+    [found] = SiteTerms(True).run(plan(codes, tree, 4), *arrays[:3], [[1.0]], [[1.0]])
+    tables = [joint_table(alphabet(4)[site], tree.parents, matrix[0], root[0], lengths[0]) for site in codes]
+    np.testing.assert_allclose(found, np.log([table.sum() for table in tables]), atol=1e-12)
+
+
+@given(SEEDS, st.sampled_from([2, 3, 4, 4, 5, 9, 20]), st.sampled_from([1, 3, 4, 5, 8]), st.integers(2, 9))
+def test_terms_and_gradients_for_any_shape(seed, states, categories, taxa):
+    rng, op = np.random.default_rng(seed), SiteTerms(states <= 4)
+    tree, parts = random_tree(rng, taxa), rng.integers(2, size=75)  # more sites than one chunk of rows
+    codes = rng.integers(states + 2, size=(60, taxa))[rng.integers(60, size=75)]
+    arrays = process(rng, states, len(tree.parents), categories, parts=2)
+    arrays[seed % 5] = arrays[seed % 5][:1]  # one parameter is shared
+    planned = plan(codes, tree, states, parts)
+    for part in range(2):
+        own = [array[part % len(array)] for array in arrays]
+        expected = log_space_terms(alphabet(states)[codes[parts == part]], tree.parents, *own)
+        np.testing.assert_allclose(
+            op.run(planned, *arrays)[0][parts == part], expected, rtol=1e-9, atol=1e-11
+        )
+    check_gradient(rng, op, planned, arrays)
+
+
+def test_the_weighted_gradient():
+    rng, op = np.random.default_rng(0), SiteTerms(True)
+    tree, weights = random_tree(rng, 4), rng.normal(size=200)
+    planned, arrays = plan(rng.integers(3, size=(200, 4)), tree, 4), process(rng, 4, len(tree.parents), 4)
+    for index, gradient in enumerate(Pullback(op).run(planned, *arrays, weights)):
+        direction = arrays[index] * rng.normal(size=gradient.shape)
+        expected = slope(lambda *a: op.run(planned, *a)[0] @ weights, arrays, index, direction)
+        assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-6, abs=1e-7)
+
+
+@given(SEEDS, st.integers(2, 12))
+def test_the_root_does_not_matter_to_a_reversible_model(seed, taxa):
+    rng = np.random.default_rng(seed)
+    tree, codes = random_tree(rng, taxa), rng.integers(6, size=(9, taxa))
+    _, roots, *rest = process(rng, 4, len(tree.parents), 4)
+    [matrices] = ReversibleMatrices().run(rng.exponential(size=(1, 6)), range(6), roots)
+    found = [
+        SiteTerms(True).run(plan(codes, tree, 4, reroot=r), matrices, roots, *rest) for r in (True, False)
+    ]
+    np.testing.assert_allclose(*found, rtol=1e-10, atol=1e-12)
+
+
+def test_the_probabilities_of_all_columns_sum_to_one():
+    rng = np.random.default_rng(1)
+    tree, codes = random_tree(rng, 5), np.array(list(itertools.product(range(4), repeat=5)))
+    [terms] = SiteTerms(True).run(plan(codes, tree, 4), *process(rng, 4, len(tree.parents), 5))
+    assert np.exp(terms).sum() == pytest.approx(1, abs=1e-13)
+
+
+@pytest.mark.parametrize("states", [4, 6])
+def test_a_large_tree_is_rescaled_in_each_category(states):
+    # Half of the tips agree and half are random, so the category that one clade crushes wins in the other.
+    rng, half = np.random.default_rng(2), 600
+    clades = [random_tree(rng, half).newick()[:-1].replace("t", side) for side in "ab"]
+    tree = lb.as_tree(f"({clades[0]}:1,{clades[1]}:1);")
+    codes = np.hstack([np.zeros((3, half), int), rng.integers(states, size=(3, half))])
+    matrices, roots, *_ = process(rng, states, 1, 1)
+    arrays = [matrices, roots, tree.lengths[None], np.array([[1e-4, 0.01, 9.0, 30.0]]), np.full((1, 4), 0.25)]
+    planned, op = plan(codes, tree, states), SiteTerms(states <= 4)
+    expected = log_space_terms(alphabet(states)[codes], tree.parents, *(array[0] for array in arrays))
+    assert expected.max() < -1000
+    np.testing.assert_allclose(op.run(planned, *arrays)[0], expected, rtol=1e-10)
+    check_gradient(rng, op, planned, arrays)
+
+
+def test_blocks_change_nothing():
+    rng, nothing = np.random.default_rng(3), np.empty(0)
+    tree, codes, parts = random_tree(rng, 12), rng.integers(6, size=(300, 12)), np.zeros(300)
+    arguments = (codes, parts, codes, parts, nothing, alphabet(4), joins_of(tree.parents)[0])
+    [whole], [pieces] = (CurrentPlan().run(*arguments, rows, True) for rows in (10**6, 100))
+    assert whole[BLOCKS] == 1
+    assert pieces[BLOCKS] > 5
+    arrays, op = process(rng, 4, len(tree.parents), 4), TotalAndGradient(SiteTerms(True))
+    for found, expected in zip(op.run(pieces, *arrays), op.run(whole, *arrays), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-10)
+
+
+def test_each_distinct_subtree_pattern_has_one_row():
+    tree = lb.as_tree("((a,b),(c,d));")
+    planned = plan(np.array(list(itertools.product(range(4), repeat=4))), tree, 4)
+    assert planned[MOST_ROWS] - planned[FIRST_ROW] == 16 + 16
+
+
+@pytest.mark.parametrize("exchange", [[1, 1, 1, 1, 1, 1], [1, 4, 1, 1, 4, 1]], ids=["JC69", "K80"])
+def test_gradients_where_eigenvalues_coincide(exchange):
+    rng = np.random.default_rng(4)
+    tree, arrays = random_tree(rng, 6), process(rng, 4, 1, 4)
+    arrays[1:3] = np.full((1, 4), 0.25), tree.lengths[None]
+    [arrays[0]] = ReversibleMatrices().run([exchange], range(6), arrays[1])
+    check_gradient(rng, SiteTerms(True), plan(rng.integers(4, size=(30, 6)), tree, 4), arrays)
+
+
+def test_zero_and_tiny_lengths():
+    tree, op = lb.as_tree("(a,b);"), TotalAndGradient(SiteTerms(True))
+    jc, rest = [np.full((1, 4, 4), 1 / 3), np.full((1, 4), 0.25)], [[[1.0]], [[1.0]]]
+    same, different = plan(np.array([[0, 0]]), tree, 4), plan(np.array([[0, 1]]), tree, 4)
+    total, _, _, for_lengths, *_ = op.run(same, *jc, [[0.0, 0.0]], *rest)
+    assert total == pytest.approx(np.log(0.25), abs=1e-15)
+    np.testing.assert_allclose(for_lengths, -1, rtol=1e-14)
+    total, *gradients = op.run(different, *jc, [[0.0, 0.0]], *rest)
+    assert total == -np.inf
+    assert not any(np.isnan(gradient).any() for gradient in gradients)
+    assert op.run(different, *jc, [[1e-200, 0.0]], *rest)[0] == pytest.approx(np.log(1e-200 / 12), rel=1e-14)
+    assert op.run(different, *jc, [[1e200, 0.0]], *rest)[0] == pytest.approx(np.log(1 / 16), rel=1e-14)
+    for bad in (-0.1, np.nan, np.inf):
+        assert op.run(same, *jc, [[bad, 0.1]], *rest)[0] == -np.inf
+
+
+def test_a_change_that_takes_several_steps_keeps_its_relative_accuracy():
+    ladder, length = np.eye(6, k=1)[None], 1e-6
+    planned = plan(np.array([[5, 6]]), lb.as_tree("(a,b);"), 6)
+    [terms] = SiteTerms(False).run(planned, ladder, np.eye(6)[:1], [[length, 0.0]], [[1.0]], [[1.0]])
+    assert terms[0] == pytest.approx(stats.gamma.logcdf(length, 5), rel=1e-13)
+
+
+@pytest.mark.parametrize("shape", [0.004, 0.05, 0.45, 1.0, 2.1, 30.0, 5e3])
+@pytest.mark.parametrize("count", [2, 4, 16])
+def test_gamma_rates_are_the_means_of_equal_slices(shape, count):
+    def expected(shapes, invariant):
+        cuts = stats.gamma.ppf(np.linspace(0, 1, count + 1), shapes[0])
+        return np.append(count * np.diff(gammainc(shapes[0] + 1, cuts)) / (1 - invariant), 0.0)
+
+    arrays, weights = [np.array([shape]), np.array([0.2])], np.arange(count + 1.0) ** 2
+    rates, shares = RateCategories().run(*arrays, count)
+    np.testing.assert_allclose(rates[0], expected(*arrays), rtol=1e-9, atol=1e-200)
+    np.testing.assert_allclose(shares[0], [0.8 / count] * count + [0.2])
+    for_shape, for_invariant = Pullback(RateCategories()).run(
+        *arrays, count, [weights], [np.eye(count + 1)[-1]]
+    )
+    slopes = [slope(lambda *a: expected(*a) @ weights, arrays, i, arrays[i], 1e-4) for i in range(2)]
+    assert for_shape[0] * shape == pytest.approx(slopes[0], rel=1e-6, abs=1e-8)
+    assert (for_invariant[0] - 1) * 0.2 == pytest.approx(slopes[1], rel=1e-6)
+
+
+def test_gamma_rates_at_the_ends_of_the_range():
+    rates, _ = RateCategories().run([0.0, 1e12, np.inf], np.empty(0), 4)
+    np.testing.assert_allclose(rates, [[0, 0, 0, 4], [1] * 4, [1] * 4], atol=2e-6)
+
+
+@pytest.mark.parametrize("groups", [range(6), [-1, 0, -1, -1, 0, -1]])
+def test_reversible_matrices_and_their_gradient(groups):
+    rng, op = np.random.default_rng(5), ReversibleMatrices()
+    arrays, weights = (
+        [rng.exponential(size=(2, 6)), groups, rng.dirichlet(np.ones(4), 1)],
+        rng.normal(size=(2, 4, 4)),
+    )
+    flow = arrays[2][0, :, None] * op.run(*arrays)[0]
+    np.testing.assert_allclose(flow, flow.swapaxes(1, 2))
+    np.testing.assert_allclose(np.trace(flow, axis1=1, axis2=2), -1)
+    for index, gradient in zip((0, 2), Pullback(op).run(*arrays, weights), strict=True):
+        direction = rng.normal(size=gradient.shape)
+        expected = slope(lambda *a: (op.run(*a)[0] * weights).sum(), arrays, index, direction)
+        assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-6)
+
+
+def test_clock_lengths_and_their_gradient():
+    rng, op, tree = np.random.default_rng(6), ClockLengths(), lb.as_tree("(((a,b),c,d),(e,f));")
+    arrays, weights = [np.array(2.0), np.array([0.5, 0.8, 0.1]), tree.parents], rng.normal(size=9)
+    np.testing.assert_allclose(op.run(*arrays)[0], [0.8, 0.8, 1.6, 1.6, 0.2, 0.2, 0.8, 0.4, 1.8])
+    for index, gradient in enumerate(Pullback(op).run(*arrays, weights)):
+        direction = rng.normal(size=gradient.shape)
+        expected = slope(lambda *a: op.run(*a)[0] @ weights, arrays, index, direction)
+        assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-7)
