@@ -84,6 +84,7 @@ class AlleleCounts(pm.Discrete):
         Where each independent series begins.
     grid
         The number of intervals of frequency; 0 for the exact chain, which has no gradient in the size.
+        A negative number is the most intervals, and a smaller population then uses fewer.
     """
 
     rv_op = AlleleCountsRV()
@@ -99,7 +100,7 @@ class AlleleCounts(pm.Discrete):
         start: Any = None,
         origin: Any = None,
         first: Any = None,
-        grid: Any = 256,
+        grid: Any = -1024,
         **kwargs: Any,
     ) -> Variable:
         sizes = pt.as_tensor(sizes).astype("int64")

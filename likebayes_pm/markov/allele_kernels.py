@@ -13,14 +13,17 @@ from likebayes_pm.core.kernels import FAST, kernel
 from likebayes_pm.markov.generation_kernels import expected_frequency, frequencies, generation, interval_of
 
 _TINY = 1e-250  # smaller probabilities are dropped, as subnormal numbers are slow
+_COARSEST = 64
+
+RESOLUTION = 3.2  # intervals for each square root of the gene copies: two to a standard deviation
 MAX_HISTORY = 2**27  # generations times states, all of which the gradient keeps
 
 
 @kernel(fastmath=FAST)
-def _advance(band: NDArray, reach: int, used: NDArray, before: NDArray, after: NDArray) -> None:
+def _advance(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: NDArray) -> None:
     after.fill(0.0)
-    for d in range(len(band)):
-        low, high = used[d, 0], used[d, 1]
+    for run in range(len(runs)):
+        d, low, high = runs[run, 0], runs[run, 1], runs[run, 2]
         moves, source, target = band[d, low:high], before[low:high], after[low + d - reach :]
         for i in range(len(moves)):
             target[i] += moves[i] * source[i]
@@ -32,7 +35,7 @@ def _advance(band: NDArray, reach: int, used: NDArray, before: NDArray, after: N
 def _retreat(
     band: NDArray,
     reach: int,
-    used: NDArray,
+    runs: NDArray,
     before: NDArray,
     later: NDArray,
     earlier: NDArray,
@@ -40,8 +43,8 @@ def _retreat(
 ) -> None:
     """The reverse of `_advance`: from the cotangent ``later`` to ``earlier``, adding to ``for_band``."""
     earlier.fill(0.0)
-    for d in range(len(band)):
-        low, high = used[d, 0], used[d, 1]
+    for run in range(len(runs)):
+        d, low, high = runs[run, 0], runs[run, 1], runs[run, 2]
         moves, source, target = band[d, low:high], before[low:high], later[low + d - reach :]
         back, slopes = earlier[low:high], for_band[d, low:high]
         for i in range(len(moves)):
@@ -145,7 +148,7 @@ def sweep(
         return terms, gradient, left_out, np.zeros((samples, 0))
     nodes = frequencies(copies, grid)
     size = len(nodes)
-    bands, reach, used = generation(nodes, fitness, mutation, copies, grid == 0, reverse)
+    bands, reach, runs = generation(nodes, fitness, mutation, copies, grid == 0, reverse)
     band, beginning, logs = bands[0], _first_distribution(nodes, start, grid == 0), np.empty((2, size))
     for i in range(size):
         logs[0, i], logs[1, i] = np.log(nodes[i]), np.log1p(-nodes[i])
@@ -161,7 +164,7 @@ def sweep(
             history[row, i] = beginning[i] if first[t] else now[i]
         for step in range(edges[t] + 1, edges[t + 1]):
             last, row = row, step % len(history)
-            _advance(band, reach, used, history[last], history[row])
+            _advance(band, reach, runs, history[last], history[row])
         short = math.ceil(gaps[t]) - gaps[t]
         for i in range(size):
             predicted[t, i] = (1 - short) * history[row, i] + short * history[last, i]
@@ -197,7 +200,7 @@ def sweep(
             if gaps[t] > 0 and (first[t] or times[t - 1] < origin):
                 gradient[7] -= seen[i] * (history[end, i] - history[end - 1, i])
         for step in range(end - 1, edges[t] - 1, -1):
-            _retreat(band, reach, used, history[step], later, earlier, for_band)
+            _retreat(band, reach, runs, history[step], later, earlier, for_band)
             later, earlier = earlier, later
             for i in range(size if step == end - 1 else 0):
                 later[i] += short * seen[i]
@@ -233,10 +236,56 @@ def _chain_rule(
 
 
 @kernel
+def grid_at(grid: int, parameters: NDArray, sizes: NDArray) -> tuple[int, float, float]:
+    """The grid to use, the weight of the grid twice as fine, and that weight's slope in the copies.
+
+    A negative ``grid`` is the finest of a ladder of grids that follow the population's size, since a small
+    population is slow on a fine one. Each rung fades into the next, which keeps the likelihood smooth.
+    """
+    _, _, copies, _, origin = unpack(parameters)
+    rung = abs(grid)
+    while grid < 0 and rung >= 2 * _COARSEST:
+        # In a large population only the variance matters, unless a single copy must be resolved.
+        enough = (rung // 2 / (2.0 if rung > 256 and origin == -np.inf else RESOLUTION)) ** 2
+        if copies >= 1.5 * enough or 2 * sizes.max() > enough:
+            break
+        if copies > enough:
+            x = 2 * (copies / enough - 1)
+            return rung // 2, x * x * (3 - 2 * x), 12 * x * (1 - x) / enough
+        rung //= 2
+    return rung, 0.0, 0.0
+
+
+@kernel
+def _blend(
+    counts: NDArray,
+    sizes: NDArray,
+    times: NDArray,
+    first: NDArray,
+    parameters: NDArray,
+    grid: int,
+    weights: NDArray,
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The first three answers of `sweep`, on the grid or grids of `grid_at`."""
+    rung, share, slope = grid_at(grid, parameters, sizes)
+    terms, gradient, left_out, _ = sweep(counts, sizes, times, first, parameters, rung, weights)
+    if share > 0:
+        fine = sweep(counts, sizes, times, first, parameters, 2 * rung, weights)
+        for i in range(len(gradient)):
+            gradient[i] += share * (fine[1][i] - gradient[i])
+        for t in range(len(terms)):
+            if len(weights) and terms[t] > -np.inf and fine[0][t] > -np.inf:
+                gradient[5] += slope * weights[t] * (fine[0][t] - terms[t])
+            terms[t] = (1 - share) * terms[t] + share * fine[0][t]
+            left_out[t] = (1 - share) * left_out[t] + share * fine[2][t]
+    return terms, gradient, left_out
+
+
+@kernel
 def terms(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> NDArray:
-    return sweep(counts, sizes, times, first, parameters, grid, np.empty(0))[0]
+    return _blend(counts, sizes, times, first, parameters, grid, np.empty(0))[0]
 
 
 @kernel
@@ -250,7 +299,7 @@ def total(
 def total_and_gradient(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> tuple[float, NDArray]:
-    found = sweep(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))
+    found = _blend(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))
     return found[0].sum(), found[1]
 
 
@@ -264,11 +313,11 @@ def pullback(
     grid: int,
     weights: NDArray,
 ) -> NDArray:
-    return sweep(counts, sizes, times, first, parameters, grid, weights)[1]
+    return _blend(counts, sizes, times, first, parameters, grid, weights)[1]
 
 
 @kernel
 def leave_one_out(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> NDArray:
-    return sweep(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))[2]
+    return _blend(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))[2]

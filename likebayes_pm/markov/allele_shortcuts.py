@@ -24,6 +24,21 @@ from likebayes_pm.markov.named import NamedShortcuts
 _PLOTTED_TIMES = 80
 
 
+def _summarise(samples: list[NDArray], drawn: NDArray, grid: int, prob: float) -> NDArray:
+    """The mean and the interval's ends of the frequency at each sample, over draws of the parameters."""
+    finest, weights = frequencies(drawn[0, 5], abs(grid)), np.ones(len(samples[0]))
+    mean, below = np.zeros(len(weights)), np.zeros((len(weights), len(finest)))
+    for parameters in np.array(drawn):
+        rung = kernels.grid_at(grid, parameters, samples[1])[0]
+        terms, _, _, shares = kernels.sweep(*samples, parameters, rung, weights)
+        if not np.isfinite(terms.sum()):
+            raise ModelError("The counts have probability zero at these values, or the times span too long.")
+        nodes = frequencies(parameters[5], rung)
+        mean += shares @ nodes / len(drawn)
+        below += shares.cumsum(axis=1)[:, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, finest)] / len(drawn)
+    return np.array([mean, *(finest[(below >= p).argmax(axis=1)] for p in ((1 - prob) / 2, (1 + prob) / 2))])
+
+
 @shortcuts_for(AlleleCountsRV)
 class AlleleShortcuts(NamedShortcuts):
     unit = "sample"
@@ -37,19 +52,26 @@ class AlleleShortcuts(NamedShortcuts):
     def pointwise(self) -> Variable:
         return AlleleCountLeaveOneOut()(self.observed, *self.inputs)
 
-    def multiplicities(self) -> NDArray | None:
+    def multiplicities(self) -> NDArray:
         [sizes] = current_values(self.inputs[:1])
-        return None if sizes.all() else (sizes > 0).astype(np.int64)
+        return (sizes > 0).astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
         [sizes] = current_values(self.inputs[:1])
         return SampleSpace(self.value[sizes > 0], discrete=True)
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        sizes, first = current_values([self.inputs[0], self.inputs[2]])
+        shares, series = data[sizes > 0] / sizes[sizes > 0], np.cumsum(first)[sizes > 0]
+        changes = np.diff(shares)[np.diff(series) == 0]
+        # Changes, since the starting frequency is often left open.
+        return {"net change in frequency": changes.sum(), "sum of squared changes": changes @ changes}
+
     def new_data(self, data: Any, **more: Any) -> NewData:
         if more:
             raise InputError(f"New samples are read as the first were. Leave out {', '.join(more)}.")
         samples = self.columns.read(data)
-        self.columns.refuse_long(samples, -np.inf, max(int(current_values(self.inputs[4:])[0]), 1))
+        self.columns.refuse_long(samples, -np.inf, max(abs(int(current_values(self.inputs[4:])[0])), 1))
         names = map(self.data_name, [self.observed, *self.inputs[:3]])
         coords = {dims_of(self.model, self.rv.name, 1)[0]: range(len(samples.counts))}
         return NewData(
@@ -85,19 +107,10 @@ class AlleleShortcuts(NamedShortcuts):
             counts, sizes = (np.pad(x, (0, len(order) - len(x)))[order] for x in (counts, sizes))
             series, sampled, shown = series[order], sampled[order], order >= len(first)
             first = np.diff(series, prepend=-1) != 0
-        total: Any = 0
-        for parameters in drawn:
-            arrays = (np.array(x) for x in (counts, sizes, sampled, first, parameters))
-            terms, _, _, shares = kernels.sweep(*arrays, int(grid), np.ones(len(sizes)))
-            if not np.isfinite(terms.sum()):
-                raise ModelError(
-                    "The counts have probability zero at these values, or the times span too long."
-                )
-            total = total + shares[shown] / len(drawn)
-        nodes, below = frequencies(drawn[0, 5], int(grid)), total.cumsum(axis=1)
-        lower, upper = (nodes[(below >= level).argmax(axis=1)] for level in ((1 - prob) / 2, (1 + prob) / 2))
+        arrays = [np.array(x) for x in (counts, sizes, sampled, first)]
+        mean, lower, upper = _summarise(arrays, drawn, int(grid), prob)[:, shown]
         names = np.array(self.labels("series") or range(first.sum()))[series[shown]]
-        table = {"series": names, "time": sampled[shown] / pace, "mean": total @ nodes}
+        table = {"series": names, "time": sampled[shown] / pace, "mean": mean}
         return pd.DataFrame(table | {"lower": lower, "upper": upper})
 
     def trajectory_plot(self, result: Any, ax: Any = None) -> Any:

@@ -11,6 +11,7 @@ from scipy.linalg import solve_banded
 from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.supports import NONNEGATIVE, PROBABILITY, Support
+from likebayes_pm.markov.allele_kernels import RESOLUTION
 from likebayes_pm.markov.analysis import MAX_STATES
 from likebayes_pm.markov.chains import Chain
 from likebayes_pm.markov.generation_kernels import frequencies, generation
@@ -22,15 +23,15 @@ MAX_EXACT_SIZE = 5000
 MAX_GRID = 4000
 
 _USUAL_EXACT_SIZE = 200
-_UNKNOWN_SIZE_COPIES = 6400  # a grid of 256
 
 
 def grid_for(
     method: str, population_size: float | None, sample_size: float = 0, grid: int | None = None
 ) -> int:
-    """The number of grid intervals, or 0 for the exact chain. None is a size that is not fixed.
+    """The number of grid intervals, or 0 for the exact chain.
 
-    The spacing is half the standard deviation of a generation's drift, or of the largest sample.
+    The spacing is half the standard deviation of a generation's drift, or of the largest sample. A size
+    that is not fixed (None) gets a negative number, which stands for a ladder of grids up to that one.
     """
     choose("method", method, ["auto", "exact", "grid"])
     whole = population_size is not None and float(2 * population_size).is_integer()
@@ -44,8 +45,8 @@ def grid_for(
         return whole_number(grid, "grid", least=16, most=MAX_GRID)
     if method == "exact" or (method == "auto" and size <= _USUAL_EXACT_SIZE):
         return 0
-    copies = _UNKNOWN_SIZE_COPIES if population_size is None else 2 * population_size
-    return min(max(200, math.ceil(3.2 * math.sqrt(max(copies, sample_size)))), MAX_GRID)
+    needed = math.ceil(RESOLUTION * math.sqrt(2 * max(population_size or 0, sample_size)))
+    return -min(max(1024, needed), MAX_GRID) if population_size is None else min(max(200, needed), MAX_GRID)
 
 
 def genotype_fitness(selection: Any, dominance: Any) -> list[Any]:

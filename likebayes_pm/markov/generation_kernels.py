@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.kernels import FAST, kernel
 
 _NEGLIGIBLE = 1e-30  # of a binomial's largest probability
+_GAP = 32  # zeros in a row that end a run of a diagonal
 
 
 @kernel
@@ -149,7 +150,7 @@ def _grid_row(nodes: NDArray, p: float, copies: float, walk: NDArray, work: NDAr
 def generation(
     nodes: NDArray, fitness: NDArray, mutation: NDArray, copies: float, exact: bool, slopes: bool
 ) -> tuple[NDArray, int, NDArray]:
-    """The band, its ``reach`` below the diagonal, and the range of states in which each diagonal is used.
+    """The band, its ``reach`` below the diagonal, and its nonzero runs as (diagonal, first state, end).
 
     The band's first axis holds the probabilities and, with ``slopes``, their derivatives in the row's
     expected frequency and (on a grid) in ``copies``.
@@ -166,7 +167,8 @@ def generation(
             spans[i, 0], spans[i, 1] = max(j - steps - 1, 0), min(j + steps + 2, size - 1)
         reach, ahead = max(reach, i - spans[i, 0]), max(ahead, spans[i, 1] - i)
     band = np.zeros((1 if not slopes else 2 if exact else 3, reach + ahead + 1, size))
-    used, row = np.zeros((band.shape[1], 2), np.int64), np.zeros((3, size))
+    row, runs, count = np.zeros((3, size)), np.empty((band.shape[1] * (size // _GAP + 1), 3), np.int64), 0
+    latest = np.full(band.shape[1], -1)
     walk, work = _neutral_walk(nodes), np.zeros((2, 2, size + 2))
     for i in range(size):
         if exact:
@@ -176,7 +178,9 @@ def generation(
         for j in range(spans[i, 0], spans[i, 1] + 1):
             if row[0, j] > _NEGLIGIBLE or abs(row[1, j]) > _NEGLIGIBLE:
                 d = j - i + reach
-                used[d, 0], used[d, 1] = used[d, 0] if used[d, 1] else i, i + 1
+                if latest[d] < 0 or i - runs[latest[d], 2] >= _GAP:
+                    runs[count, 0], runs[count, 1], latest[d], count = d, i, count, count + 1
+                runs[latest[d], 2] = i + 1
                 for layer in range(len(band)):
                     band[layer, d, i] = row[layer, j]
-    return band, reach, used
+    return band, reach, runs[:count].copy()

@@ -72,9 +72,9 @@ class PanelShortcuts(NamedShortcuts):
     def conditional(self) -> bool:
         return True
 
-    def multiplicities(self) -> NDArray | None:
+    def multiplicities(self) -> NDArray:
         counted = np.bincount(self.who) > 1 if self.independent else self.group >= 0
-        return None if counted.all() or not self.conditional() else counted.astype(np.int64)
+        return (counted | (not self.conditional())).astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
         given = ["each subject's first state"] * self.conditional()
@@ -82,6 +82,17 @@ class PanelShortcuts(NamedShortcuts):
         ranks = np.argsort(np.argsort(list(map(str, self.states))))
         visits = np.column_stack([self.who, self.value[:, 1], ranks[self.value[:, 0].astype(int)]])
         return SampleSpace(visits, discrete=not self.exact.any(), given=" and ".join(given))
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        states, last = data[:, 0], np.roll(self.group < 0, -1)
+        ends = {
+            f"share last seen in {label}": np.mean(states[last] == i)
+            for i, label in enumerate(self.states[:5])
+        }
+        return {
+            "changes of state": (np.diff(states) != 0)[~last[:-1]].sum(),
+            **(ends if self.independent else {}),
+        }
 
     def design_values(self, visits: Visits) -> dict[str, NDArray]:
         values = {self.data_name(self.observed): visits.values, self.data_name(self.inputs[2]): visits.group}

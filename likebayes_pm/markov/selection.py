@@ -105,7 +105,7 @@ def wright_fisher(
             )
         known_birth = None if birth is None else _fixed(birth)
         beginning = -np.inf if known_birth is None else known_birth
-        columns.refuse_long(samples, beginning, intervals or 2 * (known_size or 1))
+        columns.refuse_long(samples, beginning, abs(intervals) or 2 * (known_size or 1))
         generations = samples.times * columns.pace
         span = generations.max() - (generations.min() if known_birth is None else known_birth)
         weights = _fitness(selection, dominance, fitness, min(0.5, 20 / max(span, 1)))

@@ -149,9 +149,9 @@ class SequenceShortcuts(NamedShortcuts):
         initial, transition, _, starts, given, _ = self.inputs
         return SequenceLeaveOneOut()(initial, transition, self.observed, starts, given)
 
-    def multiplicities(self) -> NDArray | None:
+    def multiplicities(self) -> NDArray:
         counted = kernels.contexts(np.array(self.value, np.int16), *self._design) >= 0
-        return None if counted.all() else counted.astype(np.int64)
+        return counted.astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
         given, labels = self._design[1], self.labels("next_state")
@@ -161,6 +161,15 @@ class SequenceShortcuts(NamedShortcuts):
             labels=list(map(str, labels)) or None,
             given=f"the first {given} symbols" if given > 1 else "the first symbol" * given,
         )
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        """Measures of memory, by which too low an order shows."""
+        seen, found = data >= 0, {}
+        for lag in (1, 2, 3):
+            pairs = seen[lag:] & seen[:-lag]
+            found[f"share equal {lag} apart"] = (data[lag:] == data[:-lag])[pairs].sum() / max(pairs.sum(), 1)
+        ends = np.flatnonzero(np.diff(data, prepend=-2, append=-2))
+        return found | {"longest run": np.diff(ends)[seen[ends[:-1]]].max()}
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         codes, starts, _ = read_sequences(data, self.labels("next_state") or self._design[3], **more)

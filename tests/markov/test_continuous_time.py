@@ -197,3 +197,15 @@ def test_reference_fits(reference, shared, name):
 def test_refusals(table, options, message):
     with pytest.raises(lb.InputError, match=message):
         lb.ctmc(table, **options)
+
+
+@pytest.mark.slow
+def test_plain_pymc_samples_a_hidden_chain_and_predicts():
+    visits = lb.ContinuousChain(Q, initial=0).simulate([0, 0.2, 0.5, 1], count=400, random_seed=1)
+    with lb.ctmc(visits, allowed=Q > 0, misclassified=[(0, 1)]):
+        posterior = pm.sample(200, tune=200, chains=1, nuts_sampler="pymc", random_seed=1, progressbar=False)
+        predicted = pm.sample_posterior_predictive(posterior, random_seed=1, progressbar=False)
+    rates = posterior.posterior["rates"]
+    assert (abs(rates.mean(("chain", "draw")) - Q[Q > 0]) < 3 * rates.std(("chain", "draw"))).all()
+    dead = predicted.posterior_predictive["visits"].sel(field="state") == 2
+    assert float(dead.mean()) == pytest.approx((visits.state == 2).mean(), abs=0.02)

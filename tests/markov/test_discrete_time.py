@@ -186,3 +186,16 @@ def test_the_summed_density_has_the_gradient_of_its_terms():
 def test_refusals(options, message):
     with pytest.raises(lb.InputError, match=message):
         lb.markov_chain("ACGT", **options)
+
+
+@pytest.mark.slow
+def test_the_sampled_posterior_of_a_stationary_chain_matches_quadrature():
+    model = lb.markov_chain("ABBBABBAAB", initial="stationary")
+    a, b = np.meshgrid(*[(np.arange(400) + 0.5) / 400] * 2)
+    likelihood = b / (a + b) * a**3 * (1 - a) * b**2 * (1 - b) ** 3
+    posterior = lb.sample(model, random_seed=1, progressbar=False)
+    found = posterior.posterior["transition"].sel(state="A", next_state="B").mean()
+    assert float(found) == pytest.approx((a * likelihood).sum() / likelihood.sum(), abs=0.015)
+    assert lb.evidence(model, posterior, random_seed=1).log == pytest.approx(
+        np.log(likelihood.mean()), abs=0.03
+    )

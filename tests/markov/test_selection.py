@@ -87,16 +87,18 @@ def test_an_origin_starts_from_one_copy_in_the_tables_own_time():
     assert lb.log_likelihood(model, origin=80) == -np.inf
 
 
-@pytest.mark.parametrize(("grid", "origin"), [(0, 1.3), (40, -2.6), (40, -np.inf)])
+@pytest.mark.parametrize(
+    ("grid", "copies", "origin"), [(0, 30, 1.3), (40, 30, -2.6), (40, 30, -np.inf), (-512, 470, -np.inf)]
+)
 @pytest.mark.parametrize("mutation", [0, 0.01])
-def test_the_weighted_gradient_matches_differences(grid, origin, mutation):
+def test_the_weighted_gradient_matches_differences(grid, copies, origin, mutation):
     data = (
         np.tile(SAMPLES["count"], 2),
         np.tile(SAMPLES["size"], 2),
         np.tile(SAMPLES["time"], 2),
         [1, 0, 0, 0] * 2,
     )
-    values = np.array([0.9, 1.1, 1.3, mutation, mutation, 30, 0.11, origin])
+    values = np.array([0.9, 1.1, 1.3, mutation, mutation, copies, 0.11, origin])
     weights = np.random.default_rng(0).normal(size=8)
     [gradient] = Pullback(AlleleCountTerms()).run(*data, values, grid, weights)
     for found, step in zip(gradient, 1e-7 * np.eye(8), strict=True):
@@ -125,6 +127,8 @@ def test_the_grid_is_close_to_the_exact_chain(size, selection, gap):
         for method in ("exact", "grid")
     )
     assert grid == pytest.approx(exact, abs=0.01)
+    free = lb.wright_fisher(table, selection=selection)
+    assert lb.log_likelihood(free, population_size=size) == pytest.approx(exact, abs=0.02)
 
 
 def test_example_18_and_fixation_times():
@@ -218,3 +222,28 @@ def test_the_picture_shows_the_samples_on_the_users_time_axis():
 def test_refusals(table, options, message):
     with pytest.raises(lb.InputError, match=message):
         lb.wright_fisher(table, **options)
+
+
+@pytest.mark.slow
+def test_selection_is_recovered_and_beats_drift():
+    models = lb.catalogue("wright_fisher")
+    comparison = lb.compare({name: models[name] for name in ("drift", "additive selection")}, random_seed=1)
+    posterior = lb.sample(models["additive selection"], random_seed=1, progressbar=False)
+    lower, upper = posterior.posterior["selection"].quantile([0.025, 0.975])
+    assert lower < 0.04 < upper < lower + 0.03  # the bundled series was simulated with s = 0.04
+
+    # The same Bayes factor by quadrature over the two priors.
+    design = [
+        models["drift"][name].get_value()
+        for name in ("sample_count", "sample_size", "sample_time", "series_start")
+    ]
+    sizes = stats.lognorm(2, scale=1000).ppf((np.arange(60) + 0.5) / 60)
+
+    def evidence(s):
+        points = ([1, 1 + s / 2, 1 + s, 0, 0, 2 * size, -1, -np.inf] for size in sizes)
+        return np.mean([np.exp(AlleleCountTerms().run(*design, point, -1024)[0].sum()) for point in points])
+
+    selected = sum(evidence(s) * stats.norm.pdf(s, 0, 0.1) * 0.004 for s in np.arange(-0.02, 0.12, 0.004))
+    assert comparison.bayes_factor("additive selection", "drift") == pytest.approx(
+        selected / evidence(0), rel=0.1
+    )
