@@ -5,6 +5,7 @@ near log 2 (Eddy 2008, PLoS Computational Biology 4: e1000069). Only the locatio
 """
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +17,17 @@ from likebayes_pm.alignment.residues import Alphabet
 _LENGTH, _FORWARD_COUNT, _GUMBEL_COUNT, _TAIL = 100, 4000, 500, 0.02
 
 
+@cache
+def _random_sequences(alphabet: Alphabet) -> list[NDArray]:
+    shape = (_FORWARD_COUNT, _LENGTH)
+    codes = np.random.default_rng(0).choice(len(alphabet.residues), shape, p=alphabet.background)
+    return list(codes.astype(np.uint8))
+
+
 def calibrate(local: LocalProfile, alphabet: Alphabet, total_bits: float) -> dict[str, float]:
     """The slope and the three locations, for a profile with ``total_bits`` of relative entropy."""
     slope = np.log(2) + 1.44 / max(total_bits, 1.0)  # Eddy's correction for edge effects
-    rng = np.random.default_rng(0)
-    shape = (_FORWARD_COUNT, _LENGTH)
-    sequences = list(rng.choice(len(alphabet.residues), shape, p=alphabet.background).astype(np.uint8))
+    sequences = _random_sequences(alphabet)
 
     def gumbel_location(profile: LocalProfile) -> float:
         bits = profile.bits(sequences[:_GUMBEL_COUNT], best=True)

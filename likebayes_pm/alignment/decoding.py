@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from likebayes_pm.alignment.lattice import Lattice
 from likebayes_pm.alignment.lattice_paths import heaviest_matching
-from likebayes_pm.alignment.lattice_posterior import NEGLIGIBLE, forward_backward
+from likebayes_pm.alignment.lattice_posterior import forward_backward
 from likebayes_pm.core.errors import InputError, ModelError
 
 MAX_LENGTH = 100_000
 MAX_CELLS = 150_000_000
+_CUTOFF = 1e-10  # far below what a float32 probability resolves
 
 
 class Decoded(NamedTuple):
@@ -34,7 +35,7 @@ def decode(lattice: Lattice, what: str) -> Decoded:
     shape = len(lattice.sequence), len(lattice.moves) - 1
     check_size(*shape, what)
     probabilities, counts = np.zeros(shape, np.float32), np.zeros_like(lattice.odds)
-    log_odds = forward_backward(lattice, NEGLIGIBLE, probabilities, counts, np.zeros_like(lattice.moves))
+    log_odds = forward_backward(lattice, _CUTOFF, probabilities, counts, np.zeros_like(lattice.moves))
     if not np.isfinite(log_odds):
         raise ModelError(f"Every alignment of {what} has probability 0. Allow gaps and substitutions.")
     return Decoded(log_odds, probabilities, counts)
@@ -42,7 +43,7 @@ def decode(lattice: Lattice, what: str) -> Decoded:
 
 def unmatched(probabilities: NDArray, axis: int) -> NDArray:
     """The probability that each residue (``axis=1``) or column (``axis=0``) has no partner."""
-    return np.maximum(1 - probabilities.sum(axis=axis, dtype=float), 0.0)
+    return np.maximum(1 - probabilities.sum(axis=axis).astype(float), 0.0)
 
 
 def most_accurate(probabilities: NDArray, local: bool) -> NDArray:

@@ -53,16 +53,17 @@ def envelopes(starts: NDArray, stops: NDArray) -> list[tuple[int, int]]:
     """
     started, stopped = starts.cumsum(), stops.cumsum()
     inside = started - stopped + stops
-    edges = np.flatnonzero(np.diff(inside >= _EDGE, prepend=False, append=False))
-    ranges = []
-    for low, high in edges.reshape(-1, 2):
+    likely = np.zeros(len(inside) + 2, bool)
+    likely[1:-1] = inside >= _EDGE
+    ranges: list[tuple[int, int]] = []
+    for low, high in np.flatnonzero(likely[1:] != likely[:-1]).reshape(-1, 2).tolist():
         if inside[low:high].max() < _TRIGGER:
             continue
-        earlier = stopped[low] - stops[low]
-        halves = earlier + np.arange(1, round(started[high - 1] - earlier))
-        cuts = (np.searchsorted(stopped, halves - 0.5) + np.searchsorted(started, halves + 0.5) + 1) // 2
-        bounds = np.unique(np.clip([low, *cuts, high], low, high)).tolist()
-        ranges += pairwise(bounds)
+        earlier, bounds = stopped[low] - stops[low], {low, high}
+        for k in range(1, round(started[high - 1] - earlier)):  # between the medians of an end and a start
+            cut = (stopped.searchsorted(earlier + k - 0.5) + started.searchsorted(earlier + k + 0.5) + 1) // 2
+            bounds.add(min(max(int(cut), low), high))
+        ranges += pairwise(sorted(bounds))
     return ranges
 
 

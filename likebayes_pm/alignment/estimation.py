@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +51,13 @@ class EmissionPrior:
 
     def posterior_mean(self, counts: NDArray) -> NDArray:
         """The mean (position, residue) probabilities given counts of that shape."""
-        prior = self.concentrations
-        posterior = counts[:, None, :] + prior
-        totals = posterior.sum(axis=2)
-        log_evidence = (
-            (gammaln(posterior) - gammaln(prior)).sum(axis=2) - gammaln(totals) + gammaln(prior.sum(axis=1))
-        )
-        shares = softmax(log_evidence + np.log(self.weights), axis=1)
-        return np.einsum("pc,pcr->pr", shares / totals, posterior)
+        prior, seen = self.concentrations.T, np.nonzero(counts)
+        gains = np.zeros((*counts.shape, len(self.weights)))
+        gains[seen] = gammaln(counts[seen][:, None] + prior[seen[1]]) - gammaln(prior)[seen[1]]
+        totals = counts.sum(axis=1, keepdims=True) + prior.sum(axis=0)
+        log_evidence = gains.sum(axis=1) - gammaln(totals) + gammaln(prior.sum(axis=0))
+        shares = softmax(log_evidence + np.log(self.weights), axis=1) / totals
+        return counts * shares.sum(axis=1, keepdims=True) + shares @ self.concentrations
 
 
 def residue_counts(match_counts: NDArray, alphabet: Alphabet) -> NDArray:
@@ -107,6 +107,7 @@ def _entropy_scale(counts: NDArray, prior: EmissionPrior, alphabet: Alphabet) ->
     size = len(counts)
     target = max(_TARGET_BITS, (_SHORT_PROFILE_BITS + np.log2(size * (size + 1) / 2)) / size)
 
+    @cache
     def excess(log_scale: float) -> float:
         emission = prior.posterior_mean(np.exp(log_scale) * counts)
         return float(relative_entropy(emission, alphabet.background).mean() - target)

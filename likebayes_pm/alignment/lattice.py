@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.simd import element as at
 
 MM, MI, MD, IM, II, DM, DD = range(7)
 """The moves out of a column, in HMMER's order. Each further class of gap repeats the last six."""
@@ -39,7 +40,7 @@ class Lattice(NamedTuple):
     leave: NDArray
     """(m + 1,) likewise for stopping after a match."""
     classes: tuple[int, ...]
-    """One entry for each class of gap; as a tuple, its length is known at compile time."""
+    """One entry for each of the one or two classes of gap; as a tuple, its length is known at compile time."""
 
 
 class Sweep(NamedTuple):
@@ -54,7 +55,7 @@ class Sweep(NamedTuple):
     """(n + 1,) the log weight of the paths that end in each row."""
 
 
-@kernel
+@kernel(fastmath={"contract"})
 def _join(a: float, b: float, best: bool) -> float:
     return max(a, b) if best else a + b
 
@@ -70,78 +71,85 @@ def shrink(levels: float) -> float:
 
 
 @kernel(_nrt=False)
-def _settle(row: NDArray, j: int, size: float) -> None:
-    """Change the level of a cell so that its ``size`` is back in range."""
-    last = row.shape[1] - 1
+def _settle(row: NDArray, cell: int, last: int, size: float) -> None:
+    """Change the level of the cell that starts at ``row[cell]``, so that its ``size`` is back in range."""
     if size == 0:
-        row[j, last] = _EMPTY
+        row[cell + last] = _EMPTY
     while 0 < size < _LOW or _HIGH < size < np.inf:
         factor = _UNIT if size < _LOW else 1 / _UNIT
-        row[j, last] += -1 if size < _LOW else 1
+        row[cell + last] += -1 if size < _LOW else 1
         size *= factor
         for state in range(last):
-            row[j, state] *= factor
+            row[cell + state] *= factor
 
 
-@kernel(fastmath={"contract"}, _nrt=False)
+@kernel(fastmath={"contract"}, forceinline=True, _nrt=False)
 def _fill_row(lattice: Lattice, odds: NDArray, above: NDArray, row: NDArray, best: bool) -> None:
-    """Fill columns 1 to m of ``row``, given its column 0."""
+    """Fill columns 1 to m of ``row``, given its column 0. Rows are flat, to make their strides constants."""
     moves, enter, classes = lattice.moves, lattice.enter, len(lattice.classes)
     last, local = 1 + 2 * classes, len(enter) > 0
-    for h in range(len(odds) - 1):
-        j = h + 1
-        match, inserts, deletes = above[h, 0] * moves[h, MM], 0.0, 0.0
+    # The cell to the left stays in registers; reading it back would make each cell wait for the last.
+    match, first_delete, second_delete, level = row[0], 0.0, 0.0, row[last]
+    for column in range(len(odds) - 1):
+        h, j = column * (last + 1), (column + 1) * (last + 1)  # the cell to the left, and this one
+        t, u = column * (1 + 6 * classes), (column + 1) * (1 + 6 * classes)  # and their moves
+        first_delete = _join(first_delete * at(moves, t + DD), match * at(moves, t + MD), best)
+        if classes == 2:
+            second_delete = _join(second_delete * at(moves, t + 6 + DD), match * at(moves, t + 6 + MD), best)
+        match, inserts = at(above, h) * at(moves, t + MM), 0.0
         for c in range(classes):
-            ins, dele, t = 1 + 2 * c, 2 + 2 * c, 6 * c
-            closing = _join(above[h, ins] * moves[h, t + IM], above[h, dele] * moves[h, t + DM], best)
-            match = _join(match, closing, best)
-            down = _join(above[j, 0] * moves[j, t + MI], above[j, ins] * moves[j, t + II], best)
-            across = _join(row[h, 0] * moves[h, t + MD], row[h, dele] * moves[h, t + DD], best)
-            row[j, ins], row[j, dele] = down, across
+            ins, tc, uc = 1 + 2 * c, t + 6 * c, u + 6 * c
+            match = _join(at(above, h + ins) * at(moves, tc + IM), match, best)
+            match = _join(at(above, h + ins + 1) * at(moves, tc + DM), match, best)
+            down = _join(at(above, j + ins) * at(moves, uc + II), at(above, j) * at(moves, uc + MI), best)
+            row[np.uint64(j + ins)] = down
             inserts += down
-            deletes += across
-        level, upper, left = above[h, last], above[j, last], row[h, last]
-        if level != upper or level != left or (local and level < 0):
-            diagonal = level
-            level = diagonal if match * odds[j] > 0 else _EMPTY
-            level = max(level, upper if inserts > 0 else _EMPTY, left if deletes > 0 else _EMPTY)
-            level = max(level, 0.0) if local else level
+        diagonal, upper, left = at(above, h + last), at(above, j + last), level
+        if diagonal != left or upper != left or (local and left < 0):
+            level = diagonal if match * at(odds, column + 1) > 0 else _EMPTY
+            level = max(level, upper if inserts > 0 else _EMPTY, 0.0 if local else _EMPTY)
+            level = max(level, left if first_delete + second_delete > 0 else _EMPTY)
             from_upper, from_left = shrink(level - upper), shrink(level - left)
-            match *= shrink(level - diagonal)
-            inserts *= from_upper
-            deletes *= from_left
+            match, inserts = match * shrink(level - diagonal), inserts * from_upper
+            first_delete, second_delete = first_delete * from_left, second_delete * from_left
             for c in range(classes):
-                row[j, 1 + 2 * c] *= from_upper
-                row[j, 2 + 2 * c] *= from_left
+                row[np.uint64(j + 1 + 2 * c)] *= from_upper
         if local:
-            match = _join(match, enter[j] * shrink(level), best)
-        match *= odds[j]
-        row[j, 0], row[j, last] = match, level
-        size = match + inserts + deletes
+            match = _join(at(enter, column + 1) * shrink(level), match, best)
+        match *= at(odds, column + 1)
+        row[np.uint64(j)], row[np.uint64(j + 2)], row[np.uint64(j + last)] = match, first_delete, level
+        if classes == 2:
+            row[np.uint64(j + 4)] = second_delete
+        size = match + inserts + first_delete + second_delete
         if size < _LOW or size > _HIGH:
-            _settle(row, j, size)
+            _settle(row, j, last, size)
+            match, first_delete, level = at(row, j), at(row, j + 2), at(row, j + last)
+            second_delete = at(row, j + 4) if classes == 2 else 0.0
 
 
-@kernel(_nrt=False)
+@kernel
 def fill_block(lattice: Lattice, rows: NDArray, first: int, best: bool) -> int:
     """Fill ``rows[1:]`` with the rows from ``first`` on, given ``rows[0]``; return how many there were."""
     count = min(len(rows) - 1, len(lattice.sequence) + 1 - first)
-    moves, last = lattice.moves, rows.shape[2] - 1
+    moves, last, flat = lattice.moves, rows.shape[2] - 1, rows.reshape(len(rows), -1)
     for r in range(count):
-        i, above, row = first + r, rows[r], rows[r + 1]
-        size = row[0, 0] = 1.0 if i == 0 and len(lattice.enter) == 0 else 0.0
+        i, above, row = first + r, flat[r], flat[r + 1]
+        if i == 0 and len(lattice.enter) > 0:
+            copy_row(rows[r], rows[r + 1])
+            continue
+        size = row[0] = 1.0 if i == 0 else 0.0
         for c in range(len(lattice.classes)):
             ins, t = 1 + 2 * c, 6 * c
-            row[0, ins] = _join(above[0, 0] * moves[0, t + MI], above[0, ins] * moves[0, t + II], best)
-            row[0, ins + 1] = 0.0
-            size += row[0, ins]
-        row[0, last] = 0.0 if i == 0 else above[0, last]
-        _settle(row, 0, size)
-        if i == 0 and len(lattice.enter) > 0:
-            copy_row(above, row)
+            row[ins] = _join(above[0] * moves[0, t + MI], above[ins] * moves[0, t + II], best)
+            row[ins + 1] = 0.0
+            size += row[ins]
+        row[last] = 0.0 if i == 0 else above[last]
+        _settle(row, np.int64(0), last, size)
+        odds = lattice.odds[lattice.sequence[i - 1] if i else np.uint8(0)]  # row 0 has no matches
+        if best:  # each branch gets its own copy of the loop
+            _fill_row(lattice, odds, above, row, np.bool_(True))
         else:
-            code = lattice.sequence[i - 1] if i else np.uint8(0)  # row 0 has no matches, so any will do
-            _fill_row(lattice, lattice.odds[code], above, row, best)
+            _fill_row(lattice, odds, above, row, np.bool_(False))
     return count
 
 
@@ -210,7 +218,7 @@ def forward(lattice: Lattice, best: bool, keep: bool) -> Sweep:
     return Sweep(peak + np.log(total), rows, checkpoints, log_exits)
 
 
-@kernel(_nrt=False)
+@kernel
 def restore_block(lattice: Lattice, sweep: Sweep, b: int, best: bool) -> int:
     """Put block ``b`` in ``sweep.rows`` and return its first row. Call it for each block, last to first."""
     first = b * (len(sweep.rows) - 1)

@@ -30,24 +30,32 @@ NEGLIGIBLE = 1e-14
 
 
 @kernel(_nrt=False)
-def _seed_row(lattice: Lattice, row: NDArray, flow: NDArray, log_total: float, move_counts: NDArray) -> None:
-    """Add the probability that the path ends at each state of ``row``."""
-    m, last = len(row) - 1, row.shape[1] - 1
-    if len(lattice.leave) == 0:
-        total = 0.0
-        for state in range(last):
-            flow[m, state] = row[m, state] * lattice.moves[m, move_to_match(state)]
-            total += flow[m, state]
-        for state in range(last):
-            flow[m, state] /= total
-            move_counts[m, move_to_match(state)] += flow[m, state]
-        return
-    level, factor = np.nan, 0.0
-    for j in range(1, m + 1):
+def _seed_corner(lattice: Lattice, row: NDArray, flow: NDArray, move_counts: NDArray) -> None:
+    """Set the probability that a global path ends at each state of the last cell."""
+    m, last, total = len(row) - 1, row.shape[1] - 1, 0.0
+    for state in range(last):
+        flow[m, state] = row[m, state] * lattice.moves[m, move_to_match(state)]
+        total += flow[m, state]
+    for state in range(last):
+        flow[m, state] /= total
+        move_counts[m, move_to_match(state)] += flow[m, state]
+
+
+@kernel(_nrt=False)
+def _seed_row(
+    leave: NDArray, row: NDArray, flow: NDArray, span: tuple[int, int], log_total: float, cutoff: float
+) -> tuple[int, int]:
+    """Add the probability that a local path ends at each match of ``row``, and widen ``span`` to suit."""
+    (low, high), last, level, factor = span, row.shape[1] - 1, np.nan, 0.0
+    for j in range(1, len(row)):
         if row[j, last] != level:
             level = row[j, last]
             factor = np.exp(min(level * LOG_UNIT - log_total, 700.0))
-        flow[j, 0] += row[j, 0] * lattice.leave[j] * factor
+        ending = row[j, 0] * leave[j] * factor
+        if ending > cutoff:
+            flow[j, 0] += ending
+            low, high = min(low, j), max(high, j)
+    return low, high
 
 
 @kernel(fastmath={"contract"}, _nrt=False)
@@ -129,14 +137,16 @@ def forward_backward(
         return sweep.log_total
     n, m, rows = len(lattice.sequence), len(lattice.moves) - 1, sweep.rows
     flows, matches = np.zeros((2, m + 1, rows.shape[2] - 1)), np.empty(m + 1)
-    span, local = (m, m), len(lattice.leave) > 0
+    local, log_cutoff = len(lattice.leave) > 0, np.log(cutoff)
+    span = (m + 1, -1) if local else (m, m)
     for b in range(len(sweep.checkpoints) - 1, -1, -1):
         first = restore_block(lattice, sweep, b, np.bool_(False))
         for i in range(min(n, first + len(rows) - 2), first - 1, -1):
             row, flow = rows[i - first + 1], flows[i % 2]
-            if local or i == n:
-                _seed_row(lattice, row, flow, sweep.log_total, move_counts)
-            span = (0, m) if local else span
+            if not local and i == n:
+                _seed_corner(lattice, row, flow, move_counts)
+            elif sweep.log_exits[i] - sweep.log_total > log_cutoff:
+                span = _seed_row(lattice.leave, row, flow, span, sweep.log_total, cutoff)
             reached, low, high = _drain_row(
                 lattice, rows[i - first], row, flows[1 - i % 2], flow, span, cutoff, matches, move_counts
             )

@@ -9,6 +9,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.alignment.likelihood_kernels import likelihood_kernels
 from likebayes_pm.alignment.residues import PAD, Alphabet, find_alphabet
+from likebayes_pm.alignment.state_paths import DELETE, INSERT
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
@@ -96,6 +97,14 @@ class SequenceShortcuts(Shortcuts):
 
     def with_multiplicities(self, counts: NDArray) -> NDArray:
         return np.stack([self.value.repeat(row, axis=0) for row in np.asarray(counts, int)])
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        residues = (data != PAD) & (data != DELETE)
+        counts = np.bincount(data[residues] % INSERT, minlength=1)
+        return {
+            "mean length": residues.sum(axis=-1).mean(),
+            "share of the commonest residue": counts.max() / max(counts.sum(), 1),
+        }
 
     def sample_space(self) -> SampleSpace:
         longest = int((self.value != PAD).sum(axis=-1).max())

@@ -6,7 +6,7 @@ continue with probability L / (L + 3). The null model is one such run, continuin
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -72,11 +72,6 @@ class LocalProfile:
         moves[1:-1, MM] = 1.0
         return LocalProfile(self.odds, moves, np.full(size + 1, 2 / size / (size + 1)), np.ones(size + 1))
 
-    def against(self, codes: NDArray) -> "LocalProfile":
-        """The profile with the composition of ``codes`` as background, so that mean odds are 1."""
-        composition = np.bincount(codes, minlength=len(self.odds)) / len(codes)
-        return replace(self, odds=self.odds / np.maximum(composition @ self.odds, 1e-6))
-
     def lattice(self, codes: NDArray) -> Lattice:
         """The lattice for exactly one domain, anywhere in ``codes``."""
         return Lattice(codes, self.odds, self.moves, self.enter, self.leave, (0,))
@@ -88,6 +83,14 @@ class LocalProfile:
         striped = self._best_stripes if best else self._stripes
         totals = score_kernel(best)(codes, np.r_[0, lengths.cumsum()], *striped, _NO_ROWS)
         return (totals - log_null(lengths)) / np.log(2)
+
+    def bits_against_own(self, codes: NDArray, *, best: bool = False) -> float:
+        """Like `bits`, but with the odds rescaled to average 1 over this one sequence at every position."""
+        odds, *others = self._best_stripes if best else self._stripes
+        composition = (np.bincount(codes, minlength=len(odds)) / len(codes)).astype(np.float32)
+        odds = odds / np.maximum(composition @ odds.reshape(len(odds), -1), 1e-6).reshape(odds.shape[1:])
+        [total] = score_kernel(best)(codes, np.array([0, len(codes)]), odds, *others, _NO_ROWS)
+        return (total - log_null(np.array(len(codes)))) / np.log(2)
 
     def special_states(self, codes: NDArray) -> tuple[float, NDArray, NDArray]:
         """The log forward total, and those of the begin and end states after 0 to L residues."""

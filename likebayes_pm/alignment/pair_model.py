@@ -164,6 +164,19 @@ class PairShortcuts(SequenceShortcuts):
         codes = _encoded(pairs, self.alphabet, self.value.shape[2] / _ROOM - 1)
         return self.replaced(codes, list(pairs))
 
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        """Adds how alike the members of a pair are, by measures that need no alignment."""
+        lengths, shares = (data != PAD).sum(axis=-1), []
+        size = 2 if len(self.alphabet.residues) > 4 else 6
+        for pair in data[:200]:
+            texts = (row[row != PAD].tobytes() for row in pair)
+            x, y = ({text[i : i + size] for i in range(len(text) - size + 1)} for text in texts)
+            shares.append(len(x & y) / max(len(x | y), 1))
+        return super().statistics(data) | {
+            "mean difference in length": np.abs(np.diff(lengths)).mean(),
+            f"share of {size}-letter words in both": float(np.mean(shares)),
+        }
+
     def starts(self, rng: np.random.Generator, count: int | None) -> list[dict[str, NDArray]]:
         """Few gaps and a short distance. Beyond them lies a plateau on which nothing aligns."""
         typical = {"distance": 0.4, "gap_open": 0.04, "gap_extend": 0.5, "long_gap_share": 0.3}

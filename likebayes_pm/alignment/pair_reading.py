@@ -40,7 +40,7 @@ def as_pairs(pairs: Any, y: Any = None) -> dict[str, Two]:
         items = list(pairs.items() if hasattr(pairs, "items") else enumerate(pairs, start=1))
         if any(isinstance(pair, tuple | list) for _, pair in items):
             return {str(label): _one_pair(pair, label) for label, pair in items}
-    records = list(as_sequences(pairs).items())
+    records = list(as_sequences(pairs, allow_empty=True).items())
     if len(records) % 2:
         raise InputError(
             f"There are {len(records)} sequences, which cannot be taken two at a time. "

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_PIXELS, _MOST_LETTERS = 400, 60
 _LOGO_ROW, _MOST_LOGO_POSITIONS = 50, 300
+_THINNEST = 0.002  # of the tallest stack; a thinner letter would not show
 _BLUE, _GREEN, _ORANGE, _RED, _PURPLE, _GREY = (
     "#0072b2",
     "#009e73",
@@ -92,8 +93,8 @@ def logo_figure(draws: NDArray, alphabet: Alphabet, background: NDArray, first: 
     """The logo of (draw, position, residue) probabilities. Several draws give the heights 95% intervals."""
     from matplotlib.collections import PathCollection
     from matplotlib.figure import Figure
+    from matplotlib.path import Path
     from matplotlib.ticker import MaxNLocator
-    from matplotlib.transforms import Affine2D
 
     total, draws = draws.shape[1], draws[:, :_MOST_LOGO_POSITIONS]
     mean, bits = draws.mean(axis=0), relative_entropy(draws, background)
@@ -111,13 +112,10 @@ def logo_figure(draws: NDArray, alphabet: Alphabet, background: NDArray, first: 
             order = np.argsort(heights[k])
             for residue, top in zip(order, heights[k, order].cumsum(), strict=True):
                 letter, height = alphabet.residues[residue], heights[k, residue]
-                paths.append(
-                    Affine2D()
-                    .scale(1, height)
-                    .translate(first + k, top - height)
-                    .transform_path(_glyph(letter))
-                )
-                faces.append(colours[letter])
+                if height > _THINNEST * high.max():
+                    glyph = _glyph(letter)
+                    paths.append(Path(glyph.vertices * (1, height) + (first + k, top - height), glyph.codes))
+                    faces.append(colours[letter])
         axes.add_collection(
             PathCollection(paths, facecolors=faces, linewidths=0, transform=axes.transData), autolim=False
         )

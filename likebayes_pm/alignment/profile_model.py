@@ -92,7 +92,7 @@ def profile_hmm(
         mask = columns.match_columns(match_columns, np.ones(len(columns.names)))
         names, letters, size, rows = columns.names, columns.alphabet, int(mask.sum()), columns.paths(mask)
     else:
-        sequences = as_sequences(alignment)
+        sequences = as_sequences(alignment, allow_empty=True)
         names, letters = list(sequences), find_alphabet(alphabet, sequences.values())
         size = whole_number(
             typical_length(sequences.values()) if length is None else length, "length", most=MAX_POSITIONS

@@ -181,7 +181,7 @@ class ProfileShortcuts(SequenceShortcuts):
     def new_data(self, data: Any, **more: Any) -> NewData:
         """Other sequences; for an aligned model, more rows of its alignment or a `ProfileAlignment`."""
         if not self.aligned:
-            sequences = as_sequences(data)
+            sequences = as_sequences(data, allow_empty=True)
             check_kind(list(sequences.values()), self.alphabet)
             return self.replaced(
                 with_room(unaligned_rows(sequences, self.alphabet, self.size), self.size), list(sequences)
@@ -198,6 +198,18 @@ class ProfileShortcuts(SequenceShortcuts):
                 "Align the sequences to the model's profile with align_to_profile, and pass that result."
             )
         return self.replaced(with_room(columns.paths(mask), self.size), columns.names)
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        found = super().statistics(data)
+        found["sd of length"] = ((data != PAD) & (data != DELETE)).sum(axis=1).std()
+        if self.aligned:
+            paths = [np.array(row, np.uint8) for row in data]
+            matches, moves = path_counts(paths, np.ones(len(paths)), self.size, self.alphabet)
+            found["share of matches that are their position's commonest"] = matches.max(axis=0).sum() / max(
+                matches.sum(), 1
+            )
+            found["gaps a sequence"] = moves[:, [MI, MD]].sum() / len(paths)
+        return found
 
     def probabilities(self, result: Any, most: int) -> tuple[NDArray, NDArray]:
         """The emissions and the moves at each of at most ``most`` draws."""

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.alignment.state_paths import PAD
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.fasta import iter_fasta
 
-PAD = 255
-"""The code that fills a row of an array after its sequence has ended."""
-
 _NOT_RESIDUES = str.maketrans("", "", "-.~ \t\r\n")
-_FILE_NAME = re.compile(r"[/\\]|\.(fa|fas|fasta|faa|fna|afa|txt|seq|pep|gz)$")
+_FILE_NAME = re.compile(r"[/\\]|\.(gz|FA|FASTA|TXT)$|^[^.]+\.[a-z][a-z0-9]{1,5}$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +123,8 @@ def iter_sequences(source: Any) -> Iterator[tuple[str, str]]:
     items: Iterable[tuple[Any, Any]]
     if is_path(source):
         items = iter_fasta(source)
+    elif isinstance(source, Alignment):
+        items = source.sequences().items()
     elif hasattr(source, "items"):
         items = source.items()
     elif isinstance(source, str) or hasattr(source, "reverse_complement"):
@@ -139,12 +140,14 @@ def iter_sequences(source: Any) -> Iterator[tuple[str, str]]:
         yield str(name), ungapped(sequence, str(name))
 
 
-def as_sequences(source: Any) -> dict[str, str]:
+def as_sequences(source: Any, *, allow_empty: bool = False) -> dict[str, str]:
     """`iter_sequences` as a dictionary, which needs at least one sequence and distinct names."""
     sequences: dict[str, str] = {}
     for name, sequence in iter_sequences(source):
         if name in sequences:
             raise InputError(f"Two sequences are named {name!r}. Give each its own name.")
+        if not (sequence or allow_empty):
+            raise InputError(f"Sequence {name!r} has no residues. Remove it.")
         sequences[name] = sequence
     if not sequences:
         raise InputError("No sequences were given. Give at least one.")

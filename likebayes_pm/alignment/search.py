@@ -91,7 +91,7 @@ def search_profile(
     bias = bias_bits(np.array([sum(d.log_bias for d in domains) for domains in found])) * correct_composition
     bits = tested = raw[f"{score}_bits"] - bias
     if correct_composition:
-        tested = np.minimum(bits, [local.against(c).bits([c], best=score == "viterbi")[0] for c in targets])
+        tested = np.minimum(bits, [local.bits_against_own(c, best=score == "viterbi") for c in targets])
     evalues = size * p_values(tested, score, profile.calibration)
     order = [row for row in np.argsort(-tested, kind="stable") if evalues[row] <= max_evalue]
     hits = {

@@ -11,6 +11,8 @@ from likebayes_pm.core.kernels import kernel
 INSERT, DELETE = 32, 64
 UNSEEN = 65
 """A position before the start or after the end of a fragment."""
+PAD = 255
+"""What fills a row of an array after its sequence or path has ended."""
 
 _MOVE = (MM, MI, MD, IM, II, -1, DM, -1, DD)  # by the kinds of state left and entered: match, insert, delete
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 from scipy.special import betaln, gammaln
 
 import likebayes_pm as lb
@@ -77,6 +77,19 @@ def test_each_pair_can_have_its_own_distance():
         lb.viterbi(together, {"distance": [0.1, 0.9]})
 
 
+def test_the_likelihood_of_simulated_pairs_peaks_near_the_true_parameters():
+    model = lb.pair_hmm(simulated_pairs(150, 30, seed=0), mean_length=30)
+    found = optimize.minimize(
+        lambda values: -lb.log_likelihood(model, **dict(zip(TRUTH, values, strict=True))),
+        [0.5, 2, 0.1, 0.4],
+        method="SLSQP",
+        bounds=[(0.01, 2), (0.1, 20), (0.001, 0.5), (0.01, 0.95)],
+    )
+    np.testing.assert_allclose(found.x, list(TRUTH.values()), rtol=0.25)  # three standard errors of the worst
+    assert -found.fun - lb.log_likelihood(model, **TRUTH) < stats.chi2.ppf(0.99, 4) / 2
+
+
+@pytest.mark.slow
 def test_parameters_are_recovered_from_simulated_pairs():
     fit = lb.fit_ml(lb.pair_hmm(simulated_pairs(100, 60, seed=0), mean_length=60))
     assert fit.converged
@@ -133,6 +146,12 @@ def test_credible_intervals_of_a_profile_are_those_of_the_conjugate_posterior():
     assert profile.transition.MI[2] == pytest.approx(2 / 23, abs=0.005)
     [figure] = shortcuts(model)[0].pictures(result).values()
     assert len(figure.axes[0].collections) == 2  # letters and intervals
+
+
+def test_statistics_for_predictive_checks_by_hand():
+    [family], [pairs] = shortcuts(lb.profile_hmm(SITES)), shortcuts(lb.pair_hmm("AAAAAAC", "AAAAAACGT"))
+    assert list(family.statistics(family.value).values()) == pytest.approx([3, 1 / 3, 0.5**0.5, 10 / 11, 0.5])
+    assert list(pairs.statistics(pairs.value).values()) == pytest.approx([8, 0.75, 2, 0.5])
 
 
 def test_a_gapless_profile_is_the_chapters_scoring_matrix():

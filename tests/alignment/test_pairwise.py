@@ -186,6 +186,7 @@ def test_files_case_gaps_and_rna_give_the_same_alignment(tmp_path):
         (("ACGTACGTACGT1", "ACGT"), {}, "'1' at residue 13"),
         (("ACGT", ""), {}, "no residues"),
         (("ACGT",), {}, "holds 1 sequence"),
+        (("reads.fastq", "ACGT"), {}, "Cannot read"),
         (("missing.fasta", "ACGT"), {}, "Cannot read"),
         (("ACGT", "ACGT"), {"gap_open": 11}, "not a penalty"),
         (("ACGT", "ACGT"), {"substitution": "JC69", "kappa": 2}, "no parameter kappa"),

@@ -161,8 +161,9 @@ def test_bad_options_are_named(options, message):
 def test_the_logo_stacks_letters_to_the_information_of_each_position():
     matrix = lb.pssm(["ACG", "ACT", "AGA", "ATC"], pseudocounts=1e-9)
     [letters] = lb.plot_logo(matrix).axes[0].collections
-    tops = np.reshape([path.get_extents().y1 for path in letters.get_paths()], (3, 4)).max(axis=1)
-    np.testing.assert_allclose(tops, [2, 0.5, 0], atol=1e-6)
+    boxes = [path.get_extents() for path in letters.get_paths()]
+    found = [((box.x0 + box.x1) / 2, box.y0, box.y1) for box in boxes]  # the third position has 0 bits
+    np.testing.assert_allclose(found, [(1, 0, 2), (2, 0, 0.125), (2, 0.125, 0.25), (2, 0.25, 0.5)], atol=1e-6)
 
 
 def test_the_dot_plot_shows_the_posterior_and_the_chosen_pairs(tmp_path):
