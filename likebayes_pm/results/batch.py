@@ -198,7 +198,7 @@ class _Task:
 
     def __call__(self, item: tuple[Hashable, Any, int]) -> _Outcome:
         _, data, seed = item
-        watch = files_read() if self.watch_files else nullcontext({})
+        watch: Any = files_read() if self.watch_files else nullcontext({})
         try:
             with warnings.catch_warnings(record=True) as caught, watch as files:
                 warnings.simplefilter("always", UserWarning)

@@ -24,7 +24,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 INSTALLED = tuple(
     os.path.join(os.path.realpath(folder), "")
     for folder in (
-        _PACKAGE,
+        str(_PACKAGE),
         sysconfig.get_path("stdlib"),
         *site.getsitepackages(),
         site.getusersitepackages(),

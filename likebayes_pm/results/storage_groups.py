@@ -141,7 +141,8 @@ class GroupWriter(Encoder):
         return xr.Dataset(data, coords, self._attrs(dataset.attrs, note, place))
 
     def _variable(self, variable: xr.Variable, place: Place) -> xr.Variable:
-        values, note = variable.values, {}
+        note: dict[str, Any] = {}
+        values = variable.values
         if values.dtype.kind in "OU" and values.size and all(map(_is_plain_text, values.flat)):
             note["text"] = values.dtype.kind
             values = values.astype(object)  # a fixed width would pad every label to the longest
