@@ -81,6 +81,8 @@ class Layout:
         table = numbered_table(table, text=[self.subject, self.state])
         table = table[table_column(table, self.state, "state").notna()]
         recorded = table_column(table, self.state, "state")
+        if recorded.empty:
+            raise InputError(f"The column {recorded.name} is empty. Name the column of states in state=.")
         states = state_labels(self.states, [*recorded.unique(), *named])
         if len(states) > MAX_PANEL_STATES:
             raise InputError(

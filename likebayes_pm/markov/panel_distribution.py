@@ -153,7 +153,8 @@ class HiddenPanelRV(SimulatedRV):
         return visits
 
     def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        return forward_terms(*hidden_chain(value, *parameters), log=False)
+        initial, steps, emission, rows, moves = hidden_chain(value, *parameters)
+        return forward_terms(initial, steps, emission, rows, moves, log=False)
 
 
 class HiddenPanel(pm.Continuous):

@@ -123,7 +123,8 @@ def _is_dna(found: Sequence[str], counts: NDArray, states: Any) -> bool:
 
 def _runs(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:
     """Each sequence as a string of one-character symbols, or as a one-dimensional array of labels."""
-    if isinstance(sequences, os.PathLike) or (isinstance(sequences, str) and _FILE_NAME.search(sequences)):
+    named = isinstance(sequences, str) and len(sequences) < 4096 and _FILE_NAME.search(sequences)
+    if named or isinstance(sequences, os.PathLike):
         with open_text(sequences) as file:
             fasta = re.match(r"(\s*[;#].*\n)*+\s*>", file.read(2**16))
         if fasta:
