@@ -1,0 +1,123 @@
+"""A user's table as the columns of a network: codes for a discrete one, numbers for a Gaussian one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.io.tables import as_table
+from likebayes_pm.networks.graphs import known_nodes
+from likebayes_pm.networks.states import States, by_node, code_of, plain, state_labels
+
+_MANY_VALUES = 20
+
+
+def node_table(table: Any) -> pd.DataFrame:
+    """The table with strings for column names. A DataFrame may have no rows, which leaves the prior."""
+    empty = isinstance(table, pd.DataFrame) and len(table) == 0 and table.shape[1] > 0
+    frame = (table if empty else as_table(table)).rename(columns=str)
+    if not frame.columns.is_unique:
+        raise InputError(
+            f"The columns {listing(frame.columns[frame.columns.duplicated()])} repeat. Rename them."
+        )
+    return frame
+
+
+def kind_of(frame: pd.DataFrame, kind: str, declared: Iterable[str] = ()) -> str:
+    """``"discrete"`` or ``"gaussian"``: what the user said, or else what the columns show beyond doubt."""
+    if choose("kind", kind, ["auto", "discrete", "gaussian"]) != "auto":
+        return kind
+    declared = set(declared)
+    numeric = [name for name in frame if frame[name].dtype.kind in "iuf" and name not in declared]
+    fractional = [
+        name for name in numeric if frame[name].dtype.kind == "f" and frame[name].mod(1).gt(0).any()
+    ]
+    if fractional and (labelled := [name for name in frame if name not in numeric]):
+        words = frame[labelled[0]].dropna()
+        words = words[pd.to_numeric(words.astype(str), errors="coerce").isna()]
+        example = f", such as {plain(words.iloc[0])!r} in {labelled[0]!r}" if len(words) else ""
+        raise InputError(
+            f"The columns {listing(fractional)} hold measurements, but {listing(labelled)} hold labels"
+            f"{example}. A network is all discrete or all Gaussian: correct or drop columns, or cut the "
+            "measurements into levels with pandas.qcut."
+        )
+    if not fractional and (varied := [name for name in numeric if frame[name].nunique() > _MANY_VALUES]):
+        raise InputError(
+            f"Column {varied[0]!r} has {frame[varied[0]].nunique():,} different whole numbers, which could "
+            'be labels or measurements. Pass kind="discrete" or kind="gaussian", or drop it if it numbers '
+            "the rows."
+        )
+    return "gaussian" if fractional else "discrete"
+
+
+def column_states(frame: pd.DataFrame, states: Any = None) -> States:
+    """Each column's states: as declared in ``states``, its pandas categories, or its values in order."""
+    declared = by_node(states, "states")
+    known_nodes(declared, frame.columns, "states")
+    found = {}
+    for name in frame:
+        column = frame[name]
+        if name in declared:
+            labels = declared[name]
+        elif isinstance(column.dtype, pd.CategoricalDtype):
+            labels = column.cat.categories
+        else:
+            labels = [plain(value) for value in column.unique() if not pd.isna(value)]
+            if len(labels) > max(_MANY_VALUES, len(column) / 2) or len(labels) == len(column) > 5:
+                raise InputError(
+                    f"Column {name!r} has {len(labels):,} different values in {len(column):,} rows, like "
+                    "names or measurements. Drop it or make it the index; if these are its states, list "
+                    "them in states=."
+                )
+            if not labels and len(column):
+                raise InputError(f"Column {name!r} is empty. Drop it, or list its states in states=.")
+            labels = sorted(labels, key=lambda label: (isinstance(label, str), label)) or 2
+        found[name] = state_labels(labels, name)
+    return found
+
+
+def encode(frame: pd.DataFrame, states: States) -> NDArray:
+    """Codes, row by node. A missing cell is -1, and so is every cell of a node without a column."""
+    codes = np.full((len(frame), len(states)), -1, dtype=np.int32)
+    for place, (node, labels) in enumerate(states.items()):
+        if node in frame:
+            found, values = pd.factorize(frame[node])
+            rows = frame.index[np.unique(found, return_index=True)[1][-len(values) :]] if len(values) else []
+            known = [
+                code_of(value, labels, f"{node!r} in row {plain(row)!r}")
+                for value, row in zip(values, rows, strict=True)
+            ]
+            codes[:, place] = np.array([*known, -1])[found]
+    return codes
+
+
+def decode(codes: NDArray, states: States) -> pd.DataFrame:
+    """A table of categories from codes."""
+    columns = zip(states.items(), codes.T, strict=True)
+    return pd.DataFrame(
+        {node: pd.Categorical.from_codes(c, pd.Index(labels)) for (node, labels), c in columns}
+    )
+
+
+def measurements(frame: pd.DataFrame, nodes: Iterable[str]) -> NDArray:
+    """Numbers, row by node. A missing cell is NaN, and so is every cell of a node without a column."""
+    full = frame.reindex(columns=list(nodes))
+    return np.ascontiguousarray(as_numbers(full, "table", missing=True, labels=[full.index, full.columns]))
+
+
+def centre_and_spread(values: NDArray, nodes: Iterable[str]) -> tuple[NDArray, NDArray]:
+    """The mean and standard deviation of each column, which set the scale of the default priors."""
+    for node, column in zip(nodes, values.T, strict=True):
+        if len(np.unique(column[~np.isnan(column)])) < 2:
+            raise InputError(f"Column {node!r} does not vary, so it has no Gaussian density. Drop it.")
+    return np.nanmean(values, axis=0), np.nanstd(values, axis=0, ddof=1)
+
+
+def row_labels(frame: pd.DataFrame) -> list[Any]:
+    """The table's index if it tells the rows apart, or else their positions."""
+    usable = frame.index.is_unique and frame.index.nlevels == 1
+    return [plain(label) for label in frame.index] if usable else list(range(len(frame)))

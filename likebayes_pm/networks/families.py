@@ -1,0 +1,95 @@
+"""Kernels that find a node's probabilities in the one flat array that holds every table.
+
+A node's family is its parents followed by itself. ``families`` has one family a row, padded with -1, and
+``theta`` is the tables one after another, each in C order over its family. A ``state`` has one code a node.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import kernel
+
+type Index = Any
+"""What `index_families` returns."""
+
+MISSING = -1
+ABSENT = -2
+"""A missing node with no observed descendant: its table sums to one and is left out."""
+
+
+@kernel
+def index_families(families: NDArray, sizes: NDArray) -> Index:
+    """The sizes, families, strides and table starts, and the families that hold each node.
+
+    Those of ``node`` are ``holders[first[node]:first[node + 1]]``.
+    """
+    nodes, width = families.shape
+    strides = np.zeros((nodes, width), np.int64)
+    starts = np.zeros(nodes + 1, np.int64)
+    first = np.zeros(nodes + 1, np.int64)
+    for node in range(nodes):
+        stride = 1
+        for k in range(width - 1, -1, -1):
+            if families[node, k] >= 0:
+                strides[node, k] = stride
+                stride *= sizes[families[node, k]]
+                first[families[node, k]] += 1
+        starts[node + 1] = starts[node] + stride
+    for node in range(nodes):
+        first[node + 1] += first[node]
+    holders = np.zeros(first[nodes], np.int64)
+    for node in range(nodes):
+        for k in range(width):
+            if families[node, k] >= 0:
+                first[families[node, k]] -= 1
+                holders[first[families[node, k]]] = node
+    return sizes, families, strides, starts, first, holders
+
+
+@kernel(_nrt=False)
+def known_cell(families: NDArray, strides: NDArray, state: NDArray, node: int) -> int:
+    """The place of ``state`` within the table of ``node``, or -1 if a member of its family is unknown."""
+    cell = 0
+    for k in range(families.shape[1]):
+        if families[node, k] < 0:
+            break
+        if state[families[node, k]] < 0:
+            return -1
+        cell += strides[node, k] * state[families[node, k]]
+    return cell
+
+
+@kernel(_nrt=False)
+def known_log_probability(index: Index, state: NDArray, log_theta: NDArray) -> float:
+    """The sum of ``log_theta`` over the families that are wholly known."""
+    _, families, strides, starts, _, _ = index
+    total = 0.0
+    for node in range(len(state)):
+        cell = known_cell(families, strides, state, node)
+        if cell >= 0:
+            total += log_theta[starts[node] + cell]
+    return total
+
+
+@kernel(_nrt=False)
+def count_known(index: Index, state: NDArray, weight: float, counts: NDArray) -> None:
+    """Add ``weight`` to the cell of each family that is wholly known."""
+    _, families, strides, starts, _, _ = index
+    for node in range(len(state)):
+        cell = known_cell(families, strides, state, node)
+        if cell >= 0:
+            counts[starts[node] + cell] += weight
+
+
+@kernel
+def least_entries(starts: NDArray, theta: NDArray) -> NDArray:
+    """The smallest positive entry of each table, which bounds how far a product can fall."""
+    least = np.empty(len(starts) - 1)
+    for node in range(len(least)):
+        least[node] = 1.0
+        for cell in range(starts[node], starts[node + 1]):
+            if 0 < theta[cell] < least[node]:
+                least[node] = theta[cell]
+    return least

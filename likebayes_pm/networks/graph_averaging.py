@@ -1,0 +1,287 @@
+"""The posterior over graphs: the probability of each edge, and of any other feature."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from likebayes_pm.core.checks import as_numbers, whole_number
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose
+from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.result import Result
+from likebayes_pm.networks.columns import node_table
+from likebayes_pm.networks.diagnostics import event_diagnostics, mixing_problem
+from likebayes_pm.networks.graph_sampling import as_candidates, run_chain
+from likebayes_pm.networks.graphs import Graph, known_nodes, network_graph
+from likebayes_pm.networks.parent_sets import count_sets, over_subsets, parent_sets
+from likebayes_pm.networks.scores import Rules, Scorer, graph_rules
+from likebayes_pm.networks.subset_kernels import sum_over_graphs
+
+MAX_SAMPLED_NODES = 62
+MAX_SUMMED_NODES = 20
+_QUICK_SUMMED_NODES = 15
+_LISTED_NODES = 5
+_DEFAULT_SETS = 600_000
+
+type ParentSets = Sequence[tuple[NDArray, NDArray]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class GraphPosterior(Result):
+    """The posterior over the graphs of one table."""
+
+    edges: pd.DataFrame
+    """The probability of each edge, parent by child."""
+    mcse: pd.DataFrame
+    """Their Monte Carlo standard errors, which are zero for the exact method."""
+    method: str
+    score_name: str
+    prior_sample_size: float | None
+    prior: str
+    """The prior over graphs, in words."""
+    log_evidence: float | None
+    """The log probability of the data, averaged over that prior. Only the exact method gives it."""
+    graphs: NDArray | None
+    """Each node's parents as a bit mask, chain by draw by node. With ``weights``, every DAG once."""
+    weights: NDArray | None
+    diagnostics: pd.DataFrame | None
+    """For sampled graphs, each edge's ``probability``, ``mcse``, ``ess`` and ``r_hat``."""
+    chain_difference: float | None
+    """The most by which two chains differ on any edge."""
+    reliable: bool
+
+    def probability(self, feature: Callable[[nx.DiGraph], Any]) -> pd.Series:
+        """The ``probability`` and ``mcse`` of a feature: a function from a networkx graph to true or false.
+
+        For example, ``lambda g: nx.has_path(g, "A", "C")``. Up to five nodes this is exact.
+        """
+        distinct, which = self._distinct()
+        values = np.array([bool(feature(self._graph(masks))) for masks in distinct])[which]
+        if self.weights is not None:
+            return pd.Series({"probability": float(values.ravel() @ self.weights), "mcse": 0.0})
+        return event_diagnostics(values[..., None]).iloc[0].rename(None)
+
+    def top(self, count: int = 10) -> pd.DataFrame:
+        """The most probable graphs (or the most often drawn), as text that `network_graph` reads."""
+        distinct, which = self._distinct()
+        shares = np.bincount(which.ravel(), self.weights) / (which.size if self.weights is None else 1)
+        best = np.argsort(-shares, kind="stable")[: whole_number(count, "count")]
+        graphs = [self._graph(masks) for masks in distinct[best]]
+        texts = [", ".join([*(f"{a} -> {b}" for a, b in g.edges), *nx.isolates(g)]) for g in graphs]
+        return pd.DataFrame({"graph": texts, "probability": shares[best]})
+
+    def _distinct(self) -> tuple[NDArray, NDArray]:
+        if self.graphs is None:
+            raise ModelError("This posterior holds no graphs, as draws was 0. Compute it again with draws.")
+        distinct, which = np.unique(self.graphs.reshape(-1, len(self.edges)), axis=0, return_inverse=True)
+        return distinct, which.reshape(self.graphs.shape[:2])
+
+    def _graph(self, masks: NDArray) -> nx.DiGraph:
+        nodes, graph = self.edges.columns.tolist(), nx.DiGraph()
+        graph.add_nodes_from(nodes)
+        graph.add_edges_from(
+            (nodes[parent], nodes[child]) for parent, child in np.argwhere(_adjacency(masks))
+        )
+        return graph
+
+    def __repr__(self) -> str:
+        error = (
+            "exact" if self.method == "exact" else f"Monte Carlo errors up to {self.mcse.values.max():.3f}"
+        )
+        verdict = "" if self.reliable else ", NOT RELIABLE"
+        heading = f"GraphPosterior ({self.score_name}; {error}{verdict})"
+        return f"{heading}\nPrior: {self.prior}\n{self.edges.round(3)}"
+
+
+def graph_posterior(
+    table: Any,
+    *,
+    score: str = "auto",
+    prior_sample_size: float | None = None,
+    method: str = "auto",
+    edge_odds: float | Mapping[tuple[str, str], float] = 1.0,
+    required: Graph = None,
+    forbidden: Graph = None,
+    max_parents: int | None = None,
+    kind: str = "auto",
+    states: Any = None,
+    draws: int | None = None,
+    tune: int = 1000,
+    chains: int = 4,
+    cores: int | None = None,
+    random_seed: Any = None,
+) -> GraphPosterior:
+    """The posterior over all directed acyclic graphs on the columns of a table.
+
+    Parameters
+    ----------
+    table, score, prior_sample_size, kind, states
+        As for `score_network`. The default score is ``"bdeu"``, or ``"bge_scaled"`` for Gaussian columns.
+    method
+        ``"exact"`` sums over every graph, for up to 20 nodes; ``"mcmc"`` samples them, for up to 62.
+        ``"auto"`` is exact up to 15 nodes.
+    edge_odds
+        The prior is uniform over DAGs, times this for each edge; below 1 it favours sparse graphs. A mapping
+        from (parent, child) gives chosen edges their own odds.
+    required, forbidden, max_parents
+        As for `learn_network`; the prior is zero outside them. Beyond 19 nodes ``max_parents`` has a default,
+        from 8 down to 3, which the result's ``prior`` states.
+    draws, tune, chains, cores, random_seed
+        For the sampled graphs; by default 5,000 draws a chain, or 2,000 beyond 15 nodes. The exact method
+        samples too, for `GraphPosterior.probability`, unless ``draws`` is 0 or it can list every graph (up to
+        five nodes).
+    """
+    choose("method", method, ["auto", "exact", "mcmc"])
+    scorer = Scorer(table, score, prior_sample_size, kind, states)
+    nodes = len(scorer.nodes)
+    exact = method == "exact" or (method == "auto" and nodes <= _QUICK_SUMMED_NODES)
+    if nodes > (most := MAX_SUMMED_NODES if exact else MAX_SAMPLED_NODES):
+        way_out = 'Use method="mcmc"' if exact else "Use learn_network"
+        raise InputError(f"This method takes up to {most} nodes, not {nodes}. {way_out}, or select columns.")
+    draws = (5000 if nodes <= _QUICK_SUMMED_NODES else 2000) if draws is None else draws
+    draws = whole_number(draws, "draws", least=0 if exact and draws == 0 else 10)
+    tune, chains = whole_number(tune, "tune", least=0), whole_number(chains, "chains", least=2)
+    workers, rngs = usable_cores(cores), np.random.default_rng(random_seed).spawn(chains)
+    rules = graph_rules(scorer.nodes, required, forbidden, max_parents)
+    if max_parents is None and not exact:
+        affordable = max(k for k in range(nodes) if count_sets(nodes, k) <= _DEFAULT_SETS)
+        rules = replace(rules, max_parents=max(affordable, int(rules.required.sum(axis=1).max())))
+    log_odds = _log_odds(scorer.nodes, edge_odds)
+    sets = list(parent_sets(scorer, rules))
+    prior = [(masks, _log_prior(masks, own)) for (masks, _), own in zip(sets, log_odds, strict=True)]
+    sets = [(masks, scores + logs) for (masks, scores), (_, logs) in zip(sets, prior, strict=True)]
+
+    graphs = weights = diagnostics = difference = log_evidence = None
+    edges, mcse, problem = np.zeros((nodes, nodes)), np.zeros((nodes, nodes)), ""
+    if draws and exact and nodes <= _LISTED_NODES:
+        graphs, weights = _every_graph(sets)
+    elif draws:
+        candidates = as_candidates(sets)
+        with ThreadPoolExecutor(workers) as pool:
+            runs = pool.map(lambda rng: run_chain(candidates, scorer.data.rows, draws, tune, rng), rngs)
+            graphs = np.stack(list(runs))
+        events = _adjacency(graphs).reshape(chains, draws, -1)
+        index = pd.MultiIndex.from_product([scorer.nodes] * 2, names=["parent", "child"])
+        diagnostics = event_diagnostics(events, index)
+        difference, problem = float(np.ptp(events.mean(axis=1), axis=0).max()), mixing_problem(diagnostics)
+        edges = diagnostics["probability"].to_numpy().reshape(nodes, nodes)
+        mcse = diagnostics["mcse"].to_numpy().reshape(nodes, nodes) * ~(rules.required | rules.forbidden).T
+    if exact:
+        total, edges = _sum(sets)
+        log_evidence, mcse = total - _sum(prior)[0], np.zeros((nodes, nodes))
+    if problem:
+        warnings.warn(f"{problem} Raise draws= and tune=.", ReliabilityWarning, stacklevel=2)
+    axes = pd.Index(scorer.nodes, name="parent"), pd.Index(scorer.nodes, name="child")
+    return GraphPosterior(
+        edges=pd.DataFrame(edges, *axes),
+        mcse=pd.DataFrame(mcse, *axes),
+        method="exact" if exact else "mcmc",
+        score_name=scorer.name,
+        prior_sample_size=scorer.prior_sample_size,
+        prior=_describe(rules, edge_odds),
+        log_evidence=log_evidence,
+        graphs=graphs,
+        weights=weights,
+        diagnostics=diagnostics,
+        chain_difference=difference,
+        reliable=not problem,
+    )
+
+
+def edge_probabilities(
+    table: Any,
+    *,
+    score: str = "auto",
+    prior_sample_size: float | None = None,
+    method: str = "auto",
+    **options: Any,
+) -> pd.DataFrame:
+    """The posterior probability of each edge, parent by child. The options are those of `graph_posterior`.
+
+    ``attrs`` has the ``method``, the ``prior``, the ``largest_mcse`` and whether the result is ``reliable``.
+    """
+    frame = node_table(table)
+    if method == "exact" or (method == "auto" and frame.shape[1] <= _QUICK_SUMMED_NODES):
+        options["draws"] = 0
+    found = graph_posterior(frame, score=score, prior_sample_size=prior_sample_size, method=method, **options)
+    found.edges.attrs = {
+        "method": found.method,
+        "prior": found.prior,
+        "largest_mcse": float(found.mcse.values.max()),
+        "reliable": found.reliable,
+    }
+    return found.edges
+
+
+def _adjacency(masks: NDArray) -> NDArray:
+    """Parent masks along the last axis as matrices, parent by child."""
+    return np.stack([(masks >> parent & 1).astype(bool) for parent in range(masks.shape[-1])], axis=-2)
+
+
+def _log_odds(nodes: list[str], given: Any) -> NDArray:
+    """The log prior odds of each edge, child by parent."""
+    odds = np.ones((len(nodes), len(nodes)))
+    for edge, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
+        number = as_numbers(value, "edge_odds")
+        if number.ndim or number <= 0:
+            raise InputError(
+                f"edge_odds has {value!r}. Give a number above 0; use forbidden= to rule edges out."
+            )
+        if edge is None:
+            odds[:] = number
+        else:
+            parent, child = known_nodes(next(iter(network_graph([edge]).edges)), nodes, "edge_odds")
+            odds[nodes.index(child), nodes.index(parent)] = number
+    return np.log(odds)
+
+
+def _log_prior(masks: NDArray, log_odds: NDArray) -> NDArray:
+    return sum((log_odds[k] * (masks >> k & 1) for k in np.flatnonzero(log_odds)), np.zeros(len(masks)))
+
+
+def _describe(rules: Rules, edge_odds: Any) -> str:
+    nodes = len(rules.required)
+    words = "uniform over DAGs"
+    if isinstance(edge_odds, Mapping):
+        words += ", times " + ", ".join(f"{odds:g} for {a} -> {b}" for (a, b), odds in edge_odds.items())
+    elif edge_odds != 1:
+        words += f", times {edge_odds:g} for each edge"
+    if rules.max_parents < nodes - 1:
+        words += f"; at most {rules.max_parents} parents a node"
+    if rules.required.any() or rules.forbidden.sum() > nodes:
+        words += f"; {rules.required.sum()} required and {rules.forbidden.sum() - nodes} forbidden edges"
+    return words
+
+
+def _sum(sets: ParentSets) -> tuple[float, NDArray]:
+    peaks = [scores.max() for _, scores in sets]
+    sums = [over_subsets(node, len(sets), m, s - peaks[node], add=True) for node, (m, s) in enumerate(sets)]
+    total, edges = sum_over_graphs(np.stack(sums))
+    return total + math.fsum(peaks), edges.clip(0, 1)
+
+
+def _every_graph(sets: ParentSets) -> tuple[NDArray, NDArray]:
+    """Every allowed DAG as one chain, and its probability."""
+    nodes = len(sets)
+    graphs = np.zeros((1, nodes), np.int64)
+    for a, b in itertools.combinations(range(nodes), 2):
+        choices = np.zeros((3, 1, nodes), np.int64)
+        choices[1, 0, b], choices[2, 0, a] = 1 << a, 1 << b
+        graphs = (graphs | choices).reshape(-1, nodes)
+    graphs = graphs[~np.linalg.matrix_power(_adjacency(graphs), nodes).any(axis=(1, 2))]
+    logs = np.zeros(len(graphs))
+    for node, (masks, scores) in enumerate(sets):
+        table = np.full(2**nodes, -np.inf)
+        table[masks] = scores
+        logs += table[graphs[:, node]]
+    allowed = logs > -np.inf
+    return graphs[None, allowed], np.exp(logs[allowed] - logsumexp(logs))

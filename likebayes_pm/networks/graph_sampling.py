@@ -1,0 +1,63 @@
+"""Drawing graphs from their posterior: parallel tempering over chains that redraw whole parent sets."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.networks.mcmc_kernels import Candidates, sample_graphs
+
+_DOMINATED = 30.0
+
+
+def prune(masks: NDArray, scores: NDArray) -> tuple[NDArray, NDArray]:
+    """Drop the parent sets that a subset of theirs beats by far, and put the best first.
+
+    Any graph stays acyclic with the subset instead, so each has posterior probability below 1e-13.
+    """
+    best, sizes = scores.copy(), np.bitwise_count(masks)
+    for size in range(1, int(sizes.max()) + 1):
+        level = np.flatnonzero(sizes == size)
+        remaining = masks[level]
+        for _ in range(size):
+            lowest = remaining & -remaining
+            remaining, subsets = remaining ^ lowest, masks[level] ^ lowest
+            places = np.searchsorted(masks, subsets)
+            best[level] = np.maximum(best[level], np.where(masks[places] == subsets, best[places], -np.inf))
+    kept = np.flatnonzero(scores > best - _DOMINATED)
+    kept = kept[np.argsort(-scores[kept], kind="stable")]
+    return masks[kept], scores[kept]
+
+
+def as_candidates(sets: Sequence[tuple[NDArray, NDArray]]) -> Candidates:
+    masks, scores = zip(*(prune(*own) for own in sets), strict=True)
+    return np.cumsum([0, *map(len, masks)]), np.concatenate(masks), np.concatenate(scores)
+
+
+def run_chain(
+    candidates: Candidates, rows: float, draws: int, tune: int, rng: np.random.Generator
+) -> NDArray:
+    """One chain's parent masks, draw by node.
+
+    Beside the posterior run copies of it raised to lower powers, down to one at which the data weigh as much
+    as a few dozen rows. Tuning spaces the powers so that all neighbours swap equally often, and adds or
+    removes copies until about half the swaps succeed (Syed et al. 2022).
+    """
+    first, masks, _ = candidates
+    lowest = min(0.5, 30 / max(rows, 1))
+    heats = np.geomspace(1, lowest, 2 + math.ceil(-2 * math.log(lowest)))
+    fewest = [start + np.argmin(masks[start:end]) for start, end in itertools.pairwise(first)]
+    chosen = np.array([fewest])
+    sample_graphs(candidates, chosen, heats[-1:], 20, rng)  # so each chain starts from its own random graph
+    chosen = chosen.repeat(len(heats), axis=0)
+    for share in (16, 16, 8, 4) if tune else ():
+        refused = sample_graphs(candidates, chosen, heats, max(1, tune // share), rng)[1]
+        barrier = np.cumsum([0, *(refused + 1e-3)])
+        places = np.interp(
+            np.linspace(0, barrier[-1], 1 + math.ceil(2 * barrier[-1])), barrier, range(len(heats))
+        )
+        heats = np.exp(np.interp(places, range(len(heats)), np.log(heats)))
+        chosen = chosen[places.round().astype(int)]
+    return masks[sample_graphs(candidates, chosen, heats, tune // 2 + draws, rng)[0][tune // 2 :]]

@@ -1,0 +1,174 @@
+"""Kernels for Markov chain Monte Carlo over graphs.
+
+A graph is one parent set for each node, taken from that node's candidates. The candidates of ``node`` are
+``masks[first[node]:first[node + 1]]``, with their log weights in ``scores``, best first.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import FAST, kernel
+
+type Candidates = Any
+"""``first``, ``masks`` and ``scores``."""
+
+type Power = Any
+"""The power to which the weights are raised, and each one so raised over that of the first in its chunk."""
+
+_CHUNK = 128
+_NEGLIGIBLE = -25.0
+_COLD_SWEEPS = 10  # the posterior itself has few sets worth weighing, so its sweeps are cheap
+
+
+@kernel(_nrt=False)
+def _descendants(parents: NDArray, node: int) -> int:
+    """The mask of ``node`` and all below it."""
+    reached, before = 1 << node, 0
+    while reached != before:
+        before = reached
+        for child in range(len(parents)):
+            reached |= ((parents[child] & reached) != 0) << child
+    return reached
+
+
+@kernel(_nrt=False, fastmath=FAST)
+def _chunk_weight(masks: NDArray, weights: NDArray, tested: int, needed: int) -> float:
+    total = np.float32(0)
+    for k in range(len(masks)):
+        weight = weights[k]
+        total += weight if masks[k] & tested == needed else np.float32(0)
+    return total
+
+
+@kernel(_nrt=False)
+def _choose(
+    candidates: Candidates, node: int, banned: int, needed: int, power: Power, uniform: float, sums: NDArray
+) -> tuple[float, int]:
+    """The log total weight of the parent sets with ``needed`` but not ``banned``, and a draw from them.
+
+    Whole chunks are summed at once, as their weights are stored relative to their first set.
+    """
+    first, masks, scores = candidates
+    heat, weights = power
+    start, end, tested = first[node], first[node + 1], banned | needed
+    while start < end and masks[start] & tested != needed:
+        start += 1
+    if start == end:
+        return -np.inf, -1
+    total, count, place = 0.0, 0, start
+    while place < end and heat * (scores[place] - scores[start]) > _NEGLIGIBLE:
+        head = place - (place - first[node]) % _CHUNK
+        if heat * (scores[start] - scores[head]) > _NEGLIGIBLE:
+            stop = min(head + _CHUNK, end)
+            share = _chunk_weight(masks[place:stop], weights[place:stop], tested, needed)
+        else:  # so far below the head that the stored weights may have underflowed
+            head, stop, share = place, place + 1, np.float32(masks[place] & tested == needed)
+        if share > 0:
+            scale = math.exp(heat * (scores[head] - scores[start]))
+            sums[count, 0], sums[count, 1], sums[count, 2], sums[count, 3] = total, scale, place, stop
+            total += share * scale
+            count += 1
+        place = stop
+    while sums[count - 1, 0] > uniform * total:
+        count -= 1
+    left, chosen = (uniform * total - sums[count - 1, 0]) / sums[count - 1, 1], start
+    for place in range(int(sums[count - 1, 2]), int(sums[count - 1, 3])):
+        if masks[place] & tested == needed:
+            chosen, left = place, left - weights[place]
+            if left < 0:
+                break
+    return heat * scores[start] + math.log(total), chosen
+
+
+@kernel(_nrt=False)
+def _count_edges(parents: NDArray) -> int:
+    count = 0
+    for mask in parents:
+        while mask:
+            mask &= mask - 1
+            count += 1
+    return count
+
+
+@kernel(_nrt=False)
+def _reverse_edge(
+    candidates: Candidates, parents: NDArray, chosen: NDArray, power: Power, uniforms: NDArray, sums: NDArray
+) -> None:
+    """The move of Grzegorczyk and Husmeier (2008): turn an edge round and redraw the parents of both ends.
+
+    The proposal draws each new parent set by its weight, so the weights cancel from the Hastings ratio. What
+    is left is the numbers of edges to pick from and the total weights drawn from, there and back.
+    """
+    masks, edges = candidates[1], _count_edges(parents)
+    if edges == 0:
+        return
+    skip, head, tail = int(uniforms[0] * edges), 0, -1
+    while skip >= 0:
+        head, tail = (head + 1, 0) if tail == len(parents) - 1 else (head, tail + 1)
+        skip -= parents[head] >> tail & 1
+    parents[head] = parents[tail] = 0
+    below_head, below_tail, none = _descendants(parents, head), _descendants(parents, tail), np.int64(0)
+    below = below_head | below_tail
+    there, for_tail = _choose(candidates, tail, below_tail, 1 << head, power, uniforms[1], sums)
+    if for_tail >= 0:
+        onward, for_head = _choose(candidates, head, below, none, power, uniforms[2], sums)
+        if for_head >= 0:
+            back = _choose(candidates, head, below_head, 1 << tail, power, 0.0, sums)[0]
+            back += _choose(candidates, tail, below, none, power, 0.0, sums)[0]
+            parents[head], parents[tail] = masks[for_head], masks[for_tail]
+            if uniforms[3] * _count_edges(parents) < edges * math.exp(there + onward - back):
+                chosen[head], chosen[tail] = for_head, for_tail
+    parents[head], parents[tail] = masks[chosen[head]], masks[chosen[tail]]
+
+
+@kernel
+def sample_graphs(
+    candidates: Candidates, chosen: NDArray, heats: NDArray, draws: int, rng: np.random.Generator
+) -> tuple[NDArray, NDArray]:
+    """Advance one graph for each power in ``heats``, and record the first after each sweep.
+
+    ``chosen`` holds each graph's candidates. A sweep proposes one reversal for each node and redraws the
+    parents of a third of the nodes; then alternate pairs of neighbouring powers may swap graphs. Returns the
+    recorded candidates and each pair's rate of refused swaps.
+    """
+    first, masks, scores = candidates
+    copies, nodes = chosen.shape
+    recorded, refused = np.zeros((draws, nodes), np.int64), np.zeros(copies - 1)
+    parents, totals = np.zeros(nodes, np.int64), np.zeros(copies)
+    uniforms, sums = np.zeros(4), np.empty((len(masks) // _CHUNK + 2 * _CHUNK, 4))
+    weights = np.empty((copies, len(masks)), np.float32)
+    for copy in range(copies):
+        for node in range(nodes):
+            for place in range(first[node], first[node + 1]):
+                head = place - (place - first[node]) % _CHUNK
+                weight = math.exp(heats[copy] * (scores[place] - scores[head]))
+                weights[copy, place] = weight if weight > 1e-30 else 0.0
+    for sweep in range(draws):
+        for copy in range(copies):
+            own, power = chosen[copy], (heats[copy], weights[copy])
+            for node in range(nodes):
+                parents[node] = masks[own[node]]
+            for _ in range(nodes * (_COLD_SWEEPS if copy == 0 else 1)):
+                if rng.random() < 1 / 3:
+                    node = int(rng.random() * nodes)
+                    below = _descendants(parents, node)
+                    own[node] = _choose(candidates, node, below, np.int64(0), power, rng.random(), sums)[1]
+                    parents[node] = masks[own[node]]
+                for k in range(4):
+                    uniforms[k] = rng.random()
+                _reverse_edge(candidates, parents, own, power, uniforms, sums)
+            totals[copy] = 0.0
+            for node in range(nodes):
+                totals[copy] += scores[own[node]]
+        for copy in range(copies - 1):
+            accept = math.exp(min(0.0, (heats[copy] - heats[copy + 1]) * (totals[copy + 1] - totals[copy])))
+            refused[copy] += (1 - accept) / draws
+            if copy % 2 == sweep % 2 and rng.random() < accept:
+                for node in range(nodes):
+                    chosen[copy, node], chosen[copy + 1, node] = chosen[copy + 1, node], chosen[copy, node]
+        for node in range(nodes):
+            recorded[sweep, node] = chosen[0, node]
+    return recorded, refused

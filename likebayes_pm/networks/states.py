@@ -1,0 +1,60 @@
+"""The labels of a node's states, and matching users' values to them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.errors import InputError, listing
+
+type States = dict[str, tuple[Any, ...]]
+
+MAX_STATES = 10_000
+
+
+def plain(label: Any) -> Any:
+    """A label as a string, boolean or number of Python's own; 1.0 becomes 1."""
+    label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, float) and label.is_integer():
+        return int(label)
+    return label if isinstance(label, str | int | float) else str(label)
+
+
+def spelling(label: Any) -> str:
+    """What two labels share if they are the same: 1, 1.0 and "1", or True, "TRUE" and "true"."""
+    text = str(plain(label))
+    return text.title() if text in {"TRUE", "FALSE", "true", "false"} else text
+
+
+def code_of(label: Any, states: Sequence[Any], what: str) -> int:
+    """The position of ``label`` among ``states``."""
+    if isinstance(label, str) and label in states:
+        return states.index(label)
+    spellings = [spelling(state) for state in states]
+    if spelling(label) not in spellings:
+        raise InputError(
+            f"{what} is {plain(label)!r}, but its states are {listing(states, 20)}. Use one of them."
+        )
+    return spellings.index(spelling(label))
+
+
+def state_labels(given: Any, node: str) -> tuple[Any, ...]:
+    """A node's states from a list of labels, or from a number n for 0 to n - 1."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return tuple(range(whole_number(given, f"The number of states of {node!r}", most=MAX_STATES)))
+    labels = tuple(map(plain, sorted(given, key=str) if isinstance(given, set | frozenset) else given))
+    if not 0 < len(labels) <= MAX_STATES:
+        raise InputError(f"{node!r} has {len(labels):,} states. Give it from 1 to {MAX_STATES:,}.")
+    if len(set(map(spelling, labels))) < len(labels):
+        raise InputError(
+            f"Two of the states of {node!r}, {listing(labels, 20)}, are the same. Spell each one way."
+        )
+    return labels if len({type(label) for label in labels}) == 1 else tuple(map(str, labels))
+
+
+def by_node(given: Any, what: str) -> dict[str, Any]:
+    """An optional mapping whose keys are nodes."""
+    if given is not None and not isinstance(given, Mapping) and not hasattr(given, "items"):
+        raise InputError(f"{what} is {given!r}. Give a mapping with the nodes' names as its keys.")
+    return {} if given is None else {str(node): value for node, value in given.items()}

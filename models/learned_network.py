@@ -1,0 +1,43 @@
+"""Learn a Bayesian network from a table, and set it against sparser graphs."""
+
+from pathlib import Path
+
+import pymc as pm
+
+import likebayes_pm as lb
+
+
+def build(
+    table: Path | None = None,
+    score: str = "auto",
+    max_parents: int | None = None,
+    kind: str = "auto",
+    search_seed: int = 1,
+) -> dict[str, pm.Model]:
+    """The best graph, the best with at most one parent a node, and independent columns.
+
+    The first two are chosen on the same rows that then judge them, which flatters them a little.
+
+    Parameters
+    ----------
+    table
+        A file with a column for each node: all labels, or all measurements. Rows with missing cells are left
+        out of the search but stay in the models. The default is a simulated signalling pathway.
+    score
+        What the search maximises: bic, bdeu, k2, bge or bge_scaled. By default bdeu or bge_scaled.
+    max_parents
+        The most parents that a node may have.
+    kind
+        discrete or gaussian, where the columns leave a doubt.
+    search_seed
+        The seed of the search, which is random beyond 13 columns.
+    """
+    data = lb.read_table(table or lb.example_data("pathway.csv"))
+    models = {}
+    for name, most in {"best graph": max_parents, "best forest": 1, "independent": 0}.items():
+        found = lb.learn_network(
+            data.dropna(), score=score, max_parents=most, kind=kind, random_seed=search_seed
+        )
+        size = found.prior_sample_size
+        models[name] = lb.bayesian_network(data, found, kind=kind, prior_sample_size=size)
+    return models
