@@ -14,6 +14,7 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor.random.op import RandomVariable
 
 import likebayes_pm.core.likelihood_ops  # noqa: F401  (registers the rewrites that densities rely on)
+from likebayes_pm.core.shortcuts import shortcuts_class
 
 
 class SimulatedRV(RandomVariable):
@@ -35,6 +36,10 @@ class SimulatedRV(RandomVariable):
     def typical_value(self, rv: Variable, *parameters: Variable) -> Variable:
         """A point of the support, shaped like ``rv``. Only a variable used as a prior needs its own."""
         return pt.zeros(rv.shape, dtype=rv.dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Naming the class makes the process that unpickles this import it, and so register it.
+        return vars(self) | {"_shortcuts": shortcuts_class(self)}
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> NDArray:
         *parameters, size = arguments

@@ -231,7 +231,8 @@ class Shortcuts:
 
 
 @singledispatch
-def _shortcuts_class(op: Any) -> type[Shortcuts]:
+def shortcuts_class(op: Any) -> type[Shortcuts]:
+    """The class registered for this random variable's Op."""
     return Shortcuts
 
 
@@ -240,7 +241,7 @@ def shortcuts_for[S: Shortcuts](*rv_types: type) -> Callable[[type[S]], type[S]]
 
     def register(cls: type[S]) -> type[S]:
         for rv_type in rv_types:
-            _shortcuts_class.register(rv_type, lambda op: cls)
+            shortcuts_class.register(rv_type, lambda op: cls)
         return cls
 
     return register
@@ -248,4 +249,4 @@ def shortcuts_for[S: Shortcuts](*rv_types: type) -> Callable[[type[S]], type[S]]
 
 def shortcuts(model: pm.Model) -> list[Shortcuts]:
     """The shortcuts of each observed variable of ``model``, as it is now."""
-    return [_shortcuts_class(rv.owner.op)(model, rv) for rv in model.observed_RVs]
+    return [shortcuts_class(rv.owner.op)(model, rv) for rv in model.observed_RVs]

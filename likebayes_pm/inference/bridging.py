@@ -7,20 +7,25 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.special import chdtri
 
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.inference.bridge import Draws, Estimate, bridge
 from likebayes_pm.inference.density import POSTERIOR, Target, Weights
 from likebayes_pm.inference.diagnostics import largest_rhat
 from likebayes_pm.inference.nuts import Chains, among, run_nuts
+from likebayes_pm.inference.quadrature import Mode, find_modes
 from likebayes_pm.inference.sampling import posterior_chains, sampler_settings
 from likebayes_pm.inference.space import funnels
+from likebayes_pm.inference.starts import blind_starts, starting_points
 from likebayes_pm.inference.symmetry import Labelling, Symmetry, best_draw, find_symmetries, relabel
 from likebayes_pm.inference.workspace import workspace
 
 _MOST_DRAWS = 100_000
 _MOST_NUMBERS = 4 * 10**6  # draws times parameters; bounds the extra sampling for large models
 _DIVERGENT = 0.005
+MODE_SEARCH = 40
+"""Up to this many parameters, the draws are checked against a search for modes."""
 
 
 class Bridging:
@@ -76,12 +81,15 @@ class Bridging:
         size = self.target.layout.size
         kinds = kinds or ["normal", *(["warp3", "mixture"] if size <= 25 else ["margins", "warp3"])]
         symmetries = find_symmetries(self.model, self.target) if self.weights.likelihood else []
+        modes = self._modes(chains) if more and self.weights == POSTERIOR and size <= MODE_SEARCH else None
+        # New chains might all start in one mode, which only the list of modes would reveal.
+        more = more and (modes is not None or bool(symmetries) or _rhat(chains.points) < 1.1)
         if symmetries:
             self.notes.append("The model has exchangeable components; every labelling is counted.")
             if more:  # such a posterior often has minor modes, which only long runs weigh rightly
                 chains = self._longer(chains, 4000)
         while True:
-            draws, density = self._prepare(chains, symmetries)
+            draws, density, labellings = self._prepare(chains, symmetries)
             tried: dict[str, Estimate] = {}
             for kind in kinds:
                 tried[kind] = bridge(density, draws, kind, self.rng)
@@ -91,7 +99,8 @@ class Bridging:
             best, rhat, count = tried[kinds[0]], _rhat(draws.points), draws.values.size
             wanted = 1.3 * count * max(best.se / tolerance, 1.5) ** 2
             allowed = min(wanted, _MOST_DRAWS, _MOST_NUMBERS / size)
-            if not more or (best.se <= tolerance and rhat <= 1.02) or allowed < 1.5 * count:
+            stuck = rhat > 1.3 and count >= 16_000
+            if not more or stuck or (best.se <= tolerance and rhat <= 1.02) or allowed < 1.5 * count:
                 break
             chains = self._longer(chains, int(allowed / len(chains.points)))
         problems = [
@@ -99,8 +108,32 @@ class Bridging:
             *[f"{chains.divergent_share:.1%} of transitions diverged"]
             * (chains.divergent_share > _DIVERGENT),
         ]
+        if modes is not None and any(self._missed(mode, draws, labellings, best.log) for mode in modes):
+            problems.append("the chains missed a mode")
         copies = sum(symmetry.log_copies for symmetry in symmetries)
         return replace(best, log=best.log + copies, problems=(*best.problems, *problems))
+
+    def _modes(self, chains: Chains) -> list[Mode]:
+        """The posterior's modes if it has several, sought from each chain's end and from scattered starts."""
+        starts, blind = starting_points(self.model, self.target, None, self.rng)
+        starts += blind_starts(self.model, self.target, 24 * blind, self.rng, starts[0])
+        modes = find_modes(self.target, [*chains.points[:, -1], *starts])
+        return modes if len(modes) > 1 else []
+
+    def _missed(self, mode: Mode, draws: Draws, labellings: list[Labelling], log_total: float) -> bool:
+        """Whether a mode with a percent or more of the mass has no draw anywhere near it."""
+        if not mode.log_mass > log_total - 4.6:
+            return False
+        layout, size = self.target.layout, len(mode.x)
+        # Relabelling moves the mode and, being linear here or nearly, the axes of its covariance with it.
+        frame = layout.constrain(mode.x + 1e-3 * np.vstack([np.zeros(size), mode.root.T]))
+        for labelling in labellings:
+            frame = labelling.symmetry.apply(frame, labelling.order({n: v[:1] for n, v in frame.items()})[0])
+        centre, *tips = layout.unconstrain(frame)
+        offsets = np.linalg.lstsq(
+            1e3 * (tips - centre).T, (draws.points.reshape(-1, size) - centre).T, rcond=None
+        )[0]
+        return not np.any((offsets**2).sum(axis=0) < chdtri(size, 1e-3))
 
     def _longer(self, chains: Chains, draws: int) -> Chains:
         """New chains of this length, started among the old ones' draws, at least four of them."""
@@ -111,7 +144,7 @@ class Bridging:
 
     def _prepare(
         self, chains: Chains, symmetries: list[Symmetry]
-    ) -> tuple[Draws, Callable[[NDArray], NDArray]]:
+    ) -> tuple[Draws, Callable[[NDArray], NDArray], list[Labelling]]:
         """The draws and their density; under a symmetry, both confined to one labelling."""
         layout, points, labellings = self.target.layout, chains.flat, list[Labelling]()
         if symmetries:
@@ -127,7 +160,11 @@ class Bridging:
 
         heights, _, gradients = self.target.evaluate(points, self.weights)
         shape = chains.points.shape
-        return Draws(points.reshape(shape), heights.reshape(shape[:2]), gradients.reshape(shape)), density
+        return (
+            Draws(points.reshape(shape), heights.reshape(shape[:2]), gradients.reshape(shape)),
+            density,
+            labellings,
+        )
 
 
 def _rhat(points: NDArray) -> float:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.inference.diagnostics import relative_efficiency
 from likebayes_pm.inference.pointwise import Units, count_units, pointwise_terms, units
 from likebayes_pm.inference.provenance import data_checksum
 from likebayes_pm.inference.roles import require_split, role
@@ -71,7 +72,6 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
     result's ``elpd_i``. Several observed variables are pooled. A long sample is thinned to keep at most
     60 million terms in memory.
     """
-    import arviz as az
     from arviz_stats.utils import ELPDDataLOO
 
     require_split(model)
@@ -104,21 +104,9 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
     keys = np.column_stack([columns[:, 0], columns[:, -1], columns.sum(axis=1)])
     _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     columns = columns[first]
-    elpd, fitted = columns[:, 0].copy(), columns[:, 0].copy()
-    pareto_k, good_k = np.zeros(len(columns)), min(1 - 1 / np.log10(max(columns.shape[1], 100)), 0.7)
-    with np.errstate(invalid="ignore"):
-        varying = np.ptp(columns, axis=1) > 1e-12
-    if varying.any():
-        group = xr.Dataset({"terms": (("unit", "chain", "draw"), columns[varying].reshape(-1, *shape))})
-        with warnings.catch_warnings(action="ignore"):  # the result carries the warning
-            numeric = dataset[[name for name, array in dataset.items() if array.dtype.kind in "fi"]]
-            found = az.loo(
-                xr.DataTree.from_dict({"posterior": numeric, "log_likelihood": group}), pointwise=True
-            )
-        elpd[varying], pareto_k[varying] = found.elpd_i.values, found.pareto_k.values
-        peak = columns[varying].max(axis=1)
-        fitted[varying] = peak + np.log(np.exp(columns[varying] - peak[:, None]).mean(axis=1))
-    elpd, fitted, pareto_k = elpd[which], fitted[which], pareto_k[which]
+    efficiency = relative_efficiency(dataset)
+    elpd, fitted, pareto_k = np.array([_leave_out(column, efficiency) for column in columns])[which].T
+    good_k = min(1 - 1 / np.log10(max(columns.shape[1], 100)), 0.7)
 
     estimate = float(counts @ elpd)
     listed = counts if total <= _MOST_LISTED else 1
@@ -134,6 +122,31 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
         elpd_i=xr.DataArray(np.repeat(elpd, listed), dims=unit, name="elpd_i", attrs={"unit": unit}),
         pareto_k=xr.DataArray(np.repeat(pareto_k, listed), dims=unit, name="pareto_k"),
     )
+
+
+def _leave_out(terms: NDArray, efficiency: float) -> tuple[float, float, float]:
+    """One unit's log predictive density without it and with it, and the Pareto shape of its weights."""
+    from arviz_stats.base import array_stats
+
+    if terms.min() == terms.max():
+        return terms[0], terms[0], 0.0
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        try:
+            weights, shape = array_stats.psislw(terms, r_eff=efficiency)
+        except (
+            ValueError,
+            IndexError,
+        ):  # the largest weights are tied, and so bounded, or there are too few draws
+            weights, shape = -terms - _log_sum(-terms), 0.0 if len(terms) >= 25 else np.inf
+        return (
+            _log_sum(weights + terms),
+            _log_sum(terms) - np.log(len(terms)),
+            float(np.nan_to_num(shape, posinf=np.inf)),
+        )
+
+
+def _log_sum(logs: NDArray) -> float:
+    return float(logs.max() + np.log(np.exp(logs - logs.max()).sum()))
 
 
 def require_same_data(model: pm.Model, posterior: xr.DataTree) -> None:

@@ -37,6 +37,26 @@ def effective_size(series: NDArray, method: str = "mean") -> NDArray:
     return np.asarray(array_stats.ess(series, method=method))
 
 
+def _numeric(posterior: xr.Dataset) -> dict[str, NDArray]:
+    return {
+        str(n): v.transpose("chain", "draw", ...).values
+        for n, v in posterior.items()
+        if v.dtype.kind in "fiub"
+    }
+
+
+def relative_efficiency(posterior: xr.Dataset) -> float:
+    """The mean effective share of the draws, as ArviZ passes it to Pareto smoothing."""
+    sizes = [effective_size(c) for values in _numeric(posterior).values() if len(c := _varying(values))]
+    if not sizes or posterior.sizes["chain"] == 1:
+        return 1.0
+    return float(
+        np.nan_to_num(
+            np.concatenate(sizes).mean() / posterior.sizes["chain"] / posterior.sizes["draw"], nan=1.0
+        )
+    )
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Diagnostics(Result):
     """The worst values over all of a posterior's variables."""
@@ -54,9 +74,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     total = dataset.sizes["chain"] * dataset.sizes["draw"]
     if posterior.attrs.get("method") == "exact":
         return Diagnostics(max_r_hat=1.0, min_ess=float(total), divergences=0, problems=())
-    draws = {
-        str(n): v.transpose("chain", "draw", ...).values for n, v in dataset.items() if v.dtype.kind in "fiub"
-    }
+    draws = _numeric(dataset)
     name, rhat = largest_rhat(draws, "rank")
     sizes = {n: effective_size(c, "bulk").min() for n, v in draws.items() if len(c := _varying(v))}
     slowest, ess = min(sizes.items(), key=lambda item: item[1], default=("", np.nan))

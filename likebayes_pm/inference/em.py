@@ -9,6 +9,8 @@ from likebayes_pm.core.shortcuts import Point
 
 type Step = Callable[[Point], tuple[float, Point]]
 
+_LONGEST_LEAP = 1024.0
+
 
 def run_em(
     step: Step, point: Point, tolerance: float = 1e-9, most: int = 2000
@@ -27,15 +29,17 @@ def run_em(
         if not np.isfinite(middle):
             return point, [*trace, middle], False
         leap, length = _extrapolate(point, first, second, reach)
-        value, following = step(leap)
-        if length > 1 and not value >= middle:
-            leap, reach = second, max(reach / 4, 2.0)
-            value, following = step(leap)
-        elif length == reach:
-            reach *= 4
+        if length > 1:
+            # A plain step from the leap also removes the rounding that extrapolation magnifies.
+            height, landed = step(leap)
+            if height >= middle:
+                second, reach = landed, min(reach * 4, _LONGEST_LEAP) if length == reach else reach
+            else:
+                reach = max(reach / 4, 2.0)
+        value, following = step(second)
         if value < trace[-1]:  # only rounding is left
             return point, trace, True
-        point, first = leap, following
+        point, first = second, following
         trace.append(value)
         if value - trace[-2] < tolerance:
             return point, trace, True

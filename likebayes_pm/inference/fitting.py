@@ -10,9 +10,8 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.draws import labelled, labels_of
-from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing
-from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.draws import labelled
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.em import Step, run_em
@@ -22,14 +21,12 @@ from likebayes_pm.inference.pointwise import count_units, impossible, total_log_
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import RandomSeed, provenance, resolve_seed
 from likebayes_pm.inference.roles import likelihood_parameters, require_fixed_effects, require_split
-from likebayes_pm.inference.simulation import prior_draws
+from likebayes_pm.inference.starts import Starts, blind_starts, starting_points
 from likebayes_pm.inference.summit import Summit
 from likebayes_pm.inference.symmetry import declared_symmetries, relabel
 from likebayes_pm.inference.workspace import Workspace, workspace
 
-type Starts = int | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
-
-_STARTS, _MORE_STARTS = 8, 32
+_MORE_STARTS = 32
 
 
 def fit_ml(
@@ -120,41 +117,6 @@ def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fiel
     )
 
 
-def starting_points(problem: Problem, starts: Starts, rng: np.random.Generator) -> tuple[list[NDArray], bool]:
-    """Starts on the unconstrained scale, and whether they were chosen blindly."""
-    model, layout = problem.work.model, problem.layout
-    if isinstance(starts, Mapping | Sequence):
-        points = [starts] if isinstance(starts, Mapping) else starts
-        if unknown := [name for point in points for name in point if name not in layout.names]:
-            raise InputError(
-                f"starts gives {listing(unknown)}, but the parameters are {listing(layout.names)}."
-            )
-        ordered = [{name: by_label(v, labels_of(model, name), name) for name, v in p.items()} for p in points]
-        return [layout.vector(point) for point in ordered], False
-    count = None if starts is None else whole_number(starts, "starts")
-    own = [layout.vector(point) for point in exact.family_starts(model, rng, count)][:count]
-    missing = (count or len(own) or _STARTS) - len(own)
-    return own + _blind_starts(
-        problem, missing, rng, own[0] if own else layout.centre
-    ), count is None and not own
-
-
-def _blind_starts(problem: Problem, count: int, rng: np.random.Generator, centre: NDArray) -> list[NDArray]:
-    """One start beside the centre, then by turns a draw from the prior and a point scattered around it."""
-    widths = np.where(np.arange(count) == 0, 0.1, 2.0)[:, None]
-    points = centre + widths * rng.uniform(-1, 1, (count, len(centre)))
-    if count > 1:
-        try:
-            drawn = problem.layout.unconstrain(prior_draws(problem.work.model, count // 2, rng))
-        except NotImplementedError:  # an improper prior has no draws
-            return list(points)
-        usable = np.isfinite(problem.target.evaluate(np.nan_to_num(drawn))[0]) & np.isfinite(drawn).all(
-            axis=1
-        )
-        points[1::2][usable] = drawn[usable]
-    return list(points)
-
-
 type _Climb = tuple[Optimum, tuple, list[float]]
 
 
@@ -194,11 +156,14 @@ def _optimise(work: Workspace, kind: str, step: Step | None, starts: Starts, see
     if not model.free_RVs:
         return replace(_from_closed_form(work, {}, seed), kind=kind)
     problem = Problem(work, kind)
-    points, blind = starting_points(problem, starts, rng)
+    points, blind = starting_points(model, problem.target, starts, rng)
     with np.errstate(all="ignore"):
         climbs = [_climb(problem, step, x) for x in points]
         if blind and not np.ptp([climb[0].value for climb in climbs]) < 1e-2:
-            climbs += [_climb(problem, step, x) for x in _blind_starts(problem, _MORE_STARTS, rng, points[0])]
+            climbs += [
+                _climb(problem, step, x)
+                for x in blind_starts(model, problem.target, _MORE_STARTS, rng, points[0])
+            ]
         optimum, trace, runaway = best_optimum(problem, climbs)
     if optimum is None and runaway:
         raise ModelError(

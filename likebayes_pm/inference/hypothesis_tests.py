@@ -1,5 +1,6 @@
 """Likelihood-ratio and score tests."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +20,14 @@ from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.chart_kernels import FLOOR, HALF_LINE, INTERVAL, SIMPLEX
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.fit import Fit
-from likebayes_pm.inference.fitting import fit_ml, maximise, starting_points
+from likebayes_pm.inference.fitting import fit_ml, maximise
 from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.prediction import set_data
 from likebayes_pm.inference.profile import Profile
 from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
 from likebayes_pm.inference.signature import alignment_offsets
 from likebayes_pm.inference.simulation import predictive_draws
+from likebayes_pm.inference.starts import starting_points
 from likebayes_pm.inference.summit import Summit
 from likebayes_pm.inference.terms import total
 
@@ -95,7 +97,7 @@ def likelihood_ratio_test(
     if method == "bootstrap" or (method == "auto" and _states(large) > _states(small)):
         count, seed = whole_number(replicates, "replicates"), resolve_seed(random_seed)
         tasks = [(min(_BATCH, count - first), [seed, first]) for first in range(0, count, _BATCH)]
-        drawn = 2 * np.concatenate(parallel_map(_NullGains(small, large), tasks, cores, client))
+        drawn = 2 * np.concatenate(parallel_map(_NullGains(copy(small), copy(large)), tasks, cores, client))
         p_value = (1 + np.sum(drawn >= 2 * (gain - 1e-5))) / (1 + len(drawn))
         return HypothesisTest(
             name="Likelihood-ratio test",
@@ -153,7 +155,7 @@ def _count_boundaries(small: Fit, large: Fit, null_height: float) -> int:
     only_one = large.n_parameters - small.n_parameters == 1
     count = 0
     with large.summit() as summit, np.errstate(all="ignore"):
-        chart, u, layout = summit.rescaled.chart, summit.rescaled.u, summit.problem.layout
+        chart, u, layout = summit.optimum.chart, summit.optimum.u, summit.problem.layout
         for index, name in enumerate(layout.names):
             mine = np.flatnonzero(chart.owners == index)
             if name in small.point or (
@@ -182,7 +184,7 @@ def _count_boundaries(small: Fit, large: Fit, null_height: float) -> int:
 
 def _fixed_at(summit: Summit, name: str, u: NDArray, coordinate: int, value: NDArray) -> bool:
     """Whether the null's ``value`` has the entry of this coordinate at the limit that ``u`` puts it at."""
-    chart = summit.rescaled.chart
+    chart = summit.optimum.chart
     entry = coordinate - np.flatnonzero(chart.owners == chart.owners[coordinate])[0]
     limit = summit.problem.layout.point(chart.unconstrained(u, exact=True))[name]
     return bool(np.broadcast_to(value, np.shape(limit)).flat[entry] == np.ravel(limit)[entry])
@@ -234,7 +236,10 @@ def _refitted(
             )
             return float(total_of(*data)[0])
     with fit.summit() as summit:
-        starts = [summit.optimum.x, *(starting_points(summit.problem, 8, rng)[0] if _states(fit) else [])]
+        starts = [
+            summit.optimum.x,
+            *(starting_points(summit.model, summit.problem.target, 8, rng)[0] if _states(fit) else []),
+        ]
         found = maximise(summit.problem.on(replaced), starts)
     return np.nan if found is None else found.value
 

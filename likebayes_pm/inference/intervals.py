@@ -74,7 +74,7 @@ def profile_curves(summit: Summit, quantity: Quantity, points: int | NDArray, pr
             [estimate] = profile.top.values
             ends = np.array([profile.limit(sign, critical_value(prob), error) for sign in (-1, 1)])
             reach = 10 * max([abs(estimate), *abs(ends[np.isfinite(ends)] - estimate), 1e-3])
-            grids.append(np.linspace(*np.clip(ends, estimate - reach, estimate + reach), points))
+            grids.append(_spread(*np.clip(ends, estimate - reach, estimate + reach), estimate, points))
         else:
             grids.append(points)
         heights.append(profile.curve(grids[-1]))
@@ -84,6 +84,14 @@ def profile_curves(summit: Summit, quantity: Quantity, points: int | NDArray, pr
     height = "log_likelihood" if summit.problem.kind == "ml" else "log_posterior"
     variables = {"value": (dims, np.reshape(grids, shape)), height: (dims, np.reshape(heights, shape))}
     return xr.Dataset(variables, labels.coords, {"name": str(labels.name), "maximum": summit.optimum.value})
+
+
+def _spread(lower: float, upper: float, estimate: float, count: int) -> NDArray:
+    """Points with half on each side of the estimate, so that the short side of a skewed profile shows too."""
+    if count < 3 or min(estimate - lower, upper - estimate) < 1e-6 * (upper - lower):
+        return np.linspace(lower, upper, count)
+    below = np.linspace(lower, estimate, count // 2, endpoint=False)
+    return np.concatenate([below, np.linspace(estimate, upper, count - count // 2)])
 
 
 def _check_height(profile: Profile) -> None:

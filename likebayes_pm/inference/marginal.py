@@ -16,13 +16,13 @@ from likebayes_pm.inference.bridging import Bridging
 from likebayes_pm.inference.cross_validation import require_same_data
 from likebayes_pm.inference.discrete import discrete_evidence
 from likebayes_pm.inference.display import Displayed
-from likebayes_pm.inference.fitting import fit_ml, starting_points
+from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.pointwise import total_log_likelihood
-from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import Provenance, RandomSeed, provenance, resolve_seed
 from likebayes_pm.inference.quadrature import Mode, find_modes, quadrature
 from likebayes_pm.inference.roles import require_split
-from likebayes_pm.inference.sampling import chain_start, sampler_settings
+from likebayes_pm.inference.sampling import sampler_settings
+from likebayes_pm.inference.starts import chain_start, starting_points
 from likebayes_pm.inference.symmetry import find_symmetries
 from likebayes_pm.inference.tempering import smc, stepping_stone, tempered
 from likebayes_pm.inference.workspace import workspace
@@ -178,9 +178,9 @@ class _Estimator:
         return None if conjugate is None else conjugate.log_evidence
 
     def _modes(self) -> list[Mode]:
-        problem = Problem(self.work, "map")
-        starts = starting_points(problem, 16 if problem.layout.size <= 2 else None, self.rng)[0]
-        return find_modes(problem.target, starts)
+        target = self.work.target()
+        count = 16 if target.layout.size <= 2 else None
+        return find_modes(target, starting_points(self.model, target, count, self.rng)[0])
 
     def _laplace(self) -> float:
         if not (modes := self._modes()):

@@ -63,27 +63,41 @@ def in_chart(objective: Objective, chart: Chart) -> Objective:
 
 
 def ascend(
-    objective: Objective, chart: Chart, u: NDArray, held: NDArray | None = None, tolerance: float = 1e-9
+    objective: Objective,
+    chart: Chart,
+    u: NDArray,
+    held: NDArray | None = None,
+    tolerance: float = 1e-9,
+    axes: NDArray | None = None,
 ) -> Optimum:
-    """L-BFGS from ``u``, until a step gains less than ``tolerance``."""
+    """L-BFGS from ``u``, until a step gains less than ``tolerance``.
+
+    ``axes`` has columns about one standard error long, if the curvature is known from a fit nearby.
+    """
     function = in_chart(objective, chart)
     held = np.zeros(len(u), dtype=bool) if held is None else held
     first, slope = function(u)
     if not (np.isfinite(first) and np.isfinite(slope).all()):
         return Optimum(chart, u, -np.inf, False, held, np.zeros_like(held))
     # L-BFGS makes its first step one unit long, and a unit of these coordinates is nearly their whole range.
-    unit = 0.1
+    frame = np.where(held, 0.0, 0.1) if axes is None else axes * ~held[:, None]
+    apply = np.multiply if axes is None else np.matmul
 
     def loss(step: NDArray) -> tuple[float, NDArray]:
-        value, gradient = function(step * unit)
-        gradient[held] = 0.0
+        value, gradient = function(u + apply(frame, step)) if step.any() else (first, slope)
         if np.isfinite(value + gradient.sum()):
-            return -value, -unit * gradient
+            return -value, -apply(frame.T, gradient)
         return 1e3 * (1 + abs(first)), np.zeros(len(step))  # finite, so that the line search steps back
 
-    options = {"ftol": tolerance / max(1.0, abs(first)), "gtol": 1e-9, "maxcor": 25, "maxls": 40}
-    found = minimize(loss, u / unit, jac=True, method="L-BFGS-B", options=options | {"maxiter": 2000})
-    u = np.where(held, u, chart.fold(found.x * unit))
+    limits = {
+        "ftol": tolerance / max(1.0, abs(first)),
+        "gtol": 1e-9 if axes is None else 1e-6,
+        "maxiter": 2000,
+    }
+    found = minimize(
+        loss, np.zeros(len(u)), jac=True, method="L-BFGS-B", options={"maxcor": 25, "maxls": 40, **limits}
+    )
+    u = np.where(held, u, chart.fold(u + apply(frame, found.x)))
     return Optimum(chart, u, -float(found.fun), found.status != 1, held, np.zeros_like(held))
 
 
@@ -165,12 +179,14 @@ def _snap_singly(function: Objective, optimum: Optimum, candidates: NDArray) -> 
             trial[i] = coordinate
             return trial, function(trial)[0]
 
+        half_line = chart.kinds[i] == HALF_LINE
         trial, value = at(chart.near_bound(u)[i])
-        settled = value >= optimum.value - _GAIN and at(chart.near_bound(u, 0.7)[i])[1] < value - _GAIN
-        if not settled and chart.kinds[i] == HALF_LINE and u[i] > 0.1:
+        at_bound, inside = value, (0.7, 4.0, 8.0) if half_line else (chart.near_bound(u, 0.7)[i],)
+        settled = value >= optimum.value - _GAIN and any(at(other)[1] < value - _GAIN for other in inside)
+        if not settled and half_line and u[i] > 0.1:
             # Far out the density loses digits to cancellation, hence the wider margin.
             trial, value = at(u[i] + 2)
-            settled = value >= optimum.value - 1e3 * _GAIN and at(u[i] / 1e3)[1] < value - 1e4 * _GAIN
+            settled = value >= optimum.value - 1e3 * _GAIN and at_bound < value - 1e4 * _GAIN
             if value < optimum.value:
                 trial, value = u, optimum.value
         if settled:

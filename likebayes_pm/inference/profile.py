@@ -36,7 +36,7 @@ class Profile:
 
     def __init__(self, summit: Summit, function: Callable[[NDArray], NDArray]) -> None:
         self.summit, self.function = summit, function
-        optimum = summit.rescaled
+        optimum = summit.optimum
         estimate = function(optimum.x[None])[0]
         self.top = Held(estimate, optimum.value, optimum, np.zeros(len(estimate)))
         self.highest = optimum.value
@@ -66,11 +66,18 @@ class Profile:
 
     def pull(self, start: Held, target: NDArray, stiffness: NDArray, force: NDArray) -> Held:
         """Draw the quantities towards ``target``. Wherever they come to rest is exactly on the profile."""
-        chart = start.optimum.chart
+        chart, axes = start.optimum.chart, self.summit.axes
+        u = chart.off_bounds(start.optimum.u)
         with np.errstate(all="ignore"):
-            found = ascend(
-                self._penalised(target, stiffness, force), chart, chart.off_bounds(start.optimum.u)
-            )
+            if axes is not None:  # shorten the axes along which the penalty is stiff
+                slopes = np.zeros((chart.layout.size, len(target)))
+                slopes[self._columns] = self._differentiate(chart.unconstrained(u))[1]
+                pulls = axes.T @ np.column_stack([chart.pull_back(u, slope.copy()) for slope in slopes.T])
+                stiff, sizes, _ = np.linalg.svd(
+                    np.nan_to_num(pulls * np.sqrt(stiffness)), full_matrices=False
+                )
+                axes = axes - (axes @ stiff) * (1 - 1 / np.hypot(1, sizes)) @ stiff.T
+            found = ascend(self._penalised(target, stiffness, force), chart, u, axes=axes)
         values, height = self.function(found.x[None])[0], self.summit.problem(found.x)[0]
         self.highest = max(self.highest, height)
         return Held(values, height, found, force + stiffness * (values - target))
@@ -137,7 +144,9 @@ class Profile:
         exact = settled.chart.unconstrained(settled.u, exact=True)
         [[bound]] = self.function(exact[None])
         close = abs(bound - point.values[0]) <= 1e-4 * (abs(bound - self.top.values[0]) + 1e-6)
-        return float(bound if close else point.values[0])
+        bound = float(bound if close else point.values[0])
+        # Along a ridge, 0 is reached only as another parameter grows without limit.
+        return 0.0 if abs(bound) < 1e-6 * abs(self.top.values[0]) < np.inf else bound
 
     def _root(
         self,
@@ -172,7 +181,12 @@ class Profile:
         for side in (values[order] < estimate, values[order] >= estimate):
             point = self.top
             for i in order[side]:
-                if (found := self.hold(point, values[[i]], scale)) is None:
+                # Near a quadratic maximum the slope grows in proportion to the distance.
+                gone = point.values[0] - estimate
+                guess = replace(
+                    point, force=point.force * np.clip((values[i] - estimate) / gone if gone else 0, 0, 2)
+                )
+                if (found := self.hold(guess, values[[i]], scale)) is None:
                     break
                 point, heights[i] = found, self.height_at(found, values[[i]])
         return heights

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter
 from scipy.special import logsumexp
 
 from likebayes_pm.inference.bridge import Estimate
@@ -13,7 +14,7 @@ from likebayes_pm.inference.information import decompose
 from likebayes_pm.inference.optimiser import ascend, hessian, refine
 
 _REACH = 7.0  # the grid extends sinh(7), or 548, posterior standard deviations each way
-_MOST_POINTS = 300_000
+_CHEAP_POINTS, _MOST_POINTS = 1000, 300_000
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,29 @@ def quadrature(target: Target, modes: list[Mode]) -> Estimate:
         if mode.log_mass > main.log_mass - 12:
             width = np.linalg.svd(np.linalg.solve(main.root, mode.root), compute_uv=False).min()
             finest = min(finest, width / np.hypot(1, abs(np.linalg.solve(main.root, mode.x - main.x)).max()))
-    count, previous, change = 16, np.inf, np.inf
+    count, previous, change, resolved = 16, np.inf, np.inf, False
+    terms = np.zeros((count + 1,) * size)
     while (2 * count + 1) ** size <= _MOST_POINTS:
         axis, step = np.linspace(-_REACH, _REACH, 2 * count + 1, retstep=True)
-        grid = np.stack(np.meshgrid(*[axis] * size), axis=-1).reshape(-1, size)
-        terms = target.evaluate(main.x + np.sinh(grid) @ main.root.T)[0] + np.log(np.cosh(grid)).sum(axis=1)
-        terms[terms == np.inf] = -np.inf  # a value that has rounded to a bound where the density has a pole
+        grid = np.stack(np.meshgrid(*[axis] * size, indexing="ij"), axis=-1)
+        coarse, terms, old = terms, np.full(grid.shape[:-1], -np.inf), (slice(None, None, 2),) * size
+        wanted = np.ones(terms.shape, dtype=bool)
+        if np.isfinite(previous):
+            terms[old] = coarse
+            if resolved:  # then nothing can hide between points that are all negligible
+                wanted = maximum_filter(terms, 5) > coarse.max() - 25
+            wanted[old] = False
+        heights = target.evaluate(main.x + np.sinh(grid[wanted]) @ main.root.T)[0]
+        heights[
+            heights == np.inf
+        ] = -np.inf  # a value that has rounded to a bound where the density has a pole
+        terms[wanted] = heights + np.log(np.cosh(grid[wanted])).sum(axis=1)
         log = float(logsumexp(terms) + size * np.log(step) + np.linalg.slogdet(main.root)[1])
         change, previous, resolved = abs(log - previous), log, step < finest
-        if change < 1e-6 and resolved:
+        if resolved and change < (1e-6 if wanted.sum() < _CHEAP_POINTS else 1e-3):
             break
         count *= 2
-    rim = np.exp(logsumexp(terms[abs(grid).max(axis=1) > _REACH - 1]) - logsumexp(terms))
+    rim = np.exp(logsumexp(terms[abs(grid).max(axis=-1) > _REACH - 1]) - logsumexp(terms))
     problems = [
         *["the grid did not resolve the posterior"] * bool(not resolved or not change < 0.01),
         *["the posterior's tails reach past the grid"] * bool(rim > 1e-3),

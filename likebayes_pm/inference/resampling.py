@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -176,7 +177,7 @@ def bootstrap(
         size = sum(part.counts.size for part in parts)
         batch = max(1, _MOST_AT_ONCE // size) if fit.method == "closed form" else _BATCH
         tasks = [(min(batch, count - first), [seed, first]) for first in range(0, count, batch)]
-        refit = _Refit(fit, kind, parts)
+        refit = _Refit(copy(fit), kind, parts)  # a copy starts afresh, exactly as a worker's does
         batches = [refit(tasks[0])] if len(tasks) == 1 else parallel_map(refit, tasks, cores, client)
         draws = {name: np.concatenate([batch[name] for batch in batches]) for name in fit.point}
         kept = len(next(iter(draws.values())))
@@ -237,14 +238,14 @@ class _Refit:
             if closed and (estimates := exact.closed_form_ml(work.model, data)) is not None:
                 return estimates
         with self.fit.summit() as summit, np.errstate(all="ignore"):
-            chart, start = summit.rescaled.chart, summit.rescaled.u
+            chart, start = summit.optimum.chart, summit.optimum.u
             start = chart.off_bounds(np.where(summit.optimum.infinite, 0.1, start))
             points = []
             for i in range(count):
                 problem = summit.problem.on(
                     {n: v[i] for n, v in data.items()}, {n: v[i] for n, v in weights.items()}
                 )
-                found = ascend(problem, chart, start)
+                found = ascend(problem, chart, start, axes=summit.axes)
                 if found.converged and (settled := settle_bounds(problem, found)) is not None:
                     points.append(problem.complete(settled.on_bounds[None])[0])
             layout = summit.problem.layout

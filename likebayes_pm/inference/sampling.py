@@ -21,10 +21,10 @@ from likebayes_pm.inference.cross_validation import stored_terms
 from likebayes_pm.inference.density import Target
 from likebayes_pm.inference.diagnostics import largest_rhat
 from likebayes_pm.inference.discrete import compound_steps
-from likebayes_pm.inference.nuts import Chains, Start, among, run_nuts
-from likebayes_pm.inference.pointwise import impossible
+from likebayes_pm.inference.nuts import Chains, run_nuts
 from likebayes_pm.inference.priors import require_proper
 from likebayes_pm.inference.provenance import RandomSeed, provenance, resolve_seed
+from likebayes_pm.inference.starts import chain_start
 from likebayes_pm.inference.symmetry import best_draw, declared_symmetries, relabel
 from likebayes_pm.inference.tempering import smc
 from likebayes_pm.inference.workspace import workspace
@@ -113,24 +113,6 @@ def sample(
     if method != "exact":
         _warn(values, shape, statistics)
     return tree
-
-
-def chain_start(
-    model: pm.Model, target: Target, seed: int, chains: int, initvals: Mapping[str, Any] | None = None
-) -> Start:
-    """Where chains set out: the user's values, else the family's, else around PyMC's initial point."""
-    layout, rng = target.layout, np.random.default_rng([seed, 1])
-    points = [start | dict(initvals or {}) for start in exact.family_starts(model, rng, chains)]
-    points = points or [dict(initvals)] if initvals else points
-    starts = [layout.vector(point) for point in points] or [layout.centre]
-    for jitter in (0.1 if points else 1.0, 0.01, 0.0):
-        start = among(starts, jitter)
-        for _ in range(10):
-            values, _, gradient = target.evaluate(start(rng)[None])
-            if np.isfinite(values[0] + gradient.sum()):
-                return start
-    target.raise_errors(starts[0])
-    raise impossible(model, layout.point(starts[0]))
 
 
 def sampler_settings(model: pm.Model) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The neighbourhood of a fitted maximum: its curvature, and quantities as functions of the parameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -52,21 +52,23 @@ class Summit:
 
     @cached_property
     def curvature(self) -> Curvature:
-        return decompose(self.information, self.problem, self.optimum)
+        with np.errstate(all="ignore"):
+            return decompose(self.information, self.problem, self.optimum)
 
     @cached_property
-    def rescaled(self) -> Optimum:
-        """The optimum in a chart whose real coordinates are sized by their errors, as a start for refits."""
+    def axes(self) -> NDArray | None:
+        """Directions one standard error long, which make a refit nearby converge in a few steps."""
         optimum = self.optimum
-        real = optimum.chart.kinds[optimum.interior] == REAL
-        if not real.any() or len(real) > 10 * SMALL:
-            return optimum
-        diagonal = np.diag(self.information)
-        usable = real & (diagonal > 1e-20)
-        scales = optimum.chart.scales.copy()
-        scales[optimum.interior[usable]] *= 10 / np.sqrt(diagonal[usable])
-        chart, u = optimum.chart.around(optimum.x, scales)
-        return replace(optimum, chart=chart, u=u)
+        if len(optimum.u) > 10 * SMALL:
+            return None
+        free, curvature = optimum.interior, self.curvature
+        axes = 0.03 * np.eye(len(optimum.u))
+        axes[np.ix_(free, free)] = np.hstack(
+            [curvature.root, 0.3 * curvature.flat / abs(curvature.flat).max(axis=0, initial=0)]
+        )
+        # A bounded coordinate has a short range, however little the data say about it.
+        longest = abs(axes[optimum.chart.kinds != REAL]).max(axis=0, initial=0)
+        return axes / np.maximum(longest / 0.3, 1)
 
     def expected_information(self, at: Optimum) -> NDArray:
         """The mean of the observed information over data simulated at ``at``.

@@ -79,12 +79,16 @@ class Labelling:
         likeness = np.nan_to_num(np.einsum("pf,dsf->dps", self.pivot / self.scale**2, features))
         return np.array([linear_sum_assignment(matrix, maximize=True)[1] for matrix in likeness])
 
+    def order(self, draws: Point) -> NDArray:
+        """For each draw, the permutation that gives it this labelling."""
+        return self._orders(self.symmetry.features(draws))
+
     def holds(self, draws: Point) -> NDArray:
         """Which draws already have this labelling."""
-        return (self._orders(self.symmetry.features(draws)) == np.arange(self.symmetry.states)).all(axis=1)
+        return (self.order(draws) == np.arange(self.symmetry.states)).all(axis=1)
 
     def relabel(self, draws: Point) -> Point:
-        orders, which = np.unique(self._orders(self.symmetry.features(draws)), axis=0, return_inverse=True)
+        orders, which = np.unique(self.order(draws), axis=0, return_inverse=True)
         result = {name: values.copy() for name, values in draws.items()}
         for index, order in enumerate(orders):
             rows = which.ravel() == index
