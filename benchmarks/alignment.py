@@ -131,6 +131,7 @@ def models() -> Iterator[Row]:
     related = [(genome[i : i + 200], mutated(genome[i : i + 200], 0.3, i)) for i in range(0, 2000, 200)]
     yield Row("pair_hmm, ML fit, 10 pairs of 200", best_time(lambda: lb.fit_ml(lb.pair_hmm(related))))
     sample = partial(lb.sample, random_seed=1, progressbar=False, cores=1)
+    sample(lb.pair_hmm("ACGTACGT", "ACGACGT"))  # compiles, or loads from the cache
     yield Row("pair_hmm, 4,000 draws, 1 pair of 200", timed(lambda: sample(lb.pair_hmm(related[:1])))[1])
     seed = DATA / "profile" / "fn3_train.sto"
     yield Row("profile_hmm, 4,000 draws, 49 aligned domains", timed(lambda: sample(lb.profile_hmm(seed)))[1])

@@ -92,7 +92,7 @@ class SequenceShortcuts(Shortcuts):
     def replaced(self, codes: NDArray, labels: list[str]) -> NewData:
         """The model's data and dimensions for other ``codes``."""
         dims = self.pointwise_dims(codes.ndim)
-        coords = {dims[0]: labels, dims[-1]: list(range(1, codes.shape[-1] + 1))}
+        coords: dict[str, list] = {dims[0]: labels, dims[-1]: list(range(1, codes.shape[-1] + 1))}
         return NewData({self.data_name(self.observed): codes}, coords)
 
     def with_multiplicities(self, counts: NDArray) -> NDArray:
@@ -103,7 +103,7 @@ class SequenceShortcuts(Shortcuts):
         counts = np.bincount(data[residues] % INSERT, minlength=1)
         return {
             "mean length": residues.sum(axis=-1).mean(),
-            "share of the commonest residue": counts.max() / max(counts.sum(), 1),
+            "share of the commonest residue": int(counts.max()) / max(int(counts.sum()), 1),
         }
 
     def sample_space(self) -> SampleSpace:

@@ -217,7 +217,7 @@ class PairShortcuts(SequenceShortcuts):
     def _alignment(self, result: Any, index: int, method: str) -> PairAlignment:
         """One pair's alignment at a fit, or at the posterior mean of the probabilities."""
         schemes = self._schemes(result, index, 200)
-        means = {
+        means: dict[str, Any] = {
             key: np.mean([getattr(s, key) for s in schemes], axis=0) for key in ("joint", "opens", "extends")
         }
         names, sequences = two_sequences(list(map(self.alphabet.decode, self.value[index])))

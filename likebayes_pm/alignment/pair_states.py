@@ -20,7 +20,7 @@ from likebayes_pm.alignment.lattice import DM, IM, MM, Lattice
 from likebayes_pm.core.kernels import kernel
 
 
-def gap_classes(gap_open: Any, gap_extend: Any, long_share: Any, long_extend: Any, xp: Any = np) -> tuple:
+def gap_classes(gap_open: Any, gap_extend: Any, long_share: Any, long_extend: Any, *, xp: Any = np) -> tuple:
     """δ and ε for each class of gap, from the public parameters. ``long_share`` is None for one class."""
     if long_share is None:
         return xp.stack([gap_open / 2]), xp.stack([gap_extend])

@@ -16,7 +16,7 @@ from likebayes_pm.core.distributions import SimulatedRV
 
 
 def profile_moves(
-    insert_open: Any, insert_extend: Any, delete_open: Any, delete_extend: Any, xp: Any = np
+    insert_open: Any, insert_extend: Any, delete_open: Any, delete_extend: Any, *, xp: Any = np
 ) -> Any:
     """The (node, move) probabilities; see `profile_hmm` for the arguments."""
     none = xp.zeros(1)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, require
-from likebayes_pm.io.text import FilePath, atomic_output, open_bytes
+from likebayes_pm.io.text import FilePath, atomic_output, open_text
 
-MAX_MODEL_BYTES = 2**25
+MAX_MODEL_SIZE = 2**25
 
 _ATTRIBUTES = ("accession", "description", "nseq", "nseq_effective")
 _CUTOFFS = ("gathering", "trusted", "noise")
@@ -59,23 +59,23 @@ def iter_hmmer(path: FilePath) -> Iterator[HmmerModel]:
 
 def _records(path: FilePath) -> Iterator[bytes]:
     """The text of each model, checked to be whole before HMMER's own parser sees it."""
-    record = bytearray()
-    with open_bytes(path) as file:
-        while line := file.readline(MAX_MODEL_BYTES):
-            if not (line := line.removeprefix(b"\xef\xbb\xbf").strip()):
+    record = io.StringIO()
+    with open_text(path) as file:
+        while line := file.readline(MAX_MODEL_SIZE):
+            if not (line := line.replace("\xa0", " ").strip()):
                 continue
-            if not record and not line.startswith(b"HMMER3/"):
+            if not record.tell() and not line.startswith("HMMER3/"):
                 raise InputError(
-                    f"{path} has {line[:30].decode(errors='replace')!r} where a HMMER3 profile should start. "
-                    "Convert a binary or HMMER2 file with hmmconvert, or an alignment with build_profile."
+                    f"{path} has {line[:30]!r} where a HMMER3 profile should start. "
+                    "Convert a HMMER2 file with hmmconvert, or an alignment with build_profile."
                 )
-            record += line + b"\n"
-            if len(record) > MAX_MODEL_BYTES:
-                raise InputError(f"A model of {path} has over {MAX_MODEL_BYTES:,} bytes, the limit.")
-            if line == b"//":
-                yield bytes(record)
-                record.clear()
-    if record:
+            record.write(line + "\n")
+            if record.tell() > MAX_MODEL_SIZE:
+                raise InputError(f"A model of {path} has over {MAX_MODEL_SIZE:,} characters, the limit.")
+            if line == "//":
+                yield record.getvalue().encode()
+                record = io.StringIO()
+    if record.tell():
         raise InputError(f"{path} is cut short: its last model does not end with '//'. Copy it again.")
 
 
