@@ -29,7 +29,7 @@ def _logit_quantiles(a: NDArray, b: NDArray, z: float) -> NDArray:
         g4 = (r2 * r2 * r * (24 + 60 * r) + s2 * s2 * s * (24 + 60 * s)) * unit**6
         odd = z + g2 * he3 / 24 - g1 * g1 * (2 * he3 + z) / 36
         odd += (
-            g4 * he5 / 720 - g2 * g2 * (3 * he5 + 6 * he3 + 2 * z) / 384 - g1 * g3 * (2 * he5 + 3 * he3) / 360
+            g4 * he5 / 720 - g2 * g2 * (3 * he5 + 6 * he3 + 2 * z) / 384 - g1 * g3 * (2 * he5 + 3 * he3) / 180
         )
         odd += (
             g1
