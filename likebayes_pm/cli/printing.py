@@ -1,5 +1,7 @@
 """A comparison on standard output: the estimates of each model, then the Bayes factors and the conclusion."""
 
+from dataclasses import replace
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -8,7 +10,7 @@ from likebayes_pm.cli.terminal import plain
 from likebayes_pm.results import sheets
 from likebayes_pm.results.report_content import Report
 
-_MOST_OF_BEST, _MOST_OF_OTHERS = 25, 9  # entries of one variable
+_MOST_INLINE, _MOST_OF_BEST = 9, 25  # entries of one variable
 _UNLIMITED = 10_000
 
 
@@ -21,12 +23,19 @@ def print_report(report: Report) -> None:
         console.print(plain(text, style))
 
     for rank, part in reversed(list(enumerate(report.models))):
-        short, long = sheets.split_long(part.by_variable, _MOST_OF_OTHERS if rank else _MOST_OF_BEST)
+        short, long = sheets.split_long(part.by_variable, _MOST_INLINE)
         say(part.name, "bold blue")
         if short:
             console.print(_table(sheets.estimates_sheet(short, brief=True)))
         for name, rows in long.items():
-            say(f"{name} has {len(rows):,} entries, which are in the report.", "dim")
+            if rank or len(rows) > _MOST_OF_BEST:
+                say(f"{name} has {len(rows):,} entries, which are in the report.", "dim")
+            else:
+                sheet = sheets.estimates_sheet(
+                    [rows.set_axis(rows.index.str[len(name) + 1 : -1])], brief=True
+                )
+                say("")
+                console.print(_table(replace(sheet, columns=[name, *sheet.columns[1:]])))
         if part.estimates.note:
             say(part.estimates.note, "dim")
         say("")
@@ -45,8 +54,8 @@ def _table(sheet: sheets.Sheet) -> Table:
     """Words and headings wrap in a narrow terminal; numbers never do."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for i, column in enumerate(sheet.columns):
-        if column in sheet.text:
-            table.add_column(column, overflow="fold")
+        if i == 0 or column in sheet.text:
+            table.add_column(plain(column), overflow="fold")
         else:
             widest = max(len(word) for word in (*column.split(), *(row[i] for row in sheet.rows)))
             heading = column if len(column) <= widest else "\n".join(column.rsplit(" ", 1))

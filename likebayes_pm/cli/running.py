@@ -37,7 +37,7 @@ def run(
     try:
         with progress_bar(len(models) + 1, settings.quiet) as steps:
             comparison = _compare(models, sampling, settings, store, steps)
-            steps.stage("Profiling, simulating and drawing for the report")
+            steps.stage("Making the report")
             title = f"{'Model comparison' if len(models) > 1 else 'Analysis'}: {name}"
             report = Report(comparison, title, command(resolve_seed(comparison.random_seed)))
             # The page is put in place last, so that an interruption leaves neither file.

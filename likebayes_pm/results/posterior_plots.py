@@ -29,7 +29,7 @@ from likebayes_pm.results.featured import (
 from likebayes_pm.results.panels import BLUE, CHAINS, FONT, INK, MUTED, ORANGE, PALE, Scale
 
 _MOST_LABELLED = 40
-_MOST_SCREENED = 100
+_MOST_SCREENED = 2000
 _ML = {"color": ORANGE, "marker": "D", "ms": 3.5, "ls": ""}
 
 
@@ -109,10 +109,7 @@ def plot_prior_posterior(result: Any, var_names: Names = None, *, most: int = 8)
 
 def _prior(model: pm.Model) -> Point:
     """Prior draws, or none where drawing from the distributions alone would misstate the prior."""
-    steps = [s for t in model.rvs_to_transforms.values() for s in getattr(t, "transform_list", [t])]
-    if len(model.potentials) > len(likelihood_potentials(model)) or any(
-        isinstance(s, Ordered) for s in steps
-    ):
+    if len(model.potentials) > len(likelihood_potentials(model)):
         return {}
     work, rng = workspace(model), np.random.default_rng(0)
     try:
@@ -121,7 +118,13 @@ def _prior(model: pm.Model) -> Point:
         return {}
     count = np.clip(2_000_000 // sum(values.size for values in first.values()), 200, 4000)
     with np.errstate(all="ignore"):
-        return work.with_deterministics(prior_draws(model, int(count), rng))
+        draws = work.with_deterministics(prior_draws(model, int(count), rng))
+    for rv, transform in model.rvs_to_transforms.items():
+        if any(isinstance(step, Ordered) for step in getattr(transform, "transform_list", [transform])):
+            rises = np.diff(draws[rv.name])
+            if (rises > 0).any() and (rises < 0).any():  # only the transform orders it
+                return {}
+    return draws
 
 
 def _finite(values: NDArray) -> NDArray:
@@ -153,7 +156,7 @@ def plot_chains(result: Any, var_names: Names = None, *, most: int = 4) -> Figur
     """The trace and the ranks of each chain, for the ``most`` entries with the fewest effective draws.
 
     ``result`` is an `Analysis` or a posterior. Chains that agree overlap in the upper row and are level in the
-    lower one (Vehtari et al. 2021). Of a very large model, the first hundred entries are screened.
+    lower one (Vehtari et al. 2021). Of a very large model, the first 2,000 entries are screened.
     """
     screened = featured(numeric(posterior_of(result), var_names), _MOST_SCREENED)
     sizes = effective_size(np.stack([draws for _, draws in screened]).astype(float), "bulk")

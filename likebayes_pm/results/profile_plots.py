@@ -17,7 +17,7 @@ from likebayes_pm.results import panels
 from likebayes_pm.results.featured import Entry, Names, entries_of, worth_panels
 from likebayes_pm.results.panels import BLUE, MUTED, ORANGE
 
-_POINTS = 7
+_POINTS = 9
 _DEPTH = 4.2
 
 
@@ -66,6 +66,7 @@ def plot_likelihood_profiles(result: Any, var_names: Names = None, *, most: int 
             roots = np.sign(values - estimate) * np.sqrt(np.maximum(-np.append(0, heights[known])[first], 0))
             fine = np.linspace(values[0], values[-1], 200)
             axes.plot(fine, -(PchipInterpolator(values, roots)(fine) ** 2), **line)
+            axes.plot(values, -(roots**2), ".", color=BLUE, ms=4)
         axes.axhline(-(critical_value(0.95) ** 2) / 2, **cutoff)
         axes.plot(estimate, 0, **mark)
         axes.set(ylim=(-_DEPTH, 0.3), yticks=[0, -2, -4])

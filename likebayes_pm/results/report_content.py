@@ -111,10 +111,8 @@ class ModelPart:
     def verdict(self) -> str:
         if self.check is None:
             return "not checked"
-        table = self.check.table
-        if not (count := int(sheets.missed(table).sum())):
-            return f"matches {'all ' * (len(table) > 1)}{counted(len(table), 'statistic')}"
-        return f"misses {count} of {counted(len(table), 'statistic')}"
+        total, misses = len(self.check.table), int(sheets.missed(self.check.table).sum())
+        return f"{f'misses {misses}' if misses else f'matches {total}'} of {counted(total, 'statistic')}"
 
 
 class Report:
@@ -152,11 +150,12 @@ class Report:
 
     def frame(self) -> pd.DataFrame:
         """One table in full precision: a row for each model, then one for each of its parameters."""
-        parts = [self.comparison.table.rename_axis("model").reset_index().assign(parameter="")]
-        parts += [
-            rows.rename_axis("parameter").reset_index().assign(model=part.name)
+        table = self.comparison.table.to_dict("index")
+        records = [{"model": name, "parameter": "", **row} for name, row in table.items()]
+        records += [
+            {"model": part.name, "parameter": label, **row}
             for part in self.models
             for rows in part.by_variable.values()
+            for label, row in zip(rows.index, rows.to_dict("records"), strict=True)
         ]
-        whole = pd.concat([part.astype(object) for part in parts], ignore_index=True)
-        return whole.set_index(["model", "parameter"])
+        return pd.DataFrame(records, dtype=object)

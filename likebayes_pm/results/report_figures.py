@@ -66,7 +66,9 @@ def _image(what: str, caption: str, plot: Callable[[], Figure]) -> Image:
 
 
 def _shapes(analysis: Analysis, most: int) -> list[Image]:
-    caption = "Posterior densities. The flatter the prior lies across one, the more the data have decided."
+    caption = (
+        "Posterior densities. The lower and flatter a prior lies beneath one, the more the data have said."
+    )
     if live_model(analysis) is None:
         caption = f"Posterior densities. Drawing the priors needs {NEEDS_MODEL}."
     images = [_image("posterior plot", caption, lambda: plot_prior_posterior(analysis, most=2 * most))]

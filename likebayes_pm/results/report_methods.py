@@ -17,7 +17,6 @@ _EVIDENCES = {
     "exact": "in closed form",
     "quadrature": "by quadrature",
     "bridge": "by bridge sampling (Meng and Wong 1996)",
-    "warp3": "by Warp-III bridge sampling (Meng and Schilling 2002)",
     "stepping stone": "by stepping-stone sampling (Xie et al. 2011)",
     "smc": "by sequential Monte Carlo",
     "laplace": "by Laplace's approximation",
@@ -38,7 +37,7 @@ def _sentence(form: str, analyses: Mapping[str, Analysis], phrase: Callable[[Ana
         if text := phrase(analysis):
             groups[text].append(name)
     parts = [
-        str(text) if len(names) == len(analyses) else f"{text} for {series(names)}"
+        str(text) if len(names) == len(analyses) else f"{text} for {series([f'“{name}”' for name in names])}"
         for text, names in groups.items()
     ]
     return form.format("; ".join(parts)) if parts else ""
@@ -71,7 +70,7 @@ def methods_paragraph(comparison: Comparison) -> str:
     sentences: dict[str, Callable[[Analysis], object]] = {
         "Likelihoods were maximised {}.": _fitting,
         "Posteriors were sampled {}.": _sampling,
-        "The evidence (marginal likelihood) was computed {}, under the priors listed below.": lambda a: (
+        "Under the priors listed below, the evidence (marginal likelihood) was computed {}.": lambda a: (
             a.evidence and _EVIDENCES.get(a.evidence.method.partition(" (")[0], f"by {a.evidence.method}")
         ),
         "Leave-one-out cross-validation (LOO) used Pareto-smoothed importance sampling (Vehtari et al. 2017), "
