@@ -3,37 +3,34 @@
 import gzip
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import likebayes_pm as lb
 from benchmarks.harness import SHARED, Row, benchmark, program, run, timed
 
+FASTA, NEUTRAL = SHARED / "data/phylo/hmrc.fasta.gz", SHARED / "data/phylo/hmrc.neutral.mod"
+
+
+def against_phastcons(work: str, option: str, arguments: Callable[[], dict]) -> Row:
+    """Both go from the files to the estimates, so ours includes building the model."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a.fa").write_bytes(gzip.decompress(FASTA.read_bytes()))
+        options = [option, "fit", "--no-post-probs", "--require-informative", "none", "--lnl", "lnl"]
+        _, theirs = timed(lambda: run([program("phastCons"), *options, "a.fa", NEUTRAL], cwd=folder))
+        height = float(re.findall(r"lnL = (\S+)", Path(folder, "lnl").read_text())[0])
+    (_, first), (fit, ours) = (timed(lambda: lb.fit_ml(lb.phylo_hmm(FASTA, **arguments()))) for _ in range(2))
+    _, again = timed(lambda: lb.fit_ml(fit.model))
+    note = f"log-likelihood {fit.log_likelihood - height:+.2f} on theirs; first {first:.1f} s, refit {again:.2f} s"
+    return Row(f"95,927 columns of 4 mammals, {work}", ours, "phastCons", theirs, 5, note=note)
+
+
+def free_tree() -> dict:
+    neutral = lb.read_tree_model(NEUTRAL)
+    return {"tree": neutral["tree"], "substitution": "GTR", "frequencies": neutral["frequencies"]}
+
 
 @benchmark
 def conservation() -> Iterator[Row]:
-    """From the FASTA file to the rate of conserved sites and both transition probabilities."""
-    fasta, neutral = SHARED / "data/phylo/hmrc.fasta.gz", SHARED / "data/phylo/hmrc.neutral.mod"
-
-    def fit() -> lb.Fit:
-        return lb.fit_ml(lb.phylo_hmm(fasta, **lb.read_tree_model(neutral)))
-
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "a.fa").write_bytes(gzip.decompress(fasta.read_bytes()))
-        options = [
-            "--estimate-rho",
-            "fit",
-            "--no-post-probs",
-            "--require-informative",
-            "none",
-            "--lnl",
-            "lnl",
-        ]
-        _, theirs = timed(lambda: run([program("phastCons"), *options, "a.fa", neutral], cwd=folder))
-        height = float(re.findall(r"lnL = (\S+)", Path(folder, "lnl").read_text())[0])
-    _, first = timed(fit)
-    result, ours = timed(fit)
-    note = (
-        f"log-likelihood {result.log_likelihood - height:+.2f} on theirs; the first fit takes {first:.1f} s"
-    )
-    yield Row("95,927 columns of 4 mammals", ours, "phastCons", theirs, 5, note=note)
+    yield against_phastcons("rate and transitions", "--estimate-rho", lambda: lb.read_tree_model(NEUTRAL))
+    yield against_phastcons("the tree model too", "--estimate-trees", free_tree)

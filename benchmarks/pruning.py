@@ -89,7 +89,7 @@ def hard() -> Iterator[Row]:
 
 @benchmark
 def growth() -> Iterator[Row]:
-    for taxa, sites in ((200, 3000), (2000, 3000), (200, 30_000), (2000, 30_000)):
+    for taxa, sites in ((200, 3000), (2000, 3000), (200, 30_000), (8000, 3000), (2000, 30_000)):
         seconds = best_time(compiled(*random_data(taxa, sites, 0.05))[1])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         note = f"{1e9 * seconds / taxa / sites:.1f} ns a character; peak {peak:.2f} GB"

@@ -115,7 +115,7 @@ def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
                 count += 1
                 yield _TREE_NAME.sub("", body, count=1), f"tree {count} of {path}", table
     else:
-        for statement in statements(_PAML_HEADER.sub("", text), path):
+        for statement in statements(_PAML_HEADER.sub("", text).partition("\n//")[0], path):
             if statement.strip():
                 count += 1
                 yield statement, f"tree {count} of {path}", table

@@ -23,7 +23,8 @@ def parse_phylip(text: str, source: object) -> list[tuple[str, str]]:
     assert header is not None
     taxa, sites = int(header[1]), int(header[2])
     check_size(taxa, sites, source)
-    lines = [line for line in text[header.end() :].split("\n") if line.strip()]
+    body = text[header.end() :].partition("\n//")[0]  # PAML files may go on with notes
+    lines = [line for line in body.split("\n") if line.strip()]
     attempts = []
     for naming in _NAMINGS:
         layouts = [_sequential(lines, naming, sites), _interleaved(lines, naming, taxa)]

@@ -50,7 +50,8 @@ def emissions(value: Variable, process: Sequence[Variable], forest: Forest) -> t
         symbolic_plan(value, pt.full((sites,), state, "int32"), forest.meanings, forest.joins(state))
         for state in range(len(forest.parents))
     ]
-    return pt.stack([prune(plan, *process) for plan in plans], axis=1), plans[0][HEADER : HEADER + sites]
+    rows = pt.specify_shape(plans[0][HEADER : HEADER + sites], (sites,))
+    return pt.stack([prune(plan, *process) for plan in plans], axis=1), rows
 
 
 class PhyloHMMRV(SimulatedRV):

@@ -80,8 +80,9 @@ def phylogeny(
         Under a clock, that distance, and each inner node's age as a share of its parent's. By default
         Exponential(1), and uniform over the ages that the tree allows.
     partitions
-        ``"codon"``, ``"charsets"``, a list of charsets, a label for each site, or a mapping from names to
-        sites: a slice, positions from 0, or NEXUS ranges from 1 such as ``"3-.\3"``.
+        ``"codon"``, ``"charsets"``, a list of charsets, a label for each site, a partition file of RAxML or
+        IQ-TREE, or a mapping from names to sites: a slice, positions from 0, or NEXUS ranges from 1 such as
+        ``"3-.\3"``.
     shared
         The parameters that all partitions have in common; each has its own copy of the others. Add
         ``"partition_rate"`` for equal rates.

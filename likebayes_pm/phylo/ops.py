@@ -15,7 +15,7 @@ from likebayes_pm.core.ops import KernelOp
 from likebayes_pm.core.supports import is_random
 from likebayes_pm.phylo.entry_points import entry_points
 from likebayes_pm.phylo.gamma import categories, reverse_categories
-from likebayes_pm.phylo.plans import current_plan
+from likebayes_pm.phylo.plans import SITES, current_plan
 from likebayes_pm.phylo.reversible import reverse_matrices, reversible_matrices
 
 _PARAMETERS = "i4(plan),f8(a,k,k),f8(b,k),f8(c,branch),f8(d,r),f8(e,r)"
@@ -70,6 +70,9 @@ class SiteTerms(_Pruning, LikelihoodOp):
     """The log-likelihood of each site, from a plan and the parameters of `likebayes_pm.phylo.pruning`."""
 
     signature = f"{_PARAMETERS}->f8(site)"
+
+    def infer_shape(self, node: Any, shapes: Any) -> list[tuple]:
+        return [(node.inputs[0][SITES].astype("int64"),)]
 
     def kernel(self) -> Any:
         return entry_points(self.four_states).sites

@@ -2,8 +2,10 @@
 
 ``messages`` is a flat array of rows. A row holds, for each rate category and then each state at the top of
 a branch, the probability of the tips below. A branch's transposed transition matrices fill ``size``
-consecutive rows, from row ``matrix``. To *join* is to multiply the messages of two children and carry the
-product up a branch. Row r of ``start`` to ``stop`` joins the rows ``plan[pairs + 2r]`` and the next entry.
+consecutive rows, from row ``matrix``; the identity starts at row 1. To *join* is to multiply the messages of
+two children and carry the product up a branch.
+
+Row r of ``start`` to ``stop`` joins the rows ``plan[pairs + 2r]`` and the next entry.
 ``adjoints`` has the same layout, and holds the gradient for each entry.
 """
 
@@ -64,14 +66,22 @@ def _four_states(width: int) -> tuple[Any, Any]:
         return lane_min(least)
 
     @inner_kernel
-    def reverse(messages: NDArray, adjoints: NDArray, node: Node, first: int, work: NDArray) -> None:
+    def transposed(messages: NDArray, stride: int, rows: tuple) -> tuple:
+        """Transpose each category's block of four ``rows``, by multiplying with the identity."""
+        out0 = out1 = out2 = out3 = splat(0.0, width)
+        for i in range(4):
+            row, unit = rows[i], load(messages, (1 + i) * stride, width)
+            out0, out1 = fma(spread(row, 0, 4), unit, out0), fma(spread(row, 1, 4), unit, out1)
+            out2, out3 = fma(spread(row, 2, 4), unit, out2), fma(spread(row, 3, 4), unit, out3)
+        return out0, out1, out2, out3
+
+    @inner_kernel
+    def reverse(messages: NDArray, adjoints: NDArray, node: Node, first: int) -> None:
         plan, pairs, start, stop, matrix, _, stride = node
         at = matrix * stride + first
-        fill(work, 0, 4 * width, 0.0)
-        for c in range(0, width, 4):
-            add_transposed((messages, at + c, stride), (work, c, width), 4)
-        from0, from1 = load(work, 0, width), load(work, width, width)
-        from2, from3 = load(work, 2 * width, width), load(work, 3 * width, width)
+        to0, to1 = load(messages, at, width), load(messages, at + stride, width)
+        to2, to3 = load(messages, at + 2 * stride, width), load(messages, at + 3 * stride, width)
+        from0, from1, from2, from3 = transposed(messages, stride, (to0, to1, to2, to3))
         sum0 = sum1 = sum2 = sum3 = splat(0.0, width)
         for row in range(start, stop):
             left = element(plan, pairs + 2 * row) * stride + first
@@ -89,12 +99,9 @@ def _four_states(width: int) -> tuple[Any, Any]:
             sum2, sum3 = fma(g2, below, sum2), fma(g3, below, sum3)
             store(adjoints, left, fma(back, b, load(adjoints, left, width)))
             store(adjoints, right, fma(back, a, load(adjoints, right, width)))
-        store(work, 0, sum0)
-        store(work, width, sum1)
-        store(work, 2 * width, sum2)
-        store(work, 3 * width, sum3)
-        for c in range(0, width, 4):
-            add_transposed((work, c, width), (adjoints, at + c, stride), 4)
+        for gradient in transposed(messages, stride, (sum0, sum1, sum2, sum3)):
+            store(adjoints, at, load(adjoints, at, width) + gradient)
+            at += stride
 
     return join, reverse
 
@@ -119,9 +126,9 @@ def reverse_join_four(messages: NDArray, adjoints: NDArray, node: Node, work: ND
     """Add the gradients for the children's rows and for the matrices, given those for the node's rows."""
     grouped = node.stride // 16 * 16
     for first in range(0, grouped, 16):
-        _reverse16(messages, adjoints, node, first, work)
+        _reverse16(messages, adjoints, node, first)
     for first in range(grouped, node.stride, 4):
-        _reverse4(messages, adjoints, node, first, work)
+        _reverse4(messages, adjoints, node, first)
 
 
 @inner_kernel

@@ -1,5 +1,6 @@
 """Dividing an alignment's sites into partitions."""
 
+import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -14,13 +15,22 @@ from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter
 from likebayes_pm.core.supports import SIMPLEX
 from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.io.partition_files import read_partitions
+
+_KEYWORDS = ("codon", "charsets")
 
 
 def site_partitions(partitions: Any, alignment: Alignment) -> tuple[list[str], NDArray]:
     """The names of the partitions, and the partition of each site."""
     sites, charsets = alignment.n_sites, alignment.charsets
+    if isinstance(partitions, os.PathLike) or (isinstance(partitions, str) and partitions not in _KEYWORDS):
+        if not os.path.exists(partitions):
+            raise InputError(
+                f"partitions is {str(partitions)!r}. Give 'codon', 'charsets', or a file that exists."
+            )
+        partitions = read_partitions(partitions)
     if isinstance(partitions, str):
-        if choose("partitions", partitions, ["codon", "charsets"]) == "codon":
+        if partitions == "codon":
             partitions = {f"position{i + 1}": slice(i, None, 3) for i in range(3)}
         elif not (partitions := charsets):
             raise InputError("The alignment has no charsets. Give partitions as {name: sites}, or 'codon'.")

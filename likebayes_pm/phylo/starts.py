@@ -12,24 +12,27 @@ from likebayes_pm.core.supports import prior_bounds
 
 def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDArray:
     """Substitutions per site on each branch in one of Fitch's reconstructions; never quite zero."""
-    (sites, taxa), states = codes.shape, meanings.shape[1]
-    codes = codes[:: 1 + codes.size // 2**22]
+    taxa, states = codes.shape[1], meanings.shape[1]
+    step = 1 + codes.size // 2**20
     kind = np.min_scalar_type(2**states - 1)
     masks = (meanings.astype(kind) << np.arange(states, dtype=kind)).sum(axis=1, dtype=kind)
-    sets = np.empty((len(joins), len(codes)), kind)
-    sets[:taxa] = masks[codes.T]
+    sets = np.empty((len(joins), len(codes[::step])), kind)
+    sets[:taxa] = masks.take(codes[::step].T)
+    known = np.zeros(sets.shape, bool)
+    known[:taxa] = sets[:taxa] != 2**states - 1
+    known[:taxa] &= known[:taxa].sum(axis=0) > 1
     pairs = list(enumerate(joins[:, :2].tolist()))[taxa:]
     for node, (left, right) in pairs:
         both = sets[left] & sets[right]
-        sets[node] = np.where(both, both, sets[left] | sets[right])
+        sets[node], known[node] = np.where(both, both, sets[left] | sets[right]), known[left] | known[right]
     lowest, changes = sets & -sets, np.zeros(len(joins))
     for node, children in reversed(pairs):
         for child in children:
             kept = sets[child] & lowest[node]
-            changes[child] = len(codes) - np.count_nonzero(kept)
+            changes[child] = len(kept) - np.count_nonzero(kept)
             np.copyto(lowest[child], kept, where=kept != 0)
     lengths = np.zeros(joins[:, 2].max() + 2)
-    lengths[joins[:, 2]] = changes / len(codes) + 0.3 / sites
+    lengths[joins[:, 2]] = (changes + 0.3) / (np.count_nonzero(known, axis=1) + 3)
     return lengths[:-1]
 
 

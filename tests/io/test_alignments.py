@@ -18,7 +18,7 @@ FILES = {
     "relaxed": "3 12\none ACGTACGTAC-T\nlong_name2 ACGTTCGTAC?T\nx/y ACRTACGTNCGT\n",
     "strict": " 3 12\none       ACGTACGTAC -T\nlong_name2ACGTTCGTAC ?T\nx/y       ACRTACGTNC GT\n",
     "interleaved": "3 12 I\none ACGTAC\nlong_name2 ACGTTC\nx/y ACRTAC\n\nGTAC-T\nGTAC?T\nGTNCGT\n",
-    "paml": "  3  12\n\none\nACG TAC\nGTA C-T\nlong_name2\n....T.....?.\nx/y\n..R.....N.G.\n",
+    "paml": "  3  12\n\none\nACG TAC\nGTA C-T\nlong_name2\n....T.....?.\nx/y\n..R.....N.G.\n\n// notes\n",
     "nexus": NEXUS.format(
         "datatype=DNA interleave matchchar=. gap=~ missing = X",
         "[1;]\none ACGTAC\n'long_name2' ....T.\nx/y ..R...\n\none GTAC~T [12]\nlong_name2 ....X.\nx/y ..N.G.",

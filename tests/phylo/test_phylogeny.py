@@ -152,6 +152,23 @@ def test_partitions_are_the_sum_of_their_parts():
     assert lb.phylogeny(PRIMATES, TREE, "JC", partitions="codon", shared=())["branch_length"].ndim == 2
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "DNA, odd = 1-10\\2\n\nGTR+G, even = 2-6\\2, 8, 10\n",
+        "#nexus\nbegin sets;\n charset odd = 1-.\\2;\n charset even = 2-10\\2;\n"
+        "charpartition mine = HKY:odd, GTR+G:even;\nend;",
+    ],
+)
+def test_partition_files(tmp_path, text):
+    (tmp_path / "parts").write_text(text)
+    model = lb.phylogeny(SMALL, QUARTET, "JC69", partitions=tmp_path / "parts")
+    assert (model.coords["partition"], model["site_partition"].get_value().tolist()) == (
+        ("odd", "even"),
+        [0, 1] * 5,
+    )
+
+
 def test_the_clock_prior_is_uniform_over_node_ages():
     model = lb.phylogeny(SMALL, "(((a,b),c),d);", "JC69", clock=True, root_age=1)
     lengths = np.array(interpret([], [model["branch_length"]])()[0])

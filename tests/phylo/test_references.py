@@ -129,7 +129,8 @@ def test_posterior_and_evidence(shared, reference, name):
     }
     if "frequencies" in posterior:
         draws |= {f"freq_{base}": posterior["frequencies"].sel(character=base) for base in "ACGT"}
-    draws |= {label: posterior["branch_length"].sel(branch=label) for label in posterior["branch"].values}
+    splits = lb.fitted_tree(model, result).splits()
+    draws |= {",".join(sorted(side)): posterior["branch_length"][..., b] for b, side in enumerate(splits)}
     for key, expected in (case["expect"]["parameters"] | case["expect"]["branch_lengths"]).items():
         values = draws[key] if key in draws else posterior[key]
         assert values.mean().item() == pytest.approx(expected["mean"], abs=0.15 * expected["sd"]), key

@@ -1,6 +1,8 @@
 """Site rates, ancestors, simulation, distances, tests of trees, and pictures."""
 
 import itertools
+import runpy
+from pathlib import Path
 
 import dendropy
 import numpy as np
@@ -137,3 +139,9 @@ def test_bootstraps_and_predictive_checks():
     for kind in ("nonparametric", "parametric"):
         spread = lb.bootstrap(fit, 100, kind=kind, random_seed=1, cores=1).std_errors["tree_length"]
         assert spread.item() == pytest.approx(fit.std_errors["tree_length"].item(), rel=0.3)
+
+
+def test_the_textbook_example():
+    found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "jukes_cantor.py"))
+    assert found["pruned"] == pytest.approx(found["brute"], rel=1e-12)
+    assert found["ends"] == pytest.approx([0.25] * 4, abs=1e-12)
