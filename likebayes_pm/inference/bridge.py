@@ -25,44 +25,40 @@ class Estimate:
     problems: tuple[str, ...] = ()
 
 
+type LogDensity = Callable[[NDArray], tuple[NDArray, NDArray]]
+"""From rows of points to the unnormalised log density and its gradient at each."""
+
+
 @dataclass(frozen=True)
 class Draws:
-    """Points as (chain, draw, coordinate), with the log density and its gradient at each."""
+    """Points as (chain, draw, coordinate), with the log density at each."""
 
     points: NDArray
     values: NDArray
-    gradients: NDArray
+
+    @property
+    def flat(self) -> NDArray:
+        return self.points.reshape(-1, self.points.shape[-1])
 
     def halves(self) -> tuple["Draws", "Draws"]:
         """Two independent parts. Neighbouring draws are alike, so the cut runs between chains if it can."""
-        chains, draws = self.values.shape
-        cuts = (
-            (np.s_[: chains // 2], np.s_[chains // 2 :])
-            if chains > 1
-            else (np.s_[:, : draws // 2], np.s_[:, draws // 2 :])
-        )
-        first, second = (Draws(self.points[cut], self.values[cut], self.gradients[cut]) for cut in cuts)
+        axis = int(len(self.values) == 1)
+        parts = zip(np.array_split(self.points, 2, axis), np.array_split(self.values, 2, axis), strict=True)
+        first, second = (Draws(*part) for part in parts)
         return first, second
 
 
-def _flat(array: NDArray) -> NDArray:
-    return array.reshape(-1, array.shape[-1])
-
-
 def bridge(
-    density: Callable[[NDArray], NDArray], draws: Draws, kind: str, rng: np.random.Generator
+    density: LogDensity, draws: Draws, kind: str, rng: np.random.Generator, effort: float = 1.0
 ) -> Estimate:
     """Each half of the draws fits a proposal for the other, and the two estimates are averaged.
 
     ``kind`` is ``"normal"``, ``"warp3"`` (a normal against the density averaged with its mirror image, which
-    removes skew), ``"mixture"`` or ``"margins"``.
+    removes skew), ``"mixture"`` or ``"margins"``. ``effort`` is the number of proposals for each draw.
     """
     first, second = draws.halves()
     logs, proposal_errors, posterior_errors = np.array(
-        [
-            _one_way(density, fitting, other, kind, rng)
-            for fitting, other in ((first, second), (second, first))
-        ]
+        [_one_way(density, *pair, kind, rng, effort) for pair in ((first, second), (second, first))]
     ).T
     # Both halves err by the same mismatch between them, so their posterior terms are taken as fully correlated.
     se = np.sqrt((proposal_errors**2).sum() + posterior_errors.sum() ** 2) / 2
@@ -72,22 +68,31 @@ def bridge(
     return Estimate(float(logs.mean()), float(max(se, abs(logs[0] - logs[1]) / 4)), method)
 
 
+def _normal(density: LogDensity, draws: Draws) -> Normal:
+    """The normal from the moments or the one from the gradients, whichever follows the density better."""
+    points = draws.flat
+    candidates = [Normal.from_moments(points)]
+    some = points[:: max(1, len(points) // max(150, 10 * points.shape[1]))]
+    if len(some) >= 10 * points.shape[1] and np.isfinite(gradients := density(some)[1]).all():
+        candidates.append(Normal.from_gradients(some, gradients))
+    return min(candidates, key=lambda normal: np.var(draws.values.ravel() - normal.log_density(points)))
+
+
 def _one_way(
-    density: Callable[[NDArray], NDArray], fitting: Draws, other: Draws, kind: str, rng: np.random.Generator
+    density: LogDensity, fitting: Draws, other: Draws, kind: str, rng: np.random.Generator, effort: float
 ) -> tuple[float, float, float]:
     proposal: Proposal
     if kind == "mixture":
-        proposal = NormalMixture(_flat(fitting.points), rng)
+        proposal = NormalMixture(fitting.flat, rng)
     elif kind == "margins":
-        proposal = SkewedMargins(_flat(fitting.points), _flat(fitting.gradients))
+        proposal = SkewedMargins(fitting.flat, np.nan_to_num(density(fitting.flat)[1]))
     else:
-        proposal = Normal(_flat(fitting.points))
-    old, new = _flat(other.points), proposal.draw(max(other.values.size, 1000), rng)
-    at_old, at_new = other.values.ravel(), density(new)
+        proposal = normal = _normal(density, fitting)
+    old, new = other.flat, proposal.draw(max(int(effort * other.values.size), 500), rng)
+    at_old, at_new = other.values.ravel(), density(new)[0]
     if kind == "warp3":
-        centre = 2 * _flat(fitting.points).mean(axis=0)
-        at_old = np.logaddexp(at_old, density(centre - old)) - np.log(2)
-        at_new = np.logaddexp(at_new, density(centre - new)) - np.log(2)
+        at_old = np.logaddexp(at_old, density(2 * normal.mean - old)[0]) - np.log(2)
+        at_new = np.logaddexp(at_new, density(2 * normal.mean - new)[0]) - np.log(2)
     ratios = (at_old - proposal.log_density(old)).reshape(other.values.shape)
     return _iterate(ratios, at_new - proposal.log_density(new))
 

@@ -1,6 +1,5 @@
 """Bridge sampling on a model: getting trustworthy draws, choosing the proposal, and drawing more if needed."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtri
 
 from likebayes_pm.core.draws import parameter_draws
-from likebayes_pm.inference.bridge import Draws, Estimate, bridge
+from likebayes_pm.inference.bridge import Draws, Estimate, LogDensity, bridge
 from likebayes_pm.inference.density import POSTERIOR, Target, Weights
 from likebayes_pm.inference.diagnostics import largest_rhat
 from likebayes_pm.inference.nuts import Chains, among, run_nuts
@@ -51,10 +50,8 @@ class Bridging:
         points = self.target.layout.unconstrain(parameter_draws(self.model, posterior))
         points = points.reshape(dataset.sizes["chain"], dataset.sizes["draw"], -1)
         statistics = posterior["sample_stats"].dataset if "sample_stats" in posterior.children else {}
-        return Chains(
-            points,
-            {"diverging": statistics["diverging"].values if "diverging" in statistics else np.zeros(1)},
-        )
+        kept = {name: statistics[name].values for name in ("diverging", "logp") if name in statistics}
+        return Chains(points, {"diverging": np.zeros(1)} | kept)
 
     def healthy_chains(self, posterior: xr.DataTree | None) -> Chains:
         """The given draws if they are sound, else new ones, with a funnel undone or smaller steps if need be."""
@@ -91,8 +88,9 @@ class Bridging:
         while True:
             draws, density, labellings = self._prepare(chains, symmetries)
             tried: dict[str, Estimate] = {}
-            for kind in kinds:
-                tried[kind] = bridge(density, draws, kind, self.rng)
+            glance = [("normal", 0.25)] * (len(kinds) > 1 and size <= 12)  # often enough in few dimensions
+            for kind, effort in [*glance, *((kind, 1.0) for kind in kinds)]:
+                tried[kind] = bridge(density, draws, kind, self.rng, effort)
                 if tried[kind].se <= tolerance:
                     break
             kinds = [min(tried, key=lambda kind: tried[kind].se)]
@@ -130,9 +128,7 @@ class Bridging:
         for labelling in labellings:
             frame = labelling.symmetry.apply(frame, labelling.order({n: v[:1] for n, v in frame.items()})[0])
         centre, *tips = layout.unconstrain(frame)
-        offsets = np.linalg.lstsq(
-            1e3 * (tips - centre).T, (draws.points.reshape(-1, size) - centre).T, rcond=None
-        )[0]
+        offsets = np.linalg.lstsq(1e3 * (tips - centre).T, (draws.flat - centre).T, rcond=None)[0]
         return not np.any((offsets**2).sum(axis=0) < chdtri(size, 1e-3))
 
     def _longer(self, chains: Chains, draws: int) -> Chains:
@@ -144,27 +140,27 @@ class Bridging:
 
     def _prepare(
         self, chains: Chains, symmetries: list[Symmetry]
-    ) -> tuple[Draws, Callable[[NDArray], NDArray], list[Labelling]]:
+    ) -> tuple[Draws, LogDensity, list[Labelling]]:
         """The draws and their density; under a symmetry, both confined to one labelling."""
         layout, points, labellings = self.target.layout, chains.flat, list[Labelling]()
         if symmetries:
             values, labellings = relabel(symmetries, layout.constrain(points), best_draw(self.target, points))
             points = layout.unconstrain(values)
 
-        def density(points: NDArray) -> NDArray:
-            heights = self.target.evaluate(points, self.weights)[0]
+        def density(points: NDArray) -> tuple[NDArray, NDArray]:
+            heights, _, gradients = self.target.evaluate(points, self.weights)
             values = layout.constrain(points) if labellings else {}
             for labelling in labellings:
                 heights[~labelling.holds(values)] = -np.inf
-            return heights
+            return heights, gradients
 
-        heights, _, gradients = self.target.evaluate(points, self.weights)
+        # The sampler's own record of the density serves if it proves to be of this model.
+        some = slice(None, None, max(1, len(points) // 16))
+        heights = np.ravel(chains.statistics.get("logp", np.full(len(points), np.nan)))
+        if not np.allclose(heights[some], density(points[some])[0], rtol=1e-11, atol=1e-7):
+            heights = self.target.evaluate(points, self.weights)[0]
         shape = chains.points.shape
-        return (
-            Draws(points.reshape(shape), heights.reshape(shape[:2]), gradients.reshape(shape)),
-            density,
-            labellings,
-        )
+        return Draws(points.reshape(shape), heights.reshape(shape[:2])), density, labellings
 
 
 def _rhat(points: NDArray) -> float:

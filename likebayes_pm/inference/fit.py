@@ -91,12 +91,14 @@ class Fit(Displayed, Result):
     def standard_errors(self, information: str = "observed") -> xr.Dataset:
         """Standard errors from the ``"observed"`` or the ``"expected"`` information."""
         choose("information", information, ("observed", "expected"))
+        if not self.point:
+            return xr.zeros_like(self.estimates)
         return self._once(f"{information} errors", lambda summit: summit.standard_errors(information))
 
     @property
     def flat(self) -> tuple[tuple[str, ...], ...]:
         """Groups of entries that the data fix only in combination, such as ``(("rate", "time"),)``."""
-        return self._once("flat", Summit.flat_directions)
+        return self._once("flat", Summit.flat_directions) if self.point else ()
 
     @property
     def data_signature(self) -> DataSignature:
@@ -215,6 +217,8 @@ class Fit(Displayed, Result):
     @contextmanager
     def summit(self) -> Iterator[Summit]:
         """The numerical surroundings of the maximum, with the data of this fit in place."""
+        if not self.point:
+            raise ModelError("Every parameter of this model is fixed, so nothing was estimated. Free one.")
         with self.restored() as work:
             if "_summit" not in vars(self):
                 problem = Problem(work, self.kind)

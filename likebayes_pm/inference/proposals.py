@@ -15,24 +15,39 @@ class Proposal(Protocol):
 
 
 class Normal:
-    """The draws' mean and covariance, with correlations shrunk by as much as is sampling noise."""
+    def __init__(self, mean: NDArray, sd: NDArray, eigenvalues: NDArray, axes: NDArray) -> None:
+        """The covariance is given by the eigenvectors ``axes`` of its form in units of ``sd``."""
+        self.mean = mean
+        self.factor = sd[:, None] * np.linalg.cholesky((axes * np.maximum(eigenvalues, 1e-13)) @ axes.T)
+        self._constant = -np.log(np.diag(self.factor)).sum() - len(sd) * np.log(2 * np.pi) / 2
 
-    def __init__(self, points: NDArray, weights: NDArray | None = None) -> None:
+    @classmethod
+    def from_moments(cls, points: NDArray, weights: NDArray | None = None) -> "Normal":
+        """The draws' mean and covariance, with correlations shrunk by as much as is sampling noise."""
         weights = np.full(len(points), 1 / len(points)) if weights is None else weights / weights.sum()
-        self.mean = weights @ points
-        centred = points - self.mean
-        covariance = (centred.T * weights) @ centred
-        sd = np.sqrt(np.diag(covariance)) + 1e-12 * (1e-3 + abs(self.mean))
-        size, count = len(sd), 1 / (weights @ weights)
+        mean = weights @ points
+        covariance = ((points - mean).T * weights) @ (points - mean)
+        sd = np.sqrt(np.diag(covariance)) + 1e-12 * (1e-3 + abs(mean))
         eigenvalues, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
         # Uncorrelated draws alone would spread the eigenvalues over Marchenko and Pastur's range. The factor
         # of 2 allows for autocorrelation.
-        spread = np.sqrt(2 * size / count)
+        spread = np.sqrt(2 * len(sd) * (weights @ weights))
         noise = (eigenvalues > max(1 - spread, 0.0) ** 2) & (eigenvalues < (1 + spread) ** 2)
         if noise.any():
             eigenvalues[noise] = eigenvalues[noise].mean()
-        self.factor = sd[:, None] * np.linalg.cholesky((axes * np.maximum(eigenvalues, 1e-13)) @ axes.T)
-        self._constant = -np.log(np.diag(self.factor)).sum() - size * np.log(2 * np.pi) / 2
+        return cls(mean, sd, eigenvalues, axes)
+
+    @classmethod
+    def from_gradients(cls, points: NDArray, gradients: NDArray) -> "Normal":
+        """The normal whose gradient best matches these. For a normal density it has no sampling noise at all."""
+        mean, sd = points.mean(axis=0), points.std(axis=0) + 1e-300
+        slopes = np.linalg.lstsq((points - mean) / sd, (gradients - gradients.mean(axis=0)) * sd, rcond=None)[
+            0
+        ]
+        precisions, axes = np.linalg.eigh(-(slopes + slopes.T) / 2)
+        variances = 1 / np.maximum(precisions, 1e-3)
+        shift = (axes * variances) @ axes.T @ (gradients.mean(axis=0) * sd)
+        return cls(mean + sd * shift, sd, variances, axes)
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray:
         return self.mean + rng.standard_normal((count, len(self.mean))) @ self.factor.T
@@ -55,7 +70,7 @@ class NormalMixture:
         for _ in range(15 if components > 1 else 1):
             shares = shares[shares.sum(axis=1) > min(3 * size, count / 2 / components)]
             # A little of every draw in each component keeps it from collapsing onto a stuck chain.
-            self.parts = [Normal(points, share + 1 / count) for share in shares]
+            self.parts = [Normal.from_moments(points, share + 1 / count) for share in shares]
             self.weights = shares.sum(axis=1) / shares.sum()
             joint = self._joint(points)
             shares = np.exp(joint - logsumexp(joint, axis=0))
@@ -83,7 +98,7 @@ class SkewedMargins:
 
     def __init__(self, points: NDArray, gradients: NDArray) -> None:
         self._knots = [self._margin(x, slope) for x, slope in zip(points.T, gradients.T, strict=True)]
-        self._normal = Normal(self._to_normal(points)[0])
+        self._normal = Normal.from_moments(self._to_normal(points)[0])
 
     @staticmethod
     def _margin(x: NDArray, slope: NDArray) -> tuple[NDArray, NDArray]:

@@ -133,7 +133,7 @@ def _move(
 ) -> tuple[NDArray, float]:
     """Move ``points`` in place until most have moved; return their log-likelihoods and the next step size."""
     state = [points, *target.evaluate(points, weights)]
-    mixture, factor = NormalMixture(points[:pilot], rng), Normal(points[:pilot]).factor
+    mixture, factor = NormalMixture(points[:pilot], rng), Normal.from_moments(points[:pilot]).factor
 
     def accept(proposed: list[NDArray], correction: NDArray) -> float:
         chosen = np.log(rng.random(len(points))) < proposed[1] - state[1] + correction

@@ -103,9 +103,9 @@ def test_each_proposal_normalises_a_skewed_density(kind):
     points = np.log(rng.gamma(shapes, size=(4, 1000, 3)))
 
     def density(x):
-        return (shapes * x - np.exp(x)).sum(axis=-1)
+        return (shapes * x - np.exp(x)).sum(axis=-1), shapes - np.exp(x)
 
-    found = bridge(density, Draws(points, density(points), shapes - np.exp(points)), kind, rng)
+    found = bridge(density, Draws(points, density(points)[0]), kind, rng)
     assert found.se < 0.015
     assert found.log == pytest.approx(special.gammaln(shapes).sum(), abs=3.5 * found.se)
 
@@ -116,9 +116,9 @@ def test_fitted_margins_cope_with_hundreds_of_skewed_coordinates():
     points = np.log(rng.gamma(shapes, size=(4, 1000, 400)))
 
     def density(x):
-        return (shapes * x - np.exp(x)).sum(axis=-1)
+        return (shapes * x - np.exp(x)).sum(axis=-1), shapes - np.exp(x)
 
-    found = bridge(density, Draws(points, density(points), shapes - np.exp(points)), "margins", rng)
+    found = bridge(density, Draws(points, density(points)[0]), "margins", rng)
     assert found.se < 0.05
     assert found.log == pytest.approx(special.gammaln(shapes).sum(), abs=3.5 * found.se)
 

@@ -206,3 +206,10 @@ def test_accelerated_em_never_falls(seed):
 def test_em_is_refused_without_a_step(genotypes):
     with pytest.raises(lb.ModelError, match="no EM step"):
         lb.fit_ml(genotypes([81, 18, 1]), method="em")
+
+
+def test_a_model_with_nothing_free_is_fitted_and_saved(genotypes, tmp_path):
+    lb.save(lb.fit_ml(pm.do(genotypes([81, 18, 1]), {"p": 0.8})), tmp_path / "fit.nc")
+    fit = lb.load(tmp_path / "fit.nc")
+    assert (fit.n_parameters, fit.flat) == (0, ())
+    assert fit.log_likelihood == pytest.approx(stats.multinomial.logpmf([81, 18, 1], 100, [0.64, 0.32, 0.04]))
