@@ -37,8 +37,9 @@ print(lb.summary(progression.absorption_times().sel(state=[1, 2, 3])))
 lb.plot_occupancy(progression, 20, start=1).savefig("progression.png")
 
 # Selection against drift.
-rivals = lb.catalogue("wright_fisher")
-comparison = lb.compare(rivals, random_seed=1)
-print(f"Bayes factor for selection: {comparison.bayes_factor('additive selection', 'drift'):.3g}")
-model = rivals["additive selection"]
-lb.plot_allele_frequencies(model, lb.sample(model, random_seed=1, progressbar=False)).savefig("allele.png")
+samples = lb.example_data("allele_series.csv")
+model = lb.wright_fisher(samples, population_size=2000)
+drift = lb.wright_fisher(samples, population_size=2000, selection=0)
+comparison = lb.compare({"selection": model, "drift": drift}, random_seed=1)
+print(f"Bayes factor for selection: {comparison.bayes_factor('selection', 'drift'):.3g}")
+lb.plot_allele_frequencies(model, lb.fit_ml(model)).savefig("allele.png")

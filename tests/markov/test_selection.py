@@ -227,8 +227,8 @@ def test_refusals(table, options, message):
 @pytest.mark.slow
 def test_selection_is_recovered_and_beats_drift():
     models = lb.catalogue("wright_fisher")
-    comparison = lb.compare({name: models[name] for name in ("drift", "additive selection")}, random_seed=1)
-    posterior = lb.sample(models["additive selection"], random_seed=1, progressbar=False)
+    log_factor = lb.evidence(models["additive selection"]).log - lb.evidence(models["drift"]).log
+    posterior = lb.sample(models["additive selection"], draws=400, chains=2, random_seed=1, progressbar=False)
     lower, upper = posterior.posterior["selection"].quantile([0.025, 0.975])
     assert lower < 0.04 < upper < lower + 0.03  # the bundled series was simulated with s = 0.04
 
@@ -244,6 +244,4 @@ def test_selection_is_recovered_and_beats_drift():
         return np.mean([np.exp(AlleleCountTerms().run(*design, point, -1024)[0].sum()) for point in points])
 
     selected = sum(evidence(s) * stats.norm.pdf(s, 0, 0.1) * 0.004 for s in np.arange(-0.02, 0.12, 0.004))
-    assert comparison.bayes_factor("additive selection", "drift") == pytest.approx(
-        selected / evidence(0), rel=0.1
-    )
+    assert log_factor == pytest.approx(math.log(selected / evidence(0)), abs=0.1)
