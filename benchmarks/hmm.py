@@ -155,7 +155,17 @@ def stan_program() -> Path:
             raise MissingPeerError("set CMDSTAN to the folder of CmdStan")
         program.with_suffix(".stan").write_text(STAN)
         compiler = shutil.which("x86_64-conda-linux-gnu-g++") or "c++"  # conda's libraries need its own
-        run(["make", "-C", home, f"CXX={compiler}", "STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true", program])
+        run(
+            [
+                "make",
+                "-C",
+                home,
+                f"CXX={compiler}",
+                "STANCFLAGS=--O1",
+                "CXXFLAGS_OPTIM=-DSTAN_NO_RANGE_CHECKS",
+                program,
+            ]
+        )
     return program
 
 

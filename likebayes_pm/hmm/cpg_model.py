@@ -83,14 +83,10 @@ def word_rows(sequence: str, start: int, stop: int, order: int, skip_masked: boo
 
 def dna_records(source: Any) -> Iterator[tuple[str, str]]:
     """Names and sequences from a FASTA path, a mapping, Biopython records, or the bases themselves."""
-    if isinstance(source, os.PathLike) or (
-        isinstance(source, str) and re.search(r"[/\\]|\.\w*[A-Za-z]", source[-4096:])
-    ):
+    if isinstance(source, os.PathLike) or _names_a_file(source):
         records: Any = iter_fasta(source)
     elif isinstance(source, str) or hasattr(source, "reverse_complement"):
-        records = (
-            iter_fasta(source) if _names_a_file(source) else [(getattr(source, "id", "sequence"), source)]
-        )
+        records = [(getattr(source, "id", "sequence"), source)]
     elif isinstance(source, Mapping):
         records = source.items()
     elif np.iterable(source):
@@ -111,7 +107,7 @@ def dna_records(source: Any) -> Iterator[tuple[str, str]]:
 def _names_a_file(source: Any) -> bool:
     return (
         isinstance(source, str)
-        and len(source) < 256
+        and len(source) < 1000
         and (os.path.isfile(source) or bool(_NOT_DNA.search(source)))
     )
 

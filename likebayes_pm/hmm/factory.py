@@ -23,6 +23,8 @@ from likebayes_pm.markov.sequences import plain_label
 
 MAX_STATES = 1000
 _MOST_CORRELATED = 50
+_MOST_VARYING_STATES = 32
+_MOST_ENTRIES = 10**9
 
 
 def hidden_markov(
@@ -129,6 +131,7 @@ def hidden_markov(
         choose("by_sequence", key, used[:2] if family.name == "multivariate_normal" else used)
     if path is not None and family.by_sequence:
         raise InputError("path= cannot be combined with an emission in by_sequence. Fit each sequence apart.")
+    _check_size(len(series.values), len(labels), positions is not None or covariates is not None)
     mask = np.ones((len(labels),) * 2, bool) if allowed is None else allowed_mask(allowed, labels)
     known = read_per_step(series, known)
     places = None if positions is None else read_per_step(series, {"positions": positions})["positions"]
@@ -234,6 +237,18 @@ def _read_for_function(
         rule = "Your own emission needs all of a step's variables or none. Fill it in or blank the row."
         refuse_entries(gaps & ~gaps.all(axis=1, keepdims=True), series.values, "observations", rule)
     return read_numbers(observations, reading, discrete=True) if family.discrete else series, family
+
+
+def _check_size(steps: int, states: int, varying: bool) -> None:
+    if varying and states > _MOST_VARYING_STATES:
+        raise InputError(
+            f"states is {states}, but covariates and positions allow {_MOST_VARYING_STATES}. Use fewer."
+        )
+    if steps * states * (states if varying else 1) > _MOST_ENTRIES:
+        raise InputError(
+            f"{steps:,} steps of {states} states need tables of over {_MOST_ENTRIES:,} numbers. "
+            "Use fewer states, or split the data."
+        )
 
 
 def _check_path(path: NDArray, starts: NDArray, mask: NDArray, labels: list[Any]) -> None:

@@ -1,15 +1,17 @@
 """Starting values and EM steps for a model's free variables, from Baum-Welch on its data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
+from pymc.distributions.distribution import support_point
 from pytensor.graph import Variable
-from scipy.optimize import linear_sum_assignment
 
-from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, unwrap
+from likebayes_pm.core.draws import labels_of
+from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, substitute, unwrap
 from likebayes_pm.core.ordering import SortedRV, is_symmetric
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.core.supports import SIMPLEX, prior_bounds
@@ -37,7 +39,12 @@ class Fitting:
         baseline = likelihood.variable("transition")
         found = free_blocks(self.model, matrix if self.direct or baseline is None else baseline)
         self.blocks, mask = found or ([], None)
+        self._priors: dict[tuple[str, ...], Callable[..., list[NDArray]]] = {}
         self.mask = np.ones((self.emission.states,) * 2, bool) if mask is None else mask > 0
+
+    def _shape(self, rv: Variable) -> tuple[int, ...]:
+        labels = labels_of(self.model, rv.name)
+        return shape_of(rv) if None in labels else tuple(len(axis or ()) for axis in labels)
 
     def _symmetric(self, fixed: Estimate) -> bool:
         """Whether relabelling the states leaves the likelihood as it is."""
@@ -89,12 +96,12 @@ class Fitting:
         states = self.emission.states
         if self.emission.name == "custom":
             runs, keep = self._from_priors(rng, em), count or 4 + 2 * states
-            return [self._complete(self._labelled(estimate, em.fixed)) for _, estimate in runs[:keep]]
+            return [self._labellings(estimate, em.fixed)[0] for _, estimate in runs[:keep]]
         runs = em.optima(rng, 1 if states == 1 else max(min(6 * states, 30), count or 0))
         runs = [
             run for i, run in enumerate(runs) if not i or runs[0][0] - _NEAR < run[0] < runs[i - 1][0] - 0.05
         ]
-        points = [self._complete(self._labelled(estimate, em.fixed)) for _, estimate in runs]
+        points = [point for _, estimate in runs for point in self._labellings(estimate, em.fixed)]
         return points if count is None else [points[i % len(points)] for i in range(count)]
 
     def _pooled(self, rng: np.random.Generator) -> BaumWelch:
@@ -137,45 +144,56 @@ class Fitting:
             runs.append((total, estimate))
         return sorted(runs, key=lambda run: -run[0])
 
-    def _labelled(self, estimate: Estimate, fixed: Estimate) -> Estimate:
-        """Of the labellings that fit equally, the one that the priors prefer, or else the increasing one."""
+    def _labellings(self, estimate: Estimate, fixed: Estimate) -> list[Point]:
+        """Starts for the labellings that fit the data equally and are about the best under the priors.
+
+        Priors that treat all states alike give only the increasing one. Priors that barely tell them apart
+        give several, so that chains which cannot move between them are seen to disagree.
+        """
         varying = [name for name in self.emission.supports if name not in fixed]
         if not varying or not self._symmetric(fixed):
-            return estimate
+            return [self._complete(estimate)]
         states = self.emission.states
         key = estimate[self.ordered or varying[0]].reshape(states, -1)
-        order = np.argsort(
-            key @ np.arange(key.shape[1]) if self.emission.name == "categorical" else key[:, 0]
-        )
-        estimate = relabelled(estimate, order)
-        priors = {
-            name: rv
-            for name, rv in self.free.items()
-            if name in varying
-            and name not in self.emission.by_sequence
-            and not self.ordered
-            and not random_parents(self.model, rv.owner.inputs)
-            and not _alike(rv)
-        }
-        if not priors:
-            return estimate
-        fit = np.eye(states) * 1e-9
-        for name, rv in priors.items():
-            value = rv.type()
-            density = interpret([value], [pm.logp(rv, value, warn_rvs=False)])
-            for old in range(states):
-                try:
-                    [logs] = density(np.broadcast_to(estimate[name][old], estimate[name].shape))
-                except ValueError:  # outside the prior's support
-                    continue
-                if logs.ndim:
-                    fit[:, old] += (
-                        np.maximum(np.nan_to_num(logs, nan=-1e9), -1e9).reshape(states, -1).sum(axis=1)
-                    )
-        return relabelled(estimate, linear_sum_assignment(fit, maximize=True)[1])
+        key = key @ np.arange(key.shape[1]) if self.emission.name == "categorical" else key[:, 0]
+        best = tuple(np.argsort(key))
+        point = self._complete(relabelled(estimate, np.array(best)))
+        names = [name for name in point if not _alike(self.model[name])]
+        if self.ordered or not names:
+            return [point]
+        density, found = self._log_prior(tuple(names)), {}
+
+        def height(order: tuple) -> float:
+            if order not in found:
+                point = self._complete(relabelled(estimate, np.array(order)))
+                [log] = density(*(point[name] for name in names))
+                found[order] = round(float(np.nan_to_num(log, nan=-np.inf)), 6), point
+            return found[order][0]
+
+        # Swap pairs of states for as long as that helps. The first of equals stays.
+        while (better := max([best, *_swaps(best)], key=height)) != best:
+            best = better
+        near = {log: point for log, point in reversed(found.values()) if log > height(best) - _NEAR}
+        return [near[log] for log in sorted(near, reverse=True)] or [point]
+
+    def _log_prior(self, names: tuple[str, ...]) -> Callable[..., list[NDArray]]:
+        """The log prior of these variables, with those above them in a hierarchy at their centres."""
+        if names not in self._priors:
+            values = [self.model[name].type() for name in names]
+            terms = [
+                pm.logp(self.model[n], v, warn_rvs=False).sum() for n, v in zip(names, values, strict=True)
+            ]
+            total = sum(terms)
+            while parents := random_parents(self.model, [total]):
+                [total] = substitute(
+                    [total], {rv: rv.type.filter_variable(support_point(rv), True) for rv in parents}
+                )
+            self._priors[names] = interpret(values, [total], stable=True)
+        return self._priors[names]
 
     def _complete(self, estimate: Estimate) -> Point:
         """A start for the model's own variables, inside their priors, from one for the simpler model."""
+        estimate = dict(estimate)
         if "symbol_probs" in estimate:
             estimate["symbol_probs"] = (
                 0.9999 * estimate["symbol_probs"] + 0.0001 / estimate["symbol_probs"].shape[-1]
@@ -192,12 +210,14 @@ class Fitting:
             and (scale := self.likelihood.variable("switch_rates_prior_mean")) is not None
         ):
             changes = estimate["transition"][0][~np.eye(len(self.mask), dtype=bool)]
-            if len(changes) == shape_of(rates)[-1]:
+            if len(changes) == self._shape(rates)[-1]:
                 point[rates.name] = changes * (len(self.mask) - 1) * current_values([scale])[0]
-        return {
-            n: np.broadcast_to(v, shape_of(self.model[n])).copy() if v.ndim < self.model[n].ndim else v
-            for n, v in point.items()
-        }
+        return {name: np.broadcast_to(v, self._shape(self.model[name])).copy() for name, v in point.items()}
+
+
+def _swaps(order: tuple) -> Iterator[tuple]:
+    for i, j in combinations(range(len(order)), 2):
+        yield (*order[:i], order[j], *order[i + 1 : j], order[i], *order[j + 1 :])
 
 
 def _bounds(rv: Variable) -> tuple[float, float] | None:

@@ -113,6 +113,19 @@ def test_states_are_ordered_only_if_nothing_else_tells_them_apart(arguments, ord
     )
 
 
+def test_starts_show_every_labelling_that_the_priors_leave_open():
+    counts, rng = np.random.default_rng(0).poisson(np.tile([2] * 20 + [30], 9)), np.random.default_rng(0)
+
+    def low_states(**priors):
+        [shortcut] = shortcuts(lb.hidden_markov(counts, emission="poisson", **priors))
+        return [start["rate"].argmin() for start in shortcut.starts(rng, None)]
+
+    assert low_states(transition=pm.Dirichlet.dist([[1, 1], [1, 50]])) == [1]
+    assert low_states(rate=pm.Exponential.dist([0.1, 0.11])) == [1, 0]
+    with pm.Model():
+        assert low_states(rate=pm.LogNormal.dist(pm.Normal("typical", [3, 1]), 0.3)) == [1]
+
+
 def test_starts_take_the_labelling_that_the_prior_prefers():
     counts = np.random.default_rng(0).poisson(np.repeat([2, 20, 9, 2], 30))
     [shortcut] = shortcuts(lb.hidden_markov(counts, 3, emission="poisson", rate=pm.Gamma.dist([20, 2, 9], 1)))
