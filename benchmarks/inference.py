@@ -73,11 +73,12 @@ print(lb.summary(lb.sample(model, random_seed=1, progressbar=False)))
 
 SCAN = """
 import arviz as az, numpy as np, pandas as pd, pymc as pm, pytensor, pytensor.tensor as pt
+from pymc.distributions.transforms import ordered
 counts = pd.read_csv({path!r}).iloc[:, -1].to_numpy()
 with pm.Model():
     initial = pm.Dirichlet("initial", np.ones(3))
     transition = pm.Dirichlet("transition", np.ones((3, 3)))
-    rate = pm.Exponential("rate", 1 / counts.mean(), shape=3, transform=pm.distributions.transforms.ordered, initval=[12, 20, 30])
+    rate = pm.Exponential("rate", 1 / counts.mean(), shape=3, transform=ordered, initval=[12, 20, 30])
     emission = pm.logp(pm.Poisson.dist(rate), counts[:, None])
     forward = pytensor.scan(
         lambda e, before, moves: pt.logsumexp(before[:, None] + moves, axis=0) + e,

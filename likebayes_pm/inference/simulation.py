@@ -1,6 +1,7 @@
 """Draws from a model's prior, and of new data given parameters, without compiling anything."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pymc as pm
@@ -24,18 +25,19 @@ def _sampler(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callabl
 
 def prior_draws(model: pm.Model, count: int, rng: np.random.Generator) -> Point:
     """Independent draws of the free variables. Potentials and transforms play no part."""
-    work, rvs = workspace(model), list(model.free_RVs)
-    data = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
-    if random_parents(model, [value for rv in rvs for value in rv.owner.inputs]):
-        function = work.keep("prior draw", lambda: _sampler([], substitute(rvs, data)))
-        draws = [np.stack(column) for column in zip(*(function(rng) for _ in range(count)), strict=True)]
-    else:
-        size = pt.lscalar()
-        function = work.keep(
-            "prior draws", lambda: _sampler([size], [change_dist_size(rv, size, True) for rv in rvs])
-        )
-        draws = function(rng, count)
-    return {rv.name: values for rv, values in zip(rvs, draws, strict=True)}
+    draws = workspace(model).keep("prior draws", lambda: _prior_sampler(model))(rng, count)
+    return {rv.name: values for rv, values in zip(model.free_RVs, draws, strict=True)}
+
+
+def _prior_sampler(model: pm.Model) -> Callable[..., list[NDArray]]:
+    rvs, size = list(model.free_RVs), pt.lscalar()
+    if not random_parents(model, [value for rv in rvs for value in rv.owner.inputs]):
+        with suppress(NotImplementedError):  # some distribution cannot be resized
+            return _sampler([size], [change_dist_size(rv, size, expand=True) for rv in rvs])
+    one = _sampler([], substitute(rvs, {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}))
+    return lambda rng, count: [
+        np.stack(column) for column in zip(*(one(rng) for _ in range(count)), strict=True)
+    ]
 
 
 def predictive_draws(

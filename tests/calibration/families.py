@@ -1,0 +1,89 @@
+"""A small model of each family, with proper priors. Its data only gives the simulated sets their size."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+import likebayes_pm as lb
+
+TREE = "((a:0.1,b:0.1):0.1,(c:0.1,d:0.1):0.1,e:0.1);"
+SHORT = pm.Exponential.dist(8)
+RATE = pm.Gamma.dist(3, 0.5)
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def letters(length, generator, alphabet="ACGT"):
+    return "".join(generator.choice(list(alphabet), length))
+
+
+def alignment(sites=150):
+    generator = rng()
+    return {taxon: letters(sites, generator) for taxon in "abcde"}
+
+
+def answers(rows=60, columns="wxyz"):
+    return pd.DataFrame(rng().choice(["no", "yes"], (rows, len(columns))), columns=list(columns))
+
+
+def counts(size=40):
+    return rng().poisson(6, size)
+
+
+def panel():
+    visits = pd.DataFrame({"subject": np.repeat(range(20), 4), "state": rng().choice(["well", "ill"], 80)})
+    return visits.assign(time=rng().exponential(1, (20, 4)).cumsum(axis=1).ravel())
+
+
+def allele_series():
+    return pd.DataFrame({"time": [0, 5, 10, 20], "count": [10, 12, 15, 14], "size": 30})
+
+
+def pairs():
+    generator = rng()  # long, so that the simulator has room for any pair that it is likely to draw
+    return [(letters(200, generator), letters(200, generator)) for _ in range(4)]
+
+
+def profile_rows():
+    return {f"s{i}": "AC" + ("g" * 40 if i == 0 else "-" * 40) + "GT" for i in range(12)}
+
+
+FAMILIES = {
+    "hardy_weinberg": lambda: lb.hardy_weinberg([30, 15, 5]),
+    "hardy_weinberg, inbred": lambda: lb.hardy_weinberg([30, 15, 5], inbreeding="free"),
+    "multinomial": lambda: lb.multinomial([5, 10, 15]),
+    "dirichlet_multinomial": lambda: lb.dirichlet_multinomial(
+        rng().poisson(8, (10, 3)) + 1, concentration=RATE
+    ),
+    "beta_binomial": lambda: lb.beta_binomial(counts(20), 20, concentration=RATE),
+    "poisson": lambda: lb.poisson(counts()),
+    "negative_binomial": lambda: lb.negative_binomial(counts(), alpha=RATE),
+    "poisson_mixture": lambda: lb.poisson_mixture(counts(), components=2),
+    "normal": lambda: lb.normal(rng().normal(size=15)),
+    "multivariate_normal": lambda: lb.multivariate_normal(rng().normal(size=(15, 2))),
+    "gamma": lambda: lb.gamma(rng().gamma(2, size=25), shape=RATE),
+    "latent_class": lambda: lb.latent_class(answers(), classes=2),
+    "tag_survival": lambda: lb.tag_survival([80, 60, 45], released=100, tag_loss=0.1),
+    "hidden_markov, poisson": lambda: lb.hidden_markov(counts(60), 2, emission="poisson"),
+    "hidden_markov, normal": lambda: lb.hidden_markov(rng().normal(size=60), 2, emission="normal"),
+    "hidden_markov, categorical": lambda: lb.hidden_markov(letters(80, rng()), 2, emission="categorical"),
+    "markov_chain": lambda: lb.markov_chain(letters(80, rng()), 1),
+    "ctmc": lambda: lb.ctmc(panel(), rates=pm.Gamma.dist(2, 3)),
+    "wright_fisher": lambda: lb.wright_fisher(
+        allele_series(), population_size=20, selection=pm.Uniform.dist(-0.3, 0.3)
+    ),
+    "phylogeny": lambda: lb.phylogeny(
+        alignment(), TREE, "HKY85+G4", branch_length=SHORT, gamma_shape=pm.Gamma.dist(3, 3)
+    ),
+    "phylo_hmm": lambda: lb.phylo_hmm(alignment(), TREE, "JC69", branch_length=SHORT),
+    "pair_hmm": lambda: lb.pair_hmm(
+        pairs(), substitution="JC69", mean_length=20, distance=pm.Gamma.dist(3, 10)
+    ),
+    "profile_hmm": lambda: lb.profile_hmm(profile_rows(), alphabet="dna", insert_extend=0.4),
+    "bayesian_network": lambda: lb.bayesian_network(answers(), {"x": ["w"], "y": ["w"], "z": ["x", "y"]}),
+    "bayesian_network, hidden": lambda: lb.bayesian_network(
+        answers(), dict.fromkeys("wxyz", "h"), hidden={"h": 2}
+    ),
+}

@@ -1,0 +1,56 @@
+"""Simulation-based calibration (Talts et al. 2018): a prior draw ranks uniformly among draws from its posterior."""
+
+import warnings
+
+import numpy as np
+from scipy import stats
+
+import likebayes_pm as lb
+from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.inference.pointwise import total_log_likelihood
+from likebayes_pm.inference.simulation import predictive_draws, prior_draws
+
+DATA_SETS = 200
+LEVEL = 0.001  # for each model, after allowing for the number of quantities
+
+
+def simulate_into(model, point, rng):
+    """Replace the model's data by a set simulated at ``point``, a single draw. The priors stay as they are."""
+    simulated = predictive_draws(model, point, rng, 1)
+    for shortcut in shortcuts(model):
+        container = model[shortcut.data_name(shortcut.observed)]
+        container.set_value(simulated[shortcut.rv.name][0].astype(container.dtype))
+
+
+def quantities(model, draws):
+    """The log-likelihood, which notices ignored data (Modrák et al. 2023), and features of each variable."""
+    found = {"log-likelihood": total_log_likelihood(model, draws)}
+    labels_are_arbitrary = any(shortcut.state_dims() for shortcut in shortcuts(model))
+    for name, values in draws.items():
+        entries = values.reshape(len(values), -1)
+        if entries.shape[1] == 1 or not labels_are_arbitrary:
+            found[name] = entries[:, 0]
+        if entries.shape[1] > 1:
+            found |= {f"least {name}": entries.min(axis=1), f"greatest {name}": entries.max(axis=1)}
+    return found
+
+
+def worst_quantity(model, seed=0, data_sets=DATA_SETS):
+    """The quantity whose ranks are least uniform, and its Kolmogorov-Smirnov p-value after Bonferroni."""
+    rng = np.random.default_rng(seed)
+    truths, ranks = prior_draws(model, data_sets, rng), {}
+    for i in range(data_sets):
+        truth = {name: values[i : i + 1] for name, values in truths.items()}
+        simulate_into(model, truth, rng)
+        with warnings.catch_warnings(action="ignore", category=lb.ReliabilityWarning):
+            posterior = lb.sample(
+                model, 250, chains=2, cores=1, random_seed=rng, progressbar=False, log_likelihood=False
+            )
+        true, drawn = quantities(model, truth), quantities(model, parameter_draws(model, posterior, most=99))
+        for name, values in drawn.items():
+            below, tied = np.sum(values < true[name]), np.sum(values == true[name])
+            ranks.setdefault(name, []).append((below + rng.random() * (tied + 1)) / (len(values) + 1))
+    p_values = {name: stats.kstest(found, "uniform").pvalue for name, found in ranks.items()}
+    worst = min(p_values, key=p_values.get)
+    return worst, min(1.0, p_values[worst] * len(p_values))
