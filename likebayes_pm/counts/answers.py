@@ -83,6 +83,12 @@ def _levels(columns: list[tuple[NDArray, Any]], names: list[Any]) -> list[str]:
     for name, (codes, seen) in zip(names, columns, strict=True):
         if not len(seen):
             raise InputError(f"Nobody answered the item {name!r}. Remove that column.")
+        words = ~np.isfinite(pd.to_numeric(np.asarray(seen, dtype=object), errors="coerce"))
+        if len(codes) > 20 and 0 < np.isin(codes, np.flatnonzero(words)).sum() == 1 < len(seen):
+            raise InputError(
+                f"The item {name!r} has the answer {listing(seen[words])} once, among numbers. "
+                "Correct that cell, or empty it if the answer is missing."
+            )
         if len(seen) > max(20, len(codes) / 2):
             raise InputError(
                 f"The item {name!r} has {len(seen):,} different answers in {len(codes):,} rows, so it does "

@@ -1,6 +1,5 @@
 """Maximum likelihood for latent classes by EM alone, so that a fit compiles no graph."""
 
-
 import numpy as np
 from numpy.typing import NDArray
 

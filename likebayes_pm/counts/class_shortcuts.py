@@ -144,7 +144,8 @@ class LatentClassShortcuts(Shortcuts):
         fixed, places = self.layout
         if not places or any(len(where) != len(fixed) for where in places.values()):
             return None
-        found = best_maximum(*self.patterns[:2], [self._arrays(p) for p in self._random_points(rng, starts)])
+        patterns, counts, _ = self.patterns
+        found = best_maximum(patterns, counts, [self._arrays(p) for p in self._random_points(rng, starts)])
         if found is None:
             return None
         draws = {name: value[None] for name, value in self._point(**found.point).items()}

@@ -205,7 +205,7 @@ class TrialsLaw(CountLaw):
     ) -> NDArray:
         if dispersion > 0:
             shapes = np.maximum(np.array([means, 1 - means]) / dispersion, 1e-300)
-            means = rng.beta(*shapes, sizes.shape)
+            means = rng.beta(shapes[0], shapes[1], sizes.shape)
         return rng.binomial(sizes.astype(np.int64), means)
 
     def conjugate(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:

@@ -161,7 +161,9 @@ def reread(data: Any, model: pm.Model, rv: Variable, cells: Cells, **more: Any) 
         locus = read_locus(data, alleles=alleles, **more)
     else:
         females = Cells(cells.pairs[cells.pairs[:, 1] >= 0], cells.sex[cells.sex == 0])
-        labels = list(labels_of(model, rv.name)[-1] or range(len(cells.sex)))[: len(females.sex)]
+        labels = [str(label) for label in labels_of(model, rv.name)[-1] or range(len(cells.sex))][
+            : len(females.sex)
+        ]
         locus = _count_phenotypes(data, more.get("males"), alleles, labels, females)
     if locus.cells.x_linked != cells.x_linked:
         need = "is X-linked; pass males= or sex= too" if cells.x_linked else "has no males; leave them out"

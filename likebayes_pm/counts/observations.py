@@ -24,6 +24,10 @@ from likebayes_pm.counts.reading import (
 _VALUE_NAME = re.compile(r"counts?|value|depth|coverage|multiplicity|k", re.IGNORECASE)
 
 
+# These could be exposures too, so they are frequencies only beside the ascending values of a histogram.
+_TALLY_NAME = re.compile(r"n|count|number|sites|bases|positions|k-?mers", re.IGNORECASE)
+
+
 @dataclass(frozen=True)
 class Observed:
     """Values with their exposures or trials, and with their frequencies if they came as a table.
@@ -113,13 +117,18 @@ def _find_frequencies(data: Any, what: str) -> tuple[Any, Any]:
         return list(data), list(data.values())
     if isinstance(data, pd.DataFrame):
         data = with_row_names(data)
+        named = [name for name in data if FREQUENCY_NAME.fullmatch(str(name))]
+        rest = [name for name in data if name not in named]
+        rest = [name for name in rest if _VALUE_NAME.fullmatch(str(name))] or rest
+        if len(named) == len(rest) == 1:
+            return data[rest[0]].to_numpy(), data[named[0]].to_numpy()
         if len(data.columns) == 2:
             values, second = data.iloc[:, 0], data.iloc[:, 1]
             ascending = values.is_monotonic_increasing and values.is_unique
-            if FREQUENCY_NAME.fullmatch(str(second.name)) or (
+            if (
                 _VALUE_NAME.fullmatch(str(values.name))
                 and ascending
-                and str(second.name).lower() in {"n", "count", "number"}
+                and _TALLY_NAME.fullmatch(str(second.name))
             ):
                 return values.to_numpy(), second.to_numpy()
         data = _only_column(data, what)

@@ -137,8 +137,8 @@ def ellipses(names: Sequence[Any], values: NDArray, mean: NDArray, covariance: N
         outline = np.linalg.cholesky(covariance[np.ix_(pair, pair)]) @ circle
         for mass in (0.5, 0.95):
             axes.plot(*(mean[pair, None] + np.sqrt(-2 * np.log(1 - mass)) * outline), color=MODEL)
-        axes.set_xlabel(str(names[pair[0]]), parse_math=False)
-        axes.set_ylabel(str(names[pair[1]]), parse_math=False)
+        axes.set_xlabel(str(names[int(pair[0])]), parse_math=False)
+        axes.set_ylabel(str(names[int(pair[1])]), parse_math=False)
     return figure
 
 

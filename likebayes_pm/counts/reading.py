@@ -15,9 +15,7 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.io.tables import as_table, find_column, read_table
 
-FREQUENCY_NAME = re.compile(
-    r"freq|frequency|frequencies|occurrences|sites|bases|positions|k-?mers|families", re.IGNORECASE
-)
+FREQUENCY_NAME = re.compile(r"freq|frequency|frequencies|occurrences", re.IGNORECASE)
 ROW_NAME = re.compile(
     r"(\w+[ _.])?id|name|row|index|sample|subject|individual|population|pop|year|month|week|day|date|time",
     re.IGNORECASE,

@@ -105,7 +105,7 @@ class LawShortcuts(Shortcuts):
         if self.data is None:
             return {}
         rng, draws = np.random.default_rng(0), self.at(result, self.parameters, most=200)
-        count = int(min(self.data.sum(1), _MOST_PREDICTED))
+        count = min(int(self.data.sum(1)), _MOST_PREDICTED)
         sizes = self.data.sizes if len(self.data.sizes) == count else rng.choice(self.data.sizes, count)
         simulated = [self.law.draw(rng, sizes, *(d[i % len(d)] for d in draws)) for i in range(200)]
         figure = pictures.histogram(self.data.values, self.data.frequencies, np.array(simulated))

@@ -94,7 +94,9 @@ class CellShortcuts(Shortcuts):
     def statistics(self, data: NDArray) -> dict[str, float]:
         """The counts of the commonest and the rarest cell in the real data, and the number of empty cells."""
         labels = self.cell_labels()
-        cells = {f"count of {labels[i]}": float(data[i]) for i in (self.value.argmax(), self.value.argmin())}
+        cells = {
+            f"count of {labels[int(i)]}": float(data[i]) for i in (self.value.argmax(), self.value.argmin())
+        }
         return cells | {"empty cells": float((data == 0).sum())}
 
     def pictures(self, result: Any) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def _dirichlet_regions(axes: Any, concentration: NDArray, color: Any = MODEL) ->
     box = np.column_stack([draws[:, 1], draws[:, 2] / (draws[:, 0] + draws[:, 2])])
     low, high = box.min(axis=0), box.max(axis=0)
     ends = np.clip([low - 0.1 * (high - low), high + 0.1 * (high - low)], 1e-9, 1 - 1e-9)
-    height, across = np.meshgrid(*np.linspace(*ends, 160).T)
+    height, across = np.meshgrid(*np.linspace(ends[0], ends[1], 160).T)
     points = np.stack([(1 - height) * (1 - across), height, (1 - height) * across], axis=-1)
     density = xlogy(concentration - 1, points).sum(axis=-1)
     x, y = np.moveaxis(points @ _CORNERS, -1, 0)
@@ -109,9 +109,8 @@ def de_finetti(
     axes.fill([], [], color=MODEL, alpha=0.3, label="Free posterior: 50, 80, 95, 99%")
     if fitted is not None:
         style = {"s": 3, "alpha": 0.3} if len(fitted) > 1 else {"s": 50, "marker": "D"}
-        axes.scatter(
-            *(fitted @ _CORNERS).T, color=ACCENT, linewidths=0, label="This model", zorder=3, **style
-        )
+        axes.scatter(*(fitted @ _CORNERS).T, color=ACCENT, linewidths=0, zorder=3, **style)
+        axes.plot([], [], "o", ms=4, color=ACCENT, label="This model")
     plain_legend(axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(0.68, 1)))
     return figure
 

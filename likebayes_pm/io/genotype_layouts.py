@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from likebayes_pm.io.tables import as_table, find_column, read_table
 _COUNT = re.compile(r"n|counts?|freq|frequency|number|observed|individuals", re.IGNORECASE)
 _CALL = re.compile(r"genotypes?|geno|gt|calls?|dosage", re.IGNORECASE)
 _ALLELE = re.compile(r"(allele|a)[ _.]?[12]", re.IGNORECASE)
+_NAMES = re.compile(r"id|name|sample|individual", re.IGNORECASE)
 _HOMOZYGOTE = re.compile(r"(.+)[/| ]?\1")
 _SEXES = {"m": True, "male": True, "1": True, "f": False, "female": False, "2": False}
 
@@ -68,7 +70,13 @@ def _spell(value: Any) -> str:
         return "/".join(map(_spell, value))
     if pd.isna(value):
         return "."
-    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value).strip()
+    if isinstance(value, float | np.floating):
+        if np.isinf(value):
+            raise InputError(
+                f"genotypes has the value {value}. Correct it, or empty it if the call is missing."
+            )
+        value = int(value) if value.is_integer() else value
+    return unicodedata.normalize("NFKC", str(value)).strip()
 
 
 def _by_population(genotypes: Mapping, given: dict[str, Any]) -> tuple[pd.DataFrame, bool]:
@@ -166,7 +174,7 @@ def _from_table(table: pd.DataFrame, roles: dict[str, NDArray]) -> tuple[pd.Data
         return long(table.iloc[:, 0], numeric[0])
     if table.shape == (1, 3) and len(numeric) == 3 and isinstance(table.columns, pd.RangeIndex):
         return calls_of(table.iloc[0].tolist(), None, None)
-    if len(table.columns) == 1:
+    if len(table.columns) == 1 and not _NAMES.fullmatch(str(table.columns[0])):
         return long(*_from_column(table.iloc[:, 0]))
     raise InputError(
         f"Cannot tell which of the columns {listing(table)} hold the genotypes. Name one genotype, or two "

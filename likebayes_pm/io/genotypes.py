@@ -162,7 +162,9 @@ def _alleles(seen: set[str], texts: list[str], kinds: int, tallied: bool, source
         [only] = names
         return [only, only.lower()] if only == "A" else ["A", only] if only == "a" else [only, "other"]
     # Any two letters look like a genotype, so a typing slip would otherwise pass as a new allele.
-    run_together = all(len(text) <= 2 for text in texts) and not seen <= _BASES and not numeric
+    run_together = (
+        any(len(text) == 2 and text not in _NO_CALL for text in texts) and not seen <= _BASES and not numeric
+    )
     cased = len({allele.lower() for allele in seen}) < len(seen)
     if run_together and len(names) > 2 and kinds < len(names) * (len(names) + 1) // 2 and (tallied or cased):
         raise InputError(

@@ -1,6 +1,6 @@
 """What the readers of variant files return: counts of calls, a chunk of variants at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -38,7 +38,7 @@ class Chunk:
 
 class VariantFile(Protocol):
     path: Path
-    samples: Sequence[str]
+    samples: list[str]
     male: NDArray | None
     """Which samples are male, if the format says. Such a format writes haploid calls as homozygotes."""
 

@@ -17,7 +17,7 @@ from likebayes_pm.io.variants_kernels import count_calls
 
 
 class VcfFile:
-    male = None
+    male: NDArray | None = None
 
     def __init__(self, path: Path) -> None:
         self.path = path
