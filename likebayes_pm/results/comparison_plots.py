@@ -60,7 +60,7 @@ def plot_predictive_check(check: PredictiveCheck) -> Figure:
     labels = statistic_labels(table)
     left = 0.3 + 0.075 * min(max(map(len, labels)), 44)
     axes = panels.add_panel(figure, left, 0.05, 6, 0.34 * len(table) + 0.1)
-    band = {"color": PALE, "lw": 7}
+    band: dict = {"color": PALE, "lw": 7}
     axes.hlines(rows, -1, 2, color=PALE, lw=0.6)
     axes.hlines(rows, 0, 1, **band)
     for row, place, out in zip(rows, places, outside, strict=True):

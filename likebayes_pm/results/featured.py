@@ -34,7 +34,8 @@ class Entry:
 
     def of(self, values: NDArray) -> NDArray:
         """This entry in an array whose last axes are the variable's."""
-        return values[(..., *self.index)]
+        place: tuple[Any, ...] = (..., *self.index)
+        return values[place]
 
 
 def entries_of(array: xr.DataArray) -> Iterator[Entry]:

@@ -30,7 +30,7 @@ from likebayes_pm.results.panels import BLUE, CHAINS, FONT, INK, MUTED, ORANGE, 
 
 _MOST_LABELLED = 40
 _MOST_SCREENED = 2000
-_ML = {"color": ORANGE, "marker": "D", "ms": 3.5, "ls": ""}
+_ML: dict[str, Any] = {"color": ORANGE, "marker": "D", "ms": 3.5, "ls": ""}
 
 
 def plot_estimates(result: Any, name: str) -> Figure:
@@ -62,7 +62,10 @@ def plot_estimates(result: Any, name: str) -> Figure:
         axes.plot(places + 1, middle[order], color=BLUE, lw=1.2)
         axes.set_xlabel(f"{len(places):,} entries, in order of posterior median", fontsize=FONT, color=INK)
         axes.set_ylabel(panels.shortened(name, 34), fontsize=FONT, color=INK, parse_math=False)
-    keys = {"95% credible interval": {"color": PALE, "lw": 5}, "Posterior median": {"color": BLUE}}
+    keys: dict[str, dict] = {
+        "95% credible interval": {"color": PALE, "lw": 5},
+        "Posterior median": {"color": BLUE},
+    }
     panels.legend(figure, keys | ({"ML estimate": _ML} if np.isfinite(estimates).any() else {}))
     return figure
 

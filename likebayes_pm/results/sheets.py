@@ -139,7 +139,7 @@ def estimates_sheet(parts: list[pd.DataFrame], note: str = "", brief: bool = Fal
     rows = [
         [
             str(row.Index),
-            shown(getattr(row, "ml", np.nan)),
+            shown(_without_noise(getattr(row, "ml", np.nan), row.eti95_ub - row.eti95_lb)),
             shown(row.mean),
             shown(row.sd),
             _interval(row.eti95_lb, row.eti95_ub),
@@ -151,6 +151,11 @@ def estimates_sheet(parts: list[pd.DataFrame], note: str = "", brief: bool = Fal
     ]
     kept = (0, 1, 2, 4) if brief else range(len(columns))
     return Sheet([columns[i] for i in kept], [[r[i] for i in kept] for r in rows], ("Parameter",), note=note)
+
+
+def _without_noise(estimate: float, width: float) -> float:
+    """An estimate that differs from zero only by rounding, such as 2e-16, reads as 0."""
+    return 0.0 if abs(estimate) < 1e-12 * width else estimate
 
 
 def _interval(low: float, high: float) -> str:

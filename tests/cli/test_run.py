@@ -162,7 +162,12 @@ def test_a_change_never_reuses_a_fit(change, analysed):
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_process_resumes(how):
-    with subprocess.Popen([*PROGRAM, *RUN], stderr=subprocess.PIPE, text=True) as process:
+    def hear_ctrl_c():  # a shell's background job would inherit deafness to it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(
+        [*PROGRAM, *RUN], stderr=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c
+    ) as process:
         next(line for line in process.stderr if "Making the report" in line)
         process.send_signal(how)
         assert "Traceback" not in process.stderr.read()
