@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -75,10 +76,17 @@ def _gradient(emission: str, states: int) -> Row:
     )
 
 
+# The whole compiled log posterior and its gradient, as the sampler calls it.
+
+
 @benchmark
-def gradient() -> Iterator[Row]:
-    """The whole compiled log posterior and its gradient, as the sampler calls it."""
-    return (_gradient(emission, states) for emission in EMISSIONS for states in (2, 3, 5, 8))
+def gradient_discrete() -> Iterator[Row]:
+    return (_gradient(emission, states) for emission in EMISSIONS[:2] for states in (2, 3, 5, 8))
+
+
+@benchmark
+def gradient_normal() -> Iterator[Row]:
+    return (_gradient("normal", states) for states in (2, 3, 5, 8))
 
 
 @benchmark
@@ -124,8 +132,13 @@ def _fit(emission: str) -> Row:
 
 @benchmark
 def fit() -> Iterator[Row]:
-    """Ours includes its search for starting values."""
-    return map(_fit, EMISSIONS)
+    """Ours includes its search for starting values, and the curvature at the maximum."""
+    return map(_fit, EMISSIONS[1:])
+
+
+@benchmark
+def symbols_fit() -> Iterator[Row]:
+    yield _fit("categorical")
 
 
 STAN = """
@@ -175,7 +188,7 @@ def _seconds_a_draw(draws: np.ndarray, seconds: float) -> float:
 
 @benchmark
 def sampling() -> Iterator[Row]:
-    """One chain of 300 warm-up and 1000 kept draws. Stan starts at the truth, and its compilation is free."""
+    """One chain each. All of our call counts, but only Stan's time after its warm-up."""
     series, truth = simulate("poisson", 3, 10**4)
     distinct, which = np.unique(series, return_inverse=True)
     data = {
@@ -190,8 +203,13 @@ def sampling() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for name, values in (("data", data), ("init", truth)):
             Path(folder, f"{name}.json").write_text(json.dumps(values, default=np.ndarray.tolist))
-        arguments = "sample num_warmup=300 num_samples=1000 data file=data.json init=init.json random seed=1"
-        seconds = timed(lambda: run([program, *arguments.split()], cwd=folder))[1]
+        # Early windows and a low depth limit keep Stan's warm-up short.
+        arguments = (
+            "sample num_warmup=60 num_samples=250 adapt init_buffer=10 window=10 term_buffer=15 "
+            "algorithm=hmc engine=nuts max_depth=5 data file=data.json init=init.json random seed=1"
+        )
+        printed = run([program, *arguments.split()], cwd=folder)
+        seconds = float(re.search(r"([\d.]+) seconds \(Sampling\)", printed)[1])
         theirs = pd.read_csv(Path(folder, "output.csv"), comment="#").filter(regex=r"\.").to_numpy()
     settings = {
         "chains": 1,
@@ -214,5 +232,5 @@ def sampling() -> Iterator[Row]:
         "Stan hmm_marginal",
         _seconds_a_draw(theirs, seconds),
         20,
-        note=f"whole runs: {ours:.2f} s and {seconds:.1f} s",
+        note=f"1000 draws in {ours:.2f} s against 250 in {seconds:.1f} s",
     )

@@ -28,6 +28,8 @@ from likebayes_pm.markov.forward_tables import SOLVER_TYPES, linked
 
 NORMAL_SOLVER_TYPES = (*SOLVER_TYPES[:2], *[numba.float64[::1]] * 3, numba.int32[::1], numba.int64)
 
+_BATCH = 128  # steps whose densities are computed together; a power of two that divides a block of the sweep
+
 _table, _pullback = density_kernels("normal")
 
 
@@ -106,7 +108,9 @@ def normal_lanes(mean: NDArray, sd: NDArray, width: int) -> tuple[bool, NDArray]
 
 
 @cache
-def _log_emit(width: int) -> Any:
+def normal_viterbi(width: int) -> Any:
+    """The Viterbi kernel whose source is the values and the array from `normal_lanes`."""
+
     @kernel(_nrt=False, forceinline=True)
     def log_emit(source: tuple, t: int) -> Any:
         y, shape = source[0][np.uintp(t)], source[1]
@@ -115,13 +119,33 @@ def _log_emit(width: int) -> Any:
         z = (y - simd.load(shape, 0, width)) * simd.load(shape, width, width)
         return simd.fma(z * z, -0.5, simd.load(shape, 2 * width, width))
 
-    return log_emit
+    return viterbi_kernel(width, log_emit)
 
 
-@cache
-def normal_viterbi(width: int) -> Any:
-    """The Viterbi kernel whose source is the values and the array from `normal_lanes`."""
-    return viterbi_kernel(width, _log_emit(width))
+@kernel(_nrt=False)
+def _next_batch(
+    values: NDArray, start: int, shape: NDArray, emissions: NDArray, offsets: NDArray, logs: NDArray
+) -> None:
+    """Fill in the scaled emissions of the next steps and their offsets, with steps in the lanes.
+
+    That takes one exponential a state for eight steps, and no maximum across lanes.
+    """
+    for i in range(min(_BATCH, len(values) - start)):
+        offsets[i] = values[np.uintp(start + i)]
+    for i in range(0, _BATCH, 8):
+        y, top = simd.load(offsets, i, 8), simd.splat(-np.inf, 8)
+        for k in range(len(logs)):
+            z = (y - shape[0, k]) * shape[1, k]
+            log = simd.select(y == y, simd.fma(z * z, -0.5, shape[2, k]), 0.0)  # NaN is unequal to itself
+            simd.store(logs, k * _BATCH + i, log)
+            top = simd.maximum(log, top)
+        simd.store(offsets, i, top)
+    for k in range(len(logs)):
+        for i in range(0, _BATCH, 8):
+            log = simd.load(logs, k * _BATCH + i, 8) - simd.load(offsets, i, 8)
+            scaled = simd.exp(simd.maximum(log, LOG_EMISSION_FLOOR))
+            for j in range(8):
+                emissions[np.uintp(i + j), k] = simd.lane(scaled, j)
 
 
 @cache
@@ -133,17 +157,19 @@ def normal_solver(width: int) -> Any:
     """
     if width == 0:
         return _exact_solver()
-    solve_exactly, log_emit = linked(_exact_solver(), NORMAL_SOLVER_TYPES), _log_emit(width)
+    solve_exactly = linked(_exact_solver(), NORMAL_SOLVER_TYPES)
 
     @kernel(_nrt=False, forceinline=True)
     def emit(source: tuple, t: int) -> tuple:
-        logs = log_emit(source, t)
-        top = simd.lane_max(logs)
-        return simd.exp(simd.maximum(logs - top, LOG_EMISSION_FLOOR)), top
+        values, shape, _, emissions, offsets, logs = source
+        i = t & (_BATCH - 1)
+        if i == 0:
+            _next_batch(values, t, shape, emissions, offsets, logs)
+        return simd.load(emissions, i * width, width), offsets[np.uintp(i)]
 
     @kernel(_nrt=False, forceinline=True)
     def absorb(source: tuple, t: int, influence: Any, emitted: Any) -> None:
-        values, shape, moments = source
+        values, shape, moments = source[:3]
         y = values[np.uintp(t)]
         if not np.isnan(y):
             z = (y - simd.load(shape, 0, width)) * simd.load(shape, width, width)
@@ -169,8 +195,9 @@ def normal_solver(width: int) -> Any:
         check_layout(initial, transition, moves, states, len(values))
         (valid, shape), moments = normal_lanes(mean, sd, np.int64(width)), np.zeros((3, width))
         if valid:
+            batch = np.zeros((_BATCH, width)), np.zeros(_BATCH), np.zeros((states, _BATCH))
             exact, total, d_initial, d_transition, extra = sweep(
-                initial, transition, moves, (values, shape, moments), want
+                initial, transition, moves, (values, shape, moments, batch[0], batch[1], batch[2]), want
             )
             d_mean, d_sd = np.empty(states), np.empty(states)
             if want != LEAVE_ONE_OUT:
