@@ -26,12 +26,12 @@ def least_ess(draws: np.ndarray) -> float:
     return float(np.min(az.ess(draws, chain_axis=0, draw_axis=1, method="bulk")))
 
 
-def mrbayes(name: str, substitution: str, generations: int) -> tuple[float, float]:
-    """The least ESS and the CPU seconds of one cold chain, which starts at the ML lengths."""
+def mrbayes_script(name: str, substitution: str, command: str) -> str:
+    """A NEXUS file that runs ``command`` with one cold chain on the fixed tree, from its ML lengths."""
     alignment, tree = shared_data(name)
     rows = "".join(f"{taxon} {sequence}\n" for taxon, sequence in alignment.sequences().items())
     start = tree.with_lengths(np.maximum(tree.lengths, 0.3 / alignment.n_sites))
-    script = f"""#NEXUS
+    return f"""#NEXUS
 begin data; dimensions ntax={len(tree.taxa)} nchar={alignment.n_sites}; format datatype=dna gap=- missing=?;
 matrix\n{rows};\nend;
 begin trees; tree given = [&U] {start.newick()} end;
@@ -41,8 +41,16 @@ set autoclose=yes nowarnings=yes quitonerror=yes seed=1 swapseed=1 usebeagle=yes
 {MRBAYES_MODELS[substitution]}
 prset brlenspr=unconstrained:exponential(10.0) topologypr=fixed(given);
 mcmcp nruns=1 nchains=1; startvals V=given;
-mcmc ngen={generations} samplefreq={generations // min(2000, 200_000 // len(tree.taxa))} printfreq={generations};
+{command.rstrip(";")};
 end;"""
+
+
+def mrbayes(name: str, substitution: str, generations: int) -> tuple[float, float]:
+    """The least ESS, and the CPU seconds."""
+    every = generations // min(2000, 200_000 // len(shared_data(name)[1].taxa))
+    script = mrbayes_script(
+        name, substitution, f"mcmc ngen={generations} samplefreq={every} printfreq={generations}"
+    )
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "run.nex").write_text(script)
         _, seconds = timed(lambda: run([program("mb"), "run.nex"], cwd=folder))
@@ -79,7 +87,7 @@ def posterior_primates() -> Iterator[Row]:
 
 @benchmark
 def posterior_h3n2() -> Iterator[Row]:
-    yield posterior("h3n2_na", "GTR+G4", 100_000, 1000, 1, 20)
+    yield posterior("h3n2_na", "GTR+G4", 60_000, 1000, 1, 20)
 
 
 @benchmark

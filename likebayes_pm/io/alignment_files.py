@@ -90,7 +90,7 @@ def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None)
     elif hasattr(alignment, "coordinates"):
         records = [(record.id, alignment[row]) for row, record in enumerate(alignment.sequences)]
     else:
-        items = list(alignment) if isinstance(alignment, Iterable) else [None]
+        items: list[Any] = list(alignment) if isinstance(alignment, Iterable) else [None]
         if not all(hasattr(item, "seq") for item in items):
             raise InputError(
                 f"alignment is a {type(alignment).__name__} without names for its sequences. Give a path, or "

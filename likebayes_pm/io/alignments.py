@@ -70,7 +70,7 @@ class Alignment(Result):
     def frequencies(self) -> NDArray:
         """The share of each state among the unambiguous characters."""
         states = len(self.states)
-        counts = sum(np.bincount(row, minlength=states)[:states] for row in self.codes)
+        counts = np.sum([np.bincount(row, minlength=states)[:states] for row in self.codes], axis=0)
         return counts / np.sum(counts) if np.any(counts) else np.full(states, 1 / states)
 
     def variable_sites(self) -> NDArray:

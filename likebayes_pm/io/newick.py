@@ -181,7 +181,9 @@ def _length(word: str) -> float:
 def _convert(root: Any, describe: Any) -> Tree:
     """Copy another library's tree; ``describe`` gives a node's children, name and branch length."""
     parents: list[int] = []
-    lengths, tips, labels, waiting = [], {}, {}, [(root, -1)]
+    tips: dict[int, str] = {}
+    labels: dict[int, str] = {}
+    lengths, waiting = [], [(root, -1)]
     while waiting:
         node, parent = waiting.pop()
         children, name, length = describe(node)

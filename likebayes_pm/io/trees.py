@@ -136,7 +136,7 @@ class Tree(Result):
         """The tree with the two branches at a two-way root made one. A tree of two tips stays as it is."""
         if not self.is_rooted or len(self.taxa) == 2:
             return self
-        other, top = np.flatnonzero(self.parents == len(self.parents))
+        other, top = np.flatnonzero(self.parents == len(self.parents)).tolist()
         parents, lengths = [*self.parents, top], [*self.lengths, 0.0]
         parents[other], parents[top], lengths[other] = top, -1, lengths[other] + lengths[top]
         labels = self._labels()

@@ -69,8 +69,8 @@ class Phylogenetic(pm.Discrete):
         structure = (
             as_tree(tree).parents,
             np.asarray(meanings, np.uint8),
-            bool(reversible),
-            bool(variable_only),
+            np.int8(reversible),
+            np.int8(variable_only),
         )
         return super().dist([*process, parts, *(pt.constant(np.array(s)) for s in structure)], **kwargs)
 
@@ -124,5 +124,5 @@ class PhyloHMM(pm.Discrete):
             forest[:, state, :count] = tree.parents, np.arange(count) if branches is None else branches[state]
         process = with_group_axis(rate_matrix, frequencies, branch_length, rates, weights)
         chain = [pt.as_tensor(initial).astype("float64"), pt.as_tensor(transition).astype("float64")]
-        structure = map(pt.constant, (*forest, np.asarray(meanings, np.uint8), np.array(bool(reversible))))
+        structure = map(pt.constant, (*forest, np.asarray(meanings, np.uint8), np.array(reversible, np.int8)))
         return super().dist([*process, *chain, pt.as_tensor(sites).astype("int64"), *structure], **kwargs)

@@ -74,7 +74,8 @@ def add_evolution(
         else:
             roots = _frequencies(alignment, substitution, frequencies, groups, states)
         reversible = _is_reversible(matrices, roots)
-    return Evolution(matrices, roots, *_categories(substitution, given, groups), reversible)
+    rates, weights = _categories(substitution, given, groups)
+    return Evolution(matrices, roots, rates, weights, reversible)
 
 
 def fixed_evolution(
@@ -170,7 +171,9 @@ def _categories(substitution: Substitution, given: Mapping[str, Parameter], grou
             support=PROBABILITY,
             dims=groups.dims(name),
         )
-    return RateCategories()(pt.atleast_1d(shape), pt.atleast_1d(invariant), substitution.categories)
+    outputs = RateCategories()(pt.atleast_1d(shape), pt.atleast_1d(invariant), substitution.categories)
+    shared = not (groups.dims("gamma_shape") or groups.dims("p_invariant"))
+    return [pt.specify_shape(output, (1, None)) for output in outputs] if shared else outputs  # to broadcast
 
 
 def _own_matrix(matrix: Any, alignment: Alignment, groups: Groups) -> Variable:

@@ -112,13 +112,10 @@ def simulate_alignment(
     codes = np.zeros((len(tree.taxa), sites), np.uint8)
     codes[0] = 1  # variable, as +ASC demands
     template = replace(template, codes=codes)
+    if not parameters.get("clock"):
+        parameters.setdefault("branch_length", "tree")
     with pm.Model(model=None) as model:
-        phylogeny(
-            template,
-            tree,
-            substitution,
-            **({} if parameters.get("clock") else {"branch_length": "tree"}) | parameters,
-        )
+        phylogeny(template, tree, substitution, **parameters)
     if model.free_RVs:
         raise InputError(f"To simulate, give values for {listing(rv.name for rv in model.free_RVs)} too.")
     found = known_tree(model)

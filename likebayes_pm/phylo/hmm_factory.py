@@ -114,12 +114,14 @@ def phylo_hmm(
         evolution = add_evolution(alignment, model_of_change, given, Groups(state, own), rate_matrix)
         trees = [one.unrooted() for one in trees] if evolution.reversible else trees
         as_written = isinstance(branch_length, str) and branch_length == "tree"
-        apart = "branch_length" in own or (as_written and len(trees) > 1)
+        # Copies of one topology get an axis over states, which shows the routes that labels can be swapped.
+        copies = "branch_length" in own and len(trees) == 1
+        apart = len(trees) > 1 and ("branch_length" in own or as_written)
         trees = trees * (len(labels) // len(trees))
         names, written, branches = _branches(trees, labels, apart, not evolution.reversible)
-        lengths = length_parameter(names, written, branch_length)
+        lengths = length_parameter(names, written, branch_length, (state,) * copies)
         uses = np.array([np.isin(np.arange(len(names)), row) for row in branches], float)
-        rates, totals = evolution.rates, pt.as_tensor(uses) @ lengths
+        rates, totals = evolution.rates, (lengths * uses).sum(axis=-1)
         alike = (
             not own
             and (uses == uses[0]).all()
@@ -180,7 +182,8 @@ def _branches(
     ]
     trees_with = Counter(key for row in keys for key in set(row))
     numbers: dict[Any, int] = {}
-    names, written, branches = [], [], []
+    names: list[str] = []
+    written, branches = [], []
     for label, tree, row in zip(labels, trees, keys, strict=True):
         single = len(set(row)) < len(row)  # an unrooted pair of tips has one branch
         lengths = [tree.lengths.sum()] if single else tree.lengths

@@ -104,7 +104,8 @@ class HiddenTrees(AlignmentShortcuts):
         [rows] = current_values([rows])
         moves = np.where(np.arange(len(rows)) == 0, -1, 0).astype(np.int32)
         count = max(map(len, arrays))
-        return [HiddenChain(*(a[draw % len(a)] for a in arrays), rows, moves) for draw in range(count)]  # type: ignore[misc]
+        each = ([array[draw % len(array)] for array in arrays] for draw in range(count))
+        return [HiddenChain(initial, transition, logs, rows, moves) for initial, transition, logs in each]
 
     def state_probabilities(self, result: Any, draws: int = DRAWS) -> xr.DataArray:  # type: ignore[override]
         """P(state | the whole alignment) at each site, averaged over ``draws`` draws of a posterior."""
@@ -121,7 +122,8 @@ class HiddenTrees(AlignmentShortcuts):
         return xr.DataArray(labels, {"site": self.site_labels()}, name="viterbi_path", attrs=attrs)
 
     def chain(self, result: Any) -> Chain:
-        return Chain.from_draws(*self.at(result, self.inputs[5:7]), self.labels, result)
+        initial, transition = self.at(result, self.inputs[5:7])
+        return Chain.from_draws(initial, transition, self.labels, result)
 
     def pictures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.phylo.plots import plot_state_track

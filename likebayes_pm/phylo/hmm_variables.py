@@ -72,7 +72,7 @@ class PhyloHMMRV(SimulatedRV):
             parameters[5:8],
             Forest(*parameters[8:]),
         )
-        path = simulate_path(rng, initial, transition, np.where(np.arange(sites) == 0, -1, 0))
+        path = simulate_path(rng, initial, transition, np.where(np.arange(int(sites)) == 0, -1, 0))
         out = np.empty((len(path), forest.tree(0)[0].min()), np.uint8)
         for state in np.unique(path):
             own, (parents, branches) = process.part(state), forest.tree(state)
@@ -85,4 +85,4 @@ class PhyloHMMRV(SimulatedRV):
             raise NotImplementedError("PhyloHMM takes one alignment. Make a variable for each.")
         forest = Forest.of(parameters)
         table, rows = emissions(value, parameters[:5], forest)
-        return forward_terms(*parameters[5:7], table, rows, states=len(forest.parents))
+        return forward_terms(parameters[5], parameters[6], table, rows, states=len(forest.parents))

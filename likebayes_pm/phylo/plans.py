@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.simd import element
 from likebayes_pm.phylo.blocks import inner_kernel, padded
 
 SITES, PATTERNS, JOINS, BRANCHES, BLOCKS, WIDEST, MOST_ROWS, FIRST_ROW, SUMS, HEADER = range(10)
@@ -44,7 +45,7 @@ def _table_bits(entries: int) -> int:
 
 
 @inner_kernel
-def _slot(key: int, bits: int) -> int:
+def _slot(key: int, bits: int) -> np.int64:
     return np.int64((np.uint64(key) * _MIXER) >> np.uint64(64 - bits))
 
 
@@ -113,7 +114,7 @@ def _plan_block(
     ids: NDArray, width: int, joins: NDArray, plan: NDArray, at: int, table: NDArray, share: bool, most: int
 ) -> int:
     """Write a block's starts and pairs from ``plan[at]``, given its tips' rows. Stop past ``most`` rows."""
-    taxa, row, bits = (len(joins) + 1) // 2, np.int64(plan[FIRST_ROW]), _table_bits(width)
+    taxa, row, bits = (len(joins) + 1) // 2, element(plan, FIRST_ROW), _table_bits(width)
     pairs = at + taxa - 2 * row
     for slot in range(1 << bits):
         table[slot] = 0

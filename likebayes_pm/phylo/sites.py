@@ -104,7 +104,7 @@ def ancestral_states(
         summed, ones = np.zeros((taxa - 1, plan[PATTERNS], states)), np.ones(plan[PATTERNS])
         patterns = plan[HEADER : HEADER + len(codes[block])]
         for process in processes:
-            arrays = (np.require(array, float, "CW") for array in process)
+            arrays = (np.require(array, float, ("C", "W")) for array in process)
             terms = pruning_kernel(states <= 4)(plan, *arrays, ones, summed)[0]
             _refuse_impossible(found, terms[patterns], start)
         out[:, block] = summed[chosen][:, patterns] / len(processes)

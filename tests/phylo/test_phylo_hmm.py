@@ -63,6 +63,8 @@ def test_the_likelihood_and_the_states_equal_sums_over_every_path():
 def test_topologies_share_the_branches_that_they_have_in_common():
     assert lb.phylo_hmm(ROWS, TREES, "JC69").coords["branch"] == (*"abcd", "mrca(a,b) in x", "mrca(a,c) in y")
     assert len(lb.phylo_hmm(ROWS, TREES, "JC69", separate="branch_length").coords["branch"]) == 14
+    copies = lb.phylo_hmm(ROWS, TREES["x"], "JC69", separate="branch_length")
+    assert copies.named_vars_to_dims["branch_length"] == ("state", "branch")
 
 
 def test_conserved_elements_of_a_maf_file_are_in_reference_coordinates(tmp_path, monkeypatch):

@@ -169,6 +169,17 @@ def test_partition_files(tmp_path, text):
     )
 
 
+def test_partitions_and_hidden_states_can_share_gamma_rates():
+    fixed = {"branch_length": "tree", "gamma_shape": 0.5}
+    expected = height(SMALL, QUARTET, "JC+G", gamma_shape=0.5)
+    parts = lb.phylogeny(SMALL, QUARTET, "JC+G", partitions=list("xy" * 5), shared=list(fixed), **fixed)
+    assert lb.log_likelihood(parts, partition_share=[0.5, 0.5]) == pytest.approx(expected)
+    states = lb.phylo_hmm(SMALL, QUARTET, "JC+G", **fixed)
+    assert lb.log_likelihood(states, relative_rate=[1], transition=np.full((2, 2), 0.5)) == pytest.approx(
+        expected
+    )
+
+
 def test_the_clock_prior_is_uniform_over_node_ages():
     model = lb.phylogeny(SMALL, "(((a,b),c),d);", "JC69", clock=True, root_age=1)
     lengths = np.array(interpret([], [model["branch_length"]])()[0])

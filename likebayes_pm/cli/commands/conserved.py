@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 
 def command(
@@ -53,11 +54,19 @@ def command(
     bed = check_output(f"{out}.bed", overwrite)
     options = {"neutral": neutral, "tree": tree, "substitution": substitution, "chrom": chrom, "start": start}
     model = lb.catalogue("conserved_elements", alignment=alignment, **options)["conserved elements"]
-    result = fit = lb.fit_ml(model)
+    fit = lb.fit_ml(model)
+    result: Any = fit
     if draws:
-        settings = {"chains": 2, "tune": 200, "progressbar": sys.stderr.isatty(), "log_likelihood": False}
-        inside = None if fit.at_boundary else fit.point
-        result = lb.sample(model, draws, random_seed=random_seed, initvals=inside, **settings)
+        result = lb.sample(
+            model,
+            draws,
+            chains=2,
+            tune=200,
+            random_seed=random_seed,
+            progressbar=sys.stderr.isatty(),
+            initvals=None if fit.at_boundary else fit.point,
+            log_likelihood=False,
+        )
     print(lb.summary(result))
     elements = lb.state_segments(model, result, "conserved")
     lb.write_bed(elements if draws else elements.drop(columns=["lower", "upper"]), bed, overwrite=overwrite)
