@@ -20,7 +20,7 @@ def stepping_stone(name: str, generations: int) -> tuple[float, float, float]:
 
     The error leaves out the bias of a short run, which favours MrBayes.
     """
-    command = f"ss ngen={generations} nsteps={STEPS} alpha={SHAPE} samplefreq=50 printfreq={generations} burninss=-1"
+    command = f"ss ngen={generations} nsteps={STEPS} alpha={SHAPE} samplefreq=50 printfreq={generations}"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "run.nex").write_text(mrbayes_script(name, "JC69", command))
         _, seconds = timed(lambda: run([program("mb"), "run.nex"], cwd=folder))

@@ -213,7 +213,9 @@ def _from_summit(summit: Summit, seed: int, **fields: Any) -> Fit:
         estimates = {name: np.where(np.isinf(far[name]), far[name], v) for name, v in estimates.items()}
 
     n_parameters, computed = int((~chart.redundant(optimum.u)).sum()), {}
-    if len(optimum.u) <= SMALL:
+    if optimum.regular:
+        computed["flat"] = ()
+    elif len(optimum.u) <= SMALL:
         computed["flat"] = summit.flat_directions()
         # At a boundary, such as an empty class, flatness is an accident of this data and not of the model.
         n_parameters -= 0 if optimum.held.any() else summit.curvature.flat.shape[1]

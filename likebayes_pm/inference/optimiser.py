@@ -30,6 +30,13 @@ class Optimum:
     """A mask of the coordinates that rest on a bound or have run off to infinity."""
     unbounded: NDArray
     """A mask of the coordinates along which the objective grows without limit."""
+    regular: bool = False
+    """Whether it is known to curve clearly in every free direction, with no bound or infinity close by."""
+
+    @property
+    def rounding(self) -> float:
+        """The least change of the objective that counts as one."""
+        return max(_GAIN, 1e-12 * abs(self.value))
 
     @property
     def x(self) -> NDArray:
@@ -90,7 +97,7 @@ def ascend(
         return 1e3 * (1 + abs(first)), np.zeros(len(step))  # finite, so that the line search steps back
 
     limits = {
-        "ftol": tolerance / max(1.0, abs(first)),
+        "ftol": max(tolerance / max(1.0, abs(first)), 1e-13),
         "gtol": 1e-9 if axes is None else 1e-6,
         "maxiter": 2000,
     }
@@ -101,21 +108,24 @@ def ascend(
     return Optimum(chart, u, -float(found.fun), found.status != 1, held, np.zeros_like(held))
 
 
-def hessian(function: Objective, optimum: Optimum, central: bool = True) -> NDArray:
-    """Minus the Hessian over the interior coordinates, from differences of the exact gradient."""
+def hessian(function: Objective, optimum: Optimum, base: NDArray | None = None) -> NDArray:
+    """Minus the Hessian over the interior coordinates, from differences of the exact gradient.
+
+    They are central, or forward from the gradient ``base`` at half the cost.
+    """
     u, free = optimum.u, optimum.interior
     gaps = optimum.chart.gap(u)
-    base = function(u)[1]
+    usual = 1e-5 / max(1.0, np.sqrt(abs(optimum.value) / 1e3))  # curvature grows with the data
     columns = np.zeros((len(free), len(free)))
     for column, i in enumerate(free):
         real = optimum.chart.kinds[i] == REAL
         longest = np.inf if real else min(1e-3, max(gaps[i], 1e-6) / 10)
-        step = min(1e-5 * max(1.0, abs(u[i])), longest)
+        step = min(usual * max(1.0, abs(u[i])), longest)
         for _ in range(4):  # aim at a step of 1e-4 standard errors, whatever the units
             shift = np.zeros(len(u))
             shift[i] = step
-            behind = function(u - shift)[1] if central else base
-            columns[column] = (behind - function(u + shift)[1])[free] / (step * (1 + central))
+            behind = function(u - shift)[1] if base is None else base
+            columns[column] = (behind - function(u + shift)[1])[free] / (step * (1 + (base is None)))
             size = step * np.sqrt(abs(columns[column, column]))
             better = min(step * np.clip(1e-4 / max(size, 1e-300), 1e-4, 1e4), longest)
             if not np.isfinite(size):
@@ -126,28 +136,36 @@ def hessian(function: Objective, optimum: Optimum, central: bool = True) -> NDAr
     return np.nan_to_num(columns + columns.T, posinf=0.0, neginf=0.0) / 2
 
 
-def _newton(objective: Objective, optimum: Optimum) -> Optimum:
-    """Polish with Newton steps, which are blind to the units of the parameters."""
-    function = in_chart(objective, optimum.chart)
-    for _ in range(25):
-        free = optimum.interior
-        if not len(free):
-            return replace(optimum, converged=True)
-        value, gradient = function(optimum.u)
-        curvature = hessian(function, optimum, central=False)
+def _newton(objective: Objective, optimum: Optimum, most: int = 25) -> Optimum:
+    """Polish with Newton steps, which are blind to the units of the parameters. At most ``most`` Hessians."""
+    function, free = in_chart(objective, optimum.chart), optimum.interior
+    if not len(free):
+        return replace(optimum, converged=True, regular=True)
+    value, gradient = function(optimum.u)
+    for _ in range(most):
+        curvature = hessian(function, optimum, gradient)
         sizes = np.sqrt(np.maximum(abs(np.diag(curvature)), 1e-30))
         eigenvalues, axes = np.linalg.eigh(curvature / np.outer(sizes, sizes))
-        step = np.zeros(len(gradient))
-        step[free] = axes @ (axes.T @ (gradient[free] / sizes) / np.maximum(abs(eigenvalues), 1e-7)) / sizes
-        promised = gradient @ step / 2
-        for length in 0.25 ** np.arange(12):
-            trial = optimum.chart.fold(optimum.u + length * step)
-            reached = function(trial)[0]
-            if reached >= value - 1e-14 * abs(value):
-                optimum = replace(optimum, u=np.where(optimum.held, optimum.u, trial), value=reached)
-                break
-        if promised < _GAIN or not reached > value:
-            return replace(optimum, converged=bool(promised < 1e3 * _GAIN))
+        inverse = (axes / np.maximum(abs(eigenvalues), 1e-7)) @ axes.T / np.outer(sizes, sizes)
+        regular = eigenvalues[0] > 1e-3 and np.all(
+            sizes * np.minimum(optimum.chart.gap(optimum.u)[free], 1) > 2
+        )
+        before = np.inf
+        # One Hessian serves for as long as each step leaves a hundredth of the gain or less.
+        while (promised := gradient[free] @ inverse @ gradient[free] / 2) < before / 100:
+            step, before, reached = np.zeros(len(gradient)), promised, -np.inf
+            step[free] = inverse @ gradient[free]
+            for length in 0.25 ** np.arange(12):
+                trial = np.where(optimum.held, optimum.u, optimum.chart.fold(optimum.u + length * step))
+                reached, slope = function(trial)
+                if reached >= value - 1e-3 * optimum.rounding or promised < optimum.rounding:
+                    break
+            stuck = not reached > value
+            if reached >= value - optimum.rounding:
+                optimum, value, gradient = replace(optimum, u=trial, value=reached), reached, slope
+            if promised < optimum.rounding or stuck:
+                converged = bool(promised < 1e3 * optimum.rounding)
+                return replace(optimum, converged=converged, regular=bool(regular and converged))
     return replace(optimum, converged=False)
 
 
@@ -162,7 +180,7 @@ def _snap_together(function: Objective, optimum: Optimum) -> Optimum:
         value, gradient = function(trial)
         inwards = np.where(trial > 1, -1.0, 1.0)
         leaving = chosen & ~(gradient * inwards < 0)
-        if not leaving.any() and value >= optimum.value - _GAIN:
+        if not leaving.any() and value >= optimum.value - optimum.rounding:
             return replace(optimum, u=trial, value=value, held=optimum.held | chosen)
         chosen &= ~leaving if leaving.any() else chart.gap(u) < chart.gap(u)[chosen].max() / 10
     return optimum
@@ -182,11 +200,15 @@ def _snap_singly(function: Objective, optimum: Optimum, candidates: NDArray) -> 
         half_line = chart.kinds[i] == HALF_LINE
         trial, value = at(chart.near_bound(u)[i])
         at_bound, inside = value, (0.7, 4.0, 8.0) if half_line else (chart.near_bound(u, 0.7)[i],)
-        settled = value >= optimum.value - _GAIN and any(at(other)[1] < value - _GAIN for other in inside)
+        settled = value >= optimum.value - optimum.rounding and any(
+            at(other)[1] < value - optimum.rounding for other in inside
+        )
         if not settled and half_line and u[i] > 0.1:
             # Far out the density loses digits to cancellation, hence the wider margin.
             trial, value = at(u[i] + 2)
-            settled = value >= optimum.value - 1e3 * _GAIN and at_bound < value - 1e4 * _GAIN
+            settled = (
+                value >= optimum.value - 1e3 * optimum.rounding and at_bound < value - 1e4 * optimum.rounding
+            )
             if value < optimum.value:
                 trial, value = u, optimum.value
         if settled:
@@ -218,11 +240,18 @@ def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray])
     ``start`` is where the ascent set out, against which a parameter is seen to have run away.
     """
     small = len(optimum.u) <= SMALL
+    if small and np.isfinite(optimum.value):  # the usual case needs only a polish
+        chart, u = optimum.chart.around(optimum.x)
+        settled = settle_bounds(
+            objective, replace(optimum, chart=chart, u=u, held=np.zeros(len(u), dtype=bool))
+        )
+        if settled is not None and (polished := _newton(objective, settled, most=1)).regular:
+            return polished
     for _ in range(4):
         chart, u = optimum.chart.around(optimum.x)
         before = optimum.value
         optimum = ascend(objective, chart, u)
-        if not np.isfinite(optimum.value) or optimum.value - before < 10 * _GAIN:
+        if not np.isfinite(optimum.value) or optimum.value - before < 10 * optimum.rounding:
             break
     else:
         optimum = replace(optimum, converged=False)
@@ -232,7 +261,7 @@ def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray])
     shrunk = (optimum.chart.kinds == HALF_LINE) & (optimum.chart.scales < 1e-4 * start[0].scales)
     chart, u = optimum.chart.around(optimum.x, np.where(shrunk, start[0].scales, optimum.chart.scales))
     function = in_chart(objective, chart)
-    if function(u)[0] >= optimum.value - _GAIN:
+    if function(u)[0] >= optimum.value - optimum.rounding:
         optimum = replace(optimum, chart=chart, u=u)
     chart = optimum.chart
     function = in_chart(objective, chart)
