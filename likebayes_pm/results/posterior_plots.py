@@ -58,7 +58,7 @@ def plot_estimates(result: Any, name: str) -> Figure:
         figure = Figure(figsize=(panels.WIDTH, 3.2))
         axes = panels.add_panel(figure, 0.8, 0.5, 8.5, 2.3)
         axes.fill_between(places + 1, low[order], high[order], step="mid", color=PALE, lw=0)
-        axes.plot(places + 1, estimates[order], **_ML | {"ms": 1.2})
+        axes.plot(places + 1, estimates[order], "D", color=ORANGE, ms=1.2)
         axes.plot(places + 1, middle[order], color=BLUE, lw=1.2)
         axes.set_xlabel(f"{len(places):,} entries, in order of posterior median", fontsize=FONT, color=INK)
         axes.set_ylabel(panels.shortened(name, 34), fontsize=FONT, color=INK, parse_math=False)
