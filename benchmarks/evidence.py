@@ -26,7 +26,7 @@ def stepping_stone(name: str, generations: int) -> tuple[float, float, float]:
         _, seconds = timed(lambda: run([program("mb"), "run.nex"], cwd=folder))
         samples = pd.read_csv(Path(folder, "run.nex.p"), sep="\t", skiprows=1).iloc[1:, 1].to_numpy()
         lines = Path(folder, "run.nex.ss").read_text().splitlines()
-    log = sum(float(line.split()[2]) for line in lines if line[:1].isdigit())
+    log = sum(float(line.split()[2]) for line in lines if line.strip()[:1].isdigit())
     powers = np.linspace(1, 0, STEPS + 1) ** (1 / SHAPE)
     size, variance = len(samples) // (STEPS + 1), 0.0
     for gap, step in zip(-np.diff(powers), samples[-size * STEPS :].reshape(STEPS, size), strict=True):
@@ -54,7 +54,7 @@ def fixed_tree(name: str, generations: int) -> Row:
 
 @benchmark
 def primates():
-    yield fixed_tree("primates", 310_000)
+    yield fixed_tree("primates", 930_000)
 
 
 @benchmark

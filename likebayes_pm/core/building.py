@@ -39,7 +39,11 @@ def building(name: str = "") -> Iterator[pm.Model]:
     except Exception:
         for container, before in contents:
             container.clear()
-            (dict.update if isinstance(container, dict) else list.extend)(container, before)  # type: ignore[arg-type,operator]
+            # PyMC's own subclasses would pass each entry on to the parent model a second time.
+            if isinstance(container, dict):
+                dict.update(container, before)
+            else:
+                list.extend(container, before)
         raise
 
 

@@ -39,7 +39,7 @@ def refuse_entries(bad: Any, values: Any, what: str, rule: str, labels: Labels |
 def as_numbers(values: Any, what: str, *, missing: bool = False, labels: Labels | None = None) -> NDArray:
     """Return ``values`` as finite floats. With ``missing``, None, NA and masked entries become NaN."""
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         numbers = np.array(values, dtype=float)
     except (TypeError, ValueError):

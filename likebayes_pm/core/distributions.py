@@ -73,9 +73,9 @@ def _call_simulator(op: SimulatedRV, node: Apply) -> tuple[Any, None]:
     scalar = numba.from_dtype(np.dtype(op.dtype))
     draw_type = numba.types.Array(scalar, op.ndim_supp, "C") if op.ndim_supp else scalar
 
-    def simulate(seed: int, parameters: tuple) -> Any:
+    def simulate(seed: Any, parameters: tuple) -> Any:
         draw = op.simulate(np.random.default_rng(seed), *map(np.array, parameters))
-        return np.require(draw, op.dtype, "CW")[()]
+        return np.require(draw, op.dtype, ["C", "W"])[()]
 
     def draw_one(rng: np.random.Generator, *parameters: Any) -> Any:
         seed = rng.integers(0, 2**62)

@@ -91,7 +91,7 @@ class KernelOp(Op):
         return re.sub(r"\w+\(", "(", self.signature.replace(" ", ""))
 
     def make_node(self, *inputs: Any) -> Apply:
-        tensors, lengths = [], {}
+        tensors, lengths = [], dict[str, int]()
         for position, (value, slot) in enumerate(zip(inputs, self.input_slots, strict=True)):
             tensor = pt.as_tensor_variable(value).astype(slot.dtype)
             if tensor.ndim != len(slot.axes):
@@ -109,7 +109,7 @@ class KernelOp(Op):
     def run(self, *inputs: Any) -> list[np.ndarray]:
         """Evaluate on NumPy values, with the one compiled overload that graphs use too."""
         arguments = [
-            np.require(value, slot.dtype, "CW") if slot.axes else np.dtype(slot.dtype).type(value)
+            np.require(value, slot.dtype, ["C", "W"]) if slot.axes else np.dtype(slot.dtype).type(value)
             for value, slot in zip(inputs, self.input_slots, strict=True)
         ]
         results = self.kernel()(*arguments)

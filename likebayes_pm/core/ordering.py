@@ -99,7 +99,7 @@ def _sorted_transform(op: SortedRV, rv: Variable) -> Transform:
     [dist] = rv.owner.inputs
     bounds = prior_bounds(dist)
     if bounds in ((-np.inf, np.inf), (0, np.inf)):
-        return Ordered(positive=bounds[0] == 0)
+        return Ordered(positive=bounds == (0, np.inf))
     # With an upper bound alone, the unconstrained scale runs backwards.
     return OrderedWithin(default_transform(dist), ascending=bounds is None or bounds[0] > -np.inf)
 

@@ -92,7 +92,7 @@ class Shortcuts:
         """The value of ``variable`` if no random variable enters it, or None."""
         return None if random_parents(self.model, [variable]) else current_values([variable])[0]
 
-    def prior(self, variable: Variable, family: type) -> tuple[str, list[NDArray]] | None:
+    def prior(self, variable: Variable, family: Any) -> tuple[str, list[NDArray]] | None:
         """The name and parameters of ``variable``, if it is free with a fixed prior such as ``pm.Gamma``.
 
         The parameters are PyTensor's: a Gamma has a shape and a scale, an Exponential a scale.

@@ -123,7 +123,7 @@ def analyse(
         fit = optional("maximum-likelihood fit", lambda: fit_ml(model, random_seed=seed))
         announce("sampling the posterior")
         # The pointwise terms would be most of a saved analysis, and `loo` below makes its own.
-        settings = {"log_likelihood": False} | sampling
+        settings: dict[str, Any] = {"log_likelihood": False} | sampling
         posterior = sample(model, random_seed=seed, cores=cores, **settings) if model.free_RVs else None
         announce("estimating the evidence")
         found = evidence(

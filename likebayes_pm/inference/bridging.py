@@ -1,6 +1,7 @@
 """Bridge sampling on a model: getting trustworthy draws, choosing the proposal, and drawing more if needed."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -36,13 +37,24 @@ class Bridging:
         self.model, self.rng, self.cores, self.weights = model, rng, cores, weights
         self.target: Target = workspace(model).target()
         self.settings = sampler_settings(model)
+        self.draws = 1000
         self.notes: list[str] = []
+
+    def economise(self, tolerance: float) -> None:
+        """Begin with short chains if a rough answer will do. `estimate` lengthens them if it will not."""
+        if tolerance >= 0.04 and self.target.layout.size <= 100:
+            self.draws, self.settings = (
+                200,
+                self.settings | {"tune": min(self.settings.get("tune", 400), 150)},
+            )
 
     def _seed(self) -> int:
         return int(self.rng.integers(2**31))
 
     def _sample(self, target: Target, **settings: float) -> Chains:
-        options = {"draws": 1000, "cores": self.cores, "weights": self.weights} | self.settings | settings
+        options: dict[str, Any] = (
+            {"draws": self.draws, "cores": self.cores, "weights": self.weights} | self.settings | settings
+        )
         return posterior_chains(self.model, target, seed=self._seed(), **options)
 
     def given(self, posterior: xr.DataTree) -> Chains:
@@ -98,7 +110,12 @@ class Bridging:
             wanted = 1.3 * count * max(best.se / tolerance, 1.5) ** 2
             allowed = min(wanted, _MOST_DRAWS, _MOST_NUMBERS / size)
             stuck = rhat > 1.3 and count >= 16_000
-            if not more or stuck or (best.se <= tolerance and rhat <= 1.02) or allowed < 1.5 * count:
+            if (
+                not more
+                or stuck
+                or (best.se <= tolerance and rhat <= 1.02 + min(tolerance, 0.05) / 4)
+                or allowed < 1.5 * count
+            ):
                 break
             chains = self._longer(chains, int(allowed / len(chains.points)))
         problems = [
@@ -133,7 +150,11 @@ class Bridging:
 
     def _longer(self, chains: Chains, draws: int) -> Chains:
         """New chains of this length, started among the old ones' draws, at least four of them."""
-        options = {"chains": max(4, len(chains.points)), "cores": self.cores, "weights": self.weights}
+        options: dict[str, Any] = {
+            "chains": max(4, len(chains.points)),
+            "cores": self.cores,
+            "weights": self.weights,
+        }
         return run_nuts(
             self.target, among(chains.flat), draws=draws, seed=self._seed(), **options | self.settings
         )

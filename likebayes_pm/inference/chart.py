@@ -7,6 +7,7 @@ curvature is much the same along every coordinate.
 """
 
 from collections.abc import Callable, Collection
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ class Chart:
                 if simplex
                 else np.flatnonzero(np.diff(kinds, prepend=-1))
             )
-            for first, last in zip(cuts, [*cuts[1:], kinds.size], strict=False):
+            for first, last in pairwise([*cuts.tolist(), kinds.size]):
                 runs.append((kinds[first], start, where.start + first, last - first + simplex))
                 start += last - first + simplex
             owners += [index] * (start - before)

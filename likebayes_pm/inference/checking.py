@@ -47,7 +47,7 @@ def predictive_check(
     replicates = predict(model, result, draws=draws, random_seed=random_seed)
     rows = {}
     for shortcut in shortcuts(model):
-        simulated = replicates["posterior_predictive"][shortcut.rv.name].values[0]
+        simulated = replicates["posterior_predictive"].dataset[shortcut.rv.name].values[0]
 
         def measure(data: NDArray, shortcut: Any = shortcut) -> dict[str, float]:
             with np.errstate(all="ignore"):

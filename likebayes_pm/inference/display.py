@@ -11,7 +11,7 @@ def number(value: Any, digits: int = 4) -> str:
     """``digits`` significant figures, with more decimals wherever rounding would hide what matters."""
     if not isinstance(value, float | np.floating):
         return str(value)
-    size = abs(value)
+    size = abs(float(value))
     if 100 <= size < 1e9:  # a log-likelihood needs its decimals
         return f"{value:.2f}"
     if 0 < abs(1 - size) < 10.0 ** (1 - digits):  # a probability near 1 needs its distance from 1

@@ -212,7 +212,7 @@ def _from_summit(summit: Summit, seed: int, **fields: Any) -> Fit:
             far = layout.constrain(chart.unconstrained(np.where(optimum.infinite, np.inf, optimum.u))[None])
         estimates = {name: np.where(np.isinf(far[name]), far[name], v) for name, v in estimates.items()}
 
-    n_parameters, computed = int((~chart.redundant(optimum.u)).sum()), {}
+    n_parameters, computed = int((~chart.redundant(optimum.u)).sum()), dict[str, Any]()
     if optimum.regular:
         computed["flat"] = ()
     elif len(optimum.u) <= SMALL:

@@ -162,7 +162,7 @@ def _count_boundaries(small: Fit, large: Fit, null_height: float) -> int:
                 name not in fixed and layout.slices[index].stop - layout.slices[index].start > 1
             ):
                 continue
-            for i in mine:
+            for i in mine.tolist():
                 ends = {
                     HALF_LINE: [FLOOR, max(u[i], 8.0)],
                     INTERVAL: [FLOOR, np.pi / 2 - FLOOR],
@@ -206,7 +206,7 @@ class _NullGains:
             simulated = list(predictive_draws(work.model, point, rng, count).values())
             original = [shortcut.value for shortcut in shortcuts(work.model)]
         gains = [
-            np.subtract(*(_refitted(fit, original, data, rng) for fit in (self.large, self.small)))
+            _refitted(self.large, original, data, rng) - _refitted(self.small, original, data, rng)
             for data in zip(*simulated, strict=True)
         ]
         return np.array([gain for gain in gains if np.isfinite(gain)])

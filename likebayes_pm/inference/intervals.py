@@ -74,7 +74,8 @@ def profile_curves(summit: Summit, quantity: Quantity, points: int | NDArray, pr
             [estimate] = profile.top.values
             ends = np.array([profile.limit(sign, critical_value(prob), error) for sign in (-1, 1)])
             reach = 10 * max([abs(estimate), *abs(ends[np.isfinite(ends)] - estimate), 1e-3])
-            grids.append(_spread(*np.clip(ends, estimate - reach, estimate + reach), estimate, points))
+            lower, upper = np.clip(ends, estimate - reach, estimate + reach)
+            grids.append(_spread(lower, upper, estimate, points))
         else:
             grids.append(points)
         heights.append(profile.curve(grids[-1]))

@@ -192,6 +192,7 @@ class _Estimator:
 
     def _bridge(self, method: str) -> Estimate:
         bridging = Bridging(self.model, self.rng, self.cores)
+        bridging.economise(self.tolerance)
         as_given = self.posterior is not None and method != "auto"
         chains = (
             bridging.given(self.posterior)

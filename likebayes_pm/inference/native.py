@@ -156,7 +156,7 @@ class NativeFunction:
         self.adapter = _adapter(signature, parameters)
 
     def bind(self, shapes: Sequence[tuple[int, ...]], others: Sequence[NDArray]) -> "NativeCall":
-        arrays = [np.require(a, dtype, "CW") for a, dtype in zip(others, self._dtypes, strict=True)]
+        arrays = [np.require(a, dtype, ["C", "W"]) for a, dtype in zip(others, self._dtypes, strict=True)]
         words, offset = [self._address, VALUES], 0
         for shape in shapes:
             words += [offset, *shape]
@@ -175,7 +175,7 @@ class NativeCall:
 
     def __call__(self, points: NDArray) -> tuple[NDArray, NDArray]:
         """The values and the gradient at each row of ``points``; NaN where the function raises."""
-        return _evaluate(self._address, self.table, np.require(points, float, "CW"))
+        return _evaluate(self._address, self.table, np.require(points, float, ["C", "W"]))
 
     def first_value_table(self) -> NDArray:
         """The table for a caller, such as nutpie, that has room for one value only."""

@@ -43,7 +43,7 @@ class Chains:
 
 def among(points: Sequence[NDArray] | NDArray, jitter: float = 0.0) -> Start:
     """Start each chain at one of ``points``, chosen at random."""
-    return lambda rng: points[rng.integers(len(points))] + rng.uniform(-jitter, jitter, len(points[0]))
+    return lambda rng: points[int(rng.integers(len(points)))] + rng.uniform(-jitter, jitter, len(points[0]))
 
 
 def run_nuts(

@@ -192,7 +192,7 @@ def _snap_singly(function: Objective, optimum: Optimum, candidates: NDArray) -> 
     for i in np.flatnonzero(candidates & ~optimum.held & ~chart.redundant(optimum.u) & (chart.kinds != REAL)):
         u = optimum.u
 
-        def at(coordinate: float, i: int = i, u: NDArray = u) -> tuple[NDArray, float]:
+        def at(coordinate: float, i: np.integer = i, u: NDArray = u) -> tuple[NDArray, float]:
             trial = u.copy()
             trial[i] = coordinate
             return trial, function(trial)[0]

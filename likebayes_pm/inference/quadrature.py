@@ -79,7 +79,7 @@ def quadrature(target: Target, modes: list[Mode]) -> Estimate:
         ] = -np.inf  # a value that has rounded to a bound where the density has a pole
         terms[wanted] = heights + np.log(np.cosh(grid[wanted])).sum(axis=1)
         log = float(logsumexp(terms) + size * np.log(step) + np.linalg.slogdet(main.root)[1])
-        change, previous, resolved = abs(log - previous), log, step < finest
+        change, previous, resolved = abs(log - previous), log, bool(step < finest)
         if resolved and change < (1e-6 if wanted.sum() < _CHEAP_POINTS else 1e-3):
             break
         count *= 2

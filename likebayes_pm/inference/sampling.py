@@ -75,7 +75,13 @@ def sample(
     shape = whole_number(chains, "chains"), whole_number(draws, "draws")
     if tune is not None:
         whole_number(tune, "tune", least=0)
-    common = {"draws": draws, "tune": tune, "chains": chains, "cores": cores, "progressbar": progressbar}
+    common: dict[str, Any] = {
+        "draws": draws,
+        "tune": tune,
+        "chains": chains,
+        "cores": cores,
+        "progressbar": progressbar,
+    }
     if (route := exact.own_route(model, "sample")) is not None:
         return route(**common, random_seed=seed, **settings)
     if not model.free_RVs:

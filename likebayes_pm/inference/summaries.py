@@ -61,7 +61,7 @@ def summary(
         result = result.to_dataset(name=result.name or "value")
     if isinstance(result, xr.Dataset):
         if "draw" not in result.dims:
-            return Table({"value": entries(result[names or list(result)])})
+            return Table({"value": entries(result if names is None else result[list(names)])})
         result = xr.DataTree.from_dict(
             {"posterior": result if "chain" in result.dims else result.expand_dims("chain")}
         )

@@ -49,7 +49,8 @@ class Symmetry:
                     [values.min(axis + 1, keepdims=True), values.max(axis + 1, keepdims=True)], axis + 1
                 )
             values = np.moveaxis(values, [axis + 1 for axis in axes], range(1, len(axes) + 1))
-            values = values[(slice(None), *[np.arange(self.states)] * len(axes))]
+            for _ in axes[1:]:
+                values = np.moveaxis(values.diagonal(0, 1, 2), -1, 1)
             parts.append(values.reshape(len(values), self.states, -1))
         return np.concatenate(parts, axis=2)
 
