@@ -136,7 +136,7 @@ def parse_bif(text: str, source: str = "the text") -> Contents:
             blocks[node] = position, scanner.names(")"), _entries(scanner)
         elif not scanner.accept(";"):
             raise scanner.unexpected("'network', 'variable' or 'probability'")
-    if lacking := [node for node in states if node not in blocks] or not states:
+    if (lacking := [node for node in states if node not in blocks]) or not states:
         what = f"no probability block for {listing(lacking)}" if states else "no variables"
         raise InputError(f"{source} has {what}. Check that the file is whole.")
     entries = 0
@@ -201,7 +201,7 @@ def _table(
     shape = [len(states[member]) for member in (*parents, node)]
     table, default = np.full(shape, np.nan), None
     codes = [{label: code for code, label in enumerate(states[parent])} for parent in parents]
-    seen = set()
+    seen: set[Any] = set()
     for position, key, values in entries:
         if len(values) != (wanted := table.size if key == "table" else shape[-1]):
             problem = f"has {len(values)} probabilities for {node!r}. Give {wanted}, with decimal points."

@@ -1,5 +1,7 @@
 """A user's table as the columns of a network: codes for a discrete one, numbers for a Gaussian one."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +16,7 @@ from likebayes_pm.networks.graphs import known_nodes
 from likebayes_pm.networks.states import States, by_node, code_of, plain, state_labels
 
 _MANY_VALUES = 20
+_GENOTYPE = re.compile(r"[a-z]|(?:([a-z])[/|]?\1[ ,;]?)+")  # once in lower case: A, Aa, A/a or AaBb
 
 
 def node_table(table: Any) -> pd.DataFrame:
@@ -75,9 +78,23 @@ def column_states(frame: pd.DataFrame, states: Any = None) -> States:
                 )
             if not labels and len(column):
                 raise InputError(f"Column {name!r} is empty. Drop it, or list its states in states=.")
+            _refuse_respellings(name, labels)
             labels = sorted(labels, key=lambda label: (isinstance(label, str), label)) or 2
         found[name] = state_labels(labels, name)
     return found
+
+
+def _refuse_respellings(name: str, labels: list[Any]) -> None:
+    """Refuse states that look like one word typed two ways. Only in a genotype does letter case mean something."""
+    first: dict[str, Any] = {}
+    for label in labels:
+        folded = unicodedata.normalize("NFKC", str(label)).strip().removesuffix(".").casefold()
+        folded = str(label).strip() if _GENOTYPE.fullmatch(folded) else folded
+        if first.setdefault(folded, label) != label:
+            raise InputError(
+                f"Column {name!r} has both {first[folded]!r} and {label!r}. Spell the state one way, or if they "
+                "differ, list the column's states in states=."
+            )
 
 
 def encode(frame: pd.DataFrame, states: States) -> NDArray:

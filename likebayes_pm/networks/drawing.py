@@ -68,9 +68,8 @@ def plot_network(
     for node in nodes:
         style = {"boxstyle": "round,pad=0.35", "ec": _INK, "fc": _FILL}
         style |= {"ls": "--", "fc": "white"} if node in dashed else {}
-        text = axes.text(
-            *places[node], node, ha="center", va="center", color=_INK, bbox=style, parse_math=False
-        )
+        x, y = places[node]
+        text = axes.text(x, y, node, ha="center", va="center", color=_INK, bbox=style, parse_math=False)
         boxes[node] = text.get_bbox_patch()
     figure.draw_without_rendering()  # gives the boxes the extents at which arrows stop
     labels: list[Any] = []

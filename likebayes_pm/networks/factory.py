@@ -32,6 +32,7 @@ from likebayes_pm.networks.graphs import Graph, Parents, as_parents, edges_of, k
 from likebayes_pm.networks.layout import Layout
 from likebayes_pm.networks.linear import by_edge, edge_array, edge_label
 from likebayes_pm.networks.names import state_dimension, table_name
+from likebayes_pm.networks.network import Network
 from likebayes_pm.networks.probability_tables import table_values
 from likebayes_pm.networks.scores import sample_size
 from likebayes_pm.networks.states import by_node, state_labels
@@ -98,7 +99,7 @@ def bayesian_network(
             "Names must match exactly; list a node that was never observed in hidden=."
         )
     parents = {node: edges.get(node, ()) for node in [*frame.columns, *unseen]}
-    declared = getattr(graph, "states", {}) | by_node(states, "states")
+    declared = (graph.states if isinstance(graph, Network) else {}) | by_node(states, "states")
     counted = declared or tables is not None or any(given is not None for given in unseen.values())
     kind = kind_of(frame, kind, declared)
     size = None if prior_sample_size is None else sample_size(prior_sample_size)

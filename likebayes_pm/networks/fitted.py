@@ -59,8 +59,8 @@ def query_posterior(
     DataFrame
         A row for each state of each unobserved node, or of ``nodes``; for a Gaussian node, one for its
         conditional ``"mean"`` and one for its ``"sd"``. The columns are the posterior ``mean`` and ``sd`` of
-        that answer and its equal-tailed interval, ``lower`` to ``upper``. ``predictive`` is the answer for a
-        new row, whose evidence also counts towards the parameters. ``attrs["log_evidence"]`` is the log
+        that answer and its equal-tailed interval, ``eti95_lb`` to ``eti95_ub``. ``predictive`` is the answer
+        for a new row, whose evidence also counts towards the parameters. ``attrs["log_evidence"]`` is the log
         predictive probability of the evidence.
     """
     tail, network = (1 - interval_probability(prob)) / 2, _network_of(model, name)
@@ -82,8 +82,8 @@ def query_posterior(
         {
             "mean": values.mean(axis=0),
             "sd": values.std(axis=0),
-            "lower": lower,
-            "upper": upper,
+            f"eti{100 * prob:g}_lb": lower,
+            f"eti{100 * prob:g}_ub": upper,
             "predictive": predictive,
         },
         pd.MultiIndex.from_tuples(cells, names=["node", "state"]),
@@ -92,9 +92,5 @@ def query_posterior(
     table = table.iloc[
         sorted((i for i, cell in enumerate(cells) if cell[0] in rank), key=lambda i: rank[cells[i][0]])
     ]
-    table.attrs = {
-        "interval": "equal-tailed",
-        "prob": prob,
-        "log_evidence": float(logsumexp(logs) - np.log(len(logs))),
-    }
+    table.attrs = {"log_evidence": float(logsumexp(logs) - np.log(len(logs)))}
     return table

@@ -65,7 +65,7 @@ def fill_rows(
         for other in range(len(edges)):
             if edges[other, 1] == child:
                 precision[parent, edges[other, 0]] += weight[edge] * weight[other] / sd[child] ** 2
-    inverted, log_determinant = 0, 0.0
+    inverted, log_determinant = np.int64(0), 0.0
     for row in range(rows):
         count, same, own = np.int64(0), True, filled[row]
         for node in range(nodes):

@@ -131,7 +131,7 @@ class GaussianShortcuts(RowShortcuts):
         """The same distribution of the data, with each hidden node shifted and scaled as the model has it."""
         nodes, (parent, child) = len(sd), self.edges.T
         shift, scale = np.zeros(nodes), np.ones(nodes)
-        first = nodes - self.anchored
+        first, centre = nodes - self.anchored, np.asarray(self._centre)
         order = (
             [n for n in nx.topological_sort(nx.DiGraph(self.edges.tolist())) if n >= first]
             if self.anchored
@@ -141,7 +141,7 @@ class GaussianShortcuts(RowShortcuts):
             loading = len(weight) - nodes + node
             scale[node] = math.copysign(sd[node], weight[loading] * scale[child[loading]])
         for node in order:
-            shift[node] = intercept[node] + self._weighted(weight, shift + scale * self._centre)[node]
+            shift[node] = intercept[node] + self._weighted(weight, shift + scale * centre)[node]
         intercept = intercept + self._weighted(weight, shift)
         return self._point(intercept, weight * scale[parent] / scale[child], sd)
 

@@ -4,7 +4,6 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +19,13 @@ from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.result import Result
 from likebayes_pm.networks.columns import node_table
 from likebayes_pm.networks.diagnostics import event_diagnostics, mixing_problem
-from likebayes_pm.networks.graph_sampling import as_candidates, run_chain
+from likebayes_pm.networks.graph_sampling import (
+    AGREEMENT,
+    adjacency,
+    as_candidates,
+    run_chain,
+    run_until_agreed,
+)
 from likebayes_pm.networks.graphs import Graph, known_nodes, network_graph
 from likebayes_pm.networks.parent_sets import count_sets, over_subsets, parent_sets
 from likebayes_pm.networks.scores import Rules, Scorer, graph_rules
@@ -88,9 +93,7 @@ class GraphPosterior(Result):
     def _graph(self, masks: NDArray) -> nx.DiGraph:
         nodes, graph = self.edges.columns.tolist(), nx.DiGraph()
         graph.add_nodes_from(nodes)
-        graph.add_edges_from(
-            (nodes[parent], nodes[child]) for parent, child in np.argwhere(_adjacency(masks))
-        )
+        graph.add_edges_from((nodes[parent], nodes[child]) for parent, child in np.argwhere(adjacency(masks)))
         return graph
 
     def __repr__(self) -> str:
@@ -136,9 +139,9 @@ def graph_posterior(
         As for `learn_network`; the prior is zero outside them. Beyond 19 nodes ``max_parents`` has a default,
         from 8 down to 3, which the result's ``prior`` states.
     draws, tune, chains, cores, random_seed
-        For the sampled graphs; by default 5,000 draws a chain, or 2,000 beyond 15 nodes. The exact method
-        samples too, for `GraphPosterior.probability`, unless ``draws`` is 0 or it can list every graph (up to
-        five nodes).
+        For the sampled graphs. By default chains add 5,000 draws at a time, up to 16 times, until they agree on
+        every edge within 0.05; beyond 15 nodes, 2,000 up to 4 times. The exact method samples once too, for
+        `GraphPosterior.probability`, unless ``draws`` is 0 or it can list every graph (up to five nodes).
     """
     choose("method", method, ["auto", "exact", "mcmc"])
     scorer = Scorer(table, score, prior_sample_size, kind, states)
@@ -147,6 +150,7 @@ def graph_posterior(
     if nodes > (most := MAX_SUMMED_NODES if exact else MAX_SAMPLED_NODES):
         way_out = 'Use method="mcmc"' if exact else "Use learn_network"
         raise InputError(f"This method takes up to {most} nodes, not {nodes}. {way_out}, or select columns.")
+    rounds = 1 if exact or draws is not None else 16 if nodes <= _QUICK_SUMMED_NODES else 4
     draws = (5000 if nodes <= _QUICK_SUMMED_NODES else 2000) if draws is None else draws
     draws = whole_number(draws, "draws", least=0 if exact and draws == 0 else 10)
     tune, chains = whole_number(tune, "tune", least=0), whole_number(chains, "chains", least=2)
@@ -166,13 +170,16 @@ def graph_posterior(
         graphs, weights = _every_graph(sets)
     elif draws:
         candidates = as_candidates(sets)
-        with ThreadPoolExecutor(workers) as pool:
-            runs = pool.map(lambda rng: run_chain(candidates, scorer.data.rows, draws, tune, rng), rngs)
-            graphs = np.stack(list(runs))
-        events = _adjacency(graphs).reshape(chains, draws, -1)
+        runs = [run_chain(candidates, scorer.data.rows, draws, tune, rng) for rng in rngs]
+        graphs, difference = run_until_agreed(runs, rounds, workers)
+        events = adjacency(graphs).reshape(chains, -1, nodes**2)
         index = pd.MultiIndex.from_product([scorer.nodes] * 2, names=["parent", "child"])
         diagnostics = event_diagnostics(events, index)
-        difference, problem = float(np.ptp(events.mean(axis=1), axis=0).max()), mixing_problem(diagnostics)
+        problem = mixing_problem(diagnostics)
+        if rounds > 1 and difference >= AGREEMENT:
+            problem = (
+                f"After {graphs.shape[1]:,} draws each, the chains differ by {difference:.2f} on an edge."
+            )
         edges = diagnostics["probability"].to_numpy().reshape(nodes, nodes)
         mcse = diagnostics["mcse"].to_numpy().reshape(nodes, nodes) * ~(rules.required | rules.forbidden).T
     if exact:
@@ -220,11 +227,6 @@ def edge_probabilities(
         "reliable": found.reliable,
     }
     return found.edges
-
-
-def _adjacency(masks: NDArray) -> NDArray:
-    """Parent masks along the last axis as matrices, parent by child."""
-    return np.stack([(masks >> parent & 1).astype(bool) for parent in range(masks.shape[-1])], axis=-2)
 
 
 def _log_odds(nodes: list[str], given: Any) -> NDArray:
@@ -277,7 +279,7 @@ def _every_graph(sets: ParentSets) -> tuple[NDArray, NDArray]:
         choices = np.zeros((3, 1, nodes), np.int64)
         choices[1, 0, b], choices[2, 0, a] = 1 << a, 1 << b
         graphs = (graphs | choices).reshape(-1, nodes)
-    graphs = graphs[~np.linalg.matrix_power(_adjacency(graphs), nodes).any(axis=(1, 2))]
+    graphs = graphs[~np.linalg.matrix_power(adjacency(graphs), nodes).any(axis=(1, 2))]
     logs = np.zeros(len(graphs))
     for node, (masks, scores) in enumerate(sets):
         table = np.full(2**nodes, -np.inf)

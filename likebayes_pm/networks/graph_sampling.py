@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.networks.mcmc_kernels import Candidates, sample_graphs
 
+AGREEMENT = 0.05
 _DOMINATED = 30.0
 
 
@@ -38,8 +40,8 @@ def as_candidates(sets: Sequence[tuple[NDArray, NDArray]]) -> Candidates:
 
 def run_chain(
     candidates: Candidates, rows: float, draws: int, tune: int, rng: np.random.Generator
-) -> NDArray:
-    """One chain's parent masks, draw by node.
+) -> Iterator[NDArray]:
+    """One chain's parent masks, draw by node, ``draws`` at a time.
 
     Beside the posterior run copies of it raised to lower powers, down to one at which the data weigh as much
     as a few dozen rows. Tuning spaces the powers so that all neighbours swap equally often, and adds or
@@ -60,4 +62,24 @@ def run_chain(
         )
         heats = np.exp(np.interp(places, range(len(heats)), np.log(heats)))
         chosen = chosen[places.round().astype(int)]
-    return masks[sample_graphs(candidates, chosen, heats, tune // 2 + draws, rng)[0][tune // 2 :]]
+    sample_graphs(candidates, chosen, heats, tune // 2, rng)
+    while True:
+        yield masks[sample_graphs(candidates, chosen, heats, draws, rng)[0]]
+
+
+def adjacency(masks: NDArray) -> NDArray:
+    """Parent masks along the last axis as matrices, parent by child."""
+    return np.stack([(masks >> parent & 1).astype(bool) for parent in range(masks.shape[-1])], axis=-2)
+
+
+def run_until_agreed(chains: Sequence[Iterator[NDArray]], rounds: int, workers: int) -> tuple[NDArray, float]:
+    """Extend the chains until they agree on every edge, ``rounds`` times at most; also return how they differ."""
+    blocks, shares = [], []
+    with ThreadPoolExecutor(workers) as pool:
+        for _ in range(rounds):
+            blocks.append(np.stack(list(pool.map(next, chains))))
+            shares.append(adjacency(blocks[-1]).mean(axis=1))
+            difference = float(np.ptp(np.mean(shares, axis=0), axis=0).max())
+            if difference < AGREEMENT:
+                break
+    return np.concatenate(blocks, axis=1), difference

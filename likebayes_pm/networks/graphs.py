@@ -11,6 +11,7 @@ import pandas as pd
 
 from likebayes_pm.core.checks import refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.result import Result
 
 type Graph = Any
 """A graph in any form that `network_graph` reads."""
@@ -72,7 +73,7 @@ def nodes_and_edges(graph: Graph) -> tuple[list[str], list[tuple[str, str]]]:
     elif isinstance(graph, nx.Graph):
         if not graph.is_directed():
             raise InputError(f"The graph is undirected. {_FORMS}")
-        nodes, edges = graph, [(parent, child) for child in graph for parent in graph.pred[child]]  # type: ignore[attr-defined]
+        nodes, edges = graph, [(parent, child) for child in graph for parent in graph.pred[child]]
     elif isinstance(graph, pd.DataFrame):
         if set(graph.index) != set(graph.columns):
             raise InputError(f"An adjacency table needs the same nodes as rows and as columns. {_FORMS}")
@@ -198,13 +199,13 @@ def parameter_count(graph: Graph, states: Any = None) -> int:
     or ``"gaussian"``. A network brings its own.
     """
     parents = as_parents(graph)
-    if states is None:
+    if states is None and isinstance(graph, Result):
         states = "gaussian" if hasattr(graph, "sd") else getattr(graph, "states", None)
     if isinstance(states, str) and states == "gaussian":
         return sum(len(family) + 2 for family in parents.values())
     given = {str(n): s for n, s in states.items()} if isinstance(states, Mapping) else {}
     sizes = {}
     for node in parents:
-        size = given.get(node) if given else states
+        size: Any = given.get(node) if given else states
         sizes[node] = whole_number(len(size) if hasattr(size, "__len__") else size, f"states of {node!r}")
     return sum((sizes[node] - 1) * math.prod(sizes[p] for p in family) for node, family in parents.items())

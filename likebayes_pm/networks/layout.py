@@ -18,7 +18,7 @@ from likebayes_pm.networks.ordering import clique_sizes, elimination_order, mora
 from likebayes_pm.networks.propagation import collect, distribute, trace_back
 from likebayes_pm.networks.states import States, by_node, code_of
 
-_WORTH_REORDERING = 2**23
+_WORTH_REORDERING = 2**25
 NOTHING = np.zeros(0)
 
 

@@ -35,7 +35,7 @@ def _descendants(parents: NDArray, node: int) -> int:
 
 
 @kernel(_nrt=False, fastmath=FAST)
-def _chunk_weight(masks: NDArray, weights: NDArray, tested: int, needed: int) -> float:
+def _chunk_weight(masks: NDArray, weights: NDArray, tested: int, needed: int) -> Any:
     total = np.float32(0)
     for k in range(len(masks)):
         weight = weights[k]

@@ -207,10 +207,8 @@ def discrete_network(
     given, declared = by_node(tables, "tables"), by_node(states, "states")
     parents = as_parents(dict.fromkeys(given, ()) | as_parents(graph))
     known_nodes(declared, parents, "states")
-    if lacking := [node for node in parents if node not in given] or not parents:
-        raise InputError(
-            f"tables has no table for {listing(lacking if parents else ['any node'])}. Give one."
-        )
+    if (lacking := [node for node in parents if node not in given]) or not parents:
+        raise InputError(f"tables has no table for {listing(lacking or ['any node'])}. Give one.")
     described = {node: (given[node], (*parents[node], node)) for node in parents}
     labels = {
         node: state_labels(

@@ -42,7 +42,7 @@ def labelled_entries(given: Any, family: Sequence[str], what: str) -> dict[tuple
         return None if isinstance(given.index, pd.RangeIndex) else _rows(given, family, what)
     if not isinstance(given, Mapping):
         return None
-    entries = {}
+    entries: dict[tuple, Any] = {}
     for key, value in given.items():
         key = key if isinstance(key, tuple) else (key,)
         inner = labelled_entries(value, family[len(key) :], what) if len(key) < len(family) else None

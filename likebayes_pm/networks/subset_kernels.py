@@ -1,6 +1,7 @@
 """Kernels over all subsets of the nodes, as bit masks: scores, the best graph and the sum over graphs."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,8 @@ def score_subsets(
     for i in range(length):
         kept[0, 0, i] = i
     shape[0, 0], shape[0, 1], sums[0, 0] = length, 1, 1.0
-    depth, node, mask, found = 0, np.int64(0), 0, 0
+    node: Any = np.int64(0)  # a literal 0 would compile each callee twice
+    depth, mask, found = 0, 0, 0
     while depth > 0 or node < nodes:
         if depth > 0 and node == members[depth - 1]:
             depth -= 1

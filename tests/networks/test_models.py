@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import betaln, comb, logsumexp
 
 import likebayes_pm as lb
 from likebayes_pm.core.shortcuts import shortcuts
@@ -223,6 +223,19 @@ def test_loo_has_one_term_a_row_and_matches_the_closed_form():
     assert found.elpd == pytest.approx(exact, abs=0.3)
 
 
+def test_new_rows_resampling_and_predictive_checks():
+    table = CELLS[list(THREE)]
+    model, sparse = lb.bayesian_network(table, CHAIN), lb.bayesian_network(table, "ligand -> receptor")
+    fit, new = lb.fit_ml(model), with_gaps(THREE)
+    wanted = sum(lb.fitted_network(model, fit).query(row).log_evidence for _, row in new.iterrows())
+    assert lb.score(model, fit, new).elpd == pytest.approx(wanted)
+    share = (table["ligand"] == "present").mean()
+    errors = lb.summary(lb.bootstrap(fit, replicates=400, random_seed=0))["std_error"]
+    assert errors.iloc[0] == pytest.approx(math.sqrt(share * (1 - share) / 400), rel=0.12)
+    check = lb.predictive_check(sparse, lb.sample(sparse, random_seed=0, progressbar=False), random_seed=0)
+    assert check.table.loc[("rows", "sum of squared correlations"), "p_value"] < 0.01
+
+
 def test_a_query_under_the_posterior_has_the_exact_interval():
     model = lb.bayesian_network(THREE, CHAIN)
     posterior = lb.sample(model, random_seed=0, progressbar=False)
@@ -231,7 +244,7 @@ def test_a_query_under_the_posterior_has_the_exact_interval():
     ]
     counts = THREE["receptor"][THREE["ligand"] == "present"].value_counts()
     beta = stats.beta(counts["on"] + 1, counts["off"] + 1)
-    assert found[["lower", "upper"]].tolist() == pytest.approx(beta.interval(0.95), abs=0.02)
+    assert found[["eti95_lb", "eti95_ub"]].tolist() == pytest.approx(beta.interval(0.95), abs=0.02)
     backwards = lb.query_posterior(model, posterior, {"kinase": "high"}).loc[
         ("ligand", "present"), "predictive"
     ]
@@ -241,7 +254,7 @@ def test_a_query_under_the_posterior_has_the_exact_interval():
     assert backwards == pytest.approx(mean.marginals["ligand"]["present"], abs=0.003)
     model = lb.bayesian_network(MEASURED, LINEAR)
     found = lb.query_posterior(model, lb.sample(model, random_seed=0, progressbar=False), {"A": 10}).loc["B"]
-    assert found.at["mean", "lower"] < 20 < found.at["mean", "upper"]
+    assert found.at["mean", "eti95_lb"] < 20 < found.at["mean", "eti95_ub"]
     assert found.at["sd", "predictive"] > found.at["sd", "mean"]
 
 
@@ -282,6 +295,7 @@ def test_a_drawing_shows_each_likely_edge_with_its_probability():
         (THREE, CHAIN, {"tables": {"ligand": {"absent": 0.5, "there": 0.5}}}, "'there'"),
         (THREE, CHAIN, {"sd": 1}, "no parameter sd"),
         (THREE.assign(extra=np.nan), CHAIN, {}, "'extra' is empty"),
+        (pd.DataFrame({"gene": ["AA", "Aa", "aa"], "sick": ["yes", "no", "Yes"]}), [], {}, "'sick' has both"),
         (MEASURED, "A -> H", {"hidden": "H"}, "has no child"),
         (MEASURED, "H -> A", {"hidden": {"H": 2}}, "no states or tables"),
         (MEASURED, "A -> B", {"sd": {"A": 1, "B": 0, "C": 1}}, r"sd\['B'\] is 0"),
@@ -363,18 +377,16 @@ def test_hidden_nodes_get_one_labelling_and_the_whole_evidence(hidden):
     model = lb.bayesian_network(table, graph, hidden=hidden)
     posterior = lb.sample(model, random_seed=0, progressbar=False)
     assert lb.summary(posterior)["r_hat"].max() < 1.02
-    rng, wanted = np.random.default_rng(0), 0.0
-    for node in hidden:  # the parts are independent, and small enough to average over their priors
+    wanted = 0.0
+    for node in hidden:  # the parts are independent; sum over how many rows of each kind are in state 0
         rows, counts = np.unique(table[list(children[node])].to_numpy(int), axis=0, return_counts=True)
-        logs = []
-        for _ in range(40):
-            share, p = rng.random((2**17, 1)), rng.random((2, 2**17, 1, 3))
-            each = np.where(rows, p, 1 - p).prod(axis=-1)
-            logs.append(logsumexp(np.log(share * each[0] + (1 - share) * each[1]) @ counts) - math.log(2**17))
-        wanted += logsumexp(logs) - math.log(40)
-    assert lb.evidence(model, posterior, random_seed=0).log == pytest.approx(
-        wanted, abs=0.3
-    )  # a lost mode costs 0.69
+        first = np.indices(counts + 1, dtype=np.int16).reshape(len(counts), -1).T
+        logs = np.log(comb(counts, first)).sum(axis=1)
+        logs += betaln(first.sum(axis=1) + 1, (counts - first).sum(axis=1) + 1)
+        for own in (first, counts - first):
+            logs += betaln(own @ rows + 1, own @ (1 - rows) + 1).sum(axis=1)
+        wanted += logsumexp(logs)
+    assert lb.evidence(model, posterior, random_seed=0).log == pytest.approx(wanted, abs=0.1)
 
 
 @pytest.mark.slow
