@@ -90,7 +90,7 @@ def multivariate_normal(
     """
     values, rows, names = _read(table)
     with building(name) as model:
-        dims = dimension("observation", rows), dimension("variable", names)
+        dims = dimension("observation", rows), dimension("measure", names)
         variance = values.var(axis=0) * (np.ptp(values, axis=0) > 0)
         location, scale = location_and_scale(mean, sd, values.mean(axis=0), variance, dims[1:])
         pairs = _correlation(correlation, names)
