@@ -13,13 +13,15 @@ FASTA, NEUTRAL = SHARED / "data/phylo/hmrc.fasta.gz", SHARED / "data/phylo/hmrc.
 
 
 def against_phastcons(work: str, option: str, arguments: Callable[[], dict]) -> Row:
-    """Both go from the files to the estimates, so ours includes building the model."""
+    """Both go from the files to the estimates, so ours includes building the model. Best of three."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.fa").write_bytes(gzip.decompress(FASTA.read_bytes()))
         options = [option, "fit", "--no-post-probs", "--require-informative", "none", "--lnl", "lnl"]
-        _, theirs = timed(lambda: run([program("phastCons"), *options, "a.fa", NEUTRAL], cwd=folder))
+        command = [program("phastCons"), *options, "a.fa", NEUTRAL]
+        theirs = min(timed(lambda: run(command, cwd=folder))[1] for _ in range(3))
         height = float(re.findall(r"lnL = (\S+)", Path(folder, "lnl").read_text())[0])
-    (_, first), (fit, ours) = (timed(lambda: lb.fit_ml(lb.phylo_hmm(FASTA, **arguments()))) for _ in range(2))
+    runs = [timed(lambda: lb.fit_ml(lb.phylo_hmm(FASTA, **arguments()))) for _ in range(4)]
+    (fit, first), ours = runs[0], min(seconds for _, seconds in runs)
     _, again = timed(lambda: lb.fit_ml(fit.model))
     note = f"log-likelihood {fit.log_likelihood - height:+.2f} on theirs; first {first:.1f} s, refit {again:.2f} s"
     return Row(f"95,927 columns of 4 mammals, {work}", ours, "phastCons", theirs, 5, note=note)
