@@ -77,8 +77,8 @@ class BaumWelch:
         if kind > 2 and (self.fixed or not self.mask.all()) and kind % 3 != 2:
             path = rng.permutation(states)[path]
         seen = rows >= 0
-        weights = np.bincount(rows[seen] * states + path[seen], minlength=len(self.steps.distinct) * states)
-        weights = weights.reshape(-1, states).astype(float)
+        counts = np.bincount(rows[seen] * states + path[seen], minlength=len(self.steps.distinct) * states)
+        weights = counts.reshape(-1, states).astype(float)
         weights += weights.mean(axis=1, keepdims=True) * (
             0.3 if self.emission.name == "categorical" else 0.003
         )

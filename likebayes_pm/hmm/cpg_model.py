@@ -176,7 +176,8 @@ def _annotated(fasta: Any, islands: Any, order: int) -> tuple[NDArray, NDArray, 
         raise InputError(
             f"islands lacks the columns {listing(missing)}. Give a BED file or a table like one."
         )
-    words, inside, names = [], [], []
+    words: list[NDArray] = []
+    inside, names = [], []
     for name, sequence in dna_records(fasta):
         if sum(map(len, words)) + len(sequence) > _MOST_TRAINING_BASES:
             raise InputError(

@@ -225,7 +225,7 @@ class NegativeBinomialEmission(Emission):
 
     def draw(self, rng: np.random.Generator, at: Parameters) -> NDArray:
         alpha = np.minimum(at["alpha"], 1e300)
-        return rng.poisson(rng.gamma(alpha, at["mean"] * at.get("exposure", 1) / alpha))
+        return np.asarray(rng.poisson(rng.gamma(alpha, at["mean"] * at.get("exposure", 1) / alpha)))
 
     def _from_sums(self, values: NDArray, sizes: Any, total: Any, fixed: Mapping[str, NDArray]) -> Parameters:
         mean = total(values) / total(sizes)
@@ -249,7 +249,7 @@ class NormalEmission(Emission):
         return op(initial, transition, parameters["mean"], parameters["sd"], steps.value, steps.moves)
 
     def draw(self, rng: np.random.Generator, at: Parameters) -> NDArray:
-        return rng.normal(at["mean"], at["sd"])
+        return np.asarray(rng.normal(at["mean"], at["sd"]))
 
     def viterbi(
         self, steps: Steps, initial: NDArray, transition: NDArray, parameters: Parameters
@@ -323,7 +323,7 @@ class MultivariateNormalEmission(Emission):
 
 
 def _plain(*arrays: NDArray) -> list[NDArray]:
-    return [np.require(array, float, "CW") for array in arrays]
+    return [np.require(array, float, ["C", "W"]) for array in arrays]
 
 
 def _covariance(parameters: Parameters) -> Any:

@@ -16,10 +16,10 @@ from likebayes_pm.markov.sequences import plain_label
 
 def read_per_step(series: Series, given: Mapping[str, Any]) -> dict[str, NDArray]:
     """Check one number a step for each name in ``given``, by the rule that the name implies."""
+    if not given:
+        return {}
     found = {}
-    observed = (
-        np.nan_to_num(series.numbers(), nan=-1).reshape(len(series.values), -1).max(axis=1) if given else None
-    )
+    observed = np.nan_to_num(series.numbers(), nan=-1).reshape(len(series.values), -1).max(axis=1)
     for name, values in given.items():
         numbers = as_numbers(series.beside(values, name), name, missing=name in ("exposure", "trials"))
         if numbers.ndim != 1:

@@ -78,7 +78,7 @@ def _series(ax: Axes, shortcut: HiddenMarkovShortcuts, chosen: NDArray, x: NDArr
     values, names, title = with_nan(shortcut.value[chosen]), shortcut.labels("variable"), "observation"
     cuts = _cuts(len(x), _MOST_POINTS)
     if shortcut.likelihood.emission.name == "categorical":
-        names = shortcut.labels("symbol") or range(int(np.nanmax(values, initial=0)) + 1)
+        names = shortcut.labels("symbol") or list(range(int(np.nanmax(values, initial=0)) + 1))
         if len(x) <= 300:
             ax.plot(x, values, ".", color=_INK, ms=5)
             ax.set_yticks(range(len(names)), map(str, names), parse_math=False)
@@ -164,7 +164,7 @@ def plot_track(
 def _composition(ax: Axes, sequence: str, start: int, end: int) -> None:
     width = max(200, -(-(end - start) // 600))
     firsts = np.arange(start, end, width)
-    pieces = (sequence[first : min(first + width, end)].upper() for first in firsts)
+    pieces = (sequence[first : min(first + width, end)].upper() for first in firsts.tolist())
     a, c, g, t, cg = np.array(
         [[p.count(word) for word in ("A", "C", "G", "T", "CG")] for p in pieces], float
     ).T

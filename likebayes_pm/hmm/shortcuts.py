@@ -101,7 +101,7 @@ class HiddenMarkovShortcuts(NamedShortcuts):
         """Summaries of the steps that were observed, including how much each resembles the next."""
         values = np.where(np.isnan(with_nan(self.value)), np.nan, data).reshape(len(data), -1)
         linked = self.likelihood.steps.moves[1:] >= 0
-        found = {}
+        found: dict[str, float] = {}
         for name, column in zip(self.labels("variable") or [""] * values.shape[1], values.T, strict=True):
             seen = column[~np.isnan(column)]
             pairs = np.stack([column[:-1], column[1:]])[:, linked & ~np.isnan(column[:-1] + column[1:])]
@@ -167,7 +167,7 @@ class HiddenMarkovShortcuts(NamedShortcuts):
                 f"The data has the sequences {listing(series.names)}, but the model has parameters for "
                 f"{listing(old)}. Give the same sequences in the same order, or build a new model."
             )
-        coords = {self.dim("sequence"): series.names}
+        coords: dict[str, Sequence[Any]] = {self.dim("sequence"): series.names}
         if series.labels is not None or self.labels("step"):
             coords[self.dim("step")] = series.labels or range(len(series.values))
         return NewData({self.dim(name): value for name, value in values.items()}, coords)
