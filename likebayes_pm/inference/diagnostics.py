@@ -37,12 +37,17 @@ def effective_size(series: NDArray, method: str = "mean") -> NDArray:
     return np.asarray(array_stats.ess(series, method=method))
 
 
+def summarisable(posterior: xr.Dataset) -> list[str]:
+    """The numeric variables, without those marked ``positional``, whose entries change meaning between draws."""
+    return [
+        str(name)
+        for name, array in posterior.items()
+        if array.dtype.kind in "fiub" and array.size and not array.attrs.get("positional")
+    ]
+
+
 def _numeric(posterior: xr.Dataset) -> dict[str, NDArray]:
-    return {
-        str(n): v.transpose("chain", "draw", ...).values
-        for n, v in posterior.items()
-        if v.dtype.kind in "fiub"
-    }
+    return {name: posterior[name].transpose("chain", "draw", ...).values for name in summarisable(posterior)}
 
 
 def relative_efficiency(posterior: xr.Dataset) -> float:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.inference.diagnostics import summarisable
 from likebayes_pm.inference.display import Table
 
 
@@ -80,9 +81,7 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
     posterior = tree[options.get("group", "posterior")].dataset
     for name in names or ():
         choose("var_names", name, map(str, posterior))
-    names = names or [
-        str(name) for name, array in posterior.items() if array.dtype.kind in "fiub" and array.size
-    ]
+    names = names or summarisable(posterior)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         table = arviz_summary(
             tree, list(names), ci_prob=prob, **{"ci_kind": "eti", "round_to": "none"} | options
