@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, ModelError, choose
 from likebayes_pm.inference.analysis import Analysis
+from likebayes_pm.inference.diagnostics import summarisable
 from likebayes_pm.inference.provenance import provenance
 
 type Names = Sequence[str] | str | None
@@ -48,12 +49,12 @@ def entries_of(array: xr.DataArray) -> Iterator[Entry]:
 
 
 def numeric(dataset: xr.Dataset, var_names: Names = None) -> list[xr.DataArray]:
-    """The named variables in that order; by default all that hold numbers, the smallest first."""
+    """The named variables in that order; by default all that a summary has, the smallest first."""
+    if var_names is None:
+        return sorted((dataset[name] for name in summarisable(dataset)), key=lambda array: array.size)
     arrays = {
         str(name): array for name, array in dataset.items() if array.dtype.kind in "fiub" and array.size
     }
-    if var_names is None:
-        return sorted(arrays.values(), key=lambda array: array.size)
     names = [var_names] if isinstance(var_names, str) else var_names
     return [arrays[choose("var_names", name, arrays)] for name in names]
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.inference.comparison import Comparison, factor_text
+from likebayes_pm.inference.diagnostics import summarisable
 from likebayes_pm.inference.display import number
 
 MISSING = "–"
@@ -119,10 +120,10 @@ def estimates_by_variable(analysis: Analysis) -> dict[str, pd.DataFrame]:
     if analysis.posterior is None:
         return {}
     table, found, start = pd.DataFrame(analysis.summary()), {}, 0
-    for name, array in analysis.posterior["posterior"].dataset.items():
-        if array.dtype.kind in "fiub" and array.size:
-            size = array.size // (array.sizes["chain"] * array.sizes["draw"])
-            found[str(name)], start = table.iloc[start : start + size], start + size
+    posterior = analysis.posterior["posterior"].dataset
+    for name in summarisable(posterior):
+        size = posterior[name].size // (posterior.sizes["chain"] * posterior.sizes["draw"])
+        found[name], start = table.iloc[start : start + size], start + size
     return dict(sorted(found.items(), key=lambda item: len(item[1])))
 
 

@@ -11,6 +11,7 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.results.posterior_plots import _prior, sample_density
+from likebayes_pm.results.sheets import estimates_by_variable
 from tests.results.reported import AWKWARD, awkward_comparison, coin, coin_comparison
 
 
@@ -76,6 +77,16 @@ def test_the_chains_shown_are_those_that_mixed_worst():
     draws = np.random.default_rng(0).normal(size=(4, 200, 6))
     draws[0, :, 4] += 3
     assert titles(lb.plot_chains(posterior(x=draws), most=2))[0] == "x[4]"
+
+
+def test_positional_variables_have_no_rows_and_no_panels():
+    rng = np.random.default_rng(0)
+    tree = posterior(edge=rng.normal(size=(2, 50, 3)), p=rng.random((2, 50)), q=rng.random((2, 50, 2)))
+    tree["posterior"]["edge"].attrs["positional"] = 1
+    tables = estimates_by_variable(replace(coin_comparison().analyses["biased"], posterior=tree))
+    assert {name: list(rows.index) for name, rows in tables.items()} == {"p": ["p"], "q": ["q[0]", "q[1]"]}
+    assert titles(lb.plot_prior_posterior(tree)) == ["p", "q[0]", "q[1]"]
+    assert sorted(titles(lb.plot_chains(tree))[:3]) == ["p", "q[0]", "q[1]"]
 
 
 def test_constant_discrete_and_long_tailed_draws():
