@@ -16,7 +16,7 @@ MAX_CELLS = 5 * 10**8
 MAX_STATES = 64
 
 STATES = {"dna": "ACGT", "protein": "ARNDCQEGHILKMFPSTWYV"}
-_AMBIGUITIES = {
+AMBIGUITIES = {
     "dna": dict(
         zip(
             "NRYSWKMBDHV",
@@ -139,7 +139,7 @@ def encode(
     letters = {c: n for c, n in seen.items() if c.isalnum() and c.isascii()}
     name, states = _alphabet(alphabet, dict.fromkeys("".join(polymorphisms.values()), 0) | letters)
     synonyms = {c: meant for c, meant in (_BLANKS | _SYNONYMS.get(name, {})).items() if c not in states}
-    allowed = {state: state for state in states} | {"-": states, "?": states} | _AMBIGUITIES.get(name, {})
+    allowed = {state: state for state in states} | {"-": states, "?": states} | AMBIGUITIES.get(name, {})
     for mark, members in polymorphisms.items():
         members = "".join(synonyms.get(member, member) for member in members)
         if set(members) <= set(states):

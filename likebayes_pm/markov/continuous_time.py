@@ -1,6 +1,7 @@
 """The factory for continuous-time Markov chains seen at irregular times."""
 
 from collections.abc import Mapping, Sequence
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,9 @@ def ctmc(
     states
         The states, in order. By default, those in the data and in ``allowed``.
     rates : (move,) parameter
-        :math:`q`, per unit of time at the covariates' means, labelled like ``"1->2"``; or a whole rate matrix
-        to fix. Default prior: log-normal with sigma 1.5 around the number of changes seen per unit of time.
+        :math:`q`, per unit of time at the covariates' means, labelled like ``"1->2"`` and in the order of
+        ``allowed``; or a whole rate matrix to fix. Default prior: log-normal with sigma 1.5 around the number
+        of changes seen per unit of time.
     effects : (covariate, move) parameter
         :math:`\beta`, log hazard ratios. Default prior: normal, with sd 1 per sd, or per step if binary.
     misclassification : (state, recorded_state) parameter
@@ -90,6 +92,7 @@ def ctmc(
     labels = layout.states
     timed = allowed_mask([(s, s) for s in _several(exact)], labels, "exact").any(axis=1)
     moves, rates = _moves(allowed, rates, labels, timed)
+    listed = _listed_moves(moves, named, labels)
     confused = misclassified is not None or misclassification is not None
     errors = _errors(misclassified, labels, timed) if confused else np.eye(len(labels), dtype=bool)
     if known is not None and not confused:
@@ -98,7 +101,7 @@ def ctmc(
     with building(name) as model:
         state_dim = dimension("state", labels)
         dimension("subject", visits.subjects)
-        matrices = _rate_matrices(rates, effects, moves, layout, visits)
+        matrices = _rate_matrices(rates, effects, listed, layout, visits)
         visit = claim("visit")
         model.add_coord(visit, length=len(visits.group))
         dims = (visit, dimension("field", ["state", "time"]))
@@ -145,12 +148,21 @@ def _moves(allowed: Any, rates: Parameter, labels: list[Any], timed: NDArray) ->
         refuse_entries(
             (matrix > 0) & ~moves, matrix, "rates", "That move is not allowed; make it 0.", [labels] * 2
         )
-        rates = matrix[moves]
+        rates = {f"{labels[a]}{ARROW}{labels[b]}": matrix[a, b] for a, b in np.argwhere(moves)}
     if leaving := [label for label, bad in zip(labels, timed & moves.any(axis=1), strict=True) if bad]:
         raise InputError(f"exact has {listing(leaving)}, which can be left. Allow no moves out of it.")
     if not moves.any():
         raise InputError("No move between two states is allowed. List at least one in allowed=.")
     return moves, rates
+
+
+def _listed_moves(moves: NDArray, named: list[Any], labels: list[Any]) -> NDArray:
+    """(move, 2): from and to, in the order in which the user ``named`` their ends, or else row by row."""
+    if not named:
+        return np.argwhere(moves)
+    codes = {str(label): code for code, label in enumerate(labels)}
+    pairs = dict.fromkeys(batched((codes[str(end)] for end in named), 2))
+    return np.array([pair for pair in pairs if moves[pair]])
 
 
 def _errors(misclassified: Any, labels: list[Any], timed: NDArray) -> NDArray:
@@ -184,9 +196,9 @@ def _refuse_impossible(
 
 
 def _rate_matrices(
-    rates: Parameter, effects: Parameter, moves: NDArray, layout: Layout, visits: Visits
+    rates: Parameter, effects: Parameter, listed: NDArray, layout: Layout, visits: Visits
 ) -> Variable:
-    move = dimension("move", [f"{layout.states[a]}{ARROW}{layout.states[b]}" for a, b in np.argwhere(moves)])
+    move = dimension("move", [f"{layout.states[a]}{ARROW}{layout.states[b]}" for a, b in listed])
     at, before, after, gaps = visits.intervals()
 
     def rate_prior() -> Variable:
@@ -195,10 +207,11 @@ def _rate_matrices(
         )
 
     baseline = parameter("rates", rates, default=rate_prior, support=NONNEGATIVE, dims=[move])
-    index = np.where(moves, np.cumsum(moves).reshape(moves.shape) - 1, -1)
+    index = np.full((len(layout.states),) * 2, -1)
+    index[*listed.T] = np.arange(len(listed))
     if not layout.levels:
         refuse_unused({"effects": effects}, ["rates"], "A chain without covariates")
-        return RateMatrices()(baseline, np.empty((0, moves.sum())), visits.patterns, index)
+        return RateMatrices()(baseline, np.empty((0, len(listed))), visits.patterns, index)
     covariate = dimension("covariate", layout.covariates)
     data("covariate_mean", layout.centres, [covariate])
 

@@ -1,6 +1,5 @@
 """The Wright-Fisher process at known parameter values: its chain, and the fate of an allele."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -23,16 +22,13 @@ MAX_EXACT_SIZE = 5000
 MAX_GRID = 4000
 
 _USUAL_EXACT_SIZE = 200
+_MAX_BAND = 2**24
 
 
 def grid_for(
     method: str, population_size: float | None, sample_size: float = 0, grid: int | None = None
 ) -> int:
-    """The number of grid intervals, or 0 for the exact chain.
-
-    The spacing is half the standard deviation of a generation's drift, or of the largest sample. A size
-    that is not fixed (None) gets a negative number, which stands for a ladder of grids up to that one.
-    """
+    """Check the user's choices, and give the number of grid intervals; see `grid_rule`."""
     choose("method", method, ["auto", "exact", "grid"])
     whole = population_size is not None and float(2 * population_size).is_integer()
     size = population_size if whole and population_size is not None else np.inf
@@ -43,10 +39,20 @@ def grid_for(
         )
     if grid is not None:
         return whole_number(grid, "grid", least=16, most=MAX_GRID)
-    if method == "exact" or (method == "auto" and size <= _USUAL_EXACT_SIZE):
-        return 0
-    needed = math.ceil(RESOLUTION * math.sqrt(2 * max(population_size or 0, sample_size)))
-    return -min(max(1024, needed), MAX_GRID) if population_size is None else min(max(200, needed), MAX_GRID)
+    return int(grid_rule(method, population_size, sample_size))
+
+
+def grid_rule(method: str, size: Any, sample_size: Any, most: float = MAX_GRID, xp: Any = np) -> Any:
+    """The number of grid intervals, or 0 for the exact chain. ``xp`` is NumPy or PyTensor.
+
+    The spacing is half the standard deviation of a generation's drift, or of the largest sample. A ``size``
+    that is not fixed (None) gets a negative number, which stands for a ladder of grids up to that one.
+    """
+    needed = xp.ceil(RESOLUTION * xp.sqrt(2.0 * xp.maximum(0 if size is None else size, sample_size)))
+    if size is None:
+        return -xp.clip(needed, 1024, most)
+    limit = {"auto": _USUAL_EXACT_SIZE, "exact": np.inf, "grid": 0}[method]
+    return xp.where((size <= limit) & (2 * size % 1 <= 0), 0, xp.clip(needed, 200, most))
 
 
 def genotype_fitness(selection: Any, dominance: Any) -> list[Any]:
@@ -144,11 +150,17 @@ def fixation(
 
 
 def _fate(size: float, selection: float, dominance: float, start: float, method: str) -> tuple[float, ...]:
-    grid, copies = grid_for(str(method), size), 2.0 * size
+    # One copy must be resolved, so the grid has no cap. Selection widens the band in proportion to it.
+    grid = grid_for(str(method), size) and int(grid_rule("grid", size, 0, np.inf))
+    fitness, copies = _fitness(selection, dominance), 2.0 * size
+    if grid > MAX_GRID and grid * (12 + grid * np.ptp(fitness) / fitness.max() / 8) > _MAX_BAND:
+        raise InputError(
+            f"population_size {size:g} with selection {selection:g} needs more than the limit of "
+            f"{_MAX_BAND:,} transition probabilities. Give a smaller population_size; once it is far above "
+            "1 / selection, the chance that one favoured copy fixes no longer depends on it."
+        )
     nodes = frequencies(copies, grid)
-    [band], reach, _ = generation(
-        nodes, _fitness(selection, dominance), np.zeros(2), copies, grid == 0, False
-    )
+    [band], reach, _ = generation(nodes, fitness, np.zeros(2), copies, grid == 0, False)
     # The band of I - T, in LAPACK's layout, with rows of the identity for loss and fixation.
     inner = (nodes > 0) & (nodes < 1)
     band = -band * inner

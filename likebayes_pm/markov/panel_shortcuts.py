@@ -120,7 +120,7 @@ class PanelShortcuts(NamedShortcuts):
         spent = np.bincount(before, gaps, len(moves)) + gaps.mean()
         point = {}
         if (free := self.free(rates)) is not None and gaps.any():
-            point[free.name] = (changes / spent[:, None])[moves >= 0]
+            point[free.name] = (changes / spent[:, None])[moves >= 0][moves[moves >= 0].argsort()]
         if (free := self.free(effects)) is not None:
             point[free.name] = np.zeros((len(self.layout.covariates), moves.max() + 1))
         return point

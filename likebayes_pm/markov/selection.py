@@ -16,7 +16,9 @@ from likebayes_pm.core.parameters import Parameter, is_free, is_prior, parameter
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, PROBABILITY, REAL, is_random
 from likebayes_pm.markov.allele_data import SampleColumns, Samples
 from likebayes_pm.markov.allele_distribution import AlleleCounts
-from likebayes_pm.markov.drift import SELECTION, checked_fitness, genotype_fitness, grid_for
+from likebayes_pm.markov.drift import SELECTION, checked_fitness, genotype_fitness, grid_for, grid_rule
+
+_MAX_SIZE_FROM_ONE_COPY = 10**7
 
 
 def wright_fisher(
@@ -103,6 +105,11 @@ def wright_fisher(
             start = parameter(
                 "initial_frequency", initial_frequency, default=pm.Uniform.dist, support=PROBABILITY
             )
+        elif origin is not None and (known_size or 0) > _MAX_SIZE_FROM_ONE_COPY:
+            raise InputError(
+                f"population_size is {known_size:g}, and the grid resolves one copy only up to "
+                f"{_MAX_SIZE_FROM_ONE_COPY:,}. Leave origin= out, or give initial_frequency= with it."
+            )
         known_birth = None if birth is None else _fixed(birth)
         beginning = -np.inf if known_birth is None else known_birth
         columns.refuse_long(samples, beginning, abs(intervals) or 2 * (known_size or 1))
@@ -113,6 +120,8 @@ def wright_fisher(
         dimension("series", samples.series)
         sizes = data("sample_size", samples.sizes, sample)
         sizes.tag.columns = columns
+        # Unless the user chose it, the grid follows new data and a new value of a fixed size.
+        rule = grid_rule(method, None if known_size is None else individuals, sizes.max(), xp=pt)
         AlleleCounts(
             "allele_counts",
             sizes,
@@ -123,7 +132,7 @@ def wright_fisher(
             start,
             birth,
             data("series_start", samples.first, sample),
-            data("grid", intervals),
+            rule if grid is None else data("grid", intervals),
             observed=data("sample_count", samples.counts, sample),
             dims=sample,
         )

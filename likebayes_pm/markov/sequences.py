@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.io.alignments import AMBIGUITIES
 from likebayes_pm.io.fasta import iter_fasta
 from likebayes_pm.io.text import open_text
 from likebayes_pm.markov.analysis import MAX_STATES
@@ -17,8 +18,11 @@ from likebayes_pm.markov.columns import numbered_table, refuse_blanks, table_col
 
 MISSING = -1
 
+_SHORTEST_SEQUENCE = 10
 _FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w{0,5}$")
-_AMBIGUOUS_BASES = set("NRYSWKMBDHV-?.")
+_AMBIGUOUS_BASES = {*AMBIGUITIES["dna"], *"X-?."}
+_SEPARATED = re.compile(r"\s*+[^\s,;](?:[\s,;]++[^\s,;])++[\s,;]*+")
+_NO_SEPARATORS = str.maketrans("", "", " \t\r\n,;")
 
 
 class Sequences(NamedTuple):
@@ -65,13 +69,15 @@ def read_sequences(
     sequences: Any, states: Any = None, *, column: Any = None, by: Any = None, missing: Collection[Any] = ()
 ) -> Sequences:
     """Read the ``sequences`` argument of `markov_chain`, which documents the forms."""
-    runs = _runs(sequences, states, column, by)
+    runs = [_packed(run, states) for run in _runs(sequences, states, column, by)]
     starts = np.cumsum([0, *map(len, runs)])
     if not starts[-1]:
         raise InputError("sequences is empty. Give at least one symbol.")
-    absent = {str(plain_label(symbol)) for symbol in missing}
+    characters = all(isinstance(run, str) for run in runs)
+    several = not np.isscalar(missing) or (characters and isinstance(missing, str))
+    absent = {str(plain_label(symbol)) for symbol in (missing if several else [missing])}
     aliases: dict[str, str] = {}
-    if all(isinstance(run, str) for run in runs):
+    if characters:
         raw, found, counts = _characters("".join(runs))
         if _is_dna(found, counts, states):
             states = "ACGT" if states is None else states
@@ -95,6 +101,18 @@ def read_sequences(
     return Sequences(codes, np.unique(starts)[:-1], labels)
 
 
+def _packed(run: Any, states: Any) -> Any:
+    """Text without the separators of "H, D, D" or of DNA in blocks, unless they are among the ``states``."""
+    if not isinstance(run, str) or not (marks := {mark for mark in " \t\r\n,;" if mark in run}):
+        return run
+    if isinstance(states, Iterable) and marks <= set(states):
+        return run
+    packed = run.translate(_NO_SEPARATORS)
+    if _SEPARATED.fullmatch(run) or (packed and _is_dna(*_characters(packed)[1:], states)):
+        return packed
+    return run
+
+
 def _listed(run: Any) -> Any:
     return list(run) if isinstance(run, str) else run
 
@@ -116,7 +134,7 @@ def _is_dna(found: Sequence[str], counts: NDArray, states: Any) -> bool:
     if states is not None:
         return not isinstance(states, int | np.integer) and set(states) == set("ACGT")
     letters = [symbol.upper() for symbol in found]
-    usual = counts[np.isin(letters, list("ACGTUN-"))].sum() >= 0.9 * counts.sum()
+    usual = counts[np.isin(letters, list("ACGTUNX-"))].sum() >= 0.9 * counts.sum()
     bases = set(letters) - _AMBIGUOUS_BASES
     return bool(usual) and len(bases) >= 3 and bases <= set("ACGTU")
 
@@ -193,6 +211,11 @@ def _table_runs(source: Any, column: Any, by: Any) -> list[Any]:
         raise InputError(f"The table has the columns {listing(others, 20)}. Name the one to use in column=.")
     values = table_column(table, others[0] if column is None else column, "column")
     if groups is None:
+        if values.is_unique and values.dropna().map(len).mean() >= _SHORTEST_SEQUENCE:
+            raise InputError(
+                f"The table's entries, such as {values.dropna().iloc[0][:20]!r}, all differ, so they look "
+                "like whole sequences. Give those as a FASTA file or a list; a table holds one symbol a row."
+            )
         return [values]
     refuse_blanks(groups)
     return [run for _, run in values.groupby(groups.to_numpy(), sort=False)]

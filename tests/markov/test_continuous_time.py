@@ -209,3 +209,15 @@ def test_plain_pymc_samples_a_hidden_chain_and_predicts():
     assert (abs(rates.mean(("chain", "draw")) - Q[Q > 0]) < 3 * rates.std(("chain", "draw"))).all()
     dead = predicted.posterior_predictive["visits"].sel(field="state") == 2
     assert float(dead.mean()) == pytest.approx((visits.state == 2).mean(), abs=0.02)
+
+
+def test_listed_rates_follow_the_order_of_allowed():
+    allowed = [(1, 2), (0, 1), (1, 0), (0, 2)]
+    for rates in ([Q[move] for move in allowed], Q):
+        model = lb.ctmc(SMALL, allowed=allowed, rates=rates)
+        assert model.coords["move"] == ("1->2", "0->1", "1->0", "0->2")
+        np.testing.assert_allclose(lb.fitted_chain(model).transition(1.0), linalg.expm(Q), atol=1e-12)
+    shuffled, ordered = (shortcuts(lb.ctmc(SMALL, allowed=a))[0] for a in (allowed, sorted(allowed)))
+    np.testing.assert_array_equal(
+        shuffled.crude_start()["rates"], ordered.crude_start()["rates"][[3, 0, 2, 1]]
+    )

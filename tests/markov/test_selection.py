@@ -245,3 +245,20 @@ def test_selection_is_recovered_and_beats_drift():
 
     selected = sum(evidence(s) * stats.norm.pdf(s, 0, 0.1) * 0.004 for s in np.arange(-0.02, 0.12, 0.004))
     assert log_factor == pytest.approx(math.log(selected / evidence(0)), abs=0.1)
+
+
+@pytest.mark.parametrize("size", [50, 100_000])
+def test_the_grid_follows_a_new_population_size(size):
+    model = lb.wright_fisher(SAMPLES, population_size=500, selection=0.3)
+    pm.set_data({"population_size": size}, model=model)
+    fresh = lb.wright_fisher(SAMPLES, population_size=size, selection=0.3)
+    assert lb.log_likelihood(model) == pytest.approx(lb.log_likelihood(fresh), abs=1e-12)
+
+
+def test_one_copy_in_a_huge_population_is_resolved_or_refused():
+    assert float(lb.fixation(10**9, 1e-4).probability) == pytest.approx(1e-4, rel=1e-3)
+    assert float(lb.fixation(10**7, 0.02).probability) == pytest.approx(-math.expm1(-0.02), rel=5e-3)
+    with pytest.raises(lb.InputError, match="limit"):
+        lb.fixation(10**9, 0.5)
+    with pytest.raises(lb.InputError, match="resolves one copy"):
+        lb.wright_fisher(SAMPLES, population_size=10**9, origin=-1)

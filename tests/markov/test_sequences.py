@@ -28,6 +28,10 @@ def read(*arguments, **options):
         (np.array([[0, 1], [1, 1]]), ([0, 1, 1, 1], [0, 2], [0, 1])),
         ("ACgtNu", ([0, 1, 2, 3, -1, 3], [0], list("ACGT"))),
         (Seq("ACGN"), ([0, 1, 2, -1], [0], list("ACGT"))),
+        ("ACGXN", ([0, 1, 2, -1, -1], [0], list("ACGT"))),
+        ("ACG TA", ([0, 1, 2, 3, 0], [0], list("ACGT"))),
+        ("H, D, D", ([1, 0, 0], [0], ["D", "H"])),
+        ("no on", ([1, 2, 0, 2, 1], [0], [" ", "n", "o"])),
         ("AaA", ([0, 1, 0], [0], ["A", "a"])),
         ("αβα", ([0, 1, 0], [0], ["α", "β"])),
     ],
@@ -47,6 +51,9 @@ def test_states_settle_order_and_ambiguity():
     assert read(["HD", "HD"], "HD") == ([0, 1, 0, 1], [0, 2], ["H", "D"])
     assert read(["HD", "HD"], ["DD", "HD"]) == ([1, 1], [0], ["DD", "HD"])
     assert read("H?D", missing="?") == ([1, -1, 0], [0], ["D", "H"])
+    assert read(["sun", "NA", "rain", "sun"], missing="NA") == ([1, -1, 0, 1], [0], ["rain", "sun"])
+    assert read([1, -9, 2], missing=-9) == ([0, -1, 1], [0], [1, 2])
+    assert read("a b", "ab ") == ([0, 2, 1], [0], ["a", "b", " "])
 
 
 @pytest.mark.parametrize(
@@ -56,6 +63,7 @@ def test_states_settle_order_and_ambiguity():
         ((["HD", "HXD"], "HD"), "Sequence 2 has 'X' at position 2"),
         (("rian.csv",), "rian.csv"),
         (("",), "empty"),
+        ((pd.DataFrame({"read": ["ACGTACGTAA", "CCGTACGTAT"]}),), "whole sequences"),
         (("HHH",), "states="),
         ((pd.DataFrame({"day": [1, 2], "sky": ["a", "b"]}),), "column="),
         ((np.random.default_rng(0).random(5000),), "group the values"),
