@@ -158,8 +158,10 @@ def pair_hmm(
 class PairShortcuts(SequenceShortcuts):
     unit = "pair"
 
-    def new_data(self, data: Any, **more: Any) -> NewData:
-        pairs = as_pairs(data)
+    def new_data(self, data: Any, y: Any = None, **more: Any) -> NewData:
+        if more:
+            raise InputError(f"New pairs are read as the first were. Leave out {', '.join(more)}.")
+        pairs = as_pairs(data, y)
         check_kind([sequence for pair in pairs.values() for sequence in pair], self.alphabet)
         codes = _encoded(pairs, self.alphabet, self.value.shape[2] / _ROOM - 1)
         return self.replaced(codes, list(pairs))

@@ -113,6 +113,7 @@ def profile_hmm(
         dims = frame.dimension("sequence", names), frame.dimension("step", range(1, codes.shape[1] + 1))
         if mask is not None:
             frame.data("column", np.flatnonzero(mask) + 1, [position])
+            frame.data("alignment_width", len(mask))
         variables = [
             parameter(
                 "emission",

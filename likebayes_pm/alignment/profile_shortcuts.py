@@ -188,9 +188,7 @@ class ProfileShortcuts(SequenceShortcuts):
             )
         columns = Columns.read(data, self.alphabet.name)
         mask = more.get("match_columns", getattr(data, "match_columns", None))
-        name = self.rv.name.removesuffix("sequences") + "column"
-        if mask is None and name in self.model.named_vars:
-            mask = np.isin(np.arange(1, columns.codes.shape[1] + 1), current_values([self.model[name]])[0])
+        mask = self._own_columns(columns.codes.shape[1]) if mask is None else mask
         mask = columns.match_columns(mask, np.ones(len(columns.names)))
         if mask.sum() != self.size:
             raise InputError(
@@ -198,6 +196,21 @@ class ProfileShortcuts(SequenceShortcuts):
                 "Align the sequences to the model's profile with align_to_profile, and pass that result."
             )
         return self.replaced(with_room(columns.paths(mask), self.size), columns.names)
+
+    def _own_columns(self, width: int) -> NDArray | None:
+        """The match columns of new rows: those of the model's alignment, or all if there are no others."""
+        names = [self.rv.name.removesuffix("sequences") + name for name in ("column", "alignment_width")]
+        if width == self.size:
+            return np.ones(width, bool)
+        if names[0] not in self.model.named_vars:
+            return None
+        columns, own_width = current_values([self.model[name] for name in names])
+        if width != own_width:
+            raise InputError(
+                f"The new alignment has {width} columns, and the model's had {own_width}. Give "
+                "match_columns=, or the result of align_to_profile with the model's profile."
+            )
+        return np.isin(np.arange(1, width + 1), columns)
 
     def statistics(self, data: NDArray) -> dict[str, float]:
         found = super().statistics(data)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.alignment.state_paths import PAD
 from likebayes_pm.core.errors import InputError, choose
-from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.io.alignments import AMBIGUITIES, STATES, Alignment
 from likebayes_pm.io.fasta import iter_fasta
 
 _NOT_RESIDUES = str.maketrans("", "", "-.~ \t\r\n")
@@ -62,27 +62,20 @@ class Alphabet:
         return "".join(self.symbols[code] for code in codes if code != PAD)
 
 
-_AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
+def _alphabet(name: str, synonyms: Mapping[str, str], background: NDArray) -> Alphabet:
+    """Residues go in alphabetical order, as in HMMER, and the symbol that may be any of them goes last."""
+    ambiguous = sorted(AMBIGUITIES[name.lower()].items(), key=lambda item: (len(item[1]), item[0]))
+    return Alphabet(name, "".join(sorted(STATES[name.lower()])), dict(ambiguous), synonyms, background)
+
+
 # The composition of Swiss-Prot 50.8. HMMER scores against it, and its files do not record it.
 _SWISS_PROT = np.fromstring(
     "0.0787945 0.0151600 0.0535222 0.0668298 0.0397062 0.0695071 0.0229198 0.0590092 0.0594422 0.0963728 "
     "0.0237718 0.0414386 0.0482904 0.0395639 0.0540978 0.0683364 0.0540687 0.0673417 0.0114135 0.0304133",
     sep=" ",
 )
-PROTEIN = Alphabet(
-    "protein",
-    _AMINO_ACIDS,
-    {"B": "DN", "J": "IL", "Z": "EQ", "X": _AMINO_ACIDS},
-    {"U": "C", "O": "K", "*": "X", "?": "X"},
-    _SWISS_PROT / _SWISS_PROT.sum(),
-)
-DNA = Alphabet(
-    "DNA",
-    "ACGT",
-    dict(zip("RYMKSWHBVDN", "AG CT AC GT CG AT ACT CGT ACG AGT ACGT".split(), strict=True)),  # noqa: SIM905
-    {"U": "T", "X": "N", "?": "N"},
-    np.full(4, 0.25),
-)
+PROTEIN = _alphabet("protein", {"U": "C", "O": "K", "*": "X", "?": "X"}, _SWISS_PROT / _SWISS_PROT.sum())
+DNA = _alphabet("DNA", {"U": "T", "X": "N", "?": "N"}, np.full(4, 0.25))
 
 
 def find_alphabet(name: str, sequences: Iterable[str] = ()) -> Alphabet:
@@ -92,23 +85,32 @@ def find_alphabet(name: str, sequences: Iterable[str] = ()) -> Alphabet:
         return PROTEIN if name == "protein" else DNA
     letters = "".join(sequence[:10_000] for sequence in islice(sequences, 1000)).upper()
     letters = letters.translate(_NOT_RESIDUES).replace("?", "")
-    needed = 0.75 if set(letters) <= set(DNA.symbols + "U") else 0.9
-    return DNA if sum(map(letters.count, "ACGTUN")) >= needed * len(letters) else PROTEIN
+    needed = 0.75 if set(letters) <= set(DNA.symbols + "UX") else 0.9
+    return DNA if _share_of_bases(letters) >= needed else PROTEIN
+
+
+def _share_of_bases(letters: str) -> float:
+    """X masks both DNA and proteins, so it is left out."""
+    return sum(map(letters.count, "ACGTUN")) / max(len(letters) - letters.count("X"), 1)
 
 
 def check_kind(sequences: Sequence[str], alphabet: Alphabet) -> None:
     """Refuse DNA where protein is needed. It would pass as protein, since A, C, G and T are amino acids."""
     start = "".join(sequence[:1000] for sequence in sequences[:20]).upper()
-    if alphabet is PROTEIN and len(start) >= 60 and set("ACG") <= set(start) <= set("ACGTUN"):
+    nucleic = set("ACG") <= set(start) <= set(DNA.symbols + "UX?") and _share_of_bases(start) >= 0.9
+    if alphabet is PROTEIN and len(start) >= 60 and nucleic:
         raise InputError("The sequences are DNA, but the profile or model is for protein. Translate them.")
 
 
 def ungapped(sequence: Any, name: str) -> str:
-    """The residues of a string, or a Biopython ``Seq`` or ``SeqRecord``, without gaps and white space."""
+    """The residues of a string, or a Biopython ``Seq`` or ``SeqRecord``, without gaps or a final stop."""
     sequence = getattr(sequence, "seq", sequence)
     if not isinstance(sequence, str) and not hasattr(sequence, "reverse_complement"):
         raise InputError(f"Sequence {name!r} is a {type(sequence).__name__}. Give its letters as a string.")
-    return str(sequence).translate(_NOT_RESIDUES)
+    text = str(sequence)
+    if "." in text and len(text) < 1024 and os.path.isfile(text):
+        raise InputError(f"Sequence {name!r} is the file name {text!r}. Read that file with read_fasta.")
+    return text.translate(_NOT_RESIDUES).removesuffix("*")
 
 
 def is_path(source: Any) -> bool:

@@ -1,5 +1,6 @@
 """Output files: alignments with their confidences, and the commands' figures."""
 
+import gzip
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,12 @@ def write_rows(
     overwrite: bool,
     match_columns: NDArray | None = None,
 ) -> None:
-    """Write Stockholm if the suffix says so, else FASTA. White space in a name becomes '_'."""
+    """Write Stockholm if the suffix says so, else FASTA; ".gz" compresses. Spaces in a name become '_'."""
+    lower = Path(path).name.lower()
+    opener: Any = gzip.open if lower.endswith(".gz") else open
     named = [("_".join(name.split()), row) for name, row in rows]
-    with atomic_output(path, overwrite) as temporary, temporary.open("w", encoding="utf-8") as file:
-        if temporary.suffix.lower() not in (".sto", ".stk", ".stockholm"):
+    with atomic_output(path, overwrite) as temporary, opener(temporary, "wt", encoding="utf-8") as file:
+        if not lower.removesuffix(".gz").endswith((".sto", ".stk", ".stockholm")):
             file.writelines(f">{name}\n{row}\n" for name, row in named)
             return
         lines = []

@@ -254,3 +254,16 @@ def test_plain_pymc_and_new_data_work(build):
     assert terms.sum() == pytest.approx(lb.log_likelihood(model, **point), abs=1e-9)
     lb.set_data(model, [DNA_PAIR] if family.unit == "pair" else small_family()[:1])
     assert lb.log_likelihood(model, **point) == pytest.approx(terms[0], abs=1e-9)
+
+
+def test_new_rows_must_have_the_columns_of_the_models_alignment():
+    model = lb.profile_hmm(SITES)
+    expected = shortcuts(lb.set_data(model, {"e": "AC-T"}))[0].value.copy()
+    np.testing.assert_array_equal(shortcuts(lb.set_data(model, {"e": "ACT"}))[0].value, expected)
+    with pytest.raises(InputError, match="5 columns, and the model's had 4"):
+        lb.set_data(model, {"e": "-AC-T"})
+
+
+def test_a_new_pair_is_given_as_to_the_factory():
+    model = lb.set_data(lb.pair_hmm(*DNA_PAIR), "ACG", y="AG")
+    assert [DNA.decode(row) for row in shortcuts(model)[0].value[0]] == ["ACG", "AG"]
