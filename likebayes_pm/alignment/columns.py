@@ -85,7 +85,7 @@ class Columns:
         )
         return inside | (inside.mean(axis=1, keepdims=True) >= 0.5)
 
-    def match_columns(self, given: Sequence[bool] | None, weights: NDArray) -> NDArray:
+    def match_columns(self, given: Sequence[bool] | NDArray | None, weights: NDArray) -> NDArray:
         """A mask of the columns that become positions: by default, those at least half filled."""
         width = self.codes.shape[1]
         if given is None:
