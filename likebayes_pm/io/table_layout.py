@@ -6,7 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import chain, compress, islice, pairwise
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.table_values import MISSING, is_missing_number, is_number
@@ -278,6 +278,7 @@ def _is_data(sample: Sequence[Row], width: int, source: str) -> bool:
 def _read_body(rows: Iterable[Row], names: list[str] | None, width: int, source: str) -> Grid:
     grid = Grid(names, width, [], array("q"))
     notes: list[Row] = []  # rows of one cell after a gap: notes if nothing else follows
+    repeats: list[int] = []  # the rows that equal the header
     following, most_rows = 0, MAX_CELLS // width
     for count, (line, cells) in enumerate(rows):
         if count >= most_rows:
@@ -292,7 +293,10 @@ def _read_body(rows: Iterable[Row], names: list[str] | None, width: int, source:
             for row in [*notes, (line, cells)]:
                 _add_row(grid, *row, source)
             notes.clear()
+            if cells == names and width > 1 and grid.lines and grid.lines[-1] == line:
+                repeats.append(len(grid.lines) - 1)
         following = line + 1
+    _drop_repeated_headers(grid, repeats)
     if not grid.lines:
         raise InputError(
             f"{source} has the header {listing(names or [])} but no rows. Add the data below it."
@@ -300,14 +304,28 @@ def _read_body(rows: Iterable[Row], names: list[str] | None, width: int, source:
     return grid
 
 
+def _drop_repeated_headers(grid: Grid, repeats: Sequence[int]) -> None:
+    """Joined files repeat their header. But under names such as ``0,1`` or ``A,B``, such a row can be data."""
+    if not repeats:
+        return
+    kept = [True] * len(grid.lines)
+    for row in repeats:
+        kept[row] = False
+    names, width = grid.names or [], grid.width
+    if all(is_number(name) or name in compress(grid.cells[j::width], kept) for j, name in enumerate(names)):
+        return
+    grid.cells = list(compress(grid.cells, (keep for keep in kept for _ in range(width))))
+    grid.lines = array("q", compress(grid.lines, kept))
+
+
 def _is_note(cells: Sequence[str], width: int) -> bool:
     return _extent(cells) == 1 and not is_number(cells[0]) and (len(cells) < width or " " in cells[0].strip())
 
 
 def _add_row(grid: Grid, line: int, cells: list[str], source: str) -> None:
-    """Add a row that may be a comment, a repeat of the header, or of the wrong length."""
+    """Add a row that may be a comment, empty, or of the wrong length."""
     comment = cells[0].startswith("# ") or (cells[0].startswith("#") and _extent(cells) == 1 < grid.width)
-    if comment or not _filled(cells) or (cells == grid.names and grid.width > 1):
+    if comment or not _filled(cells):
         return
     if len(cells) < grid.width or _extent(cells) > grid.width:
         raise InputError(

@@ -20,7 +20,7 @@ from likebayes_pm.io.table_layout import (
     lines_of,
     split_rows,
 )
-from likebayes_pm.io.table_values import Column, as_label, decimal_mark, guard
+from likebayes_pm.io.table_values import Column, as_label, decimal_mark, guard, is_missing_number
 from likebayes_pm.io.text import FilePath, as_path, atomic_output, read_text
 from likebayes_pm.io.workbooks import workbook_rows
 
@@ -137,6 +137,9 @@ def _take_totals(grid: Grid) -> tuple[int, list[str]] | None:
         return None
     if grid.cells[last.index(label) :: grid.width].count(label) > 1:  # a category like any other
         return None
+    others = [cell.strip() for cell in last if cell != label and not is_missing_number(cell.strip())]
+    if others and not re.search(r"\d", "".join(others)):  # labels alone add up to nothing
+        return None
     del grid.cells[-grid.width :]
     return grid.lines.pop(), ["" if cell == label else cell for cell in last]
 
@@ -200,6 +203,11 @@ def find_column(table: pd.DataFrame, name: Any, what: str = "table") -> Any:
     return alike[0]
 
 
+def merely_numbers(axis: pd.Index) -> bool:
+    """Whether an axis is pandas' default. Whole-number labels in even steps make a ``RangeIndex`` too."""
+    return isinstance(axis, pd.RangeIndex) and (axis.start, axis.step, axis.name) == (0, 1, None)
+
+
 def _loosely(name: Any) -> str:
     return re.sub(r"[\s_.]", "", str(name)).casefold()
 
@@ -231,7 +239,7 @@ def table_text(table: pd.DataFrame | pd.Series, *, separator: str = ",", index: 
 def _write(table: pd.DataFrame | pd.Series, target: Any, separator: str, index: bool | None) -> Any:
     frame = pd.DataFrame(table)
     if index is None:
-        index = not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None
+        index = not merely_numbers(frame.index)
     if index:
         names = ["" if name is None else name for name in frame.index.names]
         frame = frame.reset_index(names=names, allow_duplicates=True)

@@ -22,6 +22,7 @@ from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.parallel import parallel_results, usable_cores
+from likebayes_pm.io.tables import merely_numbers
 from likebayes_pm.io.text import FilePath, as_path
 from likebayes_pm.results.batch_rows import as_rows, is_model
 from likebayes_pm.results.checkpoints import Checkpoints, FileDigests, files_read
@@ -250,7 +251,7 @@ def _gather(outcomes: Mapping[Hashable, _Outcome]) -> pd.DataFrame:
         rows = outcome.rows
         if rows is None or not len(rows):
             rows = pd.DataFrame(index=range(1))
-        elif not isinstance(rows.index, pd.RangeIndex) or rows.index.name is not None:
+        elif not merely_numbers(rows.index):
             names = [name or f"row{i or ''}" for i, name in enumerate(rows.index.names)]
             rows = rows.drop(columns=names, errors="ignore").reset_index(names=names)
             levels |= dict.fromkeys(names)

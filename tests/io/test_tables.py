@@ -210,3 +210,17 @@ def test_real_tables_agree_with_pandas(shared):
     assert paths
     for path in paths:
         pd.testing.assert_frame_equal(read_table(path), pd.read_csv(path), check_dtype=False)
+
+
+@pytest.mark.parametrize("content", ["0,1\n0,1\n1,1\n0,1\n0,0\n", "A,B\nA,B\nB,A\nA,A\nB,B\n"])
+def test_a_row_of_data_may_equal_the_header(read, content):
+    assert table_text(read(content, header=True)) == content
+
+
+def test_total_is_a_label_like_any_other_in_a_row_without_numbers(read):
+    content = "response,dose\npartial,low\npartial,high\ntotal,high\n"
+    assert table_text(read(content)) == content
+
+
+def test_whole_number_labels_are_written():
+    assert table_text(pd.Series({1990: 3, 1991: 5}, name="n")) == ",n\n1990,3\n1991,5\n"
