@@ -1,5 +1,6 @@
 """Finished results kept on disk, so that an interrupted run resumes and a changed one does not."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ from likebayes_pm.results.storage import load, save
 
 type FileDigests = Mapping[str, str | None]
 
-_opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
+_opened: ContextVar[dict[str, tuple[int, int] | None] | None] = ContextVar("opened", default=None)
 _NOT_DATA = (".pyc", ".nbc", ".nbi", ".lock")
 
 
@@ -40,7 +41,7 @@ class Checkpoints:
             kept = load(self._path(key), {"result": model})
         except InputError:
             return None
-        unchanged = all(file_digest(path) == digest for path, digest in kept["files"].items())
+        unchanged = all(_digest(path) == digest for path, digest in kept["files"].items())
         return kept["result"] if unchanged else None
 
     def put(self, key: str, result: Any, files: FileDigests | None = None) -> None:
@@ -56,25 +57,48 @@ class Checkpoints:
 
 @contextmanager
 def files_read() -> Iterator[dict[str, str | None]]:
-    """Yield a dict that, after the block, holds the digest of each data file that Python opened in it."""
+    """Yield a dict that, after the block, holds the digest of each data file and folder that Python read in it."""
     _watch_files()
-    paths: set[str] = set()
+    versions: dict[str, tuple[int, int] | None] = {}
     digests: dict[str, str | None] = {}
-    token = _opened.set(paths)
+    token = _opened.set(versions)
     try:
         yield digests
     finally:
         _opened.reset(token)
-    digests |= {path: file_digest(path) for path in _data_files(paths)}
+    for path in _data_files(versions):
+        replaced = os.path.isfile(path) and _version(path) != versions[path]
+        digests[path] = "changed after it was read" if replaced else _digest(path)
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _digest(path: str) -> str | None:
+    """The digest of a file's bytes, or of the names in a folder."""
+    try:
+        return hashlib.sha256(b"\0".join(sorted(os.listdir(os.fsencode(path))))).hexdigest()
+    except OSError:
+        return file_digest(path)
 
 
 @cache
 def _watch_files() -> None:
     def note(event: str, arguments: tuple) -> None:
-        if event == "open" and (paths := _opened.get()) is not None:
-            path, _, flags = arguments
-            if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_RDWR):
-                paths.add(os.fsdecode(path))
+        if event not in {"open", "os.listdir", "os.scandir"} or (versions := _opened.get()) is None:
+            return
+        if event == "open":
+            reads = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        else:  # importing lists every folder of sys.path
+            reads = "importlib" not in sys._getframe(1).f_globals.get("__name__", "")
+        if reads and not isinstance(arguments[0], int):
+            path = os.fsdecode(arguments[0] or ".")
+            versions.setdefault(path, _version(path))
 
     sys.addaudithook(note)
 

@@ -4,7 +4,9 @@ In doubt a digest differs, which costs a second computation; it never wrongly st
 """
 
 import copyreg
+import dis
 import hashlib
+import importlib.util
 import os
 import site
 import sys
@@ -103,6 +105,25 @@ def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names_in(c) for c in code.co_consts if isinstance(c, CodeType)))
 
 
+def _own_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:
+    """The user's modules that a function imports when it runs."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(Exception):  # the function meets this failure itself, or never gets there
+                if level.argval or _is_own_package(step.argval.partition(".")[0]):
+                    yield __import__(step.argval, namespace, None, members.argval, level.argval)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _own_imports(inner, namespace)
+
+
+def _is_own_package(name: str) -> bool:
+    spec = None if name in sys.stdlib_module_names else importlib.util.find_spec(name)
+    places = [spec.origin] if spec and spec.origin else getattr(spec, "submodule_search_locations", ())
+    return any(not os.path.realpath(place).startswith(INSTALLED) for place in places)
+
+
 class _Walk:
     def __init__(self, with_data: bool = True) -> None:
         self._with_data = with_data
@@ -167,12 +188,14 @@ class _Walk:
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # not assigned yet
                 cells.append(cell.cell_contents)
-        if _is_library(value.__module__):
-            return *named, value.__defaults__, *cells
+        home: Any = value.__globals__.get("__name__")  # unlike __module__, functools.wraps leaves this alone
+        if _is_library(home):
+            return *named, sys.modules.get(home.partition(".")[0]), value.__defaults__, *cells
         used = [
             (n, value.__globals__[n]) for n in sorted(_names_in(value.__code__)) if n in value.__globals__
         ]
-        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
+        imported = list(_own_imports(value.__code__, value.__globals__))
+        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used, imported
 
     def _graph(self, value: Any) -> Any:
         """The parts of a PyTensor or PyMC object, leaving out caches, traces and random states."""

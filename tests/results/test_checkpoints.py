@@ -1,6 +1,7 @@
 """A finished result is reused exactly when nothing that it rests on has changed."""
 
 import functools
+import importlib
 import os
 import subprocess
 import sys
@@ -45,6 +46,10 @@ FAMILIES = {
         *(script(f"def g(n={n}): return n\ndef f(x): return g() + f(x)") for n in (1, 2)),
         *(script(f"class A:\n  @staticmethod\n  def g(): return {n}\nf = A()") for n in (1, 2)),
         *(script(f"import functools\n@functools.cache\ndef f(): return {n}") for n in (1, 2)),
+        *(
+            script(f"import functools, json\n@functools.wraps(json.loads)\ndef f(): return {n}")
+            for n in (1, 2)
+        ),
         *(functools.partial(np.add, n) for n in (1, 2)),
     ],
     "models": lambda: [
@@ -110,3 +115,32 @@ def test_a_result_lapses_when_a_file_that_it_read_changes(tmp_path):
     assert (list(files), store.get("key")) == ([str(path)], 1)
     path.write_text("x\n2\n")
     assert store.get("key") is None
+
+
+def test_a_result_lapses_when_its_folder_gains_a_file_or_a_file_changed_under_it(tmp_path):
+    (folder := tmp_path / "genes").mkdir()
+    store = Checkpoints(tmp_path / "kept")
+    with files_read() as files:
+        count = len(list(folder.glob("*.fasta")))
+    store.put("count", count, files)
+    assert store.get("count") == 0
+    (path := folder / "a.fasta").write_text("old")
+    assert store.get("count") is None
+
+    with files_read() as files:
+        text = path.read_text()
+        path.write_text("newer")
+    store.put("text", text, files)
+    assert store.get("text") is None
+
+
+def test_a_module_imported_inside_a_function_counts(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    function = script("def f(x):\n  import numpy, absent\n  from my_rates import rate\n  return rate * x")
+    found = []
+    for rate in ("1", "1", "2.5"):
+        (tmp_path / "my_rates.py").write_text(f"rate = {rate}")
+        importlib.invalidate_caches()
+        found.append(fingerprint(function))
+        del sys.modules["my_rates"]
+    assert found[0] == found[1] != found[2]
