@@ -19,6 +19,8 @@ def build(table: Path | None = None, graph: str = "A -> B, A -> C, E -> C, C -> 
     """
     data = lb.read_table(table or lb.example_data("five_genes.csv"))
     edges = list(lb.network_graph(graph).edges)
-    graphs = {"network": edges, "independent": []}
-    graphs |= {f"without {a} -> {b}": [edge for edge in edges if edge != (a, b)] for a, b in edges}
+    graphs = {"network": graph, "independent": []}
+    graphs |= {
+        f"without {a} -> {b}": [edge for edge in edges if edge != (a, b)] for a, b in edges if len(edges) > 1
+    }
     return {name: lb.bayesian_network(data, own) for name, own in graphs.items()}

@@ -17,6 +17,7 @@ def build(
     """The best graph, the best with at most one parent a node, and independent columns.
 
     The first two are chosen on the same rows that then judge them, which flatters them a little.
+    A graph that is equivalent to an earlier one is left out.
 
     Parameters
     ----------
@@ -33,11 +34,15 @@ def build(
         The seed of the search, which is random beyond 13 columns.
     """
     data = lb.read_table(table or lb.example_data("pathway.csv"))
-    models = {}
+    models: dict[str, pm.Model] = {}
+    graphs: list[lb.LearnedNetwork] = []
     for name, most in {"best graph": max_parents, "best forest": 1, "independent": 0}.items():
         found = lb.learn_network(
             data.dropna(), score=score, max_parents=most, kind=kind, random_seed=search_seed
         )
-        size = found.prior_sample_size
-        models[name] = lb.bayesian_network(data, found, kind=kind, prior_sample_size=size)
+        if not any(lb.markov_equivalent(found, earlier) for earlier in graphs):
+            graphs.append(found)
+            models[name] = lb.bayesian_network(
+                data, found, kind=kind, prior_sample_size=found.prior_sample_size
+            )
     return models

@@ -16,6 +16,7 @@ from likebayes_pm.networks.graphs import known_nodes
 from likebayes_pm.networks.states import States, by_node, code_of, plain, state_labels
 
 _MANY_VALUES = 20
+_TALLY = re.compile(r"n|(?i:counts?|freq|frequency)")
 _GENOTYPE = re.compile(r"[a-z]|(?:([a-z])[/|]?\1[ ,;]?)+")  # once in lower case: A, Aa, A/a or AaBb
 
 
@@ -69,6 +70,7 @@ def column_states(frame: pd.DataFrame, states: Any = None) -> States:
         elif isinstance(column.dtype, pd.CategoricalDtype):
             labels = column.cat.categories
         else:
+            _refuse_tally(frame, name)
             labels = [plain(value) for value in column.unique() if not pd.isna(value)]
             if len(labels) > max(_MANY_VALUES, len(column) / 2) or len(labels) == len(column) > 5:
                 raise InputError(
@@ -82,6 +84,18 @@ def column_states(frame: pd.DataFrame, states: Any = None) -> States:
             labels = sorted(labels, key=lambda label: (isinstance(label, str), label)) or 2
         found[name] = state_labels(labels, name)
     return found
+
+
+def _refuse_tally(frame: pd.DataFrame, name: str) -> None:
+    """Refuse a column that says how often each of the distinct rows occurred, as R's ``Freq`` does."""
+    if not _TALLY.fullmatch(name) or frame.shape[1] < 2 or frame[name].dtype.kind not in "iu":
+        return
+    if frame[name].ge(5).any() and not frame.drop(columns=name).duplicated().any():
+        raise InputError(
+            f"Column {name!r} seems to count how often each row occurred, but a network takes one row an "
+            f"observation. Use table.loc[table.index.repeat(table.pop({name!r}))]; if the column is a node, "
+            "list its states in states=."
+        )
 
 
 def _refuse_respellings(name: str, labels: list[Any]) -> None:

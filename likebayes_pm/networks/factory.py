@@ -30,7 +30,7 @@ from likebayes_pm.networks.discrete_shortcuts import checked_gaps
 from likebayes_pm.networks.gaussian import GaussianNetworkRows
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, edges_of, known_nodes, names
 from likebayes_pm.networks.layout import Layout
-from likebayes_pm.networks.linear import by_edge, edge_array, edge_label
+from likebayes_pm.networks.linear import GaussianNetwork, by_edge, edge_array, edge_label
 from likebayes_pm.networks.names import state_dimension, table_name
 from likebayes_pm.networks.network import Network
 from likebayes_pm.networks.probability_tables import table_values
@@ -101,6 +101,8 @@ def bayesian_network(
     parents = {node: edges.get(node, ()) for node in [*frame.columns, *unseen]}
     declared = (graph.states if isinstance(graph, Network) else {}) | by_node(states, "states")
     counted = declared or tables is not None or any(given is not None for given in unseen.values())
+    if kind == "auto" and (isinstance(graph, GaussianNetwork) or "bge" in getattr(graph, "score_name", "")):
+        kind = "gaussian"
     kind = kind_of(frame, kind, declared)
     size = None if prior_sample_size is None else sample_size(prior_sample_size)
     gaussian = {"intercept": intercept, "weight": weight, "sd": sd, "loading": loading}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, listing
+from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.networks.cliques import plan_cliques
 from likebayes_pm.networks.diagnostics import event_diagnostics, mixing_problem
@@ -35,6 +36,7 @@ class GibbsQuery(Result):
     """For ArviZ: whether each unobserved node was in each of its states at each draw."""
     blocks: list[tuple[str, ...]]
     reliable: bool
+    random_seed: int | None = None
 
     def __repr__(self) -> str:
         verdict = "" if self.reliable else ", NOT RELIABLE"
@@ -46,7 +48,7 @@ def gibbs_query(
 ) -> GibbsQuery:
     layout = engine.layout
     draws, tune = whole_number(draws, "draws", least=10), whole_number(tune, "tune", least=0)
-    state = layout.state(evidence)
+    state, seed = layout.state(evidence), resolve_seed(random_seed)
     blocks, walls = _blocks(engine, state, blocked)
     members = np.concatenate([*blocks, np.zeros(0, np.int64)])
     ends = np.cumsum([0, *map(len, blocks)])
@@ -55,7 +57,7 @@ def gibbs_query(
         return sweep_blocks(layout.index, theta, members, ends, current, rng.random((sweeps, len(members))))
 
     recorded = []
-    for rng in np.random.default_rng(random_seed).spawn(whole_number(chains, "chains", least=2)):
+    for rng in np.random.default_rng(seed).spawn(whole_number(chains, "chains", least=2)):
         # Chains start far apart: anywhere that the zeros allow, however improbable.
         current = np.where(state < 0, rng.integers(layout.sizes), state)
         for penalty in np.geomspace(0.1, 1e-12, 300) if walls else [1e-200]:
@@ -65,7 +67,7 @@ def gibbs_query(
         if not possible:
             raise _no_start(layout, walls) if walls else impossible_evidence(evidence)
         recorded.append(run(engine.theta, current, tune + draws, rng)[tune:])
-    return _summarise(layout, state, np.stack(recorded), blocks, walls)
+    return _summarise(layout, state, np.stack(recorded), blocks, walls, seed)
 
 
 def _blocks(engine: Propagator, state: NDArray, blocked: bool) -> tuple[list[NDArray], list[str]]:
@@ -103,7 +105,7 @@ def _no_start(layout: Layout, walls: list[str]) -> ModelError:
 
 
 def _summarise(
-    layout: Layout, state: NDArray, codes: NDArray, blocks: list[NDArray], walls: list[str]
+    layout: Layout, state: NDArray, codes: NDArray, blocks: list[NDArray], walls: list[str], seed: int
 ) -> GibbsQuery:
     events = {
         node: codes[..., place, None] == np.arange(layout.sizes[place])
@@ -142,4 +144,5 @@ def _summarise(
         posterior=xr.DataTree.from_dict({"posterior": dataset}),
         blocks=[tuple(layout.nodes[place] for place in sorted(block)) for block in blocks],
         reliable=not problem,
+        random_seed=seed,
     )

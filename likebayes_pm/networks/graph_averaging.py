@@ -16,6 +16,7 @@ from scipy.special import logsumexp
 from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose
 from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.networks.columns import node_table
 from likebayes_pm.networks.diagnostics import event_diagnostics, mixing_problem
@@ -63,6 +64,9 @@ class GraphPosterior(Result):
     chain_difference: float | None
     """The most by which two chains differ on any edge."""
     reliable: bool
+    random_seed: int | None = None
+    """None if nothing was drawn."""
+    data_checksum: str | None = None
 
     def probability(self, feature: Callable[[nx.DiGraph], Any]) -> pd.Series:
         """The ``probability`` and ``mcse`` of a feature: a function from a networkx graph to true or false.
@@ -144,6 +148,7 @@ def graph_posterior(
         `GraphPosterior.probability`, unless ``draws`` is 0 or it can list every graph (up to five nodes).
     """
     choose("method", method, ["auto", "exact", "mcmc"])
+    seed = resolve_seed(random_seed)
     scorer = Scorer(table, score, prior_sample_size, kind, states)
     nodes = len(scorer.nodes)
     exact = method == "exact" or (method == "auto" and nodes <= _QUICK_SUMMED_NODES)
@@ -154,7 +159,7 @@ def graph_posterior(
     draws = (5000 if nodes <= _QUICK_SUMMED_NODES else 2000) if draws is None else draws
     draws = whole_number(draws, "draws", least=0 if exact and draws == 0 else 10)
     tune, chains = whole_number(tune, "tune", least=0), whole_number(chains, "chains", least=2)
-    workers, rngs = usable_cores(cores), np.random.default_rng(random_seed).spawn(chains)
+    workers, rngs = usable_cores(cores), np.random.default_rng(seed).spawn(chains)
     rules = graph_rules(scorer.nodes, required, forbidden, max_parents)
     if max_parents is None and not exact:
         affordable = max(k for k in range(nodes) if count_sets(nodes, k) <= _DEFAULT_SETS)
@@ -201,6 +206,8 @@ def graph_posterior(
         diagnostics=diagnostics,
         chain_difference=difference,
         reliable=not problem,
+        random_seed=None if diagnostics is None else seed,
+        data_checksum=scorer.checksum,
     )
 
 
@@ -214,7 +221,8 @@ def edge_probabilities(
 ) -> pd.DataFrame:
     """The posterior probability of each edge, parent by child. The options are those of `graph_posterior`.
 
-    ``attrs`` has the ``method``, the ``prior``, the ``largest_mcse`` and whether the result is ``reliable``.
+    ``attrs`` has the ``method``, the ``prior``, the ``largest_mcse``, whether the result is ``reliable``,
+    the ``random_seed`` and the ``data_checksum``.
     """
     frame = node_table(table)
     if method == "exact" or (method == "auto" and frame.shape[1] <= _QUICK_SUMMED_NODES):
@@ -225,6 +233,8 @@ def edge_probabilities(
         "prior": found.prior,
         "largest_mcse": float(found.mcse.values.max()),
         "reliable": found.reliable,
+        "random_seed": found.random_seed,
+        "data_checksum": found.data_checksum,
     }
     return found.edges
 

@@ -101,7 +101,7 @@ def _parse(text: str) -> tuple[list[str], list[tuple[str, str]]]:
             edges += [(parent.strip(), nodes[-1]) for parent in family.split(":") if family]
     else:
         for part in filter(str.strip, re.split(r"[,;\n]", text)):
-            path = [name.strip() for name in part.split("->")]
+            path = [name.strip() for name in re.split("->|→", part)]
             if any(re.search(r"<-|^\[|[|>]|-$", name) or not name for name in path):
                 raise InputError(f"The graph has {part.strip()!r}, which is not a path. {_FORMS}")
             nodes += path

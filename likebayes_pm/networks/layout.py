@@ -123,7 +123,6 @@ class Layout:
 
 
 def _is_missing(label: Any) -> bool:
-
     return np.ndim(label) == 0 and bool(pd.isna(label))
 
 

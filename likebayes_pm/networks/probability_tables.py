@@ -14,11 +14,17 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.supports import SIMPLEX
-from likebayes_pm.io.tables import as_table
-from likebayes_pm.networks.states import States, code_of, plain
+from likebayes_pm.io.tables import as_table, merely_numbers
+from likebayes_pm.networks.states import States, code_of, plain, spelling
 
 
-def labelled_entries(given: Any, family: Sequence[str], what: str) -> dict[tuple, Any] | None:
+def _unlabelled(axis: pd.Index, members: Sequence[str], states: States) -> bool:
+    """Whether an axis over ``members`` only numbers its entries. If 0, 1, ... are the states, they are labels."""
+    own = states.get(members[0], ()) if len(members) == 1 else ()
+    return merely_numbers(axis) and set(map(spelling, own)) != set(map(str, axis))
+
+
+def labelled_entries(given: Any, family: Sequence[str], what: str, states: States) -> dict[tuple, Any] | None:
     """The values of a labelled table by (parent states..., state), or None for a bare array.
 
     A value is still a row of probabilities if the table labels its rows alone.
@@ -30,22 +36,24 @@ def labelled_entries(given: Any, family: Sequence[str], what: str) -> dict[tuple
     if isinstance(given, pd.DataFrame):
         if len(family) > 1 and set(family[:-1]) <= set(given.columns):
             given = given.set_index(list(family[:-1]))
-        elif isinstance(given.index, pd.RangeIndex) and isinstance(given.columns, pd.RangeIndex):
-            return None
+        elif _unlabelled(given.index, family[:-1] or family, states) and merely_numbers(given.columns):
+            own = list(map(spelling, states.get(family[-1], ())))
+            if _unlabelled(given.columns, family[-1:], states) or own == list(map(str, given.columns)):
+                return None
         if len(family) == 1 and 1 in given.shape:
             given = given.iloc[0] if len(given) == 1 else given.iloc[:, 0]
-        elif isinstance(given.columns, pd.RangeIndex):
+        elif _unlabelled(given.columns, family[-1:], states):
             return _rows(given, family[:-1], what)
         else:
             given = given.rename_axis(columns=given.columns.name or family[-1]).stack()
     if isinstance(given, pd.Series):
-        return None if isinstance(given.index, pd.RangeIndex) else _rows(given, family, what)
+        return None if _unlabelled(given.index, family, states) else _rows(given, family, what)
     if not isinstance(given, Mapping):
         return None
     entries: dict[tuple, Any] = {}
     for key, value in given.items():
         key = key if isinstance(key, tuple) else (key,)
-        inner = labelled_entries(value, family[len(key) :], what) if len(key) < len(family) else None
+        inner = labelled_entries(value, family[len(key) :], what, states) if len(key) < len(family) else None
         entries |= {key: value} if inner is None else {(*key, *rest): entry for rest, entry in inner.items()}
     return entries
 
@@ -64,7 +72,7 @@ def _rows(table: Any, members: Sequence[str], what: str) -> dict[tuple, Any]:
 
 def own_states(given: Any, family: Sequence[str], what: str) -> Any:
     """The states that a table gives its node: their labels, or only their number."""
-    entries = labelled_entries(given, family, what)
+    entries = labelled_entries(given, family, what, {})
     if entries and (labels := [key[-1] for key in entries if len(key) == len(family)]):
         return list(dict.fromkeys(map(plain, labels)))
     return (as_numbers(next(iter(entries.values())) if entries else given, what).shape or (2,))[-1]
@@ -74,11 +82,11 @@ def table_values(given: Any, family: Sequence[str], states: States, what: str) -
     """A checked table with one axis for each member of ``family``: the parents, then the node."""
     labels = [states[member] for member in family]
     shape = tuple(map(len, labels))
-    entries = labelled_entries(given, family, what)
+    entries = labelled_entries(given, family, what, states)
     if entries is None:
         values = as_numbers(given, what)
-        if values.shape == () and shape == (2,):
-            values = np.array([values, 1 - values])
+        if values.shape == ():
+            raise InputError(f"{what} is one number. Give the probability of each of {listing(labels[-1])}.")
         if values.shape not in {shape, (math.prod(shape[:-1]), shape[-1])}:
             raise InputError(f"{what} has shape {values.shape}. Give shape {shape}, over {listing(family)}.")
         return SIMPLEX.check(values.reshape(shape), what, labels)

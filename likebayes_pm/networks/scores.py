@@ -12,6 +12,7 @@ from scipy.special import multigammaln
 
 from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.records import checksum
 from likebayes_pm.networks.columns import (
     centre_and_spread,
     column_states,
@@ -71,6 +72,9 @@ class Scorer:
             self.data = _discrete(frame, _DISCRETE[self.name], size, states)
         else:
             self.data = _gaussian(frame, self.name, size)
+        self.checksum = checksum(
+            [np.array(self.nodes), pd.util.hash_pandas_object(frame, index=False).to_numpy()]
+        )
 
     def pseudocount(self, node: int) -> float:
         return float(self.data.sizes[node]) if self.data.kind == K2 else 1.0

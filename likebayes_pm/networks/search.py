@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, network_graph
 from likebayes_pm.networks.parent_sets import over_subsets, parent_sets
@@ -38,6 +39,9 @@ class LearnedNetwork(Result):
     method: str
     optimal: bool
     """Whether no allowed graph can score better."""
+    random_seed: int | None = None
+    """None if nothing was drawn."""
+    data_checksum: str | None = None
 
     @property
     def graph(self) -> nx.DiGraph:
@@ -87,14 +91,17 @@ def learn_network(
         The most parents that a node may have.
     """
     choose("method", method, ["auto", "exact", *_RESTARTS])
+    seed = resolve_seed(random_seed)
     scorer = Scorer(table, score, prior_sample_size, kind, states)
+    if not scorer.data.rows:
+        raise InputError("The table has no complete rows to learn from. Drop the columns with most gaps.")
     rules = graph_rules(scorer.nodes, required, forbidden, max_parents)
     local = restarts is not None or start is not None
     if method == "auto":
         method = "exact" if len(scorer.nodes) <= _QUICK_EXACT_NODES and not local else "tabu"
     if method != "exact":
         count = _RESTARTS[method] if restarts is None else whole_number(restarts, "restarts", least=0)
-        rng = np.random.default_rng(random_seed)
+        rng = np.random.default_rng(seed)
         best = _local_search(scorer, rules, _start(scorer, rules, start), method, count, rng)
     elif local:
         raise InputError('The exact method has no restarts or start. Leave them out, or use method="tabu".')
@@ -110,6 +117,8 @@ def learn_network(
         prior_sample_size=scorer.prior_sample_size,
         method=method,
         optimal=method == "exact",
+        random_seed=None if method == "exact" else seed,
+        data_checksum=scorer.checksum,
     )
 
 

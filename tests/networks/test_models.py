@@ -296,6 +296,7 @@ def test_a_drawing_shows_each_likely_edge_with_its_probability():
         (THREE, CHAIN, {"sd": 1}, "no parameter sd"),
         (THREE.assign(extra=np.nan), CHAIN, {}, "'extra' is empty"),
         (pd.DataFrame({"gene": ["AA", "Aa", "aa"], "sick": ["yes", "no", "Yes"]}), [], {}, "'sick' has both"),
+        (THREE.value_counts().reset_index(), CHAIN, {}, "'count' seems to count"),
         (MEASURED, "A -> H", {"hidden": "H"}, "has no child"),
         (MEASURED, "H -> A", {"hidden": {"H": 2}}, "no states or tables"),
         (MEASURED, "A -> B", {"sd": {"A": 1, "B": 0, "C": 1}}, r"sd\['B'\] is 0"),
@@ -332,6 +333,24 @@ def test_the_textbook_examples(tmp_path, monkeypatch):
     assert math.exp(found["active"].log_evidence) == pytest.approx(20 / 81)
     assert (found["active"].marginals["A"][1], found["active"].marginals["E"][1]) == (1, 0)
     assert found["trigger"].states == {"A": 1, "E": 0}
+
+
+def test_learning_from_a_file_keeps_its_kind_and_gives_distinct_graphs(tmp_path):
+    lb.write_table(MEASURED[["A", "B"]].round(), path := tmp_path / "scores.csv")
+    models = lb.catalogue("learned_network", table=path, score="bge_scaled")
+    assert list(models) == ["best graph", "independent"]  # the best forest is the best graph
+    assert "weight" in models["best graph"]
+    lb.write_table(THREE.mask(np.arange(20)[:, None] % 3 == np.arange(3)), path, overwrite=True)
+    with pytest.raises(lb.InputError, match="no complete rows"):
+        lb.catalogue("learned_network", table=path)
+
+
+def test_a_typed_graph_is_read_whole():
+    models = lb.catalogue("gene_network", graph="A → B")
+    assert list(models) == ["network", "independent"]
+    assert shortcut(models["network"]).parents["B"] == ("A",)
+    with pytest.raises(lb.InputError, match="has 'A B'"):
+        lb.catalogue("gene_network", graph="A B")
 
 
 def test_the_catalogue_ranks_its_graphs():

@@ -227,3 +227,18 @@ def test_results_survive_saving(tmp_path):
     loaded = lb.load(tmp_path / "results.nc")
     assert list(map(repr, loaded)) == list(map(repr, results))
     assert loaded[0].query({"test": 1}).marginals == loaded[1].marginals == results[1].marginals
+
+
+def test_whole_number_labels_are_labels_even_in_a_range_index():
+    root, child = pd.Series({1: 0.3, 0: 0.7}), pd.DataFrame([[0.9, 0.1], [0.2, 0.8]])
+    forms = [(root, child), (root.sort_index(), child.iloc[::-1, ::-1]), (root.to_frame(), child.iloc[::-1])]
+    for (a, b), states in itertools.product(forms, [None, {"A": [1, 0], "B": [1, 0]}, {"A": 2, "B": 2}]):
+        marginals = lb.discrete_network("A -> B", {"A": a, "B": b}, states).query().marginals
+        assert (marginals["A"][1], marginals["B"][1]) == pytest.approx((0.3, 0.7 * 0.1 + 0.3 * 0.8))
+    with pytest.raises(lb.InputError, match="one number"):  # of which state?
+        lb.discrete_network("A", {"A": 0.3})
+
+
+def test_gibbs_records_its_seed():
+    first = COPY.gibbs()
+    assert COPY.gibbs(random_seed=first.random_seed).marginals == first.marginals

@@ -253,3 +253,13 @@ def test_the_exact_optimum_on_twenty_nodes(table_of):
     table = table_of("data/networks/alarm_20000.csv.gz").iloc[:1000, 17:]
     exact, local = (lb.learn_network(table, method=method, random_seed=0) for method in ("exact", "tabu"))
     assert local.score - 1e-6 <= exact.score < local.score + 30
+
+
+@pytest.mark.filterwarnings("ignore::likebayes_pm.ReliabilityWarning")
+def test_results_record_their_seed_and_their_data():
+    sampled = functools.partial(lb.graph_posterior, ROWS, method="mcmc", draws=20, tune=0)
+    first = sampled()
+    assert np.array_equal(sampled(random_seed=first.random_seed).graphs, first.graphs)
+    found = lb.learn_network(ROWS, method="hill_climbing", random_seed=3)
+    assert found.random_seed == 3
+    assert found.data_checksum == first.data_checksum != lb.learn_network(ROWS[1:]).data_checksum
