@@ -111,7 +111,7 @@ def plot_state_track(
     labels = hidden_trees(model, name).labels
     labels = labels[:1] if len(labels) == 2 else labels
     segments = state_segments(model, result, draws=_TRACK_DRAWS, name=name)
-    figure = Figure(figsize=(9, 1.1 + 1.3 * len(labels)), layout="constrained")
+    figure = Figure(figsize=(9, 1.1 + 1.5 * len(labels)), layout="constrained")
     panels = figure.subplots(len(labels), sharex=True, squeeze=False)[:, 0]
     for number, (label, axes) in enumerate(zip(labels, panels, strict=True)):
         track = state_track(model, result, label, draws=_TRACK_DRAWS, name=name)
@@ -138,7 +138,8 @@ def plot_state_track(
             list(zip(runs["start"], runs["end"] - runs["start"], strict=True)), (1.06, 0.06), color="0.15"
         )
         axes.set(xlim=(first, last + 1), ylim=(0, 1.14), yticks=[0, 0.5, 1])
-        axes.set_ylabel(f"P({label})", parse_math=False)
+        axes.set_ylabel("Probability")
+        axes.set_title(f"State: {label}", loc="left", fontsize=10, parse_math=False)
         axes.spines[["right", "top"]].set_visible(False)
     axes.set_xlabel(f"Position on {track['chrom'].iloc[0]}", parse_math=False)
     axes.ticklabel_format(axis="x", style="plain", useOffset=False)
