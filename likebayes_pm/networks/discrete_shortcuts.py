@@ -106,7 +106,7 @@ class DiscreteShortcuts(RowShortcuts):
         for node, own in self.layout.split(counts).items():
             if isinstance(rv := (self.tables or {})[node], Variable):
                 totals[rv.name] = totals.get(rv.name, 0) + own
-        return totals
+        return {rv.name: totals[rv.name] for rv in self.model.free_RVs if rv.name in totals}
 
     def _estimates(self, counts: NDArray) -> Point:
         """Conditional counting. A combination of parents that never occurs gets equal probabilities."""

@@ -1,10 +1,12 @@
 """The factory for a Bayesian network with a known graph and unknown parameters."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -28,14 +30,22 @@ from likebayes_pm.networks.columns import (
 from likebayes_pm.networks.discrete import NetworkRows
 from likebayes_pm.networks.discrete_shortcuts import checked_gaps
 from likebayes_pm.networks.gaussian import GaussianNetworkRows
-from likebayes_pm.networks.graphs import Graph, Parents, as_parents, edges_of, known_nodes, names
+from likebayes_pm.networks.graphs import (
+    Graph,
+    Parents,
+    as_parents,
+    edges_of,
+    known_nodes,
+    names,
+    network_graph,
+)
 from likebayes_pm.networks.layout import Layout
 from likebayes_pm.networks.linear import GaussianNetwork, by_edge, edge_array, edge_label
 from likebayes_pm.networks.names import state_dimension, table_name
 from likebayes_pm.networks.network import Network
 from likebayes_pm.networks.probability_tables import table_values
 from likebayes_pm.networks.scores import sample_size
-from likebayes_pm.networks.states import by_node, state_labels
+from likebayes_pm.networks.states import States, by_node, state_labels
 
 
 def bayesian_network(
@@ -118,36 +128,63 @@ def bayesian_network(
             refuse_unused(gaussian, ["tables"], "A discrete network")
             labels = column_states(frame, {node: own for node, own in declared.items() if node not in unseen})
             labels |= {n: state_labels(declared.get(n, 2) if s is None else s, n) for n, s in unseen.items()}
-            _discrete(frame, Layout(parents, labels), size, by_node(tables, "tables"))
+            _discrete(frame, parents, labels, size, by_node(tables, "tables"))
     return model
 
 
-def _discrete(frame: pd.DataFrame, layout: Layout, size: float | None, given: dict[str, Parameter]) -> None:
-    known_nodes(given, layout.place, "tables")
+def _in_one_order(parents: Parents, free: Collection[str]) -> Parents:
+    """The families, parents before children, with the axes of all ``free`` tables in one common order.
+
+    ArviZ 1.3 stacks a summary's values by the order in which dimensions first appear, but labels them by each
+    variable's own order. The graph's order of parents is kept unless it conflicts.
+    """
+    before = network_graph(parents)
+    for node in free:
+        for first, second in itertools.pairwise(parents[node]):
+            if not nx.has_path(before, second, first):
+                before.add_edge(first, second)
+    rank: dict[str, int] = {}
+    ordered = {}
+    for node in nx.lexicographical_topological_sort(before, {n: i for i, n in enumerate(parents)}.get):
+        ordered[node] = parents[node]
+        if node in free:
+            for member in (*parents[node], node):
+                rank.setdefault(member, len(rank))
+            ordered[node] = tuple(sorted(parents[node], key=rank.__getitem__))
+    return ordered
+
+
+def _discrete(
+    frame: pd.DataFrame, parents: Parents, states: States, size: float | None, given: dict[str, Parameter]
+) -> None:
+    known_nodes(given, parents, "tables")
+    free = dict.fromkeys(node for node in parents if given.get(node) is None or is_free(given[node]))
+    ordered = _in_one_order(parents, free)
+    layout = Layout({node: ordered[node] for node in parents}, states)
     codes, rows = encode(frame, layout.states), row_labels(frame)
     checked_gaps(layout, codes, rows)
     dims = {node: dimension(state_dimension(node), labels) for node, labels in layout.states.items()}
     weight = None if size is None else data("prior_sample_size", size)
-    tables = []
-    for node, shape in layout.shapes.items():
-        family, own = (*layout.parents[node], node), given.get(node)
-        if not (own is None or is_free(own) or isinstance(own, Variable)):
+    tables = {}
+    for node in ordered:
+        family, shape, own = (*layout.parents[node], node), layout.shapes[node], given.get(node)
+        if not (node in free or isinstance(own, Variable)):
             own = table_values(own, family, layout.states, f"tables[{node!r}]")
         elif shape[-1] == 1:
             own = np.ones(shape)
         concentration = np.ones(shape[-1]) * (1.0 if weight is None else weight / math.prod(shape))
-        tables.append(
-            parameter(
-                table_name(node),
-                own,
-                default=partial(pm.Dirichlet.dist, concentration),
-                support=SIMPLEX,
-                dims=[dims[member] for member in family],
-            )
+        tables[node] = parameter(
+            table_name(node),
+            own,
+            default=partial(pm.Dirichlet.dist, concentration),
+            support=SIMPLEX,
+            dims=[dims[member] for member in family],
         )
     axes = dimension("row", rows), dimension("node", layout.nodes)
     observed = data("observed_rows", codes, axes)
-    NetworkRows("rows", tables, layout, observed >= 0, observed=observed, dims=axes)
+    NetworkRows(
+        "rows", [tables[node] for node in parents], layout, observed >= 0, observed=observed, dims=axes
+    )
 
 
 def _loadings(parents: Parents, hidden: list[str]) -> list[tuple[str, str]]:

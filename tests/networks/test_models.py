@@ -4,6 +4,7 @@ import math
 import runpy
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -15,6 +16,7 @@ from scipy.special import betaln, comb, logsumexp
 
 import likebayes_pm as lb
 from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.inference.summaries import entries
 from likebayes_pm.networks.discrete import FindGaps, NetworkTerms
 from likebayes_pm.networks.gaussian import GaussianNetworkTerms
 from likebayes_pm.networks.layout import Layout
@@ -343,6 +345,21 @@ def test_learning_from_a_file_keeps_its_kind_and_gives_distinct_graphs(tmp_path)
     lb.write_table(THREE.mask(np.arange(20)[:, None] % 3 == np.arange(3)), path, overwrite=True)
     with pytest.raises(lb.InputError, match="no complete rows"):
         lb.catalogue("learned_network", table=path)
+
+
+@pytest.mark.parametrize(
+    "graph", [PATHWAY, "receptor -> kinase, stress -> kinase, stress -> receptor -> growth"]
+)
+def test_arviz_puts_each_entry_of_a_table_under_its_own_label(graph):
+    model = lb.bayesian_network(CELLS[["growth", "kinase", *CELLS.columns.drop(["growth", "kinase"])]], graph)
+    posterior = lb.sample(model, draws=20, random_seed=1, progressbar=False, log_likelihood=False)
+    means = entries(posterior["posterior"].dataset.mean(("chain", "draw")))
+    assert az.summary(posterior, kind="stats", round_to="none")["mean"].to_dict() == pytest.approx(
+        dict(means)
+    )
+    assert shortcut(model).conjugate().log_evidence == pytest.approx(
+        lb.score_network(CELLS, graph, score="k2")
+    )
 
 
 def test_a_typed_graph_is_read_whole():
