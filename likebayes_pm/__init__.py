@@ -7,6 +7,7 @@ first use, so ``import likebayes_pm`` does not import PyMC.
 from typing import Any
 
 from likebayes_pm import alignment, cli, core, counts, hmm, inference, io, markov, networks, phylo, results
+from likebayes_pm.core.collector import collector_paused as _collector_paused
 
 __version__ = "0.1.0"
 
@@ -21,7 +22,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_HOMES[name], name)
+    with _collector_paused():
+        return getattr(_HOMES[name], name)
 
 
 def __dir__() -> list[str]:

@@ -12,9 +12,9 @@ from likebayes_pm.cli.printing import print_report
 from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import Steps, progress_bar, say
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
+from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.inference.comparison import Comparison, compare
-from likebayes_pm.inference.provenance import resolve_seed
 from likebayes_pm.io.text import as_path, atomic_output, check_output
 from likebayes_pm.results.checkpoints import Checkpoints
 from likebayes_pm.results.fingerprints import fingerprint

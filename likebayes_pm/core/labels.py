@@ -27,6 +27,12 @@ def positions(given: Sequence[Any], expected: Sequence[Any], what: str) -> list[
     return [index[label] for label in wanted]
 
 
+def _is_default(axis: pd.Index, wanted: Sequence[Any]) -> bool:
+    """Whether an axis is pandas' own numbering. Any evenly stepped labels make a ``RangeIndex`` too."""
+    numbering = isinstance(axis, pd.RangeIndex) and (axis.start, axis.step) == (0, 1)
+    return numbering and set(map(str, axis)) != set(map(str, wanted))
+
+
 def by_label(values: Any, labels: Labels, what: str, dims: Sequence[str] = ()) -> Any:
     """Put a mapping, Series, DataFrame or DataArray in the order of ``labels``, one sequence an axis.
 
@@ -37,7 +43,7 @@ def by_label(values: Any, labels: Labels, what: str, dims: Sequence[str] = ()) -
             values = values.transpose(*dims)
         given = [values.indexes.get(dim) for dim in values.dims]
     elif isinstance(values, pd.Series | pd.DataFrame):
-        given = [None if isinstance(axis, pd.RangeIndex) else axis for axis in values.axes]
+        given = list(values.axes)
     elif isinstance(values, Mapping):
         if not labels or labels[0] is None:
             raise InputError(f"{what} has no labels to match a mapping to. Give a number or an array.")
@@ -47,6 +53,6 @@ def by_label(values: Any, labels: Labels, what: str, dims: Sequence[str] = ()) -
         return values
     array = np.asarray(values)
     for axis, (have, want) in enumerate(zip(given[::-1], list(labels)[::-1], strict=False)):
-        if have is not None and want is not None:
+        if have is not None and want is not None and not _is_default(have, want):
             array = array.take(positions(list(have), want, what), axis=-1 - axis)
     return array

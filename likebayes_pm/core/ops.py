@@ -32,6 +32,11 @@ class Slot(NamedTuple):
     def __str__(self) -> str:
         return f"{np.dtype(self.dtype).str[1:]}({','.join(self.axes)})"
 
+    def argument(self, value: Any) -> Any:
+        """``value`` as the scalar, or the writable C array, that the kernel was compiled for."""
+        array = np.asarray(value, self.dtype, order="C")
+        return array[()] if not self.axes else array if array.flags.writeable else array.copy()
+
     def numba_type(self) -> Any:
         scalar = numba.from_dtype(np.dtype(self.dtype))
         return numba.types.Array(scalar, len(self.axes), "C") if self.axes else scalar
@@ -108,13 +113,10 @@ class KernelOp(Op):
 
     def run(self, *inputs: Any) -> list[np.ndarray]:
         """Evaluate on NumPy values, with the one compiled overload that graphs use too."""
-        arguments = [
-            np.require(value, slot.dtype, ["C", "W"]) if slot.axes else np.dtype(slot.dtype).type(value)
-            for value, slot in zip(inputs, self.input_slots, strict=True)
-        ]
-        results = self.kernel()(*arguments)
+        input_slots, output_slots = parse_signature(self.signature)
+        results = self.kernel()(*(slot.argument(v) for v, slot in zip(inputs, input_slots, strict=True)))
         results = results if isinstance(results, tuple) else (results,)
-        return [np.asarray(value, slot.dtype) for value, slot in zip(results, self.output_slots, strict=True)]
+        return [np.asarray(value, slot.dtype) for value, slot in zip(results, output_slots, strict=True)]
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         for cell, value in zip(output_storage, self.run(*inputs), strict=True):

@@ -12,6 +12,8 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Variable, graph_replace
 from pytensor.graph.traversal import toposort
 
+from likebayes_pm.core.collector import collector_paused
+
 _MOST_KEPT = 512
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 
@@ -56,7 +58,8 @@ def reuse[T](
         copies = dict(
             zip(inner, graph_replace(inner, holders, strict=False) if holders else inner, strict=True)
         )
-        built = build([*inputs, *holders.values()], [(holders | copies).get(v, v) for v in outputs])
+        with collector_paused():
+            built = build([*inputs, *holders.values()], [(holders | copies).get(v, v) for v in outputs])
     _kept[key] = built
     if len(_kept) > _MOST_KEPT:
         _kept.popitem(last=False)

@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning
+from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference.cross_validation import loo
 from likebayes_pm.inference.diagnostics import Diagnostics, diagnose
@@ -17,7 +18,7 @@ from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.marginal import Evidence, evidence
 from likebayes_pm.inference.priors import require_proper
-from likebayes_pm.inference.provenance import Provenance, RandomSeed, provenance, resolve_seed
+from likebayes_pm.inference.provenance import Provenance, provenance
 from likebayes_pm.inference.roles import require_split
 from likebayes_pm.inference.sampling import sample
 from likebayes_pm.inference.signature import DataSignature, data_signature

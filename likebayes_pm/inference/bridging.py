@@ -32,10 +32,15 @@ class Bridging:
     """The normalising constant of one weighted density of ``model``."""
 
     def __init__(
-        self, model: pm.Model, rng: np.random.Generator, cores: int | None, weights: Weights = POSTERIOR
+        self,
+        model: pm.Model,
+        rng: np.random.Generator,
+        cores: int | None,
+        weights: Weights = POSTERIOR,
+        non_centred: bool = False,
     ) -> None:
         self.model, self.rng, self.cores, self.weights = model, rng, cores, weights
-        self.target: Target = workspace(model).target()
+        self.target: Target = workspace(model).target(non_centred and bool(funnels(model)))
         self.settings = sampler_settings(model)
         self.draws = 1000
         self.notes: list[str] = []
@@ -68,7 +73,7 @@ class Bridging:
     def healthy_chains(self, posterior: xr.DataTree | None) -> Chains:
         """The given draws if they are sound, else new ones, with a funnel undone or smaller steps if need be."""
         chains = None if posterior is None else self.given(posterior)
-        if chains is None or not np.isfinite(chains.points).all():
+        if chains is None or not np.isfinite(chains.points).all() or self._foreign(chains):
             chains = self._sample(self.target)
         if funnels(self.model) and (chains.divergent_share > 0 or _rhat(chains.points) > 1.01):
             target = workspace(self.model).target(non_centred=True)
@@ -123,10 +128,21 @@ class Bridging:
             *[f"{chains.divergent_share:.1%} of transitions diverged"]
             * (chains.divergent_share > _DIVERGENT),
         ]
+        if self._foreign(chains):
+            problems.append("the draws are of another model or other data")
         if modes is not None and any(self._missed(mode, draws, labellings, best.log) for mode in modes):
             problems.append("the chains missed a mode")
         copies = sum(symmetry.log_copies for symmetry in symmetries)
         return replace(best, log=best.log + copies, problems=(*best.problems, *problems))
+
+    def _foreign(self, chains: Chains) -> bool:
+        """Whether the densities that the sampler recorded are those of another model."""
+        if "logp" not in chains.statistics:
+            return False
+        recorded = chains.statistics["logp"][:, -1]
+        return not np.allclose(
+            recorded, self.target.evaluate(chains.points[:, -1], self.weights)[0], 1e-6, 1e-4
+        )
 
     def _modes(self, chains: Chains) -> list[Mode]:
         """The posterior's modes if it has several, sought from each chain's end and from scattered starts."""

@@ -10,11 +10,11 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
+from likebayes_pm.core.records import RandomSeed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.prediction import predict
-from likebayes_pm.inference.provenance import RandomSeed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

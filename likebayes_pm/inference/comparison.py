@@ -17,12 +17,12 @@ from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, ReliabilityWarning, choose
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.parallel import parallel_results, usable_cores
+from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.supports import NONNEGATIVE
 from likebayes_pm.inference import averaging
 from likebayes_pm.inference.analysis import Analysis, analyse, check_comparable
 from likebayes_pm.inference.display import Displayed, Table
-from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
 from likebayes_pm.inference.signature import alignment_offsets
 
 _SHOWN = ["log_evidence", "log_evidence_se", "log_bayes_factor", "probability", "elpd_loo", "aic", "bic"]
@@ -264,5 +264,8 @@ def _tabulate(analyses: dict[str, Analysis], offsets: Mapping[str, float], odds:
     if len({a.loo.n_data_points for a in analyses.values() if a.loo is not None}) > 1:
         table[["elpd_loo", "elpd_loo_se"]] = np.nan
         notes.append("The models split the data into different units, so their LOO values are not compared.")
+    if len({a.fit.n_units for a in analyses.values() if a.fit is not None}) > 1:
+        table["bic"] = np.nan
+        notes.append("The models count different numbers of units, so their BIC values are not compared.")
     table = table.sort_values(["probability", "log_evidence"], ascending=False, kind="stable")
     return Comparison(table=table, analyses=analyses, notes=tuple(notes))

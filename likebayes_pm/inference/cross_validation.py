@@ -1,6 +1,8 @@
 """Leave-one-out cross-validation over the units that each likelihood declares."""
 
+import json
 import warnings
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,12 +11,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.draws import parameter_draws
-from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.diagnostics import relative_efficiency
-from likebayes_pm.inference.pointwise import Units, count_units, pointwise_terms, units
-from likebayes_pm.inference.provenance import data_checksum
-from likebayes_pm.inference.roles import require_split, role
+from likebayes_pm.inference.pointwise import Units, count_units, pointwise_terms, together, units
+from likebayes_pm.inference.provenance import changed_inputs
+from likebayes_pm.inference.roles import imputed_jointly, require_split, role
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
@@ -27,7 +29,7 @@ _MOST_LISTED = 10**6
 
 def stored_terms(model: pm.Model, draws: Point, shape: tuple[int, int]) -> xr.Dataset | None:
     """The ``log_likelihood`` group, with one term for each unit; None if it would be too large."""
-    if any(role(model, term) is None for term in model.potentials):
+    if any(role(model, term) is None for term in model.potentials) or imputed_jointly(model):
         return None
     parts = units(model)
     if (
@@ -69,19 +71,25 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
 
     The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
     alignment, a row, or one step of a hidden chain given all the others. It names the dimension of the
-    result's ``elpd_i``. Several observed variables are pooled. A long sample is thinned to keep at most
+    result's ``elpd_i``. Observed variables along the same named dimensions are one
+    row; others are pooled. A long sample is thinned to keep at most
     60 million terms in memory.
     """
     from arviz_stats.utils import ELPDDataLOO
 
     require_split(model)
+    if names := [rv.name for rv in imputed_jointly(model)]:
+        raise ModelError(
+            f"LOO would have to integrate out {listing(names)}. Drop the incomplete rows, or use evidence."
+        )
     if posterior is None:
         parameter_draws(model, None)  # refuses unless every parameter is fixed
         posterior = xr.DataTree.from_dict({"posterior": xr.Dataset(coords={"chain": [0], "draw": [0]})})
     require_same_data(model, posterior)
     parts = units(model)
-    counts = np.concatenate([part.counts.ravel() for part in parts])
-    (total, unit), dataset = count_units(parts), posterior["posterior"].to_dataset()
+    groups = together(model, parts)
+    counts = np.concatenate([group[0].counts.ravel() for group in groups])
+    (total, unit), dataset = count_units(model, parts), posterior["posterior"].to_dataset()
     if total < 2:
         raise ModelError(
             f"The data are a single {unit}, so none can be left out. Compare by evidence instead."
@@ -95,9 +103,8 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
             "Compare by evidence or BIC, or score held-out data with lb.score."
         )
     terms = pointwise_terms(model, parameter_draws(model, dataset))
-    columns = np.concatenate([terms[part.name].reshape(shape[0] * shape[1], -1).T for part in parts])[
-        counts > 0
-    ]
+    summed = [reduce(np.add, (terms[part.name] for part in group)) for group in groups]
+    columns = np.concatenate([array.reshape(shape[0] * shape[1], -1).T for array in summed])[counts > 0]
     counts = counts[counts > 0]
 
     # Units with the same data have the same terms, so each distinct column is smoothed once.
@@ -151,8 +158,9 @@ def _log_sum(logs: NDArray) -> float:
 
 def require_same_data(model: pm.Model, posterior: xr.DataTree) -> None:
     """Refuse a posterior that records other data than the model now holds."""
-    if posterior.attrs.get("data_checksum") not in (None, data_checksum(model)):
+    inputs = json.loads(posterior.attrs.get("input_checksums", "{}"))
+    if changed := changed_inputs(model, posterior.attrs.get("data_checksum"), inputs):
         raise ModelError(
-            "This posterior was drawn for other data than the model now holds. Sample the model again, or "
-            "use lb.score to judge new data under it."
+            f"This posterior was drawn for other data than the model now holds: {changed} changed. Sample the "
+            "model again, or use lb.score to judge new data under it."
         )

@@ -18,7 +18,7 @@ from likebayes_pm.inference import intervals
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.optimiser import ascend, refine
 from likebayes_pm.inference.problem import Problem
-from likebayes_pm.inference.provenance import Provenance, data_checksum
+from likebayes_pm.inference.provenance import Provenance, changed_inputs
 from likebayes_pm.inference.signature import DataSignature, data_signature
 from likebayes_pm.inference.summaries import fit_table
 from likebayes_pm.inference.summit import Summit
@@ -63,10 +63,13 @@ class Fit(Displayed, Result):
     def __post_init__(self) -> None:
         if self.model is not None and self.snapshot is None:
             names = [rv.name for rv in self.model.free_RVs]
-            if data_checksum(self.model) != self.provenance.data_checksum or set(names) != set(self.point):
+            changed = changed_inputs(
+                self.model, self.provenance.data_checksum, self.provenance.input_checksums
+            )
+            if changed or set(names) != set(self.point):
                 raise ModelError(
-                    f"This fit, of {listing(self.point)}, was made with other data or parameters than the given "
-                    f"model, of {listing(names)}. Pass the model that was fitted."
+                    f"This fit was made with other data or parameters than the given model: "
+                    f"{changed or 'the free parameters'} changed. Pass the model that was fitted."
                 )
             object.__setattr__(self, "snapshot", workspace(self.model).snapshot())
 
@@ -80,8 +83,8 @@ class Fit(Displayed, Result):
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion; lower is better."""
-        return float(self.n_parameters * np.log(max(self.n_units, 1)) - 2 * self.log_likelihood)
+        """Schwarz's criterion; lower is better. NaN if a summed Potential hides the number of observations."""
+        return float(self.n_parameters * np.log(self.n_units or np.nan) - 2 * self.log_likelihood)
 
     @property
     def std_errors(self) -> xr.Dataset:

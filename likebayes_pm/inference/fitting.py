@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.em import Step, run_em
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.optimiser import SMALL, Optimum, ascend, refine
-from likebayes_pm.inference.pointwise import count_units, impossible, total_log_likelihood, units
+from likebayes_pm.inference.pointwise import impossible, sample_size, total_log_likelihood
 from likebayes_pm.inference.problem import Problem
-from likebayes_pm.inference.provenance import RandomSeed, provenance, resolve_seed
-from likebayes_pm.inference.roles import likelihood_parameters, require_fixed_effects, require_split
+from likebayes_pm.inference.provenance import provenance
+from likebayes_pm.inference.roles import likelihood_parameters, require_fixed_effects, require_split, role
 from likebayes_pm.inference.starts import Starts, blind_starts, starting_points
 from likebayes_pm.inference.summit import Summit
 from likebayes_pm.inference.symmetry import declared_symmetries, relabel
@@ -104,7 +105,7 @@ def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
 
 def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fields: Any) -> Fit:
     model = work.model
-    n_units, unit = count_units(units(model))
+    n_units, unit = sample_size(model)
     return Fit(
         estimates=labelled(model, {name: v[0] for name, v in work.with_deterministics(estimates).items()}),
         point={name: np.asarray(values[0]) for name, values in point.items()},
@@ -206,10 +207,14 @@ def _from_summit(summit: Summit, seed: int, **fields: Any) -> Fit:
         height := problem.log_likelihood(exact_x)
     ):  # the limit exists but the density is undefined
         height, point = problem.log_likelihood(x), layout.constrain(x[None])
+    if any(role(model, term) is None for term in model.potentials):
+        height = np.nan  # the mode needs no split into prior and likelihood, but this does
     estimates = layout.constrain(exact_x[None])
     if optimum.infinite.any():
         with np.errstate(all="ignore"):
-            far = layout.constrain(chart.unconstrained(np.where(optimum.infinite, np.inf, optimum.u))[None])
+            far = layout.constrain(
+                chart.unconstrained(np.where(optimum.infinite, np.inf * optimum.u, optimum.u))[None]
+            )
         estimates = {name: np.where(np.isinf(far[name]), far[name], v) for name, v in estimates.items()}
 
     n_parameters, computed = int((~chart.redundant(optimum.u)).sum()), dict[str, Any]()

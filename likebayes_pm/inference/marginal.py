@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.inference import exact, priors
 from likebayes_pm.inference.bridge import Estimate
@@ -18,7 +19,7 @@ from likebayes_pm.inference.discrete import discrete_evidence
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.pointwise import total_log_likelihood
-from likebayes_pm.inference.provenance import Provenance, RandomSeed, provenance, resolve_seed
+from likebayes_pm.inference.provenance import Provenance, provenance
 from likebayes_pm.inference.quadrature import Mode, find_modes, quadrature
 from likebayes_pm.inference.roles import require_split
 from likebayes_pm.inference.sampling import sampler_settings

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.collector import collector_paused
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.inference.density import POSTERIOR, Target, Weights
 from likebayes_pm.inference.native import copy_draw
@@ -60,8 +61,9 @@ def run_nuts(
     **settings: Any,
 ) -> Chains:
     """Sample the weighted density. ``settings`` go to ``nutpie.sample``."""
-    import nutpie
-    from nutpie.compile_pymc import CompiledPyMCModel
+    with collector_paused():
+        import nutpie
+        from nutpie.compile_pymc import CompiledPyMCModel
 
     call, size = target.call(weights), target.layout.size
     compiled = CompiledPyMCModel(

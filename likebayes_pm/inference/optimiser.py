@@ -30,6 +30,8 @@ class Optimum:
     """A mask of the coordinates that rest on a bound or have run off to infinity."""
     unbounded: NDArray
     """A mask of the coordinates along which the objective grows without limit."""
+    walled: NDArray | bool = False
+    """A mask of the held coordinates that stand where the density drops to zero, as at a uniform's end."""
     regular: bool = False
     """Whether it is known to curve clearly in every free direction, with no bound or infinity close by."""
 
@@ -53,7 +55,7 @@ class Optimum:
 
     @property
     def infinite(self) -> NDArray:
-        return self.held & (self.chart.gap(self.u) > 1e-3)
+        return self.held & (self.chart.gap(self.u) > 1e-3) & np.logical_not(self.walled)
 
     @property
     def interior(self) -> NDArray:
@@ -90,11 +92,17 @@ def ascend(
     frame = np.where(held, 0.0, 0.1) if axes is None else axes * ~held[:, None]
     apply = np.multiply if axes is None else np.matmul
 
+    best = first, u  # L-BFGS reports its last trial, which after a failed line search is not its best
+
     def loss(step: NDArray) -> tuple[float, NDArray]:
-        value, gradient = function(u + apply(frame, step)) if step.any() else (first, slope)
-        if np.isfinite(value + gradient.sum()):
-            return -value, -apply(frame.T, gradient)
-        return 1e3 * (1 + abs(first)), np.zeros(len(step))  # finite, so that the line search steps back
+        nonlocal best
+        trial = u + apply(frame, step)
+        value, gradient = function(trial) if step.any() else (first, slope)
+        if not np.isfinite(value + gradient.sum()):
+            return 1e3 * (1 + abs(first)), np.zeros(len(step))  # finite, so that the line search steps back
+        if value >= best[0]:
+            best = value, trial
+        return -value, -apply(frame.T, gradient)
 
     limits = {
         "ftol": max(tolerance / max(1.0, abs(first)), 1e-13),
@@ -104,8 +112,8 @@ def ascend(
     found = minimize(
         loss, np.zeros(len(u)), jac=True, method="L-BFGS-B", options={"maxcor": 25, "maxls": 40, **limits}
     )
-    u = np.where(held, u, chart.fold(u + apply(frame, found.x)))
-    return Optimum(chart, u, -float(found.fun), found.status != 1, held, np.zeros_like(held))
+    u = np.where(held, u, chart.fold(best[1]))
+    return Optimum(chart, u, float(best[0]), found.status != 1, held, np.zeros_like(held))
 
 
 def hessian(function: Objective, optimum: Optimum, base: NDArray | None = None) -> NDArray:
@@ -216,11 +224,45 @@ def _snap_singly(function: Objective, optimum: Optimum, candidates: NDArray) -> 
     return optimum
 
 
+def _snap_plateau(function: Objective, optimum: Optimum) -> Optimum:
+    """Hold the real coordinates whose best value is infinite, as a coefficient's is under separation."""
+    real = (optimum.chart.kinds == REAL) & (optimum.u != 0)
+    each = np.eye(len(real), dtype=bool)[real]
+
+    def height(mask: NDArray, factor: float) -> float:
+        return function(np.where(mask, optimum.u * factor, optimum.u))[0] - optimum.value
+
+    for mask in (*each, real):
+        if all(height(mask, factor) >= -optimum.rounding for factor in (3.0, 1e3)):
+            needed = [
+                one for one in each if (one & mask).any() and height(one, 0.0) < -1e4 * optimum.rounding
+            ]
+            optimum = replace(optimum, held=np.any([optimum.held, *needed], axis=0))
+    return optimum
+
+
+def _snap_walls(objective: Objective, optimum: Optimum) -> Optimum:
+    """Hold the coordinates that the gradient presses against a drop to zero density, and refit the rest."""
+    function, u = in_chart(objective, optimum.chart), optimum.u.copy()
+    walled, slope = np.zeros(len(u), dtype=bool), function(optimum.u)[1]
+    for i in optimum.interior:
+        step = np.where(np.arange(len(u)) == i, np.sign(slope) * 1e-3 * np.maximum(abs(u), 1e-3), 0.0)
+        if function(u + step)[0] == -np.inf:
+            walled[i] = True
+            for _ in range(40):
+                step /= 2
+                u = u + step if function(u + step)[0] >= function(u)[0] else u
+    if not walled.any():
+        return optimum
+    return _newton(
+        objective, replace(ascend(objective, optimum.chart, u, optimum.held | walled), walled=walled)
+    )
+
+
 def _steep(function: Objective, optimum: Optimum) -> NDArray:
     """The coordinates on a bound where the objective still climbs on the log scale, and so has no limit."""
-    return (
-        optimum.held & ~optimum.infinite & (abs(function(optimum.u)[1]) * optimum.chart.gap(optimum.u) > 0.02)
-    )
+    gaps = optimum.chart.gap(optimum.u)
+    return optimum.held & (gaps <= 1e-3) & (abs(function(optimum.u)[1]) * np.minimum(gaps, 1) > 0.02)
 
 
 def settle_bounds(objective: Objective, optimum: Optimum) -> Optimum | None:
@@ -268,8 +310,13 @@ def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray])
     drift = np.where(chart.kinds == HALF_LINE, _log_sizes(chart, optimum.u) - _log_sizes(*start), 0)
     optimum = _snap_singly(function, _snap_together(function, optimum), small | (drift > _RUNAWAY / 2))
     if small:
-        optimum = _newton(objective, optimum)
+        optimum = _newton(objective, _snap_plateau(function, optimum))
+        optimum = optimum if optimum.converged else _snap_walls(objective, optimum)
     # A finite limit flattens out on the log scale; a collapsing variance keeps its slope.
     slopes = function(optimum.u)[1] * np.tanh(optimum.u) / 2
     runaway = (abs(drift) > _RUNAWAY) & ((slopes * np.sign(drift) > 0.01) | (not optimum.converged))
+    if (
+        not optimum.converged and not runaway.any()
+    ):  # a scale may also be written as the exponential of a real coordinate
+        runaway |= (chart.kinds == REAL) & (abs(optimum.u - start[1]) > _RUNAWAY) & (abs(optimum.u) < 750)
     return replace(optimum, unbounded=(runaway & ~optimum.infinite) | _steep(function, optimum))

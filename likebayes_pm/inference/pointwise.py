@@ -92,10 +92,32 @@ def units(model: pm.Model) -> list[Units]:
     return result
 
 
-def count_units(parts: list[Units]) -> tuple[int, str]:
+def together(model: pm.Model, parts: list[Units]) -> list[list[Units]]:
+    """Group the likelihoods of the same units: observed variables along the same named dimensions."""
+    groups: dict[Any, list[Units]] = {}
+    for part in parts:
+        shared = part.dims and all(dim in model.coords for dim in part.dims) and np.all(part.counts == 1)
+        groups.setdefault(part.dims if shared else part.name, []).append(part)
+    return list(groups.values())
+
+
+def count_units(model: pm.Model, parts: list[Units]) -> tuple[int, str]:
     """How many units there are, and what they are called."""
     kinds = {part.unit for part in parts}
-    return int(sum(part.counts.sum() for part in parts)), kinds.pop() if len(kinds) == 1 else "observation"
+    total = sum(group[0].counts.sum() for group in together(model, parts))
+    return int(total), kinds.pop() if len(kinds) == 1 else "observation"
+
+
+def sample_size(model: pm.Model) -> tuple[int, str]:
+    """What BIC counts: the units, or the entries of a series or vector that is one unit. 0 if unknown."""
+    parts, sizes = units(model), {shortcut.rv.name: shortcut.value.size for shortcut in shortcuts(model)}
+    count, unit = count_units(model, parts)
+    for part in parts:
+        if part.counts.sum() == 1 and sizes.get(part.name) != 1:
+            if part.name not in sizes:
+                return 0, "observation"
+            count, unit = count + sizes[part.name] - 1, "observation"
+    return count, unit
 
 
 def pointwise_terms(model: pm.Model, draws: Point) -> dict[str, NDArray]:

@@ -16,11 +16,11 @@ from likebayes_pm.core.checks import as_numbers, refuse_entries, whole_number
 from likebayes_pm.core.draws import labelled, parameter_draws
 from likebayes_pm.core.errors import InputError, ModelError, choose, counted, listing
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.pointwise import count_units, pointwise_terms, total_log_likelihood, units
-from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
 from likebayes_pm.inference.roles import require_split
 from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.workspace import workspace
@@ -159,7 +159,7 @@ def score(
         dims = {part.name: part.dims for part in parts}
         sizes = {dim: n for part in parts for dim, n in zip(part.dims, part.counts.shape, strict=True)}
         coords = {dim: list(c) for dim, n in sizes.items() if (c := model.coords.get(dim)) and len(c) == n}
-        n_units, unit = count_units(parts)
+        n_units, unit = count_units(model, parts)
         return Score(
             log_density=float(_log_mean(total_log_likelihood(model, draws))),
             elpd=float(

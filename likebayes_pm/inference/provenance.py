@@ -1,8 +1,7 @@
 """What a result was computed from: priors, fixed values, data checksum, seed and versions."""
 
-import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
@@ -17,12 +16,11 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import TensorType
 
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.errors import listing
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, unwrap
+from likebayes_pm.core.records import checksum
 from likebayes_pm.core.result import Result
 from likebayes_pm.inference.workspace import workspace
-
-type RandomSeed = int | np.random.Generator | None
 
 # PyTensor's parameters as PyMC users spell them; "1/" marks a scale that PyMC takes as a rate.
 _SPELLINGS = {
@@ -54,27 +52,26 @@ class Provenance(Result):
     """SHA-256 of the observed values."""
     random_seed: int | None
     versions: dict[str, str]
-
-
-def resolve_seed(random_seed: RandomSeed) -> int:
-    """A seed that can be recorded. None draws a fresh one."""
-    if random_seed is None or isinstance(random_seed, np.random.Generator):
-        return int(np.random.default_rng(random_seed).integers(2**31))
-    if not isinstance(random_seed, int | np.integer) or not 0 <= random_seed < 2**63:
-        raise InputError(f"random_seed is {random_seed!r}. Give a whole number from 0, or a NumPy Generator.")
-    return int(random_seed)
-
-
-def checksum(arrays: Iterable[NDArray]) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+    input_checksums: dict[str, str] = field(default_factory=dict)
+    """A short checksum of every other ``pm.Data``: covariates, exposures, fixed values and prior settings."""
 
 
 def data_checksum(model: pm.Model) -> str:
     return checksum(current_values([model.rvs_to_values[rv] for rv in model.observed_RVs]))
+
+
+def input_checksums(model: pm.Model) -> dict[str, str]:
+    observed = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
+    others = [variable for variable in model.data_vars if variable not in observed]
+    return {v.name: checksum([value])[:12] for v, value in zip(others, current_values(others), strict=True)}
+
+
+def changed_inputs(model: pm.Model, data: str | None, inputs: Mapping[str, str]) -> str:
+    """What in the model differs from a result's recorded checksums, in words; empty if nothing does."""
+    if data not in (None, data_checksum(model)):
+        return "the observations"
+    changed = [name for name, now in input_checksums(model).items() if inputs.get(name, now) != now]
+    return listing(changed) if changed else ""
 
 
 @cache
@@ -97,6 +94,7 @@ def provenance(model: pm.Model, random_seed: int | None) -> Provenance:
         data_checksum=data_checksum(model),
         random_seed=random_seed,
         versions=versions(),
+        input_checksums=input_checksums(model),
     )
 
 

@@ -21,6 +21,7 @@ from likebayes_pm.core.draws import evaluate_at, labelled
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.parallel import parallel_map
+from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
 from likebayes_pm.inference import exact
@@ -30,8 +31,7 @@ from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.information import jacobian
 from likebayes_pm.inference.intervals import as_interval
 from likebayes_pm.inference.optimiser import ascend, settle_bounds
-from likebayes_pm.inference.pointwise import Units, pointwise_terms, units
-from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
+from likebayes_pm.inference.pointwise import Units, pointwise_terms, together, units
 from likebayes_pm.inference.roles import latent_variables
 from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.summaries import fit_table
@@ -99,10 +99,12 @@ class Bootstrap(Displayed, Result):
             model, problem, root = summit.model, summit.problem, summit.curvature.root
             parts = units(model)
             _require_independent(model, parts)
-            counts = np.concatenate([part.counts.ravel() for part in parts])
+            groups = together(model, parts)
+            counts = np.concatenate([group[0].counts.ravel() for group in groups])
 
             def terms(points: NDArray) -> NDArray:
-                return rows(list(pointwise_terms(model, problem.layout.constrain(points)).values()))[
+                found = pointwise_terms(model, problem.layout.constrain(points))
+                return rows([np.sum([found[part.name] for part in group], axis=0) for group in groups])[
                     :, counts > 0
                 ]
 
@@ -155,8 +157,8 @@ def bootstrap(
         A fit, or a model to fit by maximum likelihood first.
     kind
         ``"nonparametric"`` resamples the likelihood's units (individuals, sites, rows with their covariates),
-        each observed variable's apart, and refuses units that depend on each other. ``"parametric"``
-        simulates from the fit.
+        apart for observed variables that share no named dimension, and refuses units that depend on each
+        other. ``"parametric"`` simulates from the fit.
     cores, client
         Local cores, or a Dask client or scheduler address. The result does not depend on them.
     """
@@ -260,13 +262,14 @@ class _Refit:
             ), {}
         own: dict[str, Callable] = {s.rv.name: s.with_multiplicities for s in shortcuts(model)}
         data, weights = {}, {}
-        for part in self.parts:
-            total = part.counts.sum()
-            drawn = rng.multinomial(total, part.counts.ravel() / total, count).reshape(
-                count, *part.counts.shape
+        for group in together(model, self.parts):
+            counts = group[0].counts
+            drawn = rng.multinomial(counts.sum(), counts.ravel() / counts.sum(), count).reshape(
+                count, *counts.shape
             )
-            if part.name in own and (values := own[part.name](drawn)) is not None:
-                data[part.name] = values
-            else:
-                weights[part.name] = drawn.astype(float)
+            for part in group:
+                if part.name in own and (values := own[part.name](drawn)) is not None:
+                    data[part.name] = values
+                else:
+                    weights[part.name] = drawn.astype(float)
         return data, weights

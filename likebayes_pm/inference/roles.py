@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import pymc as pm
+from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import InputError, ModelError, listing
@@ -39,7 +40,12 @@ def declare(
 def role(model: pm.Model, term: Variable) -> str | None:
     """The declared role of a term. A lone Potential in a model with no data can only be the likelihood."""
     alone = not model.observed_RVs and model.potentials == [term]
-    return getattr(term.tag, "role", "likelihood" if alone else None)
+    return getattr(term.tag, "role", "likelihood" if alone or term in imputed_jointly(model) else None)
+
+
+def imputed_jointly(model: pm.Model) -> list[Variable]:
+    """The missing entries of multivariate observations. The likelihood integrates them out."""
+    return [rv for rv in model.free_RVs if isinstance(rv.owner.op, PartialObservedRV)]
 
 
 def likelihood_potentials(model: pm.Model) -> list[Variable]:
@@ -66,7 +72,8 @@ def likelihood_parameters(model: pm.Model) -> list[Variable]:
     """The free variables that the likelihood depends on."""
     terms = [*model.observed_RVs, *latent_variables(model)]
     inputs = [*likelihood_potentials(model), *(v for rv in terms for v in rv.owner.inputs)]
-    return [rv for rv in random_parents(model, inputs) if rv in model.free_RVs]
+    found = [*random_parents(model, inputs), *latent_variables(model)]
+    return [rv for rv in model.free_RVs if rv in found]
 
 
 def require_fixed_effects(model: pm.Model) -> None:

@@ -15,6 +15,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.cross_validation import stored_terms
@@ -23,7 +24,7 @@ from likebayes_pm.inference.diagnostics import largest_rhat
 from likebayes_pm.inference.discrete import compound_steps
 from likebayes_pm.inference.nuts import Chains, run_nuts
 from likebayes_pm.inference.priors import require_proper
-from likebayes_pm.inference.provenance import RandomSeed, provenance, resolve_seed
+from likebayes_pm.inference.provenance import provenance
 from likebayes_pm.inference.starts import chain_start
 from likebayes_pm.inference.symmetry import best_draw, declared_symmetries, relabel
 from likebayes_pm.inference.tempering import smc

@@ -7,14 +7,17 @@ import pandas as pd
 import pymc as pm
 
 from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.supports import POSITIVE
 from likebayes_pm.inference.analysis import check_comparable
 from likebayes_pm.inference.bridging import Bridging
 from likebayes_pm.inference.density import Weights
 from likebayes_pm.inference.display import Table
 from likebayes_pm.inference.marginal import evidence
-from likebayes_pm.inference.provenance import RandomSeed, resolve_seed
 from likebayes_pm.inference.signature import alignment_offsets
+from likebayes_pm.inference.space import LOCATION_SCALE
 
 _TOLERANCE = 0.03
 
@@ -30,7 +33,8 @@ def prior_sensitivity(
 
     A width w raises the prior density, on the sampler's unconstrained scale, to the power 1/w², and
     normalises it again. A normal prior's sd is then multiplied by w. A gamma prior keeps its mean while its
-    sd is multiplied by w, and the concentrations of a beta or Dirichlet prior are divided by w².
+    sd is multiplied by w, and the concentrations of a beta or Dirichlet prior are divided by w². In a
+    hierarchy each level is widened given the one above.
 
     Returns
     -------
@@ -41,6 +45,8 @@ def prior_sensitivity(
     """
     factors = POSITIVE.check(as_numbers(widths, "widths").ravel(), "widths")
     offsets = alignment_offsets({name: check_comparable(model, "auto") for name, model in models.items()})
+    for name, model in models.items():
+        _require_separable(name, model)
     rng = np.random.default_rng(resolve_seed(random_seed))
     rows = {
         (width, name): _widened(model, width, rng, cores)
@@ -62,6 +68,22 @@ def prior_sensitivity(
     return table
 
 
+def _require_separable(name: str, model: pm.Model) -> None:
+    """A power of a conditional prior also reweights its parents, unless they only shift or stretch it."""
+    for rv in model.free_RVs:
+        if not random_parents(model, rv.owner.inputs):
+            continue
+        shifted = isinstance(rv.owner.op, LOCATION_SCALE) and model.rvs_to_transforms[rv] is None
+        if not (
+            isinstance(rv.owner.op, pm.Uniform)
+            or (shifted and not random_parents(model, rv.owner.inputs[:-2]))
+        ):
+            raise ModelError(
+                f"In {name!r} the shape of the prior of {rv.name} depends on other parameters, so it has no one "
+                "width. Build the model with wider priors yourself, and compare those."
+            )
+
+
 def _widened(
     model: pm.Model, width: float, rng: np.random.Generator, cores: int | None
 ) -> tuple[float, float, bool]:
@@ -71,7 +93,7 @@ def _widened(
     power = width**-2
     estimates = []
     for likelihood in (1.0, 0.0):
-        bridging = Bridging(model, rng, cores, Weights(likelihood, power, power, power))
+        bridging = Bridging(model, rng, cores, Weights(likelihood, power, power, power), non_centred=True)
         with np.errstate(all="ignore"):
             estimates.append(bridging.estimate(bridging.healthy_chains(None), None, _TOLERANCE, more=True))
     joint, prior = estimates

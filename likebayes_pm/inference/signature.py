@@ -9,10 +9,10 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.records import checksum
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import shortcuts
-from likebayes_pm.inference.provenance import checksum
 from likebayes_pm.inference.roles import likelihood_potentials
 
 
@@ -59,9 +59,14 @@ def _digests(prefix: str, spaces: list[SampleSpace], values: list[NDArray]) -> d
 
 
 def data_signature(model: pm.Model) -> DataSignature:
-    spaces = [shortcut.sample_space() for shortcut in shortcuts(model)]
+    found = shortcuts(model)
+    spaces = [shortcut.sample_space() for shortcut in found]
     values = [np.asarray(space.observations) for space in spaces]
     digests = _digests("", spaces, values)
+    if len(spaces) == 1 and values[0].shape[1:] == (2,) and np.array_equal(values[0][:, 1], found[0].value):
+        digests["successes"] = checksum(
+            [_hashes(values[0][:, 1])]
+        )  # failures and successes, observed as the latter
     if all(s.counts is None for s in spaces) and sum(v.size for v in values) <= 10**6:
         digests["cells"] = _multiset([_hashes(v.ravel()) for v in values], [np.ones(v.size) for v in values])
     if spaces and all(
@@ -88,10 +93,20 @@ def data_signature(model: pm.Model) -> DataSignature:
     )
 
 
+def _successes_as_counts(a: DataSignature, b: DataSignature) -> bool:
+    """Whether one takes as plain counts what the other takes as successes in so many trials."""
+    return any(
+        "successes" in x.digests and x.digests["successes"] == y.digests.get("order")
+        for x, y in ((a, b), (b, a))
+    )
+
+
 def _difference(a: DataSignature, b: DataSignature) -> str | None:
     """Why two likelihoods cannot be compared, as the end of a sentence."""
     if a.given != b.given:
         return f"one conditions on {a.given or 'nothing'} and the other on {b.given or 'nothing'}"
+    if _successes_as_counts(a, b) and a.discrete == b.discrete:
+        return None
     prefix = "labelled " if "labels" in a.digests and a.digests["labels"] == b.digests.get("labels") else ""
 
     def agree(key: str) -> bool | None:
@@ -124,4 +139,5 @@ def alignment_offsets(signatures: Mapping[str, DataSignature]) -> dict[str, floa
                 )
     orderings = [signature.log_orderings for _, signature in visible]
     alike = not orderings or np.allclose(orderings, orderings[0], rtol=1e-12, atol=1e-9)
+    alike = alike or any(_successes_as_counts(visible[0][1], signature) for _, signature in visible)
     return {name: 0.0 if alike else -signature.log_orderings for name, signature in signatures.items()}

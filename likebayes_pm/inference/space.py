@@ -19,6 +19,8 @@ from likebayes_pm.core.graphs import interpret, interpret_draws, random_parents,
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.terms import Terms
 
+LOCATION_SCALE = (pm.Normal, pm.StudentT, pm.Laplace, pm.Cauchy, pm.Logistic)
+
 
 class NonCentred(Transform):
     """Measures a variable from its prior location, in units of its prior scale: the cure for a funnel."""
@@ -41,7 +43,7 @@ def funnels(model: pm.Model) -> list[Variable]:
     return [
         rv
         for rv in model.free_RVs
-        if isinstance(rv.owner.op, (pm.Normal, pm.StudentT, pm.Laplace, pm.Cauchy, pm.Logistic))
+        if isinstance(rv.owner.op, LOCATION_SCALE)
         and model.rvs_to_transforms[rv] is None
         and random_parents(model, rv.owner.inputs[-1:])
     ]

@@ -1,12 +1,14 @@
 """Shortcuts for PyMC's own distributions, so that hand-written models get exact answers and the right units."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV, EulerMaruyamaRV, RandomWalkRV
 from pytensor.graph import Variable
@@ -83,13 +85,16 @@ class TallyShortcuts(StandardShortcuts):
 
     def __init__(self, model: pm.Model, rv: Variable) -> None:
         super().__init__(model, rv)
-        self.single = rv.ndim == rv.owner.op.ndim_supp and self.constant(self.inputs[0]) is not None
+        rows = self.observed.type.shape[: rv.ndim - rv.owner.op.ndim_supp]
+        self.single = all(n == 1 for n in rows) and self.constant(self.inputs[0]) is not None
         self.unit = "individual" if self.single else "row"
 
     def pointwise(self) -> Variable | None:
-        return pt.log(self.outcome_probabilities()) if self.single else None
+        return pt.log(self.outcome_probabilities()).ravel() if self.single else None
 
     def pointwise_dims(self, ndim: int) -> tuple[str, ...]:
+        if self.single and self.rv.ndim != self.rv.owner.op.ndim_supp:
+            return (f"{self.rv.name}_outcome",)
         return super().pointwise_dims(ndim) or (f"{self.rv.name}_outcome",) * ndim
 
     def statistics(self, data: NDArray) -> dict[str, float]:
@@ -98,7 +103,8 @@ class TallyShortcuts(StandardShortcuts):
         return {f"count of outcome {i}" if data.ndim else "successes": n for i, n in enumerate(data.ravel())}
 
     def multiplicities(self) -> NDArray | None:
-        return self.tally() if self.single else None
+        counts = self.tally() if self.single else None
+        return None if counts is None else counts.ravel()
 
     def sample_space(self) -> SampleSpace:
         if (counts := self.tally()) is None:
@@ -126,7 +132,7 @@ class BinomialShortcuts(TallyShortcuts):
         return pt.stack([1 - self.inputs[1], self.inputs[1]])
 
     def with_multiplicities(self, counts: NDArray) -> NDArray | None:
-        return counts[:, 1] if self.single else None
+        return counts[:, 1].reshape(-1, *self.value.shape) if self.single else None
 
     def sample_space(self) -> SampleSpace:
         counts = self.tally()
@@ -150,7 +156,7 @@ class MultinomialShortcuts(TallyShortcuts):
         return self.inputs[1]
 
     def with_multiplicities(self, counts: NDArray) -> NDArray | None:
-        return counts if self.single else None
+        return counts.reshape(-1, *self.value.shape) if self.single else None
 
     def conjugate(self) -> Conjugate | None:
         counts = self.tally()
@@ -240,6 +246,17 @@ class NormalShortcuts(StandardShortcuts):
             (rv.name,),
             float(log_likelihood + log_ratio),
             lambda rng, count: {rv.name: rng.normal(mean, precision**-0.5, (count, *shape))},
+        )
+
+
+@shortcuts_for(CensoredRV)
+class CensoredShortcuts(Shortcuts):
+    def sample_space(self) -> SampleSpace:
+        """A censored value contributes a probability where a rival without censoring has a density."""
+        ends = [end for end in map(self.constant, self.rv.owner.inputs[1:]) if end is not None]
+        censored = sum(int(np.sum(self.value == end)) for end in ends)
+        return replace(
+            super().sample_space(), given=f"the censoring of {censored} values" if censored else ""
         )
 
 

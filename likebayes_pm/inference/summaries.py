@@ -83,8 +83,14 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
         choose("var_names", name, map(str, posterior))
     names = names or summarisable(posterior)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
-        table = arviz_summary(
-            tree, list(names), ci_prob=prob, **{"ci_kind": "eti", "round_to": "none"} | options
-        )
+        settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}
+        found = arviz_summary(tree, list(names), ci_prob=prob, **settings)
+    # ArviZ's own table mislabels a matrix's entries if an earlier variable has its last dimension.
+    arrays = [found[name].transpose(..., "summary") for name in names]
+    table = Table(
+        np.vstack([array.values.reshape(-1, array.shape[-1]) for array in arrays]),
+        [row for array in arrays for row in entry_names(array.isel(summary=0, drop=True))],
+        found["summary"].values,
+    )
     # ArviZ truncates the level in its column names, so that 97.5% reads as 97.
-    return Table(table).rename(columns=lambda name: name.replace(f"i{int(prob * 100)}_", f"i{100 * prob:g}_"))
+    return table.rename(columns=lambda name: name.replace(f"i{int(prob * 100)}_", f"i{100 * prob:g}_"))

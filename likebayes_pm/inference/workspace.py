@@ -13,6 +13,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType
 
 import likebayes_pm.inference.standard  # noqa: F401  (registers the shortcuts of PyMC's own distributions)
 from likebayes_pm.core.errors import InputError, ModelError, listing
@@ -49,6 +50,11 @@ def workspace(model: pm.Model) -> "Workspace":
 
 class Workspace:
     def __init__(self, model: pm.Model) -> None:
+        if names := [rv.name for rv in model.basic_RVs if not isinstance(rv.type, TensorType)]:
+            raise ModelError(
+                f"{listing(names)} comes from pymc.dims, which these routes cannot read. "
+                "Write it with PyMC's ordinary distributions and dims=."
+            )
         self.model = model
         self.structure = _structure(model)
         self._kept: dict[Any, Any] = {}

@@ -135,3 +135,8 @@ def test_symmetry_of_arguments():
     with pm.Model():
         assert is_symmetric(pm.Gamma.dist(2, pm.Gamma("scale", 2, 1)), (3,), (0,))
         assert not is_symmetric(pm.Gamma("rates", 2, 1, shape=3), (3,), (0,))
+
+
+def test_whole_number_labels_are_labels_too():
+    for labels, rate in (([0, 1, 2], pd.Series({2: 7, 1: 6, 0: 5})), ([2, 1, 0], pd.Series([7, 6, 5]))):
+        np.testing.assert_array_equal(toy(rate=rate, labels=labels)["rate"].get_value(), [5, 6, 7])

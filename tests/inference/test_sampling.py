@@ -2,6 +2,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import likebayes_pm as lb
@@ -133,3 +134,16 @@ def test_discrete_parameters_are_sampled_and_summed():
     assert lb.evidence(model, random_seed=1).log == pytest.approx(np.log(joint.sum()), abs=0.08)
     with pytest.raises(lb.ModelError, match="'change' is discrete"):
         lb.fit_ml(model)
+
+
+def test_a_summary_labels_a_matrix_rightly_after_a_vector_over_its_last_dimension():
+    noise = np.random.default_rng(0).normal(0, 1e-9, (2, 10, 2, 3))
+    draws = xr.Dataset(
+        {
+            "vector": (("chain", "draw", "j"), noise[:, :, 0]),
+            "matrix": (("chain", "draw", "i", "j"), noise + np.arange(6).reshape(2, 3)),
+        },
+        {"i": ["a", "b"], "j": ["x", "y", "z"]},
+    )
+    means = lb.summary(draws)["mean"]
+    assert [round(means[f"matrix[{i}, {j}]"]) for i in "ab" for j in "xyz"] == list(range(6))
