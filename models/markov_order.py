@@ -7,7 +7,9 @@ import pymc as pm
 import likebayes_pm as lb
 
 
-def build(sequences: Path | None = None, max_order: int = 3, column: str | None = None, by: str | None = None) -> dict[str, pm.Model]:
+def build(
+    sequences: Path | None = None, max_order: int = 3, column: str | None = None, by: str | None = None
+) -> dict[str, pm.Model]:
     """Chains of order 0 to ``max_order``.
 
     Parameters
@@ -22,4 +24,6 @@ def build(sequences: Path | None = None, max_order: int = 3, column: str | None 
         The column that says which sequence each row belongs to.
     """
     data = sequences or lb.example_data("alofi_rain.csv")
-    return {f"order {order}": lb.markov_chain(data, order, column=column, by=by) for order in range(max_order + 1)}
+    return {
+        f"order {order}": lb.markov_chain(data, order, column=column, by=by) for order in range(max_order + 1)
+    }

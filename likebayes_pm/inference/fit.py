@@ -247,7 +247,7 @@ class Fit(Displayed, Result):
         ]
         return (
             *["the optimiser did not converge"] * (not self.converged),
-            *[f"{listing(self.at_boundary)} is on a boundary"] * bool(self.at_boundary),
+            *[f"the estimate of {listing(self.at_boundary)} is on a boundary"] * bool(self.at_boundary),
             *flat[:3],
         )
 
