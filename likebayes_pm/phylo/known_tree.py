@@ -12,7 +12,7 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.parameters import Parameter, refuse_unused
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
-from likebayes_pm.phylo.branches import add_clock, add_lengths, matched_tree
+from likebayes_pm.phylo.branches import add_clock, add_lengths, matched_tree, without_root
 from likebayes_pm.phylo.distributions import Phylogenetic
 from likebayes_pm.phylo.evolution import Groups, add_evolution
 from likebayes_pm.phylo.partitions import add_partition_rates, parameter_names, site_partitions
@@ -56,7 +56,8 @@ def phylogeny(
         JC69, K80, F81, HKY85, TN93, SYM or GTR for DNA; LG, WAG or JTT for protein; Mk for any characters.
         Add +I for invariant sites, +G or +G8 for gamma rates, +F, +FO or +FQ for counted, free or equal
         frequencies, and +ASC if constant sites were left out (Mkv is Mk+ASC). The default is GTR+G4, LG+G4
-        or Mk, as suits the alignment.
+        or Mk, as suits the alignment. Without a tree, ``"mixed"`` makes the DNA model a variable too: any
+        grouping of the GTR rates, with or without +G4.
     branch_length
         Expected substitutions per site, or ``"tree"`` to fix them as written. By default their sum is
         Gamma(1, rate 0.1), split by a flat Dirichlet.
@@ -93,6 +94,10 @@ def phylogeny(
         A prefix for the variables, so that several calls can add to one model.
     """
     alignment = as_alignment(alignment)
+    mixed = isinstance(substitution, str) and substitution.strip().lower() == "mixed"
+    if mixed and (tree is not None or alignment.alphabet != "dna"):
+        raise InputError("substitution='mixed' is for DNA without a tree. Otherwise compare named models.")
+    substitution = "GTR+G4" if mixed else substitution
     model_of_change = parse_substitution(substitution, alignment, custom=rate_matrix is not None)
     given = {
         "kappa": kappa,
@@ -104,7 +109,13 @@ def phylogeny(
     if model_of_change.variable_only:
         _refuse_constant_sites(alignment)
     if tree is None:
-        raise InputError("tree is missing. Give a tree for these taxa.")
+        from likebayes_pm.phylo.topology.factory import unknown_tree
+
+        others = {"rate_matrix": rate_matrix, "partitions": partitions, "partition_share": partition_share}
+        others |= {"clock": clock or None, "root_age": root_age, "age_ratio": age_ratio}
+        return unknown_tree(
+            alignment, model_of_change, given, branch_length, mixed=mixed, name=name, needing_tree=others
+        )
     tree = matched_tree(tree, alignment)
     ages = {"branch_length": branch_length, "root_age": root_age, "age_ratio": age_ratio}
     if clock:
@@ -147,7 +158,7 @@ def phylogeny(
         if clock:
             lengths = add_clock(tree, root_age, age_ratio)
         else:
-            tree = tree.unrooted() if reversible else tree
+            tree = without_root(tree) if reversible else tree
             lengths = add_lengths(tree, branch_length, not reversible, groups.dims("branch_length"))
         Phylogenetic(
             claim("alignment"),

@@ -1,0 +1,1 @@
+"""Trees that change shape: their messages, and the search for the likeliest."""

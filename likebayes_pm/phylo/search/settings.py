@@ -1,0 +1,133 @@
+"""A model with an unknown tree, read off its graph into the arrays that the tree kernels take."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.graphs import current_values, random_parents
+from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.supports import prior_bounds
+from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.phylo.gamma import categories
+from likebayes_pm.phylo.proteins import PROTEIN_MODELS, protein_model
+from likebayes_pm.phylo.reversible import reversible_matrices
+from likebayes_pm.phylo.search.bench import Bench, Patterns
+from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
+from likebayes_pm.phylo.substitution import Substitution, parse_substitution
+
+SIMPLEXES = ("exchange_rates", "group_rates", "frequencies")
+JUMPS = ("rate_grouping", "gamma_rates")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """``values`` and ``groups`` are those of ``set_process``; ``free`` names the stretches that vary."""
+
+    alignment: Alignment
+    patterns: Patterns
+    substitution: Substitution
+    values: NDArray
+    groups: NDArray
+    free: dict[str, slice]
+    variables: dict[str, Variable]
+    """The model's free variables, by their names without a prefix."""
+    fixed: dict[str, NDArray]
+    bounds: dict[str, tuple[float, float]]
+
+    @property
+    def mixed(self) -> bool:
+        return "rate_grouping" in self.variables
+
+    def bench(self) -> Bench:
+        return Bench(self.patterns, self.substitution.categories + self.substitution.invariant)
+
+    def parts(self, values: NDArray) -> tuple[tuple, tuple]:
+        """The arguments of `reversible_matrices` and of `categories`."""
+        cut, invariant = -2 - self.groups[-3], int(self.substitution.invariant)
+        exchange = values[None, :cut].copy(), self.groups[:-3], values[None, cut:-2].copy()
+        return exchange, (values[-2:-1].copy(), values[-1:][:invariant].copy(), self.substitution.categories)
+
+    def process(self, values: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+        """The rate matrix, frequencies, rates and weights, each with a first axis of length 1."""
+        exchange, variation = self.parts(values)
+        return reversible_matrices(*exchange), exchange[2], *categories(*variation)
+
+    def named(self, values: NDArray) -> Point:
+        """The free parameters in rows of ``values``, by their names without a prefix."""
+        return {
+            name: values[..., where] if self.variables[name].ndim else values[..., where.start]
+            for name, where in self.free.items()
+        }
+
+
+def read_settings(found: AlignmentShortcuts) -> Settings | None:
+    """None unless each parameter is fixed or a free variable of its own, and the model holds nothing else."""
+    model, alignment, label = found.model, found.alignment, found.prefixed("substitution")
+    if model.potentials or len(model.observed_RVs) > 1 or label not in model.coords:
+        return None
+    substitution, states = parse_substitution(str(model.coords[label][0]), alignment), len(alignment.states)
+    named: dict[str, Any] = {
+        name: model.named_vars.get(found.prefixed(name))
+        for name in ("topology", "branch_length", "group_rates", *JUMPS, *substitution.parameters)
+    }
+    variables = {name: rv for name, rv in named.items() if rv is not None and rv in model.free_RVs}
+    mixed = all(name in variables for name in ("group_rates", *JUMPS))
+    if (
+        len(variables) != len(model.free_RVs)
+        or any(random_parents(model, rv.owner.inputs) for rv in variables.values())
+        or found.free(found.inputs[5]) is not variables.get("topology", False)
+        or found.free(found.inputs[2]) is not variables.get("branch_length", False)
+        or (not mixed and named["group_rates"] is not None)
+    ):
+        return None
+    usual = {
+        "kappa": np.full(1 + (substitution.base == "TN93"), 3.0),
+        "exchange_rates": np.array([1, 3, 1, 1, 3, 1]) / 10,
+        "group_rates": np.array([1, 3, 1, 1, 3, 1]) / 10,
+        "frequencies": 0.98 * alignment.frequencies() + 0.02 / states,
+        "gamma_shape": np.array([0.6]),
+        "p_invariant": np.array([0.2]),
+    }
+    published = protein_model(substitution.base)[0] if substitution.base in PROTEIN_MODELS else np.ones(1)
+    absent = (published, np.full(states, 1 / states), np.ones(1), np.zeros(1))
+    order = (
+        "group_rates" if mixed else substitution.exchange or "",
+        "frequencies",
+        "gamma_shape",
+        "p_invariant",
+    )
+    pieces: list[NDArray] = []
+    free, fixed, bounds = {}, {}, {}
+    for name, piece in zip(order, absent, strict=True):
+        if name in variables:
+            low, high = bounds[name] = prior_bounds(variables[name]) or (0.0, np.inf)
+            inside = low + (min(high, 2 * low + 1) - low) / 2
+            piece = np.where((low < usual[name]) & (usual[name] < high), usual[name], inside)
+            free[name] = slice(start := sum(map(len, pieces)), start + len(piece))
+        elif name in substitution.parameters:
+            if named[name] is None or random_parents(model, [named[name]]):
+                return None
+            [fixed[name]] = current_values([named[name]])
+            piece = fixed[name].ravel()
+        pieces.append(piece)
+    groups = np.array(
+        [*substitution.groups(states), states, substitution.categories, substitution.categories > 1]
+    )
+    values, patterns = np.concatenate(pieces).astype(float), Patterns.of(alignment)
+    settings = Settings(alignment, patterns, substitution, values, groups, free, variables, fixed, bounds)
+    return settings if _agrees(found, settings) else None
+
+
+def _agrees(found: AlignmentShortcuts, settings: Settings) -> bool:
+    """Whether the graph turns the variables into the process as the factory's does."""
+    values = settings.named(settings.values) | {"rate_grouping": np.array(202), "gamma_rates": np.array(1)}
+    point = {rv.name: values[name] for name, rv in settings.variables.items() if name in values}
+    inputs = [found.inputs[i] for i in (0, 1, 3, 4)]
+    theirs = found.at(point, inputs)
+    return all(
+        a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-9, atol=1e-12)
+        for a, b in zip(settings.process(settings.values), theirs, strict=True)
+    )

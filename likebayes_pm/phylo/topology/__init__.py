@@ -1,0 +1,1 @@
+"""The topology as a random variable: its model, sampler, summaries and evidence."""

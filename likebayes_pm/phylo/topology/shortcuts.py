@@ -1,0 +1,59 @@
+"""What the inference routes need to know about an alignment on an unknown tree."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+from numpy.typing import NDArray
+
+import likebayes_pm.phylo.topology.step  # noqa: F401  (registers it with PyMC)
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.graphs import current_values, unwrap
+from likebayes_pm.core.shortcuts import shortcuts_for
+from likebayes_pm.phylo.search.fits import TreeFit, fit_unknown_tree
+from likebayes_pm.phylo.search.settings import read_settings
+from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
+from likebayes_pm.phylo.topology.marginal import tree_evidence
+from likebayes_pm.phylo.topology.priors import KNOWN, read_priors
+from likebayes_pm.phylo.topology.sampling import sample_trees, sample_with_pymc
+from likebayes_pm.phylo.topology.summaries import consensus_tree
+from likebayes_pm.phylo.topology.variables import UnknownTreeRV
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@shortcuts_for(UnknownTreeRV)
+class UnknownTree(AlignmentShortcuts):
+    @property
+    def meanings(self) -> NDArray:
+        return current_values([unwrap(self.inputs[7])])[0]
+
+    @property
+    def prefix(self) -> str:
+        return self.rv.name.rpartition("::")[0]
+
+    def own_route(self, route: str) -> Callable[..., Any] | None:
+        if self.free(self.inputs[5]) is None:  # the topology has been fixed
+            return None
+        if route == "fit_ml":
+            return partial(fit_unknown_tree, self)
+        settings = read_settings(self)
+        if settings is not None and (priors := read_priors(settings)) is not None:
+            return partial(sample_trees if route == "sample" else tree_evidence, self.model, settings, priors)
+        if route == "sample":
+            return partial(sample_with_pymc, self.model, self.prefix)
+        raise ModelError(
+            f"The evidence over topologies needs one alignment and these priors: {KNOWN}. Or give a tree."
+        )
+
+    def pictures(self, result: Any) -> dict[str, "Figure"]:
+        from likebayes_pm.phylo.plots import plot_tree
+
+        if isinstance(result, TreeFit):
+            return {"The maximum-likelihood tree": plot_tree(result.tree)}
+        if not isinstance(result, xr.DataTree) or self.free(self.inputs[5]) is None:
+            return {}
+        caption = "The majority-rule consensus tree, unrooted, with the probability of each split"
+        return {caption: plot_tree(consensus_tree(result, name=self.prefix))}

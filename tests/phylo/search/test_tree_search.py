@@ -1,0 +1,143 @@
+import numpy as np
+import pymc as pm
+import pytest
+
+import likebayes_pm as lb
+from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.phylo.search.climbing import shake
+from likebayes_pm.phylo.search.encoding import canonical, joins_and_validity, random_topology
+from likebayes_pm.phylo.search.messages import set_process
+from likebayes_pm.phylo.search.searching import Search
+from likebayes_pm.phylo.search.settings import read_settings
+from likebayes_pm.phylo.topology.moves import log_likelihood
+
+
+@pytest.fixture(scope="module")
+def primates():
+    return lb.read_alignment(lb.example_data("primates.nex"))
+
+
+def as_tree(taxa, parents, lengths=None):
+    lengths = None if lengths is None else [*lengths, 0.0]
+    return lb.Tree.from_parents(dict(enumerate(taxa)), [*parents, -1], lengths)
+
+
+def fixed_tree_height(settings, parents, lengths):
+    tree = as_tree(settings.alignment.taxa, parents, lengths)
+    values = settings.named(settings.values)
+    name = settings.substitution.name
+    return lb.log_likelihood(lb.phylogeny(settings.alignment, tree, name, branch_length="tree", **values))
+
+
+def test_the_canonical_form_is_one_vector_for_each_topology():
+    rng, forms = np.random.default_rng(0), {}
+    for _ in range(400):
+        parents = random_topology(rng, 5)
+        form, branches = canonical(parents)
+        assert joins_and_validity(parents)[1]
+        assert (form > np.arange(7)).all()
+        before, after = as_tree("ABCDE", parents, np.arange(7.0)), as_tree("ABCDE", form, branches)
+        lengths = dict(zip(before.splits(), before.lengths, strict=True))
+        assert lengths == dict(zip(after.splits(), after.lengths, strict=True))
+        forms.setdefault(frozenset(lengths), set()).add(tuple(form))
+    assert [len(own) for own in forms.values()] == [1] * 15
+
+
+@pytest.mark.parametrize("parents", [[5, 5, 5, 5, 5], [4, 4, 5, 5, 4], [4, 4, 5, 5, 9], [0, 4, 5, 5, -1]])
+def test_a_vector_that_is_no_tree_is_noticed(parents):
+    assert not joins_and_validity(np.array(parents))[1]
+
+
+@pytest.mark.parametrize(
+    ("substitution", "letters", "taxa"),
+    [
+        ("JC69", "ACGT-R", 7),
+        ("GTR+I+G4", "AAAACGT?", 9),
+        ("HKY85+I+G4", "ACGT", 400),  # enough to need rescaling
+        ("Mk+G4", "012?", 6),
+        pytest.param("LG+G4", "ARNDCQEGHILKMFPSTWYVX", 6, marks=pytest.mark.slow),
+    ],
+)
+def test_kept_messages_and_newton_steps_agree_with_pruning_afresh(substitution, letters, taxa):
+    rng = np.random.default_rng(taxa)
+    sequences = {f"t{i}": letters[0] + "".join(rng.choice(list(letters), 20)) for i in range(taxa)}
+    settings = read_settings(shortcuts(lb.phylogeny(sequences, None, substitution))[0])
+    search = Search(settings, rng)
+    bench = search.bench
+    bench.place(random_topology(rng, taxa), rng.exponential(0.1, 2 * taxa - 3))
+    set_process(bench.messages, settings.values, settings.groups)
+    for _ in range(3):
+        found = log_likelihood(bench.messages)
+        assert found == pytest.approx(fixed_tree_height(settings, *bench.tree()), rel=1e-10)
+        shake(bench.messages, bench.guide, rng, search.awake, 3)
+    assert bench.messages.scaled.any() == (taxa > 100)
+    peak = search.climb(*bench.tree(), slack=2 if taxa < 100 else -(2**40))
+    assert peak.height == pytest.approx(fixed_tree_height(settings, peak.parents, peak.lengths), rel=1e-7)
+
+
+def test_the_search_finds_the_recorded_maximum_and_supports_it(primates):
+    fit = lb.search_tree(primates, "HKY85", bootstrap=30, cores=1)
+    assert fit.log_likelihood == pytest.approx(-5981.7203, abs=1e-3)  # IQ-TREE and phangorn
+    assert fit.log_likelihood == pytest.approx(lb.log_likelihood(fit.model, **fit.point))
+    assert fit.estimates["kappa"] == pytest.approx(4.985, abs=0.005)
+    assert (fit.converged, fit.n_parameters, fit.n_units) == (True, 25, 898)
+    assert set(fit.tree.splits()) == set(lb.read_tree(lb.example_data("primates.nwk")).unrooted().splits())
+    assert fit.support[frozenset(["Gorilla", "Homo_sapiens", "Pan"])] > 0.9
+    assert 0.4 < fit.support[frozenset(["Homo_sapiens", "Pan"])] < 0.95
+    assert fit.support == lb.search_tree(primates, "HKY85", bootstrap=30, cores=1).support
+
+
+def test_a_choice_of_model_takes_the_best_criterion(primates):
+    fit = lb.search_tree(primates, ["JC69", "HKY85+G4", "K80"])
+    assert list(fit.model_choice.index) == ["HKY85+G4", "K80", "JC69"]
+    assert fit.substitution == "HKY85+G4"
+    assert fit.bic == pytest.approx(fit.model_choice["bic"].iloc[0], abs=0.1)
+
+
+def test_fit_ml_respects_fixed_values_and_the_range_of_a_prior(primates):
+    fit = lb.fit_ml(lb.phylogeny(primates, None, "K80", kappa=pm.Uniform.dist(1, 2)))
+    assert fit.point["kappa"] == pytest.approx(2)
+    assert "kappa" in fit.at_boundary
+    fixed = lb.fit_ml(pm.do(lb.phylogeny(primates, None, "K80"), {"kappa": 2.0}))
+    assert fixed.log_likelihood == pytest.approx(fit.log_likelihood, abs=1e-4)
+
+
+def test_identical_sequences_give_no_length_and_no_support():
+    fit = lb.search_tree(dict.fromkeys("ABCDE", "ACGTAC"), "JC69", bootstrap=5, cores=1)
+    assert fit.log_likelihood == pytest.approx(6 * np.log(0.25))
+    assert not fit.tree.lengths.any()
+    assert set(fit.support.values()) == {0.0}
+
+
+def test_three_taxa_have_one_tree(primates):
+    fit = lb.search_tree(primates.select(primates.taxa[:3]), "JC69", bootstrap=2, cores=1)
+    assert (fit.converged, fit.support, len(fit.tree.lengths)) == (True, {}, 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"substitution": []}, "empty list"),
+        ({"substitution": "JC69", "kappa": 2}, "no parameter kappa"),
+        ({"substitution": "mixed"}, "one substitution model"),
+        ({"substitution": "F81", "frequencies": [0.5, 0.5, 0, 0]}, "probability zero"),
+        ({"clock": True}, "needs a tree"),
+        ({"branch_length": 0.1}, "cannot be fixed"),
+        ({"start": "(A,B,C,D);"}, "many-way"),
+        ({"bootstrap": -1}, "bootstrap"),
+    ],
+)
+def test_bad_requests_are_refused(options, message):
+    with pytest.raises(lb.LikebayesError, match=message):
+        lb.search_tree({"A": "ACGT", "B": "ACGA", "C": "ACTA", "D": "CCTA"}, **options)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [f"primates.{model}" for model in ("JC69", "K80", "HKY85", "GTR+G4")]
+    + ["DS1.JC69", pytest.param("DS4.JC69", marks=pytest.mark.slow)],
+)
+def test_reference_searches(name, reference, shared):
+    case = reference("phylo", f"search.{name}")
+    fit = lb.search_tree(shared / case["data"]["alignment"], case["given"]["model"])
+    assert fit.log_likelihood > case["expect"]["log_likelihood"] - 0.05
