@@ -13,7 +13,7 @@ from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.counts.reading import ROW_NAME, along_rows, plain_labels, take_column
-from likebayes_pm.io.tables import as_table
+from likebayes_pm.io.tables import as_table, merely_numbers
 
 MOST_LEVELS = 1000
 _MOST_ANSWERS = 2 * 10**8
@@ -49,7 +49,7 @@ def read_answers(
         and (len(frame) > 20 or ROW_NAME.fullmatch(str(first)))
     ):
         frame = frame.set_index(first)
-    if items is not None and not (isinstance(frame.columns, pd.RangeIndex) and len(items) == frame.shape[1]):
+    if items is not None and not (merely_numbers(frame.columns) and len(items) == frame.shape[1]):
         frame = frame.iloc[:, positions(list(frame.columns), items, "table")]
     names = plain_labels(frame.columns if items is None else items)
     if not names:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
@@ -27,7 +26,7 @@ from likebayes_pm.counts import pictures
 from likebayes_pm.counts.correlations import Correlations, as_matrix, size_of
 from likebayes_pm.counts.measurements import location_and_scale
 from likebayes_pm.counts.reading import loaded, plain_labels, with_row_names
-from likebayes_pm.io.tables import as_table
+from likebayes_pm.io.tables import as_table, merely_numbers
 
 MOST_VARIABLES = 100
 _CORRELATION = Support("a correlation from -1 to 1", -1.0, 1.0)
@@ -108,7 +107,7 @@ def _read(table: Any, names: Sequence[Any] | None = None) -> tuple[NDArray, list
             f"table has the columns {listing(columns)}. Give from 2 to {MOST_VARIABLES} variables."
         )
     values = as_numbers(frame, "table", labels=[rows, columns])
-    if names is not None and not (isinstance(frame.columns, pd.RangeIndex) and len(names) == len(columns)):
+    if names is not None and not (merely_numbers(frame.columns) and len(names) == len(columns)):
         values = values[:, positions(columns, names, "table")]
     return values, rows, columns
 

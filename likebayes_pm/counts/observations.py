@@ -1,7 +1,7 @@
 """Users' observations of one quantity: a list of them, or a frequency table."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,9 +20,10 @@ from likebayes_pm.counts.reading import (
     take_column,
     with_row_names,
 )
+from likebayes_pm.io.tables import merely_numbers
 
 _VALUE_NAME = re.compile(r"counts?|value|depth|coverage|multiplicity|k", re.IGNORECASE)
-
+_TIME_NAME = re.compile(r"year|month|week|day|time", re.IGNORECASE)
 
 # These could be exposures too, so they are frequencies only beside the ascending values of a histogram.
 _TALLY_NAME = re.compile(r"n|count|number|sites|bases|positions|k-?mers", re.IGNORECASE)
@@ -68,13 +69,11 @@ def read_observations(
     if column is not None:
         data = take_column(data, str(column), "column")[1]
     elif frequencies is None:
-        data, frequencies = _find_frequencies(data, what)
+        data, frequencies = _find_frequencies(data, what, discrete)
     elif isinstance(data, pd.DataFrame):
         data = _only_column(with_row_names(data), what)
     rows = data.index if isinstance(data, pd.Series) else None
-    labels = (
-        None if rows is None or isinstance(rows, pd.RangeIndex) or rows.has_duplicates else plain_labels(rows)
-    )
+    labels = None if rows is None or merely_numbers(rows) or rows.has_duplicates else plain_labels(rows)
     values = np.atleast_1d((as_counts if discrete else as_numbers)(data, what, missing=True, labels=[labels]))
     if values.ndim != 1:
         raise InputError(f"{what} has shape {values.shape}. Give one list, and frequencies= for a table.")
@@ -109,18 +108,18 @@ def read_observations(
     return replace(found, values=found.values.astype(np.int64)) if discrete else found
 
 
-def _find_frequencies(data: Any, what: str) -> tuple[Any, Any]:
+def _find_frequencies(data: Any, what: str, discrete: bool) -> tuple[Any, Any]:
     """The values in ``data``, and their frequencies if it is a frequency table."""
     if isinstance(data, Mapping):
-        if all(isinstance(key, str) and not key.isdigit() for key in data):
+        if all(isinstance(key, str) for key in data) and not np.isfinite(_as_floats(data)).any():
             return pd.Series(data), None
         return list(data), list(data.values())
     if isinstance(data, pd.DataFrame):
-        data = with_row_names(data)
+        data = data if _times_may_be_values(data, discrete) else with_row_names(data)
         named = [name for name in data if FREQUENCY_NAME.fullmatch(str(name))]
         rest = [name for name in data if name not in named]
         rest = [name for name in rest if _VALUE_NAME.fullmatch(str(name))] or rest
-        if len(named) == len(rest) == 1:
+        if len(named) == len(rest) == 1 and not _TIME_NAME.fullmatch(str(rest[0])):
             return data[rest[0]].to_numpy(), data[named[0]].to_numpy()
         if len(data.columns) == 2:
             values, second = data.iloc[:, 0], data.iloc[:, 1]
@@ -132,17 +131,35 @@ def _find_frequencies(data: Any, what: str) -> tuple[Any, Any]:
             ):
                 return values.to_numpy(), second.to_numpy()
         data = _only_column(data, what)
-    if isinstance(data, pd.Series) and data.index.dtype.kind in "iuf":
-        indexed = not isinstance(data.index, pd.RangeIndex) or data.index.name is not None
-        if indexed and not ROW_NAME.fullmatch(str(data.index.name)):
-            if FREQUENCY_NAME.fullmatch(str(data.name)):
-                return data.index.to_numpy(), data.to_numpy()
-            if data.name == "count":
-                raise InputError(
-                    f"{what} could be a frequency table from value_counts() or a list of counts. "
-                    "Pass its .to_dict() for the first, or its .to_numpy() for the second."
-                )
+    if (
+        isinstance(data, pd.Series)
+        and data.index.dtype.kind in "iuf"
+        and not ROW_NAME.fullmatch(str(data.index.name))
+    ):
+        # A plain column has such an index, and so has a mapping whose keys rise in even steps.
+        stepped = isinstance(data.index, pd.RangeIndex) and data.index.name is None
+        frequency = FREQUENCY_NAME.fullmatch(str(data.name))
+        if frequency and not stepped:
+            return data.index.to_numpy(), data.to_numpy()
+        if frequency or (data.name == "count" and not stepped):
+            raise InputError(
+                f"{what} could be a frequency table, as from value_counts(), or a list of values. "
+                "Pass its .to_dict() for the first, or its .to_numpy() for the second."
+            )
     return data, None
+
+
+def _as_floats(keys: Iterable[str]) -> NDArray:
+    return pd.to_numeric(pd.Series(list(keys), dtype=object), errors="coerce").to_numpy(float)
+
+
+def _times_may_be_values(table: pd.DataFrame, discrete: bool) -> bool:
+    """Whether a first column of times could hold durations, rather than name the rows."""
+    first = str(table.columns[0])
+    if not _TIME_NAME.fullmatch(first) or table.iloc[:, 0].dtype.kind not in "iuf":
+        return False
+    tabulated = len(table.columns) == 2 and FREQUENCY_NAME.fullmatch(str(table.columns[1]))
+    return bool(tabulated) or (not discrete and first.lower() == "time")
 
 
 def _only_column(table: pd.DataFrame, what: str) -> pd.Series:

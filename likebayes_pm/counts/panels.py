@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.genotype_layouts import is_male
-from likebayes_pm.io.tables import as_table, find_column
+from likebayes_pm.io.tables import as_table, find_column, merely_numbers
 from likebayes_pm.io.text import as_path
 from likebayes_pm.io.variants import VariantFile
 from likebayes_pm.io.variants_bed import read_fam
@@ -62,8 +62,8 @@ def _by_sample(given: Any, file: VariantFile, what: str, column: str | None) -> 
         rows = read_fam(as_path(given))
         given = {row[1]: row[4 if what == "sex" else 0] for row in rows}
     if isinstance(given, Mapping):
-        given = pd.Series(given)
-    if isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex):
+        given = pd.Series(given).rename_axis("sample")
+    if isinstance(given, pd.Series) and not merely_numbers(given.index):
         given = pd.DataFrame({"sample": given.index, what: given.to_numpy()})
     if not isinstance(given, str | os.PathLike | pd.DataFrame):
         if np.shape(given) != (len(file.samples),):
@@ -73,7 +73,7 @@ def _by_sample(given: Any, file: VariantFile, what: str, column: str | None) -> 
             )
         return as_table({what: list(given)}, what, text=True)[what]
     table = as_table(given, what, text=True)
-    if table.index.astype(str).isin(file.samples).any() and not isinstance(table.index, pd.RangeIndex):
+    if table.index.astype(str).isin(file.samples).any() and not merely_numbers(table.index):
         table = as_table(table.reset_index(), what, text=True)
     elif table.columns[0] in file.samples:  # no header, and the first sample was taken for one
         table = pd.DataFrame([table.columns, *table.to_numpy()])

@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
-from likebayes_pm.io.tables import as_table, find_column, read_table
+from likebayes_pm.io.row_order import in_row_order
+from likebayes_pm.io.tables import as_table, find_column, merely_numbers, read_table
 
 FREQUENCY_NAME = re.compile(r"freq|frequency|frequencies|occurrences", re.IGNORECASE)
+_COUNT_NAME = re.compile(rf"{FREQUENCY_NAME.pattern}|n|counts?|number|observed", re.IGNORECASE)
 ROW_NAME = re.compile(
     r"(\w+[ _.])?id|name|row|index|sample|subject|individual|population|pop|year|month|week|day|date|time",
     re.IGNORECASE,
@@ -59,17 +61,7 @@ def take_column(table: Any, value: Any, what: str) -> tuple[Any, Any]:
 
 def along_rows(value: Any, rows: pd.Index, what: str) -> Any:
     """One value for each row: by label from a mapping or a labelled Series, else by position."""
-    if isinstance(value, Mapping):
-        value = pd.Series(value)
-    if isinstance(value, pd.Series) and not value.index.equals(rows):
-        labelled = not isinstance(value.index, pd.RangeIndex) and not isinstance(rows, pd.RangeIndex)
-        if labelled:
-            if value.index.has_duplicates or not rows.isin(value.index).all():
-                raise InputError(
-                    f"{what} lacks {listing(rows.difference(value.index))} or repeats a label. "
-                    "Give one value for each row."
-                )
-            value = value.loc[rows]
+    value = in_row_order(value, rows, what)
     if np.shape(value) != (len(rows),):
         raise InputError(
             f"{what} has shape {np.shape(value)}. Give one value for each of the {len(rows)} rows."
@@ -87,7 +79,7 @@ def plain_labels(index: Any) -> list[Any]:
 def _as_series(table: pd.DataFrame) -> pd.Series | None:
     """The one vector of counts or labels that ``table`` holds, if that is all it holds."""
     table = with_row_names(table)
-    if table.shape[1] == 2 and FREQUENCY_NAME.fullmatch(str(table.columns[1])):
+    if table.shape[1] == 2 and _COUNT_NAME.fullmatch(str(table.columns[1])):
         table = table.set_index(table.columns[0])
     return table.iloc[:, 0] if table.shape[1] == 1 else table.iloc[0] if len(table) == 1 else None
 
@@ -110,11 +102,7 @@ def category_counts(counts: Any, what: str, labels: Sequence[Any] | None = None)
         if isinstance(counts, pd.Series)
         else pd.Series(counts if isinstance(counts, Mapping) else list(counts))
     )
-    bare = (
-        isinstance(series.index, pd.RangeIndex)
-        and not isinstance(counts, Mapping)
-        and series.index.name is None
-    )
+    bare = merely_numbers(series.index) and not isinstance(counts, Mapping)
     if is_text(series):
         series, bare = series.value_counts().sort_index(), False
     found = plain_labels(series.index)
@@ -148,6 +136,16 @@ class CountTable:
     groups: list[Any] | None
 
 
+def _refuse_row_numbers(frame: pd.DataFrame) -> None:
+    first = frame.iloc[:, 0]
+    numbered = first.dtype.kind in "iu" and len(first) > 4 and (np.diff(first) == 1).all()
+    if numbered and isinstance(first.name, str):
+        raise InputError(
+            f"The first column of table, {first.name!r}, runs from {first.iloc[0]} to {first.iloc[-1]} as if it "
+            "numbered the rows. If so, name it id; if it is a category, move it further right."
+        )
+
+
 def count_table(
     table: Any,
     groups: Any = None,
@@ -156,7 +154,10 @@ def count_table(
 ) -> CountTable:
     """Read samples by categories, against a model's ``categories`` and ``known_groups`` if given."""
     frame, groups = take_column(as_table(loaded(table)), groups, "groups")
-    frame = with_row_names(frame)
+    named = with_row_names(frame)
+    if named is frame:
+        _refuse_row_numbers(frame)
+    frame = named
     rows, columns = plain_labels(frame.index), plain_labels(frame.columns)
     counts = as_counts(frame, "table", labels=[rows, columns])
     if len(columns) < 2 or not counts.any():
@@ -165,7 +166,7 @@ def count_table(
             "sample, a column for each of two or more categories, and some counts above 0."
         )
     if categories is not None:
-        if not isinstance(frame.columns, pd.RangeIndex) or len(columns) != len(categories):
+        if not merely_numbers(frame.columns) or len(columns) != len(categories):
             counts = counts[:, positions(columns, categories, "table")]
         columns = list(categories)
     if len(set(rows)) < len(rows):

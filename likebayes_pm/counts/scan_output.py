@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from likebayes_pm.io.table_values import guard
-from likebayes_pm.io.tables import table_text
+from likebayes_pm.io.tables import merely_numbers, table_text
 from likebayes_pm.io.text import FilePath, as_path, atomic_output
 
 
@@ -26,7 +26,7 @@ def stream_scan(parts: Iterable[pd.DataFrame], file: IO[bytes], separator: str =
     """Arrow formats the numbers, ten times as fast as pandas; text stays text, as in `write_table`."""
     rows = 0
     for part in parts:
-        if not isinstance(part.index, pd.RangeIndex):
+        if not merely_numbers(part.index):
             part = part.reset_index()
         if not rows:
             file.write(table_text(part.iloc[:0], separator=separator, index=False).encode())

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
+from likebayes_pm.io.row_order import in_row_order
 from likebayes_pm.io.tables import as_table, find_column
 from likebayes_pm.markov.sequences import plain_label, read_sequences
 
@@ -47,6 +48,8 @@ class Series:
     """Its rows are in the order of the steps."""
     order: NDArray | None = field(default=None, repr=False)
     """The row of the user's table that each step came from."""
+    rows: pd.Index | None = field(default=None, repr=False)
+    """The index of the user's table or Series."""
 
     def numbers(self) -> NDArray:
         """The values as floats, with NaN where missing."""
@@ -67,7 +70,11 @@ class Series:
             return np.full(len(self.values), given)
         lengths = np.diff(self.starts, append=len(self.values)).tolist()
         if isinstance(given, list | tuple) and [_length(part) for part in given] == lengths:
-            given = np.concatenate([np.asarray(part) for part in given])
+            if all(isinstance(part, pd.DataFrame) for part in given):
+                return pd.concat(given, ignore_index=True)  # matches the columns by name
+            return np.concatenate([np.asarray(part) for part in given])
+        if self.rows is not None:
+            given = in_row_order(given, self.rows, what)
         if len(given) != len(self.values):
             raise InputError(f"{what} has {len(given)} values for {len(self.values)} steps. Give one a step.")
         if self.order is not None:
@@ -94,16 +101,12 @@ def read_numbers(observations: Any, reading: Reading, *, discrete: bool, rows: b
     """Read counts or measurements. With ``rows``, a list of flat lists is one series of several variables."""
     if isinstance(observations, xr.DataArray) and observations.ndim in (1, 2):
         observations = observations.to_pandas()
-        reading = Reading(list(observations.columns)) if observations.ndim == 2 else reading
+        reading = replace(reading, column=list(observations.columns)) if observations.ndim == 2 else reading
     if is_table(observations) or reading.column is not None or reading.by is not None:
         series, values = _from_table(observations, reading, several=rows)
     else:
         series, values = _from_lists(observations, rows)
-        series.labels = _step_labels(
-            getattr(observations, "index", None)
-            if reading.index is None
-            else series.beside(reading.index, "index")
-        )
+        series.labels = _labels_of_list(series, observations, reading)
     if len(values) > MAX_STEPS or np.shape(values)[1:] > (MAX_VARIABLES,):
         raise InputError(
             f"observations has shape {np.shape(values)}, past the limit of {MAX_STEPS:,} steps (rows) and "
@@ -132,12 +135,8 @@ def read_symbols(observations: Any, reading: Reading) -> Series:
         found = read_sequences(observations, reading.symbols, missing=reading.missing)
         named = isinstance(observations, Mapping) and len(observations) == len(found.starts)
         series = Series(found.codes, found.starts, list(observations if named else range(len(found.starts))))
-        index = (
-            getattr(observations, "index", None)
-            if reading.index is None
-            else series.beside(reading.index, "index")
-        )
-        series.labels = _step_labels(index) if len(found.starts) == 1 else None
+        labels = _labels_of_list(series, observations, reading)
+        series.labels = labels if len(found.starts) == 1 else None
     if len(found.codes) > MAX_STEPS:
         raise InputError(
             f"observations has {len(found.codes):,} steps, past the limit of {MAX_STEPS:,}. Split it."
@@ -156,8 +155,15 @@ def match_variables(series: Series, variables: Sequence[Any] | None) -> NDArray:
     return series.values[:, positions(series.variables or (), variables, "The data")]
 
 
+def _labels_of_list(series: Series, observations: Any, reading: Reading) -> list[Any] | None:
+    """The steps' labels for data that is not a table. Also notes a Series' index as the ``rows``."""
+    if isinstance(observations, pd.Series) and len(observations) == len(series.values):
+        series.rows = observations.index
+    return _step_labels(series.rows if reading.index is None else series.beside(reading.index, "index"))
+
+
 def _step_labels(index: Any) -> list[Any] | None:
-    if index is None or callable(index):  # a list or a string has a method of that name
+    if index is None:
         return None
     index = pd.Index(index)
     if not index.is_unique or index.hasnans or index.nlevels > 1 or index.equals(pd.RangeIndex(len(index))):
@@ -187,6 +193,7 @@ def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, A
     series = Series(
         np.empty(len(table)), np.zeros(1, np.int64), [0], variables=columns if len(columns) > 1 else None
     )
+    series.rows = table.index
     if by is not None:
         codes, names = pd.factorize(table[by])
         refuse_entries(codes < 0, table[by], str(by), "Say which sequence that row belongs to, or remove it.")

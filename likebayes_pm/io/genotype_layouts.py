@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.tables import as_table, find_column, read_table
+from likebayes_pm.io.row_order import in_row_order
+from likebayes_pm.io.tables import as_table, find_column, merely_numbers, read_table
 
 _COUNT = re.compile(r"n|counts?|freq|frequency|number|observed|individuals", re.IGNORECASE)
 _CALL = re.compile(r"genotypes?|geno|gt|calls?|dosage", re.IGNORECASE)
@@ -138,9 +139,7 @@ def _take_roles(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFram
         if isinstance(value, str):
             value = find_column(table, value, role)
             table, value = table.drop(columns=value), table[value]
-        elif isinstance(value, pd.Series) and value.index.is_unique and table.index.isin(value.index).all():
-            value = value.loc[table.index]
-        roles[role] = np.asarray(value, dtype=object)
+        roles[role] = np.asarray(in_row_order(value, table.index, role), dtype=object)
         if roles[role].shape != (len(table),):
             raise InputError(
                 f"{role} has shape {roles[role].shape}. Give a value for each of the {len(table)} rows."
@@ -203,7 +202,7 @@ def _from_column(column: pd.Series) -> tuple[Any, Any]:
 
 
 def _is_square(table: pd.DataFrame) -> bool:
-    labelled = not isinstance(table.columns, pd.RangeIndex) and len(table) == len(table.columns) > 1
+    labelled = not merely_numbers(table.columns) and len(table) == len(table.columns) > 1
     return labelled and list(map(_spell, table.index)) == list(map(_spell, table.columns))
 
 

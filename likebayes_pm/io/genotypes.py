@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.genotype_layouts import calls_of, is_male
+from likebayes_pm.io.tables import merely_numbers
 
 MOST_ALLELES = 300
 _NO_CALL = {"", ".", "NA", "N/A", "?", "??", "nan"}
+_NO_ALLELE = {".", "?", "NA", "-9"}
 _BASES = set("ACGT")
+_NO_BASES = {"NN", "N/N", "N N", "--", "00", "0/0", "0 0"}
 
 type Call = tuple[str, ...]
 
@@ -66,6 +69,7 @@ def read_genotypes(
     if isinstance(extra, dict):
         seen |= set(extra)
     if named is None:
+        _refuse_zero_for_missing(set(parsed.values()), seen, source)
         named = _alleles(seen, [text for text, _ in kinds], len(set(parsed.values())), tallied, source)
     elif unknown := sorted(seen - set(named)):
         raise InputError(
@@ -96,13 +100,13 @@ def _parse(kinds: list[tuple[str, bool]], alleles: list[str] | None, source: str
     texts = {text for text, _ in kinds} - _NO_CALL
     if texts <= {"0", "1", "2"}:
         return _parse_dosages(kinds, alleles or ["A", "a"], source)
-    letters = set("".join(texts - {"NN", "N/N", "--", "00"})) - set("/|. ")
+    letters = set("".join(a for text in texts - _NO_BASES for a in split_call(text) if a not in _NO_ALLELE))
     # Arrays write NN, -- or 00 for no call; but NN is a real MN blood type, and -/- a real knockout.
-    blanks = _NO_CALL | ({"NN", "N/N", "--", "00"} if letters and letters <= _BASES else set())
+    blanks = _NO_CALL | (_NO_BASES if letters and letters <= _BASES else set())
     parsed: dict[Any, Call] = {}
     for text, male in kinds:
         call = () if text in blanks else (text,) if male and text in (alleles or ()) else split_call(text)
-        called = tuple(allele for allele in call if allele != ".")
+        called = tuple(allele for allele in call if allele not in _NO_ALLELE)
         if male and len(set(called)) > 1:
             raise InputError(
                 f"A male in {source} has the genotype {text!r}, but males carry one allele at an X-linked "
@@ -138,14 +142,21 @@ def _male_counts(males: Any, sex: Any, has_populations: bool) -> dict[str, int] 
         raise InputError("males= cannot go with sex= or populations. List every individual and give sex=.")
     if not isinstance(males, Mapping | pd.Series) and all(isinstance(m, str) for m in np.ravel(males)):
         males = pd.Series(males).value_counts()
-    if isinstance(males, Mapping) or (
-        isinstance(males, pd.Series) and not isinstance(males.index, pd.RangeIndex)
-    ):
+    if isinstance(males, Mapping) or (isinstance(males, pd.Series) and not merely_numbers(males.index)):
         names = [str(allele) for allele in males.keys()]  # noqa: SIM118
         return dict(
             zip(names, as_counts([n for _, n in males.items()], "males", labels=[names]), strict=True)
         )
     return as_counts(males, "males")
+
+
+def _refuse_zero_for_missing(calls: set[Call], seen: set[str], source: str) -> None:
+    """PLINK and GenAlEx write 0/0 for no call, but in a VCF that is the reference homozygote."""
+    if len(seen) > 2 and {call for call in calls if "0" in call and len(call) == 2} == {("0", "0")}:
+        raise InputError(
+            f"{source} has the allele 0 only in 0/0, which may stand for a missing call. If so, empty those "
+            f"cells; if it is an allele, confirm it with alleles={sorted(seen)}."
+        )
 
 
 def _alleles(seen: set[str], texts: list[str], kinds: int, tallied: bool, source: str) -> list[str]:

@@ -37,7 +37,7 @@ class ExpectedCounts(NamedTuple):
 
 
 def _array(values: Any, dtype: type, ndim: int) -> NDArray:
-    array = np.require(values, dtype, "CWE")
+    array = np.require(values, dtype, ["C", "W", "E"])
     return array.reshape((1,) * (ndim - array.ndim) + array.shape)
 
 

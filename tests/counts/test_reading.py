@@ -195,3 +195,59 @@ def test_answers_keep_their_labels(tmp_path):
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises(lb.InputError, match=message):
         call()
+
+
+def test_whole_number_labels_are_labels():
+    counts = pd.Series({1: 40, 2: 9})
+    assert category_counts(counts, "counts", [2, 1])[0].tolist() == [9, 40]
+    for exposure in (pd.Series({2: 5.0, 1: 3.0}), {2: 5.0, 1: 3.0}):
+        observed = read_observations(counts, "counts", discrete=True, exposure=exposure)
+        assert (observed.labels, observed.sizes.tolist()) == ([1, 2], [3, 5])
+    assert read_observations([4, 7], "counts", discrete=True, exposure={1: 5, 0: 3}).sizes.tolist() == [3, 5]
+    males = read_genotypes(["1/1", "1/2"], males=pd.Series({2: 7, 1: 4})).males
+    assert males.tolist() == [[4, 7]]
+
+
+def test_a_frequency_table_may_have_text_for_its_numbers():
+    observed = read_observations({"1.5": 3, "-2": 4}, "values", discrete=False)
+    assert (observed.values.tolist(), observed.frequencies.tolist()) == ([1.5, -2], [3, 4])
+
+
+def test_numbered_categories_with_a_count_column_are_one_vector(tmp_path):
+    model = lb.multinomial(saved(tmp_path, "face,count\n1,8\n2,12\n3,9\n"))
+    assert model.coords["category"] == (1, 2, 3)
+    assert model["observed_counts"].get_value().tolist() == [8, 12, 9]
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        {"allele1": ["A", "A", "0"], "allele2": ["A", "G", "0"]},
+        ["A A", "A G", "0 0"],
+        ["A/A", "A/G", "NA/NA"],
+        {"allele1": [120, 120, -9], "allele2": [120, 124, -9]},
+    ],
+)
+def test_other_programs_marks_for_no_call_are_not_alleles(calls):
+    found = read_genotypes(calls)
+    assert (found.counts.tolist(), found.left_out) == ([[1, 1, 0]], 1)
+
+
+SORTED = pd.DataFrame({"genotype": ["AA", "A", "a"], "sex": list("FMM")}, [2, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: lb.exponential(pd.DataFrame({"time": [2.5, 0.7], "status": [1, 1]})), "column="),
+        (lambda: lb.exponential(pd.DataFrame({"time": [1, 2], "frequency": [9, 4]})), "column="),
+        (lambda: lb.poisson(pd.DataFrame({"day": [1, 2], "frequency": [9, 4]})), "column="),
+        (lambda: lb.poisson(pd.Series({0: 109, 1: 65}, name="frequency")), "could be a frequency table"),
+        (lambda: lb.dirichlet_multinomial({"site": range(1, 6), "a": [3] * 5, "b": [4] * 5}), "name it id"),
+        (lambda: lb.hardy_weinberg(["120/124", "120/120", "0/0"]), "only in 0/0"),
+        (lambda: lb.hardy_weinberg(SORTED["genotype"].to_numpy(), sex=SORTED["sex"]), "another order"),
+    ],
+)
+def test_data_with_two_readings_is_refused(call, message):
+    with pytest.raises(lb.InputError, match=message):
+        call()
