@@ -30,7 +30,7 @@ def build(
     substitution
         The substitution model to estimate on that tree.
     chrom
-        For FASTA, the name of the reference's chromosome.
+        The reference's chromosome: its name for FASTA, or the one to read from a MAF file with several.
     start
         For FASTA, the position of the reference's first base, from 0.
     """
@@ -39,11 +39,11 @@ def build(
         neutral = neutral or (None if tree else lb.example_data("hmrc.mod"))
     if (neutral is None) == (tree is None):
         raise lb.InputError("Give either a neutral model (--neutral FILE.mod) or a tree (--tree FILE).")
-    sequences = lb.read_alignment(alignment)
+    sequences = lb.read_alignment(alignment, chrom=chrom)
     if sequences.positions is None:
         sequences = sequences.placed(chrom=chrom, start=start)
-    elif chrom or start:
-        raise lb.InputError(f"{alignment} has its own coordinates. Leave out --chrom and --start.")
+    elif start:
+        raise lb.InputError(f"{alignment} has its own coordinates. Leave out --start.")
     shared: dict[str, Any] = (
         lb.read_tree_model(neutral) if neutral else {"tree": tree, "substitution": substitution}
     )

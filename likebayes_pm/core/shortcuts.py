@@ -171,6 +171,10 @@ class Shortcuts:
         """
         return []
 
+    def counted_parameters(self) -> int:
+        """How many fixed values were estimated from the data beforehand. A fit counts them as parameters."""
+        return 0
+
     def em_step(self) -> Callable[[Point], tuple[float, Point]] | None:
         """One EM iteration for ML: from a point to its log-likelihood and the next point."""
         return None

@@ -27,6 +27,7 @@ def read_alignment(
     alphabet: str | Sequence[str] | None = None,
     part: str | int | None = None,
     full_names: bool = False,
+    chrom: str | None = None,
 ) -> Alignment:
     """Read a FASTA, PHYLIP, NEXUS, Clustal, Stockholm or MAF file, which may be gzipped.
 
@@ -41,6 +42,9 @@ def read_alignment(
         For a NEXUS file with mixed data or several matrices: a part's number from 1, its type or its title.
     full_names
         Take the whole title line of a FASTA record as its name, not its first word.
+    chrom
+        For a MAF file that covers several chromosomes of its reference, the one to read. Other formats hold
+        one alignment, and do not use it.
     """
     with open_text(path) as file:
         head = file.read(2**16).lstrip()
@@ -49,7 +53,7 @@ def read_alignment(
     if part is not None:
         raise InputError(f"part is {part!r}, but only a NEXUS file has parts. Leave it out.")
     if head.startswith(("##maf", "track ")) or re.match(r"(#.*\n\s*)*+a( .*)?\ns ", head):
-        return read_maf(path)
+        return read_maf(path, chrom=chrom)
     if head.upper().startswith(("# STOCKHOLM", *_CLUSTAL)):
         return _from_records(
             _biopython_records(path, "stockholm" if head[0] == "#" else "clustal"), alphabet, path
@@ -138,9 +142,9 @@ def _from_records(records: Iterable[tuple[str, str]], alphabet: Any, source: obj
     if repeated := [name for name, count in Counter(name for name, _ in records).items() if count > 1]:
         raise InputError(f"{source} has several sequences named {listing(repeated)}. Give each its own name.")
     dots = [row.count(".") / max(len(row), 1) for _, row in records]
-    if len(dots) > 1 and dots[0] == 0 and min(dots[1:]) > 0.5:
+    if len(dots) > 1 and dots[0] == 0 and max(dots[1:]) > 0.5:
         raise InputError(
-            f"In {source}, every sequence but the first is mostly '.', which may mean a gap or the same as "
-            "the first. Write gaps as '-', or export the sequences in full."
+            f"In {source}, {records[int(np.argmax(dots))][0]!r} is mostly '.', which may mean a gap or the "
+            "same as the first sequence. Write gaps as '-', or export the sequences in full."
         )
     return encode(dict(records), alphabet, source)

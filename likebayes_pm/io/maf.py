@@ -42,7 +42,7 @@ def read_maf(path: FilePath, *, reference: str | None = None, chrom: str | None 
     chroms = list(dict.fromkeys(block[reference].chrom for block in blocks))
     if chrom not in chroms and (chrom is not None or len(chroms) > 1):
         raise InputError(
-            f"{path} covers {listing(chroms)} of {reference}. Pick one with read_maf(path, chrom=…)."
+            f"{path} covers {listing(chroms)} of {reference}. Pick one with chrom=… (or --chrom)."
         )
     chrom = chrom or chroms[0]
     blocks = sorted((b for b in blocks if b[reference].chrom == chrom), key=lambda b: b[reference].start)

@@ -17,6 +17,7 @@ MAX_TIPS = 1_000_000
 
 _TOKEN = re.compile(rf"\s*+([(),:]|{QUOTED}|[^(),:]+)")
 _PAML_HEADER = re.compile(r"\A\s*+\d+([ \t]+\d+)?[ \t]*\n")
+_PAML_NOTE = re.compile(r";[ \t]*+/.*")
 _PAML_MARK = re.compile(r"\s[#$]\d+\Z")
 _TREE_NAME = re.compile(rf"(?:{QUOTED}|[^='])*+=")
 
@@ -115,7 +116,9 @@ def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
                 count += 1
                 yield _TREE_NAME.sub("", body, count=1), f"tree {count} of {path}", table
     else:
-        for statement in statements(_PAML_HEADER.sub("", text).partition("\n//")[0], path):
+        if header := _PAML_HEADER.match(text):
+            text = _PAML_NOTE.sub(";", text[header.end() :])
+        for statement in statements(text.partition("\n//")[0], path):
             if statement.strip():
                 count += 1
                 yield statement, f"tree {count} of {path}", table

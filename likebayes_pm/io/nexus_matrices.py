@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.alignments import Alignment, check_size, encode
 from likebayes_pm.io.nexus import QUOTED, commands, settings, site_ranges, unquoted, words
-from likebayes_pm.io.phylip import fill_matches
+from likebayes_pm.io.phylip import fill_dots, fill_matches
 
 _ROW = re.compile(rf"\s*({QUOTED}|\S+)(.*)")
 _POLYMORPHISM = re.compile(r"[({]([^(){}]*)[)}]")
@@ -143,8 +143,10 @@ def _rows(matrix: _Matrix, source: object) -> tuple[dict[str, str], dict[str, st
             )
     if len(records) != taxa:
         raise InputError(f"{source} declares ntax={taxa}, but has {len(records)} sequences. Correct either.")
-    if "matchchar" in options or not {options.get("gap"), options.get("missing")} & {"."}:
-        records = fill_matches(records, options.get("matchchar", "."))
+    if "matchchar" in options:
+        records = fill_matches(records, options["matchchar"])
+    elif "." not in (options.get("gap"), options.get("missing")):
+        records = fill_dots(records)
     table = {}
     for symbol, meant in re.findall(r"(\S)\s*=\s*([({][^(){}]*[)}]|\S)", options.get("equate", "")):
         table[symbol] = _POLYMORPHISM.sub(placeholder, meant.replace(" ", ""))

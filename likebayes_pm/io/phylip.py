@@ -1,13 +1,15 @@
 """PHYLIP alignments. The file does not say which dialect it is in, so each is tried against its header."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.alignments import check_size
 
 HEADER = re.compile(r"\s*+(\d{1,12})[ \t]+(\d{1,12})(?:[ \t]+[A-Za-z ]*)?$", re.MULTILINE)
+_COUNT = re.compile(r"(?:^|(?<=\t)|(?<=  ))\d++$")
 
+type Records = list[tuple[str, str]]
 type Naming = Callable[[str], list[str]]
 
 _NAMINGS: tuple[Naming, ...] = (
@@ -17,25 +19,38 @@ _NAMINGS: tuple[Naming, ...] = (
 )
 
 
-def parse_phylip(text: str, source: object) -> list[tuple[str, str]]:
-    """The names and sequences of a sequential or interleaved file, in which '.' repeats the first row."""
+def parse_phylip(text: str, source: object) -> Records:
+    """The names and sequences of a sequential or interleaved file, in which '.' may repeat the first row."""
     header = HEADER.match(text)
     assert header is not None
     taxa, sites = int(header[1]), int(header[2])
     check_size(taxa, sites, source)
     body = text[header.end() :].partition("\n//")[0]  # PAML files may go on with notes
-    lines = [line for line in body.split("\n") if line.strip()]
-    attempts = []
-    for naming in _NAMINGS:
-        layouts = [_sequential(lines, naming, sites), _interleaved(lines, naming, taxa)]
-        fitting = [r for r in layouts if len(r) == taxa and all(len(row) == sites for _, row in r)]
-        if len(fitting) == 2 and fitting[0] != fitting[1]:
-            raise InputError(
-                f"{source} reads as both sequential and interleaved. Put each sequence on one line."
-            )
-        if fitting:
-            return fill_matches(fitting[0], ".")
-        attempts += layouts
+    attempts, after = [], ""
+    for lines in _readings(body):
+        for naming in _NAMINGS:
+            fitting = []
+            for layout in (_sequential, _interleaved):
+                records, used = layout(lines, naming, taxa, sites)
+                attempts.append(records)
+                if len(records) == taxa and all(len(row) == sites for _, row in records):
+                    if used == len(lines):
+                        fitting.append(records)
+                    else:
+                        after = after or lines[used].strip()
+            if len(fitting) == 2 and fitting[0] != fitting[1]:
+                raise InputError(
+                    f"{source} reads as both sequential and interleaved. Put each sequence on one line."
+                )
+            if fitting:
+                return fill_dots(fitting[0])
+    if HEADER.match(after):
+        raise InputError(f"{source} has a second alignment, headed {after!r}. Put each in a file of its own.")
+    if after:
+        raise InputError(
+            f"After the {taxa} sequences of {sites} sites that its header promises, {source} goes on with "
+            f"{after[:40]!r}. Correct the header or, if these are notes, put a line '//' before them."
+        )
     closest = max(attempts, key=lambda records: sum(len(row) == sites for _, row in records))
     wrong = [f"{name[:40]!r} has {len(row)} sites" for name, row in closest if len(row) != sites]
     raise InputError(
@@ -44,7 +59,12 @@ def parse_phylip(text: str, source: object) -> list[tuple[str, str]]:
     )
 
 
-def fill_matches(records: list[tuple[str, str]], match: str) -> list[tuple[str, str]]:
+def fill_dots(records: Records) -> Records:
+    """Read '.' as a repeat of the first sequence. If that has dots too, they are all gaps."""
+    return records if records and "." in records[0][1] else fill_matches(records, ".")
+
+
+def fill_matches(records: Records, match: str) -> Records:
     """Replace the character ``match`` by what the first sequence has at that site."""
     first = records[0][1] if records else ""
     return [
@@ -60,23 +80,38 @@ def _start(line: str, naming: Naming) -> tuple[str, list[str]]:
     return name, "".join(rest).split()
 
 
-def _sequential(lines: list[str], naming: Naming, sites: int) -> list[tuple[str, str]]:
+def _readings(body: str) -> Iterator[list[str]]:
+    """The lines that are not empty: as written, then without the counts of sites at their ends."""
+    lines = [line for line in body.split("\n") if line.strip()]
+    yield lines
+    if 2 * sum(map(body.count, "0123456789")) < len("".join(body.split())):  # else digits are the data
+        bare = (line if HEADER.match(line) else _COUNT.sub("", line.rstrip()) for line in lines)
+        yield [line for line in bare if line.strip()]
+
+
+def _sequential(lines: list[str], naming: Naming, taxa: int, sites: int) -> tuple[Records, int]:
+    """The first ``taxa`` records, and the number of lines that they take."""
     records: list[tuple[str, list[str]]] = []
-    length = sites
+    length, used = sites, 0
     for line in lines:
-        if length >= sites:
+        if length < sites:
+            records[-1][1].append("".join(line.split()))
+            length += len(records[-1][1][-1])
+        elif len(records) < taxa:
             records.append(_start(line, naming))
             length = sum(map(len, records[-1][1]))
         else:
-            records[-1][1].append("".join(line.split()))
-            length += len(records[-1][1][-1])
-    return [(name, "".join(pieces)) for name, pieces in records]
+            break
+        used += 1
+    return [(name, "".join(pieces)) for name, pieces in records], used
 
 
-def _interleaved(lines: list[str], naming: Naming, taxa: int) -> list[tuple[str, str]]:
+def _interleaved(lines: list[str], naming: Naming, taxa: int, sites: int) -> tuple[Records, int]:
     records = [_start(line, naming) for line in lines[:taxa]]
-    for i, line in enumerate(lines[taxa:] if records else []):
-        name, pieces = records[i % taxa]
-        parts = line.split()
-        pieces += parts[1:] if len(parts) > 1 and parts[0] == name and len(name) != len(parts[1]) else parts
-    return [(name, "".join(pieces)) for name, pieces in records]
+    used, missing = len(records), taxa * sites - sum(len(piece) for _, row in records for piece in row)
+    while used < len(lines) and missing > 0:
+        (name, pieces), parts = records[used % taxa], lines[used].split()
+        parts = parts[1:] if len(parts) > 1 and parts[0] == name and len(name) != len(parts[1]) else parts
+        pieces += parts
+        used, missing = used + 1, missing - sum(map(len, parts))
+    return [(name, "".join(pieces)) for name, pieces in records], used

@@ -6,11 +6,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pytensor.compile import ViewOp
 from pytensor.graph import Variable
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from likebayes_pm.core.building import claim, data, dimension, length
 from likebayes_pm.core.checks import refuse_entries
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.labels import positions
 from likebayes_pm.core.ops import KernelOp
 from likebayes_pm.core.parameters import Parameter, parameter
 from likebayes_pm.core.supports import NONNEGATIVE, PROBABILITY
@@ -49,6 +52,40 @@ def matched_tree(tree: Any, alignment: Alignment) -> Tree:
     )
 
 
+def without_root(tree: Tree) -> Tree:
+    """``tree.unrooted()``, whose inner nodes get the names that they have in ``tree``, as a dimension.
+
+    The fork that becomes outermost would otherwise take the name of the root, which is another node.
+    """
+    unrooted = tree.unrooted()
+    if unrooted is not tree:
+        rooted_names, names = tree.node_names(), unrooted.node_names()[len(tree.taxa) : -1]
+        dimension("ancestor", [*names, *(set(rooted_names[len(tree.taxa) : -1]) - set(names))])
+    return unrooted
+
+
+def _in_order(name: str, given: Parameter, dim: str) -> Parameter:
+    """A variable of the model, or arithmetic on it, with the labels of its last axis matched to ``dim``.
+
+    Two genes may list their taxa in different orders, and then so do their branches.
+    """
+    model, orders = pm.modelcontext(None), set()
+    wanted, waiting = model.coords[dim], [given] if isinstance(given, Variable) else []
+    while waiting:
+        variable = waiting.pop()
+        op, last = variable.owner_op, (model.root.named_vars_to_dims.get(variable.name) or [None])[-1]
+        if (labels := model.coords.get(last)) is not None:
+            if set(labels) == set(wanted) or last.rpartition("::")[2] == dim.rpartition("::")[2]:
+                orders.add(labels)
+        elif isinstance(op, Elemwise | ViewOp) or (isinstance(op, DimShuffle) and op.is_left_expand_dims):
+            waiting += variable.owner.inputs
+    if len(orders) > 1:
+        raise InputError(f"{name} combines variables whose labels differ in order. Put them in one order.")
+    if not orders or wanted in orders:
+        return given
+    return given[..., np.array(positions(orders.pop(), wanted, name))]
+
+
 def length_parameter(
     names: list[str], written: NDArray, given: Parameter, dims: tuple[str, ...] = ()
 ) -> Variable:
@@ -60,7 +97,7 @@ def length_parameter(
         given = written
     return parameter(
         "branch_length",
-        given,
+        _in_order("branch_length", given, branches),
         default=lambda: CompoundDirichlet.dist(length(branches)),
         support=NONNEGATIVE,
         dims=(*dims, branches),
@@ -91,7 +128,7 @@ def add_clock(tree: Tree, root_age: Parameter, age_ratio: Parameter) -> Variable
         dims = (dimension("node", names[taxa:-1]),)
         ratios = parameter(
             "age_ratio",
-            age_ratio,
+            _in_order("age_ratio", age_ratio, dims[0]),
             default=lambda: pm.Beta.dist(data("clade_nodes", inner[taxa:-1], dims), 1.0),
             support=PROBABILITY,
             dims=dims,

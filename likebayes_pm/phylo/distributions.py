@@ -7,12 +7,23 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pytensor.graph import Variable
 
 import likebayes_pm.phylo.hmm_shortcuts  # noqa: F401  (registers them)
+from likebayes_pm.core.checks import refuse_entries
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.graphs import current_values, shape_of
+from likebayes_pm.core.supports import is_random
 from likebayes_pm.io.newick import as_tree
 from likebayes_pm.phylo.hmm_variables import PhyloHMMRV
 from likebayes_pm.phylo.variables import PhylogeneticRV, with_group_axis
+
+
+def _check_states(matrices: Variable, meanings: NDArray) -> None:
+    """The kernels lay out their rows by the states of ``meanings``, and do not check bounds."""
+    shape, states = shape_of(matrices)[1:], np.shape(meanings)[1]
+    if shape != (states, states):
+        raise InputError(f"rate_matrix has shape {shape}, but meanings has {states} states. Match them.")
 
 
 class Phylogenetic(pm.Discrete):
@@ -64,7 +75,11 @@ class Phylogenetic(pm.Discrete):
         **kwargs: Any,
     ) -> Any:
         process = with_group_axis(rate_matrix, frequencies, branch_length, rates, weights)
+        _check_states(process[0], meanings)
         sites = pt.as_tensor(sites)
+        if sites.ndim and not is_random(sites):
+            [given] = current_values([sites])
+            refuse_entries(given < 0, given, "sites", "Number the partitions from 0.")
         parts = pt.zeros((sites,), "int32") if sites.ndim == 0 else sites.astype("int32")
         structure = (
             as_tree(tree).parents,
@@ -123,6 +138,7 @@ class PhyloHMM(pm.Discrete):
             count = len(tree.parents)
             forest[:, state, :count] = tree.parents, np.arange(count) if branches is None else branches[state]
         process = with_group_axis(rate_matrix, frequencies, branch_length, rates, weights)
+        _check_states(process[0], meanings)
         chain = [pt.as_tensor(initial).astype("float64"), pt.as_tensor(transition).astype("float64")]
         structure = map(pt.constant, (*forest, np.asarray(meanings, np.uint8), np.array(reversible, np.int8)))
         return super().dist([*process, *chain, pt.as_tensor(sites).astype("int64"), *structure], **kwargs)

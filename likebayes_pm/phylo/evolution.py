@@ -1,7 +1,7 @@
 """Adding a substitution model's parameters to a PyMC model."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, PROBABILITY, SIMPL
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.markov.matrix_ops import stationary_distribution
 from likebayes_pm.phylo.ops import RateCategories, ReversibleMatrices
+from likebayes_pm.phylo.partitions import partition_frequencies
 from likebayes_pm.phylo.proteins import PROTEIN_MODELS, protein_model
 from likebayes_pm.phylo.substitution import CUSTOM, Substitution
 
@@ -134,8 +135,7 @@ def _frequencies(
     elif isinstance(value, str) and value == "counted":
         value = alignment.frequencies()
         if dims and groups.sites is not None:
-            parts = (alignment.codes[:, groups.sites == part] for part in range(groups.sites.max() + 1))
-            value = np.array([replace(alignment, codes=codes).frequencies() for codes in parts])
+            value = partition_frequencies(alignment, groups.sites)
     elif isinstance(value, str) and value != "free":
         raise InputError(f"frequencies is {value!r}. Give 'free', 'counted', 'equal', numbers or a prior.")
     return pt.atleast_2d(

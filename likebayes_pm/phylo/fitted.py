@@ -19,6 +19,7 @@ from likebayes_pm.phylo.known_tree import phylogeny
 from likebayes_pm.phylo.proteins import PROTEIN_MODELS
 from likebayes_pm.phylo.shortcuts import KnownTree, known_tree
 from likebayes_pm.phylo.simulation import draw_sites
+from likebayes_pm.phylo.substitution import parse_substitution
 
 
 def length_draws(found: KnownTree, result: Any, partition: str | None) -> NDArray:
@@ -109,6 +110,14 @@ def simulate_alignment(
         "protein" if base.startswith(PROTEIN_MODELS) else "standard" if base.startswith("MK") else "dna"
     )
     template = encode(dict.fromkeys(tree.taxa, "?"), alphabet, "the alignment")
+    frequencies = parameters.get("frequencies")
+    if frequencies is None:
+        custom = parameters.get("rate_matrix") is not None
+        frequencies = parse_substitution(substitution, template, custom).frequencies
+    if isinstance(frequencies, str) and frequencies == "counted":
+        raise InputError(
+            "There is no data to count frequencies in. Give numbers, as in frequencies=alignment.frequencies()."
+        )
     codes = np.zeros((len(tree.taxa), sites), np.uint8)
     codes[0] = 1  # variable, as +ASC demands
     template = replace(template, codes=codes)

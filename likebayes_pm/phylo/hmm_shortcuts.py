@@ -12,8 +12,6 @@ from pytensor.graph import Variable
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
-from likebayes_pm.io.alignment_files import as_alignment
-from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.markov.chains import Chain
 from likebayes_pm.markov.decoding import HiddenChain
 from likebayes_pm.markov.forward import left_out
@@ -65,14 +63,11 @@ class HiddenTrees(AlignmentShortcuts):
         return left_out(self.rv.owner.op.log_density(self.observed, *self.inputs))
 
     def new_data(self, data: Any, **more: Any) -> NewData:
-        own = self.alignment
-        other: Alignment = as_alignment(
-            data, alphabet=own.states if own.alphabet == "standard" else own.alphabet
-        )
+        other = self.read(data)
         new = super().new_data(other, **more)
         if self.prefixed("position") not in self.model.named_vars:
             return new
-        other = other.placed(own.taxa[0]) if other.positions is None else other
+        other = other.placed(self.alignment.taxa[0]) if other.positions is None else other
         values = {**new.values, self.prefixed("position"): np.asarray(other.positions)}
         return NewData(values, {**new.coords, self.prefixed("chrom"): [other.chrom]})
 

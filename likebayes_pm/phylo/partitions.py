@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,12 @@ def site_partitions(partitions: Any, alignment: Alignment) -> tuple[list[str], N
             "Add a partition for them, or drop them with alignment.select(sites=...)."
         )
     return names, parts
+
+
+def partition_frequencies(alignment: Alignment, parts: NDArray) -> NDArray:
+    """The frequencies counted in each partition."""
+    pieces = (alignment.codes[:, parts == part] for part in range(parts.max() + 1))
+    return np.array([replace(alignment, codes=codes).frequencies() for codes in pieces])
 
 
 def parameter_names(argument: str, names: str | Collection[str], known: Collection[str]) -> set[str]:

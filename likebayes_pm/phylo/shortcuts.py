@@ -17,9 +17,10 @@ from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts, sh
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import STATES, Alignment
 from likebayes_pm.io.trees import Tree
-from likebayes_pm.phylo.partitions import site_partitions
+from likebayes_pm.phylo.partitions import partition_frequencies, site_partitions
 from likebayes_pm.phylo.simulation import Process, draw_sites
 from likebayes_pm.phylo.starts import clock_start, named_starts, parsimony_lengths
+from likebayes_pm.phylo.substitution import refuse_constant_sites
 from likebayes_pm.phylo.variables import PhylogeneticRV, Structure
 
 if TYPE_CHECKING:
@@ -77,9 +78,28 @@ class AlignmentShortcuts(Shortcuts):
         columns = canonical[self.value[self.informative][:, np.argsort(self.alignment.taxa)]]
         return SampleSpace(columns, discrete=True, ordered=not self.independent)
 
-    def new_data(self, data: Any, **more: Any) -> NewData:
+    def read(self, data: Any) -> Alignment:
+        """Other data, in the alphabet of this alignment."""
         own = self.alignment
-        new = as_alignment(data, alphabet=own.alphabet if own.alphabet in STATES else own.states)
+        return as_alignment(data, alphabet=own.alphabet if own.alphabet in STATES else own.states)
+
+    def counted_parameters(self) -> int:
+        """Fixed frequencies that are this data's own were estimated from it, so AIC and BIC count them."""
+        stored = self.model.named_vars.get(self.prefixed("frequencies"))
+        if stored is None or stored not in self.model.data_vars:
+            return 0
+        rows = np.unique(np.atleast_2d(current_values([stored])[0]), axis=0)
+        parts = self.model.named_vars.get(self.prefixed("site_partition"))
+        counted = self.alignment.frequencies()[None]
+        if parts is not None and len(rows) > 1:
+            counted = partition_frequencies(self.alignment, current_values([parts])[0])
+        same = np.isclose(rows[:, None], counted, rtol=1e-12, atol=0).all(axis=2).any(axis=1)
+        return int((same & (np.ptp(rows, axis=1) > 0)).sum()) * (rows.shape[1] - 1)
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        own, new = self.alignment, self.read(data)
+        if new.alphabet != own.alphabet:
+            raise InputError(f"The alignment is {new.alphabet}, not {own.alphabet}. Build a new model.")
         codes = new.codes[positions(new.taxa, own.taxa, "The alignment")]
         used = [new.symbols[code] for code in np.unique(codes)]
         if unknown := [symbol for symbol in used if symbol not in own.symbols]:
@@ -168,16 +188,19 @@ class KnownTree(AlignmentShortcuts):
         return np.array([np.repeat(self.value, row, axis=0) for row in counts])
 
     def new_data(self, data: Any, **more: Any) -> NewData:
-        partitions = more.pop("partitions", None)
-        new = super().new_data(data, **more)
-        sites = len(new.coords[self.dims[0]])
+        partitions, data = more.pop("partitions", None), self.read(data)
+        new, sites = super().new_data(data, **more), data.n_sites
+        if self.structure.variable_only:
+            refuse_constant_sites(data)
+        if partitions is not None and self.prefixed("partition") not in self.model.coords:
+            raise InputError("The model has no partitions. Leave partitions= out, or build a new model.")
         if not self.parts.any() or (partitions is None and sites == len(self.parts)):
             return new
         if partitions is None:
             raise InputError(
                 f"The model's partitions cover {len(self.parts)} sites, not {sites}. Pass partitions=."
             )
-        names, parts = site_partitions(partitions, as_alignment(data))
+        names, parts = site_partitions(partitions, data)
         order = np.argsort(positions(names, self.model.coords[self.prefixed("partition")], "partitions"))
         return NewData(
             {**new.values, self.data_name(self.inputs[5]): order[parts].astype(np.int32)}, new.coords

@@ -77,16 +77,24 @@ def ancestral_states(
     """The probability of each character at each inner node and site, given the whole column.
 
     Rate categories are summed out, and so are the parameters, over ``draws`` draws, if ``result`` is a
-    posterior. ``nodes`` lists the nodes to keep, by the names that ``tree.mrca(...)`` gives. The other
-    arguments are those of `site_log_likelihoods`.
+    posterior. ``nodes`` lists the nodes to keep, by the names that ``tree.mrca(...)`` gives on the
+    tree that the model was given. The other arguments are those of `site_log_likelihoods`.
     """
     found = known_tree(model, name)
     (sites, taxa), states = found.value.shape, found.meanings.shape[1]
+    if taxa == 2 and len(model.coords.get(found.prefixed("branch"), ())) == 1:
+        raise InputError(
+            "A reversible model cannot place the ancestor of two sequences. Add an outgroup, or clock=True."
+        )
     names = found.tree.node_names()
+    names[taxa:] = model.coords.get(found.prefixed("ancestor"), names[taxa:])
     wanted = names[taxa:] if nodes is None else [nodes] if isinstance(nodes, str) else list(nodes)
     number = {label: node for node, label in enumerate(names) if node >= taxa}
     if unknown := [node for node in wanted if node not in number]:
-        raise InputError(f"The tree has no inner node {listing(unknown)}. Choose among {listing(number)}.")
+        raise InputError(
+            f"The tree has no inner node {listing(unknown)}. Choose among {listing(number)}. "
+            "A two-way root is a node only under a clock or a non-reversible matrix."
+        )
     if len(wanted) * sites * states > _LARGEST_RESULT:
         raise InputError(f"{len(wanted):,} nodes by {sites:,} sites is over 2 GB. Pick fewer with nodes=.")
     # A tip without data, joined above the root, makes the root a join like any other.

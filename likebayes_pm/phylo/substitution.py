@@ -109,3 +109,11 @@ def parse_substitution(text: str | None, alignment: Alignment, custom: bool = Fa
             f"model like {_DEFAULTS[alignment.alphabet]}, or use read_alignment(path, alphabet={needed!r})."
         )
     return model
+
+
+def refuse_constant_sites(alignment: Alignment) -> None:
+    if len(constant := np.flatnonzero(~alignment.variable_sites())):
+        raise InputError(
+            f"The model is for variable sites alone, but sites {listing(constant + 1)} may be constant. "
+            "Drop +ASC, or keep the others with alignment.select(sites=alignment.variable_sites())."
+        )

@@ -19,6 +19,8 @@ FILES = {
     "strict": " 3 12\none       ACGTACGTAC -T\nlong_name2ACGTTCGTAC ?T\nx/y       ACRTACGTNC GT\n",
     "interleaved": "3 12 I\none ACGTAC\nlong_name2 ACGTTC\nx/y ACRTAC\n\nGTAC-T\nGTAC?T\nGTNCGT\n",
     "paml": "  3  12\n\none\nACG TAC\nGTA C-T\nlong_name2\n....T.....?.\nx/y\n..R.....N.G.\n\n// notes\n",
+    "paml counts": "3 12 I\n\none\nlong_name2\nx/y\n1\nACG TAC\n... .T.\n..R ...\n7  \t\nGTAC-T\n....?.\n..N.G.",
+    "line counts": "3 12\none\nACGTAC  6\nGTAC-T  12\nlong_name2\nACGTTCGTAC?T  12\nx/y\nACRTACGTNCGT  12\n",
     "nexus": NEXUS.format(
         "datatype=DNA interleave matchchar=. gap=~ missing = X",
         "[1;]\none ACGTAC\n'long_name2' ....T.\nx/y ..R...\n\none GTAC~T [12]\nlong_name2 ....X.\nx/y ..N.G.",
@@ -61,6 +63,13 @@ def test_every_format_gives_the_same_alignment(tmp_path, name):
     assert (alignment.sequences(), alignment.alphabet) == (ROWS, "dna")
 
 
+@pytest.mark.parametrize("text", ["3 12\n{}", NEXUS.format("datatype=dna", "{}")], ids=["PHYLIP", "NEXUS"])
+def test_dots_are_gaps_if_the_first_sequence_has_them(tmp_path, text):
+    rows = {"a": "AC-TACGTACGT", "b": "A-GTACGTACGT", "c": "ACGTACGTAC--"}
+    lines = "\n".join(f"{name} {row.replace('-', '.')}" for name, row in rows.items())
+    assert read(tmp_path, text.format(lines)).sequences() == rows
+
+
 def test_treebase_nexus_equals_its_fasta(shared):
     nexus, fasta = (lb.read_alignment(shared / f"data/phylo/DS1.{suffix}") for suffix in ("nex", "fasta"))
     np.testing.assert_array_equal(nexus.meanings[nexus.select(fasta.taxa).codes], fasta.meanings[fasta.codes])
@@ -90,6 +99,11 @@ def test_maf_blocks_are_laid_along_the_reference(tmp_path):
     assert (alignment.chrom, alignment.positions.tolist()) == ("chr1", [10, 11, -1, 12, 13, 14, 15, 16, 17])
     with pytest.raises(lb.InputError, match="covers 'chr2', 'chr1'"):
         read(tmp_path, MAF.replace("ref.chr1 10", "ref.chr2 10"))
+    options = {"neutral": None, "tree": "(ref,mouse);", "chrom": "chr2"}
+    model = lb.catalogue("conserved_elements", alignment=tmp_path / "alignment", **options)[
+        "conserved elements"
+    ]
+    assert model["position"].get_value().tolist() == [10, 11, -1, 12]
 
 
 def test_a_real_maf_file(shared):
@@ -128,6 +142,11 @@ def test_alphabets():
         (">a\nACGTACGT\n>b\nACGTAC1T\n", "'b' of .* has '1' at site 7"),
         (">a\nACGT\n>b\n..A.\n", "mostly '.'"),
         ("2 4\na ACGT\nb ACG\n", "'b' has 3 sites"),
+        (">a\nACGT\n>b\n..A.\n>c\nT.AA\n", "'b' is mostly '.'"),
+        ("2 4\na ACGT\nb ACGA\n\nData of 1987\n", "goes on with 'Data of 1987'"),
+        ("2 4\na ACGT\nb ACGA\nc ACGA\n", "goes on with 'c ACGA'"),
+        ("2 4\na ACGT\nb ACGA\n" * 2, "a second alignment"),
+        ("2 4\na 0101  11\nb 0011  00\n", "'a' has 6 sites"),
         ("3 4\na ACGT\nb ACGT\n", "it has 2"),
         ("2 4\na ACGT\na ACGT\n", "several sequences named 'a'"),
         ("999999 999999\na A\n", "over the limit"),

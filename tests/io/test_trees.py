@@ -28,7 +28,7 @@ def read(tmp_path, text, **options):
         "((a:0.1,b:0.2)95.2/100:0.3,c:0.4,d:0.5);",
         "((a:0.1,b:0.2):0.3[100],c:0.4,d:5e-1):0.0;\r\n\r\n",
         "\ufeff[&U] (\n (a : 0.1, 'b':0.2) : 0.3,\n (c:0.1):0.3, d:0.5\n)",
-        " 4  1\n\n((a: 0.1, b #1: 0.2) $1: 0.3, c: 0.4, d: 0.5);",
+        " 4  1\n\n((a: 0.1, b #1: 0.2) $1: 0.3, c: 0.4, d: 0.5);  / * a note; (a,b) */\n",
         "#NEXUS\n[ID: 1 [nested; it's]]\nbegin trees;\n translate 1 a, 2 'b',\n 3 c, 4 d;\n"
         "tree gen.0 = [&U] ((1:0.1,2:0.2):0.3,3:0.4,4:0.5);\nend;",
         "#nexus\nBegin taxa; Dimensions ntax=4; Taxlabels a b c d; End;\nBegin trees;\n"

@@ -36,7 +36,7 @@ def command(
     substitution
         The substitution model to estimate on that tree.
     chrom
-        For FASTA, the name of the reference's chromosome.
+        The reference's chromosome: its name for FASTA, or the one to read from a MAF file with several.
     start
         For FASTA, the position of the reference's first base, from 0.
     draws
