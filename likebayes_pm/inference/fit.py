@@ -16,7 +16,8 @@ from likebayes_pm.core.errors import ModelError, choose, counted, listing
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference import intervals
 from likebayes_pm.inference.display import Displayed, Table
-from likebayes_pm.inference.optimiser import ascend, refine
+from likebayes_pm.inference.finishing import refine
+from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import Provenance, changed_inputs
 from likebayes_pm.inference.signature import DataSignature, data_signature

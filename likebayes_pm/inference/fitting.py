@@ -16,8 +16,9 @@ from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.em import Step, run_em
+from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.fit import Fit
-from likebayes_pm.inference.optimiser import SMALL, Optimum, ascend, refine
+from likebayes_pm.inference.optimiser import SMALL, Optimum, ascend
 from likebayes_pm.inference.pointwise import impossible, sample_size, total_log_likelihood
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import provenance
@@ -106,6 +107,7 @@ def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
 def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fields: Any) -> Fit:
     model = work.model
     n_units, unit = sample_size(model)
+    fields["n_parameters"] += sum(found.counted_parameters() for found in shortcuts(model))
     return Fit(
         estimates=labelled(model, {name: v[0] for name, v in work.with_deterministics(estimates).items()}),
         point={name: np.asarray(values[0]) for name, values in point.items()},
@@ -125,9 +127,9 @@ def _climb(problem: Problem, step: Step | None, x: NDArray) -> _Climb:
     """A rough ascent from ``x``: where it ended, where it began, and any EM trace."""
     chart, u = problem.chart.around(x)
     start = chart, chart.off_bounds(u)
-    if step is None or not np.isfinite(problem(x)[0]):
+    if step is None or not np.isfinite(first := problem(x)[0]):
         return ascend(problem, *start, tolerance=1e-6), start, []
-    point, trace, converged = run_em(step, problem.layout.point(x), tolerance=1e-6)
+    point, trace, converged = run_em(step, problem.layout.point(x), tolerance=max(1e-6, 1e-8 * abs(first)))
     chart, u = chart.around(problem.layout.vector(point))
     nothing = np.zeros(len(u), dtype=bool)
     height = trace[-1] if np.isfinite(trace[-1]) and np.isfinite(u).all() else -np.inf

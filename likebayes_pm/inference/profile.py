@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 
+from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.information import jacobian
-from likebayes_pm.inference.optimiser import Objective, Optimum, ascend, refine
+from likebayes_pm.inference.optimiser import Objective, Optimum, ascend
 from likebayes_pm.inference.summit import Summit
 
 _STIFFNESS = 300.0  # the penalty's curvature, in log units over one scale squared

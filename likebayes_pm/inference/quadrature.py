@@ -10,8 +10,9 @@ from scipy.special import logsumexp
 from likebayes_pm.inference.bridge import Estimate
 from likebayes_pm.inference.chart import Chart
 from likebayes_pm.inference.density import Target
+from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.information import decompose
-from likebayes_pm.inference.optimiser import ascend, hessian, refine
+from likebayes_pm.inference.optimiser import ascend, hessian
 
 _REACH = 7.0  # the grid extends sinh(7), or 548, posterior standard deviations each way
 _CHEAP_POINTS, _MOST_POINTS = 1000, 300_000

@@ -26,11 +26,12 @@ from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.display import Displayed, Table
+from likebayes_pm.inference.finishing import settle_bounds
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.information import jacobian
 from likebayes_pm.inference.intervals import as_interval
-from likebayes_pm.inference.optimiser import ascend, settle_bounds
+from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.pointwise import Units, pointwise_terms, together, units
 from likebayes_pm.inference.roles import latent_variables
 from likebayes_pm.inference.simulation import predictive_draws

@@ -125,7 +125,8 @@ class Workspace:
         if self.discrete:
             raise ModelError(
                 f"This needs continuous parameters, and {listing(self.discrete)} is discrete. "
-                "Sum it out of the model, fix it with pm.do, or use sample and evidence, which accept it."
+                "Sum it out of the model, fix it with pm.do, or use sample and evidence, which accept it. "
+                "If it stands for missing counts, leave those out of the data."
             )
         names = self._cheap_to_weight.union(weighted)
 
