@@ -23,6 +23,7 @@ from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.counts import pictures, tally_kernels, ternary
 from likebayes_pm.counts.locus import Cells, reread
 from likebayes_pm.counts.tally import CellShortcuts, TallyDensity
+from likebayes_pm.counts.totals import totals_are_fixed
 
 
 class GenotypeProbs(KernelOp):
@@ -137,7 +138,12 @@ class HardyWeinbergShortcuts(CellShortcuts):
         probs = pictures.repeated(probs)
         return draw_by_sex(np.random.default_rng(0), probs, self.cells.sex, self.totals, len(probs))
 
+    def _fixed_totals(self) -> bool:
+        return totals_are_fixed(self, self.inputs[4], self.totals)
+
     def conjugate(self) -> Conjugate | None:
+        if not self._fixed_totals():
+            return None
         prior = self.prior(self.inputs[0], pm.Dirichlet)
         if prior is None or self.inbreeding != 0 or not self.cells.transparent:
             return None
@@ -146,6 +152,8 @@ class HardyWeinbergShortcuts(CellShortcuts):
         return combine([update], self.log_orderings() + np.log(2) * self.value @ self.cells.heterozygous())
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
+        if not self._fixed_totals():
+            return None
         if self.freq_name is None or not self.cells.transparent:
             return None
         copies = self.cells.copies().astype(float)

@@ -25,6 +25,7 @@ from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.counts import pictures, rows_kernels
 from likebayes_pm.counts.reading import count_table
+from likebayes_pm.counts.totals import totals_are_fixed
 
 
 class RowCoefficients(KernelOp):
@@ -122,7 +123,12 @@ class CountRowsShortcuts(Shortcuts):
         dispersion = self.constant(self.inputs[1])
         return dispersion is not None and not dispersion.any()
 
+    def _fixed_totals(self) -> bool:
+        return totals_are_fixed(self, self.inputs[3], self.value.sum(axis=1))
+
     def conjugate(self) -> Conjugate | None:
+        if not self._fixed_totals():
+            return None
         prior = self.prior(self.inputs[0], pm.Dirichlet)
         if prior is None or not self._is_multinomial():
             return None
@@ -131,6 +137,8 @@ class CountRowsShortcuts(Shortcuts):
         return combine([update], log_multinomial_coefficient(self.value))
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
+        if not self._fixed_totals():
+            return None
         free = self.free(self.inputs[0])
         if free is None or not isinstance(free.owner.op, pm.Dirichlet) or not self._is_multinomial():
             return None

@@ -21,6 +21,7 @@ from likebayes_pm.counts import pictures
 from likebayes_pm.counts.genotype_distribution import GenotypeProbs, draw_by_sex
 from likebayes_pm.counts.locus import Cells, allele_names, reread
 from likebayes_pm.counts.rows import RowCoefficients, RowTerms, draw_row_probs, heterogeneity
+from likebayes_pm.counts.totals import totals_are_fixed
 
 
 class SubpopulationsRV(SimulatedRV):
@@ -91,7 +92,12 @@ class SubpopulationsShortcuts(Shortcuts):
         populations = {self.pointwise_dims(1)[0]: locus.populations or ["new"]}
         return NewData({self.data_name(self.observed): locus.counts}, populations)
 
+    def _fixed_totals(self) -> bool:
+        return totals_are_fixed(self, self.inputs[4], self.value @ (self.cells.sex[:, None] == [0, 1]))
+
     def conjugate(self) -> Conjugate | None:
+        if not self._fixed_totals():
+            return None
         prior = self.prior(self.inputs[0], pm.Dirichlet)
         if prior is None or self.constant(self.inputs[1]) != 0:
             return None
@@ -99,6 +105,8 @@ class SubpopulationsShortcuts(Shortcuts):
         return combine([dirichlet_update(prior[0], prior[1][0], alleles.sum(axis=0))], constant.sum())
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
+        if not self._fixed_totals():
+            return None
         free = self.free(self.inputs[0])
         if free is None or not isinstance(free.owner.op, pm.Dirichlet) or self.constant(self.inputs[1]) != 0:
             return None

@@ -16,6 +16,7 @@ from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.counts import pictures, tally_kernels, ternary
 from likebayes_pm.counts.reading import category_counts
+from likebayes_pm.counts.totals import totals_are_fixed
 
 
 class TallyDensity(KernelOp):
@@ -122,14 +123,21 @@ class TallyShortcuts(CellShortcuts):
         free = self.free(self.inputs[0])
         return None if free is None else rng.multinomial(self.value.sum(), point[free.name], size=count)
 
+    def _fixed_totals(self) -> bool:
+        return totals_are_fixed(self, self.inputs[1], self.value.sum())
+
     def conjugate(self) -> Conjugate | None:
+        if not self._fixed_totals():
+            return None
         prior = self.prior(self.inputs[0], pm.Dirichlet)
-        if prior is None or self.constant(self.inputs[1]) != self.value.sum():
+        if prior is None:
             return None
         name, [concentration] = prior
         return combine([dirichlet_update(name, concentration, self.value)], self.log_orderings())
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
+        if not self._fixed_totals():
+            return None
         free = self.free(self.inputs[0])
         if free is None or not isinstance(free.owner.op, pm.Dirichlet):
             return None

@@ -237,3 +237,24 @@ def test_poisson_references(shared, reference, name):
         ).pvalue
         > 0.001
     )
+
+
+@pytest.mark.parametrize(
+    ("build", "name", "same", "other"),
+    [
+        (lambda: lb.hardy_weinberg([81, 18, 1]), "genotypes", [50, 40, 10], [8, 1, 1]),
+        (lambda: lb.multinomial([81, 18, 1]), "counts", [50, 40, 10], [8, 1, 1]),
+        (lambda: lb.multinomial([[3, 1], [2, 5]]), "counts", [[2, 2], [7, 0]], [[2, 2], [1, 0]]),
+        (
+            lambda: lb.hardy_weinberg({"x": [1, 2, 3], "y": [4, 0, 1]}, fst=0),
+            "genotypes",
+            [[6, 0, 0], [1, 2, 2]],
+            [[6, 0, 0], [1, 2, 9]],
+        ),
+    ],
+)
+def test_counts_observed_against_other_totals_are_refused(build, name, same, other):
+    assert lb.evidence(pm.observe(build(), {name: np.array(same)})).method == "exact"
+    for route in (lb.evidence, lb.fit_ml):
+        with pytest.raises(lb.ModelError, match="set_data"):
+            route(pm.observe(build(), {name: np.array(other)}))

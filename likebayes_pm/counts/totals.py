@@ -1,0 +1,25 @@
+"""The check that observed counts add up to the totals that their distribution was given."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+
+from likebayes_pm.core.errors import ModelError, listing
+from likebayes_pm.core.shortcuts import Shortcuts
+
+
+def totals_are_fixed(shortcut: Shortcuts, n: Variable, found: ArrayLike) -> bool:
+    """Whether no parameter enters ``n``. Fixed totals other than those ``found`` in the data are refused."""
+    if shortcut.observed in ancestors([n]):  # a factory sums them from the data
+        return True
+    if (given := shortcut.constant(n)) is None:
+        return False
+    given, sums = np.ravel(given), np.ravel(found)
+    if np.trim_zeros(given, "b").tolist() != np.trim_zeros(sums, "b").tolist():
+        raise ModelError(
+            f"The counts of {shortcut.rv.name} add up to {listing(sums.tolist())}, but its n is "
+            f"{listing(given.tolist())}. Correct n; to give a factory's model other counts, use "
+            "likebayes_pm.set_data, since pm.observe keeps the old totals."
+        )
+    return True
