@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 import pymc as pm
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pymc.distributions.distribution import support_point
 from pytensor.graph import Variable
@@ -20,7 +21,9 @@ from likebayes_pm.hmm.emission_priors import VINE, vine_of
 from likebayes_pm.hmm.likelihood import Likelihood
 from likebayes_pm.markov.rows import free_blocks
 
-_SEARCHED_STEPS = 50_000  # a longer series is searched in this many of its steps, from ten stretches
+_SEARCHED_STEPS = 50_000  # a longer series is searched in some of its stretches
+_STRETCH = 500
+_WATCHED = 5  # the variables in which odd stretches are looked for
 _NEAR = 4.0  # log units below the best within which another maximum is worth a start
 _PRIOR_DRAWS = 300
 
@@ -111,15 +114,37 @@ class Fitting:
         fixed = {name: values for name, values in fixed.items() if name != "transition" or len(values) == 1}
         moves = steps.moves.clip(None if "initial" in fixed else -1, 0)
         chosen: NDArray | slice = slice(None)
-        seen = np.flatnonzero(steps.rows >= 0)
-        if len(seen) > _SEARCHED_STEPS:
-            firsts = np.linspace(0, len(seen) - _SEARCHED_STEPS // 10, 10).astype(int)
-            chosen = seen[(firsts[:, None] + np.arange(_SEARCHED_STEPS // 10)).ravel()]
+        if len(moves) > _SEARCHED_STEPS:
+            chosen = self._excerpt()
         moves = moves[chosen].astype(np.int32)
         moves[0] = min(moves[0], -1)
         emission = replace(self.emission, by_sequence=())
         known = {name: values[chosen] for name, values in likelihood.known.items()}
         return BaumWelch(emission, emission.prepare(steps.value[chosen], moves, known), fixed, self.mask)
+
+    def _excerpt(self) -> NDArray:
+        """Observed steps in evenly spaced stretches, and in the oddest ones, where a rare state would be."""
+        values = self.likelihood.steps.value
+        values = values.reshape(len(values), -1)
+        absent = values < 0 if self.emission.discrete else np.isnan(values)
+        seen = np.flatnonzero(~absent.all(axis=1))
+        if len(seen) <= _SEARCHED_STEPS:
+            return seen
+        values = values[:, :_WATCHED].astype(float)
+        if self.emission.name != "custom":
+            for sizes in self.likelihood.known.values():
+                values /= np.where(sizes > 0, sizes, 1.0)[:, None]
+        if absent.any():
+            values[absent[:, :_WATCHED]] = np.nan
+            values = np.nan_to_num(values - np.nanmean(values, axis=0))[seen]
+        firsts = np.append(np.arange(0, len(seen) - _STRETCH, _STRETCH), len(seen) - _STRETCH)
+        stretches = sliding_window_view(values, _STRETCH, axis=0)[firsts]
+        # Symbols say less about their states than numbers do.
+        count = 80 if self.emission.name == "categorical" else min(12 * self.emission.states, 80)
+        picks = [np.linspace(0, len(firsts) - 1, count).astype(int)]
+        for summary in (stretches.mean(axis=-1), stretches.var(axis=-1)):
+            picks += [summary.argmin(axis=0), summary.argmax(axis=0)]
+        return seen[np.unique(firsts[np.concatenate(picks), None] + np.arange(_STRETCH))]
 
     def _from_priors(self, rng: np.random.Generator, em: BaumWelch) -> list[tuple[float, Estimate]]:
         """For an emission with no estimator: draws from its priors, the best fit first."""

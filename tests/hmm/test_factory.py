@@ -244,3 +244,31 @@ def test_the_distribution_stands_alone():
 def test_bad_input_is_refused_by_name(observations, arguments, message):
     with pytest.raises(lb.InputError, match=message):
         lb.hidden_markov(observations, **{"emission": "poisson"} | arguments)
+
+
+def test_values_for_each_step_follow_their_labels_and_sequences():
+    counts = pd.Series([3, 1, 9], [2001, 2002, 2003])
+    expected = value([3, 1, 9], exposure=[1, 2, 4])
+    backwards = pd.Series([4, 2, 1], [2003, 2002, 2001])
+    assert value(counts, exposure=backwards) == value(counts.to_frame(), exposure=backwards) == expected
+    with pytest.raises(lb.InputError, match="lacks 2003"):
+        value(counts, exposure=backwards.rename({2003: 2004}))
+    sizes = {"a": [1], "b": [2, 3, 4], "c": [5, 6, 7, 8]}
+    assert value(TABLE, by="who", exposure=sizes) == value(RUNS, exposure=list(sizes.values()))
+
+
+def test_each_sequences_covariates_are_read_by_name():
+    parts = [pd.DataFrame({"x": [1, 2], "z": [5, 6]}), pd.DataFrame({"z": [7, 8, 9], "x": [3, 4, 4]})]
+    model = lb.hidden_markov([[1, 2], [3, 4, 5]], emission="poisson", covariates=parts)
+    assert model.coords["covariate"] == ("x", "z")
+    assert model["covariates"].get_value()[:, 0].tolist() == [1, 2, 3, 4, 4]
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_search_of_a_long_series_finds_a_rare_state(gaps):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.repeat(rng.choice([3, 7], 10_000), 20)).astype(float)
+    counts[123_456:123_656] = rng.poisson(25, 200)
+    counts[::7] = np.nan if gaps else counts[::7]
+    [shortcut] = shortcuts(lb.hidden_markov(counts, 3, emission="poisson"))
+    assert shortcut.starts(rng, None)[0]["rate"] == pytest.approx([3, 7, 25], rel=0.1)

@@ -88,6 +88,38 @@ def test_plain_pymc_works(counts):
     np.testing.assert_allclose(result["log_likelihood"]["observations"][..., 7], 0, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("emission", "truth"),
+    [
+        ("normal", {"mean": [0, 4], "sd": [1, 1.5]}),
+        ("categorical", {"symbol_probs": [[0.85, 0.1, 0.05], [0.05, 0.15, 0.8]]}),
+    ],
+)
+def test_plain_pymc_works_for_other_emissions(emission, truth):
+    values = simulate(np.arange(500) % 3, emission=emission, transition=MOVES, **truth).astype(float)
+    values[7] = np.nan
+    with lb.hidden_markov(values, emission=emission) as model:
+        result = pm.sample(500, chains=2, cores=1, compute_convergence_checks=False, **QUIET)
+        pm.compute_log_likelihood(result, progressbar=False)
+        predicted = pm.sample_posterior_predictive(result, **QUIET)["posterior_predictive"]["observations"]
+        prior = pm.sample_prior_predictive(50, random_seed=1)
+        # Categorical states all start alike, on a saddle; ordered ones start apart.
+        best = pm.find_MAP(jitter=emission == "categorical", return_inferencedata=True, **QUIET)
+    name, expected = next(iter(truth.items()))
+    # Plain PyMC leaves the labels of a categorical model's states to each chain.
+    for found in (*result["posterior"][name].mean("draw").values, best["posterior"][name].values[0, 0]):
+        nearest = min(abs(found - expected).max(), abs(found[::-1] - expected).max())
+        assert nearest < (0.4 if emission == "normal" else 0.1)
+    assert len(az.summary(result, name)) == np.size(expected)
+    assert predicted.mean() == pytest.approx(np.nanmean(values), abs=0.4)
+    assert prior["prior_predictive"]["observations"].shape == (1, 50, 500)
+    terms = result["log_likelihood"]["observations"].values[0, 0]
+    point = {rv.name: result["posterior"][rv.name].values[0, 0] for rv in model.free_RVs}
+    assert terms[7] == pytest.approx(0, abs=1e-12)
+    assert terms.sum() == pytest.approx(lb.log_likelihood(model, **point))
+
+
 def test_the_number_of_states_is_chosen(counts):
     table = lb.compare_states(counts, 3, emission="poisson", **QUIET).table
     assert table["log_evidence"].idxmax() == table["bic"].idxmin() == "2 states"
