@@ -8,7 +8,7 @@ import pymc as pm
 from pytensor.graph import Variable
 
 from likebayes_pm.core.building import building, claim, data, dimension, length
-from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.parameters import Parameter, refuse_unused
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
@@ -16,7 +16,7 @@ from likebayes_pm.phylo.branches import add_clock, add_lengths, matched_tree, wi
 from likebayes_pm.phylo.distributions import Phylogenetic
 from likebayes_pm.phylo.evolution import Groups, add_evolution
 from likebayes_pm.phylo.partitions import add_partition_rates, parameter_names, site_partitions
-from likebayes_pm.phylo.substitution import parse_substitution
+from likebayes_pm.phylo.substitution import parse_substitution, refuse_constant_sites
 
 
 def phylogeny(
@@ -107,7 +107,7 @@ def phylogeny(
         "p_invariant": p_invariant,
     }
     if model_of_change.variable_only:
-        _refuse_constant_sites(alignment)
+        refuse_constant_sites(alignment)
     if tree is None:
         from likebayes_pm.phylo.topology.factory import unknown_tree
 
@@ -183,11 +183,3 @@ def add_alignment(alignment: Alignment) -> tuple[Variable, tuple[str, str]]:
     dims = dimension("site", range(1, alignment.n_sites + 1)), dimension("taxon", alignment.taxa)
     dimension("symbol", alignment.symbols)
     return data("codes", np.asarray(alignment.codes, np.uint8).T, dims), dims
-
-
-def _refuse_constant_sites(alignment: Alignment) -> None:
-    if len(constant := np.flatnonzero(~alignment.variable_sites())):
-        raise InputError(
-            f"The model is for variable sites alone, but sites {listing(constant + 1)} may be constant. "
-            "Drop +ASC, or keep the others with alignment.select(sites=alignment.variable_sites())."
-        )

@@ -63,6 +63,12 @@ RECIPES = {
     "Alignment": lambda: lb.as_alignment({"Mus musculus": "ACGT", "x/y": "AC-N"}),
     "Analysis": analysis,
     "Bootstrap": lambda: lb.bootstrap(analysis().fit, replicates=20, **SEEDED),
+    "CladeBayesFactor": lambda: lb.CladeBayesFactor(
+        taxa=frozenset("AB"), log=1.5, se=0.1, bound="", prior=0.2, posterior=0.53
+    ),
+    "TreeFit": lambda: lb.search_tree(
+        {"A": "ACGTAC", "B": "ACGTAA", "C": "ACTTCA", "D": "CCTTCA"}, ["JC69", "K80"], bootstrap=5, cores=1
+    ),
     "Comparison": comparison,
     "CpGModel": cpg_model,
     "DataSignature": lambda: analysis().data_signature,

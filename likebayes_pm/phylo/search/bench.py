@@ -72,7 +72,7 @@ class Bench:
             fresh=np.arange(len(starts)) >= ends,
             scaled=np.zeros(len(starts), bool),
             starts=starts,
-            index=index.ravel(),
+            lookup=index.ravel(),
             rows=rows,
             exponents=np.zeros(total * categories),
             plan=np.zeros(2 * max(count, codes), np.int32),

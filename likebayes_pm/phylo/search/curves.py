@@ -43,8 +43,8 @@ def _coefficients(m: Messages, curve: NDArray, one: tuple[int, int], other: tupl
         a, b = element(m.starts, first) + p, element(m.starts, second) + p
         if scaled:
             offset += m.counts[p] * _common_scale(m, a, b, m.work)
-        w, x = element(m.index, one[0] * m.patterns + p), element(m.index, one[1] * m.patterns + p)
-        y, z = element(m.index, other[0] * m.patterns + p), element(m.index, other[1] * m.patterns + p)
+        w, x = element(m.lookup, one[0] * m.patterns + p), element(m.lookup, one[1] * m.patterns + p)
+        y, z = element(m.lookup, other[0] * m.patterns + p), element(m.lookup, other[1] * m.patterns + p)
         at_zero, to = splat(0.0, 4), (p >> 3) * 8 * stride + (p & 7)
         for c in range(len(m.rates)):
             factor = element(m.work, c) if scaled else 1.0

@@ -88,7 +88,7 @@ def search_tree(
         A binary tree to use as the first start.
     starts, patience
         How many trees to climb from, and how many disturbances of the best may fail in a row before the
-        search ends. Both grow with the number of taxa by default.
+        search ends. The defaults depend on the number of taxa.
     """
     alignment, seed = as_alignment(alignment), resolve_seed(random_seed)
     whole_number(bootstrap, "bootstrap", least=0)
@@ -125,7 +125,7 @@ def _searchable(found: Any) -> Settings:
     if settings is None or settings.mixed:
         raise ModelError(
             "The tree search needs one alignment and one substitution model, whose parameters are fixed or free "
-            "but not part of a hierarchy. Use search_tree(alignment, 'auto'), and give this model that tree."
+            "but not part of a hierarchy. Use search_tree(alignment, 'auto') for a tree and a model."
         )
     return settings
 
@@ -140,7 +140,7 @@ def _binary(tree: Tree) -> tuple[NDArray, NDArray]:
 
 def _count(settings: Settings) -> int:
     own = sum(where.stop - where.start - (name in SIMPLEXES) for name, where in settings.free.items())
-    return own + 2 * len(settings.alignment.taxa) - 3
+    return own + settings.counted + 2 * len(settings.alignment.taxa) - 3
 
 
 def _sites(settings: Settings) -> int:
@@ -167,8 +167,8 @@ def _search(
     settings: Settings, seed: int, starts: int | None, patience: int | None, first: Any
 ) -> tuple[Candidate, NDArray]:
     taxa = len(settings.alignment.taxa)
-    starts = min(1 + taxa // 4, 10) if starts is None else whole_number(starts, "starts")
-    usual = min(taxa**2 // 12, 100 + taxa // 2)
+    starts = max(min(taxa, 30, 2500 // taxa), 5) if starts is None else whole_number(starts, "starts")
+    usual = min(taxa**2 // 15, 100 + taxa // 4)
     patience = usual if patience is None else whole_number(patience, "patience", least=0)
     return Search(settings, np.random.default_rng(seed)).run(starts, patience, first)
 

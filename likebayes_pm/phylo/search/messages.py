@@ -45,7 +45,7 @@ class Messages(NamedTuple):
     scaled: NDArray
     starts: NDArray
     """The first row of each slot."""
-    index: NDArray
+    lookup: NDArray
     """For each slot, the row of each pattern."""
     rows: NDArray
     exponents: NDArray
@@ -87,9 +87,9 @@ def set_length(m: Messages, branch: int, length: float) -> None:
 
 
 @inner_kernel
-def _pair_up(plan: NDArray, index: NDArray, patterns: int, a: int, b: int) -> None:
+def _pair_up(plan: NDArray, lookup: NDArray, patterns: int, a: int, b: int) -> None:
     for p in range(patterns):
-        left, right = element(index, a * patterns + p), element(index, b * patterns + p)
+        left, right = element(lookup, a * patterns + p), element(lookup, b * patterns + p)
         plan[np.uint64(2 * p)], plan[np.uint64(2 * p + 1)] = left, right
 
 
@@ -102,7 +102,7 @@ def carry(m: Messages, out: int, pair: tuple[int, int], branch: int, rescaled: b
         for code in range(count):
             m.plan[2 * code], m.plan[2 * code + 1] = m.first_code + code, 0
     else:
-        _pair_up(m.plan, m.index, count, pair[0], pair[1])
+        _pair_up(m.plan, m.lookup, count, pair[0], pair[1])
     start = element(m.starts, out)
     node = Node(m.plan, -2 * start, start, start + count, matrix_row(branch, m.size), m.size, m.stride)
     least = join_four(m.rows, node, m.work) if m.size == 4 else join_many(m.rows, node, m.work)
@@ -155,7 +155,7 @@ def spoil(m: Messages, end: int) -> None:
 @inner_kernel
 def height(m: Messages, a: int, b: int) -> float:
     """The log-likelihood, given two messages that meet at a point and cover the tree between them."""
-    _pair_up(m.plan, m.index, m.patterns, a, b)
+    _pair_up(m.plan, m.lookup, m.patterns, a, b)
     node, width = Node(m.plan, 0, 0, m.patterns, 0, m.size, m.stride), len(m.counts)
     totals, shifts, factors = m.work[:width], m.work[width:], m.work[2 * width :]
     fill(m.work, 0, 2 * width, 0.0)

@@ -29,7 +29,7 @@ class Candidate(NamedTuple):
 def polish(settings: Settings, start: Candidate, tolerance: float) -> Candidate:
     """L-BFGS in square-root lengths and log parameters, until a step gains less than ``tolerance``.
 
-    A length that ends at the shortest becomes exactly 0 if that costs nothing.
+    A tiny length, or share of invariant sites, becomes exactly 0 if that costs nothing.
     """
     alignment, branches = settings.alignment, len(start.lengths)
     joins = joins_of(start.parents, reroot=True)[0]
@@ -83,6 +83,10 @@ def polish(settings: Settings, start: Candidate, tolerance: float) -> Candidate:
     snapped = np.where((lengths < 1e-3 / alignment.n_sites) & (slopes[0] < 0), 0.0, lengths)
     if (exact := evaluate(snapped, values)[0]) >= top - 1e-9:
         top, lengths = exact, snapped
+    if "p_invariant" in settings.free and settings.bounds["p_invariant"][0] == 0 and tolerance < 1e-6:
+        none = np.append(values[:-1], 0.0)
+        if (exact := evaluate(lengths, none)[0]) >= top:
+            top, values = exact, none
     inside = (found.x > lower) & (found.x < upper)
     extreme = np.zeros(len(values), bool)
     extreme[free] = ~inside[branches:] | (values[free] < 1e-5) | (values[free] > 1e4)

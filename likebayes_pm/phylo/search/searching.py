@@ -15,7 +15,7 @@ from likebayes_pm.phylo.search.settings import Settings
 from likebayes_pm.phylo.starts import parsimony_lengths
 
 _BETTER = 0.01
-_LENGTHS_ONLY = -(2**40)
+_LENGTHS_ONLY, _ANY_COST = -(2**30), 2**30
 
 
 def impossible() -> ModelError:
@@ -66,7 +66,7 @@ class Search:
         self.awake[:] = not shakes
         shake(bench.messages, bench.guide, self.rng, self.awake, shakes)
         if slack is None:  # parsimony is a worse guide where branches hold many changes
-            slack = int(2 + 2 * np.sqrt(np.median(lengths) * self.settings.alignment.n_sites))
+            slack = int(2 + 0.5 * np.sqrt(np.median(lengths) * self.settings.alignment.n_sites))
         top = climb(bench.messages, bench.guide, self.curve, self.rng, self.awake, slack)
         return Candidate(top, *bench.tree(), self.values)
 
@@ -85,7 +85,7 @@ class Search:
         """Shake and climb until ``patience`` tries in a row find nothing better."""
         failures = 0
         while failures < patience:
-            found = self.climb(best.parents, best.lengths, shakes=int(self.rng.integers(3, 16)))
+            found = self.climb(best.parents, best.lengths, shakes=int(self.rng.integers(3, 12)))
             failures = 0 if found.height > best.height + _BETTER else failures + 1
             best = found if found.height > best.height else best
         return best
@@ -101,7 +101,7 @@ class Search:
         best = peaks[0]
         for _ in range(10):
             best = self.refit(best)
-            found = self.improve(self.climb(best.parents, best.lengths), patience)
+            found = self.improve(self.climb(best.parents, best.lengths, slack=_ANY_COST), patience)
             if found.height < best.height + _BETTER:
                 break
             best, patience = found, patience // 4

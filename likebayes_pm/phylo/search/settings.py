@@ -36,6 +36,8 @@ class Settings:
     """The model's free variables, by their names without a prefix."""
     fixed: dict[str, NDArray]
     bounds: dict[str, tuple[float, float]]
+    counted: int
+    """The number of parameters that were counted from the data."""
 
     @property
     def mixed(self) -> bool:
@@ -117,7 +119,10 @@ def read_settings(found: AlignmentShortcuts) -> Settings | None:
         [*substitution.groups(states), states, substitution.categories, substitution.categories > 1]
     )
     values, patterns = np.concatenate(pieces).astype(float), Patterns.of(alignment)
-    settings = Settings(alignment, patterns, substitution, values, groups, free, variables, fixed, bounds)
+    counted = found.counted_parameters()
+    settings = Settings(
+        alignment, patterns, substitution, values, groups, free, variables, fixed, bounds, counted
+    )
     return settings if _agrees(found, settings) else None
 
 

@@ -5,6 +5,7 @@ import time
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +34,14 @@ class Chain:
         for _ in range(rungs):
             self.bench.place(*search.parsimony_start())
             starts.append((m.back.copy(), m.branch.copy(), m.lengths[:branches].copy()))
+        back, branch, lengths = map(np.array, zip(*starts, strict=True))
         self.moving = np.append(np.flatnonzero(prior.values[:, 6]), size)
         self.ladder = Ladder(
             (1 + 1.6 / np.sqrt(branches + len(self.moving))) ** -np.arange(rungs, dtype=float),
             np.arange(rungs),
-            *(np.array(arrays) for arrays in zip(*starts, strict=True)),  # type: ignore[arg-type]
+            back,
+            branch,
+            lengths,
             values=np.tile(settings.values, (rungs, 1)),
             groups=np.tile(settings.groups, (rungs, 1)),
             tops=np.zeros(rungs),
@@ -109,7 +113,7 @@ class Chain:
         note = json.dumps(
             {"key": key, "seed": self.seed, "done": self.done, "rng": self.rng.bit_generator.state}
         )
-        rows = {name: array[: self.done] for name, array in self.rows.items()}
+        rows: dict[str, Any] = {name: array[: self.done] for name, array in self.rows.items()}
         with atomic_output(path, overwrite=True) as temporary, temporary.open("wb") as file:
             np.savez(file, note=note, **self.ladder._asdict(), **rows)
 

@@ -35,7 +35,7 @@ class TreeStep(BlockedStep):
 
     name = "tree_moves"
     default_blocked = False
-    stats_dtypes_shapes: ClassVar = {"topology_acceptance": (float, [])}  # type: ignore[misc]
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"topology_acceptance": (float, [])}
 
     def __init__(
         self, vars: Any, *, moves: int | None = None, model: pm.Model | None = None, rng: Any = None, **_: Any

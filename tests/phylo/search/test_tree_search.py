@@ -109,6 +109,11 @@ def test_identical_sequences_give_no_length_and_no_support():
     assert set(fit.support.values()) == {0.0}
 
 
+def test_a_needless_class_of_invariant_sites_is_exactly_empty(primates):
+    fit = lb.search_tree(primates, "HKY85+I+G4")
+    assert (fit.point["p_invariant"], fit.at_boundary, fit.converged) == (0, ("p_invariant",), True)
+
+
 def test_three_taxa_have_one_tree(primates):
     fit = lb.search_tree(primates.select(primates.taxa[:3]), "JC69", bootstrap=2, cores=1)
     assert (fit.converged, fit.support, len(fit.tree.lengths)) == (True, {}, 3)

@@ -147,14 +147,18 @@ def test_bridge_and_stepping_stones_agree(model, posterior):
 
 @pytest.mark.slow
 def test_jumping_frequencies_match_fixed_model_evidences(apes):
-    few = apes.select(APES[:4], slice(0, 30))
-    table = lb.substitution_probabilities(
-        lb.sample(lb.phylogeny(few, None, "mixed"), 20000, heated=0, **QUIET)
-    )
-    names = ["F81", "HKY85", "HKY85+G4", "GTR", "GTR+G4"]
-    logs = [lb.evidence(lb.phylogeny(few, None, name), random_seed=0, cores=1).log for name in names]
-    found = table.set_index("known_as")["probability"][names].to_numpy()
-    np.testing.assert_allclose(found / found.sum(), softmax(logs), atol=0.03)
+    few = {"A": "AACCGGTTACGTAA", "B": "AACCGGTTGTGTAC", "C": "AACCGGTTGCATAT", "D": "AACCGGTTATATAG"}
+    prior, names = {"branch_length": pm.Exponential.dist(10)}, ["F81", "HKY85", "HKY85+G4", "GTR", "GTR+G4"]
+    mixed = lb.sample(lb.phylogeny(few, None, "mixed", **prior), 12000, thin=1, heated=0, **QUIET)
+    found = lb.substitution_probabilities(mixed).set_index("known_as")["probability"][names].to_numpy()
+    logs = []
+    for name in names:
+        fixed = lb.phylogeny(few, None, name, **prior)
+        logs.append(lb.evidence(fixed, lb.sample(fixed, 500, heated=0, **QUIET), random_seed=0).log)
+    counts = 48000 * found
+    expected = counts.sum() * softmax(logs)
+    assert (expected > 30).sum() >= 3  # enough visits to tell
+    assert (abs(counts - expected) < 4 * np.sqrt(expected)).all()
 
 
 @pytest.mark.slow
@@ -166,8 +170,8 @@ def test_pymc_picks_the_tree_step_and_agrees(model, posterior):
         other = dict(theirs.iterrows())[split]
         assert other["probability"] == pytest.approx(row["probability"], abs=0.04)
         assert other["length_mean"] == pytest.approx(row["length_mean"], rel=0.15)
-    predicted = pm.sample_posterior_predictive(posterior.isel(draw=slice(2)), model, progressbar=False)
-    assert predicted["posterior_predictive"]["alignment"].shape == (4, 2, 100, 5)
+    predicted = pm.sample_posterior_predictive(posterior.isel(draw=slice(5)), model, progressbar=False)
+    assert predicted["posterior_predictive"]["alignment"].shape == (4, 5, 100, 5)
 
 
 @pytest.mark.slow
