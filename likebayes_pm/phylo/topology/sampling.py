@@ -46,12 +46,15 @@ def run_chains(
     cores: int | None = None,
     progressbar: bool = False,
     thin: int = 2,
-    heated: int = 2,
+    heated: int | None = None,
     checkpoint: FilePath | None = None,
 ) -> dict[str, NDArray]:
     """The rows of `Chain`, as (chain, draw, ...)."""
     tune, thin = 300 if tune is None else tune, whole_number(thin, "thin")
-    heated = whole_number(heated, "heated", least=0)
+    usual = (
+        2 if len(settings.alignment.taxa) < 20 else 5
+    )  # a larger tree has deeper valleys between its peaks
+    heated = usual if heated is None else whole_number(heated, "heated", least=0)
     seeds, stop = np.random.SeedSequence(random_seed).spawn(chains), threading.Event()
     folder = None if checkpoint is None else _folder(checkpoint)
     run = np.array([str((random_seed, draws, tune, thin, heated, settings.mixed, *settings.alignment.taxa))])

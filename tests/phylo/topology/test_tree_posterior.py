@@ -288,6 +288,7 @@ def test_reference_splits(name, draws, reference, shared):
         branch_length=pm.Exponential.dist(10),
     )
     found = lb.sample(model, draws, **QUIET | {"cores": None})
+    assert "problems" not in found.attrs
     ours = lb.split_probabilities(found).to_dict()
     theirs = {
         frozenset(key.split(",")): row["p"] for key, row in case["expect"]["split_probabilities"].items()
