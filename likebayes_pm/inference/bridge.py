@@ -94,10 +94,10 @@ def _one_way(
         at_old = np.logaddexp(at_old, density(2 * normal.mean - old)[0]) - np.log(2)
         at_new = np.logaddexp(at_new, density(2 * normal.mean - new)[0]) - np.log(2)
     ratios = (at_old - proposal.log_density(old)).reshape(other.values.shape)
-    return _iterate(ratios, at_new - proposal.log_density(new))
+    return solve_bridge(ratios, at_new - proposal.log_density(new))
 
 
-def _iterate(old: NDArray, new: NDArray) -> tuple[float, float, float]:
+def solve_bridge(old: NDArray, new: NDArray) -> tuple[float, float, float]:
     """From log ratios of density to proposal: the log constant, and the errors due to each sample."""
     if not np.isfinite(old).all() or not np.isfinite(new).any():
         return np.nan, np.inf, np.inf

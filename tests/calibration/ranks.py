@@ -26,7 +26,7 @@ def simulate_into(model, point, rng):
 def quantities(model, draws):
     """The log-likelihood, which notices ignored data (Modrák et al. 2023), and features of each variable."""
     found = {"log-likelihood": total_log_likelihood(model, draws)}
-    labels_are_arbitrary = any(shortcut.state_dims() for shortcut in shortcuts(model))
+    labels_are_arbitrary = any(any(shortcut.state_groups()) for shortcut in shortcuts(model))
     for name, values in draws.items():
         entries = values.reshape(len(values), -1)
         if entries.shape[1] == 1 or not labels_are_arbitrary:

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.result import Result
-from likebayes_pm.inference.bridge import Estimate, _iterate
+from likebayes_pm.inference.bridge import Estimate, solve_bridge
 from likebayes_pm.inference.diagnostics import effective_size
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.marginal import Evidence
@@ -118,7 +118,7 @@ def _bridge(
             return Estimate(np.nan, np.inf, "bridge")
         # A tree that the proposal lacks has an infinite ratio, and any large one counts the same.
         old = np.minimum(old, old[np.isfinite(old)].max() + 10)
-        found.append(_iterate(old.reshape(other.forest.shape), new))
+        found.append(solve_bridge(old.reshape(other.forest.shape), new))
     logs, proposal_errors, posterior_errors = np.transpose(found)
     se = np.sqrt((proposal_errors**2).sum() + posterior_errors.sum() ** 2) / 2
     return Estimate(float(logs.mean()), float(max(se, abs(logs[0] - logs[1]) / 2)), "bridge")
