@@ -48,9 +48,7 @@ def is_symmetric(given: Any, shape: Sequence[int], axes: Sequence[int]) -> bool:
         ):
             return False
         values = np.broadcast_to(values, shape)
-        states = np.arange(shape[axes[0]])
-        # A swap and a rotation generate every permutation.
-        orders = (np.concatenate([states[:2][::-1], states[2:]]), np.roll(states, 1))
+        orders = generating_orders(shape[axes[0]])
         return all(np.array_equal(values, permute(values, order, axes)) for order in orders)
     if given.name is None and isinstance(given.owner_op, MeasurableOp):
         op = given.owner.op
@@ -65,6 +63,12 @@ def is_symmetric(given: Any, shape: Sequence[int], axes: Sequence[int]) -> bool:
         return is_symmetric(current_values([given])[0], shape, axes)
     padded = (1,) * len(shape) + shape_of(given)
     return all(padded[axis - len(shape)] == 1 for axis in axes)
+
+
+def generating_orders(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A swap and a rotation of ``count`` states. Together they generate every permutation."""
+    states = np.arange(count)
+    return np.concatenate([states[:2][::-1], states[2:]]), np.roll(states, 1)
 
 
 def permute(values: np.ndarray, order: Sequence[int] | np.ndarray, axes: Sequence[int]) -> np.ndarray:

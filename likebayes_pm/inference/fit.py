@@ -21,7 +21,7 @@ from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import Provenance, changed_inputs
 from likebayes_pm.inference.signature import DataSignature, data_signature
-from likebayes_pm.inference.summaries import fit_table
+from likebayes_pm.inference.summaries import fit_table, with_intervals
 from likebayes_pm.inference.summit import Summit
 from likebayes_pm.inference.workspace import Snapshot, Workspace, workspace
 
@@ -196,11 +196,8 @@ class Fit(Displayed, Result):
         table = fit_table(
             self.estimates[names], self.standard_errors(options.get("information", "observed"))[names]
         )
-        bounds = [self.interval(name, method, prob, **options).values.reshape(-1, 2) for name in names]
-        table[[f"{method}{100 * prob:g}_lb", f"{method}{100 * prob:g}_ub"]] = np.vstack(
-            [np.zeros((0, 2)), *bounds]
-        )
-        return table
+        found = [self.interval(name, method, prob, **options) for name in names]
+        return with_intervals(table, found, method, prob)
 
     def settle(self) -> None:
         if self.model is not None:

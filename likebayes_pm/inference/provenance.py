@@ -60,17 +60,22 @@ def data_checksum(model: pm.Model) -> str:
     return checksum(current_values([model.rvs_to_values[rv] for rv in model.observed_RVs]))
 
 
-def input_checksums(model: pm.Model) -> dict[str, str]:
+def _other_data(model: pm.Model) -> dict[str, NDArray]:
+    """The value of every ``pm.Data`` that does not hold observations."""
     observed = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
     others = [variable for variable in model.data_vars if variable not in observed]
-    return {v.name: checksum([value])[:12] for v, value in zip(others, current_values(others), strict=True)}
+    return {variable.name: value for variable, value in zip(others, current_values(others), strict=True)}
+
+
+def _checksums(values: Mapping[str, NDArray]) -> dict[str, str]:
+    return {name: checksum([value])[:12] for name, value in values.items()}
 
 
 def changed_inputs(model: pm.Model, data: str | None, inputs: Mapping[str, str]) -> str:
     """What in the model differs from a result's recorded checksums, in words; empty if nothing does."""
     if data not in (None, data_checksum(model)):
         return "the observations"
-    changed = [name for name, now in input_checksums(model).items() if inputs.get(name, now) != now]
+    changed = [name for name, now in _checksums(_other_data(model)).items() if inputs.get(name, now) != now]
     return listing(changed) if changed else ""
 
 
@@ -85,16 +90,14 @@ def versions() -> dict[str, str]:
 
 def provenance(model: pm.Model, random_seed: int | None) -> Provenance:
     describe = workspace(model).keep("priors", lambda: _PriorText(model))
-    observed = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
-    settings = [v for v in model.data_vars if v not in observed and v.dtype.startswith("float")]
-    pairs = zip(settings, current_values(settings), strict=True)
+    others = _other_data(model)
     return Provenance(
         priors=describe(),
-        fixed={variable.name: _numbers(value) for variable, value in pairs if 0 < value.size <= 20},
+        fixed={name: _numbers(v) for name, v in others.items() if v.dtype.kind == "f" and 0 < v.size <= 20},
         data_checksum=data_checksum(model),
         random_seed=random_seed,
         versions=versions(),
-        input_checksums=input_checksums(model),
+        input_checksums=_checksums(others),
     )
 
 

@@ -35,7 +35,7 @@ from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.pointwise import Units, pointwise_terms, together, units
 from likebayes_pm.inference.roles import latent_variables
 from likebayes_pm.inference.simulation import predictive_draws
-from likebayes_pm.inference.summaries import fit_table
+from likebayes_pm.inference.summaries import fit_table, with_intervals
 from likebayes_pm.inference.summit import rows
 
 _BATCH = 25  # replicates in one task; fixed, so that results do not depend on the number of workers
@@ -124,9 +124,7 @@ class Bootstrap(Displayed, Result):
             for name in var_names or map(str, self.replicates)
         ]
         table = fit_table(self.fit.estimates[names], self.std_errors[names])
-        bounds = np.vstack([self.interval(name, method, prob).values.reshape(-1, 2) for name in names])
-        table[[f"{method}{100 * prob:g}_lb", f"{method}{100 * prob:g}_ub"]] = bounds
-        return table
+        return with_intervals(table, [self.interval(name, method, prob) for name in names], method, prob)
 
     def _display(self) -> tuple[list[str], Table]:
         source = (

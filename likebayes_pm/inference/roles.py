@@ -40,7 +40,8 @@ def declare(
 def role(model: pm.Model, term: Variable) -> str | None:
     """The declared role of a term. A lone Potential in a model with no data can only be the likelihood."""
     alone = not model.observed_RVs and model.potentials == [term]
-    return getattr(term.tag, "role", "likelihood" if alone or term in imputed_jointly(model) else None)
+    imputed = isinstance(term.owner_op, PartialObservedRV) and term in model.free_RVs
+    return getattr(term.tag, "role", "likelihood" if alone or imputed else None)
 
 
 def imputed_jointly(model: pm.Model) -> list[Variable]:

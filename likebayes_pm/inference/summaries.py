@@ -39,6 +39,13 @@ def fit_table(estimates: xr.Dataset, errors: xr.Dataset | None) -> Table:
     return table
 
 
+def with_intervals(table: Table, intervals: Sequence[xr.DataArray], method: str, prob: float) -> Table:
+    """Add the bounds of each variable's ``intervals`` to a `fit_table`, in columns that name their kind."""
+    bounds = np.vstack([np.zeros((0, 2)), *(interval.values.reshape(-1, 2) for interval in intervals)])
+    table[[f"{method}{100 * prob:g}_lb", f"{method}{100 * prob:g}_ub"]] = bounds
+    return table
+
+
 def summary(
     result: Any, var_names: Sequence[str] | str | None = None, *, prob: float = 0.95, **options: Any
 ) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from scipy.optimize import linear_sum_assignment
 
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.graphs import random_parents
-from likebayes_pm.core.ordering import permute
+from likebayes_pm.core.ordering import generating_orders, permute
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference.density import Target
 
@@ -171,9 +171,7 @@ def _probes(target: Target) -> Point:
 
 
 def _holds(symmetry: Symmetry, target: Target, probes: Point) -> bool:
-    states = np.arange(symmetry.states)
-    # A swap and a rotation generate every permutation.
-    orders = (states, np.concatenate([[1, 0], states[2:]]), np.roll(states, 1))
+    orders = (np.arange(symmetry.states), *generating_orders(symmetry.states))
     moved = [symmetry.apply(probes, order) for order in orders]
     points = target.layout.unconstrain({name: np.concatenate([m[name] for m in moved]) for name in probes})
     if not np.isfinite(points).all():
