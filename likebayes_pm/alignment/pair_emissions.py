@@ -12,7 +12,8 @@ from likebayes_pm.alignment.score_matrices import SCORE_MATRICES, matrix_probabi
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import by_label
-from likebayes_pm.io.alignments import STATES, Alignment, encode
+from likebayes_pm.io.alignments import Alignment, encode
+from likebayes_pm.io.alphabets import STATES
 from likebayes_pm.phylo.proteins import PROTEIN_MODELS, protein_model
 from likebayes_pm.phylo.reversible import reversible_matrices
 from likebayes_pm.phylo.substitution import Substitution, parse_substitution

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.alignment.state_paths import PAD
 from likebayes_pm.core.errors import InputError, choose
-from likebayes_pm.io.alignments import AMBIGUITIES, STATES, Alignment
+from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.io.alphabets import AMBIGUITIES, STATES, Dna, dna_likeness, letter_counts
 from likebayes_pm.io.fasta import iter_fasta
 
 _NOT_RESIDUES = str.maketrans("", "", "-.~ \t\r\n")
@@ -83,22 +84,14 @@ def find_alphabet(name: str, sequences: Iterable[str] = ()) -> Alphabet:
     name = choose("alphabet", str(name).lower(), ("auto", "dna", "rna", "protein"))
     if name != "auto":
         return PROTEIN if name == "protein" else DNA
-    letters = "".join(sequence[:10_000] for sequence in islice(sequences, 1000)).upper()
-    letters = letters.translate(_NOT_RESIDUES).replace("?", "")
-    needed = 0.75 if set(letters) <= set(DNA.symbols + "UX") else 0.9
-    return DNA if _share_of_bases(letters) >= needed else PROTEIN
-
-
-def _share_of_bases(letters: str) -> float:
-    """X masks both DNA and proteins, so it is left out."""
-    return sum(map(letters.count, "ACGTUN")) / max(len(letters) - letters.count("X"), 1)
+    start = "".join(sequence[:10_000] for sequence in islice(sequences, 1000)).translate(_NOT_RESIDUES)
+    return DNA if dna_likeness(letter_counts(start)) >= Dna.PROBABLY else PROTEIN
 
 
 def check_kind(sequences: Sequence[str], alphabet: Alphabet) -> None:
     """Refuse DNA where protein is needed. It would pass as protein, since A, C, G and T are amino acids."""
-    start = "".join(sequence[:1000] for sequence in sequences[:20]).upper()
-    nucleic = set("ACG") <= set(start) <= set(DNA.symbols + "UX?") and _share_of_bases(start) >= 0.9
-    if alphabet is PROTEIN and len(start) >= 60 and nucleic:
+    start = "".join(sequence[:1000] for sequence in sequences[:20])
+    if alphabet is PROTEIN and len(start) >= 60 and dna_likeness(letter_counts(start)) == Dna.SURELY:
         raise InputError("The sequences are DNA, but the profile or model is for protein. Translate them.")
 
 

@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts, whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.result import Result
+from likebayes_pm.io.alphabets import DNA_SYMBOLS
 from likebayes_pm.io.fasta import iter_fasta
 from likebayes_pm.io.tracks import read_bed
 from likebayes_pm.markov.decoding import HiddenChain
 
 _UNKNOWN_IN_ISLAND = 0.5  # an island survives a few ambiguous bases, but not a gap in the assembly
-_NOT_DNA = re.compile("[^ACGTUNRYSWKMBDHVXacgtunryswkmbdhvx.*?~-]")
+_NOT_DNA = re.compile(f"[^{re.escape(DNA_SYMBOLS + DNA_SYMBOLS.lower())}]")
 _MOST_TRAINING_BASES = 10**8
 
 

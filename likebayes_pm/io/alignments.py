@@ -10,22 +10,12 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.result import Result
+from likebayes_pm.io.alphabets import AMBIGUITIES, STATES, Dna, dna_likeness
 from likebayes_pm.io.nexus import site_ranges
 
 MAX_CELLS = 5 * 10**8
 MAX_STATES = 64
 
-STATES = {"dna": "ACGT", "protein": "ARNDCQEGHILKMFPSTWYV"}
-AMBIGUITIES = {
-    "dna": dict(
-        zip(
-            "NRYSWKMBDHV",
-            ["ACGT", "AG", "CT", "CG", "AT", "GT", "AC", "CGT", "AGT", "ACT", "ACG"],
-            strict=True,
-        )
-    ),
-    "protein": {"X": STATES["protein"], "B": "DN", "Z": "EQ", "J": "IL"},
-}
 _SYNONYMS = {"dna": {"U": "T", "X": "N"}, "protein": {"U": "X", "O": "X"}}
 _BLANKS = {".": "-", "~": "-", "*": "?"}
 _UNKNOWN = 255
@@ -191,13 +181,10 @@ def _characters(sequences: Mapping[str, str], source: object) -> NDArray:
 def _alphabet(alphabet: str | Sequence[str] | None, letters: Mapping[str, int]) -> tuple[str, str]:
     """The name and states of the alphabet, which is judged from the counts of ``letters`` if not given."""
     if alphabet is None:
-        total = sum(letters.values())
-        if 2 * sum(n for c, n in letters.items() if c.isdigit()) > total:
+        if 2 * sum(n for c, n in letters.items() if c.isdigit()) > sum(letters.values()):
             alphabet = "standard"
         else:
-            bases = sum(letters.get(base, 0) for base in "ACGTUN")
-            nucleic = set(letters) <= set("ACGTUXNRYSWKMBDHV") or bases >= 0.9 * total
-            alphabet = "dna" if nucleic else "protein"
+            alphabet = "dna" if dna_likeness(letters) >= Dna.POSSIBLY else "protein"
     name = alphabet.lower() if isinstance(alphabet, str) else ""
     name = "dna" if name in ("rna", "nucleotide") else name
     if name in STATES:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.alignments import AMBIGUITIES
+from likebayes_pm.io.alphabets import UNKNOWN_BASES, Dna, dna_likeness
 from likebayes_pm.io.fasta import iter_fasta
 from likebayes_pm.io.text import open_text
 from likebayes_pm.markov.analysis import MAX_STATES
@@ -20,7 +20,6 @@ MISSING = -1
 
 _SHORTEST_SEQUENCE = 10
 _FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w{0,5}$")
-_AMBIGUOUS_BASES = {*AMBIGUITIES["dna"], *"X-?."}
 _SEPARATED = re.compile(r"\s*+[^\s,;](?:[\s,;]++[^\s,;])++[\s,;]*+")
 _NO_SEPARATORS = str.maketrans("", "", " \t\r\n,;")
 
@@ -82,7 +81,7 @@ def read_sequences(
         if _is_dna(found, counts, states):
             states = "ACGT" if states is None else states
             aliases = {symbol: symbol.upper().replace("U", "T") for symbol in found}
-            absent |= _AMBIGUOUS_BASES
+            absent |= set(UNKNOWN_BASES)
     else:
         raw, found = pd.factorize(pd.concat([pd.Series(_listed(run)) for run in runs if len(run)]))
     texts = [aliases.get(symbol, str(plain_label(symbol))) for symbol in found]
@@ -133,10 +132,7 @@ def _characters(text: str) -> tuple[NDArray, list[str], NDArray]:
 def _is_dna(found: Sequence[str], counts: NDArray, states: Any) -> bool:
     if states is not None:
         return not isinstance(states, int | np.integer) and set(states) == set("ACGT")
-    letters = [symbol.upper() for symbol in found]
-    usual = counts[np.isin(letters, list("ACGTUNX-"))].sum() >= 0.9 * counts.sum()
-    bases = set(letters) - _AMBIGUOUS_BASES
-    return bool(usual) and len(bases) >= 3 and bases <= set("ACGTU")
+    return dna_likeness(dict(zip(found, counts.tolist(), strict=True))) == Dna.SURELY
 
 
 def _runs(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:

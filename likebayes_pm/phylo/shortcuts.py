@@ -15,7 +15,8 @@ from likebayes_pm.core.labels import positions
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts, shortcuts_for
 from likebayes_pm.io.alignment_files import as_alignment
-from likebayes_pm.io.alignments import STATES, Alignment
+from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.io.alphabets import STATES
 from likebayes_pm.io.trees import Tree
 from likebayes_pm.phylo.partitions import partition_frequencies, site_partitions
 from likebayes_pm.phylo.simulation import Process, draw_sites
