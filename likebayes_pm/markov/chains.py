@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.linalg import expm
 
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
@@ -18,6 +19,7 @@ from likebayes_pm.markov.decoding import simulate_path
 from likebayes_pm.markov.matrix_ops import MatrixExponential
 
 MAX_SIMULATED = 10**8
+_MOST_SUMMED = 512  # states; the series for more would hold gigabytes of powers
 
 
 def _one_axis(values: NDArray, what: str) -> NDArray:
@@ -137,6 +139,8 @@ class ContinuousChain(ChainAnalysis):
 
     def _exponentials(self, times: NDArray) -> NDArray:
         count, k = self._matrix.shape[:2]
+        if k > _MOST_SUMMED:
+            return expm(self._matrix[:, None] * times.reshape(-1, 1, 1)).clip(0, 1)
         group = np.repeat(np.arange(count), times.size)
         return MatrixExponential().run(self._matrix, group, np.tile(times, count))[0].reshape(count, -1, k, k)
 

@@ -66,6 +66,7 @@ def transition_matrices(rates: Any, times: Any) -> Variable:
     rates : (state, state) tensor
         :math:`Q`, from row to column, with its diagonal. It need not be reversible or diagonalisable.
     times : tensor of any shape
+        A negative time, like a negative rate, gives NaN.
 
     Returns
     -------

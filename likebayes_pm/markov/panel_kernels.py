@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import FAST, kernel
-from likebayes_pm.markov.exponential_kernels import by_group, exponentials, poisson_weights, uniformise
+from likebayes_pm.markov.exponential_kernels import by_group, exponentials
 
 _REACH = 50.0  # beyond this rate * t, the whole matrix is found by squaring
 _TERMS = 140  # enough for that reach
+_PRECISION = 1e-17
 
 
 @kernel
@@ -49,6 +50,45 @@ def rate_matrices_pullback(
                     for c in range(len(effects)):
                         for_effects[c, moves[i, j]] += slope * rates[moves[i, j]] * patterns[g, c]
     return for_rates, for_effects
+
+
+@kernel
+def _uniformise(rates: NDArray, jumps: NDArray) -> float:
+    """Fill ``jumps`` with A = I + Q / rate, and return the rate."""
+    k = len(rates)
+    rate = 0.0
+    for i in range(k):
+        size = 0.0
+        for j in range(k):
+            size += abs(rates[i, j])
+        if not size < np.inf:
+            return np.nan
+        rate = max(rate, size / 2, -rates[i, i])
+    if rate == 0:
+        rate = 1e-8  # any rate will do, and a small one needs few terms
+    for i in range(k):
+        for j in range(k):
+            jumps[i, j] = rates[i, j] / rate
+        jumps[i, i] += 1
+    return rate
+
+
+@kernel
+def _poisson_weights(mean: float, distance: int, weights: NDArray) -> int:
+    """Fill ``weights`` with as many Poisson probabilities as matter, and return that number.
+
+    An entry of A^n may be zero until n = ``distance``, so terms are judged against those from there on.
+    """
+    weights[0] = weight = math.exp(-mean)
+    largest = 0.0
+    for n in range(1, len(weights)):
+        weight *= mean * (1.0 / n)
+        weights[n] = weight
+        if n >= distance:
+            largest = max(largest, abs(weight))
+            if abs(weight) <= _PRECISION * largest:
+                return n + 1
+    return len(weights)
 
 
 @kernel(fastmath=FAST)
@@ -107,7 +147,7 @@ def _sweep(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weig
     powers, for_powers = np.empty((k, k, k + _TERMS)), np.empty((k, k, k + _TERMS))
     order, edges = by_group(group, len(rates))
     for g in range(len(rates)):
-        rate = uniformise(rates[g], jumps)
+        rate = _uniformise(rates[g], jumps)
         have.fill(0)
         for t in order[edges[g] : edges[g + 1]]:
             start, end, gap = int(visits[t - 1, 0]), int(visits[t, 0]), visits[t, 1] - visits[t - 1, 1]
@@ -116,7 +156,7 @@ def _sweep(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weig
                 continue
             timed, weight = exact[end] and not exact[start], weights[t] if len(weights) else 0.0
             if rate * gap <= _REACH:
-                count = poisson_weights(rate * gap, k - 1, poisson)
+                count = _poisson_weights(rate * gap, k - 1, poisson)
                 if count > have[start]:
                     _extend(powers, for_powers, jumps, start, have[start], count)
                     have[start] = count

@@ -9,6 +9,8 @@ from likebayes_pm.core.kernels import kernel
 @kernel
 def node_ages(root_age: float, ratios: NDArray, parents: NDArray) -> NDArray:
     taxa = len(parents) - len(ratios)
+    if taxa != parents.min():
+        raise ValueError("A clock needs one age ratio for each inner node but the root.")
     ages = np.zeros(len(parents) + 1)
     ages[-1] = root_age
     for node in range(len(parents) - 1, taxa - 1, -1):

@@ -99,18 +99,12 @@ class PatternTerms(_Pruning):
         return entry_points(self.four_states).reverse_patterns
 
 
-def _block_rows(meanings: NDArray, joins: NDArray) -> int:
-    """Rows that fit the cache or, for a tree too large for that, enough for patterns to repeat."""
-    cached = _BLOCK_ENTRIES // meanings.shape[1]
-    return cached if 10 * len(joins) < cached else min(48 * len(joins), 32 * cached)
-
-
 def plan_for(
     alignment: NDArray, parts: NDArray, meanings: NDArray, joins: NDArray, share: bool = True
 ) -> NDArray:
     """The plan for a site by taxon array of codes; see `likebayes_pm.phylo.plans.make_plan`."""
     nothing = np.empty(0, np.int32)
-    rows = _block_rows(meanings, joins)
+    rows = _BLOCK_ENTRIES // meanings.shape[1]
     return CurrentPlan().run(alignment, parts, alignment, parts, nothing, meanings, joins, rows, share)[0]
 
 
@@ -126,7 +120,7 @@ def symbolic_plan(alignment: Variable, parts: Variable, meanings: NDArray, joins
         if len(values[0]) == len(values[1]):
             seen, seen_parts = np.array(values[0], np.uint8, order="C"), np.array(values[1], np.int32)
             plan = plan_for(seen, seen_parts, meanings, joins)
-    rows = np.array(_block_rows(meanings, joins))
+    rows = np.array(_BLOCK_ENTRIES // meanings.shape[1])
     kept = (seen, seen_parts, plan, meanings.astype(np.uint8), joins, rows)
     return CurrentPlan()(
         alignment, parts, *(pytensor.shared(array, borrow=True) for array in kept), np.array(True)

@@ -25,7 +25,7 @@ from likebayes_pm.core.simd import (
     spread,
     store,
 )
-from likebayes_pm.phylo.blocks import add_product, add_transposed, fill, inner_kernel
+from likebayes_pm.markov.blocks import add_product, add_transposed, fill, inner_kernel
 
 CHUNK = 32
 """The rows that the kernels for many states take at once. They need ``3 * size * (CHUNK + size)`` of work."""

@@ -7,14 +7,19 @@ depends on the alignment and the topology alone. It is one int32 vector: a heade
 site patterns  the pattern of each site
 counts         the number of sites with each pattern
 joins          for each join, the first row of its branch's matrix, and the join above it
-blocks         for each block of patterns: its partition, its first pattern, the row at which each join
-               starts and the last one stops, then two rows for each row. The last join is the root, which
-               has one row for each pattern
+blocks         for each block of patterns: its partition, its first pattern and its first lasting row; for
+               each join, the rows at which it starts and stops, where its pairs are, and the first join of
+               its stage; then the pairs, two rows for each row. The last join is the root, which has one
+               row for each pattern
 sums           pairs of a row for an ambiguous tip and a row to add to it
 =============  ==============================================================================================
 
 Row 0 is all ones, the message from missing data. The identity matrix follows, then each branch's matrix,
 then the ambiguous tips, then the joins. Blocks are sized so that their rows stay in the processor's cache.
+
+A large tree would leave blocks too narrow for patterns to repeat. Its joins are taken in *stages* instead, which
+all use the same rows; only a join whose parent is in a later stage has lasting rows. The reverse pass computes
+each stage again, which costs less than fetching it from memory.
 """
 
 import numpy as np
@@ -22,9 +27,11 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import element
-from likebayes_pm.phylo.blocks import inner_kernel, padded
+from likebayes_pm.markov.blocks import inner_kernel, padded
 
-SITES, PATTERNS, JOINS, BRANCHES, BLOCKS, WIDEST, MOST_ROWS, FIRST_ROW, SUMS, HEADER = range(10)
+SITES, PATTERNS, STATES, JOINS, BRANCHES, BLOCKS, WIDEST, MOST_ROWS, FIRST_ROW, SUMS, HEADER = range(11)
+PART, FIRST_PATTERN, LASTING, BLOCK_HEADER = range(4)
+START, STOP, PAIRS, STAGE, PER_JOIN = range(5)
 
 _NARROWEST = 32
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -34,6 +41,11 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def matrix_row(branch: int, size: int) -> int:
     """Where a branch's matrix starts. Branch -1 has no length."""
     return 1 + (branch + 1) * size
+
+
+@inner_kernel
+def joins_start(plan: NDArray) -> int:
+    return HEADER + element(plan, SITES) + element(plan, PATTERNS)
 
 
 @inner_kernel
@@ -53,19 +65,21 @@ def _slot(key: int, bits: int) -> np.int64:
 def distinct_columns(alignment: NDArray, parts: NDArray) -> tuple[NDArray, NDArray]:
     """The pattern of each site, and one site for each pattern. Patterns are grouped by partition."""
     sites, taxa = alignment.shape
-    bits, last = _table_bits(sites), 0
+    bits = _table_bits(sites)
     table, patterns, examples = (
         np.zeros(1 << bits, np.int32),
         np.empty(sites, np.int32),
         np.empty(sites, np.int32),
     )
     for site in range(sites):
-        last = max(last, parts[site])
-    count = 0
-    for part in range(last + 1):
-        before = count
+        if parts[site] < 0:
+            raise ValueError("A site has a negative partition. Number the partitions from 0.")
+    count, following = 0, 0
+    while following < 2**31:
+        before, part, following = count, following, 2**31
         for site in range(sites):
             if parts[site] != part:
+                following = min(following, parts[site]) if parts[site] > part else following
                 continue
             key = part
             for taxon in range(taxa):
@@ -113,13 +127,16 @@ def _tip_rows(rows: NDArray, joins: NDArray, meanings: NDArray, row: int, sums: 
 def _plan_block(
     ids: NDArray, width: int, joins: NDArray, plan: NDArray, at: int, table: NDArray, share: bool, most: int
 ) -> int:
-    """Write a block's starts and pairs from ``plan[at]``, given its tips' rows. Stop past ``most`` rows."""
+    """Write a block of one stage at ``plan[at]``, given its tips' rows; return where it ends.
+
+    Give up with -1 past ``most`` rows, unless the block is too narrow to halve.
+    """
     taxa, row, bits = (len(joins) + 1) // 2, element(plan, FIRST_ROW), _table_bits(width)
-    pairs = at + taxa - 2 * row
+    pairs = at + BLOCK_HEADER + PER_JOIN * (taxa - 1) - 2 * row
     for slot in range(1 << bits):
         table[slot] = 0
     for node in range(taxa, len(joins)):
-        start = plan[at + node - taxa] = row
+        start, entry = row, at + BLOCK_HEADER + PER_JOIN * (node - taxa)
         for p in range(width):
             left, right = ids[joins[node, 0], p], ids[joins[node, 1], p]
             if share and node < len(joins) - 1:
@@ -137,10 +154,48 @@ def _plan_block(
                 table[slot] = row
             ids[node, p], plan[pairs + 2 * row], plan[pairs + 2 * row + 1] = row, left, right
             row += 1
-        if row - plan[FIRST_ROW] > most and width > _NARROWEST:
+        plan[entry + START], plan[entry + STOP], plan[entry + PAIRS], plan[entry + STAGE] = (
+            start,
+            row,
+            pairs,
+            0,
+        )
+        if row - plan[FIRST_ROW] > most and width > max(_NARROWEST, most // 32):
             return -1
-    plan[at + taxa - 1] = row
-    return row
+    plan[at + LASTING] = row - width
+    return pairs + 2 * row
+
+
+@inner_kernel
+def _stage_block(joins: NDArray, plan: NDArray, at: int, most: int, moved: NDArray) -> None:
+    """Cut a block into stages of about ``most`` rows, and move each join's rows to their new place."""
+    taxa, first_row, entries = (len(joins) + 1) // 2, element(plan, FIRST_ROW), at + BLOCK_HEADER
+    stage, used, fullest = 0, 0, 0
+    for j in range(taxa - 2):
+        entry = entries + PER_JOIN * j
+        if used >= most:
+            stage, used = j, 0
+        used += plan[entry + STOP] - plan[entry + START]
+        plan[entry + STAGE], fullest = stage, max(fullest, used)
+    plan[entries + PER_JOIN * (taxa - 2) + STAGE] = stage
+    passing = first_row
+    lasting = first_row + fullest + 4  # a join may write past its rows
+    plan[at + LASTING] = lasting
+    for j in range(taxa - 1):
+        entry, above = entries + PER_JOIN * j, element(plan, joins_start(plan) + 2 * j + 1)
+        start, stop, pairs = element(plan, entry + START), element(plan, entry + STOP), plan[entry + PAIRS]
+        for side in range(2):
+            child = joins[taxa + j, side] - taxa
+            for row in range(start, stop if child >= 0 else start):
+                plan[pairs + 2 * row + side] += moved[child] if plan[pairs + 2 * row + side] else 0
+        if plan[entry + STAGE] == j:
+            passing = first_row
+        if above >= 0 and plan[entries + PER_JOIN * above + STAGE] == plan[entry + STAGE]:
+            moved[j], passing = passing - start, passing + stop - start
+        else:
+            moved[j], lasting = lasting - start, lasting + stop - start
+        plan[entry + START], plan[entry + STOP] = start + moved[j], stop + moved[j]
+        plan[entry + PAIRS] = pairs - 2 * moved[j]
 
 
 @kernel
@@ -173,7 +228,12 @@ def make_plan(
     sums = np.empty(2 * taxa * ambiguous, np.int32)
     first_row, summands = _tip_rows(tip_rows, joins, meanings, matrix_row(branches, size), sums)
 
-    plan = np.empty(HEADER + sites + len(sums) + (count + 1) * (3 * taxa + 2), np.int32)
+    blocks = count // _NARROWEST + 1
+    for p in range(1, count):
+        blocks += parts[examples[p]] != parts[examples[p - 1]]
+    length = (count + 1) * (2 * taxa + 1) + blocks * (BLOCK_HEADER + PER_JOIN * taxa)
+    plan = np.empty(HEADER + sites + length, np.int32)
+    plan[STATES] = states
     plan[SITES], plan[PATTERNS], plan[JOINS], plan[BRANCHES] = sites, count, taxa - 1, branches
     plan[BLOCKS], plan[WIDEST], plan[MOST_ROWS], plan[FIRST_ROW] = 0, 0, first_row, first_row
     for p in range(count):
@@ -190,23 +250,27 @@ def make_plan(
     at += 2 * (taxa - 1)
     plan[at - 1] = -1
 
-    widest = max(_NARROWEST, min(count, 2**22 // taxa))
+    widest = max(_NARROWEST, min(count, 2**23 // taxa))
     ids, table = np.zeros((len(joins), widest), np.int32), np.zeros(1 << _table_bits(widest), np.int32)
-    first = 0
+    first, moved = 0, np.empty(taxa, np.int32)
     while first < count:
         part, width = parts[examples[first]], 0
         while width < widest and first + width < count and parts[examples[first + width]] == part:
             for taxon in range(taxa):
                 ids[taxon, width] = tip_rows[taxon, alignment[examples[first + width], taxon]]
             width += 1
-        stop = _plan_block(ids, width, joins, plan, at + 2, table, share, most_rows)
-        if stop < 0:
+        end = _plan_block(ids, width, joins, plan, at, table, share, most_rows)
+        root = at + BLOCK_HEADER + PER_JOIN * (taxa - 2)
+        if end >= 0 and plan[root + START] - first_row > 2 * most_rows:
+            _stage_block(joins, plan, at, most_rows // 2, moved)
+        # In a large polytomy most rows last.
+        if end < 0 or (plan[root + START] - first_row > 64 * most_rows and width > _NARROWEST):
             widest = max(_NARROWEST, (width + 1) // 2)
             continue
-        plan[at], plan[at + 1] = part, first
+        plan[at + PART], plan[at + FIRST_PATTERN] = part, first
         plan[BLOCKS] += 1
-        plan[WIDEST], plan[MOST_ROWS] = max(plan[WIDEST], width), max(plan[MOST_ROWS], stop - width)
-        at, first = at + 2 + taxa + 2 * (stop - first_row), first + width
+        plan[WIDEST], plan[MOST_ROWS] = max(plan[WIDEST], width), max(plan[MOST_ROWS], plan[root + START])
+        at, first = end, first + width
     plan[SUMS] = at
     result = np.empty(at + summands, np.int32)
     for i in range(len(result)):

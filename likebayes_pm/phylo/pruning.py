@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import element, load, log, store
-from likebayes_pm.phylo.blocks import fill, inner_kernel, padded
+from likebayes_pm.markov.blocks import fill, inner_kernel, padded
+from likebayes_pm.markov.uniformisation import expand, reverse_expand, reverse_transitions, transitions
 from likebayes_pm.phylo.partials import (
     CHUNK,
     Node,
@@ -27,20 +28,28 @@ from likebayes_pm.phylo.partials import (
     root_totals,
 )
 from likebayes_pm.phylo.plans import (
+    BLOCK_HEADER,
     BLOCKS,
     BRANCHES,
+    FIRST_PATTERN,
     FIRST_ROW,
-    HEADER,
     JOINS,
+    LASTING,
     MOST_ROWS,
+    PAIRS,
+    PART,
     PATTERNS,
-    SITES,
+    PER_JOIN,
+    STAGE,
+    START,
+    STATES,
+    STOP,
     SUMS,
     WIDEST,
+    joins_start,
     matrix_row,
 )
 from likebayes_pm.phylo.scaling import SMALLEST, inherit, rescale, root_factors
-from likebayes_pm.phylo.transitions import expand, reverse_expand, reverse_transitions, transitions
 
 _LOG2 = math.log(2)
 _PLAIN, _INHERITS, _RESCALED = 0.0, 1.0, 2.0
@@ -67,15 +76,15 @@ def _valid_rates(matrix: NDArray) -> bool:
 
 
 @inner_kernel
-def _joins_start(plan: NDArray) -> int:
-    return HEADER + element(plan, SITES) + element(plan, PATTERNS)
+def _stage(plan: NDArray, block: int, join: int) -> int:
+    return element(plan, block + BLOCK_HEADER + PER_JOIN * join + STAGE)
 
 
 @kernel(inline="always")
 def _node(plan: NDArray, block: int, join: int, size: int, stride: int) -> Node:
-    pairs = block + 3 + element(plan, JOINS) - 2 * element(plan, FIRST_ROW)
-    start, stop = element(plan, block + 2 + join), element(plan, block + 3 + join)
-    return Node(plan, pairs, start, stop, element(plan, _joins_start(plan) + 2 * join), size, stride)
+    entry, matrix = block + BLOCK_HEADER + PER_JOIN * join, element(plan, joins_start(plan) + 2 * join)
+    start, stop = element(plan, entry + START), element(plan, entry + STOP)
+    return Node(plan, element(plan, entry + PAIRS), start, stop, matrix, size, stride)
 
 
 @inner_kernel
@@ -121,6 +130,27 @@ def pruning_kernel(four_states: bool) -> Any:
     """
     join, reverse_join = (join_four, reverse_join_four) if four_states else (join_many, reverse_join_many)
 
+    @inner_kernel
+    def climb(root: Node, block: int, first: int, stop: int, scaled: bool, buffers: tuple) -> bool:
+        """Compute a run of a block's joins, and say whether the block has been rescaled so far."""
+        messages, exponents, status, work = buffers
+        plan, categories = root.plan, root.stride // root.size
+        for j in range(first, stop):
+            node = _node(plan, block, j, root.size, root.stride)
+            least = join(messages, node, work)
+            if status[j] != _PLAIN:
+                inherit(exponents, node)
+            elif scaled:
+                fill(exponents, node.start * categories, node.stop * categories, 0.0)
+            if least < SMALLEST:
+                if not scaled:
+                    fill(exponents, 0, root.start * categories, 0.0)
+                rescale(messages, exponents, node, False)
+                status[j], scaled = _RESCALED, True
+            if status[j] != _PLAIN:
+                status[element(plan, joins_start(plan) + 2 * j + 1)] = _INHERITS
+        return scaled
+
     @kernel
     def prune(
         plan: NDArray,
@@ -136,6 +166,8 @@ def pruning_kernel(four_states: bool) -> Any:
         size, joins, branches = padded(states), element(plan, JOINS), element(plan, BRANCHES)
         if lengths.shape[1] != branches or roots.shape[1] != states or weights.shape[1] != categories:
             raise ValueError("Give a length for each branch, and a probability for each state and category.")
+        if states != element(plan, STATES) or matrices.shape[2] != states:
+            raise ValueError("The rate matrix needs a row and a column for each state of the alignment.")
         stride, first_row, rows = categories * size, element(plan, FIRST_ROW), element(plan, MOST_ROWS) + 4
         widest = (element(plan, WIDEST) + 8) // 8 * 8
 
@@ -167,9 +199,9 @@ def pruning_kernel(four_states: bool) -> Any:
             np.zeros(rates.shape),
             np.zeros(weights.shape),
         )
-        block, remaining = _joins_start(plan) + 2 * joins, element(plan, BLOCKS)
+        block, remaining = joins_start(plan) + 2 * joins, element(plan, BLOCKS)
         while remaining:
-            part = element(plan, block)
+            part = element(plan, block + PART)
             q, f = part * (len(matrices) > 1), part * (len(roots) > 1)
             t, r, w = part * (len(lengths) > 1), part * (len(rates) > 1), part * (len(weights) > 1)
             if (
@@ -197,22 +229,14 @@ def pruning_kernel(four_states: bool) -> Any:
             if reverse:
                 fill(adjoints, 0, first_row * stride, 0.0)
 
-            while remaining and element(plan, block) == part:
-                first, root = element(plan, block + 1), _node(plan, block, joins - 1, size, stride)
-                width, scaled = root.stop - root.start, False
+            while remaining and element(plan, block + PART) == part:
+                first, root = (
+                    element(plan, block + FIRST_PATTERN),
+                    _node(plan, block, joins - 1, size, stride),
+                )
+                width, buffers = root.stop - root.start, (messages, exponents, status, work)
                 fill(status, 0, joins, _PLAIN)
-                for j in range(joins - 1):
-                    node = _node(plan, block, j, size, stride)
-                    least = join(messages, node, work)
-                    if status[j] == _INHERITS:
-                        inherit(exponents, node)
-                    if least < SMALLEST:
-                        if not scaled:
-                            fill(exponents, 0, root.start * categories, 0.0)
-                        rescale(messages, exponents, node, False)
-                        status[j], scaled = _RESCALED, True
-                    if status[j] != _PLAIN:
-                        status[element(plan, _joins_start(plan) + 2 * j + 1)] = _INHERITS
+                scaled = climb(root, block, 0, joins - 1, False, buffers)
                 fill(totals, 0, 2 * widest, 0.0)
                 gap = stride * scaled
                 if scaled:
@@ -233,6 +257,9 @@ def pruning_kernel(four_states: bool) -> Any:
                     scales = factors if scaled else ones
                     reverse_root_totals(messages, adjoints, root, prior, scales, gap, totals, for_prior)
                     for j in range(joins - 2, -1, -1):
+                        if _stage(plan, block, j + 1) == j + 1:  # the stage after this one took its rows
+                            climb(root, block, _stage(plan, block, j), j + 1, scaled, buffers)
+                            fill(adjoints, first_row * stride, element(plan, block + LASTING) * stride, 0.0)
                         node = _node(plan, block, j, size, stride)
                         if status[j] == _RESCALED:
                             rescale(adjoints, exponents, node, True)

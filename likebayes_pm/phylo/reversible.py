@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.phylo.blocks import inner_kernel
+from likebayes_pm.markov.blocks import inner_kernel
 
 
 @inner_kernel
@@ -33,7 +33,10 @@ def reversible_matrix(values: NDArray, groups: NDArray, frequencies: NDArray, ou
 def reversible_matrices(values: NDArray, groups: NDArray, frequencies: NDArray) -> NDArray:
     """One matrix for each partition; they share an input that has one row."""
     states = frequencies.shape[1]
-    if len(groups) != states * (states - 1) // 2:
+    valid = len(groups) == states * (states - 1) // 2 and min(len(values), len(frequencies)) > 0
+    for group in groups:
+        valid &= group < values.shape[1]
+    if not valid:
         raise ValueError("A reversible matrix needs an exchange rate for each pair of states.")
     out = np.empty((max(len(values), len(frequencies)), states, states))
     for part in range(len(out)):

@@ -6,10 +6,11 @@ still dominate the whole tree. A node is rescaled only when one of its entries f
 
 import math
 
+import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.simd import element, load, store
-from likebayes_pm.phylo.blocks import fill, inner_kernel
+from likebayes_pm.core.simd import element, lane_max, load, store
+from likebayes_pm.markov.blocks import fill, inner_kernel
 from likebayes_pm.phylo.partials import Node
 
 SMALLEST = 2.0**-256
@@ -26,8 +27,12 @@ def inherit(exponents: NDArray, node: Node) -> None:
     """Give each row the sum of its children's exponents."""
     categories = node.stride // node.size
     for row in range(node.start, node.stop):
-        for c in range(categories):
-            exponents[row * categories + c] = _children(exponents, node, row, c, categories)
+        left = element(node.plan, node.pairs + 2 * row) * categories
+        right = element(node.plan, node.pairs + 2 * row + 1) * categories
+        for c in range(0, categories, 4):  # any excess falls on rows that are yet to be computed
+            store(
+                exponents, row * categories + c, load(exponents, left + c, 4) + load(exponents, right + c, 4)
+            )
 
 
 @inner_kernel
@@ -38,14 +43,17 @@ def rescale(rows: NDArray, exponents: NDArray, node: Node, reverse: bool) -> Non
         for c in range(categories):
             at = row * node.stride + c * node.size
             if reverse:
-                shift = int(exponents[row * categories + c] - _children(exponents, node, row, c, categories))
+                shift = int(
+                    element(exponents, row * categories + c) - _children(exponents, node, row, c, categories)
+                )
             else:
                 largest = 0.0
-                for i in range(node.size):
-                    largest = max(largest, element(rows, at + i))
-                shift = max(math.frexp(largest)[1], -1000)
-                exponents[row * categories + c] += shift
-            factor = math.ldexp(1.0, -shift)
+                for i in range(at, at + node.size, 4):
+                    largest = max(largest, lane_max(load(rows, i, 4)))
+                # The bits give what frexp and ldexp would, several times sooner.
+                shift = max((np.float64(largest).view(np.int64) >> 52) - 1022, -1000) if largest > 0 else 0
+                exponents[np.uintp(row * categories + c)] += shift
+            factor = np.int64((1023 - shift) << 52).view(np.float64)
             for i in range(at, at + node.size, 4):
                 store(rows, i, load(rows, i, 4) * factor)
 

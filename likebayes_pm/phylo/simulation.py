@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import expm
 
+from likebayes_pm.core.checks import refuse_entries
 from likebayes_pm.core.errors import ModelError
 
 _ATTEMPTS = 200
@@ -30,6 +31,9 @@ def draw_sites(
 ) -> NDArray:
     """A site by taxon array of states, given the partition of each site."""
     out = np.empty((len(parts), parents.min()), np.uint8)
+    known = max(map(len, process))
+    bad = (parts < 0) | ((parts >= known) & (known > 1))
+    refuse_entries(bad, parts, "site_partition", f"Number the {known} partitions from 0.")
     for part in np.unique(parts):
         wanted = np.flatnonzero(parts == part)
         for attempt in range(_ATTEMPTS):

@@ -35,6 +35,7 @@ AWKWARD = {
     "no moves": np.zeros((4, 4)),
     "stiff": generator(np.eye(4, k=1) * 300 + np.eye(4, k=-1) * 0.01),
     "leaking": generator(np.ones((4, 4))) - np.diag([0.0, 1, 2, 3]),
+    "growing": generator(np.ones((4, 4))) + np.diag([0.02, -1, 0, 0.05]),
 }
 
 
@@ -66,6 +67,18 @@ def test_a_very_long_time_gives_the_stationary_distribution():
     np.testing.assert_allclose(
         expm(rates, [1e30])[0], np.tile(Stationary().run(rates)[0], (5, 1)), rtol=1e-12
     )
+
+
+def test_a_slow_move_beside_fast_ones_takes_its_own_time():
+    [matrix] = expm(generator(np.array([[0, 1e7, 0], [1e7, 0, 2e-7], [0, 0, 0]])), [1e7])
+    assert matrix[0, 2] == pytest.approx(1 - np.exp(-1), rel=1e-9)
+
+
+def test_a_bad_rate_or_time_gives_nan_for_itself_alone():
+    rates = np.stack([generator(np.ones((3, 3))), generator(-np.ones((3, 3))), np.full((3, 3), np.inf)])
+    [found] = MatrixExponential().run(rates, [0, 0, 0, 0, 1, 2], [1, -1, np.nan, np.inf, 1, 1])
+    np.testing.assert_allclose(found[0], linalg.expm(rates[0]))
+    assert np.isnan(found[1:]).all()
 
 
 @given(seeds, st.integers(1, 7))

@@ -135,6 +135,41 @@ def test_blocks_change_nothing():
         np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-10)
 
 
+@given(SEEDS, st.sampled_from([4, 6]), st.sampled_from([1, 4, 5]), st.integers(2, 60), st.booleans())
+def test_stages_change_nothing_even_where_rows_are_rescaled(seed, states, categories, taxa, share):
+    rng, nothing = np.random.default_rng(seed), np.empty(0)
+    tree, codes, parts = random_tree(rng, taxa), rng.integers(states + 2, size=(45, taxa)), np.zeros(45)
+    codes[rng.random(45) < 0.3, : taxa // 2] = states
+    arguments = (codes, parts, codes, parts, nothing, alphabet(states), joins_of(tree.parents)[0])
+    [whole], [staged] = (CurrentPlan().run(*arguments, rows, share) for rows in (10**6, rng.integers(1, 150)))
+    arrays, op = process(rng, states, len(tree.parents), categories), TotalAndGradient(SiteTerms(states <= 4))
+    arrays[3][0, 0] = 1e-12  # a few changes at this rate call for a rescaling
+    for found, expected in zip(op.run(staged, *arrays), op.run(whole, *arrays), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11 * abs(expected).max())
+
+
+def test_a_large_tree_reuses_its_rows():
+    rng, nothing = np.random.default_rng(5), np.empty(0)
+    tree, codes, parts = random_tree(rng, 2000), rng.integers(4, size=(32, 2000)), np.zeros(32)
+    arguments = (codes, parts, codes, parts, nothing, alphabet(4), joins_of(tree.parents)[0])
+    [whole], [staged] = (CurrentPlan().run(*arguments, rows, True) for rows in (10**6, 4000))
+    assert staged[MOST_ROWS] - staged[FIRST_ROW] < (whole[MOST_ROWS] - whole[FIRST_ROW]) / 5
+
+
+def test_data_that_the_kernels_cannot_index_is_refused():
+    rng, tree, codes = np.random.default_rng(6), lb.as_tree("((a,b),c);"), np.eye(3, dtype=int)
+    with pytest.raises(ValueError, match="negative partition"):
+        plan(codes, tree, 4, [0, -1, 0])
+    with pytest.raises(ValueError, match="partition that has no parameters"):
+        SiteTerms(True).run(plan(codes, tree, 4, [0, 2**31 - 1, 1]), *process(rng, 4, 4, 1, parts=2))
+    with pytest.raises(ValueError, match="each state of the alignment"):
+        SiteTerms(False).run(plan(codes, tree, 6), *process(rng, 9, 4, 1))
+    with pytest.raises(ValueError, match="an exchange rate for each pair"):
+        ReversibleMatrices().run(np.ones((1, 2)), range(6), np.full((1, 4), 0.25))
+    with pytest.raises(ValueError, match="one age ratio"):
+        ClockLengths().run(1.0, np.full(3, 0.5), tree.parents)
+
+
 def test_each_distinct_subtree_pattern_has_one_row():
     tree = lb.as_tree("((a,b),(c,d));")
     planned = plan(np.array(list(itertools.product(range(4), repeat=4))), tree, 4)

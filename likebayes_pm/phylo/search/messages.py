@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, log, select, splat
-from likebayes_pm.phylo.blocks import fill, inner_kernel
+from likebayes_pm.markov.blocks import fill, inner_kernel
+from likebayes_pm.markov.uniformisation import Series, expand, transitions
 from likebayes_pm.phylo.gamma import gamma_rates
 from likebayes_pm.phylo.partials import Node, join_four, join_many, root_totals
 from likebayes_pm.phylo.plans import matrix_row
 from likebayes_pm.phylo.reversible import reversible_matrix
 from likebayes_pm.phylo.scaling import SMALLEST, inherit, rescale, root_factors
-from likebayes_pm.phylo.transitions import Series, expand, transitions
 
 SPARE_SLOTS, SPARE_BRANCHES = 7, 5
 IDENTITY = -1

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.phylo.blocks import inner_kernel
+from likebayes_pm.markov.blocks import inner_kernel
 from likebayes_pm.phylo.search.messages import Messages, height_at, set_process
 from likebayes_pm.phylo.search.regrafts import Guide
 from likebayes_pm.phylo.topology.moves import length_odds, move_tree, stride_of, tree_length

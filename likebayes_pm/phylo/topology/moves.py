@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import element
-from likebayes_pm.phylo.blocks import inner_kernel
+from likebayes_pm.markov.blocks import inner_kernel
 from likebayes_pm.phylo.search.messages import (
     IDENTITY,
     Messages,

@@ -1,12 +1,12 @@
-r"""Transition probabilities for every branch and rate category, laid out for pruning.
+r"""The exponential of a rate matrix at many times, by uniformisation with squaring, and its gradient.
 
 With :math:`R = I + Q/\mu` and :math:`x = \mu t`, :math:`\exp(Qt) = e^{-x} \sum_n x^n R^n / n!`. No term is
-negative, so the tiny probabilities of a short branch keep their relative accuracy, a zero length gives the
-identity exactly, and neither coinciding eigenvalues nor a non-reversible Q is a special case. The powers are
-computed once; a branch then costs a dozen vector operations, a tenth of the general matrix exponential.
+negative, so the tiny probabilities of a short time keep their relative accuracy, impossible moves are exactly 0,
+and neither coinciding eigenvalues nor a non-reversible Q is a special case. The powers are computed once;
+a time, such as a branch of a tree, then costs a dozen vector operations for four states.
 
 Matrices are padded to ``size``, a multiple of four, and stored transposed: row j holds P(i -> j) for each i,
-which is the message from a tip in state j.
+which in pruning is the message from a tip in state j.
 """
 
 import math
@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, splat, store
-from likebayes_pm.phylo.blocks import Matrix, add_product, add_transposed, copy, fill, inner_kernel, padded
+from likebayes_pm.markov.blocks import Matrix, add_product, add_transposed, copy, fill, inner_kernel, padded
 
-_LONGEST = 4.0  # the largest x that is summed directly; a longer branch is halved and then squared
-_HALVINGS = 32  # by then every process has reached its stationary distribution
+_LONGEST = 4.0  # the largest x that is summed directly; a longer time is halved and then squared
+_SETTLED = 32  # halvings; after 2**32 times the mean wait for its slowest move, a process has settled
+_MOST_STEPS = 90  # a change that takes more moves than this has a probability below 1e-80 in the series
 # The largest x at which the term x**n / n! is below rounding error.
 _REACH = np.array([0.0] + [(2.0**-54 * math.factorial(n)) ** (1 / n) for n in range(1, 36)])
 _INVERSE_FACTORIAL = np.array([1 / math.factorial(n) for n in range(128)])
@@ -32,11 +33,12 @@ class Series(NamedTuple):
     powers: NDArray
     """The transposes of R^n / n!, one after another."""
     work: NDArray
+    """Four matrices, and one more for each halving that a time may get."""
     speed: float
     """The uniformisation rate, mu."""
     size: int
     steps: int
-    """The most substitutions that it can take to get from one state to another."""
+    """The most moves that it can take to get from one state to another."""
 
 
 @inner_kernel
@@ -53,14 +55,16 @@ def expand(rate_matrix: NDArray, longest: float) -> Series:
     states = len(rate_matrix)
     size = padded(states)
     area = size * size
-    speed, steps = 1e-100, 1
+    speed, slowest, steps = 1e-100, np.inf, 1
     for i in range(states):
         leaving = 0.0
         for j in range(states):
             if i != j:
                 leaving += rate_matrix[i, j]
                 if rate_matrix[i, j] == 0:
-                    steps = states - 1
+                    steps = min(states - 1, _MOST_STEPS)
+                else:
+                    slowest = min(slowest, rate_matrix[i, j])
         speed = max(speed, leaving)
     terms = _terms(speed * longest, steps) + 1
     powers = np.empty(terms * area)
@@ -77,13 +81,16 @@ def expand(rate_matrix: NDArray, longest: float) -> Series:
         add_product((powers, at - area, size), 1, (powers, area, size), (powers, at, size), size, size, size)
         for e in range(at, at + area, 16):
             store(powers, e, load(powers, e, 16) * (1 / n))
-    return Series(powers, np.empty((_HALVINGS + 4) * area), speed, size, steps)
+    halvings, x = 0, min(speed * longest, speed / slowest * _LONGEST * 2.0**_SETTLED, 1e300)
+    while x > _LONGEST:
+        x, halvings = x / 2, halvings + 1
+    return Series(powers, np.empty((halvings + 4) * area), speed, size, steps)
 
 
 @inner_kernel
-def _halved(x: float) -> tuple[float, int]:
-    halvings = 0
-    while x > _LONGEST and halvings < _HALVINGS:
+def _halved(series: Series, time: float) -> tuple[float, int]:
+    x, halvings = series.speed * time, 0
+    while x > _LONGEST and (halvings + 5) * series.size * series.size <= len(series.work):
         x, halvings = x / 2, halvings + 1
     return min(x, _LONGEST), halvings
 
@@ -118,13 +125,13 @@ def _square(series: Series, times: int) -> None:
 
 @inner_kernel
 def transitions(series: Series, length: float, rates: NDArray, out: Matrix) -> None:
-    """Write one branch's matrices side by side: entry (j, c * size + i) is P(i -> j) at ``rates[c]``."""
+    """Write the matrices for one ``length`` side by side: entry (j, c * size + i) is P(i -> j) at ``rates[c]``."""
     size, fastest = series.size, 0.0
     for rate in rates:
         fastest = max(fastest, rate)
     terms = _terms(series.speed * (length * fastest), series.steps)
     for c in range(len(rates)):
-        x, halvings = _halved(series.speed * (length * element(rates, c)))
+        x, halvings = _halved(series, length * element(rates, c))
         _sum(series, x, terms)
         if halvings:
             _square(series, halvings)
@@ -155,7 +162,7 @@ def reverse_transitions(
     terms = _terms(series.speed * (length * fastest), series.steps)
     spare = (work, len(work) - area, size)
     for c in range(len(rates)):
-        x, halvings = _halved(series.speed * (length * element(rates, c)))
+        x, halvings = _halved(series, length * element(rates, c))
         here, there, scale = len(work) - 2 * area, len(work) - 3 * area, series.speed
         copy((gradient[0], gradient[1] + c * size, gradient[2]), (work, here, size), size, size)
         if halvings:
@@ -184,7 +191,7 @@ def reverse_transitions(
 
 @inner_kernel
 def reverse_expand(series: Series, for_powers: NDArray, for_matrix: NDArray) -> None:
-    """Add the gradient for the off-diagonal rates. ``for_powers`` is used up."""
+    """Add the gradient for the off-diagonal rates. The second of ``for_powers`` is left with that for R."""
     powers, size = series.powers, series.size
     area = size * size
     for n in range(len(powers) // area - 1, 1, -1):
