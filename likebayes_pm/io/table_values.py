@@ -3,10 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
 
@@ -23,10 +27,6 @@ def _number_pattern(point: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _number_pattern(r"\.", ","), ",": _number_pattern(",", r"\.")}
-_TO_PYTHON = {
-    point: str.maketrans({point: ".", "−": "-"} | dict.fromkeys(group + _SPACES[1:-1]))
-    for point, group in (".,", ",.")
-}
 
 
 def is_number(cell: str) -> bool:
@@ -48,70 +48,109 @@ def as_label(cell: str) -> str:
     return unicodedata.normalize("NFC", cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell)
 
 
-class Column:
-    """One column's distinct cells, and whether they are all numbers."""
+def trimmed(cells: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(cells)
 
-    def __init__(self, cells: Sequence[str], missing: Collection[str] | None, as_text: bool) -> None:
-        self.codes, distinct = pd.factorize(np.array(cells, dtype=object))
-        self.cells = np.array([cell.strip() for cell in distinct], dtype=object)
-        spellings = MISSING if missing is None else {"", *missing}
-        self.absent = np.array([cell in spellings for cell in self.cells], dtype=bool)
-        self._parsed = None if as_text else _plain_numbers(self.cells[~self.absent])
-        self.plain = self._parsed is not None
+
+def as_labels(cells: pa.Array) -> Any:
+    """`as_label` for a whole column, as a pandas array."""
+    if pc.any(pc.starts_with(cells, "'")).as_py() or pc.all(pc.string_is_ascii(cells)).as_py() is False:
+        coded = cells.dictionary_encode()
+        cells = pa.array(map(as_label, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+    return pd.array(cells, dtype="str")
+
+
+class Column:
+    """One column's cells, null where missing, and whether the others are all numbers."""
+
+    def __init__(self, cells: pa.Array, missing: Collection[str] | None, as_text: bool) -> None:
+        self.cells = cells
+        self._plain = None if as_text or missing is not None else _plain_numbers(cells)
+        if self._plain is None:
+            self.cells = _without(trimmed(cells), MISSING if missing is None else {"", *missing})
+            self._plain = None if as_text else _plain_numbers(self.cells)
+        self.plain = self._plain is not None
         self.numeric = self.plain or (not as_text and self._holds_numbers(missing is None))
 
+    @cached_property
+    def fits(self) -> dict[str, NDArray]:
+        """For each decimal mark, which cells are numbers under it."""
+        return {
+            mark: _mask(pc.match_substring_regex(self.cells, f"^(?:{number.pattern})$"))
+            for mark, number in _NUMBER.items()
+        }
+
     def _holds_numbers(self, any_spelling: bool) -> bool:
-        absent = self.absent.copy()
-        for i in np.flatnonzero(~absent):
-            if not is_number(self.cells[i]):
-                if not (any_spelling and is_missing_number(self.cells[i])):
-                    return False
-                absent[i] = True
-        if absent.all():
+        first = _first(self.cells)
+        if not (is_number(first) or is_missing_number(first)):
             return False
-        self.absent = absent
+        numbers = self.fits["."] | self.fits[","]
+        others = pc.unique(self.cells.filter(~numbers)).drop_null().to_pylist()
+        if not numbers.any() or not all(any_spelling and is_missing_number(cell) for cell in others):
+            return False
+        self.cells = _without(self.cells, others)
         return True
 
-    def first_row(self, cell: str) -> int:
-        return int(np.argmax(self.cells[self.codes] == cell))
-
     def values(self, decimal: str) -> Any:
-        present = self.cells[~self.absent]
         if not self.numeric:
-            return self._labels()
-        numbers = np.full(len(self.cells), np.nan)
-        if self.plain and decimal == ".":
-            numbers[~self.absent] = self._parsed
-        else:
-            present = np.array([cell.translate(_TO_PYTHON[decimal]) for cell in present], dtype=object)
-            numbers[~self.absent] = present.astype(float)
+            return as_labels(self.cells)
+        cells, numbers = self.cells, self._plain
+        if numbers is None or decimal != ".":
+            cells = _respelled(cells, decimal)
+            numbers = _floats(cells)
         huge = (np.abs(numbers) >= 2**53).any()
-        # Digits that differ where their floats would not, as 7 and 007 do, are identifiers.
-        digits = all(cell.lstrip("+-").isdigit() for cell in present)
-        if digits and (huge or _leading_zeros_matter(present, numbers)):
-            return self._labels()
-        whole = not huge and (numbers == np.floor(numbers)).all()  # R writes 100000 as 1e+05
-        return (numbers.astype(np.int64) if whole else numbers)[self.codes]
-
-    def _labels(self) -> Any:
-        labels = [None if gone else as_label(c) for c, gone in zip(self.cells, self.absent, strict=True)]
-        return pd.array(labels, dtype="str").take(self.codes)
+        whole = numbers == np.floor(numbers)
+        if (whole | np.isnan(numbers)).all() and _are_identifiers(cells, numbers, huge):
+            return as_labels(self.cells)
+        return numbers.astype(np.int64) if whole.all() and not huge else numbers  # R writes 100000 as 1e+05
 
 
-def _plain_numbers(cells: np.ndarray) -> np.ndarray | None:
-    """The cells as floats, if all are written as Python writes numbers."""
-    if "".join(cells).encode().translate(None, b"0123456789.eE+-"):
-        return None
+def _mask(flags: pa.Array) -> NDArray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _first(cells: pa.Array) -> str:
+    """The first cell that is not missing, or else a zero."""
+    present = cells.drop_null()
+    return present[0].as_py() if len(present) else "0"
+
+
+def _without(cells: pa.Array, spellings: Collection[str]) -> pa.Array:
+    absent = pc.is_in(cells, pa.array(list(map(str, spellings)), pa.string()))
+    return pc.if_else(absent, None, cells) if absent.true_count else cells
+
+
+def _floats(cells: pa.Array) -> NDArray:
+    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+
+
+def _plain_numbers(cells: pa.Array) -> NDArray | None:
+    """The cells as floats, if all are finite and written as Python writes numbers."""
     try:
-        return cells.astype(float)
+        float(_first(cells))  # a column of labels fails at once
+        numbers = _floats(cells)
     except ValueError:
         return None
+    return numbers if np.count_nonzero(~np.isfinite(numbers)) == cells.null_count else None
 
 
-def _leading_zeros_matter(cells: np.ndarray, numbers: np.ndarray) -> bool:
-    if not any(cell[0] == "0" and len(cell) > 1 for cell in cells):
-        return False
-    return len(set(cells)) > len(np.unique(numbers[~np.isnan(numbers)]))
+def _respelled(cells: pa.Array, decimal: str) -> pa.Array:
+    """Numbers without thousands marks, and with a decimal point and a plain minus sign."""
+    changes = {"," if decimal == "." else ".": "", decimal: ".", "−": "-"} | dict.fromkeys(_SPACES[1:-1], "")
+    text = cells.buffers()[2].to_pybytes()
+    for old, new in changes.items():
+        if old != new and old.encode() in text:
+            cells = pc.replace_substring(cells, old, new)
+    return cells
+
+
+def _are_identifiers(cells: pa.Array, numbers: NDArray, huge: bool) -> bool:
+    """Whether whole numbers are digits that differ where their floats would not, as 7 and 007 do."""
+    if not huge:
+        padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
+        if not padded.true_count or pc.count_distinct(cells).as_py() == pd.Series(numbers).nunique():
+            return False
+    return pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-"))).as_py()
 
 
 def decimal_mark(
@@ -120,16 +159,18 @@ def decimal_mark(
     """Decide between ``1.5`` and ``1,5`` for a whole table. ``place(row, column)`` names a cell."""
     if given != "," and separator != ";" and all(column.plain or not column.numeric for column in columns):
         return "."
-    found: dict[str, tuple[int, str]] = {}
+    found: dict[str, tuple[int, int]] = {}  # where a cell first proves a mark, or has one that may be either
     for j, column in enumerate(columns):
-        for cell in column.cells[~column.absent] if column.numeric else ():
-            if "," in cell or "." in cell:
-                fits = [mark for mark in ".," if _NUMBER[mark].fullmatch(cell)]
-                found.setdefault(fits[0] if len(fits) == 1 else f"{'.' if '.' in cell else ','}?", (j, cell))
+        for mark, other in (".,", ",.") if column.numeric else ():
+            fits, also = column.fits[mark], column.fits[other]
+            marked = _mask(pc.match_substring(column.cells, mark))
+            for kind, rows in {mark: fits & ~also, f"{mark}?": fits & also & marked}.items():
+                if rows.any():
+                    found.setdefault(kind, (int(rows.argmax()), j))
 
     def example(kind: str) -> str:
-        j, cell = found[kind]
-        return f"{place(columns[j].first_row(cell), j)} is {cell!r}"
+        row, j = found[kind]
+        return f"{place(row, j)} is {columns[j].cells[row].as_py()!r}"
 
     proven = [mark for mark in ".," if mark in found]
     if len(proven) == 2:

@@ -9,18 +9,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
-from likebayes_pm.io.table_layout import (
-    Grid,
-    check_text_size,
-    find_separator,
-    find_table,
-    lines_of,
-    split_rows,
+from likebayes_pm.io.table_body import Body, read_body, read_text_body
+from likebayes_pm.io.table_layout import find_layout
+from likebayes_pm.io.table_rows import check_text_size, find_separator, lines_of, split_rows
+from likebayes_pm.io.table_values import (
+    Column,
+    as_label,
+    as_labels,
+    decimal_mark,
+    guard,
+    is_missing_number,
+    trimmed,
 )
-from likebayes_pm.io.table_values import Column, as_label, decimal_mark, guard, is_missing_number
 from likebayes_pm.io.text import FilePath, as_path, atomic_output, read_text
 from likebayes_pm.io.workbooks import workbook_rows
 
@@ -76,31 +81,34 @@ def read_table(
     if suffix in {".xls", ".ods", ".numbers"}:
         raise InputError(f"{path} is in a spreadsheet format that cannot be read. Save it as .xlsx or CSV.")
     if suffix in {".xlsx", ".xlsm"}:
-        grid = find_table(workbook_rows(path, sheet), source, header, skip)
+        layout = find_layout(workbook_rows(path, sheet), source, header, skip)
+        body = read_body(layout, source)
     else:
         content = read_text(path)
         check_text_size(content, source)
         separator = separator or find_separator(content.split("\n", skip)[-1])
-        grid = find_table(split_rows(lines_of(content), separator, source), source, header, skip)
+        layout = find_layout(split_rows(lines_of(content), separator, source), source, header, skip)
+        body = read_text_body(layout, content, separator, source)
     spellings = [missing] if isinstance(missing, str) else missing
-    return _frame(grid, source, text, separator or ",", decimal, spellings)
+    return _frame(layout.names or [], body, source, text, separator or ",", decimal, spellings)
 
 
 def _frame(
-    grid: Grid,
+    header: list[str],
+    body: Body,
     source: str,
     text: TextColumns,
     separator: str,
     decimal: str | None,
     missing: Collection[str] | None,
 ) -> pd.DataFrame:
-    totals = _take_totals(grid)
-    cells = {j: grid.cells[j :: grid.width] for j in range(grid.width)}
-    named = [as_label(name) for name in grid.names or []]
-    cells = {j: column for j, column in cells.items() if (named and named[j]) or any(map(str.strip, column))}
+    totals = _totals(body)
+    named = [as_label(name) for name in header]
+    cells = {j: column[:-1] if totals else column for j, column in enumerate(body.columns)}
+    cells = {j: column for j, column in cells.items() if (named and named[j]) or not _is_empty(column)}
     row_names = None
     if named and len(cells) > 1 and named[min(cells)] in _UNNAMED:
-        row_names = [as_label(cell.strip()) for cell in cells.pop(min(cells))]
+        row_names = pd.Index(as_labels(trimmed(cells.pop(min(cells)))))
     names: list[Any] = [named[j] for j in cells] if named else list(range(len(cells)))
     if "" in names:
         raise InputError(
@@ -110,43 +118,50 @@ def _frame(
     _refuse_repeats(names, source)
 
     def place(row: int, column: int) -> str:
-        return f"Column {names[column]!r} on line {grid.lines[row]} of {source}"
+        return f"Column {names[column]!r} on line {body.lines[row]} of {source}"
 
     labels = _text_columns(text, names)
     columns = [Column(c, missing, name in labels) for name, c in zip(names, cells.values(), strict=True)]
     mark = decimal_mark(columns, separator, decimal, place)
-    table = pd.DataFrame({name: column.values(mark) for name, column in zip(names, columns, strict=True)})
+    values = {name: column.values(mark) for name, column in zip(names, columns, strict=True)}
+    table = pd.DataFrame(values)
     if not named:
         table.columns = pd.RangeIndex(len(names))
-    if totals is not None:
-        _check_totals(totals[0], [totals[1][j] for j in cells], table, mark, source)
-    if row_names is not None and (row_names == names or not _are_row_numbers(row_names)):
-        table.index = pd.Index(row_names)
+    if totals:
+        _check_totals(body.lines[-1], [totals[j] for j in cells], table, mark, source)
+    if row_names is not None and (row_names.equals(pd.Index(names)) or not _are_row_numbers(row_names)):
+        table.index = row_names
     return table
 
 
-def _are_row_numbers(names: list[str]) -> bool:
-    return names[0] in {"0", "1"} and all(name == str(i) for i, name in enumerate(names, int(names[0])))
+def _is_empty(cells: pa.Array) -> bool:
+    return not cells[0].as_py().strip() and not pc.max(pc.binary_length(trimmed(cells))).as_py()
 
 
-def _take_totals(grid: Grid) -> tuple[int, list[str]] | None:
-    """Remove a last row that is labelled as the total of the others."""
-    last = grid.cells[-grid.width :]
+def _are_row_numbers(names: pd.Index) -> bool:
+    if names[0] not in {"0", "1"}:
+        return False
+    numbers = pa.array(int(names[0]) + np.arange(len(names))).cast(pa.string())
+    return names.equals(pd.Index(as_labels(numbers)))
+
+
+def _totals(body: Body) -> list[str] | None:
+    """The cells of the last row, less its label, if that calls it the total of the others."""
+    last = [column[-1].as_py() for column in body.columns]
     label = next((cell for cell in last if cell.strip()), "")
-    if grid.width == 1 or len(grid.lines) < 3 or label.strip(" :").lower() not in _TOTALS:
+    if len(last) == 1 or len(body.lines) < 3 or label.strip(" :").lower() not in _TOTALS:
         return None
-    if grid.cells[last.index(label) :: grid.width].count(label) > 1:  # a category like any other
+    if pc.equal(body.columns[last.index(label)], label).true_count > 1:  # a category like any other
         return None
     others = [cell.strip() for cell in last if cell != label and not is_missing_number(cell.strip())]
     if others and not re.search(r"\d", "".join(others)):  # labels alone add up to nothing
         return None
-    del grid.cells[-grid.width :]
-    return grid.lines.pop(), ["" if cell == label else cell for cell in last]
+    return ["" if cell == label else cell for cell in last]
 
 
 def _check_totals(line: int, cells: list[str], table: pd.DataFrame, mark: str, source: str) -> None:
     for cell, (name, values) in zip(cells, table.items(), strict=True):
-        [total] = Column([cell], None, as_text=False).values(mark)
+        [total] = Column(pa.array([cell]), None, as_text=False).values(mark)
         if values.dtype.kind in "if" and not isinstance(total, str) and not np.isnan(total):
             slack = 0 if values.dtype.kind == "i" else 1e-3 * values.abs().sum()
             if abs(total - values.sum()) > slack:

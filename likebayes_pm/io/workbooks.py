@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from likebayes_pm.core.errors import InputError, choose, listing
-from likebayes_pm.io.table_layout import Row, check_size
+from likebayes_pm.io.table_rows import Row, check_size
 from likebayes_pm.io.text import open_bytes
 
 MAX_UNPACKED_BYTES = 2**30

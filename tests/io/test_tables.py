@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from likebayes_pm import InputError, read_table, write_table
-from likebayes_pm.io import table_layout
+from likebayes_pm.io import table_body, table_rows
 from likebayes_pm.io.tables import as_table, find_column, table_text
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -155,7 +155,7 @@ def test_options_settle_what_is_ambiguous(read):
 
 
 def test_a_table_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(table_layout, "MAX_CELLS", 8)
+    monkeypatch.setattr(table_rows, "MAX_CELLS", 8)
     with pytest.raises(InputError, match="over 8 cells"):
         read(CSV)
 
@@ -170,6 +170,33 @@ def test_any_text_gives_a_table_or_an_input_error(tmp_path_factory, pieces, head
     path.write_text("".join(pieces))
     with contextlib.suppress(InputError):
         assert not read_table(path, header=header).empty
+
+
+CELLS = ["1", "25", "a", "b", "1", "25", "a", "b", "", " ", "#", '"a,b"', '"', ' "a"', '"a\nb"', "```"]
+
+
+@settings(max_examples=300)
+@given(st.data(), st.sampled_from(",\t "), st.integers(1, 3), st.sampled_from(["", "\n", "\n\n"]))
+def test_splitting_whole_columns_agrees_with_reading_row_by_row(tmp_path_factory, data, mark, width, end):
+    row = st.lists(st.sampled_from(CELLS), min_size=width, max_size=width).map(mark.join)
+    path = tmp_path_factory.getbasetemp() / "rows.csv"
+    path.write_text("\n".join(data.draw(st.lists(row, min_size=2, max_size=6))) + end)
+
+    def outcome():
+        try:
+            return table_text(read_table(path))
+        except InputError as error:
+            return str(error)
+
+    whole = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(table_body, "_split_whole", lambda *_: None)
+        assert whole == outcome()
+
+
+def test_a_cell_far_down_is_named_by_its_own_line(read):
+    with pytest.raises(InputError, match=r"'b' on line 1004 .* '1,234'"):
+        read("A title\n\na\tb\n" + "x\t1\n" * 1000 + "y\t1,234\n")
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz"])
