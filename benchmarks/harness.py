@@ -3,7 +3,9 @@
 A module of this package marks generator functions with `benchmark`; each yields `Row` objects.
 """
 
+import multiprocessing
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -71,6 +73,38 @@ def best_time(work: Callable[[], Any], budget: float = 0.3) -> float:
             work()
 
     return min(timed(one_round)[1] for _ in range(3)) / calls
+
+
+def memory(field: str, process: int | str = "self") -> float:
+    """Megabytes resident now (``VmRSS``) or at most (``VmHWM``), as Linux reports; 0 once a process ends."""
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    return int(found[1]) / 1024 if found else 0.0
+
+
+def in_new_process[T](work: Callable[..., T], *arguments: Any) -> T | None:
+    """The result of ``work`` in a fork of this process, or None if it raised or was killed."""
+    context = multiprocessing.get_context("fork")
+    results, sender = context.Pipe(duplex=False)
+    process = context.Process(target=lambda: sender.send(work(*arguments)))
+    process.start()
+    sender.close()
+    try:
+        return results.recv()
+    except EOFError:
+        return None
+    finally:
+        process.join()
+
+
+def print_cells(cells: Sequence[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(columns: Sequence[str]) -> None:
+    """Begin a Markdown table."""
+    print()
+    print_cells(columns)
+    print_cells(["---"] * len(columns))
 
 
 def program(*names: str) -> str:
