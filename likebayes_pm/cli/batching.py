@@ -10,7 +10,8 @@ from typing import Any
 from likebayes_pm.cli.factories import Build, named_models
 from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import InputError, counted
-from likebayes_pm.io.tables import find_column, read_table, write_table
+from likebayes_pm.io.table_writing import write_table
+from likebayes_pm.io.tables import find_column, read_table
 from likebayes_pm.io.text import check_output
 from likebayes_pm.results.batch import absolute, matching_files, named_datasets, run_batch
 from likebayes_pm.results.storage import save

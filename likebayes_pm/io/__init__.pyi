@@ -10,8 +10,8 @@ from .newick import as_tree as as_tree
 from .newick import read_tree as read_tree
 from .newick import read_trees as read_trees
 from .newick import write_tree as write_tree
+from .table_writing import write_table as write_table
 from .tables import read_table as read_table
-from .tables import write_table as write_table
 from .tracks import read_bed as read_bed
 from .tracks import write_bed as write_bed
 from .tracks import write_bedgraph as write_bedgraph

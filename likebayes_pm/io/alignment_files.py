@@ -16,7 +16,7 @@ from likebayes_pm.io.maf import read_maf
 from likebayes_pm.io.nexus import is_nexus
 from likebayes_pm.io.nexus_matrices import parse_nexus
 from likebayes_pm.io.phylip import HEADER, parse_phylip
-from likebayes_pm.io.text import FilePath, atomic_output, open_text, read_text
+from likebayes_pm.io.text import FilePath, open_text, read_text, text_output
 
 _CLUSTAL = ("CLUSTAL", "MUSCLE", "PROBCONS", "MSAPROBS", "KALIGN")
 
@@ -107,7 +107,7 @@ def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None)
 def write_alignment(alignment: Any, path: FilePath, *, overwrite: bool = False) -> None:
     """Write an alignment as FASTA, in which a polymorphism such as {01} can only be '?'."""
     sequences = as_alignment(alignment).sequences()
-    with atomic_output(path, overwrite) as temporary, temporary.open("w", encoding="utf-8") as file:
+    with text_output(path, overwrite) as file:
         for name, sequence in sequences.items():
             file.write(f">{' '.join(name.splitlines())}\n{re.sub(r'{.*?}', '?', sequence)}\n")
 

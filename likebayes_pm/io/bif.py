@@ -1,6 +1,5 @@
 """The Bayesian Interchange Format (BIF 0.15), as bnlearn, pgmpy, pyAgrum and JavaBayes write it."""
 
-import gzip
 import itertools
 import math
 import re
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.text import FilePath, as_path, atomic_output, read_text
+from likebayes_pm.io.text import FilePath, as_path, read_text, text_output
 
 MAX_CHARACTERS = 2**27
 MAX_PARENTS = 29
@@ -275,6 +274,5 @@ def write_bif(
     overwrite: bool = False,
 ) -> None:
     """Write what `read_bif` returns, atomically; gzipped if the name ends in ``.gz``."""
-    content = bif_text(states, parents, tables).encode()
-    with atomic_output(path, overwrite) as temporary:
-        temporary.write_bytes(gzip.compress(content) if temporary.suffix == ".gz" else content)
+    with text_output(path, overwrite) as file:
+        file.write(bif_text(states, parents, tables))

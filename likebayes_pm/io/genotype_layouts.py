@@ -86,12 +86,26 @@ def _by_population(genotypes: Mapping, given: dict[str, Any]) -> tuple[pd.DataFr
             f"genotypes is a mapping by population, which cannot go with {listing(given)}. "
             "Give a table with a row for each individual and a column named genotype."
         )
+    if all(_is_three_counts(value) for value in genotypes.values()):  # at once, as there may be thousands
+        names = list(map(str, genotypes))
+        counts = as_counts(list(genotypes.values()), "genotypes", labels=[names, ["AA", "Aa", "aa"]])
+        calls = {
+            "call": ["0", "1", "2"] * len(names),
+            "count": counts.ravel(),
+            "population": np.repeat(names, 3),
+        }
+        return pd.DataFrame(calls), True
     parts = [(name, *calls_of(value, None, None)) for name, value in genotypes.items()]
     tables = [calls.assign(population=str(name)) for name, calls, _ in parts]
     calls = pd.concat(tables, ignore_index=True)
     if not calls["call"].isin(["0", "1", "2", ""]).all():  # bare counts beside labelled ones
         calls["call"] = calls["call"].replace({"0": "AA", "1": "Aa", "2": "aa"})
     return calls, all(tallied for *_, tallied in parts)
+
+
+def _is_three_counts(values: Any) -> bool:
+    bare = isinstance(values, list | tuple | np.ndarray) and np.iterable(values) and len(values) == 3
+    return bare and all(isinstance(value, int | float | np.number) for value in values)
 
 
 def _as_frame(genotypes: Any, has_populations: bool) -> pd.DataFrame:
@@ -123,7 +137,11 @@ def _as_frame(genotypes: Any, has_populations: bool) -> pd.DataFrame:
 
 def _refuse_counts(values: Any) -> Any:
     """Unlabelled numbers other than 0, 1 and 2 are probably counts, and 81 must not pass for 8/1."""
-    odd = [v for v in values if isinstance(v, int | float | np.number) and v == v and v not in (0, 1, 2)]
+    odd = [
+        v
+        for v in pd.unique(values)
+        if isinstance(v, int | float | np.number) and v == v and v not in (0, 1, 2)
+    ]
     if odd:
         raise InputError(
             f"genotypes is a list of {len(values)} numbers with {listing(odd, 3)} among them. "

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, require
-from likebayes_pm.io.text import FilePath, atomic_output, open_text
+from likebayes_pm.io.text import FilePath, open_text, text_output
 
 MAX_MODEL_SIZE = 2**25
 
@@ -100,9 +100,10 @@ def _plain(hmm: Any, path: FilePath) -> HmmerModel:
 
 def write_hmmer(models: Iterable[HmmerModel], path: FilePath, *, overwrite: bool = False) -> None:
     """Write models as HMMER3 text. White space in a name, which the format forbids, becomes '_'."""
-    with atomic_output(path, overwrite) as temporary, temporary.open("wb") as file:
+    with text_output(path, overwrite) as file:
         for model in models:
-            _native(model).write(file)
+            _native(model).write(text := io.BytesIO())
+            file.write(text.getvalue().decode())
 
 
 def _native(model: HmmerModel) -> Any:

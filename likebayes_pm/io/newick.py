@@ -10,7 +10,7 @@ import numpy as np
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.nexus import QUOTED, commands, is_nexus, quoted, statements, unquoted, words
-from likebayes_pm.io.text import FilePath, atomic_output, read_text
+from likebayes_pm.io.text import FilePath, read_text, text_output
 from likebayes_pm.io.trees import Tree
 
 MAX_TIPS = 1_000_000
@@ -77,8 +77,7 @@ def write_tree(
     be left out; NaN is skipped). FigTree offers them as labels and node bars.
     """
     tree = as_tree(tree)
-    text = tree.newick() + "\n"
-    if annotations or str(path).lower().endswith((".nex", ".nexus", ".tree")):
+    if annotations or str(path).lower().removesuffix(".gz").endswith((".nex", ".nexus", ".tree")):
         notes: list[list[str]] = [[] for _ in range(len(tree.parents) + 1)]
         for name, values in (annotations or {}).items():
             key = re.sub(r"[^\w%.]", "_", name)
@@ -92,8 +91,10 @@ def write_tree(
             f"#NEXUS\nbegin taxa;\n\tdimensions ntax={len(tree.taxa)};\n\ttaxlabels\n{taxa}\t;\nend;\n"
             f"begin trees;\n\ttree tree1 = [&{'R' if tree.is_rooted else 'U'}] {newick}\nend;\n"
         )
-    with atomic_output(path, overwrite) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+    else:
+        text = tree.newick() + "\n"
+    with text_output(path, overwrite) as file:
+        file.write(text)
 
 
 def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:

@@ -14,7 +14,7 @@ def read_partitions(path: FilePath) -> dict[str, str]:
     if is_nexus(text):
         entries = [command.body for command in commands(text, path) if command.name == "charset"]
     else:
-        entries = [line for line in text.splitlines() if line.strip()]
+        entries = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
     for entry in entries:
         title, equals, ranges = entry.partition("=")
         name = unquoted(title.rpartition(",")[2].strip())

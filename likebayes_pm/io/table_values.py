@@ -18,6 +18,7 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "#NA", "<NA>"
 # These could be labels (the minus strand, the genotype "na"), so they are missing only among numbers.
 _MISSING_NUMBER = frozenset({"na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "–", "—"})
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
+_WHOLE = re.compile(r"-?[0-9]+([.,]00?)?")  # three zeros may be a thousand
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 
 
@@ -60,6 +61,14 @@ def as_labels(cells: pa.Array) -> Any:
     return pd.array(cells, dtype="str")
 
 
+def without_zero_decimals(labels: pd.Series) -> pd.Series:
+    """1.0 as 1, if every label is a whole number: pandas writes them so in a column with gaps."""
+    distinct = labels.dropna().unique()
+    if all(map(_WHOLE.fullmatch, distinct)) and not all(map(str.isdigit, distinct)):
+        return labels.str.replace(r"[.,]0+$", "", regex=True)
+    return labels
+
+
 class Column:
     """One column's cells, null where missing, and whether the others are all numbers."""
 
@@ -98,7 +107,7 @@ class Column:
         if numbers is None or decimal != ".":
             cells = _respelled(cells, decimal)
             numbers = _floats(cells)
-        huge = (np.abs(numbers) >= 2**53).any()
+        huge = bool((np.abs(numbers) >= 2**53).any())
         whole = numbers == np.floor(numbers)
         if (whole | np.isnan(numbers)).all() and _are_identifiers(cells, numbers, huge):
             return as_labels(self.cells)

@@ -1,6 +1,5 @@
-"""The one reader and writer of tables."""
+"""The one reader of tables."""
 
-import csv
 import os
 import re
 from collections import Counter
@@ -22,11 +21,11 @@ from likebayes_pm.io.table_values import (
     as_label,
     as_labels,
     decimal_mark,
-    guard,
     is_missing_number,
     trimmed,
+    without_zero_decimals,
 )
-from likebayes_pm.io.text import FilePath, as_path, atomic_output, read_text
+from likebayes_pm.io.text import FilePath, as_path, read_text
 from likebayes_pm.io.workbooks import workbook_rows
 
 type TextColumns = bool | str | Collection[Any]
@@ -189,7 +188,10 @@ def as_table(table: Any, what: str = "table", *, text: TextColumns = False) -> p
     Names in ``text`` that the table lacks are ignored. ``what`` names the argument in messages.
     """
     if isinstance(table, str | os.PathLike):
-        return read_table(table, text=text)
+        frame = read_table(table, text=text)
+        for name in _text_columns(text, frame.columns).intersection(frame.columns):
+            frame[name] = without_zero_decimals(frame[name])
+        return frame
     if isinstance(table, Mapping) and not any(map(pd.api.types.is_list_like, table.values())):
         table = [dict(table)]
     try:
@@ -229,54 +231,3 @@ def _loosely(name: Any) -> str:
 
 def _label(value: Any) -> str:
     return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
-
-
-def write_table(
-    table: pd.DataFrame | pd.Series, path: FilePath, *, index: bool | None = None, overwrite: bool = False
-) -> None:
-    """Write a table atomically and in full precision: CSV, or TSV if so named, gzipped if named ``.gz``.
-
-    Text that a spreadsheet would run, such as ``=1+1``, gets a leading apostrophe, which `read_table`
-    removes. The index is written unless it merely numbers the rows, or as ``index`` says.
-    """
-    suffixes = [suffix.lower() for suffix in as_path(path).suffixes[-2:]]
-    if suffixes and suffixes[-1] in {".xlsx", ".xls", ".xlsm"}:
-        raise InputError(f"Cannot write the workbook {path}. Name the file .csv, which Excel opens.")
-    with atomic_output(path, overwrite) as temporary:
-        _write(table, temporary, "\t" if ".tsv" in suffixes else ",", index)
-
-
-def table_text(table: pd.DataFrame | pd.Series, *, separator: str = ",", index: bool | None = None) -> str:
-    """What `write_table` would write."""
-    return _write(table, None, separator, index)
-
-
-def _write(table: pd.DataFrame | pd.Series, target: Any, separator: str, index: bool | None) -> Any:
-    frame = pd.DataFrame(table)
-    if index is None:
-        index = not merely_numbers(frame.index)
-    if index:
-        names = ["" if name is None else name for name in frame.index.names]
-        frame = frame.reset_index(names=names, allow_duplicates=True)
-    frame.columns = pd.Index([_cell(name) for name in frame.columns], dtype=object)
-    risky = any(isinstance(name, str) and _has_separator(name) for name in frame.columns)
-    for j, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biufmM":
-            column = frame.iloc[:, j].astype(object).map(_cell, na_action="ignore")
-            risky = risky or _has_separator("".join(map(str, column.dropna())))
-            frame.isetitem(j, column)
-    quoting = csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL
-    return frame.to_csv(target, sep=separator, index=False, lineterminator="\n", quoting=quoting)
-
-
-def _has_separator(text: str) -> bool:
-    """Whether a spreadsheet set to another separator would split ``text``, exposing a formula within it."""
-    return any(mark in text for mark in ";\t\r")
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, frozenset | set):
-        value = " ".join(sorted(map(str, value)))
-    elif isinstance(value, tuple):
-        value = " ".join(map(str, value))
-    return guard(value)

@@ -8,6 +8,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -115,6 +116,15 @@ def atomic_output(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
             raise _already_exists(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def text_output(path: FilePath, overwrite: bool = False) -> Iterator[IO[str]]:
+    """`atomic_output` as an open file of UTF-8 text, which is gzipped if its name ends in ``.gz``."""
+    with atomic_output(path, overwrite) as temporary:
+        opener: Any = partial(gzip.open, compresslevel=6) if temporary.suffix.lower() == ".gz" else open
+        with opener(temporary, "wt", encoding="utf-8", newline="") as file:
+            yield file
 
 
 def _move_to_new_name(source: Path, target: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.text import FilePath, atomic_output, open_text
+from likebayes_pm.io.text import FilePath, open_text, text_output
 
 _PLACE = ["chrom", "start", "end"]
+_INTERVAL = re.compile(r"\s*(\S+)\s+([0-9]{1,18})\s+([0-9]{1,18})(?!\S)")
+_NO_INTERVAL = re.compile(r"\s*(#|(track|browser)(?!\S))")
 _OPTIONAL = {"name": ".", "score": 0, "strand": "."}
 
 
@@ -27,16 +29,15 @@ def read_bed(path: FilePath) -> pd.DataFrame:
     rows = []
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
-            fields = line.split()
-            if not fields or fields[0] in ("track", "browser") or fields[0].startswith("#"):
+            if line.isspace() or _NO_INTERVAL.match(line):
                 continue
-            whole = len(fields) > 2 and all(re.fullmatch("[0-9]{1,18}", field) for field in fields[1:3])
-            if not whole or int(fields[1]) > int(fields[2]):
+            fields = _INTERVAL.match(line)
+            if not fields or int(fields[2]) > int(fields[3]):
                 raise InputError(
                     f"Line {number} of {path} is {line.strip()[:60]!r}. A BED line has a name, a start and "
                     "an end that is no smaller, with tabs between them; a header must begin with '#'."
                 )
-            rows.append((fields[0], int(fields[1]), int(fields[2])))
+            rows.append((fields[1], int(fields[2]), int(fields[3])))
     return pd.DataFrame(rows, columns=_PLACE).astype({"chrom": "str", "start": "int64", "end": "int64"})
 
 
@@ -46,8 +47,8 @@ def write_bed(intervals: pd.DataFrame, path: FilePath, *, overwrite: bool = Fals
     ``name``, ``score`` and ``strand`` go in their standard places, and any other columns follow them
     (BED6+). Without a ``score``, a ``probability`` gives one on BED's scale of 0 to 1000.
     """
-    with atomic_output(path, overwrite) as temporary:
-        _write(_bed_columns(intervals), temporary)
+    with text_output(path, overwrite) as file:
+        _write(_bed_columns(intervals), file)
 
 
 def bed_text(intervals: pd.DataFrame) -> str:
@@ -95,17 +96,17 @@ def write_bedgraph(
     places, numbers = places[~np.isnan(numbers)], numbers[~np.isnan(numbers)]
     opens = (np.diff(places, prepend=-2) != 1) | (np.diff(numbers, prepend=np.nan) != 0)
     columns = {"start": places[opens], "end": places[np.roll(opens, -1)] + 1, "value": numbers[opens]}
-    with atomic_output(path, overwrite) as temporary:
-        _write(pd.DataFrame({"chrom": chrom, **columns}), temporary, digits=15)
+    with text_output(path, overwrite) as file:
+        _write(pd.DataFrame({"chrom": chrom, **columns}), file, digits=15)
 
 
-def _write(table: pd.DataFrame, path: FilePath | None, digits: int = 6) -> Any:
+def _write(table: pd.DataFrame, file: IO[str] | None, digits: int = 6) -> Any:
     starts, ends = as_counts(table["start"], "start"), as_counts(table["end"], "end")
     refuse_entries(ends < starts, ends, "end", "An interval cannot end before its start.")
     for column in table.select_dtypes(exclude="number"):
         _check_words(table[column], str(column))
     return table.assign(start=starts, end=ends).to_csv(
-        path,
+        file,
         sep="\t",
         header=False,
         index=False,

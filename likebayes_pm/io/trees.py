@@ -47,11 +47,17 @@ class Tree(Result):
             raise InputError(f"The tree has only the tips {listing(tips.values())}. It needs at least two.")
         children: list[list[int]] = [[] for _ in range(len(parents) + 1)]
         for node, parent in enumerate(parents):
-            children[parent].append(node)
+            if -1 <= parent < len(parents):
+                children[parent].append(node)
         order, waiting = [], list(children[-1])
         while waiting:
             order.append(waiting.pop())
             waiting += children[order[-1]]
+        if len(children[-1]) != 1 or not set(tips) <= {node for node in order if not children[node]}:
+            raise InputError(
+                f"The parents {listing(parents)} make no tree of these tips. Give one root, whose parent is "
+                "-1, a path to it from every tip, and no tip a child."
+            )
         number = {node: i for i, node in enumerate(tips)}
         above, spans, names = [-1] * len(tips), [0.0] * len(tips), []
         for node in reversed(order):

@@ -9,7 +9,7 @@ import jinja2
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.inference.comparison import Comparison, compare
-from likebayes_pm.io.tables import table_text
+from likebayes_pm.io.table_writing import table_text
 from likebayes_pm.io.text import FilePath, atomic_output, check_output
 from likebayes_pm.results import report_content
 from likebayes_pm.results.report_content import Report

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from likebayes_pm import InputError, read_table, write_table
 from likebayes_pm.io import table_body, table_rows
-from likebayes_pm.io.tables import as_table, find_column, table_text
+from likebayes_pm.io.table_writing import table_text
+from likebayes_pm.io.tables import as_table, find_column
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -223,6 +224,12 @@ def test_as_table_takes_objects_and_leaves_them_alone():
     assert as_table({"AA": 81, "Aa": 18}).values.tolist() == [[81, 18]]
     with pytest.raises(InputError, match="counts is not a table"):
         as_table({"a": [1], "b": [1, 2]}, "counts")
+
+
+def test_whole_numbers_with_a_point_are_the_same_labels(tmp_path):
+    (tmp_path / "visits.csv").write_text("state,version\n1.0,1.0\n,1.10\n2.00,1.1\n")  # as pandas saves gaps
+    found = as_table(tmp_path / "visits.csv", text=True).fillna("gone")
+    assert found.to_dict("list") == {"state": ["1", "gone", "2"], "version": ["1.0", "1.10", "1.1"]}
 
 
 def test_a_column_is_found_loosely_only_if_that_is_unambiguous():

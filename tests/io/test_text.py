@@ -1,8 +1,10 @@
 import gzip
 import os
 
+import pandas as pd
 import pytest
 
+import likebayes_pm as lb
 from likebayes_pm import InputError
 from likebayes_pm.io.text import atomic_output, check_output, read_text
 
@@ -55,3 +57,17 @@ def test_the_size_limit_counts_unpacked_text(tmp_path):
     (path := tmp_path / "big.gz").write_bytes(gzip.compress(b"0" * 10**6))
     with pytest.raises(InputError, match="over 1,000 characters"):
         read_text(path, limit=1000)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "value", "start"),
+    [
+        ("a.fasta.gz", lb.write_alignment, {"a": "ACGT", "b": "ACGA"}, b">a\nACGT\n"),
+        ("a.nwk.gz", lb.write_tree, "(a:1,b:2);", b"(a:1.0,b:2.0);"),
+        ("a.nex.GZ", lb.write_tree, "(a:1,b:2);", b"#NEXUS"),
+        ("a.tsv.gz", lb.write_table, pd.DataFrame({"a": [1], "b": ["x"]}), b"a\tb\n1\tx\n"),
+    ],
+)
+def test_a_file_named_gz_is_gzipped(tmp_path, name, write, value, start):
+    write(value, tmp_path / name)
+    assert gzip.decompress((tmp_path / name).read_bytes()).startswith(start)

@@ -115,3 +115,9 @@ def test_other_libraries_and_files(tmp_path):
     lb.save(lb.read_tree(tmp_path / "tree.nex"), tmp_path / "tree.nc")
     assert lb.load(tmp_path / "tree.nc").newick() == PLAIN
     assert read(tmp_path, "(x,y);\n" + PLAIN, index=-1).newick() == PLAIN
+
+
+@pytest.mark.parametrize("parents", [[3, 3, 9, -1], [3, 3, -1, -1], [3, 3, 4, -1, 4], [3, 0, 3, -1], [2, 2]])
+def test_parents_that_make_no_tree_are_refused(parents):
+    with pytest.raises(lb.InputError, match="make no tree"):
+        lb.Tree.from_parents({0: "a", 1: "b", 2: "c"}, parents)
