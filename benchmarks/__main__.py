@@ -31,7 +31,7 @@ def cells(row: Row) -> list[str]:
     target = "" if row.target is None else f"{row.target:g}"
     if row.target is not None and row.ratio is not None and row.ratio < row.target:
         target += " (missed)"
-    peak = f"{memory('VmHWM'):.0f} MB"
+    peak = f"{row.megabytes or memory('VmHWM'):.0f} MB"
     return [row.work, f"{row.ours:.3g} {row.unit}", row.peer, theirs, ratio, target, peak, row.note]
 
 

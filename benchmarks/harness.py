@@ -9,6 +9,8 @@ import re
 import resource
 import shutil
 import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,6 +37,8 @@ class Row:
     """The least acceptable ``theirs / ours``."""
     unit: str = "s"
     note: str = ""
+    megabytes: float | None = None
+    """Our peak memory, if the work ran in another process."""
 
     @property
     def ratio(self) -> float | None:
@@ -49,8 +53,12 @@ def benchmark(function: Callable[[], Iterator[Row]]) -> Callable[[], Iterator[Ro
 
 def cpu_seconds() -> float:
     """CPU time used so far by this process, its threads and its finished children."""
+    return time.process_time() + _children_seconds()
+
+
+def _children_seconds() -> float:
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
+    return children.ru_utime + children.ru_stime
 
 
 def timed[T](work: Callable[[], T]) -> tuple[T, float]:
@@ -120,6 +128,21 @@ def run(command: Sequence[Any], **options: Any) -> str:
     return subprocess.run(
         list(map(str, command)), check=True, capture_output=True, text=True, **options
     ).stdout
+
+
+def likebayes(*arguments: Any) -> tuple[float, float]:
+    """The CPU seconds and peak megabytes of our command, from its start to its exit."""
+    command = [sys.executable, "-m", "likebayes_pm", *map(str, arguments)]
+    before, peak = _children_seconds(), 0.0
+    with tempfile.TemporaryFile("w+") as messages:
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=messages)
+        while process.poll() is None:  # the peak that the system keeps of a child includes its parent's
+            peak = max(peak, memory("VmHWM", process.pid))
+            time.sleep(0.01)
+        if process.returncode:
+            messages.seek(0)
+            raise RuntimeError(f"status {process.returncode}: {messages.read()[-150:]}")
+    return _children_seconds() - before, peak
 
 
 def rscript(package: str) -> str:

@@ -3,17 +3,13 @@
 import io
 import math
 import signal
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from time import sleep
 from typing import Any
 
-from benchmarks.harness import cpu_seconds, memory, timed
+from benchmarks.harness import cpu_seconds, likebayes, memory, timed
 
 LONGEST_CALL = 120
 """The CPU seconds after which a call and its repeat are given up."""
@@ -70,7 +66,7 @@ class Clock:
             timing.megabytes = max(0.0, memory("VmHWM") - before)
             if timing.cold < self._repeat_below:
                 timing.warm = timed(call)[1]
-            if timing.warm < 0.05:
+            if timing.warm < 0.05 or timing.warm > 2 * timing.cold:  # too short to trust, or disturbed
                 timing.warm = min(timing.warm, timed(call)[1], timed(call)[1])
             return result
         except Exception as error:
@@ -82,17 +78,10 @@ class Clock:
     def command(self, line: str, *, label: str = "", power: float = 1) -> None:
         """Time ``likebayes`` with these space-separated arguments, as a whole process."""
         timing = self._add(f"likebayes {line.split()[0]}", label, power)
-        start, timing.megabytes = cpu_seconds(), 0.0
-        with tempfile.TemporaryFile("w+") as messages:
-            tokens = [sys.executable, "-m", "likebayes_pm", *line.split()]
-            process = subprocess.Popen(tokens, stdout=subprocess.DEVNULL, stderr=messages)
-            while process.poll() is None:
-                timing.megabytes = max(timing.megabytes, memory("VmHWM", process.pid))
-                sleep(0.02)
-            timing.cold = cpu_seconds() - start
-            if process.returncode:
-                messages.seek(0)
-                timing.error = f"status {process.returncode}: {messages.read()[-150:]}"
+        try:
+            timing.cold, timing.megabytes = likebayes(*line.split())
+        except RuntimeError as error:
+            timing.error = str(error)
 
     def _add(self, name: str, label: str, power: float) -> Timing:
         name = ", ".join(filter(None, [name, label]))

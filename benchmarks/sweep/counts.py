@@ -81,12 +81,13 @@ def classes(n, time):
     answers = (rng.random((n, 12)) < rng.choice([0.15, 0.85], (3, 12))[rng.integers(3, size=n)]).astype(int)
     model, fit = build_and_fit(time, lb.latent_class, answers, classes=3)
     time(lb.state_probabilities, model, routes(time, model, fit))
-    time(lb.viterbi, model, fit)
 
 
 @workload("variants", 100, 5000)
 def scans(n, time):
     path = vcf_file("a.vcf", n, 200)
     time(lb.hardy_weinberg_scan, generator().multinomial(500, [0.6, 0.3, 0.1], n), label="counts")
-    time(lb.hardy_weinberg_scan, path, label="VCF")
+    scan = time(lb.hardy_weinberg_scan, path, label="VCF")
+    time(lb.hardy_weinberg_departures, scan)
+    time(lb.plot_hardy_weinberg_scan, scan)
     time(lb.iter_hardy_weinberg_scan, path, population=[f"p{i % 5}" for i in range(200)])
