@@ -1,27 +1,6 @@
-"""The textbook's Markov processes, then three analyses: rainfall, disease progression and selection."""
-
-import numpy as np
+"""Three analyses with Markov processes: rainfall, disease progression and selection."""
 
 import likebayes_pm as lb
-
-# Example 17 and Exercise 19: health and disease.
-disease = lb.Chain([[0.4, 0.6], [0.9, 0.1]], initial=[0.7, 0.3], states="HD")
-for path in ("DDHHD", "HDHHDH"):
-    print(f"P({path}) = {float(disease.path_probability(path)):.6f}")
-print("Stationary:", disease.stationary().values)
-
-# Example 18: a neutral allele with 3 of 20 copies fixes with probability 3/20.
-print("Fixation:", float(lb.wright_fisher_chain(10).absorption_probabilities().sel(state=3, into=20)))
-
-# Example 20 and Exercise 23: the Jukes-Cantor and Kimura models.
-print(lb.ContinuousChain(0.1 * (1 - np.eye(4)), states="ACGT").transition(2).to_pandas())
-kimura = lb.ContinuousChain([[0, 1, 4, 1], [1, 0, 1, 4], [4, 1, 0, 1], [1, 4, 1, 0]], states="ACGT")
-print("Kimura's stationary distribution:", kimura.stationary().values)
-
-# Examples 21 and 22: mutations at 2.5 per unit of time.
-mutations = lb.PoissonProcess(2.5)
-print(f"P(3 in 2 units) = {float(mutations.count_probability(3, time=2)):.6f}")
-print(f"P(wait over 1 unit) = {float(mutations.waiting_probability(1)):.6f}")
 
 # How many days does the rain remember, and how long is a dry spell?
 orders = lb.catalogue("markov_order")

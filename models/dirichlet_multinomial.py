@@ -19,6 +19,8 @@ def build(table: Path | None = None, groups: str | None = None) -> dict[str, pm.
         A column that puts the rows in groups. It adds a model in which each group has its own parameters.
     """
     counts = lb.read_table(table or lb.example_data("str_allele_counts.csv"))
+    if groups is not None and groups not in counts:
+        raise lb.InputError(f"groups is {groups!r}. Name one of the columns {list(counts)[:20]}.")
     by_group = {} if groups is None else {f"by {groups}": lb.dirichlet_multinomial(counts, groups=groups)}
     pooled = counts if groups is None else counts.drop(columns=groups)
     return {
