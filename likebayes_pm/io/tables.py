@@ -205,7 +205,7 @@ def as_table(table: Any, what: str = "table", *, text: TextColumns = False) -> p
     _refuse_repeats(frame.columns, what)
     for name in _text_columns(text, frame.columns).intersection(frame.columns):
         codes, distinct = pd.factorize(frame[name])
-        frame[name] = pd.array([_label(v) for v in distinct], dtype="str").take(codes, allow_fill=True)
+        frame[name] = pd.array([text_label(v) for v in distinct], dtype="str").take(codes, allow_fill=True)
     return frame
 
 
@@ -229,5 +229,5 @@ def _loosely(name: Any) -> str:
     return re.sub(r"[\s_.]", "", str(name)).casefold()
 
 
-def _label(value: Any) -> str:
+def text_label(value: Any) -> str:
     return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
