@@ -2,9 +2,11 @@
 
 import contextlib
 import gzip
+import io
 import tempfile
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,11 +59,13 @@ def from_counts() -> Iterator[Row]:
         result = np.fromfile(Path(folder, "result.bin"))
     scan = lb.hardy_weinberg_scan(counts)
     np.testing.assert_allclose(scan[["exact_p", "log_bayes_factor"]].T, result[1:].reshape(2, -1), atol=1e-6)
-    ours = best_time(lambda: lb.hardy_weinberg_scan(counts), 1)
-    note = "HWExactStats, with the Bayes factor vectorised by hand; ours adds intervals and mid-p"
+    ours = best_time(lambda: lb.hardy_weinberg_scan(counts, columns=["exact_p", "log_bayes_factor"]), 1)
+    note = "HWExactStats, with the Bayes factor vectorised by hand"
     yield Row(
         "p-values and Bayes factors, 1,000,000 counts", ours, "R HardyWeinberg", result[0], 100, note=note
     )
+    ours = best_time(lambda: lb.hardy_weinberg_scan(counts), 1)
+    yield Row("The same, with all 12 columns", ours, "R HardyWeinberg", result[0], note="R computes two")
 
 
 def write_fileset(prefix: Path, variants: int) -> None:
@@ -102,15 +106,16 @@ def from_bed() -> Iterator[Row]:
         yield Row(
             "Scan of a bed file, 2,500 by 1,000,000", ours, "plink2 --hardy", theirs, 1, note="to a DataFrame"
         )
-        with contextlib.redirect_stdout(None):
-            written = timed(lambda: command(prefix, out=Path(folder, "scan.tsv")))[1]
-        yield Row(
-            "The same, written as text",
-            written,
-            "plink2 --hardy",
-            theirs,
-            note="23 columns in full precision",
-        )
+        alike = ["chrom", "id", "ref", "alt", "n_AA", "n_Aa", "n_aa", "allele_freq", "inbreeding", "exact_p"]
+        styles: dict[str, dict] = {
+            "10 columns to six digits, as PLINK writes": {"columns": alike, "digits": 6},
+            "23 columns in full precision": {},
+        }
+        for note, style in styles.items():
+            write = partial(command, [prefix], out=Path(folder, "scan.tsv"), overwrite=True, **style)
+            with contextlib.redirect_stdout(io.StringIO()):
+                written = min(timed(write)[1] for _ in range(2))
+            yield Row("The same, written as text", written, "plink2 --hardy", theirs, note=note)
 
 
 @benchmark

@@ -1,6 +1,7 @@
 from .categories import dirichlet_multinomial as dirichlet_multinomial
 from .categories import multinomial as multinomial
 from .class_distribution import LatentClass as LatentClass
+from .class_distribution import LatentClassTable as LatentClassTable
 from .classes import latent_class as latent_class
 from .correlations import Correlations as Correlations
 from .equilibrium import hardy_weinberg as hardy_weinberg
@@ -22,6 +23,8 @@ from .samples import FrequencyTable as FrequencyTable
 from .samples import Observations as Observations
 from .scan import hardy_weinberg_scan as hardy_weinberg_scan
 from .scan import iter_hardy_weinberg_scan as iter_hardy_weinberg_scan
+from .scan_summary import hardy_weinberg_departures as hardy_weinberg_departures
+from .scan_summary import plot_hardy_weinberg_scan as plot_hardy_weinberg_scan
 from .screening import diagnostic_test as diagnostic_test
 from .screening import predictive_values as predictive_values
 from .shotgun import read_depth as read_depth

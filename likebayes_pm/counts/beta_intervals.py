@@ -1,23 +1,31 @@
-"""Equal-tailed intervals of a million beta distributions, at a small part of SciPy's cost for each."""
+"""Credible intervals of a million allele frequencies, at a small part of SciPy's cost for each."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import betaincinv, ndtri
 
 from likebayes_pm.core.kernels import FAST, kernel
+from likebayes_pm.core.rising import log_rising
+from likebayes_pm.core.simd import exp, load, maximum, minimum, store
+
+_BLOCK = 256
+_SLOTS = 2**16
 
 
 @kernel(fastmath=FAST)
-def _logit_quantiles(a: NDArray, b: NDArray, z: float) -> NDArray:
-    """Both quantiles of logit(x) - log(a / b), by Cornish-Fisher; its cumulants are polygamma functions."""
-    result = np.empty((2, len(a)))
+def _logit_quantiles(block: NDArray, z: float) -> None:
+    """Both quantiles of logit(x) - log(a / b), by Cornish-Fisher; its cumulants are polygamma functions.
+
+    ``block`` holds the shapes a, the shapes b, and room for the lower and the upper quantiles.
+    """
     he2, he3, he4 = z * z - 1, z**3 - 3 * z, z**4 - 6 * z * z + 3
     he5 = z * he4 - 4 * he3
-    for i in range(len(a)):
-        r, s = 1 / a[i], 1 / b[i]
+    for i in range(_BLOCK):
+        a, b = block[i], block[_BLOCK + i]
+        inverse = 1 / (a * b)
+        r, s = b * inverse, a * inverse
         r2, s2 = r * r, s * s
         mean = s * (1 / 2 + s / 12) - r * (1 / 2 + r / 12)
         variance = r + r2 * (1 / 2 + r / 6) + s + s2 * (1 / 2 + s / 6)
@@ -39,38 +47,79 @@ def _logit_quantiles(a: NDArray, b: NDArray, z: float) -> NDArray:
         even = (
             g1 * he2 / 6 + g3 * he4 / 120 - g1 * g2 * (he4 + he2) / 24 + g1**3 * (12 * he4 + 19 * he2) / 324
         )
-        result[0, i], result[1, i] = mean + sd * (even - odd), mean + sd * (even + odd)
+        block[2 * _BLOCK + i], block[3 * _BLOCK + i] = mean + sd * (even - odd), mean + sd * (even + odd)
+
+
+@kernel
+def _lower_odds(a: float, b: float, tail: float, odds: float) -> float:
+    """The odds of the quantile ``tail``, below 1/2, by Newton's method from a guess.
+
+    The distribution function is a binomial tail. Its log is concave in the log odds, so the steps converge.
+    """
+    log_beta = math.lgamma(min(a, b)) - log_rising(max(a, b), 1.0, min(a, b))[0]
+    odds = odds if 1e-20 < odds * b / a < 1 else a / b
+    for _ in range(100):
+        term, series, j = 1.0, 1.0, 1.0
+        while term > 1e-12 * series:
+            term *= odds * (b - j) / (a + j)
+            series, j = series + term, j + 1
+        log_density = -a * math.log1p(1 / odds) - b * math.log1p(odds) - log_beta
+        # The first term is the density of the log odds, over a (1 - x).
+        ratio = series * (1 + odds) / a
+        step = (log_density + math.log(ratio / tail)) * ratio
+        odds *= math.exp(-step)
+        if abs(step) < 1e-5:
+            break
+    return odds
+
+
+@kernel
+def _intervals(copies: NDArray, tail: float, z: float, large: int, known: NDArray) -> NDArray:
+    """``known`` has slots for the shapes and ends of intervals with a shape below ``large``."""
+    alleles, loci = copies.shape
+    result, block = np.empty((3, loci)), np.ones(4 * _BLOCK)
+    for start in range(0, loci, _BLOCK):
+        share, lower, upper = result[0, start:], result[1, start:], result[2, start:]
+        size, small = min(_BLOCK, loci - start), 0
+        for allele in range(alleles):
+            own, shapes = copies[allele, start:], block[_BLOCK * (allele > 0) :]
+            for i in range(size):
+                shapes[i] = own[i] + (shapes[i] + 1 if allele > 1 else 1.0)
+        for i in range(size):
+            share[i] = (block[i] - 1) / (block[i] + block[_BLOCK + i] - alleles)
+            small += (block[i] < large) | (block[_BLOCK + i] < large)
+        _logit_quantiles(block, z)
+        for i in range(0, size, 8):
+            for place in range(2 * _BLOCK + i, 4 * _BLOCK, _BLOCK):
+                odds = load(block, i, 8) * exp(minimum(maximum(load(block, place, 8), -30.0), 30.0))
+                store(block, place, odds / (odds + load(block, _BLOCK + i, 8)))
+        for i in range(size):
+            lower[i], upper[i] = block[2 * _BLOCK + i], block[3 * _BLOCK + i]
+        for i in range(size if small else 0):
+            a, b = block[i], block[_BLOCK + i]
+            if a < large or b < large:
+                slot = ((int(a) * 1_000_003 + int(b)) * 0x2545F4914F6CDD1D >> 40) & (_SLOTS - 1)
+                if known[slot, 0] != a or known[slot, 1] != b:
+                    below = _lower_odds(a, b, tail, lower[i] / (1 - lower[i]))
+                    above = _lower_odds(b, a, tail, (1 - upper[i]) / upper[i])
+                    known[slot, 0], known[slot, 1] = a, b
+                    known[slot, 2], known[slot, 3] = below / (1 + below), 1 / (1 + above)
+                lower[i], upper[i] = known[slot, 2], known[slot, 3]
     return result
 
 
 class BetaIntervals:
-    """Intervals for whole-number shapes, right to six digits.
+    """Equal-tailed intervals under a uniform prior on all the alleles' frequencies, right to six digits.
 
-    Large shapes take an expansion. Small ones recur from variant to variant, so SciPy's are remembered.
+    Large shapes take an expansion. Small ones are solved for, and remembered, as they recur in a scan.
     """
 
     def __init__(self, prob: float) -> None:
         self.tail = (1 - prob) / 2
-        self.z = -float(ndtri(self.tail))
+        self.z = -NormalDist().inv_cdf(self.tail)
         self.large = int(45 * max(1, self.z / 2) ** 3)
-        self.keys, self.known = pd.Index(np.zeros(0, np.int64)), np.zeros((2, 0))
+        self.known = np.zeros((_SLOTS, 4))
 
-    def __call__(self, a: NDArray, b: NDArray) -> NDArray:
-        """The lower and the upper ends, as two rows."""
-        ends = _logit_quantiles(a, b, self.z)
-        with np.errstate(all="ignore"):
-            np.exp(ends, out=ends)
-            ends *= a
-            ends /= ends + b
-        small = np.flatnonzero(np.minimum(a, b) < self.large)
-        a, b = a[small], b[small]
-        keys = np.where(a < b, b * self.large + a, -(a * self.large + b))
-        found = self.keys.get_indexer(keys)
-        if (found < 0).any():
-            new, first = np.unique(keys[found < 0], return_index=True)
-            shapes = a[found < 0][first], b[found < 0][first]
-            self.known = np.hstack([self.known, betaincinv(*shapes, [[self.tail], [1 - self.tail]])])
-            self.keys = self.keys.append(pd.Index(new))
-            found = self.keys.get_indexer(keys)
-        ends[0, small], ends[1, small] = self.known[0, found], self.known[1, found]
-        return ends
+    def __call__(self, copies: NDArray) -> NDArray:
+        """From copies, allele by locus: rows of the first allele's share, its lower end and its upper end."""
+        return _intervals(copies, self.tail, self.z, self.large, self.known)

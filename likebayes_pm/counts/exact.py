@@ -26,12 +26,11 @@ class Assessment(NamedTuple):
 
     copies: NDArray
     inbreeding: NDArray
-    log_evidence: NDArray
-    log_evidence_free: NDArray
-    log_p: NDArray
     exact_p: NDArray
     mid_p: NDArray
+    log10_exact_p: NDArray
     exact_p_se: NDArray
+    log_bayes_factor: NDArray
 
 
 @dataclass(frozen=True)
@@ -46,45 +45,40 @@ class ExactTest:
         return cls(choose("method", method, _STEPS), whole_number(replicates, "replicates", most=10**9), seed)
 
     def assess(self, tables: NDArray, males: NDArray | None, alleles: int) -> Assessment:
-        """``tables`` and ``males`` have a row for each locus, all with the same number of ``alleles``."""
-        tables = np.ascontiguousarray(tables, np.int64)
-        males = (
-            np.zeros((len(tables), 0), np.int64) if males is None else np.ascontiguousarray(males, np.int64)
-        )
-        if max(tables.max(initial=0), males.max(initial=0)) > _MOST_INDIVIDUALS:
+        """``tables`` and ``males`` have a row for each locus, all with the same number of ``alleles``.
+
+        They are copied unless their columns are contiguous.
+        """
+        loci, logs = len(tables), log_factorials()
+        tables = np.ascontiguousarray(tables.T, np.int64)
+        sexed = males is not None and males.any()
+        males = np.ascontiguousarray(males.T if males is not None and sexed else tables[:0], np.int64)
+        if (largest := max(tables.max(initial=0), males.max(initial=0))) > _MOST_INDIVIDUALS:
             raise InputError(
                 f"A genotype has over {_MOST_INDIVIDUALS:,} individuals, the limit. Check the counts."
             )
-        copies, (inbreeding, evidence, free) = exact_kernels.summaries(
-            tables, males, alleles, log_factorials()
-        )
-        se = np.zeros(len(tables))
+        copies, tests, se = np.empty((alleles, loci), np.int64), np.empty((3, loci)), np.zeros(loci)
+        own, inbreeding, log_bayes_factor = np.empty((3, loci))
+        summaries = copies, own, inbreeding, log_bayes_factor
+        exact_kernels.summarise(tables, males, alleles, largest, logs, summaries)
         if alleles == 2 and self.method != "monte_carlo":
-            log_p, p, share = exact_kernels.two_allele_tests(tables, log_factorials())
-            others = np.flatnonzero(males.any(axis=1)) if males.size else np.arange(0)
+            exact_kernels.two_allele_tests(tables, own, logs, tests)  # wrong where there are males
+            others = np.flatnonzero(males.any(axis=0)) if sexed else np.arange(0)
         else:
-            log_p, p, share = np.empty((3, len(tables)))
-            others = np.arange(len(tables))
+            others = np.arange(loci)
         if len(others):
-            log_p[others], share[others], se[others] = self._general(
-                tables[others], males[others], copies.T[others]
-            )
-            p[others] = np.exp(log_p[others])
-        return Assessment(copies, inbreeding, evidence, free, log_p, p, p * (1 - share / 2), se)
+            log_p, se[others] = self._general(own[others], males[:, others].sum(axis=0), copies.T[others])
+            p, observed = np.exp(log_p), np.exp(np.minimum(own[others], log_p))
+            tests[:, others] = p, p - observed / 2, log_p / np.log(10)
+        return Assessment(copies, inbreeding, tests[0], tests[1], tests[2], se, log_bayes_factor)
 
-    def _general(self, tables: NDArray, males: NDArray, copies: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """The log p-values, the observed tables' shares of them, and the Monte Carlo errors."""
-        first, second = np.triu_indices(copies.shape[1])
-        own = tables @ np.where(first == second, 0, np.log(2))
-        own -= gammaln(tables + 1).sum(axis=1) + gammaln(males + 1).sum(axis=1)
-        log_p, se, logs = np.zeros(len(tables)), np.zeros(len(tables)), log_factorials()
-        for v, (counts, haploid) in enumerate(zip(np.sort(copies), males.sum(axis=1), strict=True)):
-            seen = counts[counts > 0]
-            own[v] += table_kernels.log_table_constant(seen, haploid, logs)
-            if len(seen) > 1:
+    def _general(self, own: NDArray, males: NDArray, copies: NDArray) -> tuple[NDArray, NDArray]:
+        """The log p-values of tables whose log probabilities are ``own``, and the Monte Carlo errors."""
+        log_p, se = np.zeros((2, len(own)))
+        for v, (counts, haploid) in enumerate(zip(np.sort(copies), males, strict=True)):
+            if len(seen := counts[counts > 0]) > 1:
                 log_p[v], se[v] = self._one(seen, haploid, own[v] + exact_kernels.tie_tolerance(seen.sum()))
-        log_p = np.where(log_p > -1e-10, 0.0, log_p)
-        return log_p, np.exp(np.minimum(own - log_p, 0)), se
+        return np.where(log_p > -1e-10, 0.0, log_p), se
 
     def _one(self, copies: NDArray, males: int, limit: float) -> tuple[float, float]:
         logs, steps = log_factorials(), _STEPS[self.method]

@@ -2,29 +2,34 @@
 
 A table holds the genotypes 11, 12, ..., 22, ..., and ``males`` the hemizygous males by allele. Given the
 allele counts, a table's probability is proportional to 2^heterozygotes over the factorials of all its cells.
-``logs`` is a table of log factorials.
+``tables`` and ``males`` have a column for each locus, and ``logs`` is a table of log factorials.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.core.simd import any_lane, exp, load, log, maximum, select, store
+from likebayes_pm.core.simd import any_lane, exp, fma, load, log, maximum, select, splat, store
 
 _LOG_2 = math.log(2)
+_LOG10_E = 1 / math.log(10)
 _NEGLIGIBLE = 1e-13
 _UNTIED = 1 + 1e-11
 _LEAST_LOG = -600.0  # below this, weights relative to the observed table could overflow
 _EXACT_LOGS = 20_000  # individuals up to which a table's probability is good to 1e-10
 _LEAST_COMPLEMENT = 0.01
-_BLOCK = 128
+_BLOCK = 256
+# Where a block keeps each table's further values, after its four `_factors`.
+_WEIGHT, _LIKELIER, _OWN = 4 * _BLOCK, 5 * _BLOCK, 6 * _BLOCK
 
 
 @kernel(inline="always")
-def log_factorial(n: int, logs: NDArray) -> float:
-    return logs[np.uint64(n)] if n < len(logs) else math.lgamma(n + 1.0)
+def log_factorial(n: int, logs: NDArray, listed: bool = False) -> float:
+    """With ``listed``, the caller vouches that ``n`` is within ``logs``."""
+    return logs[np.uint64(n)] if listed or n < len(logs) else math.lgamma(n + 1.0)
 
 
 @kernel(inline="always")
@@ -120,88 +125,130 @@ def _by_tails(x: int, h: int, y: int, own: float, logs: NDArray) -> tuple[float,
     return -math.log1p(likelier / tails), 1 / tails
 
 
-@kernel
-def two_allele_tests(tables: NDArray, logs: NDArray) -> NDArray:
-    """Rows of the log p-value, the p-value, and the observed table's share of it.
+@kernel(inline="always")
+def _eight_steps(block: NDArray, i: int) -> bool:
+    """For eight tables, add up the weights of the next eight if they are likelier. True if more may be.
 
-    Most p-values are large, and are one minus the few likelier tables; those are summed for eight variants
-    at once. Small p-values and large samples would lose digits that way, and sum their tails instead.
+    Each step multiplies the weight by a ratio of two quadratics, which are stepped exactly by their
+    differences. Numerator and denominator are kept apart, so that the steps share one division.
     """
-    result, block = np.empty((3, len(tables))), np.empty((8, _BLOCK))
-    for start in range(0, len(tables), _BLOCK):
-        size = min(_BLOCK, len(tables) - start)
-        for i in range(_BLOCK):
-            v = start + min(i, size - 1)
-            x, h, y = tables[v, 0], tables[v, 1], tables[v, 2]
-            block[0, i], block[1, i], block[2, i], block[3, i] = _factors(x, h, y, _rises(x, h, y))
-            block[4, i] = _log_weight(x, h, y, logs) - _log_total_weight(2 * x + h, 2 * y + h, logs)
-            block[5, i] = 1.0 if x + h + y < _EXACT_LOGS and block[4, i] > -20 else 0.0
-        for i in range(0, size, 8):
-            p, q = load(block, i, 8), load(block, _BLOCK + i, 8)
-            r, s = load(block, 2 * _BLOCK + i, 8), load(block, 3 * _BLOCK + i, 8)
-            observed = exp(maximum(load(block, 4 * _BLOCK + i, 8), _LEAST_LOG))
-            left = load(block, 5 * _BLOCK + i, 8)
-            weight, least = observed * left, observed * _UNTIED
-            while any_lane(weight > 0.0):
-                for _ in range(4):
-                    weight *= p * q / (r * s)
-                    weight = select(weight > least, weight, 0.0)
-                    left -= weight
-                    p, q, r, s = p - 1.0, q - 1.0, r + 1.0, s + 1.0
-                weight = select(left > _LEAST_COMPLEMENT, weight, 0.0)
-            store(block, 5 * _BLOCK + i, left)
-            store(block, 6 * _BLOCK + i, log(maximum(left, _LEAST_COMPLEMENT)))
-            store(block, 7 * _BLOCK + i, observed / left)
+    p, q = load(block, i, 8), load(block, _BLOCK + i, 8)
+    r, s = load(block, 2 * _BLOCK + i, 8), load(block, 3 * _BLOCK + i, 8)
+    above, fall, below, rise = p * q, p + q - 1.0, r * s, r + s + 1.0
+    weight, bottom, part = load(block, _WEIGHT + i, 8), splat(_UNTIED, 8), splat(0.0, 8)
+    for _ in range(8):
+        weight, bottom = weight * above, bottom * below
+        part = fma(part, below, select(weight > bottom, weight, 0.0))
+        above, fall, below, rise = above - fall, fall - 2.0, below + rise, rise + 2.0
+    unit = _UNTIED / bottom
+    store(block, _LIKELIER + i, fma(part, unit, load(block, _LIKELIER + i, 8)))
+    store(block, _WEIGHT + i, select(weight > bottom, weight * unit, 0.0))
+    store(block, i, p - 8.0)
+    store(block, _BLOCK + i, q - 8.0)
+    store(block, 2 * _BLOCK + i, r + 8.0)
+    store(block, 3 * _BLOCK + i, s + 8.0)
+    return any_lane(weight > bottom)
+
+
+@kernel
+def two_allele_tests(tables: NDArray, own: NDArray, logs: NDArray, results: NDArray) -> None:
+    """Fill the first rows of ``results`` with the p-value, the mid-p and the p-value's log to base 10.
+
+    ``own`` holds each table's log probability. Most p-values are large, and are one minus the few likelier
+    tables. Small p-values and large samples would lose digits that way, and sum their tails instead.
+    """
+    block, waiting = np.zeros(7 * _BLOCK), np.empty(_BLOCK // 8, np.int64)
+    for start in range(0, len(own), _BLOCK):
+        xs, hs, ys = tables[0, start:], tables[1, start:], tables[2, start:]
+        logged, size = own[start:], min(_BLOCK, len(own) - start)
         for i in range(size):
-            v = start + i
-            result[0, v], result[1, v], result[2, v] = block[6, i], block[5, i], block[7, i]
-            if not block[5, i] > _LEAST_COMPLEMENT:
-                log_p, share = _by_tails(tables[v, 0], tables[v, 1], tables[v, 2], block[4, i], logs)
-                result[0, v], result[1, v], result[2, v] = log_p, math.exp(log_p), share
-    return result
+            x, h, y = xs[i], hs[i], ys[i]
+            p, q, r, s = _factors(x, h, y, _rises(x, h, y))
+            block[i], block[_BLOCK + i], block[2 * _BLOCK + i], block[3 * _BLOCK + i] = p, q, r, s
+            quick = (x + h + y < _EXACT_LOGS) & (logged[i] > -20)
+            block[_WEIGHT + i], block[_LIKELIER + i] = 1.0 if quick else 0.0, 0.0 if quick else math.inf
+            block[_OWN + i] = max(logged[i], _LEAST_LOG)
+        left = (size + 7) // 8
+        for place in range(left):
+            waiting[place] = 8 * place
+        while left:  # in turns, so that the processor has no branch to guess
+            turns, left = left, 0
+            for place in range(turns):
+                waiting[left] = waiting[place]
+                left += _eight_steps(block, waiting[place])
+        for i in range(0, size, 8):
+            observed = exp(load(block, _OWN + i, 8))
+            rest = 1.0 - observed * load(block, _LIKELIER + i, 8)
+            store(block, i, rest)
+            store(block, _BLOCK + i, rest - observed * 0.5)
+        for i in range(0, size, 8):
+            store(block, 2 * _BLOCK + i, log(maximum(load(block, i, 8), _LEAST_COMPLEMENT)) * _LOG10_E)
+        exact, mid, log10 = results[0, start:], results[1, start:], results[2, start:]
+        for i in range(size):
+            exact[i], mid[i], log10[i] = block[i], block[_BLOCK + i], block[2 * _BLOCK + i]
+        for eight in range(0, size, 8):
+            if any_lane(load(block, eight, 8) <= _LEAST_COMPLEMENT):
+                for i in range(eight, min(eight + 8, size)):
+                    if exact[i] <= _LEAST_COMPLEMENT:
+                        log_p, share = _by_tails(xs[i], hs[i], ys[i], logged[i], logs)
+                        exact[i], log10[i] = math.exp(log_p), log_p * _LOG10_E
+                        mid[i] = exact[i] * (1 - share / 2)
 
 
 @kernel(inline="always")
-def _summaries(tables: NDArray, males: NDArray, k: int, logs: NDArray) -> tuple[NDArray, NDArray]:
-    """Allele by table, the copies; and rows of the inbreeding coefficient and two log evidences.
-
-    The evidences are those of equilibrium and of free frequencies, under uniform priors. ``males`` may have
-    no columns.
-    """
-    copies, result = np.zeros((k, len(tables)), np.int64), np.empty((3, len(tables)))
-    cells = k * (k + 1) // 2
-    for v in range(len(tables)):
-        n, heterozygotes, cell, weight = 0, 0, 0, 0.0
-        for i in range(k):
-            for j in range(i, k):
-                count = tables[v, cell]
-                copies[i, v] += count
-                copies[j, v] += count
-                n += count
-                heterozygotes += count * (i != j)
-                weight -= log_factorial(count, logs)
-                cell += 1
-        unlike, haploid = 0.0, 0
-        for i in range(k):
-            unlike += copies[i, v] * (2.0 * n - copies[i, v])
-            if males.shape[1]:
-                copies[i, v] += males[v, i]
-                haploid += males[v, i]
-                weight -= log_factorial(males[v, i], logs)
-            weight += log_factorial(copies[i, v], logs)
-        shared = log_factorial(n, logs) + log_factorial(haploid, logs) + log_factorial(k - 1, logs)
-        result[0, v] = 1 - 4.0 * n * heterozygotes / unlike
-        result[1, v] = shared + weight + heterozygotes * _LOG_2 - log_factorial(2 * n + haploid + k - 1, logs)
-        result[2, v] = (
-            shared
-            + log_factorial(cells - 1, logs)
-            - log_factorial(n + cells - 1, logs)
-            - log_factorial(haploid + k - 1, logs)
-        )
-    return copies, result
+def _log_shares(n: int, k: int, logs: NDArray, listed: bool) -> float:
+    """The log number of ways to share ``n`` alike things among ``k`` kinds."""
+    whole = log_factorial(n + k - 1, logs, listed)
+    return whole - log_factorial(n, logs, listed) - log_factorial(k - 1, logs, listed)
 
 
 @kernel
-def summaries(tables: NDArray, males: NDArray, k: int, logs: NDArray) -> tuple[NDArray, NDArray]:
-    """`_summaries`, with its loops unrolled for the usual two alleles."""
-    return _summaries(tables, males, 2, logs) if k == 2 else _summaries(tables, males, k, logs)
+def log_evidence_free(diploids: int, males: int, k: int, logs: NDArray) -> float:
+    """Under uniform priors on free frequencies, all tables of one size are equally probable."""
+    return -_log_shares(diploids, k * (k + 1) // 2, logs, False) - _log_shares(males, k, logs, False)
+
+
+@kernel(inline="always")
+def _summarise(tables: NDArray, males: NDArray, k: int, logs: NDArray, usual: bool, found: Any) -> None:
+    copies, own, inbreeding, log_bayes_factor = found
+    sexed = not usual and len(males) > 0
+    for v in range(len(own)):
+        n, haploid, heterozygotes, earlier, unlike, weight = 0, 0, 0, 0.0, 0.0, 0.0
+        for i in range(k):
+            diploid = 0
+            for j in range(k):
+                low = min(i, j)
+                count = tables[low * (2 * k - low - 1) // 2 + max(i, j), v]
+                diploid += 2 * count if i == j else count
+                if i <= j:
+                    n += count
+                    heterozygotes += count * (i != j)
+                    weight -= log_factorial(count, logs, usual)
+            single = males[i, v] if sexed else 0
+            haploid += single
+            unlike, earlier = unlike + earlier * diploid, earlier + diploid
+            weight += log_factorial(diploid + single, logs, usual)
+            weight -= log_factorial(single, logs) if sexed else 0.0
+            copies[i, v] = diploid + single
+        weight += heterozygotes * _LOG_2 + log_factorial(n, logs, usual)
+        weight -= log_factorial(2 * n + haploid, logs, usual)
+        # Under equilibrium and a uniform prior, all allele counts are equally probable.
+        odds = _log_shares(n, k * (k + 1) // 2, logs, usual) - _log_shares(2 * n + haploid, k, logs, usual)
+        if sexed:
+            weight += log_factorial(haploid, logs)
+            odds += _log_shares(haploid, k, logs, False)
+        own[v], log_bayes_factor[v] = weight, weight + odds
+        inbreeding[v] = 1 - 2.0 * n * heterozygotes / unlike
+
+
+@kernel
+def summarise(tables: NDArray, males: NDArray, k: int, largest: int, logs: NDArray, found: Any) -> None:
+    """Fill the arrays ``found``: each allele's copies, the table's log probability given those, its
+    inbreeding coefficient and its log Bayes factor.
+
+    ``males`` may have no rows. No count exceeds ``largest``.
+    """
+    if k == 2 and not len(males) and 6 * largest + 2 < len(logs):  # compiled without loops or branches
+        _summarise(tables, males, 2, logs, True, found)
+    else:
+        _summarise(tables, males, k, logs, False, found)

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.special import chdtrc, xlogy
 
 from likebayes_pm.core.result import Result
-from likebayes_pm.counts.exact import ExactTest
+from likebayes_pm.counts.exact import ExactTest, log_factorials
+from likebayes_pm.counts.exact_kernels import log_evidence_free
 from likebayes_pm.counts.locus import read_locus
 
 
@@ -106,6 +107,7 @@ def hardy_weinberg_test(
     seen, wanted = counts[expected > 0], expected[expected > 0]
     pearson = float(((seen - wanted) ** 2 / wanted).sum()) if df else np.nan
     ratio = max(2 * float(xlogy(seen, seen / wanted).sum()), 0.0) if df else np.nan
+    free = log_evidence_free(int(totals[0]), int(totals[1]), len(locus.alleles), log_factorials())
     return HardyWeinbergTest(
         genotypes=pd.DataFrame(
             {"observed": counts, "expected": expected}, pd.Index(locus.labels, name="genotype")
@@ -114,7 +116,7 @@ def hardy_weinberg_test(
         inbreeding=found.inbreeding.item(),
         exact_p=found.exact_p.item(),
         mid_p=found.mid_p.item(),
-        log10_exact_p=found.log_p.item() / np.log(10),
+        log10_exact_p=found.log10_exact_p.item(),
         exact_p_se=found.exact_p_se.item(),
         method="monte_carlo" if found.exact_p_se.item() else "enumeration",
         df=df,
@@ -122,6 +124,6 @@ def hardy_weinberg_test(
         chi_square_p=float(chdtrc(df, pearson)),
         likelihood_ratio=ratio,
         likelihood_ratio_p=float(chdtrc(df, ratio)),
-        log_evidence=found.log_evidence.item(),
-        log_evidence_free=found.log_evidence_free.item(),
+        log_evidence=free + found.log_bayes_factor.item(),
+        log_evidence_free=free,
     )

@@ -61,6 +61,9 @@ def _by_sample(given: Any, file: VariantFile, what: str, column: str | None) -> 
     if isinstance(given, str | os.PathLike) and as_path(given).suffix == ".fam":
         rows = read_fam(as_path(given))
         given = {row[1]: row[4 if what == "sex" else 0] for row in rows}
+    if isinstance(given, str | os.PathLike) and not as_path(given).suffix and not as_path(given).exists():
+        also = ", and name its column with population_column=" if what == "population" else ""
+        raise InputError(f"{what} is '{given}', and there is no such file. Give a table of samples{also}.")
     if isinstance(given, Mapping):
         given = pd.Series(given).rename_axis("sample")
     if isinstance(given, pd.Series) and not merely_numbers(given.index):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    import xarray as xr
     from matplotlib.figure import Figure
 
 DATA, MODEL, ACCENT = "#b8c2cc", "#1f5fa8", "#c2491d"
@@ -25,10 +25,10 @@ def new_figure(width: float = 6.4, height: float = 3.8, panels: int = 1) -> tupl
     return figure, axes
 
 
-def label_categories(axes: Any, labels: Sequence[Any]) -> None:
+def label_categories(axes: Any, labels: Sequence[Any], places: Any = None) -> None:
     names = [str(label)[:24] for label in labels]
     turned = {"rotation": 60, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 45 else {}
-    axes.set_xticks(range(len(names)), names, parse_math=False, **turned)
+    axes.set_xticks(range(len(names)) if places is None else places, names, parse_math=False, **turned)
 
 
 def intervals(axes: Any, x: Any, draws: NDArray, label: str, color: Any = MODEL) -> None:
@@ -104,7 +104,7 @@ def histogram(values: NDArray, frequencies: NDArray | None, simulated: NDArray) 
     return figure
 
 
-def population_frequencies(draws: xr.DataArray, allele_counts: NDArray) -> "Figure":
+def population_frequencies(draws: "xr.DataArray", allele_counts: NDArray) -> "Figure":
     figure, axes = new_figure()
     shown = _largest(allele_counts.sum(axis=0), axes, 6)[: 1 if allele_counts.shape[1] == 2 else None]
     shares = allele_counts / np.maximum(allele_counts.sum(axis=1, keepdims=True), 1)

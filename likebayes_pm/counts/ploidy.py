@@ -1,25 +1,29 @@
 """From the calls in a variant file to the diploid genotypes and hemizygous males that a test counts."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.variants import Calls
+from likebayes_pm.io.variants import Calls, Chunk
 
 AUTOSOME, X, HAPLOID = 0, 1, 2
 _NAMES = {"X": X, "Y": HAPLOID, "M": HAPLOID, "MT": HAPLOID}
 
 
 class Counted(NamedTuple):
-    """Arrays over variant and population, with a last axis over genotypes, alleles or reasons."""
+    """The variants of a chunk that have the same number of alleles, with a row for each population of each."""
 
+    variants: NDArray
+    alleles: int
     tables: NDArray
     males: NDArray | None
-    left_out: NDArray
+    left_out: tuple[NDArray, ...]
     """Missing, half, haploid and polyploid calls."""
 
 
@@ -33,16 +37,25 @@ class Ploidy:
     x_range: tuple[int, int] | None
     autosomes: int
 
-    def kinds(self, sites: pd.DataFrame) -> NDArray | None:
+    def count(self, chunk: Chunk) -> list[Counted]:
+        kinds = self._kinds(chunk.sites)
+        sexes = 1 if kinds is None else self.sexes
+        found = chunk.calls(self.sexes // sexes)
+        return [self._count(calls, kinds, sexes) for calls in found if len(calls.rows)]
+
+    def _kinds(self, sites: pa.RecordBatch) -> NDArray | None:
         """Whether each site is diploid, X-linked or haploid; None if no site needs special treatment."""
         if not (self.test_males or self.diploid_coded):
             return None
-        special = {name: kind for name in sites["chrom"].unique() if (kind := self._kind(name)) != AUTOSOME}
-        if not special:
+        runs = pc.run_end_encode(sites["chrom"])
+        names = runs.values.dictionary_encode()
+        by_name = np.array([self._kind(name) for name in names.dictionary.to_pylist()])
+        if (by_name == AUTOSOME).all():
             return None
-        kinds = sites["chrom"].map(special).fillna(AUTOSOME).to_numpy(np.int64, copy=True)
+        kinds = np.repeat(by_name[names.indices], np.diff(runs.run_ends, prepend=0))
         if self.x_range is not None:
-            kinds[(kinds == X) & ~sites["pos"].between(*self.x_range).to_numpy()] = AUTOSOME
+            positions = sites["pos"].to_numpy()
+            kinds[(kinds == X) & (positions != positions.clip(*self.x_range))] = AUTOSOME
         return kinds
 
     def _kind(self, chromosome: str) -> int:
@@ -51,29 +64,30 @@ class Ploidy:
         if code > 4 and self.diploid_coded:
             raise InputError(
                 f"The file has a chromosome {chromosome}, beyond PLINK's codes for {self.autosomes} "
-                "autosomes "
-                "and X, Y, XY and MT. Give the species' number of autosomes as autosomes=."
+                "autosomes and X, Y, XY and MT. Give the species' number of autosomes as autosomes=."
             )
         kind = _NAMES.get({1: "X", 2: "Y", 4: "MT"}.get(code, name), AUTOSOME)
         return kind if self.diploid_coded or kind == X else AUTOSOME
 
-    def count(self, calls: Calls, kinds: NDArray | None) -> Counted:
+    def _count(self, calls: Calls, kinds: NDArray | None, sexes: int) -> Counted:
         k, g = calls.alleles, calls.alleles * (calls.alleles + 1) // 2
-        counts = calls.counts.reshape(len(calls.rows), -1, self.sexes, calls.counts.shape[-1])
+        counts = calls.counts.reshape(len(calls.rows), -1, sexes, calls.counts.shape[-1])
         males = np.zeros((*counts.shape[:2], k), np.int64) if self.test_males else None
         if kinds is not None:
             kinds = kinds[calls.rows]
             counts[kinds == HAPLOID] = _as_haploid(counts[kinds == HAPLOID], k)
-            if self.sexes == 2:
+            if sexes == 2:
                 linked = self._x_linked(counts[:, :, 1], kinds == X, k)
                 hemizygous = _as_haploid(counts[linked, :, 1], k)
                 if males is not None:
                     males[linked] = hemizygous[..., g : g + k] + hemizygous[..., g + k : -2]
                     hemizygous[..., g:-2] = 0
                 counts[linked, :, 1] = hemizygous
-        counts = counts[:, :, 0] + counts[:, :, 1] if self.sexes == 2 else counts[:, :, 0]
-        half, haploid = (sum(counts[..., start + i] for i in range(k)) for start in (g + k, g))
-        return Counted(counts[..., :g], males, np.stack([counts[..., -2], half, haploid, counts[..., -1]]))
+        counts = counts[:, :, 0] + counts[:, :, 1] if sexes == 2 else counts[:, :, 0]
+        counts = counts.reshape(-1, counts.shape[-1])
+        half, haploid = (reduce(np.add, counts.T[start : start + k]) for start in (g + k, g))
+        males = None if males is None else males.reshape(-1, k)
+        return Counted(calls.rows, k, counts[:, :g], males, (counts[:, -2], half, haploid, counts[:, -1]))
 
     def _x_linked(self, males: NDArray, on_x: NDArray, k: int) -> NDArray:
         """The variants at which males have one copy: as the file says, unless it cannot or the user did."""
@@ -85,9 +99,8 @@ class Ploidy:
         if expected > 30 and seen < 0.25 * expected:
             raise InputError(
                 f"Males have diploid calls on X, but only {seen:.0f} are heterozygous where {expected:.0f} "
-                "would "
-                "be expected, so they are probably hemizygous. Give the first and last X-linked position as "
-                "x_range=; in GRCh37 that is (2699521, 154931043)."
+                "would be expected, so they are probably hemizygous. Give the first and last X-linked "
+                "position as x_range=; in GRCh37 that is (2699521, 154931043)."
             )
         return linked
 

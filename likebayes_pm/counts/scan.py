@@ -1,31 +1,29 @@
 """Hardy-Weinberg at every variant of a genome."""
 
+import inspect
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.counts.beta_intervals import BetaIntervals
 from likebayes_pm.counts.exact import ExactTest
-from likebayes_pm.counts.panels import read_panel
-from likebayes_pm.counts.ploidy import Ploidy, against_the_rest
+from likebayes_pm.counts.panels import Panel, read_panel
+from likebayes_pm.counts.ploidy import Ploidy
+from likebayes_pm.counts.scanner import Columns, Scanner, chosen
 from likebayes_pm.io.genotype_rows import count_rows
 from likebayes_pm.io.text import as_path
-from likebayes_pm.io.variants import Chunk, VariantFile
+from likebayes_pm.io.variants import VariantFile
 from likebayes_pm.io.variants_bed import BedFile
 from likebayes_pm.io.variants_vcf import VcfFile
-
-type Columns = dict[str, Any]
-
-_PIECE = 2**13
-_LEFT_OUT = ("n_missing", "n_half", "n_haploid", "n_polyploid")
 
 
 def hardy_weinberg_scan(
@@ -37,6 +35,7 @@ def hardy_weinberg_scan(
     x_range: tuple[int, int] | None = None,
     autosomes: int = 22,
     by_allele: bool = False,
+    columns: Sequence[str] | None = None,
     prob: float = 0.95,
     replicates: int = 10_000,
     random_seed: Any = None,
@@ -46,8 +45,9 @@ def hardy_weinberg_scan(
     Parameters
     ----------
     source
-        A VCF (gzipped or not), a BCF, a PLINK bed file, or counts with a row for each variant: an array of
-        AA, Aa, aa and optionally male A and male a, or a table with a column for each genotype.
+        A VCF (gzipped or not), a BCF or a PLINK bed file, or a list of them, such as one for each chromosome.
+        Or counts with a row for each variant: an array of AA, Aa, aa and optionally male A and male a, or a
+        table with a column for each genotype.
     population
         Each sample's population: a table or file with the samples in its first column, a mapping, or a list
         in the file's order. Each population gets its own row; samples without one are passed over.
@@ -63,6 +63,8 @@ def hardy_weinberg_scan(
         Their number, which gives meaning to the numeric codes of X, Y and MT.
     by_allele
         Give a multi-allelic site a row for each allele against the rest, as PLINK does, not one whole test.
+    columns
+        Those of the result to keep, which saves memory and time. By default all.
     prob
         The probability of the allele frequency's equal-tailed credible interval.
     replicates, random_seed
@@ -78,70 +80,68 @@ def hardy_weinberg_scan(
         and ``inbreeding``, ``exact_p``, ``mid_p``, ``log10_exact_p``, ``exact_p_se`` and ``log_bayes_factor``
         as in `hardy_weinberg_test`. Where nobody was called the statistics are NaN.
     """
-    parts = iter_hardy_weinberg_scan(
-        source,
-        population=population,
-        population_column=population_column,
-        sex=sex,
-        x_range=x_range,
-        autosomes=autosomes,
-        by_allele=by_allele,
-        prob=prob,
-        replicates=replicates,
-        random_seed=random_seed,
-    )
-    return next(parts) if _open_kind(source) is None else pd.concat(parts, ignore_index=True)
+    return _Scan(SimpleNamespace(**locals())).whole()
 
 
-def iter_hardy_weinberg_scan(
-    source: Any,
-    *,
-    population: Any = None,
-    population_column: str | None = None,
-    sex: Any = None,
-    x_range: tuple[int, int] | None = None,
-    autosomes: int = 22,
-    by_allele: bool = False,
-    prob: float = 0.95,
-    replicates: int = 10_000,
-    random_seed: Any = None,
-) -> Iterator[pd.DataFrame]:
-    """The rows of `hardy_weinberg_scan` a chunk at a time, in memory that does not grow with the file."""
-    scanner = Scanner(
-        ExactTest.checked("auto", replicates, random_seed), BetaIntervals(interval_probability(prob))
-    )
-    sex = None if sex is False else sex
-    if (kind := _open_kind(source)) is None:
-        if population is not None or sex is not None or x_range is not None:
+def iter_hardy_weinberg_scan(source: Any, **options: Any) -> Iterator[pd.DataFrame]:
+    """The rows of `hardy_weinberg_scan`, with its options, a chunk at a time in memory that does not grow."""
+    given = inspect.signature(hardy_weinberg_scan).bind(source, **options)
+    given.apply_defaults()
+    scan = _Scan(SimpleNamespace(**given.arguments))
+    yield from map(_frame, scan.parts()) if scan.files else [scan.whole()]
+
+
+class _Scan:
+    """The checked arguments of `hardy_weinberg_scan`, with every file opened and matched to its samples."""
+
+    def __init__(self, given: SimpleNamespace) -> None:
+        test = ExactTest.checked("auto", given.replicates, given.random_seed)
+        self.wanted = [given.columns] if isinstance(given.columns, str) else given.columns
+        intervals = BetaIntervals(interval_probability(given.prob))
+        self.scanner = Scanner(test, intervals, given.by_allele, self.wanted)
+        self.source, sex = given.source, None if given.sex is False else given.sex
+        if isinstance(self.source, list | tuple) and len(self.source) == 1 and _is_path(self.source[0]):
+            [self.source] = self.source
+        self.files: list[tuple[VariantFile, Panel, Ploidy]] = []
+        for file in _open(self.source):
+            panel = read_panel(file, given.population, given.population_column, sex)
+            coded, autosomes = file.male is not None, whole_number(given.autosomes, "autosomes")
+            x_range = _x_range(given.x_range, coded or sex is not None)
+            self.files.append((file, panel, Ploidy(panel.sexes, sex is not None, coded, x_range, autosomes)))
+        if not self.files and any(value is not None for value in (given.population, sex, given.x_range)):
             raise InputError(
-                "population=, sex= and x_range= need a VCF, BCF or bed file. "
-                "With counts, give each population "
-                "its own row, and the males as a fourth and fifth column."
+                "population=, sex= and x_range= need a VCF, BCF or bed file. With counts, give each "
+                "population its own row, and the males as a fourth and fifth column."
             )
-        yield scanner.of_counts(source)
-        return
-    file: VariantFile = kind(as_path(source))
-    panel = read_panel(file, population, population_column, sex)
-    if x_range is not None:
-        if np.shape(x_range) != (2,) or x_range[0] > x_range[1] or (sex is None and file.male is None):
-            raise InputError(
-                f"x_range is {x_range!r}. Give the first and last X-linked position, along with sex=."
-            )
-        x_range = whole_number(x_range[0], "x_range[0]", least=0), whole_number(x_range[1], "x_range[1]")
-    ploidy = Ploidy(
-        panel.sexes, sex is not None, file.male is not None, x_range, whole_number(autosomes, "autosomes")
-    )
-    empty = True
-    for chunk in file.chunks(panel.group, panel.groups):
-        empty = False
-        yield scanner.of_chunk(chunk, ploidy, panel.populations, by_allele)
-    if empty:
-        raise InputError(f"{file.path} has no variants. Give a file with at least one.")
+
+    def parts(self) -> Iterator[Columns]:
+        for file, panel, ploidy in self.files:
+            chunk = None
+            for chunk in file.chunks(panel.group, panel.groups):
+                part = self.scanner.of_sites(chunk.sites, ploidy.count(chunk), panel.populations)
+                yield {name: part[name] for name in chosen(part, self.wanted)}
+            if chunk is None:
+                raise InputError(f"{file.path} has no variants. Give a file with at least one.")
+
+    def whole(self) -> pd.DataFrame:
+        if self.files:
+            rows = sum(file.length * panel.groups // panel.sexes for file, panel, _ in self.files)
+            return _frame(_joined(self.parts(), rows))
+        names, tables, males, k = count_rows(self.source)
+        parts = self.scanner.of_counts(tables, males, k)
+        first = next(parts)
+        kept = chosen([*names, *first], self.wanted)
+        computed = ({name: part[name] for name in kept if name in part} for part in chain([first], parts))
+        columns = dict(names.items()) | _joined(computed, len(tables))
+        return pd.DataFrame({name: columns[name] for name in kept}, names.index, copy=False)
 
 
-def _open_kind(source: Any) -> type[VcfFile] | type[BedFile] | None:
-    """The reader for ``source``; None for counts."""
-    if not isinstance(source, str | os.PathLike):
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _reader(source: Any) -> type[VcfFile] | type[BedFile] | None:
+    if not _is_path(source):
         return None
     path = as_path(source)
     if path.name.lower().removesuffix(".gz").removesuffix(".bgz").endswith((".vcf", ".bcf")):
@@ -150,87 +150,49 @@ def _open_kind(source: Any) -> type[VcfFile] | type[BedFile] | None:
     return BedFile if is_prefix or path.suffix in {".bed", ".bim", ".fam"} else None
 
 
-@dataclass(frozen=True)
-class Scanner:
-    test: ExactTest
-    intervals: BetaIntervals
-
-    def columns(self, tables: NDArray, males: NDArray | None, k: int, left_out: Columns) -> Columns:
-        """The results for tables that all have ``k`` alleles."""
-        found = self.test.assess(tables, males, k)
-        pooled, pooled_males = against_the_rest(tables, males, k, 0)
-        counts = dict(zip(("n_AA", "n_Aa", "n_aa"), pooled.T, strict=True))
-        if pooled_males is not None:
-            counts |= dict(zip(("n_male_A", "n_male_a"), pooled_males.T, strict=True))
-        own, total = found.copies[0], found.copies.sum(axis=0)
-        lower, upper = self.intervals(own + 1, total - own + (k - 1))
-        statistics = {
-            "allele_freq": own / np.maximum(total, 1),
-            "allele_freq_lower": lower,
-            "allele_freq_upper": upper,
-            "inbreeding": found.inbreeding,
-            "exact_p": found.exact_p,
-            "mid_p": found.mid_p,
-            "log10_exact_p": found.log_p / np.log(10),
-            "exact_p_se": found.exact_p_se,
-            "log_bayes_factor": found.log_evidence - found.log_evidence_free,
-        }
-        uncalled = np.flatnonzero(total == 0)
-        for values in statistics.values():
-            values[uncalled] = np.nan
-        return counts | left_out | statistics
-
-    def of_counts(self, source: Any) -> pd.DataFrame:
-        """Work in pieces that stay in the processor's cache, and fill whole columns."""
-        names, tables, males, k = count_rows(source)
-        columns: Columns = {}
-        for start in range(0, len(tables), _PIECE):
-            rows = slice(start, start + _PIECE)
-            for name, values in self.columns(
-                tables[rows], None if males is None else males[rows], k, {}
-            ).items():
-                if not start:
-                    columns[name] = np.empty(len(tables), values.dtype)
-                columns[name][rows] = values
-        return pd.DataFrame({name: names[name] for name in names} | columns, names.index, copy=False)
-
-    def of_chunk(
-        self, chunk: Chunk, ploidy: Ploidy, populations: list[str] | None, by_allele: bool
-    ) -> pd.DataFrame:
-        kinds, width, parts = ploidy.kinds(chunk.sites), len(populations or [0]), []
-        for calls in (calls for calls in chunk.calls if len(calls.rows)):
-            tables, males, left_out = ploidy.count(calls, kinds)
-            tables = tables.reshape(-1, tables.shape[-1])
-            males = None if males is None else males.reshape(len(tables), -1)
-            reasons = dict(zip(_LEFT_OUT, left_out.reshape(4, -1), strict=True))
-            k, place = calls.alleles, (calls.rows[:, None] * width + np.arange(width)).ravel()
-            for allele in range(k if by_allele and k > 2 else 1):
-                tested = (*against_the_rest(tables, males, k, allele), 2) if by_allele else (tables, males, k)
-                keys = {
-                    "place": place,
-                    "allele": np.full(len(place), allele),
-                    "n_alleles": np.full(len(place), tested[2]),
-                }
-                parts.append(keys | self.columns(*tested, reasons))
-        columns, sites = parts[0], chunk.sites
-        if len(parts) > 1:
-            columns = {name: np.concatenate([part[name] for part in parts]) for name in columns}
-            order = np.argsort(columns["place"], kind="stable")
-            columns = {name: values[order] for name, values in columns.items()}
-        place, allele = columns.pop("place"), columns.pop("allele")
-        if len(place) > len(sites):
-            sites = sites.take(place // width)
-        labels = {name: sites[name].array for name in sites}
-        if populations is not None:
-            labels["population"] = pd.array(populations, dtype="str").take(place % width)
-        return pd.DataFrame(labels | {"allele": _allele_names(sites, allele)} | columns, copy=False)
+def _open(source: Any) -> list[VariantFile]:
+    """The variant files that ``source`` names; none if it is counts."""
+    paths = source if isinstance(source, list | tuple) and source and _reader(source[0]) else [source]
+    files: list[VariantFile] = []
+    for path in paths:
+        if reader := _reader(path):
+            files.append(reader(as_path(path)))
+        elif len(paths) > 1:
+            raise InputError(f"{path} is not a VCF, BCF or bed file. Scan a table of counts by itself.")
+    return files
 
 
-def _allele_names(sites: pd.DataFrame, allele: NDArray) -> Any:
-    if not allele.any():
-        return sites["ref"].array.copy()
-    names, rows = sites["ref"].to_numpy(object, copy=True), np.flatnonzero(allele)
-    names[rows] = [
-        alt.split(",")[i - 1] for alt, i in zip(sites["alt"].take(rows), allele[rows], strict=True)
-    ]
-    return pd.array(names, dtype="str")
+def _x_range(given: Any, sexes_are_known: bool) -> tuple[int, int] | None:
+    if given is None:
+        return None
+    if np.shape(given) != (2,) or given[0] > given[1] or not sexes_are_known:
+        raise InputError(f"x_range is {given!r}. Give the first and last X-linked position, along with sex=.")
+    return whole_number(given[0], "x_range[0]", least=0), whole_number(given[1], "x_range[1]")
+
+
+def _joined(parts: Iterable[Columns], room: int) -> Columns:
+    """Copy each part's numbers, while they are in the processor's cache, into columns that grow if need be."""
+    columns: Columns = {}
+    rows = 0
+    for part in parts:
+        end = rows + len(next(iter(part.values()), ()))
+        room = room if end <= room else 2 * end
+        for name, values in part.items():
+            if isinstance(values, pa.Array):
+                columns.setdefault(name, []).append(values)
+                continue
+            if name not in columns or len(columns[name]) < room:
+                earlier, columns[name] = columns.get(name, values)[:rows], np.empty(room, values.dtype)
+                columns[name][:rows] = earlier
+            columns[name][rows:end] = values
+        rows = end
+    return {
+        name: pa.chunked_array(own) if isinstance(own, list) else own[:rows] for name, own in columns.items()
+    }
+
+
+def _frame(columns: Columns) -> pd.DataFrame:
+    return pd.DataFrame(
+        {name: own if isinstance(own, np.ndarray) else pd.array(own, "str") for name, own in columns.items()},
+        copy=False,
+    )

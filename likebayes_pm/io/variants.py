@@ -1,13 +1,16 @@
 """What the readers of variant files return: counts of calls, a chunk of variants at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
+SITES = pa.schema(
+    {"chrom": pa.large_string(), "pos": pa.int64()} | dict.fromkeys(["id", "ref", "alt"], pa.large_string())
+)
 _ROWS_A_CHUNK = 2**15
 
 
@@ -31,9 +34,10 @@ def chunk_length(groups: int) -> int:
 
 @dataclass(frozen=True)
 class Chunk:
-    sites: pd.DataFrame
-    """``chrom``, ``pos``, ``id``, ``ref`` and ``alt``."""
-    calls: list[Calls]
+    sites: pa.RecordBatch
+    """With the columns of `SITES`."""
+    calls: Callable[[int], list[Calls]]
+    """Call this once, before taking the next chunk, with how many successive groups to count as one."""
 
 
 class VariantFile(Protocol):
@@ -41,6 +45,8 @@ class VariantFile(Protocol):
     samples: list[str]
     male: NDArray | None
     """Which samples are male, if the format says. Such a format writes haploid calls as homozygotes."""
+    length: int
+    """The likely number of variants, or 0 if it is unknown."""
 
     def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
         """Count the calls of each group of samples, numbered from 0; group -1 is passed over."""

@@ -72,7 +72,7 @@ def test_two_alleles_equal_the_sum_over_heterozygote_counts(table):
         for h in range(a % 2, min(a, b) + 1, 2)
     }
     tail = np.logaddexp.reduce([x for x in logs.values() if x <= logs[table[1]] + 1e-9])
-    assert assessed(table, [0, 0]).log_p[0] == pytest.approx(
+    assert assessed(table, [0, 0]).log10_exact_p[0] * math.log(10) == pytest.approx(
         tail - np.logaddexp.reduce(list(logs.values())), abs=1e-8
     )
 
@@ -127,13 +127,15 @@ def test_a_test_survives_saving(tmp_path):
     assert again.genotypes.equals(found.genotypes)
 
 
-@pytest.mark.parametrize("prob", [0.5, 0.95, 0.9999])
+@pytest.mark.parametrize("prob", [0.01, 0.5, 0.95, 0.9999, 1 - 1e-9])
 def test_intervals_have_six_digits(prob):
-    a, b = np.round(10 ** np.random.default_rng(0).uniform(0, 6, (2, 3000))).astype(np.int64)
+    a, b = np.round(10 ** np.random.default_rng(0).uniform(0, 9, (2, 3000))).astype(np.int64)
     a[:900], b[:900] = np.mgrid[1:150:5, 1:150:5].reshape(2, -1)  # across the switch to the expansion
     intervals = BetaIntervals(prob)
-    intervals(a[:100], b[:100])  # some are then remembered
-    np.testing.assert_allclose(intervals(a, b), stats.beta.interval(prob, a, b), rtol=1e-6)
+    intervals(np.array([a[:100], b[:100]]) - 1)  # some are then remembered
+    np.testing.assert_allclose(
+        intervals(np.array([a, b]) - 1)[1:], stats.beta.interval(prob, a, b), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("name", ["hw_81_18_1", "hw_ordinary", "hw_edges", "hw_large_n"])

@@ -1,5 +1,6 @@
 """Scans of VCF, BCF and bed files, against direct counts, the single-locus test and PLINK's tables."""
 
+import csv
 import io
 import re
 import tracemalloc
@@ -15,7 +16,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import likebayes_pm as lb
+from likebayes_pm.cli.app import main
 from likebayes_pm.cli.commands.hardy_weinberg_scan import command
+from likebayes_pm.counts.scan_output import stream_scan
+from likebayes_pm.io.table_values import guard
 
 pytestmark = pytest.mark.filterwarnings("error")
 GENOTYPES = ["n_AA", "n_Aa", "n_aa"]
@@ -128,6 +132,13 @@ def test_bcf_gives_the_result_of_vcf(tmp_path):
     assert lb.hardy_weinberg_scan(tmp_path / "a.bcf").equals(lb.hardy_weinberg_scan(path))
 
 
+def test_empty_lines_of_a_vcf_are_passed_over(tmp_path):
+    path = write_vcf(tmp_path / "a.vcf", [("G", ["0/1", "1/1"]), ("G,T", ["0/2", "1/2"])])
+    clean = lb.hardy_weinberg_scan(path)
+    path.write_text(path.read_text().replace("\n1\t2", "\n\r\n1\t2") + "\n\t\t\n  \n\n")
+    assert lb.hardy_weinberg_scan(path).equals(clean)
+
+
 def test_counts_are_read_by_label():
     table = pd.DataFrame({"snp": ["x", "y"], "aa": [1, 4], "AA": [81, 83], "Aa": [18, 13]})
     scan = lb.hardy_weinberg_scan(table)
@@ -159,11 +170,17 @@ def test_memory_does_not_grow_with_the_variants(tmp_path):
         ("bed", lambda b: b + b"\0\0", "more genotypes"),
         ("bed", lambda b: b"chr1\t5\t9\n", "not a variant-major"),
         ("bim", lambda b: b + b"1\trs\n", "six fields"),
+        ("bim", lambda b: b + b"1 rs 0 1e5 A G\n", "Variant 4 .* '1 rs 0 1e5 A G'"),
+        ("bim", lambda b: b + b"1 rs 0 5 A G T\n", "six fields"),
+        ("bim", lambda b: b"\xff" + b, "not UTF-8"),
         ("bim", lambda b: b"", "more genotypes"),
         ("fam", lambda b: b"a b\n" + b, "Line 1"),
         ("vcf", lambda b: b.replace(b"0/1", b"0/2"), "1:1 .* ALT does not list"),
         ("vcf", lambda b: b.replace(b"\t1/1", b""), "after 1:1"),
         ("vcf", lambda b: b.replace(b"1/1", b"A/G"), "after 1:1"),
+        ("vcf", lambda b: b.removesuffix(b"\t0/0\t1/1\n"), "after 1:1"),
+        ("vcf", lambda b: b + b"1 3 . A G . . . GT 0/1 1/1\n", "after 1:2 .* tabs"),
+        ("vcf", lambda b: b + b"# a note\n", "after 1:2"),
         ("vcf", lambda b: b"\xef\xbb\xbf" + b, "must start with"),
         ("vcf", lambda b: b[: b.index(b"\n1\t") + 1], "no variants"),
     ],
@@ -179,17 +196,97 @@ def test_damaged_files_are_refused(tmp_path, suffix, damage, message):
 
 def test_the_command_streams_a_table_and_keeps_text_as_text(tmp_path, capsysbinary):
     path = write_vcf(tmp_path / "a.vcf", [("G,T", ["0/0", "0/1", "1/2"])], identifier="=1+1")
-    command(path)
+    command([path])
     printed = pd.read_csv(io.BytesIO(capsysbinary.readouterr().out), sep="\t")
     assert printed["id"].item() == "'=1+1"
-    command(path, out=tmp_path / "scan.csv.gz")
+    command([path], out=tmp_path / "scan.csv.gz")
     pd.testing.assert_frame_equal(
         lb.read_table(tmp_path / "scan.csv.gz", text=["chrom"]),
         lb.hardy_weinberg_scan(path),
         check_dtype=False,
     )
     with pytest.raises(lb.InputError, match="already exists"):
-        command(path, out=tmp_path / "scan.csv.gz")
+        command([path], out=tmp_path / "scan.csv.gz")
+
+
+def test_a_bim_file_may_have_any_white_space(tmp_path):
+    write_bed(tmp_path / "a.bed", np.ones((6, 3)))
+    (tmp_path / "a.bim").write_bytes(
+        "\ufeff1\trs1\t0\t5\tA\tG\r\n\n 1  é 0.5\t-7 AT G \r2 . 0 9 C T".encode()
+    )
+    sites = lb.hardy_weinberg_scan(tmp_path / "a.bed").iloc[:, :5].to_numpy().tolist()
+    assert sites == [["1", 5, "rs1", "G", "A"], ["1", -7, "é", "G", "AT"], ["2", 9, ".", "T", "C"]]
+
+
+def test_several_files_are_scanned_in_turn(tmp_path):
+    paths = [write_vcf(tmp_path / f"{c}.vcf", [("G", ["0/0", "0/1"])] * int(c), c) for c in "191"]
+    paths.append(write_bed(tmp_path / "a.bed", np.ones((2, 70))))
+    apart = pd.concat(map(lb.hardy_weinberg_scan, paths), ignore_index=True)
+    assert lb.hardy_weinberg_scan(paths).equals(apart)
+    assert pd.concat(lb.iter_hardy_weinberg_scan(paths), ignore_index=True).equals(apart)
+    with pytest.raises(lb.InputError, match=r"counts\.csv is not a VCF"):
+        lb.hardy_weinberg_scan([paths[0], "counts.csv"])
+    with pytest.raises(lb.InputError, match="population_column="):
+        lb.hardy_weinberg_scan(paths[0], population="super_pop")
+    with pytest.raises(TypeError, match="populations"):
+        next(lb.iter_hardy_weinberg_scan(paths[0], populations=[1, 2]))
+
+
+def test_chosen_columns_equal_those_of_the_whole_scan(tmp_path):
+    counts = pd.DataFrame({"id": ["x", "y"], "AA": [81, 0], "Aa": [18, 0], "aa": [1, 0]}, ["u", "v"])
+    for source in (counts, write_vcf(tmp_path / "a.vcf", [("G", ["0/0", "0/1"]), ("G,T", ["./."] * 2)])):
+        whole = lb.hardy_weinberg_scan(source)
+        for columns in (["exact_p", "id"], ["allele_freq_upper"], ["id"]):
+            assert lb.hardy_weinberg_scan(source, columns=columns).equals(whole[columns])
+        with pytest.raises(lb.InputError, match=r"has 'p'.*'allele_freq'"):
+            lb.hardy_weinberg_scan(source, columns=["p"])
+
+
+def test_departures_are_counted_and_plotted(tmp_path, capsys):
+    fits, none, every = ["0/0", "0/1", "0/1", "1/1"] * 10, ["0/0", "1/1"] * 20, ["0/1"] * 40
+    records = [("G", fits + none), ("G", every + every), ("G", ["0/0"] * 40 + fits)]
+    path, panel = write_vcf(tmp_path / "a.vcf", records), tmp_path / "panel.csv"
+    panel.write_text("sample,pop\n" + "".join(f"s{i},{'$_'[i // 40]}x\n" for i in range(80)))
+    arguments = [path, path, "--population", panel, "--seed", 1, "--out", tmp_path / "scan.tsv"]
+    assert main(["hardy-weinberg-scan", *map(str, arguments)]) == 0
+    assert capsys.readouterr().out.split()[-6:] == ["_x", "6", "6", "4", "2", "2"]
+    found = lb.hardy_weinberg_departures(lb.hardy_weinberg_scan(path, population=panel))
+    assert found.to_numpy().tolist() == [[3, 2, 1, 1, 0], [3, 3, 2, 1, 1]]
+    genome, _, uniform = lb.plot_hardy_weinberg_scan(tmp_path / "scan.tsv").axes
+    assert genome.lines[-2].get_ydata().min() > 6 > genome.lines[0].get_ydata().max()
+    assert [text.get_text() for text in uniform.get_legend().get_texts()] == ["$x", "_x"]
+
+
+def written(table, **options):
+    stream_scan([table], file := io.BytesIO(), **options)
+    return file.getvalue().decode()
+
+
+def test_numbers_are_written_as_python_writes_them():
+    rng = np.random.default_rng(0)
+    edges = np.concatenate([2.0 ** np.arange(-1074, 1024), 10.0 ** np.arange(-323, 309)])
+    values = np.concatenate(
+        [np.frombuffer(rng.bytes(200_000)), rng.normal(0, 30, 9000), np.arange(-2000, 2000) / 1000, [np.inf]]
+    )
+    values = np.concatenate([values[~np.isnan(values)], edges, np.nextafter(edges, 0)])
+    cells = written(pd.DataFrame({"x": values})).split()[1:]
+    assert list(map(float, cells)) == values.tolist()
+    # Beyond 2**53 a shorter number can lie exactly midway to the next float. Python takes it, and we do not.
+    small = [(cell, value) for cell, value in zip(cells, values.tolist(), strict=True) if abs(value) < 2**53]
+    assert np.mean([cell == repr(value).removesuffix(".0") for cell, value in small]) > 0.999
+    six = np.array(written(pd.DataFrame({"x": values[:30_000]}), digits=6).split()[1:], float)
+    assert six.tolist() == [float(f"{value:.6g}") for value in values[:30_000]]
+    whole = [0, -1, 9, 10, 10**14, 2**63 - 1, -(2**63)]
+    assert written(pd.DataFrame({"n": whole, "x": np.nan})) == "n\tx\n" + "".join(f"{n}\t\n" for n in whole)
+
+
+@given(st.lists(st.text(" \t\n\",;=-a'é\u2003", max_size=5), min_size=1), st.sampled_from(",\t"))
+def test_text_is_written_as_text(cells, separator):
+    table = (
+        pd.DataFrame({"a": ["x", *cells], "b": True, "c": [None, *cells]}).iloc[::-1].reset_index(drop=True)
+    )
+    rows = list(csv.reader(io.StringIO(written(table, separator=separator)), delimiter=separator))
+    assert rows[:0:-1] == [["x", "True", ""], *([guard(cell), "True", guard(cell)] for cell in cells)]
 
 
 def beside_plink(shared, case, **options):

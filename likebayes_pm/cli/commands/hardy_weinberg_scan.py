@@ -1,11 +1,15 @@
 """The command that tests every variant of a file for Hardy-Weinberg equilibrium."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 
 def command(
-    source: Path,
+    source: Annotated[list[Path], Parameter(negative=())],
     *,
     out: Path | None = None,
     population: Path | None = None,
@@ -16,7 +20,10 @@ def command(
     by_allele: bool = False,
     prob: float = 0.95,
     replicates: int = 10_000,
-    random_seed: int | None = None,
+    random_seed: Annotated[int | None, Parameter(alias="--seed")] = None,
+    columns: Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())] = None,
+    digits: int | None = None,
+    max_p: float = 1e-6,
     overwrite: bool = False,
 ) -> None:
     """Test every variant of a VCF, BCF or PLINK bed file for Hardy-Weinberg equilibrium.
@@ -24,7 +31,7 @@ def command(
     Parameters
     ----------
     source
-        The variants, or a table of genotype counts with a row for each.
+        The variants, in one file or several; or a table of genotype counts with a row for each.
     out
         The table to write: .tsv or .csv, with .gz to compress. By default TSV goes to standard output.
     population
@@ -45,25 +52,38 @@ def command(
         The tables to simulate for a site with too many to enumerate.
     random_seed
         The seed of those simulations.
+    columns
+        The columns to write. By default all.
+    digits
+        The significant digits to write. By default all.
+    max_p
+        The p-value up to which the summary printed with --out counts a departure.
     overwrite
         Replace an existing output file.
     """
+    options = dict(locals())
+    for name in ("out", "columns", "digits", "max_p", "overwrite"):
+        del options[name]
+
+    from likebayes_pm.cli.terminal import plain, waiting
     from likebayes_pm.counts.scan import iter_hardy_weinberg_scan
     from likebayes_pm.counts.scan_output import stream_scan, write_scan
+    from likebayes_pm.counts.scan_summary import hardy_weinberg_departures
+    from likebayes_pm.counts.scanner import chosen
 
-    parts = iter_hardy_weinberg_scan(
-        source,
-        population=population,
-        population_column=population_column,
-        sex=sex,
-        x_range=x_range,
-        autosomes=autosomes,
-        by_allele=by_allele,
-        prob=prob,
-        replicates=replicates,
-        random_seed=random_seed,
-    )
+    tally: Any = None
+
+    def parts() -> Iterator[Any]:
+        nonlocal tally
+        for part in iter_hardy_weinberg_scan(**options):
+            found = hardy_weinberg_departures(part, max_p=max_p)
+            tally = found if tally is None else tally.add(found, fill_value=0)
+            yield part if columns is None else part[chosen(part, columns)]
+
     if out is None:
-        stream_scan(parts, sys.stdout.buffer)
-    else:
-        print(f"Wrote {write_scan(parts, out, overwrite):,} rows to {out}.")
+        stream_scan(parts(), sys.stdout.buffer, digits=digits)
+        return
+    with waiting("Scanning"):
+        rows = write_scan(parts(), out, overwrite, digits)
+    print(f"Wrote {rows:,} rows to {out}. A departure has an exact p of at most {max_p:g}.")
+    print(plain(tally.astype(int).rename_axis(None).to_string()).plain)
