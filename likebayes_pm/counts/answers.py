@@ -13,10 +13,10 @@ from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.counts.reading import ROW_NAME, along_rows, plain_labels, take_column
-from likebayes_pm.io.tables import as_table, merely_numbers
+from likebayes_pm.io.categories import refuse_stray_word
+from likebayes_pm.io.tables import as_table, merely_numbers, text_label
 
 MOST_LEVELS = 1000
-_MOST_ANSWERS = 2 * 10**8
 _FREQUENCY = re.compile(r"freq|frequency|count", re.IGNORECASE)
 
 
@@ -27,6 +27,12 @@ class Answers:
     subjects: Sequence[Any]
     items: list[Any]
     levels: list[str]
+    frequencies: NDArray | None
+    """For a frequency table, how many subjects each row stands for."""
+
+    @property
+    def repeats(self) -> NDArray:
+        return np.ones(len(self.codes), np.int64) if self.frequencies is None else self.frequencies
 
 
 def read_answers(
@@ -54,51 +60,43 @@ def read_answers(
     names = plain_labels(frame.columns if items is None else items)
     if not names:
         raise InputError("table has no items. Give a column for each.")
-    text = as_table(frame, text=True)
-    columns = [pd.factorize(text[name]) for name in text]
+    columns = [_labelled(column) for _, column in frame.items()]
     known = _levels(columns, names) if levels is None else [str(level) for level in levels]
-    codes, index = np.empty(frame.shape, np.int16), pd.Index(known)
+    codes, index = np.empty(frame.shape, np.int16), {level: i for i, level in enumerate(known)}
     for item, (code, seen) in enumerate(columns):
-        place = index.get_indexer(seen)
-        if (place < 0).any():
+        if unknown := [level for level in seen if level not in index]:
             raise InputError(
-                f"Item {names[item]!r} has the answers {listing(seen[place < 0])}, but the model knows "
-                f"{listing(known)}."
+                f"Item {names[item]!r} has the answers {listing(unknown)}, but the model knows {listing(known)}."
             )
-        codes[:, item] = np.append(place, -1)[code]
-    if frequencies is None:
-        return Answers(
-            codes, plain_labels(frame.index) if frame.index.is_unique else range(len(frame)), names, known
-        )
-    repeats = as_counts(along_rows(frequencies, frame.index, "frequencies"), "frequencies")
-    if not 0 < repeats.sum(dtype=float) * len(names) <= _MOST_ANSWERS:
-        raise InputError(
-            f"The frequencies add up to {repeats.sum():,} subjects. "
-            f"Give from 1 to {_MOST_ANSWERS // len(names):,}."
-        )
-    return Answers(np.repeat(codes, repeats, axis=0), range(repeats.sum()), names, known)
+        codes[:, item] = np.array([*map(index.get, seen), -1])[code]
+    subjects = plain_labels(frame.index) if frame.index.is_unique else range(len(frame))
+    if frequencies is not None:
+        frequencies = as_counts(along_rows(frequencies, frame.index, "frequencies"), "frequencies")
+        if not 0 < (total := frequencies.sum(dtype=float)) <= 2**53:
+            raise InputError(f"The frequencies add up to {total:,.0f} subjects. Give from 1 to 2**53.")
+    return Answers(codes, subjects, names, known, frequencies)
+
+
+def _labelled(column: pd.Series) -> tuple[NDArray, list[str]]:
+    """The position of each answer among the distinct ones, and their labels."""
+    codes, distinct = pd.factorize(column.array if column.dtype == "str" else column.to_numpy())
+    return codes, [text_label(value) for value in distinct]
 
 
 def _levels(columns: list[tuple[NDArray, Any]], names: list[Any]) -> list[str]:
     for name, (codes, seen) in zip(names, columns, strict=True):
         if not len(seen):
             raise InputError(f"Nobody answered the item {name!r}. Remove that column.")
-        words = ~np.isfinite(pd.to_numeric(np.asarray(seen, dtype=object), errors="coerce"))
-        if len(codes) > 20 and 0 < np.isin(codes, np.flatnonzero(words)).sum() == 1 < len(seen):
-            raise InputError(
-                f"The item {name!r} has the answer {listing(seen[words])} once, among numbers. "
-                "Correct that cell, or empty it if the answer is missing."
-            )
+        refuse_stray_word(codes, seen, f"The item {name!r}")
         if len(seen) > max(20, len(codes) / 2):
             raise InputError(
                 f"The item {name!r} has {len(seen):,} different answers in {len(codes):,} rows, so it does "
-                "not "
-                "look categorical. Remove it, or group its values."
+                "not look categorical. Remove it, or group its values."
             )
     levels = sorted({level for _, seen in columns for level in seen})
     if not 2 <= len(levels) <= MOST_LEVELS:
         raise InputError(
             f"table has {len(levels):,} different answers: {listing(levels)}. Give from 2 to {MOST_LEVELS:,}."
         )
-    numbers = pd.to_numeric(pd.Series(levels), errors="coerce")
-    return [levels[i] for i in numbers.sort_values(kind="stable").index]
+    numbers = pd.to_numeric(np.array(levels, dtype=object), errors="coerce")
+    return [levels[i] for i in np.argsort(numbers, kind="stable")]

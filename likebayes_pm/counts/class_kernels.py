@@ -12,9 +12,11 @@ _LANES = 4
 
 
 @kernel
-def distinct_rows(answers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """The distinct rows, how often each occurs, and which of them each row is."""
+def distinct_rows(answers: NDArray, repeats: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct rows, the sum of the ``repeats`` of each, and which of them each row is."""
     rows, items = answers.shape
+    if len(repeats) != rows:
+        raise ValueError("The answers and their frequencies differ in length.")
     slots = 2
     while slots < 2 * rows:
         slots *= 2
@@ -38,7 +40,7 @@ def distinct_rows(answers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
             found += 1
             table[slot] = found
         index[row] = table[slot] - 1
-        counts[index[row]] += 1
+        counts[index[row]] += repeats[row]
     return patterns[:found].copy(), counts[:found].copy(), index
 
 
@@ -102,7 +104,7 @@ def expectations(patterns: NDArray, counts: NDArray, weights: NDArray, probs: ND
 def _total(terms: NDArray, counts: NDArray) -> float:
     total = 0.0
     for u in range(len(terms)):
-        total += terms[u] * counts[u]
+        total += terms[u] * counts[u] if counts[u] != 0 else 0.0
     return total
 
 
@@ -115,7 +117,7 @@ def _divide(expected: NDArray, probs: NDArray) -> None:
 
 @kernel
 def class_gradient(
-    patterns: NDArray, counts: NDArray, index: NDArray, weights: NDArray, probs: NDArray
+    patterns: NDArray, counts: NDArray, index: NDArray, repeats: NDArray, weights: NDArray, probs: NDArray
 ) -> tuple:
     terms, _, members, answers = expectations(patterns, counts, weights, probs)
     _divide(members, weights)
@@ -125,29 +127,35 @@ def class_gradient(
 
 @kernel
 def class_total(
-    patterns: NDArray, counts: NDArray, index: NDArray, weights: NDArray, probs: NDArray
+    patterns: NDArray, counts: NDArray, index: NDArray, repeats: NDArray, weights: NDArray, probs: NDArray
 ) -> float:
     return _total(expectations(patterns, counts, weights, probs)[0], counts)
 
 
 @kernel
 def class_terms(
-    patterns: NDArray, counts: NDArray, index: NDArray, weights: NDArray, probs: NDArray
+    patterns: NDArray, counts: NDArray, index: NDArray, repeats: NDArray, weights: NDArray, probs: NDArray
 ) -> NDArray:
     terms, result = expectations(patterns, counts, weights, probs)[0], np.empty(len(index))
     for row in range(len(index)):
-        result[row] = terms[index[row]]
+        result[row] = terms[index[row]] * repeats[row] if repeats[row] != 0 else 0.0
     return result
 
 
 @kernel
 def class_pullback(
-    patterns: NDArray, counts: NDArray, index: NDArray, weights: NDArray, probs: NDArray, cotangent: NDArray
+    patterns: NDArray,
+    counts: NDArray,
+    index: NDArray,
+    repeats: NDArray,
+    weights: NDArray,
+    probs: NDArray,
+    cotangent: NDArray,
 ) -> tuple:
     summed = np.zeros(len(counts))
     for row in range(len(index)):
-        summed[index[row]] += cotangent[row]
-    _, d_weights, d_probs = class_gradient(patterns, summed, index, weights, probs)
+        summed[index[row]] += cotangent[row] * repeats[row]
+    _, d_weights, d_probs = class_gradient(patterns, summed, index, repeats, weights, probs)
     return d_weights, d_probs
 
 

@@ -1,12 +1,13 @@
 """What the latent class model offers the routes: EM, starts, closed forms and memberships."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
 from pytensor.graph import Variable
@@ -15,14 +16,23 @@ from pytensor.tensor.elemwise import Elemwise
 
 from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, draw_dirichlet
 from likebayes_pm.core.draws import labels_of
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import random_parents, shape_of
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import Maximum, NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.counts import class_kernels, pictures
-from likebayes_pm.counts.answers import read_answers
-from likebayes_pm.counts.class_distribution import DistinctRows, LatentClassRV
+from likebayes_pm.counts.answers import Answers, read_answers
+from likebayes_pm.counts.class_distribution import (
+    DistinctRows,
+    LatentClassRV,
+    LatentClassTableRV,
+    class_terms,
+    with_room,
+)
 from likebayes_pm.counts.class_em import best_maximum
 from likebayes_pm.inference.symmetry import Labelling, Symmetry
+
+_MOST_WRITTEN_OUT = 2 * 10**8
 
 
 @shortcuts_for(LatentClassRV)
@@ -30,10 +40,14 @@ class LatentClassShortcuts(Shortcuts):
     unit = "subject"
     prefers_em = True
 
+    def split(self, data: NDArray) -> tuple[NDArray, NDArray]:
+        """The answers in one or more data sets, and how many subjects each row stands for."""
+        return data, np.ones(data.shape[:-1], np.int64)
+
     @cached_property
     def patterns(self) -> list[NDArray]:
-        """The distinct rows, their counts, and each subject's among them."""
-        return DistinctRows().run(self.value)
+        """The distinct rows, their counts, and each row's among them."""
+        return DistinctRows().run(*self.split(self.value))
 
     @cached_property
     def layout(self) -> tuple[NDArray, dict[str, NDArray]] | None:
@@ -81,7 +95,8 @@ class LatentClassShortcuts(Shortcuts):
         return classes, items, levels
 
     def multiplicities(self) -> NDArray:
-        return (self.value >= 0).any(axis=1).astype(np.int64)
+        answers, repeats = self.split(self.value)
+        return repeats * (answers >= 0).any(axis=1)
 
     def with_multiplicities(self, counts: NDArray) -> NDArray:
         blank = self.value[self.multiplicities() == 0]
@@ -92,10 +107,16 @@ class LatentClassShortcuts(Shortcuts):
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         _, items, levels = self._labels()
-        found = read_answers(data, items=items, levels=levels, **more)
-        return NewData(
-            {self.data_name(self.observed): found.codes}, {self.pointwise_dims(1)[0]: found.subjects}
-        )
+        value, rows = self.as_value(read_answers(data, items=items, levels=levels, **more))
+        return NewData({self.data_name(self.observed): value}, {self.pointwise_dims(1)[0]: rows})
+
+    def as_value(self, found: Answers) -> tuple[NDArray, Sequence[Any]]:
+        """The answers as a value of this variable, and the labels of its rows."""
+        if found.frequencies is None:
+            return found.codes, found.subjects
+        if found.frequencies.sum(dtype=float) * len(found.items) > _MOST_WRITTEN_OUT:
+            raise InputError("That table is too large to write out for a model of a list. Build a new model.")
+        return np.repeat(found.codes, found.frequencies, axis=0), range(found.frequencies.sum())
 
     def hidden_states(self) -> int:
         return self._shape(self.inputs[0])[0]
@@ -171,8 +192,10 @@ class LatentClassShortcuts(Shortcuts):
     def _one_class_counts(self, data: NDArray) -> Point | None:
         if self.layout is None or len(self.layout[0]) > 1:
             return None
+        codes, repeats = self.split(data)
+        levels = range(self.layout[0].shape[-1])
         answers = np.stack(
-            [(data == level).sum(axis=-2) for level in range(self.layout[0].shape[-1])], axis=-1
+            [np.einsum("...t,...tm->...m", repeats, codes == level) for level in levels], axis=-1
         )
         return {
             name: answers.reshape(*data.shape[:-2], -1)[..., places]
@@ -187,7 +210,8 @@ class LatentClassShortcuts(Shortcuts):
 
     def conjugate(self) -> Conjugate | None:
         counts = self._one_class_counts(self.value)
-        if not counts or sum(n.sum() for n in counts.values()) < (self.value >= 0).sum():
+        answers, repeats = self.split(self.value)
+        if not counts or sum(n.sum() for n in counts.values()) < repeats @ (answers >= 0).sum(axis=1):
             return None
         priors = [self.prior(self.model[name], pm.Dirichlet) for name in counts]
         updates = [dirichlet_update(p[0], p[1][0], counts[p[0]]) for p in priors if p is not None]
@@ -216,9 +240,15 @@ class LatentClassShortcuts(Shortcuts):
         }
         return xr.DataArray(np.asarray(shares)[index] / draws, coords, (subject, state), "probability")
 
+    def viterbi(self, result: Any, **options: Any) -> xr.DataArray:
+        """Each subject's most probable class."""
+        shares = self.state_probabilities(result)
+        return shares.idxmax(shares.dims[1])
+
     def statistics(self, data: NDArray) -> dict[str, float]:
-        counts = DistinctRows().run(data)[1]
-        return {"distinct patterns": float(len(counts)), "subjects with the commonest pattern": counts.max()}
+        counts = DistinctRows().run(*self.split(data))[1]
+        seen = float(np.count_nonzero(counts))
+        return {"distinct patterns": seen, "subjects with the commonest pattern": counts.max()}
 
     def pictures(self, result: Any) -> dict[str, Any]:
         weights, probs = self.at(result, self.inputs[:2], most=1000)
@@ -231,3 +261,30 @@ class LatentClassShortcuts(Shortcuts):
                 answers, weights, probs[..., shown]
             )
         }
+
+
+@shortcuts_for(LatentClassTableRV)
+class LatentClassTableShortcuts(LatentClassShortcuts):
+    def split(self, data: NDArray) -> tuple[NDArray, NDArray]:
+        return data[..., :-1], data[..., -1]
+
+    def pointwise(self) -> Variable:
+        return class_terms(self.observed[:, :-1], pt.ones(self.observed.shape[0]), *self.inputs[:2])
+
+    def with_multiplicities(self, counts: NDArray) -> NDArray:
+        tables = np.repeat(self.value[None], len(counts), axis=0)
+        tables[..., -1] = counts
+        return tables
+
+    def sample_space(self) -> SampleSpace:
+        counts = self.multiplicities()
+        answers = self.value[counts > 0, :-1].astype(np.int16)
+        return SampleSpace(answers, discrete=True, counts=counts[counts > 0], ordered=False)
+
+    def as_value(self, found: Answers) -> tuple[NDArray, Sequence[Any]]:
+        return with_room(found)
+
+    def state_probabilities(self, result: Any, **options: Any) -> xr.DataArray:
+        """Those of each row of the table, but not of the spare ones after them."""
+        given = (self.value[:, :-1] >= 0).any(axis=1) | (self.value[:, -1] > 0)
+        return super().state_probabilities(result)[: np.flatnonzero(given)[-1] + 1]

@@ -15,7 +15,7 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.parameters import FREE, Parameter, flat_dirichlet, is_free, parameter
 from likebayes_pm.core.supports import SIMPLEX
 from likebayes_pm.counts.answers import Answers, read_answers
-from likebayes_pm.counts.class_distribution import LatentClass
+from likebayes_pm.counts.class_distribution import LatentClass, LatentClassTable, with_room
 
 MOST_CLASSES = 100
 
@@ -50,28 +50,35 @@ def latent_class(
         are ``item_probs_2`` for the items with two answers and so on, and ``item_probs`` gathers them.
     frequencies
         How many subjects each row stands for: the numbers, or a column's name. A column named ``freq``,
-        ``frequency`` or ``count`` is taken for it.
+        ``frequency`` or ``count`` is taken for it. The cost does not depend on the frequencies.
     name
         A prefix for the variables, to use the factory twice in one model.
     """
     k = whole_number(classes, "classes", most=MOST_CLASSES)
     answers = read_answers(table, frequencies)
     with building(name) as model:
-        subject = dimension("subject", answers.subjects)
         dims = dimension("class", k), dimension("item", answers.items), dimension("level", answers.levels)
         given = [1.0] if k == 1 and is_free(weights) else weights
         shares = parameter(
             "weights", given, default=lambda: flat_dirichlet(dims[0]), support=SIMPLEX, dims=dims[:1]
         )
         probs = _item_probs(item_probs, answers, dims)
-        observed = data("observed_answers", answers.codes, [subject, dims[1]])
-        LatentClass("answers", shares, probs, observed >= 0, observed=observed, dims=(subject, dims[1]))
+        if answers.frequencies is None:
+            axes = dimension("subject", answers.subjects), dims[1]
+            observed = data("observed_answers", answers.codes, axes)
+            LatentClass("answers", shares, probs, observed >= 0, observed=observed, dims=axes)
+        else:
+            rows, labels = with_room(answers)
+            axes = dimension("subject", labels), dimension("field", len(answers.items) + 1)
+            observed = data("observed_answers", rows, axes)
+            LatentClassTable("answers", shares, probs, observed, observed=observed, dims=axes)
     return model
 
 
 def _item_probs(given: Parameter, answers: Answers, dims: tuple[str, str, str]) -> Variable:
+    levels = len(answers.levels)
     used = np.array(
-        [np.bincount(codes + 1, minlength=len(answers.levels) + 1)[1:] > 0 for codes in answers.codes.T]
+        [np.bincount(codes + 1, answers.frequencies, levels + 1)[1:] > 0 for codes in answers.codes.T]
     )
     if used.all() or not (given is None or is_free(given)):
         return parameter(

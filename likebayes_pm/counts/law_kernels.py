@@ -103,18 +103,20 @@ def _log_kept(lower: int, upper: int, size: float, law: tuple, slopes: NDArray) 
     """The log probability of the range that truncation keeps, and its slopes."""
     if upper < UNBOUNDED:
         return _log_sum(lower, upper, size, law, slopes)
-    cut = math.exp(_log_sum(0, lower - 1, size, law, slopes))
-    if cut > 1 - 1e-6:  # the complement would lose its digits
+    log_cut = _log_sum(0, lower - 1, size, law, slopes)
+    kept = -math.expm1(log_cut)
+    # The complement of a sum loses its digits. That of one term does not, however long the tail.
+    if kept < 1e-6 and (lower > 1 or len(law[0]) > 1):
         return _log_sum(lower, lower + _LONGEST_TAIL, size, law, slopes)
     for i in range(len(slopes)):
-        slopes[i] *= -cut / (1 - cut)
-    return math.log1p(-cut)
+        slopes[i] *= -math.exp(log_cut) / kept
+    return math.log(kept)
 
 
 @kernel
 def _sweep(values: NDArray, sizes: NDArray, law: tuple, bounds: NDArray, cotangent: NDArray) -> tuple:
     weights, means, dispersion, trials = law
-    if len(values) != len(sizes) or len(weights) != len(means):
+    if len(values) != len(sizes) or len(weights) != len(means) or len(bounds) != 2:
         raise ValueError("The counts and their sizes, or the weights and their means, differ in length.")
     width = 3 * len(weights)
     result, gradient = np.full(len(values), -math.inf), np.zeros(width)

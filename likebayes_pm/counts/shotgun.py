@@ -1,6 +1,7 @@
 """The depth at which shotgun reads cover a genome."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ from likebayes_pm.core.supports import POSITIVE
 from likebayes_pm.counts.events import Range, rate_parameter, read_events
 from likebayes_pm.counts.reading import loaded
 from likebayes_pm.counts.samples import observe
+
+_DEPTH = re.compile(r"depth|coverage|multiplicity|^(dp|cov)$", re.IGNORECASE)
+_SITES = re.compile(r"sites|bases|positions|k-?mers|freq|count|number", re.IGNORECASE)
 
 
 def shotgun_coverage(
@@ -82,11 +86,7 @@ def read_depth(
     name
         A prefix for the variables, to use the factory twice in one model.
     """
-    table, frequencies = loaded(histogram), None
-    if isinstance(table, pd.Series):
-        table = table.to_dict()
-    elif np.ndim(table) == 2 and np.shape(table)[1] == 2:
-        table, frequencies = np.asarray(table).T
+    table, frequencies = _depths_and_sites(loaded(histogram))
     observed, bounds = read_events(table, None, truncate, None, frequencies)
     if observed.frequencies is None:
         raise InputError(
@@ -108,3 +108,17 @@ def read_depth(
             bounds,
         )
     return model
+
+
+def _depths_and_sites(table: Any) -> tuple[Any, Any]:
+    """Split a histogram's two columns, by their names if those tell and else in that order."""
+    if isinstance(table, pd.Series):
+        return table.to_dict(), None
+    if isinstance(table, pd.DataFrame):
+        sites = [name for name in table if _SITES.search(str(name))]
+        depths = [name for name in table if _DEPTH.search(str(name)) and name not in sites]
+        if len(table.columns) == 2 and depths == [table.columns[1]]:
+            table = table.iloc[:, ::-1]
+        elif len(depths) == len(sites) == 1:
+            table = table[depths + sites]
+    return tuple(np.asarray(table).T) if np.ndim(table) == 2 and np.shape(table)[1] == 2 else (table, None)

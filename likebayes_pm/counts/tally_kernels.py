@@ -21,6 +21,8 @@ def tally_log_density(counts: NDArray, probs: NDArray, stratum: NDArray, totals:
         if counts[cell] < 0 or not probs[cell] >= 0:
             return -math.inf
         if counts[cell] > 0:
+            if not 0 <= stratum[cell] < len(totals):
+                raise ValueError("There are counts of males, but n does not give their number.")
             result += counts[cell] * math.log(probs[cell]) - math.lgamma(counts[cell] + 1.0)
             left[stratum[cell]] -= counts[cell]
     for s in range(len(totals)):
@@ -34,11 +36,20 @@ def tally_log_density(counts: NDArray, probs: NDArray, stratum: NDArray, totals:
 def tally_pullback(
     counts: NDArray, probs: NDArray, stratum: NDArray, totals: NDArray, cotangent: float
 ) -> NDArray:
+    if len(counts) != len(probs):
+        raise ValueError("The counts and their probabilities differ in length.")
     gradient = np.zeros(len(probs))
     for cell in range(len(probs)):
         if counts[cell] > 0 and probs[cell] > 0:
             gradient[cell] = cotangent * counts[cell] / probs[cell]
     return gradient
+
+
+@kernel
+def _check_pairs(pairs: NDArray, alleles: int, cells: int) -> None:
+    for row in range(len(pairs)):
+        if not (0 <= pairs[row, 0] < alleles and pairs[row, 1] < alleles and 0 <= pairs[row, 2] < cells):
+            raise ValueError("The genotypes have more alleles than there are allele frequencies.")
 
 
 @kernel
@@ -48,6 +59,7 @@ def genotype_probs(freq: NDArray, inbreeding: float, pairs: NDArray, sex: NDArra
     A row of ``pairs`` is two alleles and the cell in which they are seen. A hemizygous male's second allele
     is -1. ``sex`` has one entry a cell.
     """
+    _check_pairs(pairs, len(freq), len(sex))
     probs = np.zeros(len(sex))
     for row in range(len(pairs)):
         i, j, cell = pairs[row, 0], pairs[row, 1], pairs[row, 2]
@@ -65,6 +77,7 @@ def genotype_probs(freq: NDArray, inbreeding: float, pairs: NDArray, sex: NDArra
 def genotype_pullback(
     freq: NDArray, inbreeding: float, pairs: NDArray, sex: NDArray, cotangent: NDArray
 ) -> tuple[NDArray, float]:
+    _check_pairs(pairs, len(freq), len(cotangent))
     d_freq, d_inbreeding = np.zeros(len(freq)), 0.0
     for row in range(len(pairs)):
         i, j, weight = pairs[row, 0], pairs[row, 1], cotangent[pairs[row, 2]]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.io.categories import refuse_stray_word
 from likebayes_pm.io.tables import as_table
 from likebayes_pm.networks.graphs import known_nodes
 from likebayes_pm.networks.states import States, by_node, code_of, plain, state_labels
@@ -71,7 +72,8 @@ def column_states(frame: pd.DataFrame, states: Any = None) -> States:
             labels = column.cat.categories
         else:
             _refuse_tally(frame, name)
-            labels = [plain(value) for value in column.unique() if not pd.isna(value)]
+            codes, values = pd.factorize(column)
+            labels = [plain(value) for value in values]
             if len(labels) > max(_MANY_VALUES, len(column) / 2) or len(labels) == len(column) > 5:
                 raise InputError(
                     f"Column {name!r} has {len(labels):,} different values in {len(column):,} rows, like "
@@ -81,6 +83,7 @@ def column_states(frame: pd.DataFrame, states: Any = None) -> States:
             if not labels and len(column):
                 raise InputError(f"Column {name!r} is empty. Drop it, or list its states in states=.")
             _refuse_respellings(name, labels)
+            refuse_stray_word(codes, labels, f"Column {name!r}", "; if it is a state, list them in states=")
             labels = sorted(labels, key=lambda label: (isinstance(label, str), label)) or 2
         found[name] = state_labels(labels, name)
     return found

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.supports import SIMPLEX
-from likebayes_pm.io.tables import as_table, merely_numbers
+from likebayes_pm.io.tables import as_table, find_column, merely_numbers
 from likebayes_pm.networks.states import States, code_of, plain, spelling
 
 
@@ -34,8 +34,8 @@ def labelled_entries(given: Any, family: Sequence[str], what: str, states: State
     if isinstance(given, xr.DataArray):
         given = given.to_series() if given.indexes else given.values
     if isinstance(given, pd.DataFrame):
-        if len(family) > 1 and set(family[:-1]) <= set(given.columns):
-            given = given.set_index(list(family[:-1]))
+        if parents := _parent_columns(given, family[:-1]):
+            given = given.set_index(parents).rename_axis(list(family[:-1]))
         elif _unlabelled(given.index, family[:-1] or family, states) and merely_numbers(given.columns):
             own = list(map(spelling, states.get(family[-1], ())))
             if _unlabelled(given.columns, family[-1:], states) or own == list(map(str, given.columns)):
@@ -56,6 +56,20 @@ def labelled_entries(given: Any, family: Sequence[str], what: str, states: State
         inner = labelled_entries(value, family[len(key) :], what, states) if len(key) < len(family) else None
         entries |= {key: value} if inner is None else {(*key, *rest): entry for rest, entry in inner.items()}
     return entries
+
+
+def _parent_columns(table: pd.DataFrame, parents: Sequence[str]) -> list[Any]:
+    """The columns that hold the parents' states, if there is one for each."""
+    try:
+        found = [find_column(table, parent) for parent in parents]
+    except InputError:
+        return []
+    # A column of probabilities is a state, as "a" may be for a node whose parent is "A".
+    named = all(
+        name == parent or table[name].dtype.kind not in "iuf"
+        for name, parent in zip(found, parents, strict=True)
+    )
+    return found if named else []
 
 
 def _rows(table: Any, members: Sequence[str], what: str) -> dict[tuple, Any]:

@@ -49,10 +49,11 @@ def test_the_rising_product_equals_its_definition(log_x, log_step, n):
         (RowTerms(), (TABLE, np.zeros(4), [0, 1, 0, 1], [[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]], [0.3, 0.002])),
         (CountLogProbs(), (COUNTS, np.linspace(1, 2, 7), [0.3, 0.7], [0.5, 6.0], 0.4, [0, UNBOUNDED], 0)),
         (CountLogProbs(), (COUNTS + 2, np.linspace(1, 2, 7), [0.3, 0.7], [0.5, 6.0], 0.4, [2, UNBOUNDED], 0)),
+        (CountLogProbs(), (COUNTS + 1, np.ones(7), [1.0], [0.2], 30.0, [1, UNBOUNDED], 0)),
         (CountLogProbs(), (COUNTS + 9, np.ones(7), [1.0], [0.2], 0.01, [9, UNBOUNDED], 0)),
         (CountLogProbs(), (COUNTS + 1, np.ones(7), [0.3, 0.7], [0.5, 6.0], 0.01, [1, 15], 0)),
         (CountLogProbs(), (COUNTS, np.full(7, 12), [1.0], [0.3], 0.2, [0, UNBOUNDED], 1)),
-        (ClassTerms(), (ANSWERS, np.ones(5), np.arange(5), [0.3, 0.7], ITEM_PROBS)),
+        (ClassTerms(), (ANSWERS, np.ones(5), np.arange(5), [1, 3, 0, 2, 1], [0.3, 0.7], ITEM_PROBS)),
     ],
 )
 def test_gradients_equal_differences(op, inputs):
@@ -72,7 +73,7 @@ def test_gradients_equal_differences(op, inputs):
 @given(st.lists(st.tuples(st.integers(-1, 3), st.integers(1, 2)), min_size=1, max_size=40))
 def test_compression_loses_nothing(rows):
     values, sizes, index = DistinctCounts().run(*np.array(rows).T)
-    patterns, counts, which = DistinctRows().run(rows)
+    patterns, counts, which = DistinctRows().run(rows, np.ones(len(rows)))
     assert list(zip(values[index], sizes[index], strict=True)) == rows == list(map(tuple, patterns[which]))
     assert len(values) == len(patterns) == len(set(rows))
     assert counts.tolist() == np.bincount(which).tolist()
@@ -208,7 +209,7 @@ def test_populations_integrate_over_their_own_frequencies():
 
 def test_many_items_do_not_underflow():
     probs = np.tile([[[0.5, 0.5]], [[0.9, 0.1]]], (1, 5000, 1))
-    [terms] = ClassTerms().run(np.ones((1, 5000)), [1], [0], [0.5, 0.5], probs)
+    [terms] = ClassTerms().run(np.ones((1, 5000)), [1], [0], [1], [0.5, 0.5], probs)
     assert terms.item() == pytest.approx(logsumexp(5000 * np.log([0.5, 0.1]) + np.log(0.5)))
 
 
@@ -241,6 +242,19 @@ SMALL_MODELS = {
         [[0, 1, None], [2, None, None], [None, None, 1]], weights=[0.3, 0.7], item_probs=ITEM_PROBS
     ),
 }
+
+
+def test_a_zero_truncated_tail_may_be_of_any_length():
+    """As alpha falls the law tends to the logarithmic series, here with its mass spread up to 10⁹."""
+    model = lb.negative_binomial([1, 5], mean=1, alpha=1e-9, truncate=(1, None))
+    assert lb.log_likelihood(model) == pytest.approx(stats.logser.logpmf([1, 5], 1 - 1e-9).sum(), abs=1e-6)
+
+
+def test_too_few_allele_frequencies_or_totals_are_refused():
+    with pytest.raises(ValueError, match="more alleles"):
+        GenotypeProbs().run([0.5, 0.5], 0.0, *Cells.codominant(3))
+    with pytest.raises(ValueError, match="males"):
+        TallyDensity().run([1, 1], [1.0, 1.0], [0, 1], [1])
 
 
 @pytest.mark.parametrize("name", SMALL_MODELS)

@@ -136,7 +136,8 @@ def test_answers_keep_their_labels(tmp_path):
     answers = read_answers(saved(tmp_path, "id,pain,grade\np,yes,10\nq,no,\nr,NA,9\n"))
     assert (answers.subjects, answers.levels) == (["p", "q", "r"], ["9", "10", "no", "yes"])
     assert answers.codes.tolist() == [[3, 1], [2, -1], [-1, 0]]
-    assert read_answers({"a": [0, 1], "b": [1, 1], "Freq": [2, 1]}).codes.tolist() == [[0, 1], [0, 1], [1, 1]]
+    tabulated = read_answers({"a": [0, 1], "b": [1, 1], "Freq": [2, 1]})
+    assert (tabulated.codes.tolist(), tabulated.frequencies.tolist()) == ([[0, 1], [1, 1]], [2, 1])
 
 
 @pytest.mark.parametrize(
@@ -251,3 +252,9 @@ SORTED = pd.DataFrame({"genotype": ["AA", "A", "a"], "sex": list("FMM")}, [2, 0,
 def test_data_with_two_readings_is_refused(call, message):
     with pytest.raises(lb.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("columns", [["depth", "sites"], ["sites", "depth"], ["remarks", "sites", "depth"]])
+def test_a_depth_histogram_is_read_by_its_column_names(columns):
+    table = pd.DataFrame({"depth": [1, 2, 4], "sites": [10, 5, 5], "remarks": "none"})
+    assert lb.fit_ml(lb.read_depth(table[columns])).estimates["depth"].item() == pytest.approx(2)

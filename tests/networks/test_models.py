@@ -453,3 +453,15 @@ def test_plain_pymc_samples_predicts_and_scores(table, graph):
     assert terms.dims == ("chain", "draw", "row")
     assert terms[0, 0].sum() == pytest.approx(lb.log_likelihood(model, **point))
     assert (((drawn == -1) & (table is THREE)) | drawn.isnull() == gappy.isna().to_numpy()).all()
+
+
+def test_one_word_among_numbers_is_not_taken_for_a_state():
+    table = pd.DataFrame({"a": ["0", "1"] * 15 + ["#DIV/0!"], "b": [0] * 11 + [1] * 20})
+    with pytest.raises(lb.InputError, match="'#DIV/0!' once"):
+        lb.bayesian_network(table, "a -> b")
+
+
+def test_a_parent_column_may_differ_in_case():
+    test = pd.DataFrame({"CARRIER": ["no", "yes"], "+": [0.02, 0.95], "-": [0.98, 0.05]})
+    network = lb.discrete_network("carrier -> test", {"carrier": {"yes": 0.1, "no": 0.9}, "test": test})
+    assert network.query({"carrier": "yes"}).marginals["test"]["+"] == pytest.approx(0.95)
