@@ -15,18 +15,21 @@ from likebayes_pm.core import simd
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.hmm.density_kernels import LOG_ROOT_TWO_PI, density_kernels
 from likebayes_pm.hmm.step_kernels import distinct_rows
+from likebayes_pm.hmm.stretch_kernels import FEWEST_STEPS, sweep_stretches
 from likebayes_pm.markov.decoding_viterbi import viterbi_kernel
 from likebayes_pm.markov.forward_logspace import (
+    GRADIENT,
     LEAVE_ONE_OUT,
     check_layout,
     solve,
     step_terms,
     weighted_gradient,
 )
-from likebayes_pm.markov.forward_sweep import EMISSION_FLOOR, LOG_EMISSION_FLOOR, sweep_kernel
+from likebayes_pm.markov.forward_sweep import EMISSION_FLOOR, LOG_EMISSION_FLOOR, at_most_one, sweep_kernel
 from likebayes_pm.markov.forward_tables import SOLVER_TYPES, linked
 
 NORMAL_SOLVER_TYPES = (*SOLVER_TYPES[:2], *[numba.float64[::1]] * 3, numba.int32[::1], numba.int64)
+_STRETCH_TYPES = (*SOLVER_TYPES[:2], numba.int32[::1], numba.float64[::1], SOLVER_TYPES[0], numba.boolean)
 
 _BATCH = 128  # steps whose densities are computed together; a power of two that divides a block of the sweep
 
@@ -158,6 +161,7 @@ def normal_solver(width: int) -> Any:
     if width == 0:
         return _exact_solver()
     solve_exactly = linked(_exact_solver(), NORMAL_SOLVER_TYPES)
+    stretches = linked(sweep_stretches, _STRETCH_TYPES)
 
     @kernel(_nrt=False, forceinline=True)
     def emit(source: tuple, t: int) -> tuple:
@@ -194,11 +198,19 @@ def normal_solver(width: int) -> Any:
         states = len(mean)
         check_layout(initial, transition, moves, states, len(values))
         (valid, shape), moments = normal_lanes(mean, sd, np.int64(width)), np.zeros((3, width))
-        if valid:
-            batch = np.zeros((_BATCH, width)), np.zeros(_BATCH), np.zeros((states, _BATCH))
-            exact, total, d_initial, d_transition, extra = sweep(
-                initial, transition, moves, (values, shape, moments, batch[0], batch[1], batch[2]), want
-            )
+        if valid and at_most_one(initial) and at_most_one(transition):
+            total, d_initial, d_transition, extra = np.nan, initial, transition, moments
+            if want <= GRADIENT and len(values) >= FEWEST_STEPS and len(initial) == len(transition) == 1:
+                total, d_initial, d_transition, moments = stretches(
+                    (initial, transition, moves, values, shape, want == GRADIENT)
+                )
+            exact = not np.isnan(total)
+            if not exact:
+                moments.fill(0.0)
+                batch = np.zeros((_BATCH, width)), np.zeros(_BATCH), np.zeros((states, _BATCH))
+                exact, total, d_initial, d_transition, extra = sweep(
+                    initial, transition, moves, (values, shape, moments, batch[0], batch[1], batch[2]), want
+                )
             d_mean, d_sd = np.empty(states), np.empty(states)
             if want != LEAVE_ONE_OUT:
                 extra = np.empty((1, states))
