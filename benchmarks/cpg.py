@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import likebayes_pm as lb
-from benchmarks.harness import SHARED, Row, benchmark, best_time, program, run, timed
+from benchmarks.harness import SHARED, Row, benchmark, best_time, likebayes, program, run, timed
 
 TRAINING_END = 1_700_000
 """The model and its settings come from the contig's bases before this one; it is scored on the rest."""
@@ -72,17 +70,11 @@ def islands() -> Iterator[Row]:
 def chromosome() -> Iterator[Row]:
     _, bases, _ = annotated()
     lb.cpg_islands(bases, progressbar=False)  # so that the kernels are cached
-    script = (
-        "import sys; from likebayes_pm.cli.commands.cpg_islands import command; command(*sys.argv[1:]);"
-        "print(open('/proc/self/status').read())"
-    )
     with tempfile.TemporaryDirectory() as folder:
         fasta = Path(folder, "chromosome.fa")
         write_fasta(fasta, "chr", bases, copies=73)
-        command = [sys.executable, "-c", script, fasta, Path(folder, "islands.bed")]
-        done, seconds = timed(lambda: subprocess.run(command, check=True, capture_output=True, text=True))
-    peak = int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) * 1024 / 1e9
-    yield Row("CpG islands, 251 Mb, FASTA to BED", seconds, note=f"peak memory {peak:.2f} GB; the limit is 2")
+        seconds, peak = likebayes("cpg-islands", fasta, Path(folder, "islands.bed"))
+    yield Row("CpG islands, 251 Mb, FASTA to BED", seconds, megabytes=peak, note="the limit is 2 GB")
 
 
 if __name__ == "__main__":

@@ -183,6 +183,10 @@ class Shortcuts:
         """The whole fit by EM, exact on its boundaries, where that spares compiling the model's density."""
         return None
 
+    def em_finish(self) -> Callable[[Point], Maximum | Point] | None:
+        """Like `em_maximum`, from one start. Where the maximum is not plain, it gives a point to go on from."""
+        return None
+
     def sampler_settings(self) -> dict[str, Any]:
         """Defaults for ``nutpie.sample`` that suit this likelihood, such as ``tune`` or ``adaptation``."""
         return {}

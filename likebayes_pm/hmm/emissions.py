@@ -24,7 +24,7 @@ from likebayes_pm.hmm.ops import (
     library,
     side_by_side,
 )
-from likebayes_pm.markov.decoding import HiddenChain
+from likebayes_pm.markov.decoding import HiddenChain, draw_from_rows
 from likebayes_pm.markov.decoding_viterbi import MOST_LANES
 from likebayes_pm.markov.forward import forward_terms
 from likebayes_pm.markov.forward_logspace import GRADIENT, check_layout
@@ -190,6 +190,10 @@ class Emission:
         [name] = self.supports
         return {name: total(values) / total(sizes)}
 
+    def order(self, values: NDArray) -> NDArray:
+        """The states in increasing order of one of their parameters."""
+        return np.argsort(values.reshape(self.states, -1)[:, 0])
+
     def scores(self, rng: np.random.Generator, steps: Steps) -> NDArray:
         """A number for each distinct row that may tell states apart, for a first guess at the path."""
         width = steps.distinct.shape[1] - len(self.known)
@@ -323,7 +327,8 @@ class MultivariateNormalEmission(Emission):
 
 
 def _plain(*arrays: NDArray) -> list[NDArray]:
-    return [np.require(array, float, ["C", "W"]) for array in arrays]
+    arrays = tuple(np.ascontiguousarray(array, float) for array in arrays)
+    return [array if array.flags.writeable else array.copy() for array in arrays]
 
 
 def _covariance(parameters: Parameters) -> Any:
@@ -366,11 +371,13 @@ class CategoricalEmission(Emission):
         return forward_terms(initial, transition, table, steps.rows, steps.moves, self.states, log=False)
 
     def draw(self, rng: np.random.Generator, at: Parameters) -> NDArray:
-        sums = at["symbol_probs"].cumsum(axis=1)
-        return (sums <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
+        return draw_from_rows(rng, at["symbol_probs"])
 
     def estimate(self, distinct: NDArray, weights: NDArray, fixed: Mapping[str, NDArray]) -> Parameters:
         return {"symbol_probs": (weights / weights.sum(axis=0)).T}
+
+    def order(self, values: NDArray) -> NDArray:
+        return np.argsort(values @ np.arange(self.symbols))
 
     def scores(self, rng: np.random.Generator, steps: Steps) -> NDArray:
         return rng.normal(size=self.symbols)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
@@ -59,6 +60,13 @@ class Likelihood:
     @cached_property
     def steps(self) -> Steps:
         return self.emission.prepare(_value(self._observed), _value(self._moves), self.known)
+
+    @cached_property
+    def seen(self) -> NDArray:
+        """Whether each step has any observation."""
+        values = self.steps.value
+        present = ~np.isnan(values) if values.dtype.kind == "f" else values != -1
+        return present if present.ndim == 1 else present.any(axis=1)
 
     @cached_property
     def fixed(self) -> Estimate:

@@ -59,13 +59,15 @@ def draw_states(shortcut: HiddenMarkovShortcuts, result: Any, steps: slice | Non
     for share, colour in zip(_binned(probabilities, cuts).T, colours, strict=True):
         bottom.stairs(floor + share, bins, baseline=floor, fill=True, color=colour, alpha=0.8, lw=0)
         floor = floor + share
-    bottom.set(ylim=(0, 1), xlim=(edges[0], edges[-1]), ylabel="probability", xlabel="step")
+    bottom.set(ylim=(0, 1), xlim=(edges[0], edges[-1]), ylabel="probability")
+    bottom.set_xlabel(_column_name(shortcut.reading[0].index if usable else None, "step"), parse_math=False)
     starts = shortcut.likelihood.variable("sequence_start")
     breaks = np.flatnonzero(np.isin(chosen[1:], [] if starts is None else starts.get_value())) + 1
     for ax in (top, bottom) if len(breaks) <= 100 else ():
         ax.vlines(edges[breaks], 0, 1, transform=ax.get_xaxis_transform(), color=_INK, lw=0.8, ls=":")
     patches = [
-        Patch(color=c, alpha=0.8, label=f"state {s}") for s, c in zip(states[:10], colours, strict=False)
+        Patch(color=colour, alpha=0.8, label=f"state {state}{level}")
+        for state, level, colour in zip(states[:10], _levels(shortcut, result), colours, strict=False)
     ]
     legend = figure.legend(handles=patches + lines, loc="outside right upper", frameon=False)
     for text in legend.get_texts():
@@ -75,7 +77,11 @@ def draw_states(shortcut: HiddenMarkovShortcuts, result: Any, steps: slice | Non
 
 def _series(ax: Axes, shortcut: HiddenMarkovShortcuts, chosen: NDArray, x: NDArray) -> list:
     """Draw the observations; return the lines that need a legend."""
-    values, names, title = with_nan(shortcut.value[chosen]), shortcut.labels("variable"), "observation"
+    values, names, title = (
+        with_nan(shortcut.value[chosen]),
+        shortcut.labels("variable"),
+        _column_name(shortcut.reading[0].column, "observation"),
+    )
     cuts = _cuts(len(x), _MOST_POINTS)
     if shortcut.likelihood.emission.name == "categorical":
         names = shortcut.labels("symbol") or list(range(int(np.nanmax(values, initial=0)) + 1))
@@ -109,8 +115,23 @@ def _series(ax: Axes, shortcut: HiddenMarkovShortcuts, chosen: NDArray, x: NDArr
     low, high = np.nanmin(columns, initial=np.inf), np.nanmax(columns, initial=-np.inf)
     if low < high:
         ax.set_ylim(low - 0.06 * (high - low), high + 0.06 * (high - low))
-    ax.set_ylabel(title if len(cuts) == len(x) else f"{title}, in bins of {len(x) / len(cuts):,.0f}")
+    binning = "" if len(cuts) == len(x) else f", in bins of {len(x) / len(cuts):,.0f}"
+    ax.set_ylabel(title + binning, parse_math=False)
     return lines if names else []
+
+
+def _column_name(given: Any, otherwise: str) -> str:
+    return given if isinstance(given, str) else otherwise
+
+
+def _levels(shortcut: HiddenMarkovShortcuts, result: Any) -> list[str]:
+    """What to add to each state's name: its mean rate, level or probability, if it has just one."""
+    likelihood = shortcut.likelihood
+    name = next(iter(likelihood.emission.supports), "")
+    values = [estimate[name] for estimate in likelihood.estimates(result, _DRAWS) if name]
+    if not values or values[0].ndim != 1:
+        return [""] * likelihood.emission.states
+    return [f": {name} {value:.3g}" for value in np.mean(values, axis=0)]
 
 
 def _cuts(count: int, most: int) -> NDArray:

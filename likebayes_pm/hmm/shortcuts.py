@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.core.shortcuts import Maximum, NewData, Point
+from likebayes_pm.hmm.finishing import can_finish, finish
+from likebayes_pm.hmm.fitting import Fitting
 from likebayes_pm.hmm.likelihood import Likelihood
 from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step
 from likebayes_pm.hmm.series import (
@@ -26,9 +28,9 @@ from likebayes_pm.hmm.series import (
     read_symbols,
     with_nan,
 )
-from likebayes_pm.hmm.starts import Fitting
+from likebayes_pm.hmm.starts import Starts
 from likebayes_pm.markov.chains import Chain
-from likebayes_pm.markov.decoding import HiddenChain
+from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
 from likebayes_pm.markov.named import NamedShortcuts
 
@@ -65,6 +67,11 @@ class HiddenMarkovShortcuts(NamedShortcuts):
         """Whether this is the known path of a supervised model, rather than its observations."""
         return self.rv.name == self.named("path") and self.likelihood.variable("observed_path") is not None
 
+    @property
+    def reading(self) -> tuple[Reading, dict[str, Any]]:
+        """How the factory read its data, and those of its arguments for each step that suit other data too."""
+        return getattr(self.observed.tag, "reading", (Reading(), {}))
+
     def by_step(self, values: NDArray, dims: Sequence[str], name: str) -> xr.DataArray:
         """Label an array over the steps, noting each step's sequence if there are several."""
         coords: dict[str, Any] = {self.dim(dim): found for dim in dims if (found := self.labels(dim))}
@@ -83,15 +90,11 @@ class HiddenMarkovShortcuts(NamedShortcuts):
     def pointwise(self) -> Variable:
         return left_out(self.rv.owner.op.log_density(self.observed, *self.inputs))
 
-    @cached_property
-    def _seen(self) -> NDArray:
-        return ~np.isnan(with_nan(self.value)).reshape(len(self.value), -1).all(axis=1)
-
-    def multiplicities(self) -> NDArray | None:
-        return None if self._seen.all() else self._seen.astype(np.int64)
+    def multiplicities(self) -> NDArray:
+        return self.likelihood.seen.astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
-        emission, values = self.likelihood.emission, self.value[self._seen]
+        emission, values = self.likelihood.emission, self.value[self.likelihood.seen]
         symbols = (emission.name == "categorical" and self.labels("symbol")) or None
         return SampleSpace(
             values, emission.discrete, labels=None if symbols is None else list(map(str, symbols))
@@ -134,7 +137,7 @@ class HiddenMarkovShortcuts(NamedShortcuts):
             return NewData({})  # the observations bring it along
         if likelihood.variable("sequence_start") is None:
             return super().new_data(data, **more)
-        reading, before = getattr(self.observed.tag, "reading", (Reading(), {}))
+        reading, before = self.reading
         if not is_table(data):
             reading = Reading(missing=reading.missing)
             before = {
@@ -191,11 +194,18 @@ class HiddenMarkovShortcuts(NamedShortcuts):
 
     # Optimisation
 
+    @cached_property
+    def _fitting(self) -> Fitting:
+        return Fitting(self.likelihood)
+
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
-        return Fitting(self.likelihood).starts(rng, count) if self._seen.any() else []
+        return Starts(self._fitting).find(rng, count) if self.likelihood.seen.any() else []
 
     def em_step(self) -> Callable[[Point], tuple[float, Point]] | None:
-        return Fitting(self.likelihood).em_step()
+        return None if self._fitting.exact is None else self._fitting.step
+
+    def em_finish(self) -> Callable[[Point], Maximum | Point] | None:
+        return partial(finish, self._fitting) if can_finish(self._fitting) else None
 
     # Hidden states
 
@@ -269,16 +279,12 @@ class HiddenMarkovShortcuts(NamedShortcuts):
 
 def _consensus(chains: Iterable[HiddenChain]) -> tuple[NDArray, float, NDArray]:
     """The path with the greatest mean log probability; that mean; and how often each chain's own agrees."""
-    sums: list[Any] = [0.0, 0.0, 0.0]
     votes: Any = 0
-    for chain in chains:
-        with np.errstate(divide="ignore"):
-            logs = np.log(chain.initial), np.log(chain.transition), chain.log_emission
-        sums = [total + part for total, part in zip(sums, logs, strict=True)]
+
+    def vote(chain: HiddenChain) -> HiddenChain:
+        nonlocal votes
         votes += chain.viterbi()[0][:, None] == np.arange(chain.initial.shape[1])
-    count = votes[0].sum()
-    initial, transition, table = (total / count for total in sums)
-    path, log_joint = HiddenChain(
-        np.exp(initial), np.exp(transition), table, chain.rows, chain.moves
-    ).viterbi()
-    return path, log_joint, votes[np.arange(len(path)), path] / count
+        return chain
+
+    path, log_joint = mean_chain(map(vote, chains)).viterbi()
+    return path, log_joint, votes[np.arange(len(path)), path] / votes[0].sum()

@@ -1,150 +1,56 @@
-"""Starting values and EM steps for a model's free variables, from Baum-Welch on its data."""
+"""Starting values for a model's free variables, from a search of its data."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pymc as pm
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pymc.distributions.distribution import support_point
 from pytensor.graph import Variable
 
-from likebayes_pm.core.draws import labels_of
-from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, substitute, unwrap
-from likebayes_pm.core.ordering import SortedRV, is_symmetric
+from likebayes_pm.core.graphs import current_values, interpret, random_parents, substitute, unwrap
 from likebayes_pm.core.shortcuts import Point
-from likebayes_pm.core.supports import SIMPLEX, prior_bounds
 from likebayes_pm.hmm.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.emission_priors import VINE, vine_of
-from likebayes_pm.hmm.likelihood import Likelihood
-from likebayes_pm.markov.rows import free_blocks
+from likebayes_pm.hmm.fitting import Fitting, bounds_of
+from likebayes_pm.hmm.search import NEAR, Search
 
-_SEARCHED_STEPS = 50_000  # a longer series is searched in some of its stretches
-_STRETCH = 500
-_WATCHED = 5  # the variables in which odd stretches are looked for
-_NEAR = 4.0  # log units below the best within which another maximum is worth a start
 _PRIOR_DRAWS = 300
+_MOST_MAXIMA = 8
 
 
-class Fitting:
-    """The link between a model's free variables and the arrays of `BaumWelch`."""
-
-    def __init__(self, likelihood: Likelihood) -> None:
-        self.likelihood, self.model, self.emission = likelihood, likelihood.model, likelihood.emission
-        self.free = {
-            name: unwrap(v) for name, v in likelihood.variables.items() if unwrap(v) in self.model.free_RVs
-        }
-        self.ordered = next((n for n, rv in self.free.items() if isinstance(rv.owner.op, SortedRV)), None)
-        matrix = likelihood.variables["transition"]
-        self.direct = "transition" in likelihood.fixed or free_blocks(self.model, matrix) is not None
-        baseline = likelihood.variable("transition")
-        found = free_blocks(self.model, matrix if self.direct or baseline is None else baseline)
-        self.blocks, mask = found or ([], None)
+class Starts:
+    def __init__(self, fitting: Fitting) -> None:
+        self.fitting, self.likelihood = fitting, fitting.likelihood
+        self.model, self.emission = fitting.model, fitting.emission
         self._priors: dict[tuple[str, ...], Callable[..., list[NDArray]]] = {}
-        self.mask = np.ones((self.emission.states,) * 2, bool) if mask is None else mask > 0
 
-    def _shape(self, rv: Variable) -> tuple[int, ...]:
-        labels = labels_of(self.model, rv.name)
-        return shape_of(rv) if None in labels else tuple(len(axis or ()) for axis in labels)
-
-    def _symmetric(self, fixed: Estimate) -> bool:
-        """Whether relabelling the states leaves the likelihood as it is."""
-        axes = {"initial": [1], "transition": [1, 2]}
-        return is_symmetric(self.mask, self.mask.shape, (0, 1)) and all(
-            is_symmetric(values, values.shape, axes.get(name, [0])) for name, values in fixed.items()
-        )
-
-    def _point(self, estimate: Estimate) -> Point:
-        point = {block.variable.name: estimate["transition"][0][block.index] for block in self.blocks}
-        for name, rv in self.free.items():
-            if name != "transition" and name in estimate:
-                point[rv.name] = estimate[name][0] if name == "initial" and rv.ndim == 1 else estimate[name]
-        return point
-
-    def em_step(self) -> Callable[[Point], tuple[float, Point]] | None:
-        """None unless each parameter is fixed, or is a variable of its own that may take any valid value."""
-        likelihood, fixed = self.likelihood, self.likelihood.fixed
-        supports = self.emission.supports | {"initial": SIMPLEX}
-        whole = all(
-            name in fixed
-            or (name in self.free and _bounds(self.free[name]) == (support.lower, support.upper))
-            for name, support in supports.items()
-        )
-        plain = self.direct and self.emission.exact_update and not self.emission.by_sequence
-        distinct = len(set(self.free.values())) == len(self.free) and all(
-            b.variable.ndim < 3 for b in self.blocks
-        )
-        if not (whole and plain and distinct) or (self.ordered and not self._symmetric(fixed)):
-            return None
-        em = BaumWelch(self.emission, likelihood.steps, fixed, self.mask)
-
-        def step(point: Point) -> tuple[float, Point]:
-            estimate = {name: np.asarray(point[rv.name], float) for name, rv in self.free.items()}
-            estimate["transition"] = self.mask[None].astype(float)
-            for block in self.blocks:
-                estimate["transition"][0][block.index] = point[block.variable.name]
-            estimate |= fixed
-            total, estimate = em.step(estimate | {"initial": np.atleast_2d(estimate["initial"])})
-            if self.ordered:
-                estimate = relabelled(estimate, np.argsort(estimate[self.ordered]))
-            return total, self._point(estimate)
-
-        return step
-
-    def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+    def find(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         """The best maxima that a search finds: each once, or in turn until there are ``count``."""
-        em = self._pooled(rng)
+        em = self.fitting.excerpt
         states = self.emission.states
         if self.emission.name == "custom":
             runs, keep = self._from_priors(rng, em), count or 4 + 2 * states
-            return [self._labellings(estimate, em.fixed)[0] for _, estimate in runs[:keep]]
-        runs = em.optima(rng, 1 if states == 1 else max(min(6 * states, 30), count or 0))
-        runs = [
-            run for i, run in enumerate(runs) if not i or runs[0][0] - _NEAR < run[0] < runs[i - 1][0] - 0.05
-        ]
-        points = [point for _, estimate in runs for point in self._labellings(estimate, em.fixed)]
+            return [self._labellings(estimate, em)[0] for _, estimate in runs[:keep]]
+        guesses = 1 if states == 1 else max(min(6 * states, 30), count or 0)
+        maxima = Search(em, rng).maxima(guesses, thorough=count is None)
+        points = [point for run in maxima[:_MOST_MAXIMA] for point in self._labellings(run.estimate, em)]
+        if count is None and self.fitting.exact is None and em.symmetric:
+            points += map(self._complete, self._exchanged(maxima[0].estimate))
         return points if count is None else [points[i % len(points)] for i in range(count)]
 
-    def _pooled(self, rng: np.random.Generator) -> BaumWelch:
-        """A simpler model of at most `_SEARCHED_STEPS` of the data: one matrix, and no sequence differs."""
-        likelihood, steps = self.likelihood, self.likelihood.steps
-        fixed = {n: v for n, v in likelihood.fixed.items() if n not in self.emission.by_sequence}
-        fixed = {name: values for name, values in fixed.items() if name != "transition" or len(values) == 1}
-        moves = steps.moves.clip(None if "initial" in fixed else -1, 0)
-        chosen: NDArray | slice = slice(None)
-        if len(moves) > _SEARCHED_STEPS:
-            chosen = self._excerpt()
-        moves = moves[chosen].astype(np.int32)
-        moves[0] = min(moves[0], -1)
-        emission = replace(self.emission, by_sequence=())
-        known = {name: values[chosen] for name, values in likelihood.known.items()}
-        return BaumWelch(emission, emission.prepare(steps.value[chosen], moves, known), fixed, self.mask)
-
-    def _excerpt(self) -> NDArray:
-        """Observed steps in evenly spaced stretches, and in the oddest ones, where a rare state would be."""
-        values = self.likelihood.steps.value
-        values = values.reshape(len(values), -1)
-        absent = values < 0 if self.emission.discrete else np.isnan(values)
-        seen = np.flatnonzero(~absent.all(axis=1))
-        if len(seen) <= _SEARCHED_STEPS:
-            return seen
-        values = values[:, :_WATCHED].astype(float)
-        if self.emission.name != "custom":
-            for sizes in self.likelihood.known.values():
-                values /= np.where(sizes > 0, sizes, 1.0)[:, None]
-        if absent.any():
-            values[absent[:, :_WATCHED]] = np.nan
-            values = np.nan_to_num(values - np.nanmean(values, axis=0))[seen]
-        firsts = np.append(np.arange(0, len(seen) - _STRETCH, _STRETCH), len(seen) - _STRETCH)
-        stretches = sliding_window_view(values, _STRETCH, axis=0)[firsts]
-        # Symbols say less about their states than numbers do.
-        count = 80 if self.emission.name == "categorical" else min(12 * self.emission.states, 80)
-        picks = [np.linspace(0, len(firsts) - 1, count).astype(int)]
-        for summary in (stretches.mean(axis=-1), stretches.var(axis=-1)):
-            picks += [summary.argmin(axis=0), summary.argmax(axis=0)]
-        return seen[np.unique(firsts[np.concatenate(picks), None] + np.arange(_STRETCH))]
+    def _exchanged(self, estimate: Estimate) -> Iterator[Estimate]:
+        """The other order of each pair of states that nearly tie, which a gradient could not cross over to."""
+        if (name := self.fitting.ordered) is None:
+            return
+        estimate = relabelled(estimate, self.emission.order(estimate[name]))
+        key = estimate[name]
+        spread = estimate["sd"].mean() if "sd" in estimate else key.mean()
+        for i in np.flatnonzero(np.diff(key) < 0.1 * spread):
+            order = np.arange(len(key))
+            order[i : i + 2] = i + 1, i
+            yield relabelled(estimate, order) | {name: key}
 
     def _from_priors(self, rng: np.random.Generator, em: BaumWelch) -> list[tuple[float, Estimate]]:
         """For an emission with no estimator: draws from its priors, the best fit first."""
@@ -152,7 +58,7 @@ class Fitting:
         variables = [self.likelihood.variables[name] for name in names]
         draws = pm.draw(variables, _PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE") if names else []
         states = self.emission.states
-        sticky = (0.2 / states + 0.8 * np.eye(states)) * self.mask
+        sticky = (0.2 / states + 0.8 * np.eye(states)) * self.fitting.mask
         chain = {
             "initial": np.full((1, states), 1 / states),
             "transition": (sticky / sticky.sum(axis=1, keepdims=True))[None],
@@ -169,22 +75,19 @@ class Fitting:
             runs.append((total, estimate))
         return sorted(runs, key=lambda run: -run[0])
 
-    def _labellings(self, estimate: Estimate, fixed: Estimate) -> list[Point]:
+    def _labellings(self, estimate: Estimate, em: BaumWelch) -> list[Point]:
         """Starts for the labellings that fit the data equally and are about the best under the priors.
 
         Priors that treat all states alike give only the increasing one. Priors that barely tell them apart
         give several, so that chains which cannot move between them are seen to disagree.
         """
-        varying = [name for name in self.emission.supports if name not in fixed]
-        if not varying or not self._symmetric(fixed):
+        varying = [name for name in self.emission.supports if name not in em.fixed]
+        if not varying or not em.symmetric:
             return [self._complete(estimate)]
-        states = self.emission.states
-        key = estimate[self.ordered or varying[0]].reshape(states, -1)
-        key = key @ np.arange(key.shape[1]) if self.emission.name == "categorical" else key[:, 0]
-        best = tuple(np.argsort(key))
+        best = tuple(self.emission.order(estimate[self.fitting.ordered or varying[0]]))
         point = self._complete(relabelled(estimate, np.array(best)))
         names = [name for name in point if not _alike(self.model[name])]
-        if self.ordered or not names:
+        if self.fitting.ordered or not names:
             return [point]
         density, found = self._log_prior(tuple(names)), {}
 
@@ -198,7 +101,7 @@ class Fitting:
         # Swap pairs of states for as long as that helps. The first of equals stays.
         while (better := max([best, *_swaps(best)], key=height)) != best:
             best = better
-        near = {log: point for log, point in reversed(found.values()) if log > height(best) - _NEAR}
+        near = {log: point for log, point in reversed(found.values()) if log > height(best) - NEAR}
         return [near[log] for log in sorted(near, reverse=True)] or [point]
 
     def _log_prior(self, names: tuple[str, ...]) -> Callable[..., list[NDArray]]:
@@ -223,10 +126,10 @@ class Fitting:
             estimate["symbol_probs"] = (
                 0.9999 * estimate["symbol_probs"] + 0.0001 / estimate["symbol_probs"].shape[-1]
             )
-        point = self._point(estimate)
-        for name, rv in self.free.items():
+        point = self.fitting.point(estimate)
+        for name, rv in self.fitting.free.items():
             if name not in CHAIN:
-                point[rv.name] = _inside(point[rv.name], _bounds(rv), name == self.ordered)
+                point[rv.name] = _inside(point[rv.name], bounds_of(rv), name == self.fitting.ordered)
         vine, rates = self.likelihood.variable(VINE), self.likelihood.variable("switch_rates")
         if vine in self.model.free_RVs:
             point[vine.name] = vine_of(estimate["correlation"])
@@ -234,19 +137,17 @@ class Fitting:
             rates in self.model.free_RVs
             and (scale := self.likelihood.variable("switch_rates_prior_mean")) is not None
         ):
-            changes = estimate["transition"][0][~np.eye(len(self.mask), dtype=bool)]
-            if len(changes) == self._shape(rates)[-1]:
-                point[rates.name] = changes * (len(self.mask) - 1) * current_values([scale])[0]
-        return {name: np.broadcast_to(v, self._shape(self.model[name])).copy() for name, v in point.items()}
+            changes = estimate["transition"][0][~np.eye(len(self.fitting.mask), dtype=bool)]
+            if len(changes) == self.fitting.shape(rates)[-1]:
+                point[rates.name] = changes * (len(self.fitting.mask) - 1) * current_values([scale])[0]
+        return {
+            name: np.broadcast_to(v, self.fitting.shape(self.model[name])).copy() for name, v in point.items()
+        }
 
 
 def _swaps(order: tuple) -> Iterator[tuple]:
     for i, j in combinations(range(len(order)), 2):
         yield (*order[:i], order[j], *order[i + 1 : j], order[i], *order[j + 1 :])
-
-
-def _bounds(rv: Variable) -> tuple[float, float] | None:
-    return prior_bounds(rv.owner.inputs[0] if isinstance(rv.owner.op, SortedRV) else rv)
 
 
 def _alike(rv: Variable) -> bool:

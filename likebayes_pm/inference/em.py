@@ -28,6 +28,8 @@ def run_em(
         middle, second = step(first)
         if not np.isfinite(middle):
             return point, [*trace, middle], False
+        if 0 <= middle - value < tolerance / (4 * reach) and len(trace) > 1:  # no leap could gain enough
+            return first, [*trace, middle], True
         leap, length = _extrapolate(point, first, second, reach)
         if length > 1:
             # A plain step from the leap also removes the rounding that extrapolation magnifies.

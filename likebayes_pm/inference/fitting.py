@@ -13,7 +13,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.records import RandomSeed, resolve_seed
-from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.shortcuts import Maximum, Point, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.em import Step, run_em
 from likebayes_pm.inference.finishing import refine
@@ -22,8 +22,14 @@ from likebayes_pm.inference.optimiser import SMALL, Optimum, ascend
 from likebayes_pm.inference.pointwise import impossible, sample_size, total_log_likelihood
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import provenance
-from likebayes_pm.inference.roles import likelihood_parameters, require_fixed_effects, require_split, role
-from likebayes_pm.inference.starts import Starts, blind_starts, starting_points
+from likebayes_pm.inference.roles import (
+    latent_variables,
+    likelihood_parameters,
+    require_fixed_effects,
+    require_split,
+    role,
+)
+from likebayes_pm.inference.starts import Starts, blind_starts, given_values, starting_points
 from likebayes_pm.inference.summit import Summit
 from likebayes_pm.inference.symmetry import declared_symmetries, relabel
 from likebayes_pm.inference.workspace import Workspace, workspace
@@ -62,11 +68,14 @@ def fit_ml(
     if method != "gradient" and not isinstance(starts, Mapping | Sequence):
         count = None if starts is None else whole_number(starts, "starts")
         if (found := exact.em_maximum(model, np.random.default_rng(seed), count)) is not None:
-            fields = dict(vars(found))
-            draws = {rv.name: found.point[rv.name][None] for rv in model.free_RVs}
-            del fields["point"]
-            return _assemble(work, seed, draws, draws, kind="ml", method="em", **fields)
-    return _optimise(work, "ml", _em_step(model, method), starts, seed)
+            return _from_maximum(work, found, seed)
+    step = _em_step(model, method)
+    if step is not None and (starts is None or isinstance(starts, Mapping)):
+        reached = _by_em_alone(model, starts, seed)
+        if isinstance(reached, Maximum):
+            return _from_maximum(work, reached, seed)
+        starts = reached
+    return _optimise(work, "ml", step, starts, seed)
 
 
 def fit_map(model: pm.Model, *, starts: Starts = None, random_seed: RandomSeed = 0) -> Fit:
@@ -91,6 +100,24 @@ def _em_step(model: pm.Model, method: str) -> Step | None:
             'Potential and no hierarchy. Use method="gradient".'
         )
     return step
+
+
+def _by_em_alone(model: pm.Model, start: Mapping[str, Any] | None, seed: int) -> Maximum | Starts:
+    """The family's own fit, if it has one start for every parameter; or else the starts to go on from."""
+    [family] = shortcuts(model)
+    if latent_variables(model) or exact.restricted(model) or (finish := family.em_finish()) is None:
+        return start
+    rng = np.random.default_rng(seed)
+    points = family.starts(rng, None) if start is None else [given_values(model, start, "starts")]
+    if len(points) != 1 or set(points[0]) != {rv.name for rv in model.free_RVs}:
+        return points or start
+    return finish({name: np.asarray(values, float) for name, values in points[0].items()})
+
+
+def _from_maximum(work: Workspace, found: Maximum, seed: int) -> Fit:
+    draws = {rv.name: found.point[rv.name][None] for rv in work.model.free_RVs}
+    fields = {name: value for name, value in vars(found).items() if name != "point"}
+    return _assemble(work, seed, draws, draws, kind="ml", method="em", **fields)
 
 
 def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:

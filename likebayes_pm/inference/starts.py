@@ -22,7 +22,7 @@ type Starts = int | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 _BLIND = 8
 
 
-def _given(model: pm.Model, point: Mapping[str, Any], argument: str) -> dict[str, Any]:
+def given_values(model: pm.Model, point: Mapping[str, Any], argument: str) -> dict[str, Any]:
     free = [rv.name for rv in model.free_RVs]
     if unknown := [name for name in point if name not in free]:
         raise InputError(f"{argument} gives {listing(unknown)}, but the free parameters are {listing(free)}.")
@@ -36,7 +36,7 @@ def starting_points(
     layout = target.layout
     if isinstance(starts, Mapping | Sequence):
         points = [starts] if isinstance(starts, Mapping) else starts
-        vectors = [layout.vector(_given(model, point, "starts")) for point in points]
+        vectors = [layout.vector(given_values(model, point, "starts")) for point in points]
         if not vectors or not np.isfinite(vectors).all():
             raise InputError(f"starts is {starts!r}. Give at least one point inside the parameters' ranges.")
         return vectors, False
@@ -69,7 +69,7 @@ def chain_start(
 ) -> Start:
     """Starts for chains: the user's values, else the family's, else around PyMC's initial point."""
     layout, rng = target.layout, np.random.default_rng([seed, 1])
-    given = _given(model, initvals or {}, "initvals")
+    given = given_values(model, initvals or {}, "initvals")
     points = [start | given for start in family_starts(model, rng, chains)] or [given] * bool(given)
     starts = [layout.vector(point) for point in points] or [layout.centre]
     for jitter in (0.1 if points else 1.0, 0.01, 0.0):

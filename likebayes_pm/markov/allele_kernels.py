@@ -141,6 +141,9 @@ def sweep(
     samples, reverse = len(counts), len(weights) > 0
     if not (len(sizes) == len(times) == len(first) == samples and samples and first[0]):
         raise ValueError("The counts do not match their sizes and times. Use likebayes_pm.set_data.")
+    for t in range(samples):
+        if not first[t] and times[t] < times[t - 1]:
+            raise ValueError("The samples of a series are out of order. Use likebayes_pm.set_data.")
     terms, gradient, left_out = np.full(samples, -np.inf), np.zeros(8), np.full(samples, -np.inf)
     fitness, mutation, copies, start, origin = unpack(parameters)
     gaps = waits(times, first, origin)

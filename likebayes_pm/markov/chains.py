@@ -15,7 +15,7 @@ from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import NONNEGATIVE, SIMPLEX
 from likebayes_pm.markov.analysis import ChainAnalysis
-from likebayes_pm.markov.decoding import simulate_path
+from likebayes_pm.markov.decoding import draw_from_rows, simulate_path
 from likebayes_pm.markov.matrix_ops import MatrixExponential
 
 MAX_SIMULATED = 10**8
@@ -201,21 +201,16 @@ class ContinuousChain(ChainAnalysis):
 
     def _jumps(self, rng: np.random.Generator, initial: NDArray, draws: NDArray, end: float) -> list[NDArray]:
         """Gillespie's algorithm, one jump of every unfinished subject at a time."""
-
-        def choose(weights: NDArray) -> NDArray:
-            sums = weights.cumsum(axis=1)
-            return (sums <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
-
         leaving = self._moves.sum(axis=-1)
         refuse_long_simulation(end * leaving.max(axis=1)[draws].sum(), "jumps")
-        who, when, where = np.arange(len(draws)), np.zeros(len(draws)), choose(initial[draws])
+        who, when, where = np.arange(len(draws)), np.zeros(len(draws)), draw_from_rows(rng, initial[draws])
         rounds = []
         while len(who):
             rounds.append((who, when, where))
             with np.errstate(divide="ignore"):
                 when = when + rng.standard_exponential(len(who)) / leaving[draws[who], where]
             who, when, where = (column[when <= end] for column in (who, when, where))
-            where = choose(self._moves[draws[who], where])
+            where = draw_from_rows(rng, self._moves[draws[who], where])
         columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
         return [column[np.argsort(columns[0], kind="stable")] for column in columns]
 

@@ -1,5 +1,6 @@
 """What a hidden chain at known parameter values says about its states."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,6 +141,24 @@ class HiddenChain:
                 f"No hidden path can give the observation at step {step} (counting from 0), so the data has "
                 "probability zero. Check that observation, and the zeros among the fixed parameters."
             )
+
+
+def mean_chain(chains: Iterable[HiddenChain]) -> HiddenChain:
+    """For chains of the same data, the one whose log probability of any path is the mean of theirs."""
+    sums: list[Any] = [0.0, 0.0, 0.0]
+    count = 0
+    for chain in chains:
+        with np.errstate(divide="ignore"):
+            logs = np.log(chain.initial), np.log(chain.transition), chain.log_emission
+        sums, count = [total + part for total, part in zip(sums, logs, strict=True)], count + 1
+    initial, transition, table = (total / count for total in sums)
+    return HiddenChain(np.exp(initial), np.exp(transition), table, chain.rows, chain.moves)
+
+
+def draw_from_rows(rng: np.random.Generator, weights: NDArray) -> NDArray:
+    """A column for each row, in proportion to its weights."""
+    sums = weights.cumsum(axis=1)
+    return (sums <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
 
 
 def simulate_path(

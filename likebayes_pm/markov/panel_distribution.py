@@ -12,7 +12,7 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.ops import KernelOp
 from likebayes_pm.markov import panel_kernels as kernels
-from likebayes_pm.markov.decoding import simulate_path
+from likebayes_pm.markov.decoding import draw_from_rows, simulate_path
 from likebayes_pm.markov.forward import forward_terms
 from likebayes_pm.markov.matrix_ops import MatrixExponential
 
@@ -127,7 +127,8 @@ def hidden_chain(value: Variable, *parameters: Variable) -> list[Variable]:
     rates, _, group, exact, misclassification, initial, known = parameters
     k, here = rates.shape[-1], pt.arange(group.shape[0])
     first, before = group < 0, pt.maximum(here - 1, 0)
-    states, times = value[:, 0].astype("int64"), value[:, 1]
+    recorded, times = value[:, 0].astype("int64"), value[:, 1]
+    states = pt.minimum(pt.maximum(recorded, 0), k - 1)
     steps = MatrixExponential()(rates, pt.maximum(group, 0), pt.where(first, 0, times - times[before]))
     emission = pt.concatenate([misclassification.T, pt.eye(k), (rates * exact).mT.reshape((-1, k))])
     ended = exact[states] & ~first
@@ -135,7 +136,7 @@ def hidden_chain(value: Variable, *parameters: Variable) -> list[Variable]:
         ended, pt.where(ended & exact[states[before]], -1, (2 + group) * k + states), known * k + states
     )
     moves = pt.where(first, -1 - pt.minimum(states, initial.shape[0] - 1), here)
-    return [initial, steps, emission, rows, moves]
+    return [initial, steps, emission, pt.where(pt.eq(states, recorded), rows, -2), moves]  # -2 is refused
 
 
 class HiddenPanelRV(SimulatedRV):
@@ -147,8 +148,7 @@ class HiddenPanelRV(SimulatedRV):
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
         rates, schedule, group, exact, misclassification, initial, known = parameters
         visits = _simulate_visits(rng, rates, schedule, group, exact, initial)
-        sums = misclassification.cumsum(axis=1)[visits[:, 0].astype(int)]
-        recorded = (sums <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
+        recorded = draw_from_rows(rng, misclassification[visits[:, 0].astype(int)])
         visits[~known, 0] = recorded[~known]
         return visits
 

@@ -18,7 +18,7 @@ from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.markov.analysis import most_draws
 from likebayes_pm.markov.chains import ContinuousChain
-from likebayes_pm.markov.decoding import HiddenChain
+from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
 from likebayes_pm.markov.named import NamedShortcuts
 from likebayes_pm.markov.panel_data import Layout, Visits
@@ -198,12 +198,7 @@ class HiddenPanelShortcuts(PanelShortcuts):
         return self._by_visit(total / total.sum(axis=1, keepdims=True), "probability")
 
     def viterbi(self, result: Any, draws: int = 200) -> xr.DataArray:  # type: ignore[override]
-        """Under a posterior, the best path at the mean probabilities."""
-        sums: list[Any] = [0, 0, 0]
-        for chain in self._chains(result, draws):
-            parts = chain.initial, chain.transition, np.exp(chain.log_emission)
-            sums = [total + part for total, part in zip(sums, parts, strict=True)]
-        with np.errstate(divide="ignore"):
-            path, _ = HiddenChain(sums[0], sums[1], np.log(sums[2]), chain.rows, chain.moves).viterbi()
+        """The most probable path; under a posterior, the one with the greatest expected log probability."""
+        path, _ = mean_chain(self._chains(result, draws)).viterbi()
         recorded = self.value[:, 0].astype(int)
         return self._by_visit(np.array(self.states)[np.where(self.exact[recorded], recorded, path)], "state")

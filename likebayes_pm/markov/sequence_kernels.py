@@ -15,7 +15,12 @@ from likebayes_pm.core.kernels import kernel
 
 @kernel
 def short_contexts(words: int, states: int) -> int:
-    return (words - 1) // (states - 1)
+    short, level = 0, 1
+    while level < words and states > 1:
+        short, level = short + level, level * states
+    if level != words:
+        raise ValueError("transition needs a row for each word: a power of the number of its columns.")
+    return short
 
 
 @kernel
@@ -120,6 +125,8 @@ def total_and_gradient(
         prefix_sums(initial, states),
         short_contexts(words, states),
     )
+    if counts.shape != table.shape:
+        raise ValueError("transition has another shape than the model was built with. Build a new model.")
     total, for_sums, for_transition = 0.0, np.zeros(len(sums)), np.zeros((words, states))
     for context in range(len(table)):
         for x in range(states):

@@ -13,7 +13,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.markov.chains import Chain
-from likebayes_pm.markov.decoding import HiddenChain
+from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
 from likebayes_pm.phylo.hmm_variables import Forest, PhyloHMMRV, emissions
 from likebayes_pm.phylo.shortcuts import AlignmentShortcuts, find
@@ -124,14 +124,6 @@ class HiddenTrees(AlignmentShortcuts):
         from likebayes_pm.phylo.plots import plot_state_track
 
         return {"Hidden states along the reference": plot_state_track(self.model, result, name=self.rv.name)}
-
-
-def mean_chain(chains: list[HiddenChain]) -> HiddenChain:
-    """The chain whose log probability of any path is the mean of theirs."""
-    with np.errstate(divide="ignore"):
-        logs = [(np.log(chain.initial), np.log(chain.transition), chain.log_emission) for chain in chains]
-    initial, transition, table = (np.mean(arrays, axis=0) for arrays in zip(*logs, strict=True))
-    return HiddenChain(np.exp(initial), np.exp(transition), table, chains[0].rows, chains[0].moves)
 
 
 def hidden_trees(model: pm.Model, name: str | None = None) -> HiddenTrees:

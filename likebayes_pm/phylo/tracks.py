@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import choose
-from likebayes_pm.phylo.hmm_shortcuts import DRAWS, HiddenTrees, hidden_trees, mean_chain
+from likebayes_pm.markov.decoding import mean_chain
+from likebayes_pm.phylo.hmm_shortcuts import DRAWS, HiddenTrees, hidden_trees
 
 _STEPS = 2**16 - 1  # the draws of a track are kept in 16 bits
 _CHUNK = 2**16

@@ -137,6 +137,7 @@ def test_starts_take_the_labelling_that_the_prior_prefers():
     "arguments",
     [
         {"emission": "poisson", "exposure": np.linspace(1, 2, 200)},
+        {"emission": "poisson", "initial": "stationary"},
         {"emission": "binomial", "trials": 30},
         {"emission": "normal"},
         {"emission": "normal", "mean": [3, 7]},
@@ -161,7 +162,7 @@ def test_baum_welch_climbs_to_a_stationary_point(arguments):
 
 
 def test_em_steps_aside_when_it_would_be_wrong():
-    for arguments in ({"initial": "stationary"}, {"rate": pm.Uniform.dist(5, 9)}, {"covariates": [1, 2, 4]}):
+    for arguments in ({"rate": pm.Uniform.dist(5, 9)}, {"covariates": [1, 2, 4]}):
         assert shortcuts(lb.hidden_markov([1, 5, 2], emission="poisson", **arguments))[0].em_step() is None
 
 

@@ -93,4 +93,4 @@ def test_the_picture_shows_the_series_and_keeps_labels_as_text(tmp_path, steps):
     figure = lb.plot_states(lb.hidden_markov(counts, ["$\\bad$", "b"], **CHAIN, rate=[2, 8]))
     figure.savefig(tmp_path / "states.png")
     assert figure.axes[0].lines[0].get_ydata().mean() == pytest.approx(counts.mean(), rel=0.01)
-    assert figure.legends[0].get_texts()[0].get_text() == "state $\\bad$"
+    assert figure.legends[0].get_texts()[0].get_text() == "state $\\bad$: rate 2"

@@ -1,0 +1,191 @@
+"""The search for a hidden Markov likelihood's local maxima, by Baum-Welch from many guesses."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, relabelled, shares
+
+_PSEUDO_COUNT = 0.02  # keeps starting values off the boundary, where an optimiser could not leave it
+_TRIAL, _LONGEST = 12, 300  # iterations
+_CLOSE = 0.15
+_SHORT, _ROUNDS = 2000, 3  # steps, and rounds of variations
+_SAME = 0.05
+
+NEAR = 4.0
+"""Log units below the best within which another maximum is worth a start."""
+
+
+@dataclass
+class Run:
+    """One climb. Its ``height`` is ``-inf`` if a state has collapsed onto one value."""
+
+    first: Estimate
+    estimate: Estimate
+    height: float = -np.inf
+    done: bool = False
+
+
+class Search:
+    def __init__(self, em: BaumWelch, rng: np.random.Generator) -> None:
+        self.em, self.rng, self.emission = em, rng, em.emission
+        self.varying = [name for name in em.emission.supports if name not in em.fixed]
+        self.sorts = bool(self.varying) and em.symmetric
+
+    def maxima(self, guesses: int, thorough: bool) -> list[Run]:
+        """Distinct local maxima near the best, best first.
+
+        Several mean a rugged likelihood, as when there are more states than the data need. A ``thorough``
+        search of a short series then tries variations of the best, for as long as that finds better.
+        """
+        runs = self._race([self._guess(kind) for kind in range(guesses)])
+        if thorough and len(runs) > 1 and self.sorts and len(self.em.steps.moves) <= _SHORT:
+            for _ in range(_ROUNDS):
+                best = runs[0].height
+                runs = _near(
+                    runs
+                    + self._race(
+                        [self._vary(runs[i % min(len(runs), 3)].estimate) for i in range(2 * guesses)]
+                    )
+                )
+                if runs[0].height < best + _SAME:
+                    break
+        return runs
+
+    def _race(self, guesses: list[Estimate]) -> list[Run]:
+        """Every guess gets a few iterations, and the better third many."""
+        runs = self._climb([Run(guess, guess) for guess in guesses], _TRIAL)
+        return _near(self._climb(runs[: -(-len(guesses) // 3)], _LONGEST))
+
+    def _vary(self, estimate: Estimate) -> Estimate:
+        """Give one state the emissions of another, or of a mixture of two, and new moves in and out."""
+        rng, states = self.rng, self.emission.states
+        (changed, copied, other), share = rng.integers(states, size=3), rng.random() ** 3
+        varied = {name: values.copy() for name, values in estimate.items()}
+        for name in self.varying:
+            varied[name][changed] = (1 - share) * estimate[name][copied] + share * estimate[name][other]
+        [matrix] = varied["transition"]
+        matrix[:, changed] = 0.3 * rng.dirichlet(np.full(states, 0.3))
+        matrix[changed] = rng.dirichlet(
+            np.full(states, 0.3) + 2 * (np.arange(states) == changed) * rng.integers(2)
+        )
+        initial = rng.dirichlet(np.full(states, 0.3), 1) + 0.01
+        chain = {"initial": shares(initial), "transition": shares((matrix[None] + 0.005) * self.em.mask)}
+        return varied | chain | self.em.fixed
+
+    def _climb(self, runs: list[Run], iterations: int) -> list[Run]:
+        """Iterate side by side until the gains are small, dropping any run that has met a better one."""
+        for iteration in range(iterations):
+            for run in runs:
+                self._advance(run)
+            runs.sort(key=lambda run: -run.height)
+            if all(run.done for run in runs):
+                break
+            if self.varying and len(runs) > 1 and (0 < iteration < _TRIAL or iteration % 10 == 9):
+                runs = self._distinct(runs)
+        return runs
+
+    def _advance(self, run: Run) -> None:
+        if run.done:
+            return
+        total, following = self.em.step(run.estimate, _PSEUDO_COUNT)
+        collapsed = "sd" in following and not (following["sd"] > 1e-7 * run.first["sd"]).all()
+        if collapsed or not np.isfinite(total):
+            run.height, run.estimate, run.done = -np.inf, run.first, True
+        else:
+            run.done, run.height, run.estimate = total - run.height < 1e-3, total, following
+
+    def _distinct(self, runs: list[Run]) -> list[Run]:
+        """Two runs have met if each state differs between them by little beside its distance from the others."""
+        estimates = [run.estimate for run in runs]
+        if self.sorts:
+            estimates = [relabelled(e, self.emission.order(e[self.varying[0]])) for e in estimates]
+        met = np.tri(len(runs), k=-1, dtype=bool)
+        for name in (*self.varying, "transition"):
+            values = np.array([estimate[name] for estimate in estimates]).reshape(
+                len(runs), self.emission.states, -1
+            )
+            if name == "transition":
+                values, scales = np.sqrt(values), np.full(values.shape[:2], 0.5)
+            elif name == self.varying[0]:
+                gaps = abs(values[:, :, None] - values[:, None]).max(axis=-1)
+                scales = np.sort(gaps, axis=-1)[..., 1]
+            else:
+                scales = abs(values).min(axis=-1)
+            met &= (abs(values[:, None] - values).max(axis=-1) < _CLOSE * scales).all(axis=-1)
+        return [run for run, others in zip(runs, met, strict=True) if not others.any()]
+
+    @cached_property
+    def _one_score(self) -> NDArray:
+        return self._score()
+
+    def _score(self) -> NDArray:
+        """A number for each step that may tell states apart, centred, and 0 where missing."""
+        with np.errstate(all="ignore"):
+            score = np.append(self.emission.scores(self.rng, self.em.steps), np.nan)[self.em.steps.rows]
+        return np.nan_to_num(score - np.nanmean(score))
+
+    def _guess(self, kind: int) -> Estimate:
+        """The estimate from a made-up path. Successive kinds look for different sorts of state."""
+        em, rng, states, rows = self.em, self.rng, self.emission.states, self.em.steps.rows
+        symbols = self.emission.name == "categorical"
+        score = self._score() if symbols or self.emission.columns else self._one_score
+        if kind % 6 == 5 and not self.emission.discrete:  # states that differ in spread
+            score = abs(score)
+        if kind % 2:  # states that last
+            score = _moving_sum(score, int(max(len(rows) / 4 / states, 2) ** rng.uniform(0.2, 1)))
+        if kind % 3 == 2 and not em.mask.all():  # states that follow one another
+            begun = np.maximum.accumulate(np.where(em.steps.moves < 0, np.arange(len(rows)), 0))
+            score = (np.arange(len(rows)) - begun).astype(float)
+        path = _classes(rng, score, states, kind)
+        if kind > 2 and (em.fixed or not em.mask.all()) and kind % 3 != 2:
+            path = rng.permutation(states)[path]
+        size = len(em.steps.distinct) + 1  # with a row for the missing steps
+        counts = np.bincount(path * size + rows + 1, minlength=size * states).reshape(states, size)[:, 1:]
+        weights = (
+            counts + counts.sum(axis=0) * ((0.3 if symbols else 0.003) / states) + symbols * _PSEUDO_COUNT
+        )
+        moves = np.bincount(path[:-1] * states + path[1:], minlength=states**2).reshape(1, states, states)
+        with np.errstate(all="ignore"):
+            own = self.emission.estimate(em.steps.distinct, weights.T, em.fixed)
+        chain = {"initial": np.full((1, states), 1 / states), "transition": shares((moves + 0.5) * em.mask)}
+        return chain | own | em.fixed
+
+
+def _near(runs: list[Run]) -> list[Run]:
+    runs = sorted(runs, key=lambda run: -run.height)
+    least = runs[0].height - NEAR
+    return runs[:1] + [run for above, run in pairwise(runs) if least < run.height < above.height - _SAME]
+
+
+def _moving_sum(values: NDArray, window: int) -> NDArray:
+    sums = np.cumsum(np.pad(values, (window + 1, window)))
+    return sums[2 * window + 1 :] - sums[: len(values)]
+
+
+def _classes(rng: np.random.Generator, score: NDArray, count: int, kind: int) -> NDArray:
+    """Cut scores into ordered classes: by k-means from spread-out centres, or at random quantiles."""
+    score = score + 1e-6 * np.ptp(score) * rng.random(len(score))  # breaks ties
+    sample = np.sort(np.append(score[:: len(score) // 2000 + 1], [score.min(), score.max()]))
+    if kind % 4 == 3:
+        cuts = rng.dirichlet(np.full(count, 3.0)).cumsum()[:-1] * len(sample)
+        return _ranks(sample[cuts.astype(int)], score)
+    centres = sample[((np.arange(count) + 0.5) / count * len(sample)).astype(int)]
+    for k in range(1, count if kind else 0):  # k-means++ seeding
+        distance = ((sample[:, None] - centres[:k]) ** 2).min(axis=1) + 1e-300
+        centres[k] = rng.choice(sample, p=distance / distance.sum())
+    centres.sort()
+    for _ in range(5):
+        nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, sample)
+        centres = (np.bincount(nearest, sample, count) + centres) / (
+            np.bincount(nearest, minlength=count) + 1
+        )
+    return _ranks((centres[1:] + centres[:-1]) / 2, score)
+
+
+def _ranks(cuts: NDArray, score: NDArray) -> NDArray:
+    """How many of the sorted ``cuts`` lie below each score."""
+    return np.searchsorted(cuts, score) if len(cuts) > 8 else (cuts[:, None] < score).sum(axis=0)
