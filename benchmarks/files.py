@@ -37,11 +37,9 @@ def table():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         pd.DataFrame(columns).to_csv(path, index=False)
-        ours, rough = best_time(lambda: lb.read_table(path)), best_time(lambda: pd.read_csv(path))
-        exact = best_time(lambda: pd.read_csv(path, float_precision="round_trip"))
+        ours, theirs = best_time(lambda: lb.read_table(path)), best_time(lambda: pd.read_csv(path))
         pd.testing.assert_frame_equal(lb.read_table(path), pd.DataFrame(columns), check_exact=True)
-    yield Row("read_table, 200,000 rows of 3", ours, "pandas.read_csv, every digit", exact)
-    yield Row("The same", ours, "pandas.read_csv", rough, note="its default may round the last digits")
+    yield Row("read_table, 200,000 rows of 3", ours, "pandas.read_csv", theirs)
 
 
 @benchmark

@@ -53,7 +53,7 @@ def comparisons(n, time):
     time(lb.write_report, comparison, "a.md", True)
 
 
-@workload("parameters", 5, 100)
+@workload("parameters", 5, 40)
 def many_parameters(n, time):
     import pymc as pm
 

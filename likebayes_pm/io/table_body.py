@@ -59,15 +59,14 @@ def _split_whole(text: str, line: int, separator: str, width: int) -> list[pa.Ar
     columns = [column.chunk(0) for column in table.combine_chunks().columns]
     if quoted and (len(table) != data.count(b"\n") - line + 1 or "\n" in columns[-1][-1].as_py()):
         return None  # a cell runs over lines, or never ends
-    return columns
+    return list(map(trimmed, columns))
 
 
 def _all_rows_are_data(columns: list[pa.Array], names: list[str] | None, separator: str) -> bool:
     """Whether no row may be empty, a comment, a Markdown fence, the header again or padded with spaces."""
-    first = trimmed(columns[0])
-    if any(pc.any(pc.starts_with(first, mark)).as_py() for mark in ("#", "```")):
+    if any(pc.any(pc.starts_with(columns[0], mark)).as_py() for mark in ("#", "```")):
         return False
-    if separator == " " and any(pc.min(pc.binary_length(trimmed(column))).as_py() == 0 for column in columns):
+    if separator == " " and any(pc.min(pc.binary_length(column)).as_py() == 0 for column in columns):
         return False
     return not any(_has_row(columns, row) for row in ([""] * len(columns), names) if row)
 
@@ -75,7 +74,7 @@ def _all_rows_are_data(columns: list[pa.Array], names: list[str] | None, separat
 def _has_row(columns: list[pa.Array], row: list[str]) -> bool:
     alike = None
     for column, cell in zip(columns, row, strict=True):
-        same = pc.equal(trimmed(column), cell)
+        same = pc.equal(column, cell)
         alike = same if alike is None else pc.and_(alike, same)
         if not pc.any(alike).as_py():
             return False
