@@ -1,54 +1,57 @@
 """One chain over trees: its start, tuning, draws and checkpoint."""
 
 import json
-import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.text import atomic_output
+from likebayes_pm.phylo.search.bench import Bench
 from likebayes_pm.phylo.search.encoding import unlink
 from likebayes_pm.phylo.search.searching import Search, impossible
 from likebayes_pm.phylo.search.settings import Settings
+from likebayes_pm.phylo.topology.clades import Clades, learn_clades
 from likebayes_pm.phylo.topology.cycles import Ladder, Prior, run_cycles
+from likebayes_pm.phylo.topology.leaps import atlas
 
-CHECKPOINT_SECONDS = 20.0
+_SPELL = 12  # the cycles between restarts
+_MELTING = (0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
 
 
 class Chain:
-    """A cold chain and its heated helpers. ``rows`` holds the tuning draws and then the kept ones."""
+    """A cold chain and its heated helpers. ``rows`` holds the tuning draws and then the kept ones.
+
+    In the first half of tuning the cold chain starts again and again, so that its draws map the peaks.
+    """
 
     def __init__(
         self, settings: Settings, prior: Prior, seed: np.random.SeedSequence, heated: int, rows: int
     ) -> None:
-        self.prior, self.seed, self.rng = prior, seed.entropy, np.random.default_rng(seed)
-        search = Search(settings, self.rng)
-        self.bench, m = search.bench, search.bench.messages
-        rungs, branches, size = heated + 1, 2 * m.taxa - 3, len(settings.values)
-        starts = []
-        for _ in range(rungs):
-            self.bench.place(*search.parsimony_start())
-            starts.append((m.back.copy(), m.branch.copy(), m.lengths[:branches].copy()))
-        back, branch, lengths = map(np.array, zip(*starts, strict=True))
+        self.settings, self.prior = settings, prior
+        self.seed, self.rng = seed.entropy, np.random.default_rng(seed)
+        rungs, branches, size = heated + 1, 2 * len(settings.alignment.taxa) - 3, len(settings.values)
         self.moving = np.append(np.flatnonzero(prior.values[:, 6]), size)
         self.ladder = Ladder(
             (1 + 1.6 / np.sqrt(branches + len(self.moving))) ** -np.arange(rungs, dtype=float),
             np.arange(rungs),
-            back,
-            branch,
-            lengths,
+            back=np.zeros((rungs, 2 * branches), np.int64),
+            branch=np.zeros((rungs, 2 * branches), np.int64),
+            lengths=np.zeros((rungs, branches)),
             values=np.tile(settings.values, (rungs, 1)),
             groups=np.tile(settings.groups, (rungs, 1)),
             tops=np.zeros(rungs),
             directions=np.eye(size + 1)[self.moving],
             steps=np.full((rungs, len(self.moving)), 0.2),
-            tally=np.zeros(3, np.int64),
+            tally=np.zeros(5, np.int64),
         )
+        search = Search(settings, self.rng)
+        for state in range(rungs):
+            self._start(search, state)
+        self.atlas = atlas(learn_clades(*(array[None] for array in search.bench.tree())))
         self.done = 0
         self.rows = {
             "parents": np.zeros((rows, branches), np.int64),
@@ -56,42 +59,48 @@ class Chain:
             "parameters": np.zeros((rows, size)),
             "model": np.zeros((rows, 7 * prior.jumping), np.int64),
             "height": np.zeros(rows),
-            "counts": np.zeros((rows, 3), np.int64),
         }
 
-    def advance(self, cycles: int, tuning: bool) -> float:
+    def _start(self, search: Search, state: int) -> None:
+        search.bench.place(*search.parsimony_start())
+        m, ladder = search.bench.messages, self.ladder
+        ladder.back[state], ladder.branch[state] = m.back, m.branch
+        ladder.lengths[state] = m.lengths[: len(m.back) // 2]
+
+    def _restart(self, search: Search, number: int) -> None:
+        """Mostly from parsimony, but also by melting the tree, which can reach peaks that parsimony shuns."""
+        if number % 3:
+            self._start(search, self.ladder.order[0])
+            return
+        for heat in _MELTING:
+            self.ladder.heats[0] = heat
+            self.advance(search.bench, 1, False)
+
+    def advance(self, bench: Bench, cycles: int, tuning: bool) -> float:
         """Run some cycles, and return the cold chain's log-likelihood."""
-        run_cycles(self.bench.messages, self.bench.guide, self.rng, self.prior, self.ladder, cycles, tuning)
+        run_cycles(bench.messages, bench.guide, self.atlas, self.rng, self.prior, self.ladder, cycles, tuning)
         if not (top := self.ladder.tops[self.ladder.order[0]]) > -np.inf:
             raise impossible()
         return top
 
-    def run(
-        self, tune: int, thin: int, on_draw: Callable[[], None], checkpoint: Path | None = None, key: str = ""
-    ) -> dict[str, NDArray]:
-        """Fill the remaining rows, and return those after the first ``tune``. ``key`` identifies the run."""
-        ladder, rows, saved = self.ladder, self.rows, time.monotonic()
-        branches = np.empty(rows["parents"].shape[1], np.int64)
-        while (row := self.done) < len(rows["height"]):
-            rows["height"][row], state = self.advance(thin, row < tune), ladder.order[0]
+    def run(self, stop: int, tune: int, thin: int, clades: Clades | None) -> Iterator[None]:
+        """Fill the rows up to ``stop``, leaping by ``clades``, and pause after each."""
+        ladder, rows, search = self.ladder, self.rows, Search(self.settings, self.rng)
+        branches, spell = np.empty(rows["parents"].shape[1], np.int64), max(_SPELL // thin, 1)
+        self.atlas = self.atlas if clades is None else atlas(clades)
+        while (row := self.done) < stop:
+            if 0 < row <= tune // 2 - spell and row % spell == 0:
+                self._restart(search, row // spell)
+            rows["height"][row], state = self.advance(search.bench, thin, row < tune), ladder.order[0]
             unlink(ladder.back[state], ladder.branch[state], True, rows["parents"][row], branches)
-            rows["edges"][row], rows["parameters"][row] = (
-                ladder.lengths[state, branches],
-                ladder.values[state],
-            )
-            rows["counts"][row] = ladder.tally
+            rows["edges"][row] = ladder.lengths[state, branches]
+            rows["parameters"][row] = ladder.values[state]
             if self.prior.jumping:
                 rows["model"][row] = ladder.groups[state, [0, 1, 2, 3, 4, 5, -1]]
             elif row + 1 in (tune // 2, 3 * tune // 4):
                 self._learn_directions(slice(row // 3, row + 1))
             self.done += 1
-            if checkpoint and (
-                self.done == len(rows["height"]) or time.monotonic() - saved > CHECKPOINT_SECONDS
-            ):
-                self.save(checkpoint, key)
-                saved = time.monotonic()
-            on_draw()
-        return {name: array[tune:] for name, array in rows.items()}
+            yield
 
     def _learn_directions(self, window: slice) -> None:
         """Step along the principal axes of the draws so far, since rates, shape and tree length are correlated."""

@@ -10,9 +10,11 @@ from likebayes_pm.core.kernels import kernel
 from likebayes_pm.markov.blocks import inner_kernel
 from likebayes_pm.phylo.search.messages import Messages, height_at, set_process
 from likebayes_pm.phylo.search.regrafts import Guide
+from likebayes_pm.phylo.topology.leaps import Atlas, leap_tree
 from likebayes_pm.phylo.topology.moves import length_odds, move_tree, stride_of, tree_length
 
 _SPLIT_SCALE = 0.3
+_LEAPS = 8  # for each clade in a cycle; most draw the present fork again, which costs next to nothing
 
 
 class Prior(NamedTuple):
@@ -40,7 +42,7 @@ class Ladder(NamedTuple):
     steps: NDArray
     """By rung and direction."""
     tally: NDArray
-    """Cycles run; accepted subtree moves on the first rung; accepted swaps with it."""
+    """Cycles run; then the first rung's subtree moves and swaps accepted, moves tried and leaps accepted."""
 
 
 @inner_kernel
@@ -156,10 +158,21 @@ def _move_parameters(
 
 @kernel
 def run_cycles(
-    m: Messages, g: Guide, rng: np.random.Generator, prior: Prior, ladder: Ladder, cycles: int, tuning: bool
+    m: Messages,
+    g: Guide,
+    a: Atlas,
+    rng: np.random.Generator,
+    prior: Prior,
+    ladder: Ladder,
+    cycles: int,
+    tuning: bool,
 ) -> None:
-    """In a cycle each rung updates its lengths, topology and parameters, and then neighbours offer to swap."""
+    """In a cycle each rung updates its lengths, topology and parameters, and then neighbours offer to swap.
+
+    The first rung also leaps, if the atlas has any choice to offer.
+    """
     order, heats, tops = ladder.order, ladder.heats, ladder.tops
+    choices = len(a.table.parts) > 2 * (m.taxa - 2)
     for _ in range(cycles):
         for rung in range(len(heats)):
             state = order[rung]
@@ -168,11 +181,18 @@ def run_cycles(
             _copy(ladder.lengths[state], m.lengths)
             g.ready[0] = False
             set_process(m, ladder.values[state], ladder.groups[state])
-            top, accepted = move_tree(m, g, rng, prior.lengths, heats[rung], 3 * m.taxa)
+            leaping = choices and rung == 0
+            moves = (3 * m.taxa) // (1 + leaping)
+            top, accepted = move_tree(m, g, rng, prior.lengths, heats[rung], moves)
+            if rung == 0:
+                ladder.tally[1] += accepted
+                ladder.tally[3] += moves
+            if leaping:
+                top, accepted = leap_tree(m, a, rng, prior.lengths, heats[rung], top, _LEAPS)
+                ladder.tally[4] += accepted
             _copy(m.back, ladder.back[state])
             _copy(m.branch, ladder.branch[state])
             tops[state] = _move_parameters(m, rng, prior, ladder, rung, top, tuning)
-            ladder.tally[1] += accepted * (rung == 0)
         for rung in range(ladder.tally[0] % 2, len(heats) - 1, 2):
             colder, hotter = order[rung], order[rung + 1]
             if math.log(rng.random()) < (heats[rung] - heats[rung + 1]) * (tops[hotter] - tops[colder]):

@@ -64,6 +64,11 @@ class Forest:
         labels = parents[parents.dims[-1]].values
         return cls(tuple(map(str, labels[: (len(labels) + 3) // 2])), parents.values, lengths.values)
 
+    @property
+    def parents(self) -> NDArray:
+        """Draw by branch."""
+        return np.array(self.topologies)[self.which]
+
     @cached_property
     def frequencies(self) -> NDArray:
         """Chain by split."""

@@ -127,14 +127,14 @@ def _bridge(
 def _stepping_stones(settings: Settings, priors: Priors, seed: int) -> Estimate:
     """Independent runs from the posterior to the prior (Xie et al. 2011); their spread is the error."""
     stones = 40 + 4 * len(settings.alignment.taxa)
-    heats, logs = np.linspace(1, 0, stones + 1) ** 5, []
+    heats, logs, bench = np.linspace(1, 0, stones + 1) ** 5, [], settings.bench()
     for own in np.random.SeedSequence(seed).spawn(_STONE_RUNS):
         chain, total = Chain(settings, priors.tables, own, 0, 0), 0.0
-        chain.advance(300, True)
+        chain.advance(bench, 300, True)
         for above, heat in pairwise(heats):
             chain.ladder.heats[0] = heat
-            chain.advance(_STONE_CYCLES // 4, True)
-            tops = np.array([chain.advance(1, False) for _ in range(_STONE_CYCLES)])
+            chain.advance(bench, _STONE_CYCLES // 4, True)
+            tops = np.array([chain.advance(bench, 1, False) for _ in range(_STONE_CYCLES)])
             total += logsumexp((above - heat) * tops) - math.log(len(tops))
         logs.append(total)
     se = float(np.std(logs, ddof=1) / math.sqrt(len(logs)))

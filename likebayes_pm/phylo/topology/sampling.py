@@ -1,8 +1,11 @@
 """`sample` for a model whose topology is unknown."""
 
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +27,14 @@ from likebayes_pm.inference.sampling import posterior_tree
 from likebayes_pm.io.text import FilePath, as_path
 from likebayes_pm.phylo.search.settings import Settings
 from likebayes_pm.phylo.topology.chains import Chain
+from likebayes_pm.phylo.topology.clades import Clades, learn_clades
 from likebayes_pm.phylo.topology.groupings import LEADERS
 from likebayes_pm.phylo.topology.priors import Priors
 from likebayes_pm.phylo.topology.summaries import split_diagnostics
 
 _POSITIONAL = ("topology", "branch_length", "group_rates", "rate_grouping")
-
-
-class _StoppedError(Exception):
-    """Another chain failed, or the user interrupted."""
+CHECKPOINT_SECONDS = 20.0
+_MOST_TREES = 10_000
 
 
 def run_chains(
@@ -46,32 +48,36 @@ def run_chains(
     cores: int | None = None,
     progressbar: bool = False,
     thin: int = 2,
-    heated: int | None = None,
+    heated: int = 0,
     checkpoint: FilePath | None = None,
 ) -> dict[str, NDArray]:
-    """The rows of `Chain`, as (chain, draw, ...)."""
+    """The kept rows of each `Chain`, as (chain, draw, ...), and its tally.
+
+    The chains meet three times in tuning, to pool what they have seen of the clades.
+    """
     tune, thin = 300 if tune is None else tune, whole_number(thin, "thin")
-    usual = (
-        2 if len(settings.alignment.taxa) < 20 else 5
-    )  # a larger tree has deeper valleys between its peaks
-    heated = usual if heated is None else whole_number(heated, "heated", least=0)
-    seeds, stop = np.random.SeedSequence(random_seed).spawn(chains), threading.Event()
+    heated = whole_number(heated, "heated", least=0)
+    seeds, interrupted = np.random.SeedSequence(random_seed).spawn(chains), threading.Event()
     folder = None if checkpoint is None else _folder(checkpoint)
     run = np.array([str((random_seed, draws, tune, thin, heated, settings.mixed, *settings.alignment.taxa))])
     patterns = vars(settings.patterns).values()
     key = checksum([run.view(np.uint32), *patterns, settings.values, settings.groups, *priors.tables[:2]])
 
-    def one(number: int) -> dict[str, NDArray]:
-        def on_draw() -> None:
-            if stop.is_set():
-                raise _StoppedError
-            bar.update(tasks[number], completed=chain.done)
-
+    def begin(number: int) -> Chain:
         chain = Chain(settings, priors.tables, seeds[number], heated, tune + draws)
-        path = folder and folder / f"chain{number}.npz"
-        if path and path.exists():
+        if folder and (path := folder / f"chain{number}.npz").exists():
             chain.resume(path, key)
-        return chain.run(tune, thin, on_draw, path, key)
+        return chain
+
+    def go_on(stop: int, clades: Clades | None, number: int) -> None:
+        chain, saved = team[number], time.monotonic()
+        for _ in chain.run(stop, tune, thin, clades):
+            if folder and (chain.done == stop or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                chain.save(folder / f"chain{number}.npz", key)
+                saved = time.monotonic()
+            if interrupted.is_set():
+                return
+            bar.update(tasks[number], completed=chain.done)
 
     with (
         Progress(console=Console(stderr=True), disable=not progressbar, transient=True) as bar,
@@ -79,10 +85,19 @@ def run_chains(
     ):
         tasks = [bar.add_task(f"chain {number}", total=tune + draws) for number in range(chains)]
         try:
-            results = list(pool.map(one, range(chains)))
+            team = list(pool.map(begin, range(chains)))
+            for start, stop in pairwise((0, tune // 2, 3 * tune // 4, tune, tune + draws)):
+                list(pool.map(partial(go_on, stop, _pooled_clades(team, start)), range(chains)))
         finally:
-            stop.set()
-    return {name: np.stack([result[name] for result in results]) for name in results[0]}
+            interrupted.set()
+    rows = {name: np.stack([chain.rows[name][tune:] for chain in team]) for name in team[0].rows}
+    return rows | {"tally": np.array([chain.ladder.tally for chain in team])}
+
+
+def _pooled_clades(team: list[Chain], rows: int) -> Clades | None:
+    kept = slice(0, rows, 1 + rows * len(team) // _MOST_TREES)
+    trees = (np.concatenate([chain.rows[name][kept] for chain in team]) for name in ("parents", "edges"))
+    return learn_clades(*trees) if rows else None
 
 
 def _folder(checkpoint: FilePath) -> Path:
@@ -105,7 +120,7 @@ def sample_trees(
             f"The tree sampler has no setting {listing(unknown)}. It has thin, heated and checkpoint."
         )
     rows = run_chains(settings, priors, **options)
-    shape = rows["height"].shape
+    shape, (cycles, moved, swaps, tried, leaps) = rows["height"].shape, rows.pop("tally").sum(axis=0)
     flat = {name: array.reshape(shape[0] * shape[1], *array.shape[2:]) for name, array in rows.items()}
     values = settings.named(flat["parameters"]) | {
         "topology": flat["parents"],
@@ -121,9 +136,11 @@ def sample_trees(
     tree = posterior_tree(
         model, point, shape, "tree moves", options["random_seed"], statistics, log_likelihood
     )
-    cycles, moves, swaps = rows["counts"][:, -1].sum(axis=0)
-    tree.attrs.update(topology_acceptance=moves / cycles / 3 / len(settings.alignment.taxa))
-    tree.attrs.update(swap_acceptance=2 * swaps / cycles)
+    tree.attrs.update(
+        topology_acceptance=moved / max(tried, 1),
+        swap_acceptance=2 * swaps / cycles,
+        leaps_per_cycle=leaps / cycles,
+    )
     return _checked(tree, settings.variables["topology"].name.rpartition("::")[0])
 
 

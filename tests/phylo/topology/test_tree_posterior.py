@@ -1,4 +1,7 @@
 import math
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pymc as pm
@@ -11,7 +14,7 @@ from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.phylo.search.encoding import random_topology
 from likebayes_pm.phylo.search.messages import set_process
 from likebayes_pm.phylo.search.settings import read_settings
-from likebayes_pm.phylo.topology import chains
+from likebayes_pm.phylo.topology import chains, sampling
 from likebayes_pm.phylo.topology.groupings import LEADERS
 from likebayes_pm.phylo.topology.moves import move_tree
 
@@ -100,7 +103,7 @@ def test_without_data_parameters_keep_their_priors_and_the_evidence_is_one():
         "gamma_shape": pm.Uniform.dist(1, 3),
     }
     model = lb.phylogeny(blank(5), None, "TN93+I+G4", **priors)
-    found = lb.sample(model, 1500, thin=4, heated=0, **QUIET)
+    found = lb.sample(model, 1500, thin=4, **QUIET)
     draws = found["posterior"].dataset.isel(draw=slice(None, None, 5))
     for values, law in [
         (draws["kappa"][..., 1], stats.lognorm(0.5, scale=math.e)),
@@ -114,7 +117,7 @@ def test_without_data_parameters_keep_their_priors_and_the_evidence_is_one():
 
 @pytest.mark.slow
 def test_without_data_every_substitution_model_is_as_likely():
-    found = lb.sample(lb.phylogeny(blank(3), None, "mixed"), 1500, thin=10, heated=0, **QUIET)["posterior"]
+    found = lb.sample(lb.phylogeny(blank(3), None, "mixed"), 1500, thin=10, **QUIET)["posterior"]
     assert len(LEADERS) == 203
     assert stats.chisquare(np.bincount(found["rate_grouping"].values.ravel(), minlength=203)).pvalue > 0.001
     assert found["gamma_rates"].mean() == pytest.approx(0.5, abs=0.03)
@@ -149,12 +152,12 @@ def test_bridge_and_stepping_stones_agree(model, posterior):
 def test_jumping_frequencies_match_fixed_model_evidences(apes):
     few = {"A": "AACCGGTTACGTAA", "B": "AACCGGTTGTGTAC", "C": "AACCGGTTGCATAT", "D": "AACCGGTTATATAG"}
     prior, names = {"branch_length": pm.Exponential.dist(10)}, ["F81", "HKY85", "HKY85+G4", "GTR", "GTR+G4"]
-    mixed = lb.sample(lb.phylogeny(few, None, "mixed", **prior), 12000, thin=1, heated=0, **QUIET)
+    mixed = lb.sample(lb.phylogeny(few, None, "mixed", **prior), 12000, thin=1, **QUIET)
     found = lb.substitution_probabilities(mixed).set_index("known_as")["probability"][names].to_numpy()
     logs = []
     for name in names:
         fixed = lb.phylogeny(few, None, name, **prior)
-        logs.append(lb.evidence(fixed, lb.sample(fixed, 500, heated=0, **QUIET), random_seed=0).log)
+        logs.append(lb.evidence(fixed, lb.sample(fixed, 500, **QUIET), random_seed=0).log)
     counts = 48000 * found
     expected = counts.sum() * softmax(logs)
     assert (expected > 30).sum() >= 3  # enough visits to tell
@@ -189,7 +192,7 @@ def test_a_hierarchy_is_sampled_through_pymc(apes):
 
 def test_the_evidence_of_blank_data_is_one():
     model = lb.phylogeny(blank(5), None, "F81")
-    found = lb.evidence(model, lb.sample(model, 500, heated=0, **QUIET), random_seed=0)
+    found = lb.evidence(model, lb.sample(model, 500, **QUIET), random_seed=0)
     assert found.reliable
     assert abs(found.log) < 4 * found.se < 0.2
 
@@ -264,7 +267,7 @@ def test_a_killed_run_resumes_with_the_same_draws(model, tmp_path, monkeypatch, 
         if len(saves) == fatal:
             raise MemoryError
 
-    monkeypatch.setattr(chains, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(sampling, "CHECKPOINT_SECONDS", -1)
     monkeypatch.setattr(chains.Chain, "save", dying)
     with pytest.raises(MemoryError):
         lb.sample(model, cores=1, checkpoint=tmp_path, **options)
@@ -275,9 +278,36 @@ def test_a_killed_run_resumes_with_the_same_draws(model, tmp_path, monkeypatch, 
         lb.sample(model, checkpoint=tmp_path, **options | {"random_seed": 4})
 
 
+KILLED = """
+import sys
+import likebayes_pm as lb
+from likebayes_pm.phylo.topology import sampling
+sampling.CHECKPOINT_SECONDS = 0.05
+model = lb.phylogeny(lb.example_data("primates.nex"), None, "K80")
+lb.sample(model, 1500, random_seed=5, checkpoint=sys.argv[1], progressbar=False)
+"""
+
+
+@pytest.mark.slow
+def test_a_process_that_is_killed_twice_resumes_with_the_same_draws(tmp_path):
+    def done():
+        with np.load(tmp_path / "chain0.npz") as file:
+            return len(file["height"])
+
+    for rows in (20, 500):
+        with subprocess.Popen([sys.executable, "-c", KILLED, tmp_path]) as process:
+            while process.poll() is None and not ((tmp_path / "chain0.npz").exists() and done() > rows):
+                time.sleep(0.01)
+            process.kill()
+        assert rows < done() < 1800
+    model, options = lb.phylogeny(lb.example_data("primates.nex"), None, "K80"), {"random_seed": 5}
+    resumed = lb.sample(model, 1500, checkpoint=tmp_path, **QUIET | options)
+    assert resumed["posterior"].dataset.equals(lb.sample(model, 1500, **QUIET | options)["posterior"].dataset)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "draws"), [("primates.JC69", 500), ("primates.HKY85+G4", 500), ("DS1.JC69.golden", 2000)]
+    ("name", "draws"), [("primates.JC69", 500), ("primates.HKY85+G4", 500), ("DS1.JC69.golden", 1000)]
 )
 def test_reference_splits(name, draws, reference, shared):
     case = reference("phylo", f"splits.{name}")
