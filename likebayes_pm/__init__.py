@@ -4,12 +4,14 @@ Each subpackage lists its public names in its ``__init__.pyi``. They are gathere
 first use, so ``import likebayes_pm`` does not import PyMC.
 """
 
+import time as _time
 from typing import Any
 
 from likebayes_pm import alignment, cli, core, counts, hmm, inference, io, markov, networks, phylo, results
-from likebayes_pm.core.collector import collector_paused as _collector_paused
+from likebayes_pm.core.collector import importing as _importing
 
 __version__ = "0.1.0"
+_IMPORTED_AT = _time.time_ns()
 
 _HOMES = {
     name: package
@@ -22,7 +24,7 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with _collector_paused():
+    with _importing():
         return getattr(_HOMES[name], name)
 
 

@@ -11,3 +11,4 @@ from .phylo import *  # noqa: F403
 from .results import *  # noqa: F403
 
 __version__: str
+_IMPORTED_AT: int

@@ -1,8 +1,12 @@
 """Pausing Python's cycle collector while many long-lived objects are made."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_MANY_MODULES = 50
+_FROZEN_BY_PYTHON = 2000  # objects; any more were frozen by the program, and must stay so
 
 
 @contextmanager
@@ -15,3 +19,14 @@ def collector_paused() -> Iterator[None]:
     finally:
         if running:
             gc.enable()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Like `collector_paused`. After a large import, its objects also skip the scans of the young generations."""
+    before = len(sys.modules)
+    with collector_paused():
+        yield
+        if len(sys.modules) > before + _MANY_MODULES and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+            gc.freeze()
+            gc.unfreeze()  # into the oldest generation

@@ -1,6 +1,8 @@
 """Reading and evaluating PyTensor graphs without waiting for Numba."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pickle import PicklingError
 from typing import Any
 
 import numpy as np
@@ -15,26 +17,60 @@ from pytensor.graph import Constant, Variable, graph_replace, vectorize_graph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors
-from pytensor.link.vm import VMLinker
+from pytensor.link.vm import Loop, VMLinker
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
+from likebayes_pm.core.flat_graphs import FlatGraph, flatten
 from likebayes_pm.core.reuse import reuse
 
 _CHECKS = "local_check_parameter_to_ninf_switch"
 _BATCH_BYTES = 2**21
 
 
-def _mode(outputs: Sequence[Variable], stable: bool) -> Any:
-    if any(_has_loop(variable) for variable in ancestors(outputs)):
-        return pytensor.compile.get_mode("NUMBA").including(_CHECKS)
+class _PythonLinker(VMLinker):
+    """Skips the C runner that PyTensor imports, and at first compiles, even when told not to use it."""
+
+    def make_vm(self, nodes: Any, thunks: Any, inputs: Any, outputs: Any, storage: Any, *rest: Any) -> Any:
+        if any(thunk.lazy for thunk in thunks):
+            return super().make_vm(nodes, thunks, inputs, outputs, storage, *rest)
+        spent, *_, updates = rest
+        fresh = [storage[variable] for variable in self.no_recycling]
+        return Loop(self.fgraph, nodes, thunks, fresh, storage, inputs, outputs, updates, spent)
+
+
+def _mode(*rewrites: str) -> Mode:
+    linker = _PythonLinker(use_cloop=False, c_thunks=False)
+    return Mode(linker, RewriteDatabaseQuery(rewrites, exclude=["cxx_only"]))
+
+
+class _Evaluator:
+    """A PyTensor function that can be pickled as its rewritten graph."""
+
+    def __init__(self, inputs: list[Variable], outputs: list[Variable], mode: Mode, **options: Any) -> None:
+        self.function = pytensor.function(
+            inputs, outputs, mode=mode, on_unused_input="ignore", allow_input_downcast=True, **options
+        )
+
+    def __reduce__(self) -> tuple:
+        maker = self.function.maker
+        if not isinstance(maker.linker, VMLinker):
+            raise PicklingError("The graph was rewritten for Numba.")
+        return _relink, (flatten(maker.fgraph.inputs, maker.fgraph.outputs)[0],)
+
+
+def _relink(graph: FlatGraph) -> _Evaluator:
+    return _Evaluator(*graph.variables(), _mode(), accept_inplace=True)
+
+
+def _evaluator(stable: bool, inputs: list[Variable], outputs: list[Variable]) -> _Evaluator:
+    if any(map(_has_loop, ancestors(outputs))):
+        return _Evaluator(inputs, outputs, pytensor.compile.get_mode("NUMBA").including(_CHECKS))
     rewrites = ["minimum_compile", "merge", "py_only", "inline_ofg_expansion"]
     if stable:
         rewrites += ["canonicalize", "stabilize", "specialize", "ShapeOpt", _CHECKS]
-    return Mode(
-        VMLinker(use_cloop=False, c_thunks=False), RewriteDatabaseQuery(rewrites, exclude=["cxx_only"])
-    )
+    return _Evaluator(inputs, outputs, _mode(*rewrites))
 
 
 def _has_loop(variable: Variable) -> bool:
@@ -54,18 +90,11 @@ def interpret(
     check into ``-inf``. A graph with a ``scan`` is too slow to interpret and is compiled instead.
     """
     outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
-
-    def build(inputs: list[Variable], outputs: list[Variable]) -> Callable[..., list[NDArray]]:
-        mode = _mode(outputs, stable)
-        return pytensor.function(
-            inputs, outputs, mode=mode, on_unused_input="ignore", allow_input_downcast=True
-        )
-
-    function, shared = reuse(("interpret", stable), inputs, outputs, build)
+    built, shared = reuse(("interpret", stable), inputs, outputs, partial(_evaluator, stable), stored=stable)
 
     def evaluate(*values: Any) -> list[NDArray]:
         with np.errstate(all="ignore"):
-            return function(*values, *(variable.get_value(borrow=True) for variable in shared))
+            return built.function(*values, *(variable.get_value(borrow=True) for variable in shared))
 
     return evaluate
 

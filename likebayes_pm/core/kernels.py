@@ -9,6 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ from typing import Any
 import numba
 import platformdirs
 from numba.core import caching
+from numba.core.sigutils import normalize_signature
+
+from likebayes_pm.core.codegen import dump_compiled, lean_compiler, load_compiled
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _IMPORT = re.compile(r"^from likebayes_pm((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -43,7 +47,29 @@ def kernel(function: Callable | None = None, /, **options: Any) -> Any:
     dispatcher = numba.njit(**defaults | options)(function)
     if not numba.config.DISABLE_JIT:
         dispatcher._cache = KernelCache(function)
+        dispatcher.compile = lean_compiler()(dispatcher.compile)
+        dispatcher._compilation_chain_init_hook = lambda: None  # it searches every package for plug-ins
     return dispatcher
+
+
+def inner_kernel(function: Callable | None = None, /, **options: Any) -> Any:
+    """A kernel that only kernels call, which compiles sooner. ``options`` are those of `kernel`.
+
+    It counts no references, so it must not make or return an array unless it is given ``_nrt=True``.
+    """
+    if function is None:
+        return lambda function: inner_kernel(function, **options)
+    dispatcher = kernel(function, **{"_nrt": False, "no_cpython_wrapper": True} | options)
+    if resolve := getattr(dispatcher, "get_call_template", None):
+        # Numba would compile it again for each constant that a caller passes.
+        dispatcher.get_call_template = lambda args, keywords: resolve(tuple(map(_general, args)), keywords)
+    return dispatcher
+
+
+def _general(kind: Any) -> Any:
+    if isinstance(kind, numba.types.BaseAnonymousTuple):
+        return numba.types.Tuple([_general(item) for item in kind])
+    return numba.types.unliteral(kind)
 
 
 def short_hash(text: str) -> str:
@@ -101,6 +127,12 @@ class _Locator(caching._CacheLocator):
 class _CacheImpl(caching.CompileResultCacheImpl):
     _locator_classes = (_Locator,)
 
+    def reduce(self, result: Any) -> tuple:
+        return dump_compiled(result)
+
+    def rebuild(self, context: Any, dumped: tuple) -> Any:
+        return load_compiled(dumped)
+
 
 class KernelCache(caching.FunctionCache):
     """Numba's function cache, keyed by source digest and qualified name."""
@@ -109,3 +141,15 @@ class KernelCache(caching.FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple:
         return signature, codegen.magic_tuple()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError):
+            result = self._load_overload(signature, context)
+            # Two processes that add overloads at once can file one under the other's number.
+            if result is None or result.signature.args == tuple(normalize_signature(signature)[0]):
+                return result
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):  # a full or read-only disk costs only another compilation
+            super().save_overload(signature, result)

@@ -6,6 +6,7 @@ through the same kernels in every other mode.
 
 import re
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,13 +15,15 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph import Apply, Op, Variable
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.exceptions import ShapeError
 
 import likebayes_pm.core.jax_support  # noqa: F401  (lets JAX run these Ops)
-from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.core.linking import external_call
+from likebayes_pm.core.terse_ops import from_source
+
+LINKED: ContextVar[dict[str, "KernelOp"]] = ContextVar("linked")
+"""Set this to a dict to learn, by symbol, the Ops whose kernels a graph calls once compiled."""
 
 
 class Slot(NamedTuple):
@@ -118,6 +121,10 @@ class KernelOp(Op):
         results = results if isinstance(results, tuple) else (results,)
         return [np.asarray(value, slot.dtype) for value, slot in zip(results, output_slots, strict=True)]
 
+    def link(self) -> tuple[Any, str]:
+        """Compile or load the kernel for graphs to call; see `likebayes_pm.core.linking.external_call`."""
+        return external_call(self.kernel(), [slot.numba_type() for slot in self.input_slots])
+
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         for cell, value in zip(output_storage, self.run(*inputs), strict=True):
             cell[0] = value
@@ -189,7 +196,8 @@ def no_second_derivative(op: KernelOp) -> NotImplementedError:
 
 @register_funcify_and_cache_key(KernelOp)
 def _native_function(op: KernelOp, node: Apply, **_: Any) -> tuple[Any, str]:
-    call, symbol = external_call(op.kernel(), [slot.numba_type() for slot in op.input_slots])
+    call, symbol = op.link()
+    LINKED.get({})[symbol] = op
     names = [f"x{i}" for i in range(len(op.input_slots))]
     arguments = [
         f"np.ascontiguousarray({name})" if slot.axes else f"{name}.item()"
@@ -200,12 +208,8 @@ def _native_function(op: KernelOp, node: Apply, **_: Any) -> tuple[Any, str]:
         name if slot.axes else f"np.array({name}, np.{slot.dtype})"
         for name, slot in zip(results, op.output_slots, strict=True)
     ]
-    source = (
-        f"def run_kernel({', '.join(names)}):\n"
-        f"    {', '.join(results)} = call(({', '.join(arguments)},))\n"
-        f"    return {', '.join(outputs)}\n"
-    )
-    function = compile_numba_function_src(
-        source, "run_kernel", {"__name__": __name__, "np": np, "call": call}
-    )
-    return numba_njit(function), short_hash(symbol + source)
+    lines = [
+        f"{', '.join(results)} = call(({', '.join(arguments)},))  # {symbol}",
+        f"return {', '.join(outputs)}",
+    ]
+    return from_source("run_kernel", names, lines, call=call)

@@ -22,9 +22,12 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.type import DenseTensorType
 
 from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.flat_graphs import FlatGraph, flatten
 from likebayes_pm.core.graphs import current_values, interpret, substitute
+from likebayes_pm.core.machine_code import compile_graph
 from likebayes_pm.core.reuse import reuse
 from likebayes_pm.inference.native import NativeCall, NativeFunction
+from likebayes_pm.inference.simplexes import by_kernel
 from likebayes_pm.inference.space import Layout, Space
 from likebayes_pm.inference.terms import total
 
@@ -92,17 +95,18 @@ class _Program:
         gradients = pt.grad(value, point, disconnected_inputs="ignore")
         output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
         with model:  # whose check_bounds setting pm.compile reads
-            function = pm.compile(
-                [*point, *weights, *holders],
-                [output.astype("float64")],
-                mode="NUMBA",
-                on_unused_input="ignore",
-            )
-        self.native = NativeFunction(function, parameters)
-        self._given, self._fixed = given, fixed
-        self._computed = [variable for variable in fixed if variable.owner is not None]
+            code = compile_graph([*point, *weights, *holders], [output.astype("float64")])
+        self.__setstate__((NativeFunction(code, parameters), flatten(given, fixed)[0]))
+
+    def __getstate__(self) -> tuple[NativeFunction, FlatGraph]:
+        return self.native, self._data_graph
+
+    def __setstate__(self, state: tuple[NativeFunction, FlatGraph]) -> None:
+        self.native, self._data_graph = state
+        self._given, self._fixed = self._data_graph.variables()
+        self._computed = [variable for variable in self._fixed if variable.owner is not None]
         checked = any(isinstance(v.owner_op, CheckParameterValue) for v in ancestors(self._computed))
-        self._precompute = interpret(given, self._computed, stable=checked) if self._computed else None
+        self._precompute = interpret(self._given, self._computed, stable=checked) if self._computed else None
 
     def arrays(self, given: Sequence[NDArray]) -> list[NDArray]:
         """The function's inputs after the point and the weights."""
@@ -130,16 +134,18 @@ class Density:
             _weigh(unit_weights[name], weighted[name]) if name in weighted else term
             for name, term in terms.likelihood.items()
         ]
-        prior = [term for name, term in terms.prior.items() if name not in latent]
-        jacobians = [jacobian for name, jacobian in space.log_jacobians.items() if name not in latent]
-        hidden = [terms.prior[name] for name in latent]
-        hidden += [jacobian for name, jacobian in space.log_jacobians.items() if name in latent]
-        parts = space.express([total(group) for group in (likelihood, prior, jacobians, hidden)])
+        express, priors, log_jacobians = by_kernel(space)
+        prior = [term for name, term in priors.items() if name not in latent]
+        jacobians = [jacobian for name, jacobian in log_jacobians.items() if name not in latent]
+        hidden = [priors[name] for name in latent]
+        hidden += [jacobian for name, jacobian in log_jacobians.items() if name in latent]
+        parts = express([total(group) for group in (likelihood, prior, jacobians, hidden)])
         self._program, self._shared = reuse(
             ("density", len(space.inputs), space.model.check_bounds),
             [*space.inputs, *terms.data.values(), *unit_weights.values()],
             parts,
             partial(_Program, space.model, len(space.inputs)),
+            stored=True,
         )
 
     def bind(
@@ -185,6 +191,5 @@ class Target:
         return values[:, 0], values[:, 1], gradients
 
     def raise_errors(self, point: NDArray) -> None:
-        """Evaluate through Python, so that an exception which `evaluate` hides reaches the user."""
-        parts = [np.array(part[0]) for part in self.layout.split(point[None])]
-        self._native.function(*parts, *self.call(POSTERIOR).arrays)
+        """Evaluate at one point, so that an exception which `evaluate` hides reaches the user."""
+        self.call(POSTERIOR).raise_errors(point)

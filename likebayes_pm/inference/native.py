@@ -1,6 +1,6 @@
 """A compiled log density behind a C function pointer, for nutpie and for loops over many points.
 
-The pointer leads to a small adapter that reads array addresses and shapes from a table and calls PyTensor's
+The pointer leads to a small adapter that reads array addresses and shapes from a table and calls the graph's
 compiled function by its address. The adapter depends only on the types of the arguments, so it loads from
 disk in milliseconds, and the model's own code is not compiled a second time.
 """
@@ -19,8 +19,10 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
+from likebayes_pm.core.codegen import lean_compiler
 from likebayes_pm.core.kernels import KernelCache, kernel, short_hash
-from likebayes_pm.core.linking import compiled, function_type
+from likebayes_pm.core.linking import function_type
+from likebayes_pm.core.machine_code import MachineCode
 
 _DOUBLES = types.CPointer(types.float64)
 _WORDS = types.CPointer(types.int64)
@@ -38,11 +40,12 @@ def _cached_cfunc(function: Any, signature: Any, key: str = "") -> CFunc:
     function.__qualname__ += "_" + short_hash(key)
     result = CFunc(function, sigutils.normalize_signature(signature), {}, {})
     result._cache = KernelCache(function)
-    result.compile()
+    with lean_compiler():
+        result.compile()
     return result
 
 
-def _table_call(signature: Any, parameters: int) -> Any:
+def _table_call(signature: Any, parameters: int, raising: bool = False) -> Any:
     """An intrinsic that calls the table's function. It returns the output, and whether the call failed."""
     returned = types.Tuple([signature.return_type, types.boolean])
 
@@ -53,7 +56,7 @@ def _table_call(signature: Any, parameters: int) -> Any:
             return builder.load(cgutils.gep(builder, table, index))
 
         arguments, cursor = [], _HEADER
-        for position, kind in enumerate(signature.args[0]):
+        for position, kind in enumerate(signature.args):
             array = context.make_array(kind)(context, builder)
             place = word(cursor)
             data = (
@@ -69,10 +72,12 @@ def _table_call(signature: Any, parameters: int) -> Any:
             arguments.append(array._getvalue())
             cursor += 1 + kind.ndim
         callee = builder.inttoptr(word(0), function_type(context, signature).as_pointer())
-        packed = context.make_tuple(builder, signature.args[0], arguments)
         status, result = context.call_conv.call_function(
-            builder, callee, signature.return_type, signature.args, [packed]
+            builder, callee, signature.return_type, signature.args, arguments
         )
+        if raising:
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
         return context.make_tuple(builder, returned, [result, status.is_error])
 
     @intrinsic
@@ -101,6 +106,24 @@ def _adapter(signature: Any, parameters: int) -> CFunc:
         return 0 if check == 0.0 else 3
 
     return _cached_cfunc(density, _DENSITY, f"{signature}{parameters}")
+
+
+@cache
+def _raiser(signature: Any, parameters: int) -> Any:
+    call = _table_call(signature, parameters, raising=True)
+
+    def evaluate(table: NDArray, point: NDArray) -> None:
+        call(_pointer(table), _pointer(point))
+
+    return numba.njit(evaluate)
+
+
+@intrinsic
+def _pointer(_: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
 
 
 @cache
@@ -145,19 +168,19 @@ def _evaluate(adapter: int, table: NDArray, points: NDArray) -> tuple[NDArray, N
 
 
 class NativeFunction:
-    """PyTensor's compiled ``function``, whose first ``parameters`` inputs are parts of the point."""
+    """A compiled graph whose first ``parameters`` inputs are parts of the point."""
 
-    def __init__(self, function: Any, parameters: int) -> None:
-        self.function = function
-        inputs = [variable.type for variable in function.maker.fgraph.inputs]
-        kinds = [types.Array(numba.from_dtype(np.dtype(t.dtype)), t.ndim, "C") for t in inputs]
-        self._dtypes = [t.dtype for t in inputs[parameters:]]
-        self._address, signature = compiled(function.vm.jit_fn, [types.Tuple(kinds)])  # it takes *args
-        self.adapter = _adapter(signature, parameters)
+    def __init__(self, code: MachineCode, parameters: int) -> None:
+        self.code, self.parameters = code, parameters
+        self._dtypes = [kind.dtype.name for kind in code.signature.args[parameters:]]
+        self.adapter = _adapter(code.signature, parameters)
+
+    def __reduce__(self) -> tuple:
+        return NativeFunction, (self.code, self.parameters)
 
     def bind(self, shapes: Sequence[tuple[int, ...]], others: Sequence[NDArray]) -> "NativeCall":
         arrays = [np.require(a, dtype, ["C", "W"]) for a, dtype in zip(others, self._dtypes, strict=True)]
-        words, offset = [self._address, VALUES], 0
+        words, offset = [self.code.address, VALUES], 0
         for shape in shapes:
             words += [offset, *shape]
             offset += int(np.prod(shape))
@@ -176,6 +199,10 @@ class NativeCall:
     def __call__(self, points: NDArray) -> tuple[NDArray, NDArray]:
         """The values and the gradient at each row of ``points``; NaN where the function raises."""
         return _evaluate(self._address, self.table, np.require(points, float, ["C", "W"]))
+
+    def raise_errors(self, point: NDArray) -> None:
+        """Evaluate at one point, letting any exception through."""
+        _raiser(self.native.code.signature, self.native.parameters)(self.table, np.array(point, float))
 
     def first_value_table(self) -> NDArray:
         """The table for a caller, such as nutpie, that has room for one value only."""

@@ -58,18 +58,24 @@ class Space:
         self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.rvs}
         self.transforms |= dict.fromkeys(funnels(model) if non_centred else (), NonCentred())
         self.inputs = [model.rvs_to_values[rv].type(name=f"x{i}") for i, rv in enumerate(self.rvs)]
-        self._own_scale: dict[Variable, Variable] = {}
-        self.log_jacobians: dict[str, Variable] = {}
+        self._own_scale = self.maps(self.transforms)[0]
+
+    def maps(
+        self, transforms: Mapping[Variable, Any]
+    ) -> tuple[dict[Variable, Variable], dict[str, Variable]]:
+        """Each of `Terms.parameters` as a function of ``inputs``, and the log Jacobians by name."""
+        own_scale: dict[Variable, Variable] = {}
+        log_jacobians = {}
         for rv, value in zip(self.rvs, self.inputs, strict=True):
-            own, transform = value, self.transforms[rv]
+            own, transform = value, transforms[rv]
             if transform is not None:
                 graphs = [
                     transform.backward(value, *rv.owner.inputs),
                     transform.log_jac_det(value, *rv.owner.inputs),
                 ]
-                own, jacobian = self.express(terms.express(graphs))
-                self.log_jacobians[rv.name] = jacobian
-            self._own_scale[terms.parameters[rv.name]] = rv.type.filter_variable(own, allow_convert=True)
+                own, log_jacobians[rv.name] = substitute(self.terms.express(graphs), own_scale)
+            own_scale[self.terms.parameters[rv.name]] = rv.type.filter_variable(own, allow_convert=True)
+        return own_scale, log_jacobians
 
     def express(self, variables: Sequence[Variable]) -> list[Variable]:
         """Rewrite expressions of `Terms.parameters` in terms of the unconstrained ``inputs``."""

@@ -4,31 +4,14 @@ Each matrix is given by its array, the offset of its first entry and the distanc
 multiples of four, and nothing is checked. These kernels can be called only from other kernels.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-from numba import types
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel
 from likebayes_pm.core.simd import element, fma, load, splat, store
 
 type Matrix = tuple[NDArray, int, int]
-
-
-def inner_kernel(function: Callable) -> Any:
-    """A kernel without reference counts, which only kernels call. It must not make or return an array."""
-    dispatcher = kernel(function, _nrt=False, no_cpython_wrapper=True)
-    if resolve := getattr(dispatcher, "get_call_template", None):
-        # Numba would compile it again for each constant that a caller passes.
-        dispatcher.get_call_template = lambda args, keywords: resolve(tuple(map(_general, args)), keywords)
-    return dispatcher
-
-
-def _general(kind: Any) -> Any:
-    if isinstance(kind, types.BaseAnonymousTuple):
-        return types.Tuple([_general(item) for item in kind])
-    return types.unliteral(kind)
 
 
 @inner_kernel

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, splat, store
-from likebayes_pm.markov.blocks import Matrix, add_product, add_transposed, copy, fill, inner_kernel, padded
+from likebayes_pm.markov.blocks import Matrix, add_product, add_transposed, copy, fill, padded
 
 _LONGEST = 4.0  # the largest x that is summed directly; a longer time is halved and then squared
 _SETTLED = 32  # halvings; after 2**32 times the mean wait for its slowest move, a process has settled

@@ -10,8 +10,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
-from likebayes_pm.markov.blocks import inner_kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 _NORMAL_SHAPE = 1e6  # beyond this the rates close in on 1 as the inverse square root of the shape
 _TINY_SHAPE = 1e-10

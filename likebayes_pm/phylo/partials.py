@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from likebayes_pm.core.kernels import inner_kernel
 from likebayes_pm.core.simd import (
     element,
     fma,
@@ -25,7 +26,7 @@ from likebayes_pm.core.simd import (
     spread,
     store,
 )
-from likebayes_pm.markov.blocks import add_product, add_transposed, fill, inner_kernel
+from likebayes_pm.markov.blocks import add_product, add_transposed, fill
 
 CHUNK = 32
 """The rows that the kernels for many states take at once. They need ``3 * size * (CHUNK + size)`` of work."""

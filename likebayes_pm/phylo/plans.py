@@ -25,9 +25,9 @@ each stage again, which costs less than fetching it from memory.
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
-from likebayes_pm.markov.blocks import inner_kernel, padded
+from likebayes_pm.markov.blocks import padded
 
 SITES, PATTERNS, STATES, JOINS, BRANCHES, BLOCKS, WIDEST, MOST_ROWS, FIRST_ROW, SUMS, HEADER = range(11)
 PART, FIRST_PATTERN, LASTING, BLOCK_HEADER = range(4)

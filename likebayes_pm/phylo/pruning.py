@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, load, log, store
-from likebayes_pm.markov.blocks import fill, inner_kernel, padded
+from likebayes_pm.markov.blocks import fill, padded
 from likebayes_pm.markov.uniformisation import expand, reverse_expand, reverse_transitions, transitions
 from likebayes_pm.phylo.partials import (
     CHUNK,

@@ -7,8 +7,7 @@ The exchange rates s run over the upper triangle row by row: AC, AG, AT, CG, CT,
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
-from likebayes_pm.markov.blocks import inner_kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 
 @inner_kernel

@@ -9,8 +9,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.kernels import inner_kernel
 from likebayes_pm.core.simd import element, lane_max, load, store
-from likebayes_pm.markov.blocks import fill, inner_kernel
+from likebayes_pm.markov.blocks import fill
 from likebayes_pm.phylo.partials import Node
 
 SMALLEST = 2.0**-256

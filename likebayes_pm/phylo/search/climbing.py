@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
-from likebayes_pm.markov.blocks import inner_kernel
 from likebayes_pm.phylo.search.curves import SHORTEST, best_length
 from likebayes_pm.phylo.search.messages import Messages, behind, carry, set_length, spare, spoil, tour, turn
 from likebayes_pm.phylo.search.regrafts import COST, DEPTH, FAR, Guide, approach, landmarks, regraft, survey

@@ -8,8 +8,8 @@ import math
 
 from numpy.typing import NDArray
 
+from likebayes_pm.core.kernels import inner_kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, log, maximum, splat, store
-from likebayes_pm.markov.blocks import inner_kernel
 from likebayes_pm.phylo.search.messages import Messages, carry, spare
 
 SHORTEST, LONGEST = 1e-8, 100.0

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, log, select, splat
-from likebayes_pm.markov.blocks import fill, inner_kernel
+from likebayes_pm.markov.blocks import fill
 from likebayes_pm.markov.uniformisation import Series, expand, transitions
 from likebayes_pm.phylo.gamma import gamma_rates
 from likebayes_pm.phylo.partials import Node, join_four, join_many, root_totals
