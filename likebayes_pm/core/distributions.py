@@ -12,6 +12,7 @@ from pytensor.graph import Apply, Variable
 from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape_i
 
 import likebayes_pm.core.likelihood_ops  # noqa: F401  (registers the rewrites that densities rely on)
 from likebayes_pm.core.shortcuts import shortcuts_class
@@ -36,6 +37,20 @@ class SimulatedRV(RandomVariable):
     def typical_value(self, rv: Variable, *parameters: Variable) -> Variable:
         """A point of the support, shaped like ``rv``. Only a variable used as a prior needs its own."""
         return pt.zeros(rv.shape, dtype=rv.dtype)
+
+    def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> Any:
+        """As PyTensor's, without slicing every parameter's shape, which is slow to build and to simplify."""
+        lengths: dict[str, Any] = {}
+        for parameter, axes in zip(dist_params, self.inputs_sig, strict=True):
+            for axis, name in enumerate(axes, parameter.ndim - len(axes)):
+                if name in self.output_sig and name not in lengths:
+                    known = parameter.type.shape[axis]
+                    lengths[name] = (
+                        Shape_i(axis)(parameter) if known is None else pt.constant(known, dtype="int64")
+                    )
+        if len(lengths) < len(set(self.output_sig)):
+            return super()._supp_shape_from_params(dist_params, param_shapes)
+        return [lengths[name] for name in self.output_sig]
 
     def __getstate__(self) -> dict[str, Any]:
         # Naming the class makes the process that unpickles this import it, and so register it.

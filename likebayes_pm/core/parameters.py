@@ -5,6 +5,7 @@ A number or array fixes it, ``pm.Gamma.dist(...)`` is its prior, a model variabl
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transforms import SimplexTransform
-from pytensor.graph import Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.building import claim, data
@@ -108,7 +109,16 @@ def fixed_value(name: str, given: Any, support: Support, dims: Sequence[str]) ->
 
 def flat_dirichlet(dim: str) -> Variable:
     """The uniform prior on the simplex over ``dim``."""
-    return pm.Dirichlet.dist(pt.ones(pm.modelcontext(None).dim_lengths[dim]))
+    ones, node = pt.ones(pm.modelcontext(None).dim_lengths[dim]), _any_dirichlet()
+    return node.clone_with_new_inputs(
+        [pt.random.shared_rng(seed=None), node.inputs[1], ones]
+    ).default_output()
+
+
+@cache
+def _any_dirichlet() -> Apply:
+    """A node to copy. Making one infers its shape by rewriting, which is a large part of building a model."""
+    return pm.Dirichlet.dist(pt.vector()).owner
 
 
 def _shape(dims: Sequence[str]) -> tuple[int, ...]:
