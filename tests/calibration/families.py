@@ -28,6 +28,14 @@ def answers(rows=60, columns="wxyz"):
     return pd.DataFrame(rng().choice(["no", "yes"], (rows, len(columns))), columns=list(columns))
 
 
+def measurements(rows=25, columns="xyz"):
+    return pd.DataFrame(rng().normal(3, 2, (rows, len(columns))), columns=list(columns))
+
+
+def with_gaps(table):
+    return table.mask(rng().random(table.shape) < 0.15)
+
+
 def counts(size=40):
     return rng().poisson(6, size)
 
@@ -53,19 +61,31 @@ def profile_rows():
 FAMILIES = {
     "hardy_weinberg": lambda: lb.hardy_weinberg([30, 15, 5]),
     "hardy_weinberg, inbred": lambda: lb.hardy_weinberg([30, 15, 5], inbreeding="free"),
+    "hardy_weinberg, X-linked": lambda: lb.hardy_weinberg([20, 10, 5], males=[20, 10], inbreeding="free"),
+    "hardy_weinberg, ABO": lambda: lb.hardy_weinberg([20, 10, 5, 25], phenotypes="ABO"),
+    "hardy_weinberg, populations": lambda: lb.hardy_weinberg(dict.fromkeys("abcd", (15, 10, 5))),
     "multinomial": lambda: lb.multinomial([5, 10, 15]),
     "dirichlet_multinomial": lambda: lb.dirichlet_multinomial(
         rng().poisson(8, (10, 3)) + 1, concentration=RATE
     ),
+    "binomial": lambda: lb.binomial(counts(5), 20),
     "beta_binomial": lambda: lb.beta_binomial(counts(20), 20, concentration=RATE),
     "poisson": lambda: lb.poisson(counts()),
+    "poisson, inflated and truncated": lambda: lb.poisson(
+        counts(), rate=RATE, zero_inflation="free", truncate=(0, 8)
+    ),
+    "read_depth": lambda: lb.read_depth({1: 20, 60: 20}, depth=RATE, alpha=RATE, truncate=(1, None)),
     "negative_binomial": lambda: lb.negative_binomial(counts(), alpha=RATE),
     "poisson_mixture": lambda: lb.poisson_mixture(counts(), components=2),
     "normal": lambda: lb.normal(rng().normal(size=15)),
     "multivariate_normal": lambda: lb.multivariate_normal(rng().normal(size=(15, 2))),
+    "multivariate_normal, three": lambda: lb.multivariate_normal(measurements()),
+    "exponential": lambda: lb.exponential(rng().exponential(size=15)),
     "gamma": lambda: lb.gamma(rng().gamma(2, size=25), shape=RATE),
     "latent_class": lambda: lb.latent_class(answers(), classes=2),
+    "latent_class, table": lambda: lb.latent_class(answers(20).assign(frequency=4), classes=2),
     "tag_survival": lambda: lb.tag_survival([80, 60, 45], released=100, tag_loss=0.1),
+    "diagnostic_test": lambda: lb.diagnostic_test((10, 60), diseased=(15, 20), healthy=(3, 30)),
     "hidden_markov, poisson": lambda: lb.hidden_markov(counts(60), 2, emission="poisson"),
     "hidden_markov, normal": lambda: lb.hidden_markov(rng().normal(size=60), 2, emission="normal"),
     "hidden_markov, categorical": lambda: lb.hidden_markov(letters(80, rng()), 2, emission="categorical"),
@@ -77,13 +97,28 @@ FAMILIES = {
     "phylogeny": lambda: lb.phylogeny(
         alignment(), TREE, "HKY85+G4", branch_length=SHORT, gamma_shape=pm.Gamma.dist(3, 3)
     ),
+    "phylogeny, unknown tree": lambda: lb.phylogeny(
+        dict.fromkeys("abcdefgh", letters(40, rng())), None, "K80", branch_length=SHORT
+    ),
+    "phylogeny, unknown tree and model": lambda: lb.phylogeny(
+        alignment(60), None, "mixed", branch_length=SHORT
+    ),
     "phylo_hmm": lambda: lb.phylo_hmm(alignment(), TREE, "JC69", branch_length=SHORT),
     "pair_hmm": lambda: lb.pair_hmm(
         pairs(), substitution="JC69", mean_length=20, distance=pm.Gamma.dist(3, 10)
     ),
     "profile_hmm": lambda: lb.profile_hmm(profile_rows(), alphabet="dna", insert_extend=0.4),
+    "profile_hmm, no gaps": lambda: lb.profile_hmm(["ACG"] * 12, alphabet="dna", gaps=False),
     "bayesian_network": lambda: lb.bayesian_network(answers(), {"x": ["w"], "y": ["w"], "z": ["x", "y"]}),
     "bayesian_network, hidden": lambda: lb.bayesian_network(
         answers(), dict.fromkeys("wxyz", "h"), hidden={"h": 2}
+    ),
+    "bayesian_network, gaps": lambda: lb.bayesian_network(with_gaps(answers(40, "xyz")), "x -> y -> z"),
+    "bayesian_network, Gaussian": lambda: lb.bayesian_network(measurements(), "x -> y -> z, x -> z"),
+    "bayesian_network, Gaussian with gaps": lambda: lb.bayesian_network(
+        with_gaps(measurements()), "x -> y -> z, x -> z"
+    ),
+    "bayesian_network, Gaussian hidden": lambda: lb.bayesian_network(
+        measurements(), dict.fromkeys("xyz", "h"), hidden=["h"]
     ),
 }
