@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -13,6 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from likebayes_pm.core.bars import progress_bars
 from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose
 from likebayes_pm.core.parallel import usable_cores
@@ -24,7 +26,6 @@ from likebayes_pm.networks.graph_sampling import (
     AGREEMENT,
     adjacency,
     as_candidates,
-    run_chain,
     run_until_agreed,
 )
 from likebayes_pm.networks.graphs import Graph, known_nodes, network_graph
@@ -126,6 +127,7 @@ def graph_posterior(
     chains: int = 4,
     cores: int | None = None,
     random_seed: Any = None,
+    progressbar: bool = True,
 ) -> GraphPosterior:
     """The posterior over all directed acyclic graphs on the columns of a table.
 
@@ -142,7 +144,7 @@ def graph_posterior(
     required, forbidden, max_parents
         As for `learn_network`; the prior is zero outside them. Beyond 19 nodes ``max_parents`` has a default,
         from 8 down to 3, which the result's ``prior`` states.
-    draws, tune, chains, cores, random_seed
+    draws, tune, chains, cores, random_seed, progressbar
         For the sampled graphs. By default chains add 5,000 draws at a time, up to 16 times, until they agree on
         every edge within 0.05; beyond 15 nodes, 2,000 up to 4 times. The exact method samples once too, for
         `GraphPosterior.probability`, unless ``draws`` is 0 or it can list every graph (up to five nodes).
@@ -165,7 +167,8 @@ def graph_posterior(
         affordable = max(k for k in range(nodes) if count_sets(nodes, k) <= _DEFAULT_SETS)
         rules = replace(rules, max_parents=max(affordable, int(rules.required.sum(axis=1).max())))
     log_odds = _log_odds(scorer.nodes, edge_odds)
-    sets = list(parent_sets(scorer, rules))
+    with progress_bars(progressbar and nodes > _LISTED_NODES) as bars:
+        sets = list(bars.track(parent_sets(scorer, rules), nodes, description="Scoring sets of parents"))
     prior = [(masks, _log_prior(masks, own)) for (masks, _), own in zip(sets, log_odds, strict=True)]
     sets = [(masks, scores + logs) for (masks, scores), (_, logs) in zip(sets, prior, strict=True)]
 
@@ -174,9 +177,11 @@ def graph_posterior(
     if draws and exact and nodes <= _LISTED_NODES:
         graphs, weights = _every_graph(sets)
     elif draws:
-        candidates = as_candidates(sets)
-        runs = [run_chain(candidates, scorer.data.rows, draws, tune, rng) for rng in rngs]
-        graphs, difference = run_until_agreed(runs, rounds, workers)
+        with progress_bars(progressbar) as bars:
+            show = partial(bars.update, bars.add_task("Sampling graphs", total=None))
+            graphs, difference = run_until_agreed(
+                as_candidates(sets), scorer.data.rows, draws, tune, rngs, rounds, workers, show
+            )
         events = adjacency(graphs).reshape(chains, -1, nodes**2)
         index = pd.MultiIndex.from_product([scorer.nodes] * 2, names=["parent", "child"])
         diagnostics = event_diagnostics(events, index)

@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.networks.mcmc_kernels import Candidates, sample_graphs
+from likebayes_pm.networks.mcmc_kernels import STOP, SWEEPS, Candidates, sample_graphs
 
 AGREEMENT = 0.05
 _DOMINATED = 30.0
@@ -38,8 +38,8 @@ def as_candidates(sets: Sequence[tuple[NDArray, NDArray]]) -> Candidates:
     return np.cumsum([0, *map(len, masks)]), np.concatenate(masks), np.concatenate(scores)
 
 
-def run_chain(
-    candidates: Candidates, rows: float, draws: int, tune: int, rng: np.random.Generator
+def _run_chain(
+    candidates: Candidates, rows: float, draws: int, tune: int, rng: np.random.Generator, meter: NDArray
 ) -> Iterator[NDArray]:
     """One chain's parent masks, draw by node, ``draws`` at a time.
 
@@ -52,19 +52,21 @@ def run_chain(
     heats = np.geomspace(1, lowest, 2 + math.ceil(-2 * math.log(lowest)))
     fewest = [start + np.argmin(masks[start:end]) for start, end in itertools.pairwise(first)]
     chosen = np.array([fewest])
-    sample_graphs(candidates, chosen, heats[-1:], 20, rng)  # so each chain starts from its own random graph
+    sample_graphs(
+        candidates, chosen, heats[-1:], 20, rng, meter
+    )  # so each chain starts from its own random graph
     chosen = chosen.repeat(len(heats), axis=0)
     for share in (16, 16, 8, 4) if tune else ():
-        refused = sample_graphs(candidates, chosen, heats, max(1, tune // share), rng)[1]
+        refused = sample_graphs(candidates, chosen, heats, max(1, tune // share), rng, meter)[1]
         barrier = np.cumsum([0, *(refused + 1e-3)])
         places = np.interp(
             np.linspace(0, barrier[-1], 1 + math.ceil(2 * barrier[-1])), barrier, range(len(heats))
         )
         heats = np.exp(np.interp(places, range(len(heats)), np.log(heats)))
         chosen = chosen[places.round().astype(int)]
-    sample_graphs(candidates, chosen, heats, tune // 2, rng)
+    sample_graphs(candidates, chosen, heats, tune // 2, rng, meter)
     while True:
-        yield masks[sample_graphs(candidates, chosen, heats, draws, rng)[0]]
+        yield masks[sample_graphs(candidates, chosen, heats, draws, rng, meter)[0]]
 
 
 def adjacency(masks: NDArray) -> NDArray:
@@ -72,14 +74,36 @@ def adjacency(masks: NDArray) -> NDArray:
     return np.stack([(masks >> parent & 1).astype(bool) for parent in range(masks.shape[-1])], axis=-2)
 
 
-def run_until_agreed(chains: Sequence[Iterator[NDArray]], rounds: int, workers: int) -> tuple[NDArray, float]:
-    """Extend the chains until they agree on every edge, ``rounds`` times at most; also return how they differ."""
-    blocks, shares = [], []
+def run_until_agreed(
+    candidates: Candidates,
+    rows: float,
+    draws: int,
+    tune: int,
+    rngs: Sequence[np.random.Generator],
+    rounds: int,
+    workers: int,
+    show: Callable[..., None],
+) -> tuple[NDArray, float]:
+    """Extend the chains until they agree on every edge, ``rounds`` times at most; also return how they differ.
+
+    ``show`` takes the ``description``, ``total`` and ``completed`` of a progress bar.
+    """
+    meters = np.zeros((len(rngs), 8), np.int64)  # a cache line for each chain
+    chains = [_run_chain(candidates, rows, draws, tune, *own) for own in zip(rngs, meters, strict=True)]
+    blocks, shares, stage = [], [], "Sampling graphs"
     with ThreadPoolExecutor(workers) as pool:
-        for _ in range(rounds):
-            blocks.append(np.stack(list(pool.map(next, chains))))
-            shares.append(adjacency(blocks[-1]).mean(axis=1))
-            difference = float(np.ptp(np.mean(shares, axis=0), axis=0).max())
-            if difference < AGREEMENT:
-                break
+        try:
+            for number in range(rounds):
+                meters[:, SWEEPS], total = 0, len(chains) * (draws + (0 if number else tune))
+                running = [pool.submit(chain.__next__) for chain in chains]
+                while wait(running, timeout=0.1).not_done:
+                    show(description=stage, total=total, completed=min(int(meters[:, SWEEPS].sum()), total))
+                blocks.append(np.stack([future.result() for future in running]))
+                shares.append(adjacency(blocks[-1]).mean(axis=1))
+                difference = float(np.ptp(np.mean(shares, axis=0), axis=0).max())
+                if difference < AGREEMENT:
+                    break
+                stage = f"Chains differ by {difference:.2f}: round {number + 2} of at most {rounds}"
+        finally:
+            meters[:, STOP] = 1  # after Ctrl-C, the pool would wait for the round to end
     return np.concatenate(blocks, axis=1), difference

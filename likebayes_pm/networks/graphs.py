@@ -153,7 +153,18 @@ def d_separated(graph: Graph, first: Any, second: Any, given: Any = None) -> boo
     ]
     if shared := set().union(*(a & b for a, b in itertools.combinations(groups, 2))):
         raise InputError(f"{listing(sorted(shared))} is in two of first, second and given. Keep it in one.")
-    return nx.is_d_separator(directed, *groups)
+    starts, ends, known = groups
+    # Shachter's (1998) Bayes ball. networkx's walk queues a node again and again, and takes exponential time.
+    waiting = [(node, True) for node in starts]
+    seen = set(waiting)
+    while waiting:
+        node, from_child = waiting.pop()
+        onward = [] if node in known else [(child, False) for child in directed.succ[node]]
+        if from_child != (node in known):
+            onward += [(parent, True) for parent in directed.pred[node]]
+        waiting += [visit for visit in onward if visit not in seen]
+        seen.update(onward)
+    return ends.isdisjoint(node for node, _ in seen)
 
 
 def markov_blanket(graph: Graph, node: str) -> set[str]:

@@ -45,9 +45,13 @@ def edge_array(nodes: list[str], edges: list[tuple[str, str]]) -> NDArray:
 def simulate_rows(
     rng: np.random.Generator, intercept: NDArray, weight: NDArray, sd: NDArray, edges: NDArray, rows: int
 ) -> NDArray:
-    system = np.eye(len(sd))
-    system[edges[:, 1], edges[:, 0]] = -weight
-    return np.linalg.solve(system, rng.normal(intercept, sd, (rows, len(sd))).T).T
+    values = rng.normal(intercept, sd, (rows, len(sd))).T.copy()
+    graph = nx.DiGraph()
+    graph.add_weighted_edges_from(zip(*edges.T.tolist(), weight, strict=True))
+    for child in nx.topological_sort(graph):
+        for parent, edge in graph.pred[child].items():
+            values[child] += edge["weight"] * values[parent]
+    return values.T
 
 
 def evidence_row(nodes: list[str], evidence: Evidence) -> NDArray:

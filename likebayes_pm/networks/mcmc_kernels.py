@@ -18,6 +18,7 @@ type Candidates = Any
 type Power = Any
 """The power to which the weights are raised, and each one so raised over that of the first in its chunk."""
 
+SWEEPS, STOP = range(2)
 _CHUNK = 128
 _NEGLIGIBLE = -25.0
 _COLD_SWEEPS = 10  # the posterior itself has few sets worth weighing, so its sweeps are cheap
@@ -126,13 +127,20 @@ def _reverse_edge(
 
 @kernel
 def sample_graphs(
-    candidates: Candidates, chosen: NDArray, heats: NDArray, draws: int, rng: np.random.Generator
+    candidates: Candidates,
+    chosen: NDArray,
+    heats: NDArray,
+    draws: int,
+    rng: np.random.Generator,
+    meter: NDArray,
 ) -> tuple[NDArray, NDArray]:
     """Advance one graph for each power in ``heats``, and record the first after each sweep.
 
     ``chosen`` holds each graph's candidates. A sweep proposes one reversal for each node and redraws the
     parents of a third of the nodes; then alternate pairs of neighbouring powers may swap graphs. Returns the
     recorded candidates and each pair's rate of refused swaps.
+
+    Another thread may read the count of sweeps in ``meter[SWEEPS]``, and set ``meter[STOP]`` to cut them short.
     """
     first, masks, scores = candidates
     copies, nodes = chosen.shape
@@ -147,6 +155,9 @@ def sample_graphs(
                 weight = math.exp(heats[copy] * (scores[place] - scores[head]))
                 weights[copy, place] = weight if weight > 1e-30 else 0.0
     for sweep in range(draws):
+        if meter[STOP]:
+            break
+        meter[SWEEPS] += 1
         for copy in range(copies):
             own, power = chosen[copy], (heats[copy], weights[copy])
             for node in range(nodes):

@@ -106,3 +106,22 @@ def test_an_equivalence_class_is_the_union_of_its_graphs():
         assert all(set(lb.equivalence_class(graph).edges) == union for graph in members)
     assert lb.markov_equivalent("A -> B -> C", "C -> B -> A")
     assert not lb.markov_equivalent("A -> B -> C", "A -> B, C -> B")
+
+
+def test_d_separation_equals_separation_in_the_moral_graph_of_the_ancestors():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        graph = lb.network_graph(
+            {child: [p for p in range(child) if rng.random() < 0.3] for child in range(8)}
+        )
+        first, second, *given = map(str, rng.permutation(8)[: rng.integers(2, 6)])
+        asked = {first, second, *given}
+        moral = nx.moral_graph(graph.subgraph(asked.union(*(nx.ancestors(graph, node) for node in asked))))
+        moral.remove_nodes_from(given)
+        assert lb.d_separated(graph, first, second, given) != nx.has_path(moral, first, second)
+
+
+def test_d_separation_does_not_walk_every_path():
+    ladder = {node: range(max(node - 2, 0), node) for node in range(1000)}
+    assert not lb.d_separated(ladder, 0, 999, given=500)
+    assert lb.d_separated(ladder, 0, 999, given=[500, 501])
