@@ -30,6 +30,7 @@ from likebayes_pm.counts.class_distribution import (
     with_room,
 )
 from likebayes_pm.counts.class_em import best_maximum
+from likebayes_pm.counts.totals import free_simplex
 from likebayes_pm.inference.symmetry import Labelling, Symmetry
 
 _MOST_WRITTEN_OUT = 2 * 10**8
@@ -75,12 +76,8 @@ class LatentClassShortcuts(Shortcuts):
     @cached_property
     def weights(self) -> str | NDArray | None:
         """The name of the weights if they are a Dirichlet variable, or their value if they are fixed."""
-        free = self.free(self.inputs[0])
-        return (
-            free.name
-            if free is not None and isinstance(free.owner.op, pm.Dirichlet)
-            else self.constant(self.inputs[0])
-        )
+        free = free_simplex(self, self.inputs[0])
+        return self.constant(self.inputs[0]) if free is None else free.name
 
     def _shape(self, variable: Variable) -> tuple[int, ...]:
         """From the labels if there are any, which is far quicker than from the graph."""
@@ -243,7 +240,7 @@ class LatentClassShortcuts(Shortcuts):
     def viterbi(self, result: Any, **options: Any) -> xr.DataArray:
         """Each subject's most probable class."""
         shares = self.state_probabilities(result)
-        return shares.idxmax(shares.dims[1])
+        return shares.idxmax(str(shares.dims[1]))
 
     def statistics(self, data: NDArray) -> dict[str, float]:
         counts = DistinctRows().run(*self.split(data))[1]

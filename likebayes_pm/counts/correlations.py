@@ -14,6 +14,9 @@ from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.supports import Support
+
+CORRELATION = Support("a correlation from -1 to 1", -1.0, 1.0)
 
 
 def as_matrix(pairs: Any, size: int, diagonal: Any = 1.0, symmetric: bool = True) -> Variable:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 from scipy.special import gammaln, xlogy
@@ -20,6 +19,7 @@ from likebayes_pm.counts import law_kernels
 from likebayes_pm.counts.law import Law, beta_prior, gamma_prior, unrestricted
 from likebayes_pm.counts.law_kernels import UNBOUNDED
 from likebayes_pm.counts.observations import Observed
+from likebayes_pm.counts.totals import free_simplex
 
 WIDEST_RANGE = 1_000_000
 
@@ -173,10 +173,13 @@ class EventsLaw(CountLaw):
     def em_step(
         self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed
     ) -> Callable[[Point], tuple[float, Point]] | None:
-        weights, rates = reader.free(inputs[0]), reader.free(inputs[1])
-        if weights is None or rates is None or not self.is_plain(reader, inputs):
-            return None
-        if not isinstance(weights.owner.op, pm.Dirichlet) or not _takes_any_rates(rates):
+        weights, rates = free_simplex(reader, inputs[0]), reader.free(inputs[1])
+        if (
+            weights is None
+            or rates is None
+            or not self.is_plain(reader, inputs)
+            or not _takes_any_rates(rates)
+        ):
             return None
         constant = self._log_constant(data)
 

@@ -11,12 +11,11 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.parameters import FREE, Parameter, flat_dirichlet, parameter, refuse_unused
 from likebayes_pm.core.priors import probability
-from likebayes_pm.core.supports import SIMPLEX, Support, is_random
+from likebayes_pm.core.supports import SIMPLEX, is_random
+from likebayes_pm.counts.correlations import CORRELATION
 from likebayes_pm.counts.genotype_distribution import HardyWeinberg, least_inbreeding
 from likebayes_pm.counts.locus import Locus, read_locus
 from likebayes_pm.counts.subdivision import Subpopulations
-
-_CORRELATION = Support("a number from -1 to 1", -1.0, 1.0)
 
 
 def hardy_weinberg(
@@ -107,7 +106,7 @@ def _inbreeding(given: Parameter, freq: Variable, alleles: int) -> Variable:
         "inbreeding",
         given,
         default=lambda: pm.Uniform.dist(least_inbreeding(freq), 1.0),
-        support=_CORRELATION,
+        support=CORRELATION,
     )
     if not is_random(f):
         [value] = current_values([f])

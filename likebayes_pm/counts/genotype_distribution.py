@@ -23,7 +23,7 @@ from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.counts import pictures, tally_kernels, ternary
 from likebayes_pm.counts.locus import Cells, reread
 from likebayes_pm.counts.tally import CellShortcuts, TallyDensity
-from likebayes_pm.counts.totals import totals_are_fixed
+from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 
 
 class GenotypeProbs(KernelOp):
@@ -110,8 +110,8 @@ class HardyWeinbergShortcuts(CellShortcuts):
     @cached_property
     def freq_name(self) -> str | None:
         """The name of the allele frequencies, if they are free to range over the whole simplex."""
-        free = self.free(self.inputs[0])
-        return free.name if free is not None and isinstance(free.owner.op, pm.Dirichlet) else None
+        free = free_simplex(self, self.inputs[0])
+        return None if free is None else free.name
 
     def cell_probs(self) -> Variable:
         return GenotypeProbs()(*self.inputs[:4])

@@ -21,15 +21,14 @@ from likebayes_pm.core.labels import by_label, positions
 from likebayes_pm.core.parameters import FREE, Parameter, is_free, is_prior, parameter
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
-from likebayes_pm.core.supports import Support, is_random, prior_bounds
+from likebayes_pm.core.supports import is_random, prior_bounds
 from likebayes_pm.counts import pictures
-from likebayes_pm.counts.correlations import Correlations, as_matrix, size_of
+from likebayes_pm.counts.correlations import CORRELATION, Correlations, as_matrix, size_of
 from likebayes_pm.counts.measurements import location_and_scale
 from likebayes_pm.counts.reading import loaded, plain_labels, with_row_names
 from likebayes_pm.io.tables import as_table, merely_numbers
 
 MOST_VARIABLES = 100
-_CORRELATION = Support("a correlation from -1 to 1", -1.0, 1.0)
 
 
 def covariance(sd: NDArray, correlation: NDArray) -> NDArray:
@@ -135,7 +134,7 @@ def _correlation(given: Parameter, names: list[Any]) -> Variable:
         "correlation",
         given,
         default=lambda: pm.Uniform.dist(-1.0, 1.0) if size == 2 else Correlations.dist(size),
-        support=_CORRELATION,
+        support=CORRELATION,
         dims=[pair],
     )
     if (

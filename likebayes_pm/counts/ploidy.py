@@ -84,10 +84,10 @@ class Ploidy:
                     hemizygous[..., g:-2] = 0
                 counts[linked, :, 1] = hemizygous
         counts = counts[:, :, 0] + counts[:, :, 1] if sexes == 2 else counts[:, :, 0]
-        counts = counts.reshape(-1, counts.shape[-1])
-        half, haploid = (reduce(np.add, counts.T[start : start + k]) for start in (g + k, g))
-        males = None if males is None else males.reshape(-1, k)
-        return Counted(calls.rows, k, counts[:, :g], males, (counts[:, -2], half, haploid, counts[:, -1]))
+        rows = counts.reshape(-1, counts.shape[-1])
+        half, haploid = (reduce(np.add, rows.T[start : start + k]) for start in (g + k, g))
+        by_row = None if males is None else males.reshape(-1, k)
+        return Counted(calls.rows, k, rows[:, :g], by_row, (rows[:, -2], half, haploid, rows[:, -1]))
 
     def _x_linked(self, males: NDArray, on_x: NDArray, k: int) -> NDArray:
         """The variants at which males have one copy: as the file says, unless it cannot or the user did."""

@@ -25,7 +25,7 @@ from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.counts import pictures, rows_kernels
 from likebayes_pm.counts.reading import count_table
-from likebayes_pm.counts.totals import totals_are_fixed
+from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 
 
 class RowCoefficients(KernelOp):
@@ -137,10 +137,8 @@ class CountRowsShortcuts(Shortcuts):
         return combine([update], log_multinomial_coefficient(self.value))
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
-        if not self._fixed_totals():
-            return None
-        free = self.free(self.inputs[0])
-        if free is None or not isinstance(free.owner.op, pm.Dirichlet) or not self._is_multinomial():
+        free = free_simplex(self, self.inputs[0])
+        if not self._fixed_totals() or free is None or not self._is_multinomial():
             return None
         sums = self._by_group(data, free)
         return {free.name: sums / sums.sum(axis=-1, keepdims=True)}

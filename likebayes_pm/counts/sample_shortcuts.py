@@ -20,6 +20,7 @@ from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.count_laws import CountLogProbs, TrialsLaw
 from likebayes_pm.counts.law import Law
+from likebayes_pm.counts.law_kernels import UNBOUNDED
 from likebayes_pm.counts.observations import Observed, read_observations
 from likebayes_pm.counts.samples import OTHER, FrequencyTableRV, ObservationsRV, table_rows
 
@@ -73,7 +74,7 @@ class LawShortcuts(Shortcuts):
         if not (dims := self.state_dims()):
             return super().state_probabilities(result)
         values, sizes = self.rows()
-        whole, total = np.array([0, 2**62]), 0.0
+        whole, total = np.array([0, UNBOUNDED]), 0.0
         draws = self.at(result, self.parameters[:3], most=1000)
         for weights, means, dispersion in zip(
             *np.broadcast_arrays(draws[0], draws[1], draws[2][:, None]), strict=True

@@ -182,7 +182,7 @@ def _joined(parts: Iterable[Columns], room: int) -> Columns:
                 columns.setdefault(name, []).append(values)
                 continue
             if name not in columns or len(columns[name]) < room:
-                earlier, columns[name] = columns.get(name, values)[:rows], np.empty(room, values.dtype)
+                earlier, columns[name] = columns[name][:rows] if rows else (), np.empty(room, values.dtype)
                 columns[name][:rows] = earlier
             columns[name][rows:end] = values
         rows = end

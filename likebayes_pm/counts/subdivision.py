@@ -21,7 +21,7 @@ from likebayes_pm.counts import pictures
 from likebayes_pm.counts.genotype_distribution import GenotypeProbs, draw_by_sex
 from likebayes_pm.counts.locus import Cells, allele_names, reread
 from likebayes_pm.counts.rows import RowCoefficients, RowTerms, draw_row_probs, heterogeneity
-from likebayes_pm.counts.totals import totals_are_fixed
+from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 
 
 class SubpopulationsRV(SimulatedRV):
@@ -105,10 +105,8 @@ class SubpopulationsShortcuts(Shortcuts):
         return combine([dirichlet_update(prior[0], prior[1][0], alleles.sum(axis=0))], constant.sum())
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
-        if not self._fixed_totals():
-            return None
-        free = self.free(self.inputs[0])
-        if free is None or not isinstance(free.owner.op, pm.Dirichlet) or self.constant(self.inputs[1]) != 0:
+        free = free_simplex(self, self.inputs[0])
+        if not self._fixed_totals() or free is None or self.constant(self.inputs[1]) != 0:
             return None
         alleles = data.sum(axis=-2) @ self.cells.copies()
         return {free.name: alleles / alleles.sum(axis=-1, keepdims=True)}

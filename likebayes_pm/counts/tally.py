@@ -16,7 +16,7 @@ from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.counts import pictures, tally_kernels, ternary
 from likebayes_pm.counts.reading import category_counts
-from likebayes_pm.counts.totals import totals_are_fixed
+from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 
 
 class TallyDensity(KernelOp):
@@ -136,10 +136,7 @@ class TallyShortcuts(CellShortcuts):
         return combine([dirichlet_update(name, concentration, self.value)], self.log_orderings())
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
-        if not self._fixed_totals():
-            return None
-        free = self.free(self.inputs[0])
-        if free is None or not isinstance(free.owner.op, pm.Dirichlet):
+        if not self._fixed_totals() or (free := free_simplex(self, self.inputs[0])) is None:
             return None
         return {free.name: data / data.sum(axis=-1, keepdims=True)}
 

@@ -76,7 +76,7 @@ def _write_digits(out: NDArray, at: int, number: Any, count: int) -> int:
 
 
 @kernel(_nrt=False, forceinline=True)
-def _decimal(bits: int, digits: int, scales: NDArray) -> tuple[Any, int]:
+def _decimal(bits: int, digits: int, scales: NDArray) -> tuple[Any, Any]:
     """The digits and the power of 10 of a positive float: rounded to ``digits``, or if that is 0, the fewest
     that lie strictly between the midpoints to its neighbours, as in Ryu (Adams 2018)."""
     row, fraction = _u(bits >> 52), bits & (2**52 - 1)

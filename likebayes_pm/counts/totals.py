@@ -1,6 +1,7 @@
-"""The check that observed counts add up to the totals that their distribution was given."""
+"""What the closed forms of tallies read off the graph: fixed totals, and probabilities that are wholly free."""
 
 import numpy as np
+import pymc as pm
 from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
@@ -23,3 +24,9 @@ def totals_are_fixed(shortcut: Shortcuts, n: Variable, found: ArrayLike) -> bool
             "likebayes_pm.set_data, since pm.observe keeps the old totals."
         )
     return True
+
+
+def free_simplex(shortcut: Shortcuts, probs: Variable) -> Variable | None:
+    """The variable that ``probs`` simply is, if it may range over the whole simplex."""
+    free = shortcut.free(probs)
+    return free if free is not None and isinstance(free.owner.op, pm.Dirichlet) else None
