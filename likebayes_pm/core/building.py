@@ -84,7 +84,7 @@ def dimension(name: str, labels: Iterable[Any] | int) -> str:
     """
     model = pm.modelcontext(None)
     values = tuple(range(labels)) if isinstance(labels, int | np.integer) else tuple(labels)
-    if len(set(values)) < len(values):
+    if not isinstance(labels, int | np.integer | range) and len(set(values)) < len(values):
         unique, counts = np.unique([str(value) for value in values], return_counts=True)
         raise InputError(f"The {name} labels {listing(unique[counts > 1])} occur twice. Make them distinct.")
     full = model.name_for(name)

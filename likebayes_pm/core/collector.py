@@ -22,11 +22,24 @@ def collector_paused() -> Iterator[None]:
 
 
 @contextmanager
+def heap_set_aside() -> Iterator[None]:
+    """Keep the collector off the objects that exist now, which include the half a million of PyMC's import."""
+    if gc.get_freeze_count() > _FROZEN_BY_PYTHON:
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()  # into the oldest generation
+
+
+@contextmanager
 def importing() -> Iterator[None]:
     """Like `collector_paused`. After a large import, its objects also skip the scans of the young generations."""
     before = len(sys.modules)
     with collector_paused():
         yield
-        if len(sys.modules) > before + _MANY_MODULES and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
-            gc.freeze()
-            gc.unfreeze()  # into the oldest generation
+        if len(sys.modules) > before + _MANY_MODULES:
+            with heap_set_aside():
+                pass

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
@@ -45,8 +46,8 @@ def parameter_draws(
 ) -> dict[str, NDArray]:
     """The values of ``rvs`` (by default every free variable) in ``result``, matched by name and label.
 
-    ``result`` is a posterior (chain after chain, thinned evenly to ``most`` draws), a `Fit` or a mapping
-    from names to values (one draw), or None if there is no free variable.
+    ``result`` is a posterior (chain after chain, thinned evenly to ``most`` draws) or an `Analysis` with one, a
+    `Fit` or a mapping from names to values (one draw), or None if there is no free variable.
     """
     rvs = model.free_RVs if rvs is None else rvs
     if result is None and rvs:
@@ -54,9 +55,15 @@ def parameter_draws(
             f"The model has the free parameters {listing(rv.name for rv in rvs)}. "
             "Pass the result of fit_ml, fit_map or sample, or fix them in the factory."
         )
+    if not isinstance(result, xr.DataTree | xr.Dataset):
+        result = getattr(result, "posterior", result)  # of an `Analysis`
     if isinstance(result, xr.DataTree):
         result = result["posterior"].dataset if "posterior" in result.children else result.dataset
     values = getattr(result, "point", result)
+    if rvs and not isinstance(values, Mapping | pd.Series):
+        raise InputError(
+            f"A {type(result).__name__} holds no values of the parameters. Pass a fit, a posterior or one analysis."
+        )
     if missing := [rv.name for rv in rvs if rv.name not in values]:
         raise InputError(
             f"No value was given for {listing(missing)}; there are values for {listing(values)}. "

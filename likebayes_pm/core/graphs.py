@@ -22,6 +22,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.flat_graphs import FlatGraph, flatten
 from likebayes_pm.core.reuse import reuse
 
@@ -73,6 +74,14 @@ def _evaluator(stable: bool, inputs: list[Variable], outputs: list[Variable]) ->
     return _Evaluator(inputs, outputs, _mode(*rewrites))
 
 
+def _evaluator_of_draws(
+    stable: bool, count: int, inputs: list[Variable], outputs: list[Variable]
+) -> _Evaluator:
+    """The first ``count`` inputs gain an axis."""
+    batched = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs[:count]}
+    return _evaluator(stable, [*batched.values(), *inputs[count:]], vectorize_graph(outputs, batched))
+
+
 def _has_loop(variable: Variable) -> bool:
     op = variable.owner.op if variable.owner else None
     op = getattr(op, "core_op", op)
@@ -89,8 +98,16 @@ def interpret(
     Use ``stable`` for densities: it applies PyTensor's numerical rewrites, and turns a failed parameter
     check into ``-inf``. A graph with a ``scan`` is too slow to interpret and is compiled instead.
     """
+    return _interpret(_evaluator, inputs, outputs, stable)
+
+
+def _interpret(
+    build: Callable[..., _Evaluator], inputs: Sequence[Variable], outputs: Sequence[Variable], *settings: Any
+) -> Callable[..., list[NDArray]]:
+    """``settings`` go to ``build``, and the first says whether the graph is stabilised."""
     outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
-    built, shared = reuse(("interpret", stable), inputs, outputs, partial(_evaluator, stable), stored=stable)
+    purpose = build.__name__, *settings
+    built, shared = reuse(purpose, inputs, outputs, partial(build, *settings), stored=settings[0])
 
     def evaluate(*values: Any) -> list[NDArray]:
         with np.errstate(all="ignore"):
@@ -106,10 +123,8 @@ def interpret_draws(
     if not inputs:
         constant = interpret([], outputs, stable=stable)
         return lambda: [value[None] for value in constant()]
-    batched = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
     try:
-        results = vectorize_graph(list(outputs), dict(zip(inputs, batched, strict=True)))
-        function = interpret(batched, results, stable=stable)
+        function = _interpret(_evaluator_of_draws, inputs, outputs, stable, len(inputs))
     except (NotImplementedError, ValueError):  # some Op cannot be vectorised
         return _draw_by_draw(interpret(inputs, outputs, stable=stable))
 
@@ -165,6 +180,13 @@ def unwrap(variable: Variable) -> Variable:
             break
         variable = variable.owner.inputs[0]
     return variable
+
+
+def require_model(model: Any) -> None:
+    if not isinstance(model, pm.model.core.BaseModel):
+        raise InputError(
+            f"Expected a pm.Model, but got {type(model).__name__}. Pass what a factory returned."
+        )
 
 
 def random_parents(model: pm.Model, variables: Iterable[Variable]) -> list[Variable]:

@@ -8,6 +8,7 @@ instance at each call, so every answer is read off the model's graph as it is th
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, singledispatch
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from pytensor.graph.traversal import ancestors
 from likebayes_pm.core.conjugate import Conjugate
 from likebayes_pm.core.draws import dims_of, evaluate_at
 from likebayes_pm.core.errors import ModelError
-from likebayes_pm.core.graphs import current_values, random_parents, unwrap
+from likebayes_pm.core.graphs import current_values, random_parents, require_model, unwrap
 from likebayes_pm.core.sample_space import SampleSpace
 
 if TYPE_CHECKING:
@@ -220,6 +221,10 @@ class Shortcuts:
         """A replacement for "fit_ml", "sample" or "evidence", called with the user's keyword arguments."""
         return None
 
+    def saves_chains(self) -> bool:
+        """Whether the family's own sampler takes a ``checkpoint`` folder."""
+        return False
+
     # The report
 
     def statistics(self, data: NDArray) -> dict[str, float]:
@@ -235,6 +240,10 @@ class Shortcuts:
 
     def pictures(self, result: Any) -> dict[str, "Figure"]:
         """The family's own plots of a fit or a posterior, by caption. Make them without pyplot."""
+        return {}
+
+    def files(self) -> dict[str, Callable[[Any, Path], None]]:
+        """What ``likebayes run`` writes besides: by the end of a file's name, a writer of an `Analysis`."""
         return {}
 
 
@@ -257,4 +266,5 @@ def shortcuts_for[S: Shortcuts](*rv_types: type) -> Callable[[type[S]], type[S]]
 
 def shortcuts(model: pm.Model) -> list[Shortcuts]:
     """The shortcuts of each observed variable of ``model``, as it is now."""
+    require_model(model)
     return [shortcuts_class(rv.owner.op)(model, rv) for rv in model.observed_RVs]

@@ -1,7 +1,7 @@
 """Leave-one-out cross-validation over the units that each likelihood declares."""
 
 import json
-import warnings
+from collections.abc import Iterable
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.diagnostics import relative_efficiency
+from likebayes_pm.inference.pareto import leave_out
 from likebayes_pm.inference.pointwise import Units, count_units, pointwise_terms, together, units
 from likebayes_pm.inference.provenance import changed_inputs
 from likebayes_pm.inference.roles import imputed_jointly, require_split, role
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_STORED = 2 * 10**7
 _MOST_COMPUTED = 6 * 10**7
+_AT_ONCE = 2**21
 _FEWEST_DRAWS = 400
 _MOST_LISTED = 10**6
 
@@ -67,7 +69,7 @@ def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int
 
 
 def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
-    """Leave-one-out predictive accuracy, by ArviZ's Pareto-smoothed importance sampling.
+    """Leave-one-out predictive accuracy, by Pareto-smoothed importance sampling, as ArviZ's result.
 
     The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
     alignment, a row, or one step of a hidden chain given all the others. It names the dimension of the
@@ -102,18 +104,25 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
             f"LOO handles up to {_MOST_COMPUTED // _FEWEST_DRAWS:,} terms, and this model has {len(counts):,}. "
             "Compare by evidence or BIC, or score held-out data with lb.score."
         )
-    terms = pointwise_terms(model, parameter_draws(model, dataset))
-    summed = [reduce(np.add, (terms[part.name] for part in group)) for group in groups]
-    columns = np.concatenate([array.reshape(shape[0] * shape[1], -1).T for array in summed])[counts > 0]
-    counts = counts[counts > 0]
+    draws, efficiency = parameter_draws(model, dataset), relative_efficiency(dataset)
 
-    # Units with the same data have the same terms, so each distinct column is smoothed once.
-    keys = np.column_stack([columns[:, 0], columns[:, -1], columns.sum(axis=1)])
-    _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    columns = columns[first]
-    efficiency = relative_efficiency(dataset)
-    elpd, fitted, pareto_k = np.array([_leave_out(column, efficiency) for column in columns])[which].T
-    good_k = min(1 - 1 / np.log10(max(columns.shape[1], 100)), 0.7)
+    def terms(some: slice) -> NDArray:
+        found = pointwise_terms(model, {name: values[some] for name, values in draws.items()})
+        summed = [reduce(np.add, (found[part.name] for part in group)) for group in groups]
+        return np.hstack([array.reshape(len(array), -1) for array in summed])
+
+    size, present = shape[0] * shape[1] if draws else 1, np.flatnonzero(counts)
+    step = max(1, _AT_ONCE // len(counts))
+    blocks, which = _distinct(terms(slice(i, i + step)).take(present, axis=1) for i in range(0, size, step))
+    step = max(1, _AT_ONCE // 8 // size)
+    smoothed = [
+        leave_out(
+            np.vstack([block[:, places[i : i + step]] for block, places in blocks]).T.copy(), efficiency
+        )
+        for i in range(0, which.max() + 1, step)
+    ]
+    elpd, fitted, pareto_k = np.vstack(smoothed)[which].T
+    counts, good_k = counts[present], min(1 - 1 / np.log10(max(size, 100)), 0.7)
 
     estimate = float(counts @ elpd)
     listed = counts if total <= _MOST_LISTED else 1
@@ -121,7 +130,7 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
         elpd=estimate,
         se=float(np.sqrt(counts @ (elpd - estimate / total) ** 2 * total / (total - 1))),
         p=float(counts @ (fitted - elpd)),
-        n_samples=columns.shape[1],
+        n_samples=size,
         n_data_points=total,
         scale="log",
         warning=bool((pareto_k > good_k).any()),
@@ -131,29 +140,20 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
     )
 
 
-def _leave_out(terms: NDArray, efficiency: float) -> tuple[float, float, float]:
-    """One unit's log predictive density without it and with it, and the Pareto shape of its weights."""
-    from arviz_stats.base import array_stats
+def _distinct(blocks: Iterable[NDArray]) -> tuple[list[tuple[NDArray, NDArray]], NDArray]:
+    """Keep one of each set of equal columns in a matrix that arrives a block of rows at a time.
 
-    if terms.min() == terms.max():
-        return terms[0], terms[0], 0.0
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        try:
-            weights, shape = array_stats.psislw(terms, r_eff=efficiency)
-        except (
-            ValueError,
-            IndexError,
-        ):  # the largest weights are tied, and so bounded, or there are too few draws
-            weights, shape = -terms - _log_sum(-terms), 0.0 if len(terms) >= 25 else np.inf
-        return (
-            _log_sum(weights + terms),
-            _log_sum(terms) - np.log(len(terms)),
-            float(np.nan_to_num(shape, posinf=np.inf)),
-        )
-
-
-def _log_sum(logs: NDArray) -> float:
-    return float(logs.max() + np.log(np.exp(logs - logs.max()).sum()))
+    Units with the same data have the same terms. Returns each block's kept columns with the place there of
+    every distinct column, and which of the distinct columns each unit has.
+    """
+    kept: list[tuple[NDArray, NDArray]] = []
+    first = which = np.zeros(0, dtype=int)
+    for block in blocks:
+        if not kept or (len(first) < len(which) and (block != block.take(first[which], axis=1)).any()):
+            keys = np.column_stack([block[0], block[-1], block.sum(axis=0), *[which] * bool(kept)])
+            _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        kept.append((block.take(first, axis=1), which))
+    return [(block, then[first]) for block, then in kept], which
 
 
 def require_same_data(model: pm.Model, posterior: xr.DataTree) -> None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from likebayes_pm.core.checks import interval_probability
-from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.inference import mixing
 from likebayes_pm.inference.diagnostics import summarisable
 from likebayes_pm.inference.display import Table
 
@@ -83,15 +85,37 @@ def summary(
 
 
 def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float, options: dict) -> Table:
-    from arviz_stats import summary as arviz_summary
-
-    posterior = tree[options.get("group", "posterior")].dataset
+    group = options.get("group", "posterior")
+    if group not in tree.children:
+        raise InputError(f"This result has no group {group!r}. Its groups are {listing(tree.children)}.")
+    posterior = tree[group].dataset
     for name in names or ():
         choose("var_names", name, map(str, posterior))
-    names = names or summarisable(posterior)
+    arrays = [posterior[name] for name in names or summarisable(posterior)]
+    if options or not arrays or not all(map(_is_plain, arrays)):
+        return _arviz_table(tree, [str(array.name) for array in arrays], prob, options)
+    arrays = [array.transpose(..., "chain", "draw") for array in arrays]
+    statistics = partial(mixing.summary_statistics, prob=prob)
+    interval = [f"eti{100 * prob:g}_{end}" for end in ("lb", "ub")]
+    return Table(
+        np.vstack([mixing.in_blocks(statistics, a.values.reshape(-1, *a.shape[-2:])) for a in arrays]),
+        [row for array in arrays for row in entry_names(array.isel(chain=0, draw=0, drop=True))],
+        ["mean", "sd", *interval, "ess_bulk", "ess_tail", "r_hat", "mcse_mean", "mcse_sd"],
+    )
+
+
+def _is_plain(array: xr.DataArray) -> bool:
+    """Whether `mixing` can take these draws."""
+    shaped = "chain" in array.dims and array.sizes.get("draw", 0) >= 4 and array.size
+    return bool(shaped and array.dtype.kind in "fiub" and np.isfinite(array.values).all())
+
+
+def _arviz_table(tree: xr.DataTree, names: list[str], prob: float, options: dict) -> Table:
+    from arviz_stats import summary as arviz_summary
+
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}
-        found = arviz_summary(tree, list(names), ci_prob=prob, **settings)
+        found = arviz_summary(tree, names, ci_prob=prob, **settings)
     # ArviZ's own table mislabels a matrix's entries if an earlier variable has its last dimension.
     arrays = [found[name].transpose(..., "summary") for name in names]
     table = Table(

@@ -16,8 +16,8 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
 import likebayes_pm.inference.standard  # noqa: F401  (registers the shortcuts of PyMC's own distributions)
-from likebayes_pm.core.errors import InputError, ModelError, listing
-from likebayes_pm.core.graphs import interpret, interpret_draws, substitute
+from likebayes_pm.core.errors import ModelError, listing
+from likebayes_pm.core.graphs import interpret, interpret_draws, require_model, substitute
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference.density import Density, Target
@@ -38,10 +38,7 @@ def _structure(model: pm.Model) -> tuple:
 
 def workspace(model: pm.Model) -> "Workspace":
     """The model's workspace, made anew if variables were added or declared since the last call."""
-    if not isinstance(model, pm.model.core.BaseModel):
-        raise InputError(
-            f"Expected a pm.Model, but got {type(model).__name__}. Pass what a factory returned."
-        )
+    require_model(model)
     kept = vars(model).get("_likebayes_workspace")
     if kept is None or kept.structure != _structure(model):
         kept = vars(model)["_likebayes_workspace"] = Workspace(model)

@@ -108,9 +108,12 @@ def _data_files(paths: Iterable[str]) -> list[str]:
     skipped = [*INSTALLED, "/proc/", "/sys/", "/dev/"]
     if "pytensor" in sys.modules:
         skipped.append(os.path.join(os.path.realpath(sys.modules["pytensor"].config.base_compiledir), ""))
+    if kernels := sys.modules.get("likebayes_pm.core.kernels"):  # which is slow to import
+        skipped.append(os.path.join(os.path.realpath(kernels.cache_directory()), ""))
     skipped_folders = tuple(skipped)
     return sorted(
         path
         for path in paths
-        if not path.endswith(_NOT_DATA) and not os.path.realpath(path).startswith(skipped_folders)
+        if not path.endswith(_NOT_DATA)
+        and not os.path.join(os.path.realpath(path), "").startswith(skipped_folders)
     )
