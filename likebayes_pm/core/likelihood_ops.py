@@ -16,18 +16,16 @@ _SCALAR = Slot("float64", ())
 class LikelihoodOp(KernelOp):
     """A `KernelOp` whose one output holds pointwise log-likelihood terms.
 
-    A plain sum of the terms, as in a model's logp, is rewritten to one call of ``gradient_kernel``, or of
-    ``total_kernel`` if no gradient is wanted. Anything between the Op and the sum hides the match, so
+    A plain sum of the terms, as in a model's logp, is rewritten to one call of its ``gradient`` kernel, or
+    of ``total`` if no gradient is wanted. Anything between the Op and the sum hides the match, so
     return the terms bare from the density and let the kernels give ``-inf`` for bad parameters.
     """
 
     def total_kernel(self) -> Any:
-        """A kernel from the inputs to the sum of the terms."""
-        raise NotImplementedError
+        return self.kernels.total
 
     def gradient_kernel(self) -> Any:
-        """A kernel from the inputs to that sum, followed by its gradient for each differentiable input."""
-        raise NotImplementedError
+        return self.kernels.gradient
 
 
 class TotalAndGradient(DerivedOp):

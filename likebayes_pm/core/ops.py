@@ -1,6 +1,6 @@
 """PyTensor Ops over Numba kernels.
 
-A subclass states a signature and returns its kernels. It then runs natively in the Numba backend, and
+A subclass states a signature and names its kernels. It then runs natively in the Numba backend, and
 through the same kernels in every other mode.
 """
 
@@ -61,6 +61,18 @@ def write_signature(inputs: Sequence[Slot], outputs: Sequence[Slot]) -> str:
     return f"{','.join(map(str, inputs))}->{','.join(map(str, outputs))}"
 
 
+class Kernels(NamedTuple):
+    """The kernels of an Op. Only a `LikelihoodOp` has the last two."""
+
+    value: Any
+    pullback: Any = None
+    """From the inputs, then a cotangent for each float output, to the gradient of each differentiable input."""
+    total: Any = None
+    """From the inputs to the sum of the terms."""
+    gradient: Any = None
+    """From the inputs to that sum, followed by its gradient for each differentiable input."""
+
+
 class KernelOp(Op):
     """An Op that calls one kernel made with `likebayes_pm.core.kernels.kernel`.
 
@@ -69,22 +81,25 @@ class KernelOp(Op):
     The kernel must not change its inputs. It returns new arrays (or scalars), as a tuple if several.
     Axis lengths are not checked against each other, so the kernel must do that itself.
 
-    An Op with ``differentiable`` inputs also returns a ``pullback_kernel``. That takes the inputs, then a
-    cotangent for each float output, and returns the gradient for each differentiable input. There are no
-    second derivatives: asking for one raises, so that no Hessian silently omits the Op.
+    An Op with ``differentiable`` inputs also has a pullback among its `Kernels`. There are no second
+    derivatives: asking for one raises, so that no Hessian silently omits the Op.
 
-    Settings fixed at compile time belong in ``__props__``; ``signature`` may then be a property.
+    Settings fixed at compile time belong in ``__props__``; ``signature`` and ``kernels`` may then be
+    properties.
     """
 
     __props__: ClassVar[tuple[str, ...]] = ()
     signature: Any
+    kernels: Any
     differentiable: Any = ()
 
     def kernel(self) -> Any:
-        raise NotImplementedError
+        return self.kernels.value
 
     def pullback_kernel(self) -> Any:
-        raise NotImplementedError(f"{self} has a first derivative only.")
+        if not hasattr(self, "kernels") or self.kernels.pullback is None:
+            raise NotImplementedError(f"{self} has a first derivative only.")
+        return self.kernels.pullback
 
     @property
     def input_slots(self) -> list[Slot]:

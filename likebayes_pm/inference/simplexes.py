@@ -16,7 +16,7 @@ from pymc.logprob.transforms import SimplexTransform
 from pytensor.graph import Apply, Variable
 
 from likebayes_pm.core.graphs import substitute
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.inference.simplex_kernels import reverse_simplex, to_simplex
 from likebayes_pm.inference.space import Space
 
@@ -24,17 +24,12 @@ from likebayes_pm.inference.space import Space
 class ToSimplex(KernelOp):
     __props__ = ("ndim",)
     differentiable = (0, 1)
+    kernels = Kernels(to_simplex, pullback=reverse_simplex)
 
     def __init__(self, ndim: int) -> None:
         self.ndim = ndim
         batch, other = ("".join(f"{letter}{axis}," for axis in range(ndim - 1)) for letter in "bc")
         self.signature = f"f8({batch}free),f8({other}n)->f8({batch}k),f8(),f8()"
-
-    def kernel(self) -> Any:
-        return to_simplex
-
-    def pullback_kernel(self) -> Any:
-        return reverse_simplex
 
     def make_node(self, *inputs: Any) -> Apply:
         node = super().make_node(*inputs)

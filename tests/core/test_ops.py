@@ -11,6 +11,7 @@ from scipy import stats
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.likelihood_ops import LikelihoodOp, Total, TotalAndGradient
+from likebayes_pm.core.ops import Kernels
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -38,18 +39,7 @@ def pullback(data, mean, weights):
 class UnitNormalTerms(LikelihoodOp):
     signature = "f8(t),f8()->f8(t)"
     differentiable = (1,)
-
-    def kernel(self):
-        return terms
-
-    def total_kernel(self):
-        return total
-
-    def gradient_kernel(self):
-        return total_and_gradient
-
-    def pullback_kernel(self):
-        return pullback
+    kernels = Kernels(terms, pullback=pullback, total=total, gradient=total_and_gradient)
 
 
 class SeriesRV(SimulatedRV):
