@@ -8,15 +8,15 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.hmm.factory import MAX_STATES, hidden_markov
 from likebayes_pm.inference.comparison import Comparison, compare
 
-_SETTINGS = ("draws", "tune", "chains", "cores", "random_seed", "progressbar", "client")
+_SETTINGS = ("draws", "tune", "chains", "cores", "random_seed", "progressbar", "client", "tolerance")
 
 
 def compare_states(observations: Any, states: Iterable[int] | int = 4, **options: Any) -> Comparison:
     """Compare hidden Markov models with different numbers of states by evidence, LOO, AIC and BIC.
 
     ``states`` lists the numbers to try, or is the largest of them. ``draws``, ``tune``, ``chains``,
-    ``cores``, ``random_seed``, ``progressbar`` and ``client`` go to `compare`, and every other option to
-    `hidden_markov`. The models are named "1 state", "2 states" and so on.
+    ``cores``, ``random_seed``, ``progressbar``, ``client`` and ``tolerance`` go to `compare`, and every other
+    option to `hidden_markov`. The models are named "1 state", "2 states" and so on.
     """
     listed = states if isinstance(states, Iterable) else range(1, whole_number(states, "states", most=20) + 1)
     counts = [whole_number(count, "A number of states", most=MAX_STATES) for count in listed]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.rising import log_rising
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -85,7 +85,7 @@ _FAMILIES = {
 }
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _logs(values: NDArray) -> NDArray:
     logs = np.empty(values.shape)
     for i in range(values.size):
@@ -93,7 +93,7 @@ def _logs(values: NDArray) -> NDArray:
     return logs
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _checked_logs(steps: NDArray, first: NDArray, second: NDArray, known: bool) -> tuple[NDArray, NDArray]:
     groups = max(len(first), len(second))
     fits = first.shape[1:] == second.shape[1:] and 0 <= steps.shape[1] - first.shape[2] - known <= 1

@@ -18,7 +18,6 @@ from likebayes_pm.hmm.likelihood import Likelihood
 from likebayes_pm.markov.matrix_ops import Stationary
 from likebayes_pm.markov.rows import free_blocks
 
-_SEARCHED_STEPS = 50_000  # a longer series is searched in some of its stretches
 _STRETCH = 500
 _WATCHED = 5  # the variables in which odd stretches are looked for
 
@@ -105,8 +104,11 @@ class Fitting:
 
     @cached_property
     def excerpt(self) -> BaumWelch:
-        """The simpler model of at most about `_SEARCHED_STEPS` of the data."""
-        return self.simpler(self._telling() if len(self.likelihood.seen) > _SEARCHED_STEPS else slice(None))
+        """The simpler model of a short series, or of some stretches of a long one."""
+        # Symbols say less about their states than numbers do.
+        count = 80 if self.emission.name == "categorical" else min(12 * self.emission.states, 80)
+        long = len(self.likelihood.seen) > 1.5 * count * _STRETCH
+        return self.simpler(self._telling(count) if long else slice(None))
 
     def simpler(self, chosen: NDArray | slice) -> BaumWelch:
         """A model of some of the steps with one matrix, in which no sequence differs."""
@@ -120,10 +122,10 @@ class Fitting:
         steps = emission.prepare(steps.value[chosen], moves, known)
         return BaumWelch(emission, steps, fixed, self.mask, self.stationary and self.direct)
 
-    def _telling(self) -> NDArray:
+    def _telling(self, count: int) -> NDArray:
         """Observed steps in evenly spaced stretches, and in the oddest ones, where a rare state would be."""
         seen = np.flatnonzero(self.likelihood.seen)
-        if len(seen) <= _SEARCHED_STEPS:
+        if len(seen) <= count * _STRETCH:
             return seen
         values = self.likelihood.steps.value
         values = values.reshape(len(values), -1)[:, :_WATCHED]
@@ -139,8 +141,6 @@ class Fitting:
         if len(seen) % _STRETCH:
             firsts = np.append(firsts, len(seen) - _STRETCH)
             stretches = np.concatenate([stretches, values[None, -_STRETCH:].mT])
-        # Symbols say less about their states than numbers do.
-        count = 80 if self.emission.name == "categorical" else min(12 * self.emission.states, 80)
         picks = [np.linspace(0, len(firsts) - 1, count).astype(int)]
         for summary in (stretches.mean(axis=-1), stretches.var(axis=-1)):
             picks += [summary.argmin(axis=0), summary.argmax(axis=0)]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.hmm.density_kernels import LOG_ROOT_TWO_PI, density_kernels
 from likebayes_pm.hmm.step_kernels import distinct_rows
 from likebayes_pm.hmm.stretch_kernels import FEWEST_STEPS, sweep_stretches
@@ -36,7 +36,7 @@ _BATCH = 128  # steps whose densities are computed together; a power of two that
 _table, _pullback = density_kernels("normal")
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _as_table(mean: NDArray, sd: NDArray, values: NDArray) -> tuple:
     steps, rows = distinct_rows(values.reshape((-1, 1)), np.int64(1), np.bool_(False))
     inputs = steps, mean.reshape((1, -1, 1)), sd.reshape((1, -1, 1)), np.bool_(False)
@@ -114,7 +114,7 @@ def normal_lanes(mean: NDArray, sd: NDArray, width: int) -> tuple[bool, NDArray]
 def normal_viterbi(width: int) -> Any:
     """The Viterbi kernel whose source is the values and the array from `normal_lanes`."""
 
-    @kernel(_nrt=False, forceinline=True)
+    @inner_kernel(forceinline=True)
     def log_emit(source: tuple, t: int) -> Any:
         y, shape = source[0][np.uintp(t)], source[1]
         if np.isnan(y):
@@ -125,7 +125,7 @@ def normal_viterbi(width: int) -> Any:
     return viterbi_kernel(width, log_emit)
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _next_batch(
     values: NDArray, start: int, shape: NDArray, emissions: NDArray, offsets: NDArray, logs: NDArray
 ) -> None:
@@ -163,7 +163,7 @@ def normal_solver(width: int) -> Any:
     solve_exactly = linked(_exact_solver(), NORMAL_SOLVER_TYPES)
     stretches = linked(sweep_stretches, _STRETCH_TYPES)
 
-    @kernel(_nrt=False, forceinline=True)
+    @inner_kernel(forceinline=True)
     def emit(source: tuple, t: int) -> tuple:
         values, shape, _, emissions, offsets, logs = source
         i = t & (_BATCH - 1)
@@ -171,7 +171,7 @@ def normal_solver(width: int) -> Any:
             _next_batch(values, t, shape, emissions, offsets, logs)
         return simd.load(emissions, i * width, width), offsets[np.uintp(i)]
 
-    @kernel(_nrt=False, forceinline=True)
+    @inner_kernel(forceinline=True)
     def absorb(source: tuple, t: int, influence: Any, emitted: Any) -> None:
         values, shape, moments = source[:3]
         y = values[np.uintp(t)]

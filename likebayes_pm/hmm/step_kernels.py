@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -37,7 +37,7 @@ def distinct_rows(steps: NDArray, values: int, discrete: bool) -> tuple[NDArray,
     return kept[:found], index
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner_kernel(forceinline=True)
 def _place(slots: NDArray, bits: NDArray, row: int) -> int:
     """The earlier row that equals ``row``, or else ``row`` itself, now entered in the hash table."""
     code = np.uint64(0)

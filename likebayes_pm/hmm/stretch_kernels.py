@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, select, splat, store
 
 FEWEST_STEPS = 2048
@@ -29,7 +29,7 @@ _LOG_DROPPED = (
 _MOVE, _START, _OUTSIDE = 0.0, 1.0, 2.0
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel
 def _gather(values: NDArray, moves: NDArray, first: int, length: int, shown: NDArray, kinds: NDArray) -> None:
     """Lay out the stretches side by side. Steps beyond the series are missing."""
     span = len(shown) // _LANES
@@ -51,7 +51,7 @@ def _gather(values: NDArray, moves: NDArray, first: int, length: int, shown: NDA
                 shown[at], kinds[at] = np.nan, _OUTSIDE
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel
 def _advance(initial: NDArray, matrix: NDArray, shape: NDArray, buffers: tuple, end: int) -> float:
     """Fill in the forward variables. Return the log-likelihood of the steps from the margin to ``end``, or NaN."""
     shown, kinds, scales, emitted, alphas = buffers
@@ -93,7 +93,7 @@ def _advance(initial: NDArray, matrix: NDArray, shape: NDArray, buffers: tuple, 
     return lane_sum(total) if simd.lane_min(least) > _LEAST else np.nan
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel
 def _retreat(matrix: NDArray, buffers: tuple, start: int, stop: int, own: bool, sums: tuple) -> None:
     """Carry ``beta`` back. Over ``own`` steps, add to the gradient and leave state probabilities in ``alphas``."""
     _, kinds, scales, emitted, alphas = buffers
@@ -121,7 +121,7 @@ def _retreat(matrix: NDArray, buffers: tuple, start: int, stop: int, own: bool, 
             store(beta, m * _LANES, select(kind == _MOVE, earlier, 1.0))
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel
 def _add_moments(shape: NDArray, buffers: tuple, states: int, end: int, moments: NDArray) -> None:
     shown, _, _, _, probabilities = buffers
     for k in range(states):
@@ -136,7 +136,7 @@ def _add_moments(shape: NDArray, buffers: tuple, states: int, end: int, moments:
         moments[2, k] += lane_sum(second)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel
 def _meet(begins: NDArray, ends: NDArray, carried: NDArray, first: bool) -> bool:
     """Whether each stretch begins as the one before it ends. ``carried`` holds the end of the last so far."""
     agree = True

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import FAST, kernel
+from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 from likebayes_pm.markov.generation_kernels import expected_frequency, frequencies, generation, interval_of
 
 _TINY = 1e-250  # smaller probabilities are dropped, as subnormal numbers are slow
@@ -19,7 +19,7 @@ RESOLUTION = 3.2  # intervals for each square root of the gene copies: two to a 
 MAX_HISTORY = 2**27  # generations times states, all of which the gradient keeps
 
 
-@kernel(fastmath=FAST)
+@inner_kernel(fastmath=FAST, _nrt=True)
 def _advance(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: NDArray) -> None:
     after.fill(0.0)
     for run in range(len(runs)):
@@ -31,7 +31,7 @@ def _advance(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: N
         after[i] = after[i] if after[i] > _TINY else 0.0
 
 
-@kernel(fastmath=FAST)
+@inner_kernel(fastmath=FAST, _nrt=True)
 def _retreat(
     band: NDArray,
     reach: int,
@@ -52,7 +52,7 @@ def _retreat(
             slopes[i] += source[i] * target[i]
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, chances: NDArray) -> float:
     """Fill ``chances`` with each state's probability of the sample, over the sample's predicted probability.
 
@@ -79,7 +79,7 @@ def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, chances: 
     return ways + largest + math.log(total)
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _first_distribution(nodes: NDArray, start: float, exact: bool) -> NDArray:
     """All at the frequency ``start``, shared between its neighbours; uniform if ``start`` is negative."""
     first, last = np.zeros(len(nodes)), len(nodes) - 1
@@ -109,7 +109,7 @@ def waits(times: NDArray, first: NDArray, origin: float) -> NDArray:
     return found
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _valid(
     fitness: NDArray, mutation: NDArray, copies: float, start: float, gaps: NDArray, grid: int
 ) -> bool:
@@ -216,7 +216,7 @@ def sweep(
     return terms, gradient, left_out, predicted
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _chain_rule(
     nodes: NDArray, fitness: NDArray, mutation: NDArray, bands: NDArray, for_band: NDArray, gradient: NDArray
 ) -> None:
@@ -259,7 +259,7 @@ def grid_at(grid: int, parameters: NDArray, sizes: NDArray) -> tuple[int, float,
     return rung, 0.0, 0.0
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _blend(
     counts: NDArray,
     sizes: NDArray,

@@ -17,9 +17,8 @@ from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.markov import allele_kernels as kernels
 from likebayes_pm.markov.allele_data import SampleColumns
 from likebayes_pm.markov.allele_distribution import AlleleCountLeaveOneOut, AlleleCountsRV
-from likebayes_pm.markov.chains import family_answer
 from likebayes_pm.markov.generation_kernels import frequencies
-from likebayes_pm.markov.named import NamedShortcuts
+from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
 
 _PLOTTED_TIMES = 80
 
@@ -160,5 +159,5 @@ def allele_frequencies(
     DataFrame
         ``series``, ``time``, the ``mean``, and ``lower`` and ``upper``, an equal-tailed ``prob`` interval.
     """
-    answer = family_answer(model, "allele_frequencies", "Wright-Fisher population", name)
-    return answer(result, times, interval_probability(prob), whole_number(draws, "draws"))
+    found = find_likelihood(model, AlleleShortcuts, name, "Wright-Fisher population")
+    return found.allele_frequencies(result, times, interval_probability(prob), whole_number(draws, "draws"))

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from scipy.linalg import expm
 
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries, whole_number
-from likebayes_pm.core.errors import InputError, ModelError, listing
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.supports import NONNEGATIVE, SIMPLEX
 from likebayes_pm.markov.analysis import ChainAnalysis
 from likebayes_pm.markov.decoding import draw_from_rows, simulate_path
 from likebayes_pm.markov.matrix_ops import MatrixExponential
+from likebayes_pm.markov.named import find_likelihood
 
 MAX_SIMULATED = 10**8
 _MOST_SUMMED = 512  # states; the series for more would hold gigabytes of powers
@@ -233,18 +233,6 @@ def rate_matrix(matrix: NDArray, labels: Any) -> NDArray:
     return filled
 
 
-def family_answer(model: pm.Model, method: str, family: str, name: str | None) -> Any:
-    """The method of that name on the shortcuts of the one likelihood that has it, or of the one named."""
-    able = [part for part in shortcuts(model) if hasattr(part, method)]
-    chosen = [part for part in able if name is None or part.rv.name.rpartition("::")[0] == name]
-    if not able:
-        raise ModelError(f"The model has no {family}. Pass a model that has one.")
-    if len(chosen) != 1:
-        names = listing(part.rv.name.rpartition("::")[0] for part in able)
-        raise InputError(f"name is {name!r}. Choose the {family} by one of the names {names}.")
-    return getattr(chosen[0], method)
-
-
 def fitted_chain(model: pm.Model, result: Any = None, *, name: str | None = None, **options: Any) -> Any:
     """The `Chain` or `ContinuousChain` inside a model, at a fit or at each draw of a posterior.
 
@@ -260,4 +248,4 @@ def fitted_chain(model: pm.Model, result: Any = None, *, name: str | None = None
     covariates : mapping, optional
         For a `ctmc`, the value of each covariate; one left out is at its mean.
     """
-    return family_answer(model, "chain", "Markov chain", name)(result, **options)
+    return find_likelihood(model, "chain", name, "Markov chain").chain(result, **options)

@@ -10,6 +10,7 @@ from likebayes_pm.core.errors import ModelError
 from likebayes_pm.markov.decoding_kernels import walk, walk_back
 from likebayes_pm.markov.decoding_viterbi import MOST_LANES, padded_logs, table_viterbi, wide_viterbi
 from likebayes_pm.markov.forward_logspace import (
+    FILTERED,
     GRADIENT,
     LEAVE_ONE_OUT,
     SMOOTHED,
@@ -92,11 +93,14 @@ class HiddenChain:
 
     def filtered(self) -> NDArray:
         """P(state | data up to and including this step), by step and state."""
-        return np.exp(self._log_filtered())
+        return self._probabilities(FILTERED)
 
     def smoothed(self) -> NDArray:
         """P(state | all the data), by step and state."""
-        total, *_, table = self.solve(SMOOTHED)
+        return self._probabilities(SMOOTHED)
+
+    def _probabilities(self, want: int) -> NDArray:
+        total, *_, table = self.solve(want)
         self._require_possible(total)
         return np.minimum(table, 1.0, out=table)
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _pick(weights: NDArray, uniform: float) -> int:
     """The index on which ``uniform`` falls; never one of weight zero."""
     total = 0.0

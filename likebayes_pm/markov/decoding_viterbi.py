@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 MOST_LANES = 8
 
@@ -30,7 +30,7 @@ def padded_logs(values: NDArray, rows: int, columns: int, log: bool) -> NDArray:
     return logs
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _close(scores: NDArray, path: NDArray, t: int) -> float:
     """End a sequence at step ``t`` in its best state."""
     last = 0
@@ -40,7 +40,7 @@ def _close(scores: NDArray, path: NDArray, t: int) -> float:
     return scores[last]
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _trace(pointers: NDArray, moves: NDArray, path: NDArray) -> None:
     """Follow the pointers back from the end of each sequence, which ``path`` already has."""
     state = np.uintp(path[-1])
@@ -53,7 +53,7 @@ def _trace(pointers: NDArray, moves: NDArray, path: NDArray) -> None:
 def viterbi_kernel(width: int, log_emit: Any) -> Any:
     """A kernel for at most ``width`` states, whose log emissions at step t are ``log_emit(source, t)``."""
 
-    @kernel(_nrt=False)
+    @inner_kernel
     def advance(
         starts: NDArray,
         matrices: NDArray,
@@ -102,7 +102,7 @@ def viterbi_kernel(width: int, log_emit: Any) -> Any:
 def table_viterbi(width: int) -> Any:
     """The kernel whose source is a table from `padded_logs`, and the row of each step."""
 
-    @kernel(_nrt=False, forceinline=True)
+    @inner_kernel(forceinline=True)
     def log_emit(source: tuple, t: int) -> Any:
         table, rows = source
         row = rows[np.uintp(t)]

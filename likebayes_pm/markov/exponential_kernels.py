@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.markov.uniformisation import expand, reverse_expand, reverse_transitions, transitions
 
 
@@ -32,7 +32,7 @@ def by_group(group: NDArray, groups: int) -> tuple[NDArray, NDArray]:
     return order, edges
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _conserving(rates: NDArray) -> tuple[NDArray, float]:
     """A rate matrix that begins with ``rates`` less a multiple of the identity; and that multiple, or NaN."""
     k, growth, conserves, valid = len(rates), 0.0, True, True

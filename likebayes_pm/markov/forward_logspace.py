@@ -19,10 +19,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import FAST, kernel
+from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 
-TOTAL, GRADIENT, SMOOTHED, LEAVE_ONE_OUT = range(4)
-"""What a solver is asked for. Each after the first includes the gradient."""
+TOTAL, GRADIENT, SMOOTHED, LEAVE_ONE_OUT, FILTERED = range(5)
+"""What a solver is asked for. All but the first and the last include the gradient."""
 
 type Solution = tuple[float, NDArray, NDArray, NDArray, NDArray]
 
@@ -57,7 +57,7 @@ def check_chain(
         raise ValueError("An observation is not among the symbols or rows of the emission table.")
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _all_between(values: NDArray, least: float) -> bool:
     valid = True
     for value in values.ravel():
@@ -83,7 +83,7 @@ def log_add(a: float, b: float) -> float:
     return a if b - a < -40 or b == -np.inf else a + math.log1p(math.exp(b - a))
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _exponentials(logs: NDArray, out: NDArray) -> float:
     """Fill ``out`` with ``exp(logs - top)`` and return ``top``, the largest of ``logs``."""
     top = -np.inf
@@ -94,7 +94,7 @@ def _exponentials(logs: NDArray, out: NDArray) -> float:
     return top
 
 
-@kernel(fastmath=FAST)
+@inner_kernel(fastmath=FAST, _nrt=True)
 def _propagate(logs: NDArray, matrix: NDArray, backward: bool, weights: NDArray, out: NDArray) -> float:
     """``out = log(exp(logs) @ matrix)``, or with its transpose; ``weights`` is as `_exponentials` leaves it.
 
@@ -159,7 +159,7 @@ def forward(
     return terms, predicted
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _log_sum(logs: NDArray, scratch: NDArray) -> float:
     top, total = _exponentials(logs, scratch), 0.0
     for k in range(len(logs)):
@@ -167,7 +167,7 @@ def _log_sum(logs: NDArray, scratch: NDArray) -> float:
     return top + math.log(total)
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _backward(
     chain: tuple, log: bool, terms: NDArray, predicted: NDArray, weights: NDArray, sign: float, sums: tuple
 ) -> NDArray:
@@ -213,12 +213,12 @@ def _backward(
     return influence
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _capped(log: float) -> float:
     return math.exp(min(log, _LOG_CAP))
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _reverse(chain: tuple, log: bool, weights: NDArray, reverse: bool) -> tuple:
     initial, transition, log_emission, rows, moves = chain
     terms, predicted = forward(initial, transition, log_emission, rows, moves)
@@ -246,22 +246,27 @@ def solve(
 ) -> Solution:
     """The log-likelihood; its gradient for the first three arguments; and a table with a row for each step.
 
-    The table holds the state probabilities given all the data for `SMOOTHED`, and one column of
-    log p(y_t | all other steps) for `LEAVE_ONE_OUT`. If no path fits, it is ``-inf`` and the gradient zero.
+    The table holds the state probabilities given all the data for `SMOOTHED`, or the data so far for
+    `FILTERED`, and one column of log p(y_t | all other steps) for `LEAVE_ONE_OUT`. If no path fits, it is
+    ``-inf`` and the gradient zero.
     """
     log_emission = logs_of(emission, log)
     chain = initial, transition, log_emission, rows, moves
-    total, sums, table = _reverse(chain, log, np.ones(len(rows)), want != TOTAL)
+    total, sums, table = _reverse(chain, log, np.ones(len(rows)), TOTAL < want < FILTERED)
     steps, states = table.shape
     if want == LEAVE_ONE_OUT:
         influence, table, scratch = table, np.zeros((steps, 1)), np.empty(states)
         for t in range(steps):
             if rows[t] >= 0:
                 table[t, 0] = -_log_sum(influence[t], scratch)
-    elif want == SMOOTHED:
+    elif want >= SMOOTHED:
+        scratch = np.empty(states)
         for t in range(steps):
+            for k in range(states if rows[t] >= 0 else 0):
+                table[t, k] += log_emission[rows[t], k]
+            term = _log_sum(table[t], scratch) if want == FILTERED else 0.0
             for k in range(states):
-                table[t, k] = math.exp(table[t, k] + (log_emission[rows[t], k] if rows[t] >= 0 else 0.0))
+                table[t, k] = math.exp(table[t, k] - term)
     if total == -np.inf:
         table.fill(-np.inf)
     return total, sums[0], sums[1], sums[2], table

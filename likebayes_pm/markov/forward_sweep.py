@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.kernels import kernel
-from likebayes_pm.markov.forward_logspace import LEAVE_ONE_OUT, SMOOTHED, TOTAL
+from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.markov.forward_logspace import FILTERED, LEAVE_ONE_OUT, SMOOTHED, TOTAL
 
 _RESCALE = 1e-15
 _LEAST = 1e-45
@@ -49,7 +49,7 @@ def at_most_one(rows: NDArray) -> bool:
     return valid
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _pad(initial: NDArray, transition: NDArray, width: int) -> tuple[NDArray, NDArray, NDArray]:
     starts = np.zeros((len(initial), width))
     matrices, transposes = (
@@ -66,7 +66,7 @@ def _pad(initial: NDArray, transition: NDArray, width: int) -> tuple[NDArray, ND
     return starts, matrices, transposes
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _unpad(d_starts: NDArray, d_matrices: NDArray, d_initial: NDArray, d_transition: NDArray) -> bool:
     """Copy the gradient out of its lanes, and say whether it is finite."""
     total = 0.0
@@ -81,14 +81,20 @@ def _unpad(d_starts: NDArray, d_matrices: NDArray, d_initial: NDArray, d_transit
     return total < 1e250
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _tabulate(block: tuple, start: int, stop: int, want: int, table: NDArray) -> bool:
-    """Fill a block's rows of the smoothed or left-out table; False if the floor would show in them."""
-    _, influence, emitted, _, offsets = block
+    """Fill a block's rows of the table of `solve`; False if the floor would show in them."""
+    alphas, influence, emitted, _, offsets = block
     for t in range(stop - start):
         if want == SMOOTHED:
             for k in range(table.shape[1]):
                 table[start + t, k] = influence[t, k] * emitted[t, k]
+        elif want == FILTERED:
+            total = 0.0
+            for k in range(table.shape[1]):
+                total += alphas[t + 1, k]
+            for k in range(table.shape[1]):
+                table[start + t, k] = alphas[t + 1, k] / total
         else:
             total = 0.0
             for k in range(influence.shape[1]):
@@ -107,7 +113,7 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
     the log-likelihood for that vector, and the vector; their product is the smoothed state distribution.
     """
 
-    @kernel(_nrt=False)
+    @inner_kernel
     def advance(
         starts: NDArray, matrices: NDArray, moves: NDArray, source: tuple, block: tuple, start: int, stop: int
     ) -> float:
@@ -138,7 +144,7 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
             scales[i], offsets[i] = scale, offset
         return total if simd.lane_min(least) > _LEAST else np.nan
 
-    @kernel(_nrt=False)
+    @inner_kernel
     def retreat(
         transposes: NDArray, moves: NDArray, source: tuple, block: tuple, start: int, stop: int, sums: tuple
     ) -> None:
@@ -186,7 +192,8 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
         sums = np.zeros(starts.shape), np.zeros(matrices.shape), np.zeros(width)
         exact = True
         # Forward through every block, then back; the last block is still in memory at the turn.
-        for visit in range(count if want == TOTAL else 2 * count - 1):
+        back = TOTAL < want < FILTERED
+        for visit in range(2 * count - 1 if back else count):
             b = visit if visit < count else 2 * count - 2 - visit
             start, stop = b * size, min(steps, (b + 1) * size)
             simd.store(alphas, 0, simd.load(checkpoints, b * width, width))
@@ -196,10 +203,10 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
             if visit < count:
                 total += part
                 simd.store(checkpoints, (b + 1) * width, simd.load(alphas, (stop - start) * width, width))
-            if want != TOTAL and visit >= count - 1:
+            if back and visit >= count - 1:
                 retreat(transposes, moves, source, block, start, stop, sums)
-                if want >= SMOOTHED:
-                    exact &= _tabulate(block, start, stop, want, table)
+            if want == FILTERED or (want >= SMOOTHED and visit >= count - 1):
+                exact &= _tabulate(block, start, stop, want, table)
         total += math.log(simd.lane_sum(simd.load(checkpoints, count * width, width)))
         exact &= _unpad(sums[0], sums[1], d_initial, d_transition)
         return exact, total, d_initial, d_transition, table

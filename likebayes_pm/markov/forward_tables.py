@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.linking import external_call
 from likebayes_pm.markov.forward_logspace import GRADIENT, TOTAL, Solution, check_chain, logs_of, solve
 from likebayes_pm.markov.forward_sweep import LOG_EMISSION_FLOOR, at_most_one, sweep_kernel
@@ -27,7 +27,7 @@ def linked(dispatcher: Any, argument_types: Sequence[Any]) -> Any:
     return call
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _scale_rows(log_emission: NDArray, width: int) -> tuple[NDArray, NDArray]:
     """Emissions in lanes, relative to each row's largest, and the log of that. Row 0 is for missing steps."""
     count, states = log_emission.shape
@@ -49,7 +49,7 @@ def _scale_rows(log_emission: NDArray, width: int) -> tuple[NDArray, NDArray]:
     return flat[:-8].reshape((count + 1, width)), offsets
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _unscale_rows(table: NDArray, offsets: NDArray, d_table: NDArray, log: bool, d_emission: NDArray) -> bool:
     """Turn the gradient for the scaled table into that for the emissions, and say whether it is finite."""
     total = 0.0
@@ -69,13 +69,13 @@ def solver(width: int) -> Any:
         return solve
     solve_exactly = linked(solve, SOLVER_TYPES)
 
-    @kernel(_nrt=False, forceinline=True)
+    @inner_kernel(forceinline=True)
     def emit(source: tuple, t: int) -> tuple:
         table, offsets, rows, _ = source
         row = rows[np.uintp(t)] + 1
         return simd.load(table, row * width, width), offsets[np.uintp(row)]
 
-    @kernel(_nrt=False, forceinline=True)
+    @inner_kernel(forceinline=True)
     def absorb(source: tuple, t: int, influence: Any, emitted: Any) -> None:
         _, _, rows, d_table = source
         at = (rows[np.uintp(t)] + 1) * width

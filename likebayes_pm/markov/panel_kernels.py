@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import FAST, kernel
+from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 from likebayes_pm.markov.exponential_kernels import by_group, exponentials
 
 _REACH = 50.0  # beyond this rate * t, the whole matrix is found by squaring
@@ -52,7 +52,7 @@ def rate_matrices_pullback(
     return for_rates, for_effects
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _uniformise(rates: NDArray, jumps: NDArray) -> float:
     """Fill ``jumps`` with A = I + Q / rate, and return the rate."""
     k = len(rates)
@@ -73,7 +73,7 @@ def _uniformise(rates: NDArray, jumps: NDArray) -> float:
     return rate
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _poisson_weights(mean: float, distance: int, weights: NDArray) -> int:
     """Fill ``weights`` with as many Poisson probabilities as matter, and return that number.
 
@@ -91,7 +91,7 @@ def _poisson_weights(mean: float, distance: int, weights: NDArray) -> int:
     return len(weights)
 
 
-@kernel(fastmath=FAST)
+@inner_kernel(fastmath=FAST, _nrt=True)
 def _extend(powers: NDArray, for_powers: NDArray, jumps: NDArray, row: int, have: int, want: int) -> None:
     """``powers[row, j, n]`` is entry (row, j) of the n-th power of ``jumps``."""
     for n in range(have, want):
@@ -102,7 +102,7 @@ def _extend(powers: NDArray, for_powers: NDArray, jumps: NDArray, row: int, have
             powers[row, j, n], for_powers[row, j, n] = entry, 0.0
 
 
-@kernel(fastmath=FAST)
+@inner_kernel(fastmath=FAST, _nrt=True)
 def _unwind(powers: NDArray, for_powers: NDArray, jumps: NDArray, have: NDArray, gradient: NDArray) -> None:
     for row in range(len(jumps)):
         for n in range(have[row] - 1, 0, -1):
@@ -114,7 +114,7 @@ def _unwind(powers: NDArray, for_powers: NDArray, jumps: NDArray, have: NDArray,
                 for_powers[row, m, n - 1] += inner
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _long_interval(
     rates: NDArray, gap: float, start: int, end: int, timed: bool, weight: float, gradient: NDArray
 ) -> float:
@@ -136,7 +136,7 @@ def _long_interval(
     return chance
 
 
-@kernel(fastmath=FAST)
+@inner_kernel(fastmath=FAST, _nrt=True)
 def _sweep(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weights: NDArray) -> tuple:
     """The terms and, unless ``weights`` is empty, the gradient of their weighted sum."""
     k = rates.shape[1]

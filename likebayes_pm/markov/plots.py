@@ -15,7 +15,8 @@ from scipy.special import betaincinv
 
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.markov.analysis import ChainAnalysis
-from likebayes_pm.markov.chains import Chain, ContinuousChain, as_durations, family_answer
+from likebayes_pm.markov.chains import Chain, ContinuousChain, as_durations
+from likebayes_pm.markov.named import find_likelihood
 
 _MOST_NODES = 6
 _RADIUS = 0.2
@@ -119,7 +120,9 @@ def plot_allele_frequencies(
     model: Any, result: Any = None, *, name: str | None = None, ax: Axes | None = None
 ) -> Figure:
     """The samples of a `wright_fisher` model, and the population's frequency with its 95% band."""
-    return family_answer(model, "trajectory_plot", "Wright-Fisher population", name)(result, ax)
+    return find_likelihood(model, "trajectory_plot", name, "Wright-Fisher population").trajectory_plot(
+        result, ax
+    )
 
 
 def trajectories(

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 
 @kernel
@@ -23,7 +23,7 @@ def short_contexts(words: int, states: int) -> int:
     return short
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _after(context: int, symbol: int, short: int, words: int, states: int) -> int:
     if context < short:
         return context * states + 1 + symbol
@@ -54,7 +54,7 @@ def contexts(codes: NDArray, starts: NDArray, given: int, words: int, states: in
     return found
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _tally(codes: NDArray, where: NDArray, weights: NDArray, words: int, states: int) -> NDArray:
     counts = np.zeros((short_contexts(words, states) + words, states))
     for t in range(len(codes)):
@@ -81,7 +81,7 @@ def prefix_sums(initial: NDArray, states: int) -> NDArray:
     return sums
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _table(initial: NDArray, transition: NDArray) -> NDArray:
     """The probability of each symbol after each context."""
     words, states = transition.shape
@@ -98,7 +98,7 @@ def _table(initial: NDArray, transition: NDArray) -> NDArray:
     return table
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _log(probability: float) -> float:
     return math.log(probability) if probability > 0 else -np.inf
 

@@ -6,10 +6,10 @@ Only entries off the diagonal are read, so one kernel serves transition matrices
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _reduce(matrix: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Remove states one by one, redirecting the moves through each.
 
@@ -40,7 +40,7 @@ def _reduce(matrix: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     return moves, order, exits
 
 
-@kernel
+@inner_kernel(_nrt=True)
 def _balance(moves: NDArray, order: NDArray, exits: NDArray) -> NDArray:
     k = len(order)
     weights = np.zeros(k)

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import FAST, kernel
+from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 from likebayes_pm.core.linking import external_call
 from likebayes_pm.phylo.plans import HEADER, PATTERNS, SITES
 from likebayes_pm.phylo.pruning import pruning_kernel
@@ -28,7 +28,7 @@ class EntryPoints(NamedTuple):
     total_and_gradient: Any
 
 
-@kernel(fastmath=FAST, no_cpython_wrapper=True, _nrt=False)
+@inner_kernel(fastmath=FAST)
 def _over_sites(plan: NDArray, terms: NDArray) -> float:
     total, counts = 0.0, np.uint64(HEADER + plan[SITES])
     for p in range(len(terms)):

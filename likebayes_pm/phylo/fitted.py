@@ -27,7 +27,7 @@ def length_draws(found: KnownTree, result: Any, partition: str | None) -> NDArra
     [lengths] = found.at(result, [found.inputs[2]])
     if lengths.shape[1] == 1 or partition is None:
         return np.einsum("dpb,p->db", lengths, np.bincount(found.parts % lengths.shape[1]) / len(found.parts))
-    names = list(found.model.coords[found.prefixed("partition")])
+    names = list(found.model.coords[found.named("partition")])
     return lengths[:, names.index(choose("partition", partition, names))]
 
 
@@ -49,7 +49,7 @@ def state_trees(model: pm.Model, result: Any = None, *, name: str | None = None)
     lengths, rates, weights = found.at(result, found.inputs[2:5])
     scaled = (lengths * (rates * weights).sum(axis=-1, keepdims=True)).mean(axis=0)
     trees = {}
-    for state, label in enumerate(found.labels):
+    for state, label in enumerate(found.states):
         parents, branches = found.forest.tree(state)
         own = np.append(scaled[state % len(scaled)], 0.0)[branches]
         trees[label] = Tree.from_parents(dict(enumerate(found.alignment.taxa)), [*parents, -1], [*own, 0.0])
@@ -72,7 +72,7 @@ def write_fitted_tree(
     """
     found, tail = known_tree(model, name), (1 - interval_probability(prob)) / 2
     quantities = {"length": length_draws(found, result, partition)}
-    if found.prefixed("root_age") in model.named_vars:
+    if found.named("root_age") in model.named_vars:
         quantities["height"] = heights = np.zeros((len(quantities["length"]), len(found.tree.parents) + 1))
         for node, parent in enumerate(found.tree.parents):
             heights[:, parent] = heights[:, node] + quantities["length"][:, node]

@@ -15,8 +15,9 @@ from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.markov.chains import Chain
 from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
+from likebayes_pm.markov.named import find_likelihood
 from likebayes_pm.phylo.hmm_variables import Forest, PhyloHMMRV, emissions
-from likebayes_pm.phylo.shortcuts import AlignmentShortcuts, find
+from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
 from likebayes_pm.phylo.starts import parsimony_lengths
 
 if TYPE_CHECKING:
@@ -38,14 +39,14 @@ class HiddenTrees(AlignmentShortcuts):
         return self.forest.meanings
 
     @property
-    def labels(self) -> list[Any]:
-        return list(self.model.coords.get(self.prefixed("state")) or range(len(self.forest.parents)))
+    def states(self) -> list[Any]:
+        return self.labels("state") or list(range(len(self.forest.parents)))
 
     def reference(self) -> tuple[str, NDArray]:
         """The name of the reference, and each site's position on it or -1."""
-        stored = self.model.named_vars.get(self.prefixed("position"))
+        stored = self.model.named_vars.get(self.named("position"))
         if stored is not None and len(positions := current_values([stored])[0]) == len(self.value):
-            return self.model.coords[self.prefixed("chrom")][0], positions
+            return self.model.coords[self.named("chrom")][0], positions
         return "alignment", np.arange(len(self.value))
 
     def hidden_states(self) -> int:
@@ -54,10 +55,9 @@ class HiddenTrees(AlignmentShortcuts):
     def state_dims(self) -> tuple[str, ...]:
         # States that differ in their rates or branches keep their labels, whatever the priors are.
         fixed = (
-            self.prefixed("relative_rate") in self.model.named_vars
-            or np.ptp(self.forest.branches, axis=0).any()
+            self.named("relative_rate") in self.model.named_vars or np.ptp(self.forest.branches, axis=0).any()
         )
-        return () if fixed else (self.prefixed("state"), self.prefixed("next_state"))
+        return () if fixed else (self.named("state"), self.named("next_state"))
 
     def pointwise(self) -> Variable:
         return left_out(self.rv.owner.op.log_density(self.observed, *self.inputs))
@@ -65,16 +65,17 @@ class HiddenTrees(AlignmentShortcuts):
     def new_data(self, data: Any, **more: Any) -> NewData:
         other = self.read(data)
         new = super().new_data(other, **more)
-        if self.prefixed("position") not in self.model.named_vars:
+        if self.named("position") not in self.model.named_vars:
             return new
         other = other.placed(self.alignment.taxa[0]) if other.positions is None else other
-        values = {**new.values, self.prefixed("position"): np.asarray(other.positions)}
-        return NewData(values, {**new.coords, self.prefixed("chrom"): [other.chrom]})
+        values = {**new.values, self.named("position"): np.asarray(other.positions)}
+        return NewData(values, {**new.coords, self.named("chrom"): [other.chrom]})
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         states, lengths = self.hidden_states(), np.full(self.forest.branches.max() + 1, np.inf)
-        if any(rv.name == self.prefixed("branch_length") for rv in self.model.free_RVs):
-            for state in range(states):
+        if any(rv.name == self.named("branch_length") for rv in self.model.free_RVs):
+            trees = np.hstack([self.forest.parents, self.forest.branches])
+            for state in np.unique(trees, axis=0, return_index=True)[1]:
                 joins = self.forest.joins(state)
                 joins[-1, 2] = -1
                 found, own = parsimony_lengths(self.value, self.meanings, joins), joins[joins[:, 2] >= 0, 2]
@@ -85,7 +86,7 @@ class HiddenTrees(AlignmentShortcuts):
             rates = np.arange(1, states) / (states + 1)
             point = self.start({"branch_length": lengths, "transition": transition, "relative_rate": rates})
             if self.state_dims():  # equal states are a saddle
-                for name in point.keys() - {self.prefixed("transition")}:
+                for name in point.keys() - {self.named("transition")}:
                     moved = point[name] * rng.uniform(0.7, 1, point[name].shape)
                     simplex = name.endswith(("frequencies", "exchange_rates"))
                     point[name] = moved / moved.sum(axis=-1, keepdims=True) if simplex else moved
@@ -107,18 +108,18 @@ class HiddenTrees(AlignmentShortcuts):
         chains = self.chains(result, draws)
         table = sum(chain.smoothed() for chain in chains) / len(chains)
         return xr.DataArray(
-            table, {"site": self.site_labels(), "state": self.labels}, name="state_probability"
+            table, {"site": self.site_labels(), "state": self.states}, name="state_probability"
         )
 
     def viterbi(self, result: Any, draws: int = DRAWS) -> xr.DataArray:  # type: ignore[override]
         """The most probable path; under a posterior, the one with the greatest expected log probability."""
         path, log_joint = mean_chain(self.chains(result, draws)).viterbi()
-        labels, attrs = np.array(self.labels)[path], {"log_joint": log_joint}
+        labels, attrs = np.array(self.states)[path], {"log_joint": log_joint}
         return xr.DataArray(labels, {"site": self.site_labels()}, name="viterbi_path", attrs=attrs)
 
     def chain(self, result: Any) -> Chain:
         initial, transition = self.at(result, self.inputs[5:7])
-        return Chain.from_draws(initial, transition, self.labels, result)
+        return Chain.from_draws(initial, transition, self.states, result)
 
     def pictures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.phylo.plots import plot_state_track
@@ -127,4 +128,4 @@ class HiddenTrees(AlignmentShortcuts):
 
 
 def hidden_trees(model: pm.Model, name: str | None = None) -> HiddenTrees:
-    return find(model, HiddenTrees, name, "phylo_hmm")
+    return find_likelihood(model, HiddenTrees, name, "alignment from phylo_hmm")

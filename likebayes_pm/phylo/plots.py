@@ -108,7 +108,7 @@ def plot_state_track(
     A posterior adds a 95% credible band, and bars mark the runs of the Viterbi path. Of two states only the
     first is drawn. A long stretch is averaged in bins.
     """
-    labels = hidden_trees(model, name).labels
+    labels = hidden_trees(model, name).states
     labels = labels[:1] if len(labels) == 2 else labels
     segments = state_segments(model, result, draws=_TRACK_DRAWS, name=name)
     figure = Figure(figsize=(9, 1.1 + 1.5 * len(labels)), layout="constrained")

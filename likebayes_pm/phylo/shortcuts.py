@@ -9,15 +9,16 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from likebayes_pm.core.draws import dims_of, labels_of
-from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.alphabets import STATES
 from likebayes_pm.io.trees import Tree
+from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
 from likebayes_pm.phylo.partitions import partition_frequencies, site_partitions
 from likebayes_pm.phylo.simulation import Process, draw_sites
 from likebayes_pm.phylo.starts import clock_start, named_starts, parsimony_lengths
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 _LARGEST_RESAMPLE = 2**28
 
 
-class AlignmentShortcuts(Shortcuts):
+class AlignmentShortcuts(NamedShortcuts):
     """For any distribution of a site by taxon array of codes."""
 
     unit = "site"
@@ -43,15 +44,10 @@ class AlignmentShortcuts(Shortcuts):
     def dims(self) -> tuple[str, ...]:
         return dims_of(self.model, self.rv.name, 2)
 
-    def prefixed(self, name: str) -> str:
-        """The name that the factory which made this variable gave to something else."""
-        prefix, separator, _ = self.rv.name.rpartition("::")
-        return prefix + separator + name
-
     @cached_property
     def alignment(self) -> Alignment:
         taxa = labels_of(self.model, self.rv.name)[1] or range(self.value.shape[1])
-        symbols = tuple(map(str, self.model.coords.get(self.prefixed("symbol")) or range(len(self.meanings))))
+        symbols = tuple(map(str, self.model.coords.get(self.named("symbol")) or range(len(self.meanings))))
         states = "".join(symbols[: self.meanings.shape[1]])
         return Alignment(
             taxa=tuple(map(str, taxa)),
@@ -68,10 +64,10 @@ class AlignmentShortcuts(Shortcuts):
     @cached_property
     def informative(self) -> NDArray:
         """Whether each site has any data."""
-        return (~self.meanings.all(axis=1))[self.value].any(axis=1)
+        return (~self.meanings.all(axis=1)).take(self.value.T).any(axis=0)
 
-    def multiplicities(self) -> NDArray | None:
-        return None if self.informative.all() else self.informative.astype(np.int64)
+    def multiplicities(self) -> NDArray:
+        return self.informative.astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
         blank = self.meanings.all(axis=1)
@@ -86,11 +82,11 @@ class AlignmentShortcuts(Shortcuts):
 
     def counted_parameters(self) -> int:
         """Fixed frequencies that are this data's own were estimated from it, so AIC and BIC count them."""
-        stored = self.model.named_vars.get(self.prefixed("frequencies"))
+        stored = self.model.named_vars.get(self.named("frequencies"))
         if stored is None or stored not in self.model.data_vars:
             return 0
         rows = np.unique(np.atleast_2d(current_values([stored])[0]), axis=0)
-        parts = self.model.named_vars.get(self.prefixed("site_partition"))
+        parts = self.model.named_vars.get(self.named("site_partition"))
         counted = self.alignment.frequencies()[None]
         if parts is not None and len(rows) > 1:
             counted = partition_frequencies(self.alignment, current_values([parts])[0])
@@ -193,7 +189,7 @@ class KnownTree(AlignmentShortcuts):
         new, sites = super().new_data(data, **more), data.n_sites
         if self.structure.variable_only:
             refuse_constant_sites(data)
-        if partitions is not None and self.prefixed("partition") not in self.model.coords:
+        if partitions is not None and self.named("partition") not in self.model.coords:
             raise InputError("The model has no partitions. Leave partitions= out, or build a new model.")
         if not self.parts.any() or (partitions is None and sites == len(self.parts)):
             return new
@@ -202,7 +198,7 @@ class KnownTree(AlignmentShortcuts):
                 f"The model's partitions cover {len(self.parts)} sites, not {sites}. Pass partitions=."
             )
         names, parts = site_partitions(partitions, data)
-        order = np.argsort(positions(names, self.model.coords[self.prefixed("partition")], "partitions"))
+        order = np.argsort(positions(names, self.model.coords[self.named("partition")], "partitions"))
         return NewData(
             {**new.values, self.data_name(self.inputs[5]): order[parts].astype(np.int32)}, new.coords
         )
@@ -214,7 +210,7 @@ class KnownTree(AlignmentShortcuts):
             "branch_length": lengths,
             "partition_share": np.bincount(self.parts) / len(self.parts),
         }
-        if self.prefixed("root_age") in self.model.named_vars:
+        if self.named("root_age") in self.model.named_vars:
             values["root_age"], values["age_ratio"] = clock_start(lengths, parents)
         return [self.start(values)]
 
@@ -227,19 +223,5 @@ class KnownTree(AlignmentShortcuts):
         return pictures
 
 
-def find[S: Shortcuts](model: pm.Model, kind: type[S], name: str | None, made_by: str) -> S:
-    """The one likelihood of this ``kind``, or the one whose factory was given ``name``."""
-    if not isinstance(model, pm.Model):
-        raise InputError(f"model is a {type(model).__name__}. Give the model first, and then the result.")
-    found = [shortcut for shortcut in shortcuts(model) if isinstance(shortcut, kind)]
-    if not found:
-        raise ModelError(f"The model has no alignment from {made_by}. Build it with that.")
-    names = [shortcut.rv.name.rpartition("::")[0] for shortcut in found]
-    chosen = [s for s, prefix in zip(found, names, strict=True) if name in (None, prefix, s.rv.name)]
-    if len(chosen) != 1:
-        raise InputError(f"The model has the alignments {listing(names)}. Pick one with name=.")
-    return chosen[0]
-
-
 def known_tree(model: pm.Model, name: str | None = None) -> KnownTree:
-    return find(model, KnownTree, name, "phylogeny with a tree")
+    return find_likelihood(model, KnownTree, name, "alignment from phylogeny with a tree")

@@ -82,12 +82,12 @@ def ancestral_states(
     """
     found = known_tree(model, name)
     (sites, taxa), states = found.value.shape, found.meanings.shape[1]
-    if taxa == 2 and len(model.coords.get(found.prefixed("branch"), ())) == 1:
+    if taxa == 2 and len(model.coords.get(found.named("branch"), ())) == 1:
         raise InputError(
             "A reversible model cannot place the ancestor of two sequences. Add an outgroup, or clock=True."
         )
     names = found.tree.node_names()
-    names[taxa:] = model.coords.get(found.prefixed("ancestor"), names[taxa:])
+    names[taxa:] = model.coords.get(found.named("ancestor"), names[taxa:])
     wanted = names[taxa:] if nodes is None else [nodes] if isinstance(nodes, str) else list(nodes)
     number = {label: node for node, label in enumerate(names) if node >= taxa}
     if unknown := [node for node in wanted if node not in number]:

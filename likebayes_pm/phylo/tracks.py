@@ -22,7 +22,7 @@ _PATHS = 400
 
 
 def _number(found: HiddenTrees, state: Any) -> int:
-    labels = [str(label) for label in found.labels]
+    labels = [str(label) for label in found.states]
     return labels.index(choose("state", str(state), labels))
 
 
@@ -94,7 +94,7 @@ def state_segments(
             "chrom": chrom,
             "start": np.minimum.reduceat(np.where(positions < 0, 2**62, positions), edges[:-1]),
             "end": np.maximum.reduceat(positions, edges[:-1]) + 1,
-            "name": np.array(found.labels)[path[edges[:-1]]],
+            "name": np.array(found.states)[path[edges[:-1]]],
             "probability": shares.mean(axis=0),
             "lower": lower,
             "upper": upper,
@@ -139,7 +139,7 @@ def breakpoints(
     for change, seen in zip(changes, np.transpose(nearest), strict=True):
         sites = seen[~np.isnan(seen)].astype(int)
         bounds = np.quantile(places[sites if len(sites) else [change]], tails, method="nearest")
-        before, after = (found.labels[state] for state in path[change - 1 : change + 1])
+        before, after = (found.states[state] for state in path[change - 1 : change + 1])
         rows.append((chrom, places[change], before, after, len(sites) / len(seen), *bounds))
     return pd.DataFrame(
         rows, columns=["chrom", "position", "before", "after", "probability", "lower", "upper"]

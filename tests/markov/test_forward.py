@@ -82,7 +82,8 @@ def test_every_answer_equals_the_sum_over_every_path(seed, steps, spread):
         )
     prefixes = [log_joints(chain, t + 1) for t in range(steps)]
     np.testing.assert_allclose(chain.terms().cumsum(), [logsumexp(p[1]) for p in prefixes], **close)
-    np.testing.assert_allclose(chain.filtered(), [marginals(*p)[-1] for p in prefixes], **close)
+    for filtered in (chain.filtered(), solver(4)(*chain.arrays, True, logspace.FILTERED)[-1]):
+        np.testing.assert_allclose(filtered, [marginals(*p)[-1] for p in prefixes], **close)
     path, log_joint = chain.viterbi()
     assert log_joint == pytest.approx(logs.max())
     assert logs[(paths == path).all(axis=1)] == pytest.approx(logs.max())

@@ -67,12 +67,12 @@ class Settings:
 
 def read_settings(found: AlignmentShortcuts) -> Settings | None:
     """None unless each parameter is fixed or a free variable of its own, and the model holds nothing else."""
-    model, alignment, label = found.model, found.alignment, found.prefixed("substitution")
+    model, alignment, label = found.model, found.alignment, found.named("substitution")
     if model.potentials or len(model.observed_RVs) > 1 or label not in model.coords:
         return None
     substitution, states = parse_substitution(str(model.coords[label][0]), alignment), len(alignment.states)
     named: dict[str, Any] = {
-        name: model.named_vars.get(found.prefixed(name))
+        name: model.named_vars.get(found.named(name))
         for name in ("topology", "branch_length", "group_rates", *JUMPS, *substitution.parameters)
     }
     variables = {name: rv for name, rv in named.items() if rv is not None and rv in model.free_RVs}
