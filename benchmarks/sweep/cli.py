@@ -4,7 +4,7 @@ import numpy as np
 
 import likebayes_pm as lb
 from benchmarks.sweep.clock import workload
-from benchmarks.sweep.inputs import family, fasta_file, generator, genome, text_file, vcf_file
+from benchmarks.sweep.inputs import evolved, family, fasta_file, generator, genome, text_file, vcf_file
 
 
 @workload("counts", 100, 2000)
@@ -28,6 +28,12 @@ def genomes(n, time):
     fasta_file("b.fasta", {name: (row * (n // len(row) + 1))[: n // 100 + 500] for name, row in rows.items()})
     text_file("a.mod", lb.example_data("hmrc.mod").read_text())
     time.command("conserved b.fasta b --neutral a.mod --random-seed 1", label="a site to 100 bases")
+
+
+@workload("taxa of 500 sites", 6, 15)
+def trees(n, time):
+    fasta_file("a.fasta", evolved(n, 500)[0].sequences())
+    time.command("search-tree a.fasta a.nwk --substitution HKY85", power=2)
 
 
 @workload("sequences", 10, 200)

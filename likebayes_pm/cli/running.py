@@ -1,9 +1,10 @@
 """The work of ``likebayes run``: from models to a folder of results, resuming where it was interrupted."""
 
+import re
 import shutil
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import Steps, progress_bar, say
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
 from likebayes_pm.core.records import resolve_seed
+from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.inference.comparison import Comparison, compare
 from likebayes_pm.io.text import as_path, atomic_output, check_output
@@ -31,7 +33,8 @@ def run(
 ) -> None:
     """Compare ``models``, write the folder and print the outcome. ``command(seed)`` repeats the run."""
     folder = as_path(settings.out or f"{name}-results")
-    page, results = _outputs(folder, settings.overwrite)
+    writers = _family_files(models)
+    page, results, *extras = _outputs(folder, ["report.html", "results.nc", *writers], settings.overwrite)
     sampling = {"draws": settings.draws, "tune": settings.tune, "chains": settings.chains}
     store = Checkpoints(folder / "checkpoints" / fingerprint(sampling, settings.seed)[:16])
     try:
@@ -40,9 +43,14 @@ def run(
             steps.stage("Making the report")
             title = f"{'Model comparison' if len(models) > 1 else 'Analysis'}: {name}"
             report = Report(comparison, title, command(resolve_seed(comparison.random_seed)))
-            # The page is put in place last, so that an interruption leaves neither file.
-            with atomic_output(page, settings.overwrite) as temporary:
-                write_rendered(report, "html", temporary)
+            # The other files are put in place after the results, so that an interruption leaves none.
+            with ExitStack() as stack:
+                write_rendered(report, "html", stack.enter_context(atomic_output(page, settings.overwrite)))
+                for path, (model, write) in zip(extras, writers.values(), strict=True):
+                    write(
+                        comparison.analyses[model],
+                        stack.enter_context(atomic_output(path, settings.overwrite)),
+                    )
                 save(comparison, results, overwrite=settings.overwrite)
         shutil.rmtree(store.folder)
     except KeyboardInterrupt as stop:
@@ -53,22 +61,36 @@ def run(
             with suppress(OSError):
                 unused.rmdir()
     print_report(report)
-    print(f"\nReport:  {page}\nResults: {results}")
+    print(f"\nReport:  {page}\nResults: {results}", *(f"         {path}" for path in extras), sep="\n")
 
 
-def _outputs(folder: Path, overwrite: bool) -> tuple[Path, Path]:
+def _family_files(
+    models: Mapping[str, "pm.Model"],
+) -> dict[str, tuple[str, Callable[[Analysis, Path], None]]]:
+    """By file name, the model and its writer. A name is made safe, and distinct even if case is ignored."""
+    found = {}
+    for number, (name, model) in enumerate(models.items(), start=1):
+        stem = re.sub(r"[^\w+]+", "_", name, flags=re.ASCII)[:80]
+        if any(file.lower().startswith(f"{stem.lower()}.") for file in found):
+            stem += f"-{number}"
+        for shortcut in shortcuts(model):
+            found |= {f"{stem}.{end}": (name, write) for end, write in shortcut.files().items()}
+    return found
+
+
+def _outputs(folder: Path, names: list[str], overwrite: bool) -> list[Path]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"Cannot make the folder {folder}: {reason}. Choose another with --out.") from None
-    paths = folder / "report.html", folder / "results.nc"
+    paths = [folder / name for name in names]
     if not overwrite and (taken := [path.name for path in paths if path.is_file()]):
         raise InputError(
             f"{folder} already holds {' and '.join(taken)}. "
             "Choose another folder with --out, or replace the results with --overwrite."
         )
-    return check_output(paths[0], overwrite), check_output(paths[1], overwrite)
+    return [check_output(path, overwrite) for path in paths]
 
 
 def _compare(
@@ -82,6 +104,10 @@ def _compare(
     keys = {name: fingerprint(model, sampling, settings.seed) for name, model in models.items()}
     kept = {name: found for name, key in keys.items() if (found := store.get(key, models[name])) is not None}
     seed = resolve_seed(next((a.provenance.random_seed for a in kept.values()), settings.seed))
+    chains = None
+    if settings.scheduler is None and any(s.saves_chains() for m in models.values() for s in shortcuts(m)):
+        seed = int(store.resume(fingerprint("seed", keys), lambda: str(seed)))
+        chains = store.folder / fingerprint(keys, seed)[:16]
     kept = {name: analysis for name, analysis in kept.items() if analysis.provenance.random_seed == seed}
     for name in kept:
         say("Resuming: ", f"{name} was finished earlier.")
@@ -99,6 +125,7 @@ def _compare(
             cores=settings.cores,
             client=settings.scheduler,
             progressbar=False,
+            checkpoint=chains,
             on_stage=lambda name, stage: steps.stage(f"{name}: {stage}"),
             on_finish=keep,
             **sampling,

@@ -15,15 +15,18 @@ from scipy.special import softmax
 
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, ReliabilityWarning, choose
+from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
+from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import NONNEGATIVE
 from likebayes_pm.inference import averaging
 from likebayes_pm.inference.analysis import Analysis, analyse, check_comparable
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.signature import alignment_offsets
+from likebayes_pm.io.text import as_path
 
 _SHOWN = ["log_evidence", "log_evidence_se", "log_bayes_factor", "probability", "elpd_loo", "aic", "bic"]
 
@@ -152,7 +155,8 @@ def compare(
         Called with a model's name and, in turn, each stage that it begins in this process and its finished
         `Analysis`; for a progress display or for checkpoints.
     **settings
-        For `analyse`, such as ``draws``, ``progressbar`` or ``evidence_method``.
+        For `analyse`, such as ``draws``, ``progressbar`` or ``evidence_method``. Each model with an unknown
+        tree saves its chains in a folder of its own inside ``checkpoint``.
 
     Returns
     -------
@@ -195,6 +199,11 @@ def _analyse_one(
     on_stage: Callable[[str, str], None] | None,
     name: str,
 ) -> Analysis:
+    settings = dict(settings)
+    if (folder := settings.pop("checkpoint", None)) and any(
+        s.saves_chains() for s in shortcuts(models[name])
+    ):
+        settings["checkpoint"] = as_path(folder) / short_hash(name)
     return analyse(models[name], on_stage=on_stage and partial(on_stage, name), **settings)
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
-from likebayes_pm.markov.blocks import inner_kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.phylo.search.messages import Messages, height_at, set_process
 from likebayes_pm.phylo.search.regrafts import Guide
 from likebayes_pm.phylo.topology.leaps import Atlas, leap_tree

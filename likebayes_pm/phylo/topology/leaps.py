@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
-from likebayes_pm.markov.blocks import inner_kernel
 from likebayes_pm.phylo.search.messages import Messages, height_at, set_length, sources, spoil, turn
 from likebayes_pm.phylo.topology.clades import Clades
 from likebayes_pm.phylo.topology.moves import length_odds, tree_length

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -11,13 +12,14 @@ import likebayes_pm.phylo.topology.step  # noqa: F401  (registers it with PyMC)
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
 from likebayes_pm.core.shortcuts import shortcuts_for
+from likebayes_pm.io.newick import write_tree
 from likebayes_pm.phylo.search.fits import TreeFit, fit_unknown_tree
 from likebayes_pm.phylo.search.settings import read_settings
 from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
 from likebayes_pm.phylo.topology.marginal import tree_evidence
 from likebayes_pm.phylo.topology.priors import KNOWN, read_priors
 from likebayes_pm.phylo.topology.sampling import sample_trees, sample_with_pymc
-from likebayes_pm.phylo.topology.summaries import consensus_tree
+from likebayes_pm.phylo.topology.summaries import consensus_tree, write_consensus_tree, write_sampled_trees
 from likebayes_pm.phylo.topology.variables import UnknownTreeRV
 
 if TYPE_CHECKING:
@@ -47,6 +49,21 @@ class UnknownTree(AlignmentShortcuts):
         raise ModelError(
             f"The evidence over topologies needs one alignment and these priors: {KNOWN}. Or give a tree."
         )
+
+    def saves_chains(self) -> bool:
+        return getattr(self.own_route("sample"), "func", None) is sample_trees
+
+    def files(self) -> dict[str, Callable[[Any, Path], None]]:
+        if self.free(self.inputs[5]) is None:
+            return {}
+        settings, name = read_settings(self), self.prefix
+        found: dict[str, Callable[[Any, Path], None]] = {
+            "consensus.nex": partial(write_consensus_tree, name=name, overwrite=True),
+            "trees": partial(write_sampled_trees, name=name, overwrite=True),
+        }
+        if settings is not None and not settings.mixed:
+            found["ml.nwk"] = lambda analysis, path: write_tree(analysis.fit.tree, path, overwrite=True)
+        return found
 
     def pictures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.phylo.plots import plot_tree

@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.graphs import current_values, unwrap
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.phylo.ops import CurrentPlan, SiteTerms
 from likebayes_pm.phylo.search.encoding import canonical, joins_and_validity, random_topology
 from likebayes_pm.phylo.simulation import Process, draw_sites
@@ -24,9 +24,7 @@ def log_topologies(taxa: int) -> float:
 
 class Joins(KernelOp):
     signature = "i8(branch)->i4(join,3),b1()"
-
-    def kernel(self) -> Any:
-        return joins_and_validity
+    kernels = Kernels(joins_and_validity)
 
 
 class TopologyRV(SimulatedRV):

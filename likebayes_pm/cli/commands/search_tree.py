@@ -1,0 +1,48 @@
+"""The command that finds the maximum-likelihood tree."""
+
+import sys
+from pathlib import Path
+
+
+def command(
+    alignment: Path,
+    out: Path,
+    *,
+    substitution: str = "auto",
+    bootstrap: int = 0,
+    random_seed: int = 0,
+    cores: int | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Search for the maximum-likelihood tree of an alignment, and choose its substitution model.
+
+    Parameters
+    ----------
+    alignment
+        A FASTA, PHYLIP, NEXUS, Clustal or Stockholm file.
+    out
+        The tree file to write: NEXUS if it ends in .nex, or else Newick.
+    substitution
+        One model, such as GTR+G4; several with commas between, to choose by BIC; or auto for the usual ones.
+    bootstrap
+        The number of replicates. Their percentages of support label the inner branches.
+    random_seed
+        Another seed gives another search.
+    cores
+        How many processes share the replicates.
+    overwrite
+        Replace an existing file.
+    """
+    import likebayes_pm as lb
+    from likebayes_pm.cli.terminal import waiting
+    from likebayes_pm.io.text import check_output
+
+    check_output(out, overwrite)
+    models = substitution.split(",") if "," in substitution else substitution
+    with waiting("Searching"):
+        fit = lb.search_tree(alignment, models, bootstrap=bootstrap, random_seed=random_seed, cores=cores)
+    lb.write_tree(fit.tree, out, overwrite=overwrite)
+    if fit.model_choice is not None:
+        print(fit.model_choice.head(8).round(2), end="\n\n")
+    print(fit)
+    print(f"Wrote the tree to {out}.", file=sys.stderr)
