@@ -1,7 +1,6 @@
 """Pair HMMs beside ProbCons, and profile HMMs beside HMMER, on one thread."""
 
 import resource
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import likebayes_pm as lb
-from benchmarks.harness import SHARED, Row, benchmark, best_time, program, run, timed
+from benchmarks.harness import SHARED, Row, benchmark, best_time, likebayes, program, run, timed
 
 DATA = SHARED / "data" / "hmm"
 
@@ -68,17 +67,13 @@ def cpu_of_children() -> float:
 def long_pair() -> Iterator[Row]:
     """The whole command, from start to exit."""
     [genome] = lb.read_fasta(DATA / "lambda_phage.fa").values()
-    script = (
-        "import resource, sys; from likebayes_pm.cli.app import main; main(['align-pair', sys.argv[1]]); "
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
-    )
     with tempfile.TemporaryDirectory() as folder:
         path = write_fasta(
             Path(folder, "two.fa"), {"x": genome[:10_000], "y": mutated(genome[:10_000], 0.2, 0)}
         )
-        printed, seconds = timed(partial(run, [sys.executable, "-c", script, path]))
-    yield Row("likebayes align-pair, two 10 kb sequences", seconds)
-    yield Row("The same, peak memory", int(printed.split()[-1]) / 1024, "the limit", 1000, 1, "MB")
+        seconds, peak = likebayes("align-pair", path)
+    yield Row("likebayes align-pair, two 10 kb sequences", seconds, megabytes=peak)
+    yield Row("The same, peak memory", peak, "the limit", 1000, 1, "MB")
 
 
 @benchmark
@@ -101,8 +96,10 @@ def search() -> Iterator[Row]:
                 yield Row(f"Search, {size} positions, {work}", ours, "hmmsearch --max", theirs, 2)
         filtered = timed(partial(run, [*hmmsearch, model, database]))[1]
         yield Row("The same", ours, "hmmsearch with its filters", filtered, note="filters can miss members")
-        command = timed(partial(run, [program("likebayes"), "search-profile", model, database]))[1]
-        yield Row("The same as a command, start to exit", command, "hmmsearch --max", theirs, 1)
+        command, peak = likebayes("search-profile", model, database)
+        yield Row(
+            "The same as a command, start to exit", command, "hmmsearch --max", theirs, 1, megabytes=peak
+        )
 
 
 @benchmark
@@ -119,7 +116,7 @@ def profiles() -> Iterator[Row]:
         path = write_fasta(Path(folder, "many.fa"), many)
         theirs = best_time(partial(run, [hmmalign, model, path]))
         yield Row(
-            "Align 190 kinases", best_time(partial(lb.align_to_profile, model, path)), "hmmalign", theirs
+            "Align 190 kinases", best_time(partial(lb.align_to_profile, model, path)), "hmmalign", theirs, 1
         )
     yield Row("Baum-Welch, 45 globins", best_time(partial(lb.train_profile, lb.example_data("globins45.fa"))))
 

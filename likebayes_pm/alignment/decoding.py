@@ -6,20 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.alignment.lattice import Lattice
-from likebayes_pm.alignment.lattice_paths import heaviest_matching
 from likebayes_pm.alignment.lattice_posterior import forward_backward
+from likebayes_pm.alignment.matching import heaviest_matching, margin
 from likebayes_pm.core.errors import InputError, ModelError
 
 MAX_LENGTH = 100_000
 MAX_CELLS = 150_000_000
-_CUTOFF = 1e-10  # far below what a float32 probability resolves
+CUTOFF = 1e-10  # far below what a float32 probability resolves
 
 
 class Decoded(NamedTuple):
     log_odds: float
     probabilities: NDArray
     """(residue, column) float32 posterior probabilities of a match."""
-    match_counts: NDArray
 
 
 def check_size(rows: int, columns: int, what: str) -> None:
@@ -35,15 +34,15 @@ def decode(lattice: Lattice, what: str) -> Decoded:
     shape = len(lattice.sequence), len(lattice.moves) - 1
     check_size(*shape, what)
     probabilities, counts = np.zeros(shape, np.float32), np.zeros_like(lattice.odds)
-    log_odds = forward_backward(lattice, _CUTOFF, probabilities, counts, np.zeros_like(lattice.moves))
+    log_odds = forward_backward(lattice, CUTOFF, probabilities, counts, np.zeros_like(lattice.moves))
     if not np.isfinite(log_odds):
         raise ModelError(f"Every alignment of {what} has probability 0. Allow gaps and substitutions.")
-    return Decoded(log_odds, probabilities, counts)
+    return Decoded(log_odds, probabilities)
 
 
 def unmatched(probabilities: NDArray, axis: int) -> NDArray:
     """The probability that each residue (``axis=1``) or column (``axis=0``) has no partner."""
-    return np.maximum(1 - probabilities.sum(axis=axis).astype(float), 0.0)
+    return np.maximum(1 - margin(probabilities, axis), 0.0)
 
 
 def most_accurate(probabilities: NDArray, local: bool) -> NDArray:

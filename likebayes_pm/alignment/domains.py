@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.decoding import decode, most_accurate
+from likebayes_pm.alignment.decoding import most_accurate
 from likebayes_pm.alignment.local_profile import LocalProfile, log_null
+from likebayes_pm.alignment.matching import margin
 
 _TRIGGER, _EDGE = 0.25, 0.1
 _LOG_BIAS_PRIOR = -np.log(256)
@@ -35,12 +36,10 @@ def bias_bits(log_bias: NDArray) -> NDArray:
     return np.logaddexp(0.0, log_bias + _LOG_BIAS_PRIOR) / np.log(2)
 
 
-def boundary_probabilities(
-    local: LocalProfile, mirror: LocalProfile, codes: NDArray
-) -> tuple[NDArray, NDArray]:
+def boundary_probabilities(local: LocalProfile, codes: NDArray) -> tuple[NDArray, NDArray]:
     """The posterior probability that a domain starts, and that one ends, at each residue."""
     log_total, begins, ends = local.special_states(codes)
-    _, later_begins, later_ends = mirror.special_states(codes[::-1])
+    _, later_begins, later_ends = local.mirror.special_states(codes[::-1])
     starts = np.exp(begins + later_ends[::-1] - log_total) / 2
     stops = np.exp(ends + later_begins[::-1] - log_total) / 2
     return starts[:-1], stops[1:]
@@ -67,18 +66,16 @@ def envelopes(starts: NDArray, stops: NDArray) -> list[tuple[int, int]]:
     return ranges
 
 
-def find_domains(local: LocalProfile, mirror: LocalProfile, codes: NDArray, name: str) -> list[Domain]:
-    """The domains of one sequence, in order. ``mirror`` is ``local.reversed()``."""
+def find_domains(local: LocalProfile, codes: NDArray, name: str) -> list[Domain]:
+    """The domains of one sequence, in order."""
     length, domains = len(codes), []
-    for low, high in envelopes(*boundary_probabilities(local, mirror, codes)):
+    for low, high in envelopes(*boundary_probabilities(local, codes)):
         inside = codes[low:high]
-        log_odds, probabilities, counts = decode(
-            local.lattice(inside), f"a domain of {name!r} to the profile"
-        )
+        log_odds, probabilities = local.decode(inside, f"a domain of {name!r} to the profile")
         partners = most_accurate(probabilities, local=True)
         rows = np.flatnonzero(partners >= 0)
-        usage = counts.sum(axis=0) / len(inside)
-        composition = local.odds @ usage + max(1 - usage.sum(), 1e-12)
+        usage = margin(probabilities, 0) / len(inside)
+        composition = local.odds[:, 1:] @ usage + max(1 - usage.sum(), 1e-12)
         flanks = (length - len(inside)) * np.log(length / (length + 3)) + 2 * np.log(2 / (length + 2))
         domains.append(
             Domain(

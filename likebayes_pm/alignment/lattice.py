@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element as at
 
 MM, MI, MD, IM, II, DM, DD = range(7)
@@ -70,7 +70,7 @@ def shrink(levels: float) -> float:
     return 1 / _UNIT**2 if levels == 2 else 0.0
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _settle(row: NDArray, cell: int, last: int, size: float) -> None:
     """Change the level of the cell that starts at ``row[cell]``, so that its ``size`` is back in range."""
     if size == 0:
@@ -83,7 +83,7 @@ def _settle(row: NDArray, cell: int, last: int, size: float) -> None:
             row[cell + state] *= factor
 
 
-@kernel(fastmath={"contract"}, forceinline=True, _nrt=False)
+@inner_kernel(fastmath={"contract"}, forceinline=True)
 def _fill_row(lattice: Lattice, odds: NDArray, above: NDArray, row: NDArray, best: bool) -> None:
     """Fill columns 1 to m of ``row``, given its column 0. Rows are flat, to make their strides constants."""
     moves, enter, classes = lattice.moves, lattice.enter, len(lattice.classes)
@@ -153,7 +153,7 @@ def fill_block(lattice: Lattice, rows: NDArray, first: int, best: bool) -> int:
     return count
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def copy_row(source: NDArray, target: NDArray) -> None:
     for j in range(source.shape[0]):
         for state in range(source.shape[1]):
@@ -166,7 +166,7 @@ def move_to_match(state: int) -> int:
     return MM if state == 0 else 6 * ((state - 1) // 2) + (IM if state % 2 else DM)
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def top_level(row: NDArray) -> float:
     top = _EMPTY
     for j in range(len(row)):
@@ -174,7 +174,7 @@ def top_level(row: NDArray) -> float:
     return top
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _log_exit(lattice: Lattice, row: NDArray, best: bool) -> float:
     m, last, total = len(row) - 1, row.shape[1] - 1, 0.0
     if len(lattice.leave) == 0:

@@ -1,4 +1,4 @@
-"""Paths through a lattice: the best, sampled ones, and the one of maximum expected accuracy.
+"""Paths through a lattice: the best, and sampled ones.
 
 A path is given as partners: for each residue of the sequence, the column that it matches, counted from 0,
 or -1.
@@ -19,7 +19,7 @@ from likebayes_pm.alignment.lattice import (
     shrink,
     top_level,
 )
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 _WAITING, _DONE = -1, -2
 
@@ -40,7 +40,7 @@ def _pick(weights: NDArray, count: int, best: bool, rng: np.random.Generator) ->
     return chosen
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _weigh_endings(lattice: Lattice, row: NDArray, weights: NDArray) -> int:
     """The weight of ending at each column of a local ``row``, or each state of a global one's corner."""
     m, last = len(row) - 1, row.shape[1] - 1
@@ -54,7 +54,7 @@ def _weigh_endings(lattice: Lattice, row: NDArray, weights: NDArray) -> int:
     return m + 1
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _weigh_sources(lattice: Lattice, source: NDArray, j: int, state: int, weights: NDArray) -> None:
     """The weight of each state of the cell ``source[j]`` as the one before ``state``, then of starting."""
     last, moves = source.shape[1] - 1, lattice.moves
@@ -104,30 +104,3 @@ def trace_paths(lattice: Lattice, best: bool, count: int, rng: np.random.Generat
                 state = _DONE if state == last else state
             places[path, 0], places[path, 1], places[path, 2] = i, j, state
     return sweep.log_total, partners
-
-
-@kernel
-def heaviest_matching(gains: NDArray, row_costs: NDArray, column_costs: NDArray) -> NDArray:
-    """The partners, in order, with the largest sum of ``gains[i, j] - row_costs[i] - column_costs[j]``."""
-    n, m = gains.shape
-    choices, totals = np.empty((n, m), np.uint8), np.zeros(m)
-    for i in range(n):
-        diagonal = left = 0.0
-        cost = row_costs[i]
-        for j in range(m):
-            upper = totals[j]
-            paired = diagonal + (gains[i, j] - cost - column_costs[j])
-            here = max(paired, upper)
-            # Ties go to a match, so that residues with no evidence either way are not split by gaps.
-            choices[i, j] = 2 * (left > here) + (upper > paired)
-            left = totals[j] = max(left, here)
-            diagonal = upper
-    partners = np.full(n, -1, np.int32)
-    i, j = n - 1, m - 1
-    while i >= 0 and j >= 0:
-        choice = choices[i, j]
-        if choice == 0:
-            partners[i] = j
-        i -= 1 if choice < 2 else 0
-        j -= 0 if choice == 1 else 1
-    return partners

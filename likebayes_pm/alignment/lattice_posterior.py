@@ -23,13 +23,13 @@ from likebayes_pm.alignment.lattice import (
     restore_block,
     shrink,
 )
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 NEGLIGIBLE = 1e-14
 """The posterior probability below which a state is not followed further back."""
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _seed_corner(lattice: Lattice, row: NDArray, flow: NDArray, move_counts: NDArray) -> None:
     """Set the probability that a global path ends at each state of the last cell."""
     m, last, total = len(row) - 1, row.shape[1] - 1, 0.0
@@ -41,7 +41,7 @@ def _seed_corner(lattice: Lattice, row: NDArray, flow: NDArray, move_counts: NDA
         move_counts[m, move_to_match(state)] += flow[m, state]
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _seed_row(
     leave: NDArray, row: NDArray, flow: NDArray, span: tuple[int, int], log_total: float, cutoff: float
 ) -> tuple[int, int]:
@@ -58,7 +58,7 @@ def _seed_row(
     return low, high
 
 
-@kernel(fastmath={"contract"}, _nrt=False)
+@inner_kernel(fastmath={"contract"})
 def _drain_row(
     lattice: Lattice,
     above: NDArray,

@@ -13,12 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import xlogy
 
+from likebayes_pm.alignment.decoding import CUTOFF, MAX_LENGTH, Decoded, decode
 from likebayes_pm.alignment.lattice import DD, DM, II, IM, MD, MI, MM, Lattice
 from likebayes_pm.alignment.residues import Alphabet
-from likebayes_pm.alignment.striped import LANES, score_kernel
+from likebayes_pm.alignment.striped import LANES, match_posterior, score_kernel
 
-_NO_ROWS = np.empty((0, 2))
+_NO_ROWS, _NO_MATCHES = np.empty((0, 2)), np.empty((0, 0), np.float32)
 _TOO_SMALL = 1e-20  # weights below this would only make slow subnormal floats
+_MOST_STRIPED_CELLS = 2**22  # beyond this the lattice, which keeps few rows, saves memory
+_LOG_SAFE = np.log(1e12)  # a weight that underflows in float32 is then below 1e-15 of the total
 
 
 def match_odds(emission: NDArray, alphabet: Alphabet) -> NDArray:
@@ -42,6 +45,7 @@ class LocalProfile:
     moves: NDArray
     enter: NDArray
     leave: NDArray
+    mirrored: bool = False
 
     @classmethod
     def configure(cls, emission: NDArray, moves: NDArray, alphabet: Alphabet) -> "LocalProfile":
@@ -58,13 +62,16 @@ class LocalProfile:
         inner[[0, -1]] = 0.0
         return cls(match_odds(emission, alphabet), inner, enter, leave)
 
-    def reversed(self) -> "LocalProfile":
+    @cached_property
+    def mirror(self) -> "LocalProfile":
         """The profile whose forward pass on a reversed sequence is this one's backward pass."""
         moves = np.zeros_like(self.moves)
         moves[1:, [MI, IM, II]] = self.moves[-2::-1, [IM, MI, II]]
         moves[1:, [MM, MD, DM, DD]] = self.moves[-2::-1, [MM, DM, MD, DD]]
         order = np.r_[0, len(moves) - 1 : 0 : -1]
-        return LocalProfile(self.odds[:, order], moves, self.leave[order], self.enter[order])
+        return LocalProfile(
+            self.odds[:, order], moves, self.leave[order], self.enter[order], not self.mirrored
+        )
 
     def ungapped(self) -> "LocalProfile":
         """The profile of HMMER's first filter: no gaps, and every start equally likely."""
@@ -81,7 +88,7 @@ class LocalProfile:
         lengths = np.array([len(codes) for codes in sequences], np.int64)
         codes = np.concatenate([np.empty(0, np.uint8), *sequences])
         striped = self._best_stripes if best else self._stripes
-        totals = score_kernel(best)(codes, np.r_[0, lengths.cumsum()], *striped, _NO_ROWS)
+        totals = score_kernel(best)(codes, np.r_[0, lengths.cumsum()], *striped, _NO_ROWS, _NO_MATCHES)
         return (totals - log_null(lengths)) / np.log(2)
 
     def bits_against_own(self, codes: NDArray, *, best: bool = False) -> float:
@@ -89,15 +96,38 @@ class LocalProfile:
         odds, *others = self._best_stripes if best else self._stripes
         composition = (np.bincount(codes, minlength=len(odds)) / len(codes)).astype(np.float32)
         odds = odds / np.maximum(composition @ odds.reshape(len(odds), -1), 1e-6).reshape(odds.shape[1:])
-        [total] = score_kernel(best)(codes, np.array([0, len(codes)]), odds, *others, _NO_ROWS)
+        [total] = score_kernel(best)(codes, np.array([0, len(codes)]), odds, *others, _NO_ROWS, _NO_MATCHES)
         return (total - log_null(np.array(len(codes)))) / np.log(2)
 
     def special_states(self, codes: NDArray) -> tuple[float, NDArray, NDArray]:
         """The log forward total, and those of the begin and end states after 0 to L residues."""
         rows = np.empty((len(codes) + 1, 2))
         rows[0] = np.log(3 / (len(codes) + 3)), -np.inf
-        [total] = score_kernel(False)(codes.copy(), np.array([0, len(codes)]), *self._stripes, rows[1:])
+        [total] = score_kernel(False)(
+            codes.copy(), np.array([0, len(codes)]), *self._stripes, rows[1:], _NO_MATCHES
+        )
         return total, rows[:, 0], rows[:, 1]
+
+    def decode(self, codes: NDArray, what: str) -> Decoded:
+        """`decode` on this profile's lattice: 16 nodes at a time, unless one scale a row could lose a path."""
+        if len(codes) * len(self.moves) <= _MOST_STRIPED_CELLS and len(codes) <= MAX_LENGTH:
+            total, ahead, log_ahead = self._match_weights(codes.copy())
+            _, behind, log_behind = self.mirror._match_weights(codes[::-1].copy())
+            log_units = log_ahead + log_behind[::-1] - total
+            if log_units.max() < _LOG_SAFE:
+                odds, size = self._stripes[0].reshape(len(self.odds), -1), len(self.moves) - 1
+                return Decoded(
+                    total, match_posterior(codes, odds, size, ahead, behind, np.exp(log_units), CUTOFF)
+                )
+        return decode(self.lattice(codes), what)
+
+    def _match_weights(self, codes: NDArray) -> tuple[float, NDArray, NDArray]:
+        rows, matches = (
+            np.empty((len(codes), 2)),
+            np.empty((len(codes), self._stripes[0][0].size), np.float32),
+        )
+        [total] = score_kernel(False, True)(codes, np.array([0, len(codes)]), *self._stripes, rows, matches)
+        return total, matches, rows[:, 0]
 
     @cached_property
     def _stripes(self) -> tuple[NDArray, ...]:
@@ -114,7 +144,7 @@ class LocalProfile:
 
         def striped(by_node: NDArray) -> NDArray:
             filled = np.zeros((len(by_node), LANES * stripes))
-            filled[:, :size] = by_node[:, 1:]
+            filled[:, slice(-size, None) if self.mirrored else slice(size)] = by_node[:, 1:]
             return filled.reshape(-1, LANES, stripes).transpose(0, 2, 1)
 
         weights = striped(np.vstack([self.moves.T, self.enter, leave]))

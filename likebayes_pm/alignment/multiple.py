@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.decoding import decode, most_accurate, unmatched
+from likebayes_pm.alignment.decoding import Decoded, decode, most_accurate, unmatched
 from likebayes_pm.alignment.lattice import Lattice
 from likebayes_pm.alignment.profile import Profile, as_profile, global_lattices
 from likebayes_pm.alignment.residues import as_sequences, check_kind, find_alphabet
@@ -72,22 +72,31 @@ def align_to_profile(
     check_kind(list(sequences.values()), alphabet)
     targets = [alphabet.encode(sequence, name) for name, sequence in sequences.items()]
     if local:
-        lattices: Iterable[Lattice] = map(profile.local.lattice, targets)
-    else:
-        lattices = global_lattices(
-            profile.emission.to_numpy(), profile.transition.to_numpy(), alphabet, targets
+        decoded = (
+            profile.local.decode(codes, _what(name)) for name, codes in zip(sequences, targets, strict=True)
         )
+        return _aligned(sequences, decoded, len(profile), True, trim)
+    lattices = global_lattices(profile.emission.to_numpy(), profile.transition.to_numpy(), alphabet, targets)
     return align_lattices(sequences, lattices, len(profile), trim)
 
 
 def align_lattices(
     sequences: Mapping[str, str], lattices: Iterable[Lattice], size: int, trim: bool = False
 ) -> ProfileAlignment:
-    """Decode each sequence on its lattice of ``size`` positions, and lay the results out together."""
+    """Decode each sequence on its global lattice of ``size`` positions, and lay the results out together."""
+    return _aligned(sequences, map(decode, lattices, map(_what, sequences)), size, False, trim)
+
+
+def _what(name: str) -> str:
+    return f"{name!r} to the profile"
+
+
+def _aligned(
+    sequences: Mapping[str, str], decoded: Iterable[Decoded], size: int, local: bool, trim: bool
+) -> ProfileAlignment:
     pieces = []
-    for (name, sequence), lattice in zip(sequences.items(), lattices, strict=True):
-        probabilities = decode(lattice, f"{name!r} to the profile").probabilities
-        partners = most_accurate(probabilities, local=len(lattice.enter) > 0)
+    for sequence, (_, probabilities) in zip(sequences.values(), decoded, strict=True):
+        partners = most_accurate(probabilities, local)
         confidence, matched = unmatched(probabilities, 1), np.flatnonzero(partners >= 0)
         confidence[matched] = probabilities[matched, partners[matched]]
         kept = slice(matched[0], matched[-1] + 1) if trim and len(matched) else slice(None)

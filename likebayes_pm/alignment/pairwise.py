@@ -214,7 +214,7 @@ def align_under(
     check_size(len(sequences[0]), len(sequences[1]), what)
     codes = list(map(alphabet.encode, sequences, names))
     lattice = scheme.lattice(*codes)
-    log_odds, probabilities, _ = decode(lattice, what)
+    log_odds, probabilities = decode(lattice, what)
     if method == "viterbi":
         log_best, [partners] = trace_paths(lattice, True, 1, np.random.default_rng(0))
     else:

@@ -85,8 +85,8 @@ def search_profile(
         whole_number(database_size, "database_size")
     profile = as_profile(profile)
     names, targets, searched = _candidates(profile, sequences, score, max_evalue, database_size)
-    size, local, mirror = database_size or searched, profile.local, profile.local.reversed()
-    found = [find_domains(local, mirror, codes, name) for name, codes in zip(names, targets, strict=True)]
+    size, local = database_size or searched, profile.local
+    found = [find_domains(local, codes, name) for name, codes in zip(names, targets, strict=True)]
     raw = {"forward_bits": local.bits(targets), "viterbi_bits": local.bits(targets, best=True)}
     bias = bias_bits(np.array([sum(d.log_bias for d in domains) for domains in found])) * correct_composition
     bits = tested = raw[f"{score}_bits"] - bias

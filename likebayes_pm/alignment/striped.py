@@ -12,7 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.core.simd import fma, lane_max, lane_sum, load, maximum, shift, splat, store
+from likebayes_pm.core.simd import (
+    element,
+    fma,
+    lane_max,
+    lane_sum,
+    load,
+    maximum,
+    minimum,
+    select,
+    shift,
+    splat,
+    store,
+)
 
 LANES = 16
 ENTER, LEAVE, CARRIED = 7, 8, 9
@@ -23,8 +35,11 @@ _RESCALE_ABOVE = 1e8
 
 
 @cache
-def score_kernel(best: bool) -> Any:
-    """The kernel for forward scores, or with ``best`` for Viterbi scores."""
+def score_kernel(best: bool, single: bool = False) -> Any:
+    """The kernel for forward scores, or with ``best`` for Viterbi scores.
+
+    With ``single`` it sums over paths with exactly one domain, whose flanks weigh 1, as on a local `Lattice`.
+    """
 
     @kernel(forceinline=True)
     def join(a: Any, b: Any, c: Any) -> Any:
@@ -32,12 +47,20 @@ def score_kernel(best: bool) -> Any:
 
     @kernel
     def score(
-        codes: NDArray, bounds: NDArray, odds: NDArray, weights: NDArray, crossings: NDArray, rows: NDArray
+        codes: NDArray,
+        bounds: NDArray,
+        odds: NDArray,
+        weights: NDArray,
+        crossings: NDArray,
+        rows: NDArray,
+        matches: NDArray,
     ) -> NDArray:
         """The log weight of each sequence ``codes[bounds[s] : bounds[s + 1]]``, in odds of its residues.
 
         ``crossings`` are the weights of deleting 1, 2, 4 and 8 whole lanes, ending at each lane. If ``rows``
-        is not empty, it receives the log weights of the begin and end states after each residue.
+        is not empty, it receives the log weights of the begin and end states after each residue. With
+        ``single``, its first column receives instead the log unit of each row of ``matches``, which are the
+        striped weights of the match states before they emit.
         """
         stripes, totals = len(weights), np.empty(len(bounds) - 1)
         state = np.empty((stripes, 2, LANES), np.float32)  # what flows to the next match and to the insert
@@ -48,7 +71,8 @@ def score_kernel(best: bool) -> Any:
             for q in range(2 * stripes):
                 store(state, q * LANES, zero)
             for i in range(bounds[s], bounds[s + 1]):
-                begin = splat(np.float32(move * (max(before, between) if best else before + between)), LANES)
+                entering = before if single else move * (max(before, between) if best else before + between)
+                begin = splat(np.float32(entering), LANES)
                 last, emitted = stripes - 1, np.int64(codes[i]) * stripes * LANES
                 carried = load(weights, last * STRIPE + CARRIED * LANES, LANES)
                 diagonal = shift(join(carry, carried, load(state, 2 * last * LANES, LANES)), 1)
@@ -56,6 +80,8 @@ def score_kernel(best: bool) -> Any:
                 for q in range(stripes):
                     w, at = q * STRIPE, 2 * q * LANES
                     match = join(begin, load(weights, w + ENTER * LANES, LANES), diagonal)
+                    if single:
+                        store(matches, (i * stripes + q) * LANES, match)
                     match = match * load(odds, emitted + q * LANES, LANES)
                     diagonal = join(carry, load(weights, w + CARRIED * LANES, LANES), load(state, at, LANES))
                     insert = load(state, at + LANES, LANES)
@@ -73,18 +99,49 @@ def score_kernel(best: bool) -> Any:
                 delete = join(shift(delete, 4), load(crossings, 2 * LANES, LANES), delete)
                 carry = shift(join(shift(delete, 8), load(crossings, 3 * LANES, LANES), delete), 1)
                 end = np.float64(lane_max(ends) if best else lane_sum(ends))
-                before *= 1 - move
-                between = max(between * (1 - move), end / 2) if best else between * (1 - move) + end / 2
-                if len(rows) > 0:
+                if single:
+                    between, rows[i, 0] = between + end, log_scale
+                else:
+                    before *= 1 - move
+                    between = max(between * (1 - move), end / 2) if best else between * (1 - move) + end / 2
+                if len(rows) > 0 and not single:
                     rows[i, 0] = np.log(move * (before + between)) + log_scale
                     rows[i, 1] = np.log(end) + log_scale
                 if end > _RESCALE_ABOVE:
                     factor = np.float32(1 / end)
                     for q in range(2 * stripes):
                         store(state, q * LANES, load(state, q * LANES, LANES) * factor)
-                    before, between, carry = before * factor, between * factor, carry * factor
+                    before, between, carry = before * float(factor), between * float(factor), carry * factor
                     log_scale -= np.log(np.float64(factor))
-            totals[s] = np.log(between * move) + log_scale
+            totals[s] = np.log(between if single else between * move) + log_scale
         return totals
 
     return score
+
+
+@kernel
+def match_posterior(
+    codes: NDArray, odds: NDArray, size: int, ahead: NDArray, behind: NDArray, units: NDArray, cutoff: float
+) -> NDArray:
+    """(residue, node) probabilities, from the ``matches`` of a profile and of its mirror on the reversed codes.
+
+    The mirror has its spare lanes first, so its cells are the profile's backwards. ``odds`` has a striped row
+    for each code, and ``units`` turn a row's products into probabilities.
+    """
+    length, width = ahead.shape
+    places, striped = np.empty(size, np.uint32), np.empty(width, np.float32)
+    for k in range(size):
+        places[k] = k % (width // LANES) * LANES + k // (width // LANES)
+    result = np.empty((length, size), np.float32)
+    for i in range(length):
+        second, emitted, unit = behind[length - 1 - i], codes[i] * width, np.float32(units[i])
+        for j in range(width):
+            striped[j] = element(second, width - 1 - j)
+        for j in range(0, width, LANES):
+            value = load(ahead, i * width + j, LANES) * unit
+            value *= load(striped, j, LANES) * load(odds, emitted + j, LANES)
+            store(striped, j, select(value > cutoff, minimum(value, 1.0), 0.0))
+        row = result[i]
+        for k in range(size):
+            row[k] = element(striped, places[k])
+    return result

@@ -1,6 +1,5 @@
 """Output files: alignments with their confidences, and the commands' figures."""
 
-import gzip
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.text import FilePath, atomic_output, check_output
+from likebayes_pm.io.text import FilePath, atomic_output, check_output, text_output
 
 
 def confidence_marks(confidence: NDArray) -> str:
@@ -27,9 +26,8 @@ def write_rows(
 ) -> None:
     """Write Stockholm if the suffix says so, else FASTA; ".gz" compresses. Spaces in a name become '_'."""
     lower = Path(path).name.lower()
-    opener: Any = gzip.open if lower.endswith(".gz") else open
     named = [("_".join(name.split()), row) for name, row in rows]
-    with atomic_output(path, overwrite) as temporary, opener(temporary, "wt", encoding="utf-8") as file:
+    with text_output(path, overwrite) as file:
         if not lower.removesuffix(".gz").endswith((".sto", ".stk", ".stockholm")):
             file.writelines(f">{name}\n{row}\n" for name, row in named)
             return

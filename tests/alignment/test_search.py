@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import likebayes_pm as lb
+from likebayes_pm.alignment.decoding import decode
 from likebayes_pm.alignment.domains import boundary_probabilities
 from likebayes_pm.alignment.local_profile import LocalProfile
+from likebayes_pm.alignment.matching import heaviest_matching
 from likebayes_pm.alignment.residues import DNA, PROTEIN
 from likebayes_pm.core.errors import InputError
 from tests.alignment.oracles import multihit_bits, random_profile, random_sequence
@@ -60,8 +62,8 @@ def test_the_reversed_profile_is_the_backward_pass(size, length, seed):
         LocalProfile.configure(*random_profile(rng, size), DNA),
         rng.integers(0, 4, length, dtype=np.uint8),
     )
-    assert local.reversed().bits([codes[::-1]]) == pytest.approx(local.bits([codes]), abs=1e-4)
-    starts, stops = boundary_probabilities(local, local.reversed(), codes)
+    assert local.mirror.bits([codes[::-1]]) == pytest.approx(local.bits([codes]), abs=1e-4)
+    starts, stops = boundary_probabilities(local, codes)
     assert starts.sum() == pytest.approx(stops.sum(), abs=1e-4)
     assert starts.sum() > 1 - 1e-4
     assert (starts.cumsum() - stops.cumsum() > -1e-4).all()  # no domain ends before it starts
@@ -222,3 +224,35 @@ def test_bad_searches_are_refused(globin):
         lb.search_profile(globin, [])
     with pytest.raises(InputError, match="Expected a profile"):
         lb.search_profile(3, ["MKV"])
+
+
+def assert_decodes_as_the_lattice(local, codes):
+    quick, plain = local.decode(codes, ""), decode(local.lattice(codes), "")
+    assert quick.log_odds == pytest.approx(plain.log_odds, abs=1e-4)
+    np.testing.assert_allclose(quick.probabilities, plain.probabilities, rtol=1e-4, atol=1e-7)
+
+
+@given(st.sampled_from([1, 2, 15, 16, 17, 40, 70]), st.integers(1, 40), st.integers(0, 99))
+def test_striped_posteriors_equal_those_of_the_lattice(size, length, seed):
+    rng = np.random.default_rng(seed)
+    local = LocalProfile.configure(*random_profile(rng, size), DNA)
+    assert_decodes_as_the_lattice(local, rng.integers(0, len(DNA.symbols), length, dtype=np.uint8))
+
+
+def test_a_second_domain_is_not_lost_to_underflow(globin, globins):
+    """One scale a row cannot hold the start of a domain beside the end of a strong one."""
+    strong, weaker = globin.consensus, globins["MYG_ESCGI"]
+    for parts in ([weaker], [strong[:70], "A" * 200, strong[70:]], [weaker, strong, weaker], [strong] * 2):
+        assert_decodes_as_the_lattice(globin.local, PROTEIN.encode("".join(parts), ""))
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(0, 99))
+def test_the_heaviest_matching_reaches_the_optimum(n, m, seed):
+    rng = np.random.default_rng(seed)
+    gains, rows, columns = rng.random((n, m), np.float32), rng.random(n) / 2, rng.random(m) / 2
+    net, best = gains - rows[:, None] - columns, np.zeros((n + 1, m + 1))
+    for i, j in np.ndindex(n, m):
+        best[i + 1, j + 1] = max(best[i, j] + net[i, j], best[i, j + 1], best[i + 1, j])
+    partners = heaviest_matching(gains, rows, columns)
+    assert (np.diff(partners[partners >= 0]) > 0).all()
+    assert net[partners >= 0, partners[partners >= 0]].sum() == pytest.approx(best[-1, -1])
