@@ -163,7 +163,8 @@ def latent_classes() -> Iterator[Row]:
         ours = best_time(
             lambda a=answers, k=classes: lb.fit_ml(lb.latent_class(a, classes=k), method="em", starts=starts)
         )
-        fit = lb.fit_ml(lb.latent_class(answers, classes=classes), method="em", starts=starts)
+        model = lb.latent_class(answers, classes=classes)
+        fit, alone = timed(partial(lb.fit_ml, model, method="em", starts=starts))
         kind = "binary" if answers.max() == 1 else "categorical"
         peer = StepMix(
             classes,
@@ -176,7 +177,8 @@ def latent_classes() -> Iterator[Row]:
         )
         with warnings.catch_warnings(action="ignore"):
             theirs = timed(lambda peer=peer, a=answers: peer.fit(a))[1]
-        note = f"StepMix ends {fit.log_likelihood - peer.score(answers) * len(answers):.0e} lower"
+        lower = fit.log_likelihood - peer.score(answers) * len(answers)
+        note = f"{alone:.2g} s without building the model; StepMix ends {lower:.0e} lower"
         yield Row(f"EM, {classes} classes, {starts} starts: {name}", ours, "StepMix", theirs, 10, note=note)
 
 

@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 FLOAT, INTEGER, TEXT = range(3)
 WIDEST_NUMBER = 24
@@ -54,7 +54,7 @@ def _times(_: Any, number: Any, high: Any, low: Any) -> Any:
     return types.uint64(types.uint64, types.uint64, types.uint64), generate
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner_kernel(forceinline=True)
 def _length(number: Any) -> int:
     count = 15 if number >= _TENS[14] else 1
     while number >= _TENS[_u(count)]:
@@ -62,7 +62,7 @@ def _length(number: Any) -> int:
     return count
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner_kernel(forceinline=True)
 def _write_digits(out: NDArray, at: int, number: Any, count: int) -> int:
     """The last ``count`` digits."""
     end = at + count
@@ -75,7 +75,7 @@ def _write_digits(out: NDArray, at: int, number: Any, count: int) -> int:
     return at + count
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner_kernel(forceinline=True)
 def _decimal(bits: int, digits: int, scales: NDArray) -> tuple[Any, Any]:
     """The digits and the power of 10 of a positive float: rounded to ``digits``, or if that is 0, the fewest
     that lie strictly between the midpoints to its neighbours, as in Ryu (Adams 2018)."""
@@ -97,7 +97,7 @@ def _decimal(bits: int, digits: int, scales: NDArray) -> tuple[Any, Any]:
     return min(max((twice + _u(1)) >> _u(1), below + _u(1)), above), power
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner_kernel(forceinline=True)
 def _write_float(out: NDArray, at: int, bits: int, digits: int, scales: NDArray) -> int:
     """As Python would, except that NaN is nothing and a whole number has no point."""
     size = bits & (2**63 - 1)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.networks.families import ABSENT, Index
 
 type Tree = Any
@@ -28,7 +28,7 @@ _WIDEST = 28  # a wider clique exceeds MAX_ENTRIES, as every unknown node has at
 _LEAST_RUN = 64
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _insert(scopes: NDArray, layout: NDArray, clique: int, member: int) -> bool:
     """Add a member to a sorted scope; False if there is no room."""
     width = layout[clique, WIDTH]
@@ -96,7 +96,7 @@ def plan_cliques(index: Index, unknown: NDArray, state: NDArray) -> tuple[int, T
     return layout[count, TABLE], tree
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def align(index: Index, tree: Tree, state: NDArray, clique: int, source: int, offsets: NDArray) -> int:
     """Line a clique up with the table of node ``source``, or with the message of clique ``-1 - source``.
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.networks.cliques import MAX_ENTRIES, plan_cliques
 from likebayes_pm.networks.families import (
     Index,
@@ -59,7 +59,7 @@ def _evaluate(
     return logs if exact else sum_gaps(index, theta, cells, gaps, weights[:0], counts)
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _valid(theta: NDArray) -> bool:
     valid = True
     for value in theta:
@@ -67,7 +67,7 @@ def _valid(theta: NDArray) -> bool:
     return valid
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _total(theta: NDArray, counts: NDArray, gaps: NDArray, logs: NDArray) -> float:
     total = 0.0
     for cell in range(len(counts)):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 type Index = Any
 """What `index_families` returns."""
@@ -48,7 +48,7 @@ def index_families(families: NDArray, sizes: NDArray) -> Index:
     return sizes, families, strides, starts, first, holders
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def known_cell(families: NDArray, strides: NDArray, state: NDArray, node: int) -> int:
     """The place of ``state`` within the table of ``node``, or -1 if a member of its family is unknown."""
     cell = 0
@@ -73,7 +73,7 @@ def known_log_probability(index: Index, state: NDArray, log_theta: NDArray) -> f
     return total
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def count_known(index: Index, state: NDArray, weight: float, counts: NDArray) -> None:
     """Add ``weight`` to the cell of each family that is wholly known."""
     _, families, strides, starts, _, _ = index

@@ -8,14 +8,14 @@ recur in many rows and each is summed once.
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.networks.families import ABSENT, MISSING, Index, count_known, index_families
 
 # The columns of ``gaps``: where a gap's (node, code) pairs lie in ``cells``, missing nodes first.
 START, BORDER, END, ROWS = range(4)
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _mark_absent(families: NDArray, state: NDArray, stack: NDArray) -> None:
     height = 0
     for node in range(len(state)):
@@ -34,7 +34,7 @@ def _mark_absent(families: NDArray, state: NDArray, stack: NDArray) -> None:
                 height += 1
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _explore(index: Index, state: NDArray, seed: int, seen: NDArray, stamp: int, found: NDArray) -> int:
     """List the gap around ``seed`` and its border in ``found``, stamp them as seen, and count them."""
     _, families, _, _, first, holders = index
@@ -55,7 +55,7 @@ def _explore(index: Index, state: NDArray, seed: int, seen: NDArray, stamp: int,
     return count
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _same(cells: NDArray, one: int, other: int, count: int) -> bool:
     same = True
     for k in range(count):

@@ -11,12 +11,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 _LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _invert(matrix: NDArray, size: int) -> float:
     """Invert the leading block of a positive definite matrix in place; return its log determinant."""
     log_determinant = 0.0
@@ -34,7 +34,7 @@ def _invert(matrix: NDArray, size: int) -> float:
     return log_determinant
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _residuals(row: NDArray, intercept: NDArray, weight: NDArray, edges: NDArray, out: NDArray) -> None:
     for node in range(len(row)):
         out[node] = row[node] - intercept[node]

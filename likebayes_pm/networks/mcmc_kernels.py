@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import FAST, kernel
+from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 
 type Candidates = Any
 """``first``, ``masks`` and ``scores``."""
@@ -24,7 +24,7 @@ _NEGLIGIBLE = -25.0
 _COLD_SWEEPS = 10  # the posterior itself has few sets worth weighing, so its sweeps are cheap
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _descendants(parents: NDArray, node: int) -> int:
     """The mask of ``node`` and all below it."""
     reached, before = 1 << node, 0
@@ -35,7 +35,7 @@ def _descendants(parents: NDArray, node: int) -> int:
     return reached
 
 
-@kernel(_nrt=False, fastmath=FAST)
+@inner_kernel(fastmath=FAST)
 def _chunk_weight(masks: NDArray, weights: NDArray, tested: int, needed: int) -> Any:
     total = np.float32(0)
     for k in range(len(masks)):
@@ -44,7 +44,7 @@ def _chunk_weight(masks: NDArray, weights: NDArray, tested: int, needed: int) ->
     return total
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _choose(
     candidates: Candidates, node: int, banned: int, needed: int, power: Power, uniform: float, sums: NDArray
 ) -> tuple[float, int]:
@@ -84,7 +84,7 @@ def _choose(
     return heat * scores[start] + math.log(total), chosen
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _count_edges(parents: NDArray) -> int:
     count = 0
     for mask in parents:
@@ -94,7 +94,7 @@ def _count_edges(parents: NDArray) -> int:
     return count
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _reverse_edge(
     candidates: Candidates, parents: NDArray, chosen: NDArray, power: Power, uniforms: NDArray, sums: NDArray
 ) -> None:

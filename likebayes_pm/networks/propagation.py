@@ -10,14 +10,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import FAST, kernel
+from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 from likebayes_pm.networks.cliques import CHILD, FACTOR, MESSAGE, RUN, SIBLING, TABLE, WIDTH, Tree, align
 from likebayes_pm.networks.families import Index
 
 _SAFE = 1e-280
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _absorb(table: NDArray, source: NDArray, offsets: NDArray, run: int, logs: bool, convert: bool) -> None:
     for j in range(len(table) // run):
         row, part = table[j * run :], source[offsets[run + j] :]
@@ -29,7 +29,7 @@ def _absorb(table: NDArray, source: NDArray, offsets: NDArray, run: int, logs: b
                 row[i] *= part[offsets[i]]
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _project(table: NDArray, target: NDArray, offsets: NDArray, run: int) -> None:
     for j in range(len(table) // run):
         row, part = table[j * run :], target[offsets[run + j] :]
@@ -37,7 +37,7 @@ def _project(table: NDArray, target: NDArray, offsets: NDArray, run: int) -> Non
             part[offsets[i]] += row[i]
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _sum_out(table: NDArray, message: NDArray) -> tuple[float, float]:
     """Make the table conditional and its message peak at 1; return the log scale and the least positive."""
     length = len(message)
@@ -65,7 +65,7 @@ def _sum_out(table: NDArray, message: NDArray) -> tuple[float, float]:
     return math.log(peak), np.uint64(least).view(np.float64) * scale
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _sum_out_logs(table: NDArray, message: NDArray, maximise: bool) -> None:
     length = len(message)
     for j in range(length):
@@ -124,7 +124,7 @@ def collect(
     return total, cliques
 
 
-@kernel(_nrt=False, fastmath=FAST)
+@inner_kernel(fastmath=FAST)
 def _weigh(row: NDArray, separator: NDArray) -> float:
     total = 0.0
     for j in range(len(separator)):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 
 BIC, BDEU, K2, GAUSSIAN = range(4)
 
@@ -36,7 +36,7 @@ class Statistics(NamedTuple):
     offsets: NDArray
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _cell_term(kind: int, count: float, prior: float) -> float:
     return count * math.log(count) if kind == BIC else math.lgamma(count + prior)
 
@@ -63,7 +63,7 @@ def score_counts(data: Statistics, counts: NDArray, singles: int, cells: float, 
     return total - occupied * math.lgamma(prior)
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def split_groups(data: Statistics, node: int, rows: NDArray, groups: NDArray, counts: NDArray) -> None:
     """Count each pair of a group and a state of ``node``. ``rows`` and ``groups`` run in step."""
     column, repeats, size = data.columns[node], data.repeats, np.uint64(data.sizes[node])
@@ -73,7 +73,7 @@ def split_groups(data: Statistics, node: int, rows: NDArray, groups: NDArray, co
         counts[groups[i] * size + column[rows[i]]] += repeats[rows[i]]
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def regroup(
     data: Statistics, node: int, rows: NDArray, groups: NDArray, counts: NDArray, kept: NDArray
 ) -> tuple[int, int]:
@@ -123,7 +123,7 @@ def _discrete_set(data: Statistics, members: NDArray, pseudocount: float) -> flo
     return value
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def extend_cholesky(data: Statistics, members: NDArray, factor: NDArray) -> float:
     """Add the last member's row to the Cholesky factor of the others; return the log of its pivot."""
     last, pivot = len(members) - 1, 0.0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.networks.score_kernels import K2, Statistics, score_set
 
 TOLERANCE = 1e-6
@@ -81,7 +81,7 @@ def far_ancestors(graph: NDArray) -> NDArray:
     return far
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _toggle(graph: NDArray, child: int, parent: int, reverse: bool) -> None:
     graph[child, parent] = not graph[child, parent]
     graph[parent, child] = reverse
