@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.shortcuts import Maximum, Point
 from likebayes_pm.counts.class_kernels import em_update
-from likebayes_pm.inference.em import Step, run_em
+from likebayes_pm.inference.em import run_em
+from likebayes_pm.inference.simplex_em import finish_em
 
 _WORK_A_CALL = 20_000  # answers times classes; below this, Python's share of an iteration would dominate
-_VANISHING = 1e-5
 
 
 def best_maximum(patterns: NDArray, counts: NDArray, starts: list[tuple[NDArray, NDArray]]) -> Maximum | None:
@@ -27,18 +27,7 @@ def best_maximum(patterns: NDArray, counts: NDArray, starts: list[tuple[NDArray,
     point, trace, _ = climbs[0]
     if not np.isfinite(trace[-1]):
         return None
-    point, rest, converged = _finish(step, point)
+    point, rest, converged = finish_em(step, point)
     trace = [*trace, *(value for value in rest if value > trace[-1])]
     maxima = np.array([climb[1][-1] for climb in climbs])
     return Maximum(point, rest[-1], 0, converged, (), np.array(trace), maxima)
-
-
-def _finish(step: Step, point: Point) -> tuple[Point, list[float], bool]:
-    """Converge fully. EM only approaches a boundary, so put there whatever is tiny and still shrinking."""
-    point, trace, converged = run_em(step, point, tolerance=1e-11)
-    following = step(point)[1]
-    edge = {name: np.where((v < _VANISHING) & (following[name] <= v), 0.0, v) for name, v in point.items()}
-    snapped = run_em(
-        step, {name: v / v.sum(axis=-1, keepdims=True) for name, v in edge.items()}, tolerance=1e-11
-    )
-    return snapped if snapped[1][-1] >= trace[-1] - 1e-8 else (point, trace, converged)

@@ -18,7 +18,9 @@ from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.shortcuts import Maximum, Point
+from likebayes_pm.inference.em import run_em
+from likebayes_pm.inference.simplex_em import finish_em
 from likebayes_pm.networks.cliques import MAX_ENTRIES, plan_cliques
 from likebayes_pm.networks.columns import encode
 from likebayes_pm.networks.discrete_kernels import sum_gaps
@@ -149,6 +151,27 @@ class DiscreteShortcuts(RowShortcuts):
             return value, self._estimates(counts)
 
         return None if self.tables is None else step
+
+    def em_finish(self) -> Callable[[Point], Maximum | Point] | None:
+        """Missing cells alone need no compiled density, which would be made anew for each graph."""
+        if self.hidden or (step := self.em_step()) is None:
+            return None
+        seen = self._by_variable(self.gaps[0]).values()
+
+        def finish(start: Point) -> Maximum | Point:
+            near, climb, _ = run_em(step, start, tolerance=1e-6)
+            if not np.isfinite(climb[-1]):
+                return start
+            point, rest, converged = finish_em(step, near)
+            on_edge = tuple(name for name, table in point.items() if not table.all())
+            # Only curvature can tell whether a row of a table that is never wholly observed is determined.
+            if not (converged and (on_edge or all(counts.any(axis=-1).all() for counts in seen))):
+                return near
+            free = sum(table.size - table.size // table.shape[-1] for table in point.values())
+            trace = np.array([*climb, *(value for value in rest if value > climb[-1])])
+            return Maximum(point, rest[-1], free, True, on_edge, trace, np.array(rest[-1:]))
+
+        return finish if seen else None
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         """A few smoothed EM steps from the observed counts, and from random ones if a node is hidden."""

@@ -465,3 +465,15 @@ def test_a_parent_column_may_differ_in_case():
     test = pd.DataFrame({"CARRIER": ["no", "yes"], "+": [0.02, 0.95], "-": [0.98, 0.05]})
     network = lb.discrete_network("carrier -> test", {"carrier": {"yes": 0.1, "no": 0.9}, "test": test})
     assert network.query({"carrier": "yes"}).marginals["test"]["+"] == pytest.approx(0.95)
+
+
+@pytest.mark.parametrize("certain", [False, True])
+def test_missing_cells_are_fitted_by_em_alone(certain, monkeypatch):
+    """With only B missing, the maximum is that of A's margin times that of B given A in the whole rows."""
+    monkeypatch.setattr("likebayes_pm.inference.fitting._optimise", None)
+    rows = [(0, 0)] * 3 + [(0, 1)] * 2 * (not certain) + [(1, 0), (1, 1)] + [(None, 1), (None, 1), (None, 0)]
+    fit = lb.fit_ml(lb.bayesian_network(pd.DataFrame(rows, columns=["B", "A"]), "B -> A"))
+    whole = pd.crosstab(*np.array([row for row in rows if row[0] is not None]).T).to_numpy()
+    joint = whole / whole.sum(axis=0) * np.bincount([a for _, a in rows]) / len(rows)
+    np.testing.assert_allclose(fit.estimates["A_probs"], joint / joint.sum(axis=1, keepdims=True), atol=1e-5)
+    assert (fit.n_parameters, fit.converged, fit.at_boundary) == (3, True, ("A_probs",) * certain)
