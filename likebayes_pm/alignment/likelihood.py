@@ -13,6 +13,7 @@ from likebayes_pm.alignment.state_paths import DELETE, INSERT
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
+from likebayes_pm.core.ops import Kernels
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Shortcuts
 
@@ -29,17 +30,9 @@ class SequenceTerms(LikelihoodOp):
     def __init__(self, kind: str, classes: int = 1) -> None:
         self.kind, self.classes = kind, classes
 
-    def kernel(self) -> Any:
-        return likelihood_kernels(self.kind, self.classes).terms
-
-    def total_kernel(self) -> Any:
-        return likelihood_kernels(self.kind, self.classes).total
-
-    def gradient_kernel(self) -> Any:
-        return likelihood_kernels(self.kind, self.classes).gradient
-
-    def pullback_kernel(self) -> Any:
-        return likelihood_kernels(self.kind, self.classes).pullback
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels(*likelihood_kernels(self.kind, self.classes))
 
 
 def apply_op(

@@ -5,7 +5,7 @@ move. A likelihood is a polynomial in these, so its log has the derivative ``exp
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
@@ -135,15 +135,6 @@ def _collect(counts: NDArray, weight: float, values: NDArray, gradient: NDArray)
                 counts[i, j] = 0.0
 
 
-class Kernels(NamedTuple):
-    """The four kernels of a `LikelihoodOp`."""
-
-    terms: Any
-    total: Any
-    gradient: Any
-    pullback: Any
-
-
 @cache
 def _evaluator(classes: int) -> Any:
     unit = _unit_kernel(tuple(range(classes)))
@@ -196,8 +187,8 @@ def _evaluator(classes: int) -> Any:
 
 
 @cache
-def likelihood_kernels(name: str, classes: int) -> Kernels:
-    """The kernels for one of `KINDS`, with so many classes of gap.
+def likelihood_kernels(name: str, classes: int) -> tuple[Any, ...]:
+    """The `Kernels` of an Op, in their order, for one of `KINDS`, with so many classes of gap.
 
     Their inputs are ``rows``, one unit each; ``odds``, one table for all units or one each; ``moves``;
     ``single``, the background probability of each symbol; and ``stop``, for pairs.
@@ -228,4 +219,4 @@ def likelihood_kernels(name: str, classes: int) -> Kernels:
     ) -> tuple:
         return evaluate((case[0], rows, odds, moves, single, stop, weights))[1:]
 
-    return Kernels(terms, total, gradient, pullback)
+    return terms, pullback, total, gradient

@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.counts import class_kernels
 from likebayes_pm.counts.answers import Answers
 
@@ -20,26 +20,18 @@ _SPARE_ROWS = 5000
 
 class DistinctRows(KernelOp):
     signature = "i2(t,m),f8(t)->i2(u,m),f8(u),i8(t)"
-
-    def kernel(self) -> Any:
-        return class_kernels.distinct_rows
+    kernels = Kernels(class_kernels.distinct_rows)
 
 
 class ClassTerms(LikelihoodOp):
     signature = "i2(u,m),f8(u),i8(t),f8(t),f8(k),f8(k,m,l)->f8(t)"
     differentiable = (4, 5)
-
-    def kernel(self) -> Any:
-        return class_kernels.class_terms
-
-    def total_kernel(self) -> Any:
-        return class_kernels.class_total
-
-    def gradient_kernel(self) -> Any:
-        return class_kernels.class_gradient
-
-    def pullback_kernel(self) -> Any:
-        return class_kernels.class_pullback
+    kernels = Kernels(
+        class_kernels.class_terms,
+        pullback=class_kernels.class_pullback,
+        total=class_kernels.class_total,
+        gradient=class_kernels.class_gradient,
+    )
 
 
 def class_terms(answers: Variable, repeats: Variable, weights: Variable, probs: Variable) -> Variable:

@@ -11,7 +11,7 @@ from scipy.special import gammaln, xlogy
 from likebayes_pm.core.conjugate import Conjugate, beta_update, combine, gamma_update
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, shape_of
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.ordering import SortedRV
 from likebayes_pm.core.shortcuts import Point, Shortcuts
 from likebayes_pm.core.supports import prior_bounds
@@ -27,19 +27,12 @@ WIDEST_RANGE = 1_000_000
 class CountLogProbs(KernelOp):
     signature = "i8(u),f8(u),f8(k),f8(k),f8(),i8(b),i8()->f8(u)"
     differentiable = (2, 3, 4)
-
-    def kernel(self) -> Any:
-        return law_kernels.count_log_probs
-
-    def pullback_kernel(self) -> Any:
-        return law_kernels.count_pullback
+    kernels = Kernels(law_kernels.count_log_probs, pullback=law_kernels.count_pullback)
 
 
 class DistinctCounts(KernelOp):
     signature = "i8(t),f8(t)->i8(u),f8(u),i8(t)"
-
-    def kernel(self) -> Any:
-        return law_kernels.distinct_counts
+    kernels = Kernels(law_kernels.distinct_counts)
 
 
 class CountLaw(Law):

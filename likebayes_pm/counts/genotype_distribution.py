@@ -17,7 +17,7 @@ from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, lo
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.counts import pictures, tally_kernels, ternary
@@ -29,12 +29,7 @@ from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 class GenotypeProbs(KernelOp):
     signature = "f8(k),f8(),i8(g,x),i8(c)->f8(c)"
     differentiable = (0, 1)
-
-    def kernel(self) -> Any:
-        return tally_kernels.genotype_probs
-
-    def pullback_kernel(self) -> Any:
-        return tally_kernels.genotype_pullback
+    kernels = Kernels(tally_kernels.genotype_probs, pullback=tally_kernels.genotype_pullback)
 
 
 def draw_by_sex(

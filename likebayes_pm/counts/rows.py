@@ -20,7 +20,7 @@ from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values, random_parents, shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.counts import pictures, rows_kernels
@@ -30,26 +30,18 @@ from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 
 class RowCoefficients(KernelOp):
     signature = "i8(r,k),i8(r)->f8(r)"
-
-    def kernel(self) -> Any:
-        return rows_kernels.row_coefficients
+    kernels = Kernels(rows_kernels.row_coefficients)
 
 
 class RowTerms(LikelihoodOp):
     signature = "i8(r,k),f8(r),i8(r),f8(g,k),f8(g)->f8(r)"
     differentiable = (3, 4)
-
-    def kernel(self) -> Any:
-        return rows_kernels.row_terms
-
-    def total_kernel(self) -> Any:
-        return rows_kernels.row_total
-
-    def gradient_kernel(self) -> Any:
-        return rows_kernels.row_gradient
-
-    def pullback_kernel(self) -> Any:
-        return rows_kernels.row_pullback
+    kernels = Kernels(
+        rows_kernels.row_terms,
+        pullback=rows_kernels.row_pullback,
+        total=rows_kernels.row_total,
+        gradient=rows_kernels.row_gradient,
+    )
 
 
 def draw_row_probs(rng: np.random.Generator, probs: NDArray, dispersion: NDArray) -> NDArray:

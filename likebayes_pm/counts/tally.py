@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, log_multinomial_coefficient
 from likebayes_pm.core.distributions import SimulatedRV
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.counts import pictures, tally_kernels, ternary
@@ -22,12 +22,7 @@ from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 class TallyDensity(KernelOp):
     signature = "i8(c),f8(c),i8(c),i8(s)->f8()"
     differentiable = (1,)
-
-    def kernel(self) -> Any:
-        return tally_kernels.tally_log_density
-
-    def pullback_kernel(self) -> Any:
-        return tally_kernels.tally_pullback
+    kernels = Kernels(tally_kernels.tally_log_density, pullback=tally_kernels.tally_pullback)
 
 
 class TallyRV(SimulatedRV):

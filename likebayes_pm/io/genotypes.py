@@ -62,7 +62,8 @@ def read_genotypes(
     named = None if alleles is None else _distinct_alleles(alleles)
     calls, tallied = calls_of(genotypes, sex, population)
     calls["male"] = is_male(calls["sex"], "sex", unknown=False) if sex is not None else False
-    kinds = calls.groupby(["call", "male"], sort=False).size().index
+    grouped = calls.groupby(["call", "male"], sort=False)
+    kinds, calls["kind"] = grouped.size().index, grouped.ngroup()
     parsed = _parse(list(kinds), named, source)
     seen = {allele for call in parsed.values() for allele in call}
     extra = _male_counts(males, sex, "population" in calls)
@@ -199,7 +200,7 @@ def _tally(
     spelled = {cells[c]: text for (text, _), c in reversed(parsed.items()) if len(c) == 2 and len(text) > 1}
     labels = [spelled.get(i, genotype_label(*pair)) for i, pair in enumerate(pairs)]
     row, populations = pd.factorize(calls["population"]) if "population" in calls else (0, None)
-    cell = [cells[parsed[kind]] for kind in zip(calls["call"], calls["male"], strict=True)]
+    cell = np.array([cells[call] for call in parsed.values()], int)[calls["kind"]]
     table = np.zeros(
         (1 if populations is None else len(populations), len(pairs) + len(alleles) + 1), np.int64
     )

@@ -13,7 +13,7 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.shortcuts import shortcuts_for
 from likebayes_pm.networks import discrete_kernels
 from likebayes_pm.networks.discrete_shortcuts import DiscreteShortcuts
@@ -27,26 +27,18 @@ class FindGaps(KernelOp):
     """Depends on the data alone, so the routes compute it once; being in the graph, it cannot go stale."""
 
     signature = "i4(r,n),i8(n,w),i8(n),i8(m)->f8(p),i8(c,2),i8(g,4),i8(l,2)"
-
-    def kernel(self) -> Any:
-        return find_gaps
+    kernels = Kernels(find_gaps)
 
 
 class NetworkTerms(LikelihoodOp):
     signature = "i4(r,n),f8(p),i8(n,w),i8(n),f8(p),i8(c,2),i8(g,4),i8(l,2)->f8(r)"
     differentiable = (1,)
-
-    def kernel(self) -> Any:
-        return discrete_kernels.row_terms
-
-    def total_kernel(self) -> Any:
-        return discrete_kernels.total
-
-    def gradient_kernel(self) -> Any:
-        return discrete_kernels.total_and_gradient
-
-    def pullback_kernel(self) -> Any:
-        return discrete_kernels.weighted_gradient
+    kernels = Kernels(
+        discrete_kernels.row_terms,
+        pullback=discrete_kernels.weighted_gradient,
+        total=discrete_kernels.total,
+        gradient=discrete_kernels.total_and_gradient,
+    )
 
 
 class NetworkRowsRV(SimulatedRV):

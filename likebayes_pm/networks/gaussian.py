@@ -12,6 +12,7 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
+from likebayes_pm.core.ops import Kernels
 from likebayes_pm.core.shortcuts import shortcuts_for
 from likebayes_pm.networks import gaussian_kernels
 from likebayes_pm.networks.gaussian_shortcuts import GaussianShortcuts
@@ -22,18 +23,12 @@ from likebayes_pm.networks.linear import simulate_rows
 class GaussianNetworkTerms(LikelihoodOp):
     signature = "f8(r,n),f8(n),f8(e),f8(n),i8(e,2)->f8(r)"
     differentiable = (1, 2, 3)
-
-    def kernel(self) -> Any:
-        return gaussian_kernels.row_terms
-
-    def total_kernel(self) -> Any:
-        return gaussian_kernels.total
-
-    def gradient_kernel(self) -> Any:
-        return gaussian_kernels.total_and_gradient
-
-    def pullback_kernel(self) -> Any:
-        return gaussian_kernels.weighted_gradient
+    kernels = Kernels(
+        gaussian_kernels.row_terms,
+        pullback=gaussian_kernels.weighted_gradient,
+        total=gaussian_kernels.total,
+        gradient=gaussian_kernels.total_and_gradient,
+    )
 
 
 class GaussianNetworkRowsRV(SimulatedRV):
