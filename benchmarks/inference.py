@@ -105,26 +105,3 @@ def script():
     yield Row(
         "Whole script, 3-state HMM on the earthquakes", seconds[0], "PyMC with scan", seconds[1], target=4
     )
-
-
-@benchmark
-def routes():
-    """Each route on a hand-written regression, in a warm process, at two sizes."""
-    for rows in (200, 20_000):
-        rng = np.random.default_rng(0)
-        x = rng.normal(size=(rows, 4))
-        with pm.Model() as model:
-            mean = x @ pm.Normal("beta", 0, 5, shape=4)
-            pm.Normal("y", mean, pm.HalfNormal("sd", 5), observed=x.sum(axis=1) + rng.normal(size=rows))
-        fit, posterior = lb.fit_ml(model), lb.sample(model, random_seed=0, progressbar=False)
-        work = {
-            "fit_ml": lambda m=model: lb.fit_ml(m),
-            "5 profile intervals": lambda f=fit: (f.interval("beta"), f.interval("sd")),
-            "bootstrap, 200": lambda f=fit: lb.bootstrap(f, 200, cores=1),
-            "sample": lambda m=model: lb.sample(m, random_seed=0, progressbar=False),
-            "evidence": lambda m=model, p=posterior: lb.evidence(m, p, random_seed=0),
-            "loo": lambda m=model, p=posterior: lb.loo(m, p),
-            "predict": lambda m=model, p=posterior: lb.predict(m, p),
-        }
-        for name, route in work.items():
-            yield Row(f"{name}, regression on {rows:,} rows", timed(route)[1])

@@ -1,19 +1,17 @@
 """The command line and the report, which have no peer."""
 
-import sys
+import os
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pymc as pm
 
 import likebayes_pm as lb
-from benchmarks.harness import Row, benchmark, run, timed
-
-
-def _likebayes(*tokens: str) -> float:
-    return timed(lambda: run([sys.executable, "-m", "likebayes_pm", *tokens]))[1]
+from benchmarks.harness import Row, benchmark, likebayes, timed
 
 
 def _writing(work: str, result: lb.Comparison | lb.Analysis) -> Row:
@@ -25,11 +23,29 @@ def _writing(work: str, result: lb.Comparison | lb.Analysis) -> Row:
 @benchmark
 def commands() -> Iterator[Row]:
     """Whole processes. Run it twice, so that the second finds the compiled code cached."""
-    yield Row("`likebayes --help`", _likebayes("--help"))
-    yield Row("`likebayes list`", _likebayes("list"))
+    for command in ("--help", "list"):
+        seconds, megabytes = likebayes(command)
+        yield Row(f"`likebayes {command}`", seconds, megabytes=megabytes)
+    yield _main_job("`likebayes run phylogeny`", "--cores", 1)
+
+
+@benchmark
+def first_run() -> Iterator[Row]:
+    """The main job on every core, with empty caches and then again."""
     with tempfile.TemporaryDirectory() as folder:
-        seconds = _likebayes("run", "phylogeny", "--seed", "1", "--cores", "1", "--out", folder)
-    yield Row("`likebayes run phylogeny`", seconds)
+        caches = {"LIKEBAYES_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+        with patch.dict(os.environ, caches):
+            rows = [_main_job(f"`likebayes run phylogeny`, {which} run") for which in ("first", "second")]
+    yield from rows
+
+
+def _main_job(work: str, *options: object) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        seconds, megabytes = likebayes("run", "phylogeny", "--seed", 1, "--out", folder, *options)
+        return Row(
+            work, seconds, megabytes=megabytes, note=f"{time.perf_counter() - start:.1f} s by the clock"
+        )
 
 
 @benchmark

@@ -3,18 +3,21 @@
 Nothing heavy is imported until a command runs.
 """
 
+import gc
 import importlib
 import os
 import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from cyclopts import App
 
 from likebayes_pm import __version__
 from likebayes_pm.cli import commands
+from likebayes_pm.cli.compiling import on_first_compiling
 from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import LikebayesError
 
@@ -38,13 +41,20 @@ def application() -> App:
     return app
 
 
+def _compiling_notice(tokens: list[str]) -> AbstractContextManager:
+    """On a terminal, explain the pause of a first run. Help and the list must not wait for Numba's import."""
+    if len(tokens) < 2 or {"-h", "--help", "--quiet"}.intersection(tokens) or not sys.stderr.isatty():
+        return nullcontext()
+    return on_first_compiling(lambda: say("First run: ", "compiling for this machine. Later runs skip that."))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line. The exit status is 1 for bad input, 2 for a bad option and 130 after Ctrl-C."""
     tokens = list(sys.argv[1:] if arguments is None else arguments)
     if tokens and not tokens[0].startswith("-"):
         tokens[0] = tokens[0].replace("_", "-")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _compiling_notice(tokens):
             warnings.showwarning = lambda message, *_, **__: say("Warning: ", message, "yellow")
             status = application()(tokens, result_action="return_value")
         sys.stdout.flush()
@@ -61,4 +71,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (LikebayesError, OSError) as error:
         say("Error: ", " ".join([str(error), *getattr(error, "__notes__", ())]), "bold red")
         return 1
+    if arguments is None:
+        gc.freeze()  # the process is about to end, and a last collection would take a third of a second
     return status or 0

@@ -18,6 +18,8 @@ from rich.progress import (
 from rich.table import Column
 from rich.text import Text
 
+from likebayes_pm.cli.compiling import on_compiling
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -56,13 +58,23 @@ class Steps:
         self._progress, self._quiet = progress, quiet
         self._bar = progress.add_task("", total=total)
         self._done, self._left = 0, 1.0
+        self._text, self._compiled, self._told = "", 0, False
 
     def stage(self, text: str) -> None:
         # The number of stages is not known, so each one takes a share of what is left of the step.
-        self._progress.update(self._bar, description=plain(text).plain, completed=self._done + 1 - self._left)
+        self._text, self._told = plain(text).plain, False
+        self._progress.update(self._bar, description=self._text, completed=self._done + 1 - self._left)
         self._left *= 0.75
         if self._progress.disable and not self._quiet:
             say("", text)
+
+    def compiling(self, active: bool) -> None:
+        self._compiled += active
+        count = f"; compiling function {self._compiled}" * active
+        self._progress.update(self._bar, description=self._text + count)
+        if self._progress.disable and not self._quiet and not self._told:
+            self._told = True
+            say("", f"{self._text}; compiling code that later runs reuse")
 
     def advance(self) -> None:
         self._done, self._left = self._done + 1, 1.0
@@ -81,4 +93,6 @@ def progress_bar(total: int, quiet: bool = False) -> Iterator[Steps]:
         TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
     )
     with Progress(*columns, console=console, expand=True, **_live(console, quiet)) as progress:
-        yield Steps(progress, total, quiet)
+        steps = Steps(progress, total, quiet)
+        with on_compiling(steps.compiling):
+            yield steps

@@ -120,7 +120,7 @@ def analyse(
             return None
 
     with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
-        announce("compiling and fitting")
+        announce("maximising the likelihood")
         fit = optional("maximum-likelihood fit", lambda: fit_ml(model, random_seed=seed))
         announce("sampling the posterior")
         # The pointwise terms would be most of a saved analysis, and `loo` below makes its own.

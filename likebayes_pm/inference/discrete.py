@@ -14,6 +14,7 @@ from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.store import tidy_sources
 from likebayes_pm.inference.bridge import Estimate
 from likebayes_pm.inference.priors import is_normalised
 from likebayes_pm.inference.tempering import pool_runs
@@ -21,11 +22,13 @@ from likebayes_pm.inference.tempering import pool_runs
 
 @contextmanager
 def _quietly() -> Iterator[None]:
+    """PyMC without its log lines or temporary files."""
     logger = logging.getLogger("pymc")
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:
-        yield
+        with tidy_sources():
+            yield
     finally:
         logger.setLevel(level)
 

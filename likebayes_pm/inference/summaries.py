@@ -56,8 +56,8 @@ def summary(
     Parameters
     ----------
     result
-        A posterior gives ArviZ's summary, with equal-tailed credible intervals, ESS and R-hat; ``options`` go
-        to ``az.summary``, for example ``ci_kind="hdi"``. A `Fit` gives estimates, standard errors and Wald
+        A posterior gives the statistics of ``az.summary``, with equal-tailed credible intervals; any ``options``
+        go to that function, for example ``ci_kind="hdi"``. A `Fit` gives estimates, standard errors and Wald
         intervals, or those of another ``method=``. An `Analysis` gives the ML estimates beside the posterior.
         A DataArray or Dataset with a ``draw`` dimension counts as a posterior.
     var_names

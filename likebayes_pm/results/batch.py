@@ -20,6 +20,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.collector import heap_set_aside
 from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.io.tables import merely_numbers
@@ -100,7 +101,8 @@ def run_batch(
     task = _Task(analysis, method, options, watch_files=store is not None)
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, disable=not (progressbar and console.is_terminal)) as progress:
+    shown = progressbar and console.is_terminal
+    with Progress(*columns, console=console, disable=not shown) as progress, heap_set_aside():
         bar = progress.add_task("Data sets", total=len(named), completed=resumed)
         for position, outcome in parallel_results(task, waiting, cores, client, if_fatal=_failure):
             name = waiting[position][0]

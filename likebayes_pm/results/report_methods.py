@@ -22,6 +22,7 @@ _EVIDENCES = {
     "laplace": "by Laplace's approximation",
     "bic": "by the BIC approximation",
 }
+_FIXED, _SETTING = "fixed at", "a setting of a prior:"
 _LIBRARIES = {"pymc": "PyMC", "pytensor": "PyTensor", "arviz": "ArviZ", "numba": "Numba", "numpy": "NumPy"}
 
 
@@ -90,11 +91,14 @@ def priors_sheet(comparison: Comparison) -> Sheet:
     users = defaultdict(list)
     for name, analysis in comparison.analyses.items():
         record = analysis.provenance
-        for pair in (
-            record.priors | {key: f"fixed at {value}" for key, value in record.fixed.items()}
-        ).items():
+        fixed = {
+            key: f"{_SETTING if 'prior_' in key else _FIXED} {value}" for key, value in record.fixed.items()
+        }
+        for pair in (record.priors | fixed).items():
             users[pair].append(name)
-    order = sorted(users, key=lambda pair: (pair[1].startswith("fixed at "), pair[0]))
+    order = sorted(
+        users, key=lambda pair: (pair[1].startswith(_SETTING), pair[1].startswith(_FIXED), pair[0])
+    )
     everyone = len(comparison.analyses)
     rows = [[*pair, "all" if 1 < len(users[pair]) == everyone else ", ".join(users[pair])] for pair in order]
     columns = ["Quantity", "Prior or value", "Models"]

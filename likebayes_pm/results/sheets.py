@@ -196,7 +196,7 @@ def diagnostics_sheet(comparison: Comparison) -> Sheet:
         "ML fit",
     ]
     note = (
-        "From ArviZ. R-hat should be at most 1.01, the bulk effective sample size (ESS) at least 400, "
+        "R-hat should be at most 1.01, the bulk effective sample size (ESS) at least 400, "
         "divergences 0, and LOO's Pareto k below about 0.7."
     )
     return Sheet(columns, rows, note=note)

@@ -8,11 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.cli import running
 from likebayes_pm.cli.app import main
+from likebayes_pm.cli.compiling import compiling_ahead
+from likebayes_pm.cli.terminal import progress_bar
 from likebayes_pm.inference import comparison
 from likebayes_pm.results import report_figures
 from tests.cluster import dask_cluster
@@ -71,7 +74,7 @@ def test_a_run_prints_estimates_then_bayes_factors_and_writes_both_files(capsys)
     assert re.search(r"rate +2\.8 +[\d.]+ +\([\d.]+, [\d.]+\)", printed).start() < printed.index("Bayes")
     assert "[b]known" in printed
     assert saved.conclusion in printed
-    assert "free: compiling" in progress
+    assert "free: maximising" in progress
     assert files() == ["report.html", "results.nc"]
     assert "data:image/svg" in Path("mine-results/report.html").read_text("utf-8")
 
@@ -198,3 +201,17 @@ def test_the_main_job(capsys):
     page = Path("phylogeny-results/report.html").read_text("utf-8")
     assert 'alt="The tree."' in page
     assert not re.search(r">No [a-z ]+:", page)
+
+
+def test_compiling_is_shown_and_starts_one_helper_that_ends_with_the_block(capsys, monkeypatch):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
+    models = list(lb.catalogue("mine.py").values())
+    for cores, helpers in ((1, 0), (2, 1)):
+        with progress_bar(1) as steps, compiling_ahead(models, cores):
+            steps.stage("Fitting")
+            assert not started
+            assert [numba.njit(lambda x: x + 1)(i) for i in range(2)] == [1, 2]
+        assert len(started) == helpers
+        assert capsys.readouterr().err == "Fitting\nFitting; compiling code that later runs reuse\n"
+    assert started[0].returncode is not None

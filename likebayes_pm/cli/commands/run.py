@@ -6,10 +6,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from likebayes_pm.cli.compiling import compiling_ahead
 from likebayes_pm.cli.factories import factory_file, load_build, named_models
 from likebayes_pm.cli.options import parse_options
 from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import waiting
+from likebayes_pm.core.collector import heap_set_aside, importing
 from likebayes_pm.core.errors import InputError
 
 OWN_HELP = True
@@ -26,18 +28,21 @@ def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fa
         )
     name, *options = tokens
     stem = factory_file(name).stem
-    with waiting("Loading PyMC"):
+    with waiting("Loading PyMC"), importing():
         build = load_build(name)
     arguments, settings = parse_options(build, options, f"likebayes run {name}", Settings)
     with waiting("Reading the data"):
         models = named_models(build(**arguments), stem)
-        from likebayes_pm.cli.running import run
+        with importing():
+            from likebayes_pm.cli.running import run
 
     def repeat(seed: int) -> str:
         flag = "--run-seed" if "seed" in inspect.signature(build).parameters else "--seed"
         return shlex.join(["likebayes", "run", *tokens, *[flag, str(seed)] * (settings.seed is None)])
 
-    run(stem, models, settings, repeat)
+    local = [] if settings.scheduler else list(models.values())
+    with heap_set_aside(), compiling_ahead(local, settings.cores):
+        run(stem, models, settings, repeat)
 
 
 def _any_entry() -> None:

@@ -1,0 +1,96 @@
+"""What the command does about a first run's compiling: it says so, and puts a second core to work."""
+
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_LARGEST_DATA = 10**7  # bytes; more is not worth holding twice
+_AHEAD = """
+import pickle, sys
+sys.path[:] = pickle.load(sys.stdin.buffer)
+from likebayes_pm.cli.compiling import compile_all
+compile_all(pickle.load(sys.stdin.buffer))
+"""
+
+
+@contextmanager
+def on_compiling(notify: Callable[[bool], Any]) -> Iterator[None]:
+    """Call ``notify(True)`` as Numba begins a function that no cache holds, and with False when done."""
+    from numba.core import event
+
+    class Listener(event.Listener):
+        depth = 0
+
+        def on_start(self, _: Any) -> None:
+            self.depth += 1
+            notify(True)
+
+        def on_end(self, _: Any) -> None:
+            self.depth -= 1
+            if not self.depth:
+                notify(False)
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+@contextmanager
+def on_first_compiling(act: Callable[[], Any]) -> Iterator[None]:
+    waiting = [act]
+    with on_compiling(lambda _: waiting and waiting.pop()()):
+        yield
+
+
+@contextmanager
+def compiling_ahead(models: Sequence["pm.Model"], cores: int | None) -> Iterator[None]:
+    """If the block has to compile, a second process fills the caches for the later models, last first.
+
+    Nothing waits for it, and nothing is lost if it fails.
+    """
+    import cloudpickle
+
+    from likebayes_pm.core.parallel import usable_cores
+
+    def start() -> None:
+        size = sum(
+            v.get_value(borrow=True).nbytes
+            for model in models
+            for v in model.data_vars
+            if hasattr(v, "get_value")
+        )
+        if len(models) < 2 or usable_cores(cores) < 2 or size > _LARGEST_DATA:
+            return
+        with suppress(OSError, TypeError, pickle.PicklingError), tempfile.TemporaryFile() as file:
+            pickle.dump(sys.path, file)
+            cloudpickle.dump(models[:0:-1], file)
+            file.seek(0)
+            silent = subprocess.DEVNULL
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _AHEAD], stdin=file, stdout=silent, stderr=silent
+            )
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+
+    with ExitStack() as stack, on_first_compiling(start):
+        yield
+
+
+def compile_all(models: Sequence["pm.Model"]) -> None:
+    from likebayes_pm.inference.exact import own_route
+    from likebayes_pm.inference.pointwise import pointwise_terms
+    from likebayes_pm.inference.workspace import workspace
+
+    for model in models:
+        work = workspace(model)
+        if model.free_RVs and not work.discrete and own_route(model, "sample") is None:
+            # The other process starts with the density, so this one starts with what that needs afterwards.
+            layout = work.space().layout()
+            pointwise_terms(model, layout.constrain(layout.centre[None]))
+            work.target()
