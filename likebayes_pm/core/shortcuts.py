@@ -172,6 +172,10 @@ class Shortcuts:
         """
         return []
 
+    def restarts(self, point: Point) -> list[Point]:
+        """Further starts for an optimiser whose best climb ended at ``point``, if that may be a plateau."""
+        return []
+
     def counted_parameters(self) -> int:
         """How many fixed values were estimated from the data beforehand. A fit counts them as parameters."""
         return 0

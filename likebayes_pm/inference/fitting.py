@@ -194,6 +194,8 @@ def _optimise(work: Workspace, kind: str, step: Step | None, starts: Starts, see
                 _climb(problem, step, x)
                 for x in blind_starts(model, problem.target, _MORE_STARTS, rng, points[0])
             ]
+        if not isinstance(starts, Mapping | Sequence):
+            climbs += [_climb(problem, step, x) for x in _restarts(problem, climbs)]
         optimum, trace, runaway = best_optimum(problem, climbs)
     if optimum is None and runaway:
         raise ModelError(
@@ -212,6 +214,15 @@ def _optimise(work: Workspace, kind: str, step: Step | None, starts: Starts, see
     if not fit.converged:
         warnings.warn("The optimiser did not converge. Try more starts.", ReliabilityWarning, stacklevel=3)
     return fit
+
+
+def _restarts(problem: Problem, climbs: list[_Climb]) -> list[NDArray]:
+    best = max((climb[0] for climb in climbs), key=lambda optimum: optimum.value)
+    if not np.isfinite(best.value):
+        return []
+    point = problem.layout.point(best.x)
+    starts = [start for found in shortcuts(problem.work.model) for start in found.restarts(point)]
+    return [problem.layout.vector(point | start) for start in starts]
 
 
 def _one_labelling(problem: Problem, optimum: Optimum) -> Optimum:

@@ -16,6 +16,7 @@ type Objective = Callable[[NDArray], tuple[float, NDArray]]
 SMALL = 30
 """Up to this many coordinates, a Hessian costs little enough to polish and check every fit."""
 
+_BALANCED = 12  # variables; each costs a gradient to balance
 _GAIN = 1e-7  # log-likelihood; smaller changes are rounding
 
 
@@ -70,6 +71,21 @@ def in_chart(objective: Objective, chart: Chart) -> Objective:
     return evaluate
 
 
+def _balance(function: Objective, owners: NDArray, u: NDArray, slope: NDArray, held: NDArray) -> NDArray:
+    """Factors that shorten the steps of the variables that curve more than the typical coordinate does.
+
+    A parameter that all the data inform, beside hundreds that each see a part, would hold them all to its pace.
+    """
+    curvatures, shifts = np.zeros(len(u)), np.random.default_rng(0).choice([-1e-5, 1e-5], len(u))
+    for owner in np.unique(owners[~held]) if np.ptp(owners) else ():
+        own = (owners == owner) & ~held
+        curvatures[own] = np.median(abs(function(u + shifts * own)[1] - slope)[own])
+    typical = np.median(curvatures)
+    if not 0 < typical < np.inf:
+        return np.ones(len(u))
+    return np.sqrt(typical / curvatures.clip(typical, 1e4 * typical))
+
+
 def ascend(
     objective: Objective,
     chart: Chart,
@@ -89,6 +105,8 @@ def ascend(
         return Optimum(chart, u, -np.inf, False, held, np.zeros_like(held))
     # L-BFGS makes its first step one unit long, and a unit of these coordinates is nearly their whole range.
     frame = np.where(held, 0.0, 0.1) if axes is None else axes * ~held[:, None]
+    if axes is None and len(u) > SMALL and len(np.unique(chart.owners)) <= _BALANCED:
+        frame *= _balance(function, chart.owners, u, slope, held)
     apply = np.multiply if axes is None else np.matmul
 
     best = first, u  # L-BFGS reports its last trial, which after a failed line search is not its best

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LARGEST_RESAMPLE = 2**28
+_PLATEAU = 0.05
 
 
 class AlignmentShortcuts(NamedShortcuts):
@@ -134,6 +135,18 @@ class AlignmentShortcuts(NamedShortcuts):
             if None not in (labels := labels_of(self.model, rv.name))
         }
         return named_starts(free, shapes, usual | values)
+
+    def restarts(self, point: Point) -> list[Point]:
+        """At a tiny gamma shape one category has all the change, and the likelihood no longer feels the shape."""
+        starts = []
+        for rv in random_parents(self.model, self.inputs):
+            if (
+                rv.name.rpartition("::")[2] == "gamma_shape"
+                and (point.get(rv.name, np.ones(1)) < _PLATEAU).any()
+            ):
+                shapes = np.where(point[rv.name] < _PLATEAU, 3 * _PLATEAU, point[rv.name])
+                starts.append(named_starts([rv], {rv.name: shapes.shape}, {"gamma_shape": shapes}))
+        return list(filter(None, starts))
 
 
 @shortcuts_for(PhylogeneticRV)

@@ -9,6 +9,7 @@ import likebayes_pm as lb
 from likebayes_pm.inference import density
 from likebayes_pm.inference.chart import Chart
 from likebayes_pm.inference.em import run_em
+from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.workspace import workspace
 from tests.inference.evidence_cases import ERRORS, eight_schools
 
@@ -213,3 +214,19 @@ def test_a_model_with_nothing_free_is_fitted_and_saved(genotypes, tmp_path):
     fit = lb.load(tmp_path / "fit.nc")
     assert (fit.n_parameters, fit.flat) == (0, ())
     assert fit.log_likelihood == pytest.approx(stats.multinomial.logpmf([81, 18, 1], 100, [0.64, 0.32, 0.04]))
+
+
+def test_one_stiff_variable_does_not_set_the_pace_for_many():
+    with pm.Model() as model:
+        pm.Flat("many", shape=200)
+        pm.Flat("few", shape=5)
+    curvatures = np.append(np.linspace(1, 3, 200), np.geomspace(2e3, 1e4, 5))
+    calls = []
+
+    def objective(x):
+        calls.append(x)
+        return -(curvatures * (x - 1) ** 2).sum() / 2, -curvatures * (x - 1)
+
+    optimum = ascend(objective, Chart(workspace(model).space().layout()), np.zeros(205))
+    np.testing.assert_allclose(optimum.x, 1, atol=1e-4)
+    assert len(calls) < 30

@@ -8,6 +8,7 @@ from scipy.linalg import expm
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.markov.decoding import HiddenChain
+from likebayes_pm.phylo.shortcuts import KnownTree
 from tests.phylo.oracles import generator
 
 LOGLIK = [f"primates.{m}" for m in ("JC69", "K80", "F81", "HKY85", "TN93", "GTR", "GTR+G4", "GTR+I+G4")]
@@ -146,3 +147,15 @@ def test_the_default_prior_does_not_inflate_a_large_shallow_tree(shared, referen
     model = build(shared, reference("phylo", "loglik.h3n2_na.GTR+G4"))
     result = lb.sample(model, 200, tune=200, chains=1, random_seed=1, progressbar=False, log_likelihood=False)
     assert result["posterior"]["tree_length"].mean().item() == pytest.approx(1.08, abs=0.04)
+
+
+@SLOW
+@pytest.mark.parametrize("shape", [0.6, 1e-3])
+def test_a_fit_does_not_rest_on_the_plateau_of_tiny_gamma_shapes(shared, monkeypatch, shape):
+    starts = KnownTree.starts
+    monkeypatch.setattr(KnownTree, "starts", lambda *given: [starts(*given)[0] | {"gamma_shape": shape}])
+    fit = lb.fit_ml(
+        lb.phylogeny(shared / "data/phylo/DS1.fasta", shared / "data/phylo/DS1.ml.nwk", "HKY85+G4")
+    )
+    assert fit.log_likelihood == pytest.approx(-6528.865, abs=1e-3)  # the plateau is at -6535.115
+    assert fit.point["gamma_shape"] == pytest.approx(0.132, abs=1e-3)
