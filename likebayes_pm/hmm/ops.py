@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.hmm.density_kernels import density_kernels
 from likebayes_pm.hmm.multivariate_kernels import multivariate_pullback, multivariate_table
 from likebayes_pm.hmm.normal_kernels import (
@@ -37,9 +37,7 @@ def side_by_side(columns: list[Any]) -> Any:
 
 class DistinctRows(KernelOp):
     signature = "f8(t,c),i8(),b1()->f8(r,c),i4(t)"
-
-    def kernel(self) -> Any:
-        return distinct_rows
+    kernels = Kernels(distinct_rows)
 
 
 class DensityTable(KernelOp):
@@ -50,22 +48,15 @@ class DensityTable(KernelOp):
     def __init__(self, family: str) -> None:
         self.family = family
 
-    def kernel(self) -> Any:
-        return density_kernels(self.family)[0]
-
-    def pullback_kernel(self) -> Any:
-        return density_kernels(self.family)[1]
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels(*density_kernels(self.family))
 
 
 class MultivariateTable(KernelOp):
     signature = "f8(r,v),f8(k,v),f8(k,v,v)->f8(r,k)"
     differentiable = (1, 2)
-
-    def kernel(self) -> Any:
-        return multivariate_table
-
-    def pullback_kernel(self) -> Any:
-        return multivariate_pullback
+    kernels = Kernels(multivariate_table, pullback=multivariate_pullback)
 
 
 class NormalForwardTerms(ForwardTerms):
@@ -73,12 +64,7 @@ class NormalForwardTerms(ForwardTerms):
 
     signature = "f8(n,k),f8(m,k,k),f8(k),f8(k),f8(t),i4(t)->f8(t)"
     differentiable = (0, 1, 2, 3)
+    kernels = Kernels(normal_terms, pullback=normal_weighted_gradient)
 
     def answer(self, want: int) -> Any:
         return answer_kernel(normal_solver(self.width), NORMAL_SOLVER_TYPES, want)
-
-    def kernel(self) -> Any:
-        return normal_terms
-
-    def pullback_kernel(self) -> Any:
-        return normal_weighted_gradient

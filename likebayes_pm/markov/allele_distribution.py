@@ -10,7 +10,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.markov import allele_kernels as kernels
 from likebayes_pm.markov.generation_kernels import expected_frequency
 
@@ -18,25 +18,14 @@ from likebayes_pm.markov.generation_kernels import expected_frequency
 class AlleleCountTerms(LikelihoodOp):
     signature = "i8(t),i8(t),f8(t),b1(t),f8(8),i8()->f8(t)"
     differentiable = (4,)
-
-    def kernel(self) -> Any:
-        return kernels.terms
-
-    def total_kernel(self) -> Any:
-        return kernels.total
-
-    def gradient_kernel(self) -> Any:
-        return kernels.total_and_gradient
-
-    def pullback_kernel(self) -> Any:
-        return kernels.pullback
+    kernels = Kernels(
+        kernels.terms, pullback=kernels.pullback, total=kernels.total, gradient=kernels.total_and_gradient
+    )
 
 
 class AlleleCountLeaveOneOut(KernelOp):
     signature = AlleleCountTerms.signature
-
-    def kernel(self) -> Any:
-        return kernels.leave_one_out
+    kernels = Kernels(kernels.leave_one_out)
 
 
 class AlleleCountsRV(SimulatedRV):

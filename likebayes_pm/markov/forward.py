@@ -9,7 +9,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.markov.forward_logspace import GRADIENT, LEAVE_ONE_OUT, TOTAL, step_terms, weighted_gradient
 from likebayes_pm.markov.forward_sweep import lanes_for
 from likebayes_pm.markov.forward_tables import SOLVER_TYPES, linked, solver
@@ -38,18 +38,13 @@ class ForwardTerms(LikelihoodOp):
     __props__ = ("width",)
     signature = "f8(n,k),f8(m,k,k),f8(r,k),i4(t),i4(t),b1()->f8(t)"
     differentiable: tuple[int, ...] = (0, 1, 2)
+    kernels = Kernels(step_terms, weighted_gradient)  # the other two are compiled only when asked for
 
     def __init__(self, width: int) -> None:
         self.width = width
 
     def answer(self, want: int) -> Any:
         return answer_kernel(solver(self.width), SOLVER_TYPES, want)
-
-    def kernel(self) -> Any:
-        return step_terms
-
-    def pullback_kernel(self) -> Any:
-        return weighted_gradient
 
     def total_kernel(self) -> Any:
         return self.answer(TOTAL)
@@ -84,9 +79,7 @@ class SequenceMoves(KernelOp):
     """The ``moves`` of sequences that share their parameters, from where each starts and the total length."""
 
     signature = "i8(s),i8()->i4(t)"
-
-    def kernel(self) -> Any:
-        return _moves_from_starts
+    kernels = Kernels(_moves_from_starts)
 
     def infer_shape(self, node: Any, shapes: Any) -> list[tuple]:
         return [(node.inputs[1],)]

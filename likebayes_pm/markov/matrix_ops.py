@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.tensor.blockwise import Blockwise
 
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.markov.exponential_kernels import exponential, exponential_pullback
 from likebayes_pm.markov.stationary_kernels import stationary, stationary_pullback
 
@@ -16,12 +16,7 @@ class Stationary(KernelOp):
 
     signature = "f8(k,k)->f8(k)"
     differentiable = (0,)
-
-    def kernel(self) -> Any:
-        return stationary
-
-    def pullback_kernel(self) -> Any:
-        return stationary_pullback
+    kernels = Kernels(stationary, pullback=stationary_pullback)
 
 
 class MatrixExponential(KernelOp):
@@ -32,12 +27,7 @@ class MatrixExponential(KernelOp):
 
     signature = "f8(g,k,k),i8(t),f8(t)->f8(t,k,k)"
     differentiable = (0, 2)
-
-    def kernel(self) -> Any:
-        return exponential
-
-    def pullback_kernel(self) -> Any:
-        return exponential_pullback
+    kernels = Kernels(exponential, pullback=exponential_pullback)
 
 
 def stationary_distribution(matrix: Any) -> Variable:

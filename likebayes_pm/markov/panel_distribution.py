@@ -10,7 +10,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.markov import panel_kernels as kernels
 from likebayes_pm.markov.decoding import draw_from_rows, simulate_path
 from likebayes_pm.markov.forward import forward_terms
@@ -24,29 +24,15 @@ class RateMatrices(KernelOp):
 
     signature = "f8(m),f8(c,m),f8(g,c),i8(k,k)->f8(g,k,k)"
     differentiable = (0, 1)
-
-    def kernel(self) -> Any:
-        return kernels.rate_matrices
-
-    def pullback_kernel(self) -> Any:
-        return kernels.rate_matrices_pullback
+    kernels = Kernels(kernels.rate_matrices, pullback=kernels.rate_matrices_pullback)
 
 
 class PanelTerms(LikelihoodOp):
     signature = "f8(g,k,k),f8(t,2),i8(t),b1(k)->f8(t)"
     differentiable = (0,)
-
-    def kernel(self) -> Any:
-        return kernels.terms
-
-    def total_kernel(self) -> Any:
-        return kernels.total
-
-    def gradient_kernel(self) -> Any:
-        return kernels.total_and_gradient
-
-    def pullback_kernel(self) -> Any:
-        return kernels.pullback
+    kernels = Kernels(
+        kernels.terms, pullback=kernels.pullback, total=kernels.total, gradient=kernels.total_and_gradient
+    )
 
 
 def _simulate_visits(

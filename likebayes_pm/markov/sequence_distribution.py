@@ -15,7 +15,7 @@ from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp, Total
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
 from likebayes_pm.markov import sequence_kernels as kernels
@@ -30,33 +30,20 @@ class ContextCounts(KernelOp):
     """The sufficient statistics. They depend on data alone, so the routes compute them once."""
 
     signature = "i2(t),i8(s),i8(),i8(),i8()->f8(c,k)"
-
-    def kernel(self) -> Any:
-        return kernels.context_counts
+    kernels = Kernels(kernels.context_counts)
 
 
 class SequenceTerms(LikelihoodOp):
     signature = "f8(w),f8(w,k),i2(t),i8(s),i8(),f8(c,k)->f8(t)"
     differentiable = (0, 1)
-
-    def kernel(self) -> Any:
-        return kernels.terms
-
-    def total_kernel(self) -> Any:
-        return kernels.total
-
-    def gradient_kernel(self) -> Any:
-        return kernels.total_and_gradient
-
-    def pullback_kernel(self) -> Any:
-        return kernels.pullback
+    kernels = Kernels(
+        kernels.terms, pullback=kernels.pullback, total=kernels.total, gradient=kernels.total_and_gradient
+    )
 
 
 class SequenceLeaveOneOut(KernelOp):
     signature = "f8(w),f8(w,k),i2(t),i8(s),i8()->f8(t)"
-
-    def kernel(self) -> Any:
-        return kernels.leave_one_out
+    kernels = Kernels(kernels.leave_one_out)
 
 
 class MarkovSequenceRV(SimulatedRV):

@@ -14,7 +14,7 @@ from likebayes_pm.core.building import claim, data, dimension, length
 from likebayes_pm.core.checks import refuse_entries
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.parameters import Parameter, parameter
 from likebayes_pm.core.supports import NONNEGATIVE, PROBABILITY
 from likebayes_pm.io.alignments import Alignment
@@ -27,12 +27,7 @@ from likebayes_pm.phylo.priors import CompoundDirichlet
 class ClockLengths(KernelOp):
     signature = "f8(),f8(inner),i4(branch)->f8(branch)"
     differentiable = (0, 1)
-
-    def kernel(self) -> Any:
-        return clock_lengths
-
-    def pullback_kernel(self) -> Any:
-        return reverse_clock
+    kernels = Kernels(clock_lengths, pullback=reverse_clock)
 
 
 def matched_tree(tree: Any, alignment: Alignment) -> Tree:

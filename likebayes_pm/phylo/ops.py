@@ -11,7 +11,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.supports import is_random
 from likebayes_pm.phylo.entry_points import entry_points
 from likebayes_pm.phylo.gamma import categories, reverse_categories
@@ -27,12 +27,7 @@ class ReversibleMatrices(KernelOp):
 
     signature = "f8(a,v),i8(pair),f8(b,k)->f8(part,k,k)"
     differentiable = (0, 2)
-
-    def kernel(self) -> Any:
-        return reversible_matrices
-
-    def pullback_kernel(self) -> Any:
-        return reverse_matrices
+    kernels = Kernels(reversible_matrices, pullback=reverse_matrices)
 
 
 class RateCategories(KernelOp):
@@ -40,12 +35,7 @@ class RateCategories(KernelOp):
 
     signature = "f8(a),f8(b),i8()->f8(part,r),f8(part,r)"
     differentiable = (0, 1)
-
-    def kernel(self) -> Any:
-        return categories
-
-    def pullback_kernel(self) -> Any:
-        return reverse_categories
+    kernels = Kernels(categories, pullback=reverse_categories)
 
 
 class CurrentPlan(KernelOp):
@@ -53,9 +43,7 @@ class CurrentPlan(KernelOp):
 
     signature = "u1(s,n),i4(s),u1(x,y),i4(x),i4(z),u1(code,k),i4(join,three),i8(),b1()->i4(plan)"
     view_map: ClassVar = {0: [4]}
-
-    def kernel(self) -> Any:
-        return current_plan
+    kernels = Kernels(current_plan)
 
 
 class _Pruning(KernelOp):
@@ -74,17 +62,10 @@ class SiteTerms(_Pruning, LikelihoodOp):
     def infer_shape(self, node: Any, shapes: Any) -> list[tuple]:
         return [(node.inputs[0][SITES].astype("int64"),)]
 
-    def kernel(self) -> Any:
-        return entry_points(self.four_states).sites
-
-    def pullback_kernel(self) -> Any:
-        return entry_points(self.four_states).reverse_sites
-
-    def total_kernel(self) -> Any:
-        return entry_points(self.four_states).total
-
-    def gradient_kernel(self) -> Any:
-        return entry_points(self.four_states).total_and_gradient
+    @property
+    def kernels(self) -> Kernels:
+        found = entry_points(self.four_states)
+        return Kernels(found.sites, found.reverse_sites, found.total, found.total_and_gradient)
 
 
 class PatternTerms(_Pruning):
@@ -92,11 +73,10 @@ class PatternTerms(_Pruning):
 
     signature = f"{_PARAMETERS}->f8(pattern)"
 
-    def kernel(self) -> Any:
-        return entry_points(self.four_states).patterns
-
-    def pullback_kernel(self) -> Any:
-        return entry_points(self.four_states).reverse_patterns
+    @property
+    def kernels(self) -> Kernels:
+        found = entry_points(self.four_states)
+        return Kernels(found.patterns, found.reverse_patterns)
 
 
 def plan_for(
