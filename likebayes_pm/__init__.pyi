@@ -11,4 +11,3 @@ from .phylo import *  # noqa: F403
 from .results import *  # noqa: F403
 
 __version__: str
-_IMPORTED_AT: int

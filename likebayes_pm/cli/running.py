@@ -68,7 +68,7 @@ def _family_files(
     models: Mapping[str, "pm.Model"],
 ) -> dict[str, tuple[str, Callable[[Analysis, Path], None]]]:
     """By file name, the model and its writer. A name is made safe, and distinct even if case is ignored."""
-    found = {}
+    found: dict[str, tuple[str, Callable[[Analysis, Path], None]]] = {}
     for number, (name, model) in enumerate(models.items(), start=1):
         stem = re.sub(r"[^\w+]+", "_", name, flags=re.ASCII)[:80]
         if any(file.lower().startswith(f"{stem.lower()}.") for file in found):

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
@@ -60,9 +59,9 @@ def parameter_draws(
     if isinstance(result, xr.DataTree):
         result = result["posterior"].dataset if "posterior" in result.children else result.dataset
     values = getattr(result, "point", result)
-    if rvs and not isinstance(values, Mapping | pd.Series):
+    if rvs and not hasattr(values, "keys"):
         raise InputError(
-            f"A {type(result).__name__} holds no values of the parameters. Pass a fit, a posterior or one analysis."
+            f"This {type(result).__name__} holds no values of the parameters. Pass a fit, posterior or analysis."
         )
     if missing := [rv.name for rv in rvs if rv.name not in values]:
         raise InputError(
@@ -70,6 +69,11 @@ def parameter_draws(
             "Use a result of this same model, or give every free parameter."
         )
     return {rv.name: _draws_of(model, rv, values[rv.name], most) for rv in rvs}
+
+
+def count_draws(draws: Mapping[str, NDArray]) -> int:
+    """How many draws there are. A model without free variables has the one."""
+    return len(next(iter(draws.values()), [0]))
 
 
 def _draws_of(model: pm.Model, rv: Variable, value: Any, most: int | None) -> NDArray:

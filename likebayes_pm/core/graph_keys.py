@@ -23,7 +23,6 @@ from pytensor.graph import Variable
 from pytensor.graph.fg import AbstractFunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabase
 
-import likebayes_pm
 from likebayes_pm.core.flat_graphs import FlatGraph, flatten
 
 _STAMPED = ("likebayes_pm", "pymc", "pytensor")
@@ -93,12 +92,16 @@ def _setting_names() -> list[str]:
 def _installed() -> str | None:
     """A digest of the libraries; None if a file is newer than this process, which may be running its old code."""
     stamps: list[Any] = [sys.version, *(import_module(name).__version__ for name in _STAMPED + _VERSIONED)]
-    for package in _STAMPED:
-        for file in _sources(import_module(package).__path__[0]):
-            status = file.stat()
-            if status.st_ctime_ns >= likebayes_pm._IMPORTED_AT:
-                return None
-            stamps.append((file.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    started = import_module("likebayes_pm")._IMPORTED_AT
+    try:
+        files = [
+            (f.path, f.stat()) for package in _STAMPED for f in _sources(import_module(package).__path__[0])
+        ]
+    except OSError:  # an upgrade is under way
+        return None
+    if any(status.st_ctime_ns >= started for _, status in files):
+        return None
+    stamps += [(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in files]
     return hashlib.sha256(repr(stamps).encode(errors="surrogatepass")).hexdigest()
 
 

@@ -70,7 +70,7 @@ def parameter(
     given
         What the user passed. None counts as ``"free"``.
     default
-        Makes the default prior with ``.dist()``. It is resized to ``dims`` but not checked.
+        Makes the default prior anew, with ``.dist()``. It is resized to ``dims`` but not checked.
     dims
         Dimensions from `likebayes_pm.core.building.dimension`.
     ordered
@@ -79,7 +79,7 @@ def parameter(
     """
     dims = tuple(dims)
     if given is None or is_free(given):
-        return _register(name, default(), dims, ordered)
+        return _register(name, default(), dims, ordered, fresh=True)
     if isinstance(given, str):
         raise InputError(
             f"{name} is {given!r}. Give {support.description}, a prior made with .dist(), "
@@ -205,8 +205,12 @@ def _family(dist: Variable) -> str:
     return getattr(dist.owner.op, "_print_name", (type(dist.owner.op).__name__,))[0]
 
 
-def _register(name: str, dist: Variable, dims: tuple[str, ...], ordered: bool) -> Variable:
+def _register(
+    name: str, dist: Variable, dims: tuple[str, ...], ordered: bool, fresh: bool = False
+) -> Variable:
+    """Register a copy of ``dist``; or, if it is ``fresh`` and needs no resizing, itself."""
     model = pm.modelcontext(None)
     batch = [model.dim_lengths[dim] for dim in dims[: len(dims) - dist.owner.op.ndim_supp]]
-    copy = change_dist_size(dist, batch)
+    ready = fresh and dist.name is None and not batch and dist.ndim == len(dims)
+    copy = dist if ready else change_dist_size(dist, batch)
     return model.register_rv(sorted_prior(copy) if ordered else copy, claim(name), dims=dims)

@@ -15,11 +15,11 @@ from .hypothesis_tests import likelihood_ratio_test as likelihood_ratio_test
 from .hypothesis_tests import score_test as score_test
 from .marginal import Evidence as Evidence
 from .marginal import evidence as evidence
+from .new_data import set_data as set_data
 from .pointwise import log_likelihood as log_likelihood
 from .prediction import Score as Score
 from .prediction import predict as predict
 from .prediction import score as score
-from .prediction import set_data as set_data
 from .provenance import Provenance as Provenance
 from .resampling import Bootstrap as Bootstrap
 from .resampling import bootstrap as bootstrap

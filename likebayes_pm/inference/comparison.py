@@ -26,7 +26,6 @@ from likebayes_pm.inference import averaging
 from likebayes_pm.inference.analysis import Analysis, analyse, check_comparable
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.signature import alignment_offsets
-from likebayes_pm.io.text import as_path
 
 _SHOWN = ["log_evidence", "log_evidence_se", "log_bayes_factor", "probability", "elpd_loo", "aic", "bic"]
 
@@ -203,7 +202,7 @@ def _analyse_one(
     if (folder := settings.pop("checkpoint", None)) and any(
         s.saves_chains() for s in shortcuts(models[name])
     ):
-        settings["checkpoint"] = as_path(folder) / short_hash(name)
+        settings["checkpoint"] = Path(folder).expanduser() / short_hash(name)
     return analyse(models[name], on_stage=on_stage and partial(on_stage, name), **settings)
 
 

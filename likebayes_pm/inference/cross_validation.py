@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,12 +9,19 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
-from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.core.draws import count_draws, parameter_draws
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.diagnostics import relative_efficiency
 from likebayes_pm.inference.pareto import leave_out
-from likebayes_pm.inference.pointwise import Units, count_units, pointwise_terms, together, units
+from likebayes_pm.inference.pointwise import (
+    Units,
+    count_units,
+    grouped_terms,
+    pointwise_terms,
+    together,
+    units,
+)
 from likebayes_pm.inference.provenance import changed_inputs
 from likebayes_pm.inference.roles import imputed_jointly, require_split, role
 
@@ -105,15 +111,11 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
             "Compare by evidence or BIC, or score held-out data with lb.score."
         )
     draws, efficiency = parameter_draws(model, dataset), relative_efficiency(dataset)
-
-    def terms(some: slice) -> NDArray:
-        found = pointwise_terms(model, {name: values[some] for name, values in draws.items()})
-        summed = [reduce(np.add, (found[part.name] for part in group)) for group in groups]
-        return np.hstack([array.reshape(len(array), -1) for array in summed])
-
-    size, present = shape[0] * shape[1] if draws else 1, np.flatnonzero(counts)
-    step = max(1, _AT_ONCE // len(counts))
-    blocks, which = _distinct(terms(slice(i, i + step)).take(present, axis=1) for i in range(0, size, step))
+    size, step = count_draws(draws), max(1, _AT_ONCE // len(counts))
+    blocks, which = _distinct(
+        grouped_terms(model, groups, {name: values[i : i + step] for name, values in draws.items()})
+        for i in range(0, size, step)
+    )
     step = max(1, _AT_ONCE // 8 // size)
     smoothed = [
         leave_out(
@@ -122,7 +124,7 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
         for i in range(0, which.max() + 1, step)
     ]
     elpd, fitted, pareto_k = np.vstack(smoothed)[which].T
-    counts, good_k = counts[present], min(1 - 1 / np.log10(max(size, 100)), 0.7)
+    counts, good_k = counts[counts > 0], min(1 - 1 / np.log10(max(size, 100)), 0.7)
 
     estimate = float(counts @ elpd)
     listed = counts if total <= _MOST_LISTED else 1

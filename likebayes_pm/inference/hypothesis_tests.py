@@ -22,7 +22,7 @@ from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.edges import SLACK, count_boundaries
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.fitting import fit_ml, maximise
-from likebayes_pm.inference.prediction import set_data
+from likebayes_pm.inference.new_data import set_data
 from likebayes_pm.inference.profile import Profile
 from likebayes_pm.inference.signature import alignment_offsets
 from likebayes_pm.inference.simulation import predictive_draws

@@ -1,6 +1,7 @@
 """The log-likelihood at given values, whole or one term a unit."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,14 @@ def pointwise_terms(model: pm.Model, draws: Point) -> dict[str, NDArray]:
     work = workspace(model)
     values = work.evaluate("pointwise", lambda: list(work.unit_terms.values()), draws, stable=True)
     return dict(zip(work.unit_terms, values, strict=True))
+
+
+def grouped_terms(model: pm.Model, groups: list[list[Units]], draws: Point) -> NDArray:
+    """A row for each draw, with one term for each unit of ``groups`` that occurs in the data."""
+    found = pointwise_terms(model, draws)
+    summed = [reduce(np.add, (found[part.name] for part in group)) for group in groups]
+    present = np.flatnonzero(np.concatenate([group[0].counts.ravel() for group in groups]))
+    return np.hstack([array.reshape(len(array), -1) for array in summed]).take(present, axis=1)
 
 
 def impossible(model: pm.Model, point: Point) -> ModelError:

@@ -1,114 +1,26 @@
-"""New data under a fit or a posterior: putting it in, scoring it and predicting it."""
+"""New data under a fit or a posterior: scoring it and predicting it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from likebayes_pm.core.checks import as_numbers, refuse_entries, whole_number
-from likebayes_pm.core.draws import labelled, parameter_draws
-from likebayes_pm.core.errors import InputError, ModelError, choose, counted, listing
-from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.draws import count_draws, labelled, parameter_draws
+from likebayes_pm.core.errors import ModelError, counted
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
-from likebayes_pm.core.shortcuts import NewData, Point, shortcuts
+from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference.display import Displayed
+from likebayes_pm.inference.new_data import with_data
 from likebayes_pm.inference.pointwise import count_units, pointwise_terms, total_log_likelihood, units
 from likebayes_pm.inference.roles import require_split
 from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.workspace import workspace
-
-
-def _read(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]) -> NewData:
-    containers = {variable.name for variable in model.data_vars}
-    if data is None:
-        return NewData(more)
-    found = {shortcut.rv.name: shortcut for shortcut in shortcuts(model)}
-    if isinstance(data, Mapping) and data and set(data) <= containers:
-        return NewData({**data, **more})
-    if observed is None and len(found) != 1:
-        raise InputError(
-            f"The model observes {listing(found)}. Say which the data are for with observed=, or give a mapping "
-            f"from the names of its pm.Data ({listing(containers)}) to values."
-        )
-    return found[choose("observed", observed or next(iter(found)), found)].new_data(data, **more)
-
-
-def set_data(model: pm.Model, data: Any = None, *, observed: str | None = None, **more: Any) -> pm.Model:
-    """Put other data into a model, with no new compilation. Lengths, totals and labels follow the data.
-
-    For a factory's model, ``data`` takes any form that the factory takes, and ``more`` its other data
-    arguments, such as ``exposure=``. For your own model, give the new observations, and any other ``pm.Data``
-    by name. The priors stay as they are. Returns the model, which is unchanged if the data is refused.
-    """
-    work = workspace(model)
-    new = _read(model, data, observed, more)
-    before = work.snapshot()
-    try:
-        _write(model, new)
-    except Exception:
-        before.apply()
-        raise
-    return model
-
-
-def _write(model: pm.Model, new: NewData) -> None:
-    containers = {variable.name: variable for variable in model.data_vars}
-    lengths = {dim: len(labels) for dim, labels in new.coords.items()}
-    labels = {dim: tuple(values) for dim, values in new.coords.items()}
-    for name, given in new.values.items():
-        container = containers[choose("data", name, containers)]
-        value = np.asarray(given)
-        if value.dtype != container.dtype:
-            value = as_numbers(given, name)
-            if not container.dtype.startswith("float"):
-                cast = value.astype(container.dtype)
-                refuse_entries(
-                    cast != value,
-                    value,
-                    name,
-                    f"The model holds {container.dtype} there; give whole numbers.",
-                )
-        if value.ndim != container.ndim:
-            raise InputError(
-                f"{name} has {value.ndim} axes, and the model's has {container.ndim}. Reshape it."
-            )
-        container.set_value(value.astype(container.dtype, order="C"), borrow=True)
-        axes = given.axes if isinstance(given, pd.Series | pd.DataFrame) else [None] * value.ndim
-        for dim, size, index in zip(model.named_vars_to_dims.get(name, ()), value.shape, axes, strict=False):
-            if dim is not None and lengths.setdefault(dim, size) != size:
-                raise InputError(
-                    f"{name} has {size} entries along {dim}, and other data has {lengths[dim]}. Match them."
-                )
-            if dim is not None and dim not in labels and (old := model.coords[dim]) is not None:
-                labels[dim] = old if len(old) == size else tuple(range(size) if index is None else index)
-    for dim, size in lengths.items():
-        if hasattr(model.dim_lengths[dim], "set_value"):
-            model.dim_lengths[dim].set_value(size)
-    model._coords.update(labels)
-    for name, container in containers.items():
-        for dim, size in zip(
-            model.named_vars_to_dims.get(name, ()), current_values([container])[0].shape, strict=False
-        ):
-            if lengths.get(dim, size) != size:
-                raise InputError(
-                    f"The new data has {lengths[dim]} entries along {dim}, but {name} has {size}. Give {name} too."
-                )
-
-
-@contextmanager
-def _with_data(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]) -> Iterator[None]:
-    with workspace(model).snapshot().restored():
-        if data is not None or more:
-            set_data(model, data, observed=observed, **more)
-        yield
 
 
 def _check_sizes(model: pm.Model, draws: Point) -> None:
@@ -149,10 +61,10 @@ def score(
     """
     require_split(model)
     draws = parameter_draws(model, result, most=4000)
-    with _with_data(model, data, observed, more):
+    with with_data(model, data, observed, more):
         _check_sizes(model, draws)
         parts = units(model)
-        count = len(next(iter(draws.values()), [0]))
+        count = count_draws(draws)
         stride = max(1, count * sum(part.counts.size for part in parts) // (5 * 10**7))
         terms = pointwise_terms(model, {name: values[::stride] for name, values in draws.items()})
         densities = {part.name: _log_mean(terms[part.name]) for part in parts}
@@ -194,10 +106,10 @@ def predict(
         raise ModelError("The model has no observed variable to simulate; a Potential cannot be simulated.")
     rng = np.random.default_rng(resolve_seed(random_seed))
     values = parameter_draws(model, result)
-    if (available := len(next(iter(values.values()), [0]))) > 1:
+    if (available := count_draws(values)) > 1:
         chosen = rng.choice(available, whole_number(draws, "draws"), replace=draws > available)
         values = {name: array[chosen] for name, array in values.items()}
-    with _with_data(model, data, observed, more):
+    with with_data(model, data, observed, more):
         _check_sizes(model, values)
         simulated = predictive_draws(model, values, rng, whole_number(draws, "draws"))
         groups = {

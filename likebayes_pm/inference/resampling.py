@@ -17,7 +17,7 @@ from pytensor.tensor.variable import TensorConstant
 from scipy.special import ndtr, ndtri
 
 from likebayes_pm.core.checks import interval_probability, whole_number
-from likebayes_pm.core.draws import evaluate_at, labelled
+from likebayes_pm.core.draws import count_draws, evaluate_at, labelled
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.parallel import parallel_map
@@ -32,7 +32,7 @@ from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.information import jacobian
 from likebayes_pm.inference.intervals import as_interval
 from likebayes_pm.inference.optimiser import ascend
-from likebayes_pm.inference.pointwise import Units, pointwise_terms, together, units
+from likebayes_pm.inference.pointwise import Units, grouped_terms, together, units
 from likebayes_pm.inference.roles import latent_variables
 from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.summaries import fit_table, with_intervals
@@ -104,10 +104,7 @@ class Bootstrap(Displayed, Result):
             counts = np.concatenate([group[0].counts.ravel() for group in groups])
 
             def terms(points: NDArray) -> NDArray:
-                found = pointwise_terms(model, problem.layout.constrain(points))
-                return rows([np.sum([found[part.name] for part in group], axis=0) for group in groups])[
-                    :, counts > 0
-                ]
+                return grouped_terms(model, groups, problem.layout.constrain(points))
 
             slopes = jacobian(summit.quantity(name).function, summit.optimum)
             influence = jacobian(terms, summit.optimum) @ root @ (slopes @ root).T
@@ -181,7 +178,7 @@ def bootstrap(
         refit = _Refit(copy(fit), kind, parts)  # a copy starts afresh, exactly as a worker's does
         batches = [refit(tasks[0])] if len(tasks) == 1 else parallel_map(refit, tasks, cores, client)
         draws = {name: np.concatenate([batch[name] for batch in batches]) for name in fit.point}
-        kept = len(next(iter(draws.values())))
+        kept = count_draws(draws)
         if kept < 2:
             raise ModelError("The refits found no maximum. Use a profile interval or the posterior instead.")
         values = labelled(model, work.with_deterministics(draws), ["replicate"])

@@ -16,6 +16,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
 import likebayes_pm.inference.standard  # noqa: F401  (registers the shortcuts of PyMC's own distributions)
+from likebayes_pm.core.draws import count_draws
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.graphs import interpret, interpret_draws, require_model, substitute
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
@@ -153,7 +154,7 @@ class Workspace:
 
         names, function = self.keep(key, build)
         results = function(*(draws[name] for name in names))
-        count = len(next(iter(draws.values()), [0]))
+        count = count_draws(draws)
         return results if names else [np.repeat(result, count, axis=0) for result in results]
 
     def with_deterministics(self, draws: Point) -> Point:

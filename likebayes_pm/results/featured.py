@@ -107,4 +107,5 @@ def live_model(analysis: Analysis) -> pm.Model | None:
         return None
     then, now = analysis.provenance, provenance(analysis.model, None)
     same = all(getattr(then, part) == getattr(now, part) for part in ("data_checksum", "priors", "fixed"))
+    same = same and then.input_checksums.items() <= now.input_checksums.items()
     return analysis.model if same else None

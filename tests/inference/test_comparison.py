@@ -110,3 +110,11 @@ def test_widening_a_normal_prior_moves_the_bayes_factor_as_it_should():
         assert table.loc[(width, "shifted"), "log_evidence"] == pytest.approx(exact, abs=0.01)
     assert table.loc[(10, "zero"), "log_bayes_factor"] > 1.5
     assert table["reliable"].all()
+
+
+def test_an_analysis_stands_for_its_posterior_and_other_results_are_refused():
+    model = lb.poisson([3, 1, 4])
+    analysis = lb.analyse(model, draws=50, random_seed=0, progressbar=False)
+    assert lb.score(model, analysis).elpd == lb.score(model, analysis.posterior).elpd
+    with pytest.raises(lb.InputError, match="Evidence holds no values"):
+        lb.score(model, analysis.evidence)

@@ -23,6 +23,7 @@ from markdown_it import MarkdownIt
 import likebayes_pm as lb
 from likebayes_pm.core.shortcuts import Shortcuts
 from likebayes_pm.results import report_figures, sheets
+from likebayes_pm.results.featured import live_model
 from likebayes_pm.results.report import markdown_text
 from tests.results.reported import AWKWARD, awkward_comparison, branches, coin, coin_comparison, coins
 
@@ -283,3 +284,13 @@ def test_chromium_shows_the_page_from_a_file_on_a_narrow_screen(awkward_page, tm
     assert len(images) >= 5
     assert min(images) > 0
     assert seen == {"heading": AWKWARD[0], "scripts": 0, "overflow": 0, "styled": "4px"}
+
+
+def test_a_model_whose_covariates_have_changed_is_not_simulated_from():
+    with pm.Model() as model:
+        exposure = pm.Data("exposure", np.linspace(1, 2, 30))
+        pm.Poisson("y", pm.Gamma("rate", 2, 1) * exposure, observed=np.arange(30) % 4)
+    analysis = lb.analyse(model, draws=50, random_seed=0, progressbar=False)
+    assert live_model(analysis) is model
+    exposure.set_value(np.linspace(5, 9, 30))
+    assert live_model(analysis) is None
