@@ -10,6 +10,7 @@ from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.pointwise import total_log_likelihood
 from likebayes_pm.inference.simulation import predictive_draws, prior_draws
+from likebayes_pm.phylo.search.encoding import canonical, clade_bits
 
 DATA_SETS = 200
 LEVEL = 0.001  # for each model, after allowing for the number of quantities
@@ -23,11 +24,18 @@ def simulate_into(model, point, rng):
         container.set_value(simulated[shortcut.rv.name][0].astype(container.dtype))
 
 
+def steps_from_first_tip(topologies, tip):
+    return np.array([sum(bits >> tip & 1 for bits in clade_bits(canonical(row)[0])) for row in topologies])
+
+
 def quantities(model, draws):
     """The log-likelihood, which notices ignored data (Modrák et al. 2023), and features of each variable."""
     found = {"log-likelihood": total_log_likelihood(model, draws)}
     labels_are_arbitrary = any(any(shortcut.state_groups()) for shortcut in shortcuts(model))
     for name, values in draws.items():
+        if name == "topology":  # its inner nodes are numbered at will
+            found |= {f"steps to tip {tip}": steps_from_first_tip(values, tip) for tip in (1, 2, 3)}
+            continue
         entries = values.reshape(len(values), -1)
         if entries.shape[1] == 1 or not labels_are_arbitrary:
             found[name] = entries[:, 0]

@@ -13,9 +13,8 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import Progress
 
+from likebayes_pm.core.bars import progress_bars
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ReliabilityWarning, listing
 from likebayes_pm.core.parallel import usable_cores
@@ -80,7 +79,7 @@ def run_chains(
             bar.update(tasks[number], completed=chain.done)
 
     with (
-        Progress(console=Console(stderr=True), disable=not progressbar, transient=True) as bar,
+        progress_bars(progressbar) as bar,
         ThreadPoolExecutor(usable_cores(cores)) as pool,
     ):
         tasks = [bar.add_task(f"chain {number}", total=tune + draws) for number in range(chains)]

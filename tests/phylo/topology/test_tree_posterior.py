@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import likebayes_pm as lb
+from benchmarks.trees import ds4_splits
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.phylo.search.encoding import random_topology
 from likebayes_pm.phylo.search.messages import set_process
@@ -276,6 +277,14 @@ def test_a_killed_run_resumes_with_the_same_draws(model, tmp_path, monkeypatch, 
     assert resumed["posterior"].dataset.equals(whole["posterior"].dataset)
     with pytest.raises(lb.InputError, match="other data, priors, settings or seed"):
         lb.sample(model, checkpoint=tmp_path, **options | {"random_seed": 4})
+
+
+@pytest.mark.slow
+def test_ds4_matches_long_runs_of_mrbayes(shared):
+    model = lb.phylogeny(shared / "data/phylo/DS4.fasta", None, "JC69", branch_length=pm.Exponential.dist(10))
+    ours = lb.split_probabilities(lb.sample(model, **QUIET | {"cores": None})).to_dict()
+    theirs = ds4_splits()
+    assert max(abs(ours.get(split, 0) - theirs.get(split, 0)) for split in ours.keys() | theirs.keys()) < 0.05
 
 
 KILLED = """
