@@ -118,4 +118,4 @@ def _rate(em: BaumWelch, estimate: Estimate, sizes: Estimate) -> float:
         values[index] -= 1e-6 * sizes[name][index]  # downwards, so that no probabilities sum to over 1
         columns.append((centre - image({name: values})) / 1e-6)
     jacobian = np.reshape(columns, (len(entries), len(entries)))
-    return abs(np.linalg.eigvals(jacobian)).max(initial=0) if np.isfinite(jacobian).all() else np.inf
+    return float(abs(np.linalg.eigvals(jacobian)).max(initial=0)) if np.isfinite(jacobian).all() else np.inf

@@ -52,7 +52,8 @@ def rescale(rows: NDArray, exponents: NDArray, node: Node, reverse: bool) -> Non
                 for i in range(at, at + node.size, 4):
                     largest = max(largest, lane_max(load(rows, i, 4)))
                 # The bits give what frexp and ldexp would, several times sooner.
-                shift = max((np.float64(largest).view(np.int64) >> 52) - 1022, -1000) if largest > 0 else 0
+                bits = int(np.float64(largest).view(np.int64))
+                shift = max((bits >> 52) - 1022, -1000) if largest > 0 else 0
                 exponents[np.uintp(row * categories + c)] += shift
             factor = np.int64((1023 - shift) << 52).view(np.float64)
             for i in range(at, at + node.size, 4):
