@@ -38,7 +38,8 @@ def compared(alignment, tree_file, genes, sites):
             path.write_text(
                 "".join(f">{name}\n{''.join(row)}\n" for name, row in zip(sequences, rows, strict=True))
             )
-        lb.run_batch(analysis, paths[:1], cores=1)  # loads the compiled graph, once a process
+        # This loads the compiled graph and the netCDF writer, once a process.
+        lb.run_batch(analysis, paths[:1], cores=1, checkpoint=Path(folder, "first"))
         table, ours = timed(
             lambda: lb.run_batch(analysis, paths, cores=1, random_seed=1, checkpoint=Path(folder, "kept"))
         )

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
+from rich.file_proxy import FileProxy
 from rich.progress import (
     BarColumn,
     Progress,
@@ -29,7 +30,11 @@ def plain(text: object, style: str = "") -> Text:
 
 def say(label: str, message: object, style: str = "") -> None:
     """One message, left for the terminal to wrap so that it can be copied whole."""
-    Console(stderr=True).print(Text.assemble((label, style), plain(message)), soft_wrap=True)
+    text = Text.assemble((label, style), plain(message))
+    if isinstance(sys.stderr, FileProxy):  # a bar is showing, and puts this above itself
+        print(text.plain, file=sys.stderr)
+    else:
+        Console(stderr=True).print(text, soft_wrap=True)
 
 
 @contextmanager
@@ -70,8 +75,8 @@ class Steps:
 
     def compiling(self, active: bool) -> None:
         self._compiled += active
-        count = f"; compiling function {self._compiled}" * active
-        self._progress.update(self._bar, description=self._text + count)
+        count = f"compiling #{self._compiled}; " * active
+        self._progress.update(self._bar, description=count + self._text)
         if self._progress.disable and not self._quiet and not self._told:
             self._told = True
             say("", f"{self._text}; compiling code that later runs reuse")
