@@ -99,7 +99,7 @@ def test_em_alone_agrees_with_the_gradient(emission):
         np.testing.assert_allclose(quick.std_errors[name], general.std_errors[name], rtol=1e-2)
 
 
-# Each figure is the best of thousands of starts.
+# Each figure is the best of about a thousand starts.
 @pytest.mark.parametrize(("initial", "best"), [("stationary", -327.8316), ("free", -326.2850)])
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_the_search_finds_the_best_of_four_states_for_the_earthquakes(initial, best, seed):
