@@ -139,7 +139,7 @@ def _own_seconds(model: pm.Model, truth: Splits, seed: int) -> list[float]:
     """A default run shows how many draws are needed; a run of just that many, the same draws, is timed."""
 
     def sample(draws: int) -> Any:
-        return lb.sample(model, draws, cores=1, random_seed=seed, progressbar=False)
+        return lb.sample(model, draws, cores=1, random_seed=seed, progressbar=False, log_likelihood=False)
 
     trees = [tree.splits() for tree in lb.sampled_trees(sample(DRAWS))]
     shares = _progress([trees[i : i + DRAWS] for i in range(0, len(trees), DRAWS)], truth, 0.0)

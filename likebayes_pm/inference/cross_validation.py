@@ -1,6 +1,7 @@
 """Leave-one-out cross-validation over the units that each likelihood declares."""
 
 import json
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,6 @@ from likebayes_pm.core.draws import count_draws, parameter_draws
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.diagnostics import relative_efficiency
-from likebayes_pm.inference.pareto import leave_out
 from likebayes_pm.inference.pointwise import (
     Units,
     count_units,
@@ -75,7 +75,7 @@ def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int
 
 
 def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
-    """Leave-one-out predictive accuracy, by Pareto-smoothed importance sampling, as ArviZ's result.
+    """Leave-one-out predictive accuracy, by ArviZ's Pareto-smoothed importance sampling.
 
     The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
     alignment, a row, or one step of a hidden chain given all the others. It names the dimension of the
@@ -116,14 +116,10 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
         grouped_terms(model, groups, {name: values[i : i + step] for name, values in draws.items()})
         for i in range(0, size, step)
     )
-    step = max(1, _AT_ONCE // 8 // size)
-    smoothed = [
-        leave_out(
-            np.vstack([block[:, places[i : i + step]] for block, places in blocks]).T.copy(), efficiency
-        )
-        for i in range(0, which.max() + 1, step)
-    ]
-    elpd, fitted, pareto_k = np.vstack(smoothed)[which].T
+    columns = (
+        np.concatenate([block[:, places[i]] for block, places in blocks]) for i in range(which.max() + 1)
+    )
+    elpd, fitted, pareto_k = np.array([_leave_out(column, efficiency) for column in columns])[which].T
     counts, good_k = counts[counts > 0], min(1 - 1 / np.log10(max(size, 100)), 0.7)
 
     estimate = float(counts @ elpd)
@@ -140,6 +136,27 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
         elpd_i=xr.DataArray(np.repeat(elpd, listed), dims=unit, name="elpd_i", attrs={"unit": unit}),
         pareto_k=xr.DataArray(np.repeat(pareto_k, listed), dims=unit, name="pareto_k"),
     )
+
+
+def _leave_out(terms: NDArray, efficiency: float) -> tuple[float, float, float]:
+    """One unit's log predictive density without it and with it, and the Pareto shape of its weights."""
+    from arviz_stats.base import array_stats
+
+    if terms.min() == terms.max():
+        return terms[0], terms[0], 0.0
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        try:
+            weights, shape = array_stats.psislw(terms, r_eff=efficiency)
+        except (ValueError, IndexError):
+            weights, shape = terms, np.nan
+        if np.isnan(shape):  # too few draws, or a tail of weights that are tied or have underflowed
+            weights = -terms - _log_sum(-terms)
+            shape = 0.0 if len(terms) >= 30 and weights.max() < np.log(0.1) else np.inf
+        return _log_sum(weights + terms), _log_sum(terms) - np.log(len(terms)), float(shape)
+
+
+def _log_sum(logs: NDArray) -> float:
+    return float(logs.max() + np.log(np.exp(logs - logs.max()).sum()))
 
 
 def _distinct(blocks: Iterable[NDArray]) -> tuple[list[tuple[NDArray, NDArray]], NDArray]:

@@ -1,4 +1,4 @@
-"""How far a posterior sample can be trusted, in a few numbers."""
+"""How far a posterior sample can be trusted, in a few numbers from ArviZ."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.result import Result
-from likebayes_pm.inference import mixing
 
 
 def _varying(draws: NDArray) -> NDArray:
@@ -21,24 +20,21 @@ def _varying(draws: NDArray) -> NDArray:
 
 def largest_rhat(draws: Mapping[str, NDArray], method: str = "split") -> tuple[str, float]:
     """The worst R-hat and its variable; NaN if there are too few chains or draws to tell."""
-    statistic, found = {"split": mixing.split_r_hat, "rank": mixing.rank_r_hat}[method], {}
+    from arviz_stats.base import array_stats
+
+    found = {}
     for name, values in draws.items():
         if len(columns := _varying(values)) and values.shape[0] > 1 and values.shape[1] >= 4:
-            found[name] = float(np.nan_to_num(mixing.in_blocks(statistic, columns), nan=1.0).max())
+            with np.errstate(all="ignore"):
+                found[name] = float(np.nan_to_num(array_stats.rhat(columns, method=method), nan=1.0).max())
     return max(found.items(), key=lambda item: item[1], default=("", np.nan))
 
 
 def effective_size(series: NDArray, method: str = "mean") -> NDArray:
     """The effective number of draws in arrays whose last two axes are chain and draw."""
-    series = np.asarray(series, dtype=float)
-    if series.shape[-1] < 4 or not series.size:
-        return np.full(series.shape[:-2], np.nan)
-    statistic, rows = (
-        {"mean": mixing.mean_ess, "bulk": mixing.bulk_ess}[method],
-        series.reshape(-1, *series.shape[-2:]),
-    )
-    sizes = np.where(np.isnan(rows).any(axis=(1, 2)), np.nan, mixing.in_blocks(statistic, rows))
-    return sizes.reshape(series.shape[:-2])
+    from arviz_stats.base import array_stats
+
+    return np.asarray(array_stats.ess(series, method=method))
 
 
 def summarisable(posterior: xr.Dataset) -> list[str]:

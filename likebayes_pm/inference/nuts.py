@@ -1,11 +1,7 @@
 """nutpie's sampler on a `Target`, skipping the several seconds that nutpie spends compiling its wrappers."""
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -51,26 +47,6 @@ def among(points: Sequence[NDArray] | NDArray, jitter: float = 0.0) -> Start:
     return lambda rng: points[int(rng.integers(len(points)))] + rng.uniform(-jitter, jitter, len(points[0]))
 
 
-@cache
-def _nutpie() -> Any:
-    """nutpie imports all of ArviZ, which takes a second, for a conversion that we skip. That waits for its use."""
-
-    def attribute(name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(import_module("arviz"), name)
-
-    stand_in = ModuleType("arviz")
-    vars(stand_in)["__getattr__"] = attribute
-    with importing():
-        try:
-            sys.modules.setdefault("arviz", stand_in)
-            return import_module("nutpie")
-        finally:
-            if sys.modules["arviz"] is stand_in:
-                del sys.modules["arviz"]
-
-
 def run_nuts(
     target: Target,
     start: Start,
@@ -85,9 +61,12 @@ def run_nuts(
     **settings: Any,
 ) -> Chains:
     """Sample the weighted density. ``settings`` go to ``nutpie.sample``."""
-    nutpie = _nutpie()
+    with importing():
+        import nutpie
+        from nutpie.compile_pymc import CompiledPyMCModel
+
     call, size = target.call(weights), target.layout.size
-    compiled = nutpie.compile_pymc.CompiledPyMCModel(
+    compiled = CompiledPyMCModel(
         compiled_logp_func=call.native.adapter,
         compiled_expand_func=copy_draw(),
         initial_point_func=lambda chain_seed: np.array(start(np.random.default_rng(chain_seed)), dtype=float),

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import xarray as xr
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError, choose, listing
-from likebayes_pm.inference import mixing
 from likebayes_pm.inference.diagnostics import summarisable
 from likebayes_pm.inference.display import Table
 
@@ -56,8 +54,8 @@ def summary(
     Parameters
     ----------
     result
-        A posterior gives the statistics of ``az.summary``, with equal-tailed credible intervals; any ``options``
-        go to that function, for example ``ci_kind="hdi"``. A `Fit` gives estimates, standard errors and Wald
+        A posterior gives ArviZ's summary, with equal-tailed credible intervals, ESS and R-hat; ``options`` go
+        to ``az.summary``, for example ``ci_kind="hdi"``. A `Fit` gives estimates, standard errors and Wald
         intervals, or those of another ``method=``. An `Analysis` gives the ML estimates beside the posterior.
         A DataArray or Dataset with a ``draw`` dimension counts as a posterior.
     var_names
@@ -85,34 +83,15 @@ def summary(
 
 
 def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float, options: dict) -> Table:
+    from arviz_stats import summary as arviz_summary
+
     group = options.get("group", "posterior")
     if group not in tree.children:
         raise InputError(f"This result has no group {group!r}. Its groups are {listing(tree.children)}.")
     posterior = tree[group].dataset
     for name in names or ():
         choose("var_names", name, map(str, posterior))
-    arrays = [posterior[name] for name in names or summarisable(posterior)]
-    if options or not arrays or not all(map(_is_plain, arrays)):
-        return _arviz_table(tree, [str(array.name) for array in arrays], prob, options)
-    arrays = [array.transpose(..., "chain", "draw") for array in arrays]
-    statistics = partial(mixing.summary_statistics, prob=prob)
-    interval = [f"eti{100 * prob:g}_{end}" for end in ("lb", "ub")]
-    return Table(
-        np.vstack([mixing.in_blocks(statistics, a.values.reshape(-1, *a.shape[-2:])) for a in arrays]),
-        [row for array in arrays for row in entry_names(array.isel(chain=0, draw=0, drop=True))],
-        ["mean", "sd", *interval, "ess_bulk", "ess_tail", "r_hat", "mcse_mean", "mcse_sd"],
-    )
-
-
-def _is_plain(array: xr.DataArray) -> bool:
-    """Whether `mixing` can take these draws."""
-    shaped = "chain" in array.dims and array.sizes.get("draw", 0) >= 4 and array.size
-    return bool(shaped and array.dtype.kind in "fiub" and np.isfinite(array.values).all())
-
-
-def _arviz_table(tree: xr.DataTree, names: list[str], prob: float, options: dict) -> Table:
-    from arviz_stats import summary as arviz_summary
-
+    names = list(names or summarisable(posterior))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}
         found = arviz_summary(tree, names, ci_prob=prob, **settings)
