@@ -10,7 +10,7 @@ from typing import Any
 from likebayes_pm import alignment, cli, core, counts, hmm, inference, io, markov, networks, phylo, results
 from likebayes_pm.core.collector import importing as _importing
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _IMPORTED_AT = _time.time_ns()
 
 _HOMES = {
