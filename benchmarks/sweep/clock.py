@@ -45,9 +45,8 @@ def workload(unit: str, small: int, usual: int) -> Callable[[Callable], Workload
 class Clock:
     """``time(lb.fit_ml, model)`` returns ``lb.fit_ml(model)``, and notes what it cost at first and again."""
 
-    def __init__(self, repeat_below: float = math.inf) -> None:
+    def __init__(self) -> None:
         self.timings: dict[str, Timing] = {}
-        self._repeat_below = repeat_below
 
     def __call__(self, function: Callable, /, *arguments: Any, label: str = "", power: float = 1, **options):
         """A call that fails is noted and gives None. ``label`` tells calls of one function apart."""
@@ -64,8 +63,7 @@ class Clock:
         try:
             result, timing.cold = timed(call)
             timing.megabytes = max(0.0, memory("VmHWM") - before)
-            if timing.cold < self._repeat_below:
-                timing.warm = timed(call)[1]
+            timing.warm = timed(call)[1]
             if timing.warm < 0.05 or timing.warm > 2 * timing.cold:  # too short to trust, or disturbed
                 timing.warm = min(timing.warm, timed(call)[1], timed(call)[1])
             return result

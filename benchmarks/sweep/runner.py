@@ -56,8 +56,8 @@ def _print_workload(name: str, work: Workload, small_only: bool, empty_caches: b
 
 
 def _measure(work: Workload, sizes: list[int], empty_caches: bool) -> list[Timings]:
-    """Run a script at each size in turn. Only at the first is the process cold, and a long call repeated."""
-    clocks = [Clock(), Clock(repeat_below=0.5)][: len(sizes)]
+    """Run a script at each size in turn. Only at the first is the process cold."""
+    clocks = [Clock() for _ in sizes]
     with tempfile.TemporaryDirectory() as caches, warnings.catch_warnings(action="ignore"):
         if empty_caches:
             os.environ |= {"LIKEBAYES_CACHE_DIR": caches, "PYTENSOR_FLAGS": f"base_compiledir={caches}"}

@@ -1,6 +1,5 @@
 """Alignments from files of any usual format, and from other libraries' objects."""
 
-import io
 import os
 import re
 from collections import Counter
@@ -11,6 +10,7 @@ import numpy as np
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.alignments import MAX_CELLS, Alignment, encode
+from likebayes_pm.io.blocks import parse_clustal, parse_stockholm
 from likebayes_pm.io.fasta import read_fasta
 from likebayes_pm.io.maf import read_maf
 from likebayes_pm.io.nexus import is_nexus
@@ -55,9 +55,8 @@ def read_alignment(
     if head.startswith(("##maf", "track ")) or re.match(r"(#.*\n\s*)*+a( .*)?\ns ", head):
         return read_maf(path, chrom=chrom)
     if head.upper().startswith(("# STOCKHOLM", *_CLUSTAL)):
-        return _from_records(
-            _biopython_records(path, "stockholm" if head[0] == "#" else "clustal"), alphabet, path
-        )
+        parse = parse_stockholm if head[0] == "#" else parse_clustal
+        return _from_records(parse(read_text(path, 2 * MAX_CELLS), path), alphabet, path)
     if HEADER.match(head):
         return _from_records(parse_phylip(read_text(path, 2 * MAX_CELLS), path), alphabet, path)
     if not head or head[0] in ">;#":
@@ -122,19 +121,6 @@ def _text(row: Any, name: Any) -> str:
     if len(cells) > 1 and (long := [cell for cell in cells if len(cell) != 1]):
         raise InputError(f"Sequence {name!r} has the entry {long[0]!r}. Give one character for each site.")
     return "".join(cells)
-
-
-def _biopython_records(path: FilePath, layout: str) -> list[tuple[str, str]]:
-    from Bio import AlignIO
-
-    text = read_text(path, 2 * MAX_CELLS).lstrip()
-    try:
-        return [(record.id, str(record.seq)) for record in AlignIO.read(io.StringIO(text), layout)]
-    except (ValueError, AssertionError, IndexError, KeyError) as error:
-        raise InputError(
-            f"Cannot read {path} as one {layout.title()} alignment: {str(error)[:200] or 'ragged rows'}. "
-            "Mend it, or export it as FASTA."
-        ) from None
 
 
 def _from_records(records: Iterable[tuple[str, str]], alphabet: Any, source: object) -> Alignment:

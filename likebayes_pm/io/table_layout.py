@@ -74,8 +74,10 @@ def _has_row_names(body: Sequence[Row]) -> bool:
 
 
 def _numeric_columns(body: Sequence[Sequence[str]]) -> list[int]:
-    columns = ([cell for cell in set(column) if not is_missing_number(cell)] for column in zip(*body))  # noqa: B905
-    return [j for j, cells in enumerate(columns) if cells and all(map(is_number, cells))]
+    columns = list(map(set, zip(*body)))  # noqa: B905
+    present = {cell for cell in set().union(*columns) if not is_missing_number(cell)}
+    words = {cell for cell in present if not is_number(cell)}
+    return [j for j, cells in enumerate(columns) if cells.isdisjoint(words) and not cells.isdisjoint(present)]
 
 
 def _is_unlike(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:

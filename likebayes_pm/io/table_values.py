@@ -19,6 +19,7 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "#NA", "<NA>"
 _MISSING_NUMBER = frozenset({"na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "–", "—"})
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _WHOLE = re.compile(r"-?[0-9]+([.,]00?)?")  # three zeros may be a thousand
+_ZERO = pa.scalar("0")
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 
 
@@ -156,8 +157,8 @@ def _respelled(cells: pa.Array, decimal: str) -> pa.Array:
 def _are_identifiers(cells: pa.Array, numbers: NDArray, huge: bool) -> bool:
     """Whether whole numbers are digits that differ where their floats would not, as 7 and 007 do."""
     if not huge:
-        padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
-        if not padded.true_count or pc.count_distinct(cells).as_py() == pd.Series(numbers).nunique():
+        padded = pc.starts_with(cells, "0").true_count > pc.equal(cells, _ZERO).true_count
+        if not padded or pc.count_distinct(cells).as_py() == pd.Series(numbers).nunique():
             return False
     return pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-"))).as_py()
 
