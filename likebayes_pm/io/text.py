@@ -1,7 +1,9 @@
 """Opening users' files, and writing ours so that nothing is ever lost."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
 import secrets
 import tempfile
@@ -17,6 +19,11 @@ from likebayes_pm.core.errors import InputError
 type FilePath = str | os.PathLike[str]
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_COMPRESSORS: dict[str, Any] = {
+    ".gz": partial(gzip.open, compresslevel=6),
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 
 
 def as_path(path: Any) -> Path:
@@ -120,10 +127,11 @@ def atomic_output(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def text_output(path: FilePath, overwrite: bool = False) -> Iterator[IO[str]]:
-    """`atomic_output` as an open file of UTF-8 text, which is gzipped if its name ends in ``.gz``."""
+    """`atomic_output` as UTF-8 text, compressed if its name ends in ``.gz``, ``.bz2`` or ``.xz``."""
+    if (suffix := as_path(path).suffix.lower()) in (".zip", ".zst", ".tar"):
+        raise InputError(f"Cannot write {path} as a {suffix} file. End the name in .gz to compress it.")
     with atomic_output(path, overwrite) as temporary:
-        opener: Any = partial(gzip.open, compresslevel=6) if temporary.suffix.lower() == ".gz" else open
-        with opener(temporary, "wt", encoding="utf-8", newline="") as file:
+        with _COMPRESSORS.get(suffix, open)(temporary, "wt", encoding="utf-8", newline="") as file:
             yield file
 
 

@@ -71,3 +71,12 @@ def test_the_size_limit_counts_unpacked_text(tmp_path):
 def test_a_file_named_gz_is_gzipped(tmp_path, name, write, value, start):
     write(value, tmp_path / name)
     assert gzip.decompress((tmp_path / name).read_bytes()).startswith(start)
+
+
+def test_other_compressed_names_hold_what_they_say(tmp_path):
+    table = pd.DataFrame({"a": [1], "b": ["x"]})
+    for name in ("a.csv.bz2", "a.csv.xz"):
+        lb.write_table(table, tmp_path / name)
+        assert pd.read_csv(tmp_path / name).equals(table)
+    with pytest.raises(lb.InputError, match=r"End the name in \.gz"):
+        lb.write_table(table, tmp_path / "a.csv.zip")
