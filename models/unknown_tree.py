@@ -21,5 +21,5 @@ def build(alignment: Path | None = None, substitution: list[str] | None = None) 
         For DNA the default is JC69, HKY85 and HKY85+G4.
     """
     sequences = lb.read_alignment(alignment or lb.example_data("primates.nex"))
-    names = [name for text in substitution or USUAL[sequences.alphabet] for name in text.split(",")]
+    names = [name.strip() for text in substitution or USUAL[sequences.alphabet] for name in text.split(",")]
     return {name: lb.phylogeny(sequences, substitution=name) for name in names}

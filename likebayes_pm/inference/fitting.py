@@ -60,7 +60,7 @@ def fit_ml(
     choose("method", method, ("auto", "gradient", "em"))
     work, seed = workspace(model), resolve_seed(random_seed)
     if (route := exact.own_route(model, "fit_ml")) is not None:
-        return route(random_seed=seed)
+        return route(random_seed=seed, method=method, starts=starts)
     require_split(model)
     require_fixed_effects(model)
     if method == "auto" and (estimates := exact.closed_form_ml(model)) is not None:

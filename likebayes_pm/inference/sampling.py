@@ -84,6 +84,7 @@ def sample(
         "progressbar": progressbar,
     }
     if (route := exact.own_route(model, "sample")) is not None:
+        common |= {"method": method, "initvals": initvals, "log_likelihood": log_likelihood}
         return route(**common, random_seed=seed, **settings)
     if not model.free_RVs:
         raise ModelError(

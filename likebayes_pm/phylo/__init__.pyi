@@ -18,9 +18,9 @@ from .search.fits import search_tree as search_tree
 from .sites import ancestral_states as ancestral_states
 from .sites import site_log_likelihoods as site_log_likelihoods
 from .sites import site_rates as site_rates
+from .topology.clade_odds import CladeBayesFactor as CladeBayesFactor
+from .topology.clade_odds import clade_bayes_factor as clade_bayes_factor
 from .topology.factory import UnrootedPhylogenetic as UnrootedPhylogenetic
-from .topology.marginal import CladeBayesFactor as CladeBayesFactor
-from .topology.marginal import clade_bayes_factor as clade_bayes_factor
 from .topology.step import TreeStep as TreeStep
 from .topology.summaries import consensus_tree as consensus_tree
 from .topology.summaries import credible_topologies as credible_topologies

@@ -2,6 +2,9 @@
 
 import sys
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 
 def command(
@@ -10,7 +13,7 @@ def command(
     *,
     substitution: str = "auto",
     bootstrap: int = 0,
-    random_seed: int = 0,
+    random_seed: Annotated[int, Parameter(alias="--seed")] = 0,
     cores: int | None = None,
     overwrite: bool = False,
 ) -> None:
@@ -38,11 +41,13 @@ def command(
     from likebayes_pm.io.text import check_output
 
     check_output(out, overwrite)
-    models = substitution.split(",") if "," in substitution else substitution
+    names = [name.strip() for name in substitution.split(",")]
+    models = names if len(names) > 1 else substitution
     with waiting("Searching"):
         fit = lb.search_tree(alignment, models, bootstrap=bootstrap, random_seed=random_seed, cores=cores)
     lb.write_tree(fit.tree, out, overwrite=overwrite)
     if fit.model_choice is not None:
+        print(f"Substitution models on a first tree, by BIC ({len(fit.model_choice)} tried)")
         print(fit.model_choice.head(8).round(2), end="\n\n")
     print(fit)
     print(f"Wrote the tree to {out}.", file=sys.stderr)

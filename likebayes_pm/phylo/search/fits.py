@@ -1,7 +1,7 @@
 """`search_tree` and its result."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from likebayes_pm.core.parallel import parallel_map
 from likebayes_pm.core.parameters import Parameter
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.supports import prior_bounds
 from likebayes_pm.inference.display import Table
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.provenance import provenance
@@ -93,6 +94,10 @@ def search_tree(
     alignment, seed = as_alignment(alignment), resolve_seed(random_seed)
     whole_number(bootstrap, "bootstrap", least=0)
     choose("criterion", criterion, ("bic", "aic"))
+    if "tree" in parameters:
+        raise InputError(
+            "search_tree has no tree=. Give a first tree as start=, or use phylogeny to keep one."
+        )
     names: Sequence[str | None]
     if isinstance(substitution, str) and substitution.strip().lower() == "auto":
         bases = _BASES.get(alignment.alphabet, ("Mk",))
@@ -115,14 +120,27 @@ def search_tree(
     return replace(fit, model_choice=table)
 
 
-def fit_unknown_tree(found: AlignmentShortcuts, random_seed: int) -> TreeFit:
+def fit_unknown_tree(
+    found: AlignmentShortcuts, random_seed: int, method: str = "auto", starts: Any = None
+) -> TreeFit:
+    if method != "auto":
+        raise InputError(f"method={method!r} cannot move between topologies. Leave it out, or give a tree.")
+    if isinstance(starts, Mapping | Sequence):
+        raise InputError(
+            "The tree search takes no starting values. Give starts a number, or use search_tree(start=tree)."
+        )
     settings = _searchable(found)
-    return _fit(settings, *_search(settings, random_seed, None, None, None), random_seed)
+    return _fit(settings, *_search(settings, random_seed, starts, None, None), random_seed)
 
 
 def _searchable(found: Any) -> Settings:
     settings = read_settings(found)
-    if settings is None or settings.mixed:
+    if settings is not None and settings.mixed:
+        raise ModelError(
+            "The tree search needs one substitution model, and 'mixed' averages over many. "
+            "Use search_tree(alignment, 'auto') to choose one."
+        )
+    if settings is None:
         raise ModelError(
             "The tree search needs one alignment and one substitution model, whose parameters are fixed or free "
             "but not part of a hierarchy. Use search_tree(alignment, 'auto') for a tree and a model."
@@ -170,7 +188,14 @@ def _search(
     starts = max(min(taxa, 30, 2500 // taxa), 5) if starts is None else whole_number(starts, "starts")
     usual = min(taxa**2 // 15, 100 + taxa // 4)
     patience = usual if patience is None else whole_number(patience, "patience", least=0)
-    return Search(settings, np.random.default_rng(seed)).run(starts, patience, first)
+    best, maxima = Search(settings, np.random.default_rng(seed)).run(starts, patience, first)
+    low, high = prior_bounds(settings.variables["branch_length"]) or (0.0, np.inf)
+    if best.lengths.min() < low or best.lengths.max() > high:
+        raise ModelError(
+            f"The best tree has branches from {best.lengths.min():.3g} to {best.lengths.max():.3g} long, and the "
+            f"search cannot hold them to their prior's range, {low:g} to {high:g}. Widen it, or give a tree."
+        )
+    return best, maxima
 
 
 def _on_tree(settings: Settings, tree: Tree) -> pm.Model:

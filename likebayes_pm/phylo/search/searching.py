@@ -79,7 +79,18 @@ class Search:
 
     def fitted(self, parents: NDArray, lengths: NDArray) -> Candidate:
         """The maximum on this topology."""
-        return self.refit(self.climb(parents, lengths, slack=_LENGTHS_ONLY))
+        return self.either_peak(self.refit(self.climb(parents, lengths, slack=_LENGTHS_ONLY)))
+
+    def either_peak(self, tree: Candidate) -> Candidate:
+        """Under +I+G, slow sites may be put down to the one or the other, and each can be a maximum."""
+        if not {"gamma_shape", "p_invariant"} <= self.settings.free.keys():
+            return tree
+        for shape_and_share in ((0.3, 0.02), (3.0, 0.5)):
+            start = tree._replace(values=np.append(tree.values[:-2], shape_and_share))
+            found = polish(self.settings, start, 1e-3)
+            tree = found if found.height > tree.height + _BETTER else tree
+        self.adopt(tree.values)
+        return tree
 
     def improve(self, best: Candidate, patience: int) -> Candidate:
         """Shake and climb until ``patience`` tries in a row find nothing better."""
@@ -105,7 +116,7 @@ class Search:
             if found.height < best.height + _BETTER:
                 break
             best, patience = found, patience // 4
-        best = self.refit(best, 1e-9)
+        best = self.refit(self.either_peak(best), 1e-9)
         return best, np.array([best.height, *(peak.height for peak in peaks[1:])])
 
 

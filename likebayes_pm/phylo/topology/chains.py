@@ -118,15 +118,15 @@ class Chain:
             2 * np.sqrt(variances[chosen].clip(1e-8) / self.ladder.heats[:, None]), 0, 5
         )
 
-    def save(self, path: Path, key: str) -> None:
-        note = json.dumps(
-            {"key": key, "seed": self.seed, "done": self.done, "rng": self.rng.bit_generator.state}
-        )
+    def save(self, path: Path, key: str, chains: int) -> None:
+        state = {"seed": self.seed, "done": self.done, "rng": self.rng.bit_generator.state}
+        note = json.dumps({"key": key, "chains": chains} | state)
         rows: dict[str, Any] = {name: array[: self.done] for name, array in self.rows.items()}
         with atomic_output(path, overwrite=True) as temporary, temporary.open("wb") as file:
             np.savez(file, note=note, **self.ladder._asdict(), **rows)
 
-    def resume(self, path: Path, key: str) -> None:
+    def resume(self, path: Path, key: str, chains: int) -> None:
+        """The number of ``chains`` must match too, since they tune together."""
         try:
             with np.load(path) as file:
                 note, arrays = json.loads(str(file["note"])), dict(file)
@@ -134,7 +134,7 @@ class Chain:
             raise InputError(
                 f"{path} is not a checkpoint of a tree sampler. Choose another folder."
             ) from error
-        if note.get("key") != key:
+        if note.get("key") != key or note.get("chains", chains) != chains:
             raise InputError(
                 f"{path} is from a run with other data, priors, settings or seed. Repeat that call exactly, with "
                 f"random_seed={note.get('seed')}, or choose another folder."

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -74,6 +75,22 @@ class Forest:
         """Chain by split."""
         chains = self.splits.reshape(self.shape[0], -1)
         return np.array([np.bincount(chain, minlength=len(self.bits)) for chain in chains]) / self.shape[1]
+
+    @cached_property
+    def spread(self) -> dict[str, float]:
+        """How the frequencies of the commoner inner splits vary between chains."""
+        inner = pd.DataFrame(self.frequencies[:, len(self.taxa) :])
+        each = inner.loc[:, inner.max() >= 0.1 * min(1.0, 2 * inner.to_numpy().max(initial=0))].std()
+        return {"mean_split_sd": float(each.mean()), "max_split_sd": float(each.max())}
+
+    @property
+    def disagreement(self) -> str:
+        """A phrase if the `spread` is too wide, or else empty."""
+        mean, worst = self.spread.values()
+        return (
+            "the chains disagree on the tree: the standard deviation of split frequencies is "
+            f"{mean:.3f} on average and {worst:.3f} at worst"
+        ) * (mean > 0.03 or worst > 0.1)
 
     @cached_property
     def length_draws(self) -> list[NDArray]:

@@ -17,8 +17,9 @@ from likebayes_pm.phylo.topology.cycles import Prior
 from likebayes_pm.phylo.topology.variables import log_topologies
 
 KNOWN = (
-    "CompoundDirichlet, or one Exponential or Gamma, for branch_length; Dirichlet, Exponential, Gamma, "
-    "LogNormal, Beta, Uniform or UniformOdds for the other parameters; and no hierarchy or Potential"
+    "CompoundDirichlet, or one Exponential or Gamma, for branch_length; Dirichlet for frequencies and "
+    "exchange_rates; Exponential, Gamma, LogNormal, Beta, Uniform or UniformOdds for the other parameters; "
+    "and no hierarchy or Potential"
 )
 
 
@@ -70,7 +71,8 @@ def read_priors(settings: Settings) -> Priors | None:
         return None
     constant = lengths[1] - log_topologies(taxa)
     for name, where in settings.free.items():
-        if (found := _entries(settings.variables[name])) is None:
+        rv = settings.variables[name]
+        if (found := _entries(rv)) is None or isinstance(rv.owner.op, pm.Dirichlet) != (name in SIMPLEXES):
             return None
         simplex = 1 + (name == "frequencies") if name in SIMPLEXES else 0
         columns = {5: 1e-300, 6: 1e300, 7: simplex} | found[0]
@@ -80,3 +82,12 @@ def read_priors(settings: Settings) -> Priors | None:
             table[where, column] = np.ravel(value)
         constant += np.broadcast_to(np.ravel(found[1]), where.stop - where.start).sum()
     return Priors(Prior(lengths[0], table, settings.mixed), float(constant))
+
+
+def given_grouping(priors: Priors, leaders: NDArray) -> Priors:
+    """The priors of a mixed model held at one grouping, whose ``leaders``' rates are flat Dirichlet."""
+    table = priors.tables.values.copy()
+    table[:6] = 0
+    table[leaders] = [1, 0, 0, 0, 0, 1e-300, 1e300, 1]
+    constant = priors.constant + math.lgamma(len(leaders)) - math.lgamma(6)
+    return Priors(Prior(priors.tables.lengths, table, False), constant)

@@ -27,13 +27,13 @@ from likebayes_pm.io.text import FilePath, as_path
 from likebayes_pm.phylo.search.settings import Settings
 from likebayes_pm.phylo.topology.chains import Chain
 from likebayes_pm.phylo.topology.clades import Clades, learn_clades
+from likebayes_pm.phylo.topology.forest import Forest
 from likebayes_pm.phylo.topology.groupings import LEADERS
 from likebayes_pm.phylo.topology.priors import Priors
-from likebayes_pm.phylo.topology.summaries import split_diagnostics
 
 _POSITIONAL = ("topology", "branch_length", "group_rates", "rate_grouping")
 CHECKPOINT_SECONDS = 20.0
-_MOST_TREES = 10_000
+_MOST_TREES, _TUNE = 10_000, 300
 
 
 def run_chains(
@@ -54,7 +54,7 @@ def run_chains(
 
     The chains meet three times in tuning, to pool what they have seen of the clades.
     """
-    tune, thin = 300 if tune is None else tune, whole_number(thin, "thin")
+    tune, thin = _TUNE if tune is None else tune, whole_number(thin, "thin")
     heated = whole_number(heated, "heated", least=0)
     seeds, interrupted = np.random.SeedSequence(random_seed).spawn(chains), threading.Event()
     folder = None if checkpoint is None else _folder(checkpoint)
@@ -65,14 +65,14 @@ def run_chains(
     def begin(number: int) -> Chain:
         chain = Chain(settings, priors.tables, seeds[number], heated, tune + draws)
         if folder and (path := folder / f"chain{number}.npz").exists():
-            chain.resume(path, key)
+            chain.resume(path, key, chains)
         return chain
 
     def go_on(stop: int, clades: Clades | None, number: int) -> None:
         chain, saved = team[number], time.monotonic()
         for _ in chain.run(stop, tune, thin, clades):
             if folder and (chain.done == stop or time.monotonic() - saved > CHECKPOINT_SECONDS):
-                chain.save(folder / f"chain{number}.npz", key)
+                chain.save(folder / f"chain{number}.npz", key, chains)
                 saved = time.monotonic()
             if interrupted.is_set():
                 return
@@ -110,9 +110,26 @@ def _folder(checkpoint: FilePath) -> Path:
     return folder
 
 
+def _refuse_method(method: str) -> None:
+    if method != "auto":
+        raise InputError(f"method={method!r} cannot move between topologies. Leave it out, or give a tree.")
+
+
 def sample_trees(
-    model: pm.Model, settings: Settings, priors: Priors, *, log_likelihood: bool = False, **options: Any
+    model: pm.Model,
+    settings: Settings,
+    priors: Priors,
+    *,
+    method: str = "auto",
+    initvals: Any = None,
+    log_likelihood: bool = False,
+    **options: Any,
 ) -> xr.DataTree:
+    _refuse_method(method)
+    if initvals:
+        raise InputError(
+            "The tree sampler takes no initvals, as tuning starts each chain afresh many times. Leave them out."
+        )
     known = {"random_seed", "draws", "tune", "chains", "cores", "progressbar", "thin", "heated", "checkpoint"}
     if unknown := set(options) - known:
         raise InputError(
@@ -136,6 +153,7 @@ def sample_trees(
         model, point, shape, "tree moves", options["random_seed"], statistics, log_likelihood
     )
     tree.attrs.update(
+        tune=_TUNE if options.get("tune") is None else options["tune"],
         topology_acceptance=moved / max(tried, 1),
         swap_acceptance=2 * swaps / cycles,
         leaps_per_cycle=leaps / cycles,
@@ -144,9 +162,16 @@ def sample_trees(
 
 
 def sample_with_pymc(
-    model: pm.Model, prefix: str, *, random_seed: int, log_likelihood: bool = False, **options: Any
+    model: pm.Model,
+    prefix: str,
+    *,
+    random_seed: int,
+    method: str = "auto",
+    log_likelihood: bool = False,
+    **options: Any,
 ) -> xr.DataTree:
     """For any priors: PyMC's NUTS for the continuous variables, beside `TreeStep`."""
+    _refuse_method(method)
     if own := {"thin", "heated", "checkpoint"} & set(options):
         raise InputError(
             f"With these priors PyMC does the sampling, which has no {listing(own)}. Leave that out."
@@ -165,14 +190,11 @@ def _checked(tree: xr.DataTree, prefix: str) -> xr.DataTree:
     for name in _POSITIONAL:
         if (full := f"{prefix}::{name}" if prefix else name) in posterior:
             posterior[full].attrs["positional"] = 1
-    spread = split_diagnostics(tree, name=prefix)
-    tree.attrs.update(mean_split_sd=spread["mean_split_sd"], max_split_sd=spread["max_split_sd"])
-    if spread["mean_split_sd"] > 0.03 or spread["max_split_sd"] > 0.1:
-        problems.append(
-            "the chains disagree on the tree: the standard deviation of split frequencies is "
-            f"{spread['mean_split_sd']:.3f} on average and {spread['max_split_sd']:.3f} at worst"
-        )
-        tree.attrs["problems"] = problems[0]
+    forest = Forest.of(tree, prefix)
+    tree.attrs.update(forest.spread)
+    if forest.disagreement:
+        problems.append(forest.disagreement)
+        tree.attrs["problems"] = forest.disagreement
     plain = {str(n): v.values for n, v in posterior.data_vars.items() if "positional" not in v.attrs}
     name, rhat = largest_rhat(plain)
     problems += [f"the chains disagree: R-hat is {rhat:.2f} for {name}"] * bool(rhat > 1.05)

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -13,13 +14,20 @@ from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
 from likebayes_pm.core.shortcuts import shortcuts_for
 from likebayes_pm.io.newick import write_tree
+from likebayes_pm.io.table_writing import write_table
 from likebayes_pm.phylo.search.fits import TreeFit, fit_unknown_tree
-from likebayes_pm.phylo.search.settings import read_settings
+from likebayes_pm.phylo.search.settings import JUMPS, read_settings
 from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
 from likebayes_pm.phylo.topology.marginal import tree_evidence
 from likebayes_pm.phylo.topology.priors import KNOWN, read_priors
 from likebayes_pm.phylo.topology.sampling import sample_trees, sample_with_pymc
-from likebayes_pm.phylo.topology.summaries import consensus_tree, write_consensus_tree, write_sampled_trees
+from likebayes_pm.phylo.topology.summaries import (
+    consensus_tree,
+    split_diagnostics,
+    substitution_probabilities,
+    write_consensus_tree,
+    write_sampled_trees,
+)
 from likebayes_pm.phylo.topology.variables import UnknownTreeRV
 
 if TYPE_CHECKING:
@@ -35,6 +43,10 @@ class UnknownTree(AlignmentShortcuts):
     @property
     def prefix(self) -> str:
         return self.rv.name.rpartition("::")[0]
+
+    @property
+    def jumping(self) -> bool:
+        return all(self.model.named_vars.get(self.named(name)) in self.model.free_RVs for name in JUMPS)
 
     def own_route(self, route: str) -> Callable[..., Any] | None:
         if self.free(self.inputs[5]) is None:  # the topology has been fixed
@@ -63,14 +75,30 @@ class UnknownTree(AlignmentShortcuts):
         }
         if settings is not None and not settings.mixed:
             found["ml.nwk"] = lambda analysis, path: write_tree(analysis.fit.tree, path, overwrite=True)
+        if self.jumping:
+            found["models.csv"] = lambda analysis, path: write_table(
+                substitution_probabilities(analysis, name=name), path, overwrite=True
+            )
         return found
 
     def pictures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.phylo.plots import plot_tree
+        from likebayes_pm.phylo.topology.plots import plot_models
 
         if isinstance(result, TreeFit):
             return {"The maximum-likelihood tree": plot_tree(result.tree)}
         if not isinstance(result, xr.DataTree) or self.free(self.inputs[5]) is None:
             return {}
         caption = "The majority-rule consensus tree, unrooted, with the probability of each split"
-        return {caption: plot_tree(consensus_tree(result, name=self.prefix))}
+        mean, worst = split_diagnostics(result, name=self.prefix)
+        if np.isfinite(worst):
+            caption += (
+                f". Its standard deviation between chains is {mean:.3f} on average and {worst:.3f} at worst"
+            )
+        pictures = {caption: plot_tree(consensus_tree(result, name=self.prefix))}
+        if self.jumping:
+            caption = (
+                "The likeliest substitution models. Equal digits tie the rates of AC, AG, AT, CG, CT and GT"
+            )
+            pictures[caption] = plot_models(substitution_probabilities(result, name=self.prefix))
+        return pictures

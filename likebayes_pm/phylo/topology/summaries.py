@@ -60,10 +60,7 @@ def split_diagnostics(posterior: Any, *, name: str | None = None) -> pd.Series:
     As in MrBayes, the inner splits that reach 0.1 in some chain count. `sample` reports disagreement at a
     mean above 0.03 or a largest above 0.1.
     """
-    forest = Forest.of(posterior, name)
-    inner = pd.DataFrame(forest.frequencies[:, len(forest.taxa) :])
-    spread = inner.loc[:, inner.max() >= 0.1 * min(1.0, 2 * inner.to_numpy().max(initial=0))].std()
-    return pd.Series({"mean_split_sd": spread.mean(), "max_split_sd": spread.max()}, dtype=float)
+    return pd.Series(Forest.of(posterior, name).spread)
 
 
 def topology_probabilities(posterior: Any, *, name: str | None = None) -> pd.DataFrame:

@@ -114,6 +114,19 @@ def test_a_needless_class_of_invariant_sites_is_exactly_empty(primates):
     assert (fit.point["p_invariant"], fit.at_boundary, fit.converged) == (0, ("p_invariant",), True)
 
 
+def test_the_higher_of_two_peaks_in_invariant_sites_and_gamma_shape_is_found(primates):
+    fit = lb.search_tree(primates.select(primates.taxa[1:6], slice(60, 140)), "GTR+I+G4")
+    assert fit.log_likelihood == pytest.approx(-218.999, abs=0.01)  # the other, without +I, is at -219.319
+
+
+def test_fit_ml_heeds_or_refuses_its_settings(primates):
+    model = lb.phylogeny(primates, None, "JC69")
+    assert len(lb.fit_ml(model, starts=2).maxima) == 2
+    for setting, message in [({"method": "em"}, "between topologies"), ({"starts": {"a": 1}}, "start=tree")]:
+        with pytest.raises(lb.InputError, match=message):
+            lb.fit_ml(model, **setting)
+
+
 def test_three_taxa_have_one_tree(primates):
     fit = lb.search_tree(primates.select(primates.taxa[:3]), "JC69", bootstrap=2, cores=1)
     assert (fit.converged, fit.support, len(fit.tree.lengths)) == (True, {}, 3)
@@ -130,6 +143,8 @@ def test_three_taxa_have_one_tree(primates):
         ({"branch_length": 0.1}, "cannot be fixed"),
         ({"start": "(A,B,C,D);"}, "many-way"),
         ({"bootstrap": -1}, "bootstrap"),
+        ({"tree": "((A,B),C,D);"}, "start="),
+        ({"substitution": "JC69", "branch_length": pm.Uniform.dist(0, 0.05)}, "range, 0 to 0.05"),
     ],
 )
 def test_bad_requests_are_refused(options, message):

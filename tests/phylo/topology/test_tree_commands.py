@@ -66,13 +66,26 @@ def test_a_tree_file_is_not_replaced_unasked(capsys):
 def test_any_model_names_give_distinct_files_inside_the_folder(apes):
     files = _family_files(dict.fromkeys(["../a", "/A", "b c"], lb.phylogeny(apes, None, "mixed")))
     assert [name for name in files if name.endswith("trees")] == ["_a.trees", "_A-2.trees", "b_c.trees"]
-    assert len(files) == 6
+    assert len(files) == 9
+
+
+def test_a_mixed_run_reports_its_substitution_models(monkeypatch):
+    monkeypatch.setattr(report_figures, "_MOST_MODELS", 1)
+    assert main([*RUN[:5], "mixed", *RUN[6:], "--seed", "1"]) == 0
+    folder = Path("unknown_tree-results")
+    expected = lb.substitution_probabilities(lb.load(folder / "results.nc").analyses["mixed"])
+    assert (
+        lb.read_table(folder / "mixed.models.csv")["probability"].tolist() == expected["probability"].tolist()
+    )
+    page = (folder / "report.html").read_text()
+    assert "likeliest substitution models" in page
+    assert "standard deviation between chains is 0." in page
 
 
 def test_the_search_command_writes_the_tree_of_search_tree(capsys):
-    command = ["search-tree", "apes.fasta", "a.nwk", "--substitution", "JC69,K80", "--bootstrap", "10"]
-    assert main([*command, "--cores", "1"]) == 0
-    fit = lb.search_tree("apes.fasta", ["JC69", "K80"], bootstrap=10, cores=1)
+    command = ["search-tree", "apes.fasta", "a.nwk", "--substitution", "JC69, K80", "--bootstrap", "10"]
+    assert main([*command, "--cores", "1", "--seed", "3"]) == 0
+    fit = lb.search_tree("apes.fasta", ["JC69", "K80"], bootstrap=10, cores=1, random_seed=3)
     assert Path("a.nwk").read_text().strip() == fit.tree.newick()
     assert "under K80" in capsys.readouterr().out
     assert main(command) == 1

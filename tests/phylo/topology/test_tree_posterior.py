@@ -3,9 +3,11 @@ import subprocess
 import sys
 import time
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
@@ -198,6 +200,50 @@ def test_the_evidence_of_blank_data_is_one():
     assert abs(found.log) < 4 * found.se < 0.2
 
 
+@pytest.mark.parametrize(
+    "other",
+    [{"substitution": "K80+G8"}, {"substitution": "K80+G4", "branch_length": pm.Exponential.dist(100)}],
+)
+def test_the_evidence_sets_aside_the_draws_of_another_model(apes, other):
+    few = apes.select(APES[:3])
+    model, draws = lb.phylogeny(few, None, "K80+G4"), lb.sample(lb.phylogeny(few, None, **other), 50, **QUIET)
+    assert lb.evidence(model, draws, random_seed=0).log == lb.evidence(model, random_seed=0).log
+
+
+def test_the_evidence_judges_the_agreement_of_the_draws_that_it_uses(model, posterior):
+    """Draws from ``pm.sample`` carry no verdict of ours."""
+    draws = posterior["posterior"].to_dataset().isel(chain=[0, 1], draw=slice(500)).copy(deep=True)
+    for name in ("topology", "branch_length"):  # in one chain, two apes change places
+        draws[name].values[1, :, [0, 4]] = draws[name].values[1, :, [4, 0]]
+    with pytest.warns(lb.ReliabilityWarning, match="disagree on the tree"):
+        found = lb.evidence(model, xr.DataTree.from_dict({"posterior": draws}), "bridge", tolerance=100)
+    assert not found.reliable
+
+
+@pytest.mark.slow
+def test_the_evidence_of_a_mixed_model_follows_from_one_named_models(apes):
+    named, mixed = (lb.phylogeny(apes, None, name) for name in ("HKY85+G4", "mixed"))
+    draws = lb.sample(mixed, **QUIET)
+    found, own = lb.evidence(mixed, draws, random_seed=0), lb.evidence(named, random_seed=0)
+    share = lb.substitution_probabilities(draws)["probability"]["121121+G4"]
+    assert (found.method, found.reliable) == ("bridge", True)
+    error = math.hypot(found.se, own.se, 1 / math.sqrt(1000 * share))  # about one draw in four is effective
+    assert abs(found.log - own.log + math.log(406 * share)) < 3 * error < 0.8
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_sample_heeds_or_refuses_its_settings(model, posterior):
+    assert az.loo(posterior).elpd == pytest.approx(lb.loo(model, posterior).elpd, abs=0.2)
+    assert "log_likelihood" not in lb.sample(model, 5, tune=5, log_likelihood=False, **QUIET).children
+    for setting in ({"method": "smc"}, {"initvals": {"kappa": 2}}):
+        with pytest.raises(lb.InputError, match=next(iter(setting))):
+            lb.sample(model, **setting)
+
+
+def test_a_dirichlet_prior_on_two_kappas_is_left_to_pymc(apes):
+    assert not shortcuts(lb.phylogeny(apes, None, "TN93", kappa=pm.Dirichlet.dist([1, 1])))[0].saves_chains()
+
+
 def test_the_density_is_the_samplers_likelihood(model, posterior):
     draw = posterior["posterior"].dataset.isel(chain=1, draw=7)
     point = {name: draw[name].values for name in ("topology", "branch_length", "kappa")}
@@ -275,8 +321,9 @@ def test_a_killed_run_resumes_with_the_same_draws(model, tmp_path, monkeypatch, 
     resumed = lb.sample(model, cores=1, checkpoint=tmp_path, **options)
     assert len(saves) == 200  # no draw was made twice
     assert resumed["posterior"].dataset.equals(whole["posterior"].dataset)
-    with pytest.raises(lb.InputError, match="other data, priors, settings or seed"):
-        lb.sample(model, checkpoint=tmp_path, **options | {"random_seed": 4})
+    for other in ({"random_seed": 4}, {"chains": 3}):
+        with pytest.raises(lb.InputError, match="other data, priors, settings or seed"):
+            lb.sample(model, checkpoint=tmp_path, **options | other)
 
 
 @pytest.mark.slow
