@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from pytensor import config
 from pytensor.compile import optdb
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Variable
 from pytensor.graph.fg import AbstractFunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabase
@@ -58,6 +59,8 @@ class _Describer(pickle.Pickler):
         if isinstance(value, type | FunctionType | BuiltinFunctionType):
             if not _is_known(value):
                 raise pickle.PicklingError(f"{value} may change unnoticed.")
+        elif isinstance(value, FromFunctionOp):
+            raise pickle.PicklingError(f"{value} is pickled as the mere name of a user's function.")
         elif isinstance(value, AbstractFunctionGraph):
             return tuple, (flatten(value.inputs, value.outputs)[0],)
         elif isinstance(value, Variable):

@@ -7,7 +7,8 @@ without rewriting the graph or visiting its Ops.
 import hashlib
 import pickle
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ import numpy as np
 import pymc as pm
 import pytensor
 from numba.core import serialize
+from numba.core.compiler_lock import global_compiler_lock
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph import Variable
+from pytensor.link.numba import cache as op_cache
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.link.numba.linker import NumbaLinker
 
@@ -45,6 +48,10 @@ class MachineCode:
         self._compiled, self._key, self._kernels = compiled, key, kernels
         self.signature = compiled.signature
         self.address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        # Callees reach Python through these. An Op that was loaded without machine code could not set them.
+        self._environments = compiled._find_referenced_environments()
+        for environment in self._environments:
+            compiled.library.codegen.set_env(environment.env_name, environment)
 
     def __reduce__(self) -> tuple:
         if self._key is None:
@@ -52,6 +59,21 @@ class MachineCode:
         return _reload, (self._key, self._kernels)
 
 
+@contextmanager
+def _ops_cached_apart() -> Iterator[None]:
+    """The Ops that we compile refer to this package, which other users of PyTensor's cache may not have."""
+    with global_compiler_lock:
+        usual = op_cache.NUMBA_CACHE_PATH
+        op_cache.NUMBA_CACHE_PATH = usual / "likebayes_pm"
+        try:
+            with suppress(OSError):
+                op_cache.NUMBA_CACHE_PATH.mkdir(parents=True, exist_ok=True)
+            yield
+        finally:
+            op_cache.NUMBA_CACHE_PATH = usual
+
+
+@_ops_cached_apart()
 def compile_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> MachineCode:
     """Rewrite as ``pm.compile`` does, then compile, or load what the same rewritten graph gave before."""
     kernels: dict[str, KernelOp] = {}

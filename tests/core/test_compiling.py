@@ -95,7 +95,13 @@ class Doubled(Op):
         outputs[0][0] = 2 * inputs[0]
 
 
+@pytensor.wrap_py([pt.dvector], [pt.dvector])
+def doubled(x):
+    return 2 * x
+
+
 def test_users_code_and_data_get_no_key(folder):
+    assert key(doubled) is None
     assert key(Doubled()) is None
     assert key(lambda x: pytensor.OpFromGraph([x], [Doubled()(x)])(x)) is None
     assert key(lambda x: x + np.arange(2000.0)) is None
@@ -184,3 +190,23 @@ print(repr(fit.log_likelihood), bool(compiled.buffer))
     )
     assert (first[1], second) == ("True", [first[0], "False"])
     assert not list((tmp_path / "tmp").iterdir())
+
+
+@pytest.mark.slow
+def test_cached_ops_that_call_python_serve_a_new_model_and_stay_out_of_pytensors_way(tmp_path):
+    """PyTensor finds LAPACK's routines in object mode."""
+    script = """
+import sys, numpy as np, pytensor.tensor as pt
+from likebayes_pm.core.machine_code import compile_graph
+from likebayes_pm.inference.native import NativeFunction
+x = pt.dmatrix()
+output = pt.concatenate([pt.linalg.cholesky(x)[1] + float(sys.argv[1]), x.ravel()])
+call = NativeFunction(compile_graph([x], [output]), 1).bind([(2, 2)], [])
+print(*call(np.array([[4.0, 2.0, 2.0, 10.0]]))[0][0])
+"""
+    places = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    places["LIKEBAYES_CACHE_DIR"] = str(tmp_path / "ours")
+    for shift in (1, 2):
+        printed = subprocess.check_output([sys.executable, "-c", script, str(shift)], env=places, text=True)
+        assert list(map(float, printed.split())) == [1 + shift, 3 + shift]
+    assert [path.name for path in (tmp_path / "numba").iterdir()] == ["likebayes_pm"]
