@@ -59,15 +59,13 @@ def compiling_ahead(models: Sequence["pm.Model"], cores: int | None) -> Iterator
     from likebayes_pm.core.parallel import usable_cores
 
     def start() -> None:
-        size = sum(
-            v.get_value(borrow=True).nbytes
-            for model in models
-            for v in model.data_vars
-            if hasattr(v, "get_value")
-        )
-        if len(models) < 2 or usable_cores(cores) < 2 or size > _LARGEST_DATA:
+        if len(models) < 2 or usable_cores(cores) < 2:
             return
-        with suppress(OSError, TypeError, pickle.PicklingError), tempfile.TemporaryFile() as file:
+        # Pickling a user's objects can raise anything.
+        with suppress(Exception), tempfile.TemporaryFile() as file:
+            held = [v for model in models for v in model.data_vars if hasattr(v, "get_value")]
+            if sum(v.get_value(borrow=True).nbytes for v in held) > _LARGEST_DATA:
+                return
             pickle.dump(sys.path, file)
             cloudpickle.dump(models[:0:-1], file)
             file.seek(0)

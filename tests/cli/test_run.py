@@ -1,5 +1,6 @@
 """``likebayes run``: from a file to a folder of results, without ever losing or misusing a fit."""
 
+import ctypes
 import html
 import re
 import shlex
@@ -215,3 +216,11 @@ def test_compiling_is_shown_and_starts_one_helper_that_ends_with_the_block(capsy
         assert len(started) == helpers
         assert capsys.readouterr().err == "Fitting\nFitting; compiling code that later runs reuse\n"
     assert started[0].returncode is not None
+
+
+def test_a_model_that_cannot_be_pickled_merely_gets_no_helper(monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("A helper was started."))
+    models = list(lb.catalogue("mine.py").values())
+    models[-1].library = ctypes.pointer(ctypes.c_int())
+    with compiling_ahead(models, 2):
+        assert numba.njit(lambda x: x + 1)(1) == 2
