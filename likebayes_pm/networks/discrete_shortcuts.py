@@ -156,16 +156,22 @@ class DiscreteShortcuts(RowShortcuts):
         """Missing cells alone need no compiled density, which would be made anew for each graph."""
         if self.hidden or (step := self.em_step()) is None:
             return None
-        seen = self._by_variable(self.gaps[0]).values()
+        seen = self._by_variable(self.gaps[0])
+
+        def is_table(name: str, values: NDArray) -> bool:
+            inside = name in seen and values.shape == seen[name].shape and (values > 0).all()
+            return bool(inside and np.allclose(values.sum(axis=-1), 1, rtol=0, atol=1e-13))
 
         def finish(start: Point) -> Maximum | Point:
+            if not all(map(is_table, start, start.values())):
+                return start
             near, climb, _ = run_em(step, start, tolerance=1e-6)
             if not np.isfinite(climb[-1]):
                 return start
             point, rest, converged = finish_em(step, near)
             on_edge = tuple(name for name, table in point.items() if not table.all())
             # Only curvature can tell whether a row of a table that is never wholly observed is determined.
-            if not (converged and (on_edge or all(counts.any(axis=-1).all() for counts in seen))):
+            if not (converged and (on_edge or all(counts.any(axis=-1).all() for counts in seen.values()))):
                 return near
             free = sum(table.size - table.size // table.shape[-1] for table in point.values())
             trace = np.array([*climb, *(value for value in rest if value > climb[-1])])

@@ -477,3 +477,11 @@ def test_missing_cells_are_fitted_by_em_alone(certain, monkeypatch):
     joint = whole / whole.sum(axis=0) * np.bincount([a for _, a in rows]) / len(rows)
     np.testing.assert_allclose(fit.estimates["A_probs"], joint / joint.sum(axis=1, keepdims=True), atol=1e-5)
     assert (fit.n_parameters, fit.converged, fit.at_boundary) == (3, True, ("A_probs",) * certain)
+
+
+@pytest.mark.parametrize("table", [[0.5, 0.5], np.ones((2, 2)), np.eye(2)])
+def test_em_takes_starts_that_are_broadcast_unnormalised_or_on_an_edge(table):
+    rows = [(0, 0), (0, 0), (0, 1), (1, 0), (1, 1), (None, 1), (None, 0)]
+    model = lb.bayesian_network(pd.DataFrame(rows, columns=["B", "A"]), "B -> A")
+    fit = lb.fit_ml(model, starts={"B_probs": [0.5, 0.5], "A_probs": table})
+    assert fit.log_likelihood == pytest.approx(lb.fit_ml(model).log_likelihood)
