@@ -221,3 +221,15 @@ def test_listed_rates_follow_the_order_of_allowed():
     np.testing.assert_array_equal(
         shuffled.crude_start()["rates"], ordered.crude_start()["rates"][[3, 0, 2, 1]]
     )
+
+
+@pytest.mark.parametrize("state", [-1, 3])
+def test_a_state_written_outside_the_chain_is_refused_or_impossible(state):
+    plain, hidden = (lb.ctmc(SMALL, rates=Q, exact=2, misclassification=errors) for errors in (None, ERRORS))
+    for model in (plain, hidden):
+        records = model["visit_records"].get_value()
+        records[1, 0] = state
+        pm.set_data({"visit_records": records}, model=model)
+    assert lb.log_likelihood(plain) == -np.inf
+    with pytest.raises(ValueError, match="not among the symbols"):
+        lb.log_likelihood(hidden)

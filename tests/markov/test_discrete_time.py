@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
+from likebayes_pm.core.likelihood_ops import TotalAndGradient
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.markov import sequence_kernels as kernels
+from likebayes_pm.markov.sequence_distribution import SequenceTerms
 
 RAIN = lb.example_data("alofi_rain.csv")
 
@@ -199,3 +201,15 @@ def test_the_sampled_posterior_of_a_stationary_chain_matches_quadrature():
     assert lb.evidence(model, posterior, random_seed=1).log == pytest.approx(
         np.log(likelihood.mean()), abs=0.03
     )
+
+
+def test_tables_that_do_not_fit_the_words_are_refused():
+    codes, starts, halves = [0, 1, 1, 0], [0], np.full((4, 2), 0.5)
+    with pytest.raises(ValueError, match="a row for each word"):
+        SequenceTerms().run(np.full(3, 1 / 3), halves[:3], codes, starts, 0, np.zeros((5, 2)))
+    with pytest.raises(ValueError, match="another shape"):
+        TotalAndGradient(SequenceTerms()).run(np.full(4, 0.25), halves, codes, starts, 0, np.zeros((3, 2)))
+    model = lb.markov_chain("DHHD")
+    model["symbols"].set_value(np.int16([0, 1, 2, 0]))
+    with pytest.raises(ValueError, match="not below the number of states"):
+        lb.fit_ml(model)

@@ -262,3 +262,10 @@ def test_one_copy_in_a_huge_population_is_resolved_or_refused():
         lb.fixation(10**9, 0.5)
     with pytest.raises(lb.InputError, match="resolves one copy"):
         lb.wright_fisher(SAMPLES, population_size=10**9, origin=-1)
+
+
+def test_times_written_out_of_order_are_refused():
+    model = lb.wright_fisher(SAMPLES, population_size=10, selection=0.1)
+    pm.set_data({"sample_time": [0, 4, 3, 11]}, model=model)
+    with pytest.raises(ValueError, match="out of order"):
+        lb.log_likelihood(model)
