@@ -21,7 +21,7 @@ from likebayes_pm.alignment.striped import LANES, match_posterior, score_kernel
 _NO_ROWS, _NO_MATCHES = np.empty((0, 2)), np.empty((0, 0), np.float32)
 _TOO_SMALL = 1e-20  # weights below this would only make slow subnormal floats
 _MOST_STRIPED_CELLS = 2**22  # beyond this the lattice, which keeps few rows, saves memory
-_LOG_SAFE = np.log(1e12)  # a weight that underflows in float32 is then below 1e-15 of the total
+_LOG_SAFE = np.log(1e11)  # paths that underflow, or whose deletion is too small, are then negligible
 
 
 def match_odds(emission: NDArray, alphabet: Alphabet) -> NDArray:
@@ -114,7 +114,9 @@ class LocalProfile:
             total, ahead, log_ahead = self._match_weights(codes.copy())
             _, behind, log_behind = self.mirror._match_weights(codes[::-1].copy())
             log_units = log_ahead + log_behind[::-1] - total
-            if log_units.max() < _LOG_SAFE:
+            ones = np.ones(ahead.shape[1], np.float32)
+            sizes = np.maximum(ahead @ ones, 1) * np.maximum(behind @ ones, 1)[::-1]
+            if (log_units + np.log(sizes)).max() < _LOG_SAFE:
                 odds, size = self._stripes[0].reshape(len(self.odds), -1), len(self.moves) - 1
                 return Decoded(
                     total, match_posterior(codes, odds, size, ahead, behind, np.exp(log_units), CUTOFF)

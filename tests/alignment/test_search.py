@@ -239,6 +239,14 @@ def test_striped_posteriors_equal_those_of_the_lattice(size, length, seed):
     assert_decodes_as_the_lattice(local, rng.integers(0, len(DNA.symbols), length, dtype=np.uint8))
 
 
+def test_a_very_long_deletion_between_two_strong_ends_is_not_lost():
+    emission, moves = random_profile(np.random.default_rng(0), 192, 20, sharpness=0.05)
+    moves[1:-1, 5:] = 0.39, 0.61  # deleting half the profile weighs just too little for the stripes
+    local, best = LocalProfile.configure(emission, moves, PROTEIN), emission.argmax(axis=1).astype(np.uint8)
+    for length in range(22, 48, 2):
+        assert_decodes_as_the_lattice(local, np.r_[best[:length], best[-length:]])
+
+
 def test_a_second_domain_is_not_lost_to_underflow(globin, globins):
     """One scale a row cannot hold the start of a domain beside the end of a strong one."""
     strong, weaker = globin.consensus, globins["MYG_ESCGI"]
