@@ -64,8 +64,13 @@ def tree_evidence(
         tried.append(_stepping_stones(settings, priors, random_seed, cores))
     best = min(tried, key=lambda estimate: np.nan_to_num(estimate.se, nan=np.inf))
     notes = [
-        f"The error of the {e.method} estimate is {e.se:.2g}; draw more." for e in tried if not e.se <= limit
+        f"The error of the {e.method} estimate is {e.se:.2g}."
+        if np.isfinite(e.se)
+        else f"The {e.method} estimate failed, as the draws have too little in common."
+        for e in tried
+        if not e.se <= limit
     ]
+    notes += ["A longer posterior gives bridge sampling a smaller error."] * (not best.se <= limit)
     disagree *= best.method == "bridge"
     notes += [f"In the posterior, {disagree}."] * bool(disagree)
     reliable = bool(best.se <= limit and not disagree)

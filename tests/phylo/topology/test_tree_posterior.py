@@ -244,6 +244,13 @@ def test_a_dirichlet_prior_on_two_kappas_is_left_to_pymc(apes):
     assert not shortcuts(lb.phylogeny(apes, None, "TN93", kappa=pm.Dirichlet.dist([1, 1])))[0].saves_chains()
 
 
+def test_a_bridge_over_trees_with_nothing_in_common_says_so():
+    model = lb.phylogeny({f"t{i}": "AN" for i in range(20)}, None, "JC69")
+    with pytest.warns(lb.ReliabilityWarning, match="too little in common"):
+        found = lb.evidence(model, lb.sample(model, 30, tune=10, **QUIET), "bridge", random_seed=0)
+    assert math.isnan(found.log)
+
+
 def test_the_density_is_the_samplers_likelihood(model, posterior):
     draw = posterior["posterior"].dataset.isel(chain=1, draw=7)
     point = {name: draw[name].values for name in ("topology", "branch_length", "kappa")}
