@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.result import Result
 
 
@@ -35,6 +36,15 @@ def effective_size(series: NDArray, method: str = "mean") -> NDArray:
     from arviz_stats.base import array_stats
 
     return np.asarray(array_stats.ess(series, method=method))
+
+
+def require_fixed_meaning(array: xr.DataArray) -> xr.DataArray:
+    if array.attrs.get("positional"):
+        raise InputError(
+            f"An entry of {array.name} means another thing in each draw. Use split_summary for branches, or "
+            "substitution_probabilities for models."
+        )
+    return array
 
 
 def summarisable(posterior: xr.Dataset) -> list[str]:

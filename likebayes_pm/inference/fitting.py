@@ -169,6 +169,8 @@ def best_optimum(problem: Problem, climbs: list[_Climb]) -> tuple[Optimum | None
     for rough, start, trace in sorted(climbs, key=lambda climb: -climb[0].value):
         if rough.value > -np.inf:
             optimum = refine(problem, rough, start)
+            if optimum.unbounded.any() and problem.is_probability():  # it is creeping towards a finite limit
+                optimum = replace(optimum, unbounded=np.zeros_like(optimum.unbounded), converged=False)
             if not optimum.unbounded.any() and np.isfinite(optimum.value):
                 return optimum, trace, runaway
             runaway |= {problem.layout.names[owner] for owner in optimum.chart.owners[optimum.unbounded]}

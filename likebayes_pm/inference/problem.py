@@ -50,6 +50,12 @@ class Problem:
             gradient[i] += (above - below) / 2e-3
         return value, gradient
 
+    def is_probability(self) -> bool:
+        """Whether this is the likelihood of discrete data, which cannot exceed 1."""
+        model = self.work.model
+        plain = self.kind == "ml" and not model.potentials and not len(self._inner)
+        return plain and not any(rv.dtype.startswith("float") for rv in model.observed_RVs)
+
     def log_likelihood(self, x: NDArray) -> float:
         if len(self._inner):
             return self._laplace(x, LIKELIHOOD._replace(latent=1.0))[0]

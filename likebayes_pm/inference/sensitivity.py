@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 
 from likebayes_pm.core.checks import as_numbers
-from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import random_parents
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.supports import POSITIVE
@@ -43,6 +43,10 @@ def prior_sensitivity(
         priors as they are, their errors, and ``reliable``. That is False where widening made a heavy-tailed
         prior improper.
     """
+    if not isinstance(models, Mapping) or not models:
+        raise InputError(
+            'prior_sensitivity needs models by name, such as {"neutral": first, "selected": second}.'
+        )
     factors = POSITIVE.check(as_numbers(widths, "widths").ravel(), "widths")
     offsets = alignment_offsets({name: check_comparable(model, "auto") for name, model in models.items()})
     for name, model in models.items():

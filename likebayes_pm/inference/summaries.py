@@ -10,7 +10,7 @@ import xarray as xr
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError, choose, listing
-from likebayes_pm.inference.diagnostics import summarisable
+from likebayes_pm.inference.diagnostics import require_fixed_meaning, summarisable
 from likebayes_pm.inference.display import Table
 
 
@@ -90,7 +90,7 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
         raise InputError(f"This result has no group {group!r}. Its groups are {listing(tree.children)}.")
     posterior = tree[group].dataset
     for name in names or ():
-        choose("var_names", name, map(str, posterior))
+        require_fixed_meaning(posterior[choose("var_names", name, map(str, posterior))])
     names = list(names or summarisable(posterior))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}

@@ -130,9 +130,12 @@ def text_output(path: FilePath, overwrite: bool = False) -> Iterator[IO[str]]:
     """`atomic_output` as UTF-8 text, compressed if its name ends in ``.gz``, ``.bz2`` or ``.xz``."""
     if (suffix := as_path(path).suffix.lower()) in (".zip", ".zst", ".tar"):
         raise InputError(f"Cannot write {path} as a {suffix} file. End the name in .gz to compress it.")
-    with atomic_output(path, overwrite) as temporary:
-        with _COMPRESSORS.get(suffix, open)(temporary, "wt", encoding="utf-8", newline="") as file:
-            yield file
+    opener = _COMPRESSORS.get(suffix, open)
+    with (
+        atomic_output(path, overwrite) as temporary,
+        opener(temporary, "wt", encoding="utf-8", newline="") as file,
+    ):
+        yield file
 
 
 def _move_to_new_name(source: Path, target: Path) -> bool:

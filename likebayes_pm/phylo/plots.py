@@ -7,6 +7,7 @@ import pymc as pm
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import interval_probability
@@ -71,8 +72,13 @@ def draw_tree(axes: Axes, tree: Tree, bounds: NDArray | None = None) -> None:
         }
         for tip, taxon in enumerate(tree.taxa):
             axes.annotate(taxon[:60], (ends[tip], y[tip]), (4, 0), va="center", **style)
+        red: dict[str, Any] = {
+            "color": "tab:red",
+            "zorder": 4,
+            "path_effects": [withStroke(linewidth=2.5, foreground="white")],
+        }
         for node, label in enumerate(tree.labels, taxa):
-            axes.annotate(label[:20], (x[node], y[node]), (-2, 2), ha="right", color="tab:red", **style)
+            axes.annotate(label[:20], (x[node], y[node]), (-2, 2), ha="right", **red, **style)
     width = max(ends.max(), 1e-9)
     axes.set(xlim=(-0.02 * width, 1.03 * width), ylim=(taxa - 0.4, -0.6), yticks=[])
     axes.spines[["left", "right", "top"]].set_visible(False)

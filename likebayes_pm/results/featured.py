@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, ModelError, choose
 from likebayes_pm.inference.analysis import Analysis
-from likebayes_pm.inference.diagnostics import summarisable
+from likebayes_pm.inference.diagnostics import require_fixed_meaning, summarisable
 from likebayes_pm.inference.provenance import provenance
 
 type Names = Sequence[str] | str | None
@@ -56,7 +56,7 @@ def numeric(dataset: xr.Dataset, var_names: Names = None) -> list[xr.DataArray]:
         str(name): array for name, array in dataset.items() if array.dtype.kind in "fiub" and array.size
     }
     names = [var_names] if isinstance(var_names, str) else var_names
-    return [arrays[choose("var_names", name, arrays)] for name in names]
+    return [require_fixed_meaning(arrays[choose("var_names", name, arrays)]) for name in names]
 
 
 def worth_panels(dataset: xr.Dataset, var_names: Names) -> list[xr.DataArray]:

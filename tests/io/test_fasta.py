@@ -23,7 +23,7 @@ def path(tmp_path):
     [
         CLEAN.encode(),
         CLEAN.rstrip().encode(),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         ("\ufeff" + CLEAN.replace("\n", "\r\n")).encode(),
         ("\n; a comment\n" + CLEAN.replace("\n", " \n\n").replace("Cg", "C g").replace(">", " > ")).encode(),
     ],

@@ -139,7 +139,7 @@ def test_row_names_become_the_index(read, content):
         (CSV + "Total,1600,\n", "Line 5 .* 1600 .* 1612"),
         ("a,b\né,1\n".encode("latin-1"), "not UTF-8"),
         (CSV.encode("utf-16-le"), "not UTF-8"),
-        (gzip.compress(CSV.encode())[:-9], "cut short"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], "cut short"),
     ],
 )
 def test_an_ambiguous_or_broken_table_is_refused(read, content, message):

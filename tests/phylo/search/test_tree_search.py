@@ -161,3 +161,11 @@ def test_reference_searches(name, reference, shared):
     case = reference("phylo", f"search.{name}")
     fit = lb.search_tree(shared / case["data"]["alignment"], case["given"]["model"])
     assert fit.log_likelihood > case["expect"]["log_likelihood"] - 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::likebayes_pm.ReliabilityWarning")
+def test_a_saturated_branch_does_not_make_the_likelihood_unbounded():
+    primates = lb.read_alignment(lb.example_data("primates.nex"))
+    found = lb.search_tree(primates.select(primates.taxa[7:12], slice(420, 500)), "GTR+I+G4")
+    assert found.log_likelihood - 0.05 < lb.fit_ml(found.model).log_likelihood < 0

@@ -292,6 +292,12 @@ def test_summaries_count_the_sampled_trees(posterior, tmp_path):
     )
 
 
+@pytest.mark.parametrize("function", [lb.summary, lb.plot_chains])
+def test_branches_are_never_summarised_by_position(posterior, function):
+    with pytest.raises(lb.InputError, match="split_summary"):
+        function(posterior, "branch_length")
+
+
 def test_a_clades_bayes_factor_is_its_change_in_odds(posterior):
     split, p = next((s, p) for s, p in lb.split_probabilities(posterior).items() if 0.05 < p < 0.95)
     for side in (split, set(APES) - split):
