@@ -86,7 +86,7 @@ def split_bim(data: NDArray) -> tuple[int, int, NDArray, NDArray, NDArray]:
             if data[at] == 10 or data[at] == 13:
                 if field != 0 and field != 6:
                     return rows, line, positions, offsets, text
-                rows, field, line = rows + (field == 6), 0, np.int64(at) + 1
+                rows, field, line = rows + (field == 6), 0, int(np.int64(at)) + 1
             at += one
             continue
         if field == 2:
