@@ -56,13 +56,13 @@ def summarisable(posterior: xr.Dataset) -> list[str]:
     ]
 
 
-def _numeric(posterior: xr.Dataset) -> dict[str, NDArray]:
+def numeric_draws(posterior: xr.Dataset) -> dict[str, NDArray]:
     return {name: posterior[name].transpose("chain", "draw", ...).values for name in summarisable(posterior)}
 
 
 def relative_efficiency(posterior: xr.Dataset) -> float:
     """The mean effective share of the draws, as ArviZ passes it to Pareto smoothing."""
-    sizes = [effective_size(c) for values in _numeric(posterior).values() if len(c := _varying(values))]
+    sizes = [effective_size(c) for values in numeric_draws(posterior).values() if len(c := _varying(values))]
     if not sizes or posterior.sizes["chain"] == 1:
         return 1.0
     return float(
@@ -89,7 +89,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     total = dataset.sizes["chain"] * dataset.sizes["draw"]
     if posterior.attrs.get("method") == "exact":
         return Diagnostics(max_r_hat=1.0, min_ess=float(total), divergences=0, problems=())
-    draws = _numeric(dataset)
+    draws = numeric_draws(dataset)
     name, rhat = largest_rhat(draws, "rank")
     sizes = {n: effective_size(c, "bulk").min() for n, v in draws.items() if len(c := _varying(v))}
     slowest, ess = min(sizes.items(), key=lambda item: item[1], default=("", np.nan))

@@ -79,9 +79,20 @@ def locate(table: Clades, parents: NDArray) -> Located:
     """Look up rows of canonical ``parents``."""
     clades, count = _positions(table.keys, _keys(parents)), len(table.keys)
     nodes, sides = _families(parents, clades)
-    known = np.repeat(np.arange(count), np.diff(table.starts[: count + 1])) * count + table.parts[::2]
+    known = option_rows(table)[: table.starts[count]] * count + table.parts[::2]
     wanted = np.where(clades.flat[sides[:, 0]] < 0, -1, clades.flat[nodes] * count + clades.flat[sides[:, 0]])
     return _located(clades, nodes, sides, _positions(known, wanted))
+
+
+def option_rows(table: Clades) -> NDArray:
+    """The clade, or after those the context, that each option belongs to."""
+    return np.repeat(np.arange(len(table.starts) - 1), np.diff(table.starts))
+
+
+def option_chances(table: Clades, power: float = 1.0) -> NDArray:
+    """Each option's share of its clade or context, with the counts raised to ``power``."""
+    rows, weights = option_rows(table), table.counts**power
+    return weights / np.bincount(rows, weights)[rows]
 
 
 def mean_lengths(table: Clades, at: Located) -> NDArray:

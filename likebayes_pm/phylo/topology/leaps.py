@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
 from likebayes_pm.phylo.search.messages import Messages, height_at, set_length, sources, spoil, turn
-from likebayes_pm.phylo.topology.clades import Clades
+from likebayes_pm.phylo.topology.clades import Clades, option_chances, option_rows
 from likebayes_pm.phylo.topology.moves import length_odds, tree_length
 
 CLADE, CONTEXT, FORK, END, SOCKET, BRANCH, OPEN, KEY = range(8)
@@ -44,14 +44,11 @@ class Atlas(NamedTuple):
 
 def atlas(table: Clades) -> Atlas:
     """Rare forks get more than their share, since a short run misjudges the weight of a peak."""
-    sizes, taxa = np.diff(table.starts), len(table.tips)
-    rows = np.repeat(np.arange(len(sizes)), sizes)
-    weights = table.counts**_FLATTENING
-    running = np.cumsum(weights / np.bincount(rows, weights)[rows])
-    seen = np.bincount(rows, table.counts, len(sizes))[len(table.keys) :]
+    taxa = len(table.tips)
+    seen = np.bincount(option_rows(table), table.counts, len(table.starts) - 1)[len(table.keys) :]
     return Atlas(
         table,
-        np.append(0.0, running),
+        np.append(0.0, option_chances(table, _FLATTENING).cumsum()),
         0.85 * seen / (seen + 3),
         np.zeros(len(table.keys), np.int64),
         np.zeros((4 * taxa, KEY + 1), np.int64),

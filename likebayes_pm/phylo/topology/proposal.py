@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from likebayes_pm.inference.proposals import Normal
-from likebayes_pm.phylo.topology.clades import Located, learn_clades, locate, mean_lengths
+from likebayes_pm.phylo.topology.clades import Located, learn_clades, locate, mean_lengths, option_chances
 from likebayes_pm.phylo.topology.forest import Forest
 
 
@@ -26,9 +26,7 @@ class TreeProposal:
         forest, self.template = sample.forest, sample.values[0]
         self.taxa = forest.taxa
         self.clades = learn_clades(forest.parents, forest.lengths / forest.lengths.sum(axis=1, keepdims=True))
-        sizes = np.diff(self.clades.starts[: len(self.clades.keys) + 1])
-        owners, counts = np.repeat(np.arange(len(sizes)), sizes), self.clades.counts[: sizes.sum()]
-        self.chances = counts / np.bincount(owners, counts)[owners]
+        self.chances = option_chances(self.clades)
         self.simplexes = [np.flatnonzero(table[:, 7] == number) for number in (1, 2) if number in table[:, 7]]
         self.base = np.full(len(table), -1)
         for members in self.simplexes:

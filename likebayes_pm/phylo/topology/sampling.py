@@ -20,7 +20,7 @@ from likebayes_pm.core.errors import InputError, ReliabilityWarning, listing
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.records import checksum
 from likebayes_pm.core.shortcuts import Point
-from likebayes_pm.inference.diagnostics import largest_rhat
+from likebayes_pm.inference.diagnostics import largest_rhat, numeric_draws
 from likebayes_pm.inference.discrete import compound_steps
 from likebayes_pm.inference.sampling import posterior_tree
 from likebayes_pm.io.text import FilePath, as_path
@@ -195,8 +195,7 @@ def _checked(tree: xr.DataTree, prefix: str) -> xr.DataTree:
     if forest.disagreement:
         problems.append(forest.disagreement)
         tree.attrs["problems"] = forest.disagreement
-    plain = {str(n): v.values for n, v in posterior.data_vars.items() if "positional" not in v.attrs}
-    name, rhat = largest_rhat(plain)
+    name, rhat = largest_rhat(numeric_draws(posterior.to_dataset()))
     problems += [f"the chains disagree: R-hat is {rhat:.2f} for {name}"] * bool(rhat > 1.05)
     for problem in problems:
         warnings.warn(f"T{problem[1:]}. Run more draws.", ReliabilityWarning, stacklevel=4)

@@ -16,10 +16,10 @@ from likebayes_pm.core.shortcuts import shortcuts_for
 from likebayes_pm.io.newick import write_tree
 from likebayes_pm.io.table_writing import write_table
 from likebayes_pm.phylo.search.fits import TreeFit, fit_unknown_tree
-from likebayes_pm.phylo.search.settings import JUMPS, read_settings
+from likebayes_pm.phylo.search.settings import JUMPS, Settings, read_settings
 from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
 from likebayes_pm.phylo.topology.marginal import tree_evidence
-from likebayes_pm.phylo.topology.priors import KNOWN, read_priors
+from likebayes_pm.phylo.topology.priors import KNOWN, Priors, read_priors
 from likebayes_pm.phylo.topology.sampling import sample_trees, sample_with_pymc
 from likebayes_pm.phylo.topology.summaries import (
     consensus_tree,
@@ -48,14 +48,20 @@ class UnknownTree(AlignmentShortcuts):
     def jumping(self) -> bool:
         return all(self.model.named_vars.get(self.named(name)) in self.model.free_RVs for name in JUMPS)
 
+    def _compiled(self) -> tuple[Settings, Priors] | None:
+        """What the compiled sampler needs, if it knows this model and its priors."""
+        settings = read_settings(self)
+        if settings is None or (priors := read_priors(settings)) is None:
+            return None
+        return settings, priors
+
     def own_route(self, route: str) -> Callable[..., Any] | None:
         if self.free(self.inputs[5]) is None:  # the topology has been fixed
             return None
         if route == "fit_ml":
             return partial(fit_unknown_tree, self)
-        settings = read_settings(self)
-        if settings is not None and (priors := read_priors(settings)) is not None:
-            return partial(sample_trees if route == "sample" else tree_evidence, self.model, settings, priors)
+        if compiled := self._compiled():
+            return partial(sample_trees if route == "sample" else tree_evidence, self.model, *compiled)
         if route == "sample":
             return partial(sample_with_pymc, self.model, self.prefix)
         raise ModelError(
@@ -63,7 +69,7 @@ class UnknownTree(AlignmentShortcuts):
         )
 
     def saves_chains(self) -> bool:
-        return getattr(self.own_route("sample"), "func", None) is sample_trees
+        return self.free(self.inputs[5]) is not None and self._compiled() is not None
 
     def files(self) -> dict[str, Callable[[Any, Path], None]]:
         if self.free(self.inputs[5]) is None:
