@@ -1,29 +1,25 @@
 """Opening users' files, and writing ours so that nothing is ever lost."""
 
-import bz2
-import gzip
+import codecs
 import io
-import lzma
 import os
 import secrets
+import shutil
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
+
+from xopen import xopen
 
 from likebayes_pm.core.errors import InputError
 
 type FilePath = str | os.PathLike[str]
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_COMPRESSORS: dict[str, Any] = {
-    ".gz": partial(gzip.open, compresslevel=6),
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
+_HEAD_BYTES = 2**16
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".7z")
 
 
 def as_path(path: Any) -> Path:
@@ -32,26 +28,66 @@ def as_path(path: Any) -> Path:
     return Path(os.path.expanduser(path))
 
 
-@contextmanager
-def open_bytes(path: FilePath) -> Iterator[IO[bytes]]:
-    """Open a file that may be gzipped. A missing or damaged file is an `InputError`."""
+def compression(path: FilePath) -> str | None:
+    """The compression that a name asks for: "gz", "bz2", "xz", "zst" or None."""
+    suffix = as_path(path).suffix.lower()
+    return suffix[1:] if suffix in _COMPRESSED else None
+
+
+def format_suffix(path: FilePath) -> str:
+    """The suffix that names a file's format, in lower case: ``.nex`` for both ``a.nex`` and ``a.NEX.xz``."""
     path = as_path(path)
+    return (path.with_suffix("") if compression(path) else path).suffix.lower()
+
+
+def is_pipe(path: FilePath) -> bool:
+    """Whether ``path`` can be read only once, as ``<(command)`` or a piped ``/dev/stdin`` can."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _open_stored(path: Path) -> IO[bytes]:
+    """The bytes as they are stored. The stream has no name, so xopen goes by its content alone."""
     try:
-        file = path.open("rb")
+        with path.open("rb", buffering=0) as named:
+            file = open(os.dup(named.fileno()), "rb", _HEAD_BYTES)  # noqa: SIM115
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    with file:
+    # A peek at a pipe shows only what has arrived so far. A second buffer waits until it is full.
+    return file if file.seekable() else io.BufferedReader(file, _HEAD_BYTES)  # type: ignore[type-var]
+
+
+class _Decompressed(io.RawIOBase):
+    """Words the failures of a decompressor, for which each library has exceptions of its own."""
+
+    def __init__(self, stream: Any, path: Path) -> None:
+        self._stream, self._path = stream, path
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
         try:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file  # type: ignore[misc]
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            return self._stream.readinto(buffer)
+        except Exception as error:
             raise InputError(
-                f"{path} is damaged or cut short ({error}). Copy or download it again."
+                f"{self._path} is damaged or cut short ({error}). Copy or download it again."
             ) from None
 
 
 @contextmanager
+def open_bytes(path: FilePath) -> Iterator[IO[bytes]]:
+    """Open a file or a pipe, which may be compressed. A missing or damaged one is an `InputError`.
+
+    A pipe can be read only once, so a reader opens its input once, and tells the format from `head`.
+    """
+    path = as_path(path)
+    with _open_stored(path) as stored, xopen(stored, "rb", threads=0) as file:
+        yield file if file is stored else io.BufferedReader(_Decompressed(file, path), _HEAD_BYTES)
+
+
+@contextmanager
 def open_text(path: FilePath) -> Iterator[IO[str]]:
-    """Open a UTF-8 file that may be gzipped, dropping a byte-order mark and ending every line in ``\\n``."""
+    """`open_bytes` as UTF-8 text, dropping a byte-order mark and ending every line in ``\\n``."""
     with open_bytes(path) as file:
         try:
             yield io.TextIOWrapper(file, encoding="utf-8-sig")
@@ -62,20 +98,56 @@ def open_text(path: FilePath) -> Iterator[IO[str]]:
             ) from None
 
 
+def head(file: Any) -> Any:
+    """The first 64 kB of what `open_bytes` or `open_text` has just opened, which are left to be read."""
+    if not isinstance(file, io.TextIOWrapper):
+        return file.peek(_HEAD_BYTES)
+    # The incremental decoder leaves out a character that the 64 kB cut in two.
+    text = codecs.getincrementaldecoder(file.encoding)().decode(head(file.buffer))
+    return io.StringIO(text, newline=None).read()
+
+
+def read_rest(file: IO[str], path: FilePath, limit: int = 2**28) -> str:
+    """What is left of an open text file, which is refused if it has more than ``limit`` characters."""
+    pieces, size = [], 0
+    while piece := file.read(2**22):
+        size += len(piece)
+        if size > limit:
+            raise InputError(f"{path} has over {limit:,} characters, the limit for such a file. Split it.")
+        if "\0" in piece:
+            raise InputError(f"{path} is not UTF-8 text: it has null bytes. Save it as UTF-8 text.")
+        pieces.append(piece)
+    return "".join(pieces)
+
+
 def read_text(path: FilePath, limit: int = 2**28) -> str:
     """The whole of a text file, which is refused if it has more than ``limit`` characters."""
-    pieces, size = [], 0
     with open_text(path) as file:
-        while piece := file.read(2**22):
-            size += len(piece)
-            if size > limit:
-                raise InputError(
-                    f"{path} has over {limit:,} characters, the limit for such a file. Split it."
-                )
-            if "\0" in piece:
-                raise InputError(f"{path} is not UTF-8 text: it has null bytes. Save it as UTF-8 text.")
-            pieces.append(piece)
-    return "".join(pieces)
+        return read_rest(file, path, limit)
+
+
+@contextmanager
+def regular_file(path: FilePath) -> Iterator[Path]:
+    """``path``, or a temporary copy if it is a pipe, for code that must seek in it or open it again."""
+    path = as_path(path)
+    if not is_pipe(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="likebayes-") as folder:
+        copy = Path(folder) / path.name
+        with _open_stored(path) as pipe, _writing(copy), copy.open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+        yield copy
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """Word a failure to write ``path``, such as a full disk."""
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"Cannot write {path}: {reason}. Make room, or choose another place.") from None
 
 
 def _already_exists(path: Path) -> InputError:
@@ -114,28 +186,35 @@ def atomic_output(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
     target = path.resolve()
     temporary = target.with_name(f".partial-{secrets.token_hex(6)}-{path.name[-50:]}")
     try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        if overwrite:
-            temporary.replace(target)
-        elif not _move_to_new_name(temporary, target):
-            raise _already_exists(path)
+        with _writing(path):
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            if overwrite:
+                temporary.replace(target)
+            elif not _move_to_new_name(temporary, target):
+                raise _already_exists(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 @contextmanager
-def text_output(path: FilePath, overwrite: bool = False) -> Iterator[IO[str]]:
-    """`atomic_output` as UTF-8 text, compressed if its name ends in ``.gz``, ``.bz2`` or ``.xz``."""
-    if (suffix := as_path(path).suffix.lower()) in (".zip", ".zst", ".tar"):
+def bytes_output(path: FilePath, overwrite: bool = False) -> Iterator[IO[bytes]]:
+    """`atomic_output` as a stream, compressed if its name ends in ``.gz``, ``.bz2``, ``.xz`` or ``.zst``."""
+    if (suffix := format_suffix(path)) in _ARCHIVES:
         raise InputError(f"Cannot write {path} as a {suffix} file. End the name in .gz to compress it.")
-    opener = _COMPRESSORS.get(suffix, open)
     with (
         atomic_output(path, overwrite) as temporary,
-        opener(temporary, "wt", encoding="utf-8", newline="") as file,
+        xopen(temporary, "wb", threads=0, format=compression(path)) as file,
     ):
         yield file
+
+
+@contextmanager
+def text_output(path: FilePath, overwrite: bool = False) -> Iterator[IO[str]]:
+    """`bytes_output` as UTF-8 text, with line ends left as they are written."""
+    with bytes_output(path, overwrite) as file, io.TextIOWrapper(file, encoding="utf-8", newline="") as text:
+        yield text
 
 
 def _move_to_new_name(source: Path, target: Path) -> bool:

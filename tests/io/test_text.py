@@ -1,12 +1,22 @@
 import gzip
 import os
+import threading
+import time
 
 import pandas as pd
 import pytest
 
 import likebayes_pm as lb
 from likebayes_pm import InputError
-from likebayes_pm.io.text import atomic_output, check_output, read_text
+from likebayes_pm.io.text import (
+    atomic_output,
+    check_output,
+    head,
+    open_text,
+    read_text,
+    regular_file,
+    text_output,
+)
 
 
 def write(path, text, overwrite=False, then=lambda: None):
@@ -80,3 +90,63 @@ def test_other_compressed_names_hold_what_they_say(tmp_path):
         assert pd.read_csv(tmp_path / name).equals(table)
     with pytest.raises(lb.InputError, match=r"End the name in \.gz"):
         lb.write_table(table, tmp_path / "a.csv.zip")
+
+
+SUFFIXES = ["", ".gz", ".bz2", ".xz", ".zst", ".GZ"]
+# The first 64 kB end in the middle of a two-byte character.
+LONG = "\ufeff" + "é" * 40_000 + "".join(f"\r\n{n}" for n in range(30_000))
+
+
+def written(path, text=LONG):
+    with text_output(path) as file:
+        file.write(text)
+    return path
+
+
+def piped(folder, content):
+    """A named pipe whose first byte comes alone."""
+
+    def feed():
+        with open(pipe, "wb") as file:
+            file.write(content[:1])
+            file.flush()
+            time.sleep(0.02)
+            file.write(content[1:])
+
+    os.mkfifo(pipe := folder / "pipe")
+    threading.Thread(target=feed, daemon=True).start()
+    return pipe
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("pipe", [False, True])
+def test_what_is_written_is_read_back_whole_after_a_look_at_its_head(tmp_path, suffix, pipe):
+    path = written(tmp_path / f"a.txt{suffix}")
+    assert (path.read_bytes() == LONG.encode()) == (suffix == "")
+    with open_text(piped(tmp_path, path.read_bytes()) if pipe else path) as file:
+        assert head(file) == "é" * 32_766
+        assert file.read() == LONG[1:].replace("\r\n", "\n")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES[1:])
+def test_a_compressed_file_that_is_cut_or_damaged_is_refused(tmp_path, suffix):
+    content = (path := written(tmp_path / f"a{suffix}")).read_bytes()
+    versions = [content[:-3], content[:7]]
+    if suffix != ".zst":  # whose checksum is optional
+        versions.append(content[:200] + bytes(200) + content[400:])
+    for damaged in versions:
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="damaged or cut short"):
+            read_text(path)
+
+
+def test_compression_is_told_from_the_content_and_not_the_name(tmp_path):
+    (tmp_path / "unpacked.gz").write_text("a\n")
+    (tmp_path / "packed.xz").write_bytes(gzip.compress(b"a") + gzip.compress(b"\n"))
+    assert read_text(tmp_path / "unpacked.gz") == read_text(tmp_path / "packed.xz") == "a\n"
+
+
+def test_a_pipe_is_copied_for_code_that_reads_twice(tmp_path):
+    with regular_file(piped(tmp_path, b"a,b\n")) as copy:
+        assert read_text(copy) == read_text(copy) == "a,b\n"
+    assert not copy.parent.exists()
