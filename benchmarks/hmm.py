@@ -16,7 +16,8 @@ import pandas as pd
 
 import likebayes_pm as lb
 from benchmarks.harness import MissingPeerError, Row, benchmark, best_time, run, timed
-from likebayes_pm.core.kernels import cache_directory, short_hash
+from likebayes_pm.core.cache_files import cache_directory
+from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.inference.workspace import workspace
 from likebayes_pm.markov.decoding import simulate_path
 

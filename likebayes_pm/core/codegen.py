@@ -10,13 +10,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import codegen
+from numba.core import cgutils, codegen
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.pythonapi import PythonAPI
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import overload
 from numba.np import arrayobj
+
+from likebayes_pm.core.interrupts import handler_raised
 
 _ENVIRONMENT = "NumbaEnv"  # in the name of the global through which a function reaches Python objects
 
@@ -101,17 +104,36 @@ def _(source: Any, target: Any) -> Any:
     return refuse
 
 
+def _box_unless_interrupted(python: PythonAPI, kind: Any, value: Any, environment: Any) -> Any:
+    """In place of Numba's conversion of a result for Python, which crashes if a Ctrl-C is pending.
+
+    That conversion runs Python code, and with it the signal's handler, but does not expect an exception.
+    """
+    with cgutils.if_unlikely(python.builder, handler_raised(python.builder)):
+        if python.context.enable_nrt:
+            python.context.nrt.decref(python.builder, kind, value)
+        python.builder.ret(python.get_null_object())
+    return python.from_native_value(kind, value, environment)
+
+
 @contextmanager
 def lean_compiler() -> Iterator[Any]:
     """Compile with this generator for the length of a ``with`` block. Yields Numba's target context."""
     with global_compiler_lock:
         generator = cpu_target.target_context.codegen()
-        usual = type(generator), arrayobj.raise_with_shape_context
-        generator.__class__, arrayobj.raise_with_shape_context = _Generator, _refuse_shapes
+        usual = type(generator), arrayobj.raise_with_shape_context, PythonAPI.from_native_return
+        generator.__class__ = _Generator
+        arrayobj.raise_with_shape_context = _refuse_shapes
+        PythonAPI.from_native_return = _box_unless_interrupted
         try:
             yield cpu_target.target_context
         finally:
-            generator.__class__, arrayobj.raise_with_shape_context = usual
+            generator.__class__, arrayobj.raise_with_shape_context, PythonAPI.from_native_return = usual
+
+
+def can_be_cached(result: CompileResult) -> bool:
+    """False if the code holds addresses that are valid only in this process."""
+    return not result.library.has_dynamic_globals and all(part.can_cache for part in result.lifted)
 
 
 def dump_compiled(result: CompileResult) -> tuple:

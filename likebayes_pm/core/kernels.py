@@ -5,21 +5,20 @@ kernel's module and of every module of this package that it imports, however ind
 """
 
 import hashlib
-import os
+import pickle
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-import platformdirs
-from numba.core import caching
+from numba.core import caching, serialize
 from numba.core.sigutils import normalize_signature
 
-from likebayes_pm.core.codegen import dump_compiled, lean_compiler, load_compiled
+from likebayes_pm.core.cache_files import cache_folder, read_entry, write_entry
+from likebayes_pm.core.codegen import can_be_cached, dump_compiled, lean_compiler, load_compiled
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _IMPORT = re.compile(r"^from likebayes_pm((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -34,6 +33,7 @@ def kernel(function: Callable | None = None, /, **options: Any) -> Any:
     By default the kernel releases the GIL, keeps strict IEEE arithmetic, and divides by zero as NumPy does.
     A closure is cached apart for each set of captured values, so a function that returns a kernel can fix a
     size at compile time. Captured values must be other kernels or have a stable ``repr``.
+    A loop that can run for seconds calls `likebayes_pm.core.interrupts.check_signals`.
     """
     if function is None:
         return lambda function: kernel(function, **options)
@@ -76,11 +76,6 @@ def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def cache_directory() -> Path:
-    """Where compiled kernels are kept: ``LIKEBAYES_CACHE_DIR``, or else the user's cache folder."""
-    return Path(os.environ.get("LIKEBAYES_CACHE_DIR") or platformdirs.user_cache_dir("likebayes_pm"))
-
-
 @cache
 def _source(path: Path) -> tuple[str, tuple[Path, ...]]:
     """A module's digest, and the files of this package that it imports at its top level."""
@@ -105,51 +100,42 @@ def source_digest(path: Path) -> str:
     return short_hash(" ".join(sorted(digests.values())))
 
 
-class _Locator(caching._CacheLocator):
-    def __init__(self, module: str, path: Path) -> None:
-        self._module, self._py_file = module, path
+class CompiledCache(caching.NullCache):
+    """The overloads of one Numba function on disk, in the cache folder of that ``kind``.
 
-    @classmethod
-    def from_function(cls, function: Callable, path: str) -> "_Locator":
-        return cls(function.__module__, Path(path).resolve())
+    Numba's cache numbers the overloads in an index, so processes that write at once can swap their code, and it
+    runs a damaged file. Here each has a checksummed file of its own, named for all that it depends on.
+    """
 
-    def get_cache_path(self) -> str:
-        return str(cache_directory() / f"numba-{numba.__version__}-{sys.implementation.cache_tag}")
+    def __init__(self, kind: str, identity: str) -> None:
+        self._kind, self._identity = kind, identity
 
-    def get_source_stamp(self) -> str:
-        return source_digest(self._py_file)
-
-    def get_disambiguator(self) -> str:
-        # Part of the file name, so that two installed versions never overwrite each other's entries.
-        return short_hash(self._module + self.get_source_stamp())
-
-
-class _CacheImpl(caching.CompileResultCacheImpl):
-    _locator_classes = (_Locator,)
-
-    def reduce(self, result: Any) -> tuple:
-        return dump_compiled(result)
-
-    def rebuild(self, context: Any, dumped: tuple) -> Any:
-        return load_compiled(dumped)
-
-
-class KernelCache(caching.FunctionCache):
-    """Numba's function cache, keyed by source digest and qualified name."""
-
-    _impl_class = _CacheImpl
-
-    def _index_key(self, signature: Any, codegen: Any) -> tuple:
-        return signature, codegen.magic_tuple()
+    def _key(self, arguments: tuple, context: Any) -> str:
+        generator = context.codegen()  # Numba's own or the lean one, for one kind of processor
+        makers = numba.__version__, sys.version, type(generator).__name__, generator.magic_tuple()
+        return f"{self._identity} {[str(kind) for kind in arguments]} {makers}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(OSError):
-            result = self._load_overload(signature, context)
-            # Two processes that add overloads at once can file one under the other's number.
-            if result is None or result.signature.args == tuple(normalize_signature(signature)[0]):
-                return result
-        return None
+        arguments = tuple(normalize_signature(signature)[0])
+        content = read_entry(cache_folder(self._kind), self._key(arguments, context))
+        if content is None:
+            return None
+        try:
+            saved_arguments, dumped = pickle.loads(content)
+        except (ImportError, AttributeError):  # it names a class that has since moved
+            return None
+        return load_compiled(dumped) if saved_arguments == arguments else None  # two types can share a name
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError):  # a full or read-only disk costs only another compilation
-            super().save_overload(signature, result)
+        if can_be_cached(result):
+            arguments = tuple(normalize_signature(signature)[0])
+            content = serialize.dumps((arguments, dump_compiled(result)))
+            write_entry(cache_folder(self._kind), self._key(arguments, result.target_context), content)
+
+
+class KernelCache(CompiledCache):
+    """The cache of a function of ours, keyed by its qualified name and its source digest."""
+
+    def __init__(self, function: Callable) -> None:
+        digest = source_digest(Path(function.__code__.co_filename).resolve())
+        super().__init__("kernels", f"{function.__module__} {function.__qualname__} {digest}")

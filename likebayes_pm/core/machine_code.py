@@ -4,11 +4,9 @@ PyTensor would wrap the function for Python and so optimise it twice. A later pr
 without rewriting the graph or visiting its Ops.
 """
 
-import hashlib
 import pickle
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +18,11 @@ from numba.core import serialize
 from numba.core.compiler_lock import global_compiler_lock
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph import Variable
-from pytensor.link.numba import cache as op_cache
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.link.numba.linker import NumbaLinker
 
 from likebayes_pm.core import store
-from likebayes_pm.core.codegen import dump_compiled, lean_compiler, load_compiled
+from likebayes_pm.core.codegen import can_be_cached, dump_compiled, lean_compiler, load_compiled
 from likebayes_pm.core.kernels import source_digest
 from likebayes_pm.core.ops import LINKED, KernelOp
 from likebayes_pm.core.terse_ops import TERSE
@@ -59,21 +56,8 @@ class MachineCode:
         return _reload, (self._key, self._kernels)
 
 
-@contextmanager
-def _ops_cached_apart() -> Iterator[None]:
-    """The Ops that we compile refer to this package, which other users of PyTensor's cache may not have."""
-    with global_compiler_lock:
-        usual = op_cache.NUMBA_CACHE_PATH
-        op_cache.NUMBA_CACHE_PATH = usual / "likebayes_pm"
-        try:
-            with suppress(OSError):
-                op_cache.NUMBA_CACHE_PATH.mkdir(parents=True, exist_ok=True)
-            yield
-        finally:
-            op_cache.NUMBA_CACHE_PATH = usual
-
-
-@_ops_cached_apart()
+@global_compiler_lock
+@store.tidy_sources()
 def compile_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> MachineCode:
     """Rewrite as ``pm.compile`` does, then compile, or load what the same rewritten graph gave before."""
     kernels: dict[str, KernelOp] = {}
@@ -92,23 +76,23 @@ def compile_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Ma
     with lean_compiler():
         function.compile(kinds)
         compiled = function.overloads[kinds]
-        if compiled.library.has_dynamic_globals or not all(part.can_cache for part in compiled.lifted):
+        if not can_be_cached(compiled):
             name = None
         code = MachineCode(compiled, name, kernels)
         if name is not None:
-            store.save(_file(name), serialize.dumps(dump_compiled(compiled)))
+            store.save(_cache_key(name), serialize.dumps(dump_compiled(compiled)))
     return code
 
 
-def _file(name: str) -> str:
+def _cache_key(name: str) -> str:
     with lean_compiler() as context:
         processor = context.codegen().magic_tuple()
     makers = pytensor.__version__, numba.__version__, source_digest(Path(__file__).resolve())
-    return hashlib.sha256(f"{name} {processor} {makers} {sys.version}".encode()).hexdigest()
+    return f"{name} {processor} {makers} {sys.version}"
 
 
 def _load(name: str | None, kernels: Mapping[str, KernelOp]) -> MachineCode | None:
-    dumped = store.load(name and _file(name))
+    dumped = store.load(name and _cache_key(name))
     return None if dumped is None else MachineCode(load_compiled(pickle.loads(dumped)), name, kernels)
 
 

@@ -1,42 +1,32 @@
-"""Pickles in the cache folder, by key. One that is missing, damaged or unwritable is simply made again."""
+"""What is kept on disk of PyTensor's work: pickled graphs, and the source and compiled code of Ops."""
 
-import hashlib
 import os
 import pickle
-import time
-import uuid
-from contextlib import AbstractContextManager, suppress
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from pytensor import config
+import pytensor
+from numba.core import caching, dispatcher
+from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
-from likebayes_pm.core.kernels import cache_directory
+from likebayes_pm.core.cache_files import cache_folder, read_entry, write_entry
+from likebayes_pm.core.kernels import CompiledCache, source_digest
 
-_UNUSED_SECONDS = 30 * 86400
-_CHECKSUM = hashlib.sha256().digest_size
-
-
-def _folder() -> Path:
-    return cache_directory() / "graphs"
+_compiling_for_us = ContextVar("compiling_for_us", default=False)
 
 
-def _checksum(key: str, content: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + content).digest()
+def _folder() -> Path | None:
+    return cache_folder("graphs")
 
 
 def load(key: str | None) -> Any:
     """What was saved under ``key``, or None."""
-    if key is None:
-        return None
-    path = _folder() / key
-    with suppress(OSError, pickle.UnpicklingError):
-        content = path.read_bytes()
-        if content[:_CHECKSUM] == _checksum(key, content[_CHECKSUM:]):
-            with suppress(OSError):
-                os.utime(path)
-            return pickle.loads(content[_CHECKSUM:])
+    if key is not None and (content := read_entry(_folder(), key)) is not None:
+        with suppress(pickle.UnpicklingError):
+            return pickle.loads(content)
     return None
 
 
@@ -47,24 +37,33 @@ def save(key: str | None, value: Any) -> None:
         content = pickle.dumps(value, protocol=5)
     except (pickle.PicklingError, AttributeError, TypeError, RecursionError):
         return
-    partial = _folder() / f"{key}.{uuid.uuid4().hex}"
-    with suppress(OSError):
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        _remove_unused(partial.parent)
-        partial.write_bytes(_checksum(key, content) + content)
-        partial.replace(_folder() / key)
+    write_entry(_folder(), key, content)
 
 
-@cache
-def _remove_unused(folder: Path) -> None:
-    """Once in a process, delete the entries that nothing has read for a month."""
-    for path in folder.glob("[0-9a-f]" * 64 + "*"):
-        with suppress(OSError):
-            if path.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-                path.unlink()
+@contextmanager
+def tidy_sources() -> Iterator[None]:
+    """Have PyTensor keep in our cache the sources that it generates and the Ops that it compiles.
+
+    It would leave a temporary file for each source, and its own cache of Ops is never checked or pruned.
+    Our Ops also refer to this package, which other users of that cache may not have.
+    """
+    folder = pytensor.config.generated_src_dir
+    if not folder and (ours := cache_folder("sources")) and os.access(ours, os.W_OK):
+        folder = os.fspath(ours)
+    token = _compiling_for_us.set(True)
+    try:
+        with pytensor.config.change_flags(generated_src_dir=folder):
+            yield
+    finally:
+        _compiling_for_us.reset(token)
 
 
-def tidy_sources() -> AbstractContextManager:
-    """Have PyTensor keep one copy of each source that it generates, in place of a temporary file each time."""
-    folder = config.generated_src_dir or os.fspath(config.base_compiledir / "generated")
-    return config.change_flags(generated_src_dir=folder)
+def _function_cache(function: Callable) -> Any:
+    """The cache of a ``numba.njit(cache=True)`` function: Numba's own, unless it is an Op compiled for us."""
+    if not (_compiling_for_us.get() and function in CACHED_SRC_FUNCTIONS):
+        return caching.FunctionCache(function)
+    makers = f"{pytensor.__version__} {source_digest(Path(__file__).resolve())}"
+    return CompiledCache("ops", f"{function.__qualname__} {CACHED_SRC_FUNCTIONS[function]} {makers}")
+
+
+dispatcher.FunctionCache = _function_cache

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from likebayes_pm.core.cache_files import cache_directory, spare_directory
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.text import FilePath, as_path, check_output
 from likebayes_pm.results.fingerprints import INSTALLED, file_digest
@@ -108,8 +109,8 @@ def _data_files(paths: Iterable[str]) -> list[str]:
     skipped = [*INSTALLED, "/proc/", "/sys/", "/dev/"]
     if "pytensor" in sys.modules:
         skipped.append(os.path.join(os.path.realpath(sys.modules["pytensor"].config.base_compiledir), ""))
-    if kernels := sys.modules.get("likebayes_pm.core.kernels"):  # which is slow to import
-        skipped.append(os.path.join(os.path.realpath(kernels.cache_directory()), ""))
+    for cache_home in (cache_directory(), spare_directory()):
+        skipped.append(os.path.join(os.path.realpath(cache_home), ""))
     skipped_folders = tuple(skipped)
     return sorted(
         path

@@ -209,4 +209,4 @@ print(*call(np.array([[4.0, 2.0, 2.0, 10.0]]))[0][0])
     for shift in (1, 2):
         printed = subprocess.check_output([sys.executable, "-c", script, str(shift)], env=places, text=True)
         assert list(map(float, printed.split())) == [1 + shift, 3 + shift]
-    assert [path.name for path in (tmp_path / "numba").iterdir()] == ["likebayes_pm"]
+    assert not list((tmp_path / "numba").iterdir())
