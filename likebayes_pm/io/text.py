@@ -5,6 +5,7 @@ import io
 import os
 import secrets
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,7 +43,10 @@ def format_suffix(path: FilePath) -> str:
 
 def is_pipe(path: FilePath) -> bool:
     """Whether ``path`` can be read only once, as ``<(command)`` or a piped ``/dev/stdin`` can."""
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    try:
+        return stat.S_ISFIFO(os.stat(path).st_mode)
+    except (OSError, ValueError):  # no such file, or no possible name
+        return False
 
 
 def _open_stored(path: Path) -> IO[bytes]:

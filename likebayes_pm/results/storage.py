@@ -1,20 +1,24 @@
 """Saving and loading results.
 
 A file is netCDF-4. Every xarray object in the result is a group of its own, and a posterior's groups stand
-at the root, where ArviZ looks for them. The rest is JSON in a root attribute (`storage_values`).
+at the root, where ArviZ looks for them. The rest is JSON in a root attribute (`storage_values`). A checksum
+ends the file (`storage_checksum`).
 """
 
 import importlib
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5netcdf
 import xarray as xr
 
 from likebayes_pm.core.errors import InputError, LikebayesError
-from likebayes_pm.io.text import FilePath, as_path, atomic_output, check_output, open_bytes
+from likebayes_pm.io.text import FilePath, as_path, bytes_output, check_output, head, open_bytes
+from likebayes_pm.results.storage_checksum import HDF5_SIGNATURE, checksum_trailer, fails_checksum
 from likebayes_pm.results.storage_groups import GroupReader, GroupWriter
 from likebayes_pm.results.storage_reading import read_groups
 from likebayes_pm.results.storage_values import TooNewError
@@ -48,19 +52,29 @@ def save(result: Any, path: FilePath, *, overwrite: bool = False) -> Path:
             f"Cannot save to {path}: the result contains itself or is nested too deeply."
         ) from None
     groups, version = writer.finish(), importlib.import_module("likebayes_pm").__version__
-    root = groups["/"]
-    root.attrs |= {_FORMAT_KEY: FORMAT, _VERSION_KEY: version, _CONTENT_KEY: content}
-    with atomic_output(path, overwrite) as temporary:
-        if len(groups) > 1 or root.variables:
-            xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
-        else:  # several times faster, which counts in a batch that saves each gene
-            with h5netcdf.File(temporary, "w") as file:
-                file.attrs.update(root.attrs)
+    groups["/"].attrs |= {_FORMAT_KEY: FORMAT, _VERSION_KEY: version, _CONTENT_KEY: content}
+    netcdf = _as_netcdf(groups)
+    with bytes_output(path, overwrite) as file:
+        file.write(netcdf)
+        file.write(checksum_trailer(netcdf))
     return path
+
+
+def _as_netcdf(groups: Mapping[str, xr.Dataset]) -> bytes:
+    """Made in memory, since HDF5 crashes the process after a write that fails, as on a full disk."""
+    content = io.BytesIO()
+    if len(groups) > 1 or groups["/"].variables:
+        xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
+    else:  # several times faster, which counts in a batch that saves each gene
+        with h5netcdf.File(content, "w") as file:
+            file.attrs.update(groups["/"].attrs)
+    return content.getvalue()
 
 
 def load(path: FilePath, model: Any = None) -> Any:
     """Read what `save` wrote, or a posterior that ArviZ wrote. The file is not held open.
+
+    A file that has been damaged since `save` wrote it is refused.
 
     Parameters
     ----------
@@ -71,10 +85,12 @@ def load(path: FilePath, model: Any = None) -> Any:
         more, such as a new profile interval.
     """
     path = as_path(path)
-    groups = _read_groups(path)
-    attrs = groups["/"].attrs
-    if _FORMAT_KEY not in attrs:
-        return xr.load_datatree(path, engine="h5netcdf")
+    with _open_checked(path) as file:
+        groups = read_groups(file)
+        attrs = groups["/"].attrs
+        if _FORMAT_KEY not in attrs:
+            file.seek(0)
+            return xr.load_datatree(file, engine="h5netcdf")
     written, version = attrs.pop(_FORMAT_KEY), attrs.pop(_VERSION_KEY, "unknown")
     try:
         if written > FORMAT:
@@ -90,12 +106,21 @@ def load(path: FilePath, model: Any = None) -> Any:
         raise InputError(f"{path} is damaged, or was changed after it was saved ({error!r}).") from error
 
 
-def _read_groups(path: Path) -> Mapping[str, xr.Dataset]:
-    with open_bytes(path):  # words a missing or unreadable file
-        pass
-    try:
-        return read_groups(path)
-    except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is not a saved result, or is damaged ({error}). Give a file that save wrote."
-        ) from None
+@contextmanager
+def _open_checked(path: Path) -> Iterator[IO[bytes]]:
+    """HDF5 is given a Python file, so it neither takes locks nor minds who else has the file open."""
+    with open_bytes(path) as stream:
+        if not head(stream).startswith(HDF5_SIGNATURE):
+            raise InputError(
+                f"{path} is not a saved result: it is not netCDF-4. Give a file that save wrote."
+            )
+        file = stream if stream.seekable() else io.BytesIO(stream.read())
+        if fails_checksum(file):
+            raise InputError(f"{path} is damaged: it does not match its checksum. Copy or compute it again.")
+        file.seek(0)
+        try:
+            yield file
+        except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{path} is not a saved result, or is damaged ({error}). Give a file that save wrote."
+            ) from None

@@ -5,8 +5,7 @@ a network with some hundred nodes.
 """
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -17,9 +16,9 @@ _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 _SHADOWED = "_nc4_non_coord_"
 
 
-def read_groups(path: Path) -> dict[str, xr.Dataset]:
-    with h5py.File(path, "r", locking=False) as file:
-        return dict(_groups(file, "", {}))
+def read_groups(file: IO[bytes]) -> dict[str, xr.Dataset]:
+    with h5py.File(file, "r") as root:
+        return dict(_groups(root, "", {}))
 
 
 def _groups(group: h5py.Group, path: str, dims: Mapping[Any, str]) -> Iterator[tuple[str, xr.Dataset]]:
