@@ -2,16 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from numpy.typing import NDArray
+
+
+class Measure(IntEnum):
+    """What a likelihood gives one value."""
+
+    DENSITY = 0
+    MASS = 1
+    """A probability, as for a count, a censored time or the zero of a hurdle."""
+    BOTH = 2
+    """The sum of a probability and a density, which means nothing."""
 
 
 @dataclass(frozen=True)
 class SampleSpace:
     """The data behind one likelihood, in a form that rival families share.
 
-    Two likelihoods are comparable if they hold the same observations, are both discrete or both continuous,
-    and condition on the same things. ``log_orderings`` then puts them on one scale.
+    Two likelihoods are comparable if they hold the same observations, give each the same `Measure`, and
+    condition on the same things. ``log_orderings`` then puts them on one scale.
     """
 
     observations: NDArray
@@ -27,3 +38,5 @@ class SampleSpace:
     """For a likelihood of counts, its log minus the log-likelihood of one ordered list of the same data."""
     given: str = ""
     """What the likelihood conditions on and its rivals might not, such as "the first 2 symbols"."""
+    measures: NDArray | None = None
+    """The `Measure` of each entry of continuous ``observations``. By default the distribution is asked."""

@@ -1,18 +1,22 @@
 """A digest of what a model's likelihood explains, to tell whether two models can be compared."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 from numpy.typing import NDArray
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.mixture import MixtureRV
+from pytensor.graph import Variable
 
-from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.errors import ModelError, counted
 from likebayes_pm.core.records import checksum
 from likebayes_pm.core.result import Result
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.sample_space import Measure, SampleSpace
+from likebayes_pm.core.shortcuts import Shortcuts, shortcuts
+from likebayes_pm.inference.point_masses import measures
 from likebayes_pm.inference.roles import likelihood_potentials
 
 
@@ -24,11 +28,14 @@ class DataSignature(Result):
     widths: tuple[int, ...]
     """How many numbers make one observation, for each observed variable."""
     discrete: tuple[bool, ...]
+    """False if any value has a density, and True if any has a probability."""
     given: str
     log_orderings: float
     digests: dict[str, str]
     hidden: bool
     """Whether some data sits inside a Potential, where it cannot be seen."""
+    ambiguous: int = 0
+    """How many values get the sum of a probability and a density."""
 
 
 def _hashes(values: NDArray) -> NDArray:
@@ -58,9 +65,34 @@ def _digests(prefix: str, spaces: list[SampleSpace], values: list[NDArray]) -> d
     return digests
 
 
+def _sample_space(shortcut: Shortcuts) -> SampleSpace:
+    """The declared space, with the measure of each value filled in."""
+    space, rv = shortcut.sample_space(), shortcut.rv
+    shape = np.shape(space.observations)
+    if space.measures is not None:
+        return space
+    if space.discrete or np.size(space.observations) != shortcut.value.size:
+        return replace(
+            space, measures=np.broadcast_to(Measure.MASS if space.discrete else Measure.DENSITY, shape)
+        )
+    if _sums_are_fixed(rv, shortcut.value):
+        space = replace(space, given="the sum of each row")
+    return replace(space, measures=measures(shortcut.model, rv, shortcut.value).reshape(shape))
+
+
+def _sums_are_fixed(rv: Variable, value: NDArray) -> bool:
+    """Whether the density of a row is over one dimension fewer than the row has, as a Dirichlet's is."""
+    op = rv.owner.op
+    if isinstance(op, MixtureRV):
+        return _sums_are_fixed(rv.owner.inputs[-1], value)
+    if isinstance(op, CustomDistRV | CustomSymbolicDistRV):
+        return op.ndim_supp > 0 and any(np.allclose(value.sum(axis=-1), total) for total in (0, 1))
+    return isinstance(op, (pm.Dirichlet, pm.StickBreakingWeights, pm.ZeroSumNormal))
+
+
 def data_signature(model: pm.Model) -> DataSignature:
     found = shortcuts(model)
-    spaces = [shortcut.sample_space() for shortcut in found]
+    spaces = [_sample_space(shortcut) for shortcut in found]
     values = [np.asarray(space.observations) for space in spaces]
     digests = _digests("", spaces, values)
     if len(spaces) == 1 and values[0].shape[1:] == (2,) and np.array_equal(values[0][:, 1], found[0].value):
@@ -80,16 +112,23 @@ def data_signature(model: pm.Model) -> DataSignature:
             c if s.counts is None else c[np.ravel(s.counts) > 0] for s, c in zip(spaces, codes, strict=True)
         ]
         digests["labels"] = checksum([np.unique(np.concatenate([c.ravel() for c in seen]))])
+    kinds = [np.asarray(space.measures) for space in spaces]
+    masses = any(np.any(kind != Measure.DENSITY) for kind in kinds)
+    densities = any(np.any(kind == Measure.DENSITY) for kind in kinds)
+    if masses and densities:
+        dense = [_hashes(v[kind == Measure.DENSITY]) for v, kind in zip(values, kinds, strict=True)]
+        digests["densities"] = _multiset(dense, [np.ones(len(hashes)) for hashes in dense])
     return DataSignature(
         observations=int(
             sum(len(v) if s.counts is None else np.sum(s.counts) for s, v in zip(spaces, values, strict=True))
         ),
         widths=tuple(int(np.prod(v.shape[1:])) for v in values),
-        discrete=tuple(sorted({space.discrete for space in spaces})),
+        discrete=tuple(flag for flag, present in ((False, densities), (True, masses)) if present),
         given="; ".join(sorted({space.given for space in spaces} - {""})),
         log_orderings=float(sum(space.log_orderings for space in spaces)),
         digests=digests,
         hidden=bool(likelihood_potentials(model)),
+        ambiguous=sum(int(np.sum(kind == Measure.BOTH)) for kind in kinds),
     )
 
 
@@ -119,8 +158,13 @@ def _difference(a: DataSignature, b: DataSignature) -> str | None:
         return f"their {a.observations:,} observations differ"
     if a.widths == b.widths and agree(f"{prefix}order") is False:
         return "they hold the same values in another order"
-    if a.discrete != b.discrete:
+    if {a.discrete, b.discrete} == {(False,), (True,)}:
         return "one gives probabilities of discrete data and the other a density"
+    if a.discrete != b.discrete or agree("densities") is False:
+        return (
+            "one gives a probability to values where the other has a density, as censoring or a hurdle does, so "
+            "the winner would depend on the unit. Give both the same point masses, with pm.Censored or a hurdle"
+        )
     return None
 
 
@@ -131,6 +175,12 @@ def alignment_offsets(signatures: Mapping[str, DataSignature]) -> dict[str, floa
     """
     visible = [(name, signature) for name, signature in signatures.items() if not signature.hidden]
     for position, (name, signature) in enumerate(visible):
+        if signature.ambiguous and len(signatures) > 1:
+            raise ModelError(
+                f"{name!r} cannot be compared: at {counted(signature.ambiguous, 'value')} its mixture adds a "
+                "probability to a density, and that sum depends on the unit. Let the point mass alone explain "
+                "those values, as pm.HurdleGamma, pm.HurdleLogNormal and pm.Censored do."
+            )
         for other, earlier in visible[:position]:
             if reason := _difference(earlier, signature):
                 raise ModelError(
