@@ -13,6 +13,15 @@ from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.graphs import current_values, in_terms_of_values, interpret_draws, random_parents
 from likebayes_pm.core.labels import by_label, positions
+from likebayes_pm.core.sizes import check_memory
+
+_BYTES = 16  # for each number: draws are copied once on their way into a result
+
+
+def require_room(draws: int, numbers_each: int) -> None:
+    """Refuse draws that would not fit in memory, before any is made."""
+    what = f"{draws:,} draws of {numbers_each:,} numbers"
+    check_memory(_BYTES * draws * numbers_each, what, "Ask for fewer draws, or keep fewer Deterministics.")
 
 
 def dims_of(model: pm.Model, name: str, ndim: int) -> tuple[str, ...]:
@@ -59,6 +68,9 @@ def parameter_draws(
     if isinstance(result, xr.DataTree):
         result = result["posterior"].dataset if "posterior" in result.children else result.dataset
     values = getattr(result, "point", result)
+    if (estimates := getattr(result, "estimates", None)) is not None and values is not result:
+        # A fit's point has no labels, and the model may list its entries in another order.
+        values = {name: estimates[name].copy(data=v) if np.ndim(v) else v for name, v in values.items()}
     if rvs and not hasattr(values, "keys"):
         raise InputError(
             f"This {type(result).__name__} holds no values of the parameters. Pass a fit, posterior or analysis."

@@ -1,6 +1,6 @@
 """How far a posterior sample can be trusted, in a few numbers from ArviZ."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,12 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.result import Result
+from likebayes_pm.inference.angles import unwrapped
+
+GOOD_RHAT, ALARMING_RHAT = 1.01, 1.05
+GOOD_ESS = 400
+_ALARMING_SHARE = 0.01  # of the transitions
+_FEWEST_DRAWS = 4  # in a chain, for R-hat or ESS to exist
 
 
 def _varying(draws: NDArray) -> NDArray:
@@ -25,7 +31,7 @@ def largest_rhat(draws: Mapping[str, NDArray], method: str = "split") -> tuple[s
 
     found = {}
     for name, values in draws.items():
-        if len(columns := _varying(values)) and values.shape[0] > 1 and values.shape[1] >= 4:
+        if len(columns := _varying(values)) and values.shape[0] > 1 and values.shape[1] >= _FEWEST_DRAWS:
             with np.errstate(all="ignore"):
                 found[name] = float(np.nan_to_num(array_stats.rhat(columns, method=method), nan=1.0).max())
     return max(found.items(), key=lambda item: item[1], default=("", np.nan))
@@ -84,21 +90,78 @@ class Diagnostics(Result):
 
 
 def diagnose(posterior: xr.DataTree) -> Diagnostics:
-    """Check a posterior: rank-normalised R-hat at most 1.01, bulk ESS at least 400, and no divergences."""
-    dataset = posterior["posterior"].dataset
+    """Check a posterior, or that of an analysis.
+
+    Rank-normalised R-hat should be at most 1.01 and the bulk ESS at least 400. No transition should diverge,
+    and at most 1% should reach the maximum tree depth. A circular variable is judged on its circle.
+    """
+    tree = posterior if isinstance(posterior, xr.DataTree) else getattr(posterior, "posterior", None)
+    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
+        raise InputError(f"This {type(posterior).__name__} has no posterior. Give the result of sample.")
+    dataset = unwrapped(tree)
     total = dataset.sizes["chain"] * dataset.sizes["draw"]
-    if posterior.attrs.get("method") == "exact":
+    if tree.attrs.get("method") == "exact":
         return Diagnostics(max_r_hat=1.0, min_ess=float(total), divergences=0, problems=())
     draws = numeric_draws(dataset)
     name, rhat = largest_rhat(draws, "rank")
     sizes = {n: effective_size(c, "bulk").min() for n, v in draws.items() if len(c := _varying(v))}
     slowest, ess = min(sizes.items(), key=lambda item: item[1], default=("", np.nan))
-    statistics = posterior["sample_stats"].dataset if "sample_stats" in posterior.children else {}
-    divergences = int(statistics["diverging"].sum()) if "diverging" in statistics else 0
-    problems = [
-        *[f"R-hat is {rhat:.3f} for {name}"] * bool(rhat > 1.01),
-        *[f"only {ess:.0f} effective draws of {slowest}"] * bool(ess < 400),
-        *[f"{divergences} of {total} transitions diverged"] * bool(divergences),
-        *filter(None, [posterior.attrs.get("problems")]),
-    ]
+    divergences, too_deep = _failed_transitions(tree)
+    problems = []
+    if dataset.sizes["draw"] < _FEWEST_DRAWS:
+        problems.append("the chains are too short to be checked")
+    elif _never_moved(draws):
+        problems.append("the chains never moved")
+    if rhat > GOOD_RHAT:
+        problems.append(f"R-hat is {rhat:.3f} for {name}")
+    if ess < GOOD_ESS:
+        problems.append(f"only {ess:.0f} effective draws of {slowest}")
+    if divergences:
+        problems.append(f"{divergences} of {total} transitions diverged")
+    if too_deep > _ALARMING_SHARE * total:
+        problems.append(f"{too_deep} of {total} transitions reached the maximum tree depth")
+    if own := tree.attrs.get("problems"):
+        problems.append(own)
     return Diagnostics(max_r_hat=rhat, min_ess=float(ess), divergences=divergences, problems=tuple(problems))
+
+
+def alarms(tree: xr.DataTree, names: Sequence[str] | None = None) -> list[str]:
+    """The gross failures of a sampler, each with advice. R-hat is taken of ``names``, or of every variable."""
+    if tree.attrs.get("method") == "exact":
+        return []
+    dataset = unwrapped(tree)
+    total = dataset.sizes["chain"] * dataset.sizes["draw"]
+    name, rhat = largest_rhat(numeric_draws(dataset if names is None else dataset[list(names)]))
+    divergent, too_deep = (count / total for count in _failed_transitions(tree))
+    found = []
+    if own := tree.attrs.get("problems"):
+        found.append(f"{own[0].upper()}{own[1:]}. Run more draws, and more tuning.")
+    if rhat > ALARMING_RHAT:
+        found.append(
+            f"The chains disagree: R-hat is {rhat:.2f} for {name}. Run more draws, or look for several modes."
+        )
+    if divergent > _ALARMING_SHARE:
+        found.append(
+            f"{divergent:.1%} of the transitions diverged. Try target_accept=0.95, or a non-centred form."
+        )
+    if too_deep > _ALARMING_SHARE:
+        found.append(
+            f"{too_deep:.1%} of the transitions reached the maximum tree depth. Raise max_treedepth, or centre "
+            "and scale the covariates."
+        )
+    return found
+
+
+def _never_moved(draws: Mapping[str, NDArray]) -> bool:
+    continuous = [values for values in draws.values() if values.dtype.kind == "f"]
+    return bool(continuous) and all((values == values[:, :1]).all() for values in continuous)
+
+
+def _failed_transitions(tree: xr.DataTree) -> tuple[int, int]:
+    """How many diverged, and how many reached the maximum tree depth, under PyMC's name or nutpie's."""
+    statistics = tree["sample_stats"].dataset if "sample_stats" in tree.children else xr.Dataset()
+
+    def count(*names: str) -> int:
+        return next((int(statistics[name].sum()) for name in names if name in statistics), 0)
+
+    return count("diverging"), count("reached_max_treedepth", "maxdepth_reached")

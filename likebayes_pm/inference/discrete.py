@@ -2,13 +2,14 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
+from pymc.exceptions import SamplingError
 
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError
@@ -17,6 +18,8 @@ from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.core.store import tidy_sources
 from likebayes_pm.inference.bridge import Estimate
 from likebayes_pm.inference.priors import is_normalised
+from likebayes_pm.inference.sampler_options import for_pymc
+from likebayes_pm.inference.starts import given_values
 from likebayes_pm.inference.tempering import pool_runs
 
 
@@ -34,18 +37,40 @@ def _quietly() -> Iterator[None]:
 
 
 def compound_steps(
-    model: pm.Model, seed: int, *, cores: int | None, **settings: Any
+    model: pm.Model,
+    seed: int,
+    *,
+    draws: int,
+    tune: int | None,
+    chains: int,
+    cores: int | None,
+    progressbar: bool,
+    initvals: Any = None,
+    **settings: Any,
 ) -> tuple[Point, dict[str, NDArray]]:
     """Metropolis or Gibbs steps for the discrete variables, and PyMC's NUTS for the rest."""
-    with _quietly():
-        tree = pm.sample(
-            model=model,
-            random_seed=seed,
-            cores=1 if cores is None else usable_cores(cores),  # worker processes take seconds to start
-            nuts_sampler="pymc",
-            compute_convergence_checks=False,
-            **settings,
-        )
+    if isinstance(initvals, Mapping):
+        initvals = given_values(model, initvals, "initvals")
+    try:
+        with _quietly():
+            tree = pm.sample(
+                draws,
+                tune=tune,
+                chains=chains,
+                cores=1 if cores is None else usable_cores(cores),  # worker processes take seconds to start
+                random_seed=seed,
+                progressbar=progressbar,
+                initvals=initvals,
+                model=model,
+                nuts_sampler="pymc",
+                compute_convergence_checks=False,
+                **for_pymc(settings, model),
+            )
+    except SamplingError as error:
+        raise ModelError(
+            "The data are impossible where the chains start. Give initvals= at which they are possible; "
+            "model.debug() shows which term is to blame."
+        ) from error
     statistics = {str(name): array.values for name, array in tree["sample_stats"].items() if array.ndim == 2}
     return parameter_draws(model, tree), statistics
 

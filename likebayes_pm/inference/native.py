@@ -20,6 +20,7 @@ from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
 from likebayes_pm.core.codegen import lean_compiler
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import KernelCache, kernel, short_hash
 from likebayes_pm.core.linking import function_type
 from likebayes_pm.core.machine_code import MachineCode
@@ -155,6 +156,7 @@ def _evaluate(adapter: int, table: NDArray, points: NDArray) -> tuple[NDArray, N
     count, size = points.shape
     values, gradients = np.full((count, VALUES), np.nan), np.full((count, size), np.nan)
     for i in range(count):
+        check_signals()
         row = 8 * size * i
         _call_adapter(
             adapter,

@@ -85,7 +85,7 @@ def run_nuts(
     trace = nutpie.sample(
         compiled,
         draws=draws,
-        tune=tune,
+        tune=1 if tune == 0 else tune,  # nutpie cannot do without a first step size
         chains=chains,
         cores=min(chains, usable_cores(cores)),
         seed=seed,

@@ -1,6 +1,7 @@
 """New data under a fit or a posterior: scoring it and predicting it."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,21 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.draws import count_draws, labelled, parameter_draws
+from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.draws import count_draws, labelled, parameter_draws, require_room
 from likebayes_pm.core.errors import ModelError, counted
+from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
-from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.new_data import with_data
 from likebayes_pm.inference.pointwise import count_units, pointwise_terms, total_log_likelihood, units
 from likebayes_pm.inference.roles import require_split
 from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.workspace import workspace
+
+_OVERHEAD = 50  # what each simulation costs in memory beyond its values, in numbers
 
 
 def _check_sizes(model: pm.Model, draws: Point) -> None:
@@ -87,6 +92,18 @@ def _log_mean(logs: NDArray) -> NDArray:
     return np.asarray(logsumexp(logs, axis=0) - np.log(len(logs)))
 
 
+def _numbers_in_a_simulation(model: pm.Model, draws: Point) -> int:
+    simulated = sum(prod(shape_of(rv)) for rv in model.observed_RVs)
+    return simulated + sum(values[0].size for values in draws.values()) + _OVERHEAD
+
+
+def _with_gaps(shortcut: Shortcuts) -> NDArray:
+    """The data with NaN for a missing value, which our own distributions store as -1 among whole numbers."""
+    value = shortcut.value
+    coded = isinstance(shortcut.rv.owner.op, SimulatedRV) and value.dtype.kind == "i"
+    return np.where(value == -1, np.nan, value) if coded and (value == -1).any() else value
+
+
 def predict(
     model: pm.Model,
     result: Any = None,
@@ -106,18 +123,21 @@ def predict(
         raise ModelError("The model has no observed variable to simulate; a Potential cannot be simulated.")
     rng = np.random.default_rng(resolve_seed(random_seed))
     values = parameter_draws(model, result)
-    if (available := count_draws(values)) > 1:
-        chosen = rng.choice(available, whole_number(draws, "draws"), replace=draws > available)
-        values = {name: array[chosen] for name, array in values.items()}
     with with_data(model, data, observed, more):
         _check_sizes(model, values)
-        simulated = predictive_draws(model, values, rng, whole_number(draws, "draws"))
+        require_room(whole_number(draws, "draws"), _numbers_in_a_simulation(model, values))
+        if (available := count_draws(values)) > 1:
+            chosen = rng.choice(available, draws, replace=draws > available)
+            values = {name: array[chosen] for name, array in values.items()}
+        simulated = predictive_draws(model, values, rng, draws)
         groups = {
             "posterior_predictive": labelled(
                 model, {n: v[None] for n, v in simulated.items()}, ("chain", "draw")
             )
         }
         seen = {
-            s.rv.name: s.value for s in shortcuts(model) if s.value.shape == simulated[s.rv.name].shape[1:]
+            s.rv.name: _with_gaps(s)
+            for s in shortcuts(model)
+            if s.value.shape == simulated[s.rv.name].shape[1:]
         }
         return xr.DataTree.from_dict(groups | ({"observed_data": labelled(model, seen)} if seen else {}))

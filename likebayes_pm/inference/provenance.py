@@ -60,7 +60,7 @@ def data_checksum(model: pm.Model) -> str:
     return checksum(current_values([model.rvs_to_values[rv] for rv in model.observed_RVs]))
 
 
-def _other_data(model: pm.Model) -> dict[str, NDArray]:
+def other_data(model: pm.Model) -> dict[str, NDArray]:
     """The value of every ``pm.Data`` that does not hold observations."""
     observed = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
     others = [variable for variable in model.data_vars if variable not in observed]
@@ -75,7 +75,7 @@ def changed_inputs(model: pm.Model, data: str | None, inputs: Mapping[str, str])
     """What in the model differs from a result's recorded checksums, in words; empty if nothing does."""
     if data not in (None, data_checksum(model)):
         return "the observations"
-    changed = [name for name, now in _checksums(_other_data(model)).items() if inputs.get(name, now) != now]
+    changed = [name for name, now in _checksums(other_data(model)).items() if inputs.get(name, now) != now]
     return listing(changed) if changed else ""
 
 
@@ -90,7 +90,7 @@ def versions() -> dict[str, str]:
 
 def provenance(model: pm.Model, random_seed: int | None) -> Provenance:
     describe = workspace(model).keep("priors", lambda: _PriorText(model))
-    others = _other_data(model)
+    others = other_data(model)
     return Provenance(
         priors=describe(),
         fixed={name: _numbers(v) for name, v in others.items() if v.dtype.kind == "f" and 0 < v.size <= 20},

@@ -10,6 +10,7 @@ import xarray as xr
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.inference.angles import angle_names, circular_mean, unwrapped
 from likebayes_pm.inference.diagnostics import require_fixed_meaning, summarisable
 from likebayes_pm.inference.display import Table
 
@@ -57,7 +58,8 @@ def summary(
         A posterior gives ArviZ's summary, with equal-tailed credible intervals, ESS and R-hat; ``options`` go
         to ``az.summary``, for example ``ci_kind="hdi"``. A `Fit` gives estimates, standard errors and Wald
         intervals, or those of another ``method=``. An `Analysis` gives the ML estimates beside the posterior.
-        A DataArray or Dataset with a ``draw`` dimension counts as a posterior.
+        A DataArray or Dataset with a ``draw`` dimension counts as a posterior. A circular variable gets its
+        circular mean, and an interval around that, which may reach past ±π.
     var_names
         The variables wanted; by default all.
     prob
@@ -88,13 +90,15 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
     group = options.get("group", "posterior")
     if group not in tree.children:
         raise InputError(f"This result has no group {group!r}. Its groups are {listing(tree.children)}.")
-    posterior = tree[group].dataset
+    posterior = unwrapped(tree, group)
     for name in names or ():
         require_fixed_meaning(posterior[choose("var_names", name, map(str, posterior))])
     names = list(names or summarisable(posterior))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}
-        found = arviz_summary(tree, names, ci_prob=prob, **settings)
+        found = arviz_summary(xr.DataTree.from_dict({group: posterior}), names, ci_prob=prob, **settings)
+    for name in set(angle_names(tree, group)).intersection(names) if "mean" in found["summary"] else ():
+        found[name].loc[{"summary": "mean"}] = circular_mean(posterior[name]).reindex_like(found[name])
     # ArviZ's own table mislabels a matrix's entries if an earlier variable has its last dimension.
     arrays = [found[name].transpose(..., "summary") for name in names]
     table = Table(

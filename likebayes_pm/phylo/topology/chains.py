@@ -126,7 +126,7 @@ class Chain:
             np.savez(file, note=note, **self.ladder._asdict(), **rows)
 
     def resume(self, path: Path, key: str, chains: int) -> None:
-        """The number of ``chains`` must match too, since they tune together."""
+        """The number of ``chains`` must match too, since they tune in teams."""
         try:
             with np.load(path) as file:
                 note, arrays = json.loads(str(file["note"])), dict(file)

@@ -2,7 +2,6 @@
 
 import threading
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -16,13 +15,12 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.bars import progress_bars
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, ReliabilityWarning, listing
+from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.records import checksum
 from likebayes_pm.core.shortcuts import Point
-from likebayes_pm.inference.diagnostics import largest_rhat, numeric_draws
 from likebayes_pm.inference.discrete import compound_steps
-from likebayes_pm.inference.sampling import posterior_tree
+from likebayes_pm.inference.posterior_groups import posterior_tree
 from likebayes_pm.io.text import FilePath, as_path
 from likebayes_pm.phylo.search.settings import Settings
 from likebayes_pm.phylo.topology.chains import Chain
@@ -34,6 +32,8 @@ from likebayes_pm.phylo.topology.priors import Priors
 _POSITIONAL = ("topology", "branch_length", "group_rates", "rate_grouping")
 CHECKPOINT_SECONDS = 20.0
 _MOST_TREES, _TUNE = 10_000, 300
+_TEAMS = 2
+_MOST_THIN, _MOST_HEATED = 10**6, 100
 
 
 def run_chains(
@@ -52,10 +52,11 @@ def run_chains(
 ) -> dict[str, NDArray]:
     """The kept rows of each `Chain`, as (chain, draw, ...), and its tally.
 
-    The chains meet three times in tuning, to pool what they have seen of the clades.
+    The chains form two teams that share nothing, so a peak that one team misses shows as a disagreement.
+    Each team meets three times in tuning, to pool what it has seen of the clades.
     """
-    tune, thin = _TUNE if tune is None else tune, whole_number(thin, "thin")
-    heated = whole_number(heated, "heated", least=0)
+    tune, thin = _TUNE if tune is None else tune, whole_number(thin, "thin", most=_MOST_THIN)
+    heated = whole_number(heated, "heated", least=0, most=_MOST_HEATED)
     seeds, interrupted = np.random.SeedSequence(random_seed).spawn(chains), threading.Event()
     folder = None if checkpoint is None else _folder(checkpoint)
     run = np.array([str((random_seed, draws, tune, thin, heated, settings.mixed, *settings.alignment.taxa))])
@@ -68,9 +69,9 @@ def run_chains(
             chain.resume(path, key, chains)
         return chain
 
-    def go_on(stop: int, clades: Clades | None, number: int) -> None:
-        chain, saved = team[number], time.monotonic()
-        for _ in chain.run(stop, tune, thin, clades):
+    def go_on(stop: int, maps: list[Clades | None], number: int) -> None:
+        chain, saved = running[number], time.monotonic()
+        for _ in chain.run(stop, tune, thin, maps[number % _TEAMS]):
             if folder and (chain.done == stop or time.monotonic() - saved > CHECKPOINT_SECONDS):
                 chain.save(folder / f"chain{number}.npz", key, chains)
                 saved = time.monotonic()
@@ -84,13 +85,15 @@ def run_chains(
     ):
         tasks = [bar.add_task(f"chain {number}", total=tune + draws) for number in range(chains)]
         try:
-            team = list(pool.map(begin, range(chains)))
+            running = list(pool.map(begin, range(chains)))
+            teams = [running[first::_TEAMS] for first in range(min(chains, _TEAMS))]
             for start, stop in pairwise((0, tune // 2, 3 * tune // 4, tune, tune + draws)):
-                list(pool.map(partial(go_on, stop, _pooled_clades(team, start)), range(chains)))
+                maps = [_pooled_clades(team, start) for team in teams]
+                list(pool.map(partial(go_on, stop, maps), range(chains)))
         finally:
             interrupted.set()
-    rows = {name: np.stack([chain.rows[name][tune:] for chain in team]) for name in team[0].rows}
-    return rows | {"tally": np.array([chain.ladder.tally for chain in team])}
+    rows = {name: np.stack([chain.rows[name][tune:] for chain in running]) for name in running[0].rows}
+    return rows | {"tally": np.array([chain.ladder.tally for chain in running])}
 
 
 def _pooled_clades(team: list[Chain], rows: int) -> Clades | None:
@@ -147,7 +150,7 @@ def sample_trees(
         values["rate_grouping"] = np.array([numbers[tuple(row)] for row in flat["model"][:, :6].tolist()])
         values["gamma_rates"] = flat["model"][:, 6]
         values["group_rates"] = values["group_rates"] / values["group_rates"].sum(axis=1, keepdims=True)
-    statistics = {"diverging": np.zeros(shape, bool), "data_log_likelihood": rows["height"]}
+    statistics = {"data_log_likelihood": rows["height"]}
     point = {rv.name: values[name] for name, rv in settings.variables.items()}
     tree = posterior_tree(
         model, point, shape, "tree moves", options["random_seed"], statistics, log_likelihood
@@ -185,18 +188,13 @@ def sample_with_pymc(
 
 
 def _checked(tree: xr.DataTree, prefix: str) -> xr.DataTree:
-    """Mark the variables whose entries change their meaning, and report chains that disagree."""
-    posterior, problems = tree["posterior"], []
+    """Mark the variables whose entries change their meaning, and record whether the chains agree on the tree."""
+    posterior = tree["posterior"]
     for name in _POSITIONAL:
         if (full := f"{prefix}::{name}" if prefix else name) in posterior:
             posterior[full].attrs["positional"] = 1
     forest = Forest.of(tree, prefix)
     tree.attrs.update(forest.spread)
     if forest.disagreement:
-        problems.append(forest.disagreement)
         tree.attrs["problems"] = forest.disagreement
-    name, rhat = largest_rhat(numeric_draws(posterior.to_dataset()))
-    problems += [f"the chains disagree: R-hat is {rhat:.2f} for {name}"] * bool(rhat > 1.05)
-    for problem in problems:
-        warnings.warn(f"T{problem[1:]}. Run more draws.", ReliabilityWarning, stacklevel=4)
     return tree

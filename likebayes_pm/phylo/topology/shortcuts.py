@@ -34,6 +34,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def _write_ml_tree(analysis: Any, path: Path) -> None:
+    """An empty file, if the search was refused; the report says why."""
+    if analysis.fit is None:
+        path.touch()
+    else:
+        write_tree(analysis.fit.tree, path, overwrite=True)
+
+
 @shortcuts_for(UnknownTreeRV)
 class UnknownTree(AlignmentShortcuts):
     @property
@@ -80,7 +88,7 @@ class UnknownTree(AlignmentShortcuts):
             "trees": partial(write_sampled_trees, name=name, overwrite=True),
         }
         if settings is not None and not settings.mixed:
-            found["ml.nwk"] = lambda analysis, path: write_tree(analysis.fit.tree, path, overwrite=True)
+            found["ml.nwk"] = _write_ml_tree
         if self.jumping:
             found["models.csv"] = lambda analysis, path: write_table(
                 substitution_probabilities(analysis, name=name), path, overwrite=True

@@ -1,19 +1,22 @@
 """What a posterior says about the tree. ``name`` always picks one of several alignments."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likebayes_pm.core.checks import interval_probability
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.errors import InputError, ReliabilityWarning
+from likebayes_pm.inference.diagnostics import effective_size
 from likebayes_pm.io.newick import write_tree
 from likebayes_pm.io.nexus import quoted
-from likebayes_pm.io.text import FilePath, atomic_output
+from likebayes_pm.io.text import FilePath, format_suffix, text_output
 from likebayes_pm.io.trees import Tree
 from likebayes_pm.phylo.topology.forest import Forest, posterior_with
 from likebayes_pm.phylo.topology.groupings import NAMES
 
+_CLEAR_LEAD = 2  # Monte Carlo standard errors
 _FAMILIAR = {"111111": "F81", "121121": "HKY85", "121131": "TN93", "123321": "K81", "123456": "GTR"}
 
 
@@ -86,12 +89,31 @@ def credible_topologies(posterior: Any, prob: float = 0.95, *, name: str | None 
 def map_tree(posterior: Any, *, name: str | None = None) -> Tree:
     """The topology sampled most often, with each split's mean length and its probability as a label.
 
-    Among ties, as when no topology repeats, the one with the largest product of split probabilities wins.
+    Among ties, as when no topology repeats, the one with the largest product of split probabilities wins. A
+    `ReliabilityWarning` is raised if the winner's lead over the next is within Monte Carlo error.
     """
     forest = Forest.of(posterior, name)
     credibility = np.log(forest.frequencies.mean(axis=0))[forest.splits].sum(axis=1)
     draw = np.lexsort((credibility, np.bincount(forest.which)[forest.which]))[-1]
+    if doubt := _doubt_of_winner(forest, forest.which[draw]):
+        message = f"The draws do not single out one tree: {doubt}. Use consensus_tree, or run more draws."
+        warnings.warn(message, ReliabilityWarning, stacklevel=2)
     return forest.supported_tree(forest.topologies[forest.which[draw]], forest.splits[draw])
+
+
+def _doubt_of_winner(forest: Forest, winner: int) -> str:
+    """A phrase if the commonest topology does not clearly lead the next, or else empty."""
+    counts = np.bincount(forest.which)
+    if len(counts) == 1:
+        return ""
+    if counts[winner] == 1:
+        return f"each of the {len(counts):,} has another topology"
+    rival = np.where(np.arange(len(counts)) == winner, 0, counts).argmax()
+    lead = ((forest.which == winner).astype(float) - (forest.which == rival)).reshape(forest.shape)
+    size = min(float(np.nan_to_num(effective_size(lead), nan=lead.size)), lead.size)
+    if lead.mean() > _CLEAR_LEAD * lead.std() / np.sqrt(size):
+        return forest.disagreement
+    return f"the two commonest topologies were drawn {counts[winner]:,} and {counts[rival]:,} times"
 
 
 def _consensus(forest: Forest, least: float) -> tuple[Tree, list[int]]:
@@ -155,10 +177,13 @@ def sampled_trees(posterior: Any, *, name: str | None = None) -> list[Tree]:
 def write_sampled_trees(
     posterior: Any, path: FilePath, *, name: str | None = None, overwrite: bool = False
 ) -> None:
-    """Write `sampled_trees` as Newick, one a line, or as NEXUS to a .nex, .nexus, .t or .trees file."""
+    """Write `sampled_trees` as Newick, one a line, or as NEXUS to a .nex, .nexus, .t or .trees file.
+
+    A further suffix such as .gz compresses the file.
+    """
     trees = sampled_trees(posterior, name=name)
     lines = [tree.newick() for tree in trees]
-    if str(path).lower().endswith((".nex", ".nexus", ".t", ".trees")):
+    if format_suffix(path) in (".nex", ".nexus", ".t", ".trees"):
         taxa = " ".join(map(quoted, trees[0].taxa))
         head = [
             "#NEXUS",
@@ -169,8 +194,8 @@ def write_sampled_trees(
         ]
         body = [f"\ttree draw{number} = [&U] {line}" for number, line in enumerate(lines)]
         lines = [*head, "begin trees;", *body, "end;"]
-    with atomic_output(path, overwrite) as temporary:
-        temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    with text_output(path, overwrite) as file:
+        file.write("\n".join(lines) + "\n")
 
 
 def substitution_probabilities(posterior: Any, *, name: str | None = None) -> pd.DataFrame:

@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 import time
+import warnings
 
 import arviz as az
 import numpy as np
@@ -308,6 +309,31 @@ def test_a_clades_bayes_factor_is_its_change_in_odds(posterior):
     assert (unseen.bound, unseen.posterior) == ("upper", 0)
     with pytest.raises(lb.InputError, match="no taxa 'Lemur'"):
         lb.clade_bayes_factor(posterior, ["Pan", "Lemur"])
+
+
+def test_map_tree_warns_unless_the_draws_single_out_a_tree(posterior):
+    with warnings.catch_warnings(action="error"):
+        lb.map_tree(posterior)
+    with warnings.catch_warnings(action="ignore"):
+        unique, level = (lb.sample(lb.phylogeny(blank(n), None, "JC69"), 50, **QUIET) for n in (14, 5))
+    with pytest.warns(lb.ReliabilityWarning, match="each of the 200 has another topology"):
+        lb.map_tree(unique)
+    with pytest.warns(lb.ReliabilityWarning, match="two commonest topologies"):
+        lb.map_tree(level)
+
+
+def test_one_team_of_chains_owes_nothing_to_the_other(model):
+    options = {"draws": 20, "tune": 40, "compute_convergence_checks": False} | QUIET
+    three, four = (lb.sample(model, chains=n, **options)["posterior"]["branch_length"] for n in (3, 4))
+    # Chain 3 joins the team of chain 1, and changes its map alone.
+    assert [np.array_equal(three[chain], four[chain]) for chain in range(3)] == [True, False, True]
+
+
+def test_the_prior_of_sampled_trees_is_stored_for_arviz(model):
+    found = lb.sample(model, 20, **QUIET | {"log_likelihood": True, "compute_convergence_checks": False})
+    np.testing.assert_allclose(found["log_prior"]["topology"], -np.log(15))
+    [terms] = found["log_likelihood"].data_vars.values()
+    np.testing.assert_allclose(terms.sum(terms.dims[2:]), found["sample_stats"]["data_log_likelihood"])
 
 
 def test_chains_that_disagree_are_reported(posterior):
