@@ -2,15 +2,19 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
+from likebayes_pm.inference.angles import angle_names, circular_mean, nearest_turn
+from likebayes_pm.inference.checking import check_problems, routine_check
 from likebayes_pm.inference.cross_validation import loo
 from likebayes_pm.inference.diagnostics import Diagnostics, diagnose
 from likebayes_pm.inference.display import Displayed, Table
@@ -25,6 +29,8 @@ from likebayes_pm.inference.signature import DataSignature, data_signature
 from likebayes_pm.inference.summaries import entries, summary
 from likebayes_pm.inference.workspace import workspace
 
+TOLERANCE = 0.015
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Analysis(Displayed, Result):
@@ -34,11 +40,14 @@ class Analysis(Displayed, Result):
     posterior: xr.DataTree | None
     """None if every parameter is fixed."""
     evidence: Evidence | None
+    """None while the analysis is unfinished."""
     loo: Any
     diagnostics: Diagnostics | None
     data_signature: DataSignature
     provenance: Provenance
     notes: tuple[str, ...] = ()
+    check: pd.DataFrame | None = None
+    """The table of a `predictive_check`, where the data can be simulated."""
     model: pm.Model | None = live_field()
 
     @property
@@ -54,7 +63,17 @@ class Analysis(Displayed, Result):
         if self.loo is not None and self.loo.warning:
             count = int((self.loo.pareto_k > self.loo.good_k).sum())
             problems.append(f"LOO is unreliable for {count} of its terms")
-        return tuple(problems)
+        return (*problems, *check_problems(self.check))
+
+    @property
+    def ml_estimates(self) -> xr.Dataset:
+        """The ML estimates to show beside the posterior: an angle lies within π of its posterior mean."""
+        estimates = xr.Dataset() if self.fit is None else self.fit.estimates.copy()
+        if self.posterior is not None:
+            for name in set(angle_names(self.posterior)).intersection(estimates):
+                centre = circular_mean(self.posterior["posterior"].dataset[name])
+                estimates[name] = xr.apply_ufunc(nearest_turn, estimates[name], centre)
+        return estimates
 
     def summary(self, var_names: Sequence[str] | None = None, prob: float = 0.95, **options: Any) -> Table:
         """The ML estimate beside the posterior mean, credible interval, ESS and R-hat."""
@@ -63,7 +82,7 @@ class Analysis(Displayed, Result):
         table = Table(summary(self.posterior, var_names, prob=prob, **options))
         table = table.drop(columns=["ess_tail", "mcse_mean", "mcse_sd"], errors="ignore")
         if self.fit is not None:
-            estimates = entries(self.fit.estimates)
+            estimates = entries(self.ml_estimates)
             table.insert(0, "ml", estimates[~estimates.index.duplicated()].reindex(table.index))
         return table
 
@@ -87,12 +106,12 @@ def analyse(
     *,
     random_seed: RandomSeed = None,
     evidence_method: str = "auto",
-    tolerance: float = 0.015,
+    tolerance: float = TOLERANCE,
     cores: int | None = None,
     on_stage: Callable[[str], None] | None = None,
     **sampling: Any,
 ) -> Analysis:
-    """Fit by maximum likelihood, sample the posterior, and compute the evidence and LOO.
+    """Fit by maximum likelihood, sample the posterior, and compute the evidence, LOO and a predictive check.
 
     Parameters
     ----------
@@ -108,38 +127,81 @@ def analyse(
     Analysis
         Failed diagnostics raise no warning here; they are in its ``problems``.
     """
+    started = begin(
+        model,
+        random_seed=random_seed,
+        evidence_method=evidence_method,
+        cores=cores,
+        on_stage=on_stage,
+        **sampling,
+    )
+    return finish(
+        started, evidence_method=evidence_method, tolerance=tolerance, cores=cores, on_stage=on_stage
+    )
+
+
+def _optional[T](lacking: str, route: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
+    """The result of a route that a model may refuse, or else a note that says why."""
+    try:
+        return route(), ()
+    except ModelError as error:
+        return None, (f"{lacking}: {error}",)
+
+
+def begin(
+    model: pm.Model,
+    *,
+    random_seed: RandomSeed = None,
+    evidence_method: str = "auto",
+    cores: int | None = None,
+    on_stage: Callable[[str], None] | None = None,
+    **sampling: Any,
+) -> Analysis:
+    """The first half of `analyse`: the ML fit and the posterior."""
     signature, seed = check_comparable(model, evidence_method), resolve_seed(random_seed)
     announce = on_stage or (lambda stage: None)
-    notes = []
-
-    def optional[T](what: str, route: Callable[[], T]) -> T | None:
-        try:
-            return route()
-        except ModelError as error:
-            notes.append(f"No {what}: {error}")
-            return None
-
     with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
         announce("maximising the likelihood")
-        fit = optional("maximum-likelihood fit", lambda: fit_ml(model, random_seed=seed))
+        fit, notes = _optional(
+            "No maximum-likelihood fit, and so no AIC or BIC", lambda: fit_ml(model, random_seed=seed)
+        )
         announce("sampling the posterior")
-        # The pointwise terms would be most of a saved analysis, and `loo` below makes its own.
+        # The pointwise terms would be most of a saved analysis, and `loo` makes its own.
         settings: dict[str, Any] = {"log_likelihood": False} | sampling
         posterior = sample(model, random_seed=seed, cores=cores, **settings) if model.free_RVs else None
+    return Analysis(
+        fit=fit,
+        posterior=posterior,
+        evidence=None,
+        loo=None,
+        diagnostics=None if posterior is None else diagnose(posterior),
+        data_signature=signature,
+        provenance=provenance(model, seed),
+        notes=notes,
+        model=model,
+    )
+
+
+def finish(
+    started: Analysis,
+    *,
+    evidence_method: str = "auto",
+    tolerance: float = TOLERANCE,
+    cores: int | None = None,
+    on_stage: Callable[[str], None] | None = None,
+) -> Analysis:
+    """The second half of `analyse`: the evidence, LOO and a predictive check."""
+    model, posterior, seed = started.model, started.posterior, started.provenance.random_seed or 0
+    announce = on_stage or (lambda stage: None)
+    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
         announce("estimating the evidence")
         found = evidence(
             model, posterior, evidence_method, tolerance=tolerance, random_seed=seed, cores=cores
         )
         announce("cross-validating")
-        accuracy = optional("LOO", lambda: loo(model, posterior))
-    return Analysis(
-        fit=fit,
-        posterior=posterior,
-        evidence=found,
-        loo=accuracy,
-        diagnostics=None if posterior is None else diagnose(posterior),
-        data_signature=signature,
-        provenance=provenance(model, seed),
-        notes=tuple(notes),
-        model=model,
-    )
+        accuracy, notes = _optional("No LOO", lambda: loo(model, posterior))
+    check = None
+    # A user's distribution may have no simulator, or a broken one. The report tries again and says why.
+    with suppress(Exception):
+        check = routine_check(model, posterior, seed)
+    return replace(started, evidence=found, loo=accuracy, check=check, notes=(*started.notes, *notes))

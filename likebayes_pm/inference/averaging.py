@@ -1,6 +1,7 @@
 """Estimates and predictions averaged over models by their posterior probabilities."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ import pandas as pd
 import xarray as xr
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.draws import labelled
+from likebayes_pm.core.draws import labelled, require_room
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.inference import prediction
 from likebayes_pm.inference.analysis import Analysis
+from likebayes_pm.inference.diagnostics import require_fixed_meaning
+
+_OVERHEAD = 20  # the memory for each draw's place and its model's name, in numbers
 
 
 def _shares(probabilities: pd.Series, draws: int, rng: np.random.Generator) -> dict[str, int]:
@@ -30,7 +34,13 @@ def _pooled(parts: Mapping[str, xr.Dataset], group: str, rng: np.random.Generato
     ]
     try:
         pooled = xr.concat(
-            labelled_parts, "draw", join="exact", data_vars="all", coords="different", compat="equals"
+            labelled_parts,
+            "draw",
+            join="exact",
+            data_vars="all",
+            coords="different",
+            compat="equals",
+            combine_attrs="drop_conflicts",
         )
     except ValueError:
         raise ModelError(
@@ -72,9 +82,13 @@ def average(
             name
             for name, array in next(iter(available.values())).items()
             if all(name in found and _entries(found[name]) == _entries(array) for found in available.values())
+            and not any(found[name].attrs.get("positional") for found in available.values())
             and any("draw" in found[name].dims for found in available.values())
         ]
     for name in names:
+        for found in available.values():
+            if name in found:
+                require_fixed_meaning(found[name])
         if lacking := [model for model in shares if name not in available[model]]:
             raise InputError(
                 f"{listing(lacking)} has no variable {name!r}, so it cannot be averaged. Fix it there, or add it "
@@ -87,10 +101,12 @@ def average(
     parts = {}
     for model, count in shares.items():
         dataset = xr.Dataset({name: available[model][name] for name in names})
+        require_room(draws, sum(prod(_entries(array).values()) for array in dataset.values()) + _OVERHEAD)
         total = dataset.sizes.get("draw", 1)
         chosen = rng.choice(total, count, replace=count > total)
         parts[model] = dataset.map(
-            lambda a, c=chosen: a.isel(draw=c) if "draw" in a.dims else a.expand_dims(draw=len(c))
+            lambda a, c=chosen: a.isel(draw=c) if "draw" in a.dims else a.expand_dims(draw=len(c)),
+            keep_attrs=True,
         ).transpose("draw", ...)
     return _pooled(parts, "posterior", rng)
 

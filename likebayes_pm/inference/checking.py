@@ -10,11 +10,15 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
+from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.records import RandomSeed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.prediction import predict
+
+_SIMULATIONS, _FEWEST_SIMULATIONS, _MOST_SIMULATED_VALUES = 200, 40, 10**7
+_FALSE_ALARMS = 0.05  # the chance, at most, that a true model misses any of its statistics
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -66,3 +70,25 @@ def predictive_check(
     index = pd.MultiIndex.from_tuples(list(rows), names=["variable", "statistic"])
     table = pd.DataFrame(list(rows.values()), index, ["observed", "lower", "upper", "p_value"])
     return PredictiveCheck(table=table, replicates=replicates)
+
+
+def routine_check(model: pm.Model, posterior: xr.DataTree | None, random_seed: int) -> pd.DataFrame:
+    """The table of a `predictive_check` with as many simulations as are quick to make."""
+    size = sum(shortcut.value.size for shortcut in shortcuts(model))
+    if (draws := min(_SIMULATIONS, _MOST_SIMULATED_VALUES // max(size, 1))) < _FEWEST_SIMULATIONS:
+        raise ModelError("The data are too large to simulate by default. Use predictive_check.")
+    return predictive_check(model, posterior, draws=draws, random_seed=random_seed).table
+
+
+def statistic_labels(table: pd.DataFrame) -> list[str]:
+    several = len(table.index.unique(0)) > 1
+    return [f"{variable}: {statistic}" if several else str(statistic) for variable, statistic in table.index]
+
+
+def check_problems(table: pd.DataFrame | None) -> list[str]:
+    """A phrase that names the statistics too far out to be chance, by Bonferroni's bound; or nothing."""
+    if table is None or table.empty:
+        return []
+    far = 2 * np.minimum(table["p_value"], 1 - table["p_value"]) < _FALSE_ALARMS / len(table)
+    names = [label for label, missed in zip(statistic_labels(table), far, strict=True) if missed]
+    return [f"the predictive check misses {listing(names, 4)}"] if names else []

@@ -14,7 +14,7 @@ import xarray as xr
 from scipy.special import softmax
 
 from likebayes_pm.core.checks import as_numbers
-from likebayes_pm.core.errors import InputError, ReliabilityWarning, choose
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.parallel import parallel_results, usable_cores
@@ -23,7 +23,7 @@ from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import NONNEGATIVE
 from likebayes_pm.inference import averaging
-from likebayes_pm.inference.analysis import Analysis, analyse, check_comparable
+from likebayes_pm.inference.analysis import Analysis, begin, check_comparable, finish
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.signature import alignment_offsets
 
@@ -60,13 +60,36 @@ class Comparison(Displayed, Result):
     """The seed of the analyses that `compare` ran itself."""
 
     @property
+    def failed(self) -> list[str]:
+        """The models whose evidence could not be computed. While there is one, no model has a probability."""
+        return list(self.table.index[_failed(self.table)])
+
+    @property
     def best(self) -> str:
         """The name of the most probable model."""
+        if self._impasse:
+            raise ModelError(self._impasse)
         return self.table.index[0]
+
+    @property
+    def _impasse(self) -> str:
+        """Why the models have no probabilities; empty if they have."""
+        if self.failed:
+            return (
+                f"No model can be named the best: the evidence for {', '.join(self.failed)} could not be "
+                "computed. Run more draws and more tuning, or another evidence_method."
+            )
+        if self.table["probability"].isna().all():
+            return (
+                "No model can be named the best: the data are impossible under all that were given a chance."
+            )
+        return ""
 
     @property
     def conclusion(self) -> str:
         """The outcome in a plain sentence, with a second if any of it is in doubt."""
+        if self._impasse:
+            return self._impasse
         ranked = self.table.sort_values("log_evidence", ascending=False)
         first = ranked.index[0]
         if len(ranked) == 1:
@@ -87,8 +110,10 @@ class Comparison(Displayed, Result):
         return text
 
     def log_bayes_factor(self, a: str, b: str) -> tuple[float, float]:
-        """The log Bayes factor for model ``a`` over model ``b``, and its standard error."""
+        """The log Bayes factor for model ``a`` over model ``b``, and its standard error; NaN if either `failed`."""
         first, second = (self.table.loc[choose("model", name, self.table.index)] for name in (a, b))
+        if a in self.failed or b in self.failed:
+            return np.nan, np.nan
         se = 0.0 if a == b else float(np.hypot(first["log_evidence_se"], second["log_evidence_se"]))
         return float(first["log_evidence"] - second["log_evidence"]), se
 
@@ -104,14 +129,22 @@ class Comparison(Displayed, Result):
         contributes its fixed value. Pass the result to `summary`.
         """
         rng = np.random.default_rng(resolve_seed(random_seed))
-        return averaging.average(self.analyses, self.table["probability"], names, draws, rng)
+        return averaging.average(self.analyses, self._weights(), names, draws, rng)
 
     def predict(
         self, data: Any = None, *, draws: int = 1000, random_seed: RandomSeed = None, **more: Any
     ) -> xr.DataTree:
         """Model-averaged posterior predictive draws. The arguments are those of `likebayes_pm.predict`."""
         rng = np.random.default_rng(resolve_seed(random_seed))
-        return averaging.predict(self.analyses, self.table["probability"], data, draws, rng, more)
+        return averaging.predict(self.analyses, self._weights(), data, draws, rng, more)
+
+    def _weights(self) -> pd.Series:
+        if self._impasse:
+            raise ModelError(f"The models cannot be averaged. {self._impasse}")
+        if doubtful := _doubtful(self.analyses):
+            message = f"The average rests on the evidence for {', '.join(doubtful)}, which is not reliable."
+            warnings.warn(message, ReliabilityWarning, stacklevel=3)
+        return self.table["probability"]
 
     def report(self, path: str | Path, overwrite: bool = False, **options: Any) -> Path:
         """Write the report: one offline HTML file, or Markdown or CSV, as the suffix of ``path`` says."""
@@ -124,6 +157,17 @@ class Comparison(Displayed, Result):
         return [self.conclusion, *self.notes, *warned], Table(self.table[_SHOWN])
 
 
+def _failed(table: pd.DataFrame) -> pd.Series:
+    """An evidence of zero is an answer, and an approximation has no standard error; neither has failed."""
+    return ~(table["log_evidence"] < np.inf) | np.isinf(table["log_evidence_se"])
+
+
+def _doubtful(analyses: Mapping[str, Analysis]) -> list[str]:
+    """The models whose evidence failed a check. An approximation was asked for, and has none to fail."""
+    found = {name: analysis.evidence for name, analysis in analyses.items()}
+    return [name for name, e in found.items() if e is None or not (e.reliable or e.approximate)]
+
+
 def compare(
     models: Mapping[str, pm.Model | Analysis],
     *,
@@ -132,6 +176,7 @@ def compare(
     cores: int | None = None,
     client: Any = None,
     on_stage: Callable[[str, str], None] | None = None,
+    on_sampled: Callable[[str, Analysis], None] | None = None,
     on_finish: Callable[[str, Analysis], None] | None = None,
     **settings: Any,
 ) -> Comparison:
@@ -143,16 +188,17 @@ def compare(
     Parameters
     ----------
     models
-        By name: a model, or a finished `Analysis` to reuse.
+        By name: a model, or an `Analysis` to reuse. An unfinished one is finished, and needs its model.
     prior_probabilities
         By name or in order; only their ratios matter. By default equal.
     random_seed
         Every model is analysed with this seed, so adding a rival changes none of the others.
     cores, client
         Local cores, or a Dask client or scheduler address. The result does not depend on them.
-    on_stage, on_finish
-        Called with a model's name and, in turn, each stage that it begins in this process and its finished
-        `Analysis`; for a progress display or for checkpoints.
+    on_stage, on_sampled, on_finish
+        Called with a model's name and, in turn: each stage that it begins in this process; its unfinished
+        `Analysis`, which has the fit and the posterior; and the finished one. For a progress display or for
+        checkpoints.
     **settings
         For `analyse`, such as ``draws``, ``progressbar`` or ``evidence_method``. Each model with an unknown
         tree saves its chains in a folder of its own inside ``checkpoint``.
@@ -160,8 +206,8 @@ def compare(
     Returns
     -------
     Comparison
-        Divergences, a poor R-hat and unreliable evidence appear in its table, and raise a `ReliabilityWarning`
-        if they put an evidence in doubt.
+        Every failed diagnostic is printed as a warning and stands in the table's ``problems``. One that puts an
+        evidence in doubt also raises a `ReliabilityWarning`.
     """
     if not isinstance(models, Mapping) or not models or not all(isinstance(name, str) for name in models):
         raise InputError('compare needs models by name, such as {"neutral": first, "selected": second}.')
@@ -171,39 +217,70 @@ def compare(
         for n, m in models.items()
     }
     offsets, odds = alignment_offsets(signatures), _prior_odds(prior_probabilities, list(models))
-    waiting = {name: model for name, model in models.items() if not isinstance(model, Analysis)}
     seed = resolve_seed(random_seed)
+    done = {name: m for name, m in models.items() if isinstance(m, Analysis) and m.evidence is not None}
+    waiting = {name: model for name, model in models.items() if name not in done}
+    live = {name: m.model if isinstance(m, Analysis) else m for name, m in waiting.items()}
+    if orphans := [name for name, model in live.items() if model is None]:
+        raise InputError(f"The analysis of {listing(orphans)} is unfinished. Load it with its model.")
     # One model's chains already fill four cores, so models go to other processes only when there are more.
     spread = client is not None or usable_cores(cores) > 4
-    work = partial(
-        _analyse_one, waiting, settings | {"cores": cores, "random_seed": seed}, None if spread else on_stage
-    )
-    names, analyses = list(waiting), dict(models)
-    for position, analysis in (
-        parallel_results(work, names, cores, client) if spread else enumerate(map(work, names))
-    ):
-        name = names[position]
-        analyses[name] = _attach(analysis, waiting[name])
-        if on_finish is not None:
-            on_finish(name, analyses[name])
+    steps = _Steps(settings, seed, cores, None if spread else on_stage)
+
+    def run(
+        step: Callable[[_Job], Analysis], hook: Callable[[str, Analysis], None] | None, names: list[str]
+    ) -> None:
+        jobs = [(name, waiting[name]) for name in names]
+        for position, analysis in (
+            parallel_results(step, jobs, cores, client) if spread else enumerate(map(step, jobs))
+        ):
+            name = names[position]
+            waiting[name] = _attach(analysis, live[name])
+            if hook is not None:
+                hook(name, waiting[name])
+
+    for names in [list(waiting)] if spread else [[name] for name in waiting]:
+        if on_sampled is not None:
+            run(steps.begin, on_sampled, names)
+        run(steps.finish, on_finish, names)
+    analyses = dict(models) | waiting
     result = replace(_tabulate(analyses, offsets, odds), random_seed=seed if waiting else None)
-    if method not in ("laplace", "bic") and not result.table["reliable"].all():
+    if result._impasse or _doubtful(analyses):
         warnings.warn(result.conclusion, ReliabilityWarning, stacklevel=2)
     return result
 
 
-def _analyse_one(
-    models: Mapping[str, pm.Model],
-    settings: dict[str, Any],
-    on_stage: Callable[[str, str], None] | None,
-    name: str,
-) -> Analysis:
-    settings = dict(settings)
-    if (folder := settings.pop("checkpoint", None)) and any(
-        s.saves_chains() for s in shortcuts(models[name])
-    ):
-        settings["checkpoint"] = Path(folder).expanduser() / short_hash(name)
-    return analyse(models[name], on_stage=on_stage and partial(on_stage, name), **settings)
+type _Job = tuple[str, pm.Model | Analysis]
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The two halves of an analysis under one comparison's settings. A worker can be sent either."""
+
+    settings: dict[str, Any]
+    seed: int
+    cores: int | None
+    on_stage: Callable[[str, str], None] | None
+
+    def begin(self, job: _Job) -> Analysis:
+        name, model = job
+        if isinstance(model, Analysis):
+            return model
+        settings = {key: value for key, value in self.settings.items() if key != "tolerance"}
+        if (folder := settings.pop("checkpoint", None)) and any(s.saves_chains() for s in shortcuts(model)):
+            settings["checkpoint"] = Path(folder).expanduser() / short_hash(name)
+        return begin(
+            model, random_seed=self.seed, cores=self.cores, on_stage=self._announce(name), **settings
+        )
+
+    def finish(self, job: _Job) -> Analysis:
+        settings = {
+            key: self.settings[key] for key in ("evidence_method", "tolerance") if key in self.settings
+        }
+        return finish(self.begin(job), cores=self.cores, on_stage=self._announce(job[0]), **settings)
+
+    def _announce(self, name: str) -> Callable[[str], None] | None:
+        return None if self.on_stage is None else partial(self.on_stage, name)
 
 
 def _attach(analysis: Analysis, model: pm.Model) -> Analysis:
@@ -248,16 +325,20 @@ def _tabulate(analyses: dict[str, Analysis], offsets: Mapping[str, float], odds:
     table = pd.DataFrame(
         [_row(a, offsets[name]) for name, a in analyses.items()], pd.Index(analyses, name="model")
     )
-    logs = table["log_evidence"].fillna(-np.inf)
-    leader = logs.idxmax()
+    failed = _failed(table)
+    logs = table["log_evidence"].mask(failed)
+    leader = logs.fillna(-np.inf).idxmax()
     errors = np.hypot(table["log_evidence_se"], table["log_evidence_se"][leader]).where(
         table.index != leader, 0.0
     )
-    table.insert(2, "log_bayes_factor", table["log_evidence"] - logs[leader])
-    table.insert(3, "log_bayes_factor_se", errors)
-    with np.errstate(divide="ignore"):
-        table.insert(4, "probability", softmax(logs + np.log(odds)))
-    table.insert(5, "strength", table["log_bayes_factor"].map(strength).where(table.index != leader, "best"))
+    table.insert(2, "log_bayes_factor", logs - logs[leader])
+    table.insert(3, "log_bayes_factor_se", errors.mask(failed))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        table.insert(4, "probability", softmax(logs.to_numpy() + np.log(odds)))  # all NaN if one is
+    best = (table.index == leader) & table["probability"].notna()
+    words = table["log_bayes_factor"].map(strength).mask(table.index == leader, "unknown")
+    table.insert(5, "strength", words.mask(best, "best"))
+    table["reliable"] &= ~failed
     table["prior_probability"] = odds
 
     notes = [f"{name}: {note}" for name, analysis in analyses.items() for note in analysis.notes]
@@ -275,5 +356,5 @@ def _tabulate(analyses: dict[str, Analysis], offsets: Mapping[str, float], odds:
     if len({a.fit.n_units for a in analyses.values() if a.fit is not None}) > 1:
         table["bic"] = np.nan
         notes.append("The models count different numbers of units, so their BIC values are not compared.")
-    table = table.sort_values(["probability", "log_evidence"], ascending=False, kind="stable")
+    table = table.sort_values(["probability", "log_bayes_factor"], ascending=False, kind="stable")
     return Comparison(table=table, analyses=analyses, notes=tuple(notes))

@@ -6,11 +6,11 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, ModelError
-from likebayes_pm.inference.checking import PredictiveCheck
+from likebayes_pm.inference.checking import PredictiveCheck, statistic_labels
 from likebayes_pm.inference.comparison import Comparison
 from likebayes_pm.results import panels
 from likebayes_pm.results.panels import BLUE, FONT, INK, MUTED, ORANGE, PALE
-from likebayes_pm.results.sheets import loo_differences, missed, shown, statistic_labels
+from likebayes_pm.results.sheets import loo_differences, missed, shown
 
 _ROW = 0.28  # inches
 
@@ -21,6 +21,8 @@ def plot_comparison(comparison: Comparison) -> Figure:
         raise InputError(f"comparison is a {type(comparison).__name__}. Give the result of compare.")
     table, loo = comparison.table, loo_differences(comparison)
     parts = {"Log Bayes factor": table[["log_bayes_factor", "log_bayes_factor_se"]].to_numpy(float)}
+    if comparison.failed:  # the distance from the best is then unknown
+        parts["Log Bayes factor"] = np.full((len(table), 2), np.nan)
     if len(loo):
         parts["LOO difference"] = loo.reindex(table.index).to_numpy(float)
     figure = Figure(figsize=(panels.WIDTH, _ROW * len(table) + 0.75))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, ModelError, choose
 from likebayes_pm.inference.analysis import Analysis
+from likebayes_pm.inference.angles import unwrapped
 from likebayes_pm.inference.diagnostics import require_fixed_meaning, summarisable
 from likebayes_pm.inference.provenance import provenance
 
@@ -69,13 +70,13 @@ def worth_panels(dataset: xr.Dataset, var_names: Names) -> list[xr.DataArray]:
 
 
 def posterior_of(result: Any) -> xr.Dataset:
-    """The draws of an analysis or a posterior, with chain and draw as the first axes."""
+    """The draws of an analysis or a posterior, with chain and draw as the first axes and angles `unwrapped`."""
     tree = getattr(result, "posterior", None) if not isinstance(result, xr.DataTree) else result
     if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
         raise InputError(
             f"This {type(result).__name__} has no posterior. Give the result of analyse or sample."
         )
-    return tree["posterior"].to_dataset().transpose("chain", "draw", ...)
+    return unwrapped(tree).transpose("chain", "draw", ...)
 
 
 def featured(arrays: Sequence[xr.DataArray], most: int) -> list[tuple[Entry, NDArray]]:
@@ -92,11 +93,15 @@ def varies(draws: NDArray) -> bool:
     return bool(np.isfinite(values).all() and np.ptp(values) > 1e-12 * abs(values).max())
 
 
+def ml_estimates(result: Any) -> xr.Dataset:
+    """Those of an analysis; a posterior has none."""
+    return result.ml_estimates if isinstance(result, Analysis) else xr.Dataset()
+
+
 def ml_estimate(result: Any, entry: Entry) -> float:
-    """NaN if the result has no fit, or the fit lacks this entry."""
-    fit = getattr(result, "fit", None)
+    """NaN if the result has no fit, or the fit lacks this entry or leaves it undetermined."""
     try:
-        return np.nan if fit is None else float(fit.estimates[entry.name].sel(entry.sel))
+        return float(ml_estimates(result)[entry.name].sel(entry.sel))
     except (KeyError, TypeError):
         return np.nan
 

@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.inference.angles import nearest_turn
 from likebayes_pm.inference.diagnostics import effective_size
 from likebayes_pm.inference.roles import likelihood_potentials
 from likebayes_pm.inference.simulation import prior_draws
@@ -22,6 +23,7 @@ from likebayes_pm.results.featured import (
     featured,
     live_model,
     ml_estimate,
+    ml_estimates,
     numeric,
     posterior_of,
     worth_panels,
@@ -41,9 +43,9 @@ def plot_estimates(result: Any, name: str) -> Figure:
     [array] = numeric(posterior_of(result), name)
     draws = array.values.reshape(array.shape[0] * array.shape[1], -1).astype(float)
     low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
-    fit, estimates = getattr(result, "fit", None), np.full(len(middle), np.nan)
-    if fit is not None and name in fit.estimates:
-        estimates = fit.estimates[name].broadcast_like(like := array[0, 0]).reindex_like(like).values.ravel()
+    fitted, estimates = ml_estimates(result), np.full(len(middle), np.nan)
+    if name in fitted:
+        estimates = fitted[name].broadcast_like(like := array[0, 0]).reindex_like(like).values.ravel()
     places = np.arange(len(middle))
     if len(places) <= _MOST_LABELLED:
         figure = Figure(figsize=(panels.WIDTH, 0.19 * len(places) + 1))
@@ -76,7 +78,8 @@ def plot_prior_posterior(result: Any, var_names: Names = None, *, most: int = 8)
     ``result`` is an `Analysis` or a posterior; the prior needs an analysis that has its model. The first
     ``most`` entries of ``var_names`` are drawn; by default the smallest variables come first.
     """
-    chosen = featured(worth_panels(posterior_of(result), var_names), whole_number(most, "most"))
+    posterior = posterior_of(result)
+    chosen = featured(worth_panels(posterior, var_names), whole_number(most, "most"))
     model = live_model(result)
     prior = {} if model is None else _prior(model)
     figure, grid = panels.grid(len(chosen))
@@ -91,6 +94,8 @@ def plot_prior_posterior(result: Any, var_names: Names = None, *, most: int = 8)
         limits = edges[0] - 0.15 * np.ptp(edges), edges[-1] + 0.15 * np.ptp(edges)
         top = heights.max()
         if entry.name in prior and (before := _finite(scale(entry.of(prior[entry.name])))).size:
+            if posterior[entry.name].attrs.get("circular"):
+                before = nearest_turn(before, values.mean())
             if discrete:
                 places = (edges[1:] + edges[:-1]) / 2
                 curve = np.histogram(before, edges)[0] / np.diff(edges) / before.size

@@ -10,7 +10,7 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.inference.comparison import Comparison, compare
 from likebayes_pm.io.table_writing import table_text
-from likebayes_pm.io.text import FilePath, atomic_output, check_output
+from likebayes_pm.io.text import FilePath, check_output, format_suffix, text_output
 from likebayes_pm.results import report_content
 from likebayes_pm.results.report_content import Report
 from likebayes_pm.results.sheets import Flagged
@@ -49,7 +49,7 @@ def write_report(
         A heading, and a command that repeats the analysis, to quote in the methods.
     """
     path = check_output(path, overwrite)
-    if (form := _FORMATS.get(path.suffix.lower())) is None:
+    if (form := _FORMATS.get(format_suffix(path))) is None:
         raise InputError(f"Cannot tell the format of {path}. End its name in .html, .md or .csv.")
     if isinstance(comparison, Analysis):
         comparison = compare({"The model": comparison})
@@ -57,13 +57,14 @@ def write_report(
         raise InputError(
             f"Cannot report on a {type(comparison).__name__}. Give the result of compare or analyse."
         )
-    with atomic_output(path, overwrite) as temporary:
-        write_rendered(Report(comparison, title, command), form, temporary)
+    write_rendered(Report(comparison, title, command), form, path, overwrite)
     return path
 
 
-def write_rendered(report: Report, form: str, path: Path) -> None:
-    path.write_text(_render(report, form), encoding="utf-8", errors="replace", newline="\n")
+def write_rendered(report: Report, form: str, path: Path, overwrite: bool = True) -> None:
+    text = _render(report, form).encode(errors="replace").decode()  # a name from the shell may not be Unicode
+    with text_output(path, overwrite) as file:
+        file.write(text)
 
 
 def _render(report: Report, form: str) -> str:

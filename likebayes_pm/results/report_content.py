@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
+import xarray as xr
 
 from likebayes_pm.core.errors import LikebayesError, counted, listing
-from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.analysis import Analysis
-from likebayes_pm.inference.checking import PredictiveCheck, predictive_check
+from likebayes_pm.inference.checking import PredictiveCheck, check_problems, routine_check
 from likebayes_pm.inference.comparison import Comparison
 from likebayes_pm.results import sheets
 from likebayes_pm.results.featured import FEW, live_model
@@ -28,7 +28,6 @@ NO_PARAMETERS = "This model has no free parameters."
 NEEDS_MODEL = "the model as it was analysed; give it with load(path, models)"
 
 _MOST_ROWS = 5000
-_SIMULATIONS, _FEWEST_SIMULATIONS, _MOST_SIMULATED_VALUES = 200, 40, 10**7
 
 
 def attempt[T](what: str, make: Callable[[], T]) -> tuple[T | None, str]:
@@ -82,18 +81,23 @@ class ModelPart:
 
     @cached_property
     def _checked(self) -> tuple[PredictiveCheck | None, str]:
-        if (model := live_model(self.analysis)) is None:
-            return None, f"Simulating needs {NEEDS_MODEL}."
-        size = sum(shortcut.value.size for shortcut in shortcuts(model))
-        if (draws := min(_SIMULATIONS, _MOST_SIMULATED_VALUES // max(size, 1))) < _FEWEST_SIMULATIONS:
-            return None, "The data are too large to simulate for a report. Use predictive_check."
-        posterior, seed = self.analysis.posterior, self.analysis.provenance.random_seed or 0
-        check, reason = attempt(
-            "predictive check", lambda: predictive_check(model, posterior, draws=draws, random_seed=seed)
-        )
-        if check is not None and check.table.empty:
-            return None, "No statistic varies between the simulated data sets."
-        return check, reason
+        analysis, table, reason = self.analysis, self.analysis.check, ""
+        if table is None:
+            if (model := live_model(analysis)) is None:
+                return None, f"Simulating needs {NEEDS_MODEL}."
+            seed = analysis.provenance.random_seed or 0
+            table, reason = attempt(
+                "predictive check", lambda: routine_check(model, analysis.posterior, seed)
+            )
+        if table is None or table.empty:
+            return None, reason or "No statistic varies between the simulated data sets."
+        return PredictiveCheck(table=table, replicates=xr.DataTree()), ""
+
+    @property
+    def problems(self) -> list[str]:
+        """The analysis's own, and those of a predictive check that only the report made."""
+        missed = check_problems(self.check and self.check.table)
+        return list(dict.fromkeys([*self.analysis.problems, *missed]))
 
     @property
     def check(self) -> PredictiveCheck | None:
@@ -144,7 +148,7 @@ class Report:
         for part in self.models:
             evidence = part.analysis.evidence
             causes = evidence.notes if evidence is not None and not evidence.reliable else ()
-            if problems := part.analysis.problems:
+            if problems := part.problems:
                 found.append(" ".join([f"{part.name}: {'; '.join(problems)}.", *causes]))
         return found
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from likebayes_pm.inference.analysis import Analysis
+from likebayes_pm.inference.checking import statistic_labels
 from likebayes_pm.inference.comparison import Comparison, factor_text
-from likebayes_pm.inference.diagnostics import summarisable
+from likebayes_pm.inference.diagnostics import GOOD_ESS, GOOD_RHAT, summarisable
 from likebayes_pm.inference.display import number
 
 MISSING = "–"
@@ -52,11 +53,13 @@ def probability_text(probability: float) -> str:
 
 def evidence_sheet(comparison: Comparison) -> Sheet:
     table, rows = comparison.table, []
-    alone = len(table) == 1
+    alone, decided = len(table) == 1, not comparison.failed and table["probability"].notna().all()
     for name, row in table.iterrows():
         evidence, log = with_error(row.log_evidence, row.log_evidence_se), row.log_bayes_factor
         rows.append([str(name), evidence if row.reliable else Flagged(f"{evidence} (!)")])
-        if not alone:
+        if not alone and not decided:
+            rows[-1] += [MISSING] * 3 + [""]
+        elif not alone:
             rows[-1] += [
                 "0" if row.strength == "best" else with_error(log, row.log_bayes_factor_se),
                 MISSING if np.isnan(log) else "1" if row.strength == "best" else f"1 : {factor_text(-log)}",
@@ -75,7 +78,8 @@ def evidence_sheet(comparison: Comparison) -> Sheet:
             else "The models had equal prior probabilities.",
         ]
     notes += ["(!) marks a value that is not reliable."] * (not table["reliable"].all())
-    return Sheet(columns[: len(rows[0])], rows, ("Model", columns[-1]), None if alone else 0, " ".join(notes))
+    best = 0 if decided and not alone else None
+    return Sheet(columns[: len(rows[0])], rows, ("Model", columns[-1]), best, " ".join(notes))
 
 
 def loo_differences(comparison: Comparison) -> pd.DataFrame:
@@ -144,8 +148,8 @@ def estimates_sheet(parts: list[pd.DataFrame], note: str = "", brief: bool = Fal
             shown(row.mean),
             shown(row.sd),
             _interval(row.eti95_lb, row.eti95_ub),
-            shown(row.ess_bulk if row.sd > 0 else np.nan, ",.0f", row.ess_bulk < 400),
-            shown(row.r_hat if row.sd > 0 else np.nan, ".3f", row.r_hat > 1.01),
+            shown(row.ess_bulk if row.sd > 0 else np.nan, ",.0f", row.ess_bulk < GOOD_ESS),
+            shown(row.r_hat if row.sd > 0 else np.nan, ".3f", row.r_hat > GOOD_RHAT),
         ]
         for part in parts
         for row in part.itertuples()
@@ -178,8 +182,8 @@ def diagnostics_sheet(comparison: Comparison) -> Sheet:
         rows.append(
             [
                 str(name),
-                shown(row.max_r_hat, ".3f", row.max_r_hat > 1.01),
-                shown(ess, ",.0f", ess < 400),
+                shown(row.max_r_hat, ".3f", row.max_r_hat > GOOD_RHAT),
+                shown(ess, ",.0f", ess < GOOD_ESS),
                 shown(row.divergences, ",.0f", row.divergences > 0),
                 shown(shape, ".2f", loo is not None and loo.warning),
                 row.evidence_method if row.reliable else Flagged(f"{row.evidence_method} (!)"),
@@ -205,11 +209,6 @@ def diagnostics_sheet(comparison: Comparison) -> Sheet:
 def missed(checks: pd.DataFrame) -> pd.Series:
     """Which statistics of a predictive check lie outside their simulated range."""
     return (checks["observed"] < checks["lower"]) | (checks["observed"] > checks["upper"])
-
-
-def statistic_labels(checks: pd.DataFrame) -> list[str]:
-    several = len(checks.index.unique(0)) > 1
-    return [f"{variable}: {statistic}" if several else str(statistic) for variable, statistic in checks.index]
 
 
 def checks_sheet(checks: pd.DataFrame) -> Sheet:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -5,6 +7,7 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.inference.comparison import factor_text, strength
+from tests.results.reported import coin_comparison, coins
 
 pytestmark = pytest.mark.filterwarnings("error")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -118,3 +121,81 @@ def test_an_analysis_stands_for_its_posterior_and_other_results_are_refused():
     assert lb.score(model, analysis).elpd == lb.score(model, analysis.posterior).elpd
     with pytest.raises(lb.InputError, match="Evidence holds no values"):
         lb.score(model, analysis.evidence)
+
+
+def with_evidence(analysis, **fields):
+    return replace(analysis, evidence=replace(analysis.evidence, **fields))
+
+
+@pytest.mark.parametrize("fields", [{"log": np.nan}, {"log": np.inf}, {"se": np.inf}], ids=str)
+@pytest.mark.parametrize("broken", [["fair"], ["biased"], ["fair", "biased"]], ids=str)
+def test_a_failed_evidence_names_no_winner_anywhere(broken, fields, tmp_path):
+    analyses = coin_comparison().analyses
+    with pytest.warns(lb.ReliabilityWarning, match="No model can be named"):
+        found = lb.compare(analyses | {n: with_evidence(analyses[n], **fields) for n in broken})
+    assert sorted(found.failed) == sorted(broken)
+    assert found.table["probability"].isna().all()
+    assert "best" not in found.table["strength"].tolist()
+    assert np.isnan(found.bayes_factor("fair", "biased"))
+    for text in (repr(found), found.report(tmp_path / "report.md").read_text("utf-8")):
+        assert "could not be computed" in text
+        assert "favour" not in text
+    for call in (lambda: found.best, found.average, found.predict):
+        with pytest.raises(lb.ModelError, match="could not be computed"):
+            call()
+
+
+def test_impossible_data_rule_a_model_out_and_do_not_pick_among_such_models():
+    analyses = coin_comparison().analyses
+    nothing = with_evidence(analyses["fair"], log=-np.inf)
+    assert lb.compare(analyses | {"fair": nothing}).table["probability"].tolist() == [1, 0]
+    with pytest.warns(lb.ReliabilityWarning, match="impossible under all"):
+        lb.compare({"one": nothing, "other": nothing})
+
+
+def test_an_average_over_an_unreliable_evidence_warns():
+    analyses = coin_comparison().analyses
+    with pytest.warns(lb.ReliabilityWarning):
+        found = lb.compare(analyses | {"fair": with_evidence(analyses["fair"], reliable=False)})
+    with pytest.warns(lb.ReliabilityWarning, match="rests on the evidence for fair"):
+        found.predict(draws=5)
+
+
+def test_a_missed_predictive_check_is_among_the_warnings(tmp_path):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 2, 0.2), observed=np.repeat([0, 20], 15))
+    found = lb.compare({"poisson": model}, draws=200, **QUIET)
+    report = lb.load(lb.save(found, tmp_path / "saved.nc")).report(tmp_path / "report.md").read_text("utf-8")
+    for text in (repr(found), repr(found.analyses["poisson"]), report[: report.index("## Comparison")]):
+        assert "the predictive check misses 'sd'" in text
+    assert coin_comparison().analyses["biased"].problems == ()
+
+
+def test_a_refused_fit_costs_only_the_information_criteria(monkeypatch, tmp_path):
+    def refuse(model, **options):
+        raise lb.ModelError("The integral is too costly.")
+
+    monkeypatch.setattr("likebayes_pm.inference.analysis.fit_ml", refuse)
+    found = lb.compare(coins() | {"fair": coin_comparison().analyses["fair"]}, random_seed=11)
+    row, whole = found.table.loc["biased"], coin_comparison().table.loc["biased"]
+    assert row[["log_evidence", "elpd_loo"]].tolist() == whole[["log_evidence", "elpd_loo"]].tolist()
+    assert row[["aic", "bic"]].isna().all()
+    loaded = lb.load(lb.save(found, tmp_path / "saved.nc"))
+    for text in (repr(loaded), loaded.report(tmp_path / "report.html").read_text("utf-8")):
+        assert "no AIC or BIC: The integral is too costly." in text
+
+
+def test_an_analysis_kept_after_sampling_is_finished_without_sampling_again(monkeypatch, tmp_path):
+    def keep_and_stop(name, analysis):
+        lb.save(analysis, tmp_path / "half.nc")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        lb.compare(coins(), random_seed=11, on_sampled=keep_and_stop)
+    with pytest.raises(lb.InputError, match="unfinished"):
+        lb.compare({"biased": lb.load(tmp_path / "half.nc")})
+    whole = coin_comparison()
+    for route in ("sample", "fit_ml"):
+        monkeypatch.delattr(f"likebayes_pm.inference.analysis.{route}")
+    found = lb.compare(whole.analyses | {"biased": lb.load(tmp_path / "half.nc", coins()["biased"])})
+    assert found.table.equals(whole.table)

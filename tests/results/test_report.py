@@ -122,7 +122,11 @@ def test_a_model_whose_data_changed_since_is_not_simulated_from(tmp_path):
     analysis = lb.analyse(model, draws=100, random_seed=1, progressbar=False)
     assert "95% of simulations" in lb.write_report(analysis, tmp_path / "before.md").read_text("utf-8")
     pm.set_data({"tosses": np.zeros(20, int)}, model=model)
-    assert "95% of simulations" not in lb.write_report(analysis, tmp_path / "after.md").read_text("utf-8")
+    assert (
+        lb.write_report(analysis, tmp_path / "after.md").read_bytes() == (tmp_path / "before.md").read_bytes()
+    )
+    unchecked = lb.write_report(replace(analysis, check=None), tmp_path / "unchecked.md")
+    assert "95% of simulations" not in unchecked.read_text("utf-8")
 
 
 def test_failed_diagnostics_stand_beside_the_conclusion(tmp_path):
