@@ -7,17 +7,20 @@ import gc
 import importlib
 import os
 import pkgutil
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from likebayes_pm import __version__
 from likebayes_pm.cli import commands
 from likebayes_pm.cli.compiling import on_first_compiling
+from likebayes_pm.cli.options import convert_exactly
+from likebayes_pm.cli.signals import stopping_like_ctrl_c
 from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import LikebayesError
 
@@ -29,6 +32,7 @@ def application() -> App:
         name="likebayes",
         help="Fit and compare the textbook models of evolutionary genomics. Try: likebayes run phylogeny",
         version=__version__,
+        default_parameter=Parameter(converter=convert_exactly),
         suppress_keyboard_interrupt=False,
     )
     for module in pkgutil.iter_modules(commands.__path__):
@@ -53,8 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     tokens = list(sys.argv[1:] if arguments is None else arguments)
     if tokens and not tokens[0].startswith("-"):
         tokens[0] = tokens[0].replace("_", "-")
+    received: list[int] = []
     try:
-        with warnings.catch_warnings(), _compiling_notice(tokens):
+        with stopping_like_ctrl_c() as received, warnings.catch_warnings(), _compiling_notice(tokens):
             warnings.showwarning = lambda message, *_, **__: say("Warning: ", message, "yellow")
             status = application()(tokens, result_action="return_value")
         sys.stdout.flush()
@@ -63,8 +68,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return stop.code
     except KeyboardInterrupt as stop:
-        say("Interrupted. ", " ".join(getattr(stop, "__notes__", ())), "yellow")
-        return 130
+        with suppress(OSError):  # the terminal may be gone
+            say("Interrupted. ", " ".join(getattr(stop, "__notes__", ())), "yellow")
+        return 128 + (received[0] if received else signal.SIGINT)
+    except MemoryError as error:
+        say(
+            "Error: ",
+            f"Out of memory. Use less data or fewer draws, or a larger machine. {error}",
+            "bold red",
+        )
+        return 1
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -12,7 +12,7 @@ from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import InputError, counted
 from likebayes_pm.io.table_writing import write_table
 from likebayes_pm.io.tables import find_column, read_table
-from likebayes_pm.io.text import check_output
+from likebayes_pm.io.text import check_output, format_suffix
 from likebayes_pm.results.batch import absolute, matching_files, named_datasets, run_batch
 from likebayes_pm.results.storage import save
 
@@ -22,7 +22,7 @@ def run(
 ) -> None:
     """Give each data set to ``build`` as its argument ``first``, beside ``arguments``."""
     out = check_output(settings.out or f"{entry}-batch.csv", settings.overwrite)
-    if not out.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")) and out.suffix != ".nc":
+    if format_suffix(out) not in (".csv", ".tsv", ".nc"):
         raise InputError(f"--out is {str(out)!r}. Give the name of a .csv, .tsv or .nc file.")
     if settings.draws is not None and settings.method != "compare":
         raise InputError("--draws is for posteriors. Add --method compare, or leave it out.")
@@ -51,7 +51,7 @@ def run(
         raise
     if table["error"].notna().all():
         raise InputError(f"Every data set failed. For {next(iter(datasets))!r}: {table['error'].iloc[0]}")
-    (save if out.suffix == ".nc" else write_table)(table, out, overwrite=settings.overwrite)
+    (save if format_suffix(out) == ".nc" else write_table)(table, out, overwrite=settings.overwrite)
     for warning in caught:
         say("Warning: ", warning.message, "yellow")
     resumed = f" ({table.attrs['resumed']} of them done before)" if table.attrs["resumed"] else ""

@@ -1,15 +1,27 @@
 """Turning the arguments of a ``build`` function into command-line options."""
 
 import inspect
+import re
 from collections.abc import Collection, Sequence
+from decimal import Decimal
 from typing import Annotated, Any, get_type_hints
 
-from cyclopts import App, Group, Parameter
+from cyclopts import App, CoercionError, Group, Parameter, Token, convert
 
 from likebayes_pm.cli.factories import Build
 
 _MODEL, _COMMAND = Group("Data and models", sort_key=0), Group("Running", sort_key=1)
 _PREFIX = "likebayes_"
+
+
+def convert_exactly(hint: Any, tokens: Sequence[Token]) -> Any:
+    """Cyclopts' own conversion, but refusing a fraction that it would round to a whole number."""
+    value = convert(hint, tokens)
+    for token, item in zip(tokens, value if isinstance(value, list | tuple) else [value], strict=False):
+        decimal = re.fullmatch(r"[-+\d_.e]+", token.value, re.IGNORECASE)
+        if type(item) is int and decimal and Decimal(token.value) != item:
+            raise CoercionError(token=token, target_type=int)
+    return value
 
 
 def parse_options(
@@ -47,7 +59,7 @@ def parse_options(
         name=usage,
         usage=f"Usage: {usage} [OPTIONS]",
         default_command=command,
-        default_parameter=Parameter(consume_multiple=True, negative_iterable=()),
+        default_parameter=Parameter(converter=convert_exactly, consume_multiple=True, negative_iterable=()),
         version_flags=(),
         help_format="restructuredtext",
     )

@@ -5,14 +5,16 @@ large array belongs in the function (a closure, a ``functools.partial`` or a cal
 also keep what it compiles for the next task. Items should be small, such as seeds or paths.
 """
 
+import os
 import pickle
+import shutil
 import tempfile
 import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from itertools import starmap
 from pathlib import Path
@@ -26,14 +28,16 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, LikebayesError, require
 
-type _Answers = Iterator[tuple[int, bytes | None]]
+type _Answers = Generator[tuple[int, bytes | None]]
 """Each task's position with its pickled result, or None if it was fatal."""
 
 _WORTH_WORKERS = 10.0  # seconds of work left; a new worker takes several to import PyMC and load a graph
+_PARENT_CHECK_SECONDS = 0.5
 
 _in_worker = ContextVar("in_worker", default=False)
 _one_task_at_a_time = threading.Lock()  # PyTensor is not thread-safe, and a Dask worker may have threads
 _functions: dict[str, Callable] = {}
+_payload_folders: set[Path] = set()
 
 
 class WorkerDiedError(LikebayesError):
@@ -75,7 +79,7 @@ def parallel_results[T, R](
     client: Any = None,
     *,
     if_fatal: Callable[[WorkerDiedError], R] | None = None,
-) -> Iterator[tuple[int, R]]:
+) -> Generator[tuple[int, R]]:
     """Like `parallel_map`, but yield each ``(position, result)`` as soon as it is ready.
 
     The tasks of a worker that dies are run again. For a task that keeps killing its worker, ``if_fatal``
@@ -109,7 +113,8 @@ def parallel_results[T, R](
             # The first task pays for compiling, so it says little about the rest.
             seconds_left = (time.monotonic() - started) / max(done - 1, 1) * left
             if cores is not None or (done > 1 and seconds_left > _WORTH_WORKERS):
-                yield from starmap(receive, _on_cores(function, tasks[done:], min(workers, left)))
+                with closing(_on_cores(function, tasks[done:], min(workers, left))) as answers:
+                    yield from starmap(receive, answers)
                 return
         with _confined(cores == 1):
             result = function(item)
@@ -150,12 +155,19 @@ def _on_cores(function: Callable, tasks: list[tuple[int, Any]], workers: int) ->
     waiting, key = dict(tasks), uuid.uuid4().hex
 
     def run(positions: list[int]) -> _Answers:
-        with joblib.parallel_config("loky", inner_max_num_threads=1):
+        with joblib.parallel_config(
+            "loky", inner_max_num_threads=1, initializer=_end_with_parent, initargs=(os.getpid(),)
+        ):
             pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
         jobs = (joblib.delayed(_work)(i, cloudpickle.dumps(waiting[i]), key, file) for i in positions)
-        for position, answer in pool(jobs):
-            del waiting[position]
-            yield position, answer
+        answers = pool(jobs)
+        try:
+            for position, answer in answers:
+                del waiting[position]
+                yield position, answer
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # joblib would report the tasks that it cancels
+                answers.close()
 
     with tempfile.TemporaryDirectory(prefix="likebayes-") as folder:
         file = Path(folder, "function.pickle")
@@ -170,6 +182,20 @@ def _on_cores(function: Callable, tasks: list[tuple[int, Any]], workers: int) ->
                 except TerminatedWorkerError:
                     del waiting[position]
                     yield position, None
+
+
+def _end_with_parent(parent: int) -> None:
+    """In a local worker: if the parent is killed, clear up after it and stop."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_CHECK_SECONDS)
+        for folder in list(_payload_folders):
+            shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere an orphan keeps its parent's number
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cluster(function: Callable, tasks: list[tuple[int, Any]], client: Any) -> _Answers:
@@ -199,6 +225,8 @@ def _work(position: int, item: bytes, key: str, payload: bytes | Path) -> tuple[
     with _one_task_at_a_time, _confined(True):
         if key not in _functions:
             _functions.clear()
+            if isinstance(payload, Path):
+                _payload_folders.add(payload.parent)
             _functions[key] = pickle.loads(payload.read_bytes() if isinstance(payload, Path) else payload)
             threadpoolctl.threadpool_limits(1)  # after unpickling, which loads the libraries to limit
         with warnings.catch_warnings(record=True) as caught:

@@ -8,7 +8,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -142,6 +142,18 @@ def regular_file(path: FilePath) -> Iterator[Path]:
         with _open_stored(path) as pipe, _writing(copy), copy.open("wb") as file:
             shutil.copyfileobj(pipe, file)
         yield copy
+
+
+def without_pipes(value: Any, stack: ExitStack) -> Any:
+    """``value`` with each pipe that it names, also in a list or dict, as a copy that lasts as long as ``stack``."""
+    if type(value) is dict:
+        return {key: without_pipes(item, stack) for key, item in value.items()}
+    if type(value) in (list, tuple) and all(isinstance(item, str | Path) for item in value):
+        return type(value)(without_pipes(item, stack) for item in value)
+    if isinstance(value, str | Path) and is_pipe(value):
+        copy = stack.enter_context(regular_file(value))
+        return str(copy) if isinstance(value, str) else copy
+    return value
 
 
 @contextmanager

@@ -8,10 +8,10 @@ import secrets
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
@@ -24,7 +24,7 @@ from likebayes_pm.core.collector import heap_set_aside
 from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.io.tables import merely_numbers
-from likebayes_pm.io.text import FilePath, as_path
+from likebayes_pm.io.text import FilePath, as_path, compression, without_pipes
 from likebayes_pm.results.batch_rows import as_rows, is_model
 from likebayes_pm.results.checkpoints import Checkpoints, FileDigests, files_read
 from likebayes_pm.results.fingerprints import fingerprint
@@ -37,7 +37,7 @@ def run_batch(
     analysis: Callable[..., Any],
     datasets: Any,
     *,
-    method: str = "ml",
+    method: Literal["ml", "map", "compare"] = "ml",
     checkpoint: FilePath | None = None,
     random_seed: int | None = None,
     cores: int | None = None,
@@ -88,34 +88,40 @@ def run_batch(
     seed = (
         secrets.randbelow(2**31) if random_seed is None else whole_number(random_seed, "random_seed", least=0)
     )
-    named = named_datasets(datasets)
-    outcomes: dict[Hashable, _Outcome] = {}
-    store = None if checkpoint is None else Checkpoints(checkpoint)
-    if store is not None:
-        settings = fingerprint(analysis, method, options, random_seed)
-        keys = {name: fingerprint(settings, name, data) for name, data in named.items()}
-        outcomes = {name: _Outcome(**kept) for name, key in keys.items() if (kept := store.get(key))}
-    resumed = len(outcomes)
+    with ExitStack() as copies:
+        # A worker cannot open this process's pipes, and an analysis may read its data once for each model.
+        named = without_pipes(named_datasets(datasets), copies)
+        outcomes: dict[Hashable, _Outcome] = {}
+        store = None if checkpoint is None else Checkpoints(checkpoint)
+        if store is not None:
+            settings = fingerprint(analysis, method, options, random_seed)
+            keys = {name: fingerprint(settings, name, data) for name, data in named.items()}
+            outcomes = {name: _Outcome(**kept) for name, key in keys.items() if (kept := store.get(key))}
+        resumed = len(outcomes)
 
-    waiting = [(name, data, _seed_of(name, seed)) for name, data in named.items() if name not in outcomes]
-    task = _Task(analysis, method, options, watch_files=store is not None)
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    shown = progressbar and console.is_terminal
-    with Progress(*columns, console=console, disable=not shown) as progress, heap_set_aside():
-        bar = progress.add_task("Data sets", total=len(named), completed=resumed)
-        for position, outcome in parallel_results(task, waiting, cores, client, if_fatal=_failure):
-            name = waiting[position][0]
-            outcomes[name] = outcome
-            if store is not None and outcome.error is None:
-                kept = {"rows": outcome.rows, "warnings": outcome.warnings, "seed": outcome.seed}
-                store.put(keys[name], kept, outcome.files)
-            progress.advance(bar)
+        waiting = [(name, data, _seed_of(name, seed)) for name, data in named.items() if name not in outcomes]
+        task = _Task(analysis, method, options, watch_files=store is not None)
+        finished = parallel_results(task, waiting, cores, client, if_fatal=_failure)
+        with _progress(progressbar) as progress, heap_set_aside(), closing(finished):
+            bar = progress.add_task("Data sets", total=len(named), completed=resumed)
+            for position, outcome in finished:
+                name = waiting[position][0]
+                outcomes[name] = outcome
+                if store is not None and outcome.error is None:
+                    kept = {"rows": outcome.rows, "warnings": outcome.warnings, "seed": outcome.seed}
+                    store.put(keys[name], kept, outcome.files)
+                progress.advance(bar)
 
     table = _gather({name: outcomes[name] for name in named})
     table.attrs = {"method": method, "random_seed": random_seed, "resumed": resumed}
     _warn_of_trouble(outcomes)
     return table
+
+
+def _progress(wanted: bool) -> Progress:
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    return Progress(*columns, console=console, disable=not (wanted and console.is_terminal))
 
 
 def named_datasets(datasets: Any) -> dict[Hashable, Any]:
@@ -168,7 +174,7 @@ def _default_names(items: list[Any]) -> list[Any]:
     names = [os.fspath(item) for item in items]
     if all(isinstance(item, str) and not os.path.isfile(item) and os.sep not in item for item in items):
         return names
-    stems = [Path(name.removesuffix(".gz")).stem for name in names]
+    stems = [Path(Path(name).stem if compression(name) else name).stem for name in names]
     return stems if len(set(stems)) == len(stems) else names
 
 
@@ -189,6 +195,14 @@ def _failure(error: Exception) -> _Outcome:
     return _Outcome(
         error=str(error) if isinstance(error, LikebayesError) else f"{type(error).__name__}: {error}"
     )
+
+
+def _raise_if_interrupted(error: BaseException | None) -> None:
+    """Compiled code, such as a user's Numba function, can turn a Ctrl-C into another exception."""
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt):
+            raise error from None
+        error = error.__cause__
 
 
 @dataclass
@@ -212,6 +226,7 @@ class _Task:
             if taken := {"error", "warnings"}.intersection(rows.columns):
                 raise InputError(f"The analysis returned {listing(taken)}, a column of run_batch. Rename it.")
         except Exception as error:
+            _raise_if_interrupted(error)
             return _failure(error)
         notes = dict.fromkeys(str(w.message) for w in caught if issubclass(w.category, UserWarning))
         return _Outcome(

@@ -12,7 +12,7 @@ from typing import Any
 
 from likebayes_pm.core.cache_files import cache_directory, spare_directory
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.text import FilePath, as_path, check_output
+from likebayes_pm.io.text import FilePath, as_path, check_output, is_pipe
 from likebayes_pm.results.fingerprints import INSTALLED, file_digest
 from likebayes_pm.results.storage import load, save
 
@@ -70,6 +70,7 @@ def files_read() -> Iterator[dict[str, str | None]]:
     for path in _data_files(versions):
         replaced = os.path.isfile(path) and _version(path) != versions[path]
         digests[path] = "changed after it was read" if replaced else _digest(path)
+    digests |= {path: "a pipe, whose content cannot be compared" for path in versions if is_pipe(path)}
 
 
 def _version(path: str) -> tuple[int, int] | None:

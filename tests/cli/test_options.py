@@ -73,3 +73,17 @@ def test_help_shows_both_kinds_of_option(capsys):
     shown = capsys.readouterr().out
     assert stop.value.code == 0
     assert all(text in shown for text in ("Rival models.", "The file of counts.", "--scheduler"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["--states 2 2.5", "--draws 100.5", "--seed 1e-1", "--seed 1 --seed 2", "--overwrite=maybe", "--kind c"],
+)
+def test_a_value_is_never_rounded_dropped_or_guessed(line, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse(build, line)
+    assert line.replace("=", " ").split()[0] in capsys.readouterr().err
+
+
+def test_a_whole_number_may_have_an_exponent():
+    assert parse(build, "--draws 1e3 --states 2.0") == ({"states": (2,)}, Settings(draws=1000))

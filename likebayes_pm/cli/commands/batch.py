@@ -1,6 +1,7 @@
 """The command that puts many data sets through one catalogue entry."""
 
 import inspect
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -62,8 +63,11 @@ def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fa
     )
 
     from likebayes_pm.cli.batching import run
+    from likebayes_pm.io.text import without_pipes
 
-    run(factory_file(name).stem, build, first, sources, arguments, settings)
+    with ExitStack() as copies:
+        sources, arguments = without_pipes(sources, copies), without_pipes(arguments, copies)
+        run(factory_file(name).stem, build, first, sources, arguments, settings)
 
 
 def _any_entry() -> None:
