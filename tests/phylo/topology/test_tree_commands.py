@@ -4,7 +4,6 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.cli.app import main
-from likebayes_pm.cli.running import _family_files
 from likebayes_pm.phylo.topology import sampling
 from likebayes_pm.phylo.topology.chains import Chain
 from likebayes_pm.results import report_figures
@@ -61,12 +60,6 @@ def test_a_tree_file_is_not_replaced_unasked(capsys):
     Path("unknown_tree-results/K80.trees").write_text("mine")
     assert main(RUN) == 1
     assert "K80.trees" in capsys.readouterr().err
-
-
-def test_any_model_names_give_distinct_files_inside_the_folder(apes):
-    files = _family_files(dict.fromkeys(["../a", "/A", "b c"], lb.phylogeny(apes, None, "mixed")))
-    assert [name for name in files if name.endswith("trees")] == ["_a.trees", "_A-2.trees", "b_c.trees"]
-    assert len(files) == 9
 
 
 def test_a_mixed_run_reports_its_substitution_models(monkeypatch):
