@@ -12,7 +12,7 @@ def build(
     alignment: Path | None = None,
     neutral: Path | None = None,
     tree: Path | None = None,
-    substitution: str = "HKY85",
+    substitution: str | None = None,
     chrom: str | None = None,
     start: int = 0,
 ) -> dict[str, pm.Model]:
@@ -28,7 +28,7 @@ def build(
     tree
         Without a neutral model, a tree whose branch lengths are to be estimated too.
     substitution
-        The substitution model to estimate on that tree.
+        The substitution model to estimate on that tree, by default HKY85.
     chrom
         The reference's chromosome: its name for FASTA, or the one to read from a MAF file with several.
     start
@@ -39,13 +39,17 @@ def build(
         neutral = neutral or (None if tree else lb.example_data("hmrc.mod"))
     if (neutral is None) == (tree is None):
         raise lb.InputError("Give either a neutral model (--neutral FILE.mod) or a tree (--tree FILE).")
+    if neutral and substitution:
+        raise lb.InputError(
+            "The neutral model fixes the substitution model. Give --substitution with --tree only."
+        )
     sequences = lb.read_alignment(alignment, chrom=chrom)
     if sequences.positions is None:
         sequences = sequences.placed(chrom=chrom, start=start)
     elif start:
         raise lb.InputError(f"{alignment} has its own coordinates. Leave out --start.")
     shared: dict[str, Any] = (
-        lb.read_tree_model(neutral) if neutral else {"tree": tree, "substitution": substitution}
+        lb.read_tree_model(neutral) if neutral else {"tree": tree, "substitution": substitution or "HKY85"}
     )
     shared["tree"] = lb.as_tree(shared["tree"]).select(sequences.taxa)
     return {

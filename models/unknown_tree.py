@@ -9,7 +9,9 @@ import likebayes_pm as lb
 USUAL = {"dna": ("JC69", "HKY85", "HKY85+G4"), "protein": ("LG", "LG+G4"), "standard": ("Mk", "Mk+G4")}
 
 
-def build(alignment: Path | None = None, substitution: list[str] | None = None) -> dict[str, pm.Model]:
+def build(
+    alignment: Path | None = None, substitution: list[str] | None = None, part: str | None = None
+) -> dict[str, pm.Model]:
     """One model for each substitution model, with the topology and the branch lengths unknown.
 
     Parameters
@@ -19,7 +21,9 @@ def build(alignment: Path | None = None, substitution: list[str] | None = None) 
     substitution
         The models to compare, such as GTR+I+G4, or mixed to average over the groupings of the GTR rates.
         For DNA the default is JC69, HKY85 and HKY85+G4.
+    part
+        For a NEXUS file with mixed data: the part to read, by its number from 1 or its type, such as dna.
     """
-    sequences = lb.read_alignment(alignment or lb.example_data("primates.nex"))
+    sequences = lb.read_alignment(alignment or lb.example_data("primates.nex"), part=part)
     names = [name.strip() for text in substitution or USUAL[sequences.alphabet] for name in text.split(",")]
     return {name: lb.phylogeny(sequences, substitution=name) for name in names}

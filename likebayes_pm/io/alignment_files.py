@@ -4,21 +4,25 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.alignments import MAX_CELLS, Alignment, encode
+from likebayes_pm.io.alphabets import AMBIGUITIES
 from likebayes_pm.io.blocks import parse_clustal, parse_stockholm
-from likebayes_pm.io.fasta import read_fasta
-from likebayes_pm.io.maf import read_maf
-from likebayes_pm.io.nexus import is_nexus
+from likebayes_pm.io.fasta import by_name, fasta_title, parse_fasta
+from likebayes_pm.io.maf import parse_maf
+from likebayes_pm.io.nexus import is_nexus, quoted, taxa_block
 from likebayes_pm.io.nexus_matrices import parse_nexus
 from likebayes_pm.io.phylip import HEADER, parse_phylip
-from likebayes_pm.io.text import FilePath, open_text, read_text, text_output
+from likebayes_pm.io.text import FilePath, format_suffix, head, open_text, read_rest, text_output
 
-_CLUSTAL = ("CLUSTAL", "MUSCLE", "PROBCONS", "MSAPROBS", "KALIGN")
+_CLUSTAL = re.compile(r"CLUSTAL|MUSCLE|PROBCONS|MSAPROBS|KALIGN|\w.*multiple sequence alignment", re.I)
+_MAF = re.compile(r"##maf|track |(#.*\n\s*)*+a(\s.*)?\n\s*s\s")
+_MAX_CHARACTERS = 2 * MAX_CELLS
 
 
 def read_alignment(
@@ -29,15 +33,16 @@ def read_alignment(
     full_names: bool = False,
     chrom: str | None = None,
 ) -> Alignment:
-    """Read a FASTA, PHYLIP, NEXUS, Clustal, Stockholm or MAF file, which may be gzipped.
+    """Read a FASTA, PHYLIP, NEXUS, Clustal, Stockholm or MAF file, which may be compressed.
 
-    The format is told from the first line. Names are kept as written.
+    The format is told from the first line. Names are kept as written. The sites and taxa that a NEXUS file
+    excludes are left out, with a warning.
 
     Parameters
     ----------
     alphabet
         "dna" (RNA too), "protein", "standard", or a list of the states. By default it is what a NEXUS file
-        declares, or else is judged from the characters.
+        declares, or else is judged from the characters. A list gives every character all of its states.
     part
         For a NEXUS file with mixed data or several matrices: a part's number from 1, its type or its title.
     full_names
@@ -47,22 +52,26 @@ def read_alignment(
         one alignment, and do not use it.
     """
     with open_text(path) as file:
-        head = file.read(2**16).lstrip()
-    if is_nexus(head):
-        return parse_nexus(read_text(path, 2 * MAX_CELLS), path, alphabet, part)
-    if part is not None:
-        raise InputError(f"part is {part!r}, but only a NEXUS file has parts. Leave it out.")
-    if head.startswith(("##maf", "track ")) or re.match(r"(#.*\n\s*)*+a( .*)?\ns ", head):
-        return read_maf(path, chrom=chrom)
-    if head.upper().startswith(("# STOCKHOLM", *_CLUSTAL)):
-        parse = parse_stockholm if head[0] == "#" else parse_clustal
-        return _from_records(parse(read_text(path, 2 * MAX_CELLS), path), alphabet, path)
-    if HEADER.match(head):
-        return _from_records(parse_phylip(read_text(path, 2 * MAX_CELLS), path), alphabet, path)
-    if not head or head[0] in ">;#":
-        return _from_records(read_fasta(path, full_names=full_names).items(), alphabet, path)
+        start = head(file).lstrip()
+        if is_nexus(start):
+            return parse_nexus(read_rest(file, path, _MAX_CHARACTERS), path, alphabet, part)
+        if part is not None:
+            raise InputError(f"part is {part!r}, but only a NEXUS file has parts. Leave it out.")
+        if _MAF.match(start):
+            if not (alphabet is None or str(alphabet).lower() == "dna"):
+                raise InputError(f"alphabet is {alphabet!r}, but a MAF file holds DNA. Leave it out.")
+            return parse_maf(file, path, None, chrom)
+        if start.upper().startswith("# STOCKHOLM") or _CLUSTAL.match(start):
+            parse = parse_stockholm if start[0] == "#" else parse_clustal
+            return _from_records(parse(read_rest(file, path, _MAX_CHARACTERS), path), alphabet, path)
+        if HEADER.match(start):
+            records, genes = parse_phylip(read_rest(file, path, _MAX_CHARACTERS), path)
+            return replace(_from_records(records, alphabet, path), charsets=genes)
+        if not start or start[0] in ">;#":
+            sequences = by_name(parse_fasta(file, path, full_names), path, full_names)
+            return _from_records(sequences.items(), alphabet, path)
     raise InputError(
-        f"{path} starts with {head.splitlines()[0][:40]!r}, unlike any FASTA, PHYLIP, NEXUS, Clustal, "
+        f"{path} starts with {start.splitlines()[0][:40]!r}, unlike any FASTA, PHYLIP, NEXUS, Clustal, "
         "Stockholm or MAF file. Remove what comes before the alignment, or export it in such a format."
     )
 
@@ -70,10 +79,17 @@ def read_alignment(
 def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None) -> Alignment:
     """An `Alignment` from a path, a mapping of names to sequences, or a table with a row for each taxon.
 
+    Each column of a table is one character, whose states may be words, unless a lone column holds sequences.
     Biopython alignments and lists of records, and DendroPy character matrices, are accepted too.
     """
     if isinstance(alignment, Alignment):
-        return alignment
+        if alphabet is None or isinstance(alphabet, str):
+            return alignment
+        if tuple(map(str, alphabet)) == alignment.states:
+            return replace(alignment, own_states=False)
+        recoded = encode(_with_single_letters(alignment), alphabet, "the alignment")
+        fields = ("alphabet", "codes", "symbols", "meanings", "own_states")
+        return replace(alignment, **{name: getattr(recoded, name) for name in fields})
     if isinstance(alignment, str | os.PathLike):
         return read_alignment(alignment, alphabet=alphabet)
     if hasattr(alignment, "taxon_namespace"):
@@ -85,10 +101,16 @@ def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None)
         )
     if hasattr(alignment, "to_pandas"):
         alignment = alignment.to_pandas()
-    records: Iterable[tuple[Any, Any]]
+    if hasattr(alignment, "to_frame") and not any(
+        isinstance(row, list | tuple | np.ndarray) for row in alignment
+    ):
+        alignment = alignment.to_frame()
     if hasattr(alignment, "iterrows"):
-        records = alignment.astype(object).fillna("?").iterrows()
-    elif isinstance(alignment, Mapping) or hasattr(alignment, "items"):
+        from likebayes_pm.io.character_tables import table_alignment  # which imports pandas
+
+        return table_alignment(alignment, alphabet)
+    records: Iterable[tuple[Any, Any]]
+    if isinstance(alignment, Mapping) or hasattr(alignment, "items"):
         records = alignment.items()
     elif hasattr(alignment, "coordinates"):
         records = [(record.id, alignment[row]) for row, record in enumerate(alignment.sequences)]
@@ -104,11 +126,62 @@ def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None)
 
 
 def write_alignment(alignment: Any, path: FilePath, *, overwrite: bool = False) -> None:
-    """Write an alignment as FASTA, in which a polymorphism such as {01} can only be '?'."""
-    sequences = as_alignment(alignment).sequences()
+    """Write an alignment as NEXUS to a .nex or .nexus file, as PHYLIP to a .phy or .phylip, or else as FASTA.
+
+    Only NEXUS keeps the alphabet, the charsets, and polymorphisms such as {01}.
+    """
+    alignment, suffix = as_alignment(alignment), format_suffix(path)
+    if suffix in (".nex", ".nexus"):
+        lines = _nexus_lines(alignment)
+    elif suffix in (".phy", ".phylip"):
+        lines = _phylip_lines(alignment)
+    else:
+        lines = (f">{fasta_title(name)}\n{row}\n" for name, row in _with_single_letters(alignment).items())
     with text_output(path, overwrite) as file:
-        for name, sequence in sequences.items():
-            file.write(f">{' '.join(name.splitlines())}\n{re.sub(r'{.*?}', '?', sequence)}\n")
+        file.writelines(lines)
+
+
+def _sequences(alignment: Alignment) -> dict[str, str]:
+    if words := [state for state in alignment.states if len(state) > 1]:
+        raise InputError(f"The states {listing(words)} do not fit in a sequence. Keep them in a table.")
+    return alignment.sequences()
+
+
+def _with_single_letters(alignment: Alignment) -> dict[str, str]:
+    """The sequences, with the IUPAC code for each polymorphism."""
+    codes = {frozenset(states): code for code, states in AMBIGUITIES.get(alignment.alphabet, {}).items()}
+    codes |= {frozenset(alignment.states): "?"} | {frozenset(state): state for state in alignment.states}
+
+    def letter(match: re.Match) -> str:
+        if frozenset(match[1]) not in codes:
+            raise InputError(f"The polymorphism {match[0]} has no single letter. Keep it in a .nex file.")
+        return codes[frozenset(match[1])]
+
+    return {name: re.sub(r"{(.*?)}", letter, row) for name, row in _sequences(alignment).items()}
+
+
+def _phylip_lines(alignment: Alignment) -> Iterable[str]:
+    yield f"{len(alignment.taxa)} {alignment.n_sites}\n"
+    for name, row in _with_single_letters(alignment).items():
+        if not name or name != " ".join(name.split()) or name.startswith("//"):
+            raise InputError(f"PHYLIP cannot hold the name {name!r}. Write FASTA or NEXUS.")
+        yield f"{name:10}  {row}\n"  # in PAML's way, two spaces end a name
+
+
+def _nexus_lines(alignment: Alignment) -> Iterable[str]:
+    symbols = f' symbols="{"".join(alignment.states)}"' if alignment.alphabet == "standard" else ""
+    yield f"#NEXUS\n{taxa_block(alignment.taxa)}begin characters;\n\tdimensions nchar={alignment.n_sites};\n"
+    yield f"\tformat datatype={alignment.alphabet}{symbols} gap=- missing=?;\n\tmatrix\n"
+    for name, row in _sequences(alignment).items():
+        if "\n" in name:
+            raise InputError(f"NEXUS cannot hold the name {name!r}. Write FASTA.")
+        yield f"\t\t{quoted(name)}  {row.replace('J', '{IL}') if alignment.alphabet == 'protein' else row}\n"
+    yield "\t;\nend;\n"
+    if alignment.charsets:
+        yield "begin sets;\n"
+        for name, sites in alignment.charsets.items():
+            yield f"\tcharset {quoted(name)} = {' '.join(map(str, sites + 1))};\n"
+        yield "end;\n"
 
 
 def _text(row: Any, name: Any) -> str:

@@ -1,5 +1,6 @@
 """The alignment type: sequences of equal length, coded against an alphabet."""
 
+import string
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,13 +12,13 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.alphabets import AMBIGUITIES, STATES, Dna, dna_likeness
-from likebayes_pm.io.nexus import site_ranges
+from likebayes_pm.io.nexus import label_key, set_members
 
 MAX_CELLS = 5 * 10**8
 MAX_STATES = 64
 
 _SYNONYMS = {"dna": {"U": "T", "X": "N"}, "protein": {"U": "X", "O": "X"}}
-_BLANKS = {".": "-", "~": "-", "*": "?"}
+_BLANKS = {".": "-", "~": "-", "!": "-", "*": "?"}  # MACSE writes ! for a base lost in a frameshift
 _UNKNOWN = 255
 
 
@@ -39,6 +40,14 @@ class Alignment(Result):
     chrom: str = ""
     positions: NDArray | None = None
     """From a MAF file or `placed`: each site's position on ``chrom``, from 0, or -1 at a reference gap."""
+    excluded: tuple[int, ...] = ()
+    """The columns of the file, counted from 0, that it leaves out. The others keep their numbers."""
+    partitions: dict[str, dict[str, NDArray]] = field(default_factory=dict)
+    """How a NEXUS file divides its sites: its charpartition as "charsets", and its codonposset as "codon"."""
+    partition_models: dict[str, str] = field(default_factory=dict)
+    """The substitution models that the charpartition names."""
+    own_states: bool = False
+    """Whether each site is a character with states of its own, as in morphology. See `site_states`."""
 
     def __repr__(self) -> str:
         return f"<Alignment: {len(self.taxa)} taxa, {self.n_sites} sites, {self.alphabet}>"
@@ -50,6 +59,34 @@ class Alignment(Result):
     @property
     def states(self) -> tuple[str, ...]:
         return self.symbols[: self.meanings.shape[1]]
+
+    @property
+    def site_numbers(self) -> NDArray:
+        """The number of each site, from 1. Those of excluded sites are passed over."""
+        return np.delete(np.arange(1, self.n_sites + len(self.excluded) + 1), list(self.excluded))
+
+    def site_states(self) -> NDArray:
+        """Site by state: the states, at least two, that each character can take.
+
+        With ``own_states``, numbered states run up to the highest that the site shows, as in MrBayes, and
+        states with other names are those that it shows.
+        """
+        if not self.own_states:
+            return np.ones((self.n_sites, len(self.states)), bool)
+        shows = self.meanings.copy()
+        shows[[self.symbols.index("-"), self.symbols.index("?")]] = False
+        shown = np.zeros((self.n_sites, len(self.states)), bool)
+        for row in self.codes:
+            shown |= shows[row]
+        if self.states[0].isdecimal() and all(len(state) == 1 for state in self.states):
+            shown = np.logical_or.accumulate(shown[:, ::-1], axis=1)[:, ::-1]
+        lacking = 2 - shown.sum(axis=1, keepdims=True)
+        return shown | ((~shown).cumsum(axis=1) <= lacking)
+
+    def blank_taxa(self) -> list[str]:
+        """The taxa that have only gaps and missing data."""
+        blank = self.meanings.all(axis=1)
+        return [taxon for taxon, row in zip(self.taxa, self.codes, strict=True) if blank[row].all()]
 
     def sequences(self) -> dict[str, str]:
         """Each taxon's sequence, in capitals and with T for U."""
@@ -71,20 +108,30 @@ class Alignment(Result):
         return ~common.any(axis=1)
 
     def select(self, taxa: Iterable[str] | None = None, sites: Any = slice(None)) -> "Alignment":
-        """Some taxa, and some sites: a charset's name, a slice, positions from 0, or a mask."""
+        """Some taxa, and some sites: a charset's name, a slice, positions from 0, or a mask.
+
+        If sites are picked, they are numbered afresh.
+        """
         index = {taxon: row for row, taxon in enumerate(self.taxa)}
         taxa = self.taxa if taxa is None else tuple(dict.fromkeys(taxa))
         if unknown := [taxon for taxon in taxa if taxon not in index]:
             raise InputError(f"The alignment has no taxa {listing(unknown)}. It has {listing(self.taxa)}.")
         columns = self.site_indices(sites, "sites")
-        charsets = {name: np.flatnonzero(np.isin(columns, old)) for name, old in self.charsets.items()}
+        partitions = {key: sets_among(columns, parts) for key, parts in self.partitions.items()}
         return replace(
             self,
             taxa=taxa,
             codes=self.codes[[index[taxon] for taxon in taxa]].take(columns, axis=1),
-            charsets={name: members for name, members in charsets.items() if len(members)},
+            charsets=sets_among(columns, self.charsets),
             positions=None if self.positions is None else self.positions[columns],
+            excluded=self.excluded if np.array_equal(columns, np.arange(self.n_sites)) else (),
+            partitions=partitions,
         )
+
+    def excluding(self, sites: NDArray) -> "Alignment":
+        """The alignment without the sites of this mask. The others keep their numbers."""
+        excluded = sorted([*self.excluded, *(self.site_numbers[sites] - 1).tolist()])
+        return replace(self.select(sites=~sites), excluded=tuple(excluded))
 
     def placed(self, reference: str | None = None, chrom: str | None = None, start: int = 0) -> "Alignment":
         """The alignment with the coordinates of one sequence, by default the first, which begins at ``start``."""
@@ -96,8 +143,12 @@ class Alignment(Result):
     def site_indices(self, sites: Any, what: str) -> NDArray:
         r"""Positions from 0. Text names charsets or, as in NEXUS, ranges counted from 1: ``"3-.\3"``."""
         if isinstance(sites, str):
-            found = self.charsets.get(sites)
-            return site_ranges(sites, self.n_sites, what, self.charsets) if found is None else found
+            if sites in self.charsets:
+                return self.charsets[sites]
+            columns = self.site_numbers - 1
+            named = {label_key(name): columns[members] for name, members in self.charsets.items()}
+            listed = set_members(sites, self.n_sites + len(self.excluded), what, named)
+            return np.flatnonzero(np.isin(columns, listed))
         try:
             return np.arange(self.n_sites)[sites if isinstance(sites, slice) else np.asarray(sites)].ravel()
         except IndexError:
@@ -105,6 +156,20 @@ class Alignment(Result):
                 f"{what} does not pick sites of the alignment. Give a slice, whole numbers from 0 to "
                 f"{self.n_sites - 1}, or a mask."
             ) from None
+
+
+def sets_among(columns: NDArray, sets: Mapping[str, NDArray]) -> dict[str, NDArray]:
+    """The sets of sites as positions among ``columns``, without those that this empties."""
+    if not (sets and len(columns)):
+        return {}
+    found, increasing = {}, (np.diff(columns) > 0).all()
+    for name, members in sets.items():
+        if increasing:  # then a set costs its own size, which matters with thousands of genes
+            places = np.searchsorted(columns, members).clip(max=len(columns) - 1)
+            found[name] = places[columns[places] == members]
+        else:
+            found[name] = np.flatnonzero(np.isin(columns, members))
+    return {name: members for name, members in found.items() if len(members)}
 
 
 def check_size(taxa: int, sites: int, source: object) -> None:
@@ -150,7 +215,12 @@ def encode(
             )
     meanings = np.array([[state in members for state in states] for members in allowed.values()])
     return Alignment(
-        taxa=tuple(sequences), alphabet=name, codes=characters, symbols=symbols, meanings=meanings
+        taxa=tuple(sequences),
+        alphabet=name,
+        codes=characters,
+        symbols=symbols,
+        meanings=meanings,
+        own_states=name == "standard" and (alphabet is None or isinstance(alphabet, str)),
     )
 
 
@@ -190,7 +260,10 @@ def _alphabet(alphabet: str | Sequence[str] | None, letters: Mapping[str, int]) 
     if name in STATES:
         return name, STATES[name]
     if name == "standard":
-        states = sorted(letters if len(letters) > 1 else {*letters, "0", "1"})
+        seen = set(letters) if len(letters) > 1 else {*letters, "0", "1"}
+        if "0" in seen:  # numbered from 0, so a state that nobody shows is still a state
+            seen |= {digit for digit in string.digits if digit < max(seen & set(string.digits))}
+        states = sorted(seen)
     else:
         states = [] if name else [str(state).upper() for state in alphabet]
     plain = all(len(state) == 1 and state.isascii() and state not in "-? " for state in states)

@@ -3,14 +3,25 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.nexus import QUOTED, commands, is_nexus, quoted, statements, unquoted, words
-from likebayes_pm.io.text import FilePath, read_text, text_output
+from likebayes_pm.io.nexus import (
+    QUOTED,
+    UNROOTED,
+    commands,
+    is_nexus,
+    quoted,
+    statements,
+    taxa_block,
+    unquoted,
+    words,
+)
+from likebayes_pm.io.text import FilePath, format_suffix, read_text, text_output
 from likebayes_pm.io.trees import Tree
 
 MAX_TIPS = 1_000_000
@@ -19,15 +30,19 @@ _TOKEN = re.compile(rf"\s*+([(),:]|{QUOTED}|[^(),:]+)")
 _PAML_HEADER = re.compile(r"\A\s*+\d+([ \t]+\d+)?[ \t]*\n")
 _PAML_NOTE = re.compile(r";[ \t]*+/.*")
 _PAML_MARK = re.compile(r"\s[#$]\d+\Z")
+_HYBRID = re.compile(r"#(H|LGT|R)\d+")
+# What a decimal comma leaves: a whole length, or a support of 0, then a tip of digits that has no length.
+_COMMA_LENGTH = re.compile(r":\s*+-?\d++,\d++(?:[eE][-+]?\d++)?\s*+(?:[,)]|\Z)")
+_COMMA_SUPPORT = re.compile(r"\)0,\d++\s*+[,)]")
 _TREE_NAME = re.compile(rf"(?:{QUOTED}|[^='])*+=")
 
 
 def read_tree(path: FilePath, index: int | None = None) -> Tree:
-    """Read a tree from a Newick or NEXUS file, which may be gzipped.
+    """Read a tree from a Newick or NEXUS file, which may be compressed.
 
     Names are kept as written, underscores included. Comments are skipped, and labels of inner nodes, such as
-    support values, go to ``labels``. If the file has several trees, ``index`` picks one: 0 is the first and
-    -1 the last.
+    support values, go to ``labels``. A tree marked ``[&U]`` is unrooted. If the file has several trees,
+    ``index`` picks one: 0 is the first and -1 the last.
     """
     texts = list(_tree_texts(path))
     if index is None and len(texts) > 1:
@@ -77,24 +92,37 @@ def write_tree(
     be left out; NaN is skipped). FigTree offers them as labels and node bars.
     """
     tree = as_tree(tree)
-    if annotations or str(path).lower().removesuffix(".gz").endswith((".nex", ".nexus", ".tree")):
+    if annotations or format_suffix(path) in (".nex", ".nexus", ".tree"):
         notes: list[list[str]] = [[] for _ in range(len(tree.parents) + 1)]
-        for name, values in (annotations or {}).items():
-            key = re.sub(r"[^\w%.]", "_", name)
-            for note, value in zip(notes, np.asarray(values, float), strict=False):
+        for name, given in (annotations or {}).items():
+            key, values = re.sub(r"[^\w%.]", "_", name), np.asarray(given, float)
+            if values.shape[:1] not in ((len(notes),), (len(notes) - 1,)):
+                raise InputError(
+                    f"The annotation {name!r} has shape {values.shape}. Give an entry for each of the tree's "
+                    f"{len(notes)} nodes, or for all but the root."
+                )
+            for note, value in zip(notes, values, strict=False):
                 if np.isfinite(value).all():
                     numbers = ",".join(map(repr, value.ravel().tolist()))
                     note.append(f"{key}={{{numbers}}}" if value.ndim else f"{key}={numbers}")
-        newick = tree.newick(["&" + ",".join(note) if note else "" for note in notes])
-        taxa = "".join(f"\t\t{quoted(taxon)}\n" for taxon in tree.taxa)
-        text = (
-            f"#NEXUS\nbegin taxa;\n\tdimensions ntax={len(tree.taxa)};\n\ttaxlabels\n{taxa}\t;\nend;\n"
-            f"begin trees;\n\ttree tree1 = [&{'R' if tree.is_rooted else 'U'}] {newick}\nend;\n"
-        )
+        text = nexus_trees({"tree1": tree}, ["&" + ",".join(note) if note else "" for note in notes])
     else:
         text = tree.newick() + "\n"
     with text_output(path, overwrite) as file:
         file.write(text)
+
+
+def nexus_trees(trees: Mapping[str, Tree], comments: Sequence[str] | None = None) -> str:
+    """The text of a NEXUS file with these named trees, which have the same taxa."""
+    taxa, lines = next(iter(trees.values())).taxa, []
+    keys: dict[str, str] = {}
+    if any(taxon.isdecimal() for taxon in taxa):  # in a tree, a number would be taken for a taxon's place
+        keys = {taxon: f"t{number}" for number, taxon in enumerate(taxa, 1)}
+        lines.append(f"\ttranslate {', '.join(f'{key} {quoted(taxon)}' for taxon, key in keys.items())};\n")
+    for name, tree in trees.items():
+        newick = replace(tree, taxa=tuple(keys.get(t, t) for t in tree.taxa)).newick(comments, nexus=True)
+        lines.append(f"\ttree {name} = {'[&R]' if tree.is_rooted else UNROOTED} {newick}\n")
+    return f"#NEXUS\n{taxa_block(taxa)}begin trees;\n{''.join(lines)}end;\n"
 
 
 def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
@@ -102,10 +130,14 @@ def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
     text, count = read_text(path), 0
     table: dict[str, str] = {}
     if is_nexus(text):
+        numbered: dict[str, str] = {}
         for block, name, body in commands(text, path):
-            if name == "taxlabels":
+            if name == "begin":  # a translate table ends with its block
+                table = numbered
+            elif name == "taxlabels":
                 taxa = words(body)
-                table = {str(i): taxon for i, taxon in enumerate(taxa, 1)} | {taxon: taxon for taxon in taxa}
+                numbered = {str(i): taxon for i, taxon in enumerate(taxa, 1)}
+                table = numbered = numbered | {taxon: taxon for taxon in taxa}
             elif name == "translate":
                 entries = [word for word in words(body) if word != ","]
                 if len(entries) % 2:
@@ -115,7 +147,8 @@ def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
                 table = dict(zip(entries[::2], entries[1::2], strict=True))
             elif block == "trees" and name in ("tree", "utree"):
                 count += 1
-                yield _TREE_NAME.sub("", body, count=1), f"tree {count} of {path}", table
+                newick = body[title.end() :] if (title := _TREE_NAME.match(body)) else body
+                yield UNROOTED + newick if name == "utree" else newick, f"tree {count} of {path}", table
     else:
         if header := _PAML_HEADER.match(text):
             text = _PAML_NOTE.sub(";", text[header.end() :])
@@ -131,6 +164,11 @@ def _parse(text: str, source: str, table: Mapping[str, str]) -> Tree:
     def refuse(at: int, problem: str) -> InputError:
         return InputError(f"Cannot read {source} at {text[max(at - 20, 0) : at + 20].strip()!r}: {problem}.")
 
+    unrooted = UNROOTED in text.partition("(")[0]
+    text = text.replace(UNROOTED, "")
+    comma = _COMMA_LENGTH.search(text) or (re.search(r"[A-Za-z]", text) and _COMMA_SUPPORT.search(text))
+    if comma and not text.count("'", 0, comma.start()) % 2:
+        raise refuse(comma.start(), "a number has a decimal comma. Write it with a point, as in 0.25")
     if not text.lstrip().startswith("("):
         raise refuse(
             len(text) - len(text.lstrip()), "a Newick tree starts with '('. Remove what comes before"
@@ -146,6 +184,8 @@ def _parse(text: str, source: str, table: Mapping[str, str]) -> Tree:
             raise refuse(at, "a tip has no name. Give it one")
         if previous == ":" or token not in ("(", ")", ",", ":"):
             word = _PAML_MARK.sub("", token).strip()
+            if previous in ("(", ",") and _HYBRID.fullmatch(word):
+                raise refuse(at, f"{word} marks a reticulation of a network. Give a tree")
             if previous == ":":
                 lengths[node] = _length(word)
                 if not math.isfinite(lengths[node]):
@@ -172,7 +212,8 @@ def _parse(text: str, source: str, table: Mapping[str, str]) -> Tree:
         previous = token
     if node != 0 or previous == ":":
         raise refuse(len(text), "the tree stops short. Close every '(', or check that the file is whole")
-    return Tree.from_parents(tips, parents, lengths, labels)
+    tree = Tree.from_parents(tips, parents, lengths, labels)
+    return tree.unrooted() if unrooted else tree
 
 
 def _length(word: str) -> float:

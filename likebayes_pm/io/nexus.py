@@ -1,7 +1,7 @@
 """The syntax of NEXUS (Maddison et al. 1997): comments, quoted words, commands and blocks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,10 @@ _WORD = re.compile(rf"""{QUOTED}|"[^"]*"|[=,]|[^\s=,]+""")
 _MARK = re.compile(r"[\[;]|'(?<![^\s(),=\]]')(?:[^']|'')*+'")
 _BRACKET = re.compile(r"[\[\]]")
 _RANGE = re.compile(r"(\d{1,10})(?:-(\d{1,10}|\.)(?:[\\/](\d{1,10}))?)?")
+_NEWICK_WORD, _NEXUS_WORD = re.compile(r"[\w./|+-]*"), re.compile(r"[\w.|]*")
+
+UNROOTED = "[&U]"
+"""The one comment that is kept, since it says what the tree after it means."""
 
 
 class Command(NamedTuple):
@@ -27,9 +31,15 @@ def is_nexus(text: str) -> bool:
     return text.lstrip()[:6].upper() == "#NEXUS"
 
 
-def quoted(name: str) -> str:
-    """``name`` as one word of a Newick or NEXUS file."""
-    return name if re.fullmatch(r"[\w./|+-]*", name) else "'" + name.replace("'", "''") + "'"
+def quoted(name: str, nexus: bool = True) -> str:
+    """``name`` as one word of a NEXUS file, or of a Newick file, in which - / and + are not punctuation."""
+    plain = _NEXUS_WORD if nexus else _NEWICK_WORD
+    return name if plain.fullmatch(name) else "'" + name.replace("'", "''") + "'"
+
+
+def taxa_block(taxa: Sequence[str]) -> str:
+    labels = "".join(f"\t\t{quoted(taxon)}\n" for taxon in taxa)
+    return f"begin taxa;\n\tdimensions ntax={len(taxa)};\n\ttaxlabels\n{labels}\t;\nend;\n"
 
 
 def unquoted(word: str) -> str:
@@ -67,6 +77,8 @@ def statements(text: str, source: object) -> Iterator[str]:
                     f"The '[' on line {line} of {source} is never closed. End the comment with ']'."
                 )
             at, depth = bracket.end(), depth + (1 if bracket[0] == "[" else -1)
+        if text[mark.start() : at].upper() == UNROOTED:
+            pieces.append(UNROOTED)
         start = at
         if mark[0] == ";":
             yield "".join(pieces)
@@ -79,24 +91,44 @@ def commands(text: str, source: object) -> Iterator[Command]:
     block = ""
     for statement in statements(text.lstrip()[6:], source):
         name, body = [*statement.split(None, 1), "", ""][:2]
+        if "*" in name:  # as in exset*name
+            name, body = name.partition("*")[0], statement[statement.index("*") :]
         if name.lower() == "begin":
             block = body.strip().lower()
         if name:
             yield Command(block, name.lower(), body)
 
 
-def site_ranges(text: str, sites: int, what: str, known: dict[str, NDArray] | None = None) -> NDArray:
-    r"""The sites, counted from 0, that text such as ``1-300\3 450-.`` or a ``known`` name counts from 1."""
-    chosen = np.zeros(sites, bool)
-    named = {name.lower(): members for name, members in (known or {}).items()}
-    for word in words(re.sub(r"(?<=[\d.])\s*([-\\/])\s*(?=[\d.])", r"\1", text.replace(",", " "))):
-        if word.lower() in named or word.lower() == "all":
-            chosen[named.get(word.lower(), slice(None))] = True
-            continue
-        match = _RANGE.fullmatch(word)
-        first, step = (int(match[1]), int(match[3] or 1)) if match else (0, 0)
-        last = 0 if not match else sites if match[2] == "." else int(match[2] or first)
-        if not (1 <= first <= last <= sites and step):
-            raise InputError(rf"{what} lists {word!r}. Give sites from 1 to {sites}, as in 1-300 or 3-.\3.")
-        chosen[first - 1 : last : step] = True
+def label_key(label: str) -> str:
+    """NEXUS tells names apart by neither letter case nor underscores for spaces."""
+    return label.lower().replace(" ", "_")
+
+
+def set_members(text: str, count: int, what: str, named: Mapping[str, NDArray] | None = None) -> NDArray:
+    r"""The sites or taxa, counted from 0, that text such as ``1-300\3 450-.`` counts from 1.
+
+    ``named`` has the sets and labels that the text may use, by their `label_key`.
+    """
+    chosen, named = np.zeros(count, bool), named or {}
+    for word in words(re.sub(r"(?<=\S)\s*+([-\\/])\s*+(?=[\w.])", r"\1", text)):
+        key = label_key(word)
+        # A number is a position, even where a taxon or set has it as its name.
+        if key == "all" or (key in named and not (key.isdecimal() and len(key) < 10 and int(key) <= count)):
+            chosen[named.get(key, slice(None))] = True
+        elif word != ",":
+            ends = [str(named[end][0] + 1) if _is_label(end, named) else end for end in key.split("-")]
+            chosen[_range("-".join(ends), count, f"{what} lists {word[:60]!r}")] = True
     return np.flatnonzero(chosen)
+
+
+def _is_label(word: str, named: Mapping[str, NDArray]) -> bool:
+    return not word.isdecimal() and len(named.get(word, ())) == 1
+
+
+def _range(word: str, count: int, place: str) -> slice:
+    if match := _RANGE.fullmatch(str(count) if word == "." else word):
+        first, step = int(match[1]), int(match[3] or 1)
+        last = count if match[2] == "." else int(match[2] or first)
+        if 1 <= first <= last <= count and step:
+            return slice(first - 1, last, step)
+    raise InputError(rf"{place}. Give the name of a set, or numbers from 1 to {count}, as in 1-300 or 3-.\3.")

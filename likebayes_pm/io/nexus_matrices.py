@@ -1,15 +1,16 @@
-"""Character matrices in NEXUS files, with MrBayes's mixed data and charsets."""
+"""Character matrices in NEXUS files, with MrBayes's mixed data."""
 
 import re
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.alignments import Alignment, check_size, encode
-from likebayes_pm.io.nexus import QUOTED, commands, settings, site_ranges, unquoted, words
+from likebayes_pm.core.errors import InputError, counted, listing
+from likebayes_pm.io.alignments import Alignment, check_size, encode, sets_among
+from likebayes_pm.io.nexus import QUOTED, Command, commands, label_key, set_members, settings, unquoted, words
+from likebayes_pm.io.nexus_sets import Sets
 from likebayes_pm.io.phylip import fill_dots, fill_matches
 
 _ROW = re.compile(rf"\s*({QUOTED}|\S+)(.*)")
@@ -18,6 +19,15 @@ _MIXED = re.compile(r"mixed\s*\(([^()]*)\)", re.IGNORECASE)
 _KINDS = {"dna": "dna", "rna": "dna", "nucleotide": "dna", "protein": "protein"}
 _KINDS |= {"standard": "standard", "restriction": "standard", "binary": "standard"}
 _PLACEHOLDERS = 128
+_LINK = re.compile(rf"characters\s*=\s*({QUOTED}|[^\s)]+)", re.IGNORECASE)
+# The values that these options of the format command may have.
+_PLAIN_FORMAT = {
+    "transpose": "no",
+    "nolabels": "no",
+    "tokens": "no",
+    "items": "states",
+    "statesformat": "statespresent",
+}
 
 
 @dataclass
@@ -25,7 +35,9 @@ class _Matrix:
     options: dict[str, str]
     mixed: str
     body: str
-    charsets: dict[str, str] = field(default_factory=dict)
+    taxlabels: list[str]
+    commands: list[Command] = field(default_factory=list)
+    """The other commands of its block, and those of later blocks that apply to it."""
 
     def count(self, key: str, source: object) -> int:
         if not re.fullmatch(r"[1-9]\d{0,11}", self.options.get(key, "")):
@@ -55,59 +67,107 @@ def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None
         listed = "; ".join(f"{i}: {kind} sites {sites}" for i, (_, kind, sites) in enumerate(parts, 1))
         raise InputError(
             f"{source} has the parts {listed}. Pick one by its number or type, as in "
-            "read_alignment(path, part=1)."
+            "read_alignment(path, part=1) or --part 1."
         )
     matrix, kind, _ = chosen[0]
     if kind and kind not in _KINDS:
         raise InputError(f"{source} has datatype={kind}. Give DNA, RNA, protein or standard data.")
     sites = matrix.count("nchar", source)
     sequences, polymorphisms = _rows(matrix, source)
-    columns = site_ranges(" ".join(ranges for *_, ranges in chosen), sites, f"The datatype of {source}")
-    if len(columns) < sites:
-        sequences = {name: "".join(map(row.__getitem__, columns)) for name, row in sequences.items()}
-    charsets: dict[str, NDArray] = {}
-    for name, ranges in matrix.charsets.items():
-        charsets[name] = site_ranges(ranges, sites, f"Charset {name!r} of {source}", charsets)
-    kept = {name: np.flatnonzero(np.isin(columns, members)) for name, members in charsets.items()}
+    columns = set_members(" ".join(ranges for *_, ranges in chosen), sites, f"The datatype of {source}")
+    sets = Sets(sites, matrix.taxlabels or list(sequences), source)
+    sets.run(matrix.commands)
+    kept, deleted = columns[~sets.excluded[columns]], sets.deleted_taxa()
+    gone = set(map(label_key, deleted))
+    sequences = {name: row for name, row in sequences.items() if label_key(name) not in gone}
+    if not (len(kept) and sequences):
+        raise InputError(f"{source} leaves out all of its {'taxa' if len(kept) else 'sites'}. Restore some.")
+    if len(kept) < sites:
+        sequences = {name: "".join(map(row.__getitem__, kept)) for name, row in sequences.items()}
     alignment = encode(sequences, alphabet or _KINDS.get(kind), source, polymorphisms)
-    return replace(alignment, charsets={name: members for name, members in kept.items() if len(members)})
+    if alignment.alphabet == "standard":
+        sets.refuse_typed(kept[alignment.site_states().sum(axis=1) > 2], kept)
+    if sets.coding and alignment.alphabet == "standard":
+        warnings.warn(
+            f"{source} has 'lset coding={sets.coding}', which says that some patterns were never recorded. "
+            "The model is not taken from the file: Mkv or +ASC allows for missing constant characters.",
+            stacklevel=3,
+        )
+    left_out = [counted(len(columns) - len(kept), "site")] if len(kept) < len(columns) else []
+    if left_out := left_out + ([f"the taxa {listing(deleted)}"] if deleted else []):
+        warnings.warn(f"Left out, as {source} asks: {' and '.join(left_out)}.", stacklevel=3)
+    partitions = {"charsets": sets.charpartition(required=False), "codon": sets.codon_positions}
+    return replace(
+        alignment,
+        charsets=sets_among(kept, sets.charsets),
+        excluded=tuple(np.flatnonzero(sets.excluded[columns]).tolist()),
+        partitions={key: sets_among(kept, parts.sites) for key, parts in partitions.items() if parts},
+        partition_models=partitions["charsets"].models if partitions["charsets"] else {},
+    )
 
 
 def _matrices(text: str, source: object) -> list[_Matrix]:
     matrices: list[_Matrix] = []
     options: dict[str, str] = {}
-    mixed = ""
-    for block, name, body in commands(text, source):
+    own: list[Command] = []
+    early: list[Command] = []
+    taxlabels: list[str] = []
+    mixed, link = "", None
+    for command in commands(text, source):
+        block, name, body = command
         if name == "begin":
-            options, mixed = {key: options[key] for key in options.keys() & {"ntax"}}, ""
-        elif name == "charset" and matrices and "=" in body:
-            title, _, ranges = body.partition("=")
-            if names := [word for word in words(title) if word != "*"]:
-                linked = [m for m in matrices if m.options.get("title", "=") in " ".join(names[1:])]
-                (linked or matrices)[-1].charsets[names[0]] = ranges
+            options, mixed, own, link = {key: options[key] for key in options.keys() & {"ntax"}}, "", [], None
         elif block not in ("taxa", "data", "characters"):
-            continue
+            if name == "link":
+                link = _LINK.search(body) or link
+            elif matrices:
+                title = _LINK.search(body.partition(")")[0]) or link
+                _linked(matrices, title and unquoted(title[1])).commands.append(command)
+            else:
+                early.append(command)
         elif name in ("dimensions", "format"):
             options |= settings(body)
             mixed = match[1] if (match := _MIXED.search(body)) else mixed
         elif name == "title":
             options["title"] = unquoted(body.strip())
+        elif name == "taxlabels":
+            taxlabels = words(body)
         elif name == "matrix":
-            matrices.append(_Matrix(dict(options), mixed, body))
+            matrices.append(_Matrix(dict(options), mixed, body, taxlabels, own))
+        else:
+            own.append(command)
     if not matrices:
         raise InputError(f"{source} has no matrix. Give a NEXUS file with a data or characters block.")
+    matrices[0].commands += early
     return matrices
+
+
+def _linked(matrices: list[_Matrix], title: str | None) -> _Matrix:
+    """The matrix of this title, or else the latest."""
+    titled = [m for m in matrices if title and label_key(m.options.get("title", "")) == label_key(title)]
+    return (titled or matrices)[-1]
+
+
+def _check_format(options: dict[str, str], source: object) -> None:
+    unsupported = [
+        key for key, plain in _PLAIN_FORMAT.items() if options.get(key, plain).lower().strip("()") != plain
+    ]
+    if options.get("labels", "").lower() in ("no", "right"):
+        unsupported.append("labels")
+    symbols = options.get("symbols", "")
+    if options.get("respectcase", "no").lower() != "no" and symbols.upper() != symbols:
+        unsupported.append("respectcase")
+    if unsupported:
+        raise InputError(
+            f"{source} uses the format option {unsupported[0]}, which is not supported. Export it without."
+        )
 
 
 def _rows(matrix: _Matrix, source: object) -> tuple[dict[str, str], dict[str, str]]:
     """Each taxon's characters, and the states behind the placeholders that stand for {01} or (AG)."""
     options, taxa, sites = matrix.options, matrix.count("ntax", source), matrix.count("nchar", source)
     check_size(taxa, sites, source)
-    for key in options.keys() & {"transpose", "nolabels", "tokens", "respectcase"}:
-        if key != "respectcase" or options.get("symbols", "").upper() != options.get("symbols", ""):
-            raise InputError(
-                f"{source} uses the format option {key}, which is not supported. Export it without."
-            )
+    _check_format(options, source)
     marks: dict[str, str] = {}
 
     def placeholder(match: re.Match) -> str:
@@ -154,5 +214,9 @@ def _rows(matrix: _Matrix, source: object) -> tuple[dict[str, str], dict[str, st
     translation = {
         ord(case(old)): new for old, new in table.items() if old.isascii() for case in (str.lower, str.upper)
     }
+    # A row may be named by its taxon's number.
+    numbered = {str(number): label for number, label in enumerate(matrix.taxlabels, 1)}
+    if pieces.keys() <= numbered.keys() and not pieces.keys() <= set(matrix.taxlabels):
+        records = [(numbered[name], sequence) for name, sequence in records]
     sequences = {name: sequence.translate(translation) for name, sequence in records}
     return sequences, {mark: states for states, mark in marks.items()}

@@ -169,9 +169,12 @@ class Tree(Result):
             lengths[node], length, labels[node], label = length, lengths[node], label, old[node]
         return self._rebuild(parents, lengths, labels=labels)
 
-    def newick(self, comments: Sequence[str] | None = None) -> str:
-        """The tree as Newick text. ``comments`` has one for each node, to put in square brackets."""
-        children, names = self.children(), [*self.taxa, *self.labels]
+    def newick(self, comments: Sequence[str] | None = None, *, nexus: bool = False) -> str:
+        """The tree as Newick text. ``comments`` has one for each node, to put in square brackets.
+
+        With ``nexus``, names are quoted as a NEXUS file needs them.
+        """
+        children, names = self.children(), [quoted(name, nexus) for name in (*self.taxa, *self.labels)]
         pieces: list[str] = []
         waiting: list[int | str] = [len(self.parents)]
         while waiting:
@@ -180,7 +183,7 @@ class Tree(Result):
                 pieces.append(node)
                 continue
             length = float(self.lengths[node]) if node < len(self.lengths) else np.nan
-            end = quoted(names[node]) + (f"[{comments[node]}]" if comments and comments[node] else "")
+            end = names[node] + (f"[{comments[node]}]" if comments and comments[node] else "")
             waiting.append(end if np.isnan(length) else f"{end}:{length!r}")
             if children[node]:
                 waiting.append(")")

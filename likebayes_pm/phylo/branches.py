@@ -1,5 +1,7 @@
 """Adding a tree's branch lengths to a PyMC model: free, fixed, or under a strict clock."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,12 @@ from pytensor.graph import Variable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from likebayes_pm.core.building import claim, data, dimension, length
-from likebayes_pm.core.checks import refuse_entries
+from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.ops import KernelOp, Kernels
-from likebayes_pm.core.parameters import Parameter, parameter
+from likebayes_pm.core.parameters import Parameter, is_prior, parameter
 from likebayes_pm.core.supports import NONNEGATIVE, PROBABILITY
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.newick import as_tree
@@ -33,18 +36,42 @@ class ClockLengths(KernelOp):
 def matched_tree(tree: Any, alignment: Alignment) -> Tree:
     """``tree`` with its tips in the alignment's order. The two must have the same taxa."""
     tree = as_tree(tree)
+    _check_taxa(tree, alignment)
+    return tree if tree.taxa == alignment.taxa else tree.select(alignment.taxa)
+
+
+def matched_alignment(alignment: Alignment, tree: Tree) -> Alignment:
+    """``alignment`` in the order of the tree's tips, so that a model's branches are numbered as the tree's."""
+    _check_taxa(tree, alignment)
+    return alignment if tree.taxa == alignment.taxa else alignment.select(tree.taxa)
+
+
+def _check_taxa(tree: Tree, alignment: Alignment) -> None:
     tips, taxa = set(tree.taxa), set(alignment.taxa)
     if tips == taxa:
-        return tree.select(alignment.taxa)
+        return
     lacking, extra = [t for t in tree.taxa if t not in taxa], [t for t in alignment.taxa if t not in tips]
-    faults = [f"{len(lacking)} of the tree's {len(tips)} tips have no sequence: {listing(lacking)}."] * bool(
-        lacking
-    )
-    faults += [f"{len(extra)} of the {len(taxa)} sequences have no tip: {listing(extra)}."] * bool(extra)
+    faults = []
+    if lacking:
+        faults.append(f"{len(lacking)} of the tree's {len(tips)} tips have no sequence: {listing(lacking)}.")
+    if extra:
+        faults.append(f"{len(extra)} of the {len(taxa)} sequences have no tip: {listing(extra)}.")
     raise InputError(
         f"{' '.join(faults)} Names must match exactly, spaces and underscores included. Rename them, or keep "
         "the common taxa with tree.select(taxa) and alignment.select(taxa)."
     )
+
+
+def without_blank_taxa(alignment: Alignment) -> Alignment:
+    """Leave out the taxa without data, which could sit anywhere and so would blur every split.
+
+    They stay if no tree would be left.
+    """
+    blank = dict.fromkeys(alignment.blank_taxa())
+    if not blank or len(alignment.taxa) - len(blank) < 3:
+        return alignment
+    warnings.warn(f"Left out of the tree, having only gaps or missing data: {listing(blank)}.", stacklevel=3)
+    return alignment.select(taxon for taxon in alignment.taxa if taxon not in blank)
 
 
 def without_root(tree: Tree) -> Tree:
@@ -59,19 +86,43 @@ def without_root(tree: Tree) -> Tree:
     return unrooted
 
 
-def _in_order(name: str, given: Parameter, dim: str) -> Parameter:
-    """A variable of the model, or arithmetic on it, with the labels of its last axis matched to ``dim``.
+def across_root(tree: Tree, given: Parameter) -> Parameter:
+    """Lengths for the branches of a rooted ``tree`` as those of its unrooted form, which joins two of them.
 
-    Two genes may list their taxa in different orders, and then so do their branches.
+    Anything else is returned as it is.
+    """
+    count = len(tree.parents)
+    if not tree.is_rooted or is_prior(given) or not isinstance(given, Variable | np.ndarray | list | tuple):
+        return given
+    if isinstance(given, Variable):
+        if shape_of(given)[-1:] != (count,):
+            return given
+        lengths: Any = _in_order("branch_length", given, tree.node_names()[:-1], "branch")
+    else:
+        lengths = as_numbers(given, "branch_length")
+        if lengths.shape[-1:] != (count,):
+            return given
+        refuse_entries(lengths < 0, lengths, "branch_length", "Give lengths of 0 or more.")
+    kept, joined = np.flatnonzero(tree.parents == count)
+    # Each branch carries its own number as its length, to show where it goes.
+    numbers = np.where(np.arange(count) == joined, 0, np.arange(count))
+    source = tree.with_lengths(numbers).unrooted().lengths.astype(int)[: count - 1]
+    return lengths[..., source] + lengths[..., joined, None] * (source == kept)
+
+
+def _in_order(name: str, given: Parameter, labels: Sequence[str], dim: str) -> Parameter:
+    """A variable of the model, or arithmetic on it, with its last axis matched to the ``labels`` of ``dim``.
+
+    Two genes' trees may be written in different orders, and then so are their branches.
     """
     model, orders = pm.modelcontext(None), set()
-    wanted, waiting = model.coords[dim], [given] if isinstance(given, Variable) else []
+    wanted, waiting = tuple(labels), [given] if isinstance(given, Variable) else []
     while waiting:
         variable = waiting.pop()
         op, last = variable.owner_op, (model.root.named_vars_to_dims.get(variable.name) or [None])[-1]
-        if (labels := model.coords.get(last)) is not None:
-            if set(labels) == set(wanted) or last.rpartition("::")[2] == dim.rpartition("::")[2]:
-                orders.add(labels)
+        if (own := model.coords.get(last)) is not None:
+            if set(own) == set(wanted) or last.rpartition("::")[2] == dim:
+                orders.add(own)
         elif isinstance(op, Elemwise | ViewOp) or (isinstance(op, DimShuffle) and op.is_left_expand_dims):
             waiting += variable.owner.inputs
     if len(orders) > 1:
@@ -92,7 +143,7 @@ def length_parameter(
         given = written
     return parameter(
         "branch_length",
-        _in_order("branch_length", given, branches),
+        _in_order("branch_length", given, names, "branch"),
         default=lambda: CompoundDirichlet.dist(length(branches)),
         support=NONNEGATIVE,
         dims=(*dims, branches),
@@ -123,7 +174,7 @@ def add_clock(tree: Tree, root_age: Parameter, age_ratio: Parameter) -> Variable
         dims = (dimension("node", names[taxa:-1]),)
         ratios = parameter(
             "age_ratio",
-            _in_order("age_ratio", age_ratio, dims[0]),
+            _in_order("age_ratio", age_ratio, names[taxa:-1], "node"),
             default=lambda: pm.Beta.dist(data("clade_nodes", inner[taxa:-1], dims), 1.0),
             support=PROBABILITY,
             dims=dims,

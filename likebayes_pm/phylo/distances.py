@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
+from likebayes_pm.phylo.state_sets import Blocks, has_state_sets
 from likebayes_pm.phylo.substitution import parse_substitution
 
 MAX_TAXA = 20_000
@@ -30,7 +31,8 @@ def pairwise_distances(alignment: Any, substitution: str | None = None, **parame
     substitution
         ``"p"`` is the share of sites that differ. JC69, F81, K80, TN93 and Mk have their usual formulas, with
         frequencies counted over the alignment. Any other model of `phylogeny`, or one of these with
-        ``parameters``, gives the maximum-likelihood distance. The default is JC69, LG or Mk.
+        ``parameters``, gives the maximum-likelihood distance, as does Mk where characters differ in their
+        number of states. The default is JC69, LG or Mk.
     **parameters
         Values for the model's parameters, such as ``kappa=4`` and ``gamma_shape=0.5``.
     """
@@ -39,9 +41,20 @@ def pairwise_distances(alignment: Any, substitution: str | None = None, **parame
         raise InputError(f"The alignment has {len(alignment.taxa):,} taxa. Give at most {MAX_TAXA:,}.")
     if substitution is None and "rate_matrix" not in parameters:
         substitution = {"dna": "JC69", "protein": "LG"}.get(alignment.alphabet, "Mk")
-    estimate = (None if parameters else _formula(alignment, substitution)) or _likelihood(
-        alignment, substitution, parameters
+    model = (
+        None
+        if substitution == "p"
+        else parse_substitution(substitution, alignment, "rate_matrix" in parameters)
     )
+    if model and has_state_sets(alignment, model) and not alignment.site_states().all():
+        blocks = Blocks.of(alignment)
+        estimate, alignment = (
+            _likelihood(alignment, substitution, parameters, blocks.matrix),
+            blocks.alignment,
+        )
+    else:
+        formula = None if parameters else _formula(alignment, substitution)
+        estimate = formula or _likelihood(alignment, substitution, parameters)
     table = np.zeros((len(alignment.taxa),) * 2)
     for rows, counts in _pair_counts(alignment):
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -107,8 +120,13 @@ def _formula(alignment: Alignment, substitution: str | None) -> Estimator | None
     return tamura_nei if model.base in ("K80", "TN93") else None
 
 
-def _likelihood(alignment: Alignment, substitution: str | None, parameters: dict[str, Any]) -> Estimator:
-    """Maximise over a fine grid of distances, then find the zero of the slope between two of its points."""
+def _likelihood(
+    alignment: Alignment, substitution: str | None, parameters: dict[str, Any], matrix: NDArray | None = None
+) -> Estimator:
+    """Maximise over a fine grid of distances, then find the zero of the slope between two of its points.
+
+    ``matrix`` replaces the model's own.
+    """
     from scipy.linalg import expm
 
     from likebayes_pm.phylo.evolution import fixed_evolution
@@ -118,7 +136,8 @@ def _likelihood(alignment: Alignment, substitution: str | None, parameters: dict
         raise InputError(
             f"substitution={substitution!r} conditions on whole columns, not on pairs. Drop +ASC."
         )
-    matrix, rates, weights = fixed_evolution(alignment, model, parameters)
+    own, rates, weights = fixed_evolution(alignment, model, parameters)
+    matrix = own if matrix is None else matrix
     steps = expm(matrix * np.multiply.outer(_GRID, rates)[..., None, None])
     chances = np.maximum(np.einsum("c,tcij->tij", weights, steps), 1e-300).reshape(len(_GRID), -1)
     slopes = (

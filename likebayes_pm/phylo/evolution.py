@@ -1,6 +1,6 @@
 """Adding a substitution model's parameters to a PyMC model."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -22,8 +22,9 @@ from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, PROBABILITY, SIMPL
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.markov.matrix_ops import stationary_distribution
 from likebayes_pm.phylo.ops import RateCategories, ReversibleMatrices
-from likebayes_pm.phylo.partitions import partition_frequencies
+from likebayes_pm.phylo.partitions import Partitions, partition_frequencies
 from likebayes_pm.phylo.proteins import PROTEIN_MODELS, protein_model
+from likebayes_pm.phylo.state_sets import state_sets
 from likebayes_pm.phylo.substitution import CUSTOM, Substitution
 
 
@@ -77,6 +78,43 @@ def add_evolution(
         reversible = _is_reversible(matrices, roots)
     rates, weights = _categories(substitution, given, groups)
     return Evolution(matrices, roots, rates, weights, reversible)
+
+
+def add_partition_models(
+    partitions: Partitions, models: Sequence[Substitution], given: Mapping[str, Parameter]
+) -> Evolution:
+    """Add a different model for some partitions. Its name prefixes its parameters, as in ``HKY::kappa``."""
+    distinct = list(dict.fromkeys(models))
+    used = dict.fromkeys(name for model in distinct for name in model.parameters)
+    refuse_unused(given, used, f"Each of {listing(model.name for model in distinct)}")
+    width = max(model.categories + model.invariant for model in distinct)
+    stacks: list[list[Variable]] = [[], [], [], []]
+    order = []
+    for model in distinct:
+        members = [part for part, other in enumerate(models) if other == model]
+        inside = np.isin(partitions.sites, members)
+        with pm.Model(name=model.name):
+            dim = dimension("partition", [partitions.names[part] for part in members])
+            groups = Groups(dim, model.parameters, np.searchsorted(members, partitions.sites[inside]))
+            own = {name: value for name, value in given.items() if name in model.parameters}
+            matrices, roots, rates, weights, _ = add_evolution(
+                partitions.alignment.select(sites=inside), model, own, groups
+            )
+        # A model with fewer rate categories than another gets more, of weight 0.
+        padding = np.eye(model.categories + model.invariant, width)
+        for stack, rows in zip(stacks, (matrices, roots, rates @ padding, weights @ padding), strict=True):
+            stack.append(rows[np.arange(len(members)) % rows.shape[0]])
+        order += members
+    matrices, roots, rates, weights = (pt.concatenate(stack)[np.argsort(order)] for stack in stacks)
+    return Evolution(matrices, roots, rates, weights, True)
+
+
+def add_state_sets(alignment: Alignment, substitution: Substitution, site_dim: str) -> tuple[Variable, ...]:
+    """Add the states of each character; return the matrix and frequencies of each set, and each site's set."""
+    frequencies, which = state_sets(alignment)
+    roots = data("state_set_frequencies", frequencies)
+    matrices = ReversibleMatrices()(np.ones((1, 1)), substitution.groups(len(alignment.states)), roots)
+    return matrices, roots, data("site_state_set", which, (site_dim,))
 
 
 def fixed_evolution(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.parameters import Parameter
+from likebayes_pm.core.sizes import check_memory
 from likebayes_pm.io.alignments import Alignment, check_size, encode
 from likebayes_pm.io.newick import as_tree, write_tree
 from likebayes_pm.io.text import FilePath
@@ -21,14 +22,19 @@ from likebayes_pm.phylo.shortcuts import KnownTree, known_tree
 from likebayes_pm.phylo.simulation import draw_sites
 from likebayes_pm.phylo.substitution import parse_substitution
 
+_BYTES_A_SITE = 100  # for its label and its random numbers, beside one for each node
+
 
 def length_draws(found: KnownTree, result: Any, partition: str | None) -> NDArray:
     """Branch lengths, as draw by branch."""
     [lengths] = found.at(result, [found.inputs[2]])
-    if lengths.shape[1] == 1 or partition is None:
-        return np.einsum("dpb,p->db", lengths, np.bincount(found.parts % lengths.shape[1]) / len(found.parts))
-    names = list(found.model.coords[found.named("partition")])
-    return lengths[:, names.index(choose("partition", partition, names))]
+    rows = lengths.shape[1]
+    if partition is None:
+        return np.einsum(
+            "dpb,p->db", lengths, np.bincount(found.parts % rows, minlength=rows) / len(found.parts)
+        )
+    names = found.labels("partition")
+    return lengths[:, names.index(choose("partition", partition, names)) % rows]
 
 
 def fitted_tree(
@@ -103,6 +109,7 @@ def simulate_alignment(
     """
     tree, sites = as_tree(tree), whole_number(sites, "sites")
     check_size(len(tree.taxa), sites, "The simulated alignment")
+    check_memory(sites * (len(tree.parents) + _BYTES_A_SITE), f"Simulating {sites:,} sites", "Ask for fewer.")
     if substitution is None and parameters.get("rate_matrix") is None:
         substitution = "JC69"
     base = str(substitution).strip().upper()
@@ -120,7 +127,7 @@ def simulate_alignment(
         )
     codes = np.zeros((len(tree.taxa), sites), np.uint8)
     codes[0] = 1  # variable, as +ASC demands
-    template = replace(template, codes=codes)
+    template = replace(template, codes=codes, own_states=False)
     if not parameters.get("clock"):
         parameters.setdefault("branch_length", "tree")
     with pm.Model(model=None) as model:

@@ -18,13 +18,15 @@ from likebayes_pm.core.parameters import Parameter, flat_dirichlet, is_free, par
 from likebayes_pm.core.priors import UniformOdds
 from likebayes_pm.core.supports import NONNEGATIVE, SIMPLEX
 from likebayes_pm.io.alignment_files import as_alignment
+from likebayes_pm.io.newick import as_tree
 from likebayes_pm.io.trees import Tree
 from likebayes_pm.markov.matrix_ops import stationary_distribution
-from likebayes_pm.phylo.branches import length_parameter, matched_tree
+from likebayes_pm.phylo.branches import across_root, length_parameter, matched_alignment, matched_tree
 from likebayes_pm.phylo.distributions import PhyloHMM
 from likebayes_pm.phylo.evolution import Groups, add_evolution
 from likebayes_pm.phylo.known_tree import add_alignment
 from likebayes_pm.phylo.partitions import parameter_names
+from likebayes_pm.phylo.state_sets import has_state_sets
 from likebayes_pm.phylo.substitution import parse_substitution
 
 MAX_STATES = 32
@@ -83,7 +85,14 @@ def phylo_hmm(
         raise InputError(
             f"substitution={substitution!r} leaves sites out, but the chain needs all. Drop +ASC."
         )
+    if has_state_sets(alignment, model_of_change) and not alignment.site_states().all():
+        raise InputError(
+            "The characters differ in their number of states, and a phylo-HMM has one set for all sites. "
+            f"To give every character all of them, use as_alignment(alignment, alphabet={list(alignment.states)})."
+        )
     labels, trees = _states(tree, states)
+    trees = [as_tree(one) for one in trees]
+    alignment = matched_alignment(alignment, trees[0])
     trees = [matched_tree(one, alignment) for one in trees]
     own = parameter_names("separate", separate, ["branch_length", *model_of_change.parameters])
     given = {
@@ -112,6 +121,8 @@ def phylo_hmm(
                 "initial", initial, default=lambda: flat_dirichlet(state), support=SIMPLEX, dims=(state,)
             )
         evolution = add_evolution(alignment, model_of_change, given, Groups(state, own), rate_matrix)
+        if evolution.reversible and len(trees) == 1:
+            branch_length = across_root(trees[0], branch_length)
         trees = [one.unrooted() for one in trees] if evolution.reversible else trees
         as_written = isinstance(branch_length, str) and branch_length == "tree"
         # Copies of one topology get an axis over states, which shows the routes that labels can be swapped.

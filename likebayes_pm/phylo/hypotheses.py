@@ -11,9 +11,10 @@ from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.alignment_files import as_alignment
-from likebayes_pm.io.newick import read_trees
+from likebayes_pm.io.newick import as_tree, read_trees
 from likebayes_pm.io.text import FilePath
 from likebayes_pm.phylo.known_tree import phylogeny
+from likebayes_pm.phylo.partitions import opened
 from likebayes_pm.phylo.sites import site_log_likelihoods
 
 _TIE = 1e-4  # log-likelihoods closer than this differ only by the optimiser's tolerance
@@ -25,7 +26,10 @@ def clock_test(alignment: Any, tree: Any, substitution: str | None = None, **par
     The arguments are those of `phylogeny`. A binary tree of n tips gives n - 2 degrees of freedom. For a
     Bayes factor, `compare` the models made with and without ``clock=True``.
     """
-    alignment = as_alignment(alignment)
+    alignment, tree = as_alignment(alignment), as_tree(tree)
+    if "clock" in parameters:
+        raise InputError("clock_test fits the model both with and without a clock. Leave clock= out.")
+    parameters["partitions"] = opened(parameters.get("partitions"))
     models = [phylogeny(alignment, tree, substitution, clock=clock, **parameters) for clock in (True, False)]
     return inference.likelihood_ratio_test(*map(inference.fit_ml, models))
 
@@ -60,6 +64,7 @@ def compare_topologies(
         trees = {f"tree{number}": tree for number, tree in enumerate(listed, 1)}
     if len(trees) < 2:
         raise InputError(f"There is only {len(trees)} tree to compare. Give two or more.")
+    parameters["partitions"] = opened(parameters.get("partitions"))
     models = {name: phylogeny(alignment, tree, substitution, **parameters) for name, tree in trees.items()}
     terms = np.column_stack(
         [site_log_likelihoods(model, inference.fit_ml(model)) for model in models.values()]

@@ -1,28 +1,44 @@
 """The `phylogeny` factory."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from likebayes_pm.core.building import building, claim, data, dimension, length
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.parameters import Parameter, refuse_unused
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
-from likebayes_pm.phylo.branches import add_clock, add_lengths, matched_tree, without_root
+from likebayes_pm.io.newick import as_tree
+from likebayes_pm.phylo.branches import across_root, add_clock, add_lengths, matched_alignment, without_root
 from likebayes_pm.phylo.distributions import Phylogenetic
-from likebayes_pm.phylo.evolution import Groups, add_evolution
-from likebayes_pm.phylo.partitions import add_partition_rates, parameter_names, site_partitions
-from likebayes_pm.phylo.substitution import parse_substitution, refuse_constant_sites
+from likebayes_pm.phylo.evolution import (
+    Evolution,
+    Groups,
+    add_evolution,
+    add_partition_models,
+    add_state_sets,
+)
+from likebayes_pm.phylo.partitions import (
+    Partitions,
+    add_partition_rates,
+    parameter_names,
+    partition_substitutions,
+    site_partitions,
+)
+from likebayes_pm.phylo.shortcuts import site_coordinates
+from likebayes_pm.phylo.state_sets import has_state_sets
+from likebayes_pm.phylo.substitution import Substitution, parse_substitution, refuse_constant_sites
 
 
 def phylogeny(
     alignment: Any,
     tree: Any = None,
-    substitution: str | None = None,
+    substitution: str | Mapping[str, str] | None = None,
     *,
     branch_length: Parameter = None,
     kappa: Parameter = None,
@@ -57,10 +73,11 @@ def phylogeny(
         Add +I for invariant sites, +G or +G8 for gamma rates, +F, +FO or +FQ for counted, free or equal
         frequencies, and +ASC if constant sites were left out (Mkv is Mk+ASC). The default is GTR+G4, LG+G4
         or Mk, as suits the alignment. Without a tree, ``"mixed"`` makes the DNA model a variable too: any
-        grouping of the GTR rates, with or without +G4.
+        grouping of the GTR rates, with or without +G4. With ``partitions``, the default is what their file
+        names, and a mapping gives partitions their own models. Under Mk each character has its own states.
     branch_length
-        Expected substitutions per site, or ``"tree"`` to fix them as written. By default their sum is
-        Gamma(1, rate 0.1), split by a flat Dirichlet.
+        Expected substitutions per site, or ``"tree"`` to fix them as written. A vector without labels is in
+        the order of ``tree.lengths``. By default their sum is Gamma(1, rate 0.1), split by a flat Dirichlet.
     kappa
         The ratio of transition to transversion rates; TN93 has one for AG and one for CT. By default
         kappa / (1 + kappa) is uniform.
@@ -81,9 +98,9 @@ def phylogeny(
         Under a clock, that distance, and each inner node's age as a share of its parent's. By default
         Exponential(1), and uniform over the ages that the tree allows.
     partitions
-        ``"codon"``, ``"charsets"``, a list of charsets, a label for each site, a partition file of RAxML or
-        IQ-TREE, or a mapping from names to sites: a slice, positions from 0, or NEXUS ranges from 1 such as
-        ``"3-.\3"``.
+        ``"codon"``, ``"charsets"``, a list of charsets, a label for each site, a partition file of RAxML,
+        IQ-TREE or MrBayes, or a mapping from names to sites: a slice, positions from 0, or NEXUS
+        ranges from 1 such as ``"3-.\3"``.
     shared
         The parameters that all partitions have in common; each has its own copy of the others. Add
         ``"partition_rate"`` for equal rates.
@@ -98,7 +115,6 @@ def phylogeny(
     if mixed and (tree is not None or alignment.alphabet != "dna"):
         raise InputError("substitution='mixed' is for DNA without a tree. Otherwise compare named models.")
     substitution = "GTR+G4" if mixed else substitution
-    model_of_change = parse_substitution(substitution, alignment, custom=rate_matrix is not None)
     given = {
         "kappa": kappa,
         "exchange_rates": exchange_rates,
@@ -106,17 +122,28 @@ def phylogeny(
         "gamma_shape": gamma_shape,
         "p_invariant": p_invariant,
     }
-    if model_of_change.variable_only:
-        refuse_constant_sites(alignment)
     if tree is None:
         from likebayes_pm.phylo.topology.factory import unknown_tree
 
         others = {"rate_matrix": rate_matrix, "partitions": partitions, "partition_share": partition_share}
         others |= {"clock": clock or None, "root_age": root_age, "age_ratio": age_ratio}
-        return unknown_tree(
-            alignment, model_of_change, given, branch_length, mixed=mixed, name=name, needing_tree=others
-        )
-    tree = matched_tree(tree, alignment)
+        if refused := [f"{key}=" for key, value in others.items() if value is not None]:
+            raise InputError(
+                f"{listing(refused)} needs a tree. Give one; search_tree finds one under a plainer model."
+            )
+        only = parse_substitution(substitution, alignment)
+        _separate(shared, [only], clock)
+        return unknown_tree(alignment, only, given, branch_length, mixed=mixed, name=name)
+    tree, custom = as_tree(tree), rate_matrix is not None
+    alignment, divided = matched_alignment(alignment, tree), None
+    if partitions is None:
+        models = [parse_substitution(substitution, alignment, custom)]
+    else:
+        divided = site_partitions(partitions, alignment)
+        alignment, models = divided.alignment, partition_substitutions(divided, substitution, custom)
+    separate = _separate(shared, models, clock)
+    if models[0].variable_only:
+        refuse_constant_sites(alignment)
     ages = {"branch_length": branch_length, "root_age": root_age, "age_ratio": age_ratio}
     if clock:
         refuse_unused(ages, ["root_age", "age_ratio"], "A model with a clock")
@@ -131,18 +158,11 @@ def phylogeny(
     with building(name) as model:
         observed, dims = add_alignment(alignment)
         groups, sites = Groups(), length(dims[0])
-        if partitions is not None:
-            known = ["branch_length", "partition_rate", *model_of_change.parameters]
-            separate = (
-                set(known)
-                - parameter_names("shared", shared, known)
-                - ({"branch_length"} if clock else set())
-            )
-            labels, parts = site_partitions(partitions, alignment)
-            groups = Groups(dimension("partition", labels), separate, parts)
-            sites = data("site_partition", parts, dims[:1])
-        matrices, roots, rates, weights, reversible = add_evolution(
-            alignment, model_of_change, given, groups, rate_matrix
+        if divided is not None:
+            groups = Groups(dimension("partition", divided.names), separate, divided.sites)
+            sites = data("site_partition", divided.sites, dims[:1])
+        matrices, roots, rates, weights, reversible = _add_models(
+            alignment, divided, models, given, groups, rate_matrix
         )
         if (
             groups.sites is not None
@@ -158,8 +178,20 @@ def phylogeny(
         if clock:
             lengths = add_clock(tree, root_age, age_ratio)
         else:
-            tree = without_root(tree) if reversible else tree
+            if reversible:
+                branch_length, tree = across_root(tree, branch_length), without_root(tree)
             lengths = add_lengths(tree, branch_length, not reversible, groups.dims("branch_length"))
+        if has_state_sets(alignment, models[0]):
+            matrices, roots, sets = add_state_sets(alignment, models[0], dims[0])
+            if divided is None:
+                sites = sets
+            else:  # one group of sites for each set of states in each partition
+                count = len(divided.names)
+                sites, group = sets * count + sites, pt.arange(roots.shape[0] * count)
+                matrices, roots = matrices[group // count], roots[group // count]
+                lengths, rates, weights = (
+                    rows[group % rows.shape[0]] for rows in (pt.atleast_2d(lengths), rates, weights)
+                )
         Phylogenetic(
             claim("alignment"),
             tree,
@@ -171,15 +203,46 @@ def phylogeny(
             sites=sites,
             meanings=alignment.meanings,
             reversible=rate_matrix is None,
-            variable_only=model_of_change.variable_only,
+            variable_only=models[0].variable_only,
             observed=observed,
             dims=dims,
         )
     return model
 
 
+def _separate(shared: str | Collection[str], models: list[Substitution], clock: bool) -> set[str]:
+    """The parameters of which each partition has its own copy."""
+    of_models = dict.fromkeys(name for model in models for name in model.parameters)
+    known = ["branch_length", "partition_rate", *of_models]
+    common = parameter_names("shared", shared, known)
+    if len(set(models)) > 1 and (across := [name for name in of_models if name in common]):
+        raise InputError(
+            f"shared lists {listing(across)}, but the partitions have different models. To share it, make it "
+            f"a variable of an enclosing pm.Model and pass that as {across[0]}=."
+        )
+    return set(known) - common - ({"branch_length"} if clock else set())
+
+
+def _add_models(
+    alignment: Alignment,
+    partitions: Partitions | None,
+    models: list[Substitution],
+    given: Mapping[str, Parameter],
+    groups: Groups,
+    rate_matrix: Any,
+) -> Evolution:
+    if partitions is None or len(set(models)) == 1:
+        return add_evolution(alignment, models[0], given, groups, rate_matrix)
+    if rate_matrix is not None or len({has_state_sets(alignment, model) for model in models}) > 1:
+        raise InputError(
+            "With rate_matrix=, or Mk with frequencies, all partitions need the same suffixes. "
+            "Give one substitution, or call phylogeny once for each partition."
+        )
+    return add_partition_models(partitions, models, given)
+
+
 def add_alignment(alignment: Alignment) -> tuple[Variable, tuple[str, str]]:
     """Add the alignment as site by taxon data, with sites numbered from 1; return it and its dimensions."""
-    dims = dimension("site", range(1, alignment.n_sites + 1)), dimension("taxon", alignment.taxa)
+    dims = dimension("site", site_coordinates(alignment)), dimension("taxon", alignment.taxa)
     dimension("symbol", alignment.symbols)
     return data("codes", np.asarray(alignment.codes, np.uint8).T, dims), dims

@@ -1,9 +1,10 @@
 """Dividing an alignment's sites into partitions."""
 
 import os
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,29 +13,67 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.building import claim, data
-from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.errors import InputError, choose, counted, listing
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter
 from likebayes_pm.core.supports import SIMPLEX
-from likebayes_pm.io.alignments import Alignment
-from likebayes_pm.io.partition_files import read_partitions
+from likebayes_pm.io.alignments import Alignment, sets_among
+from likebayes_pm.io.partition_files import PartitionFile, parse_partitions
+from likebayes_pm.io.text import as_path
+from likebayes_pm.phylo.substitution import Substitution, parse_substitution
 
 _KEYWORDS = ("codon", "charsets")
 
 
-def site_partitions(partitions: Any, alignment: Alignment) -> tuple[list[str], NDArray]:
-    """The names of the partitions, and the partition of each site."""
-    sites, charsets = alignment.n_sites, alignment.charsets
+class Partitions(NamedTuple):
+    alignment: Alignment
+    """Without the sites that a partition file leaves out."""
+    names: list[str]
+    sites: NDArray
+    """The partition of each site."""
+    models: dict[str, str]
+    """The substitution models that a file names."""
+
+
+def opened(partitions: Any) -> Any:
+    """``partitions``, with a path replaced by the file's text. A pipe can be read only once."""
     if isinstance(partitions, os.PathLike) or (isinstance(partitions, str) and partitions not in _KEYWORDS):
-        if not os.path.exists(partitions):
+        if not os.path.exists(as_path(partitions)):
             raise InputError(
                 f"partitions is {str(partitions)!r}. Give 'codon', 'charsets', or a file that exists."
             )
-        partitions = read_partitions(partitions)
-    if isinstance(partitions, str):
-        if partitions == "codon":
-            partitions = {f"position{i + 1}": slice(i, None, 3) for i in range(3)}
-        elif not (partitions := charsets):
-            raise InputError("The alignment has no charsets. Give partitions as {name: sites}, or 'codon'.")
+        return PartitionFile.read(partitions)
+    return partitions
+
+
+def site_partitions(partitions: Any, alignment: Alignment) -> Partitions:
+    """Divide the sites as the keyword ``partitions`` asks."""
+    partitions, models = opened(partitions), {}
+    if isinstance(partitions, PartitionFile):
+        path, ((subsets, models), left_out) = partitions.path, parse_partitions(partitions, alignment)
+        if left_out.all():
+            raise InputError(f"{path} leaves out every site. Put some in a partition.")
+        if left_out.any():
+            first = alignment.site_numbers[left_out][0]
+            warnings.warn(
+                f"Left out, as {path} asks: {counted(left_out.sum(), 'site')}, the first being site {first}.",
+                stacklevel=3,
+            )
+            alignment, subsets = alignment.excluding(left_out), sets_among(np.flatnonzero(~left_out), subsets)
+        partitions = subsets
+    elif isinstance(partitions, str) and partitions in alignment.partitions:
+        models = alignment.partition_models if partitions == "charsets" else {}
+        partitions = alignment.partitions[partitions]
+    elif isinstance(partitions, str) and partitions == "codon":
+        positions = (alignment.site_numbers - 1) % 3
+        partitions = {f"position{i + 1}": np.flatnonzero(positions == i) for i in np.unique(positions)}
+    elif isinstance(partitions, str) and not (partitions := alignment.charsets):
+        raise InputError("The alignment has no charsets. Give partitions as {name: sites}, or 'codon'.")
+    return Partitions(alignment, *_numbered(partitions, alignment), models)
+
+
+def _numbered(partitions: Any, alignment: Alignment) -> tuple[list[str], NDArray]:
+    """The names of the partitions, and the partition of each site."""
+    sites, charsets, numbers = alignment.n_sites, alignment.charsets, alignment.site_numbers
     if not isinstance(partitions, Mapping):
         labels = np.asarray(partitions, dtype=object).ravel()
         if len(labels) and all(label in charsets for label in labels) and len(labels) != sites:
@@ -54,16 +93,60 @@ def site_partitions(partitions: Any, alignment: Alignment) -> tuple[list[str], N
             raise InputError(f"Partition {name!r} has no sites. Leave it out.")
         if len(taken := members[parts[members] >= 0]):
             raise InputError(
-                f"Site {taken[0] + 1} is in both {names[parts[taken[0]]]!r} and {name!r}. "
+                f"Site {numbers[taken[0]]} is in both {names[parts[taken[0]]]!r} and {name!r}. "
                 "Choose partitions that do not overlap."
             )
         parts[members] = part
     if (parts < 0).any():
         raise InputError(
-            f"{(parts < 0).sum()} sites are in no partition, the first being site {parts.argmin() + 1}. "
+            f"{(parts < 0).sum()} sites are in no partition, the first being site {numbers[parts.argmin()]}. "
             "Add a partition for them, or drop them with alignment.select(sites=...)."
         )
     return names, parts
+
+
+def partition_substitutions(
+    partitions: Partitions, substitution: str | Mapping[str, str] | None, custom: bool
+) -> list[Substitution]:
+    """The model of each partition: that of ``substitution``, or else the file's, or else the default."""
+    given = (
+        substitution if isinstance(substitution, Mapping) else dict.fromkeys(partitions.names, substitution)
+    )
+    if unknown := [name for name in given if name not in partitions.names]:
+        raise InputError(
+            f"substitution names {listing(unknown)}. The partitions are {listing(partitions.names)}."
+        )
+    found, replaced = [], []
+    for name in partitions.names:
+        asked, written = given.get(name), partitions.models.get(name)
+        if asked is None and written and not custom:
+            try:
+                found.append(parse_substitution(written, partitions.alignment))
+            except InputError as error:
+                raise InputError(
+                    f"The file gives partition {name!r} the model {written}, which cannot be used: {error} "
+                    f"Edit the file, or replace that model with substitution={{{name!r}: ...}}."
+                ) from None
+            continue
+        found.append(parse_substitution(asked, partitions.alignment, custom))
+        if written and not _is_same(written, found[-1], partitions.alignment):
+            replaced.append(f"{name}: {written}")
+    if replaced:
+        keyword = "rate_matrix" if custom else "substitution"
+        warnings.warn(
+            f"{keyword}= replaces the file's models ({listing(replaced, 4)}). Leave it out to use those.",
+            stacklevel=3,
+        )
+    if len({model.variable_only for model in found}) > 1:
+        raise InputError("Only some partitions have +ASC. Give it to all, or call phylogeny once for each.")
+    return found
+
+
+def _is_same(written: str, model: Substitution, alignment: Alignment) -> bool:
+    try:
+        return parse_substitution(written, alignment) == model
+    except InputError:
+        return False
 
 
 def partition_frequencies(alignment: Alignment, parts: NDArray) -> NDArray:

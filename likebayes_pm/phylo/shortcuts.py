@@ -1,5 +1,7 @@
 """What the inference routes need to know about an alignment on a known tree."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,7 @@ from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
 from likebayes_pm.phylo.partitions import partition_frequencies, site_partitions
 from likebayes_pm.phylo.simulation import Process, draw_sites
 from likebayes_pm.phylo.starts import clock_start, named_starts, parsimony_lengths
+from likebayes_pm.phylo.state_sets import state_sets
 from likebayes_pm.phylo.substitution import refuse_constant_sites
 from likebayes_pm.phylo.variables import PhylogeneticRV, Structure
 
@@ -30,6 +33,10 @@ if TYPE_CHECKING:
 
 _LARGEST_RESAMPLE = 2**28
 _PLATEAU = 0.05
+
+
+def site_coordinates(alignment: Alignment) -> Sequence[int]:
+    return alignment.site_numbers.tolist() if alignment.excluded else range(1, alignment.n_sites + 1)
 
 
 class AlignmentShortcuts(NamedShortcuts):
@@ -56,7 +63,18 @@ class AlignmentShortcuts(NamedShortcuts):
             codes=self.value.T.astype(np.uint8, copy=False),
             symbols=symbols,
             meanings=self.meanings.astype(bool),
+            excluded=self._excluded(),
+            own_states=self.named("site_state_set") in self.model.named_vars,
         )
+
+    def _excluded(self) -> tuple[int, ...]:
+        """The columns, from 0, whose numbers the labels of the sites pass over."""
+        if self.dims[0] != self.named("site") or self.named("symbol") not in self.model.coords:
+            return ()
+        numbers = self.model.coords[self.dims[0]]
+        if numbers is None or not isinstance(numbers[-1], int) or numbers[-1] <= len(numbers):
+            return ()
+        return tuple(np.setdiff1d(np.arange(numbers[-1]), np.array(numbers) - 1).tolist())
 
     def site_labels(self) -> NDArray:
         labels, sites = labels_of(self.model, self.rv.name)[0], len(self.value)
@@ -73,24 +91,38 @@ class AlignmentShortcuts(NamedShortcuts):
     def sample_space(self) -> SampleSpace:
         blank = self.meanings.all(axis=1)
         canonical = np.where(blank, blank.argmax(), np.arange(len(blank))).astype(np.uint8)
-        columns = canonical[self.value[self.informative][:, np.argsort(self.alignment.taxa)]]
+        taxa = np.argsort(self.alignment.taxa)
+        taxa = taxa[~blank[self.value].all(axis=0)[taxa]]  # one without data adds nothing to the likelihood
+        columns = canonical[self.value[self.informative][:, taxa]]
         return SampleSpace(columns, discrete=True, ordered=not self.independent)
 
     def read(self, data: Any) -> Alignment:
         """Other data, in the alphabet of this alignment."""
         own = self.alignment
+        if isinstance(data, Alignment):
+            return data
         return as_alignment(data, alphabet=own.alphabet if own.alphabet in STATES else own.states)
 
     def counted_parameters(self) -> int:
         """Fixed frequencies that are this data's own were estimated from it, so AIC and BIC count them."""
-        stored = self.model.named_vars.get(self.named("frequencies"))
-        if stored is None or stored not in self.model.data_vars:
+        # Partitions with a model of their own have its name as a further prefix.
+        partitions = set(self.labels("partition"))
+        prefixes = [self.named("")] + [
+            dim.removesuffix("partition")
+            for dim, labels in self.model.coords.items()
+            if re.fullmatch(rf"{re.escape(self.named(''))}[^:]+::partition", dim)
+            and set(labels) < partitions
+            and dim.removesuffix("partition") + "alignment" not in self.model.named_vars
+        ]
+        stored = [self.model.named_vars.get(prefix + "frequencies") for prefix in prefixes]
+        stored = [variable for variable in stored if variable in self.model.data_vars]
+        if not stored:
             return 0
-        rows = np.unique(np.atleast_2d(current_values([stored])[0]), axis=0)
-        parts = self.model.named_vars.get(self.named("site_partition"))
+        rows = np.unique(np.vstack(current_values(stored)), axis=0)
         counted = self.alignment.frequencies()[None]
-        if parts is not None and len(rows) > 1:
-            counted = partition_frequencies(self.alignment, current_values([parts])[0])
+        if partitions:
+            [parts] = current_values([self.model.named_vars[self.named("site_partition")]])
+            counted = np.vstack([counted, partition_frequencies(self.alignment, parts)])
         same = np.isclose(rows[:, None], counted, rtol=1e-12, atol=0).all(axis=2).any(axis=1)
         return int((same & (np.ptp(rows, axis=1) > 0)).sum()) * (rows.shape[1] - 1)
 
@@ -106,7 +138,10 @@ class AlignmentShortcuts(NamedShortcuts):
             )
         table = np.array([own.symbols.index(s) if s in used else 0 for s in new.symbols], np.uint8)
         values = {self.data_name(self.observed): np.ascontiguousarray(table[codes].T), **more}
-        return NewData(values, {self.dims[0]: range(1, new.n_sites + 1)})
+        if own.own_states:
+            frequencies, which = state_sets(replace(own, codes=table[codes]))
+            values |= {self.named("state_set_frequencies"): frequencies, self.named("site_state_set"): which}
+        return NewData(values, {self.dims[0]: site_coordinates(new)})
 
     def statistics(self, data: NDArray) -> dict[str, float]:
         """Summaries of an alignment, in which the observed gaps and ambiguities are blanked."""
@@ -161,7 +196,15 @@ class KnownTree(AlignmentShortcuts):
 
     @cached_property
     def parts(self) -> NDArray:
+        """For each site, the row of the parameters that it takes."""
         return current_values([self.inputs[5]])[0]
+
+    @property
+    def partitions(self) -> NDArray:
+        """The partition of each site. Under Mk, `parts` divides these further by their sets of states."""
+        if not self.alignment.own_states:
+            return self.parts
+        return self.parts % len(self.model.coords.get(self.named("partition"), [None]))
 
     @cached_property
     def tree(self) -> Tree:
@@ -199,29 +242,30 @@ class KnownTree(AlignmentShortcuts):
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         partitions, data = more.pop("partitions", None), self.read(data)
-        new, sites = super().new_data(data, **more), data.n_sites
+        names = self.model.coords.get(self.named("partition"))
+        if partitions is not None:
+            if names is None:
+                raise InputError("The model has no partitions. Leave partitions= out, or build a new model.")
+            data, given, parts, _ = site_partitions(partitions, data)
+            order = np.argsort(positions(given, names, "partitions"))
+            more[self.named("site_partition")] = order[parts].astype(np.int32)
+        elif data.n_sites != len(self.parts) and names is not None and len(names) == 1:
+            more[self.named("site_partition")] = np.zeros(data.n_sites, np.int32)
+        elif data.n_sites != len(self.parts) and self.partitions.any():
+            raise InputError(
+                f"The model's partitions cover {len(self.parts)} sites, not {data.n_sites}. Pass partitions=."
+            )
+        new = super().new_data(data, **more)
         if self.structure.variable_only:
             refuse_constant_sites(data)
-        if partitions is not None and self.named("partition") not in self.model.coords:
-            raise InputError("The model has no partitions. Leave partitions= out, or build a new model.")
-        if not self.parts.any() or (partitions is None and sites == len(self.parts)):
-            return new
-        if partitions is None:
-            raise InputError(
-                f"The model's partitions cover {len(self.parts)} sites, not {sites}. Pass partitions=."
-            )
-        names, parts = site_partitions(partitions, data)
-        order = np.argsort(positions(names, self.model.coords[self.named("partition")], "partitions"))
-        return NewData(
-            {**new.values, self.data_name(self.inputs[5]): order[parts].astype(np.int32)}, new.coords
-        )
+        return new
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         parents = self.structure.parents
         lengths = parsimony_lengths(self.value, self.meanings, self.structure.joins())
         values: dict[str, Any] = {
             "branch_length": lengths,
-            "partition_share": np.bincount(self.parts) / len(self.parts),
+            "partition_share": np.bincount(self.partitions) / len(self.parts),
         }
         if self.named("root_age") in self.model.named_vars:
             values["root_age"], values["age_ratio"] = clock_start(lengths, parents)

@@ -1,7 +1,7 @@
 """Substitution models by name: what each is made of."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,8 @@ _DNA = {
 _BASES = (*_DNA, *PROTEIN_MODELS, "Mk")
 _SPELLINGS = {name.upper(): name for name in _BASES}
 _SPELLINGS |= {"JC": "JC69", "K2P": "K80", "HKY": "HKY85", "TN": "TN93", "TRN": "TN93", "REV": "GTR"}
-_FREQUENCIES = {"F": "counted", "FC": "counted", "FO": "free", "FQ": "equal"}
+_FREQUENCIES = {"F": "counted", "FC": "counted", "FO": "free", "FQ": "equal", "FE": "equal"}
+_RAXML_SUFFIXES = {"IO": "I", "ASC_LEWIS": "ASC"}
 _DEFAULTS = {"dna": "GTR+G4", "protein": "LG+G4", "standard": "Mk"}
 
 
@@ -34,7 +35,7 @@ _DEFAULTS = {"dna": "GTR+G4", "protein": "LG+G4", "standard": "Mk"}
 class Substitution:
     """A parsed name such as ``"GTR+I+G4"``."""
 
-    name: str
+    name: str = field(compare=False)
     base: str
     categories: int = 1
     invariant: bool = False
@@ -66,7 +67,7 @@ class Substitution:
         return np.arange(pairs) if self.exchange or self.base in PROTEIN_MODELS else np.full(pairs, -1)
 
 
-def parse_substitution(text: str | None, alignment: Alignment, custom: bool = False) -> Substitution:
+def parse_substitution(text: object, alignment: Alignment, custom: bool = False) -> Substitution:
     """Read a model's name, and check that it suits the alignment. ``custom`` means a user's rate matrix."""
     text = ("" if custom else _DEFAULTS[alignment.alphabet]) if text is None else text
     if not isinstance(text, str):
@@ -86,7 +87,8 @@ def parse_substitution(text: str | None, alignment: Alignment, custom: bool = Fa
         )
     base, found = CUSTOM if custom else _SPELLINGS[first], {}
     for suffix in suffixes:
-        gamma = re.fullmatch(r"[GΓ]\(?(\d{1,3})?\)?", suffix)
+        suffix = _RAXML_SUFFIXES.get(suffix, suffix)
+        gamma = re.fullmatch(r"[GΓ]\(?(\d{1,3})?\)?M?", suffix)
         if gamma and 2 <= int(gamma[1] or 4) <= MAX_CATEGORIES:
             key, value = "categories", int(gamma[1] or 4)
         elif suffix in _FREQUENCIES:
@@ -99,6 +101,8 @@ def parse_substitution(text: str | None, alignment: Alignment, custom: bool = Fa
                 f"+G{MAX_CATEGORIES}, one of +F, +FO and +FQ, and +ASC."
             )
         found[key] = value
+    if base == "Mk" and found.get("frequencies") == "equal":  # which Mk has anyway
+        del found["frequencies"]
     model = Substitution(text or "This model", base, **found)  # type: ignore[arg-type]
     if model.invariant and model.variable_only:
         raise InputError(f"substitution={text!r} has invariant sites in data without any. Drop +I.")
@@ -113,7 +117,8 @@ def parse_substitution(text: str | None, alignment: Alignment, custom: bool = Fa
 
 def refuse_constant_sites(alignment: Alignment) -> None:
     if len(constant := np.flatnonzero(~alignment.variable_sites())):
+        numbers = alignment.site_numbers[constant]
         raise InputError(
-            f"The model is for variable sites alone, but sites {listing(constant + 1)} may be constant. "
+            f"The model is for variable sites alone, but sites {listing(numbers)} may be constant. "
             "Drop +ASC, or keep the others with alignment.select(sites=alignment.variable_sites())."
         )

@@ -19,6 +19,15 @@ FILES = {
     "strict": " 3 12\none       ACGTACGTAC -T\nlong_name2ACGTTCGTAC ?T\nx/y       ACRTACGTNC GT\n",
     "interleaved": "3 12 I\none ACGTAC\nlong_name2 ACGTTC\nx/y ACRTAC\n\nGTAC-T\nGTAC?T\nGTNCGT\n",
     "paml": "  3  12\n\none\nACG TAC\nGTA C-T\nlong_name2\n....T.....?.\nx/y\n..R.....N.G.\n\n// notes\n",
+    "paml notes": "3 12\n"
+    + "".join(f"{name}  {row}\n" for name, row in ROWS.items())
+    + "\nDATA of 1987\n----\n",
+    "paml genes": "3 12 G\nG 2 4 8\n" + "".join(f">\n{name}\n{row}\n" for name, row in ROWS.items()),
+    "names in every block": "3 12\none ACGTACGTA\nlong_name2 ACGTTCGTA\nx/y ACRTACGTN\n\n"
+    "one C-T\nlong_name2 C?T\nx/y CGT\n",
+    "macse": FASTA.replace("-", "!"),
+    "biopython clustal": "Biopython 1.89 multiple sequence alignment\n\n\n"
+    + "".join(f"{name:16}{row}\n" for name, row in ROWS.items()),
     "paml counts": "3 12 I\n\none\nlong_name2\nx/y\n1\nACG TAC\n... .T.\n..R ...\n7  \t\nGTAC-T\n....?.\n..N.G.",
     "line counts": "3 12\none\nACGTAC  6\nGTAC-T  12\nlong_name2\nACGTTCGTAC?T  12\nx/y\nACRTACGTNCGT  12\n",
     "nexus": NEXUS.format(
@@ -143,7 +152,10 @@ def test_alphabets():
         (">a\nACGT\n>b\n..A.\n", "mostly '.'"),
         ("2 4\na ACGT\nb ACG\n", "'b' has 3 sites"),
         (">a\nACGT\n>b\n..A.\n>c\nT.AA\n", "'b' is mostly '.'"),
-        ("2 4\na ACGT\nb ACGA\n\nData of 1987\n", "goes on with 'Data of 1987'"),
+        ("2 4\na ACGT\nb ACGA\n\nGG\nGA\n", "goes on with 'GG'"),
+        ("2 4\na ACGT\nb ACGA\n\nData of 1987\nc ACGA\n", "goes on with 'c ACGA'"),
+        ("2 4 P\na ACGT\nb ACGA\n\n9 1 1 5\n", "the option P"),
+        ("2 4 G\nG 2 1 1\na ACGT\nb ACGA\n", "does not divide its 4 sites"),
         ("2 4\na ACGT\nb ACGA\nc ACGA\n", "goes on with 'c ACGA'"),
         ("2 4\na ACGT\nb ACGA\n" * 2, "a second alignment"),
         ("2 4\na 0101  11\nb 0011  00\n", "'a' has 6 sites"),

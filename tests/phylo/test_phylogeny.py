@@ -124,6 +124,7 @@ def test_a_users_non_reversible_matrix_keeps_the_root():
 def test_variable_characters_have_probabilities_that_sum_to_one():
     columns = [column for column in itertools.product("012", repeat=4) if len(set(column)) > 1]
     rows = dict(zip("abcd", map("".join, zip(*columns, strict=True)), strict=True))
+    rows = lb.as_alignment(rows, alphabet=[0, 1, 2])
     model = lb.phylogeny(rows, QUARTET, "Mkv+G4", branch_length="tree", gamma_shape=0.7)
     assert np.exp(lb.site_log_likelihoods(model)).sum() == pytest.approx(1, abs=1e-12)
 
@@ -162,7 +163,8 @@ def test_partitions_are_the_sum_of_their_parts():
 )
 def test_partition_files(tmp_path, text):
     (tmp_path / "parts").write_text(text)
-    model = lb.phylogeny(SMALL, QUARTET, "JC69", partitions=tmp_path / "parts")
+    with pytest.warns(UserWarning, match="replaces the file's models .*even: GTR"):
+        model = lb.phylogeny(SMALL, QUARTET, "JC69", partitions=tmp_path / "parts")
     assert (model.coords["partition"], model["site_partition"].get_value().tolist()) == (
         ("odd", "even"),
         [0, 1] * 5,

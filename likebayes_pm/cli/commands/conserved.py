@@ -11,7 +11,7 @@ def command(
     *,
     neutral: Path | None = None,
     tree: Path | None = None,
-    substitution: str = "HKY85",
+    substitution: str | None = None,
     chrom: str | None = None,
     start: int = 0,
     draws: int = 250,
@@ -34,7 +34,7 @@ def command(
     tree
         Without a neutral model, a tree whose branch lengths are to be estimated too.
     substitution
-        The substitution model to estimate on that tree.
+        The substitution model to estimate on that tree, by default HKY85.
     chrom
         The reference's chromosome: its name for FASTA, or the one to read from a MAF file with several.
     start

@@ -12,6 +12,7 @@ def command(
     out: Path,
     *,
     substitution: str = "auto",
+    part: str | None = None,
     bootstrap: int = 0,
     random_seed: Annotated[int, Parameter(alias="--seed")] = 0,
     cores: int | None = None,
@@ -27,6 +28,8 @@ def command(
         The tree file to write: NEXUS if it ends in .nex, or else Newick.
     substitution
         One model, such as GTR+G4; several with commas between, to choose by BIC; or auto for the usual ones.
+    part
+        For a NEXUS file with mixed data: the part to read, by its number from 1 or its type, such as dna.
     bootstrap
         The number of replicates. Their percentages of support label the inner branches.
     random_seed
@@ -43,8 +46,9 @@ def command(
     check_output(out, overwrite)
     names = [name.strip() for name in substitution.split(",")]
     models = names if len(names) > 1 else substitution
+    sequences = lb.read_alignment(alignment, part=part)
     with waiting("Searching"):
-        fit = lb.search_tree(alignment, models, bootstrap=bootstrap, random_seed=random_seed, cores=cores)
+        fit = lb.search_tree(sequences, models, bootstrap=bootstrap, random_seed=random_seed, cores=cores)
     lb.write_tree(fit.tree, out, overwrite=overwrite)
     if fit.model_choice is not None:
         print(f"Substitution models on a first tree, by BIC ({len(fit.model_choice)} tried)")

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
 from likebayes_pm.phylo.search.curves import SHORTEST, best_length
@@ -40,6 +41,7 @@ def climb_parsimony(m: Messages, g: Guide, rng: np.random.Generator) -> None:
     while saved:
         saved = False
         for subtree in range(len(m.back)):
+            check_signals()
             if m.back[subtree] < m.taxa:
                 continue
             best, least = 0, np.inf
@@ -122,6 +124,7 @@ def climb(
     top, end = _fit_branch(m, curve, 0), 0
     for _ in range(50):
         for _ in range(3):
+            check_signals()
             before = top
             for _ in range(len(m.back)):
                 end = tour(m.taxa, m.back, end)
@@ -131,6 +134,7 @@ def climb(
                 break
         moved = False
         for _ in range(len(m.back)):
+            check_signals()
             end = tour(m.taxa, m.back, end)
             wanted, awake[end] = awake[end], False
             if not wanted or m.back[end] < m.taxa:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,9 @@ from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.provenance import provenance
 from likebayes_pm.inference.workspace import workspace
 from likebayes_pm.io.alignment_files import as_alignment
+from likebayes_pm.io.newick import as_tree
 from likebayes_pm.io.trees import Tree
-from likebayes_pm.phylo.branches import matched_tree
+from likebayes_pm.phylo.branches import matched_tree, without_blank_taxa
 from likebayes_pm.phylo.known_tree import phylogeny
 from likebayes_pm.phylo.search.encoding import canonical, clade_bits
 from likebayes_pm.phylo.search.polishing import Candidate
@@ -67,7 +68,7 @@ def search_tree(
     substitution: str | Sequence[str] | None = None,
     *,
     bootstrap: int = 0,
-    criterion: str = "bic",
+    criterion: Literal["bic", "aic"] = "bic",
     start: Any = None,
     starts: int | None = None,
     patience: int | None = None,
@@ -81,7 +82,8 @@ def search_tree(
     ----------
     alignment, substitution, **parameters
         As in `phylogeny`. A list of models, or ``"auto"`` for the usual ones with and without +I and +G4,
-        picks the one with the best ``criterion`` (``"bic"`` or ``"aic"``) on a first tree.
+        picks the one with the best ``criterion`` (``"bic"`` or ``"aic"``) on a first tree. A taxon without
+        any data is left out, with a warning.
     bootstrap
         The number of replicates. Each resamples the sites and searches afresh, with the substitution
         parameters held at their estimates. ``cores`` processes share them.
@@ -91,7 +93,8 @@ def search_tree(
         How many trees to climb from, and how many disturbances of the best may fail in a row before the
         search ends. The defaults depend on the number of taxa.
     """
-    alignment, seed = as_alignment(alignment), resolve_seed(random_seed)
+    given, seed = as_alignment(alignment), resolve_seed(random_seed)
+    alignment = without_blank_taxa(given)
     whole_number(bootstrap, "bootstrap", least=0)
     choose("criterion", criterion, ("bic", "aic"))
     if "tree" in parameters:
@@ -111,7 +114,10 @@ def search_tree(
         with pm.Model(model=None) as model:
             phylogeny(alignment, None, name, **parameters)
         rivals.append(_searchable(shortcuts(model)[0]))
-    first = None if start is None else _binary(matched_tree(start, alignment))
+    first = None
+    if start is not None:
+        start, blank = as_tree(start), set(given.taxa) - set(alignment.taxa)
+        first = _binary(matched_tree(start.select(t for t in start.taxa if t not in blank), alignment))
     settings, table = (rivals[0], None) if len(rivals) == 1 else _choose(rivals, first, criterion, seed)
     best, maxima = _search(settings, seed, starts, patience, first)
     fit = _fit(settings, best, maxima, seed)
@@ -162,8 +168,8 @@ def _count(settings: Settings) -> int:
 
 
 def _sites(settings: Settings) -> int:
-    patterns = settings.patterns
-    return int(patterns.counts @ (~patterns.meanings.all(axis=1))[patterns.codes].any(axis=0))
+    alignment = settings.alignment
+    return int((~alignment.meanings.all(axis=1))[alignment.codes].any(axis=0).sum())
 
 
 def _choose(rivals: list[Settings], first: Any, criterion: str, seed: int) -> tuple[Settings, pd.DataFrame]:

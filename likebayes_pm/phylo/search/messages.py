@@ -215,6 +215,12 @@ def set_process(m: Messages, values: NDArray, groups: NDArray) -> None:
     states, count = groups[-3], groups[-2]
     frequencies, matrix = values[-2 - states : -2], np.empty((states, states))
     reversible_matrix(values, groups, frequencies, matrix)
+    blocks = 0.0  # the frequencies sum to 1 in each block of the matrix, and each block has mean rate 1
+    for i in range(states):
+        blocks += frequencies[i]
+    for i in range(states):
+        for j in range(states):
+            matrix[i, j] *= blocks
     varying, weights = max(1 - values[-1], 1e-100), np.empty(len(m.rates))
     if groups[-1]:
         gamma_rates(values[-2], m.rates[:count], m.work)

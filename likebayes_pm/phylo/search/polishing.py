@@ -31,7 +31,7 @@ def polish(settings: Settings, start: Candidate, tolerance: float) -> Candidate:
 
     A tiny length, or share of invariant sites, becomes exactly 0 if that costs nothing.
     """
-    alignment, branches = settings.alignment, len(start.lengths)
+    alignment, branches = settings.coded, len(start.lengths)
     joins = joins_of(start.parents, reroot=True)[0]
     plan = plan_for(alignment.codes.T, np.zeros(alignment.n_sites, np.int32), alignment.meanings, joins)
     kernel = entry_points(len(alignment.states) <= 4).total_and_gradient

@@ -16,6 +16,7 @@ from likebayes_pm.phylo.proteins import PROTEIN_MODELS, protein_model
 from likebayes_pm.phylo.reversible import reversible_matrices
 from likebayes_pm.phylo.search.bench import Bench, Patterns
 from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
+from likebayes_pm.phylo.state_sets import Blocks, state_sets
 from likebayes_pm.phylo.substitution import Substitution, parse_substitution
 
 SIMPLEXES = ("exchange_rates", "group_rates", "frequencies")
@@ -27,6 +28,8 @@ class Settings:
     """``values`` and ``groups`` are those of ``set_process``; ``free`` names the stretches that vary."""
 
     alignment: Alignment
+    coded: Alignment
+    """The alignment in the states of the kernels' one matrix; see `likebayes_pm.phylo.state_sets.Blocks`."""
     patterns: Patterns
     substitution: Substitution
     values: NDArray
@@ -55,7 +58,7 @@ class Settings:
     def process(self, values: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """The rate matrix, frequencies, rates and weights, each with a first axis of length 1."""
         exchange, variation = self.parts(values)
-        return reversible_matrices(*exchange), exchange[2], *categories(*variation)
+        return reversible_matrices(*exchange) * exchange[2].sum(), exchange[2], *categories(*variation)
 
     def named(self, values: NDArray) -> Point:
         """The free parameters in rows of ``values``, by their names without a prefix."""
@@ -94,7 +97,12 @@ def read_settings(found: AlignmentShortcuts) -> Settings | None:
         "p_invariant": np.array([0.2]),
     }
     published = protein_model(substitution.base)[0] if substitution.base in PROTEIN_MODELS else np.ones(1)
-    absent = (published, np.full(states, 1 / states), np.ones(1), np.zeros(1))
+    coded, pairs, equal = alignment, substitution.groups(states), np.full(states, 1 / states)
+    if alignment.own_states:
+        blocks = Blocks.of(alignment)
+        published, pairs = np.unique(blocks.exchange_rates, return_inverse=True)
+        coded, equal = blocks.alignment, blocks.frequencies
+    absent = (published, equal, np.ones(1), np.zeros(1))
     order = (
         "group_rates" if mixed else substitution.exchange or "",
         "frequencies",
@@ -115,13 +123,11 @@ def read_settings(found: AlignmentShortcuts) -> Settings | None:
             [fixed[name]] = current_values([named[name]])
             piece = fixed[name].ravel()
         pieces.append(piece)
-    groups = np.array(
-        [*substitution.groups(states), states, substitution.categories, substitution.categories > 1]
-    )
-    values, patterns = np.concatenate(pieces).astype(float), Patterns.of(alignment)
+    groups = np.array([*pairs, len(equal), substitution.categories, substitution.categories > 1])
+    values, patterns = np.concatenate(pieces).astype(float), Patterns.of(coded)
     counted = found.counted_parameters()
     settings = Settings(
-        alignment, patterns, substitution, values, groups, free, variables, fixed, bounds, counted
+        alignment, coded, patterns, substitution, values, groups, free, variables, fixed, bounds, counted
     )
     return settings if _agrees(found, settings) else None
 
@@ -131,8 +137,13 @@ def _agrees(found: AlignmentShortcuts, settings: Settings) -> bool:
     values = settings.named(settings.values) | {"rate_grouping": np.array(202), "gamma_rates": np.array(1)}
     point = {rv.name: values[name] for name, rv in settings.variables.items() if name in values}
     inputs = [found.inputs[i] for i in (0, 1, 3, 4)]
-    theirs = found.at(point, inputs)
-    return all(
+    theirs, ours = found.at(point, inputs), list(settings.process(settings.values))
+    sets = np.zeros(settings.alignment.n_sites)
+    if settings.alignment.own_states:
+        frequencies, sets = state_sets(settings.alignment)
+        pairs = settings.substitution.groups(len(settings.alignment.states))
+        ours[:2] = reversible_matrices(np.ones((1, 1)), pairs, frequencies), frequencies
+    return np.array_equal(current_values([found.inputs[6]])[0], sets) and all(
         a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-9, atol=1e-12)
-        for a, b in zip(settings.process(settings.values), theirs, strict=True)
+        for a, b in zip(ours, theirs, strict=True)
     )

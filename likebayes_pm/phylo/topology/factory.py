@@ -13,9 +13,10 @@ from likebayes_pm.core.building import building, claim, dimension, length
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.parameters import Parameter, is_free, refuse_unused
 from likebayes_pm.io.alignments import Alignment
-from likebayes_pm.phylo.branches import length_parameter
-from likebayes_pm.phylo.evolution import add_evolution
+from likebayes_pm.phylo.branches import length_parameter, without_blank_taxa
+from likebayes_pm.phylo.evolution import add_evolution, add_state_sets
 from likebayes_pm.phylo.known_tree import add_alignment
+from likebayes_pm.phylo.state_sets import has_state_sets
 from likebayes_pm.phylo.substitution import Substitution
 from likebayes_pm.phylo.topology.groupings import LEADERS
 from likebayes_pm.phylo.topology.variables import UniformTopology, UnknownTreeRV
@@ -42,8 +43,9 @@ class UnrootedPhylogenetic(pm.Discrete):
         **kwargs: Any,
     ) -> Any:
         process = with_group_axis(rate_matrix, frequencies, branch_length, rates, weights)
-        sizes = [pt.as_tensor(value).astype("int64") for value in (topology, sites)]
-        return super().dist([*process, *sizes, pt.constant(np.array(meanings, np.uint8))], **kwargs)
+        topology, sites = pt.as_tensor(topology).astype("int64"), pt.as_tensor(sites)
+        parts = pt.zeros((sites,), "int32") if sites.ndim == 0 else sites.astype("int32")
+        return super().dist([*process, topology, parts, pt.constant(np.array(meanings, np.uint8))], **kwargs)
 
 
 def unknown_tree(
@@ -54,14 +56,11 @@ def unknown_tree(
     *,
     mixed: bool,
     name: str,
-    needing_tree: Mapping[str, Any],
 ) -> pm.Model:
-    """The model whose topology is a variable. ``needing_tree`` has the keywords that it cannot take."""
-    refused = [f"{key}=" for key, value in needing_tree.items() if value is not None]
-    if refused := refused + ["+ASC"] * substitution.variable_only:
-        raise InputError(
-            f"{listing(refused)} needs a tree. Give one; search_tree finds one under a plainer model."
-        )
+    """The model whose topology is a variable."""
+    if substitution.variable_only:
+        raise InputError("+ASC needs a tree. Give one; search_tree finds one under a plainer model.")
+    alignment = without_blank_taxa(alignment)
     if not (branch_length is None or is_free(branch_length) or isinstance(branch_length, Variable)):
         raise InputError(
             "branch_length cannot be fixed without a tree. Give a prior made with .dist(), or a tree."
@@ -81,12 +80,15 @@ def unknown_tree(
             refuse_unused(given, ["frequencies", "gamma_shape"], "The mixed model")
             given = {**given, "exchange_rates": _grouped_rates()}
         matrices, roots, rates, weights, _ = add_evolution(alignment, substitution, given)
+        sites = length(dims[0])
+        if has_state_sets(alignment, substitution):
+            matrices, roots, sites = add_state_sets(alignment, substitution, dims[0])
         if mixed:
             rates = pt.switch(pm.Bernoulli(claim("gamma_rates"), 0.5), rates, 1.0)
         UnrootedPhylogenetic(
             claim("alignment"),
             *(topology, matrices, roots, lengths, rates, weights),
-            sites=length(dims[0]),
+            sites=sites,
             meanings=alignment.meanings,
             observed=observed,
             dims=dims,

@@ -11,10 +11,11 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import ModelError
-from likebayes_pm.core.graphs import interpret, random_parents
+from likebayes_pm.core.graphs import current_values, interpret, random_parents
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.phylo.search.bench import Bench, Patterns
 from likebayes_pm.phylo.search.messages import take_process
+from likebayes_pm.phylo.state_sets import Blocks
 from likebayes_pm.phylo.topology.moves import move_tree
 from likebayes_pm.phylo.topology.variables import TopologyRV, UnknownTreeRV
 
@@ -58,7 +59,11 @@ class TreeStep(BlockedStep):
                 f"TreeStep needs {topology.name} to be the topology of one observed alignment, and to enter "
                 "nothing else. Build the model with phylogeny(alignment)."
             )
-        self.patterns, self.moves = Patterns.of(found.alignment), moves or 6 * len(found.alignment.taxa)
+        self.blocks = Blocks.of(found.alignment) if found.alignment.own_states else None
+        if self.blocks is None and current_values([found.inputs[6]])[0].any():
+            raise ModelError("TreeStep cannot move a tree whose sites are in partitions. Give a tree.")
+        self.patterns = Patterns.of(self.blocks.alignment if self.blocks else found.alignment)
+        self.moves = moves or 6 * len(found.alignment.taxa)
         self.inputs, self.outputs = model.value_vars, model.replace_rvs_by_values(found.inputs[:5])
         self.live: Any = None
 
@@ -70,6 +75,8 @@ class TreeStep(BlockedStep):
         matrix, roots, lengths, rates, weights = (
             np.array(array[0], float, order="C") for array in process(*(point[v.name] for v in self.inputs))
         )
+        if self.blocks:
+            matrix, roots = self.blocks.matrix, self.blocks.frequencies
         self.live = self.live or (process, Bench(self.patterns, len(rates)))
         bench, name = self.live[1], self.vars[0].name
         bench.place(point[name], lengths)

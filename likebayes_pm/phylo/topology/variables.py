@@ -67,27 +67,27 @@ class UniformTopology(pm.Discrete):
 
 
 class UnknownTreeRV(SimulatedRV):
-    """Its inputs are a `Process`, the topology, the number of sites and the meanings of the codes."""
+    """Its inputs are a `Process`, the topology, the partition of each site and the meanings of the codes."""
 
     name = "unrooted_phylogenetic"
-    signature = "(a,k,k),(b,k),(c,branch),(d,r),(e,r),(branch),(),(code,k)->(site,taxon)"
+    signature = "(a,k,k),(b,k),(c,branch),(d,r),(e,r),(branch),(site),(code,k)->(site,taxon)"
     dtype = "uint8"
     _print_name = ("UnrootedPhylogenetic", "\\operatorname{UnrootedPhylogenetic}")
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple:
-        branches = dist_params[5].shape[-1] if param_shapes is None else param_shapes[5][-1]
-        return dist_params[6].ravel()[0], (branches + 3) // 2
+        shapes = [parameter.shape for parameter in dist_params] if param_shapes is None else param_shapes
+        return shapes[6][-1], (shapes[5][-1] + 3) // 2
 
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
         process, (parents, branches) = Process(*parameters[:5]), canonical(parameters[5])
         process = process._replace(lengths=process.lengths[:, branches])
-        return draw_sites(rng, process, np.zeros(int(parameters[6]), int), parents)
+        return draw_sites(rng, process, parameters[6], parents)
 
     def log_density(self, value: Variable, *parameters: Variable) -> Variable:
         if value.ndim != 2:
             raise NotImplementedError("UnrootedPhylogenetic takes one alignment. Make a variable for each.")
         [meanings] = current_values([unwrap(parameters[7])])
-        parts, nothing = pt.zeros(value.shape[:1], "int32"), np.empty(0, np.int32)
+        parts, nothing = parameters[6], np.empty(0, np.int32)
         # A plan that shares no messages has the same length for every topology, so draws can be stacked.
         joins, rows = Joins()(parameters[5])[0], 2**16 // meanings.shape[1]
         plan = CurrentPlan()(value, parts, value, parts, nothing, meanings, joins, rows, np.array(False))
