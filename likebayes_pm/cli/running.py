@@ -1,14 +1,14 @@
 """The work of ``likebayes run``: from models to a folder of results, resuming where it was interrupted."""
 
-import re
 import shutil
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from likebayes_pm.cli.family_files import FamilyFiles, family_writers
 from likebayes_pm.cli.printing import print_report
 from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import Steps, progress_bar, say
@@ -33,24 +33,25 @@ def run(
 ) -> None:
     """Compare ``models``, write the folder and print the outcome. ``command(seed)`` repeats the run."""
     folder = as_path(settings.out or f"{name}-results")
-    writers = _family_files(models)
-    page, results, *extras = _outputs(folder, ["report.html", "results.nc", *writers], settings.overwrite)
+    page, results, writers = folder / "report.html", folder / "results.nc", family_writers(models, folder)
     sampling = {"draws": settings.draws, "tune": settings.tune, "chains": settings.chains}
+    _make_folder(folder)
     store = Checkpoints(folder / "checkpoints" / fingerprint(sampling, settings.seed)[:16])
     try:
+        keys = {name: fingerprint(model, sampling, settings.seed) for name, model in models.items()}
+        files = FamilyFiles(writers, store, keys, settings.overwrite)
+        unwritten = [
+            path for model in writers if files.written_with(model) is None for path in writers[model]
+        ]
+        _check_outputs([page, results, *unwritten], settings.overwrite)
         with progress_bar(len(models) + 1, settings.quiet) as steps:
-            comparison = _compare(models, sampling, settings, store, steps)
+            comparison = _compare(models, files, sampling, settings, steps)
             steps.stage("Making the report")
             title = f"{'Model comparison' if len(models) > 1 else 'Analysis'}: {name}"
             report = Report(comparison, title, command(resolve_seed(comparison.random_seed)))
-            # The other files are put in place after the results, so that an interruption leaves none.
-            with ExitStack() as stack:
-                write_rendered(report, "html", stack.enter_context(atomic_output(page, settings.overwrite)))
-                for path, (model, write) in zip(extras, writers.values(), strict=True):
-                    write(
-                        comparison.analyses[model],
-                        stack.enter_context(atomic_output(path, settings.overwrite)),
-                    )
+            # The page is put in place after the results, so that an interruption leaves neither.
+            with atomic_output(page, settings.overwrite) as temporary:
+                write_rendered(report, "html", temporary)
                 save(comparison, results, overwrite=settings.overwrite)
         shutil.rmtree(store.folder)
     except KeyboardInterrupt as stop:
@@ -61,47 +62,41 @@ def run(
             with suppress(OSError):
                 unused.rmdir()
     print_report(report)
+    extras = [path for paths in writers.values() for path in paths]
     print(f"\nReport:  {page}\nResults: {results}", *(f"         {path}" for path in extras), sep="\n")
 
 
-def _family_files(
-    models: Mapping[str, "pm.Model"],
-) -> dict[str, tuple[str, Callable[[Analysis, Path], None]]]:
-    """By file name, the model and its writer. A name is made safe, and distinct even if case is ignored."""
-    found: dict[str, tuple[str, Callable[[Analysis, Path], None]]] = {}
-    for number, (name, model) in enumerate(models.items(), start=1):
-        stem = re.sub(r"[^\w+]+", "_", name, flags=re.ASCII)[:80]
-        if any(file.lower().startswith(f"{stem.lower()}.") for file in found):
-            stem += f"-{number}"
-        for shortcut in shortcuts(model):
-            found |= {f"{stem}.{end}": (name, write) for end, write in shortcut.files().items()}
-    return found
-
-
-def _outputs(folder: Path, names: list[str], overwrite: bool) -> list[Path]:
+def _make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"Cannot make the folder {folder}: {reason}. Choose another with --out.") from None
-    paths = [folder / name for name in names]
+
+
+def _check_outputs(paths: list[Path], overwrite: bool) -> None:
     if not overwrite and (taken := [path.name for path in paths if path.is_file()]):
         raise InputError(
-            f"{folder} already holds {' and '.join(taken)}. "
+            f"{paths[0].parent} already holds {' and '.join(taken)}. "
             "Choose another folder with --out, or replace the results with --overwrite."
         )
-    return [check_output(path, overwrite) for path in paths]
+    for path in paths:
+        check_output(path, overwrite)
 
 
 def _compare(
     models: Mapping[str, "pm.Model"],
+    files: FamilyFiles,
     sampling: dict[str, Any],
     settings: Settings,
-    store: Checkpoints,
     steps: Steps,
 ) -> Comparison:
-    """Each analysis is kept as it finishes, and those kept earlier are reused."""
-    keys = {name: fingerprint(model, sampling, settings.seed) for name, model in models.items()}
+    """Each analysis is kept as it finishes, and those kept earlier are reused.
+
+    Where models have files, such as trees, their evidence can take hours. So these analyses are also kept, and
+    their files written, as soon as they are sampled.
+    """
+    store, keys = files.store, files.keys
     kept = {name: found for name, key in keys.items() if (found := store.get(key, models[name])) is not None}
     seed = resolve_seed(next((a.provenance.random_seed for a in kept.values()), settings.seed))
     chains = None
@@ -109,13 +104,20 @@ def _compare(
         seed = int(store.resume(fingerprint("seed", keys), lambda: str(seed)))
         chains = store.folder / fingerprint(keys, seed)[:16]
     kept = {name: analysis for name, analysis in kept.items() if analysis.provenance.random_seed == seed}
-    for name in kept:
-        say("Resuming: ", f"{name} was finished earlier.")
-        steps.advance()
+    for name, analysis in kept.items():
+        if analysis.evidence is None:
+            say("Resuming: ", f"{name} was begun earlier.")
+        else:
+            say("Resuming: ", f"{name} was finished earlier.")
+            files.write(name, analysis)
+            steps.advance()
 
     def keep(name: str, analysis: Analysis) -> None:
         store.put(keys[name], analysis)
-        steps.advance()
+        if analysis.posterior is not None:
+            files.write(name, analysis)
+        if analysis.evidence is not None:
+            steps.advance()
 
     steps.stage("Checking and fitting the models")
     with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):  # the conclusion says it
@@ -127,6 +129,7 @@ def _compare(
             progressbar=False,
             checkpoint=chains,
             on_stage=lambda name, stage: steps.stage(f"{name}: {stage}"),
+            on_sampled=keep if files.writers else None,
             on_finish=keep,
             **sampling,
         )

@@ -45,14 +45,16 @@ def _folder(tmp_path, monkeypatch):
 def analysed(monkeypatch):
     """Counts the analyses, and presses Ctrl-C during the one numbered ``stop``. No figures are drawn."""
 
+    begin = comparison.begin
+
     def analyse(model, **settings):
         analyse.count += 1
         if analyse.count == analyse.stop:
             raise KeyboardInterrupt
-        return lb.analyse(model, **settings)
+        return begin(model, **settings)
 
     analyse.count, analyse.stop = 0, None
-    monkeypatch.setattr(comparison, "analyse", analyse)
+    monkeypatch.setattr(comparison, "begin", analyse)
     monkeypatch.setattr(report_figures, "_MOST_MODELS", 0)
     return analyse
 

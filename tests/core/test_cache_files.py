@@ -112,3 +112,25 @@ print(float(lb.sample(model, draws=50, tune=50, chains=2, random_seed=1, progres
     for number, path in enumerate(files):
         path.write_bytes(damages[number % len(damages)](path.read_bytes()))
     assert run() == run() == first
+
+
+@pytest.mark.slow
+def test_a_run_needs_no_home_folder(tmp_path):
+    (tmp_path / "file").touch()
+    settings = ("LIKEBAYES_CACHE_DIR", "PYTENSOR_FLAGS", "XDG_CACHE_HOME")
+    places = {name: value for name, value in os.environ.items() if name not in settings}
+    places |= {"HOME": str(tmp_path / "file/home"), "TMPDIR": str(tmp_path)}
+    command = [
+        sys.executable,
+        "-m",
+        "likebayes_pm",
+        "run",
+        "hardy_weinberg",
+        "--draws",
+        "100",
+        "--cores",
+        "1",
+    ]
+    subprocess.run(command, cwd=tmp_path, env=places, check=True, capture_output=True)
+    assert (tmp_path / "hardy_weinberg-results/report.html").exists()
+    assert list((tmp_path / f"likebayes_pm-{os.getuid()}/kernels").iterdir())

@@ -1,0 +1,63 @@
+"""The files that a family adds to the folder of ``likebayes run``, such as the trees of a phylogeny."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.inference.analysis import Analysis
+from likebayes_pm.io.text import atomic_output
+from likebayes_pm.results.checkpoints import Checkpoints
+from likebayes_pm.results.fingerprints import fingerprint
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Writers = dict[Path, Callable[[Analysis, Path], None]]
+
+
+def family_writers(models: Mapping[str, "pm.Model"], folder: Path) -> dict[str, Writers]:
+    """The files of each model that has any. A name is made safe, and distinct even if case is ignored."""
+    found: dict[str, Writers] = {}
+    stems = set()
+    for number, (name, model) in enumerate(models.items(), start=1):
+        stem = re.sub(r"[^\w+]+", "_", name, flags=re.ASCII)[:80]
+        if stem.lower() in stems:
+            stem += f"-{number}"
+        by_end = {end: write for shortcut in shortcuts(model) for end, write in shortcut.files().items()}
+        if by_end:
+            stems.add(stem.lower())
+            found[name] = {folder / f"{stem}.{end}": write for end, write in by_end.items()}
+    return found
+
+
+@dataclass(frozen=True)
+class FamilyFiles:
+    """Writes each model's files once, and notes that in ``store``, so that a resumed run knows them for its own.
+
+    ``keys`` name the models' checkpoints.
+    """
+
+    writers: Mapping[str, Writers]
+    store: Checkpoints
+    keys: Mapping[str, str]
+    overwrite: bool
+
+    def written_with(self, name: str) -> int | None:
+        """The seed with which this run, or an interrupted one that it resumes, wrote the model's files."""
+        return self.store.get(fingerprint(self.keys[name], "files"))
+
+    def write(self, name: str, analysis: Analysis) -> None:
+        writers, seed = self.writers.get(name, {}), analysis.provenance.random_seed
+        earlier = self.written_with(name)
+        if not writers or (earlier == seed and all(path.exists() for path in writers)):
+            return
+        with ExitStack() as stack:
+            for path, write in writers.items():
+                write(
+                    analysis, stack.enter_context(atomic_output(path, self.overwrite or earlier is not None))
+                )
+        self.store.put(fingerprint(self.keys[name], "files"), seed)
