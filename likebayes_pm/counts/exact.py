@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,10 @@ from scipy.special import gammaln
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.counts import exact_kernels, table_kernels
+from likebayes_pm.counts.inbreeding_kernels import log_factors_against_inbreeding
+from likebayes_pm.counts.simulated_tables import TableSampler
+
+type Method = Literal["auto", "enumeration", "monte_carlo"]
 
 _STEPS = {"auto": 10**6, "enumeration": 2 * 10**9, "monte_carlo": 0}
 _MOST_INDIVIDUALS = 10**10
@@ -31,6 +35,8 @@ class Assessment(NamedTuple):
     log10_exact_p: NDArray
     exact_p_se: NDArray
     log_bayes_factor: NDArray
+    """Against free genotype frequencies."""
+    simulated: NDArray
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class ExactTest:
                 f"A genotype has over {_MOST_INDIVIDUALS:,} individuals, the limit. Check the counts."
             )
         copies, tests, se = np.empty((alleles, loci), np.int64), np.empty((3, loci)), np.zeros(loci)
+        simulated = np.zeros(loci, bool)
         own, inbreeding, log_bayes_factor = np.empty((3, loci))
         summaries = copies, own, inbreeding, log_bayes_factor
         exact_kernels.summarise(tables, males, alleles, largest, logs, summaries)
@@ -67,13 +74,14 @@ class ExactTest:
         else:
             others = np.arange(loci)
         if len(others):
-            log_p, se[others] = self._general(own[others], males[:, others].sum(axis=0), copies.T[others])
+            log_p, error = self._general(own[others], males[:, others].sum(axis=0), copies.T[others])
             p, observed = np.exp(log_p), np.exp(np.minimum(own[others], log_p))
+            se[others], simulated[others] = p * error, error != 0
             tests[:, others] = p, p - observed / 2, log_p / np.log(10)
-        return Assessment(copies, inbreeding, tests[0], tests[1], tests[2], se, log_bayes_factor)
+        return Assessment(copies, inbreeding, tests[0], tests[1], tests[2], se, log_bayes_factor, simulated)
 
     def _general(self, own: NDArray, males: NDArray, copies: NDArray) -> tuple[NDArray, NDArray]:
-        """The log p-values of tables whose log probabilities are ``own``, and the Monte Carlo errors."""
+        """The log p-values of tables whose log probabilities are ``own``, and the relative errors."""
         log_p, se = np.zeros((2, len(own)))
         for v, (counts, haploid) in enumerate(zip(np.sort(copies), males, strict=True)):
             if len(seen := counts[counts > 0]) > 1:
@@ -94,9 +102,42 @@ class ExactTest:
             )
         # Seeded by the data too, so that a locus has the same result alone and anywhere in a scan.
         rng = np.random.default_rng([self.seed, males, *copies])
-        hits = table_kernels.simulated_hits(copies, males, limit, self.replicates, rng, logs)
-        p = (hits + 1) / (self.replicates + 1)
-        return np.log(p), np.sqrt(max(p * (1 - p), 1 / self.replicates) / self.replicates)
+        return TableSampler(copies, int(males), limit, rng, logs).log_p(self.replicates)
+
+
+def against_rivals(tables: NDArray, males: NDArray | None, found: Assessment, *, unseen: bool) -> NDArray:
+    """The log Bayes factors for equilibrium against free genotype frequencies and, in a second row, against
+    inbreeding. Alleles that nobody has count only with ``unseen``.
+
+    With two alleles the rivals are one model, and the second row is NaN. With many, a uniform prior on free
+    frequencies is spread so thin that equilibrium beats it even where it plainly fails.
+    """
+    k, copies, diploids = len(found.copies), found.copies.T, tables.sum(axis=1)
+    haploids = 0 if males is None else males.sum(axis=1)
+    alleles = np.full(len(tables), k) if unseen else np.maximum((copies > 0).sum(axis=1), 2)
+
+    def log_prior_odds(k: Any) -> NDArray:
+        free = _log_shares(diploids, k * (k + 1) // 2) + _log_shares(haploids, k)
+        return free - _log_shares(2 * diploids + haploids, k)
+
+    factors = np.full((2, len(tables)), np.nan)
+    factors[0] = found.log_bayes_factor + (log_prior_odds(alleles) - log_prior_odds(k))
+    if (many := alleles > 2).any():
+        commonest = np.argsort(-copies[many], axis=1)
+        homozygotes = tables[many][:, np.equal(*np.triu_indices(k))]
+        carriers, twice = (
+            np.ascontiguousarray(np.take_along_axis(counts, commonest, axis=1), float)
+            for counts in (copies[many] - homozygotes, homozygotes)
+        )
+        factors[1, many] = log_factors_against_inbreeding(
+            carriers, twice, diploids[many] * 1.0, alleles[many]
+        )
+    return factors
+
+
+def _log_shares(n: Any, kinds: Any) -> NDArray:
+    """The log number of ways to share ``n`` alike things among so many ``kinds``."""
+    return gammaln(n + kinds) - gammaln(n + 1) - gammaln(kinds)
 
 
 def _log_most_steps(copies: NDArray, males: int) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import any_lane, exp, fma, load, log, maximum, select, splat, store
 
@@ -159,6 +160,7 @@ def two_allele_tests(tables: NDArray, own: NDArray, logs: NDArray, results: NDAr
     """
     block, waiting = np.zeros(7 * _BLOCK), np.empty(_BLOCK // 8, np.int64)
     for start in range(0, len(own), _BLOCK):
+        check_signals()
         xs, hs, ys = tables[0, start:], tables[1, start:], tables[2, start:]
         logged, size = own[start:], min(_BLOCK, len(own) - start)
         for i in range(size):

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc, xlogy
 
 from likebayes_pm.core.result import Result
-from likebayes_pm.counts.exact import ExactTest, log_factorials
+from likebayes_pm.counts.exact import ExactTest, Method, against_rivals, log_factorials
 from likebayes_pm.counts.exact_kernels import log_evidence_free
 from likebayes_pm.counts.locus import read_locus
 
@@ -30,7 +30,7 @@ class HardyWeinbergTest(Result):
     log10_exact_p: float
     """Finite even where ``exact_p`` underflows to 0."""
     exact_p_se: float
-    """The Monte Carlo error of both p-values; 0 after enumeration."""
+    """The Monte Carlo error of both p-values; 0 after enumeration, and NaN if they are upper bounds."""
     method: str
     df: int
     chi_square: float
@@ -42,11 +42,22 @@ class HardyWeinbergTest(Result):
     log_evidence: float
     log_evidence_free: float
     """That of unconstrained genotype frequencies. Both evidences take uniform priors."""
+    log_evidence_inbreeding: float | None = None
+    """With three or more alleles, that of `hardy_weinberg` with ``inbreeding="free"``, by quadrature."""
+
+    @property
+    def rival(self) -> str:
+        """The alternative to equilibrium that has the greater evidence."""
+        inbred = (
+            self.log_evidence_inbreeding is not None and self.log_evidence_inbreeding > self.log_evidence_free
+        )
+        return "inbreeding" if inbred else "free genotype frequencies"
 
     @property
     def log_bayes_factor(self) -> float:
-        """Above 0 favours equilibrium."""
-        return self.log_evidence - self.log_evidence_free
+        """Against the `rival`. Above 0 favours equilibrium."""
+        rivals = (self.log_evidence_free, self.log_evidence_inbreeding)
+        return self.log_evidence - max(evidence for evidence in rivals if evidence is not None)
 
     @property
     def bayes_factor(self) -> float:
@@ -55,6 +66,7 @@ class HardyWeinbergTest(Result):
 
     def __repr__(self) -> str:
         error = f" ± {self.exact_p_se:.2g} by Monte Carlo" if self.exact_p_se else ""
+        error = " or less" if np.isnan(self.exact_p_se) else error
         exact = f"{self.exact_p:.6g}" if self.exact_p else f"10^{self.log10_exact_p:.1f}"
         return (
             f"Hardy-Weinberg equilibrium: {self.genotypes['observed'].sum():,} individuals, "
@@ -63,7 +75,8 @@ class HardyWeinbergTest(Result):
             f"  chi-square        {self.chi_square:.4f} on {self.df} df, p = {self.chi_square_p:.4g}\n"
             f"  likelihood ratio  {self.likelihood_ratio:.4f} on {self.df} df, p = "
             f"{self.likelihood_ratio_p:.4g}\n"
-            f"  Bayes factor      {self.bayes_factor:.6g} for equilibrium (log {self.log_bayes_factor:.4f})\n"
+            f"  Bayes factor      {self.bayes_factor:.6g} for equilibrium (log {self.log_bayes_factor:.4f}), "
+            f"against {self.rival}\n"
             f"  inbreeding        {self.inbreeding:.4f}"
         )
 
@@ -74,7 +87,7 @@ def hardy_weinberg_test(
     alleles: Sequence[Any] | None = None,
     males: Any = None,
     sex: Any = None,
-    method: str = "auto",
+    method: Method = "auto",
     replicates: int = 100_000,
     random_seed: Any = None,
 ) -> HardyWeinbergTest:
@@ -89,7 +102,8 @@ def hardy_weinberg_test(
         For the exact test: ``"enumeration"``, ``"monte_carlo"``, or ``"auto"`` to enumerate unless the
         tables are too many.
     replicates
-        The number of independent tables that Monte Carlo draws.
+        The number of independent tables that Monte Carlo draws. If under ten of them are as extreme as the
+        data, importance sampling takes over, so that the p-value has no floor.
     """
     test = ExactTest.checked(method, replicates, random_seed)
     locus = read_locus(genotypes, alleles=alleles, males=males, sex=sex)
@@ -108,6 +122,8 @@ def hardy_weinberg_test(
     pearson = float(((seen - wanted) ** 2 / wanted).sum()) if df else np.nan
     ratio = max(2 * float(xlogy(seen, seen / wanted).sum()), 0.0) if df else np.nan
     free = log_evidence_free(int(totals[0]), int(totals[1]), len(locus.alleles), log_factorials())
+    evidence = free + found.log_bayes_factor.item()
+    _, [against_inbreeding] = against_rivals(counts[None, ~male], counts[None, male], found, unseen=True)
     return HardyWeinbergTest(
         genotypes=pd.DataFrame(
             {"observed": counts, "expected": expected}, pd.Index(locus.labels, name="genotype")
@@ -118,12 +134,15 @@ def hardy_weinberg_test(
         mid_p=found.mid_p.item(),
         log10_exact_p=found.log10_exact_p.item(),
         exact_p_se=found.exact_p_se.item(),
-        method="monte_carlo" if found.exact_p_se.item() else "enumeration",
+        method="monte_carlo" if found.simulated.item() else "enumeration",
         df=df,
         chi_square=pearson,
         chi_square_p=float(chdtrc(df, pearson)),
         likelihood_ratio=ratio,
         likelihood_ratio_p=float(chdtrc(df, ratio)),
-        log_evidence=free + found.log_bayes_factor.item(),
+        log_evidence=evidence,
         log_evidence_free=free,
+        log_evidence_inbreeding=None
+        if np.isnan(against_inbreeding)
+        else float(evidence - against_inbreeding),
     )

@@ -1,7 +1,8 @@
 """From the calls in a variant file to the diploid genotypes and hemizygous males that a test counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.errors import InputError, counted, listing
+from likebayes_pm.counts.chromosomes import AUTOSOME, HAPLOID, UNRECOGNISED, X, chromosome_kind
+from likebayes_pm.counts.panels import Panel
 from likebayes_pm.io.variants import Calls, Chunk
-
-AUTOSOME, X, HAPLOID = 0, 1, 2
-_NAMES = {"X": X, "Y": HAPLOID, "M": HAPLOID, "MT": HAPLOID}
+from likebayes_pm.io.variants_pedigree import FEMALE, MALE, UNKNOWN_SEX
 
 
 class Counted(NamedTuple):
@@ -27,47 +28,61 @@ class Counted(NamedTuple):
     """Missing, half, haploid and polyploid calls."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ploidy:
-    sexes: int
-    """2 if the groups alternate between a population's males and the rest."""
+    """Counts the chunks of one file, and remembers the chromosomes that it met."""
+
+    panel: Panel
     test_males: bool
     diploid_coded: bool
     """Whether the format writes every haploid call as a homozygote."""
     x_range: tuple[int, int] | None
     autosomes: int
+    met: dict[str, int] = field(default_factory=dict)
+    """The kind of each chromosome so far."""
+    found_x_linked: bool = False
 
     def count(self, chunk: Chunk) -> list[Counted]:
         kinds = self._kinds(chunk.sites)
-        sexes = 1 if kinds is None else self.sexes
-        found = chunk.calls(self.sexes // sexes)
+        sexes = 1 if kinds is None else self.panel.sexes
+        found = chunk.calls(self.panel.sexes // sexes)
         return [self._count(calls, kinds, sexes) for calls in found if len(calls.rows)]
 
+    def notes(self) -> list[str]:
+        """What the user should know of the chromosomes so far."""
+        notes, unrecognised = [], [name for name, kind in self.met.items() if kind == UNRECOGNISED]
+        named_x = any(kind == X and not name[-1].isdigit() for name, kind in self.met.items())
+        if self.found_x_linked and self.panel.unknown_sex:
+            notes.append(
+                f"Counted {counted(self.panel.unknown_sex, 'sample')} of unknown sex as missing on X, which "
+                "PLINK 2 leaves out too. Give their sexes as sex=, or if that chromosome is not X, autosomes=."
+            )
+        if named_x and not (self.test_males or self.diploid_coded):
+            notes.append("Tested every diploid call on X. If males are written as diploid there, give sex=.")
+        if unrecognised and (self.test_males or self.diploid_coded) and not self.found_x_linked:
+            notes.append(f"Tested {listing(unrecognised, 3)} as autosomal. Name an X chromosome X.")
+        return notes
+
     def _kinds(self, sites: pa.RecordBatch) -> NDArray | None:
-        """Whether each site is diploid, X-linked or haploid; None if no site needs special treatment."""
-        if not (self.test_males or self.diploid_coded):
-            return None
+        """The kind of each site's chromosome; None if no site needs special treatment."""
         runs = pc.run_end_encode(sites["chrom"])
-        names = runs.values.dictionary_encode()
-        by_name = np.array([self._kind(name) for name in names.dictionary.to_pylist()])
+        encoded = runs.values.dictionary_encode()
+        names = encoded.dictionary.to_pylist()
+        for name in names:
+            if name not in self.met:
+                self.met[name] = chromosome_kind(name, self.autosomes, self.diploid_coded)
+        by_name = np.array([self.met[name] for name in names])
+        if self.diploid_coded:
+            by_name[by_name == UNRECOGNISED] = AUTOSOME
+        elif not self.test_males:
+            by_name[by_name != HAPLOID] = AUTOSOME
         if (by_name == AUTOSOME).all():
             return None
-        kinds = np.repeat(by_name[names.indices], np.diff(runs.run_ends, prepend=0))
+        kinds = np.repeat(by_name[encoded.indices], np.diff(runs.run_ends, prepend=0))
         if self.x_range is not None:
             positions = sites["pos"].to_numpy()
             kinds[(kinds == X) & (positions != positions.clip(*self.x_range))] = AUTOSOME
         return kinds
-
-    def _kind(self, chromosome: str) -> int:
-        name = chromosome.upper().removeprefix("CHR")
-        code = int(name) - self.autosomes if name.isdecimal() else 0
-        if code > 4 and self.diploid_coded:
-            raise InputError(
-                f"The file has a chromosome {chromosome}, beyond PLINK's codes for {self.autosomes} "
-                "autosomes and X, Y, XY and MT. Give the species' number of autosomes as autosomes=."
-            )
-        kind = _NAMES.get({1: "X", 2: "Y", 4: "MT"}.get(code, name), AUTOSOME)
-        return kind if self.diploid_coded or kind == X else AUTOSOME
 
     def _count(self, calls: Calls, kinds: NDArray | None, sexes: int) -> Counted:
         k, g = calls.alleles, calls.alleles * (calls.alleles + 1) // 2
@@ -75,26 +90,43 @@ class Ploidy:
         males = np.zeros((*counts.shape[:2], k), np.int64) if self.test_males else None
         if kinds is not None:
             kinds = kinds[calls.rows]
+            if self.diploid_coded:
+                _refuse_heterozygous(counts[kinds == HAPLOID], k)
             counts[kinds == HAPLOID] = _as_haploid(counts[kinds == HAPLOID], k)
-            if sexes == 2:
-                linked = self._x_linked(counts[:, :, 1], kinds == X, k)
-                hemizygous = _as_haploid(counts[linked, :, 1], k)
-                if males is not None:
-                    males[linked] = hemizygous[..., g : g + k] + hemizygous[..., g + k : -2]
-                    hemizygous[..., g:-2] = 0
-                counts[linked, :, 1] = hemizygous
-        counts = counts[:, :, 0] + counts[:, :, 1] if sexes == 2 else counts[:, :, 0]
+        if kinds is not None and sexes > MALE:
+            linked = self._x_linked(counts, kinds, k)
+            self.found_x_linked |= bool(linked.any())
+            _refuse_heterozygous(counts[linked, :, MALE], k)
+            hemizygous = _as_haploid(counts[linked, :, MALE], k)
+            if males is not None:
+                males[linked] = hemizygous[..., g : g + k] + hemizygous[..., g + k : -2]
+                hemizygous[..., g:-2] = 0
+            counts[linked, :, MALE] = hemizygous
+            if sexes > UNKNOWN_SEX:
+                counts[linked, :, UNKNOWN_SEX, -2] += counts[linked, :, UNKNOWN_SEX, :-2].sum(axis=-1)
+                counts[linked, :, UNKNOWN_SEX, :-2] = 0
+        counts = reduce(np.add, (counts[:, :, sex] for sex in range(sexes)))
         rows = counts.reshape(-1, counts.shape[-1])
         half, haploid = (reduce(np.add, rows.T[start : start + k]) for start in (g + k, g))
         by_row = None if males is None else males.reshape(-1, k)
         return Counted(calls.rows, k, rows[:, :g], by_row, (rows[:, -2], half, haploid, rows[:, -1]))
 
-    def _x_linked(self, males: NDArray, on_x: NDArray, k: int) -> NDArray:
+    def _x_linked(self, counts: NDArray, kinds: NDArray, k: int) -> NDArray:
         """The variants at which males have one copy: as the file says, unless it cannot or the user did."""
-        if self.diploid_coded or self.x_range is not None:
+        on_x = kinds == X
+        if self.diploid_coded:
             return on_x
-        g = k * (k + 1) // 2
-        linked = on_x & (males[..., g:-2].sum(axis=(1, 2)) > males[..., :g].sum(axis=(1, 2)))
+        g, males = k * (k + 1) // 2, counts[:, :, MALE]
+        diploid, haploid, half = (
+            counts[..., start:stop].sum(axis=(1, 3)).T for start, stop in pairwise([0, g, g + k, g + 2 * k])
+        )
+        # Whatever a contig is called, it is an X if its males are haploid and its females diploid.
+        acts_as_x = (
+            (kinds == UNRECOGNISED) & (haploid[MALE] > diploid[MALE]) & (diploid[FEMALE] > haploid[FEMALE])
+        )
+        if self.x_range is not None:
+            return on_x | acts_as_x
+        linked = acts_as_x | (on_x & (haploid[MALE] + half[MALE] > diploid[MALE]))
         seen, expected = _heterozygotes(males[on_x & ~linked], k)
         if expected > 30 and seen < 0.25 * expected:
             raise InputError(
@@ -115,8 +147,7 @@ def _heterozygotes(counts: NDArray, k: int) -> tuple[float, float]:
     return float(tables[..., first != second].sum()), float(expected.sum())
 
 
-def _as_haploid(counts: NDArray, k: int) -> NDArray:
-    """Read homozygotes as haploid calls and heterozygotes as missing, as PLINK does."""
+def _refuse_heterozygous(counts: NDArray, k: int) -> None:
     seen, expected = _heterozygotes(counts, k)
     if expected > 100 and seen > 0.5 * expected:
         raise InputError(
@@ -124,6 +155,10 @@ def _as_haploid(counts: NDArray, k: int) -> NDArray:
             f"{expected:.0f} expected in diploids. Check the sexes; leave pseudo-autosomal regions out of "
             "x_range=; or, if the chromosomes numbered from 23 are autosomes, give autosomes=."
         )
+
+
+def _as_haploid(counts: NDArray, k: int) -> NDArray:
+    """Read homozygotes as haploid calls and heterozygotes as missing, as PLINK does."""
     first, second = np.triu_indices(k)
     g, result = len(first), counts.copy()
     result[..., g : g + k] += counts[..., np.flatnonzero(first == second)]

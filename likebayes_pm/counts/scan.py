@@ -1,10 +1,11 @@
 """Hardy-Weinberg at every variant of a genome."""
 
 import inspect
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import chain
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,17 +14,19 @@ import pandas as pd
 import pyarrow as pa
 
 from likebayes_pm.core.checks import interval_probability, whole_number
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.counts.beta_intervals import BetaIntervals
+from likebayes_pm.counts.chromosomes import UNRECOGNISED
 from likebayes_pm.counts.exact import ExactTest
 from likebayes_pm.counts.panels import Panel, read_panel
 from likebayes_pm.counts.ploidy import Ploidy
 from likebayes_pm.counts.scanner import Columns, Scanner, chosen
+from likebayes_pm.io.genotype_formats import rereadable, table_of_genotypes
 from likebayes_pm.io.genotype_rows import count_rows
-from likebayes_pm.io.text import as_path
 from likebayes_pm.io.variants import VariantFile
-from likebayes_pm.io.variants_bed import BedFile
-from likebayes_pm.io.variants_vcf import VcfFile
+from likebayes_pm.io.variants_files import open_variants
+
+_log = logging.getLogger("likebayes_pm")
 
 
 def hardy_weinberg_scan(
@@ -34,6 +37,7 @@ def hardy_weinberg_scan(
     sex: Any = None,
     x_range: tuple[int, int] | None = None,
     autosomes: int = 22,
+    nonfounders: bool = False,
     by_allele: bool = False,
     columns: Sequence[str] | None = None,
     prob: float = 0.95,
@@ -45,11 +49,11 @@ def hardy_weinberg_scan(
     Parameters
     ----------
     source
-        A VCF (gzipped or not), a BCF or a PLINK bed file, or a list of them, such as one for each chromosome.
+        A VCF, a BCF or a PLINK bed file, or a list of them, such as one for each chromosome.
         Or counts with a row for each variant: an array of AA, Aa, aa and optionally male A and male a, or a
         table with a column for each genotype.
     population
-        Each sample's population: a table or file with the samples in its first column, a mapping, or a list
+        Each sample's population: a table or file of samples, a PLINK cluster or fam file, a mapping, or a list
         in the file's order. Each population gets its own row; samples without one are passed over.
     population_column
         That table's column, if it is not named ``population`` or ``pop``.
@@ -61,6 +65,8 @@ def hardy_weinberg_scan(
         males as diploid there; otherwise a VCF's ploidy is believed, and all of a bed file's X is X-linked.
     autosomes
         Their number, which gives meaning to the numeric codes of X, Y and MT.
+    nonfounders
+        Also test the samples for whom a fam file names a parent. As in PLINK, they are left out by default.
     by_allele
         Give a multi-allelic site a row for each allele against the rest, as PLINK does, not one whole test.
     columns
@@ -78,36 +84,43 @@ def hardy_weinberg_scan(
         other allele; ``n_male_A`` and ``n_male_a``; the calls left out (``n_missing``, ``n_half``,
         ``n_haploid``, ``n_polyploid``); A's ``allele_freq``, ``allele_freq_lower`` and ``allele_freq_upper``;
         and ``inbreeding``, ``exact_p``, ``mid_p``, ``log10_exact_p``, ``exact_p_se`` and ``log_bayes_factor``
-        as in `hardy_weinberg_test`. Where nobody was called the statistics are NaN.
+        as in `hardy_weinberg_test`. Where nobody was called the statistics are NaN. ``attrs["notes"]`` says
+        which samples and variants were left out, and the logger ``likebayes_pm`` says so too.
     """
-    return _Scan(SimpleNamespace(**locals())).whole()
+    given = SimpleNamespace(**locals())
+    with ExitStack() as stack:
+        return _Scan(given, stack).whole()
 
 
 def iter_hardy_weinberg_scan(source: Any, **options: Any) -> Iterator[pd.DataFrame]:
     """The rows of `hardy_weinberg_scan`, with its options, a chunk at a time in memory that does not grow."""
     given = inspect.signature(hardy_weinberg_scan).bind(source, **options)
     given.apply_defaults()
-    scan = _Scan(SimpleNamespace(**given.arguments))
-    yield from map(_frame, scan.parts()) if scan.files else [scan.whole()]
+    with ExitStack() as stack:
+        scan = _Scan(SimpleNamespace(**given.arguments), stack)
+        yield from map(_frame, scan.parts()) if scan.files else [scan.whole()]
 
 
 class _Scan:
     """The checked arguments of `hardy_weinberg_scan`, with every file opened and matched to its samples."""
 
-    def __init__(self, given: SimpleNamespace) -> None:
+    def __init__(self, given: SimpleNamespace, stack: ExitStack) -> None:
         test = ExactTest.checked("auto", given.replicates, given.random_seed)
         self.wanted = [given.columns] if isinstance(given.columns, str) else given.columns
         intervals = BetaIntervals(interval_probability(given.prob))
         self.scanner = Scanner(test, intervals, given.by_allele, self.wanted)
-        self.source, sex = given.source, None if given.sex is False else given.sex
-        if isinstance(self.source, list | tuple) and len(self.source) == 1 and _is_path(self.source[0]):
-            [self.source] = self.source
+        self.notes: list[str] = []
+        self.counts, files = _open(given.source, stack)
+        sex, population = (
+            stack.enter_context(rereadable(value)) if _is_path(value) else value  # each file reads them anew
+            for value in (None if given.sex is False else given.sex, given.population)
+        )
         self.files: list[tuple[VariantFile, Panel, Ploidy]] = []
-        for file in _open(self.source):
-            panel = read_panel(file, given.population, given.population_column, sex)
-            coded, autosomes = file.male is not None, whole_number(given.autosomes, "autosomes")
+        for file in files:
+            panel = read_panel(file, population, given.population_column, sex, given.nonfounders)
+            coded, autosomes = file.pedigree is not None, whole_number(given.autosomes, "autosomes")
             x_range = _x_range(given.x_range, coded or sex is not None)
-            self.files.append((file, panel, Ploidy(panel.sexes, sex is not None, coded, x_range, autosomes)))
+            self.files.append((file, panel, Ploidy(panel, sex is not None, coded, x_range, autosomes)))
         if not self.files and any(value is not None for value in (given.population, sex, given.x_range)):
             raise InputError(
                 "population=, sex= and x_range= need a VCF, BCF or bed file. With counts, give each "
@@ -121,13 +134,31 @@ class _Scan:
                 part = self.scanner.of_sites(chunk.sites, ploidy.count(chunk), panel.populations)
                 yield {name: part[name] for name in chosen(part, self.wanted)}
             if chunk is None:
-                raise InputError(f"{file.path} has no variants. Give a file with at least one.")
+                reasons = "".join(f" {note}" for note in file.notes())
+                raise InputError(f"{file.path} has no variants. Give a file with at least one.{reasons}")
+            for note in [*panel.notes, *file.notes(), *ploidy.notes()]:
+                if note not in self.notes:
+                    self.notes.append(note)
+                    _log.warning("%s: %s", file.path.name, note)
+        self._refuse_unused_sexes()
+
+    def _refuse_unused_sexes(self) -> None:
+        ploidies = [ploidy for *_, ploidy in self.files]
+        met = {name: kind for ploidy in ploidies for name, kind in ploidy.met.items()}
+        wanted = any(ploidy.test_males or ploidy.x_range for ploidy in ploidies)
+        if wanted and set(met.values()) == {UNRECOGNISED} and not any(p.found_x_linked for p in ploidies):
+            raise InputError(
+                f"sex= and x_range= apply to X, but the names {listing(met, 3)} do not say which chromosome "
+                "that is. Rename it X, as with bcftools annotate --rename-chrs; or, for autosomes, leave them out."
+            )
 
     def whole(self) -> pd.DataFrame:
         if self.files:
             rows = sum(file.length * panel.groups // panel.sexes for file, panel, _ in self.files)
-            return _frame(_joined(self.parts(), rows))
-        names, tables, males, k = count_rows(self.source)
+            frame = _frame(_joined(self.parts(), rows))
+            frame.attrs["notes"] = self.notes
+            return frame
+        names, tables, males, k = self.counts
         parts = self.scanner.of_counts(tables, males, k)
         first = next(parts)
         kept = chosen([*names, *first], self.wanted)
@@ -140,26 +171,22 @@ def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _reader(source: Any) -> type[VcfFile] | type[BedFile] | None:
-    if not _is_path(source):
-        return None
-    path = as_path(source)
-    if path.name.lower().removesuffix(".gz").removesuffix(".bgz").endswith((".vcf", ".bcf")):
-        return VcfFile
-    is_prefix = not path.exists() and Path(f"{path}.bed").exists()
-    return BedFile if is_prefix or path.suffix in {".bed", ".bim", ".fam"} else None
-
-
-def _open(source: Any) -> list[VariantFile]:
-    """The variant files that ``source`` names; none if it is counts."""
-    paths = source if isinstance(source, list | tuple) and source and _reader(source[0]) else [source]
-    files: list[VariantFile] = []
+def _open(source: Any, stack: ExitStack) -> tuple[Any, list[VariantFile]]:
+    """Either the `count_rows` of ``source``, or the variant files that it names."""
+    listed = isinstance(source, list | tuple) and len(source) > 0 and all(map(_is_path, source))
+    if not listed and not _is_path(source):
+        return count_rows(source), []
+    paths, files = source if listed else [source], []
     for path in paths:
-        if reader := _reader(path):
-            files.append(reader(as_path(path)))
-        elif len(paths) > 1:
+        real = stack.enter_context(rereadable(path))
+        if file := open_variants(real):
+            files.append(file)
+            continue
+        if len(paths) > 1:
             raise InputError(f"{path} is not a VCF, BCF or bed file. Scan a table of counts by itself.")
-    return files
+        with table_of_genotypes(real) as table:
+            return count_rows(table), []
+    return None, files
 
 
 def _x_range(given: Any, sexes_are_known: bool) -> tuple[int, int] | None:

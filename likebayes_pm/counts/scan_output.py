@@ -1,6 +1,5 @@
 """Writing a scan's rows as they come."""
 
-import gzip
 import re
 from collections.abc import Iterable
 from typing import IO
@@ -23,7 +22,7 @@ from likebayes_pm.counts.text_kernels import (
 from likebayes_pm.io.table_values import guard
 from likebayes_pm.io.table_writing import table_text
 from likebayes_pm.io.tables import merely_numbers
-from likebayes_pm.io.text import FilePath, as_path, atomic_output
+from likebayes_pm.io.text import FilePath, bytes_output, format_suffix
 
 _PIECE = 3000  # rows whose text stays in the processor's cache
 _BYTES = np.arange(256)
@@ -34,12 +33,9 @@ _MAY_START_A_FORMULA = np.isin(_BYTES, list(b"'=+-@")) | (_BYTES <= 32) | (_BYTE
 def write_scan(
     parts: Iterable[pd.DataFrame], path: FilePath, overwrite: bool = False, digits: int | None = None
 ) -> int:
-    """Write CSV if the name says so and else TSV, gzipped if named ``.gz``. Returns the number of rows."""
-    suffixes = [suffix.lower() for suffix in as_path(path).suffixes[-2:]]
-    with atomic_output(path, overwrite) as temporary:
-        zipped = suffixes[-1:] == [".gz"]
-        with gzip.open(temporary, "wb", compresslevel=1) if zipped else temporary.open("wb") as file:
-            return stream_scan(parts, file, "," if ".csv" in suffixes else "\t", digits)  # type: ignore[arg-type]
+    """Write CSV if the name says so and else TSV, compressed if it says that. Returns the number of rows."""
+    with bytes_output(path, overwrite) as file:
+        return stream_scan(parts, file, "," if format_suffix(path) == ".csv" else "\t", digits)
 
 
 def stream_scan(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.counts.beta_intervals import BetaIntervals
-from likebayes_pm.counts.exact import ExactTest
+from likebayes_pm.counts.exact import ExactTest, against_rivals
 from likebayes_pm.counts.ploidy import Counted, against_the_rest
 
 type Columns = dict[str, Any]
@@ -33,7 +33,11 @@ class Scanner:
     def columns(self, tables: NDArray, males: NDArray | None, k: int, left_out: Columns) -> Columns:
         """The results for tables that all have ``k`` alleles."""
         tables = np.asfortranarray(tables, np.int64)
-        found = self.test.assess(tables, males, k)._asdict()
+        assessment = self.test.assess(tables, males, k)
+        found = assessment._asdict()
+        del found["simulated"]
+        if k > 2:
+            found["log_bayes_factor"] = np.fmin(*against_rivals(tables, males, assessment, unseen=False))
         pooled, pooled_males = against_the_rest(tables, males, k, 0)
         counts = dict(zip(("n_AA", "n_Aa", "n_aa"), pooled.T, strict=True))
         if pooled_males is not None:

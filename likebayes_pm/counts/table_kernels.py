@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.counts.exact_kernels import log_factorial, log_tail
 
@@ -55,6 +56,7 @@ def enumerated_log_p(copies: NDArray, males: int, limit: float, budget: int, log
     left, males_left = copies.copy(), males
     total, depth, entering = 0.0, 0, True
     for _ in range(budget):
+        check_signals()
         i, j = cells[depth, 0], cells[depth, 1]
         closes = j == k - 1  # the allele's remaining copies pair up, so their number must be even
         if not entering:
@@ -150,6 +152,7 @@ def simulated_hits(
     """How many of ``replicates`` independent tables with these allele counts are within the limit."""
     constant, left, hits = log_table_constant(copies, males, logs), copies.copy(), 0
     for _ in range(replicates):
+        check_signals()
         total = 0
         for i in range(len(copies)):
             left[i] = copies[i]

@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.io.genotype_formats import table_of_genotypes
 from likebayes_pm.io.row_order import in_row_order
 from likebayes_pm.io.tables import as_table, find_column, merely_numbers, read_table
+from likebayes_pm.io.variants_pedigree import MALE, UNKNOWN_SEX, sex_codes
 
 _COUNT = re.compile(r"n|counts?|freq|frequency|number|observed|individuals", re.IGNORECASE)
 _CALL = re.compile(r"genotypes?|geno|gt|calls?|dosage", re.IGNORECASE)
 _ALLELE = re.compile(r"(allele|a)[ _.]?[12]", re.IGNORECASE)
 _NAMES = re.compile(r"id|name|sample|individual", re.IGNORECASE)
 _HOMOZYGOTE = re.compile(r"(.+)[/| ]?\1")
-_SEXES = {"m": True, "male": True, "1": True, "f": False, "female": False, "2": False}
 
 
 def calls_of(genotypes: Any, sex: Any, population: Any) -> tuple[pd.DataFrame, bool]:
@@ -29,8 +30,9 @@ def calls_of(genotypes: Any, sex: Any, population: Any) -> tuple[pd.DataFrame, b
     The second result says whether the input was already counted, rather than a list of individuals.
     """
     if isinstance(genotypes, str | os.PathLike):
-        genotypes = read_table(genotypes)
-    elif hasattr(genotypes, "to_pandas"):
+        with table_of_genotypes(genotypes) as path:
+            return calls_of(read_table(path), sex, population)
+    if hasattr(genotypes, "to_pandas"):
         genotypes = genotypes.to_pandas()
     given = {role: value for role, value in (("sex", sex), ("population", population)) if value is not None}
     if isinstance(genotypes, Mapping) and any(map(pd.api.types.is_list_like, genotypes.values())):
@@ -48,16 +50,16 @@ def calls_of(genotypes: Any, sex: Any, population: Any) -> tuple[pd.DataFrame, b
     return calls, tallied
 
 
-def is_male(sexes: Any, what: str, unknown: bool | None) -> NDArray:
-    """Read male/female, M/F or PLINK's 1/2. Without ``unknown``, a blank or 0 is refused like any other."""
-    text = _text(pd.Series(sexes)).str.lower()
-    male = text.map(_SEXES | ({"": False, "0": False} if unknown else {}))
-    if male.isna().any():
+def is_male(sexes: Any) -> NDArray:
+    """Read male/female, M/F or PLINK's 1/2."""
+    text = _text(pd.Series(sexes))
+    codes = sex_codes(text)
+    if (unknown := codes == UNKNOWN_SEX).any():
         raise InputError(
-            f"{what} has the values {listing(text[male.isna()].unique())}. Give each individual's sex as "
+            f"sex has the values {listing(text[unknown].unique())}. Give each individual's sex as "
             "male or female, M or F, or 1 (male) or 2 (female)."
         )
-    return male.to_numpy(bool)
+    return codes == MALE
 
 
 def _text(values: pd.Series) -> pd.Series:

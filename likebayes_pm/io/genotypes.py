@@ -61,7 +61,7 @@ def read_genotypes(
     source = str(genotypes) if isinstance(genotypes, str | os.PathLike) else "genotypes"
     named = None if alleles is None else _distinct_alleles(alleles)
     calls, tallied = calls_of(genotypes, sex, population)
-    calls["male"] = is_male(calls["sex"], "sex", unknown=False) if sex is not None else False
+    calls["male"] = is_male(calls["sex"]) if sex is not None else False
     grouped = calls.groupby(["call", "male"], sort=False)
     kinds, calls["kind"] = grouped.size().index, grouped.ngroup()
     parsed = _parse(list(kinds), named, source)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -43,10 +44,14 @@ class Chunk:
 class VariantFile(Protocol):
     path: Path
     samples: list[str]
-    male: NDArray | None
-    """Which samples are male, if the format says. Such a format writes haploid calls as homozygotes."""
+    pedigree: pd.DataFrame | None
+    """A PLINK fileset's fam file. Such a fileset writes haploid calls as homozygotes."""
     length: int
     """The likely number of variants, or 0 if it is unknown."""
+
+    def notes(self) -> list[str]:
+        """What the user should know of the variants that were read."""
+        ...
 
     def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
         """Count the calls of each group of samples, numbered from 0; group -1 is passed over."""

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import pairwise
@@ -9,54 +10,59 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.text import open_bytes, read_text
+from likebayes_pm.core.errors import InputError, counted
+from likebayes_pm.io.text import is_pipe, open_bytes
 from likebayes_pm.io.variants import SITES, Calls, Chunk, chunk_length, kinds_of_call
 from likebayes_pm.io.variants_kernels import WORDS, count_bed, split_bim
+from likebayes_pm.io.variants_pedigree import read_fam
 
+SUFFIXES = (".bed", ".bim", ".fam")
 _MAGIC = b"\x6c\x1b\x01"
 _BUFFER_BYTES = 2**18  # small enough to stay in the processor's cache between reading and counting
 _BIM_BYTES = 2**20
 _LONGEST_LINE = 2**26
-
-
-def read_fam(path: Path) -> list[list[str]]:
-    """Each sample's family, name, father, mother, sex and phenotype."""
-    rows = [(n, line.split()) for n, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
-    for number, fields in rows or [(1, [])]:
-        if len(fields) < 6:
-            raise InputError(
-                f"Line {number} of {path} has {len(fields)} fields. Give PLINK's six for each sample."
-            )
-    return [fields for _, fields in rows]
+_FIRST_VARIANT = re.compile(rb"(?:^|[\r\n])[ \t]*([^#\s][^\r\n]*)")
+_PVAR_HEADER = re.compile(rb"#CHROM\s+POS")
 
 
 class BedFile:
     """As in PLINK 2, the second allele of the bim file is the reference."""
 
     def __init__(self, path: Path) -> None:
-        prefix = path.with_suffix("") if path.suffix in {".bed", ".bim", ".fam"} else path
-        self.path, self._bim, self._fam = (Path(f"{prefix}.{kind}") for kind in ("bed", "bim", "fam"))
-        with open_bytes(self.path) as file:
-            if file.read(3) != _MAGIC:
-                raise InputError(
-                    f"{self.path} is not a variant-major PLINK bed file. Write one with plink2 --make-bed."
-                )
-        rows = read_fam(self._fam)
-        self.samples = [row[1] for row in rows]
-        self.male: NDArray | None = np.array([row[4] == "1" for row in rows])
-        self._stride = (len(rows) + 3) // 4
+        prefix = path.with_suffix("") if path.suffix in SUFFIXES else path
+        self.path, self._bim, self._fam = (Path(f"{prefix}{suffix}") for suffix in SUFFIXES)
+        if not is_pipe(self.path):
+            with open_bytes(self.path) as file:
+                self._read_magic(file)
+        pedigree = read_fam(self._fam)
+        self.pedigree: pd.DataFrame | None = pedigree
+        self.samples = pedigree["IID"].tolist()
+        self._stride = (len(pedigree) + 3) // 4
         self.length = self.path.stat().st_size // self._stride
+        self._excluded = 0
+
+    def _read_magic(self, file: IO[bytes]) -> None:
+        if file.read(len(_MAGIC)) != _MAGIC:
+            raise InputError(
+                f"{self.path} is not a variant-major PLINK bed file. Write one with plink2 --make-bed."
+            )
+
+    def notes(self) -> list[str]:
+        if not self._excluded:
+            return []
+        return [f"Left out {counted(self._excluded, 'variant')} with a negative position, as PLINK does."]
 
     def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
         step = max(1, _BUFFER_BYTES // self._stride)
         buffer = np.zeros(step * self._stride + 8 * WORDS, np.uint8)
         layout = cache(lambda run: _masks(group // run, groups // run))
 
-        def calls(file: IO[bytes], variants: int, run: int) -> list[Calls]:
+        def calls(file: IO[bytes], kept: NDArray, run: int) -> list[Calls]:
+            variants = len(kept)
             counts, (masks, spans) = (
                 np.zeros((kinds_of_call(2), variants, groups // run), np.int64),
                 layout(run),
@@ -67,12 +73,18 @@ class BedFile:
                 if file.readinto(buffer[:wanted]) < wanted:  # type: ignore[attr-defined]
                     raise self._mismatch("fewer")
                 count_bed(buffer, self._stride, masks, spans, counts, start, stop)
-            return [Calls(np.arange(variants), 2, np.moveaxis(counts, 0, -1))]
+            counts = counts if kept.all() else counts[:, kept]
+            return [Calls(np.arange(counts.shape[1]), 2, np.moveaxis(counts, 0, -1))]
 
         with open_bytes(self.path) as file:
-            file.read(3)
+            self._read_magic(file)
             for sites in self._sites(4 * chunk_length(groups)):
-                yield Chunk(sites, partial(calls, file, len(sites)))
+                kept = sites["pos"].to_numpy() >= 0
+                self._excluded += len(kept) - np.count_nonzero(kept)
+                if kept.any():
+                    yield Chunk(sites if kept.all() else sites.filter(kept), partial(calls, file, kept))
+                else:
+                    calls(file, kept, groups)  # to move past them
             if file.read(1):
                 raise self._mismatch("more")
 
@@ -83,22 +95,32 @@ class BedFile:
         )
 
     def _sites(self, length: int) -> Iterator[pa.RecordBatch]:
-        done = 0
+        done, has_centimorgans = 0, True
         with open_bytes(self._bim) as file:
             while block := file.read(_BIM_BYTES) + file.readline(_LONGEST_LINE):
-                sites = self._parse(block.removeprefix(codecs.BOM_UTF8), done)
+                block = block.removeprefix(codecs.BOM_UTF8)
+                if not done and (first := _FIRST_VARIANT.search(block)):
+                    if _PVAR_HEADER.search(block, 0, first.start()):
+                        raise InputError(
+                            f"{self._bim} has the columns of a pvar file. Write a bim file with plink2 --make-bed."
+                        )
+                    has_centimorgans = len(first[1].split()) != 5
+                sites = self._parse(block, done, has_centimorgans)
                 done += len(sites)
                 pieces = math.ceil(len(sites) / length)
                 for start, stop in pairwise(np.linspace(0, len(sites), pieces + 1).astype(int)):
                     yield sites.slice(start, stop - start)
 
-    def _parse(self, block: bytes, done: int) -> pa.RecordBatch:
-        rows, bad, positions, offsets, text = split_bim(np.frombuffer(block + b"\n", np.uint8))
+    def _parse(self, block: bytes, done: int, has_centimorgans: bool) -> pa.RecordBatch:
+        rows, bad, positions, offsets, text = split_bim(
+            np.frombuffer(block + b"\n", np.uint8), has_centimorgans
+        )
         if bad >= 0:
             line = block[bad : bad + 100].splitlines()[0].decode(errors="replace")
             raise InputError(
                 f"Variant {done + rows + 1:,} of {self._bim} reads {line!r}. "
-                "Give PLINK's six fields for each variant, with a whole number as the fourth."
+                "Give PLINK's six fields for each variant, with a whole number as the fourth; or leave out "
+                "the third, the genetic distance, on every line."
             )
         chrom, name, alt, ref = (
             pa.LargeStringArray.from_buffers(

@@ -13,7 +13,8 @@ from likebayes_pm.core.kernels import kernel
 
 WORDS = 8  # of a bed file, counted at once
 _END = -2  # htslib pads a call of lower ploidy with this
-_SHORTEST_BIM_LINE = 12
+_SHORTEST_BIM_LINE = 10
+_COMMENT = ord("#")
 
 
 @intrinsic
@@ -69,7 +70,7 @@ def count_bed(
 
 
 @kernel
-def split_bim(data: NDArray) -> tuple[int, int, NDArray, NDArray, NDArray]:
+def split_bim(data: NDArray, has_centimorgans: bool) -> tuple[int, int, NDArray, NDArray, NDArray]:
     """Split the lines of a bim file at runs of white space. ``data`` must end in a line feed.
 
     Returns the number of variants; where a bad line starts, or -1; the positions; and the offsets and bytes
@@ -89,6 +90,12 @@ def split_bim(data: NDArray) -> tuple[int, int, NDArray, NDArray, NDArray]:
                 rows, field, line = rows + (field == 6), 0, int(np.int64(at)) + 1
             at += one
             continue
+        if field == 0 and data[at] == _COMMENT:
+            while data[at] != 10 and data[at] != 13:
+                at += one
+            continue
+        if field == 2 and not has_centimorgans:
+            field = 3
         if field == 2:
             while data[at] > 32:
                 at += one

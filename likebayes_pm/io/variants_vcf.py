@@ -1,51 +1,100 @@
 """VCF, gzipped VCF and BCF, streamed through cyvcf2."""
 
+import os
+import re
+import shutil
+import tempfile
 from collections import defaultdict
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import InputError, require
+from likebayes_pm.core.errors import InputError, counted, require
 from likebayes_pm.io.genotypes import MOST_ALLELES
 from likebayes_pm.io.text import open_bytes
 from likebayes_pm.io.variants import SITES, Calls, Chunk, chunk_length, kinds_of_call
 from likebayes_pm.io.variants_kernels import count_calls
 
+VCF_STARTS = (b"##fileformat=VCF", b"BCF\x02")
+_ANY_OTHER_ALLELE = frozenset({"<*>", "<NON_REF>", "<X>"})
+_GZIP_START = b"\x1f\x8b"
+_BGZF_START = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+_TAIL_BYTES = 2**14
+
 
 class VcfFile:
-    male: NDArray | None = None
+    pedigree: pd.DataFrame | None = None
     length = 0
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._failed_filters, self._records_with_calls = 0, 0
         cyvcf2 = require("cyvcf2", extra="variants", purpose="Reading a VCF")
         with open_bytes(path) as file:
             start = file.read(16)
-        if not start.startswith((b"##fileformat=VCF", b"BCF")):
+        if not start.startswith(VCF_STARTS):
             raise InputError(
                 f"{path} starts with {start!r}, and a VCF must start with ##fileformat=VCF. Remove whatever "
                 "stands before that line, a byte-order mark included."
             )
-        try:
-            self._records = cyvcf2.VCF(str(path.resolve()), lazy=True)
-        except Exception as error:  # cyvcf2 raises the base class
-            raise InputError(
-                f"The header of {path} cannot be read ({error}). It must end in a tab-separated #CHROM line "
-                "with distinct sample names."
-            ) from None
+        with self._for_htslib() as readable:
+            try:
+                self._records = cyvcf2.VCF(readable, lazy=True)
+            except Exception as error:  # cyvcf2 raises the base class
+                raise InputError(
+                    f"The header of {path} cannot be read ({error}). It must end in a tab-separated #CHROM "
+                    "line with distinct sample names."
+                ) from None
         self.samples = self._records.samples
         if not self.samples:
             raise InputError(f"{path} lists sites but no samples. Give a file with genotypes.")
+
+    @contextmanager
+    def _for_htslib(self) -> Iterator[str]:
+        """The file, checked for a cut that htslib would pass over; or a plain copy if it is not gzip."""
+        with self.path.open("rb") as file:
+            start = file.read(16)
+            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            tail = file.read()
+        if _BGZF_START.match(start) and not tail.endswith(_BGZF_END):
+            raise InputError(
+                f"{self.path} is cut short: it lacks the block that ends every bgzip file. Copy or download "
+                "it again. If you know it to be whole, unzip it."
+            )
+        if start.startswith(b"##") and _ends_within_a_call(tail):
+            raise InputError(
+                f"{self.path} seems cut short within its last call. Copy it again; or if it is whole, end its "
+                "last line with a line break."
+            )
+        if start.startswith((_GZIP_START, *VCF_STARTS)):
+            yield str(self.path.resolve())
+            return
+        with tempfile.NamedTemporaryFile(prefix="likebayes-") as copy, open_bytes(self.path) as unpacked:
+            shutil.copyfileobj(unpacked, copy)
+            copy.flush()
+            yield copy.name  # once opened, it outlives its name
+
+    def notes(self) -> list[str]:
+        if not self._failed_filters:
+            return []
+        return [f"Tested {counted(self._failed_filters, 'variant')} that failed FILTER, as PLINK does."]
 
     def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
         self._last, self._taken, self._lines = "the header", 0, self._numbered_lines()
         try:
             while (chunk := self._chunk(group, groups)) is not None:
                 yield chunk
+            if self._last != "the header" and not self._records_with_calls:
+                raise InputError(
+                    f"No record of {self.path} has a GT field. Call genotypes from its dosages or likelihoods."
+                )
         finally:
             self._records.close()
             self._lines.close()
@@ -63,25 +112,31 @@ class VcfFile:
                     f"{self._place(record)} has {len(alt) + 1} alleles, over the limit of {MOST_ALLELES}. "
                     "Remove it."
                 )
+            calls = self._calls(record, sites)  # before asking for a REF that it may lack, which would crash
+            alleles = len(alt) + 1
+            if alt and alt[-1] in _ANY_OTHER_ALLELE and calls[:, :-1].max() < len(alt):
+                alleles -= 1  # a placeholder, which nobody has
             counts = two
-            if len(alt) > 1:
-                counts = many[len(alt) + 1][row] = np.zeros(
-                    (1, groups, kinds_of_call(len(alt) + 1)), np.int64
-                )
+            if alleles > 2:
+                counts = many[alleles][row] = np.zeros((1, groups, kinds_of_call(alleles)), np.int64)
                 room -= counts.size
-            if not self._count(record, len(alt) + 1, group, counts, row if counts is two else 0):
-                raise self._malformed(sites)  # before asking for a REF that it may lack, which would crash
-            sites.append((record.CHROM, record.POS, record.ID or ".", record.REF, ",".join(alt) or "."))
+            if not count_calls(calls, group, max(alleles, 2), counts, row if counts is two else 0):
+                raise InputError(
+                    f"{self._place(record)} has a call of an allele that ALT does not list. Correct it."
+                )
+            self._failed_filters += record.FILTER is not None
+            position = record.start + 1  # its POS has only 32 bits
+            sites.append((record.CHROM, position, record.ID or ".", record.REF, ",".join(alt) or "."))
         if not sites:
             return None
         self._last = "{}:{}".format(*sites[-1])
-        calls = [
+        found = [
             Calls(np.array(list(rows)), k, np.concatenate(list(rows.values()))) for k, rows in many.items()
         ]
         plain = np.setdiff1d(np.arange(len(sites)), [row for rows in many.values() for row in rows])
-        calls.insert(0, Calls(plain, 2, two[plain]))
+        found.insert(0, Calls(plain, 2, two[plain]))
         table = pa.record_batch(list(zip(*sites, strict=True)), schema=SITES)
-        return Chunk(table, lambda run: [_merged(own, run) for own in calls])
+        return Chunk(table, lambda run: [_merged(own, run) for own in found])
 
     def _next(self, sites: list[tuple]) -> Any:
         """The next record, or None after the last. htslib fails on an empty line, or makes a hollow record."""
@@ -111,8 +166,8 @@ class VcfFile:
             "each sample, or the file is cut short there. Correct or delete that line, or copy the file again."
         )
 
-    def _count(self, record: Any, alleles: int, group: NDArray, counts: NDArray, row: int) -> bool:
-        """False if the line ends before its samples."""
+    def _calls(self, record: Any, sites: list[tuple]) -> NDArray:
+        """Each sample's alleles and then its phase; all missing if the record has no GT."""
         try:
             calls = record.genotype.array()
         except Exception:  # cyvcf2 raises the base class for a record without GT
@@ -120,16 +175,21 @@ class VcfFile:
                 raise InputError(
                     f"{self._place(record)} has a GT field that cannot be read. Correct it."
                 ) from None
-            counts[row, :, -2] = np.bincount(group[group >= 0], minlength=counts.shape[1])
-            return str(record).count("\t") > 8
-        if not count_calls(calls, group, max(alleles, 2), counts, row):
-            raise InputError(
-                f"{self._place(record)} has a call of an allele that ALT does not list. Correct it."
-            )
-        return True
+            if str(record).count("\t") <= 8:  # the line ends before its samples
+                raise self._malformed(sites) from None
+            return np.full((len(self.samples), 3), -1, np.int16)
+        self._records_with_calls += 1
+        return calls
 
     def _place(self, record: Any) -> str:
-        return f"The variant at {record.CHROM}:{record.POS} in {self.path}"
+        return f"The variant at {record.CHROM}:{record.start + 1} in {self.path}"
+
+
+def _ends_within_a_call(tail: bytes) -> bool:
+    """Whether the last line is not ended, and its last call has fewer parts than the calls before it."""
+    fields = tail.rpartition(b"\n")[2].split(b"\t")[9:]
+    parts = [len(re.findall(rb"[^/|:]+", field)) for field in fields]
+    return len(parts) > 1 and parts[-1] < min(parts[:-1])
 
 
 def _merged(calls: Calls, run: int) -> Calls:

@@ -70,7 +70,8 @@ def test_the_scan_agrees_with_the_single_locus_test_and_model(tmp_path):
         )
         counts = lb.genotype_counts(calls)
         ratio = lb.evidence(lb.hardy_weinberg(counts)).log - lb.evidence(lb.multinomial(counts)).log
-        assert row.log_bayes_factor == pytest.approx(ratio)
+        assert one.log_evidence - one.log_evidence_free == pytest.approx(ratio)
+        assert row.log_bayes_factor == pytest.approx(one.log_bayes_factor)
         own = 2 * row.n_AA + row.n_Aa
         interval = stats.beta.interval(0.95, own + 1, 120 - own + row.n_alleles - 1)
         assert (row.allele_freq_lower, row.allele_freq_upper) == pytest.approx(interval)
@@ -211,11 +212,9 @@ def test_the_command_streams_a_table_and_keeps_text_as_text(tmp_path, capsysbina
 
 def test_a_bim_file_may_have_any_white_space(tmp_path):
     write_bed(tmp_path / "a.bed", np.ones((6, 3)))
-    (tmp_path / "a.bim").write_bytes(
-        "\ufeff1\trs1\t0\t5\tA\tG\r\n\n 1  é 0.5\t-7 AT G \r2 . 0 9 C T".encode()
-    )
+    (tmp_path / "a.bim").write_bytes("\ufeff1\trs1\t0\t5\tA\tG\r\n\n 1  é 0.5\t7 AT G \r2 . 0 9 C T".encode())
     sites = lb.hardy_weinberg_scan(tmp_path / "a.bed").iloc[:, :5].to_numpy().tolist()
-    assert sites == [["1", 5, "rs1", "G", "A"], ["1", -7, "é", "G", "AT"], ["2", 9, ".", "T", "C"]]
+    assert sites == [["1", 5, "rs1", "G", "A"], ["1", 7, "é", "G", "AT"], ["2", 9, ".", "T", "C"]]
 
 
 def test_several_files_are_scanned_in_turn(tmp_path):

@@ -17,6 +17,7 @@ def command(
     sex: Path | None = None,
     x_range: tuple[int, int] | None = None,
     autosomes: int = 22,
+    nonfounders: bool = False,
     by_allele: bool = False,
     prob: float = 0.95,
     replicates: int = 10_000,
@@ -35,7 +36,7 @@ def command(
     out
         The table to write: .tsv or .csv, with .gz to compress. By default TSV goes to standard output.
     population
-        A table of samples and their populations, each of which then gets its own rows.
+        A table of samples and their populations, or PLINK's cluster file. Each gets its own rows.
     population_column
         Its column of populations, if that is not named population or pop.
     sex
@@ -44,6 +45,8 @@ def command(
         The first and last position of X outside the pseudo-autosomal regions.
     autosomes
         Their number, which gives meaning to the numeric codes of X, Y and MT.
+    nonfounders
+        Also test the samples for whom a fam file names a parent.
     by_allele
         Test each allele of a multi-allelic site against the rest, as PLINK does.
     prob

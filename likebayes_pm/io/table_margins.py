@@ -1,0 +1,237 @@
+"""Totals and summaries at the edges of a table, which are not data.
+
+A row or column is a margin only if its label says so and its numbers follow from the others'. Where one of the
+two holds and the other leaves a doubt, the table is refused.
+"""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from likebayes_pm.core.errors import InputError
+
+_TOTAL = (
+    r"(grand|row|col|column|overall)? ?(totals?|sums?)|totale|totaal|gesamt|insgesamt|summe|somme|suma|soma"
+    r"|σ|∑|итого|всего|合計|合计|总计"
+)
+_SURE = re.compile(rf"{_TOTAL}|means?|median|stdev|std dev|standard (deviation|error)|variance")
+_PART_OF_LABEL = re.compile(r"\b(sub ?)?(totals?|sums?)\b")
+
+
+def _count(values: NDArray, axis: int) -> NDArray:
+    return np.count_nonzero(~np.isnan(values), axis=axis)
+
+
+def _standard_error(values: NDArray, axis: int) -> NDArray:
+    return np.nanstd(values, axis=axis, ddof=1) / np.sqrt(_count(values, axis))
+
+
+# What a row may hold, by its label.
+_STATISTICS: dict[str, list[Callable]] = {
+    rf"{_TOTAL}|.*{_PART_OF_LABEL.pattern}.*|all|overall|pooled|combined|margins?|tot": [np.nansum],
+    r"n|count": [np.nansum, _count],
+    r"means?|average|avg": [np.nanmean],
+    r"median|50%": [np.nanmedian],
+    r"s ?d|std|stdev|std dev|standard deviation": [partial(np.nanstd, ddof=1), np.nanstd],
+    r"var|variance": [partial(np.nanvar, ddof=1), np.nanvar],
+    r"s ?e|sem|std err(or)?|standard error": [_standard_error],
+    r"min|minimum": [np.nanmin],
+    r"max|maximum": [np.nanmax],
+    r"25%|q1": [partial(np.nanquantile, q=0.25)],
+    r"75%|q3": [partial(np.nanquantile, q=0.75)],
+}
+_ANY_LABEL = re.compile("|".join(_STATISTICS))
+_ROUNDING_OF_PARTS = 1e-3
+_ENDS = 1000  # rows at each end of a long table, among which margins are sought
+_LOG_ODDS_AGAINST_CHANCE = np.log(1e4)
+
+
+def _plain(label: Any) -> str:
+    return " ".join(re.sub(r"[_.:()*]", " ", label).casefold().split()) if isinstance(label, str) else ""
+
+
+def may_be_margin(label: Any) -> bool:
+    return bool(_ANY_LABEL.fullmatch(_plain(label)))
+
+
+def margin_rows(
+    labels: Mapping[int, Any],
+    values: NDArray,
+    columns: Sequence[Any],
+    place: Callable[[int], str],
+    *,
+    strict: bool = False,
+) -> list[int]:
+    """Which rows of ``values`` are margins, among those with ``labels`` that `may_be_margin`.
+
+    ``place`` names a row for a message. Without ``strict``, a "total" below its parts is a category.
+    """
+    names = {row: _plain(label) for row, label in sorted(labels.items())}
+    is_data = np.ones(len(values), bool)
+    is_data[list(names)] = False
+    subtotals = _subtotals(names, values)
+    spellings = list(names.values())
+    candidates = [row for row in names if row not in subtotals and spellings.count(names[row]) == 1]
+    is_data[list(names.keys() - {*subtotals, *candidates})] = True
+    while candidates:
+        parts = values[is_data]
+        if len(parts) < 2 and (len(parts) == 0 or values.shape[1] < 2):
+            return []
+        errors = {row: _disagreement(names[row], values[row], parts) for row in candidates}
+        sure = [row for row in candidates if _SURE.fullmatch(names[row])]
+        if not strict and values.shape[1] == 1:
+            totals = [row for row in sure if re.fullmatch(_TOTAL, names[row])]
+            sure = [row for row in sure if row not in totals or not (values[row] < parts).any()]
+        unproven = [
+            row
+            for row in candidates
+            if row not in sure and (errors[row] or not _is_proven(names[row], values[row], row, sure))
+        ]
+        if not unproven:
+            for row, error in errors.items():
+                if error:
+                    column, expected = error
+                    within = f" of {columns[column]!r}" if columns[column] is not None else ""
+                    raise InputError(
+                        f"{place(row)} gives {values[row, column]:.10g} as the {names[row]}{within}, but the "
+                        f"others give {expected:.10g}. Correct them, or delete or rename it."
+                    )
+            break
+        row = unproven[0]
+        below_summary = any(other < row and not errors[other] for other in sure) and row > np.flatnonzero(is_data)[-1]
+        at_end = row > np.flatnonzero(is_data)[-1] and not errors[row] and _is_sum_or_mean(names[row])
+        if at_end or (below_summary and values.shape[1] > 1):
+            raise InputError(
+                f"{place(row)} is labelled {labels[row]!r}, and may be a summary of the others or data. "
+                "Delete it if it is a summary, or else rename it."
+            )
+        candidates.remove(row)
+        is_data[row] = True
+    return sorted(candidates + subtotals)
+
+
+def _is_sum_or_mean(name: str) -> bool:
+    return any(statistic in (np.nansum, np.nanmean) for statistic in _statistics(name)) and name != "n"
+
+
+def _statistics(name: str) -> list[Callable]:
+    return next(found for pattern, found in _STATISTICS.items() if re.fullmatch(pattern, name))
+
+
+def _is_proven(name: str, cells: NDArray, row: int, sure: list[int]) -> bool:
+    """Whether agreement is beyond chance, for a label that data could have too, such as All, SD or Max."""
+    agreeing = np.count_nonzero(np.nan_to_num(cells))
+    if _PART_OF_LABEL.search(name) or any(abs(other - row) < len(_STATISTICS) for other in sure):
+        return agreeing > 0
+    return agreeing >= (2 if np.nansum in _statistics(name) else 3)
+
+
+def _disagreement(name: str, cells: NDArray, parts: NDArray) -> tuple[int, float] | None:
+    """A column in which ``cells`` are not the statistic that their label names, and its true value there."""
+    errors = []
+    for statistic in _statistics(name):
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a column without numbers
+            expected = statistic(parts, axis=0)
+        if statistic is np.nansum:
+            whole = (np.nan_to_num(parts) % 1 == 0).all(axis=0)
+            slack = np.where(whole, 0, _ROUNDING_OF_PARTS * np.nansum(np.abs(parts), axis=0))
+        else:
+            slack = _last_digit(cells) / 2 + _ROUNDING_OF_PARTS * np.abs(expected)
+        wrong = np.flatnonzero(np.abs(cells - expected) > slack)
+        if not len(wrong):
+            return None
+        errors.append((int(wrong[0]), float(expected[wrong[0]])))
+    return errors[0]
+
+
+def _last_digit(cells: NDArray) -> NDArray:
+    """The place value to which each number may have been rounded."""
+    unit = np.zeros(len(cells))
+    for digits in range(8, -1, -1):
+        unit[np.round(cells, digits) == cells] = 10.0**-digits
+    return unit
+
+
+def _subtotals(names: Mapping[int, str], values: NDArray) -> list[int]:
+    """The rows that each total those since the last such row, if there are several."""
+    found, start = [], 0
+    for row, name in names.items():
+        if _PART_OF_LABEL.search(name) and row > start and not _disagreement("total", values[row], values[start:row]):
+            found.append(row)
+            start = row + 1
+    return found if len(found) > 1 else []
+
+
+def _labelled(labels: Any) -> dict[int, Any]:
+    """The positions and labels that may be those of margins."""
+    if labels.dtype.kind in "biufmM":
+        return {}
+    places = np.arange(len(labels))
+    places = places[(places < _ENDS) | (places >= len(labels) - _ENDS)]
+    outer = (label[0] if isinstance(label, tuple) else label for label in np.asarray(labels.take(places), object))
+    return {int(place): label for place, label in zip(places, outer, strict=True) if may_be_margin(label)}
+
+
+def _numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """The columns that hold nothing but numbers and gaps, as floats."""
+    found = {}
+    for name, column in table.items():
+        numbers = pd.to_numeric(column, errors="coerce") if column.dtype == object else column
+        if numbers.dtype.kind in "iuf" and numbers.count() == column.count() > 0:
+            found[name] = numbers.to_numpy(float, na_value=np.nan)
+    return pd.DataFrame(found)
+
+
+def without_margin_rows(table: Any, what: str) -> Any:
+    """A DataFrame, Series or mapping of numbers without its totals and summaries; anything else as it is."""
+    if isinstance(table, Mapping):
+        if not any(map(may_be_margin, table)):
+            return table
+        keys = pd.Index(list(table), dtype=object, tupleize_cols=False)
+        return {key: table[key] for key in without_margin_rows(pd.Series(list(table.values()), keys), what).index}
+    if not isinstance(table, pd.DataFrame | pd.Series) or table.empty:
+        return table
+    frame = table.to_frame() if isinstance(table, pd.Series) else table
+    labels = _labelled(frame.index)
+    for column in range(min(frame.shape[1] - 1, 2)):  # the rows' names, and perhaps their groups
+        labels = _labelled(frame.iloc[:, column]) | labels
+    if not labels or (numbers := _numbers(frame)).empty:
+        return table
+    columns = [None] if isinstance(table, pd.Series) else list(numbers)
+    rows = margin_rows(labels, numbers.to_numpy(), columns, lambda row: f"{what}[{labels[row]!r}]")
+    if not rows:
+        return table
+    kept = table.iloc[np.delete(np.arange(len(table)), rows)].infer_objects()
+    return kept.reset_index(drop=True) if table.index.equals(pd.RangeIndex(len(table))) else kept
+
+
+def without_margin_columns(table: pd.DataFrame, what: str) -> pd.DataFrame:
+    """A table of counts without the columns that total or summarise its other numeric ones."""
+    if not _labelled(table.columns):
+        return table
+    numbers = _numbers(table)
+    labels = _labelled(numbers.columns)
+    rows = [None] if len(table) == 1 else table.index.tolist()
+    found = margin_rows(labels, numbers.to_numpy().T, rows, lambda j: f"The column {labels[j]!r} of {what}")
+    return table.drop(columns=numbers.columns[found])
+
+
+def refuse_unnamed_total(counts: NDArray, labels: Sequence[Any], kind: str, what: str) -> None:
+    """Refuse a first or last row of ``counts`` that adds up the others too often for chance.
+
+    Two independent counts near t agree with a probability of at most about 1 / sqrt(4 pi t).
+    """
+    for end in (-1, 0) if len(counts) > 2 and counts.shape[1] > 1 else ():
+        if np.array_equal(2 * counts[end], counts.sum(axis=0)) and np.count_nonzero(counts.any(axis=1)) > 2:
+            totals = np.unique(counts[end][counts[end] > 0])
+            if np.log(4 * np.pi * totals).sum() / 2 > _LOG_ODDS_AGAINST_CHANCE:
+                raise InputError(
+                    f"The {kind} {labels[end]!r} of {what} is the sum of the other {kind}s. If it is their total, "
+                    f"delete it or name it Total; if it is data, move it in among the other {kind}s."
+                )
