@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
-from likebayes_pm.counts.reading import ROW_NAME, along_rows, plain_labels, take_column
+from likebayes_pm.counts.reading import ROW_NAME, along_rows, loaded, plain_labels, take_column
 from likebayes_pm.io.categories import refuse_stray_word
+from likebayes_pm.io.table_margins import without_margin_columns
 from likebayes_pm.io.tables import as_table, merely_numbers, text_label
 
 MOST_LEVELS = 1000
@@ -42,7 +43,7 @@ def read_answers(
     levels: Sequence[Any] | None = None,
 ) -> Answers:
     """Read against a model's ``items`` and ``levels`` if given."""
-    frame = as_table(table)
+    frame = as_table(loaded(table))
     if frequencies is None:
         frequencies = next(
             (name for name in frame if isinstance(name, str) and _FREQUENCY.fullmatch(name)), None
@@ -55,6 +56,7 @@ def read_answers(
         and (len(frame) > 20 or ROW_NAME.fullmatch(str(first)))
     ):
         frame = frame.set_index(first)
+    frame = without_margin_columns(frame, "table")
     if items is not None and not (merely_numbers(frame.columns) and len(items) == frame.shape[1]):
         frame = frame.iloc[:, positions(list(frame.columns), items, "table")]
     names = plain_labels(frame.columns if items is None else items)

@@ -12,7 +12,8 @@ from pytensor.graph import Variable
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.counts.reading import category_counts
-from likebayes_pm.io.genotypes import genotype_label, read_genotypes, split_call
+from likebayes_pm.io.genotype_calls import split_call
+from likebayes_pm.io.genotypes import genotype_label, read_genotypes
 
 PHENOTYPES = {
     "ABO": {"A": ["AA", "AO"], "B": ["BB", "BO"], "AB": ["AB"], "O": ["OO"]},

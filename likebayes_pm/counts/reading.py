@@ -14,6 +14,7 @@ from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.io.row_order import in_row_order
+from likebayes_pm.io.table_margins import refuse_unnamed_total, without_margin_columns, without_margin_rows
 from likebayes_pm.io.tables import as_table, find_column, merely_numbers, read_table
 
 FREQUENCY_NAME = re.compile(r"freq|frequency|frequencies|occurrences", re.IGNORECASE)
@@ -25,19 +26,19 @@ ROW_NAME = re.compile(
 
 
 def loaded(data: Any) -> Any:
-    """A path or an xarray object as pandas, a mapping of columns as a DataFrame, and the rest unchanged."""
+    """A path or an xarray object as pandas, and a mapping of columns as a DataFrame; all without total rows."""
     if isinstance(data, str | os.PathLike):
-        return read_table(data)
+        return without_margin_rows(read_table(data), str(data))
     if isinstance(data, Mapping) and any(map(pd.api.types.is_list_like, data.values())):
-        return as_table(data)
-    return data.to_pandas() if hasattr(data, "to_pandas") else data
+        data = as_table(data)
+    return without_margin_rows(data.to_pandas() if hasattr(data, "to_pandas") else data, "data")
 
 
 def is_text(column: Any) -> bool:
     """Whether a column holds labels, rather than numbers with perhaps a slip among them."""
     column = pd.Series(column).dropna()
     return (
-        column.dtype.kind not in "iuf"
+        column.dtype.kind not in "iufm"
         and pd.to_numeric(column.astype(object), errors="coerce").isna().mean() > 0.5
     )
 
@@ -96,7 +97,7 @@ def category_counts(counts: Any, what: str, labels: Sequence[Any] | None = None)
     if is_count_table(counts) or not pd.api.types.is_list_like(counts) or not len(counts):
         raise InputError(f"{what} is not one list of counts. Give a count for each category.")
     if isinstance(counts, pd.DataFrame):
-        counts = _as_series(counts)
+        counts = without_margin_rows(_as_series(counts), what)
     series = (
         counts
         if isinstance(counts, pd.Series)
@@ -157,7 +158,7 @@ def count_table(
     named = with_row_names(frame)
     if named is frame:
         _refuse_row_numbers(frame)
-    frame = named
+    frame = without_margin_columns(named, "table")
     rows, columns = plain_labels(frame.index), plain_labels(frame.columns)
     counts = as_counts(frame, "table", labels=[rows, columns])
     if len(columns) < 2 or not counts.any():
@@ -165,6 +166,9 @@ def count_table(
             f"table has {len(columns)} column(s) of counts, which sum to {counts.sum()}. Give a row for each "
             "sample, a column for each of two or more categories, and some counts above 0."
         )
+    if not merely_numbers(frame.columns):
+        refuse_unnamed_total(counts.T, columns, "column", "table")
+        refuse_unnamed_total(counts, rows, "row", "table")
     if categories is not None:
         if not merely_numbers(frame.columns) or len(columns) != len(categories):
             counts = counts[:, positions(columns, categories, "table")]

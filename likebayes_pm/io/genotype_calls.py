@@ -16,7 +16,8 @@ type Call = tuple[str, ...]
 BASES = frozenset("ACGT")
 _INDELS = frozenset("DI")
 _NO_CALL = re.compile(
-    r"|\.+|\?+|NA|-9+|-{3,}|(?i:#?n/a|<na>|n\.a\.|nan|null|none|missing|no[ _-]?call|undetermined|unknown|fail(ed)?)"
+    r"|\.+|\?+|NA|-9+|-{3,}|(?i:#?n/a|<na>|n\.a\.|nan|null|none|missing"
+    r"|no[ _-]?call|undetermined|unknown|fail(ed)?)"
 )
 _NO_CALL_UNLESS_N = re.compile(r"n[acdr]", re.IGNORECASE)  # not available, called, determined or reported
 _NO_ALLELE = re.compile(r"\.|\?|NA|N[CD]|-9+|00+|0\.0+|(?i:nan|none|missing|--+)")
@@ -89,7 +90,9 @@ def _is_missing(
     if code == "0" and len(numbers) == len(others) and min(numbers) < _LEAST_REPEAT_NUMBER:
         if len(others) == 1 or not stands_apart:  # a VCF's numbering
             return False
-    elif code == "0" and (others == {"A", "B"} or not (nucleotides or numbers)):  # blood group 0, a null allele
+    elif code == "0" and (
+        others == {"A", "B"} or not (nucleotides or numbers)
+    ):  # blood group 0, a null allele
         return stands_apart and len(others) > 1
     elif code == "0" and nucleotides:
         return True

@@ -14,6 +14,12 @@ from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.genotype_formats import table_of_genotypes
 from likebayes_pm.io.row_order import in_row_order
+from likebayes_pm.io.table_margins import (
+    may_be_margin,
+    refuse_unnamed_total,
+    without_margin_columns,
+    without_margin_rows,
+)
 from likebayes_pm.io.tables import as_table, find_column, merely_numbers, read_table
 from likebayes_pm.io.variants_pedigree import MALE, UNKNOWN_SEX, sex_codes
 
@@ -39,6 +45,7 @@ def calls_of(genotypes: Any, sex: Any, population: Any) -> tuple[pd.DataFrame, b
         if not any(_CALL.fullmatch(str(key)) or _ALLELE.fullmatch(str(key)) for key in genotypes):
             return _by_population(genotypes, given)
         genotypes = as_table(genotypes, "genotypes")
+    genotypes = without_margin_rows(genotypes, "genotypes")
     if not isinstance(genotypes, pd.DataFrame):
         genotypes = _as_frame(genotypes, population is not None)
     table, roles = _take_roles(genotypes, given)
@@ -88,6 +95,8 @@ def _by_population(genotypes: Mapping, given: dict[str, Any]) -> tuple[pd.DataFr
             f"genotypes is a mapping by population, which cannot go with {listing(given)}. "
             "Give a table with a row for each individual and a column named genotype."
         )
+    if any(map(may_be_margin, genotypes)):
+        genotypes = _without_total_population(genotypes)
     if all(_is_three_counts(value) for value in genotypes.values()):  # at once, as there may be thousands
         names = list(map(str, genotypes))
         counts = as_counts(list(genotypes.values()), "genotypes", labels=[names, ["AA", "Aa", "aa"]])
@@ -103,6 +112,14 @@ def _by_population(genotypes: Mapping, given: dict[str, Any]) -> tuple[pd.DataFr
     if not calls["call"].isin(["0", "1", "2", ""]).all():  # bare counts beside labelled ones
         calls["call"] = calls["call"].replace({"0": "AA", "1": "Aa", "2": "aa"})
     return calls, all(tallied for *_, tallied in parts)
+
+
+def _without_total_population(genotypes: Mapping) -> dict:
+    counts = {
+        name: calls_of(value, None, None)[0].groupby("call")["count"].sum()
+        for name, value in genotypes.items()
+    }
+    return {name: genotypes[name] for name in without_margin_rows(pd.DataFrame(counts).T, "genotypes").index}
 
 
 def _is_three_counts(values: Any) -> bool:
@@ -138,11 +155,11 @@ def _as_frame(genotypes: Any, has_populations: bool) -> pd.DataFrame:
 
 
 def _refuse_counts(values: Any) -> Any:
-    """Unlabelled numbers other than 0, 1 and 2 are probably counts, and 81 must not pass for 8/1."""
+    """Unlabelled numbers other than 0, 1, 2 and -9 are probably counts, and 81 must not pass for 8/1."""
     odd = [
         v
         for v in pd.unique(values)
-        if isinstance(v, int | float | np.number) and v == v and v not in (0, 1, 2)
+        if isinstance(v, int | float | np.number) and v == v and v not in (0, 1, 2, -9)
     ]
     if odd:
         raise InputError(
@@ -182,6 +199,7 @@ def _from_table(table: pd.DataFrame, roles: dict[str, NDArray]) -> tuple[pd.Data
         return long(first + "/" + second, count)
     if len(call := named(_CALL)) == 1:
         return long(table[call[0]], count)
+    table = without_margin_columns(table, "genotypes")
     if len(table.columns) > 1 and list(map(_spell, table.iloc[:, 0])) == list(map(_spell, table.columns[1:])):
         table = table.set_index(table.columns[0])
     if _is_square(table):
@@ -247,6 +265,7 @@ def _from_wide(table: pd.DataFrame, columns: list[Any], roles: dict[str, NDArray
     if len(table) > 1 and not roles:
         roles = {"population": np.asarray(table[others[0]] if others else table.index, dtype=object)}
     counts = as_counts(table[columns], "genotypes", labels=[list(table.index), columns])
+    refuse_unnamed_total(counts, list(roles.get("population", table.index)), "row", "genotypes")
     repeated = {role: np.repeat(values, len(columns)) for role, values in roles.items()}
     return pd.DataFrame(
         {"call": list(map(_spell, columns)) * len(table), "count": counts.ravel(), **repeated}

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.genotypes import split_call
+from likebayes_pm.io.genotype_calls import split_call
+from likebayes_pm.io.table_margins import without_margin_rows
 from likebayes_pm.io.tables import as_table
 
 
@@ -19,7 +20,7 @@ def count_rows(source: Any) -> tuple[pd.DataFrame, NDArray, NDArray | None, int]
     """The columns that name the variants, the genotypes' and the males' counts, and how many alleles."""
     if not (isinstance(source, str | os.PathLike | pd.DataFrame | dict) or hasattr(source, "to_pandas")):
         return _bare_rows(pd.DataFrame(), source)
-    table = as_table(source, "source")
+    table = without_margin_rows(as_table(source, "source"), "source")
     if isinstance(table.columns, pd.RangeIndex):
         named = int(table[0].dtype.kind not in "iuf")
         return _bare_rows(table.iloc[:, :named].rename(columns={0: "id"}), table.iloc[:, named:])

@@ -13,16 +13,19 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.io.genotype_calls import (
+    BASES,
+    Call,
+    find_missing,
+    is_no_call,
+    refuse_stray_code,
+    split_call,
+)
 from likebayes_pm.io.genotype_layouts import calls_of, is_male
+from likebayes_pm.io.table_margins import without_margin_rows
 from likebayes_pm.io.tables import merely_numbers
 
 MOST_ALLELES = 300
-_NO_CALL = {"", ".", "NA", "N/A", "?", "??", "nan"}
-_NO_ALLELE = {".", "?", "NA", "-9"}
-_BASES = set("ACGT")
-_NO_BASES = {"NN", "N/N", "N N", "--", "00", "0/0", "0 0"}
-
-type Call = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -64,14 +67,17 @@ def read_genotypes(
     calls["male"] = is_male(calls["sex"]) if sex is not None else False
     grouped = calls.groupby(["call", "male"], sort=False)
     kinds, calls["kind"] = grouped.size().index, grouped.ngroup()
-    parsed = _parse(list(kinds), named, source)
+    counts = calls.groupby("call", sort=False)["count"].sum().to_dict()
+    parsed = _parse(list(kinds), counts, named, source)
     seen = {allele for call in parsed.values() for allele in call}
     extra = _male_counts(males, sex, "population" in calls)
     if isinstance(extra, dict):
+        extra = _called_males(extra, parsed, named, source)
         seen |= set(extra)
     if named is None:
-        _refuse_zero_for_missing(set(parsed.values()), seen, source)
-        named = _alleles(seen, [text for text, _ in kinds], len(set(parsed.values())), tallied, source)
+        called = {text: call for (text, _), call in parsed.items() if call}
+        named = _alleles(seen, list(called), len(set(called.values())), tallied, source)
+        refuse_stray_code(called, source)
     elif unknown := sorted(seen - set(named)):
         raise InputError(
             f"{source} has the unknown alleles {listing(unknown)}; the alleles are {listing(named)}. "
@@ -87,27 +93,18 @@ def _distinct_alleles(alleles: Sequence[Any]) -> list[str]:
     return names
 
 
-def split_call(text: str) -> Call:
-    """The alleles of ``A/G``, ``A|G``, ``A G``, ``A1A2`` or ``AG``; anything else is one allele."""
-    if re.search(r"[/|\s]", text):
-        return tuple(re.split(r"\s*[/|]\s*|\s+", text))
-    if numbered := re.fullmatch(r"([A-Za-z]\d+)([A-Za-z]\d+)", text):
-        return numbered.groups()
-    return tuple(text) if len(text) == 2 else (text,)
-
-
-def _parse(kinds: list[tuple[str, bool]], alleles: list[str] | None, source: str) -> dict[Any, Call]:
+def _parse(
+    kinds: list[tuple[str, bool]], counts: Mapping[str, int], alleles: list[str] | None, source: str
+) -> dict[Any, Call]:
     """The alleles of each (spelling, is male); none for a missing or half call."""
-    texts = {text for text, _ in kinds} - _NO_CALL
-    if texts <= {"0", "1", "2"}:
+    if all(is_no_call(text) or text in {"0", "1", "2", "-", "--", "NC"} for text in counts):
         return _parse_dosages(kinds, alleles or ["A", "a"], source)
-    letters = set("".join(a for text in texts - _NO_BASES for a in split_call(text) if a not in _NO_ALLELE))
-    # Arrays write NN, -- or 00 for no call; but NN is a real MN blood type, and -/- a real knockout.
-    blanks = _NO_CALL | (_NO_BASES if letters and letters <= _BASES else set())
+    missing = find_missing(counts, alleles, source)
+    blanks = missing.calls | missing.alleles
     parsed: dict[Any, Call] = {}
     for text, male in kinds:
         call = () if text in blanks else (text,) if male and text in (alleles or ()) else split_call(text)
-        called = tuple(allele for allele in call if allele not in _NO_ALLELE)
+        called = tuple(allele for allele in call if allele not in missing.alleles)
         if male and len(set(called)) > 1:
             raise InputError(
                 f"A male in {source} has the genotype {text!r}, but males carry one allele at an X-linked "
@@ -141,6 +138,7 @@ def _male_counts(males: Any, sex: Any, has_populations: bool) -> dict[str, int] 
         return None
     if sex is not None or has_populations:
         raise InputError("males= cannot go with sex= or populations. List every individual and give sex=.")
+    males = without_margin_rows(males, "males")
     if not isinstance(males, Mapping | pd.Series) and all(isinstance(m, str) for m in np.ravel(males)):
         males = pd.Series(males).value_counts()
     if isinstance(males, Mapping) or (isinstance(males, pd.Series) and not merely_numbers(males.index)):
@@ -151,13 +149,18 @@ def _male_counts(males: Any, sex: Any, has_populations: bool) -> dict[str, int] 
     return as_counts(males, "males")
 
 
-def _refuse_zero_for_missing(calls: set[Call], seen: set[str], source: str) -> None:
-    """PLINK and GenAlEx write 0/0 for no call, but in a VCF that is the reference homozygote."""
-    if len(seen) > 2 and {call for call in calls if "0" in call and len(call) == 2} == {("0", "0")}:
-        raise InputError(
-            f"{source} has the allele 0 only in 0/0, which may stand for a missing call. If so, empty those "
-            f"cells; if it is an allele, confirm it with alleles={sorted(seen)}."
-        )
+def _called_males(
+    males: dict[str, int], females: dict[Any, Call], alleles: list[str] | None, source: str
+) -> dict[str, int]:
+    """The males' counts without the codes that, beside the females' alleles, mean no call."""
+    seen = {allele for call in females.values() for allele in call}
+    calls = {"/".join(call): 1 for call in females.values()}
+    doubtful = {name: f"{name}/{name}" for name in males if name not in seen and name != "0"}
+    missing = (
+        find_missing(calls | dict.fromkeys(doubtful.values(), 1), alleles, source).alleles & doubtful.keys()
+    )
+    missing |= {"0"} if seen <= BASES else set()
+    return {name: n for name, n in males.items() if name not in missing and not is_no_call(name)}
 
 
 def _alleles(seen: set[str], texts: list[str], kinds: int, tallied: bool, source: str) -> list[str]:
@@ -174,9 +177,7 @@ def _alleles(seen: set[str], texts: list[str], kinds: int, tallied: bool, source
         [only] = names
         return [only, only.lower()] if only == "A" else ["A", only] if only == "a" else [only, "other"]
     # Any two letters look like a genotype, so a typing slip would otherwise pass as a new allele.
-    run_together = (
-        any(len(text) == 2 and text not in _NO_CALL for text in texts) and not seen <= _BASES and not numeric
-    )
+    run_together = any(len(text) == 2 for text in texts) and not seen <= BASES and not numeric
     cased = len({allele.lower() for allele in seen}) < len(seen)
     if run_together and len(names) > 2 and kinds < len(names) * (len(names) + 1) // 2 and (tallied or cased):
         raise InputError(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.table_rows import SAMPLE, Row, check_size, extent, filled
-from likebayes_pm.io.table_values import MISSING, is_missing_number, is_number
+from likebayes_pm.io.table_values import MISSING, is_date, is_missing_number, is_number
 
 _UNIT = re.compile(r"-?|\(\D.*\)|\[\D.*\]")
 
@@ -148,6 +148,8 @@ def _is_data(sample: Sequence[Row], width: int, source: str) -> bool:
         body = [cells for cells in body if cells != first]  # joined files repeat their header
     if not body:
         return any(map(is_number, first))
+    if any(is_date(cell) and is_date(below) for cell, below in zip(first, body[0], strict=False)):
+        return True
     numeric = _numeric_columns(body)
     if not numeric:
         return all(cell in column for cell, column in zip(first, zip(*body, strict=True), strict=True))

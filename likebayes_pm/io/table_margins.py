@@ -6,6 +6,7 @@ two holds and the other leaves a doubt, the table is refused.
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,8 +18,8 @@ from numpy.typing import NDArray
 from likebayes_pm.core.errors import InputError
 
 _TOTAL = (
-    r"(grand|row|col|column|overall)? ?(totals?|sums?)|totale|totaal|gesamt|insgesamt|summe|somme|suma|soma"
-    r"|σ|∑|итого|всего|合計|合计|总计"
+    r"(grand|row|col|column|overall)? ?(totals?|sums?)"
+    r"|totale|totaal|gesamt|insgesamt|summe|итого|всего|合計|合计|总计"
 )
 _SURE = re.compile(rf"{_TOTAL}|means?|median|stdev|std dev|standard (deviation|error)|variance")
 _PART_OF_LABEL = re.compile(r"\b(sub ?)?(totals?|sums?)\b")
@@ -34,7 +35,9 @@ def _standard_error(values: NDArray, axis: int) -> NDArray:
 
 # What a row may hold, by its label.
 _STATISTICS: dict[str, list[Callable]] = {
-    rf"{_TOTAL}|.*{_PART_OF_LABEL.pattern}.*|all|overall|pooled|combined|margins?|tot": [np.nansum],
+    rf"{_TOTAL}|.*{_PART_OF_LABEL.pattern}.*|all|overall|pooled|combined|margins?|tot|somme|suma|soma|σ|∑": [
+        np.nansum
+    ],
     r"n|count": [np.nansum, _count],
     r"means?|average|avg": [np.nanmean],
     r"median|50%": [np.nanmedian],
@@ -48,6 +51,7 @@ _STATISTICS: dict[str, list[Callable]] = {
 }
 _ANY_LABEL = re.compile("|".join(_STATISTICS))
 _ROUNDING_OF_PARTS = 1e-3
+_FEWEST_SUMS, _FEWEST_STATISTICS = 2, 3  # that must agree, under a label that data could have too
 _ENDS = 1000  # rows at each end of a long table, among which margins are sought
 _LOG_ODDS_AGAINST_CHANCE = np.log(1e4)
 
@@ -66,70 +70,72 @@ def margin_rows(
     columns: Sequence[Any],
     place: Callable[[int], str],
     *,
-    strict: bool = False,
+    any_table: bool = False,
 ) -> list[int]:
     """Which rows of ``values`` are margins, among those with ``labels`` that `may_be_margin`.
 
-    ``place`` names a row for a message. Without ``strict``, a "total" below its parts is a category.
+    ``place`` names a row for a message. With ``any_table``, the rows need not be samples or categories.
     """
     names = {row: _plain(label) for row, label in sorted(labels.items())}
-    is_data = np.ones(len(values), bool)
-    is_data[list(names)] = False
-    subtotals = _subtotals(names, values)
-    spellings = list(names.values())
-    candidates = [row for row in names if row not in subtotals and spellings.count(names[row]) == 1]
-    is_data[list(names.keys() - {*subtotals, *candidates})] = True
+    subtotals, repeats = _subtotals(names, values), Counter(names.values())
+    candidates = [row for row in names if row not in subtotals and repeats[names[row]] == 1]
     while candidates:
-        parts = values[is_data]
-        if len(parts) < 2 and (len(parts) == 0 or values.shape[1] < 2):
+        data = np.delete(np.arange(len(values)), candidates + subtotals)
+        parts = values[data]
+        if len(parts) < (1 if values.shape[1] > 1 else 2):
             return []
         errors = {row: _disagreement(names[row], values[row], parts) for row in candidates}
-        sure = [row for row in candidates if _SURE.fullmatch(names[row])]
-        if not strict and values.shape[1] == 1:
-            totals = [row for row in sure if re.fullmatch(_TOTAL, names[row])]
-            sure = [row for row in sure if row not in totals or not (values[row] < parts).any()]
-        unproven = [
+        sure = [row for row in candidates if _SURE.fullmatch(names[row]) and not errors[row]]
+        doubtful = [
             row
             for row in candidates
-            if row not in sure and (errors[row] or not _is_proven(names[row], values[row], row, sure))
+            if not _must_agree(names[row], values[row], parts, any_table)
+            and (errors[row] or not _is_proven(names[row], values[row], beside_margin=bool(sure)))
         ]
-        if not unproven:
+        if not doubtful:
             for row, error in errors.items():
                 if error:
                     column, expected = error
-                    within = f" of {columns[column]!r}" if columns[column] is not None else ""
+                    within = "" if columns[column] is None else f" of {columns[column]!r}"
                     raise InputError(
                         f"{place(row)} gives {values[row, column]:.10g} as the {names[row]}{within}, but the "
                         f"others give {expected:.10g}. Correct them, or delete or rename it."
                     )
             break
-        row = unproven[0]
-        below_summary = any(other < row and not errors[other] for other in sure) and row > np.flatnonzero(is_data)[-1]
-        at_end = row > np.flatnonzero(is_data)[-1] and not errors[row] and _is_sum_or_mean(names[row])
-        if at_end or (below_summary and values.shape[1] > 1):
+        row = doubtful[0]  # data comes before summaries, and the rest may add up once it is counted in
+        agrees = not errors[row] and np.nan_to_num(values[row]).any() and _is_sum_or_mean(names[row])
+        follows_margin = values.shape[1] > 1 and any(data[-1] < other < row for other in sure)
+        if row > data[-1] and (agrees or follows_margin):
             raise InputError(
                 f"{place(row)} is labelled {labels[row]!r}, and may be a summary of the others or data. "
                 "Delete it if it is a summary, or else rename it."
             )
         candidates.remove(row)
-        is_data[row] = True
     return sorted(candidates + subtotals)
 
 
+def _must_agree(name: str, cells: NDArray, parts: NDArray, any_table: bool) -> bool:
+    """Whether a row so labelled cannot be data. A table of parameters may have a mean, and a list of counts a
+    category "total", as after none and partial."""
+    if re.fullmatch(_TOTAL, name):
+        return any_table or len(cells) > 1 or not (cells < parts).any()
+    return name == "mean" and not any_table
+
+
 def _is_sum_or_mean(name: str) -> bool:
-    return any(statistic in (np.nansum, np.nanmean) for statistic in _statistics(name)) and name != "n"
+    return _statistics(name) in ([np.nansum], [np.nanmean])
 
 
 def _statistics(name: str) -> list[Callable]:
     return next(found for pattern, found in _STATISTICS.items() if re.fullmatch(pattern, name))
 
 
-def _is_proven(name: str, cells: NDArray, row: int, sure: list[int]) -> bool:
+def _is_proven(name: str, cells: NDArray, beside_margin: bool) -> bool:
     """Whether agreement is beyond chance, for a label that data could have too, such as All, SD or Max."""
     agreeing = np.count_nonzero(np.nan_to_num(cells))
-    if _PART_OF_LABEL.search(name) or any(abs(other - row) < len(_STATISTICS) for other in sure):
+    if beside_margin or _PART_OF_LABEL.search(name):
         return agreeing > 0
-    return agreeing >= (2 if np.nansum in _statistics(name) else 3)
+    return agreeing >= (_FEWEST_SUMS if np.nansum in _statistics(name) else _FEWEST_STATISTICS)
 
 
 def _disagreement(name: str, cells: NDArray, parts: NDArray) -> tuple[int, float] | None:
@@ -162,7 +168,11 @@ def _subtotals(names: Mapping[int, str], values: NDArray) -> list[int]:
     """The rows that each total those since the last such row, if there are several."""
     found, start = [], 0
     for row, name in names.items():
-        if _PART_OF_LABEL.search(name) and row > start and not _disagreement("total", values[row], values[start:row]):
+        if (
+            _PART_OF_LABEL.search(name)
+            and row > start
+            and not _disagreement("total", values[row], values[start:row])
+        ):
             found.append(row)
             start = row + 1
     return found if len(found) > 1 else []
@@ -174,8 +184,18 @@ def _labelled(labels: Any) -> dict[int, Any]:
         return {}
     places = np.arange(len(labels))
     places = places[(places < _ENDS) | (places >= len(labels) - _ENDS)]
-    outer = (label[0] if isinstance(label, tuple) else label for label in np.asarray(labels.take(places), object))
+    outer = (
+        label[0] if isinstance(label, tuple) else label for label in np.asarray(labels.take(places), object)
+    )
     return {int(place): label for place, label in zip(places, outer, strict=True) if may_be_margin(label)}
+
+
+def row_labels(table: pd.DataFrame) -> dict[int, Any]:
+    """The rows that may be margins, by their index or by a first or second column of names or groups."""
+    labels = _labelled(table.index)
+    for column in range(min(table.shape[1] - 1, 2)):
+        labels = _labelled(table.iloc[:, column]) | labels
+    return labels
 
 
 def _numbers(table: pd.DataFrame) -> pd.DataFrame:
@@ -194,13 +214,13 @@ def without_margin_rows(table: Any, what: str) -> Any:
         if not any(map(may_be_margin, table)):
             return table
         keys = pd.Index(list(table), dtype=object, tupleize_cols=False)
-        return {key: table[key] for key in without_margin_rows(pd.Series(list(table.values()), keys), what).index}
+        return {
+            key: table[key] for key in without_margin_rows(pd.Series(list(table.values()), keys), what).index
+        }
     if not isinstance(table, pd.DataFrame | pd.Series) or table.empty:
         return table
     frame = table.to_frame() if isinstance(table, pd.Series) else table
-    labels = _labelled(frame.index)
-    for column in range(min(frame.shape[1] - 1, 2)):  # the rows' names, and perhaps their groups
-        labels = _labelled(frame.iloc[:, column]) | labels
+    labels = row_labels(frame)
     if not labels or (numbers := _numbers(frame)).empty:
         return table
     columns = [None] if isinstance(table, pd.Series) else list(numbers)
@@ -208,6 +228,7 @@ def without_margin_rows(table: Any, what: str) -> Any:
     if not rows:
         return table
     kept = table.iloc[np.delete(np.arange(len(table)), rows)].infer_objects()
+    kept = kept.set_axis(kept.index.infer_objects())
     return kept.reset_index(drop=True) if table.index.equals(pd.RangeIndex(len(table))) else kept
 
 

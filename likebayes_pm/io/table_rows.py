@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.table_values import is_missing_number, is_number
+from likebayes_pm.io.table_values import is_date, is_missing_number, is_number
 
 type Row = tuple[int, list[str]]
 """A line number, from 1, and that line's cells."""
@@ -87,6 +87,8 @@ def find_separator(text: str) -> str:
         return " " if spaced and best == "," else best
     if agreeing[best] and best in sample[-1] and best in sample[0]:  # a ragged table, to be refused by line
         return best
+    if any(is_date(line.strip()) for line in sample):  # the space before its time of day is no separator
+        return ONE_COLUMN
     # Spaces also occur within labels, so they need a number or a quote to count as separators.
     hinted = any(is_number(word) or word[0] == '"' for line in sample[1:] for word in line.split())
     return " " if agreeing[" "] == 1 or (agreeing[" "] >= 0.5 and hinted) else ONE_COLUMN

@@ -19,6 +19,7 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "#NA", "<NA>"
 _MISSING_NUMBER = frozenset({"na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "–", "—"})
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _WHOLE = re.compile(r"-?[0-9]+([.,]00?)?")  # three zeros may be a thousand
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*( ?(Z|UTC|[+-][\d:]+))?)?")
 _ZERO = pa.scalar("0")
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 
@@ -34,6 +35,11 @@ _NUMBER = {".": _number_pattern(r"\.", ","), ",": _number_pattern(",", r"\.")}
 def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
     return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell is a date, and perhaps a time of day, as ISO 8601 writes them."""
+    return bool(_DATE.fullmatch(cell))
 
 
 def is_missing_number(cell: str) -> bool:

@@ -8,22 +8,21 @@ import pandas as pd
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.table_values import guard
 from likebayes_pm.io.tables import merely_numbers
-from likebayes_pm.io.text import FilePath, as_path, text_output
+from likebayes_pm.io.text import FilePath, format_suffix, text_output
 
 
 def write_table(
     table: pd.DataFrame | pd.Series, path: FilePath, *, index: bool | None = None, overwrite: bool = False
 ) -> None:
-    """Write a table atomically and in full precision: CSV, or TSV if so named, gzipped if named ``.gz``.
+    """Write a table atomically and in full precision: CSV, or TSV if so named, compressed if so named.
 
     Text that a spreadsheet would run, such as ``=1+1``, gets a leading apostrophe, which `read_table`
     removes. The index is written unless it merely numbers the rows, or as ``index`` says.
     """
-    suffixes = [suffix.lower() for suffix in as_path(path).suffixes[-2:]]
-    if suffixes and suffixes[-1] in {".xlsx", ".xls", ".xlsm"}:
+    if format_suffix(path) in {".xlsx", ".xls", ".xlsm"}:
         raise InputError(f"Cannot write the workbook {path}. Name the file .csv, which Excel opens.")
     with text_output(path, overwrite) as file:
-        _write(table, file, "\t" if ".tsv" in suffixes else ",", index)
+        _write(table, file, "\t" if format_suffix(path) == ".tsv" else ",", index)
 
 
 def table_text(table: pd.DataFrame | pd.Series, *, separator: str = ",", index: bool | None = None) -> str:

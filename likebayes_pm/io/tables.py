@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.io.table_body import Body, read_body, read_text_body
 from likebayes_pm.io.table_layout import find_layout
+from likebayes_pm.io.table_margins import margin_rows, may_be_margin, row_labels
 from likebayes_pm.io.table_rows import check_text_size, find_separator, lines_of, split_rows
 from likebayes_pm.io.table_values import (
     Column,
@@ -25,13 +26,14 @@ from likebayes_pm.io.table_values import (
     trimmed,
     without_zero_decimals,
 )
-from likebayes_pm.io.text import FilePath, as_path, read_text
+from likebayes_pm.io.text import FilePath, as_path, head, open_text, read_rest
 from likebayes_pm.io.workbooks import workbook_rows
 
 type TextColumns = bool | str | Collection[Any]
 
 _UNNAMED = {"", "Unnamed: 0", "...1"}  # the last two once pandas or readr has read and saved the file
-_TOTALS = {"total", "totals", "sum", "grand total"}
+_MOST_CLOSING_ROWS = 20
+_ZIP_START = b"PK\x03\x04"
 
 
 def read_table(
@@ -41,13 +43,13 @@ def read_table(
     header: bool | None = None,
     skip: int = 0,
     separator: str | None = None,
-    decimal: str | None = None,
+    decimal: Literal[".", ","] | None = None,
     missing: Collection[str] | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read a table as Excel, R or a person saved it: delimited text, gzipped or not, or ``.xlsx``.
+    """Read a table as Excel, R or a person saved it: delimited text, compressed or not, or ``.xlsx``.
 
-    Titles, comments, empty rows and a closing row of totals are dropped. A column is numeric if all its
+    Titles, comments, empty rows and closing rows of totals or summaries are dropped. A column is numeric if all its
     cells are; any other stays text, in its own letter case, ``TRUE`` and ``FALSE`` included. A first column
     without a name becomes the index. The options settle what the reader finds ambiguous and refuses.
 
@@ -79,17 +81,32 @@ def read_table(
         raise InputError(f"separator is {separator!r}. Give one character, such as ',' or '\\t'.")
     if suffix in {".xls", ".ods", ".numbers"}:
         raise InputError(f"{path} is in a spreadsheet format that cannot be read. Save it as .xlsx or CSV.")
-    if suffix in {".xlsx", ".xlsm"}:
-        layout = find_layout(workbook_rows(path, sheet), source, header, skip)
+    with open_text(path) as file:
+        stored = file.buffer  # type: ignore[attr-defined]
+        is_workbook = suffix in {".xlsx", ".xlsm"} or head(stored).startswith(_ZIP_START)
+        rows = workbook_rows(stored, path, sheet) if is_workbook else None
+        content = "" if is_workbook else read_rest(file, path)
+    if rows is not None:
+        layout = find_layout(rows, source, header, skip)
         body = read_body(layout, source)
     else:
-        content = read_text(path)
+        if sheet is not None:
+            raise InputError(f"sheet is {sheet!r}, but {path} is not a workbook. Leave sheet= out.")
         check_text_size(content, source)
         separator = separator or find_separator(content.split("\n", skip)[-1])
         layout = find_layout(split_rows(lines_of(content), separator, source), source, header, skip)
         body = read_text_body(layout, content, separator, source)
     spellings = [missing] if isinstance(missing, str) else missing
-    return _frame(layout.names or [], body, source, text, separator or ",", decimal, spellings)
+
+    def build(rows: Body) -> tuple[pd.DataFrame, list[int], str]:
+        return _frame(layout.names or [], rows, source, text, separator or ",", decimal, spellings)
+
+    closing = _closing_labels(body)
+    table, kept, mark = build(_without_rows(body, closing))
+    if not closing:
+        return table
+    margins = _margins(body, closing, table, kept, mark, source)
+    return table if len(margins) == len(closing) else build(_without_rows(body, margins))[0]
 
 
 def _frame(
@@ -100,10 +117,10 @@ def _frame(
     separator: str,
     decimal: str | None,
     missing: Collection[str] | None,
-) -> pd.DataFrame:
-    totals = _totals(body)
+) -> tuple[pd.DataFrame, list[int], str]:
+    """The table, the place of each of its columns in ``body``, and the decimal mark."""
     named = [as_label(name) for name in header]
-    cells = {j: column[:-1] if totals else column for j, column in enumerate(body.columns)}
+    cells = dict(enumerate(body.columns))
     cells = {j: column for j, column in cells.items() if (named and named[j]) or not _is_empty(column)}
     row_names = None
     if named and len(cells) > 1 and named[min(cells)] in _UNNAMED:
@@ -126,11 +143,9 @@ def _frame(
     table = pd.DataFrame(values)
     if not named:
         table.columns = pd.RangeIndex(len(names))
-    if totals:
-        _check_totals(body.lines[-1], [totals[j] for j in cells], table, mark, source)
     if row_names is not None and (row_names.equals(pd.Index(names)) or not _are_row_numbers(row_names)):
         table.index = row_names
-    return table
+    return table, list(cells), mark
 
 
 def _is_empty(cells: pa.Array) -> bool:
@@ -144,30 +159,53 @@ def _are_row_numbers(names: pd.Index) -> bool:
     return names.equals(pd.Index(as_labels(numbers)))
 
 
-def _totals(body: Body) -> list[str] | None:
-    """The cells of the last row, less its label, if that calls it the total of the others."""
-    last = [column[-1].as_py() for column in body.columns]
-    label = next((cell for cell in last if cell.strip()), "")
-    if len(last) == 1 or len(body.lines) < 3 or label.strip(" :").lower() not in _TOTALS:
-        return None
-    if pc.equal(body.columns[last.index(label)], label).true_count > 1:  # a category like any other
-        return None
-    others = [cell.strip() for cell in last if cell != label and not is_missing_number(cell.strip())]
-    if others and not re.search(r"\d", "".join(others)):  # labels alone add up to nothing
-        return None
-    return ["" if cell == label else cell for cell in last]
+def _closing_labels(body: Body) -> dict[int, str]:
+    """The last rows, with their labels, as far as each could be a total or a summary of those above."""
+    closing: dict[int, str] = {}
+    rows = range(2, len(body.lines))[-_MOST_CLOSING_ROWS:] if len(body.columns) > 1 else range(0)
+    for row in reversed(rows):
+        cells = [column[row].as_py().strip() for column in body.columns]
+        label = next(filter(None, cells), "")
+        if not may_be_margin(label):
+            break
+        if pc.equal(trimmed(body.columns[cells.index(label)]), label).true_count > 1:
+            break  # a category like any other
+        others = "".join(cell for cell in cells if cell != label and not is_missing_number(cell))
+        if others and not re.search(r"\d", others):  # labels alone add up to nothing
+            break
+        closing[row] = label
+    return closing
 
 
-def _check_totals(line: int, cells: list[str], table: pd.DataFrame, mark: str, source: str) -> None:
-    for cell, (name, values) in zip(cells, table.items(), strict=True):
-        [total] = Column(pa.array([cell]), None, as_text=False).values(mark)
-        if values.dtype.kind in "if" and not isinstance(total, str) and not np.isnan(total):
-            slack = 0 if values.dtype.kind == "i" else 1e-3 * values.abs().sum()
-            if abs(total - values.sum()) > slack:
-                raise InputError(
-                    f"Line {line} of {source} gives {cell.strip()} as the total of {name!r}, but the rows "
-                    f"above add up to {values.sum():.10g}. Correct them, or delete or rename that line."
-                )
+def _without_rows(body: Body, rows: Collection[int]) -> Body:
+    if not rows:
+        return body
+    kept = np.delete(np.arange(len(body.lines)), list(rows))
+    return Body([column.take(kept) for column in body.columns], np.asarray(body.lines)[kept].tolist())
+
+
+def _margins(
+    body: Body, closing: dict[int, str], above: pd.DataFrame, kept: list[int], mark: str, source: str
+) -> list[int]:
+    """Which closing rows follow from the numbers ``above`` them."""
+    numeric = {
+        name: j for (name, values), j in zip(above.items(), kept, strict=True) if values.dtype.kind in "if"
+    }
+    values = np.full((len(body.lines), len(numeric)), np.nan)
+    values[: len(above)] = above[list(numeric)]
+    for row in closing:
+        for place, j in enumerate(numeric.values()):
+            [value] = Column(body.columns[j][row : row + 1], None, as_text=False).values(mark)
+            values[row, place] = np.nan if isinstance(value, str) or pd.isna(value) else value
+    subtotals = {row: label for row, label in row_labels(above).items() if "total" in label.lower()}
+    found = margin_rows(
+        subtotals | closing,
+        values,
+        list(numeric),
+        lambda row: f"Line {body.lines[row]} of {source}",
+        any_table=True,
+    )
+    return [row for row in found if row in closing]
 
 
 def _refuse_repeats(names: Collection[Any], source: str) -> None:

@@ -1,24 +1,27 @@
 """The rows of an Excel workbook, as text."""
 
 import datetime
+import io
 import warnings
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+import pandas as pd
 
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.io.table_rows import Row, check_size
-from likebayes_pm.io.text import open_bytes
 
 MAX_UNPACKED_BYTES = 2**30
 
 
-def workbook_rows(path: Path, sheet: str | None) -> list[Row]:
+def workbook_rows(stored: IO[bytes], path: Path, sheet: str | None) -> list[Row]:
     """The filled rows of ``sheet``, or of the only visible sheet that has any."""
     import openpyxl
 
-    with open_bytes(path) as file, warnings.catch_warnings():
+    file = stored if stored.seekable() else io.BytesIO(stored.read(MAX_UNPACKED_BYTES))
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that it drops
         try:
             if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_UNPACKED_BYTES:
@@ -93,4 +96,6 @@ def _text(value: Any) -> str:
         return str(value).upper()
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, datetime.timedelta):
+        return str(pd.Timedelta(value))
     return "" if value is None else str(value)

@@ -245,7 +245,7 @@ SORTED = pd.DataFrame({"genotype": ["AA", "A", "a"], "sex": list("FMM")}, [2, 0,
         (lambda: lb.poisson(pd.DataFrame({"day": [1, 2], "frequency": [9, 4]})), "column="),
         (lambda: lb.poisson(pd.Series({0: 109, 1: 65}, name="frequency")), "could be a frequency table"),
         (lambda: lb.dirichlet_multinomial({"site": range(1, 6), "a": [3] * 5, "b": [4] * 5}), "name it id"),
-        (lambda: lb.hardy_weinberg(["120/124", "120/120", "0/0"]), "only in 0/0"),
+        (lambda: lb.hardy_weinberg(["1/2", "1/1", "0/0"]), "only in 0/0"),
         (lambda: lb.hardy_weinberg(SORTED["genotype"].to_numpy(), sex=SORTED["sex"]), "another order"),
     ],
 )

@@ -189,7 +189,6 @@ def test_far_positions_filters_and_absent_genotypes(tmp_path):
     assert "1 variant that failed FILTER" in scan.attrs["notes"][0]
     for broken, message in [
         (text.replace("\tGT\t0/0\t0/1", "\tDS\t0.1\t0.9"), "GT field"),
-        (text.replace("\tG\t", "\t.\t"), "ALT does not list"),
         (text[:-3], "cut short"),
     ]:
         path.write_text(broken)

@@ -24,7 +24,7 @@ def command(
     random_seed: Annotated[int | None, Parameter(alias="--seed")] = None,
     columns: Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())] = None,
     digits: int | None = None,
-    max_p: float = 1e-6,
+    max_p: float | None = None,
     overwrite: bool = False,
 ) -> None:
     """Test every variant of a VCF, BCF or PLINK bed file for Hardy-Weinberg equilibrium.
@@ -60,7 +60,8 @@ def command(
     digits
         The significant digits to write. By default all.
     max_p
-        The p-value up to which the summary printed with --out counts a departure.
+        The p-value up to which the summary counts a departure; by default 1e-6. Without --out, giving it
+        sends the summary to standard error.
     overwrite
         Replace an existing output file.
     """
@@ -71,22 +72,26 @@ def command(
     from likebayes_pm.cli.terminal import plain, waiting
     from likebayes_pm.counts.scan import iter_hardy_weinberg_scan
     from likebayes_pm.counts.scan_output import stream_scan, write_scan
-    from likebayes_pm.counts.scan_summary import hardy_weinberg_departures
+    from likebayes_pm.counts.scan_summary import MAX_P, hardy_weinberg_departures
     from likebayes_pm.counts.scanner import chosen
 
     tally: Any = None
+    limit = MAX_P if max_p is None else max_p
 
     def parts() -> Iterator[Any]:
         nonlocal tally
         for part in iter_hardy_weinberg_scan(**options):
-            found = hardy_weinberg_departures(part, max_p=max_p)
+            found = hardy_weinberg_departures(part, max_p=limit)
             tally = found if tally is None else tally.add(found, fill_value=0)
             yield part if columns is None else part[chosen(part, columns)]
 
     if out is None:
         stream_scan(parts(), sys.stdout.buffer, digits=digits)
-        return
-    with waiting("Scanning"):
-        rows = write_scan(parts(), out, overwrite, digits)
-    print(f"Wrote {rows:,} rows to {out}. A departure has an exact p of at most {max_p:g}.")
-    print(plain(tally.astype(int).rename_axis(None).to_string()).plain)
+    else:
+        with waiting("Scanning"):
+            rows = write_scan(parts(), out, overwrite, digits)
+        print(f"Wrote {rows:,} rows to {out}.", end=" ")
+    if out is not None or max_p is not None:
+        stream = sys.stderr if out is None else sys.stdout
+        print(f"A departure has an exact p of at most {limit:g}.", file=stream)
+        print(plain(tally.astype(int).rename_axis(None).to_string()).plain, file=stream)

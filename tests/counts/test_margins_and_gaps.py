@@ -1,0 +1,244 @@
+"""Totals, summaries and codes for no call are not data; data that merely resembles them is."""
+
+import contextlib
+import datetime
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import likebayes_pm as lb
+from likebayes_pm.core.times import as_durations, as_times
+from likebayes_pm.counts.answers import read_answers
+from likebayes_pm.counts.observations import read_observations
+from likebayes_pm.counts.reading import category_counts, count_table, loaded
+from likebayes_pm.io.genotypes import read_genotypes
+from tests.counts.test_reading import saved
+from tests.counts.test_variant_files import FUZZED, mutations, piped
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def locus(first, mixed, second):
+    return [first] * 25 + [mixed] * 50 + [second] * 25
+
+
+LENGTHS, SNP = locus("120/120", "120/122", "122/122"), locus("AA", "AG", "GG")
+
+
+@pytest.mark.parametrize(
+    ("called", "codes"),
+    [
+        (LENGTHS, ["000/000", "0/0", "0/0 120/0", "122/000", "-1/-1", "-/-", "-9", "0", "N/N", "-99/-99"]),
+        (locus("01/01", "01/02", "02/02"), ["00/00", "00/00 01/00", "0000"]),
+        (locus("9/9", "9/11", "11/11"), ["0/0", "0/0 0/0 0/0 0/0 9/0"]),
+        (locus("II", "DI", "DD"), ["--", "00", "NN", "NC", "-- -- -- -- D-"]),
+        (locus("AA", "AB", "BB"), ["NC", "--", "NN", "00", "NoCall", "NN NC", "-/-", "nc"]),
+        (SNP, ["NC", "NN AN", "XX", "UU", "-9", "-/-", "A0", "---", "Undetermined", "?/?", "N", "None"]),
+        (locus(0, 1, 2), ["NC", "-9", "--"]),
+    ],
+)
+def test_codes_for_no_call_are_left_out(called, codes):
+    for missing in codes:
+        found = lb.genotype_counts(called + missing.split() * 5)
+        assert (found.tolist(), found.attrs["left_out"]) == ([25, 50, 25], 5 * len(missing.split())), missing
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        locus("MM", "MN", "NN"),
+        locus("NN", "ND", "DD"),
+        locus("+/+", "+/-", "-/-"),
+        locus("A/A", "A/-", "-/-"),
+        locus("0/0", "0/1", "1/1"),
+        locus("-4/-4", "-4/0", "0/0"),
+        locus("0/0", "0/1", "1/1") + locus("2/2", "0/2", "1/2"),
+        locus("AA", "A0", "00") + locus("BB", "B0", "AB"),
+        locus("XX", "XY", "YY") + locus("ZZ", "XZ", "YZ"),
+    ],
+)
+def test_alleles_that_look_like_such_codes_are_kept(calls):
+    assert lb.genotype_counts(calls).sum() == len(calls)
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        locus("1/1", "1/2", "2/2") + ["0/0"] * 9 + ["1/0"],
+        SNP + ["A-"] * 9,
+        [*locus("9/9", "9/11", "11/11"), "9/0"],
+    ],
+)
+def test_a_doubtful_code_is_refused_until_the_alleles_are_named(calls):
+    with pytest.raises(lb.InputError, match="may stand for a missing call"):
+        lb.genotype_counts(calls)
+    alleles = lb.hardy_weinberg_test(calls[:100]).allele_freq.index
+    assert lb.genotype_counts(calls, alleles=alleles).tolist() == [25, 50, 25]
+
+
+def test_other_codes_for_no_call():
+    with pytest.raises(lb.InputError, match="'FL', whose letters occur in no other"):
+        lb.genotype_counts([*SNP, "FL"])
+    assert read_genotypes(SNP, males=["A", "G", "G", "NA", "N", "0", "-"]).males.tolist() == [[1, 2]]
+
+
+TABLE = pd.DataFrame({"AA": [81, 52, 30, 7], "Aa": [18, 40, 50, 9], "aa": [1, 8, 21, 13]}, list("wxyz"))
+
+
+def below(table, **rows):
+    return pd.concat([table, pd.DataFrame(rows).T])
+
+
+def both_margins(name):
+    table = TABLE.assign(**{name: TABLE.sum(axis=1)})
+    return below(table, **{name: table.sum()})
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        TABLE.assign(Total=TABLE.sum(axis=1)),
+        TABLE.assign(n=TABLE.sum(axis=1))[["n", *TABLE]],
+        TABLE.assign(row_total=TABLE.sum(axis=1), Mean=TABLE.mean(axis=1).round(1)),
+        both_margins("All"),
+        both_margins("Summe"),
+        both_margins("Total").iloc[[4, 0, 1, 2, 3]],
+        below(TABLE, Mean=TABLE.mean(), SD=TABLE.std().round(2)),
+        below(TABLE, Total=TABLE.sum(), Average=TABLE.mean().round(), Max=TABLE.max()),
+        pd.concat([TABLE, TABLE.describe()]),
+        pd.concat(
+            [
+                below(TABLE[:2], Subtotal=TABLE[:2].sum()),
+                below(TABLE[2:], Subtotal=TABLE[2:].sum(), Total=TABLE.sum()),
+            ]
+        ),
+    ],
+)
+def test_margins_are_dropped_from_tables_and_files(tmp_path, table):
+    named = table.rename_axis("site")
+    for data in (table, named.reset_index(), table.to_csv(), named.to_csv(sep=";", decimal=",")):
+        found = count_table(saved(tmp_path, data))
+        assert (found.counts.tolist(), found.rows) == (TABLE.to_numpy().tolist(), list("wxyz"))
+        assert read_genotypes(saved(tmp_path, data)).counts.tolist() == TABLE.to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"AA": 81, "Aa": 18, "aa": 1, "Total": 100},
+        pd.Series({"total": 100, "AA": 81, "Aa": 18, "aa": 1}),
+        pd.DataFrame({"genotype": ["AA", "Aa", "aa", "Sum"], "count": [81, 18, 1, 100]}),
+        "AA,Aa,aa,Total\n81,18,1,100\n",
+        "genotype,count\nAA,81\nAa,18\naa,1\nMean,33.3\nSD,42.1\n",
+    ],
+)
+def test_a_total_is_no_category(tmp_path, data):
+    assert category_counts(saved(tmp_path, data), "counts")[0].tolist() == [81, 18, 1]
+    assert lb.genotype_counts(saved(tmp_path, data)).tolist() == [81, 18, 1]
+
+
+def test_other_readers_drop_margins_too(tmp_path):
+    for data in ({0: 9, 1: 4, "Total": 13}, "count,frequency\n0,9\n1,4\nTotal,13\n"):
+        observed = read_observations(saved(tmp_path, data), "counts", discrete=True)
+        assert (observed.values.tolist(), observed.frequencies.tolist()) == ([0, 1], [9, 4])
+    assert read_observations({"a": 3, "b": 5, "Mean": 4}, "counts", discrete=True).values.tolist() == [3, 5]
+    assert read_answers({"a": [0, 1, 1], "b": [1, 1, 0], "total": [1, 2, 1]}).items == ["a", "b"]
+    assert read_genotypes({"x": [3, 2, 1], "y": [6, 5, 4], "All": [9, 7, 5]}).populations == ["x", "y"]
+    assert len(lb.hardy_weinberg_scan(both_margins("All"))) == 4
+    crossed = pd.crosstab(pd.Series(list("xxyyzz")), pd.Series(list("ABAABB")), margins=True)
+    assert count_table(crossed).counts.tolist() == [[1, 1], [2, 0], [0, 2]]
+    trials = read_observations({"k": [1, 2], "total": [5, 7]}, "k", discrete=True, trials="total")
+    assert trials.sizes.tolist() == [5, 7]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"AA": 25, "aa": 25, "Aa": 50},
+        {"M": 30, "MN": 20, "N": 50},
+        {"A": 9, "C": 7, "G": 8, "T": 6, "N": 4},
+        {"ND": 5, "MN": 9, "SD": 3},
+        {"Ann": 4, "Bo": 7, "Max": 7},
+        {"none": 5, "partial": 7, "total": 3},
+        {"poor": 5, "average": 10, "good": 15},
+        {"none": 5, "some": 7, "all": 20},
+    ],
+)
+def test_data_that_happens_to_add_up_is_kept(tmp_path, data):
+    assert loaded(data) == data
+    if "total" not in data:
+        assert len(loaded(saved(tmp_path, pd.Series(data).rename_axis("kind").rename("n").to_csv()))) == len(
+            data
+        )
+
+
+def test_a_table_of_parameters_keeps_its_mean_and_sd(tmp_path):
+    assert (
+        len(lb.read_table(saved(tmp_path, "name,estimate,se\na,1,0.1\nb,2,0.2\nmean,7,0.5\nsd,3,0.4\n"))) == 4
+    )
+
+
+def test_a_region_may_be_called_sd():
+    table = TABLE.set_axis(["MN", "ND", "SE", "SD"])
+    assert count_table(below(table, Total=table.sum())).rows == ["MN", "ND", "SE", "SD"]
+    assert count_table(pd.DataFrame({"a": [1, 2, 1], "b": [2, 1, 3], "c": [3, 3, 4]})).categories == list(
+        "abc"
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (TABLE.assign(Total=[100, 100, 100, 29]), "100 as the total of 'y', but the others give 101"),
+        (below(TABLE, Mean=TABLE.mean() + 2), "as the mean of 'AA'"),
+        (below(TABLE, Mean=TABLE.mean(), SD=TABLE.std() + 2), "'SD', and may be a summary"),
+        (TABLE.assign(depth=TABLE.sum(axis=1)), "'depth' of table is the sum"),
+        (below(TABLE, world=TABLE.sum()), "'world' of table is the sum"),
+        ({"none": 5, "some": 7, "all": 12}, "'all', and may be a summary"),
+    ],
+)
+def test_a_doubtful_margin_is_refused(data, message):
+    with pytest.raises(lb.InputError, match=message):
+        lb.multinomial(data)
+
+
+def test_dates_and_durations_reach_the_factories(tmp_path):
+    times = [
+        datetime.datetime(1970, 1, 2),
+        datetime.datetime(1970, 1, 3, 12),
+        datetime.datetime(1970, 1, 4, 6),
+    ]
+    lines = "".join(f"{time}\n" for time in times)
+    for text in (lines, f"time\n{lines}", f"event time\n{lines}", "".join(f"{time},a\n" for time in times)):
+        assert as_times(lb.read_table(saved(tmp_path, text)).iloc[:, 0], "times").tolist() == [1, 2.5, 3.25]
+    book = openpyxl.Workbook()
+    for row in [("time", "wait"), *((time, time - times[0]) for time in times)]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    table = lb.read_table(tmp_path / "a.xlsx")
+    assert as_times(table["time"], "times").tolist() == [1, 2.5, 3.25]
+    assert as_durations(table["wait"], "waits").tolist() == [0, 1.5, 2.25]
+    with piped((tmp_path / "a.xlsx").read_bytes()) as pipe:
+        assert lb.read_table(pipe).equals(table)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        below(both_margins("Total"), Mean=TABLE.mean()).to_csv(),
+        "id;allele1;allele2;count\na;120;122;3\nb;000;000;1\nc;122;122;4\nTotal;;;8\n",
+        "genotype\nAA\nAG\nNC\nGG\n--\nAG\n",
+        ",A,B\nA,3,\nB,2,1\n",
+    ],
+)
+def test_a_mutated_table_gives_counts_or_an_input_error(tmp_path, text):
+    for content in mutations(text.encode(), FUZZED):
+        (tmp_path / "a.csv").write_bytes(content)
+        with contextlib.suppress(lb.InputError):
+            assert lb.genotype_counts(tmp_path / "a.csv").sum() > 0
+        with contextlib.suppress(lb.InputError):
+            assert np.all(count_table(tmp_path / "a.csv").counts >= 0)
+        with contextlib.suppress(lb.InputError):
+            assert len(lb.hardy_weinberg_scan(tmp_path / "a.csv"))
