@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, counted, require
 from likebayes_pm.io.genotypes import MOST_ALLELES
-from likebayes_pm.io.text import open_bytes
+from likebayes_pm.io.text import head, open_bytes
 from likebayes_pm.io.variants import SITES, Calls, Chunk, chunk_length, kinds_of_call
 from likebayes_pm.io.variants_kernels import count_calls
 
@@ -27,6 +27,7 @@ _GZIP_START = b"\x1f\x8b"
 _BGZF_START = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _TAIL_BYTES = 2**14
+_FIXED_FIELDS = 9
 
 
 class VcfFile:
@@ -36,7 +37,7 @@ class VcfFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._failed_filters, self._records_with_calls = 0, 0
-        cyvcf2 = require("cyvcf2", extra="variants", purpose="Reading a VCF")
+        self._cyvcf2 = require("cyvcf2", extra="variants", purpose="Reading a VCF")
         with open_bytes(path) as file:
             start = file.read(16)
         if not start.startswith(VCF_STARTS):
@@ -46,13 +47,13 @@ class VcfFile:
             )
         with self._for_htslib() as readable:
             try:
-                self._records = cyvcf2.VCF(readable, lazy=True)
+                self._records = self._cyvcf2.VCF(readable, lazy=True)
+                self.samples, self._contigs = self._records.samples, set(self._records.seqnames)
             except Exception as error:  # cyvcf2 raises the base class
                 raise InputError(
                     f"The header of {path} cannot be read ({error}). It must end in a tab-separated #CHROM "
-                    "line with distinct sample names."
+                    "line with distinct sample names in UTF-8."
                 ) from None
-        self.samples = self._records.samples
         if not self.samples:
             raise InputError(f"{path} lists sites but no samples. Give a file with genotypes.")
 
@@ -88,6 +89,7 @@ class VcfFile:
 
     def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
         self._last, self._taken, self._lines = "the header", 0, self._numbered_lines()
+        self._latest: tuple[int, bytes | None] = (0, None)
         try:
             while (chunk := self._chunk(group, groups)) is not None:
                 yield chunk
@@ -95,6 +97,8 @@ class VcfFile:
                 raise InputError(
                     f"No record of {self.path} has a GT field. Call genotypes from its dosages or likelihoods."
                 )
+        except UnicodeDecodeError:
+            raise InputError(f"{self.path} is not UTF-8 text. Save it with that encoding.") from None
         finally:
             self._records.close()
             self._lines.close()
@@ -144,20 +148,49 @@ class VcfFile:
             self._taken += 1
             try:
                 record = next(self._records, None)
-                if record is None or record.CHROM:
+                if record is None or record.CHROM in self._contigs:
+                    return record
+                if record.CHROM:
+                    self._parse_again()
+                    self._contigs.add(record.CHROM)
                     return record
             except Exception:  # cyvcf2 raises the base class, and htslib has printed the cause
                 pass
-            line = next((line for number, line in self._lines if number == self._taken), b"?")
-            if line.strip():
+            line = self._line()
+            if line is None or line.strip():
                 raise self._malformed(sites)
 
+    def _parse_again(self) -> None:
+        """Raise if the latest record, the first of a contig that the header lacks, is malformed.
+
+        cyvcf2 takes any failure there for the missing contig alone, and crashes on the half-read record.
+        """
+        if (line := self._line()) is None:
+            return
+        first, *others = self._header
+        with tempfile.NamedTemporaryFile(prefix="likebayes-") as file:
+            file.writelines([first, b"##contig=<ID=any>\n", *others, b"any\t", line.partition(b"\t")[2]])
+            file.flush()
+            with closing(self._cyvcf2.VCF(file.name)) as records:
+                next(records)
+
+    def _line(self) -> bytes | None:
+        """The text of the latest record; None in a BCF, or past the end."""
+        while self._latest[0] < self._taken:
+            self._latest = next(self._lines, (self._taken, None))
+        return self._latest[1]
+
     def _numbered_lines(self) -> Generator[tuple[int, bytes], None, None]:
-        """The lines after the header of a text file, which are read only to look at one that failed."""
+        """The lines after the header of a text file, which are read only to look at a doubtful one."""
         with open_bytes(self.path) as file:
-            if file.read(3) != b"BCF":
-                any(line.startswith(b"#CHROM") for line in file)
-                yield from enumerate(file, 1)
+            if head(file).startswith(b"BCF"):
+                return
+            self._header: list[bytes] = []
+            for line in file:
+                self._header.append(line)
+                if line.startswith(b"#CHROM"):
+                    break
+            yield from enumerate(file, 1)
 
     def _malformed(self, sites: list[tuple]) -> InputError:
         last = "{}:{}".format(*sites[-1]) if sites else self._last
@@ -168,18 +201,27 @@ class VcfFile:
 
     def _calls(self, record: Any, sites: list[tuple]) -> NDArray:
         """Each sample's alleles and then its phase; all missing if the record has no GT."""
-        try:
-            calls = record.genotype.array()
-        except Exception:  # cyvcf2 raises the base class for a record without GT
-            if "GT" in record.FORMAT:
-                raise InputError(
-                    f"{self._place(record)} has a GT field that cannot be read. Correct it."
-                ) from None
-            if str(record).count("\t") <= 8:  # the line ends before its samples
-                raise self._malformed(sites) from None
-            return np.full((len(self.samples), 3), -1, np.int16)
-        self._records_with_calls += 1
-        return calls
+        # cyvcf2 crashes if asked for GT before that is declared, so until then the line's text decides.
+        if self._records_with_calls or self._has_calls(record, sites):
+            try:
+                calls = record.genotype.array()
+            except Exception:  # cyvcf2 raises the base class for a record without GT
+                if self._has_calls(record, sites):
+                    raise InputError(
+                        f"{self._place(record)} has a GT field that cannot be read. Correct it."
+                    ) from None
+            else:
+                self._records_with_calls += 1
+                return calls
+        return np.full((len(self.samples), 3), -1, np.int16)
+
+    def _has_calls(self, record: Any, sites: list[tuple]) -> bool:
+        if (line := self._line()) is None:
+            return "GT" in record.FORMAT
+        fields = line.rstrip().split(b"\t")
+        if len(fields) != _FIXED_FIELDS + len(self.samples):
+            raise self._malformed(sites)
+        return b"GT" in fields[_FIXED_FIELDS - 1].split(b":")
 
     def _place(self, record: Any) -> str:
         return f"The variant at {record.CHROM}:{record.start + 1} in {self.path}"
@@ -187,7 +229,7 @@ class VcfFile:
 
 def _ends_within_a_call(tail: bytes) -> bool:
     """Whether the last line is not ended, and its last call has fewer parts than the calls before it."""
-    fields = tail.rpartition(b"\n")[2].split(b"\t")[9:]
+    fields = tail.rpartition(b"\n")[2].split(b"\t")[_FIXED_FIELDS:]
     parts = [len(re.findall(rb"[^/|:]+", field)) for field in fields]
     return len(parts) > 1 and parts[-1] < min(parts[:-1])
 
