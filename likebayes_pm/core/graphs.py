@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import Constant, Variable, graph_replace, vectorize_graph
+from pytensor.graph import Apply, Constant, Variable, graph_replace, vectorize_graph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.vm import Loop, VMLinker
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
@@ -125,7 +125,7 @@ def interpret_draws(
         return lambda: [value[None] for value in constant()]
     try:
         function = _interpret(_evaluator_of_draws, inputs, outputs, stable, len(inputs))
-    except (NotImplementedError, ValueError):  # some Op cannot be vectorised
+    except (NotImplementedError, TypeError, ValueError):  # some Op cannot be vectorised
         return _draw_by_draw(interpret(inputs, outputs, stable=stable))
 
     step = 1  # draws at a time; grows once the size of a draw's output is known
@@ -203,6 +203,29 @@ def substitute(outputs: Sequence[Variable], replacements: Mapping[Variable, Vari
     inner = [output for output in outputs if output not in replacements]
     copies = dict(zip(inner, graph_replace(inner, used, strict=False), strict=True)) if used and inner else {}
     return [replacements.get(output, copies.get(output, output)) for output in outputs]
+
+
+def rebuild(
+    outputs: Sequence[Variable], change: Callable[[Apply, list[Variable]], Variable | None]
+) -> list[Variable]:
+    """``outputs`` with some nodes replaced, and copies of whatever is computed from those.
+
+    ``change`` sees each original node with its new inputs, and returns what replaces its value, or None.
+    """
+    copies: dict[Variable, Variable] = {}
+    for node in toposort(outputs):
+        inputs = [copies.get(variable, variable) for variable in node.inputs]
+        if (new := change(node, inputs)) is not None:
+            copies[node.out] = node.out.type.filter_variable(new, allow_convert=True)
+        elif inputs != node.inputs:
+            copies |= zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True)
+    return [copies.get(output, output) for output in outputs]
+
+
+def own_graph(model: pm.Model, rv: Variable) -> list[Variable]:
+    """``rv`` and what it is made of, such as a mixture's components, short of the model's other variables."""
+    others = set(model.basic_RVs) - {rv}
+    return [variable for variable in ancestors([rv], blockers=others) if variable not in others]
 
 
 def in_terms_of_values(model: pm.Model, outputs: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:

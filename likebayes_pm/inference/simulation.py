@@ -5,58 +5,85 @@ from contextlib import suppress
 
 import numpy as np
 import pymc as pm
+import pytensor
 from numpy.typing import NDArray
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import find_rng_nodes
-from pytensor import tensor as pt
 from pytensor.graph import Variable
+from pytensor.graph.utils import MissingInputError
 
+from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import interpret, random_parents, substitute
 from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.inference.corrections import with_simulators
 from likebayes_pm.inference.workspace import workspace
+
+_MOST_DRAWS = 10**8
+_MOST_NUMBERS = 10**9  # 8 GB
 
 
 def _sampler(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., list[NDArray]]:
     """A function of a generator and ``inputs``. The model's own generators are left untouched."""
+    outputs = with_simulators(outputs)
     generators = {shared: shared.type() for shared in find_rng_nodes(outputs)}
     function = interpret([*generators.values(), *inputs], substitute(outputs, generators))
     return lambda rng, *values: function(*rng.spawn(len(generators)), *values)
 
 
 def prior_draws(model: pm.Model, count: int, rng: np.random.Generator) -> Point:
-    """Independent draws of the free variables. Potentials and transforms play no part."""
-    draws = workspace(model).keep("prior draws", lambda: _prior_sampler(model))(rng, count)
-    return {rv.name: values for rv, values in zip(model.free_RVs, draws, strict=True)}
+    """Independent draws of the free variables. Potentials and transforms play no part.
+
+    Raises NotImplementedError if some prior has no simulator.
+    """
+    rvs = list(model.free_RVs)
+    if (together := _all_at_once(model, count)) is not None:
+        draws = _sampler([], together)(rng)
+    else:
+        data = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        one = workspace(model).keep("prior draw", lambda: _sampler([], substitute(rvs, data)))
+        draws = [np.stack(column) for column in zip(*(one(rng) for _ in range(count)), strict=True)]
+    return {rv.name: values for rv, values in zip(rvs, draws, strict=True)}
 
 
-def _prior_sampler(model: pm.Model) -> Callable[..., list[NDArray]]:
-    rvs, size = list(model.free_RVs), pt.lscalar()
-    if not random_parents(model, [value for rv in rvs for value in rv.owner.inputs]):
-        with suppress(NotImplementedError):  # some distribution cannot be resized
-            return _sampler([size], [change_dist_size(rv, size, expand=True) for rv in rvs])
-    one = _sampler([], substitute(rvs, {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}))
-    return lambda rng, count: [
-        np.stack(column) for column in zip(*(one(rng) for _ in range(count)), strict=True)
-    ]
+def _all_at_once(model: pm.Model, count: int) -> list[Variable] | None:
+    """The free variables with a first axis of ``count`` draws, if they are independent and can be resized."""
+    if random_parents(model, [value for rv in model.free_RVs for value in rv.owner.inputs]):
+        return None
+    # Held as data, the count is no part of the graph, so one evaluator serves every count.
+    for size in (pytensor.shared(count), count):
+        with suppress(NotImplementedError, MissingInputError):
+            return [change_dist_size(rv, size, expand=True) for rv in model.free_RVs]
+    return None
 
 
 def predictive_draws(
     model: pm.Model, draws: Point, rng: np.random.Generator, count: int
 ) -> dict[str, NDArray]:
-    """``count`` new data sets: one for each draw, or all from the same point if there is one draw."""
+    """``count`` new data sets: one for each draw, or all from the same point if there is one draw.
+
+    A free variable that ``draws`` leaves out, such as a random effect, is simulated anew each time.
+    """
     work, rvs = workspace(model), list(model.observed_RVs)
+    size = sum(shortcut.value.size for shortcut in shortcuts(model))
+    if count > (most := min(_MOST_DRAWS, _MOST_NUMBERS // max(size, 1))):
+        raise InputError(f"{count:,} simulated data sets would not fit in memory. Ask for at most {most:,}.")
     single = all(len(values) == 1 for values in draws.values())
-    if single and len(rvs) == 1:
+    given = [rv for rv in model.free_RVs if rv.name in draws]
+    if single and len(rvs) == 1 and len(given) == len(model.free_RVs):
         own = shortcuts(model)[0].replicates({name: values[0] for name, values in draws.items()}, count, rng)
         if own is not None:
             return {rvs[0].name: own}
 
     def build() -> Callable[..., list[NDArray]]:
-        inputs = {rv: rv.type() for rv in model.free_RVs}
+        inputs = {rv: rv.type() for rv in given}
         return _sampler(list(inputs.values()), substitute(rvs, inputs))
 
-    function = work.keep("predictive draw", build)
-    rows = [
-        function(rng, *(draws[rv.name][0 if single else i] for rv in model.free_RVs)) for i in range(count)
-    ]
+    function = work.keep(("predictive draw", *(rv.name for rv in given)), build)
+    try:
+        rows = [function(rng, *(draws[rv.name][0 if single else i] for rv in given)) for i in range(count)]
+    except NotImplementedError as error:
+        raise ModelError(
+            f"New data cannot be simulated, since the distribution of {listing(rv.name for rv in rvs)} has no "
+            "simulator. Give a CustomDist its random= or dist=."
+        ) from error
     return {rv.name: np.stack(column) for rv, column in zip(rvs, zip(*rows, strict=True), strict=True)}

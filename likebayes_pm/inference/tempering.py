@@ -3,6 +3,7 @@
 Both give the evidence relative to the normalised prior, and neither needs to know about modes or labels.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,13 +29,16 @@ def tempered(power: float) -> Weights:
     return POSTERIOR._replace(likelihood=power)
 
 
+def off_bounds(points: NDArray) -> NDArray:
+    """Put unconstrained draws that had rounded to a bound where the density is still finite."""
+    return np.nan_to_num(points, posinf=36, neginf=-700)
+
+
 def draws_from_prior(model: pm.Model, target: Target, count: int, rng: np.random.Generator) -> NDArray:
-    """Unconstrained draws: exact, or by NUTS where a Potential or a transform changes the prior."""
+    """Unconstrained draws: exact, or by NUTS if there is no simulator or something else changes the prior."""
     if is_normalised(model):
-        # A draw that rounds to its bound is put where the density is still finite.
-        return np.nan_to_num(
-            target.layout.unconstrain(prior_draws(model, count, rng)), posinf=36, neginf=-700
-        )
+        with suppress(NotImplementedError):
+            return off_bounds(target.layout.unconstrain(prior_draws(model, count, rng)))
     start = among([target.layout.centre], 0.1)
     chains = run_nuts(target, start, draws=count, seed=int(rng.integers(2**31)), weights=tempered(0.0))
     return rng.permutation(chains.flat)[:count]
