@@ -44,8 +44,8 @@ def _matrix(adjacency: Variable) -> Variable:
 
 
 @_logprob.register(NormalisedICAR)
-def _icar_density(op: NormalisedICAR, values: Sequence[Variable], *inputs: Any, **_: Any) -> Variable:
-    rng, size, adjacency, sigma, zero_sum_sd = inputs
+def _icar_density(op: NormalisedICAR, values: Sequence[Variable], *inputs: Any, **options: Any) -> Variable:
+    *_, adjacency, sigma, _ = inputs
     neighbours = current_values([adjacency])[0].astype(float)
     sites = len(neighbours)
     # Adding 1/n to every entry turns the Laplacian's one zero eigenvalue into 1 and leaves the others.

@@ -1,6 +1,5 @@
 """Leave-one-out cross-validation over the units that each likelihood declares."""
 
-import json
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.draws import count_draws, parameter_draws
 from likebayes_pm.core.errors import ModelError, listing
+from likebayes_pm.core.records import RandomSeed
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.diagnostics import relative_efficiency
 from likebayes_pm.inference.pointwise import (
@@ -22,7 +22,7 @@ from likebayes_pm.inference.pointwise import (
     together,
     units,
 )
-from likebayes_pm.inference.provenance import changed_inputs
+from likebayes_pm.inference.posterior_check import FEWEST_DRAWS, as_posterior, require_own_posterior
 from likebayes_pm.inference.roles import imputed_jointly, require_split, role
 
 if TYPE_CHECKING:
@@ -74,7 +74,13 @@ def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int
     return xr.DataArray(values, {dim: kept}, ("chain", "draw", dim), attrs=attrs)
 
 
-def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
+def loo(
+    model: pm.Model,
+    posterior: xr.DataTree | None = None,
+    *,
+    random_seed: RandomSeed = None,
+    cores: int | None = None,
+) -> "ELPDData":
     """Leave-one-out predictive accuracy, by ArviZ's Pareto-smoothed importance sampling.
 
     The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
@@ -82,26 +88,40 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
     result's ``elpd_i``. Observed variables along the same named dimensions are one
     row; others are pooled. A long sample is thinned to keep at most
     60 million terms in memory.
+
+    Parameters
+    ----------
+    posterior
+        Draws from any sampler. They are checked against the model's density, and refused if they are not of
+        its posterior. By default `sample` makes them, with ``random_seed`` and ``cores``.
     """
     from arviz_stats.utils import ELPDDataLOO
+
+    from likebayes_pm.inference.sampling import sample  # which imports this module
 
     require_split(model)
     if names := [rv.name for rv in imputed_jointly(model)]:
         raise ModelError(
             f"LOO would have to integrate out {listing(names)}. Drop the incomplete rows, or use evidence."
         )
-    if posterior is None:
-        parameter_draws(model, None)  # refuses unless every parameter is fixed
-        posterior = xr.DataTree.from_dict({"posterior": xr.Dataset(coords={"chain": [0], "draw": [0]})})
-    require_same_data(model, posterior)
     parts = units(model)
     groups = together(model, parts)
     counts = np.concatenate([group[0].counts.ravel() for group in groups])
-    (total, unit), dataset = count_units(model, parts), posterior["posterior"].to_dataset()
+    total, unit = count_units(model, parts)
     if total < 2:
         raise ModelError(
             f"The data are a single {unit}, so none can be left out. Compare by evidence instead."
         )
+    if posterior is not None:
+        posterior = as_posterior(model, posterior)
+        require_own_posterior(model, posterior)
+    elif model.free_RVs:
+        posterior = sample(
+            model, random_seed=random_seed, cores=cores, progressbar=False, log_likelihood=False
+        )
+    else:
+        posterior = xr.DataTree.from_dict({"posterior": xr.Dataset(coords={"chain": [0], "draw": [0]})})
+    dataset = posterior["posterior"].to_dataset()
     stride = -(-dataset.sizes["chain"] * dataset.sizes["draw"] * len(counts) // _MOST_COMPUTED)
     dataset = dataset.isel(draw=slice(None, None, stride))
     shape = dataset.sizes["chain"], dataset.sizes["draw"]
@@ -120,6 +140,8 @@ def loo(model: pm.Model, posterior: xr.DataTree | None = None) -> "ELPDData":
         np.concatenate([block[:, places[i]] for block, places in blocks]) for i in range(which.max() + 1)
     )
     elpd, fitted, pareto_k = np.array([_leave_out(column, efficiency) for column in columns])[which].T
+    if model.free_RVs and size < FEWEST_DRAWS:
+        pareto_k = np.full_like(pareto_k, np.inf)
     counts, good_k = counts[counts > 0], min(1 - 1 / np.log10(max(size, 100)), 0.7)
 
     estimate = float(counts @ elpd)
@@ -173,13 +195,3 @@ def _distinct(blocks: Iterable[NDArray]) -> tuple[list[tuple[NDArray, NDArray]],
             _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         kept.append((block.take(first, axis=1), which))
     return [(block, then[first]) for block, then in kept], which
-
-
-def require_same_data(model: pm.Model, posterior: xr.DataTree) -> None:
-    """Refuse a posterior that records other data than the model now holds."""
-    inputs = json.loads(posterior.attrs.get("input_checksums", "{}"))
-    if changed := changed_inputs(model, posterior.attrs.get("data_checksum"), inputs):
-        raise ModelError(
-            f"This posterior was drawn for other data than the model now holds: {changed} changed. Sample the "
-            "model again, or use lb.score to judge new data under it."
-        )

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 import pymc as pm
@@ -13,18 +14,19 @@ from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.inference import exact, priors
 from likebayes_pm.inference.bridge import Estimate
-from likebayes_pm.inference.bridging import Bridging
-from likebayes_pm.inference.cross_validation import require_same_data
+from likebayes_pm.inference.bridging import MISSED_MODE, Bridging, is_long_enough
+from likebayes_pm.inference.corrections import with_constants
 from likebayes_pm.inference.discrete import discrete_evidence
 from likebayes_pm.inference.display import Displayed
+from likebayes_pm.inference.domain import find_repeats
 from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.pointwise import total_log_likelihood
+from likebayes_pm.inference.posterior_check import as_posterior, require_own_posterior
 from likebayes_pm.inference.provenance import Provenance, provenance
-from likebayes_pm.inference.quadrature import Mode, find_modes, quadrature
+from likebayes_pm.inference.quadrature import Mode, find_modes, promising_starts, quadrature
 from likebayes_pm.inference.roles import require_split
 from likebayes_pm.inference.sampling import sampler_settings
 from likebayes_pm.inference.starts import chain_start, starting_points
-from likebayes_pm.inference.symmetry import find_symmetries
 from likebayes_pm.inference.tempering import smc, stepping_stone, tempered
 from likebayes_pm.inference.workspace import workspace
 
@@ -68,12 +70,14 @@ def evidence(
     """The log marginal likelihood, with its standard error.
 
     An improper prior is refused. A prior that an ordered transform or a Potential leaves unnormalised is
-    normalised, and every labelling of exchangeable components is counted.
+    normalised, and every labelling of exchangeable components and both signs of a factor are counted.
 
     Parameters
     ----------
     posterior
-        Draws to reuse, from `sample` or ``pm.sample``; by default new ones are made.
+        Draws to reuse, from `sample` or ``pm.sample``; by default new ones are made. They are checked
+        against the model's density. If they are not of its posterior, ``"auto"`` draws anew and a named
+        bridge refuses them.
     method
         ``"auto"`` takes a closed form, else quadrature for one or two parameters, else bridge sampling, and
         moves on to SMC or stepping stones if a diagnostic fails. Or name one: ``"exact"``, ``"quadrature"``,
@@ -88,7 +92,7 @@ def evidence(
         If it is not ``reliable``, a `ReliabilityWarning` says why.
     """
     method = choose("method", method.lower().replace(" ", "_").replace("-", "_"), METHODS)
-    if not tolerance > 0:
+    if not isinstance(tolerance, Real) or not 0 < tolerance < np.inf:
         raise InputError(f"tolerance is {tolerance!r}. Give the standard error to aim for, such as 0.05.")
     workspace(model)
     seed = resolve_seed(random_seed)
@@ -96,12 +100,14 @@ def evidence(
     if method != "bic":
         priors.require_proper(model)
     if posterior is not None:
-        require_same_data(model, posterior)
+        posterior = as_posterior(model, posterior)
     if (route := exact.own_route(model, "evidence")) is not None:
         result = route(posterior=posterior, method=method, tolerance=tolerance, random_seed=seed, cores=cores)
     else:
         with np.errstate(all="ignore"):
             result = _Estimator(model, posterior, tolerance, np.random.default_rng(seed), cores).run(method)
+    if result.reliable and np.isnan(result.log + result.se):
+        result = replace(result, reliable=False, notes=(*result.notes, "The estimate is not a number."))
     if not result.reliable and not result.approximate:
         warnings.warn(
             f"The evidence is not reliable. {' '.join(result.notes)}", ReliabilityWarning, stacklevel=2
@@ -136,24 +142,41 @@ class _Estimator:
         if method in ("laplace", "bic"):
             log = -fit_ml(self.model).bic / 2 if method == "bic" else self._laplace()
             return Evidence(log=log, se=np.nan, method=method, reliable=False, approximate=True)
-        tried = []
+        tried: list[Estimate] = []
         for attempt in self._attempts(method):
             estimate = attempt()
-            if not estimate.se <= max(_RELIABLE_ERROR, self.tolerance):
-                estimate = replace(estimate, problems=(*estimate.problems, f"its error is {estimate.se:.2g}"))
+            estimate = replace(estimate, problems=(*estimate.problems, *self._doubts(estimate, tried)))
             tried.append(estimate)
             if not estimate.problems:
                 break
             self.notes.append(
                 f"The {estimate.method} estimate failed a check: {'; '.join(estimate.problems)}."
             )
-        best = min(tried, key=lambda e: (len(e.problems), np.nan_to_num(e.se, nan=np.inf)))
+        best = min(
+            tried, key=lambda e: (not np.isfinite(e.log), len(e.problems), np.nan_to_num(e.se, nan=np.inf))
+        )
         return Evidence(
             log=best.log, se=best.se, method=best.method, reliable=not best.problems, notes=tuple(self.notes)
         )
 
+    def _doubts(self, estimate: Estimate, earlier: list[Estimate]) -> Iterator[str]:
+        if not np.isfinite(estimate.log):
+            yield f"it came to {estimate.log}"
+        elif not estimate.se <= max(_RELIABLE_ERROR, self.tolerance):
+            yield f"its error is {estimate.se:.2g}"
+        for part in earlier:
+            if part.problems == (MISSED_MODE,) and estimate.log < part.log - 4 * np.hypot(
+                estimate.se, part.se
+            ):
+                yield "it is less than the mass that bridge sampling found in one mode"
+
     def _attempts(self, method: str) -> Iterator[Callable[[], Estimate]]:
         if self.work.discrete and method in ("auto", "smc"):
+            if with_constants(self.model.basic_RVs) != self.model.basic_RVs:
+                raise ModelError(
+                    "With discrete parameters the evidence cannot use pm.CAR or pm.ICAR. Write it as a "
+                    "pm.MvNormal, or sum the discrete parameters out."
+                )
             yield lambda: discrete_evidence(self.model, self.rng)
             return
         target = self.work.target()
@@ -181,25 +204,32 @@ class _Estimator:
     def _modes(self) -> list[Mode]:
         target = self.work.target()
         count = 16 if target.layout.size <= 2 else None
-        return find_modes(target, starting_points(self.model, target, count, self.rng)[0])
+        starts = starting_points(self.model, target, count, self.rng)[0]
+        if not exact.family_starts(self.model, self.rng, 1):
+            starts += promising_starts(self.model, target, self.rng)
+        return find_modes(target, starts)
 
     def _laplace(self) -> float:
         if not (modes := self._modes()):
             raise ModelError(
                 "The posterior has no smooth mode for Laplace's approximation. Use another method."
             )
-        copies = sum(symmetry.log_copies for symmetry in find_symmetries(self.model, self.work.target()))
-        return self._normalised(Estimate(modes[0].log_mass + copies, 0.0, "laplace")).log
+        best, repeats = modes[0], find_repeats(self.model, self.work.target())
+        copies = sum(symmetry.log_copies for symmetry in repeats.labels)
+        off_zero = abs(best.x) > np.linalg.norm(best.root, axis=1) / 10  # a mode at zero is its own image
+        copies += np.log(2) * sum(off_zero[flip.own].any() for flip in repeats.signs)
+        return self._normalised(Estimate(best.log_mass + copies, 0.0, "laplace")).log
 
     def _bridge(self, method: str) -> Estimate:
         bridging = Bridging(self.model, self.rng, self.cores)
         bridging.economise(self.tolerance)
         as_given = self.posterior is not None and method != "auto"
-        chains = (
-            bridging.given(self.posterior)
-            if self.posterior is not None and as_given
-            else bridging.healthy_chains(self.posterior)
-        )
+        if self.posterior is not None and as_given:
+            require_own_posterior(self.model, self.posterior)
+            if not is_long_enough(chains := bridging.given(self.posterior)):
+                return Estimate(np.nan, np.inf, method, (f"{len(chains.flat)} draws are too few",))
+        else:
+            chains = bridging.healthy_chains(self.posterior)
         estimate = bridging.estimate(
             chains, ["warp3"] if method == "warp3" else None, self.tolerance, not as_given
         )

@@ -3,19 +3,24 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pymc as pm
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter
-from scipy.special import logsumexp
+from scipy.special import logsumexp, ndtr
 
 from likebayes_pm.inference.bridge import Estimate
 from likebayes_pm.inference.chart import Chart
 from likebayes_pm.inference.density import Target
+from likebayes_pm.inference.domain import angles, wrap
 from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.information import decompose
 from likebayes_pm.inference.optimiser import ascend, hessian
+from likebayes_pm.inference.simulation import prior_draws
 
 _REACH = 7.0  # the grid extends sinh(7), or 548, posterior standard deviations each way
 _CHEAP_POINTS, _MOST_POINTS = 1000, 300_000
+_SCREENED, _PROMISING = 2000, 8
+_WINDOW_EDGE = 0.5  # radians
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,16 @@ def find_modes(target: Target, starts: list[NDArray]) -> list[Mode]:
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
+def promising_starts(model: pm.Model, target: Target, rng: np.random.Generator) -> list[NDArray]:
+    """The best of many draws from the prior. They find a narrow peak, such as a frequency's, among many."""
+    try:
+        points = target.layout.unconstrain(prior_draws(model, _SCREENED, rng))
+    except NotImplementedError:  # some prior has no simulator
+        return []
+    points = points[np.isfinite(points).all(axis=1)]
+    return list(points[np.argsort(-target.evaluate(points)[0])[:_PROMISING]])
+
+
 def quadrature(target: Target, modes: list[Mode]) -> Estimate:
     """The trapezoid rule under a sinh map about the heaviest mode, halving the step until it settles.
 
@@ -55,13 +70,14 @@ def quadrature(target: Target, modes: list[Mode]) -> Estimate:
     """
     if not modes:
         return Estimate(np.nan, np.inf, "quadrature", ("the posterior has no smooth mode",))
-    main, size = modes[0], target.layout.size
+    main, size, circular = modes[0], target.layout.size, angles(target.layout)
     # The widest step at which every mode that matters is still resolved.
     finest = 1.0
     for mode in modes[1:]:
         if mode.log_mass > main.log_mass - 12:
             width = np.linalg.svd(np.linalg.solve(main.root, mode.root), compute_uv=False).min()
-            finest = min(finest, width / np.hypot(1, abs(np.linalg.solve(main.root, mode.x - main.x)).max()))
+            distance = abs(np.linalg.solve(main.root, wrap(mode.x - main.x, circular))).max()
+            finest = min(finest, width / np.hypot(1, distance))
     count, previous, change, resolved = 16, np.inf, np.inf, False
     terms = np.zeros((count + 1,) * size)
     while (2 * count + 1) ** size <= _MOST_POINTS:
@@ -74,7 +90,8 @@ def quadrature(target: Target, modes: list[Mode]) -> Estimate:
             if resolved:  # then nothing can hide between points that are all negligible
                 wanted = maximum_filter(terms, 5) > coarse.max() - 25
             wanted[old] = False
-        heights = target.evaluate(main.x + np.sinh(grid[wanted]) @ main.root.T)[0]
+        offsets = np.sinh(grid[wanted]) @ main.root.T
+        heights = target.evaluate(main.x + offsets)[0] + _log_window(offsets[:, circular]).sum(axis=1)
         heights[
             heights == np.inf
         ] = -np.inf  # a value that has rounded to a bound where the density has a pole
@@ -90,3 +107,10 @@ def quadrature(target: Target, modes: list[Mode]) -> Estimate:
         *["the posterior's tails reach past the grid"] * bool(rim > 1e-3),
     ]
     return Estimate(log, float(max(change, rim, 1e-12)), "quadrature", tuple(problems))
+
+
+def _log_window(offsets: NDArray) -> NDArray:
+    """A weight that counts one turn of an angle. Its copies a turn apart sum to 1, and it is smooth."""
+    inner, outer = np.pi - abs(offsets), -np.pi - abs(offsets)
+    with np.errstate(divide="ignore"):
+        return np.log(ndtr(inner / _WINDOW_EDGE) - ndtr(outer / _WINDOW_EDGE))

@@ -8,12 +8,14 @@ import pymc as pm
 import pytensor
 from numpy.typing import NDArray
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.abstract import MeasurableOp
 from pymc.pytensorf import find_rng_nodes
-from pytensor.graph import Variable
+from pytensor.graph import Variable, vectorize_graph
 from pytensor.graph.utils import MissingInputError
+from pytensor.tensor.random.op import RandomVariable
 
 from likebayes_pm.core.errors import InputError, ModelError, listing
-from likebayes_pm.core.graphs import interpret, random_parents, substitute
+from likebayes_pm.core.graphs import interpret, own_graph, random_parents, substitute
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference.corrections import with_simulators
 from likebayes_pm.inference.workspace import workspace
@@ -46,13 +48,21 @@ def prior_draws(model: pm.Model, count: int, rng: np.random.Generator) -> Point:
 
 
 def _all_at_once(model: pm.Model, count: int) -> list[Variable] | None:
-    """The free variables with a first axis of ``count`` draws, if they are independent and can be resized."""
-    if random_parents(model, [value for rv in model.free_RVs for value in rv.owner.inputs]):
-        return None
+    """The free variables with a first axis of ``count`` draws, or None if their distributions do not allow it."""
+    roots = [rv for rv in model.free_RVs if not random_parents(model, rv.owner.inputs)]
+    children = [rv for rv in model.free_RVs if rv not in roots]
+    for rv in children:
+        inner = [v for v in own_graph(model, rv) if v is not rv and isinstance(v.owner_op, MeasurableOp)]
+        observed = set(random_parents(model, rv.owner.inputs)) - set(model.free_RVs)
+        if inner or observed or not isinstance(rv.owner.op, RandomVariable):
+            return None
     # Held as data, the count is no part of the graph, so one evaluator serves every count.
     for size in (pytensor.shared(count), count):
-        with suppress(NotImplementedError, MissingInputError):
-            return [change_dist_size(rv, size, expand=True) for rv in model.free_RVs]
+        with suppress(NotImplementedError, MissingInputError, TypeError, ValueError):
+            batched = {rv: change_dist_size(rv, size, expand=True) for rv in roots}
+            batched |= zip(children, vectorize_graph(children, batched) if children else [], strict=True)
+            if all(batched[rv].ndim == rv.ndim + 1 for rv in children):
+                return [batched[rv] for rv in model.free_RVs]
     return None
 
 

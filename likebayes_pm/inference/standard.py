@@ -1,14 +1,12 @@
 """Shortcuts for PyMC's own distributions, so that hand-written models get exact answers and the right units."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.censored import CensoredRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV, EulerMaruyamaRV, RandomWalkRV
 from pytensor.graph import Variable
@@ -104,7 +102,7 @@ class TallyShortcuts(StandardShortcuts):
 
     def multiplicities(self) -> NDArray | None:
         counts = self.tally() if self.single else None
-        return None if counts is None else counts.ravel()
+        return None if counts is None else counts.ravel().astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
         if (counts := self.tally()) is None:
@@ -246,17 +244,6 @@ class NormalShortcuts(StandardShortcuts):
             (rv.name,),
             float(log_likelihood + log_ratio),
             lambda rng, count: {rv.name: rng.normal(mean, precision**-0.5, (count, *shape))},
-        )
-
-
-@shortcuts_for(CensoredRV)
-class CensoredShortcuts(Shortcuts):
-    def sample_space(self) -> SampleSpace:
-        """A censored value contributes a probability where a rival without censoring has a density."""
-        ends = [end for end in map(self.constant, self.rv.owner.inputs[1:]) if end is not None]
-        censored = sum(int(np.sum(self.value == end)) for end in ends)
-        return replace(
-            super().sample_space(), given=f"the censoring of {censored} values" if censored else ""
         )
 
 

@@ -29,6 +29,8 @@ class Symmetry:
     """For each variable that has any, its axes that run over states."""
     unsettled: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """Axes that belong to another symmetry, whose order means nothing yet."""
+    signless: frozenset[str] = frozenset()
+    """Variables with a sign symmetry, whose signs therefore must not decide the labelling."""
 
     @property
     def log_copies(self) -> float:
@@ -43,7 +45,7 @@ class Symmetry:
         """What describes each state, as (draw, state, feature). A transition matrix gives its diagonal."""
         parts = []
         for name, axes in self.axes.items():
-            values = draws[name]
+            values = abs(draws[name]) if name in self.signless else draws[name]
             for axis in self.unsettled.get(name, ()):
                 values = np.concatenate(
                     [values.min(axis + 1, keepdims=True), values.max(axis + 1, keepdims=True)], axis + 1

@@ -15,7 +15,8 @@ from scipy.special import logsumexp, softmax
 
 from likebayes_pm.inference.bridge import Estimate
 from likebayes_pm.inference.density import POSTERIOR, Target, Weights
-from likebayes_pm.inference.diagnostics import effective_size
+from likebayes_pm.inference.diagnostics import effective_size, largest_rhat
+from likebayes_pm.inference.domain import angles, wrap
 from likebayes_pm.inference.nuts import among, run_nuts
 from likebayes_pm.inference.priors import is_normalised
 from likebayes_pm.inference.proposals import Normal, NormalMixture
@@ -23,22 +24,20 @@ from likebayes_pm.inference.simulation import prior_draws
 
 _MOST_STEPS = 500
 _LEAPFROGS = 8
+_SEPARATE_CHAINS = 1.1  # R-hat of the log-likelihood
 
 
 def tempered(power: float) -> Weights:
     return POSTERIOR._replace(likelihood=power)
 
 
-def off_bounds(points: NDArray) -> NDArray:
-    """Put unconstrained draws that had rounded to a bound where the density is still finite."""
-    return np.nan_to_num(points, posinf=36, neginf=-700)
-
-
 def draws_from_prior(model: pm.Model, target: Target, count: int, rng: np.random.Generator) -> NDArray:
     """Unconstrained draws: exact, or by NUTS if there is no simulator or something else changes the prior."""
     if is_normalised(model):
         with suppress(NotImplementedError):
-            return off_bounds(target.layout.unconstrain(prior_draws(model, count, rng)))
+            points = target.layout.unconstrain(prior_draws(model, count, rng))
+            # A draw that rounds to its bound is put where the density is still finite.
+            return np.nan_to_num(points, posinf=36, neginf=-700)
     start = among([target.layout.centre], 0.1)
     chains = run_nuts(target, start, draws=count, seed=int(rng.integers(2**31)), weights=tempered(0.0))
     return rng.permutation(chains.flat)[:count]
@@ -64,8 +63,11 @@ def stepping_stone(
     """Xie et al.'s (2011) product of ratios between neighbouring powers, with NUTS at each power."""
     points = draws_from_prior(model, target, 4 * draws, rng)
     power = log = variance = 0.0
+    problems: tuple[str, ...] = ()
     for _ in range(_MOST_STEPS):
         likelihoods = target.evaluate(points, tempered(power))[1]
+        if power > 0 and largest_rhat({"": likelihoods.reshape(4, -1)})[1] > _SEPARATE_CHAINS:
+            problems = ("its chains settled in modes of unequal likelihood",)
         following = _next_power(power, likelihoods, 0.7)
         logs = (following - power) * likelihoods
         ratios = np.exp(logs - logs.max())
@@ -74,7 +76,7 @@ def stepping_stone(
             ratios.var() / ratios.mean() ** 2 / min(float(effective_size(ratios.reshape(4, -1))), len(ratios))
         )
         if (power := following) == 1.0 or not np.isfinite(log):
-            return Estimate(float(log), float(np.sqrt(variance)), "stepping stone")
+            return Estimate(float(log), float(np.sqrt(variance)), "stepping stone", problems)
         start = among(rng.choice(points, 100, p=ratios / ratios.sum()))
         seed = int(rng.integers(2**31))
         points = run_nuts(
@@ -111,7 +113,7 @@ def smc(model: pm.Model, target: Target, rng: np.random.Generator, particles: in
     which keeps their estimates of the evidence unbiased.
     """
     pilot = max(particles, 1000)
-    points = draws_from_prior(model, target, pilot + runs * particles, rng)
+    points = wrap(draws_from_prior(model, target, pilot + runs * particles, rng), angles(target.layout))
     groups = np.split(np.arange(len(points)), pilot + particles * np.arange(runs))
     power, logs, step = 0.0, np.zeros(runs + 1), 0.5
     likelihoods = target.evaluate(points, tempered(power))[1]
@@ -138,9 +140,11 @@ def _move(
     """Move ``points`` in place until most have moved; return their log-likelihoods and the next step size."""
     state = [points, *target.evaluate(points, weights)]
     mixture, factor = NormalMixture(points[:pilot], rng), Normal.from_moments(points[:pilot]).factor
+    circular = angles(target.layout)
 
     def accept(proposed: list[NDArray], correction: NDArray) -> float:
         chosen = np.log(rng.random(len(points))) < proposed[1] - state[1] + correction
+        chosen &= (abs(proposed[0][:, circular]) <= np.pi).all(axis=1)  # particles keep to one turn
         for current, new in zip(state, proposed, strict=True):
             current[chosen] = new[chosen]
         return float(chosen[:pilot].mean())

@@ -146,11 +146,13 @@ def test_a_potential_is_normalised_if_it_is_a_prior():
     assert lb.evidence(lb.declare(build(), likelihood="extra")).log == pytest.approx(tilted - np.log(11))
 
 
-def test_chains_that_disagree_are_flagged_and_auto_recovers(line_posterior):
+def test_a_stuck_chain_is_flagged_and_auto_recovers(line_posterior):
     model, posterior = line_posterior
     good = lb.evidence(model, posterior, random_seed=1)
     stuck = posterior.copy(deep=True)
-    stuck["posterior"]["slope"].values[0] += 1.0
+    for name in ("intercept", "slope", "sd"):
+        values = stuck["posterior"][name].values
+        values[0] = values[0, stuck["posterior"]["sd"].values[0].argmax()]
     with pytest.warns(lb.ReliabilityWarning, match="chains disagree"):
         assert not lb.evidence(model, stuck, "bridge", random_seed=1).reliable
     recovered = lb.evidence(model, stuck, random_seed=1)
