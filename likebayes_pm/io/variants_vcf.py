@@ -49,6 +49,7 @@ class VcfFile:
             try:
                 self._records = self._cyvcf2.VCF(readable, lazy=True)
                 self.samples, self._contigs = self._records.samples, set(self._records.seqnames)
+                self._declares_gt = self._records.contains("GT")
             except Exception as error:  # cyvcf2 raises the base class
                 raise InputError(
                     f"The header of {path} cannot be read ({error}). It must end in a tab-separated #CHROM "
@@ -202,11 +203,11 @@ class VcfFile:
     def _calls(self, record: Any, sites: list[tuple]) -> NDArray:
         """Each sample's alleles and then its phase; all missing if the record has no GT."""
         # cyvcf2 crashes if asked for GT before that is declared, so until then the line's text decides.
-        if self._records_with_calls or self._has_calls(record, sites):
+        if self._declares_gt or self._records_with_calls or self._line_has_calls(sites):
             try:
                 calls = record.genotype.array()
             except Exception:  # cyvcf2 raises the base class for a record without GT
-                if self._has_calls(record, sites):
+                if self._line_has_calls(sites):
                     raise InputError(
                         f"{self._place(record)} has a GT field that cannot be read. Correct it."
                     ) from None
@@ -215,9 +216,9 @@ class VcfFile:
                 return calls
         return np.full((len(self.samples), 3), -1, np.int16)
 
-    def _has_calls(self, record: Any, sites: list[tuple]) -> bool:
+    def _line_has_calls(self, sites: list[tuple]) -> bool:
         if (line := self._line()) is None:
-            return "GT" in record.FORMAT
+            return False
         fields = line.rstrip().split(b"\t")
         if len(fields) != _FIXED_FIELDS + len(self.samples):
             raise self._malformed(sites)
