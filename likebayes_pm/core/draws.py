@@ -36,9 +36,9 @@ def labels_of(model: pm.Model, name: str) -> list[Sequence[Any] | None]:
 
 
 def labelled(model: pm.Model, arrays: Mapping[str, NDArray], leading: Sequence[str] = ()) -> xr.Dataset:
-    """Label arrays of the model's variables, whose first axes are ``leading``."""
+    """Label arrays of the model's variables, whose first axes are ``leading``. A density may lack the last."""
     variables = {
-        name: ((*leading, *dims_of(model, name, np.ndim(array) - len(leading))), array)
+        name: ((*leading, *dims_of(model, name, np.ndim(array) - len(leading)))[: np.ndim(array)], array)
         for name, array in arrays.items()
     }
     sizes = {d: n for dims, array in variables.values() for d, n in zip(dims, np.shape(array), strict=True)}

@@ -1,8 +1,8 @@
 """Every route on one model, in one call."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,6 +31,8 @@ from likebayes_pm.inference.workspace import workspace
 
 TOLERANCE = 0.015
 
+type OnStage = Callable[[str], None] | None
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Analysis(Displayed, Result):
@@ -38,7 +40,7 @@ class Analysis(Displayed, Result):
 
     fit: Fit | None
     posterior: xr.DataTree | None
-    """None if every parameter is fixed."""
+    """None if every parameter is fixed, or before sampling."""
     evidence: Evidence | None
     """None while the analysis is unfinished."""
     loo: Any
@@ -127,17 +129,18 @@ def analyse(
     Analysis
         Failed diagnostics raise no warning here; they are in its ``problems``.
     """
-    started = begin(
-        model,
-        random_seed=random_seed,
-        evidence_method=evidence_method,
-        cores=cores,
-        on_stage=on_stage,
-        **sampling,
-    )
-    return finish(
-        started, evidence_method=evidence_method, tolerance=tolerance, cores=cores, on_stage=on_stage
-    )
+    started = with_fit(model, random_seed, evidence_method, on_stage)
+    sampled = with_posterior(started, on_stage, cores=cores, **sampling)
+    return with_evidence(sampled, on_stage, evidence_method=evidence_method, tolerance=tolerance, cores=cores)
+
+
+@contextmanager
+def _stage(words: str, on_stage: OnStage) -> Iterator[None]:
+    """Announce a stage, and hold back its warnings: they are among the analysis's ``problems``."""
+    if on_stage is not None:
+        on_stage(words)
+    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
+        yield
 
 
 def _optional[T](lacking: str, route: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
@@ -148,33 +151,19 @@ def _optional[T](lacking: str, route: Callable[[], T]) -> tuple[T | None, tuple[
         return None, (f"{lacking}: {error}",)
 
 
-def begin(
-    model: pm.Model,
-    *,
-    random_seed: RandomSeed = None,
-    evidence_method: str = "auto",
-    cores: int | None = None,
-    on_stage: Callable[[str], None] | None = None,
-    **sampling: Any,
-) -> Analysis:
-    """The first half of `analyse`: the ML fit and the posterior."""
+def with_fit(model: pm.Model, random_seed: RandomSeed, evidence_method: str, on_stage: OnStage) -> Analysis:
+    """The first step of `analyse`: the checks and the ML fit."""
     signature, seed = check_comparable(model, evidence_method), resolve_seed(random_seed)
-    announce = on_stage or (lambda stage: None)
-    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
-        announce("maximising the likelihood")
+    with _stage("maximising the likelihood", on_stage):
         fit, notes = _optional(
             "No maximum-likelihood fit, and so no AIC or BIC", lambda: fit_ml(model, random_seed=seed)
         )
-        announce("sampling the posterior")
-        # The pointwise terms would be most of a saved analysis, and `loo` makes its own.
-        settings: dict[str, Any] = {"log_likelihood": False} | sampling
-        posterior = sample(model, random_seed=seed, cores=cores, **settings) if model.free_RVs else None
     return Analysis(
         fit=fit,
-        posterior=posterior,
+        posterior=None,
         evidence=None,
         loo=None,
-        diagnostics=None if posterior is None else diagnose(posterior),
+        diagnostics=None,
         data_signature=signature,
         provenance=provenance(model, seed),
         notes=notes,
@@ -182,23 +171,33 @@ def begin(
     )
 
 
-def finish(
+def with_posterior(started: Analysis, on_stage: OnStage, **sampling: Any) -> Analysis:
+    """The second step, unless it is done or every parameter is fixed."""
+    model: pm.Model = started.model
+    if started.posterior is not None or not model.free_RVs:
+        return started
+    # The pointwise terms would be most of a saved analysis, and `loo` makes its own.
+    settings: dict[str, Any] = {"log_likelihood": False} | sampling
+    with _stage("sampling the posterior", on_stage):
+        posterior = sample(model, random_seed=started.provenance.random_seed, **settings)
+    return replace(started, posterior=posterior, diagnostics=diagnose(posterior))
+
+
+def with_evidence(
     started: Analysis,
+    on_stage: OnStage,
     *,
     evidence_method: str = "auto",
     tolerance: float = TOLERANCE,
     cores: int | None = None,
-    on_stage: Callable[[str], None] | None = None,
 ) -> Analysis:
-    """The second half of `analyse`: the evidence, LOO and a predictive check."""
+    """The last step: the evidence, LOO and a predictive check."""
     model, posterior, seed = started.model, started.posterior, started.provenance.random_seed or 0
-    announce = on_stage or (lambda stage: None)
-    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
-        announce("estimating the evidence")
+    with _stage("estimating the evidence", on_stage):
         found = evidence(
             model, posterior, evidence_method, tolerance=tolerance, random_seed=seed, cores=cores
         )
-        announce("cross-validating")
+    with _stage("cross-validating", on_stage):
         accuracy, notes = _optional("No LOO", lambda: loo(model, posterior))
     check = None
     # A user's distribution may have no simulator, or a broken one. The report tries again and says why.

@@ -23,10 +23,18 @@ from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import NONNEGATIVE
 from likebayes_pm.inference import averaging
-from likebayes_pm.inference.analysis import Analysis, begin, check_comparable, finish
+from likebayes_pm.inference.analysis import (
+    Analysis,
+    OnStage,
+    check_comparable,
+    with_evidence,
+    with_fit,
+    with_posterior,
+)
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.signature import alignment_offsets
 
+_FOR_EVIDENCE = ("evidence_method", "tolerance")
 _SHOWN = ["log_evidence", "log_evidence_se", "log_bayes_factor", "probability", "elpd_loo", "aic", "bic"]
 
 
@@ -176,6 +184,7 @@ def compare(
     cores: int | None = None,
     client: Any = None,
     on_stage: Callable[[str, str], None] | None = None,
+    on_fitted: Callable[[str, Analysis], None] | None = None,
     on_sampled: Callable[[str, Analysis], None] | None = None,
     on_finish: Callable[[str, Analysis], None] | None = None,
     **settings: Any,
@@ -195,10 +204,11 @@ def compare(
         Every model is analysed with this seed, so adding a rival changes none of the others.
     cores, client
         Local cores, or a Dask client or scheduler address. The result does not depend on them.
-    on_stage, on_sampled, on_finish
-        Called with a model's name and, in turn: each stage that it begins in this process; its unfinished
-        `Analysis`, which has the fit and the posterior; and the finished one. For a progress display or for
-        checkpoints.
+    on_stage
+        Called with a model's name and each stage that it begins in this process, for a progress display.
+    on_fitted, on_sampled, on_finish
+        Called with a model's name and its `Analysis`, for checkpoints: once that has the ML fit, once it has
+        the posterior too, and once it is finished.
     **settings
         For `analyse`, such as ``draws``, ``progressbar`` or ``evidence_method``. Each model with an unknown
         tree saves its chains in a folder of its own inside ``checkpoint``.
@@ -240,8 +250,9 @@ def compare(
                 hook(name, waiting[name])
 
     for names in [list(waiting)] if spread else [[name] for name in waiting]:
-        if on_sampled is not None:
-            run(steps.begin, on_sampled, names)
+        for step, hook in ((steps.fit, on_fitted), (steps.sample, on_sampled)):
+            if hook is not None:
+                run(step, hook, names)
         run(steps.finish, on_finish, names)
     analyses = dict(models) | waiting
     result = replace(_tabulate(analyses, offsets, odds), random_seed=seed if waiting else None)
@@ -255,31 +266,33 @@ type _Job = tuple[str, pm.Model | Analysis]
 
 @dataclass(frozen=True)
 class _Steps:
-    """The two halves of an analysis under one comparison's settings. A worker can be sent either."""
+    """The steps of an analysis under one comparison's settings. Each makes up any before it that are not done."""
 
     settings: dict[str, Any]
     seed: int
     cores: int | None
     on_stage: Callable[[str, str], None] | None
 
-    def begin(self, job: _Job) -> Analysis:
+    def fit(self, job: _Job) -> Analysis:
         name, model = job
         if isinstance(model, Analysis):
             return model
-        settings = {key: value for key, value in self.settings.items() if key != "tolerance"}
-        if (folder := settings.pop("checkpoint", None)) and any(s.saves_chains() for s in shortcuts(model)):
+        return with_fit(model, self.seed, self.settings.get("evidence_method", "auto"), self._announce(name))
+
+    def sample(self, job: _Job) -> Analysis:
+        name, started = job[0], self.fit(job)
+        settings = {key: value for key, value in self.settings.items() if key not in _FOR_EVIDENCE}
+        if (folder := settings.pop("checkpoint", None)) and any(
+            s.saves_chains() for s in shortcuts(started.model)
+        ):
             settings["checkpoint"] = Path(folder).expanduser() / short_hash(name)
-        return begin(
-            model, random_seed=self.seed, cores=self.cores, on_stage=self._announce(name), **settings
-        )
+        return with_posterior(started, self._announce(name), cores=self.cores, **settings)
 
     def finish(self, job: _Job) -> Analysis:
-        settings = {
-            key: self.settings[key] for key in ("evidence_method", "tolerance") if key in self.settings
-        }
-        return finish(self.begin(job), cores=self.cores, on_stage=self._announce(job[0]), **settings)
+        settings = {key: value for key, value in self.settings.items() if key in _FOR_EVIDENCE}
+        return with_evidence(self.sample(job), self._announce(job[0]), cores=self.cores, **settings)
 
-    def _announce(self, name: str) -> Callable[[str], None] | None:
+    def _announce(self, name: str) -> OnStage:
         return None if self.on_stage is None else partial(self.on_stage, name)
 
 

@@ -100,5 +100,12 @@ def _log_priors(model: pm.Model, draws: Point) -> dict[str, NDArray]:
     """Each term of the prior, on its variable's own scale; none if a draw has rounded onto an edge."""
     work = workspace(model)
     values = work.evaluate("log prior", lambda: list(work.terms.prior.values()), draws, stable=True)
-    finite = all(np.isfinite(array).all() for array in values)
-    return dict(zip(work.terms.prior, values, strict=True)) if finite else {}
+    if not all(np.isfinite(array).all() for array in values):
+        return {}
+    # A term keeps its axes only if they are the first of its variable's, whose labels it then takes.
+    return {
+        name: term
+        if name in draws and term.shape == draws[name].shape[: term.ndim]
+        else term.reshape(len(term), -1).sum(axis=1)
+        for name, term in zip(work.terms.prior, values, strict=True)
+    }

@@ -129,7 +129,13 @@ def predict(
         if (available := count_draws(values)) > 1:
             chosen = rng.choice(available, draws, replace=draws > available)
             values = {name: array[chosen] for name, array in values.items()}
-        simulated = predictive_draws(model, values, rng, draws)
+        try:
+            simulated = predictive_draws(model, values, rng, draws)
+        except NotImplementedError as error:
+            raise ModelError(
+                "The data cannot be simulated, as a distribution has no simulator. Give a CustomDist its "
+                "random= or dist=."
+            ) from error
         groups = {
             "posterior_predictive": labelled(
                 model, {n: v[None] for n, v in simulated.items()}, ("chain", "draw")

@@ -185,17 +185,18 @@ def test_a_refused_fit_costs_only_the_information_criteria(monkeypatch, tmp_path
         assert "no AIC or BIC: The integral is too costly." in text
 
 
-def test_an_analysis_kept_after_sampling_is_finished_without_sampling_again(monkeypatch, tmp_path):
+@pytest.mark.parametrize(("hook", "done"), [("on_fitted", ["fit_ml"]), ("on_sampled", ["fit_ml", "sample"])])
+def test_an_analysis_kept_halfway_is_finished_without_repeating_anything(hook, done, monkeypatch, tmp_path):
     def keep_and_stop(name, analysis):
         lb.save(analysis, tmp_path / "half.nc")
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        lb.compare(coins(), random_seed=11, on_sampled=keep_and_stop)
+        lb.compare(coins(), random_seed=11, **{hook: keep_and_stop})
     with pytest.raises(lb.InputError, match="unfinished"):
         lb.compare({"biased": lb.load(tmp_path / "half.nc")})
     whole = coin_comparison()
-    for route in ("sample", "fit_ml"):
+    for route in done:
         monkeypatch.delattr(f"likebayes_pm.inference.analysis.{route}")
     found = lb.compare(whole.analyses | {"biased": lb.load(tmp_path / "half.nc", coins()["biased"])})
     assert found.table.equals(whole.table)

@@ -131,6 +131,24 @@ def test_power_scaling_of_exact_draws_sees_a_strong_prior():
     assert "conflict" in az.psense_summary(found).loc["p", "diagnosis"]
 
 
+def test_the_prior_of_a_vector_has_one_term_for_each_row():
+    with pm.Model(coords={"site": ["x", "y"], "allele": ["A", "B", "C"]}) as model:
+        shares = pm.Dirichlet("shares", np.ones(3), dims=("site", "allele"))
+        pm.Multinomial("counts", 6, shares, observed=[[1, 2, 3], [3, 2, 1]], dims=("site", "allele"))
+    prior = lb.sample(model, 10, **QUIET)["log_prior"]["shares"]
+    assert prior.dims == ("chain", "draw", "site")
+    np.testing.assert_allclose(prior, np.log(2))
+
+
+def test_a_likelihood_without_a_simulator_is_refused_by_predict():
+    with pm.Model() as model:
+        pm.CustomDist(
+            "y", pm.Normal("mean"), logp=lambda value, mean: -abs(value - mean), observed=[1.0, 2.0]
+        )
+    with pytest.raises(lb.ModelError, match="no simulator"):
+        lb.predict(model, {"mean": 0.0})
+
+
 def test_a_survival_curve_knows_which_times_were_censored():
     with pm.Model() as model:
         pm.Censored("t", pm.Exponential.dist(pm.Gamma("rate", 2, 1)), upper=3, observed=[1.0, 2, 3, 3])
