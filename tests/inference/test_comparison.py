@@ -175,8 +175,9 @@ def test_a_refused_fit_costs_only_the_information_criteria(monkeypatch, tmp_path
     def refuse(model, **options):
         raise lb.ModelError("The integral is too costly.")
 
+    fair = coin_comparison().analyses["fair"]
     monkeypatch.setattr("likebayes_pm.inference.analysis.fit_ml", refuse)
-    found = lb.compare(coins() | {"fair": coin_comparison().analyses["fair"]}, random_seed=11)
+    found = lb.compare(coins() | {"fair": fair}, random_seed=11)
     row, whole = found.table.loc["biased"], coin_comparison().table.loc["biased"]
     assert row[["log_evidence", "elpd_loo"]].tolist() == whole[["log_evidence", "elpd_loo"]].tolist()
     assert row[["aic", "bic"]].isna().all()

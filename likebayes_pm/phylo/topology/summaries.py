@@ -9,8 +9,7 @@ import pandas as pd
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
 from likebayes_pm.inference.diagnostics import effective_size
-from likebayes_pm.io.newick import write_tree
-from likebayes_pm.io.nexus import quoted
+from likebayes_pm.io.newick import nexus_trees, write_tree
 from likebayes_pm.io.text import FilePath, format_suffix, text_output
 from likebayes_pm.io.trees import Tree
 from likebayes_pm.phylo.topology.forest import Forest, posterior_with
@@ -182,20 +181,12 @@ def write_sampled_trees(
     A further suffix such as .gz compresses the file.
     """
     trees = sampled_trees(posterior, name=name)
-    lines = [tree.newick() for tree in trees]
     if format_suffix(path) in (".nex", ".nexus", ".t", ".trees"):
-        taxa = " ".join(map(quoted, trees[0].taxa))
-        head = [
-            "#NEXUS",
-            "begin taxa;",
-            f"\tdimensions ntax={len(trees[0].taxa)};",
-            f"\ttaxlabels {taxa};",
-            "end;",
-        ]
-        body = [f"\ttree draw{number} = [&U] {line}" for number, line in enumerate(lines)]
-        lines = [*head, "begin trees;", *body, "end;"]
+        text = nexus_trees({f"draw{number}": tree for number, tree in enumerate(trees)})
+    else:
+        text = "".join(f"{tree.newick()}\n" for tree in trees)
     with text_output(path, overwrite) as file:
-        file.write("\n".join(lines) + "\n")
+        file.write(text)
 
 
 def substitution_probabilities(posterior: Any, *, name: str | None = None) -> pd.DataFrame:
