@@ -83,9 +83,9 @@ def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None)
     Biopython alignments and lists of records, and DendroPy character matrices, are accepted too.
     """
     if isinstance(alignment, Alignment):
-        if alphabet is None or isinstance(alphabet, str):
+        if alphabet is None or (isinstance(alphabet, str) and alphabet.lower() == alignment.alphabet):
             return alignment
-        if tuple(map(str, alphabet)) == alignment.states:
+        if not isinstance(alphabet, str) and tuple(map(str, alphabet)) == alignment.states:
             return replace(alignment, own_states=False)
         recoded = encode(_with_single_letters(alignment), alphabet, "the alignment")
         fields = ("alphabet", "codes", "symbols", "meanings", "own_states")

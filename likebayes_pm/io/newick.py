@@ -44,6 +44,8 @@ def read_tree(path: FilePath, index: int | None = None) -> Tree:
     support values, go to ``labels``. A tree marked ``[&U]`` is unrooted. If the file has several trees,
     ``index`` picks one: 0 is the first and -1 the last.
     """
+    if isinstance(index, bool) or not isinstance(index, int | np.integer | None):
+        raise InputError(f"index is {index!r}. Give a whole number: 0 for the first tree, -1 for the last.")
     texts = list(_tree_texts(path))
     if index is None and len(texts) > 1:
         raise InputError(

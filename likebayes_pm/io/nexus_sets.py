@@ -25,8 +25,20 @@ _BLOCKS = ("data", "characters", "sets", "assumptions", "codons", "paup", "mrbay
 _ANALYSES = ("mcmc", "ss", "hsearch", "bandb", "alltrees", "bootstrap", "nj", "lscores", "pscores")
 _ASSUMPTIONS = ("exset", "wtset", "typeset")
 # MrBayes and PAUP* take a command by its first letters.
-_SHORTENED = ("exclude", "include", "delete", "restore", "undelete", "charset", "taxset", "ctype", "weights")
-_SHORTENED += ("partition", "execute", "assume")
+_SHORTENED = (
+    "exclude",
+    "include",
+    "delete",
+    "restore",
+    "undelete",
+    "charset",
+    "taxset",
+    "ctype",
+    "weights",
+    "partition",
+    "execute",
+    "assume",
+)
 _SHORTEST = 3
 
 

@@ -47,7 +47,8 @@ def opened(partitions: Any) -> Any:
 
 def site_partitions(partitions: Any, alignment: Alignment) -> Partitions:
     """Divide the sites as the keyword ``partitions`` asks."""
-    partitions, models = opened(partitions), {}
+    partitions = opened(partitions)
+    models: dict[str, str] = {}
     if isinstance(partitions, PartitionFile):
         path, ((subsets, models), left_out) = partitions.path, parse_partitions(partitions, alignment)
         if left_out.all():
