@@ -4,6 +4,7 @@ Models from one factory differ only in their ``pm.Data``. Rewriting their graphs
 small one, so it is done once in a process, and what is slowest is kept on disk for later processes.
 """
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from likebayes_pm.core.graph_keys import lasting_key
 
 _MOST_KEPT = 512
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
+_rewriting = threading.RLock()  # plain PyMC and the samplers' own threads come here outside any route
 
 
 def reuse[T](
@@ -34,16 +36,17 @@ def reuse[T](
     """
     graph, shared = flatten(inputs, outputs)
     key = purpose, graph
-    if (built := _kept.pop(key, None)) is None:
-        with collector_paused():
-            name = lasting_key(purpose, graph) if stored else None
-            if (built := store.load(name)) is None:
-                with store.tidy_sources():
-                    built = build(*_as_inputs(shared, inputs, outputs))
-                store.save(name, built)
-    _kept[key] = built
-    if len(_kept) > _MOST_KEPT:
-        _kept.popitem(last=False)
+    with _rewriting:
+        if (built := _kept.pop(key, None)) is None:
+            with collector_paused():
+                name = lasting_key(purpose, graph) if stored else None
+                if (built := store.load(name)) is None:
+                    with store.tidy_sources():
+                        built = build(*_as_inputs(shared, inputs, outputs))
+                    store.save(name, built)
+        _kept[key] = built
+        if len(_kept) > _MOST_KEPT:
+            _kept.popitem(last=False)
     return built, shared
 
 
