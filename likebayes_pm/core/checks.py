@@ -11,6 +11,14 @@ from likebayes_pm.core.errors import InputError
 type Labels = Sequence[Sequence[Any] | None]
 
 _LARGEST_COUNT = 2**53  # beyond this a float no longer holds every integer
+_SIZE_LIMITS = {
+    **dict.fromkeys(["draws", "tune", "rows", "sites"], 10**8),
+    "replicates": 10**7,
+    **dict.fromkeys(["bootstrap", "starts", "restarts", "points"], 10**6),
+    **dict.fromkeys(["chains", "cores"], 10**4),
+    "heated": 1000,
+}
+"""The most that an argument of each name may ask for, unless its function states a limit of its own."""
 
 
 def place(what: str, index: Sequence[int], labels: Labels | None = None) -> str:
@@ -38,6 +46,7 @@ def refuse_entries(bad: Any, values: Any, what: str, rule: str, labels: Labels |
 
 def as_numbers(values: Any, what: str, *, missing: bool = False, labels: Labels | None = None) -> NDArray:
     """Return ``values`` as finite floats. With ``missing``, None, NA and masked entries become NaN."""
+    _refuse_times(values, what)
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     try:
@@ -48,6 +57,19 @@ def as_numbers(values: Any, what: str, *, missing: bool = False, labels: Labels 
         refuse_entries(np.isnan(numbers), numbers, what, "Remove or fill in missing values.", labels)
     refuse_entries(np.isinf(numbers), numbers, what, "Values must be finite.", labels)
     return numbers
+
+
+def _refuse_times(values: Any, what: str) -> None:
+    """NumPy would turn dates and durations into ticks of whatever resolution they happen to have."""
+    first = values
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    dtypes = first.dtypes if hasattr(first, "columns") else [getattr(first, "dtype", None)]
+    if any(getattr(dtype, "kind", "") in ("m", "M") for dtype in dtypes):
+        raise InputError(
+            f"{what} holds dates or durations, where plain numbers are needed. "
+            "Divide durations by a unit, as in x / pandas.Timedelta(days=1)."
+        )
 
 
 def _convert_entries(values: Any, what: str, labels: Labels | None) -> NDArray:
@@ -76,6 +98,8 @@ def as_counts(values: Any, what: str, *, missing: bool = False, labels: Labels |
 def whole_number(value: Any, what: str, *, least: int = 1, most: int | None = None) -> int:
     """Check an argument such as ``draws`` or ``states``."""
     whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if most is None and whole and value >= least:
+        most = _SIZE_LIMITS.get(what)
     if not whole or value < least or (most is not None and value > most):
         allowed = f"of at least {least}" if most is None else f"from {least} to {most:,}"
         raise InputError(f"{what} is {value!r}. Give a whole number {allowed}.")
@@ -84,6 +108,6 @@ def whole_number(value: Any, what: str, *, least: int = 1, most: int | None = No
 
 def interval_probability(prob: float) -> float:
     """Check the ``prob`` argument of an interval."""
-    if not 0 < prob < 1:
+    if not (isinstance(prob, float | np.floating) and 0 < prob < 1):
         raise InputError(f"prob is {prob!r}. Give a probability between 0 and 1, such as 0.95.")
     return float(prob)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.times import as_durations, in_days
 from likebayes_pm.counts.reading import (
     FREQUENCY_NAME,
     ROW_NAME,
@@ -57,11 +58,18 @@ class Observed:
 
 
 def read_observations(
-    data: Any, what: str, *, discrete: bool, column: str | None = None, frequencies: Any = None, **size: Any
+    data: Any,
+    what: str,
+    *,
+    discrete: bool,
+    column: str | None = None,
+    frequencies: Any = None,
+    **size: Any,
 ) -> Observed:
     """Read the data of a one-variable model, leaving out missing values.
 
     ``size`` is at most one keyword, ``exposure`` or ``trials``. It and ``frequencies`` may name columns.
+    Durations, as measurements or as exposures, are taken in days.
     """
     [(size_name, sizes)] = size.items() or [("size", None)]
     data, frequencies = take_column(loaded(data), frequencies, "frequencies")
@@ -74,7 +82,9 @@ def read_observations(
         data = _only_column(with_row_names(data), what)
     rows = data.index if isinstance(data, pd.Series) else None
     labels = None if rows is None or merely_numbers(rows) or rows.has_duplicates else plain_labels(rows)
-    values = np.atleast_1d((as_counts if discrete else as_numbers)(data, what, missing=True, labels=[labels]))
+    values = np.atleast_1d(
+        (as_counts if discrete else as_durations)(data, what, missing=True, labels=[labels])
+    )
     if values.ndim != 1:
         raise InputError(f"{what} has shape {values.shape}. Give one list, and frequencies= for a table.")
     rows = pd.RangeIndex(len(values)) if rows is None else rows
@@ -82,6 +92,8 @@ def read_observations(
     if sizes is None and size_name == "trials":
         raise InputError("trials is None. Give the number of trials behind each count.")
     sizes = 1.0 if sizes is None else sizes
+    if size_name == "exposure":
+        sizes = in_days(pd.Series(sizes) if isinstance(sizes, Mapping) else sizes, size_name, dates=False)
     if np.ndim(sizes) or isinstance(sizes, Mapping):
         sizes = np.where(kept, along_rows(sizes, rows, size_name), 1)
     sizes = (as_counts if size_name == "trials" else as_numbers)(sizes, size_name, labels=[labels])
