@@ -3,12 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.logprob.transforms import IntervalTransform
+from pytensor.graph import Variable
+from pytensor.graph.basic import equal_computations
 
 from likebayes_pm.core.conjugate import Conjugate, combine
+from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.shortcuts import Maximum, Point, shortcuts
-from likebayes_pm.core.supports import default_transform
+from likebayes_pm.core.supports import default_transform, is_random
 from likebayes_pm.inference.roles import latent_variables
 
 
@@ -18,13 +24,31 @@ def _covers_once(model: pm.Model, names: list[str]) -> bool:
 
 def restricted(model: pm.Model) -> list[Any]:
     """The free variables with a transform of the user's own, which may cut off part of the prior."""
-    return [
-        rv
-        for rv, transform in model.rvs_to_transforms.items()
-        if rv in model.free_RVs
-        and transform is not None
-        and type(transform) is not type(default_transform(rv))
-    ]
+    return [rv for rv in model.free_RVs if not _keeps_support(rv, model.rvs_to_transforms[rv])]
+
+
+def _keeps_support(rv: Variable, transform: Any) -> bool:
+    if transform is None:
+        return True
+    usual = default_transform(rv)
+    if type(transform) is not type(usual):
+        return False
+    if not isinstance(transform, IntervalTransform):
+        return True
+    own_ends, usual_ends = (
+        [pt.as_tensor(end) for end in interval.get_a_and_b(rv.owner.inputs)[:2]]
+        for interval in (transform, usual)
+    )
+    if equal_computations(own_ends, usual_ends):
+        return True
+    return not any(map(is_random, own_ends + usual_ends)) and all(
+        np.all(own == end) for own, end in zip(*map(current_values, (own_ends, usual_ends)), strict=True)
+    )
+
+
+def has_plain_likelihood(model: pm.Model) -> bool:
+    """Whether only the observed variables shape the likelihood, so that a family's own fit maximises it."""
+    return bool(model.observed_RVs) and not (model.potentials or restricted(model) or latent_variables(model))
 
 
 def conjugate(model: pm.Model) -> Conjugate | None:
@@ -40,7 +64,7 @@ def conjugate(model: pm.Model) -> Conjugate | None:
 
 def closed_form_ml(model: pm.Model, data: Mapping[str, NDArray] | None = None) -> Point | None:
     """The ML estimates for each data set along the first axis of ``data``; by default the model's own."""
-    if model.potentials or latent_variables(model) or not model.observed_RVs:
+    if not has_plain_likelihood(model):
         return None
     parts = [s.closed_form_ml(s.value[None] if data is None else data[s.rv.name]) for s in shortcuts(model)]
     found = [part for part in parts if part is not None]
@@ -52,7 +76,7 @@ def closed_form_ml(model: pm.Model, data: Mapping[str, NDArray] | None = None) -
 
 def em_maximum(model: pm.Model, rng: Any, starts: int | None) -> Maximum | None:
     """The family's own EM fit, if its likelihood is the only one and covers every parameter."""
-    if model.potentials or latent_variables(model) or len(model.observed_RVs) != 1:
+    if not has_plain_likelihood(model) or len(model.observed_RVs) != 1:
         return None
     found = shortcuts(model)[0].em_maximum(rng, starts)
     return found if found is not None and _covers_once(model, list(found.point)) else None
