@@ -1,7 +1,8 @@
 """The frame of a factory: which model it adds to, and its dimensions and data."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from pytensor.graph import Variable
 from pytensor.scalar import Cast
 
 from likebayes_pm.core.errors import InputError, listing
+
+_last_steps: ContextVar[list[Callable[[], None]]] = ContextVar("last_steps")
 
 
 @contextmanager
@@ -31,11 +34,15 @@ def building(name: str = "") -> Iterator[pm.Model]:
         if isinstance(container, list | dict)
     ]
     earlier = len(model.observed_RVs)
+    last_steps: list[Callable[[], None]] = []
+    token = _last_steps.set(last_steps)
     try:
         with pm.Model(name=name, model=model) if name else model:
             yield model
         for rv in model.observed_RVs[earlier:]:
             _observe_uncast(model, rv)
+        for step in last_steps:
+            step()
     except Exception:
         for container, before in contents:
             container.clear()
@@ -45,6 +52,13 @@ def building(name: str = "") -> Iterator[pm.Model]:
             else:
                 list.extend(container, before)
         raise
+    finally:
+        _last_steps.reset(token)
+
+
+def after_building(step: Callable[[], None]) -> None:
+    """Call ``step`` once the factory under way has succeeded; for a change that could not be undone."""
+    _last_steps.get().append(step)
 
 
 def _observe_uncast(model: pm.Model, rv: Variable) -> None:
@@ -101,8 +115,8 @@ def length(dim: str) -> Variable:
 def data(name: str, value: Any, dims: Sequence[str] | None = None) -> Variable:
     """Add ``pm.Data`` that keeps its dtype; ``pm.Data`` itself would narrow int64 counts to int32.
 
-    Use it for numbers that a default prior takes from the data too. They are then frozen and recorded, and
-    other data of the same kind needs no new compilation.
+    Use it for the settings of a default prior too. They are then recorded, and other values need no new
+    compilation. Those taken from the data come from `likebayes_pm.core.scales`.
     """
     variable = pytensor.shared(np.array(value, order="C"), claim(name))
     pm.modelcontext(None).register_data_var(variable, dims=None if dims is None else tuple(dims))

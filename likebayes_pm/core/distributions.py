@@ -79,7 +79,8 @@ def _log_density(op: SimulatedRV, values: Any, rng: Any, size: Any, *parameters:
 
 @_support_point.register(SimulatedRV)
 def _typical_value(op: SimulatedRV, rv: Variable, rng: Any, size: Any, *parameters: Any) -> Variable:
-    return op.typical_value(rv, *parameters)
+    # The shape comes from a copy, so that the value can take the place of ``rv`` in a graph.
+    return op.typical_value(rv.owner.clone().default_output(), *parameters)
 
 
 @numba_core_rv_funcify.register(SimulatedRV)

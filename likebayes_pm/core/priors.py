@@ -1,5 +1,6 @@
 """Default priors that several families share."""
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,12 @@ from pymc.distributions.continuous import PositiveContinuous
 from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.parameters import Parameter, parameter
-from likebayes_pm.core.supports import PROBABILITY
+from likebayes_pm.core.scales import DataScale, Spread
+from likebayes_pm.core.supports import POSITIVE, PROBABILITY, REAL
+
+MEAN_PRIOR_WIDTH = 10.0  # the default prior sd of a normal mean, in standard deviations of the data
 
 
 class UniformOddsRV(SimulatedRV):
@@ -75,3 +80,33 @@ class RootInverseGamma(PositiveContinuous):
 def probability(name: str, given: Parameter, dims: tuple[str, ...] = ()) -> Variable:
     """Add a parameter from 0 to 1, uniform by default."""
     return parameter(name, given, default=lambda: pm.Beta.dist(1.0, 1.0), support=PROBABILITY, dims=dims)
+
+
+def mean_and_sd(
+    mean: Parameter, sd: Parameter, scale: DataScale[Spread], dims: tuple[str, ...] = ()
+) -> tuple[Variable, Variable]:
+    """Add the parameters of a normal distribution; by default with conjugate priors on the data's scale.
+
+    The last of ``dims``, if the data have columns, runs over these.
+    """
+    columns = dims[len(dims) - np.ndim(scale.own.mean) :]
+
+    def default_sd() -> Variable:
+        if not scale.summary.has_scale:
+            raise InputError(
+                "The values of a variable are all equal, so they give sd no scale. "
+                "Fix sd= or give it a prior."
+            )
+        return RootInverseGamma.dist(1.0, scale.data("sd_prior_beta", _half_variance, columns))
+
+    spread = parameter("sd", sd, default=default_sd, support=POSITIVE, dims=dims)
+
+    def default_mean() -> Variable:
+        centre = scale.data("mean_prior_centre", attrgetter("mean"), columns)
+        return pm.Normal.dist(centre, MEAN_PRIOR_WIDTH * spread)
+
+    return parameter("mean", mean, default=default_mean, support=REAL, dims=dims), spread
+
+
+def _half_variance(data: Spread) -> Any:
+    return data.variance / 2

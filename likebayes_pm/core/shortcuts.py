@@ -141,6 +141,14 @@ class Shortcuts:
         """
         return None
 
+    def group_labels(self) -> Variable | None:
+        """The ``pm.Data`` that numbers each unit's group, if a test of groups should permute it.
+
+        That suits a model under which the units of one group are exchangeable, but whose fit to real data
+        is too rough for the chi-square.
+        """
+        return None
+
     def sample_space(self) -> SampleSpace:
         value = np.asarray(self.value)
         support = value.shape[value.ndim - min(getattr(self.rv.owner.op, "ndim_supp", 0), 1) :]
@@ -175,6 +183,10 @@ class Shortcuts:
     def restarts(self, point: Point) -> list[Point]:
         """Further starts for an optimiser whose best climb ended at ``point``, if that may be a plateau."""
         return []
+
+    def why_no_maximum(self) -> str | None:
+        """For the error of an ML fit in which every start failed: the cause and the way out, if known."""
+        return None
 
     def counted_parameters(self) -> int:
         """How many fixed values were estimated from the data beforehand. A fit counts them as parameters."""

@@ -1,5 +1,6 @@
 """Factories for counts of events and of successes."""
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 import likebayes_pm.counts.sample_shortcuts  # noqa: F401  (registers them)
-from likebayes_pm.core.building import building, data, dimension
+from likebayes_pm.core.building import building, dimension
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.ordering import is_symmetric
 from likebayes_pm.core.parameters import FREE, Parameter, flat_dirichlet, parameter
 from likebayes_pm.core.priors import UniformOdds, probability
+from likebayes_pm.core.scales import Rate, data_scale
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, SIMPLEX
 from likebayes_pm.counts.count_laws import WIDEST_RANGE
 from likebayes_pm.counts.law_kernels import UNBOUNDED
@@ -206,9 +208,10 @@ def read_events(
 def rate_parameter(
     name: str, given: Parameter, observed: Observed, dims: tuple[str, ...] = (), ordered: bool = False
 ) -> Variable:
+    scale = data_scale("counts", Rate(observed.sum(observed.values), observed.sum(observed.sizes)))
+
     def default() -> Variable:
-        overall = max(float(observed.sum(observed.values)), 1.0) / observed.sum(observed.sizes)
-        return pm.Exponential.dist(scale=data(f"{name}_prior_mean", overall))
+        return pm.Exponential.dist(scale=scale.data(f"{name}_prior_mean", attrgetter("rate")))
 
     return parameter(name, given, default=default, support=NONNEGATIVE, dims=dims, ordered=ordered)
 

@@ -1,22 +1,21 @@
 """Factories for continuous measurements of one quantity."""
 
+from operator import attrgetter
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 import likebayes_pm.counts.sample_shortcuts  # noqa: F401  (registers them)
-from likebayes_pm.core.building import building, data
+from likebayes_pm.core.building import building
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.parameters import FREE, Parameter, parameter
-from likebayes_pm.core.priors import RootInverseGamma, UniformOdds
-from likebayes_pm.core.supports import POSITIVE, REAL
+from likebayes_pm.core.priors import UniformOdds, mean_and_sd
+from likebayes_pm.core.scales import Rate, Spread, data_scale
+from likebayes_pm.core.supports import POSITIVE
 from likebayes_pm.counts.observations import Observed, read_observations
 from likebayes_pm.counts.samples import LAWS, observe
-
-_PRIOR_WIDTH = 10.0
 
 
 def normal(
@@ -35,32 +34,10 @@ def normal(
     ``values``, ``column``, ``frequencies`` and ``name`` are as for `poisson`.
     """
     observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
-    centre = observed.mean(observed.values)
     with building(name) as model:
-        variance = observed.mean((observed.values - centre) ** 2) * (np.ptp(observed.values) > 0)
-        observe("values", "normal", observed, *location_and_scale(mean, sd, centre, variance))
+        scale = data_scale("measurements", Spread.of(observed.values, observed.frequencies))
+        observe("values", "normal", observed, *mean_and_sd(mean, sd, scale))
     return model
-
-
-def location_and_scale(
-    mean: Parameter, sd: Parameter, centre: Any, variance: Any, dims: tuple[str, ...] = ()
-) -> tuple[Variable, Variable]:
-    """Add ``mean`` and ``sd``, with default priors on the scale of data with this centre and variance."""
-
-    def default_sd() -> Variable:
-        if not np.all(variance > 0):
-            raise InputError(
-                "The values of a variable are all equal, so they give sd no scale. "
-                "Fix sd= or give it a prior."
-            )
-        return RootInverseGamma.dist(1.0, data("sd_prior_beta", variance / 2, dims))
-
-    scale = parameter("sd", sd, default=default_sd, support=POSITIVE, dims=dims)
-
-    def default_mean() -> Variable:
-        return pm.Normal.dist(data("mean_prior_centre", centre, dims), _PRIOR_WIDTH * scale)
-
-    return parameter("mean", mean, default=default_mean, support=REAL, dims=dims), scale
 
 
 def exponential(
@@ -100,10 +77,11 @@ def gamma(
 
 def _observe_gamma(observed: Observed, shape: Variable, rate: Parameter) -> None:
     LAWS["gamma"].admit(observed, "values", shape)
+    scale = data_scale("waiting times", Rate(observed.sum(1), observed.sum(observed.values)))
 
     def default() -> Variable:
-        if not (mean := observed.mean(observed.values)):
+        if not scale.summary.has_scale:
             raise InputError("The values are all 0, so they give rate no scale. Give rate= a prior.")
-        return pm.Exponential.dist(scale=shape * data("rate_prior_scale", 1 / mean))
+        return pm.Exponential.dist(scale=shape * scale.data("rate_prior_scale", attrgetter("rate")))
 
     observe("values", "gamma", observed, shape, parameter("rate", rate, default=default, support=POSITIVE))

@@ -15,20 +15,22 @@ from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.conjugate import Conjugate
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
-from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.labels import by_label, positions
 from likebayes_pm.core.parameters import FREE, Parameter, is_free, is_prior, parameter
+from likebayes_pm.core.priors import mean_and_sd
 from likebayes_pm.core.sample_space import SampleSpace
+from likebayes_pm.core.scales import Spread, data_scale
 from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
 from likebayes_pm.core.supports import is_random, prior_bounds
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.correlations import CORRELATION, Correlations, as_matrix, size_of
-from likebayes_pm.counts.measurements import location_and_scale
 from likebayes_pm.counts.reading import loaded, plain_labels, with_row_names
 from likebayes_pm.io.tables import as_table, merely_numbers
 
 MOST_VARIABLES = 100
+_SINGULAR = 1e-12  # an eigenvalue of a correlation matrix that is 0 but for rounding
 
 
 def covariance(sd: NDArray, correlation: NDArray) -> NDArray:
@@ -89,8 +91,8 @@ def multivariate_normal(
     values, rows, names = _read(table)
     with building(name) as model:
         dims = dimension("observation", rows), dimension("measure", names)
-        variance = values.var(axis=0) * (np.ptp(values, axis=0) > 0)
-        location, scale = location_and_scale(mean, sd, values.mean(axis=0), variance, dims[1:])
+        spread = data_scale("measurements", Spread.of(values), tuple(names))
+        location, scale = mean_and_sd(mean, sd, spread, dims[1:])
         pairs = _correlation(correlation, names)
         observed = data("observed_values", values, dims)
         CorrelatedNormal("values", location, scale, pairs, observed.shape[0], observed=observed, dims=dims)
@@ -139,7 +141,7 @@ def _correlation(given: Parameter, names: list[Any]) -> Variable:
     )
     if (
         not is_random(pairs)
-        and np.linalg.eigvalsh(covariance(np.ones(size), current_values([pairs])[0]))[0] < 1e-12
+        and np.linalg.eigvalsh(covariance(np.ones(size), current_values([pairs])[0]))[0] < _SINGULAR
     ):
         raise InputError(
             "correlation is not positive definite, so no data has a density under it. Weaken it."
@@ -170,10 +172,24 @@ class CorrelatedNormalShortcuts(Shortcuts):
         )
         if not whole or prior_bounds(mean) != (-np.inf, np.inf) or prior_bounds(sd) != (0, np.inf):
             return None
+        if len(data) == 1:
+            self._refuse_collinear(data[0])
         centre, spread = data.mean(axis=1), data.std(axis=1)
         standard = (data - centre[:, None]) / spread[:, None]
         pairs = (standard.mT @ standard)[:, *np.tril_indices(data.shape[-1], -1)] / data.shape[1]
         return {mean.name: centre, sd.name: spread, correlation.name: pairs}
+
+    def _refuse_collinear(self, values: NDArray) -> None:
+        involved = np.ptp(values, axis=0) == 0
+        if not involved.any():
+            variances, directions = np.linalg.eigh(np.corrcoef(values.T))
+            involved = (abs(directions[:, variances < _SINGULAR]) > np.sqrt(_SINGULAR)).any(axis=1)
+        if involved.any():
+            names = np.array(labels_of(self.model, self.rv.name)[1] or range(len(involved)), dtype=object)
+            raise ModelError(
+                f"The likelihood has no maximum, because in these {len(values):,} rows the columns "
+                f"{listing(names[involved])} are constant or collinear. Drop a column, or add rows."
+            )
 
     def conjugate(self) -> Conjugate | None:
         prior, sd, correlation = self.prior(self.inputs[0], pm.Normal), *map(self.constant, self.inputs[1:3])

@@ -93,6 +93,11 @@ class CountRowsShortcuts(Shortcuts):
         order = np.argsort([str(label) for label in categories]) if categories else slice(None)
         return SampleSpace(self.value[:, order], discrete=True, ordered=False)
 
+    def group_labels(self) -> Variable | None:
+        # Real counts often vary more in some categories than one concentration allows.
+        labels = self.inputs[2]
+        return labels if labels in self.model.data_vars and not self._is_multinomial() else None
+
     def new_data(self, data: Any, **more: Any) -> NewData:
         free = random_parents(self.model, self.inputs[:1]) or [self.inputs[0]]
         names = labels_of(self.model, free[0].name)[0] if free[0].ndim == 2 and free[0].name else None

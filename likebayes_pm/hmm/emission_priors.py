@@ -1,6 +1,7 @@
 """The emission parameters of `hidden_markov`, and their default priors on the scale of the data."""
 
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.building import claim, data, dimension
+from likebayes_pm.core.building import claim, dimension
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.ordering import is_symmetric
 from likebayes_pm.core.parameters import Parameter, fixed_value, flat_dirichlet, is_free, is_prior, parameter
-from likebayes_pm.core.priors import UniformOdds
+from likebayes_pm.core.priors import MEAN_PRIOR_WIDTH, UniformOdds, mean_and_sd
+from likebayes_pm.core.scales import DataScale, Rate, Spread, data_scale
 from likebayes_pm.core.supports import Support
 from likebayes_pm.hmm.emissions import CORRELATION, Emission
 
@@ -42,6 +44,7 @@ def add_emission(
     values: NDArray,
     exposure: NDArray | None,
     symmetric: bool,
+    starts: NDArray | None = None,
 ) -> dict[str, Variable]:
     """Add the parameters. If the whole model is ``symmetric``, the first free vector is kept in order."""
     supports = emission.supports
@@ -52,13 +55,21 @@ def add_emission(
     )
     free = [n for n in supports if given.get(n) is None or is_free(given[n]) or is_prior(given[n])]
     ordered = free[0] if symmetric and free and emission.name != "custom" and emission.states > 1 else None
+    scale = _data_scale(emission, values, exposure, starts)
     variables = {}
+    if emission.states == 1 and scale is not None and "sd" in supports and not emission.by_sequence:
+        # This is the model of `normal` or `multivariate_normal`, so it takes their priors.
+        variables["mean"], variables["sd"] = mean_and_sd(
+            given.get("mean"), given.get("sd"), scale, full_dims(emission.dims("mean"))
+        )
     for name, support in supports.items():
+        if name in variables:
+            continue
         dims = full_dims(emission.dims(name))
         if name == "correlation" and support is CORRELATION:
             variables[name] = _correlation(given.get(name), dims)
             continue
-        default = _default_prior(emission, name, values, exposure)
+        default = _default_prior(emission, name, scale)
         variables[name] = parameter(
             name,
             given.get(name),
@@ -70,13 +81,27 @@ def add_emission(
     return variables
 
 
-def _default_prior(
-    emission: Emission, name: str, values: NDArray, exposure: NDArray | None
-) -> Callable[[], Variable]:
+def _data_scale(
+    emission: Emission, values: NDArray, exposure: NDArray | None, starts: NDArray | None
+) -> DataScale | None:
+    """The summary of the series that gives the default priors their scale, if they need one."""
+    if emission.name == "custom" or {"symbol_probs", "prob"} & set(emission.supports):
+        return None
+    columns = pm.modelcontext(None).coords[full_dims(("variable",))[0]] if emission.columns else None
+    if emission.discrete:
+        sizes = np.ones(len(values)) if exposure is None else exposure
+        return data_scale("counts", Rate(np.nansum(values, axis=0), sizes @ ~np.isnan(values)), columns)
+    sequences = [values] if starts is None else np.split(values, starts[1:])
+    steps = tuple(np.apply_along_axis(_changes, 0, sequence) for sequence in sequences if len(sequence))
+    return data_scale("measurements", Spread.of(values, steps=steps), columns)
+
+
+def _default_prior(emission: Emission, name: str, scale: DataScale | None) -> Callable[[], Variable]:
     dims = full_dims(("variable",) * emission.columns)
 
-    def recorded(what: str, value: Any) -> Variable:
-        return data(f"{name}_prior_{what}", value, dims)
+    def recorded(what: str, setting: Callable[[Any], Any]) -> Variable:
+        assert scale is not None
+        return scale.data(f"{name}_prior_{what}", setting, dims)
 
     def prior() -> Variable:
         if emission.name == "custom":
@@ -88,27 +113,31 @@ def _default_prior(
         if name == "alpha":
             return UniformOdds.dist()
         if emission.discrete:
-            return pm.Gamma.dist(1.0, 1 / recorded("mean", _overall_rate(values, exposure)))
+            return pm.Gamma.dist(1.0, 1 / recorded("mean", attrgetter("rate")))
         if name == "mean":
-            spread = np.nanstd(values, axis=0)
-            scale = recorded("sd", 2 * np.where(spread > 0, spread, 1.0))
-            return pm.Normal.dist(recorded("mean", np.nanmean(values, axis=0)), scale)
-        return pm.InverseGamma.dist(1.0, recorded("scale", np.apply_along_axis(_typical_step, 0, values) / 2))
+            return pm.Normal.dist(recorded("mean", attrgetter("mean")), recorded("sd", _mean_prior_sd))
+        return pm.InverseGamma.dist(1.0, recorded("scale", _half_typical_step))
 
     return prior
 
 
-def _overall_rate(counts: NDArray, exposure: NDArray | None) -> NDArray:
-    """Events per unit of exposure, counting at least one event."""
-    sizes = np.ones(len(counts)) if exposure is None else exposure
-    total = sizes @ ~np.isnan(counts)
-    return np.maximum(np.nansum(counts, axis=0), 1) / np.where(total > 0, total, 1.0)
+def _mean_prior_sd(spread: Spread) -> NDArray:
+    return MEAN_PRIOR_WIDTH * np.sqrt(np.where(spread.variance > 0, spread.variance, 1.0))
 
 
-def _typical_step(values: NDArray) -> float:
-    """The median change between neighbours. Unlike the overall sd, it ignores rare jumps between states."""
+def _changes(values: NDArray) -> NDArray:
+    """The absolute changes between neighbouring observed values, padded with NaN to the length of ``values``."""
     changes = abs(np.diff(values[~np.isnan(values)]))
-    return float(np.median(changes[changes > 0])) if changes.any() else 1.0
+    return np.append(changes, np.full(len(values) - len(changes), np.nan))
+
+
+def _half_typical_step(spread: Spread) -> NDArray:
+    """Half the median change between neighbours. Unlike the overall sd, it ignores rare jumps between states."""
+
+    def median(changes: NDArray) -> float:
+        return float(np.median(changes[changes > 0])) if (changes > 0).any() else 1.0
+
+    return np.apply_along_axis(median, 0, np.concatenate(spread.steps)) / 2
 
 
 def _is_lkj(given: Parameter) -> bool:
