@@ -43,7 +43,7 @@ def posterior(model):
 
 
 def blank(taxa):
-    return lb.as_alignment(dict.fromkeys("ABCDEFGH"[:taxa], "NN"), alphabet="dna")
+    return lb.as_alignment(dict.fromkeys("ABCDEFGHIJKLMN"[:taxa], "NN"), alphabet="dna")
 
 
 def by_splits(table):
@@ -331,7 +331,7 @@ def test_one_team_of_chains_owes_nothing_to_the_other(model):
 
 def test_the_prior_of_sampled_trees_is_stored_for_arviz(model):
     found = lb.sample(model, 20, **QUIET | {"log_likelihood": True, "compute_convergence_checks": False})
-    np.testing.assert_allclose(found["log_prior"]["topology"], -np.log(15))
+    np.testing.assert_allclose(found["log_prior"]["topology"], -np.log(15 * 6))  # 3! numberings of each tree
     [terms] = found["log_likelihood"].data_vars.values()
     np.testing.assert_allclose(terms.sum(terms.dims[2:]), found["sample_stats"]["data_log_likelihood"])
 
