@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from likebayes_pm.core.checks import as_counts
+from likebayes_pm.core.checks import as_counts, as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.io.row_order import in_row_order
@@ -158,6 +158,10 @@ def count_table(
     named = with_row_names(frame)
     if named is frame:
         _refuse_row_numbers(frame)
+    if any(
+        dtype.kind not in "iuf" for dtype in named.dtypes
+    ):  # name a slip, and not the total that it spoils
+        as_numbers(named, "table", labels=[named.index, named.columns])
     frame = without_margin_columns(named, "table")
     rows, columns = plain_labels(frame.index), plain_labels(frame.columns)
     counts = as_counts(frame, "table", labels=[rows, columns])

@@ -1,7 +1,6 @@
 """PLINK's fam file, and the codes for sex."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,14 +23,18 @@ def read_fam(path: Path) -> pd.DataFrame:
             raise InputError(
                 f"Line {number} of {path} has {len(fields)} fields. Give PLINK's six for each sample."
             )
-    return pd.DataFrame([fields[: len(FAM_COLUMNS)] for _, fields in rows], columns=FAM_COLUMNS)
+    return pd.DataFrame([fields[: len(FAM_COLUMNS)] for _, fields in rows], columns=FAM_COLUMNS, dtype=object)
 
 
-def sex_codes(values: Any) -> NDArray:
+def sex_codes(values: pd.Series) -> NDArray:
     """`FEMALE`, `MALE` or, for any spelling but those of `SEXES`, `UNKNOWN_SEX`."""
-    return pd.Series(values, dtype="str").str.lower().map(SEXES).fillna(UNKNOWN_SEX).to_numpy(np.int64)
+    codes, spellings = pd.factorize(values, use_na_sentinel=False)
+    return np.array([SEXES.get(str(spelling).lower(), UNKNOWN_SEX) for spelling in spellings], np.int64)[
+        codes
+    ]
 
 
 def has_parent(pedigree: pd.DataFrame) -> NDArray:
     """Which samples are not founders. As in PLINK, a parent who is named need not be in the file."""
-    return (pedigree[["PAT", "MAT"]].fillna("0") != "0").any(axis=1).to_numpy()
+    father, mother = (pedigree[parent].to_numpy(object, na_value="0") != "0" for parent in ("PAT", "MAT"))
+    return father | mother
