@@ -39,7 +39,7 @@ def read_panel(file: VariantFile, population: Any, column: str | None, sex: Any,
         names = list(found)
         if not names:
             raise InputError("population is missing for every sample. Give at least one sample a population.")
-        if unplaced := np.count_nonzero(group < 0):
+        if unplaced := int(np.count_nonzero(group < 0)):
             notes.append(f"Left out {counted(unplaced, 'sample')} without a population.")
     elif column is not None:
         raise InputError(f"population_column is {column!r}, but there is no table. Give one as population=.")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from likebayes_pm.counts.ploidy import Ploidy
 from likebayes_pm.counts.scanner import Columns, Scanner, chosen
 from likebayes_pm.io.genotype_formats import rereadable, table_of_genotypes
 from likebayes_pm.io.genotype_rows import count_rows
+from likebayes_pm.io.text import FilePath
 from likebayes_pm.io.variants import VariantFile
 from likebayes_pm.io.variants_files import open_variants
 
@@ -167,7 +168,7 @@ class _Scan:
         return pd.DataFrame({name: columns[name] for name in kept}, names.index, copy=False)
 
 
-def _is_path(source: Any) -> bool:
+def _is_path(source: Any) -> TypeGuard[FilePath]:
     return isinstance(source, str | os.PathLike)
 
 

@@ -88,7 +88,7 @@ def _is_missing(
     if code == "-1" or (len(numbers) == len(others) and min(numbers) >= _LEAST_FRAGMENT_LENGTH):
         return True
     if code == "0" and len(numbers) == len(others) and min(numbers) < _LEAST_REPEAT_NUMBER:
-        if len(others) == 1 or not stands_apart:  # a VCF's numbering
+        if len(others) == 1 or not copies or not stands_apart:  # a VCF's numbering
             return False
     elif code == "0" and (
         others == {"A", "B"} or not (nucleotides or numbers)

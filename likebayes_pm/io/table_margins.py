@@ -34,7 +34,7 @@ def _standard_error(values: NDArray, axis: int) -> NDArray:
 
 
 # What a row may hold, by its label.
-_STATISTICS: dict[str, list[Callable]] = {
+_STATISTICS: dict[str, list[Callable[..., Any]]] = {
     rf"{_TOTAL}|.*{_PART_OF_LABEL.pattern}.*|all|overall|pooled|combined|margins?|tot|somme|suma|soma|σ|∑": [
         np.nansum
     ],
@@ -132,7 +132,7 @@ def _statistics(name: str) -> list[Callable]:
 
 def _is_proven(name: str, cells: NDArray, beside_margin: bool) -> bool:
     """Whether agreement is beyond chance, for a label that data could have too, such as All, SD or Max."""
-    agreeing = np.count_nonzero(np.nan_to_num(cells))
+    agreeing = int(np.count_nonzero(np.nan_to_num(cells)))
     if beside_margin or _PART_OF_LABEL.search(name):
         return agreeing > 0
     return agreeing >= (_FEWEST_SUMS if np.nansum in _statistics(name) else _FEWEST_STATISTICS)

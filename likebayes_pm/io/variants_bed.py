@@ -80,7 +80,7 @@ class BedFile:
             self._read_magic(file)
             for sites in self._sites(4 * chunk_length(groups)):
                 kept = sites["pos"].to_numpy() >= 0
-                self._excluded += len(kept) - np.count_nonzero(kept)
+                self._excluded += len(kept) - int(np.count_nonzero(kept))
                 if kept.any():
                     yield Chunk(sites if kept.all() else sites.filter(kept), partial(calls, file, kept))
                 else:
