@@ -34,7 +34,7 @@ def _standard_error(values: NDArray, axis: int) -> NDArray:
 
 
 # What a row may hold, by its label.
-_STATISTICS: dict[str, list[Callable[..., Any]]] = {
+_STATISTICS: dict[str, list[Any]] = {
     rf"{_TOTAL}|.*{_PART_OF_LABEL.pattern}.*|all|overall|pooled|combined|margins?|tot|somme|suma|soma|σ|∑": [
         np.nansum
     ],
