@@ -1,5 +1,6 @@
 """Every route on one model, in one call."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference.angles import angle_names, circular_mean, nearest_turn
@@ -20,7 +21,7 @@ from likebayes_pm.inference.diagnostics import Diagnostics, diagnose
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.fitting import fit_ml
-from likebayes_pm.inference.marginal import Evidence, evidence
+from likebayes_pm.inference.marginal import METHODS, Evidence, evidence
 from likebayes_pm.inference.priors import require_proper
 from likebayes_pm.inference.provenance import Provenance, provenance
 from likebayes_pm.inference.roles import require_split
@@ -98,7 +99,7 @@ def check_comparable(model: pm.Model, evidence_method: str) -> DataSignature:
     """Make, before any long work, the checks that would stop an analysis."""
     workspace(model)
     require_split(model)
-    if evidence_method != "bic":
+    if choose("evidence_method", re.sub("[ -]", "_", str(evidence_method).lower()), METHODS) != "bic":
         require_proper(model)
     return data_signature(model)
 

@@ -33,7 +33,7 @@ def mark_angles(model: pm.Model, posterior: xr.Dataset) -> None:
 
 def angle_names(tree: xr.DataTree, group: str = "posterior") -> list[str]:
     """The variables that are marked as circular, or whose recorded prior is von Mises."""
-    priors = json.loads(tree.attrs.get("priors", "{}"))
+    priors = json.loads(tree.attrs.get("priors", "{}")) if group == "posterior" else {}
     return [
         str(name)
         for name, array in tree[group].data_vars.items()

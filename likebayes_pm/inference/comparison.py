@@ -20,6 +20,7 @@ from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
+from likebayes_pm.core.scales import require_same_scales
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import NONNEGATIVE
 from likebayes_pm.inference import averaging
@@ -227,6 +228,7 @@ def compare(
         for n, m in models.items()
     }
     offsets, odds = alignment_offsets(signatures), _prior_odds(prior_probabilities, list(models))
+    require_same_scales({name: signature.prior_scales for name, signature in signatures.items()})
     seed = resolve_seed(random_seed)
     done = {name: m for name, m in models.items() if isinstance(m, Analysis) and m.evidence is not None}
     waiting = {name: model for name, model in models.items() if name not in done}

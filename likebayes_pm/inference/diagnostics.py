@@ -13,6 +13,7 @@ from likebayes_pm.inference.angles import unwrapped
 
 GOOD_RHAT, ALARMING_RHAT = 1.01, 1.05
 GOOD_ESS = 400
+_GOOD_BFMI, _FEWEST_FOR_BFMI = 0.3, 100
 _ALARMING_SHARE = 0.01  # of the transitions
 _FEWEST_DRAWS = 4  # in a chain, for R-hat or ESS to exist
 
@@ -93,7 +94,8 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     """Check a posterior, or that of an analysis.
 
     Rank-normalised R-hat should be at most 1.01 and the bulk ESS at least 400. No transition should diverge,
-    and at most 1% should reach the maximum tree depth. A circular variable is judged on its circle.
+    and at most 1% should reach the maximum tree depth. E-BFMI should be at least 0.3. A circular variable is
+    judged on its circle.
     """
     tree = posterior if isinstance(posterior, xr.DataTree) else getattr(posterior, "posterior", None)
     if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
@@ -120,6 +122,8 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
         problems.append(f"{divergences} of {total} transitions diverged")
     if too_deep > _ALARMING_SHARE * total:
         problems.append(f"{too_deep} of {total} transitions reached the maximum tree depth")
+    if (bfmi := _lowest_bfmi(tree)) < _GOOD_BFMI:
+        problems.append(f"E-BFMI is {bfmi:.2f}, so the tails may be missed")
     if own := tree.attrs.get("problems"):
         problems.append(own)
     return Diagnostics(max_r_hat=rhat, min_ess=float(ess), divergences=divergences, problems=tuple(problems))
@@ -135,7 +139,7 @@ def alarms(tree: xr.DataTree, names: Sequence[str] | None = None) -> list[str]:
     divergent, too_deep = (count / total for count in _failed_transitions(tree))
     found = []
     if own := tree.attrs.get("problems"):
-        found.append(f"{own[0].upper()}{own[1:]}. Run more draws, and more tuning.")
+        found.append(f"{own[0].upper()}{own[1:]}. Run more draws.")
     if rhat > ALARMING_RHAT:
         found.append(
             f"The chains disagree: R-hat is {rhat:.2f} for {name}. Run more draws, or look for several modes."
@@ -150,6 +154,17 @@ def alarms(tree: xr.DataTree, names: Sequence[str] | None = None) -> list[str]:
             "and scale the covariates."
         )
     return found
+
+
+def _lowest_bfmi(tree: xr.DataTree) -> float:
+    """How well fresh momenta explore the energy (Betancourt 2016); NaN unless NUTS alone made long chains."""
+    from arviz_stats.base import array_stats
+
+    energy = tree["sample_stats"].data_vars.get("energy") if "sample_stats" in tree.children else None
+    if energy is None or tree.attrs.get("method") == "metropolis" or energy.sizes["draw"] < _FEWEST_FOR_BFMI:
+        return np.nan
+    with np.errstate(all="ignore"):
+        return float(np.min(array_stats.bfmi(energy.transpose("chain", ..., "draw").values)))
 
 
 def _never_moved(draws: Mapping[str, NDArray]) -> bool:

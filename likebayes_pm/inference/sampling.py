@@ -113,7 +113,7 @@ class _Run:
     method: str
     values: Point
     statistics: dict[str, NDArray]
-    attrs: dict[str, float]
+    attrs: dict[str, Any]
 
 
 def _run(model: pm.Model, method: str, seed: int, options: dict[str, Any], settings: dict[str, Any]) -> _Run:
@@ -141,7 +141,12 @@ def _run(model: pm.Model, method: str, seed: int, options: dict[str, Any], setti
         with np.errstate(all="ignore"):
             particles = smc(model, target, rng, draws, chains)
         points = np.random.default_rng(seed).permutation(particles.points, axis=1).reshape(chains * draws, -1)
-        attrs = {"log_evidence": particles.estimate.log, "log_evidence_se": particles.estimate.se}
+        attrs: dict[str, Any] = {
+            "log_evidence": particles.estimate.log,
+            "log_evidence_se": particles.estimate.se,
+        }
+        if not np.isfinite(particles.logs).all():
+            attrs["problems"] = "the particles did not all reach the posterior"
         return _Run("smc", _labelled_alike(model, target, points), {}, attrs)
     run = posterior_chains(model, target, seed=seed, **options, **settings)
     return _Run("nuts", _labelled_alike(model, target, run.flat), run.statistics, {"tune": run.tune})

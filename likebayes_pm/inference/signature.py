@@ -1,7 +1,7 @@
 """A digest of what a model's likelihood explains, to tell whether two models can be compared."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from likebayes_pm.core.errors import ModelError, counted
 from likebayes_pm.core.records import checksum
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.sample_space import Measure, SampleSpace
+from likebayes_pm.core.scales import scale_sources
 from likebayes_pm.core.shortcuts import Shortcuts, shortcuts
 from likebayes_pm.inference.point_masses import measures
 from likebayes_pm.inference.roles import likelihood_potentials
@@ -36,6 +37,8 @@ class DataSignature(Result):
     """Whether some data sits inside a Potential, where it cannot be seen."""
     ambiguous: int = 0
     """How many values get the sum of a probability and a density."""
+    prior_scales: dict[str, list[list[float]]] = field(default_factory=dict)
+    """Which parts of the data the default priors took their scales from."""
 
 
 def _hashes(values: NDArray) -> NDArray:
@@ -60,6 +63,8 @@ def _digests(prefix: str, spaces: list[SampleSpace], values: list[NDArray]) -> d
         for s, h in zip(spaces, hashes, strict=True)
     ]
     digests = {f"{prefix}contents": _multiset(hashes, counts)}
+    if all(space.counts is None for space in spaces):
+        digests[f"{prefix}listing"] = checksum(hashes)  # for pairing two models' terms, unit by unit
     if all(space.ordered and space.counts is None for space in spaces):
         digests[f"{prefix}order"] = "".join(sorted(checksum([h]) for h in hashes))
     return digests
@@ -129,6 +134,7 @@ def data_signature(model: pm.Model) -> DataSignature:
         digests=digests,
         hidden=bool(likelihood_potentials(model)),
         ambiguous=sum(int(np.sum(kind == Measure.BOTH)) for kind in kinds),
+        prior_scales=scale_sources(model),
     )
 
 

@@ -98,7 +98,8 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
         settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}
         found = arviz_summary(xr.DataTree.from_dict({group: posterior}), names, ci_prob=prob, **settings)
     for name in set(angle_names(tree, group)).intersection(names) if "mean" in found["summary"] else ():
-        found[name].loc[{"summary": "mean"}] = circular_mean(posterior[name]).reindex_like(found[name])
+        mean = circular_mean(posterior[name])
+        found[name].loc[{"summary": "mean"}] = mean.sel({dim: found[name][dim] for dim in mean.indexes})
     # ArviZ's own table mislabels a matrix's entries if an earlier variable has its last dimension.
     arrays = [found[name].transpose(..., "summary") for name in names]
     table = Table(

@@ -12,6 +12,7 @@ _FITS = {"closed form": "in closed form", "gradient": "by L-BFGS", "em": "by EM"
 _SAMPLERS = {
     "nuts": "the No-U-Turn sampler of nutpie",
     "metropolis": "PyMC's Metropolis, Gibbs and NUTS steps",
+    "smc": "sequential Monte Carlo",
 }
 _EVIDENCES = {
     "exact": "in closed form",

@@ -97,7 +97,9 @@ def loo_differences(comparison: Comparison) -> pd.DataFrame:
 def _same_layout(a: Analysis, b: Analysis) -> bool:
     """Whether two models' LOO terms surely list the same units in the same order."""
     listed = a.loo.elpd_i.size == b.loo.elpd_i.size == a.loo.n_data_points
-    return listed and a.provenance.data_checksum == b.provenance.data_checksum
+    first, second = (analysis.data_signature.digests.get("listing") for analysis in (a, b))
+    alike = first is not None and first == second
+    return listed and (alike or a.provenance.data_checksum == b.provenance.data_checksum)
 
 
 def criteria_sheet(comparison: Comparison) -> Sheet:

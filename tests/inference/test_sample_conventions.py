@@ -40,6 +40,14 @@ def test_trajectories_cut_short_are_reported_by_us_and_by_arviz(line_posterior, 
     assert any("tree depth" in problem for problem in lb.diagnose(found).problems)
 
 
+def test_an_energy_that_drifts_slowly_is_reported(line_posterior):
+    found = line_posterior[1].copy(deep=True)
+    assert lb.diagnose(found).problems == ()
+    found["sample_stats"]["energy"].values[2] = np.sin(np.arange(1000) / 10)
+    [problem] = lb.diagnose(found).problems
+    assert f"E-BFMI is {float(az.bfmi(found)['energy'].min()):.2f}" in problem
+
+
 @pytest.mark.parametrize("adaptation", ["diag", "low_rank"])
 @pytest.mark.parametrize("tune", [0, 2])
 def test_sampling_runs_with_next_to_no_tuning(line_posterior, tune, adaptation):
@@ -173,6 +181,9 @@ def test_an_angle_near_pi_is_summarised_on_its_circle():
         )
     assert table.loc["mean[0]", "mean"] == pytest.approx(stats.circmean(draws[:, 0]))
     assert table.loc["cosine[0]", "mean"] == pytest.approx(np.cos(draws[:, 0]).mean())
+    assert (
+        lb.summary(found, "mean", coords={"mean_dim_0": [1]})["mean"].item() == table.loc["mean[1]", "mean"]
+    )
     assert lb.summary(found["posterior"]["first"]).loc["first", "sd"] < 0.25
 
     # Chains that sit on either side of the cut agree on the circle.
