@@ -92,7 +92,7 @@ def test_conserved_elements_of_a_maf_file_are_in_reference_coordinates(tmp_path,
         "1",
     ]
     assert main(command) == 0
-    [(chrom, start, end, _, _, _, probability, lower, upper)] = pd.read_csv(
+    [(chrom, start, end, *_, probability, lower, upper)] = pd.read_csv(
         "out.bed", sep="\t", header=None
     ).values
     assert (chrom, start, end) == ("chr7", pytest.approx(2500, abs=20), pytest.approx(2800, abs=20))
