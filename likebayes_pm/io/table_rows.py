@@ -20,6 +20,7 @@ SAMPLE = 300
 """How many rows the layout of a table is judged from."""
 
 _EMPTY_LINE = re.compile(r"\n(?:[^\S\n]+|```.*)(?=\n|\Z)")  # or a Markdown fence
+_DURATION = re.compile(r"-?[\d.]+ (day|hour|minute|second)s?( \+?[\d:.]+)?")
 _DECIMAL_COMMA = re.compile(r"-?\d+(,\d+)?")
 
 
@@ -72,7 +73,7 @@ def _note_end(notes: list[int]) -> Iterator[str]:
     yield from ()
 
 
-def find_separator(text: str) -> str:
+def find_separator(text: str, named_csv: bool = False) -> str:
     """The separator that gives most lines the same number of cells."""
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to say it
         return declared[1]
@@ -87,11 +88,23 @@ def find_separator(text: str) -> str:
         return " " if spaced and best == "," else best
     if agreeing[best] and best in sample[-1] and best in sample[0]:  # a ragged table, to be refused by line
         return best
-    if any(is_date(line.strip()) for line in sample):  # the space before its time of day is no separator
+    if _one_column_with_spaces(sample, named_csv):
         return ONE_COLUMN
     # Spaces also occur within labels, so they need a number or a quote to count as separators.
     hinted = any(is_number(word) or word[0] == '"' for line in sample[1:] for word in line.split())
     return " " if agreeing[" "] == 1 or (agreeing[" "] >= 0.5 and hinted) else ONE_COLUMN
+
+
+def _one_column_with_spaces(sample: Sequence[str], named_csv: bool) -> bool:
+    """Dates with a time of day, durations, or a CSV file's words under a header of one word.
+
+    R also writes a header one cell short, but quotes its words.
+    """
+    lines = [line.strip() for line in sample]
+    if any(is_date(line) or _DURATION.fullmatch(line) for line in lines[1:]):
+        return True
+    worded = not any('"' in line or is_number(line.split()[-1]) for line in lines[1:2])
+    return named_csv and worded and len(lines) > 1 and len(lines[0].split()) == 1
 
 
 def _agreeing_share(sample: Sequence[str], separator: str) -> float:

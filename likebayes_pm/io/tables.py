@@ -26,7 +26,7 @@ from likebayes_pm.io.table_values import (
     trimmed,
     without_zero_decimals,
 )
-from likebayes_pm.io.text import FilePath, as_path, head, open_text, read_rest
+from likebayes_pm.io.text import FilePath, as_path, format_suffix, head, open_text, read_rest
 from likebayes_pm.io.workbooks import workbook_rows
 
 type TextColumns = bool | str | Collection[Any]
@@ -93,7 +93,7 @@ def read_table(
         if sheet is not None:
             raise InputError(f"sheet is {sheet!r}, but {path} is not a workbook. Leave sheet= out.")
         check_text_size(content, source)
-        separator = separator or find_separator(content.split("\n", skip)[-1])
+        separator = separator or find_separator(content.split("\n", skip)[-1], format_suffix(path) == ".csv")
         layout = find_layout(split_rows(lines_of(content), separator, source), source, header, skip)
         body = read_text_body(layout, content, separator, source)
     spellings = [missing] if isinstance(missing, str) else missing

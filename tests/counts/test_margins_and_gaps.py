@@ -213,6 +213,8 @@ def test_dates_and_durations_reach_the_factories(tmp_path):
     lines = "".join(f"{time}\n" for time in times)
     for text in (lines, f"time\n{lines}", f"event time\n{lines}", "".join(f"{time},a\n" for time in times)):
         assert as_times(lb.read_table(saved(tmp_path, text)).iloc[:, 0], "times").tolist() == [1, 2.5, 3.25]
+    for cells in (["1 days", "3 days 12:00:00", "4 days"], ["3 legs", "4 legs", "6 legs"]):
+        assert lb.read_table(saved(tmp_path, "\n".join(["x", *cells])))["x"].tolist() == cells
     book = openpyxl.Workbook()
     for row in [("time", "wait"), *((time, time - times[0]) for time in times)]:
         book.active.append(row)
