@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.io.alignment_files import as_alignment
 
+_WITHIN_CORE = 0.75  # the share of a row in the half-filled columns, if those are the whole family
 _INSERTED = re.escape(bytes([INSERT])) + b"-" + re.escape(bytes([DELETE - 1]))
 _INSERT_BESIDE_DELETE = re.compile(b"%c([%b])|([%b])%c" % (DELETE, _INSERTED, _INSERTED, DELETE))
 
@@ -69,7 +71,7 @@ class Columns:
             weights = np.ones(count)
         else:
             weights, seen = np.zeros(count), np.zeros(count)
-            for column in self.codes.T[(self.codes != PAD).mean(axis=0) >= 0.5]:
+            for column in self.codes.T[self._half_filled(np.ones(count))]:
                 known = column < size
                 kinds = np.bincount(column[known], minlength=size)
                 weights[known] += 1 / (np.count_nonzero(kinds) * kinds[column[known]])
@@ -77,20 +79,34 @@ class Columns:
             weights = weights / np.maximum(seen, 1) if weights.any() else np.ones(count)
         return weights * count / weights.sum()
 
+    @cached_property
     def covered(self) -> NDArray:
-        """False beyond the ends of each fragment, a row that spans under half of the alignment."""
+        """False beyond the ends of each fragment, a row that spans under half of the family's columns.
+
+        Those are the half-filled columns if most rows lie within them, so the long flanks of a few rows do
+        not make fragments of the rest. Otherwise the rows tile the alignment, and every column counts.
+        """
         present = self.codes != PAD
         inside = (
             np.maximum.accumulate(present, axis=1) & np.maximum.accumulate(present[:, ::-1], axis=1)[:, ::-1]
         )
-        return inside | (inside.mean(axis=1, keepdims=True) >= 0.5)
+        lengths = present.sum(axis=1)
+        rows = np.count_nonzero(lengths)
+        core = 2 * present.sum(axis=0) >= rows
+        within = present[:, core].sum(axis=1) > _WITHIN_CORE * lengths
+        family = inside[:, core] if 2 * within.sum() > rows else inside
+        return inside | (family.mean(axis=1, keepdims=True) >= 0.5)
+
+    def _half_filled(self, weights: NDArray) -> NDArray:
+        """The columns that have a residue in at least half of the rows that cover them."""
+        filled, covered = (np.einsum("s,sc->c", weights, a) for a in (self.codes != PAD, self.covered))
+        return (filled > 0) & (filled >= 0.5 * covered - 1e-9)
 
     def match_columns(self, given: Sequence[bool] | NDArray | None, weights: NDArray) -> NDArray:
         """A mask of the columns that become positions: by default, those at least half filled."""
         width = self.codes.shape[1]
         if given is None:
-            filled, covered = (np.einsum("s,sc->c", weights, a) for a in (self.codes != PAD, self.covered()))
-            mask = (filled > 0) & (filled >= 0.5 * covered - 1e-9)
+            mask = self._half_filled(weights)
         else:
             mask = np.asarray(given)
             if mask.shape != (width,) or mask.dtype != bool:
@@ -105,7 +121,7 @@ class Columns:
         gaps = self.codes == PAD
         tokens = np.where(gaps, np.uint8(DELETE), self.codes + np.where(mask, 0, INSERT).astype(np.uint8))
         if fragments:
-            tokens[~self.covered()] = UNSEEN
+            tokens[~self.covered] = UNSEEN
         merged = (
             _INSERT_BESIDE_DELETE.sub(
                 lambda m: bytes([(m[1] or m[2])[0] - INSERT]), row[mask | ~gap].tobytes()

@@ -13,16 +13,15 @@ from scipy.special import gammaln, softmax
 from likebayes_pm.alignment.columns import Columns, path_counts
 from likebayes_pm.alignment.lattice import DD, DM, II, IM, MD, MI, MM
 from likebayes_pm.alignment.profile import Profile, make_profile, relative_entropy
+from likebayes_pm.alignment.protein_prior import protein_mixture
 from likebayes_pm.alignment.residues import PROTEIN, Alphabet, is_path
-from likebayes_pm.alignment.score_matrices import matrix_probabilities
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.labels import by_label
 
-_MOVE_PRIOR = np.array([0.8, 0.02, 0.015, 0.15, 0.15, 0.9, 0.55])
+_MOVE_PRIOR = np.array([0.8, 0.03, 0.025, 0.12, 0.18, 0.7, 0.8])  # MM, MI, MD, IM, II, DM, DD
 _TARGET_BITS = 0.6
 _SHORT_PROFILE_BITS = 45.0
-_CONCENTRATIONS = (3.0, 12.0, 60.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +36,7 @@ class EmissionPrior:
     def read(cls, given: Any, alphabet: Alphabet) -> "EmissionPrior":
         size = len(alphabet.residues)
         if given is None and alphabet is PROTEIN:
-            # For each residue, a loose, a middling and a tight component centred on what replaces it.
-            replacements = matrix_probabilities("BLOSUM80") / alphabet.background[:, None]
-            components = np.vstack([c * replacements for c in _CONCENTRATIONS])
-            return cls(np.tile(alphabet.background, len(_CONCENTRATIONS)), components)
+            return cls(*protein_mixture())
         given = 0.5 if given is None else given
         counts = as_numbers(by_label(given, [list(alphabet.residues)], "pseudocounts"), "pseudocounts")
         if counts.shape not in ((), (size,)) or (counts <= 0).any():
@@ -145,7 +141,7 @@ def build_profile(
         weight a sequence.
     pseudocounts
         The concentration of a Dirichlet prior on each position's emissions: one number, or one a residue.
-        The default is 0.5 for DNA, and for proteins a mixture of Dirichlets centred on the rows of BLOSUM80.
+        The default is 0.5 for DNA, and for proteins a mixture of 71 Dirichlet distributions.
     effective_sequences
         What the weights sum to. "entropy" lowers that until a position holds 0.6 bits on average (more in a
         short profile), which finds distant members. "all" is the number of sequences.

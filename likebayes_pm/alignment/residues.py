@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,11 @@ from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.alphabets import AMBIGUITIES, STATES, Dna, dna_likeness, letter_counts
 from likebayes_pm.io.fasta import iter_fasta
+from likebayes_pm.io.text import is_pipe
 
 _NOT_RESIDUES = str.maketrans("", "", "-.~ \t\r\n")
+_BACKGROUND_RESIDUES = 40  # the weight of the alphabet's background in an estimate of composition
+_ROWS_COMPARED, _LONGEST_ROW = 1000, 100_000  # how far ahead to look for signs of an alignment
 _FILE_NAME = re.compile(r"[/\\]|\.(gz|FA|FASTA|TXT)$|^[^.]+\.[a-z][a-z0-9]{1,5}$")
 
 
@@ -59,6 +62,14 @@ class Alphabet:
             )
         return np.frombuffer(codes, np.uint8)
 
+    def counts(self, codes: NDArray) -> NDArray:
+        """How often each residue occurs. Ambiguous symbols and padding are left out."""
+        return np.bincount(codes.ravel(), minlength=len(self.residues))[: len(self.residues)]
+
+    def composition(self, counts: NDArray) -> NDArray:
+        """Residue frequencies from their counts. A short sequence stays near the background."""
+        return (counts + _BACKGROUND_RESIDUES * self.background) / (counts.sum() + _BACKGROUND_RESIDUES)
+
     def decode(self, codes: NDArray) -> str:
         return "".join(self.symbols[code] for code in codes if code != PAD)
 
@@ -95,22 +106,52 @@ def check_kind(sequences: Sequence[str], alphabet: Alphabet) -> None:
         raise InputError("The sequences are DNA, but the profile or model is for protein. Translate them.")
 
 
-def ungapped(sequence: Any, name: str) -> str:
-    """The residues of a string, or a Biopython ``Seq`` or ``SeqRecord``, without gaps or a final stop."""
+def _spelling(sequence: Any, name: str) -> str:
+    """The symbols of a string, or of a Biopython ``Seq`` or ``SeqRecord``."""
     sequence = getattr(sequence, "seq", sequence)
     if not isinstance(sequence, str) and not hasattr(sequence, "reverse_complement"):
         raise InputError(f"Sequence {name!r} is a {type(sequence).__name__}. Give its letters as a string.")
     text = str(sequence)
     if "." in text and len(text) < 1024 and os.path.isfile(text):
         raise InputError(f"Sequence {name!r} is the file name {text!r}. Read that file with read_fasta.")
-    return text.translate(_NOT_RESIDUES).removesuffix("*")
+    return text
+
+
+def _has_gaps(text: str) -> bool:
+    """Whether a sequence has gap symbols, or dots in runs that average over two, as stops do not."""
+    return "-" in text or "~" in text or text.count(".") > 2 * len(re.findall(r"\.+", text))
+
+
+def _ungapped(records: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Drop gaps and a final stop.
+
+    A dot is a gap in an alignment and in DNA. In any other protein it is a stop, as gffread and UCSC write
+    them, and keeps its place as ``*``. Rows of an alignment have one length, and some have plain gaps or
+    insertions in lower case.
+    """
+    first: list[tuple[str, str]] = []
+    for record in islice(records, _ROWS_COMPARED):
+        first.append(record)
+        if len(record[1]) != len(first[0][1]) or len(record[1]) > _LONGEST_ROW:
+            break
+    rows = [text for _, text in first]
+    aligned = (
+        len(rows) > 1
+        and len(rows[0]) == len(rows[-1])
+        and any("." in row for row in rows)
+        and any(_has_gaps(row) or not (row.isupper() or row.islower()) for row in rows)
+    )
+    for name, text in chain(first, records):
+        stops = "." in text and not (aligned or _has_gaps(text)) and find_alphabet("auto", [text]) is PROTEIN
+        residues = text.replace(".", "*") if stops else text
+        yield name, residues.translate(_NOT_RESIDUES).removesuffix("*")
 
 
 def is_path(source: Any) -> bool:
     """Whether ``source`` names a file rather than spells a sequence."""
     if not isinstance(source, str):
         return isinstance(source, os.PathLike)
-    return len(source) < 1024 and (bool(_FILE_NAME.search(source)) or os.path.isfile(source))
+    return len(source) < 1024 and (bool(_FILE_NAME.search(source)) or os.path.isfile(source) or is_pipe(source))
 
 
 def iter_sequences(source: Any) -> Iterator[tuple[str, str]]:
@@ -131,8 +172,7 @@ def iter_sequences(source: Any) -> Iterator[tuple[str, str]]:
             f"Expected sequences, but got a {type(source).__name__}. Give the path of a FASTA file, "
             "a mapping from names to sequences, or a list of sequences."
         )
-    for name, sequence in items:
-        yield str(name), ungapped(sequence, str(name))
+    return _ungapped((str(name), _spelling(sequence, str(name))) for name, sequence in items)
 
 
 def as_sequences(source: Any, *, allow_empty: bool = False) -> dict[str, str]:

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.alignment.calibration import p_values
+from likebayes_pm.alignment.composition import ALLOWED_BITS, chance_weights
 from likebayes_pm.alignment.domains import Domain, bias_bits, find_domains
 from likebayes_pm.alignment.profile import Profile, as_profile
 from likebayes_pm.alignment.residues import check_kind, find_alphabet, iter_sequences
@@ -75,8 +76,8 @@ def search_profile(
     database_size
         The number of sequences that E-values refer to; by default, the number searched.
     correct_composition
-        Take off the part of ``bits`` that a biased domain explains, as HMMER does. E-values then come from
-        that, or from the score against the sequence's own composition if it is lower.
+        Take off the part of ``bits`` that a biased domain explains, as HMMER does. E-values then also allow
+        for the composition of the sequences searched, so they hold for shuffles of those sequences.
     """
     choose("score", score, ("forward", "viterbi"))
     if not max_evalue > 0:
@@ -84,14 +85,17 @@ def search_profile(
     if database_size is not None:
         whole_number(database_size, "database_size")
     profile = as_profile(profile)
-    names, targets, searched = _candidates(profile, sequences, score, max_evalue, database_size)
-    size, local = database_size or searched, profile.local
+    names, targets, searched, weight = _candidates(profile, sequences, score, max_evalue, database_size)
+    size, local = float(database_size or searched), profile.local
     found = [find_domains(local, codes, name) for name, codes in zip(names, targets, strict=True)]
     raw = {"forward_bits": local.bits(targets), "viterbi_bits": local.bits(targets, best=True)}
     bias = bias_bits(np.array([sum(d.log_bias for d in domains) for domains in found])) * correct_composition
     bits = tested = raw[f"{score}_bits"] - bias
     if correct_composition:
-        tested = np.minimum(bits, [local.bits_against_own(c, best=score == "viterbi") for c in targets])
+        own = np.array([local.bits_against_own(codes, best=score == "viterbi") for codes in targets])
+        tested = np.minimum(bits, own + ALLOWED_BITS)
+        # Sequences of the database that were not searched count as one random sequence each.
+        size += max(weight - searched, 0.0) * min(size / searched, 1.0)
     evalues = size * p_values(tested, score, profile.calibration)
     order = [row for row in np.argsort(-tested, kind="stable") if evalues[row] <= max_evalue]
     hits = {
@@ -118,12 +122,16 @@ def search_profile(
 
 def _candidates(
     profile: Profile, sequences: Any, score: str, max_evalue: float, database_size: int | None
-) -> tuple[list[str], list[NDArray], int]:
-    """The sequences that pass before their composition is corrected, which can only lower a score."""
+) -> tuple[list[str], list[NDArray], int, float]:
+    """The sequences that pass before their composition is corrected, which can only raise an E-value.
+
+    Also the number searched, and the sum of their `chance_weights`.
+    """
     kept: list[tuple[float, str, NDArray]] = []
-    searched = 0
+    searched, weight = 0, 0.0
     for names, targets in _batches(profile, sequences):
         searched += len(names)
+        weight += float(chance_weights(profile, targets).sum())
         bound = max_evalue / (database_size or searched)
         chances = p_values(profile.local.bits(targets, best=score == "viterbi"), score, profile.calibration)
         kept = [candidate for candidate in kept if candidate[0] <= bound]
@@ -132,7 +140,7 @@ def _candidates(
         ]
     if not searched:
         raise InputError("No sequences were given. Give at least one to search.")
-    return [name for _, name, _ in kept], [codes for _, _, codes in kept], searched
+    return [name for _, name, _ in kept], [codes for _, _, codes in kept], searched, weight
 
 
 def _batches(profile: Profile, sequences: Any) -> Iterator[tuple[list[str], list[NDArray]]]:

@@ -1,0 +1,43 @@
+"""The default prior on the amino acids of a profile's position: a mixture of Dirichlet distributions."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.alignment.residues import PROTEIN
+from likebayes_pm.alignment.score_matrices import matrix_probabilities
+
+# Kinds of column, such as polar, aliphatic, aromatic and conserved (the method of Sjölander et al. 1996).
+# They maximise the Dirichlet-multinomial likelihood of the 5,507 match columns of 41 BAliBASE 3 families
+# (Thompson et al. 2005), with position-based sequence weights. A row has the weight, the total
+# concentration, and the mean in thousandths.
+_COLUMN_KINDS = """
+#               A  C   D   E   F   G  H   I   K   L  M   N   P  Q   R   S   T   V  W   Y
+0.171  27.5    82  4  62 142  14  26 25  25 142  40 13  48  34 74  89  62  59  37  5  16
+0.162   7.69   73  5 157 138   6  66 34   9  75  18  9 100  33 57  32  91  65  18  1  11
+0.143  12.4    82 13  28  34  47  37 29  80  54 113 33  40  23 38  39  65  80 100 15  49
+0.107   0.142  15 63  98  55  37 123 79  13  26  34 15  93  64 40  63  47  36  16 41  43
+0.097   5.96   55 14   8  15  34   7  8 285   9 155 28   6   9 10  10   9  29 297  2  11
+0.075   5.1    28  6   1   2  83   3  1 160  10 445 84   9  12  4   4   9  12  97  7  24
+0.064   2.41  116  4  44  58   8  45  1  20  70  18  3  32 187 33  46 161 124  23  4   4
+0.054   2.88   27 12   6   9 268   6 46  22   9  61 10  22   7 11  15  26  19  34 85 306
+0.046   5.12   37  1  16  26   8  25 25  11 327  53 19  44   5 79 225  38  22  29  3   8
+0.045   4.15  390 33   6   7  12 121  2  34   6  54 29  13   3 15   1 134  69  69  1   3
+0.035  20.2    27  2  45  33   8 626 16   3  41  11  5  51  17 21  22  46  10   8  1   8
+"""
+_BLOSUM_CONCENTRATIONS = (3.0, 12.0, 60.0)
+
+
+@cache
+def protein_mixture() -> tuple[NDArray, NDArray]:
+    """The weights and the (component, residue) concentrations.
+
+    Half the weight is on the kinds of column. The other half gives each residue a loose, a middling and a
+    tight component, centred on what replaces it under BLOSUM80.
+    """
+    kinds, copies = np.loadtxt(_COLUMN_KINDS.splitlines()), len(_BLOSUM_CONCENTRATIONS)
+    replacements = matrix_probabilities("BLOSUM80") / PROTEIN.background[:, None]
+    weights = np.r_[kinds[:, 0], np.tile(PROTEIN.background / copies, copies)]
+    concentrations = [kinds[:, 1:2] * kinds[:, 2:] / 1000, *(c * replacements for c in _BLOSUM_CONCENTRATIONS)]
+    return weights / weights.sum(), np.vstack(concentrations)
