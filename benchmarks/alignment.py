@@ -1,18 +1,23 @@
 """Pair HMMs beside ProbCons, and profile HMMs beside HMMER, on one thread."""
 
+import itertools
 import resource
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 import likebayes_pm as lb
 from benchmarks.harness import SHARED, Row, benchmark, best_time, likebayes, program, run, timed
 
 DATA = SHARED / "data" / "hmm"
+HMMER_EXAMPLES = Path("/usr/share/doc/hmmer/examples")
+FAMILIES = ("tutorial/fn3.sto", "tutorial/Pkinase.sto", "testsuite/RRM_1.sto.gz", "testsuite/SMC_N.sto.gz")
+SPLITS = 20
 
 
 def write_fasta(path: Path, sequences: Mapping[str, str]) -> Path:
@@ -82,9 +87,7 @@ def search() -> Iterator[Row]:
     hmmsearch = [program("hmmsearch"), "--cpu", "0", "--noali", "-o", "/dev/null"]
     targets, rng = DATA / "profile" / "targets.fa", np.random.default_rng(0)
     proteins = lb.read_fasta(targets)
-    decoys = {
-        f"{name}_{i}": "".join(rng.permutation(list(s))) for name, s in proteins.items() for i in range(25)
-    }
+    decoys = shuffled(proteins.values(), 25, rng)
     with tempfile.TemporaryDirectory() as folder:
         database = write_fasta(Path(folder, "database.fa"), proteins | decoys)
         for name in ("fn3_train", "Pkinase_train"):
@@ -100,6 +103,60 @@ def search() -> Iterator[Row]:
         yield Row(
             "The same as a command, start to exit", command, "hmmsearch --max", theirs, 1, megabytes=peak
         )
+
+
+def shuffled(sequences: Iterable[str], copies: int, rng: np.random.Generator) -> dict[str, str]:
+    letters = [np.frombuffer(sequence.encode(), np.uint8) for sequence in sequences] * copies
+    return {f"decoy{i}": rng.permutation(each).tobytes().decode() for i, each in enumerate(letters)}
+
+
+def hits_of_both(training: Path, searches: list[tuple[Path, int, float]]) -> NDArray:
+    """(search, program): our hits and HMMER's, for each FASTA file, database size and greatest E-value."""
+    profile, model, table = lb.build_profile(training), training.with_name("hmm"), training.with_name("hits")
+    run([program("hmmbuild"), "--cpu", "0", "--amino", model, training])
+    counts = []
+    for path, size, level in searches:
+        options = ["--cpu", "0", "--max", "-Z", str(size), "-E", str(level), "--tblout", table]
+        run([program("hmmsearch"), *options, model, path])
+        theirs = sum(not line.startswith("#") for line in table.read_text().splitlines())
+        counts.append([len(lb.search_profile(profile, path, database_size=size, max_evalue=level).hits), theirs])
+    return np.array(counts)
+
+
+@benchmark
+def sensitivity() -> Iterator[Row]:
+    """Held-out members missed at E = 0.01 in 20,000 sequences, and decoys reported at E = 10.
+
+    The decoys, searched in the first split only, are 2,000 shuffles of the held-out members.
+    """
+    if not HMMER_EXAMPLES.is_dir():
+        raise Skip("needs the Debian package hmmer-examples")
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        for family, size in itertools.product(FAMILIES, (1, 3, 10)):
+            rows = list(lb.read_alignment(HMMER_EXAMPLES / family).sequences().items())
+            found = np.zeros(2, int)
+            for split in range(SPLITS):
+                order = [rows[i] for i in rng.permutation(len(rows))]
+                training = write_fasta(Path(folder, "training.afa"), dict(order[:size]))
+                members = {name: row.replace("-", "") for name, row in order[size:]}
+                searches = [(write_fasta(Path(folder, "members.fa"), members), 20_000, 0.01)]
+                if split == 0:
+                    decoys = shuffled(members.values(), 2000 // len(members), rng)
+                    searches.append((write_fasta(Path(folder, "decoys.fa"), decoys), len(decoys), 10.0))
+                counts = hits_of_both(training, searches)
+                found += counts[0]
+                if split == 0:
+                    false = counts[1]
+            total = SPLITS * (len(rows) - size)
+            yield Row(
+                f"{Path(family).name.partition('.')[0]} from {size}: members missed of {total}",
+                total - found[0],
+                "hmmsearch --max",
+                total - found[1],
+                unit="members",
+                note=f"decoys at E = 10: ours {false[0]}, theirs {false[1]}",
+            )
 
 
 @benchmark
