@@ -12,12 +12,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 import likebayes_pm as lb
-from benchmarks.harness import SHARED, Row, benchmark, best_time, likebayes, program, run, timed
+from benchmarks.harness import (
+    SHARED,
+    MissingPeerError,
+    Row,
+    benchmark,
+    best_time,
+    likebayes,
+    program,
+    run,
+    timed,
+)
 
 DATA = SHARED / "data" / "hmm"
 HMMER_EXAMPLES = Path("/usr/share/doc/hmmer/examples")
 FAMILIES = ("tutorial/fn3.sto", "tutorial/Pkinase.sto", "testsuite/RRM_1.sto.gz", "testsuite/SMC_N.sto.gz")
-SPLITS = 20
+SPLITS = 8
 
 
 def write_fasta(path: Path, sequences: Mapping[str, str]) -> Path:
@@ -119,18 +129,20 @@ def hits_of_both(training: Path, searches: list[tuple[Path, int, float]]) -> NDA
         options = ["--cpu", "0", "--max", "-Z", str(size), "-E", str(level), "--tblout", table]
         run([program("hmmsearch"), *options, model, path])
         theirs = sum(not line.startswith("#") for line in table.read_text().splitlines())
-        counts.append([len(lb.search_profile(profile, path, database_size=size, max_evalue=level).hits), theirs])
+        counts.append(
+            [len(lb.search_profile(profile, path, database_size=size, max_evalue=level).hits), theirs]
+        )
     return np.array(counts)
 
 
 @benchmark
 def sensitivity() -> Iterator[Row]:
-    """Held-out members missed at E = 0.01 in 20,000 sequences, and decoys reported at E = 10.
+    """Held-out members found at E = 0.01 in 20,000 sequences, and decoys reported at E = 10.
 
     The decoys, searched in the first split only, are 2,000 shuffles of the held-out members.
     """
     if not HMMER_EXAMPLES.is_dir():
-        raise Skip("needs the Debian package hmmer-examples")
+        raise MissingPeerError("the Debian package hmmer-examples is not installed")
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         for family, size in itertools.product(FAMILIES, (1, 3, 10)):
@@ -150,12 +162,10 @@ def sensitivity() -> Iterator[Row]:
                     false = counts[1]
             total = SPLITS * (len(rows) - size)
             yield Row(
-                f"{Path(family).name.partition('.')[0]} from {size}: members missed of {total}",
-                total - found[0],
-                "hmmsearch --max",
-                total - found[1],
+                f"{Path(family).name.partition('.')[0]} from {size}: found of {total}",
+                found[0],
                 unit="members",
-                note=f"decoys at E = 10: ours {false[0]}, theirs {false[1]}",
+                note=f"hmmsearch --max finds {found[1]}; decoys: ours {false[0]}, theirs {false[1]}",
             )
 
 

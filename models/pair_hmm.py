@@ -17,7 +17,7 @@ def build(sequences: Path | None = None, substitution: str | None = None) -> dic
     sequences
         A FASTA file whose sequences are taken two at a time. The default is the textbook's two peptides.
     substitution
-        A substitution model or a score matrix; by default K80 for DNA and LG for proteins.
+        A substitution model or a score matrix; by default HKY85 or LG, with the sequences' composition.
     """
     pairs = [PEPTIDES] if sequences is None else sequences
     return {

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.alignment.profile import check_positions
-from likebayes_pm.alignment.residues import PAD, PROTEIN, Alphabet, find_alphabet
+from likebayes_pm.alignment.residues import PAD, PROTEIN, Alphabet, find_alphabet, rereadable
 from likebayes_pm.alignment.state_paths import DELETE, INSERT, UNSEEN, count_path
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, choose
@@ -41,10 +41,11 @@ class Columns:
             )
         if isinstance(alignment, list | tuple) and all(isinstance(row, str) for row in alignment):
             alignment = {f"sequence{i}": row for i, row in enumerate(alignment, start=1)}
-        read = as_alignment(alignment, alphabet=name)
-        guessed = name is None and read.alphabet == "dna"
-        if guessed and find_alphabet("auto", read.sequences().values()) is PROTEIN:
-            read = as_alignment(alignment, alphabet="protein")  # a motif such as RGD also spells DNA codes
+        with rereadable(alignment) as source:
+            read = as_alignment(source, alphabet=name)
+            guessed = name is None and read.alphabet == "dna"
+            if guessed and find_alphabet("auto", read.sequences().values()) is PROTEIN:
+                read = as_alignment(source, alphabet="protein")  # a motif such as RGD also spells DNA codes
         if read.alphabet == "standard" or read.alphabet != (name or read.alphabet).lower():
             raise InputError(
                 f"The alignment was read as {read.alphabet}. Give one of {name or 'DNA or protein'}."

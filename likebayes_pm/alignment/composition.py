@@ -28,7 +28,9 @@ def chance_weights(profile: Profile, sequences: Sequence[NDArray]) -> NDArray:
     lengths = np.array([len(codes) for codes in sequences], np.int64)
     odds = np.maximum(profile.local.odds[:, 1:].mean(axis=1), 1e-6)
     mean, square = _mean_powers(np.concatenate(sequences), lengths, odds)
-    aligned = np.minimum(lengths, len(profile) * _CHANCE_HIT_BITS / max(profile.information.sum(), _CHANCE_HIT_BITS))
+    aligned = np.minimum(
+        lengths, len(profile) * _CHANCE_HIT_BITS / max(profile.information.sum(), _CHANCE_HIT_BITS)
+    )
     log_gain = aligned * np.log(mean) - aligned**2 * (square / mean**2 - 1) / (2 * np.maximum(lengths, 1))
     return np.exp(np.minimum(log_gain, ALLOWED_BITS * np.log(2)))
 

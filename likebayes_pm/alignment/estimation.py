@@ -14,12 +14,13 @@ from likebayes_pm.alignment.columns import Columns, path_counts
 from likebayes_pm.alignment.lattice import DD, DM, II, IM, MD, MI, MM
 from likebayes_pm.alignment.profile import Profile, make_profile, relative_entropy
 from likebayes_pm.alignment.protein_prior import protein_mixture
-from likebayes_pm.alignment.residues import PROTEIN, Alphabet, is_path
+from likebayes_pm.alignment.residues import PROTEIN, Alphabet, AlphabetName, is_path
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.labels import by_label
 
 _MOVE_PRIOR = np.array([0.8, 0.03, 0.025, 0.12, 0.18, 0.7, 0.8])  # MM, MI, MD, IM, II, DM, DD
+_DNA_WEIGHTS, _DNA_CONCENTRATIONS = (0.7, 0.3), (0.1, 1.0)  # of conserved and of variable columns
 _TARGET_BITS = 0.6
 _SHORT_PROFILE_BITS = 45.0
 
@@ -37,7 +38,8 @@ class EmissionPrior:
         size = len(alphabet.residues)
         if given is None and alphabet is PROTEIN:
             return cls(*protein_mixture())
-        given = 0.5 if given is None else given
+        if given is None:
+            return cls(np.array(_DNA_WEIGHTS), np.outer(_DNA_CONCENTRATIONS, np.ones(size)))
         counts = as_numbers(by_label(given, [list(alphabet.residues)], "pseudocounts"), "pseudocounts")
         if counts.shape not in ((), (size,)) or (counts <= 0).any():
             raise InputError(
@@ -125,7 +127,7 @@ def build_profile(
     pseudocounts: Any = None,
     effective_sequences: float | str = "entropy",
     match_columns: Sequence[bool] | None = None,
-    alphabet: str = "auto",
+    alphabet: AlphabetName = "auto",
 ) -> Profile:
     """Estimate a profile HMM from a multiple alignment, and calibrate its E-values.
 
@@ -141,7 +143,7 @@ def build_profile(
         weight a sequence.
     pseudocounts
         The concentration of a Dirichlet prior on each position's emissions: one number, or one a residue.
-        The default is 0.5 for DNA, and for proteins a mixture of 71 Dirichlet distributions.
+        The default is a mixture of Dirichlet distributions, for conserved and for variable columns.
     effective_sequences
         What the weights sum to. "entropy" lowers that until a position holds 0.6 bits on average (more in a
         short profile), which finds distant members. "all" is the number of sequences.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element as at
 
@@ -201,6 +202,7 @@ def forward(lattice: Lattice, best: bool, keep: bool) -> Sweep:
             rows[0, j, state] = _EMPTY if state == last else 0.0
     peak = -np.inf
     for b in range(blocks):
+        check_signals()
         if b > 0:
             copy_row(rows[block], rows[0])
         if keep:

@@ -19,6 +19,7 @@ from likebayes_pm.alignment.lattice import (
     shrink,
     top_level,
 )
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
 _WAITING, _DONE = -1, -2
@@ -88,6 +89,7 @@ def trace_paths(lattice: Lattice, best: bool, count: int, rng: np.random.Generat
     for path in range(count):
         places[path, 0], places[path, 1], places[path, 2] = _pick(weights, n + 1, best, rng), m, _WAITING
     for b in range(len(sweep.checkpoints) - 1, -1, -1):
+        check_signals()
         first = restore_block(lattice, sweep, b, best)
         for path in range(count):
             i, j, state = places[path, 0], places[path, 1], places[path, 2]

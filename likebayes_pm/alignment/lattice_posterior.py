@@ -23,6 +23,7 @@ from likebayes_pm.alignment.lattice import (
     restore_block,
     shrink,
 )
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
 NEGLIGIBLE = 1e-14
@@ -140,6 +141,7 @@ def forward_backward(
     local, log_cutoff = len(lattice.leave) > 0, np.log(cutoff)
     span = (m + 1, -1) if local else (m, m)
     for b in range(len(sweep.checkpoints) - 1, -1, -1):
+        check_signals()
         first = restore_block(lattice, sweep, b, np.bool_(False))
         for i in range(min(n, first + len(rows) - 2), first - 1, -1):
             row, flow = rows[i - first + 1], flows[i % 2]

@@ -15,6 +15,7 @@ from likebayes_pm.alignment.lattice import DM, IM, MM, Lattice, forward
 from likebayes_pm.alignment.lattice_posterior import NEGLIGIBLE, forward_backward
 from likebayes_pm.alignment.pair_states import pair_lattice
 from likebayes_pm.alignment.state_paths import PAD, count_path
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.linking import external_call
 
@@ -166,6 +167,7 @@ def _evaluator(classes: int) -> Any:
             log_single[code] = np.log(single[code])
         uses, steps = np.zeros(odds.shape[1:]), np.zeros(moves.shape)
         for u in range(len(rows)):
+            check_signals()
             row, own, weight = rows[u], u % len(odds), weights[u] if wanted else 0.0
             if least < 0:
                 terms[u] = -np.inf

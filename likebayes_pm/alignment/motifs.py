@@ -10,13 +10,22 @@ from numpy.typing import NDArray
 from likebayes_pm.alignment.columns import Columns, path_counts
 from likebayes_pm.alignment.estimation import EmissionPrior, residue_counts
 from likebayes_pm.alignment.profile import emission_table
-from likebayes_pm.alignment.residues import DNA, check_kind, find_alphabet, iter_sequences
+from likebayes_pm.alignment.residues import (
+    DNA,
+    Alphabet,
+    AlphabetName,
+    check_kind,
+    find_alphabet,
+    iter_sequences,
+    rereadable,
+)
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.result import Result
 
+_DNA_PSEUDOCOUNT = 0.5
 _STEPS = 50_000  # between the worst window's score and the best's
 
 
@@ -28,6 +37,8 @@ class ScoringMatrix(Result):
     emission: pd.DataFrame
     """The probability of each residue (column) at each position (row, from 1)."""
     background: pd.Series
+    fixed_background: bool = True
+    """Whether p-values refer to ``background``, rather than to the composition of what is scanned."""
 
     def __repr__(self) -> str:
         return f"Log-odds in bits\n{self.scores.to_string(max_rows=30, float_format='{:.2f}'.format)}"
@@ -41,28 +52,34 @@ class ScoringMatrix(Result):
         """The windows of ``sequences`` with a p-value of at most ``max_p``, in order along each sequence.
 
         The columns are ``name``, ``sequence_from`` and ``sequence_to`` (from 1, both included), ``strand``,
-        ``bits`` and ``p_value``: the chance that a window of background scores as well, from the exact
-        distribution of finely rounded scores. A window with an ambiguous symbol is skipped.
+        ``bits`` and ``p_value``: the chance that a random window scores as well, from the exact
+        distribution of finely rounded scores. Unless `pssm` was given a ``background``, random windows have
+        the composition of all the ``sequences``. A window with an ambiguous symbol is skipped.
         """
         if not 0 < max_p <= 1:
             raise InputError(f"max_p is {max_p!r}. Give a probability above 0.")
         alphabet, scores = find_alphabet(self.alphabet), self.scores.to_numpy()
         above_worst = scores - scores.min(axis=1, keepdims=True)
         steps = np.rint(above_worst * _STEPS / max(above_worst.max(axis=1).sum(), 1.0)).astype(np.int64)
-        tail = _upper_tail(steps, self.background.to_numpy())
-        least = np.count_nonzero(tail > max_p)
+        # Backwards, A, C, G and T are their complements.
+        strands = (
+            {"+": np.s_[:, :], "-": np.s_[::-1, ::-1]}
+            if both_strands and alphabet is DNA
+            else {"+": np.s_[:, :]}
+        )
         rows: list[tuple] = []
-        for name, sequence in iter_sequences(sequences):
-            check_kind([sequence], alphabet)
-            codes, found = alphabet.encode(sequence, name), []
-            for strand in "+-" if both_strands and alphabet is DNA else "+":
-                order = (
-                    np.s_[:, :] if strand == "+" else np.s_[::-1, ::-1]
-                )  # A, C, G, T backwards complements
-                for start, total in _windows(codes, steps[order].copy(), least):
-                    bits = scores[order][np.arange(len(scores)), codes[start : start + len(scores)]].sum()
-                    found.append((name, start + 1, start + len(scores), strand, bits, tail[total]))
-            rows += sorted(found)
+        with rereadable(sequences) as source:
+            null = self.background.to_numpy() if self.fixed_background else _composition(source, alphabet)
+            tails = {strand: _upper_tail(steps[order], null) for strand, order in strands.items()}
+            least = {strand: np.count_nonzero(tail > max_p) for strand, tail in tails.items()}
+            for name, sequence in iter_sequences(source):
+                check_kind([sequence], alphabet)
+                codes, found, width = alphabet.encode(sequence, name), [], len(scores)
+                for strand, order in strands.items():
+                    for start, total in _windows(codes, steps[order].copy(), least[strand]):
+                        bits = scores[order][np.arange(width), codes[start : start + width]].sum()
+                        found.append((name, start + 1, start + width, strand, bits, tails[strand][total]))
+                rows += sorted(found)
         types = {
             "name": str,
             "sequence_from": int,
@@ -72,6 +89,13 @@ class ScoringMatrix(Result):
             "p_value": float,
         }
         return pd.DataFrame(rows, columns=list(types)).astype(types)
+
+
+def _composition(sequences: Any, alphabet: Alphabet) -> NDArray:
+    counts = np.zeros(len(alphabet.residues))
+    for name, sequence in iter_sequences(sequences):
+        counts += alphabet.counts(alphabet.encode(sequence, name))
+    return alphabet.composition(counts)
 
 
 def _upper_tail(steps: NDArray, background: NDArray) -> NDArray:
@@ -107,13 +131,14 @@ def pssm(
     weights: Any = "equal",
     pseudocounts: Any = None,
     background: Any = None,
-    alphabet: str = "auto",
+    alphabet: AlphabetName = "auto",
 ) -> ScoringMatrix:
     """The position-specific scoring matrix of aligned sites or motifs.
 
     Columns that are mostly gaps are left out. ``background`` gives residue frequencies, by label or in
-    alphabetical order; the default is uniform for DNA, and Swiss-Prot's for proteins. The other arguments
-    are as in `build_profile`.
+    alphabetical order. Without it, scores are against uniform DNA or Swiss-Prot's proteins, and p-values
+    against the composition of what is scanned. For DNA, ``pseudocounts`` is 0.5 by default. The other
+    arguments are as in `build_profile`.
     """
     columns = Columns.read(alignment, alphabet)
     letters, weights = columns.alphabet, columns.weights(weights)
@@ -125,6 +150,8 @@ def pssm(
         or abs(frequencies.sum() - 1) > 1e-3
     ):
         raise InputError(f"background must be frequencies of {letters.residues} above 0 that sum to 1.")
+    if pseudocounts is None and letters is DNA:
+        pseudocounts = _DNA_PSEUDOCOUNT
     mask = columns.match_columns(None, weights)
     matched = Columns(columns.names, columns.codes[:, mask], letters)
     counts, _ = path_counts(matched.paths(mask[mask]), weights, int(mask.sum()), letters)
@@ -135,4 +162,5 @@ def pssm(
         alphabet=letters.name,
         emission=emission,
         background=pd.Series(frequencies / frequencies.sum(), emission.columns),
+        fixed_background=background is not None,
     )

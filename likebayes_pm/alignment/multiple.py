@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class ProfileAlignment(Result):
 
 
 def align_to_profile(
-    profile: Profile | Any, sequences: Any, *, mode: str = "local", trim: bool = False
+    profile: Profile | Any, sequences: Any, *, mode: Literal["local", "global"] = "local", trim: bool = False
 ) -> ProfileAlignment:
     """Align each sequence to a profile, with the greatest expected accuracy.
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.alignment.residues import PROTEIN, Alphabet, check_kind, find_alphabet
-from likebayes_pm.alignment.score_matrices import SCORE_MATRICES, matrix_probabilities
+from likebayes_pm.alignment.score_matrices import SCORE_MATRICES, matrix_probabilities, with_margins
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import by_label
@@ -27,7 +27,7 @@ def choose_substitution(
     """The alphabet, and the name of a score matrix or substitution model that suits it."""
     if substitution is None:
         letters = find_alphabet(alphabet, sequences)
-        return letters, protein_default if letters is PROTEIN else "K80"
+        return letters, protein_default if letters is PROTEIN else "HKY85"
     name = str(substitution).upper()
     if name.startswith(("BLOSUM", "PAM")) and name not in SCORE_MATRICES:
         raise InputError(
@@ -68,14 +68,36 @@ def refuse_others(given: Mapping[str, Any], used: Collection[str], name: str) ->
             )
 
 
+def matrix_joint(name: str, sequences: Sequence[str], given: Mapping[str, Any]) -> NDArray:
+    """A score matrix's joint probabilities, adjusted to ``frequencies`` or else to the sequences' own."""
+    refuse_others(given, ["frequencies"], name)
+    letters, joint, frequencies = SCORE_MATRICES[name], matrix_probabilities(name), given["frequencies"]
+    if isinstance(frequencies, str) and frequencies == "background":
+        return joint
+    if frequencies is None:
+        margin = letters.composition_of(sequences)
+    elif isinstance(frequencies, str) or hasattr(frequencies, "owner"):
+        raise InputError(f'{name} has fixed frequencies. Give numbers or "background", or leave them out.')
+    else:
+        margin = _numbers(given, "frequencies", None, list(letters.residues))
+    return with_margins(joint.copy(), margin / margin.sum())
+
+
+def own_frequencies(alphabet: Alphabet, sequences: Sequence[str]) -> dict[str, float]:
+    """The composition of the sequences, which the related and the unrelated model must share.
+
+    Against any other, a bias that two strangers have in common would count as relatedness.
+    """
+    return dict(zip(alphabet.residues, alphabet.composition_of(sequences).tolist(), strict=True))
+
+
 def fixed_joint(
     substitution: Any, alphabet: str, sequences: Sequence[str], given: Mapping[str, Any]
 ) -> tuple[Alphabet, NDArray]:
     r"""The alphabet and the joint probabilities; for a substitution model, :math:`\pi_a P_{ab}(t)`."""
     letters, name = choose_substitution(substitution, alphabet, sequences, "BLOSUM45")
     if name in SCORE_MATRICES:
-        refuse_others(given, [], name)
-        return letters, matrix_probabilities(name)
+        return letters, matrix_joint(name, sequences, given)
     from scipy.linalg import expm
 
     model, pooled = parse_model(name, letters)
@@ -86,6 +108,8 @@ def fixed_joint(
     refuse_others(given, ["distance", *model.parameters], name)
     states = pooled.states
     rates, frequencies = protein_model(model.base) if letters is PROTEIN else (np.ones(1), np.ones(4))
+    if letters is not PROTEIN and "frequencies" in model.parameters:
+        frequencies = letters.composition_of(sequences)
     if model.exchange == "kappa":
         rates = _numbers(given, "kappa", 2.0, ["AG", "CT"] if model.base == "TN93" else None)
     elif model.exchange:

@@ -1,18 +1,19 @@
 """The pair HMM as a model of unaligned pairs."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from likebayes_pm.alignment.pair_distribution import MODES, PairHMM
-from likebayes_pm.alignment.pair_emissions import choose_substitution
+from likebayes_pm.alignment.pair_emissions import choose_substitution, own_frequencies
 from likebayes_pm.alignment.pair_reading import as_pairs
 from likebayes_pm.alignment.pair_shortcuts import encoded_pairs
 from likebayes_pm.alignment.pair_states import gap_classes
 from likebayes_pm.alignment.pair_substitution import joint_variable
+from likebayes_pm.alignment.residues import AlphabetName
 from likebayes_pm.core.building import building, claim, data, dimension, length
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.parameters import Parameter, parameter, refuse_unused
@@ -31,7 +32,7 @@ def pair_hmm(
     y: Any = None,
     *,
     substitution: Any = None,
-    mode: str = "global",
+    mode: Literal["global", "local", "unrelated"] = "global",
     distance: Parameter = None,
     kappa: Parameter = None,
     exchange_rates: Parameter = None,
@@ -44,7 +45,7 @@ def pair_hmm(
     long_gap_extend: Parameter = None,
     shared_distance: bool = True,
     mean_length: float | None = None,
-    alphabet: str = "auto",
+    alphabet: AlphabetName = "auto",
     name: str = "",
 ) -> pm.Model:
     r"""A pair HMM of unaligned pairs of sequences: :math:`P(x, y) = \sum_z P(x, y, z)` over alignments z.
@@ -55,8 +56,9 @@ def pair_hmm(
         Two sequences; a list of ``(x, y)`` or a mapping from labels to such pairs; or a FASTA file whose
         sequences are taken two at a time. Pairs are independent, so no sequence should be in two.
     substitution
-        A substitution model, by default K80 for DNA and LG for proteins; or a score matrix such as
-        "BLOSUM62", which has no parameters.
+        A substitution model, or a score matrix such as "BLOSUM62", which is adjusted to the composition of
+        the sequences. The default is HKY85 for DNA and LG for proteins, with that composition as their
+        ``frequencies``.
     mode
         "global" or "local" as in `align_pair`, or "unrelated" for the rival model of independent
         sequences, whose only parameter can be ``frequencies``.
@@ -83,7 +85,10 @@ def pair_hmm(
     choose("mode", mode, MODES)
     pairs = as_pairs(pairs, y)
     sequences = [sequence for pair in pairs.values() for sequence in pair]
+    by_default = substitution is None
     letters, substitution = choose_substitution(substitution, alphabet, sequences, protein_default="LG")
+    if by_default and frequencies is None:
+        frequencies = own_frequencies(letters, sequences)
     mean_length = max(sum(map(len, sequences)) / len(sequences), 1.0) if mean_length is None else mean_length
     if not 0 < mean_length < np.inf:
         raise InputError(f"mean_length is {mean_length!r}. Give a number above 0.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from likebayes_pm.alignment.residues import as_sequences, is_path, iter_sequences
+from likebayes_pm.alignment.residues import as_sequences, is_path, iter_sequences, iter_spellings, ungapped
 from likebayes_pm.core.errors import InputError
 
 type Two = tuple[str, str]
@@ -13,13 +13,14 @@ def two_sequences(x: Any, y: Any = None) -> tuple[Two, Two]:
     """The names and residues of two sequences, given apart or together."""
     found = []
     for label, source, wanted in [("x", x, 2)] if y is None else [("x", x, 1), ("y", y, 1)]:
-        records = list(iter_sequences(source))
+        records = list(iter_spellings(source))
         if len(records) != wanted:
             raise InputError(
                 f"{source if is_path(source) else label} holds {len(records)} sequence(s), not {wanted}. "
                 "Give x and y with one sequence each, or x alone with both."
             )
         found += records
+    found = list(ungapped(iter(found)))
     names = [
         label if name in ("sequence1", "sequence2") else name
         for label, (name, _) in zip("xy", found, strict=True)

@@ -7,9 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from likebayes_pm.alignment.pair_emissions import parse_model, refuse_others, residue_order
+from likebayes_pm.alignment.pair_emissions import matrix_joint, parse_model, refuse_others, residue_order
 from likebayes_pm.alignment.residues import Alphabet
-from likebayes_pm.alignment.score_matrices import SCORE_MATRICES, matrix_probabilities
+from likebayes_pm.alignment.score_matrices import SCORE_MATRICES
+from likebayes_pm.core.building import data
 from likebayes_pm.core.parameters import Parameter, parameter
 from likebayes_pm.core.supports import NONNEGATIVE
 from likebayes_pm.markov.matrix_ops import transition_matrices
@@ -29,8 +30,7 @@ def joint_variable(
     ``distance_dims`` is None for unrelated sequences, which keep only the model's frequencies.
     """
     if name in SCORE_MATRICES:
-        refuse_others(given, [], name)
-        return pt.as_tensor(matrix_probabilities(name)[None])
+        return data("pair_probabilities", matrix_joint(name, sequences, given)[None])
     model, pooled = parse_model(name, alphabet, "".join(sequences))
     order, given = residue_order(alphabet), dict(given)
     if distance_dims is None:

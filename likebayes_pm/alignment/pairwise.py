@@ -1,7 +1,7 @@
 """Two sequences aligned under a pair HMM, with the uncertainty of every column."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from likebayes_pm.alignment.lattice_paths import trace_paths
 from likebayes_pm.alignment.pair_emissions import fixed_joint
 from likebayes_pm.alignment.pair_reading import two_sequences
 from likebayes_pm.alignment.pair_states import gap_classes, log_unrelated, pair_lattice, pair_moves, pair_odds
-from likebayes_pm.alignment.residues import find_alphabet
+from likebayes_pm.alignment.residues import AlphabetName, find_alphabet
 from likebayes_pm.alignment.writing import confidence_marks, write_rows
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
@@ -144,8 +144,8 @@ def align_pair(
     x: Any,
     y: Any = None,
     *,
-    mode: str = "global",
-    method: str = "accuracy",
+    mode: Literal["global", "local"] = "global",
+    method: Literal["accuracy", "viterbi"] = "accuracy",
     substitution: Any = None,
     distance: float | None = None,
     kappa: float | None = None,
@@ -155,7 +155,7 @@ def align_pair(
     gap_extend: float | None = None,
     long_gap_share: float | None = None,
     long_gap_extend: float | None = None,
-    alphabet: str = "auto",
+    alphabet: AlphabetName = "auto",
 ) -> PairAlignment:
     """Align two DNA or protein sequences under a pair HMM.
 
@@ -170,10 +170,13 @@ def align_pair(
         "accuracy" maximises the expected number of correct pairs; "viterbi" takes the most probable path.
     substitution
         A score matrix ("BLOSUM62", "PAM250") or a substitution model ("JC69", "HKY85", "LG"). The default
-        is BLOSUM45 for proteins and K80 for DNA.
-    distance, kappa, exchange_rates, frequencies
+        is BLOSUM45 for proteins and HKY85 for DNA.
+    distance, kappa, exchange_rates
         For a substitution model: substitutions a site (by default 0.3 for DNA and 1 for proteins), and its
-        own parameters (by default kappa 2, and equal or built-in rates and frequencies).
+        own parameters (by default kappa 2, and equal or built-in rates).
+    frequencies
+        Those of the residues, in related and unrelated sequences alike. A score matrix, and a DNA model
+        that has frequencies, take the composition of x and y; "background" leaves a matrix unadjusted.
     gap_open, gap_extend
         The probability that a gap, in either sequence, follows a match, and that a gap goes on.
     long_gap_share, long_gap_extend

@@ -123,7 +123,7 @@ def global_lattices(
 
 
 def read_profiles(path: FilePath) -> list[Profile]:
-    """Every profile of a HMMER3 file, which may be gzipped. Needs the ``hmmer`` extra."""
+    """Every profile of a HMMER3 file, which may be compressed. Needs the ``hmmer`` extra."""
     return [_from_hmmer(model) for model in iter_hmmer(path)]
 
 

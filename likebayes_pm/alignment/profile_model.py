@@ -11,7 +11,7 @@ from likebayes_pm.alignment.columns import Columns
 from likebayes_pm.alignment.profile import MAX_POSITIONS, Profile, make_profile
 from likebayes_pm.alignment.profile_distribution import ProfileHMM
 from likebayes_pm.alignment.profile_shortcuts import ProfileShortcuts, unaligned_rows, with_room
-from likebayes_pm.alignment.residues import as_sequences, find_alphabet
+from likebayes_pm.alignment.residues import AlphabetName, as_sequences, find_alphabet
 from likebayes_pm.alignment.state_paths import INSERT
 from likebayes_pm.alignment.training import typical_length
 from likebayes_pm.core import building as frame
@@ -36,7 +36,7 @@ def profile_hmm(
     delete_extend: Parameter = None,
     match_columns: Sequence[bool] | None = None,
     length: int | None = None,
-    alphabet: str = "auto",
+    alphabet: AlphabetName = "auto",
     name: str = "",
 ) -> pm.Model:
     """A profile HMM, of which each sequence is an independent draw.

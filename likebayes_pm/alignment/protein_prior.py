@@ -26,18 +26,18 @@ _COLUMN_KINDS = """
 0.045   4.15  390 33   6   7  12 121  2  34   6  54 29  13   3 15   1 134  69  69  1   3
 0.035  20.2    27  2  45  33   8 626 16   3  41  11  5  51  17 21  22  46  10   8  1   8
 """
-_BLOSUM_CONCENTRATIONS = (3.0, 12.0, 60.0)
+_BLOSUM_WEIGHT, _BLOSUM_CONCENTRATION = 0.5, 6.0
 
 
 @cache
 def protein_mixture() -> tuple[NDArray, NDArray]:
     """The weights and the (component, residue) concentrations.
 
-    Half the weight is on the kinds of column. The other half gives each residue a loose, a middling and a
-    tight component, centred on what replaces it under BLOSUM80.
+    Two thirds of the weight are on the kinds of column. The rest give each residue a component centred on
+    what replaces it under BLOSUM80.
     """
-    kinds, copies = np.loadtxt(_COLUMN_KINDS.splitlines()), len(_BLOSUM_CONCENTRATIONS)
+    kinds = np.loadtxt(_COLUMN_KINDS.splitlines())
     replacements = matrix_probabilities("BLOSUM80") / PROTEIN.background[:, None]
-    weights = np.r_[kinds[:, 0], np.tile(PROTEIN.background / copies, copies)]
-    concentrations = [kinds[:, 1:2] * kinds[:, 2:] / 1000, *(c * replacements for c in _BLOSUM_CONCENTRATIONS)]
+    weights = np.r_[kinds[:, 0], _BLOSUM_WEIGHT * PROTEIN.background]
+    concentrations = [kinds[:, 1:2] * kinds[:, 2:] / 1000, _BLOSUM_CONCENTRATION * replacements]
     return weights / weights.sum(), np.vstack(concentrations)

@@ -3,23 +3,28 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.alignment.state_paths import PAD
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.kernels import kernel
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.alphabets import AMBIGUITIES, STATES, Dna, dna_likeness, letter_counts
 from likebayes_pm.io.fasta import iter_fasta
-from likebayes_pm.io.text import is_pipe
+from likebayes_pm.io.text import is_pipe, regular_file
 
-_NOT_RESIDUES = str.maketrans("", "", "-.~ \t\r\n")
+type AlphabetName = Literal["auto", "dna", "rna", "protein", "DNA", "RNA"]
+
+_NOT_RESIDUES = str.maketrans("", "", "-.~! \t\r\n")
 _BACKGROUND_RESIDUES = 40  # the weight of the alphabet's background in an estimate of composition
+_LONGEST_MEAN_STOP_RUN = 2
 _ROWS_COMPARED, _LONGEST_ROW = 1000, 100_000  # how far ahead to look for signs of an alignment
 _FILE_NAME = re.compile(r"[/\\]|\.(gz|FA|FASTA|TXT)$|^[^.]+\.[a-z][a-z0-9]{1,5}$")
 
@@ -64,14 +69,28 @@ class Alphabet:
 
     def counts(self, codes: NDArray) -> NDArray:
         """How often each residue occurs. Ambiguous symbols and padding are left out."""
-        return np.bincount(codes.ravel(), minlength=len(self.residues))[: len(self.residues)]
+        return _count_codes(codes)[: len(self.residues)]
 
     def composition(self, counts: NDArray) -> NDArray:
         """Residue frequencies from their counts. A short sequence stays near the background."""
         return (counts + _BACKGROUND_RESIDUES * self.background) / (counts.sum() + _BACKGROUND_RESIDUES)
 
+    def composition_of(self, sequences: Iterable[str]) -> NDArray:
+        """The `composition` of sequences taken together."""
+        codes = "".join(sequences).encode("ascii", "replace").translate(self._codes)
+        return self.composition(self.counts(np.frombuffer(bytearray(codes), np.uint8)))
+
     def decode(self, codes: NDArray) -> str:
         return "".join(self.symbols[code] for code in codes if code != PAD)
+
+
+@kernel
+def _count_codes(codes: NDArray) -> NDArray:
+    """As ``np.bincount``, which would first copy a chromosome to 8 bytes a residue."""
+    counts = np.zeros(256, np.int64)
+    for code in codes:
+        counts[code] += 1
+    return counts
 
 
 def _alphabet(name: str, synonyms: Mapping[str, str], background: NDArray) -> Alphabet:
@@ -117,17 +136,19 @@ def _spelling(sequence: Any, name: str) -> str:
     return text
 
 
-def _has_gaps(text: str) -> bool:
-    """Whether a sequence has gap symbols, or dots in runs that average over two, as stops do not."""
-    return "-" in text or "~" in text or text.count(".") > 2 * len(re.findall(r"\.+", text))
+def _looks_aligned(text: str) -> bool:
+    """Whether a row has gap symbols, insertions in lower case, or dots in longer runs than stops make."""
+    if "-" in text or "~" in text or not (text.isupper() or text.islower()):
+        return True
+    return text.count(".") > _LONGEST_MEAN_STOP_RUN * len(re.findall(r"\.+", text))
 
 
-def _ungapped(records: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+def ungapped(records: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     """Drop gaps and a final stop.
 
     A dot is a gap in an alignment and in DNA. In any other protein it is a stop, as gffread and UCSC write
-    them, and keeps its place as ``*``. Rows of an alignment have one length, and some have plain gaps or
-    insertions in lower case.
+    them, and keeps its place as ``*``. A sequence is of an alignment if it looks aligned, or if all have one
+    length and another does.
     """
     first: list[tuple[str, str]] = []
     for record in islice(records, _ROWS_COMPARED):
@@ -139,10 +160,12 @@ def _ungapped(records: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
         len(rows) > 1
         and len(rows[0]) == len(rows[-1])
         and any("." in row for row in rows)
-        and any(_has_gaps(row) or not (row.isupper() or row.islower()) for row in rows)
+        and any(map(_looks_aligned, rows))
     )
     for name, text in chain(first, records):
-        stops = "." in text and not (aligned or _has_gaps(text)) and find_alphabet("auto", [text]) is PROTEIN
+        stops = (
+            "." in text and not (aligned or _looks_aligned(text)) and find_alphabet("auto", [text]) is PROTEIN
+        )
         residues = text.replace(".", "*") if stops else text
         yield name, residues.translate(_NOT_RESIDUES).removesuffix("*")
 
@@ -151,11 +174,28 @@ def is_path(source: Any) -> bool:
     """Whether ``source`` names a file rather than spells a sequence."""
     if not isinstance(source, str):
         return isinstance(source, os.PathLike)
-    return len(source) < 1024 and (bool(_FILE_NAME.search(source)) or os.path.isfile(source) or is_pipe(source))
+    return len(source) < 1024 and (
+        bool(_FILE_NAME.search(source)) or os.path.isfile(source) or is_pipe(source)
+    )
+
+
+@contextmanager
+def rereadable(source: Any) -> Iterator[Any]:
+    """``source`` in a form that can be read twice, even if it is a pipe or an iterator."""
+    if is_path(source):
+        with regular_file(source) as path:
+            yield path
+    else:
+        yield list(source) if isinstance(source, Iterator) else source
 
 
 def iter_sequences(source: Any) -> Iterator[tuple[str, str]]:
     """Names and ungapped residues from a FASTA path, a mapping, one sequence, or an iterable of them."""
+    return ungapped(iter_spellings(source))
+
+
+def iter_spellings(source: Any) -> Iterator[tuple[str, str]]:
+    """`iter_sequences`, with each sequence as it is written."""
     items: Iterable[tuple[Any, Any]]
     if is_path(source):
         items = iter_fasta(source)
@@ -172,7 +212,7 @@ def iter_sequences(source: Any) -> Iterator[tuple[str, str]]:
             f"Expected sequences, but got a {type(source).__name__}. Give the path of a FASTA file, "
             "a mapping from names to sequences, or a list of sequences."
         )
-    return _ungapped((str(name), _spelling(sequence, str(name))) for name, sequence in items)
+    return ((str(name), _spelling(sequence, str(name))) for name, sequence in items)
 
 
 def as_sequences(source: Any, *, allow_empty: bool = False) -> dict[str, str]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.alignment.residues import DNA, PROTEIN, Alphabet
+from likebayes_pm.core.kernels import kernel
 
 SCORE_MATRICES = {
     **dict.fromkeys(("BLOSUM45", "BLOSUM50", "BLOSUM62", "BLOSUM80", "BLOSUM90"), PROTEIN),
@@ -13,6 +14,8 @@ SCORE_MATRICES = {
     **dict.fromkeys(("NUC.4.4", "HOXD70"), DNA),
 }
 """The matrices that Biopython ships and that are log-odds scores, with their alphabets."""
+
+_MAX_SCALINGS, _MARGIN_TOLERANCE = 2000, 1e-15
 
 
 @cache
@@ -32,8 +35,28 @@ def matrix_probabilities(name: str) -> NDArray:
     for _ in range(100):  # Newton's method from above, on a convex function
         joint = np.outer(q, q) * np.exp(scale * scores)
         scale -= np.log(joint.sum()) * joint.sum() / (joint * scores).sum()
-    for _ in range(500):
-        factors = np.sqrt(q / joint.sum(axis=1))
-        joint *= np.outer(factors, factors)
+    joint = with_margins(joint, q)
     joint.flags.writeable = False
     return joint
+
+
+@kernel
+def with_margins(joint: NDArray, margin: NDArray) -> NDArray:
+    """The symmetric distribution nearest to ``joint``, in relative entropy, that has this ``margin``.
+
+    It is the compositional adjustment of Yu, Wootton and Altschul (2003), by iterative scaling.
+    """
+    size = len(margin)
+    factors, scaled = np.ones(size), np.empty((size, size))
+    for _ in range(_MAX_SCALINGS):
+        worst = 0.0
+        for a in range(size):
+            total = 0.0
+            for b in range(size):
+                scaled[a, b] = factors[a] * joint[a, b] * factors[b]
+                total += scaled[a, b]
+            worst = max(worst, abs(total - margin[a]))
+            factors[a] *= np.sqrt(margin[a] / total) if total > 0 else 0.0
+        if worst < _MARGIN_TOLERANCE:
+            break
+    return (scaled + scaled.T) / 2

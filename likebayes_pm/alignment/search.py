@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -52,7 +52,7 @@ def search_profile(
     profile: Profile | Any,
     sequences: Any,
     *,
-    score: str = "forward",
+    score: Literal["forward", "viterbi"] = "forward",
     max_evalue: float = 10.0,
     database_size: int | None = None,
     correct_composition: bool = True,

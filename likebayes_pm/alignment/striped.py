@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import (
     element,
@@ -66,6 +67,7 @@ def score_kernel(best: bool, single: bool = False) -> Any:
         state = np.empty((stripes, 2, LANES), np.float32)  # what flows to the next match and to the insert
         zero = splat(np.float32(0), LANES)
         for s in range(len(totals)):
+            check_signals()
             move = 3 / (bounds[s + 1] - bounds[s] + 3)
             before, between, log_scale, carry = 1.0, 0.0, 0.0, zero
             for q in range(2 * stripes):

@@ -21,7 +21,7 @@ from likebayes_pm.alignment.estimation import (
 from likebayes_pm.alignment.lattice_posterior import forward_backward
 from likebayes_pm.alignment.multiple import align_lattices
 from likebayes_pm.alignment.profile import MAX_POSITIONS, Profile, global_lattices
-from likebayes_pm.alignment.residues import Alphabet, as_sequences, find_alphabet
+from likebayes_pm.alignment.residues import Alphabet, AlphabetName, as_sequences, find_alphabet
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import ReliabilityWarning
 
@@ -102,7 +102,7 @@ def train_profile(
     effective_sequences: float | str = "entropy",
     starts: int = 3,
     max_iterations: int = 200,
-    alphabet: str = "auto",
+    alphabet: AlphabetName = "auto",
 ) -> Profile:
     """Train a profile HMM on unaligned sequences by Baum-Welch, and calibrate its E-values.
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.text import FilePath, atomic_output, check_output, text_output
+from likebayes_pm.io.text import FilePath, atomic_output, check_output, format_suffix, text_output
 
 
 def confidence_marks(confidence: NDArray) -> str:
@@ -24,11 +24,10 @@ def write_rows(
     overwrite: bool,
     match_columns: NDArray | None = None,
 ) -> None:
-    """Write Stockholm if the suffix says so, else FASTA; ".gz" compresses. Spaces in a name become '_'."""
-    lower = Path(path).name.lower()
+    """Write Stockholm if the suffix says so, else FASTA, compressed by the name. Spaces in a name become '_'."""
     named = [("_".join(name.split()), row) for name, row in rows]
     with text_output(path, overwrite) as file:
-        if not lower.removesuffix(".gz").endswith((".sto", ".stk", ".stockholm")):
+        if format_suffix(path) not in (".sto", ".stk", ".stockholm"):
             file.writelines(f">{name}\n{row}\n" for name, row in named)
             return
         lines = []

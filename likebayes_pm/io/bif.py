@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,18 @@ _MARK, _BARE, _QUOTED, _STRAY = 1, 2, 3, 4
 _NUMBERS = re.compile(r"[-+.\deE\s,]*+(?=;)", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?", re.ASCII)
 _PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+;')
+_UNSUPPORTED_PROPERTY = re.compile(r'\s*"?(observed|credal-set)\s+(?![\s=])')
+
+# bnlearn and pgmpy do not quote names, so a list of them is taken whole and split once its length is known.
+_QUOTE, _COMMENT = r'"[^"\n]*"', r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+_UP_TO = {mark: re.compile(rf'(?:[^"/{mark}]++|{_QUOTE}|{_COMMENT}|["/])*+', re.DOTALL) for mark in "{};"}
+_QUOTE_OR_COMMENT = re.compile(f"({_QUOTE})|{_COMMENT}", re.DOTALL)
+_SPLITTERS = (
+    re.compile(rf"(?:{_QUOTE}|[^,])++"),  # at commas
+    re.compile(rf"{_QUOTE}|[^\s,|]++"),  # at spaces too
+    re.compile(r"(?:[^,]|,(?=\S))++"),  # only at a comma and a space, between intervals such as (0,1]
+)
+_BEFORE_BAR = re.compile(rf"(?:{_QUOTE}|[^|])*+")
 
 type Contents = tuple[dict[str, tuple[str, ...]], dict[str, tuple[str, ...]], dict[str, NDArray]]
 
@@ -56,8 +68,7 @@ class _Scanner:
         return self.error(f"{found} where BIF has {wanted}. Correct it, or export the network as BIF again.")
 
     def accept(self, token: str) -> bool:
-        found = self.kind in (_MARK, _BARE) and self.token.lower() == token
-        if found:
+        if found := self.at(token):
             self.jump(self.end)
         return found
 
@@ -73,11 +84,27 @@ class _Scanner:
         self.jump(self.end)
         return name
 
-    def names(self, closing: str) -> tuple[str, ...]:
-        found = []
-        while not self.accept(closing):
-            found.append(self.name())
-        return tuple(found)
+    def enclosed(self, opening: str, closing: str, limit: str = "") -> str:
+        """Take ``opening``, and return the text from there to ``closing``, with comments blanked.
+
+        Given a ``limit``, it is the last ``closing`` before that mark, so names may hold brackets.
+        """
+        if not self.at(opening):
+            raise self.unexpected(repr(opening))
+        span = _UP_TO[limit or closing].match(self.text, self.end)
+        assert span is not None  # it may be empty
+        text = span[0]
+        if "/" in text:
+            text = _QUOTE_OR_COMMENT.sub(lambda found: found[1] or " " * len(found[0]), text)
+        length = text.rfind(closing) if limit else len(text)
+        if length < 0 or self.end + length == len(self.text):
+            self.jump(span.end())
+            raise self.unexpected(repr(closing))
+        self.jump(self.end + length + 1)
+        return text[:length]
+
+    def at(self, token: str) -> bool:
+        return self.kind in (_MARK, _BARE) and self.token.lower() == token
 
     def numbers(self) -> list[float]:
         if plain := _NUMBERS.match(self.text, self.start - (self.kind == _QUOTED)):
@@ -96,16 +123,43 @@ class _Scanner:
         return found
 
     def skip_property(self) -> bool:
-        if self.kind != _BARE or self.token.lower() != "property":
+        if not self.at("property"):
             return False
+        if found := _UNSUPPORTED_PROPERTY.match(self.text, self.end):
+            raise self.error(
+                f"has JavaBayes's property {found[1]!r}, which a network cannot hold. Remove it; evidence is "
+                "given to each query."
+            )
         if not (rest := _PROPERTY.match(self.text, self.end)):
             raise self.error("has a property that never ends. Close it with ';'.")
         self.jump(rest.end())
         return True
 
 
-type _Entry = tuple[int, str | tuple[str, ...], list[float]]
-"""A position; "table", "default" or the parents' states; and the probabilities."""
+def _names(text: str, count: int) -> tuple[str, ...]:
+    """The names in a list that should hold ``count``; if no way of splitting it does, those between commas."""
+    first = None
+    for splitter in _SPLITTERS:
+        fields = [field for field in map(str.strip, splitter.findall(text)) if field]
+        if all('"' not in field or re.fullmatch(_QUOTE, field) for field in fields):
+            names = tuple(field.strip('"') for field in fields)
+            if len(names) == count:
+                return names
+            first = first or names
+    return first or ()
+
+
+def _family(text: str, declared: Collection[str]) -> tuple[str, ...]:
+    """A node and its parents, from ``child | a, b`` or the older ``child a b``."""
+    child = _BEFORE_BAR.findall(text)[0]
+    by_commas = _names(f"{child},{text[len(child) + 1 :]}", -1)
+    by_spaces = tuple(word.strip('"') for word in _SPLITTERS[1].findall(text))
+    spaces_fit = all(name in declared for name in by_spaces)
+    return by_spaces if spaces_fit and not all(name in declared for name in by_commas) else by_commas
+
+
+type _Entry = tuple[int, str, list[float]]
+"""A position; "table", "default", or "(" and the parents' states; and the probabilities."""
 
 
 def read_bif(path: FilePath) -> Contents:
@@ -116,25 +170,31 @@ def read_bif(path: FilePath) -> Contents:
 def parse_bif(text: str, source: str = "the text") -> Contents:
     scanner = _Scanner(text, source)
     states: dict[str, tuple[str, ...]] = {}
-    blocks: dict[str, tuple[int, tuple[str, ...], list[_Entry]]] = {}
+    written: list[tuple[int, str, list[_Entry]]] = []
     while scanner.kind:
         position = scanner.start
-        if scanner.accept("network"):
-            scanner.names("{")
+        if scanner.at("network"):
+            scanner.enclosed("network", "{")
             while scanner.skip_property():
                 pass
             scanner.expect("}")
-        elif scanner.accept("variable"):
-            if (node := scanner.name()) in states:
+        elif scanner.at("variable"):
+            if len(names := _names(scanner.enclosed("variable", "{"), 1)) != 1:
+                raise scanner.error("has a variable without one name. Give it one.", position)
+            if (node := names[0]) in states:
                 raise scanner.error(f"declares {node!r} again. Keep one declaration.", position)
             states[node] = _variable(scanner, node)
         elif scanner.accept("probability"):
-            scanner.expect("(")
-            if (node := scanner.name()) in blocks:
-                raise scanner.error(f"gives a second table for {node!r}. Keep one.", position)
-            blocks[node] = position, scanner.names(")"), _entries(scanner)
+            written.append((position, scanner.enclosed("(", ")", limit="{"), _entries(scanner)))
         elif not scanner.accept(";"):
             raise scanner.unexpected("'network', 'variable' or 'probability'")
+    blocks: dict[str, tuple[int, tuple[str, ...], list[_Entry]]] = {}
+    for position, heading, rows in written:
+        if not (family := _family(heading, states)):
+            raise scanner.error("has a probability block without a node. Name one.", position)
+        if family[0] in blocks:
+            raise scanner.error(f"gives a second table for {family[0]!r}. Keep one.", position)
+        blocks[family[0]] = position, family[1:], rows
     if (lacking := [node for node in states if node not in blocks]) or not states:
         what = f"no probability block for {listing(lacking)}" if states else "no variables"
         raise InputError(f"{source} has {what}. Check that the file is whole.")
@@ -158,17 +218,17 @@ def parse_bif(text: str, source: str = "the text") -> Contents:
 
 
 def _variable(scanner: _Scanner, node: str) -> tuple[str, ...]:
-    scanner.expect("{")
     while scanner.skip_property():
         pass
     position = scanner.start
     scanner.expect("type", "discrete", "[")
     count = scanner.name()
-    scanner.expect("]", "{")
-    labels = scanner.names("}")
-    if count.lstrip("0") != str(len(labels)) or len(set(labels)) < len(labels):
+    scanner.expect("]")
+    wanted = int(count) if re.fullmatch(r"[0-9]{1,9}", count) else -1
+    labels = _names(scanner.enclosed("{", "}"), wanted)
+    if not 0 < len(labels) == wanted or len(set(labels)) < len(labels):
         problem = f"declares {count[:20]} states for {node!r} and lists {listing(labels)}."
-        raise scanner.error(f"{problem} List that many different ones, quoting any with a space.", position)
+        raise scanner.error(f"{problem} List that many different ones, with commas between them.", position)
     while scanner.accept(";") or scanner.skip_property():
         pass
     scanner.expect("}")
@@ -180,8 +240,8 @@ def _entries(scanner: _Scanner) -> list[_Entry]:
     entries: list[_Entry] = []
     while not scanner.accept("}"):
         position, word = scanner.start, scanner.token.lower()
-        if scanner.accept("("):
-            entries.append((position, scanner.names(")"), scanner.numbers()))
+        if scanner.at("("):
+            entries.append((position, "(" + scanner.enclosed("(", ")", limit=";"), scanner.numbers()))
         elif scanner.accept("table") or scanner.accept("default"):
             entries.append((position, word, scanner.numbers()))
         elif not scanner.skip_property():
@@ -200,14 +260,19 @@ def _table(
     shape = [len(states[member]) for member in (*parents, node)]
     table, default = np.full(shape, np.nan), None
     codes = [{label: code for code, label in enumerate(states[parent])} for parent in parents]
-    seen: set[Any] = set()
-    for position, key, values in entries:
+    seen: dict[Any, int] = {}
+    for position, word, values in entries:
+        key: Any = _names(word[1:], len(parents)) if word.startswith("(") else word
         if len(values) != (wanted := table.size if key == "table" else shape[-1]):
             problem = f"has {len(values)} probabilities for {node!r}. Give {wanted}, with decimal points."
             raise scanner.error(problem, position)
-        if key in seen or (key == "table" and seen - {"default"}) or (key != "default" and "table" in seen):
+        if (
+            key in seen
+            or (key == "table" and seen.keys() - {"default"})
+            or (key != "default" and "table" in seen)
+        ):
             raise scanner.error(f"repeats probabilities of {node!r}. Give each row once.", position)
-        seen.add(key)
+        seen[key] = position
         if key == "default":
             default = values
         elif key == "table":  # the node varies slowest, then its parents in turn
@@ -229,7 +294,7 @@ def _table(
             "no probabilities" if np.isnan(table[cell]).all() else f"the probabilities {listing(table[cell])}"
         )
         given = f" given ({listing(row)})" if parents else ""
-        position = next((position for position, key, _ in entries if key == row), start)
+        position = seen.get(row, start)
         raise scanner.error(
             f"has {found} for {node!r}{given}. Give ones from 0 to 1 that sum to 1.", position
         )
@@ -273,6 +338,6 @@ def write_bif(
     path: FilePath,
     overwrite: bool = False,
 ) -> None:
-    """Write what `read_bif` returns, atomically; gzipped if the name ends in ``.gz``."""
+    """Write what `read_bif` returns, atomically, and compressed if the name says so."""
     with text_output(path, overwrite) as file:
         file.write(bif_text(states, parents, tables))

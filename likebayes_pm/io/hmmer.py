@@ -37,7 +37,7 @@ def import_pyhmmer() -> Any:
 
 
 def iter_hmmer(path: FilePath) -> Iterator[HmmerModel]:
-    """Yield the models of a HMMER3 text file, which may be gzipped."""
+    """Yield the models of a HMMER3 text file, which may be compressed."""
     pyhmmer, count = import_pyhmmer(), 0
     for count, text in enumerate(_records(path), start=1):
         size = re.search(rb"^LENG\s+(\d{1,18})$", text, re.MULTILINE)
@@ -46,6 +46,8 @@ def iter_hmmer(path: FilePath) -> Iterator[HmmerModel]:
         try:
             with pyhmmer.plan7.HMMFile(io.BytesIO(text)) as file:
                 hmm = file.read()
+            if hmm is None:
+                raise EOFError("it ends too soon")
             hmm.validate(tolerance=1e-3)
         except (ValueError, EOFError, RuntimeError, MemoryError) as error:
             cause = getattr(error, "message", None) or str(error)  # pyhmmer cannot print an InvalidHMM
@@ -86,6 +88,8 @@ def _plain(hmm: Any, path: FilePath) -> HmmerModel:
     if statistics.f_tau is not None:
         locations = np.asarray(statistics.as_vector())[::2].tolist()
         calibration = dict(zip(_SCORES, locations, strict=True), slope=statistics.f_lambda)
+        if not (np.isfinite(list(calibration.values())).all() and statistics.f_lambda > 0):
+            raise InputError(f"The model {hmm.name!r} of {path} has impossible STATS lines. Build it again.")
     annotation = {key: getattr(hmm, key) for key in _ATTRIBUTES}
     annotation |= {key: getattr(hmm.cutoffs, key) for key in _CUTOFFS}
     return HmmerModel(

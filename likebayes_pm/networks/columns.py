@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,10 @@ from likebayes_pm.io.tables import as_table
 from likebayes_pm.networks.graphs import known_nodes
 from likebayes_pm.networks.states import States, by_node, code_of, plain, state_labels
 
+type Kind = Literal["auto", "discrete", "gaussian"]
+
 _MANY_VALUES = 20
+_MAX_CODES, _THIN_TAIL_ROWS = 4, 5
 _TALLY = re.compile(r"n|(?i:counts?|freq|frequency)")
 _GENOTYPE = re.compile(r"[a-z]|(?:([a-z])[/|]?\1[ ,;]?)+")  # once in lower case: A, Aa, A/a or AaBb
 
@@ -50,13 +53,19 @@ def kind_of(frame: pd.DataFrame, kind: str, declared: Iterable[str] = ()) -> str
             f"{example}. A network is all discrete or all Gaussian: correct or drop columns, or cut the "
             "measurements into levels with pandas.qcut."
         )
-    if not fractional and (varied := [name for name in numeric if frame[name].nunique() > _MANY_VALUES]):
+    if not fractional and (varied := [name for name in numeric if _may_be_amounts(frame[name])]):
         raise InputError(
             f"Column {varied[0]!r} has {frame[varied[0]].nunique():,} different whole numbers, which could "
-            'be labels or measurements. Pass kind="discrete" or kind="gaussian", or drop it if it numbers '
-            "the rows."
+            'be labels or measurements. Pass kind="gaussian" for counts and measurements, or kind="discrete" for '
+            "labels without an order; drop the column if it numbers the rows."
         )
     return "gaussian" if fractional else "discrete"
+
+
+def _may_be_amounts(column: pd.Series) -> bool:
+    """Whether whole numbers are more varied than codes usually are, or thin out at the top as counts do."""
+    rows = column.value_counts().sort_index().to_numpy()
+    return len(rows) > _MAX_CODES or (len(rows) == _MAX_CODES and rows[-1] < _THIN_TAIL_ROWS)
 
 
 def column_states(frame: pd.DataFrame, states: Any = None) -> States:

@@ -19,6 +19,7 @@ from likebayes_pm.core.parameters import Parameter, is_free, parameter, refuse_u
 from likebayes_pm.core.priors import RootInverseGamma
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, REAL, SIMPLEX
 from likebayes_pm.networks.columns import (
+    Kind,
     centre_and_spread,
     column_states,
     encode,
@@ -54,7 +55,7 @@ def bayesian_network(
     *,
     hidden: Any = None,
     states: Mapping[str, Any] | None = None,
-    kind: str = "auto",
+    kind: Kind = "auto",
     prior_sample_size: float | None = None,
     tables: Mapping[str, Parameter] | None = None,
     intercept: Parameter = None,
@@ -113,7 +114,9 @@ def bayesian_network(
     counted = declared or tables is not None or any(given is not None for given in unseen.values())
     if kind == "auto" and (isinstance(graph, GaussianNetwork) or "bge" in getattr(graph, "score_name", "")):
         kind = "gaussian"
-    kind = kind_of(frame, kind, declared)
+    if kind == "auto" and getattr(graph, "score_name", "") in {"bdeu", "k2"}:
+        kind = "discrete"
+    kind = kind_of(frame, kind, [*declared, *by_node(tables, "tables")])
     size = None if prior_sample_size is None else sample_size(prior_sample_size)
     gaussian = {"intercept": intercept, "weight": weight, "sd": sd, "loading": loading}
     if kind == "gaussian" and counted:

@@ -13,6 +13,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, listing
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
+from likebayes_pm.core.sizes import check_memory
 from likebayes_pm.networks.cliques import plan_cliques
 from likebayes_pm.networks.diagnostics import event_diagnostics, mixing_problem
 from likebayes_pm.networks.families import known_log_probability
@@ -48,6 +49,11 @@ def gibbs_query(
 ) -> GibbsQuery:
     layout = engine.layout
     draws, tune = whole_number(draws, "draws", least=10), whole_number(tune, "tune", least=0)
+    chains = whole_number(chains, "chains", least=2)
+    needed = 8 * (tune + draws) * len(layout.nodes) + 3 * chains * draws * int(layout.sizes.sum())
+    check_memory(
+        needed, f"{chains:,} chains of {tune + draws:,} sweeps", "Ask for fewer draws or less tuning."
+    )
     state, seed = layout.state(evidence), resolve_seed(random_seed)
     blocks, walls = _blocks(engine, state, blocked)
     members = np.concatenate([*blocks, np.zeros(0, np.int64)])
@@ -57,7 +63,7 @@ def gibbs_query(
         return sweep_blocks(layout.index, theta, members, ends, current, rng.random((sweeps, len(members))))
 
     recorded = []
-    for rng in np.random.default_rng(seed).spawn(whole_number(chains, "chains", least=2)):
+    for rng in np.random.default_rng(seed).spawn(chains):
         # Chains start far apart: anywhere that the zeros allow, however improbable.
         current = np.where(state < 0, rng.integers(layout.sizes), state)
         for penalty in np.geomspace(0.1, 1e-12, 300) if walls else [1e-200]:
@@ -118,7 +124,8 @@ def _summarise(
         pd.MultiIndex.from_tuples(cells, names=["node", "state"]),
     )
     problem = mixing_problem(table)
-    problem += " Raise draws=." * bool(problem)
+    if problem:
+        problem += " Raise draws=."
     if walls:
         problem = (
             f"The tables of {listing(walls)} have zeros or tiny entries that the sampler may never cross, "

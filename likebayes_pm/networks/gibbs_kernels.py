@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.networks.cliques import plan_cliques
 from likebayes_pm.networks.families import Index, least_entries
@@ -21,6 +22,7 @@ def sweep_blocks(
     recorded = np.zeros((len(uniforms), len(state)), np.int16)
     for sweep in range(len(uniforms)):
         for block in range(len(ends) - 1):
+            check_signals()
             tree = plan_cliques(index, members[ends[block] : ends[block + 1]], state)[1]
             cliques = collect(index, tree, state, theta, least, np.bool_(False))[1]
             trace_back(index[0], tree, state, cliques, uniforms[sweep, ends[block] :])

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from likebayes_pm.core.bars import progress_bars
-from likebayes_pm.core.checks import as_numbers, whole_number
+from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
-from likebayes_pm.networks.columns import node_table
+from likebayes_pm.core.sizes import check_memory
+from likebayes_pm.networks.columns import Kind, node_table
 from likebayes_pm.networks.diagnostics import event_diagnostics, mixing_problem
 from likebayes_pm.networks.graph_sampling import (
     AGREEMENT,
@@ -30,7 +31,7 @@ from likebayes_pm.networks.graph_sampling import (
 )
 from likebayes_pm.networks.graphs import Graph, known_nodes, network_graph
 from likebayes_pm.networks.parent_sets import count_sets, over_subsets, parent_sets
-from likebayes_pm.networks.scores import Rules, Scorer, graph_rules
+from likebayes_pm.networks.scores import Rules, Scorer, one_edge_odds
 from likebayes_pm.networks.subset_kernels import sum_over_graphs
 
 MAX_SAMPLED_NODES = 62
@@ -115,12 +116,12 @@ def graph_posterior(
     *,
     score: str = "auto",
     prior_sample_size: float | None = None,
-    method: str = "auto",
-    edge_odds: float | Mapping[tuple[str, str], float] = 1.0,
+    method: Literal["auto", "exact", "mcmc"] = "auto",
+    edge_odds: float | Mapping[tuple[str, str], float] | None = None,
     required: Graph = None,
     forbidden: Graph = None,
     max_parents: int | None = None,
-    kind: str = "auto",
+    kind: Kind = "auto",
     states: Any = None,
     draws: int | None = None,
     tune: int = 1000,
@@ -140,7 +141,8 @@ def graph_posterior(
         ``"auto"`` is exact up to 15 nodes.
     edge_odds
         The prior is uniform over DAGs, times this for each edge; below 1 it favours sparse graphs. A mapping
-        from (parent, child) gives chosen edges their own odds.
+        from (parent, child) gives chosen edges their own odds. The default, also of edges that a mapping leaves
+        out, is that of `learn_network`: 1 unless the table is wide.
     required, forbidden, max_parents
         As for `learn_network`; the prior is zero outside them. Beyond 19 nodes ``max_parents`` has a default,
         from 8 down to 3, which the result's ``prior`` states.
@@ -161,12 +163,18 @@ def graph_posterior(
     draws = (5000 if nodes <= _QUICK_SUMMED_NODES else 2000) if draws is None else draws
     draws = whole_number(draws, "draws", least=0 if exact and draws == 0 else 10)
     tune, chains = whole_number(tune, "tune", least=0), whole_number(chains, "chains", least=2)
+    check_memory(  # a mask for each node, and a byte for each edge
+        chains * draws * nodes * (8 + nodes), f"{chains:,} chains of {draws:,} graphs", "Ask for fewer draws."
+    )
     workers, rngs = usable_cores(cores), np.random.default_rng(seed).spawn(chains)
-    rules = graph_rules(scorer.nodes, required, forbidden, max_parents)
+    rules = scorer.rules(required, forbidden, max_parents)
     if max_parents is None and not exact:
-        affordable = max(k for k in range(nodes) if count_sets(nodes, k) <= _DEFAULT_SETS)
+        affordable = max(k for k in range(rules.max_parents + 1) if count_sets(nodes, k) <= _DEFAULT_SETS)
         rules = replace(rules, max_parents=max(affordable, int(rules.required.sum(axis=1).max())))
-    log_odds = _log_odds(scorer.nodes, edge_odds)
+    chosen = edge_odds if isinstance(edge_odds, Mapping) else {}
+    by_default = edge_odds is None or isinstance(edge_odds, Mapping)
+    odds = scorer.default_edge_odds() if by_default else one_edge_odds(edge_odds)
+    log_odds = _log_odds(scorer.nodes, odds, chosen)
     with progress_bars(progressbar and nodes > _LISTED_NODES) as bars:
         sets = list(bars.track(parent_sets(scorer, rules), nodes, description="Scoring sets of parents"))
     prior = [(masks, _log_prior(masks, own)) for (masks, _), own in zip(sets, log_odds, strict=True)]
@@ -204,7 +212,7 @@ def graph_posterior(
         method="exact" if exact else "mcmc",
         score_name=scorer.name,
         prior_sample_size=scorer.prior_sample_size,
-        prior=_describe(rules, edge_odds),
+        prior=_describe(rules, odds, chosen),
         log_evidence=log_evidence,
         graphs=graphs,
         weights=weights,
@@ -221,7 +229,7 @@ def edge_probabilities(
     *,
     score: str = "auto",
     prior_sample_size: float | None = None,
-    method: str = "auto",
+    method: Literal["auto", "exact", "mcmc"] = "auto",
     **options: Any,
 ) -> pd.DataFrame:
     """The posterior probability of each edge, parent by child. The options are those of `graph_posterior`.
@@ -244,20 +252,12 @@ def edge_probabilities(
     return found.edges
 
 
-def _log_odds(nodes: list[str], given: Any) -> NDArray:
+def _log_odds(nodes: list[str], usual: float, chosen: Mapping[tuple[str, str], float]) -> NDArray:
     """The log prior odds of each edge, child by parent."""
-    odds = np.ones((len(nodes), len(nodes)))
-    for edge, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
-        number = as_numbers(value, "edge_odds")
-        if number.ndim or number <= 0:
-            raise InputError(
-                f"edge_odds has {value!r}. Give a number above 0; use forbidden= to rule edges out."
-            )
-        if edge is None:
-            odds[:] = number
-        else:
-            parent, child = known_nodes(next(iter(network_graph([edge]).edges)), nodes, "edge_odds")
-            odds[nodes.index(child), nodes.index(parent)] = number
+    odds = np.full((len(nodes), len(nodes)), usual)
+    for edge, value in chosen.items():
+        parent, child = known_nodes(next(iter(network_graph([edge]).edges)), nodes, "edge_odds")
+        odds[nodes.index(child), nodes.index(parent)] = one_edge_odds(value)
     return np.log(odds)
 
 
@@ -265,13 +265,13 @@ def _log_prior(masks: NDArray, log_odds: NDArray) -> NDArray:
     return sum((log_odds[k] * (masks >> k & 1) for k in np.flatnonzero(log_odds)), np.zeros(len(masks)))
 
 
-def _describe(rules: Rules, edge_odds: Any) -> str:
+def _describe(rules: Rules, usual: float, chosen: Mapping[tuple[str, str], float]) -> str:
     nodes = len(rules.required)
     words = "uniform over DAGs"
-    if isinstance(edge_odds, Mapping):
-        words += ", times " + ", ".join(f"{odds:g} for {a} -> {b}" for (a, b), odds in edge_odds.items())
-    elif edge_odds != 1:
-        words += f", times {edge_odds:g} for each edge"
+    if chosen:
+        words += ", times " + ", ".join(f"{odds:g} for {a} -> {b}" for (a, b), odds in chosen.items())
+    if usual != 1:
+        words += f", times {usual:.3g} for each {'other edge' if chosen else 'edge'}"
     if rules.max_parents < nodes - 1:
         words += f"; at most {rules.max_parents} parents a node"
     if rules.required.any() or rules.forbidden.sum() > nodes:

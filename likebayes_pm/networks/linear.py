@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from likebayes_pm.core.checks import as_numbers, whole_number
+from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.supports import POSITIVE, REAL, Support
 from likebayes_pm.networks.gaussian_kernels import fill_rows
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, edges_of, known_nodes, network_graph
-from likebayes_pm.networks.network import Evidence, NetworkQuery
+from likebayes_pm.networks.network import Evidence, NetworkQuery, simulated_rows
 from likebayes_pm.networks.states import by_node
 
 MAX_GAUSSIAN_NODES = 2000
@@ -104,7 +104,7 @@ class GaussianNetwork(Result):
     def simulate(self, rows: int, *, random_seed: Any = None) -> pd.DataFrame:
         """Independent rows drawn from the network."""
         intercept, weight, sd, edges = self._parameters()
-        rng, rows = np.random.default_rng(random_seed), whole_number(rows, "rows")
+        rng, rows = np.random.default_rng(random_seed), simulated_rows(rows, len(sd), bytes_per_cell=16)
         return pd.DataFrame(
             simulate_rows(rng, intercept, weight, sd, edges, rows), columns=list(self.parents)
         )

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.result import Result
+from likebayes_pm.core.sizes import check_memory
 from likebayes_pm.io.bif import read_bif, write_bif
 from likebayes_pm.io.text import FilePath
 from likebayes_pm.networks.cliques import TABLE, WIDTH
@@ -27,6 +28,8 @@ from likebayes_pm.networks.probability_tables import own_states, table_frame, ta
 from likebayes_pm.networks.states import States, by_node, state_labels
 
 type Evidence = Mapping[str, Any] | None
+
+_WORKING_BYTES_PER_ROW = 32
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -156,7 +159,8 @@ class Network(Result):
     def simulate(self, rows: int, *, random_seed: Any = None) -> pd.DataFrame:
         """Independent rows drawn from the network, as categories."""
         layout, rng = self._engine.layout, np.random.default_rng(random_seed)
-        return decode(layout.simulate(self.probabilities, whole_number(rows, "rows"), rng), layout.states)
+        rows = simulated_rows(rows, len(layout.nodes), bytes_per_cell=5)
+        return decode(layout.simulate(self.probabilities, rows, rng), layout.states)
 
     def gibbs(
         self,
@@ -181,6 +185,14 @@ class Network(Result):
 
 
 _UNSET: dict[Any, float] = {}
+
+
+def simulated_rows(rows: Any, nodes: int, bytes_per_cell: int) -> int:
+    """Check the ``rows`` of a simulation, and that they and its working copies fit in memory."""
+    count = whole_number(rows, "rows")
+    needed = count * (nodes * bytes_per_cell + _WORKING_BYTES_PER_ROW)
+    check_memory(needed, f"{count:,} rows of {nodes:,} nodes", "Simulate fewer rows at a time.")
+    return count
 
 
 def _network(parents: Parents, states: States, tables: Mapping[str, NDArray]) -> Network:
@@ -222,7 +234,7 @@ def discrete_network(
 
 
 def read_network(path: FilePath) -> Network:
-    """Read a discrete network from a BIF file, which may be gzipped."""
+    """Read a discrete network from a BIF file, which may be compressed."""
     states, parents, tables = read_bif(path)
     labels = {node: state_labels(own, node) for node, own in states.items()}
     table_shapes(parents, labels)

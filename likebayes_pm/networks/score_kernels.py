@@ -17,6 +17,7 @@ BIC, BDEU, K2, GAUSSIAN = range(4)
 
 _DIRECT_CELLS = 2**14
 _SMALL = 24
+_LEAST_PIVOT = 1e-14  # keeps the score of collinear columns finite, until their family is refused
 
 
 class Statistics(NamedTuple):
@@ -131,6 +132,8 @@ def extend_cholesky(data: Statistics, members: NDArray, factor: NDArray) -> floa
         pivot = data.matrix[members[last], members[j]]
         for k in range(j):
             pivot -= factor[last, k] * factor[j, k]
+        if j == last:
+            pivot = max(pivot, _LEAST_PIVOT)
         factor[last, j] = math.sqrt(pivot) if j == last else pivot / factor[j, j]
     return math.log(pivot)
 

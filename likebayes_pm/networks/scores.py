@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.records import checksum
 from likebayes_pm.networks.columns import (
+    Kind,
     centre_and_spread,
     column_states,
     encode,
@@ -28,6 +29,12 @@ from likebayes_pm.networks.states import by_node, plain
 MAX_COLUMNS = 1000
 MAX_COLUMN_STATES = 256
 
+_EXACTLY_TIED = 1e-12  # an eigenvalue of a correlation matrix that is zero but for rounding
+_ROWS_PER_PARENT = 5
+_FREE_PAIRS = (
+    5.0  # times the square root of the rows: the pairs of nodes among which BIC finds 1 or 2 edges in noise
+)
+
 _DISCRETE = {"bic": BIC, "bdeu": BDEU, "k2": K2}
 _GAUSSIAN = ("bic", "bge", "bge_scaled")
 
@@ -37,6 +44,14 @@ def sample_size(given: Any) -> float:
     value = as_numbers(given, "prior_sample_size")
     if value.ndim or value <= 0:
         raise InputError(f"prior_sample_size is {given!r}. Give one number above 0, such as 1 or 10.")
+    return float(value)
+
+
+def one_edge_odds(given: Any) -> float:
+    """Check one value of ``edge_odds``."""
+    value = as_numbers(given, "edge_odds")
+    if value.ndim or value <= 0:
+        raise InputError(f"edge_odds has {given!r}. Give a number above 0; use forbidden= to rule edges out.")
     return float(value)
 
 
@@ -76,6 +91,33 @@ class Scorer:
             [np.array(self.nodes), pd.util.hash_pandas_object(frame, index=False).to_numpy()]
         )
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether the score is the Gaussian BIC, and a node with enough parents would fit every row exactly."""
+        return self.data.kind == GAUSSIAN and self.name == "bic" and len(self.nodes) >= self.data.rows
+
+    def default_edge_odds(self) -> float:
+        """The prior odds of an edge: 1, or less where there are too many pairs of nodes for the rows.
+
+        The share of independent pairs that a score links falls as one over the square root of the rows, and
+        in proportion to the odds. These odds therefore bound the number of false edges.
+        """
+        pairs = math.comb(len(self.nodes), 2)
+        return min(1.0, _FREE_PAIRS * math.sqrt(self.data.rows) / pairs) if self.data.rows and pairs else 1.0
+
+    def rules(self, required: Graph, forbidden: Graph, max_parents: int | None) -> "Rules":
+        """`graph_rules`, within which a Gaussian BIC has a maximum."""
+        rules, rows = graph_rules(self.nodes, required, forbidden, max_parents), int(self.data.rows)
+        if max_parents is None and self.data.kind == GAUSSIAN and self.name == "bic":
+            most = max(rows // _ROWS_PER_PARENT, 1, int(rules.required.sum(axis=1).max()))
+            rules = replace(rules, max_parents=min(rules.max_parents, most))
+        if self.is_wide and rules.max_parents > rows - 2:
+            raise InputError(
+                f"A node with {rules.max_parents} parents fits {rows} rows exactly, so BIC has no maximum. "
+                'Lower max_parents, or use score="bge_scaled".'
+            )
+        return rules
+
     def pseudocount(self, node: int) -> float:
         return float(self.data.sizes[node]) if self.data.kind == K2 else 1.0
 
@@ -86,6 +128,10 @@ class Scorer:
     def by_node(self, parents: Parents) -> pd.Series:
         place = {node: place for place, node in enumerate(self.nodes)}
         known_nodes(parents, place, "The graph")
+        if self.is_wide:
+            for node, family in parents.items():
+                members = [place[member] for member in (*family, node)]
+                _refuse_collinear([*family, node], self.data.matrix[np.ix_(members, members)], self.data.rows)
         scores = [self.family(place[node], [place[p] for p in parents.get(node, ())]) for node in self.nodes]
         return pd.Series(scores, pd.Index(self.nodes, name="node"), name=self.name)
 
@@ -141,7 +187,10 @@ def _gaussian(frame: pd.DataFrame, name: str, prior_sample_size: float) -> Stati
     standard = (values - centre) / spread
     scatter, size = standard.T @ standard, np.arange(nodes + 1.0)
     if name == "bic":
-        _refuse_collinear(frame, scatter)
+        tested = np.arange(nodes)
+        if nodes >= rows:  # some large set is bound to be collinear, but no two columns need be
+            tested = np.array(divmod(abs(np.triu(scatter, 1)).argmax(), nodes))
+        _refuse_collinear(frame.columns[tested], scatter[np.ix_(tested, tested)], rows)
         matrix, slopes = scatter / rows, np.full(nodes + 1, -rows / 2)
         constants = -rows * size * math.log(2 * math.pi * math.e) / 2 - math.log(rows) * size * (size + 3) / 4
         offsets = -rows * np.log(spread)
@@ -158,7 +207,7 @@ def _gaussian(frame: pd.DataFrame, name: str, prior_sample_size: float) -> Stati
         ]
         each = math.log(prior_sample_size / (rows + prior_sample_size)) - rows * math.log(math.pi * shrink)
         constants, offsets = np.array([0.0, *gammas]) + size * each / 2, -rows * np.log(unit)
-        _refuse_collinear(frame, matrix)
+        _refuse_collinear(frame.columns, matrix, rows)
     return Statistics(
         GAUSSIAN,
         float(rows),
@@ -173,13 +222,13 @@ def _gaussian(frame: pd.DataFrame, name: str, prior_sample_size: float) -> Stati
     )
 
 
-def _refuse_collinear(frame: pd.DataFrame, matrix: NDArray) -> None:
+def _refuse_collinear(columns: Any, matrix: NDArray, rows: float) -> None:
     scale = np.sqrt(matrix.diagonal())
     values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-    if values[0] < 1e-12:
-        tied = frame.columns[abs(vectors[:, 0]) > 1e-4]
+    if values[0] < _EXACTLY_TIED:
+        tied = pd.Index(columns)[abs(vectors[:, 0]) > 1e-4]
         raise InputError(
-            f"In these {len(frame):,} rows, one of the columns {listing(tied)} is a linear function of the "
+            f"In these {int(rows):,} rows, one of the columns {listing(tied)} is a linear function of the "
             'others, so the likelihood has no maximum. Drop one, or use score="bge_scaled".'
         )
 
@@ -190,7 +239,7 @@ def score_network(
     *,
     score: str = "bic",
     prior_sample_size: float | None = None,
-    kind: str = "auto",
+    kind: Kind = "auto",
     states: Any = None,
     by_node: bool = False,
 ) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
@@ -13,10 +13,11 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
+from likebayes_pm.networks.columns import Kind
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, network_graph
 from likebayes_pm.networks.parent_sets import over_subsets, parent_sets
 from likebayes_pm.networks.score_kernels import BIC
-from likebayes_pm.networks.scores import Rules, Scorer, edge_matrix, graph_rules
+from likebayes_pm.networks.scores import Rules, Scorer, edge_matrix, one_edge_odds
 from likebayes_pm.networks.search_kernels import TOLERANCE, Search, anneal, climb, far_ancestors
 from likebayes_pm.networks.subset_kernels import best_sinks, without
 
@@ -38,7 +39,9 @@ class LearnedNetwork(Result):
     prior_sample_size: float | None
     method: str
     optimal: bool
-    """Whether no allowed graph can score better."""
+    """Whether no allowed graph can score better, counting ``edge_odds``."""
+    edge_odds: float = 1.0
+    """The prior odds of each edge. The search added their log for each edge; ``score`` is without it."""
     random_seed: int | None = None
     """None if nothing was drawn."""
     data_checksum: str | None = None
@@ -49,6 +52,8 @@ class LearnedNetwork(Result):
 
     def __repr__(self) -> str:
         found = "the exact optimum" if self.optimal else f"the best found by {self.method}"
+        if self.edge_odds != 1:
+            found += f" at prior odds of {self.edge_odds:.2g} an edge"
         lines = [f"  {', '.join(family)} -> {node}" for node, family in self.parents.items() if family]
         return "\n".join([f"LearnedNetwork: {self.score_name} score {self.score:.2f}, {found}", *lines])
 
@@ -58,17 +63,18 @@ def learn_network(
     *,
     score: str = "bic",
     prior_sample_size: float | None = None,
-    method: str = "auto",
+    method: Literal["auto", "exact", "hill_climbing", "tabu", "annealing"] = "auto",
     restarts: int | None = None,
     start: Graph = None,
     required: Graph = None,
     forbidden: Graph = None,
     max_parents: int | None = None,
-    kind: str = "auto",
+    edge_odds: float | None = None,
+    kind: Kind = "auto",
     states: Any = None,
     random_seed: Any = None,
 ) -> LearnedNetwork:
-    """Search for the graph with the highest score.
+    """Search for the graph with the highest score, preferring sparse graphs where rows are few.
 
     Scores other than K2 cannot tell Markov equivalent graphs apart, so read the directions of the result
     through `equivalence_class`.
@@ -88,25 +94,29 @@ def learn_network(
     required, forbidden
         Edges, as (parent, child) pairs or in any form of graph. A forbidden edge may still occur reversed.
     max_parents
-        The most parents that a node may have.
+        The most parents that a node may have. Under the Gaussian BIC the default is one for every five rows.
+    edge_odds
+        The prior odds of each edge, whose log the search adds to the score. The default, the lesser of 1 and
+        5 √rows / pairs of columns, keeps chance edges few on a wide table. With 1 the score alone decides.
     """
     choose("method", method, ["auto", "exact", *_RESTARTS])
     seed = resolve_seed(random_seed)
     scorer = Scorer(table, score, prior_sample_size, kind, states)
     if not scorer.data.rows:
         raise InputError("The table has no complete rows to learn from. Drop the columns with most gaps.")
-    rules = graph_rules(scorer.nodes, required, forbidden, max_parents)
+    rules = scorer.rules(required, forbidden, max_parents)
+    odds = scorer.default_edge_odds() if edge_odds is None else one_edge_odds(edge_odds)
     local = restarts is not None or start is not None
     if method == "auto":
         method = "exact" if len(scorer.nodes) <= _QUICK_EXACT_NODES and not local else "tabu"
     if method != "exact":
         count = _RESTARTS[method] if restarts is None else whole_number(restarts, "restarts", least=0)
         rng = np.random.default_rng(seed)
-        best = _local_search(scorer, rules, _start(scorer, rules, start), method, count, rng)
+        best = _local_search(scorer, rules, math.log(odds), _start(scorer, rules, start), method, count, rng)
     elif local:
         raise InputError('The exact method has no restarts or start. Leave them out, or use method="tabu".')
     else:
-        best = _exact(scorer, rules)
+        best = _exact(scorer, rules, math.log(odds))
     parents = scorer.parents(best)
     terms = scorer.by_node(parents)
     return LearnedNetwork(
@@ -117,6 +127,7 @@ def learn_network(
         prior_sample_size=scorer.prior_sample_size,
         method=method,
         optimal=method == "exact",
+        edge_odds=odds,
         random_seed=None if method == "exact" else seed,
         data_checksum=scorer.checksum,
     )
@@ -131,13 +142,19 @@ def _start(scorer: Scorer, rules: Rules, start: Graph) -> NDArray:
 
 
 def _local_search(
-    scorer: Scorer, rules: Rules, graph: NDArray, method: str, restarts: int, rng: np.random.Generator
+    scorer: Scorer,
+    rules: Rules,
+    log_odds: float,
+    graph: NDArray,
+    method: str,
+    restarts: int,
+    rng: np.random.Generator,
 ) -> NDArray:
     nodes = len(graph)
     slots = 2 ** min(23, math.ceil(math.log2(100 * nodes**2)))
     keys = rng.integers(2**63, size=nodes)
     movable = ~(rules.required | rules.forbidden)
-    search = Search(movable, rules.max_parents, keys, np.zeros(slots, np.int64), np.zeros(slots))
+    search = Search(movable, rules.max_parents, log_odds, keys, np.zeros(slots, np.int64), np.zeros(slots))
     best, best_scores = graph, np.full((nodes, nodes), -np.inf)
     for restart in range(restarts + 1):
         graph = _disturb(best, rules, rng) if restart else graph
@@ -170,16 +187,18 @@ def _disturb(best: NDArray, rules: Rules, rng: np.random.Generator) -> NDArray:
     return graph
 
 
-def _exact(scorer: Scorer, rules: Rules) -> NDArray:
+def _exact(scorer: Scorer, rules: Rules, log_odds: float) -> NDArray:
     nodes = len(scorer.nodes)
     if nodes > MAX_EXACT_NODES:
         raise InputError(
             f'The exact method takes up to {MAX_EXACT_NODES} nodes, not {nodes}. Use method="tabu".'
         )
     best = np.empty((nodes, 2 ** (nodes - 1)))
-    for node, (masks, scores) in enumerate(parent_sets(scorer, rules, _useful_cells(scorer, rules))):
+    most_cells = _useful_cells(scorer, rules) if log_odds <= 0 else math.inf
+    for node, (masks, scores) in enumerate(parent_sets(scorer, rules, most_cells)):
         # Rounding must not buy an edge that adds nothing.
-        best[node] = over_subsets(node, nodes, masks, scores - 1e-8 * np.bitwise_count(masks), add=False)
+        weighed = scores + (log_odds - 1e-8) * np.bitwise_count(masks)
+        best[node] = over_subsets(node, nodes, masks, weighed, add=False)
     sinks, graph, rest = best_sinks(best), np.zeros((nodes, nodes), dtype=bool), 2**nodes - 1
     while rest:
         node = int(sinks[rest])

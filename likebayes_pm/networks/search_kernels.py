@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.networks.score_kernels import K2, Statistics, score_set
 
@@ -19,6 +20,7 @@ class Search(NamedTuple):
     movable: NDArray
     """Whether an edge is neither required nor forbidden."""
     max_parents: int
+    log_edge_odds: float
     keys: NDArray
     """A random 63-bit key for each node; a set's key is their exclusive or."""
     cached_keys: NDArray
@@ -41,7 +43,7 @@ def _cached(data: Statistics, search: Search, members: NDArray, pseudocount: int
 
 @kernel
 def family_score(data: Statistics, search: Search, graph: NDArray, child: int, toggled: int) -> float:
-    """The score of ``child`` were the edge from ``toggled`` added or deleted; the child itself means none."""
+    """The score and log prior of ``child`` were its edge from ``toggled`` added or deleted; itself means none."""
     if toggled != child and not search.movable[child, toggled]:
         return -np.inf
     members, count = np.empty(len(graph), np.int64), 0
@@ -53,7 +55,7 @@ def family_score(data: Statistics, search: Search, graph: NDArray, child: int, t
         return -np.inf
     members[count] = child
     margin = _cached(data, search, members[:count], data.sizes[child] if data.kind == K2 else 1)
-    return _cached(data, search, members[: count + 1], np.int64(1)) - margin
+    return _cached(data, search, members[: count + 1], np.int64(1)) - margin + count * search.log_edge_odds
 
 
 @kernel
@@ -110,6 +112,7 @@ def climb(
         total = 0.0
         for child in range(nodes):
             if stale[child]:
+                check_signals()
                 for toggled in range(nodes):
                     scores[child, toggled] = family_score(data, search, graph, child, toggled)
                 stale[child] = False
@@ -168,6 +171,7 @@ def anneal(
         scores[child] = family_score(data, search, graph, child, child)
     for temperature in temperatures:
         for _ in range(moves):
+            check_signals()
             child, parent = int(rng.random() * nodes), int(rng.random() * nodes)
             reverse = graph[parent, child]
             if child == parent or far[parent, child]:

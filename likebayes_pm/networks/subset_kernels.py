@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.networks.score_kernels import (
     GAUSSIAN,
@@ -39,6 +40,7 @@ def score_subsets(
     node: Any = np.int64(0)  # a literal 0 would compile each callee twice
     depth, mask, found = 0, 0, 0
     while depth > 0 or node < nodes:
+        check_signals()
         if depth > 0 and node == members[depth - 1]:
             depth -= 1
             mask ^= 1 << node
@@ -102,6 +104,7 @@ def best_sinks(best: NDArray) -> NDArray:
     nodes = len(best)
     scores, sinks = np.zeros(1 << nodes), np.zeros(1 << nodes, np.int8)
     for mask in range(1, 1 << nodes):
+        check_signals()
         scores[mask] = -np.inf
         for node in range(nodes):
             if mask >> node & 1:
@@ -132,6 +135,7 @@ def sum_over_graphs(sums: NDArray) -> tuple[float, NDArray]:
     for mask in range(1, full + 1):
         signs[mask], scales[mask] = -signs[mask & (mask - 1)], -np.inf
     for step in range(2 * full + 2):
+        check_signals()
         forward = step <= full
         rest = step if forward else 2 * full + 1 - step
         if forward:

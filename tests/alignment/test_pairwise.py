@@ -35,7 +35,8 @@ def test_forward_posterior_and_viterbi_equal_those_of_every_listed_alignment(x, 
     total, posterior = marginals(paths, (len(x), len(y)))
     stop = 1 / (1 + (len(x) + len(y)) / 2)
     assert found.log_probability == pytest.approx(math.log(total), abs=1e-12)
-    unrelated = stop**2 * ((1 - stop) / 4) ** (len(x) + len(y))
+    frequency = {base: ((x + y).count(base) + 10) / (len(x + y) + 40) for base in "ACGT"}
+    unrelated = stop**2 * math.prod((1 - stop) * frequency[base] for base in x + y)
     assert found.log_odds == pytest.approx(math.log(total / unrelated), abs=1e-12)
     np.testing.assert_allclose(found.match_probabilities, posterior, atol=1e-7)  # stored as float32
     best = max(p for _, p in paths)
@@ -94,7 +95,9 @@ def test_rows_spell_the_sequences_and_the_model_is_symmetric(x, y, mode):
 
 
 def test_an_ambiguous_base_sums_over_its_meanings():
-    whole, *parts = (math.exp(lb.align_pair(f"AC{b}T", "ACT").log_probability) for b in "RAG")
+    whole, *parts = (
+        math.exp(lb.align_pair(f"AC{b}T", "ACT", substitution="K80").log_probability) for b in "RAG"
+    )
     assert whole == pytest.approx(sum(parts), rel=1e-12)
 
 
@@ -120,7 +123,7 @@ def test_a_path_far_below_the_best_of_its_row_is_not_lost():
     rng = np.random.default_rng(0)
     a, b = random_sequence(rng, 900), random_sequence(rng, 1500)
     x, y = a + b, b + a
-    options = {"gap_open": 0.001, "gap_extend": 0.8, "distance": 0.001}
+    options = {"gap_open": 0.001, "gap_extend": 0.8, "distance": 0.001, "substitution": "K80"}
     found = lb.align_pair(x, y, **options)
     assert found.log_probability == pytest.approx(log_scale_forward(x, y, found.scheme), abs=1e-8)
     true = set(zip(range(910, 2390), range(10, 1490), strict=True))

@@ -44,10 +44,10 @@ def test_laplace_counts_by_hand():
     )
     assert profile.consensus == "ACT"
     np.testing.assert_allclose(
-        profile.transition.loc[1, ["MM", "MI", "MD"]], np.array([3.8, 0.02, 1.015]) / 4.835
+        profile.transition.loc[1, ["MM", "MI", "MD"]], np.array([3.8, 0.03, 1.025]) / 4.855
     )
     np.testing.assert_allclose(
-        profile.transition.loc[2, ["MM", "MI", "MD"]], np.array([2.8, 1.02, 0.015]) / 3.835
+        profile.transition.loc[2, ["MM", "MI", "MD"]], np.array([2.8, 1.03, 0.025]) / 3.855
     )
     assert profile.scores.loc[1, "A"] == pytest.approx(np.log2(2.5))
 
@@ -64,9 +64,19 @@ def test_position_based_weights_match_henikoffs_example():
 
 def test_fragments_do_not_make_deletions_or_lose_columns():
     whole = random_sequence(np.random.default_rng(0), 30)
-    profile = lb.build_profile([whole, *[whole[:10] + "-" * 20] * 4])
-    assert len(profile) == 30
-    assert profile.transition.MD.max() < 0.02
+    pieces = [("-" * start + whole[start : start + 10]).ljust(30, "-") for start in (0, 0, 5, 10, 20, 20)]
+    profile = lb.build_profile([whole, *pieces])
+    assert profile.consensus == whole
+    assert profile.transition.MD.max() <= 0.025 / 0.855  # the prior mean
+
+
+@pytest.mark.parametrize(("short", "long", "before"), [(20, 1, 100), (20, 3, 0), (3, 1, 200)])
+def test_a_few_long_rows_do_not_make_fragments_of_the_rest(short, long, before):
+    whole = random_sequence(np.random.default_rng(0), 260, "ACDEFGHIKLMNPQRSTVWY")
+    domain = whole[before : before + 60]
+    rows = [("-" * before + domain).ljust(260, "-")] * short + [whole] * long
+    assert lb.build_profile(rows).consensus == domain
+    assert len(lb.pssm(rows).emission) == 60
 
 
 def test_entropy_weighting_reaches_its_target(globin):

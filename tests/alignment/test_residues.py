@@ -1,6 +1,7 @@
 """Sequences as users give them."""
 
 import gzip
+import os
 
 import pytest
 
@@ -41,3 +42,36 @@ def test_file_names_in_a_list_are_not_peptides(tmp_path, monkeypatch):
 def test_a_name_that_ends_in_gz_is_compressed(tmp_path):
     lb.align_pair("HEAGAWGHEE", "PAWHEAE").write(tmp_path / "pair.sto.gz")
     assert gzip.decompress((tmp_path / "pair.sto.gz").read_bytes()).startswith(b"# STOCKHOLM")
+
+
+def test_stops_keep_their_places_however_they_are_written():
+    profile = lb.build_profile(lb.example_data("globins4.sto"))
+    globin = lb.read_fasta(lb.example_data("globins45.fa"))["HBB_RABIT"]
+    frames = {
+        name: f"MKT{stop}LLG{stop}{stop}PQ{globin}{stop}" for name, stop in [("dot", "."), ("star", "*")]
+    }
+    domains = lb.search_profile(profile, frames | {"bare": globin}).domains.set_index("name")
+    assert domains.sequence_to["dot"] == domains.sequence_to["star"] == domains.sequence_to["bare"] + 11
+    assert lb.search_profile(profile, frames).hits.length.tolist() == [11 + len(globin)] * 2
+    assert lb.pssm(["WHCY"] * 3).scan("MK.LWHCYP").sequence_from.tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    "rows", [("HEAG.WGHEE", "HEAGaWGHEE"), ("HEAG.WGHEE", "HE-GAWGHEE"), ("HEAG...WGHEE", "PAWHEAE")]
+)
+def test_dots_are_gaps_in_rows_of_an_alignment(rows):
+    assert lb.align_pair(*rows).sequences[0] == "HEAGWGHEE"
+
+
+def test_dots_are_gaps_in_dna():
+    assert lb.align_pair("ACG.TACG", "ACGT").sequences[0] == "ACGTACG"
+
+
+def test_an_alignment_that_must_be_read_twice_may_be_a_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, b">a\nRGD\n>b\nKGD\n")  # at first it passes for DNA
+    os.close(writing)
+    try:
+        assert lb.build_profile(f"/dev/fd/{reading}").alphabet == "protein"
+    finally:
+        os.close(reading)

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import re
 import shutil
 import subprocess
 
@@ -202,6 +203,27 @@ def test_a_damaged_hmmer_file_is_named(globin, tmp_path, damage, message):
     (tmp_path / "bad.hmm").write_text(damage((tmp_path / "good.hmm").read_text()))
     with pytest.raises(InputError, match=message):
         lb.read_profile(tmp_path / "bad.hmm")
+
+
+def test_mutated_hmmer_files_give_a_profile_or_an_input_error(tmp_path):
+    pytest.importorskip("pyhmmer")
+    lb.write_profile(lb.build_profile(["ACGTT", "ACGAT"]), tmp_path / "good.hmm")
+    rng, tokens = np.random.default_rng(0), re.findall(r"\S+|\s+", (tmp_path / "good.hmm").read_text())
+    extras, read = [*tokens, "", "*", "nan", "inf", "-1", "0", "1e999", "é", "9" * 300], 0
+    for _ in range(400):
+        damaged = list(tokens)
+        for place in rng.integers(len(tokens), size=rng.integers(1, 3)):
+            damaged[place] = extras[rng.integers(len(extras))]
+        (tmp_path / "bad.hmm").write_text("".join(damaged))
+        try:
+            profile = lb.read_profile(tmp_path / "bad.hmm")
+        except InputError:
+            continue
+        read += 1
+        assert np.isfinite([*profile.calibration.values(), *profile.information]).all()
+        assert profile.calibration["slope"] > 0
+        assert np.isfinite(profile.transition.to_numpy()).all()
+    assert 10 < read < 390
 
 
 @pytest.mark.skipif(not shutil.which("hmmsearch"), reason="needs HMMER")

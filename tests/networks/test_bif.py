@@ -60,6 +60,7 @@ def test_dialects_give_the_same_network(text, tmp_path):
         (ROOT, "probability ( A | B ) { default 0.5 0.5; }", "cycle"),
         ("0.75;\n}\n", "0.7", "ends the file"),
         ("network", "<?xml", "export the network as BIF"),
+        ("{ type", '{ property "observed a"; type', "Line 2 .* 'observed'"),
         (CLEAN, "", "no variables"),
     ],
 )
@@ -67,6 +68,25 @@ def test_faults_are_named(old, new, message, tmp_path):
     (tmp_path / "n.bif").write_text(CLEAN.replace(old, new))
     with pytest.raises(lb.InputError, match=message):
         lb.read_network(tmp_path / "n.bif")
+
+
+@pytest.mark.parametrize("node", ["dose", "daily dose", "dose (mg/kg)"])
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [("low dose", "high dose"), ("[0.1_4.5]", "_4.5_8.9]"), ("[0.1,4.5)", "(4.5,8.9]"), ("a|b", "none (0)")],
+)
+def test_names_without_quotes_may_hold_spaces_and_brackets(node, low, high, tmp_path):
+    (tmp_path / "n.bif").write_text(
+        f"variable {node} {{ type discrete [ 2 ] {{ {low}, {high} }}; }}\n"
+        "variable age { type discrete [ 1 ] { any age }; }\n"
+        "variable rash { type discrete [ 2 ] { no, yes }; }\n"
+        f"probability ( {node} ) {{ table 0.3, 0.7; }} probability ( age ) {{ table 1; }}\n"
+        f"probability ( rash | {node}, age ) {{\n ({low}, any age) 0.9, 0.1;\n ( {high}, any age ) 0.4, 0.6; }}"
+    )
+    network = lb.read_network(tmp_path / "n.bif")
+    assert network.query({"rash": "yes"}).marginals[node] == pytest.approx({low: 1 / 15, high: 14 / 15})
+    lb.write_network(network, tmp_path / "again.bif.xz")
+    assert lb.read_network(tmp_path / "again.bif.xz").states == network.states
 
 
 def test_a_small_file_cannot_ask_for_a_huge_table():
@@ -77,8 +97,19 @@ def test_a_small_file_cannot_ask_for_a_huge_table():
         parse_bif(text)
 
 
-@pytest.mark.parametrize("piece", ["{", "/*", '"', " ", "1", "property ", "(", "/", ";"])
-@pytest.mark.parametrize("start", ["", "network n {", HEAD + "probability ( A ) { table "])
+@pytest.mark.parametrize(
+    "piece", ["{", "/*", '"', " ", "1", "property ", "(", "/", ";", ",", ")", "/* ", "|"]
+)
+@pytest.mark.parametrize(
+    "start",
+    [
+        "",
+        "network n {",
+        "variable A {type discrete [2] {",
+        HEAD + "probability (",
+        HEAD + "probability ( A ) { table ",
+    ],
+)
 def test_long_runs_of_one_token_end_in_an_error(start, piece):
     with pytest.raises(lb.InputError):
         parse_bif(start + piece * 50_000)

@@ -44,19 +44,21 @@ def command(
     import likebayes_pm as lb
     from likebayes_pm.alignment.writing import check_outputs
     from likebayes_pm.io.table_writing import table_text, write_table
+    from likebayes_pm.io.text import regular_file
 
     check_outputs(out, None, overwrite, domains)
-    found = [
-        lb.search_profile(
-            each,
-            sequences,
-            score=score,
-            max_evalue=max_evalue,
-            database_size=database_size,
-            correct_composition=correct_composition,
-        )
-        for each in lb.read_profiles(profile)
-    ]
+    with regular_file(sequences) as targets:  # each profile reads them again
+        found = [
+            lb.search_profile(
+                each,
+                targets,
+                score=score,
+                max_evalue=max_evalue,
+                database_size=database_size,
+                correct_composition=correct_composition,
+            )
+            for each in lb.read_profiles(profile)
+        ]
     hits, parts = (
         pd.concat(tables, keys=[search.profile for search in found], names=["profile"]).reset_index("profile")
         for tables in ([s.hits for s in found], [s.domains.drop(columns="hit") for s in found])
