@@ -43,6 +43,9 @@ def iter_hmmer(path: FilePath) -> Iterator[HmmerModel]:
         size = re.search(rb"^LENG\s+(\d{1,18})$", text, re.MULTILINE)
         if not size or not 0 < 3 * int(size[1]) < text.count(b"\n"):  # HMMER allocates whatever LENG asks for
             raise InputError(f"Model {count} of {path} has no LENG line that fits its rows. Copy it again.")
+        header = re.split(rb"\nHMM\s", text, maxsplit=1)[0]
+        if not re.search(rb"^ALPH[ \t]+\S", header, re.MULTILINE):  # without it, pyhmmer crashes the process
+            raise InputError(f"Model {count} of {path} has no ALPH line. Copy it again.")
         try:
             with pyhmmer.plan7.HMMFile(io.BytesIO(text)) as file:
                 hmm = file.read()

@@ -54,6 +54,7 @@ def kind_of(frame: pd.DataFrame, kind: str, declared: Iterable[str] = ()) -> str
             "measurements into levels with pandas.qcut."
         )
     if not fractional and (varied := [name for name in numeric if _may_be_amounts(frame[name])]):
+        _refuse_tally(frame, varied[0])
         raise InputError(
             f"Column {varied[0]!r} has {frame[varied[0]].nunique():,} different whole numbers, which could "
             'be labels or measurements. Pass kind="gaussian" for counts and measurements, or kind="discrete" for '

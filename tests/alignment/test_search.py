@@ -194,6 +194,7 @@ def test_a_profile_survives_a_hmmer_file_and_save(globin, tmp_path):
         (lambda text: text[:5000], "cut short"),
         (lambda text: text.replace("LENG  ", "LENG  99999"), "LENG"),
         (lambda text: text.replace("ALPH  amino", "ALPH  DNA"), "not a valid"),
+        (lambda text: text.replace("ALPH  amino\n", ""), "no ALPH"),
         (lambda text: text.replace(" 2.", " 0.", 40), "not a valid"),
     ],
 )
