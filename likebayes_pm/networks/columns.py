@@ -153,12 +153,10 @@ def measurements(frame: pd.DataFrame, nodes: Iterable[str]) -> NDArray:
     return np.ascontiguousarray(as_numbers(full, "table", missing=True, labels=[full.index, full.columns]))
 
 
-def centre_and_spread(values: NDArray, nodes: Iterable[str]) -> tuple[NDArray, NDArray]:
-    """The mean and standard deviation of each column, which set the scale of the default priors."""
+def refuse_constant(values: NDArray, nodes: Iterable[str]) -> None:
     for node, column in zip(nodes, values.T, strict=True):
         if len(np.unique(column[~np.isnan(column)])) < 2:
             raise InputError(f"Column {node!r} does not vary, so it has no Gaussian density. Drop it.")
-    return np.nanmean(values, axis=0), np.nanstd(values, axis=0, ddof=1)
 
 
 def row_labels(frame: pd.DataFrame) -> list[Any]:

@@ -17,15 +17,16 @@ from likebayes_pm.core.building import building, data, dimension
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.parameters import Parameter, is_free, parameter, refuse_unused
 from likebayes_pm.core.priors import RootInverseGamma
+from likebayes_pm.core.scales import Spread, data_scale
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, REAL, SIMPLEX
 from likebayes_pm.networks.columns import (
     Kind,
-    centre_and_spread,
     column_states,
     encode,
     kind_of,
     measurements,
     node_table,
+    refuse_constant,
     row_labels,
 )
 from likebayes_pm.networks.discrete import NetworkRows
@@ -208,11 +209,16 @@ def _gaussian(frame: pd.DataFrame, parents: Parents, size: float, given: dict[st
         given, ["intercept", "sd", *["weight"] * bool(plain), *["loading"] * bool(anchors)], "This network"
     )
     edges, values = edge_array(nodes, plain + anchors), measurements(frame, nodes)
-    means, spreads = centre_and_spread(values[:, :count], frame.columns)
+    refuse_constant(values[:, :count], frame.columns)
     axes = dimension("row", row_labels(frame)), dimension("node", nodes)
     measured = [dimension("measured", frame.columns) if anchors else axes[1]]
-    centre = data("centre", np.concatenate([means, np.zeros(len(anchors))]), axes[1:])
-    spread = data("spread", np.concatenate([spreads, np.ones(len(anchors))]), axes[1:])
+    pooled = data_scale("measurements", Spread.of(values[:, :count]), tuple(frame.columns))
+    centre = pooled.data("centre", lambda own: np.r_[own.mean, np.zeros(len(anchors))], axes[1:])
+    spread = pooled.data(
+        "spread",
+        lambda own: np.r_[np.sqrt(own.variance * own.count / (own.count - 1)), np.ones(len(anchors))],
+        axes[1:],
+    )
     strength = data("prior_sample_size", size)
 
     # The prior that a normal-Wishart one implies for each regression (Geiger and Heckerman 2002).

@@ -15,12 +15,12 @@ from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.records import checksum
 from likebayes_pm.networks.columns import (
     Kind,
-    centre_and_spread,
     column_states,
     encode,
     kind_of,
     measurements,
     node_table,
+    refuse_constant,
 )
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, known_nodes, nodes_and_edges
 from likebayes_pm.networks.score_kernels import BDEU, BIC, GAUSSIAN, K2, Statistics, score_set
@@ -182,7 +182,8 @@ def _discrete(frame: pd.DataFrame, kind: int, prior_sample_size: float, declared
 def _gaussian(frame: pd.DataFrame, name: str, prior_sample_size: float) -> Statistics:
     values = measurements(frame, frame.columns)
     _refuse_missing(frame, np.isnan(values))
-    centre, spread = centre_and_spread(values, frame.columns)
+    refuse_constant(values, frame.columns)
+    centre, spread = values.mean(axis=0), values.std(axis=0, ddof=1)
     rows, nodes = values.shape
     standard = (values - centre) / spread
     scatter, size = standard.T @ standard, np.arange(nodes + 1.0)

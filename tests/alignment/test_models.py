@@ -65,7 +65,7 @@ def test_log_odds_are_the_ratio_to_the_unrelated_model():
 def test_each_pair_can_have_its_own_distance():
     pairs, gaps = (
         {"near": DNA_PAIR, "far": ("ACGT", "TTGCA")},
-        {"gap_open": 0.1, "gap_extend": 0.4, "kappa": 2},
+        {"gap_open": 0.1, "gap_extend": 0.4, "kappa": 2, "substitution": "K80"},
     )
     together = lb.pair_hmm(pairs, shared_distance=False, mean_length=9, **gaps)
     apart = [lb.pair_hmm(*pair, mean_length=9, **gaps) for pair in pairs.values()]

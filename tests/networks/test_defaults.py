@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 
 import likebayes_pm as lb
@@ -74,6 +75,16 @@ def test_edges_do_not_depend_on_units_offsets_or_order(score):
     moved = lb.edge_probabilities(other, score=score).loc[edges.index, edges.columns]
     np.testing.assert_allclose(moved, edges, atol=1e-6)  # the offset leaves eight digits
     assert lb.markov_equivalent(lb.learn_network(table, score=score), lb.learn_network(other, score=score))
+
+
+def test_networks_for_two_conditions_share_the_priors_of_the_pooled_one():
+    table = noise(40, 2)
+    with pm.Model() as model:
+        lb.bayesian_network(table[:15], "g0 -> g1", name="control")
+        lb.bayesian_network(table[15:], "g0 -> g1", name="treated")
+    for name in ("control", "treated"):
+        np.testing.assert_allclose(model[f"{name}::centre"].get_value(), table.mean())
+        np.testing.assert_allclose(model[f"{name}::spread"].get_value(), table.std())
 
 
 def test_work_that_cannot_fit_in_memory_is_refused():
