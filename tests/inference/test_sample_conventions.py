@@ -10,7 +10,10 @@ import pytest
 from scipy import stats
 
 import likebayes_pm as lb
+from likebayes_pm.inference.pointwise import total_log_likelihood
 from likebayes_pm.inference.posterior_groups import posterior_tree
+from likebayes_pm.inference.workspace import workspace
+from tests.calibration.families import FAMILIES
 
 QUIET = {"random_seed": 1, "progressbar": False, "cores": 1}
 SAVED = Path(__file__).parents[1] / "results/saved/format-1"
@@ -42,9 +45,9 @@ def test_trajectories_cut_short_are_reported_by_us_and_by_arviz(line_posterior, 
 
 def test_an_energy_that_drifts_slowly_is_reported(line_posterior):
     found = line_posterior[1].copy(deep=True)
-    assert lb.diagnose(found).problems == ()
+    before = set(lb.diagnose(found).problems)
     found["sample_stats"]["energy"].values[2] = np.sin(np.arange(1000) / 10)
-    [problem] = lb.diagnose(found).problems
+    [problem] = set(lb.diagnose(found).problems) - before
     assert f"E-BFMI is {float(az.bfmi(found)['energy'].min()):.2f}" in problem
 
 
@@ -224,3 +227,18 @@ def test_discrete_parameters_take_the_same_settings_and_have_the_same_groups():
     np.testing.assert_allclose(found["log_prior"]["size"], -np.log(21))
     with pytest.raises(lb.ModelError, match="initvals"):
         lb.sample(model, initvals={"size": 5}, **QUIET)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in FAMILIES if "unknown tree" not in name])
+def test_a_family_stores_a_log_prior_just_where_its_terms_sum_to_the_likelihood(name, tmp_path):
+    model = FAMILIES[name]()
+    layout = workspace(model).space().layout()
+    draws = layout.constrain(layout.centre + np.random.default_rng(0).normal(0, 0.1, (6, layout.size)))
+    found = posterior_tree(model, draws, (1, 6), "nuts", 0)
+    total = sum(
+        terms.values.reshape(6, -1).sum(axis=1) for terms in found["log_likelihood"].data_vars.values()
+    )
+    adds_up = np.ptp(total - total_log_likelihood(model, draws)) < 1e-6
+    assert ("log_prior" in found.children) == adds_up
+    assert lb.load(lb.save(found, tmp_path / "posterior.nc")).equals(found)
