@@ -1,0 +1,34 @@
+"""A flag takes only a boolean, and a named choice only its names."""
+
+from typing import Literal
+
+import numpy as np
+import pytest
+
+import likebayes_pm as lb
+from likebayes_pm.core.options import checked
+
+type Method = Literal["auto", "exact"]
+
+
+@checked
+def example(clock: bool = False, *, method: Method | None = None, size: Literal["all"] | float = "all"):
+    return clock, method, size
+
+
+def test_good_values_pass_unchanged():
+    assert example(np.True_, method="exact", size=2.5) == (True, "exact", 2.5)
+    assert example(method=None) == (False, None, "all")
+
+
+@pytest.mark.parametrize("value", ["relaxed", "False", 1, None, [True]])
+def test_a_flag_refuses_what_is_merely_true_or_false(value):
+    for call in (lambda: example(value), lambda: example(clock=value)):
+        with pytest.raises(lb.InputError, match=r"clock=.* is not a flag"):
+            call()
+
+
+@pytest.mark.parametrize("keywords", [{"method": "Exact"}, {"method": True}, {"method": 0}, {"size": "any"}])
+def test_a_named_choice_lists_its_names(keywords):
+    with pytest.raises(lb.InputError, match="Choose one of 'a"):
+        example(**keywords)
