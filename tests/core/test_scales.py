@@ -19,7 +19,7 @@ def by_group(factory, groups, **keywords):
 
 
 def prior_settings(model, prefix=""):
-    settings = {v.name: v.get_value() for v in model.data_vars if "_prior_" in v.name}
+    settings = {v.name: v.get_value()[()] for v in model.data_vars if "_prior_" in v.name}
     return {name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)}
 
 

@@ -20,7 +20,7 @@ def test_waits_are_in_days_whatever_their_resolution(unit):
 
 def test_waits_may_come_from_pandas_or_a_file(tmp_path):
     waits = pd.Series(DATES, name="wait").diff()
-    waits.dropna().to_csv(tmp_path / "waits.csv", index=False)
+    waits.rename_axis("id").to_csv(tmp_path / "waits.csv")
     for given in (waits, waits.to_frame(), waits.tolist(), tmp_path / "waits.csv"):
         assert rate(lb.exponential(given)) == pytest.approx(3 / 8)
 

@@ -44,8 +44,8 @@ def check_likelihood_routes(pair):
     assert second.converged
     assert (second.n_parameters, second.n_units) == (first.n_parameters, first.n_units)
     assert second.log_likelihood - pair.log_jacobian == pytest.approx(first.log_likelihood, abs=1e-3)
-    error = first.standard_errors(one).item()
-    assert second.standard_errors(two).item() / pair.scale == pytest.approx(error, rel=0.01)
+    error = first.std_errors[one].item()
+    assert second.std_errors[two].item() / pair.scale == pytest.approx(error, rel=0.01)
     estimates = first.estimates[one].item(), pair.to_first(second.estimates[two].item())
     assert estimates[1] == pytest.approx(estimates[0], abs=0.01 * error)
     for method in ("profile", "wald"):
@@ -53,14 +53,17 @@ def check_likelihood_routes(pair):
         assert pair.to_first(ends[1]) == pytest.approx(ends[0], abs=0.03 * error)
     if pair.null:
         tests = [
-            lb.likelihood_ratio_test(null(), fit) for null, fit in zip(pair.null, (first, second), strict=True)
+            lb.likelihood_ratio_test(null(), fit)
+            for null, fit in zip(pair.null, (first, second), strict=True)
         ]
         assert (tests[1].df, tests[1].null_distribution) == (tests[0].df, tests[0].null_distribution)
         assert tests[1].statistic == pytest.approx(tests[0].statistic, abs=4e-3)
 
 
 def check_bayesian_routes(pair):
-    first, second = (lb.analyse(build(), progressbar=False, **SETTINGS) for build in (pair.first, pair.second))
+    first, second = (
+        lb.analyse(build(), progressbar=False, **SETTINGS) for build in (pair.first, pair.second)
+    )
     one, two = (
         lb.summary(analysis.posterior, [name]).iloc[0]
         for analysis, name in zip((first, second), pair.names, strict=True)

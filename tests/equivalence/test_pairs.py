@@ -135,7 +135,9 @@ dated_visits = VISITS.assign(time=pd.Timestamp("2020-01-01") + pd.to_timedelta(V
 
 QUICK = {
     "Poisson: factory and PyMC": Pair(poisson, plain_poisson, "rate"),
-    "Poisson: closed form and general route": Pair(poisson, lambda: plain_poisson(lambda r: 2 * r - r), "rate"),
+    "Poisson: closed form and general route": Pair(
+        poisson, lambda: plain_poisson(lambda r: 2 * r - r), "rate"
+    ),
     "Poisson: list and table": Pair(poisson, lambda: lb.poisson(table), "rate"),
     "normal: other unit and offset": Pair(
         lambda: lb.normal(HEIGHTS),
