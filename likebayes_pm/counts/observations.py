@@ -93,7 +93,8 @@ def read_observations(
         raise InputError("trials is None. Give the number of trials behind each count.")
     sizes = 1.0 if sizes is None else sizes
     if size_name == "exposure":
-        sizes = in_days(pd.Series(sizes) if isinstance(sizes, Mapping) else sizes, size_name, dates=False)
+        sizes = along_rows(sizes, rows, size_name) if isinstance(sizes, Mapping) else sizes
+        sizes = in_days(sizes, size_name, dates=False)
     if np.ndim(sizes) or isinstance(sizes, Mapping):
         sizes = np.where(kept, along_rows(sizes, rows, size_name), 1)
     sizes = (as_counts if size_name == "trials" else as_numbers)(sizes, size_name, labels=[labels])
