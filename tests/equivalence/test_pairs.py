@@ -31,7 +31,7 @@ VISITS = pd.DataFrame(
 )
 APES = lb.read_alignment(lb.example_data("primates.nex")).sequences()
 APES = {taxon: APES[taxon][:400] for taxon in list(APES)[2:7]}
-APE_TREE = "(({0},{1}),{2},({3},{4}));".format(*APES)
+APE_TREE = "(({},{}),{},({},{}));".format(*APES)
 TURNED_TREE = "(({1},{0}),(({4},{3}),{2}));".format(*APES)
 
 
@@ -91,10 +91,9 @@ def counts_in_two_calls():
 @in_pymc
 def random_intercepts(centred):
     mean, spread = pm.Normal("mean", 0, 3), pm.HalfNormal("spread", 2)
-    if centred:
-        effect = pm.Normal("effect", mean, spread, shape=8)
-    else:
-        effect = mean + spread * pm.Normal("offset", shape=8)
+    effect = (
+        pm.Normal("effect", mean, spread, shape=8) if centred else mean + spread * pm.Normal("z", shape=8)
+    )
     pm.Normal("y", effect[GROUP], 1, observed=GROUPED)
 
 
