@@ -7,6 +7,7 @@ import os
 import runpy
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,16 @@ def catalogue(name: str | os.PathLike[str], /, **arguments: Any) -> dict[str, "p
         signature.bind(**arguments)
     except TypeError as error:
         raise InputError(f"{name}: {error}. Its arguments are {listing(signature.parameters, 20)}.") from None
-    return named_models(build(**arguments), factory_file(name).stem)
+    return built_models(build, arguments, factory_file(name).stem)
+
+
+def built_models(build: Build, arguments: dict[str, Any], name: str) -> dict[str, "pm.Model"]:
+    """Call ``build``, which may read a file once for each model, and so is given copies of any pipes."""
+    from likebayes_pm.core.options import checked
+    from likebayes_pm.io.text import without_pipes
+
+    with ExitStack() as copies:
+        return named_models(checked(build)(**without_pipes(arguments, copies)), name)
 
 
 def entries() -> dict[str, Path]:

@@ -93,8 +93,8 @@ def _compare(
 ) -> Comparison:
     """Each analysis is kept as it finishes, and those kept earlier are reused.
 
-    Where models have files, such as trees, their evidence can take hours. So these analyses are also kept, and
-    their files written, as soon as they are sampled.
+    Where models have files, such as trees, each stage can take hours. So these analyses are kept after each
+    stage, and their files are written as soon as they are sampled.
     """
     store, keys = files.store, files.keys
     kept = {name: found for name, key in keys.items() if (found := store.get(key, models[name])) is not None}
@@ -129,6 +129,7 @@ def _compare(
             progressbar=False,
             checkpoint=chains,
             on_stage=lambda name, stage: steps.stage(f"{name}: {stage}"),
+            on_fitted=keep if files.writers else None,
             on_sampled=keep if files.writers else None,
             on_finish=keep,
             **sampling,

@@ -27,6 +27,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, LikebayesError, require
+from likebayes_pm.core.threads import exclusively, letting_others_run
 
 type _Answers = Generator[tuple[int, bytes | None]]
 """Each task's position with its pickled result, or None if it was fatal."""
@@ -35,7 +36,6 @@ _WORTH_WORKERS = 10.0  # seconds of work left; a new worker takes several to imp
 _PARENT_CHECK_SECONDS = 0.5
 
 _in_worker = ContextVar("in_worker", default=False)
-_one_task_at_a_time = threading.Lock()  # PyTensor is not thread-safe, and a Dask worker may have threads
 _functions: dict[str, Callable] = {}
 _payload_folders: set[Path] = set()
 
@@ -210,7 +210,10 @@ def _on_cluster(function: Callable, tasks: list[tuple[int, Any]], client: Any) -
             for i, item in tasks
         }
     try:
-        for future in distributed.as_completed(list(waiting), loop=client.loop):
+        finished = distributed.as_completed(list(waiting), loop=client.loop)
+        while waiting:
+            with letting_others_run():
+                future = next(finished)
             try:
                 yield future.result()
             except distributed.KilledWorker:
@@ -222,7 +225,7 @@ def _on_cluster(function: Callable, tasks: list[tuple[int, Any]], client: Any) -
 
 
 def _work(position: int, item: bytes, key: str, payload: bytes | Path) -> tuple[int, bytes]:
-    with _one_task_at_a_time, _confined(True):
+    with exclusively(), _confined(True):  # a Dask worker may have threads
         if key not in _functions:
             _functions.clear()
             if isinstance(payload, Path):

@@ -24,6 +24,7 @@ class ModelPool:
         )
         for slot, variable in zip(slots, data, strict=True):
             slot.set_value(variable.get_value())
+            slot.tag = variable.tag  # a prior's scale records there which data it came from
         copy._coords.update(model.coords)
         self._copies[name, digest] = copy, slots  # now the most recently used
         if len(self._copies) > _KEPT:

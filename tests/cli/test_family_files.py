@@ -24,10 +24,17 @@ def apes(tmp_path, monkeypatch):
     return found
 
 
-def test_a_run_stopped_in_the_evidence_has_its_trees_and_resumes_there(apes, monkeypatch, capsys):
+def test_a_run_repeats_no_stage_and_has_its_trees_before_the_evidence(apes, monkeypatch, capsys):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
+    def fail(*_, **__):
+        pytest.fail("computed again")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(analysis, "sample", interrupt)
+        assert main([*RUN, "--draws", "200"]) == 130
+    monkeypatch.setattr(analysis, "fit_ml", fail)
     with monkeypatch.context() as patch:
         patch.setattr(analysis, "evidence", interrupt)
         assert main([*RUN, "--draws", "200"]) == 130
@@ -37,8 +44,7 @@ def test_a_run_stopped_in_the_evidence_has_its_trees_and_resumes_there(apes, mon
     assert main([*RUN, "--draws", "300"]) == 1  # another run must not replace them unasked
     assert "already holds K80." in capsys.readouterr().err
 
-    for route in ("fit_ml", "sample"):
-        monkeypatch.setattr(analysis, route, lambda *_, **__: pytest.fail("computed again"))
+    monkeypatch.setattr(analysis, "sample", fail)
     assert main([*RUN, "--draws", "200"]) == 0
     assert {path: path.read_text() for path in FOLDER.glob("K80.*")} == trees
     assert not (FOLDER / "checkpoints").exists()

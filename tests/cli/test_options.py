@@ -5,6 +5,7 @@ from typing import Literal
 
 import pytest
 
+import likebayes_pm as lb
 from likebayes_pm.cli.options import parse_options
 from likebayes_pm.cli.settings import Settings
 
@@ -87,3 +88,8 @@ def test_a_value_is_never_rounded_dropped_or_guessed(line, capsys):
 
 def test_a_whole_number_may_have_an_exponent():
     assert parse(build, "--draws 1e3 --states 2.0") == ({"states": (2,)}, Settings(draws=1000))
+
+
+def test_the_catalogue_takes_only_a_boolean_for_a_flag():
+    with pytest.raises(lb.InputError, match="stationary='no' is not a flag"):
+        lb.catalogue("hidden_markov", stationary="no")

@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """Find the conserved elements of a genome alignment, and each base's probability of being conserved.
 
-    Writes OUT.bed, where each element's probability and its 95% credible interval follow the six standard
+    Writes OUT.bed, where each element's probability and its 95% credible interval follow the 12 standard
     columns; OUT.bedGraph; and that track's interval as OUT.lower.bedGraph and OUT.upper.bedGraph.
 
     Parameters

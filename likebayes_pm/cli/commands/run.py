@@ -2,13 +2,12 @@
 
 import inspect
 import shlex
-from contextlib import ExitStack
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from likebayes_pm.cli.compiling import compiling_ahead
-from likebayes_pm.cli.factories import factory_file, load_build, named_models
+from likebayes_pm.cli.factories import built_models, factory_file, load_build
 from likebayes_pm.cli.options import parse_options
 from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import waiting
@@ -32,12 +31,10 @@ def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fa
     with waiting("Loading PyMC"), importing():
         build = load_build(name)
     arguments, settings = parse_options(build, options, f"likebayes run {name}", Settings)
-    with waiting("Reading the data"), ExitStack() as copies:
+    with waiting("Reading the data"):
+        models = built_models(build, arguments, stem)
         with importing():
             from likebayes_pm.cli.running import run
-            from likebayes_pm.io.text import without_pipes
-        # A build may read its file once for each model.
-        models = named_models(build(**without_pipes(arguments, copies)), stem)
 
     def repeat(seed: int) -> str:
         flag = "--run-seed" if "seed" in inspect.signature(build).parameters else "--seed"
