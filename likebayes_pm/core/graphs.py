@@ -1,5 +1,6 @@
 """Reading and evaluating PyTensor graphs without waiting for Numba."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pickle import PicklingError
@@ -50,6 +51,7 @@ class _Evaluator:
     """A PyTensor function that can be pickled as its rewritten graph."""
 
     def __init__(self, inputs: list[Variable], outputs: list[Variable], mode: Mode, **options: Any) -> None:
+        self.lock = threading.Lock()  # the function keeps its inputs in storage of its own
         self.function = pytensor.function(
             inputs, outputs, mode=mode, on_unused_input="ignore", allow_input_downcast=True, **options
         )
@@ -110,7 +112,7 @@ def _interpret(
     built, shared = reuse(purpose, inputs, outputs, partial(build, *settings), stored=settings[0])
 
     def evaluate(*values: Any) -> list[NDArray]:
-        with np.errstate(all="ignore"):
+        with built.lock, np.errstate(all="ignore"):
             return built.function(*values, *(variable.get_value(borrow=True) for variable in shared))
 
     return evaluate
@@ -136,13 +138,14 @@ def interpret_draws(
         arrays: list[NDArray] = []
         start = 0
         while start < count:
-            parts = function(*(value[start : start + step] for value in values))
+            rows = slice(start, start + step)
+            parts = function(*(value[rows] for value in values))
             if not arrays:
                 shapes = [p.shape[p.ndim - o.ndim :] for p, o in zip(parts, outputs, strict=True)]
                 arrays = [np.empty((count, *s), p.dtype) for s, p in zip(shapes, parts, strict=True)]
             for array, part in zip(arrays, parts, strict=True):
-                array[start : start + step] = part
-            start += step
+                array[rows] = part
+            start = rows.stop
             step = max(1, _BATCH_BYTES // max(1, sum(array[0].nbytes for array in arrays)))
         return arrays
 

@@ -28,7 +28,7 @@ _MOST_NUMBERS = 4 * 10**6  # draws times parameters; bounds the extra sampling f
 _DIVERGENT = 0.005
 _SHORTEST_CHAIN = 8
 _MINOR_MODE = np.log(100)
-_SCOUTS = 10
+_MODE_STARTS, _SCOUTS = 32, 10
 MODE_SEARCH = 40
 """Up to this many parameters, the draws are checked against a search for modes; above it, against scouts."""
 MISSED_MODE = "the chains missed a mode"
@@ -154,8 +154,9 @@ class Bridging:
         """The posterior's modes if it has several, sought from each chain's end and from scattered starts."""
         starts, blind = starting_points(self.model, self.target, None, self.rng)
         if blind and thorough:
-            starts += blind_starts(self.model, self.target, 16, self.rng, starts[0])
             starts += promising_starts(self.model, self.target, self.rng)
+            scattered = max(0, _MODE_STARTS - len(starts))
+            starts += blind_starts(self.model, self.target, scattered, self.rng, starts[0])
         modes = find_modes(self.target, [*ends, *starts])
         return modes if len(modes) > 1 else []
 

@@ -20,6 +20,7 @@ from likebayes_pm.inference.simulation import prior_draws
 _REACH = 7.0  # the grid extends sinh(7), or 548, posterior standard deviations each way
 _CHEAP_POINTS, _MOST_POINTS = 1000, 300_000
 _SCREENED, _PROMISING = 2000, 8
+_MOST_SCREENED_PARAMETERS = 10  # with more, no draw from the prior lands near a narrow peak
 _WINDOW_EDGE = 0.5  # radians
 
 
@@ -55,9 +56,11 @@ def find_modes(target: Target, starts: list[NDArray]) -> list[Mode]:
 
 def promising_starts(model: pm.Model, target: Target, rng: np.random.Generator) -> list[NDArray]:
     """The best of many draws from the prior. They find a narrow peak, such as a frequency's, among many."""
+    if target.layout.size > _MOST_SCREENED_PARAMETERS:
+        return []
     try:
         points = target.layout.unconstrain(prior_draws(model, _SCREENED, rng))
-    except NotImplementedError:  # some prior has no simulator
+    except NotImplementedError:  # the prior cannot be simulated
         return []
     points = points[np.isfinite(points).all(axis=1)]
     return list(points[np.argsort(-target.evaluate(points)[0])[:_PROMISING]])

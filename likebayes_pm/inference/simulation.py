@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor
 from numpy.typing import NDArray
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.exceptions import TruncationError
 from pymc.logprob.abstract import MeasurableOp
 from pymc.pytensorf import find_rng_nodes
 from pytensor.graph import Variable, vectorize_graph
@@ -35,15 +36,19 @@ def _sampler(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callabl
 def prior_draws(model: pm.Model, count: int, rng: np.random.Generator) -> Point:
     """Independent draws of the free variables. Potentials and transforms play no part.
 
-    Raises NotImplementedError if some prior has no simulator.
+    Raises NotImplementedError if some prior has no simulator, or is so vague that its draws underflow and the
+    simulator of a variable below it rejects them.
     """
     rvs = list(model.free_RVs)
-    if (together := _all_at_once(model, count)) is not None:
-        draws = _sampler([], together)(rng)
-    else:
-        data = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
-        one = workspace(model).keep("prior draw", lambda: _sampler([], substitute(rvs, data)))
-        draws = [np.stack(column) for column in zip(*(one(rng) for _ in range(count)), strict=True)]
+    try:
+        if (together := _all_at_once(model, count)) is not None:
+            draws = _sampler([], together)(rng)
+        else:
+            data = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+            one = workspace(model).keep("prior draw", lambda: _sampler([], substitute(rvs, data)))
+            draws = [np.stack(column) for column in zip(*(one(rng) for _ in range(count)), strict=True)]
+    except (ValueError, TruncationError) as error:
+        raise NotImplementedError("The prior cannot be simulated.") from error
     return {rv.name: values for rv, values in zip(rvs, draws, strict=True)}
 
 
