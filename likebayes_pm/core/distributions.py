@@ -26,6 +26,9 @@ class SimulatedRV(RandomVariable):
     ``pm.Distribution`` with this as ``rv_op`` and a ``dist`` method, but no ``logp``.
     """
 
+    shortcuts: str | None = None
+    """Its subclass of `Shortcuts`, as ``"package.module:Class"``, which is imported when first needed."""
+
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> Any:
         """One draw, given parameters without batch axes."""
         raise NotImplementedError
@@ -53,7 +56,7 @@ class SimulatedRV(RandomVariable):
         return [lengths[name] for name in self.output_sig]
 
     def __getstate__(self) -> dict[str, Any]:
-        # Naming the class makes the process that unpickles this import it, and so register it.
+        # The process that unpickles this imports the class, and with it any step method for ``pm.sample``.
         return vars(self) | {"_shortcuts": shortcuts_class(self)}
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> NDArray:

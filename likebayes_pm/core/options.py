@@ -31,7 +31,13 @@ def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 def route[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """`checked`, for a function that builds or evaluates a model. Only one thread at a time runs any."""
-    return checked(exclusively()(function))
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with exclusively():
+            return function(*args, **kwargs)
+
+    return checked(call)
 
 
 @dataclass(frozen=True)

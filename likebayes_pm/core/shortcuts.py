@@ -1,6 +1,6 @@
 """What a family tells the inference routes about its likelihood.
 
-A family subclasses `Shortcuts` and registers the subclass for its random variable. The routes make a fresh
+A family subclasses `Shortcuts` and its random variable names the subclass. The routes make a fresh
 instance at each call, so every answer is read off the model's graph as it is then: after ``pm.set_data``,
 ``pm.do`` or a new prior, a method is still right or returns None and the general route takes over.
 """
@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, singledispatch
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -265,12 +266,13 @@ class Shortcuts:
 
 @singledispatch
 def shortcuts_class(op: Any) -> type[Shortcuts]:
-    """The class registered for this random variable's Op."""
-    return Shortcuts
+    """The class that this random variable's Op names as ``shortcuts``, or that was registered for it."""
+    name = getattr(op, "shortcuts", None)
+    return Shortcuts if name is None else resolve_name(name)
 
 
 def shortcuts_for[S: Shortcuts](*rv_types: type) -> Callable[[type[S]], type[S]]:
-    """Register a subclass of `Shortcuts` for the given types of random variable."""
+    """Register a subclass of `Shortcuts` for random variables that cannot name it, such as PyMC's own."""
 
     def register(cls: type[S]) -> type[S]:
         for rv_type in rv_types:

@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from likebayes_pm.core.building import building, data, dimension, length
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter, flat_dirichlet, parameter
 from likebayes_pm.core.priors import UniformOdds
 from likebayes_pm.core.supports import POSITIVE, SIMPLEX
@@ -15,6 +16,7 @@ from likebayes_pm.counts.rows import CountRows
 from likebayes_pm.counts.tally import Tally
 
 
+@route
 def multinomial(counts: Any, *, groups: Any = None, probs: Parameter = FREE, name: str = "") -> pm.Model:
     r"""Individuals that fall independently into categories.
 
@@ -47,6 +49,7 @@ def multinomial(counts: Any, *, groups: Any = None, probs: Parameter = FREE, nam
     return model
 
 
+@route
 def dirichlet_multinomial(
     table: Any,
     *,

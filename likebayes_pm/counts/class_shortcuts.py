@@ -19,13 +19,11 @@ from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import random_parents, shape_of
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import Maximum, NewData, Point, Shortcuts, shortcuts_for
+from likebayes_pm.core.shortcuts import Maximum, NewData, Point, Shortcuts
 from likebayes_pm.counts import class_kernels, pictures
 from likebayes_pm.counts.answers import Answers, read_answers
 from likebayes_pm.counts.class_distribution import (
     DistinctRows,
-    LatentClassRV,
-    LatentClassTableRV,
     class_terms,
     with_room,
 )
@@ -36,7 +34,6 @@ from likebayes_pm.inference.symmetry import Labelling, Symmetry
 _MOST_WRITTEN_OUT = 2 * 10**8
 
 
-@shortcuts_for(LatentClassRV)
 class LatentClassShortcuts(Shortcuts):
     unit = "subject"
     prefers_em = True
@@ -260,7 +257,6 @@ class LatentClassShortcuts(Shortcuts):
         }
 
 
-@shortcuts_for(LatentClassTableRV)
 class LatentClassTableShortcuts(LatentClassShortcuts):
     def split(self, data: NDArray) -> tuple[NDArray, NDArray]:
         return data[..., :-1], data[..., -1]

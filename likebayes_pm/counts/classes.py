@@ -8,10 +8,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-import likebayes_pm.counts.class_shortcuts  # noqa: F401  (registers them)
 from likebayes_pm.core.building import building, data, dimension, length
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter, flat_dirichlet, is_free, parameter
 from likebayes_pm.core.supports import SIMPLEX
 from likebayes_pm.counts.answers import Answers, read_answers
@@ -20,6 +20,7 @@ from likebayes_pm.counts.class_distribution import LatentClass, LatentClassTable
 MOST_CLASSES = 100
 
 
+@route
 def latent_class(
     table: Any,
     *,

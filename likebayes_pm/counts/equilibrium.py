@@ -9,6 +9,7 @@ from pytensor.graph import Variable
 from likebayes_pm.core.building import building, data, dimension
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter, flat_dirichlet, parameter, refuse_unused
 from likebayes_pm.core.priors import probability
 from likebayes_pm.core.supports import SIMPLEX, is_random
@@ -18,6 +19,7 @@ from likebayes_pm.counts.locus import Locus, read_locus
 from likebayes_pm.counts.subdivision import Subpopulations
 
 
+@route
 def hardy_weinberg(
     genotypes: Any,
     *,

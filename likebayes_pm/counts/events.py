@@ -8,10 +8,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-import likebayes_pm.counts.sample_shortcuts  # noqa: F401  (registers them)
 from likebayes_pm.core.building import building, dimension
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.core.ordering import is_symmetric
 from likebayes_pm.core.parameters import FREE, Parameter, flat_dirichlet, parameter
 from likebayes_pm.core.priors import UniformOdds, probability
@@ -28,6 +28,7 @@ MOST_COMPONENTS = 50
 ALL_COUNTS = np.array([0, UNBOUNDED])
 
 
+@route
 def poisson(
     counts: Any,
     *,
@@ -70,6 +71,7 @@ def poisson(
     return model
 
 
+@route
 def negative_binomial(
     counts: Any,
     *,
@@ -95,6 +97,7 @@ def negative_binomial(
     return model
 
 
+@route
 def poisson_mixture(
     counts: Any,
     *,
@@ -133,6 +136,7 @@ def poisson_mixture(
     return model
 
 
+@route
 def binomial(
     successes: Any,
     trials: Any,
@@ -156,6 +160,7 @@ def binomial(
     return model
 
 
+@route
 def beta_binomial(
     successes: Any,
     trials: Any,

@@ -19,7 +19,7 @@ from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point
 from likebayes_pm.counts import pictures, tally_kernels, ternary
 from likebayes_pm.counts.locus import Cells, reread
 from likebayes_pm.counts.tally import CellShortcuts, TallyDensity
@@ -42,6 +42,7 @@ def draw_by_sex(
 
 
 class HardyWeinbergRV(SimulatedRV):
+    shortcuts = "likebayes_pm.counts.genotype_distribution:HardyWeinbergShortcuts"
     name = "hardy_weinberg"
     signature = "(k),(),(g,x),(c),(s)->(c)"
     dtype = "int64"
@@ -87,7 +88,6 @@ def spans_all_inbreeding(rv: Variable, freq: Variable) -> bool:
     return equal_computations([lower], [least_inbreeding(freq)]) and getattr(upper, "data", None) == 1
 
 
-@shortcuts_for(HardyWeinbergRV)
 class HardyWeinbergShortcuts(CellShortcuts):
     @cached_property
     def cells(self) -> Cells:

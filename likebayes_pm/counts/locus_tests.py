@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, xlogy
 
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.counts.exact import ExactTest, Method, against_rivals, log_factorials
 from likebayes_pm.counts.exact_kernels import log_evidence_free
@@ -81,6 +82,7 @@ class HardyWeinbergTest(Result):
         )
 
 
+@checked
 def hardy_weinberg_test(
     genotypes: Any,
     *,

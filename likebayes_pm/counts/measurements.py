@@ -7,9 +7,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-import likebayes_pm.counts.sample_shortcuts  # noqa: F401  (registers them)
 from likebayes_pm.core.building import building
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter, parameter
 from likebayes_pm.core.priors import UniformOdds, mean_and_sd
 from likebayes_pm.core.scales import Rate, Spread, data_scale
@@ -18,6 +18,7 @@ from likebayes_pm.counts.observations import Observed, read_observations
 from likebayes_pm.counts.samples import LAWS, observe
 
 
+@route
 def normal(
     values: Any,
     *,
@@ -40,6 +41,7 @@ def normal(
     return model
 
 
+@route
 def exponential(
     values: Any, *, rate: Parameter = FREE, column: str | None = None, frequencies: Any = None, name: str = ""
 ) -> pm.Model:
@@ -54,6 +56,7 @@ def exponential(
     return model
 
 
+@route
 def gamma(
     values: Any,
     *,

@@ -18,11 +18,12 @@ from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.labels import by_label, positions
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter, is_free, is_prior, parameter
 from likebayes_pm.core.priors import mean_and_sd
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.scales import Spread, data_scale
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
 from likebayes_pm.core.supports import is_random, prior_bounds
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.correlations import CORRELATION, Correlations, as_matrix, size_of
@@ -41,6 +42,7 @@ def covariance(sd: NDArray, correlation: NDArray) -> NDArray:
 
 
 class CorrelatedNormalRV(SimulatedRV):
+    shortcuts = "likebayes_pm.counts.multivariate:CorrelatedNormalShortcuts"
     name = "correlated_normal"
     signature = "(d),(d),(p),(t)->(t,d)"
     dtype = "float64"
@@ -71,6 +73,7 @@ class CorrelatedNormal(pm.Continuous):
         return super().dist([*map(pt.as_tensor, (mean, sd, correlation)), pt.zeros(n)], **kwargs)
 
 
+@route
 def multivariate_normal(
     table: Any, *, mean: Parameter = FREE, sd: Parameter = FREE, correlation: Parameter = FREE, name: str = ""
 ) -> pm.Model:
@@ -149,7 +152,6 @@ def _correlation(given: Parameter, names: list[Any]) -> Variable:
     return pt.specify_shape(pairs, len(lower[0]))
 
 
-@shortcuts_for(CorrelatedNormalRV)
 class CorrelatedNormalShortcuts(Shortcuts):
     unit = "row"
 

@@ -22,7 +22,7 @@ from likebayes_pm.core.graphs import current_values, random_parents, shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
 from likebayes_pm.counts import pictures, rows_kernels
 from likebayes_pm.counts.reading import count_table
 from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
@@ -57,6 +57,7 @@ def heterogeneity(table: NDArray) -> float:
 
 
 class CountRowsRV(SimulatedRV):
+    shortcuts = "likebayes_pm.counts.rows:CountRowsShortcuts"
     name = "count_rows"
     signature = "(g,k),(g),(r),(r)->(r,k)"
     dtype = "int64"
@@ -84,7 +85,6 @@ class CountRows(pm.Discrete):
         return super().dist([pt.as_tensor(x) for x in (probs, dispersion, group, n)], **kwargs)
 
 
-@shortcuts_for(CountRowsRV)
 class CountRowsShortcuts(Shortcuts):
     unit = "row"
 

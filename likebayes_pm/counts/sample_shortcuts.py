@@ -16,13 +16,13 @@ from likebayes_pm.core.draws import dims_of, labelled
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.count_laws import CountLogProbs, TrialsLaw
 from likebayes_pm.counts.law import Law
 from likebayes_pm.counts.law_kernels import UNBOUNDED
 from likebayes_pm.counts.observations import Observed, read_observations
-from likebayes_pm.counts.samples import OTHER, FrequencyTableRV, ObservationsRV, table_rows
+from likebayes_pm.counts.samples import OTHER, table_rows
 
 _MOST_PREDICTED = 5000  # observations simulated for each draw of a picture
 
@@ -113,7 +113,6 @@ class LawShortcuts(Shortcuts):
         return {"The data and the model's predictions": figure}
 
 
-@shortcuts_for(ObservationsRV)
 class ObservationsShortcuts(LawShortcuts):
     first_input = 1
 
@@ -184,7 +183,6 @@ class ObservationsShortcuts(LawShortcuts):
         return NewData(values, {dim: observed.labels or range(len(observed.values))})
 
 
-@shortcuts_for(FrequencyTableRV)
 class FrequencyTableShortcuts(LawShortcuts):
     first_input = 3
 

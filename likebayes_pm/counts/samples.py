@@ -41,6 +41,8 @@ class LawRV(SimulatedRV):
 
 
 class ObservationsRV(LawRV):
+    shortcuts = "likebayes_pm.counts.sample_shortcuts:ObservationsShortcuts"
+
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
         return self.law.draw(rng, *parameters)
 
@@ -49,6 +51,8 @@ class ObservationsRV(LawRV):
 
 
 class FrequencyTableRV(LawRV):
+    shortcuts = "likebayes_pm.counts.sample_shortcuts:FrequencyTableShortcuts"
+
     def row_probs(self, values: NDArray, size: NDArray, *inputs: NDArray) -> NDArray:
         probs = self.law.cell_probs(values, float(size), *inputs)
         if self.law.discrete:

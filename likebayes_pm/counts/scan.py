@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.counts.beta_intervals import BetaIntervals
 from likebayes_pm.counts.chromosomes import UNRECOGNISED
 from likebayes_pm.counts.exact import ExactTest
@@ -30,6 +31,7 @@ from likebayes_pm.io.variants_files import open_variants
 _log = logging.getLogger("likebayes_pm")
 
 
+@checked
 def hardy_weinberg_scan(
     source: Any,
     *,

@@ -9,6 +9,7 @@ import pymc as pm
 from likebayes_pm.core.building import building
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter
 from likebayes_pm.core.priors import probability
 from likebayes_pm.core.supports import PROBABILITY
@@ -33,6 +34,7 @@ def _by_bayes_rule(prevalence: Any, sensitivity: Any, specificity: Any) -> dict[
     }
 
 
+@route
 def diagnostic_test(
     survey: tuple[int, int] | None = None,
     *,

@@ -13,6 +13,7 @@ from scipy import special
 from likebayes_pm.core.building import building
 from likebayes_pm.core.checks import as_numbers, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter, parameter
 from likebayes_pm.core.priors import UniformOdds
 from likebayes_pm.core.supports import POSITIVE
@@ -62,6 +63,7 @@ def _hit_probability(read_length: float, genome_size: float) -> float:
     return share
 
 
+@route
 def read_depth(
     histogram: Any,
     *,

@@ -15,8 +15,9 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.options import route
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.genotype_distribution import GenotypeProbs, draw_by_sex
 from likebayes_pm.counts.locus import Cells, allele_names, reread
@@ -25,6 +26,7 @@ from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 
 
 class SubpopulationsRV(SimulatedRV):
+    shortcuts = "likebayes_pm.counts.subdivision:SubpopulationsShortcuts"
     name = "subpopulations"
     signature = "(k),(),(g,x),(c),(r,s)->(r,c)"
     dtype = "int64"
@@ -74,7 +76,6 @@ class Subpopulations(pm.Discrete):
         return super().dist([pt.as_tensor(x) for x in (allele_freq, fst, *cells, n)], **kwargs)
 
 
-@shortcuts_for(SubpopulationsRV)
 class SubpopulationsShortcuts(Shortcuts):
     unit = "population"
 
@@ -137,6 +138,7 @@ class SubpopulationsShortcuts(Shortcuts):
         return {"Allele frequencies by population": figure}
 
 
+@route
 def population_frequencies(model: pm.Model, result: Any = None, *, random_seed: Any = None) -> xr.DataArray:
     """Posterior draws of each population's own allele frequencies, which `hardy_weinberg` sums out.
 

@@ -15,16 +15,18 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values, shape_of
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter
 from likebayes_pm.core.priors import probability
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.observations import read_observations
 from likebayes_pm.counts.reading import loaded
 
 
 class SurvivorsRV(SimulatedRV):
+    shortcuts = "likebayes_pm.counts.survival:SurvivorsShortcuts"
     name = "survivors"
     signature = "(),(t)->(t)"
     dtype = "int64"
@@ -56,6 +58,7 @@ def draw_survivors(rng: np.random.Generator, released: Any, stay: NDArray) -> ND
     return counts
 
 
+@route
 def tag_survival(
     counts: Any, *, released: int, tag_loss: Parameter = 0, death: Parameter = FREE, name: str = ""
 ) -> pm.Model:
@@ -102,7 +105,6 @@ def _read(counts: Any, released: int) -> NDArray:
     return observed.values
 
 
-@shortcuts_for(SurvivorsRV)
 class SurvivorsShortcuts(Shortcuts):
     """An animal's fate is the survey at which it was first missed, or that it never was."""
 

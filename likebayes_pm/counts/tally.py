@@ -13,7 +13,7 @@ from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, lo
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
 from likebayes_pm.counts import pictures, tally_kernels, ternary
 from likebayes_pm.counts.reading import category_counts
 from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
@@ -26,6 +26,7 @@ class TallyDensity(KernelOp):
 
 
 class TallyRV(SimulatedRV):
+    shortcuts = "likebayes_pm.counts.tally:TallyShortcuts"
     name = "tally"
     signature = "(c),()->(c)"
     dtype = "int64"
@@ -105,7 +106,6 @@ class CellShortcuts(Shortcuts):
         return pictures.predictive_counts(self.value.sum(), probs)
 
 
-@shortcuts_for(TallyRV)
 class TallyShortcuts(CellShortcuts):
     def cell_probs(self) -> Variable:
         return self.inputs[0]

@@ -6,6 +6,7 @@ import pymc as pm
 import xarray as xr
 
 from likebayes_pm.core.errors import InputError, ModelError, choose, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.shortcuts import Shortcuts, shortcuts
 from likebayes_pm.inference.workspace import workspace
 
@@ -22,6 +23,7 @@ def _hidden(model: pm.Model, method: str, observed: str | None) -> Shortcuts:
     return found[choose("observed", observed or next(iter(found)), found)]
 
 
+@route
 def state_probabilities(
     model: pm.Model, result: Any = None, *, observed: str | None = None, **options: Any
 ) -> xr.DataArray:
@@ -33,6 +35,7 @@ def state_probabilities(
     return _hidden(model, "state_probabilities", observed).state_probabilities(result, **options)
 
 
+@route
 def viterbi(
     model: pm.Model, result: Any = None, *, observed: str | None = None, **options: Any
 ) -> xr.DataArray:

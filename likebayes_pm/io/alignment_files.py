@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.io.alignments import MAX_CELLS, Alignment, encode
 from likebayes_pm.io.alphabets import AMBIGUITIES
 from likebayes_pm.io.blocks import parse_clustal, parse_stockholm
@@ -25,6 +26,7 @@ _MAF = re.compile(r"##maf|track |(#.*\n\s*)*+a(\s.*)?\n\s*s\s")
 _MAX_CHARACTERS = 2 * MAX_CELLS
 
 
+@checked
 def read_alignment(
     path: FilePath,
     *,
@@ -125,6 +127,7 @@ def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None)
     return _from_records([(str(name), _text(row, name)) for name, row in records], alphabet, "the alignment")
 
 
+@checked
 def write_alignment(alignment: Any, path: FilePath, *, overwrite: bool = False) -> None:
     """Write an alignment as NEXUS to a .nex or .nexus file, as PHYLIP to a .phy or .phylip, or else as FASTA.
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 from likebayes_pm.io.text import FilePath, open_text
 
 MAX_SEQUENCE_LENGTH = 2**31 - 1
@@ -19,6 +20,7 @@ _SPACED_NAME = re.compile(r'\S+ name=("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[0-9
 _INDENTED_TITLE = re.compile(r"^[ \t\ufeff]+>", re.MULTILINE)
 
 
+@checked
 def read_fasta(path: FilePath, *, full_names: bool = False) -> dict[str, str]:
     """Read a FASTA file, which may be compressed, as ``{name: sequence}`` in the file's order.
 
@@ -29,6 +31,7 @@ def read_fasta(path: FilePath, *, full_names: bool = False) -> dict[str, str]:
     return by_name(iter_fasta(path, full_names=full_names), path, full_names)
 
 
+@checked
 def iter_fasta(path: FilePath, *, full_names: bool = False) -> Iterator[tuple[str, str]]:
     """Yield each ``(name, sequence)`` as `read_fasta` reads it, holding one sequence at a time."""
     with open_text(path) as file:

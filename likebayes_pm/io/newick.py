@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 from likebayes_pm.io.nexus import (
     QUOTED,
     UNROOTED,
@@ -85,6 +86,7 @@ def as_tree(tree: Any) -> Tree:
     )
 
 
+@checked
 def write_tree(
     tree: Any, path: FilePath, *, annotations: Mapping[str, Any] | None = None, overwrite: bool = False
 ) -> None:

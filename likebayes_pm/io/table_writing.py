@@ -6,11 +6,13 @@ from typing import Any
 import pandas as pd
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 from likebayes_pm.io.table_values import guard
 from likebayes_pm.io.tables import merely_numbers
 from likebayes_pm.io.text import FilePath, format_suffix, text_output
 
 
+@checked
 def write_table(
     table: pd.DataFrame | pd.Series, path: FilePath, *, index: bool | None = None, overwrite: bool = False
 ) -> None:

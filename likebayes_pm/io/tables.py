@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.io.table_body import Body, read_body, read_text_body
 from likebayes_pm.io.table_layout import find_layout
 from likebayes_pm.io.table_margins import margin_rows, may_be_margin, row_labels
@@ -36,6 +37,7 @@ _MOST_CLOSING_ROWS = 20
 _ZIP_START = b"PK\x03\x04"
 
 
+@checked
 def read_table(
     path: FilePath,
     *,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.nexus import quoted
 
@@ -169,6 +170,7 @@ class Tree(Result):
             lengths[node], length, labels[node], label = length, lengths[node], label, old[node]
         return self._rebuild(parents, lengths, labels=labels)
 
+    @checked
     def newick(self, comments: Sequence[str] | None = None, *, nexus: bool = False) -> str:
         """The tree as Newick text. ``comments`` has one for each node, to put in square brackets.
 

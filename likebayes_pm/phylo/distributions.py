@@ -9,10 +9,10 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-import likebayes_pm.phylo.hmm_shortcuts  # noqa: F401  (registers them)
 from likebayes_pm.core.checks import refuse_entries
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values, shape_of
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.supports import is_random
 from likebayes_pm.io.newick import as_tree
 from likebayes_pm.phylo.hmm_variables import PhyloHMMRV
@@ -59,6 +59,7 @@ class Phylogenetic(pm.Discrete):
     rv_op = PhylogeneticRV()
 
     @classmethod
+    @checked
     def dist(
         cls,
         tree: Any,
@@ -111,6 +112,7 @@ class PhyloHMM(pm.Discrete):
     rv_op = PhyloHMMRV()
 
     @classmethod
+    @checked
     def dist(
         cls,
         trees: Sequence[Any],

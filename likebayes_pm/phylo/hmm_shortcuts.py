@@ -11,12 +11,12 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point
 from likebayes_pm.markov.chains import Chain
 from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
 from likebayes_pm.markov.named import find_likelihood
-from likebayes_pm.phylo.hmm_variables import Forest, PhyloHMMRV, emissions
+from likebayes_pm.phylo.hmm_variables import Forest, emissions
 from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
 from likebayes_pm.phylo.starts import parsimony_lengths
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 DRAWS = 100
 
 
-@shortcuts_for(PhyloHMMRV)
 class HiddenTrees(AlignmentShortcuts):
     independent = False
 

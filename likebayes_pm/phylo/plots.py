@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.io.newick import as_tree
 from likebayes_pm.io.trees import Tree
 from likebayes_pm.phylo.fitted import length_draws
@@ -25,6 +26,7 @@ _MOST_POINTS = 2000
 _TRACK_DRAWS = 40
 
 
+@route
 def plot_tree(tree: Any, result: Any = None, *, prob: float = 0.95, name: str | None = None) -> Figure:
     """Draw a tree with its inner labels, or a model's tree under ``result``.
 
@@ -87,6 +89,7 @@ def draw_tree(axes: Axes, tree: Tree, bounds: NDArray | None = None) -> None:
     axes.spines["bottom"].set_visible(scaled)
 
 
+@route
 def plot_site_rates(
     model: pm.Model, result: Any = None, *, window: int | None = None, name: str | None = None
 ) -> Figure:
@@ -106,6 +109,7 @@ def plot_site_rates(
     return figure
 
 
+@route
 def plot_state_track(
     model: pm.Model, result: Any = None, *, start: int = 0, end: int | None = None, name: str | None = None
 ) -> Figure:

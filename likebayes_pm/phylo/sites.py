@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.phylo.ops import PatternTerms, plan_for
 from likebayes_pm.phylo.plans import HEADER, PATTERNS
 from likebayes_pm.phylo.pruning import pruning_kernel
@@ -19,6 +20,7 @@ from likebayes_pm.phylo.traversal import joins_of
 _LARGEST_RESULT = 2**28
 
 
+@route
 def site_log_likelihoods(
     model: pm.Model, result: Any = None, *, draws: int = 200, name: str | None = None
 ) -> xr.DataArray:
@@ -31,6 +33,7 @@ def site_log_likelihoods(
     return xr.DataArray(terms.mean(axis=0), {"site": found.site_labels()}, name="log_likelihood")
 
 
+@route
 def site_rates(
     model: pm.Model, result: Any = None, *, prob: float = 0.95, draws: int = 200, name: str | None = None
 ) -> pd.DataFrame:
@@ -71,6 +74,7 @@ def site_rates(
     )
 
 
+@route
 def ancestral_states(
     model: pm.Model, result: Any = None, *, nodes: Any = None, draws: int = 200, name: str | None = None
 ) -> xr.DataArray:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import choose
+from likebayes_pm.core.options import route
 from likebayes_pm.markov.decoding import mean_chain
 from likebayes_pm.phylo.hmm_shortcuts import DRAWS, HiddenTrees, hidden_trees
 
@@ -36,6 +37,7 @@ def _runs(path: NDArray) -> NDArray:
     return np.flatnonzero(np.diff(path, prepend=-1, append=-1))
 
 
+@route
 def state_track(
     model: pm.Model,
     result: Any = None,
@@ -66,6 +68,7 @@ def state_track(
     return pd.DataFrame({"chrom": pd.Categorical.from_codes(np.zeros(len(kept), int), [chrom]), **columns})
 
 
+@route
 def state_segments(
     model: pm.Model,
     result: Any = None,
@@ -104,6 +107,7 @@ def state_segments(
     return table[chosen].reset_index(drop=True)
 
 
+@route
 def breakpoints(
     model: pm.Model,
     result: Any = None,

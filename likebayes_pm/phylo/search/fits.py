@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.errors import InputError, ModelError, choose
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_map
 from likebayes_pm.core.parameters import Parameter
 from likebayes_pm.core.records import RandomSeed, resolve_seed
@@ -63,6 +64,7 @@ class TreeFit(Fit):
         return [title, *lines], Table(table[~table.index.str.contains("branch_length[", regex=False)])
 
 
+@route
 def search_tree(
     alignment: Any,
     substitution: str | Sequence[str] | None = None,
