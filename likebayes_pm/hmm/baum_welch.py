@@ -9,6 +9,7 @@ from scipy.special import xlogy
 
 from likebayes_pm.core.ordering import is_symmetric, permute
 from likebayes_pm.hmm.emissions import Emission, Steps
+from likebayes_pm.markov.decoding import HiddenChain
 from likebayes_pm.markov.stationary_kernels import stationary, stationary_pullback
 
 type Estimate = dict[str, NDArray]
@@ -45,9 +46,16 @@ class BaumWelch:
             for name, values in self.fixed.items()
         )
 
+    def own(self, estimate: Estimate) -> Estimate:
+        """The emission's parameters, in their order."""
+        return {name: estimate[name] for name in self.emission.supports}
+
+    def chain(self, estimate: Estimate) -> HiddenChain:
+        return self.emission.chain(self.steps, estimate["initial"], estimate["transition"], self.own(estimate))
+
     def step(self, estimate: Estimate, pseudo_count: float = 0.0) -> tuple[float, Estimate]:
         """The log-likelihood of ``estimate``, and the next one."""
-        own, transition = {name: estimate[name] for name in self.emission.supports}, estimate["transition"]
+        own, transition = self.own(estimate), estimate["transition"]
         initial = stationary(transition[0])[None] if self.stationary else estimate["initial"]
         with np.errstate(all="ignore"):
             update = self.emission.update(self.steps, initial, transition, own, self.fixed)

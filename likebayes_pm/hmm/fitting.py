@@ -9,17 +9,20 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.draws import labels_of
+from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import shape_of, unwrap
 from likebayes_pm.core.ordering import SortedRV
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.core.supports import SIMPLEX, Support, prior_bounds
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.likelihood import Likelihood
+from likebayes_pm.hmm.split_merge import standardised
 from likebayes_pm.markov.matrix_ops import Stationary
 from likebayes_pm.markov.rows import free_blocks
 
 _STRETCH = 500
 _WATCHED = 5  # the variables in which odd stretches are looked for
+_PLAINLY_ODD = 6.0  # standard deviations
 
 
 class Fitting:
@@ -102,13 +105,46 @@ class Fitting:
             estimate = relabelled(estimate, np.argsort(estimate[self.ordered]))
         return total, self.point(estimate)
 
+    @property
+    def _stretch_count(self) -> int:
+        # Symbols say less about their states than numbers do.
+        return 80 if self.emission.name == "categorical" else min(12 * self.emission.states, 80)
+
+    @cached_property
+    def is_long(self) -> bool:
+        """Whether the search sees only an excerpt."""
+        return len(self._seen) > 1.5 * self._stretch_count * _STRETCH
+
+    @cached_property
+    def whole(self) -> BaumWelch:
+        """The simpler model of all the steps."""
+        one_matrix = len(self.likelihood.fixed.get("transition", [0])) == 1
+        return self.exact if self.exact is not None and one_matrix else self.simpler(slice(None))
+
     @cached_property
     def excerpt(self) -> BaumWelch:
         """The simpler model of a short series, or of some stretches of a long one."""
-        # Symbols say less about their states than numbers do.
-        count = 80 if self.emission.name == "categorical" else min(12 * self.emission.states, 80)
-        long = len(self.likelihood.seen) > 1.5 * count * _STRETCH
-        return self.simpler(self._telling(count) if long else slice(None))
+        if self.is_long:
+            return self.of_stretches(self.telling)
+        mostly_gaps = len(self.likelihood.seen) > 1.5 * self._stretch_count * _STRETCH
+        return self.simpler(self._seen if mostly_gaps else slice(None))
+
+    def unexplained(self, estimate: Estimate, searched: NDArray) -> NDArray:
+        """The stretches of a long series, besides those ``searched``, that ``estimate`` plainly misfits."""
+        em = self.whole
+        try:
+            path, _ = em.emission.viterbi(em.steps, estimate["initial"], estimate["transition"], em.own(estimate))
+        except ModelError:  # the excerpt lacks a symbol
+            return searched[:0]
+        path, sample = path if len(path) == len(self._seen) else path[self._seen], self._steps_in(searched)
+        oddness = np.max([_oddness(standardised(column, path, sample)) for column in self._watched.T], axis=0)
+        # A rare state may stand in for another, so wherever it is visited counts too.
+        visits = np.bincount(path[sample], minlength=self.emission.states)
+        if (rare := visits < _STRETCH).any():
+            oddness[np.flatnonzero(rare[path]) // _STRETCH] += _PLAINLY_ODD
+        oddness[searched] = 0
+        odd = np.argsort(-oddness)[: 2 * self.emission.states]
+        return odd[oddness[odd] > _PLAINLY_ODD]
 
     def simpler(self, chosen: NDArray | slice) -> BaumWelch:
         """A model of some of the steps with one matrix, in which no sequence differs."""
@@ -122,11 +158,21 @@ class Fitting:
         steps = emission.prepare(steps.value[chosen], moves, known)
         return BaumWelch(emission, steps, fixed, self.mask, self.stationary and self.direct)
 
-    def _telling(self, count: int) -> NDArray:
-        """Observed steps in evenly spaced stretches, and in the oddest ones, where a rare state would be."""
-        seen = np.flatnonzero(self.likelihood.seen)
-        if len(seen) <= count * _STRETCH:
-            return seen
+    def of_stretches(self, numbers: NDArray) -> BaumWelch:
+        return self.simpler(self._seen[self._steps_in(numbers)])
+
+    def _steps_in(self, stretches: NDArray) -> NDArray:
+        """Their places among the observed steps."""
+        steps = (np.unique(stretches)[:, None] * _STRETCH + np.arange(_STRETCH)).ravel()
+        return steps[steps < len(self._seen)]
+
+    @cached_property
+    def _seen(self) -> NDArray:
+        return np.flatnonzero(self.likelihood.seen)
+
+    @cached_property
+    def _watched(self) -> NDArray:
+        """(observed step, variable): the values, for a unit of exposure or a trial."""
         values = self.likelihood.steps.value
         values = values.reshape(len(values), -1)[:, :_WATCHED]
         absent = values < 0 if self.emission.discrete else np.isnan(values)
@@ -135,16 +181,30 @@ class Fitting:
                 values = values / np.where(sizes > 0, sizes, 1.0)[:, None]
         if absent.any():
             values = np.where(absent, np.nan, values)
-            values = np.nan_to_num(values - np.nanmean(values, axis=0))[seen]
-        firsts = np.arange(0, len(seen) - _STRETCH + 1, _STRETCH)
+            values = np.nan_to_num(values - np.nanmean(values, axis=0))[self._seen]
+        return values
+
+    @cached_property
+    def telling(self) -> NDArray:
+        """The numbers of evenly spaced stretches, and of the most extreme, where a rare state would be."""
+        values = self._watched
         stretches = sliding_window_view(values, _STRETCH, axis=0)[::_STRETCH]
-        if len(seen) % _STRETCH:
-            firsts = np.append(firsts, len(seen) - _STRETCH)
+        if len(values) % _STRETCH:
             stretches = np.concatenate([stretches, values[None, -_STRETCH:].mT])
-        picks = [np.linspace(0, len(firsts) - 1, count).astype(int)]
+        picks = [np.linspace(0, len(stretches) - 1, self._stretch_count).astype(int)]
         for summary in (stretches.mean(axis=-1), stretches.var(axis=-1)):
             picks += [summary.argmin(axis=0), summary.argmax(axis=0)]
-        return seen[np.unique(firsts[np.concatenate(picks), None] + np.arange(_STRETCH))]
+        return np.concatenate(picks)
+
+
+def _oddness(residuals: NDArray) -> NDArray:
+    """For each stretch, the largest z-score of the mean residual in any block of 5, 25, 125 or 500 steps."""
+    sums = np.pad(residuals, (0, -len(residuals) % _STRETCH))
+    count, size, largest = len(sums) // _STRETCH, 1, []
+    for factor in (5, 5, 5, 4):
+        sums, size = sums.reshape(-1, factor) @ np.ones(factor), size * factor
+        largest.append(abs(sums).reshape(count, -1).max(axis=1) / np.sqrt(size))
+    return np.max(largest, axis=0)
 
 
 def bounds_of(rv: Variable) -> tuple[float, float] | None:

@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import batched, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, relabelled, shares
+from likebayes_pm.hmm.split_merge import moving_sum, split_merge_guesses
 
 _PSEUDO_COUNT = 0.02  # keeps starting values off the boundary, where an optimiser could not leave it
 _TRIAL, _LONGEST = 12, 300  # iterations
 _CLOSE = 0.15
 _SHORT, _ROUNDS = 2000, 3  # steps, and rounds of variations
 _SAME = 0.05
+_PATIENCE = 30  # iterations at its present gain in which a run must be able to come near the best
+_FEWEST_MEASUREMENTS = 5  # in a state that a split made; fewer can give a spurious maximum
 
 NEAR = 4.0
 """Log units below the best within which another maximum is worth a start."""
@@ -27,6 +30,8 @@ class Run:
     estimate: Estimate
     height: float = -np.inf
     done: bool = False
+    gain: float = np.inf
+    """In its last iteration."""
 
 
 class Search:
@@ -34,6 +39,7 @@ class Search:
         self.em, self.rng, self.emission = em, rng, em.emission
         self.varying = [name for name in em.emission.supports if name not in em.fixed]
         self.sorts = bool(self.varying) and em.symmetric
+        self.short = len(em.steps.moves) <= _SHORT
 
     def maxima(self, guesses: int, thorough: bool) -> list[Run]:
         """Distinct local maxima near the best, best first.
@@ -42,7 +48,7 @@ class Search:
         search of a short series then tries variations of the best, for as long as that finds better.
         """
         runs = self._race([self._guess(kind) for kind in range(guesses)])
-        if thorough and len(runs) > 1 and self.sorts and len(self.em.steps.moves) <= _SHORT:
+        if thorough and len(runs) > 1 and self.sorts and self.short:
             for _ in range(_ROUNDS):
                 best = runs[0].height
                 runs = _near(
@@ -55,10 +61,46 @@ class Search:
                     break
         return runs
 
+    def regular_maxima(self, guesses: int) -> list[Run]:
+        """For data with outliers, from guesses that go by rank and so give them no state of their own."""
+        return self._race([self._guess(kind, by_rank=True) for kind in range(guesses)])
+
+    def resumed(self, runs: list[Run], iterations: int = _LONGEST) -> list[Run]:
+        """The maxima of another search, climbed and ranked on this one's data."""
+        return _near(self._climb([Run(run.first, run.estimate) for run in runs], iterations))
+
+    def split_and_merged(self, runs: list[Run]) -> list[Run]:
+        """Move one state of the best maximum to where it is needed more, for as long as that finds better."""
+        states = self.emission.states
+        if states == 1 or not self.varying or runs[0].height == -np.inf:
+            return runs
+        for _ in range(2 * states):
+            best = runs[0]
+            scores = [self._one_score] if self._has_one_score else [self._score(), self._score()]
+            trials = [Run(guess, guess) for guess in split_merge_guesses(self.em, best.estimate, scores)]
+            trials = self._climb([best, *trials], _TRIAL, prune=True)
+            trials = self._climb([best, *[run for run in trials if run is not best][:3]], _LONGEST, prune=True)
+            better = [run for run in trials if run.height > best.height + _SAME and not self._spurious(run)]
+            if not better:
+                break
+            runs = _near([better[0], *runs])
+            runs = self._distinct(runs)
+        return runs
+
+    def _spurious(self, run: Run) -> bool:
+        if self.emission.discrete:
+            return False
+        occupancy = self.em.chain(run.estimate).expected_counts().emission.sum(axis=0)
+        return bool(occupancy.min() < _FEWEST_MEASUREMENTS * run.estimate["sd"][0].size)
+
     def _race(self, guesses: list[Estimate]) -> list[Run]:
-        """Every guess gets a few iterations, and the better third many."""
-        runs = self._climb([Run(guess, guess) for guess in guesses], _TRIAL)
-        return _near(self._climb(runs[: -(-len(guesses) // 3)], _LONGEST))
+        """Every guess gets a few iterations, and the better third many; the others only if those collapse."""
+        runs = self._climb([Run(guess, guess) for guess in guesses], _TRIAL, prune=not self.short)
+        for third in batched(runs, -(-len(guesses) // 3)):
+            found = _near(self._climb(list(third), _LONGEST, prune=not self.short))
+            if found[0].height > -np.inf:
+                return found
+        return runs[:1]
 
     def _vary(self, estimate: Estimate) -> Estimate:
         """Give one state the emissions of another, or of a mixture of two, and new moves in and out."""
@@ -76,27 +118,31 @@ class Search:
         chain = {"initial": shares(initial), "transition": shares((matrix[None] + 0.005) * self.em.mask)}
         return varied | chain | self.em.fixed
 
-    def _climb(self, runs: list[Run], iterations: int) -> list[Run]:
-        """Iterate side by side until the gains are small, dropping any run that has met a better one."""
+    def _climb(self, runs: list[Run], iterations: int, prune: bool = False) -> list[Run]:
+        """Iterate side by side until the gains are small, dropping any run that has met a better one.
+
+        With ``prune``, a run waits while it is too slow to come near the best, which may yet collapse.
+        """
         for iteration in range(iterations):
-            for run in runs:
+            least = max(run.height for run in runs) - NEAR if prune else -np.inf
+            active = [run for run in runs if not run.done and not run.height + _PATIENCE * run.gain < least]
+            if not active:
+                break
+            for run in active:
                 self._advance(run)
             runs.sort(key=lambda run: -run.height)
-            if all(run.done for run in runs):
-                break
             if self.varying and len(runs) > 1 and (0 < iteration < _TRIAL or iteration % 10 == 9):
                 runs = self._distinct(runs)
         return runs
 
     def _advance(self, run: Run) -> None:
-        if run.done:
-            return
         total, following = self.em.step(run.estimate, _PSEUDO_COUNT)
         collapsed = "sd" in following and not (following["sd"] > 1e-7 * run.first["sd"]).all()
         if collapsed or not np.isfinite(total):
             run.height, run.estimate, run.done = -np.inf, run.first, True
         else:
-            run.done, run.height, run.estimate = total - run.height < 1e-3, total, following
+            run.gain = total - run.height
+            run.done, run.height, run.estimate = run.gain < 1e-3, total, following
 
     def _distinct(self, runs: list[Run]) -> list[Run]:
         """Two runs have met if each state differs between them by little beside its distance from the others."""
@@ -118,6 +164,11 @@ class Search:
             met &= (abs(values[:, None] - values).max(axis=-1) < _CLOSE * scales).all(axis=-1)
         return [run for run, others in zip(runs, met, strict=True) if not others.any()]
 
+    @property
+    def _has_one_score(self) -> bool:
+        """Symbols and several variables have a new random score each time."""
+        return self.emission.name != "categorical" and not self.emission.columns
+
     @cached_property
     def _one_score(self) -> NDArray:
         return self._score()
@@ -128,15 +179,17 @@ class Search:
             score = np.append(self.emission.scores(self.rng, self.em.steps), np.nan)[self.em.steps.rows]
         return np.nan_to_num(score - np.nanmean(score))
 
-    def _guess(self, kind: int) -> Estimate:
+    def _guess(self, kind: int, by_rank: bool = False) -> Estimate:
         """The estimate from a made-up path. Successive kinds look for different sorts of state."""
         em, rng, states, rows = self.em, self.rng, self.emission.states, self.em.steps.rows
         symbols = self.emission.name == "categorical"
-        score = self._score() if symbols or self.emission.columns else self._one_score
+        score = self._one_score if self._has_one_score else self._score()
+        if by_rank:
+            score = score.argsort().argsort() - len(score) / 2
         if kind % 6 == 5 and not self.emission.discrete:  # states that differ in spread
             score = abs(score)
         if kind % 2:  # states that last
-            score = _moving_sum(score, int(max(len(rows) / 4 / states, 2) ** rng.uniform(0.2, 1)))
+            score = moving_sum(score, int(max(len(rows) / 4 / states, 2) ** rng.uniform(0.2, 1)))
         if kind % 3 == 2 and not em.mask.all():  # states that follow one another
             begun = np.maximum.accumulate(np.where(em.steps.moves < 0, np.arange(len(rows)), 0))
             score = (np.arange(len(rows)) - begun).astype(float)
@@ -159,11 +212,6 @@ def _near(runs: list[Run]) -> list[Run]:
     runs = sorted(runs, key=lambda run: -run.height)
     least = runs[0].height - NEAR
     return runs[:1] + [run for above, run in pairwise(runs) if least < run.height < above.height - _SAME]
-
-
-def _moving_sum(values: NDArray, window: int) -> NDArray:
-    sums = np.cumsum(np.pad(values, (window + 1, window)))
-    return sums[2 * window + 1 :] - sums[: len(values)]
 
 
 def _classes(rng: np.random.Generator, score: NDArray, count: int, kind: int) -> NDArray:

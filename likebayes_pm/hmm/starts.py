@@ -14,10 +14,12 @@ from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.hmm.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.emission_priors import VINE, vine_of
 from likebayes_pm.hmm.fitting import Fitting, bounds_of
-from likebayes_pm.hmm.search import NEAR, Search
+from likebayes_pm.hmm.search import NEAR, Run, Search
 
 _PRIOR_DRAWS = 300
 _MOST_MAXIMA = 8
+_WIDENINGS = 4  # of a long series' excerpt
+_RANKING = 4  # iterations on all of a long series
 
 
 class Starts:
@@ -34,11 +36,36 @@ class Starts:
             runs, keep = self._from_priors(rng, em), count or 4 + 2 * states
             return [self._labellings(estimate, em)[0] for _, estimate in runs[:keep]]
         guesses = 1 if states == 1 else max(min(6 * states, 30), count or 0)
-        maxima = Search(em, rng).maxima(guesses, thorough=count is None)
+        maxima = self._maxima(rng, guesses, thorough=count is None)
         points = [point for run in maxima[:_MOST_MAXIMA] for point in self._labellings(run.estimate, em)]
         if count is None and self.fitting.exact is None and em.symmetric:
             points += map(self._complete, self._exchanged(maxima[0].estimate))
         return points if count is None else [points[i % len(points)] for i in range(count)]
+
+    def _maxima(self, rng: np.random.Generator, guesses: int, thorough: bool) -> list[Run]:
+        """The search of a short series; or of a long one's excerpt, with the stretches that it fails to explain."""
+        search = Search(self.fitting.excerpt, rng)
+        first = search.maxima(guesses, thorough)
+        if first[0].height == -np.inf:
+            # A posterior may well give an outlier a state of its own, so that start stays.
+            regular = search.regular_maxima(2 * guesses) if thorough else first
+            return first if regular[0].height == -np.inf else regular + first
+        if not self.fitting.is_long or self.emission.states == 1:
+            return search.split_and_merged(first)
+        runs, searched, leaders = first, self.fitting.telling, []
+        for _ in range(_WIDENINGS):
+            if len(odd := self.fitting.unexplained(runs[0].estimate, searched)):
+                searched = np.append(searched, odd)
+                search = Search(self.fitting.of_stretches(searched), rng)
+                runs = search.resumed(runs)
+            elif leaders:
+                break
+            leader, runs = runs[0], search.split_and_merged(runs)
+            if runs[0] is leader:
+                break
+            leaders.append(leader)
+        # An excerpt makes too much of rare states, so all the data decide.
+        return Search(self.fitting.whole, rng).resumed([runs[0], *leaders], _RANKING) if leaders else runs
 
     def _exchanged(self, estimate: Estimate) -> Iterator[Estimate]:
         """The other order of each pair of states that nearly tie, which a gradient could not cross over to."""
@@ -69,10 +96,7 @@ class Starts:
                 n: v[0] if n in self.emission.by_sequence else v for n, v in zip(names, values, strict=True)
             }
             estimate = chain | own | em.fixed
-            total = em.emission.chain(
-                em.steps, estimate["initial"], estimate["transition"], self.likelihood.own(estimate)
-            ).log_likelihood()
-            runs.append((total, estimate))
+            runs.append((em.chain(estimate).log_likelihood(), estimate))
         return sorted(runs, key=lambda run: -run[0])
 
     def _labellings(self, estimate: Estimate, em: BaumWelch) -> list[Point]:
@@ -169,5 +193,7 @@ def _inside(values: NDArray, bounds: tuple[float, float] | None, increasing: boo
     low, high = lower + margin * (1 + rank), upper - margin * (1 + np.max(rank) - rank)
     values = np.where(values <= lower, low, np.where(values >= upper, high, values))
     if increasing and not (np.diff(values) > 0).all():
-        values = np.sort(values) + 1e-3 * margin * rank
+        # A step that suits their spread, since an offset can dwarf it.
+        step = 1e-7 * min(np.ptp(values), 1e4 * margin)
+        values = np.sort(values) + max(step, 4 * np.spacing(abs(values).max()), 1e-300) * rank
     return values
