@@ -16,13 +16,14 @@ _CLOSE = 0.15
 _SHORT, _ROUNDS = 2000, 3  # steps, and rounds of variations
 _SAME = 0.05
 _PATIENCE = 30  # iterations at its present gain in which a run must be able to come near the best
-_FEWEST_MEASUREMENTS = 5  # in a state that a split made; fewer can give a spurious maximum
+_BROAD_GUESSES = 10  # for each run that collapsed
+_FEWEST_MEASUREMENTS = 5  # of each variable, in a narrow state
 
 NEAR = 4.0
 """Log units below the best within which another maximum is worth a start."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     """One climb. Its ``height`` is ``-inf`` if a state has collapsed onto one value."""
 
@@ -40,6 +41,8 @@ class Search:
         self.varying = [name for name in em.emission.supports if name not in em.fixed]
         self.sorts = bool(self.varying) and em.symmetric
         self.short = len(em.steps.moves) <= _SHORT
+        self.collapses: list[tuple[Estimate, NDArray]] = []
+        """Each estimate in which a state shrank onto one value, with a mask of such states."""
 
     def maxima(self, guesses: int, thorough: bool) -> list[Run]:
         """Distinct local maxima near the best, best first.
@@ -61,9 +64,37 @@ class Search:
                     break
         return runs
 
-    def regular_maxima(self, guesses: int) -> list[Run]:
-        """For data with outliers, from guesses that go by rank and so give them no state of their own."""
-        return self._race([self._guess(kind, by_rank=True) for kind in range(guesses)])
+    def regular_maxima(self, runs: list[Run]) -> list[Run]:
+        """``runs`` and the maxima found from broad states, best first, after some state has collapsed.
+
+        An outlier draws a state onto itself from nearly every ordinary guess. It cannot do so if that state
+        is broad enough to explain part of the other values too.
+        """
+        guesses = min(_BROAD_GUESSES * len(self.collapses), 200 if self.short else 40)
+        trials = [Run(guess, guess) for guess in map(self._broad_guess, range(guesses))]
+        found = sorted(runs + self._climb(trials, _LONGEST, prune=not self.short), key=lambda run: -run.height)
+        regular = [run for run in found if run.height > -np.inf and (run in runs or not self._spurious(run))]
+        return _near(regular) if regular else runs
+
+    def _broad_guess(self, kind: int) -> Estimate:
+        """A collapsed estimate with that state made broad; or, two times in three, with every state."""
+        rng, states = self.rng, self.emission.states
+        estimate, broad = self.collapses[rng.integers(len(self.collapses))]
+        if kind % 3:
+            broad = np.ones(states, bool)
+        values = self.em.steps.distinct[self.em.steps.rows[self.em.steps.rows >= 0]]
+        middle, overall = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+        guess = {name: array.copy() for name, array in estimate.items()}
+        for state in np.flatnonzero(broad):
+            centre = np.nan_to_num(values[rng.integers(len(values))] - middle) + middle
+            spread = overall * (rng.uniform(0.2, 1.2) if broad.all() else rng.uniform(1, 3))
+            guess["mean"][state], guess["sd"][state] = centre.squeeze(), spread.squeeze()
+            if "correlation" in guess:
+                guess["correlation"][state] = np.eye(len(centre))
+            guess["transition"][0, :, state] = rng.dirichlet(np.ones(states)) * (1 if broad.all() else 0.3)
+            guess["transition"][0, state] = rng.dirichlet(np.ones(states))
+        transition = shares((guess["transition"] + 0.005) * self.em.mask)
+        return guess | {"initial": np.full((1, states), 1 / states), "transition": transition} | self.em.fixed
 
     def resumed(self, runs: list[Run], iterations: int = _LONGEST) -> list[Run]:
         """The maxima of another search, climbed and ranked on this one's data."""
@@ -88,10 +119,13 @@ class Search:
         return runs
 
     def _spurious(self, run: Run) -> bool:
+        """Whether a narrow state sits on a few measurements that happen to lie close together."""
         if self.emission.discrete:
             return False
         occupancy = self.em.chain(run.estimate).expected_counts().emission.sum(axis=0)
-        return bool(occupancy.min() < _FEWEST_MEASUREMENTS * run.estimate["sd"][0].size)
+        sd = run.estimate["sd"].reshape(len(occupancy), -1)
+        narrow = (sd < sd[occupancy.argmax()]).any(axis=1)
+        return bool((narrow & (occupancy < _FEWEST_MEASUREMENTS * sd.shape[1])).any())
 
     def _race(self, guesses: list[Estimate]) -> list[Run]:
         """Every guess gets a few iterations, and the better third many; the others only if those collapse."""
@@ -137,12 +171,26 @@ class Search:
 
     def _advance(self, run: Run) -> None:
         total, following = self.em.step(run.estimate, _PSEUDO_COUNT)
-        collapsed = "sd" in following and not (following["sd"] > 1e-7 * run.first["sd"]).all()
-        if collapsed or not np.isfinite(total):
+        collapsed = self._collapsed(following)
+        if collapsed.any() and np.isfinite(total):
+            self.collapses.append((following, collapsed))
+        if collapsed.any() or not np.isfinite(total):
             run.height, run.estimate, run.done = -np.inf, run.first, True
         else:
             run.gain = total - run.height
             run.done, run.height, run.estimate = run.gain < 1e-3, total, following
+
+    def _collapsed(self, estimate: Estimate) -> NDArray:
+        """Which states have shrunk onto one value."""
+        if "sd" not in self.varying:
+            return np.zeros(self.emission.states, bool)
+        return ~(estimate["sd"] > self.least_sd).reshape(self.emission.states, -1).all(axis=1)
+
+    @cached_property
+    def least_sd(self) -> NDArray:
+        """For each variable, a spread far below the least gap between two of its values."""
+        gaps = np.diff(np.sort(self.em.steps.distinct, axis=0), axis=0)
+        return 1e-3 * np.min(gaps, axis=0, where=gaps > 0, initial=np.inf)
 
     def _distinct(self, runs: list[Run]) -> list[Run]:
         """Two runs have met if each state differs between them by little beside its distance from the others."""
@@ -179,13 +227,11 @@ class Search:
             score = np.append(self.emission.scores(self.rng, self.em.steps), np.nan)[self.em.steps.rows]
         return np.nan_to_num(score - np.nanmean(score))
 
-    def _guess(self, kind: int, by_rank: bool = False) -> Estimate:
+    def _guess(self, kind: int) -> Estimate:
         """The estimate from a made-up path. Successive kinds look for different sorts of state."""
         em, rng, states, rows = self.em, self.rng, self.emission.states, self.em.steps.rows
         symbols = self.emission.name == "categorical"
         score = self._one_score if self._has_one_score else self._score()
-        if by_rank:
-            score = score.argsort().argsort() - len(score) / 2
         if kind % 6 == 5 and not self.emission.discrete:  # states that differ in spread
             score = abs(score)
         if kind % 2:  # states that last

@@ -201,6 +201,9 @@ class HiddenMarkovShortcuts(NamedShortcuts):
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         return Starts(self._fitting).find(rng, count) if self.likelihood.seen.any() else []
 
+    def why_no_maximum(self) -> str | None:
+        return Starts(self._fitting).why_no_maximum()
+
     def em_step(self) -> Callable[[Point], tuple[float, Point]] | None:
         return None if self._fitting.exact is None else self._fitting.step
 

@@ -42,14 +42,40 @@ class Starts:
             points += map(self._complete, self._exchanged(maxima[0].estimate))
         return points if count is None else [points[i % len(points)] for i in range(count)]
 
+    def why_no_maximum(self) -> str | None:
+        """The observation onto which a state shrinks, if the search sees that happen."""
+        if "sd" not in self.emission.supports or self.emission.name == "custom":
+            return None
+        search = Search(self.fitting.excerpt, np.random.default_rng(0))
+        search.maxima(6, thorough=False)
+        values = self.likelihood.steps.value.reshape(len(self.likelihood.seen), -1)
+        if search.collapses:
+            estimate, collapsed = search.collapses[0]
+            state = collapsed.argmax()
+            variable = np.argmin(np.atleast_1d(estimate["sd"][state]) / search.least_sd)
+            column = values[:, variable]
+            step = np.nanargmin(abs(column - np.atleast_1d(estimate["mean"][state])[variable]))
+        elif np.nanmax(column := values[:, 0]) == np.nanmin(column):
+            step = np.nanargmin(column)
+        else:
+            return None
+        repeats = int((column == column[step]).sum()) - 1
+        return (
+            f"The likelihood has no regular maximum: a state shrinks onto the value {column[step]:g} at step "
+            f"{step} (counting from 0{f', and at {repeats:,} more' if repeats else ''}), and the likelihood "
+            "grows without limit as its sd goes to 0. If that value is an error or a code for missing data, "
+            "make it NaN. Otherwise give the states one sd, use an emission with heavy tails such as "
+            "pm.StudentT, or use fit_map or sample."
+        )
+
     def _maxima(self, rng: np.random.Generator, guesses: int, thorough: bool) -> list[Run]:
         """The search of a short series; or of a long one's excerpt, with the stretches that it fails to explain."""
         search = Search(self.fitting.excerpt, rng)
         first = search.maxima(guesses, thorough)
+        if search.collapses:
+            first = search.regular_maxima(first)
         if first[0].height == -np.inf:
-            # A posterior may well give an outlier a state of its own, so that start stays.
-            regular = search.regular_maxima(2 * guesses) if thorough else first
-            return first if regular[0].height == -np.inf else regular + first
+            return first
         if not self.fitting.is_long or self.emission.states == 1:
             return search.split_and_merged(first)
         runs, searched, leaders = first, self.fitting.telling, []
