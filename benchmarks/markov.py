@@ -84,7 +84,7 @@ def wright_fisher() -> Iterator[Row]:
     for size in (2500, 10**4, 10**5):
         grid, values = (
             grid_for("grid", size),
-            np.array([1, 1.004, 1, 1e-6, 1e-6, 2 * size, 0.5 / size, -3400]),
+            np.array([1, 1.004, 1, 1e-6, 1e-6, 2 * size, 0.5 / size, -3400, -1]),
         )
         seconds = best_time(lambda v=values, g=grid: allele_kernels.total_and_gradient(*design, v, g))
         yield Row(f"Wright-Fisher gradient, 3,300 generations, N = {size:,}", seconds, note=f"grid of {grid}")

@@ -1,6 +1,7 @@
 """How many regimes lie behind a series? Hidden Markov models of the yearly counts of major earthquakes."""
 
 from pathlib import Path
+from typing import Literal
 
 import pymc as pm
 
@@ -10,12 +11,15 @@ import likebayes_pm as lb
 def build(
     observations: Path | None = None,
     column: str | None = None,
-    emission: str = "poisson",
+    emission: Literal[
+        "poisson", "negative_binomial", "binomial", "normal", "multivariate_normal", "categorical"
+    ] = "poisson",
     states: tuple[int, ...] = (1, 2, 3),
-    by: str | None = None,
+    by: tuple[str, ...] = (),
     index: str | None = None,
     trials: str | None = None,
     stationary: bool = True,
+    exposure: str | None = None,
 ) -> dict[str, pm.Model]:
     """One hidden Markov model for each number of states.
 
@@ -26,20 +30,22 @@ def build(
     column
         The column to model, if the table has several.
     emission
-        poisson, negative_binomial, binomial, normal, multivariate_normal or categorical.
+        The distribution of the observations in each state.
     states
         The numbers of hidden states to compare.
     by
-        A column that says which sequence each row belongs to.
+        The columns that say which sequence each row belongs to. One named subject or chrom needs no mention.
     index
         A column of labels for the steps, such as years.
     trials
         The column of trials, for a binomial emission.
     stationary
         Start each sequence in the chain's stationary distribution, rather than estimate its start.
+    exposure
+        The column of exposures, for a Poisson or negative binomial emission.
     """
     if observations is None:
-        observations, column, index = lb.example_data("earthquakes.csv"), "count", "year"
+        observations, column, index = lb.example_data("earthquakes.csv"), column or "count", index or "year"
     return {
         f"{count} state{'s' * (count > 1)}": lb.hidden_markov(
             observations,
@@ -47,9 +53,10 @@ def build(
             emission=emission,
             initial="stationary" if stationary else "free",
             column=column,
-            by=by,
+            by=by or None,
             index=index,
             trials=trials,
+            exposure=exposure,
         )
         for count in states
     }

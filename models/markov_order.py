@@ -8,7 +8,7 @@ import likebayes_pm as lb
 
 
 def build(
-    sequences: Path | None = None, max_order: int = 3, column: str | None = None, by: str | None = None
+    sequences: Path | None = None, max_order: int = 3, column: str | None = None, by: tuple[str, ...] = ()
 ) -> dict[str, pm.Model]:
     """Chains of order 0 to ``max_order``.
 
@@ -21,9 +21,10 @@ def build(
     column
         The table's column of symbols, if it has several.
     by
-        The column that says which sequence each row belongs to.
+        The columns that say which sequence each row belongs to. One named subject or replicate needs no mention.
     """
     data = sequences or lb.example_data("alofi_rain.csv")
     return {
-        f"order {order}": lb.markov_chain(data, order, column=column, by=by) for order in range(max_order + 1)
+        f"order {order}": lb.markov_chain(data, order, column=column, by=by or None)
+        for order in range(max_order + 1)
     }

@@ -6,9 +6,10 @@ import numpy as np
 import pymc as pm
 
 import likebayes_pm as lb
+from likebayes_pm.markov.arrivals import waiting_times
 
 
-def build(events: Path | None = None, time: str = "date") -> dict[str, pm.Model]:
+def build(events: Path | None = None, time: str = "date", by: tuple[str, ...] = ()) -> dict[str, pm.Model]:
     """Exponential waiting times with one rate, or with a rate that drifts from event to event.
 
     Parameters
@@ -16,13 +17,14 @@ def build(events: Path | None = None, time: str = "date") -> dict[str, pm.Model]
     events
         A table with a row for each event. The default is the explosions in coal mines from 1851 to 1962.
     time
-        The column of times, as numbers.
+        The column of times: numbers, or dates, which make the rate one per day.
+    by
+        The columns that tell separate processes apart. One named subject or replicate needs no mention.
     """
-    table = lb.read_table(events or lb.example_data("coal_disasters.csv"))
-    if time not in table or table[time].dtype.kind not in "if" or table[time].nunique() < 3:
-        raise lb.InputError(f"time is {time!r}. Name a column of at least 3 numbers, among {list(table)}.")
-    times = np.sort(table[time].dropna())
-    waits, elapsed = np.diff(times), (times[:-1] - times[0]) / np.ptp(times)
+    begun, waits = waiting_times(events or lb.example_data("coal_disasters.csv"), time, by or None)
+    if np.count_nonzero(waits) < 2:
+        raise lb.InputError(f"The column {time!r} gives fewer than 2 waits between events. Give more events.")
+    elapsed = (begun - begun.min()) / ((begun + waits).max() - begun.min())
 
     with pm.Model() as trend:
         midway = pm.Exponential("rate", scale=1 / waits.mean())

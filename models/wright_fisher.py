@@ -16,6 +16,7 @@ def build(
     population_size: float | None = None,
     generation_time: float = 1,
     ago: bool = False,
+    series: tuple[str, ...] = (),
 ) -> dict[str, pm.Model]:
     """Drift alone, additive selection, and selection with any dominance.
 
@@ -32,13 +33,15 @@ def build(
     population_size
         In diploid individuals; estimated if not given.
     generation_time
-        The length of a generation, in the unit of the times.
+        The length of a generation, in the unit of the times; in days if they are dates.
     ago
         Whether the times count backwards from the present.
+    series
+        The columns that tell replicates or loci apart. One named replicate or locus needs no mention.
     """
     data = samples or lb.example_data("allele_series.csv")
     common: dict[str, Any] = {"time": time, "count": count, "size": size, "population_size": population_size}
-    common |= {"generation_time": generation_time, "ago": ago}
+    common |= {"generation_time": generation_time, "ago": ago, "series": series or None}
     return {
         "drift": lb.wright_fisher(data, selection=0, **common),
         "additive selection": lb.wright_fisher(data, **common),

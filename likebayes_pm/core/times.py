@@ -67,6 +67,11 @@ def as_dates(days: Any) -> NDArray:
     return np.round(np.asarray(days, dtype=float) * _SHORT_UNITS_IN_DAY["ms"]).astype("datetime64[ms]")
 
 
+def shown_time(days: float, dated: bool) -> str:
+    """One time for a message: as a date if the user gave dates."""
+    return str(np.datetime_as_string(as_dates(days), "auto")) if dated else f"{days:g}"
+
+
 def _convert(values: Any, what: str, labels: Labels | None) -> tuple[TimeKind, Any]:
     if isinstance(getattr(values, "dtype", None), pd.DatetimeTZDtype):
         values = pd.DatetimeIndex(values).tz_convert(None)

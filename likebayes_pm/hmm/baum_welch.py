@@ -51,7 +51,9 @@ class BaumWelch:
         return {name: estimate[name] for name in self.emission.supports}
 
     def chain(self, estimate: Estimate) -> HiddenChain:
-        return self.emission.chain(self.steps, estimate["initial"], estimate["transition"], self.own(estimate))
+        return self.emission.chain(
+            self.steps, estimate["initial"], estimate["transition"], self.own(estimate)
+        )
 
     def step(self, estimate: Estimate, pseudo_count: float = 0.0) -> tuple[float, Estimate]:
         """The log-likelihood of ``estimate``, and the next one."""

@@ -1,12 +1,15 @@
 """Choosing the number of hidden states."""
 
+import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.hmm.factory import MAX_STATES, hidden_markov
 from likebayes_pm.inference.comparison import Comparison, compare
+from likebayes_pm.io.text import is_pipe, regular_file
 
 _SETTINGS = ("draws", "tune", "chains", "cores", "random_seed", "progressbar", "client", "tolerance")
 
@@ -23,5 +26,7 @@ def compare_states(observations: Any, states: Iterable[int] | int = 4, **options
     if len(set(counts)) < 2:
         raise InputError(f"states is {states!r}. Give two numbers or more to compare, such as [2, 3].")
     settings = {key: options.pop(key) for key in _SETTINGS if key in options}
-    models = {f"{k} state{'s' * (k > 1)}": hidden_markov(observations, k, **options) for k in counts}
+    piped = isinstance(observations, str | os.PathLike) and is_pipe(observations)
+    with regular_file(observations) if piped else nullcontext(observations) as source:
+        models = {f"{k} state{'s' * (k > 1)}": hidden_markov(source, k, **options) for k in counts}
     return compare(models, **settings)

@@ -44,7 +44,7 @@ def cpg_islands(
     Parameters
     ----------
     fasta
-        The path of a FASTA file, which may be gzipped; a mapping of names to DNA; Biopython records; or DNA.
+        The path of a FASTA file, which may be compressed; a mapping of names to DNA; Biopython records; or DNA.
     threshold
         Raise it for fewer false islands, lower it to miss fewer.
     min_length

@@ -109,7 +109,7 @@ def _names_a_file(source: Any) -> bool:
     return (
         isinstance(source, str)
         and len(source) < 1000
-        and (os.path.isfile(source) or bool(_NOT_DNA.search(source)))
+        and (os.path.exists(source) or bool(_NOT_DNA.search(source)))
     )
 
 

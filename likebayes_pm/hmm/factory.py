@@ -1,9 +1,11 @@
 """The factory for hidden Markov models."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from numpy.typing import NDArray
 
@@ -11,12 +13,14 @@ from likebayes_pm.core.building import building, claim, data, dimension
 from likebayes_pm.core.checks import refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.parameters import Parameter, refuse_unused
+from likebayes_pm.core.times import in_days
 from likebayes_pm.hmm.custom import custom_emission
 from likebayes_pm.hmm.distribution import KNOWN, HiddenMarkov
 from likebayes_pm.hmm.emission_priors import add_emission, full_dims
 from likebayes_pm.hmm.emissions import FAMILIES, CategoricalEmission, Emission
-from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step
-from likebayes_pm.hmm.series import Reading, Series, read_numbers, read_symbols
+from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step, repeated_index
+from likebayes_pm.hmm.series import Reading, Series, as_codes, is_table, read_numbers, read_symbols
+from likebayes_pm.hmm.state_names import check_state_names
 from likebayes_pm.hmm.transitions import add_dynamics
 from likebayes_pm.markov.rows import allowed_mask
 from likebayes_pm.markov.sequences import plain_label
@@ -32,6 +36,7 @@ def hidden_markov(
     states: int | Sequence[Any] = 2,
     *,
     emission: str | Callable[..., Any],
+    ordered: bool = False,
     initial: Parameter = "free",
     transition: Parameter = None,
     allowed: Any = None,
@@ -67,7 +72,8 @@ def hidden_markov(
         has a row for each step and a column for each variable. Symbols may also be text or a FASTA file.
         None and NaN are missing: they emit with probability 1, and the chain still takes its step.
     states
-        The number of hidden states, or their labels.
+        The number of hidden states, or their names. Names need something that ties them to the states:
+        priors or values that differ, ``allowed``, ``path``, or ``ordered``.
     emission
         :math:`e`, with its ``parameters``, each over the states:
 
@@ -81,6 +87,8 @@ def hidden_markov(
           log-density whose first argument is ``value``: whatever keywords it takes, which have no defaults
 
         Several variables are independent given the state, except under a multivariate distribution.
+    ordered
+        That the names in ``states`` are listed in increasing order of the first free emission parameter.
     initial : (state,) parameter or "stationary"
         :math:`\pi`, the distribution of the state that emits a sequence's first observation.
     transition : (state, next_state) parameter
@@ -92,7 +100,7 @@ def hidden_markov(
         the log odds of each move against staying, or in its log rate, for a unit of each covariate.
     positions, switch_rates
         Times or distances of the steps. The chain then runs continuously, and ``switch_rates`` (move,), for
-        a unit of position, replaces ``transition``.
+        a unit of position, replaces ``transition``. Dates and durations count in days, here as everywhere.
     by_sequence
         The parameters that differ between sequences. Each gains a first axis over them; a prior that
         depends on model variables makes this a hierarchy.
@@ -104,8 +112,9 @@ def hidden_markov(
         For your own emission: further keywords with a number for each step, and whether a log-density is
         one of counts.
     column, by, index
-        For a table: the column or columns to model, one that says which sequence a row belongs to, and one
-        of labels for the steps. Any argument with a value for each step may name a column too.
+        For a table: the column or columns to model, those that say which sequence a row belongs to, and one
+        of labels for the steps. Without ``by``, a column such as ``subject`` or ``chrom`` marks the sequences;
+        ``by=False`` makes the rows one. Any argument with a value for each step may name a column too.
     symbols, missing
         For a categorical emission, the symbols in order, and those that stand for no observation. DNA may
         be in either case, and its ambiguity codes are missing.
@@ -113,9 +122,22 @@ def hidden_markov(
         A prefix for the variables and dimensions.
     """
     labels = _state_labels(states)
-    reading = Reading(column, by, index, symbols, missing)
     by_sequence = [by_sequence] if isinstance(by_sequence, str) else list(by_sequence)
+    if pd.api.types.is_scalar(exposure) and not isinstance(exposure, str):
+        exposure = np.asarray(in_days(exposure, "exposure", dates=False)).item()
     sizes = {"exposure": exposure, "trials": trials}
+    arguments = (
+        sizes | dict(per_step or {}) | {"positions": positions, "covariates": covariates, "path": path}
+    )
+    reusable = {key: value for key, value in arguments.items() if _is_reusable(value)}
+    named = [
+        name for value in reusable.values() for name in np.ravel(value).tolist() if isinstance(name, str)
+    ]
+    reading = Reading(column, by, index, symbols, missing)
+    if is_table(observations):
+        reading = replace(
+            reading, used=tuple(named), positions=positions if isinstance(positions, str) else None
+        )
     known = {key: value for key, value in (sizes | dict(per_step or {})).items() if value is not None}
     layout = {"states": len(labels), "known": tuple(known), "by_sequence": by_sequence}
     if isinstance(emission, str):
@@ -148,6 +170,10 @@ def hidden_markov(
         own = add_emission(
             family, parameters, series.numbers(), known.get("exposure"), symmetric and path is None
         )
+        check_state_names(labels, ordered, family, parameters, own, symmetric and path is None)
+        if (places_in_sequence := repeated_index(series)) is not None:
+            recorded = data("step_index", places_in_sequence, dims[:1])
+            recorded.tag.index = series.index[:0]
         own |= {key: data(key, values, dims[:1]) for key, values in known.items()}
         if visited is not None:
             # The path is a chain that shows its states; given it, each step starts afresh in a known state.
@@ -166,13 +192,7 @@ def hidden_markov(
             )
             start, matrices, moves = identity, identity, -1 - shown
         observed = data("observed_values", series.values, dims)
-        arguments = (
-            sizes | dict(per_step or {}) | {"positions": positions, "covariates": covariates, "path": path}
-        )
-        observed.tag.reading = (
-            reading,
-            {key: value for key, value in arguments.items() if _is_reusable(value)},
-        )
+        observed.tag.reading = reading, reusable
         claim("observations")
         HiddenMarkov(
             "observations", start, matrices, family, moves=moves, observed=observed, dims=dims, **own
@@ -236,7 +256,9 @@ def _read_for_function(
         gaps = np.isnan(series.values)
         rule = "Your own emission needs all of a step's variables or none. Fill it in or blank the row."
         refuse_entries(gaps & ~gaps.all(axis=1, keepdims=True), series.values, "observations", rule)
-    return read_numbers(observations, reading, discrete=True) if family.discrete else series, family
+    if family.discrete:
+        series.values = as_codes(series.values, [series.labels, series.variables])
+    return series, family
 
 
 def _check_size(steps: int, states: int, varying: bool) -> None:

@@ -133,7 +133,9 @@ class Fitting:
         """The stretches of a long series, besides those ``searched``, that ``estimate`` plainly misfits."""
         em = self.whole
         try:
-            path, _ = em.emission.viterbi(em.steps, estimate["initial"], estimate["transition"], em.own(estimate))
+            path, _ = em.emission.viterbi(
+                em.steps, estimate["initial"], estimate["transition"], em.own(estimate)
+            )
         except ModelError:  # the excerpt lacks a symbol
             return searched[:0]
         path, sample = path if len(path) == len(self._seen) else path[self._seen], self._steps_in(searched)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
+from likebayes_pm.core.times import in_days
 from likebayes_pm.hmm.series import Series
 from likebayes_pm.markov.sequences import plain_label
 
@@ -21,7 +22,9 @@ def read_per_step(series: Series, given: Mapping[str, Any]) -> dict[str, NDArray
     found = {}
     observed = np.nan_to_num(series.numbers(), nan=-1).reshape(len(series.values), -1).max(axis=1)
     for name, values in given.items():
-        numbers = as_numbers(series.beside(values, name), name, missing=name in ("exposure", "trials"))
+        values = series.beside(values, name)
+        values = values if name == "trials" else in_days(values, name, dates=name != "exposure")
+        numbers = as_numbers(values, name, missing=name in ("exposure", "trials"))
         if numbers.ndim != 1:
             raise InputError(f"{name} has shape {numbers.shape}. Give one number a step.")
         if name in ("exposure", "trials"):
@@ -47,12 +50,23 @@ def read_covariates(
     if isinstance(values, pd.Series) and values.name is not None:
         values = values.to_frame()
     names = list(values.columns) if isinstance(values, pd.DataFrame) else None
+    if names is None:
+        values = in_days(values, "covariates")
+    else:
+        values = values.apply(lambda column: in_days(column, str(column.name)))
     matrix = as_numbers(values, "covariates", labels=[None, names]).reshape(len(series.values), -1)
     if expected is None:
         return matrix, names or list(range(matrix.shape[1]))
     if names is None and matrix.shape[1] == len(expected):
         return matrix, list(expected)
     return matrix[:, positions(names or range(matrix.shape[1]), expected, "covariates")], list(expected)
+
+
+def repeated_index(series: Series) -> NDArray | None:
+    """The numbers or dates of an ``index=`` that cannot label the steps, as when it restarts in each sequence."""
+    if series.index is None or series.labels is not None or series.index.dtype.kind not in "iufM":
+        return None
+    return as_numbers(in_days(series.index, "index"), "index", missing=True)
 
 
 def read_path(series: Series, given: Any, states: Sequence[Any]) -> NDArray:

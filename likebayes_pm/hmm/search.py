@@ -72,7 +72,9 @@ class Search:
         """
         guesses = min(_BROAD_GUESSES * len(self.collapses), 200 if self.short else 40)
         trials = [Run(guess, guess) for guess in map(self._broad_guess, range(guesses))]
-        found = sorted(runs + self._climb(trials, _LONGEST, prune=not self.short), key=lambda run: -run.height)
+        found = sorted(
+            runs + self._climb(trials, _LONGEST, prune=not self.short), key=lambda run: -run.height
+        )
         regular = [run for run in found if run.height > -np.inf and (run in runs or not self._spurious(run))]
         return _near(regular) if regular else runs
 
@@ -110,7 +112,9 @@ class Search:
             scores = [self._one_score] if self._has_one_score else [self._score(), self._score()]
             trials = [Run(guess, guess) for guess in split_merge_guesses(self.em, best.estimate, scores)]
             trials = self._climb([best, *trials], _TRIAL, prune=True)
-            trials = self._climb([best, *[run for run in trials if run is not best][:3]], _LONGEST, prune=True)
+            trials = self._climb(
+                [best, *[run for run in trials if run is not best][:3]], _LONGEST, prune=True
+            )
             better = [run for run in trials if run.height > best.height + _SAME and not self._spurious(run)]
             if not better:
                 break

@@ -10,11 +10,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries
+from likebayes_pm.core.checks import Labels, as_counts, as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
+from likebayes_pm.core.times import as_durations, in_days
 from likebayes_pm.io.row_order import in_row_order
 from likebayes_pm.io.tables import as_table, find_column
+from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 from likebayes_pm.markov.sequences import plain_label, read_sequences
 
 MAX_STEPS = 10**8
@@ -30,6 +32,14 @@ class Reading:
     index: Any = None
     symbols: Any = None
     missing: Any = ()
+    used: tuple[Any, ...] = ()
+    """The columns that the arguments for each step name."""
+    positions: str | None = None
+    """The one that holds positions."""
+
+    @property
+    def names_columns(self) -> bool:
+        return self.column is not None or (self.by is not None and self.by is not False)
 
 
 @dataclass
@@ -42,6 +52,8 @@ class Series:
     names: list[Any]
     labels: list[Any] | None = None
     """Of the steps, if they have distinct ones."""
+    index: pd.Index | None = None
+    """What ``index=`` gave, distinct or not."""
     variables: list[Any] | None = None
     symbols: list[Any] | None = None
     table: pd.DataFrame | None = None
@@ -66,7 +78,7 @@ class Series:
             given = [given[name] for name in self.names]
         elif isinstance(given, Mapping):
             given = as_table(given, what)
-        if np.isscalar(given):
+        if pd.api.types.is_scalar(given):
             return np.full(len(self.values), given)
         lengths = np.diff(self.starts, append=len(self.values)).tolist()
         if isinstance(given, list | tuple) and [_length(part) for part in given] == lengths:
@@ -99,11 +111,13 @@ def is_table(observations: Any) -> bool:
 
 def read_numbers(observations: Any, reading: Reading, *, discrete: bool, rows: bool = False) -> Series:
     """Read counts or measurements. With ``rows``, a list of flat lists is one series of several variables."""
+    observations, reading = _levels_as_columns(observations, reading)
     if isinstance(observations, xr.DataArray) and observations.ndim in (1, 2):
         observations = observations.to_pandas()
         reading = replace(reading, column=list(observations.columns)) if observations.ndim == 2 else reading
-    if is_table(observations) or reading.column is not None or reading.by is not None:
+    if is_table(observations) or reading.names_columns:
         series, values = _from_table(observations, reading, several=rows)
+        values = values if discrete else _in_days(values)
     else:
         series, values = _from_lists(observations, rows)
         series.labels = _labels_of_list(series, observations, reading)
@@ -113,26 +127,40 @@ def read_numbers(observations: Any, reading: Reading, *, discrete: bool, rows: b
             f"{MAX_VARIABLES} variables (columns). Split it, or give several sequences as a list."
         )
     labels = [series.labels, series.variables]
-    numbers = (as_counts if discrete else as_numbers)(values, "observations", missing=True, labels=labels)
+    numbers = as_numbers(values, "observations", missing=True, labels=labels)
     if numbers.ndim == 2 and numbers.shape[1] == 1:
         numbers, series.variables = numbers[:, 0], None
     if numbers.ndim == 2 and series.variables is None:
         series.variables = list(range(numbers.shape[1]))
     if np.isnan(numbers).all(axis=0).any():
         raise InputError("observations has a variable with no values at all. Give at least one, or drop it.")
-    series.values = np.nan_to_num(numbers, nan=-1).astype(np.int64) if discrete else numbers
+    series.values = as_codes(numbers, labels) if discrete else numbers
     return series
+
+
+def as_codes(numbers: NDArray, labels: Labels) -> NDArray:
+    """Check counts, and give them as integers with -1 where missing."""
+    counts = as_counts(numbers, "observations", missing=True, labels=labels)
+    return np.nan_to_num(counts, nan=-1).astype(np.int64)
+
+
+def _levels_as_columns(observations: Any, reading: Reading) -> tuple[Any, Reading]:
+    """A Series indexed by, say, subject and time is read as a table."""
+    if isinstance(observations, pd.Series) and observations.index.nlevels > 1:
+        return observations.to_frame("value"), replace(reading, column="value")
+    return observations, reading
 
 
 def read_symbols(observations: Any, reading: Reading) -> Series:
     """Read sequences of symbols, as `markov_chain` does."""
-    if isinstance(observations, pd.DataFrame | xr.Dataset) or (reading.column, reading.by) != (None, None):
+    observations, reading = _levels_as_columns(observations, reading)
+    if isinstance(observations, pd.DataFrame | xr.Dataset) or reading.names_columns:
         series, column = _from_table(observations, reading, several=False)
         if column.ndim > 1:
             raise InputError(f"column is {reading.column!r}, but a categorical emission takes one. Name one.")
-        found = read_sequences(column, reading.symbols, missing=reading.missing)
+        found = read_sequences(column.reset_index(drop=True), reading.symbols, missing=reading.missing)
     else:
-        found = read_sequences(observations, reading.symbols, missing=reading.missing)
+        found = read_sequences(observations, reading.symbols, by=reading.by, missing=reading.missing)
         named = isinstance(observations, Mapping) and len(observations) == len(found.starts)
         series = Series(found.codes, found.starts, list(observations if named else range(len(found.starts))))
         labels = _labels_of_list(series, observations, reading)
@@ -159,7 +187,16 @@ def _labels_of_list(series: Series, observations: Any, reading: Reading) -> list
     """The steps' labels for data that is not a table. Also notes a Series' index as the ``rows``."""
     if isinstance(observations, pd.Series) and len(observations) == len(series.values):
         series.rows = observations.index
-    return _step_labels(series.rows if reading.index is None else series.beside(reading.index, "index"))
+    if reading.index is not None:
+        series.index = pd.Index(series.beside(reading.index, "index"))
+    return _step_labels(series.rows if series.index is None else series.index)
+
+
+def _in_days(values: pd.Series | pd.DataFrame) -> Any:
+    """Measurements, with any columns of durations in days."""
+    if values.ndim == 2:
+        return values.apply(_in_days)
+    return in_days(values, str(values.name), dates=False)
 
 
 def _step_labels(index: Any) -> list[Any] | None:
@@ -177,33 +214,42 @@ def _step_labels(index: Any) -> list[Any] | None:
 
 def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, Any]:
     table = as_table(source.to_dataframe() if isinstance(source, xr.Dataset) else source, "observations")
-    by = None if reading.by is None else find_column(table, reading.by, "observations")
+    rows, variables = table.index, list(table.columns)
+    if levels := [name for name in rows.names if name is not None and name not in variables]:
+        table = table.assign(**{str(name): rows.get_level_values(name) for name in levels})
     index = (
         find_column(table, reading.index, "observations")
         if np.ndim(reading.index) == 0 and reading.index is not None
         else None
     )
+    wanted = reading.column if pd.api.types.is_list_like(reading.column) else [reading.column]
+    columns = [find_column(table, name, "observations") for name in wanted if name is not None]
+    clock = index if reading.positions is None else find_column(table, reading.positions, "observations")
+    by = sequence_columns(
+        table,
+        reading.by,
+        "by",
+        used=[*(variables if len(variables) == 1 else columns), index, *reading.used],
+        times=None if clock is None else table[clock],
+    )
     if reading.column is None:
-        columns = [name for name in table.columns if name not in (by, index)]
-        if len(columns) != 1 and not several:
+        columns = [name for name in variables if name not in (*by, index)]
+        if len(columns) != 1 and not (several and columns):
             raise InputError(f"observations has the columns {listing(columns, 20)}. Name yours in column=.")
-    else:
-        wanted = reading.column if pd.api.types.is_list_like(reading.column) else [reading.column]
-        columns = [find_column(table, name, "observations") for name in wanted]
     series = Series(
         np.empty(len(table)), np.zeros(1, np.int64), [0], variables=columns if len(columns) > 1 else None
     )
-    series.rows = table.index
-    if by is not None:
-        codes, names = pd.factorize(table[by])
-        refuse_entries(codes < 0, table[by], str(by), "Say which sequence that row belongs to, or remove it.")
+    series.rows = rows
+    if by:
+        codes, names = sequence_codes(table, by)
         series.order, series.names = np.argsort(codes, kind="stable"), [plain_label(name) for name in names]
         series.starts = np.searchsorted(codes[series.order], np.arange(len(names)))
         table = table.iloc[series.order]
     series.table = table
     if reading.index is not None:
-        series.labels = _step_labels(series.beside(reading.index, "index") if index is None else table[index])
-    elif by is None:
+        series.index = pd.Index(series.beside(reading.index, "index") if index is None else table[index])
+        series.labels = _step_labels(series.index)
+    elif not by:
         series.labels = _step_labels(table.index)
     return series, table[columns if len(columns) > 1 else columns[0]]
 
@@ -246,4 +292,4 @@ def _part(part: Any, name: Any, variables: Any) -> NDArray:
     what = "observations" if name is None else f"observations[{name!r}]"
     if isinstance(part, pd.DataFrame) and variables is not None:
         part = part.iloc[:, positions(list(part.columns), list(variables), what)]
-    return as_numbers(part, what, missing=True)
+    return as_durations(_in_days(part) if isinstance(part, pd.DataFrame) else part, what, missing=True)

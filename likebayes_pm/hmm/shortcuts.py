@@ -1,24 +1,26 @@
 """What a hidden Markov likelihood offers the inference routes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
-from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.graphs import current_values, substitute, unwrap
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import Maximum, NewData, Point
+from likebayes_pm.core.times import as_dates, as_times
 from likebayes_pm.hmm.finishing import can_finish, finish
 from likebayes_pm.hmm.fitting import Fitting
 from likebayes_pm.hmm.likelihood import Likelihood
-from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step
+from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step, repeated_index
 from likebayes_pm.hmm.series import (
     Reading,
     Series,
@@ -29,7 +31,7 @@ from likebayes_pm.hmm.series import (
     with_nan,
 )
 from likebayes_pm.hmm.starts import Starts
-from likebayes_pm.markov.chains import Chain
+from likebayes_pm.markov.chains import Chain, ContinuousChain
 from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
 from likebayes_pm.markov.named import NamedShortcuts
@@ -79,6 +81,15 @@ class HiddenMarkovShortcuts(NamedShortcuts):
         if len(names) > 1 and starts is not None:
             lengths = np.diff(current_values([starts])[0], append=len(self.value))
             coords[self.dim("sequence")] = self.dim("step"), np.repeat(names, lengths)
+        if (recorded := self.likelihood.variable("step_index")) is not None:
+            [index], like = current_values([recorded]), recorded.tag.index
+            if len(index) == len(self.value) and not np.isnan(index).all():
+                whole = like.dtype.kind in "iu" and (index % 1 == 0).all()
+                index = (
+                    as_dates(index) if like.dtype.kind == "M" else index.astype(np.int64) if whole else index
+                )
+                taken = like.name is None or like.name in ("step", "state", "sequence", "draw")
+                coords[self.dim("index" if taken else str(like.name))] = self.dim("step"), index
         return xr.DataArray(values, coords, [d if d == "draw" else self.dim(d) for d in dims], name)
 
     def state_labels(self, path: NDArray) -> NDArray:
@@ -148,6 +159,10 @@ class HiddenMarkovShortcuts(NamedShortcuts):
         reading = replace(
             reading, **{key: more.pop(key) for key in ("column", "by", "index", "missing") if key in more}
         )
+        if "positions" in more:
+            reading = replace(
+                reading, positions=more["positions"] if isinstance(more["positions"], str) else None
+            )
         if emission.name == "categorical":
             series = read_symbols(data, replace(reading, symbols=self.labels("symbol")))
         else:
@@ -159,6 +174,9 @@ class HiddenMarkovShortcuts(NamedShortcuts):
             "sequence_start": series.starts,
         }
         values |= self.step_data(series, before | more.pop("per_step", {}) | more)
+        if likelihood.variable("step_index") is not None:
+            index = repeated_index(series)
+            values["step_index"] = np.full(len(series.values), np.nan) if index is None else index
         old = self.labels("sequence")
         dims = [
             self.model.named_vars_to_dims.get(v.name, ())
@@ -252,18 +270,41 @@ class HiddenMarkovShortcuts(NamedShortcuts):
         found.attrs["log_joint"] = log_joint
         return found
 
-    def chain(self, result: Any) -> Chain:
-        """The hidden chain, for `fitted_chain`; with covariates, at their means."""
-        variables, baseline = self.likelihood.variables, self.likelihood.variable("transition")
-        initial, matrix = self.at(
-            result, [variables["initial"], variables["transition"] if baseline is None else baseline]
-        )
-        if matrix[0].size != matrix.shape[-1] ** 2 or self.likelihood.variable("positions") is not None:
+    def chain(self, result: Any, covariates: Mapping[Any, Any] | None = None) -> Chain | ContinuousChain:
+        """The hidden chain, for `fitted_chain`. A covariate left out is at its mean."""
+        named, variables = self.likelihood.variable, self.likelihood.variables
+        matrices, continuous = variables["transition"], named("positions") is not None
+        if continuous or named("covariates") is not None:
+            [matrices] = substitute([matrices], self._one_step_each(covariates or {}))
+        if continuous:
+            matrices = unwrap(matrices).owner.inputs[0]  # the rates, before their exponential
+        initial, matrix = self.at(result, [variables["initial"], matrices])
+        if matrix[0].size != matrix.shape[-1] ** 2:
             raise ModelError(
                 f"{self.rv.name} has no single transition matrix. Make a Chain from the one you want."
             )
-        start = initial[:, 0] if initial.shape[1] == 1 else None
-        return Chain.from_draws(start, matrix.reshape(-1, *matrix.shape[-2:]), self.labels("state"), result)
+        start, kind = (
+            initial[:, 0] if initial.shape[1] == 1 else None,
+            ContinuousChain if continuous else Chain,
+        )
+        return kind.from_draws(start, matrix.reshape(-1, *matrix.shape[-2:]), self.labels("state"), result)
+
+    def _one_step_each(self, covariates: Mapping[Any, Any]) -> dict[Variable, Variable]:
+        """Stand-ins for the model's data, in which each sequence is one step with these covariates."""
+        named, names, count = self.likelihood.variable, self.labels("covariate"), len(self.labels("sequence"))
+        if unknown := [name for name in covariates if name not in names]:
+            raise InputError(f"covariates has {listing(unknown)}. The model's are {listing(names)}.")
+        values = {self.model.dim_lengths[self.dim("step")]: count, named("sequence_start"): np.arange(count)}
+        if named("positions") is not None:
+            values[named("positions")] = np.zeros(count)
+        if names:
+            row = np.array(current_values([named("covariate_centre")])[0])
+            for name, given in covariates.items():
+                if (value := as_times(given, f"covariates[{name!r}]")).ndim:
+                    raise InputError(f"covariates[{name!r}] is {given!r}. Give one number.")
+                row[names.index(name)] = value
+            values[named("covariates")] = np.tile(row, (count, 1))
+        return {old: pt.constant(new, dtype=old.dtype) for old, new in values.items()}
 
     def pictures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.hmm.plots import draw_states

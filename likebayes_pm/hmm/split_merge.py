@@ -94,7 +94,10 @@ def _odd_windows(residuals: NDArray, discrete: bool) -> Iterator[NDArray]:
     """Masks of the windows that stray furthest from their states: a few in level, and one in spread."""
     sizes = abs(residuals) - abs(residuals).mean()
     # A state fitted to one measurement would have no spread.
-    for values, shortest, count in ((residuals, 1 if discrete else 3, _ODD_WINDOWS), (sizes, _SHORTEST_SPREAD, 1)):
+    for values, shortest, count in (
+        (residuals, 1 if discrete else 3, _ODD_WINDOWS),
+        (sizes, _SHORTEST_SPREAD, 1),
+    ):
         reaches = {r: sd for r, sd in _windows(len(values)) if 2 * r + 1 >= shortest}
         if not reaches:
             continue
@@ -139,5 +142,8 @@ def _from_counts(em: BaumWelch, before: Estimate, weights: NDArray, moves: NDArr
     """The estimate from (row, state) ``weights``; a state without any stays as it was ``before``."""
     own = em.emission.estimate(em.steps.distinct, weights, em.fixed)
     own = {name: np.where(np.isnan(values), before[name], values) for name, values in own.items()}
-    chain = {"initial": shares(np.ones((1, len(moves)))), "transition": shares((moves + _FLOOR) * em.mask)[None]}
+    chain = {
+        "initial": shares(np.ones((1, len(moves)))),
+        "transition": shares((moves + _FLOOR) * em.mask)[None],
+    }
     return chain | own | em.fixed

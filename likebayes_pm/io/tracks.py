@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.text import FilePath, open_text, text_output
+from likebayes_pm.io.text import FilePath, as_path, open_text, text_output
 
 _PLACE = ["chrom", "start", "end"]
 _INTERVAL = re.compile(r"\s*(\S+)\s+([0-9]{1,18})\s+([0-9]{1,18})(?!\S)")
 _NO_INTERVAL = re.compile(r"\s*(#|(track|browser)(?!\S))")
-_OPTIONAL = {"name": ".", "score": 0, "strand": "."}
+_HIGHEST_SCORE = 1000
 
 
 def runs(mask: ArrayLike) -> tuple[NDArray, NDArray]:
@@ -25,7 +25,7 @@ def runs(mask: ArrayLike) -> tuple[NDArray, NDArray]:
 
 
 def read_bed(path: FilePath) -> pd.DataFrame:
-    """The ``chrom``, ``start`` and ``end`` of each line of a BED file, which may be gzipped."""
+    """The ``chrom``, ``start`` and ``end`` of each line of a BED file, which may be compressed."""
     rows = []
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
@@ -42,10 +42,10 @@ def read_bed(path: FilePath) -> pd.DataFrame:
 
 
 def write_bed(intervals: pd.DataFrame, path: FilePath, *, overwrite: bool = False) -> None:
-    """Write a table with ``chrom``, ``start`` and ``end`` as BED; a ``.gz`` path is compressed.
+    """Write a table with ``chrom``, ``start`` and ``end`` as BED, compressed if its name says so.
 
-    ``name``, ``score`` and ``strand`` go in their standard places, and any other columns follow them
-    (BED6+). Without a ``score``, a ``probability`` gives one on BED's scale of 0 to 1000.
+    ``name``, ``score``, ``strand`` and BED's other standard columns go in their places. Any further columns
+    follow all twelve (BED12+), where no reader takes them for those. Without a ``score``, a ``probability`` gives one on BED's scale of 0 to 1000.
     """
     with text_output(path, overwrite) as file:
         _write(_bed_columns(intervals), file)
@@ -61,13 +61,25 @@ def _bed_columns(intervals: pd.DataFrame) -> pd.DataFrame:
         raise InputError(f"A BED file needs the columns {listing(missing)}; there are {listing(intervals)}.")
     table = intervals.copy()
     if "probability" in table and "score" not in table:
-        table["score"] = np.rint(1000 * as_numbers(table["probability"], "probability")).astype(int)
-    others = [column for column in table if column not in [*_PLACE, *_OPTIONAL]]
-    optional = list(_OPTIONAL)
+        table["score"] = np.rint(_HIGHEST_SCORE * as_numbers(table["probability"], "probability"))
+    if "score" in table:
+        scores = as_numbers(table["score"], "score")
+        rule = f"BED's score is a whole number from 0 to {_HIGHEST_SCORE}. Rescale the column, or rename it."
+        refuse_entries((scores % 1 != 0) | (scores < 0) | (scores > _HIGHEST_SCORE), scores, "score", rule)
+        table["score"] = scores.astype(int)
+    if "strand" in table:
+        strands = table["strand"].fillna(".")
+        refuse_entries(~strands.isin(["+", "-", "."]), strands, "strand", "Give '+', '-' or '.'.")
+    starts, ends = as_counts(table["start"], "start"), as_counts(table["end"], "end")
+    # Each interval is drawn thick throughout, in black, as one block.
+    defaults = {"name": ".", "score": 0, "strand": ".", "thickStart": starts, "thickEnd": ends, "itemRgb": 0}
+    defaults |= {"blockCount": 1, "blockSizes": ends - starts, "blockStarts": 0}
+    others = [column for column in table if column not in [*_PLACE, *defaults]]
+    optional = list(defaults)
     while optional and not others and optional[-1] not in table:
         optional.pop()
     for column in optional:
-        table[column] = table.get(column, _OPTIONAL[column])
+        table[column] = table.get(column, defaults[column])
     return table[_PLACE + optional + others]
 
 
@@ -83,7 +95,8 @@ def write_bedgraph(
 ) -> None:
     """Write one value a base as bedGraph, joining neighbours that are equal to ``decimals`` places.
 
-    The bases are consecutive from ``start``, or at increasing ``positions``. NaN leaves a gap.
+    The bases are consecutive from ``start``, or at increasing ``positions``. NaN leaves a gap. The file
+    begins with the ``track`` line that UCSC's browser requires, which names the track after the file.
     """
     numbers = as_numbers(values, "values", missing=True).round(decimals)
     if positions is None:
@@ -96,7 +109,9 @@ def write_bedgraph(
     places, numbers = places[~np.isnan(numbers)], numbers[~np.isnan(numbers)]
     opens = (np.diff(places, prepend=-2) != 1) | (np.diff(numbers, prepend=np.nan) != 0)
     columns = {"start": places[opens], "end": places[np.roll(opens, -1)] + 1, "value": numbers[opens]}
+    name = re.sub(r"[^\w.-]", "_", as_path(path).name, flags=re.ASCII)
     with text_output(path, overwrite) as file:
+        file.write(f"track type=bedGraph name={name}\n")
         _write(pd.DataFrame({"chrom": chrom, **columns}), file, digits=15)
 
 

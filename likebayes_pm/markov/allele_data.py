@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_counts, refuse_entries
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.times import as_dates, as_times, time_kind
 from likebayes_pm.markov.allele_kernels import MAX_HISTORY, waits
-from likebayes_pm.markov.columns import number_column, numbered_table, refuse_blanks, table_column
+from likebayes_pm.markov.columns import number_column, numbered_table, table_column, time_column
+from likebayes_pm.markov.grouping import POPULATION_NAMES, sequence_codes, sequence_columns
 
 
 class Samples(NamedTuple):
@@ -21,6 +22,7 @@ class Samples(NamedTuple):
     times: NDArray
     first: NDArray
     series: list[str]
+    dated: bool
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,11 @@ class SampleColumns:
     series: Any
     pace: float
     """Negative if times count backwards."""
+    dated: bool = False
+    """Whether the model's times are dates."""
 
     def read(self, table: Any) -> Samples:
-        table = numbered_table(table, text=[self.series])
+        table = numbered_table(table, text=list(np.ravel(np.array(self.series, object))))
         table = table[table_column(table, self.count, "count").notna()]
         if table.empty:
             raise InputError(f"The table has no value of {self.count}. Give at least one sample.")
@@ -44,13 +48,29 @@ class SampleColumns:
         sizes = as_counts(number_column(table, self.size, "size"), str(self.size), labels=rows)
         rule = f"That is more than its {self.size}, which must count gene copies: two for each diploid."
         refuse_entries(counts > sizes, counts, str(self.count), rule, rows)
-        times, which, names = number_column(table, self.time, "time"), np.zeros(len(table), int), [0]
-        if self.series is not None:
-            refuse_blanks(column := table_column(table, self.series, "series"))
-            which, names = pd.factorize(column)
+        times = time_column(table, self.time, "time")
+        dated = time_kind(table_column(table, self.time, "time").iloc[:1], "time") == "date"
+        if dated and self.pace < 0:
+            raise InputError(f"{self.time} holds dates, which count forwards. Leave ago= out.")
+        used = [self.time, self.count, self.size]
+        columns = sequence_columns(
+            table, self.series, "series", used=used, times=times, names=POPULATION_NAMES
+        )
+        which, names = sequence_codes(table, columns)
         order = np.lexsort((times * self.pace, which))
         first = np.diff(which[order], prepend=-1) != 0
-        return Samples(counts[order], sizes[order], times[order], first, list(map(str, names)))
+        return Samples(counts[order], sizes[order], times[order], first, list(map(str, names)), dated)
+
+    def as_times(self, values: Any, what: str) -> NDArray:
+        """Further times on the table's clock."""
+        if time_kind(values, what) == "date" and not self.dated:
+            raise InputError(
+                f"{what} holds a date, but the times of the samples are not dates. Give a number."
+            )
+        return as_times(values, what)
+
+    def shown(self, times: NDArray) -> NDArray:
+        return as_dates(times) if self.dated else times
 
     def refuse_long(self, samples: Samples, origin: float, states: float) -> None:
         """Refuse more generations than the gradient can keep. ``origin`` is in generations, or ``-inf``."""

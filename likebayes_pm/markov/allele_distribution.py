@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
+from scipy.special import expit, logit
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
@@ -16,7 +17,7 @@ from likebayes_pm.markov.generation_kernels import expected_frequency
 
 
 class AlleleCountTerms(LikelihoodOp):
-    signature = "i8(t),i8(t),f8(t),b1(t),f8(8),i8()->f8(t)"
+    signature = "i8(t),i8(t),f8(t),b1(t),f8(9),i8()->f8(t)"
     differentiable = (4,)
     kernels = Kernels(
         kernels.terms, pullback=kernels.pullback, total=kernels.total, gradient=kernels.total_and_gradient
@@ -37,11 +38,14 @@ class AlleleCountsRV(SimulatedRV):
     def simulate(self, rng: np.random.Generator, *inputs: NDArray) -> NDArray:
         """Always from the exact chain, with the number of gene copies rounded."""
         sizes, times, first, parameters, _ = inputs
-        fitness, mutation, copies, start, origin = kernels.unpack(parameters)
+        fitness, mutation, copies, start, origin, variance = kernels.unpack(parameters)
         copies, counts, number = round(min(copies, 2.0**53)), np.zeros(len(sizes), np.int64), 0
         for t, gap in enumerate(kernels.waits(times, first, origin)):
-            if first[t]:
-                number = int((copies + 1) * rng.random() if start < 0 else start * copies + rng.random())
+            if first[t] and start < 0:
+                number = int((copies + 1) * rng.random())
+            elif first[t]:
+                own = start if variance < 0 else expit(rng.normal(logit(start), kernels.start_sd(variance)))
+                number = int(own * copies + rng.random())
             if gap >= 0:
                 for _ in range(int(gap + rng.random())):
                     number = rng.binomial(copies, expected_frequency(number / copies, fitness, mutation)[0])
@@ -74,6 +78,8 @@ class AlleleCounts(pm.Discrete):
     grid
         The number of intervals of frequency; 0 for the exact chain, which has no gradient in the size.
         A negative number is the most intervals, and a smaller population then uses fewer.
+    start_variance : optional
+        Each series then has a start of its own, whose log odds are normal around those of ``start``.
     """
 
     rv_op = AlleleCountsRV()
@@ -90,12 +96,14 @@ class AlleleCounts(pm.Discrete):
         origin: Any = None,
         first: Any = None,
         grid: Any = -1024,
+        start_variance: Any = None,
         **kwargs: Any,
     ) -> Variable:
         sizes = pt.as_tensor(sizes).astype("int64")
         first = pt.eq(pt.arange(sizes.shape[0]), 0) if first is None else pt.as_tensor(first).astype("bool")
         copies = 2 * pt.maximum(_real(population_size), 1)
         rest = [copies, -1 if start is None else start, -np.inf if origin is None else origin]
+        rest.append(-1 if start_variance is None else start_variance)
         parts = [_real(fitness), _real(mutation) * np.ones(2), pt.stack([_real(value) for value in rest])]
         inputs = [sizes, _real(generations), first, pt.concatenate(parts), pt.as_tensor(grid).astype("int64")]
         return super().dist(inputs, **kwargs)

@@ -14,6 +14,8 @@ from likebayes_pm.markov.generation_kernels import expected_frequency, frequenci
 
 _TINY = 1e-250  # smaller probabilities are dropped, as subnormal numbers are slow
 _COARSEST = 64
+_RAREST, _WIDEST_LOG_ODDS = 1e-12, 40.0  # of the starts of several series
+_LEAST_START_SD = 0.03
 
 RESOLUTION = 3.2  # intervals for each square root of the gene copies: two to a standard deviation
 MAX_HISTORY = 2**27  # generations times states, all of which the gradient keeps
@@ -80,21 +82,56 @@ def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, chances: 
 
 
 @inner_kernel(_nrt=True)
-def _first_distribution(nodes: NDArray, start: float, exact: bool) -> NDArray:
-    """All at the frequency ``start``, shared between its neighbours; uniform if ``start`` is negative."""
-    first, last = np.zeros(len(nodes)), len(nodes) - 1
-    if start >= 0:
+def _first_distribution(nodes: NDArray, start: float, variance: float, exact: bool) -> NDArray:
+    """The distribution at a series' beginning, and in two more rows its derivatives in ``start`` and ``variance``.
+
+    It is uniform if ``start`` is negative, and else all at ``start`` if ``variance`` is. A frequency between
+    two nodes is shared between them.
+    """
+    first, last = np.zeros((3, len(nodes))), len(nodes) - 1
+    if start < 0:
+        for i in range(len(nodes)):
+            first[0, i] = 1 / len(nodes) if exact else (nodes[min(i + 1, last)] - nodes[max(i - 1, 0)]) / 2
+    elif variance < 0:
         j, share = interval_of(nodes, start)
-        first[j], first[j + 1] = 1 - share, share
-    for i in range(len(nodes) if start < 0 else 0):
-        first[i] = 1 / len(nodes) if exact else (nodes[min(i + 1, last)] - nodes[max(i - 1, 0)]) / 2
+        first[0, j], first[0, j + 1] = 1 - share, share
+        first[1, j], first[1, j + 1] = -1 / (nodes[j + 1] - nodes[j]), 1 / (nodes[j + 1] - nodes[j])
+    else:
+        _logit_normal(nodes, min(max(start, _RAREST), 1 - _RAREST), start_sd(variance), first)
     return first
 
 
 @kernel
-def unpack(parameters: NDArray) -> tuple[NDArray, NDArray, float, float, float]:
-    """Three fitnesses, two mutation rates, the gene copies, the starting frequency and the origin."""
-    return parameters[:3], parameters[3:5], parameters[5], parameters[6], parameters[7]
+def start_sd(variance: float) -> float:
+    """The sd of the log odds at the series' beginnings. Its small floor keeps the likelihood smooth."""
+    return math.sqrt(variance + _LEAST_START_SD**2)
+
+
+@inner_kernel(_nrt=True)
+def _logit_normal(nodes: NDArray, median: float, sd: float, first: NDArray) -> None:
+    """Fill the rows of `_first_distribution`, by a sum over log odds that do not move with the parameters."""
+    centre, spacing = math.log(median / (1 - median)), min(_LEAST_START_SD / 1.5, 4 / len(nodes))
+    low, high = max(centre - 7 * sd, -_WIDEST_LOG_ODDS), min(centre + 7 * sd, _WIDEST_LOG_ODDS)
+    totals = np.zeros(3)
+    for point in range(math.ceil(low / spacing), math.floor(high / spacing) + 1):
+        z = (point * spacing - centre) / sd
+        j, share = interval_of(nodes, 1 / (1 + math.exp(-point * spacing)))
+        weight = math.exp(-z * z / 2)
+        parts = weight, weight * z / (sd * median * (1 - median)), weight * z * z / (2 * sd * sd)
+        for row in range(3):
+            first[row, j] += (1 - share) * parts[row]
+            first[row, j + 1] += share * parts[row]
+            totals[row] += parts[row]
+    for i in range(len(nodes)):
+        first[0, i] /= totals[0]
+        for row in range(1, 3):
+            first[row, i] = (first[row, i] - first[0, i] * totals[row]) / totals[0]
+
+
+@kernel
+def unpack(parameters: NDArray) -> tuple[NDArray, NDArray, float, float, float, float]:
+    """Three fitnesses, two mutation rates, the gene copies, the start, the origin and the start's variance."""
+    return parameters[:3], parameters[3:5], parameters[5], parameters[6], parameters[7], parameters[8]
 
 
 @kernel
@@ -144,15 +181,20 @@ def sweep(
     for t in range(samples):
         if not first[t] and times[t] < times[t - 1]:
             raise ValueError("The samples of a series are out of order. Use likebayes_pm.set_data.")
-    terms, gradient, left_out = np.full(samples, -np.inf), np.zeros(8), np.full(samples, -np.inf)
-    fitness, mutation, copies, start, origin = unpack(parameters)
+    terms, gradient, left_out = (
+        np.full(samples, -np.inf),
+        np.zeros(len(parameters)),
+        np.full(samples, -np.inf),
+    )
+    fitness, mutation, copies, start, origin, variance = unpack(parameters)
     gaps = waits(times, first, origin)
-    if not _valid(fitness, mutation, copies, start, gaps, grid):
+    if not (_valid(fitness, mutation, copies, start, gaps, grid) and variance < np.inf):
         return terms, gradient, left_out, np.zeros((samples, 0))
     nodes = frequencies(copies, grid)
     size = len(nodes)
     bands, reach, runs = generation(nodes, fitness, mutation, copies, grid == 0, reverse)
-    band, beginning, logs = bands[0], _first_distribution(nodes, start, grid == 0), np.empty((2, size))
+    band, logs = bands[0], np.empty((2, size))
+    beginning = _first_distribution(nodes, start, variance, grid == 0)
     for i in range(size):
         logs[0, i], logs[1, i] = np.log(nodes[i]), np.log1p(-nodes[i])
     # Each sample has a row of history before its first generation, and one after each.
@@ -164,7 +206,7 @@ def sweep(
     for t in range(samples):
         row, last = edges[t] % len(history), edges[t] % len(history)
         for i in range(size):
-            history[row, i] = beginning[i] if first[t] else now[i]
+            history[row, i] = beginning[0, i] if first[t] else now[i]
         for step in range(edges[t] + 1, edges[t + 1]):
             last, row = row, step % len(history)
             _advance(band, reach, runs, history[last], history[row])
@@ -208,9 +250,9 @@ def sweep(
             for i in range(size if step == end - 1 else 0):
                 later[i] += short * seen[i]
         if first[t]:
-            if start >= 0:
-                j = interval_of(nodes, start)[0]
-                gradient[6] += (later[j + 1] - later[j]) / (nodes[j + 1] - nodes[j])
+            for i in range(size):
+                gradient[6] += later[i] * beginning[1, i]
+                gradient[8] += later[i] * beginning[2, i]
             later.fill(0.0)
     _chain_rule(nodes, fitness, mutation, bands, for_band, gradient)
     return terms, gradient, left_out, predicted
@@ -245,7 +287,7 @@ def grid_at(grid: int, parameters: NDArray, sizes: NDArray) -> tuple[int, float,
     A negative ``grid`` is the finest of a ladder of grids that follow the population's size, since a small
     population is slow on a fine one. Each rung fades into the next, which keeps the likelihood smooth.
     """
-    _, _, copies, _, origin = unpack(parameters)
+    _, _, copies, _, origin, _ = unpack(parameters)
     rung = abs(grid)
     while grid < 0 and rung >= 2 * _COARSEST:
         # In a large population only the variance matters, unless a single copy must be resolved.

@@ -7,13 +7,15 @@ import pandas as pd
 import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph import Variable
+from scipy.special import logit
 
-from likebayes_pm.core.checks import as_numbers, interval_probability, whole_number
+from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.times import shown_time
 from likebayes_pm.markov import allele_kernels as kernels
 from likebayes_pm.markov.allele_data import SampleColumns
 from likebayes_pm.markov.allele_distribution import AlleleCountLeaveOneOut, AlleleCountsRV
@@ -79,12 +81,17 @@ class AlleleShortcuts(NamedShortcuts):
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         """Near neutrality, where all data is possible; strong selection can make it underflow."""
-        [times] = current_values(self.inputs[1:2])
+        sizes, times, first = current_values(self.inputs[:3])
         scale, free = 0.5 / max(np.ptp(times), 10), {rv.name for rv in self.model.free_RVs}
         points = [
             {"selection": rng.normal(0, scale, ()), "relative_fitness": rng.normal(1, scale, 2)}
             for _ in range(count or 1)
         ]
+        if self.named("initial_variance") in free:
+            counts, sizes = self.value[first] + 0.5, sizes[first] + 1
+            founders = {"initial_frequency": np.array(np.mean(counts / sizes))}
+            founders["initial_variance"] = np.array(np.var(logit(counts / sizes)) / 2 + 0.05)
+            points = [point | founders for point in points]
         return [{self.named(n): v for n, v in point.items() if self.named(n) in free} for point in points]
 
     def allele_frequencies(self, result: Any, times: Any, prob: float, draws: int) -> pd.DataFrame:
@@ -92,10 +99,10 @@ class AlleleShortcuts(NamedShortcuts):
         [drawn], pace = self.at(result, self.inputs[3:4], draws), self.columns.pace
         series, counts, shown = np.cumsum(first) - 1, self.value, np.ones(len(sizes), bool)
         if times is not None:
-            asked = np.ravel(as_numbers(times, "times")) * pace
+            asked = np.ravel(self.columns.as_times(times, "times")) * pace
             if drawn[0, 7] == -np.inf and (asked < sampled[first].max() - 1e-6).any():
                 raise InputError(
-                    f"times has {asked.min() / pace:g}, before a first sample. Only a model with origin= "
+                    f"times has {shown_time(asked.min() / pace, self.columns.dated)}, before a first sample. Only a model with origin= "
                     "reaches back there; leave that time out."
                 )
             asked = asked if drawn[0, 7] > -np.inf else np.maximum(asked, sampled[first].max())
@@ -109,7 +116,7 @@ class AlleleShortcuts(NamedShortcuts):
         arrays = [np.array(x) for x in (counts, sizes, sampled, first)]
         mean, lower, upper = _summarise(arrays, drawn, int(grid), prob)[:, shown]
         names = np.array(self.labels("series") or range(first.sum()))[series[shown]]
-        table = {"series": names, "time": sampled[shown] / pace, "mean": mean}
+        table = {"series": names, "time": self.columns.shown(sampled[shown] / pace), "mean": mean}
         return pd.DataFrame(table | {"lower": lower, "upper": upper})
 
     def trajectory_plot(self, result: Any, ax: Any = None) -> Any:
@@ -127,7 +134,8 @@ class AlleleShortcuts(NamedShortcuts):
             result, np.union1d(between, sampled[sampled >= start]) / pace, 0.95, 40
         )
         names = np.array(self.labels("series") or range(first.sum()))[np.cumsum(first) - 1]
-        samples = pd.DataFrame({"series": names, "time": sampled / pace, "count": self.value, "size": sizes})
+        times = self.columns.shown(sampled / pace)
+        samples = pd.DataFrame({"series": names, "time": times, "count": self.value, "size": sizes})
         return trajectories(paths, samples[seen], str(self.columns.time), pace < 0, ax)
 
     def pictures(self, result: Any) -> dict[str, Any]:
@@ -150,7 +158,7 @@ def allele_frequencies(
     result
         A fit, or a posterior of which ``draws`` are averaged over. Not needed if every parameter is fixed.
     times
-        In the table's units; by default those of the samples. Times after the last sample are forecasts.
+        In the table's units, or dates if it has dates; by default those of the samples. Times after the last sample are forecasts.
     name
         The factory's ``name``, if the model has several populations.
 

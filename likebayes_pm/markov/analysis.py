@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.sizes import check_memory
 from likebayes_pm.core.supports import SIMPLEX
 from likebayes_pm.markov.stationary_kernels import stationary
 from likebayes_pm.markov.structure import class_period, communicating_classes, is_closed, reachable
@@ -78,6 +79,10 @@ class ChainAnalysis:
 
     def _checked(self, matrix: NDArray, labels: Any) -> NDArray:
         raise NotImplementedError
+
+    def _check_size(self, matrices: int) -> None:
+        what = f"{matrices:,} transition matrices for each of {len(self._matrix):,} draws"
+        check_memory(8.0 * matrices * self._matrix.size, what, "Ask for fewer at a time.")
 
     def __repr__(self) -> str:
         mean = pd.DataFrame(self._matrix.mean(axis=0), self.states, self.states)

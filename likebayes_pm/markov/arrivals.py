@@ -10,7 +10,26 @@ from scipy import special, stats
 from likebayes_pm.core.checks import as_counts, as_numbers, whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.supports import NONNEGATIVE
-from likebayes_pm.markov.chains import as_durations, refuse_long_simulation
+from likebayes_pm.markov.chains import lengths_of_time, refuse_long_simulation
+from likebayes_pm.markov.columns import number_column, numbered_table, time_column
+from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
+
+_TALLY_NAMES = {"count", "counts", "frequency", "events"}
+
+
+def waiting_times(events: Any, time: Any, by: Any = None) -> tuple[NDArray, NDArray]:
+    """From a table with a row for each event: when each wait for the next in its sequence began, and its length."""
+    table = numbered_table(events, "events")
+    for name in table.columns:
+        if str(name).casefold() in _TALLY_NAMES and (number_column(table, name, "events") != 1).any():
+            raise InputError(
+                f"The column {name!r} counts events. Give a row for each event, or model the counts with poisson."
+            )
+    times = time_column(table, time, "time")
+    which, _ = sequence_codes(table, sequence_columns(table, by, "by", used=[time], times=times))
+    order = np.lexsort((times, which))
+    within = np.diff(which[order]) == 0
+    return times[order][:-1][within], np.diff(times[order])[within]
 
 
 def _axis(values: NDArray, dim: str) -> xr.DataArray:
@@ -25,7 +44,7 @@ class PoissonProcess:
     .. math:: P[X(t) = k] = e^{-\lambda t} (\lambda t)^k / k!
 
     ``rate`` is a number, or a DataArray such as the posterior draws of a `poisson` or `exponential` model,
-    whose dimensions every answer then keeps.
+    whose dimensions every answer then keeps. A ``time`` given as a duration counts in days.
     """
 
     def __init__(self, rate: Any) -> None:
@@ -33,7 +52,7 @@ class PoissonProcess:
         self.rate = rate.copy(data=values) if isinstance(rate, xr.DataArray) else _axis(values, "rate")
 
     def _expected(self, time: Any) -> xr.DataArray:
-        return self.rate * _axis(as_durations(time, "time"), "time")
+        return self.rate * _axis(lengths_of_time(time, "time"), "time")
 
     def count_probability(self, count: Any, time: Any = 1) -> xr.DataArray:
         """The probability of exactly ``count`` events in a stretch of length ``time``."""
@@ -50,7 +69,7 @@ class PoissonProcess:
 
     def simulate(self, time: float, random_seed: Any = None) -> NDArray:
         """The times of the events from 0 to ``time``, under one draw of the rate."""
-        rng, end = np.random.default_rng(random_seed), float(as_durations(time, "time").max())
+        rng, end = np.random.default_rng(random_seed), float(lengths_of_time(time, "time").max())
         expected = rng.choice(self.rate.values.ravel()) * end
         refuse_long_simulation(expected, "events")
         return np.sort(rng.uniform(0, end, rng.poisson(expected)))

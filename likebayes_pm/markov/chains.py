@@ -1,6 +1,6 @@
 """Markov chains with known probabilities or rates, or with a posterior over them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.linalg import expm
 
-from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries, whole_number
+from likebayes_pm.core.checks import as_counts, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.supports import NONNEGATIVE, SIMPLEX
+from likebayes_pm.core.times import as_durations, as_times
 from likebayes_pm.markov.analysis import ChainAnalysis
 from likebayes_pm.markov.decoding import draw_from_rows, simulate_path
 from likebayes_pm.markov.matrix_ops import MatrixExponential
-from likebayes_pm.markov.named import find_likelihood
+from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
 
 MAX_SIMULATED = 10**8
 _MOST_SUMMED = 512  # states; the series for more would hold gigabytes of powers
@@ -28,9 +29,9 @@ def _one_axis(values: NDArray, what: str) -> NDArray:
     return values
 
 
-def as_durations(values: Any, what: str) -> NDArray:
+def lengths_of_time(values: Any, what: str) -> NDArray:
     """One length of time or a list of them."""
-    return _one_axis(NONNEGATIVE.check(as_numbers(values, what), what), what)
+    return _one_axis(NONNEGATIVE.check(as_durations(values, what), what), what)
 
 
 def refuse_long_simulation(size: float, what: str) -> None:
@@ -71,6 +72,7 @@ class Chain(ChainAnalysis):
     def transition(self, steps: Any = 1) -> xr.DataArray:
         """The probability of ``next_state`` after ``steps`` steps from ``state``; a list adds ``step``."""
         steps = _one_axis(as_counts(steps, "steps"), "steps")
+        self._check_size(steps.size)
         powers = np.stack([self._power(int(n)) for n in steps.flat], axis=1)
         return self._label(powers, step=steps, state=self.states, next_state=self.states)
 
@@ -139,6 +141,7 @@ class ContinuousChain(ChainAnalysis):
 
     def _exponentials(self, times: NDArray) -> NDArray:
         count, k = self._matrix.shape[:2]
+        self._check_size(times.size)
         if k > _MOST_SUMMED:
             return expm(self._matrix[:, None] * times.reshape(-1, 1, 1)).clip(0, 1)
         group = np.repeat(np.arange(count), times.size)
@@ -146,12 +149,12 @@ class ContinuousChain(ChainAnalysis):
 
     def transition(self, time: Any) -> xr.DataArray:
         """P(t) = exp(Qt), the probability of ``next_state`` a ``time`` after ``state``; one or many."""
-        time = as_durations(time, "time")
+        time = lengths_of_time(time, "time")
         return self._label(self._exponentials(time), time=time, state=self.states, next_state=self.states)
 
     def distribution(self, time: Any, start: Any = None) -> xr.DataArray:
         """The distribution a ``time`` after ``start``: a state, probabilities, or ``initial``."""
-        time, initial = as_durations(time, "time"), self._start(start)[:, None, None]
+        time, initial = lengths_of_time(time, "time"), self._start(start)[:, None, None]
         return self._label(
             np.hstack([initial @ self._exponentials(t) for t in time.flat]), time=time, state=self.states
         )
@@ -185,7 +188,7 @@ class ContinuousChain(ChainAnalysis):
         rng, initial = np.random.default_rng(random_seed), self._start(start)
         draws = rng.integers(len(initial), size=whole_number(count, "count", most=MAX_SIMULATED))
         if np.ndim(time) == 0:
-            subject, time, codes = self._jumps(rng, initial, draws, float(as_durations(time, "time")))
+            subject, time, codes = self._jumps(rng, initial, draws, float(lengths_of_time(time, "time")))
         else:
             gaps = _gaps(time)
             refuse_long_simulation(count * (len(gaps) + 1), "visits")
@@ -216,7 +219,7 @@ class ContinuousChain(ChainAnalysis):
 
 
 def _gaps(times: Any) -> NDArray:
-    times = np.atleast_1d(_one_axis(as_numbers(times, "times"), "times"))
+    times = np.atleast_1d(_one_axis(as_times(times, "times"), "times"))
     refuse_entries(np.diff(times, prepend=-np.inf) < 0, times, "times", "Put the times in increasing order.")
     return np.diff(times)
 
@@ -233,19 +236,32 @@ def rate_matrix(matrix: NDArray, labels: Any) -> NDArray:
     return filled
 
 
-def fitted_chain(model: pm.Model, result: Any = None, *, name: str | None = None, **options: Any) -> Any:
+def fitted_chain(
+    model: pm.Model,
+    result: Any = None,
+    *,
+    name: str | None = None,
+    covariates: Mapping[Any, Any] | None = None,
+) -> Any:
     """The `Chain` or `ContinuousChain` inside a model, at a fit or at each draw of a posterior.
 
     Parameters
     ----------
     model
         From `markov_chain`, `ctmc` or `hidden_markov`. A chain of order 2 or more comes back as a
-        first-order chain whose states are words.
+        first-order chain whose states are words, and a hidden chain with ``positions`` as a continuous one.
     result
         Not needed if every parameter is fixed. A posterior is thinned evenly to 256 MB of matrices.
     name
         The factory's ``name``, if the model has several chains.
-    covariates : mapping, optional
-        For a `ctmc`, the value of each covariate; one left out is at its mean.
+    covariates
+        The value of each covariate; one left out is at its mean.
     """
-    return find_likelihood(model, "chain", name, "Markov chain").chain(result, **options)
+    found = find_likelihood(model, "chain", name, "Markov chain")
+    if covariates is None:
+        return found.chain(result)
+    if not isinstance(covariates, Mapping | pd.Series):
+        raise InputError(f"covariates is {covariates!r}. Give each value by name, as in {{'age': 50}}.")
+    if not (isinstance(found, NamedShortcuts) and found.labels("covariate")):
+        raise InputError("The model has no covariates. Leave covariates= out.")
+    return found.chain(result, dict(covariates))  # type: ignore[attr-defined]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.times import as_times
 from likebayes_pm.io.tables import as_table, find_column
 
 
@@ -28,10 +29,15 @@ def table_column(table: pd.DataFrame, name: Any, argument: str) -> pd.Series:
 def number_column(table: pd.DataFrame, name: Any, argument: str) -> NDArray:
     """A column as finite numbers."""
     column = table_column(table, name, argument)
-    if column.dtype.kind in "mM":
-        raise InputError(f"{column.name} holds dates or durations. Convert it to numbers, such as years.")
     refuse_blanks(column)
     return as_numbers(column.to_numpy(), str(column.name), labels=[table.index])
+
+
+def time_column(table: pd.DataFrame, name: Any, argument: str) -> NDArray:
+    """A column as finite numbers, with dates and durations in days."""
+    column = table_column(table, name, argument)
+    refuse_blanks(column)
+    return as_times(column, str(column.name), labels=[table.index])
 
 
 def refuse_blanks(column: pd.Series) -> None:

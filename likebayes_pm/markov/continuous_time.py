@@ -55,7 +55,8 @@ def ctmc(
     table
         A path or table with a row for each visit, in any order. Rows without a state are left out.
     subject, time, state
-        Its columns. With ``subject=None`` all rows belong to one subject.
+        Its columns. ``subject`` may list several, and with None all rows belong to one subject. If the times
+        are dates or durations, the unit of time is the day.
     allowed
         The moves that can happen in an instant: from-to pairs, or a boolean matrix. By default, all.
     exact

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
 MOST_LANES = 8
@@ -121,6 +122,7 @@ def wide_viterbi(
     pointers = np.empty((steps, states), np.uint32)
     scores, best, origin, total = np.empty(states), np.empty(states), np.empty(states, np.int64), 0.0
     for t in range(steps):
+        check_signals()
         for j in range(states):
             best[j], origin[j] = -np.inf if moves[t] >= 0 else math.log(initial[-1 - moves[t], j]), 0
         for i in range(states if moves[t] >= 0 else 0):

@@ -63,7 +63,8 @@ def markov_chain(
     given
         Condition on this many symbols at each beginning, at least ``order``, in place of ``initial``.
     column, by
-        For a table, the column of symbols, and one that says which sequence each row belongs to.
+        For a table, the column of symbols, and one or more that say which sequence each row belongs to. Left
+        out, a column such as ``subject`` or ``replicate`` does so; ``by=False`` makes the rows one sequence.
     missing
         Symbols that stand for no observation, besides None and NaN. The chain begins anew after one.
     name

@@ -1,6 +1,6 @@
 """The Wright-Fisher process at known parameter values: its chain, and the fate of an allele."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -113,7 +113,7 @@ def fixation(
     dominance: Any = 0.5,
     *,
     frequency: Any = None,
-    method: str = "auto",
+    method: Literal["auto", "exact", "grid"] = "auto",
 ) -> xr.Dataset:
     """The fate of an allele under the Wright-Fisher process without mutation.
 

@@ -9,7 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.markov.columns import number_column, numbered_table, refuse_blanks, table_column
+from likebayes_pm.core.times import shown_time, time_kind
+from likebayes_pm.markov.columns import numbered_table, refuse_blanks, table_column, time_column
+from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 from likebayes_pm.markov.sequences import plain_label, sorted_labels, state_labels
 
 MAX_PANEL_STATES = 128
@@ -29,6 +31,8 @@ class Visits(NamedTuple):
     patterns: NDArray
     """(pattern, covariate), measured from the covariates' centres."""
     known: NDArray
+    dated: bool = False
+    """Whether the times were dates."""
 
     def intervals(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """For each visit but a subject's first: its position, the state before, its state, and the gap."""
@@ -39,15 +43,16 @@ class Visits(NamedTuple):
     def describe(self, visit: int, states: Sequence[Any]) -> str:
         (before, start), (after, end) = self.values[visit - 1 : visit + 1]
         subject = self.subjects[(self.group[:visit] < 0).sum() - 1]
+        start, end = (shown_time(time, self.dated) for time in (start, end))
         return (
-            f"Subject {subject!r} goes from {states[int(before)]!r} at time {start:g} "
-            f"to {states[int(after)]!r} at time {end:g}"
+            f"Subject {subject!r} goes from {states[int(before)]!r} at time {start} "
+            f"to {states[int(after)]!r} at time {end}"
         )
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How a table is read. The first reading settles the last three fields, for every later one."""
+    """How a table is read. The first reading settles the last four fields, for every later one."""
 
     subject: Any
     time: Any
@@ -58,6 +63,7 @@ class Layout:
     levels: Mapping[Any, list[Any] | None]
     """Each covariate's categories, or None if it is a number."""
     centres: NDArray | None = None
+    dated: bool = False
 
     @property
     def covariates(self) -> list[str]:
@@ -71,14 +77,14 @@ class Layout:
     def encode(self, table: pd.DataFrame, name: Any) -> NDArray:
         """One covariate's columns, (row, effect)."""
         if (levels := self.levels[name]) is None:
-            return number_column(table, name, "covariates")[:, None]
+            return time_column(table, name, "covariates")[:, None]
         column = table_column(table, name, "covariates")
         refuse_blanks(column)
         return _codes(column, levels)[:, None] == np.arange(1, len(levels))
 
     def read(self, table: Any, named: Sequence[Any] = ()) -> tuple[Self, Visits]:
         """The settled layout and the visits. ``named`` are states that the data need not show."""
-        table = numbered_table(table, text=[self.subject, self.state])
+        table = numbered_table(table, text=[*np.ravel(np.array(self.subject, object)), self.state])
         table = table[table_column(table, self.state, "state").notna()]
         recorded = table_column(table, self.state, "state")
         if recorded.empty:
@@ -89,27 +95,26 @@ class Layout:
                 f"{recorded.name} has {len(states)} states, and the limit is {MAX_PANEL_STATES}. "
                 "Check state=, or group the values into classes."
             )
-        who, subjects = self._subjects(table)
-        times = number_column(table, self.time, "time")
+        times = time_column(table, self.time, "time")
+        dated = time_kind(table_column(table, self.time, "time").iloc[:1], "time") == "date"
+        who, subjects = self._subjects(table, times)
         order = np.lexsort((times, who))
         table, first = table.iloc[order], np.diff(who[order], prepend=-1) != 0
         if first.all():
             raise InputError(
                 "No subject has two visits with a state. Give one row a visit, and check subject=."
             )
-        settled, group = replace(self, states=states), np.full(len(table), -1)
+        settled, group = replace(self, states=states, dated=dated), np.full(len(table), -1)
         settled, patterns, group[~first] = settled._patterns(table.iloc[np.flatnonzero(~first) - 1])
         values = np.column_stack([_codes(recorded, states), times])[order]
         return settled, Visits(
-            values, subjects, group, patterns, self._known(table) | (first & self.first_known)
+            values, subjects, group, patterns, self._known(table) | (first & self.first_known), dated
         )
 
-    def _subjects(self, table: pd.DataFrame) -> tuple[NDArray, list[Any]]:
-        if self.subject is None:
-            return np.zeros(len(table), int), [0]
-        refuse_blanks(column := table_column(table, self.subject, "subject"))
-        who, subjects = pd.factorize(column)
-        return who, list(map(str, subjects))
+    def _subjects(self, table: pd.DataFrame, times: NDArray) -> tuple[NDArray, list[Any]]:
+        others = [self.time, self.state, self.known, *self.levels]
+        given = False if self.subject is None else self.subject
+        return sequence_codes(table, sequence_columns(table, given, "subject", used=others, times=times))
 
     def _known(self, table: pd.DataFrame) -> NDArray:
         if self.known is None:
@@ -150,6 +155,7 @@ def _levels(table: pd.DataFrame, name: Any) -> list[Any] | None:
         levels = list(column.cat.remove_unused_categories().cat.categories)
     elif (
         column.dtype.kind in "biufmM"
+        or _are_dates(values)
         or pd.to_numeric(pd.Series(values), errors="coerce").notna().mean() > 0.5
     ):
         return None  # mostly numbers: a stray word among them is an error, not a category
@@ -160,6 +166,13 @@ def _levels(table: pd.DataFrame, name: Any) -> list[Any] | None:
             f"The covariate {name} has {len(levels)} categories. Group them into {MAX_LEVELS} or fewer."
         )
     return levels
+
+
+def _are_dates(values: Any) -> bool:
+    try:
+        return time_kind(values, "covariates") == "date"
+    except InputError:  # then they are categories, whatever they look like
+        return False
 
 
 def _codes(column: pd.Series, labels: Sequence[Any]) -> NDArray:

@@ -16,6 +16,7 @@ from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.times import as_dates
 from likebayes_pm.markov.analysis import most_draws
 from likebayes_pm.markov.chains import ContinuousChain
 from likebayes_pm.markov.decoding import HiddenChain, mean_chain
@@ -187,7 +188,9 @@ class HiddenPanelShortcuts(PanelShortcuts):
     def _by_visit(self, values: NDArray, name: str) -> xr.DataArray:
         visit, state = dims_of(self.model, self.rv.name, 2)[0], self.named("state")
         subjects = np.array(self.labels("subject") or range(self.who[-1] + 1))
-        coords = {"subject": (visit, subjects[self.who]), "time": (visit, self.value[:, 1])}
+        dated = hasattr(unwrap(self.inputs[1]).tag, "layout") and self.layout.dated
+        times = as_dates(self.value[:, 1]) if dated else self.value[:, 1]
+        coords = {"subject": (visit, subjects[self.who]), "time": (visit, times)}
         array = xr.DataArray(values, coords, (visit, state)[: values.ndim], name)
         return array if values.ndim == 1 else array.assign_coords({state: self.states})
 

@@ -15,7 +15,7 @@ from scipy.special import betaincinv
 
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.markov.analysis import ChainAnalysis
-from likebayes_pm.markov.chains import Chain, ContinuousChain, as_durations
+from likebayes_pm.markov.chains import Chain, ContinuousChain, lengths_of_time
 from likebayes_pm.markov.named import find_likelihood
 
 _MOST_NODES = 6
@@ -98,7 +98,7 @@ def _graph(ax: Axes, matrix: NDArray, names: list[str]) -> None:
 
 def plot_occupancy(chain: Any, time: Any, start: Any = None, ax: Axes | None = None) -> Figure:
     """The probability of each state from ``start`` until ``time``, with 95% bands under a posterior."""
-    end = float(as_durations(time, "time").max())
+    end = float(lengths_of_time(time, "time").max())
     times = np.linspace(0, end, 61)
     if isinstance(chain, Chain):
         times = np.unique(times.round())
@@ -133,7 +133,8 @@ def trajectories(
     for series, path in paths.groupby("series", sort=False):
         [line] = ax.plot(path["time"], path["mean"], label="population")
         ax.fill_between(path["time"], path["lower"], path["upper"], color=line.get_color(), alpha=0.2, lw=0)
-        time, count, size = samples[samples["series"] == series][["time", "count", "size"]].to_numpy().T
+        own = samples[samples["series"] == series]
+        time, count, size = (own[column].to_numpy() for column in ("time", "count", "size"))
         ends = betaincinv(count + 1, size - count + 1, [[0.025], [0.975]])
         ax.vlines(time, *ends, color=line.get_color(), lw=0.8)
         [dots] = ax.plot(

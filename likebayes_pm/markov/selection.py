@@ -1,6 +1,7 @@
 """The factory for selection and drift, from allele counts over time."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -9,11 +10,11 @@ from pytensor.graph import Variable
 
 import likebayes_pm.markov.allele_shortcuts  # noqa: F401  (registers the shortcuts)
 from likebayes_pm.core.building import building, claim, data, dimension
-from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.parameters import Parameter, is_free, is_prior, parameter, refuse_unused
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, PROBABILITY, REAL, is_random
+from likebayes_pm.core.times import as_durations, shown_time
 from likebayes_pm.markov.allele_data import SampleColumns, Samples
 from likebayes_pm.markov.allele_distribution import AlleleCounts
 from likebayes_pm.markov.drift import SELECTION, checked_fitness, genotype_fitness, grid_for, grid_rule
@@ -28,7 +29,7 @@ def wright_fisher(
     count: Any = "count",
     size: Any = "size",
     series: Any = None,
-    generation_time: float = 1,
+    generation_time: Any = 1,
     ago: bool = False,
     population_size: Parameter = "free",
     selection: Parameter = None,
@@ -37,7 +38,8 @@ def wright_fisher(
     mutation: Parameter = 0,
     origin: Parameter = None,
     initial_frequency: Parameter = None,
-    method: str = "auto",
+    initial_variance: Parameter = None,
+    method: Literal["auto", "exact", "grid"] = "auto",
     grid: int | None = None,
     name: str = "",
 ) -> pm.Model:
@@ -53,9 +55,11 @@ def wright_fisher(
     time, count, size
         Its columns: when, the copies of the allele, and all the gene copies sampled.
     series
-        A column that tells apart independent replicates or loci, which share the parameters.
+        One or more columns that tell apart independent replicates or loci, which share the parameters. Left
+        out, a column such as ``replicate`` or ``locus`` does so; False makes all the rows one series.
     generation_time, ago
         The length of a generation in the table's unit of time, and whether those times count backwards.
+        For dates and durations that unit is the day.
     population_size : parameter
         N, in diploid individuals. Default prior: log-normal around 1000 with sigma 2.
     selection, dominance : parameters
@@ -70,16 +74,29 @@ def wright_fisher(
         The time at which the allele arose as one copy. Left out, the process starts at the first sample.
         Default prior: uniform over twice the span of the samples, back from the allele's first sighting.
     initial_frequency : parameter
-        The frequency at that start. Left out, it is one copy at an origin, or else uniform and summed out.
+        The frequency at that start. Left out, it is one copy at an origin; or for one series ``"uniform"``,
+        which sums it out; or for several, the free median of their starts.
+    initial_variance : parameter
+        The variance of the log odds of the series' starts: near 0 for replicates of one founder population.
+        It is free wherever that median is. Default prior: exponential with mean 2.
     method, grid
         ``"exact"`` follows every number of copies; ``"grid"`` a diffusion on ``grid`` intervals of frequency,
         by default as many as N and the samples call for. ``"auto"`` is exact for a fixed N up to 200.
     name
         A prefix for the variables and dimensions.
     """
-    generation = POSITIVE.check(as_numbers(generation_time, "generation_time"), "generation_time")
+    generation = POSITIVE.check(as_durations(generation_time, "generation_time"), "generation_time")
     columns = SampleColumns(time, count, size, series, (-1 if ago else 1) / float(generation))
     samples = columns.read(table)
+    columns = replace(columns, dated=samples.dated)
+    if len(samples.series) > 1 and origin is None and initial_frequency is None:
+        # Starts taken as uniform would make every series from a rare allele seem to decline.
+        initial_frequency, initial_variance = "free", "free" if initial_variance is None else initial_variance
+    uniform = isinstance(initial_frequency, str) and initial_frequency == "uniform"
+    if initial_variance is not None and (uniform or initial_frequency is None):
+        raise InputError(
+            "initial_variance is the spread around initial_frequency. Give that too, or neither."
+        )
     with building(name) as model:
         individuals = parameter(
             "population_size",
@@ -98,10 +115,12 @@ def wright_fisher(
             support=PROBABILITY,
             dims=[dimension("direction", ["to", "from"])],
         )
-        birth = start = None
+        birth = start = variance = None
         if origin is not None:
-            birth, start = _origin(origin, samples, columns.pace), 0.5 / pt.maximum(individuals, 1)
-        if initial_frequency is not None:
+            birth, start = _origin(origin, samples, columns), 0.5 / pt.maximum(individuals, 1)
+        if uniform:
+            start = None
+        elif initial_frequency is not None:
             start = parameter(
                 "initial_frequency", initial_frequency, default=pm.Uniform.dist, support=PROBABILITY
             )
@@ -109,6 +128,13 @@ def wright_fisher(
             raise InputError(
                 f"population_size is {known_size:g}, and the grid resolves one copy only up to "
                 f"{_MAX_SIZE_FROM_ONE_COPY:,}. Leave origin= out, or give initial_frequency= with it."
+            )
+        if initial_variance is not None:
+            variance = parameter(
+                "initial_variance",
+                initial_variance,
+                default=lambda: pm.Exponential.dist(0.5),
+                support=NONNEGATIVE,
             )
         known_birth = None if birth is None else _fixed(birth)
         beginning = -np.inf if known_birth is None else known_birth
@@ -133,6 +159,7 @@ def wright_fisher(
             birth,
             data("series_start", samples.first, sample),
             rule if grid is None else data("grid", intervals),
+            variance,
             observed=data("sample_count", samples.counts, sample),
             dims=sample,
         )
@@ -143,8 +170,11 @@ def _fixed(variable: Variable) -> float | None:
     return None if is_random(variable) else float(current_values([variable])[0])
 
 
-def _origin(origin: Parameter, samples: Samples, pace: float) -> Variable:
+def _origin(origin: Parameter, samples: Samples, columns: SampleColumns) -> Variable:
     """The origin, in generations."""
+    pace = columns.pace
+    if not (isinstance(origin, Variable) or is_free(origin)):
+        origin = columns.as_times(origin, "origin")
     sighted = samples.times[samples.counts > 0] if samples.counts.any() else samples.times
     sighting = sighted[np.argmin(sighted * pace)]
 
@@ -156,7 +186,8 @@ def _origin(origin: Parameter, samples: Samples, pace: float) -> Variable:
     variable = parameter("origin", origin, default=default, support=REAL)
     if (value := _fixed(variable)) is not None and (value - sighting) * pace > 0 and samples.counts.any():
         raise InputError(
-            f"origin is {value:g}, after the allele was seen at time {sighting:g}. Give an earlier origin, "
+            f"origin is {shown_time(value, samples.dated)}, after the allele was seen at time "
+            f"{shown_time(sighting, samples.dated)}. Give an earlier origin, "
             "or check ago=, which says whether times count backwards."
         )
     return variable * pace

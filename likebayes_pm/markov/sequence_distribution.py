@@ -29,12 +29,12 @@ from likebayes_pm.markov.sequences import read_sequences
 class ContextCounts(KernelOp):
     """The sufficient statistics. They depend on data alone, so the routes compute them once."""
 
-    signature = "i2(t),i8(s),i8(),i8(),i8()->f8(c,k)"
+    signature = "i4(t),i8(s),i8(),i8(),i8()->f8(c,k)"
     kernels = Kernels(kernels.context_counts)
 
 
 class SequenceTerms(LikelihoodOp):
-    signature = "f8(w),f8(w,k),i2(t),i8(s),i8(),f8(c,k)->f8(t)"
+    signature = "f8(w),f8(w,k),i4(t),i8(s),i8(),f8(c,k)->f8(t)"
     differentiable = (0, 1)
     kernels = Kernels(
         kernels.terms, pullback=kernels.pullback, total=kernels.total, gradient=kernels.total_and_gradient
@@ -42,14 +42,14 @@ class SequenceTerms(LikelihoodOp):
 
 
 class SequenceLeaveOneOut(KernelOp):
-    signature = "f8(w),f8(w,k),i2(t),i8(s),i8()->f8(t)"
+    signature = "f8(w),f8(w,k),i4(t),i8(s),i8()->f8(t)"
     kernels = Kernels(kernels.leave_one_out)
 
 
 class MarkovSequenceRV(SimulatedRV):
     name = "markov_sequence"
     signature = "(w),(w,k),(t),(s),(),(2)->(t)"
-    dtype = "int16"
+    dtype = "int32"
     _print_name = ("MarkovSequence", "\\operatorname{MarkovSequence}")
 
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
@@ -95,7 +95,7 @@ class MarkovSequence(pm.Discrete):
         shape = kwargs.pop("matrix_shape", transition.shape[-2:])
         integers = [pt.as_tensor(value).astype("int64") for value in (starts, given, shape)]
         initial = pt.as_tensor(initial).astype("float64")
-        return super().dist([initial, transition, template.astype("int16"), *integers], **kwargs)
+        return super().dist([initial, transition, template.astype("int32"), *integers], **kwargs)
 
 
 def word_moves(words: int, states: int) -> tuple[NDArray, NDArray]:
@@ -137,7 +137,7 @@ class SequenceShortcuts(NamedShortcuts):
         return SequenceLeaveOneOut()(initial, transition, self.observed, starts, given)
 
     def multiplicities(self) -> NDArray:
-        counted = kernels.contexts(np.array(self.value, np.int16), *self._design) >= 0
+        counted = kernels.contexts(np.array(self.value, np.int32), *self._design) >= 0
         return counted.astype(np.int64)
 
     def sample_space(self) -> SampleSpace:

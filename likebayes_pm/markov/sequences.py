@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.alphabets import UNKNOWN_BASES, Dna, dna_likeness
 from likebayes_pm.io.fasta import iter_fasta
-from likebayes_pm.io.text import open_text
+from likebayes_pm.io.text import head, open_text, regular_file
 from likebayes_pm.markov.analysis import MAX_STATES
-from likebayes_pm.markov.columns import numbered_table, refuse_blanks, table_column
+from likebayes_pm.markov.columns import numbered_table, table_column
+from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 
 MISSING = -1
 
@@ -28,7 +29,7 @@ class Sequences(NamedTuple):
     """Several sequences end to end."""
 
     codes: NDArray
-    """Positions in ``states`` as int16, or `MISSING`."""
+    """Positions in ``states`` as int32, or `MISSING`."""
     starts: NDArray
     states: list[Any]
 
@@ -94,7 +95,7 @@ def read_sequences(
             f"Sequence {run} has {texts[raw[at]]!r} at position {at - starts[run - 1] + 1}, but the "
             f"states are {listing(labels, 20)}. Add it to states=, or to missing=."
         )
-    codes = np.array([*(index[text] for text in texts), MISSING], np.int16)[raw]
+    codes = np.array([*(index[text] for text in texts), MISSING], np.int32)[raw]
     if codes.max() == MISSING:
         raise InputError("Every symbol of sequences is missing. Give at least one that is not.")
     return Sequences(codes, np.unique(starts)[:-1], labels)
@@ -139,12 +140,19 @@ def _runs(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:
     """Each sequence as a string of one-character symbols, or as a one-dimensional array of labels."""
     named = isinstance(sequences, str) and len(sequences) < 4096 and _FILE_NAME.search(sequences)
     if named or isinstance(sequences, os.PathLike):
-        with open_text(sequences) as file:
-            fasta = re.match(r"(\s*[;#].*\n)*+\s*>", file.read(2**16))
-        if fasta:
-            return [sequence.upper() for _, sequence in iter_fasta(sequences)]
-        return _table_runs(sequences, column, by)
-    if isinstance(sequences, pd.DataFrame) or column is not None or by is not None:
+        with regular_file(sequences) as path:
+            with open_text(path) as file:
+                fasta = re.match(r"(\s*[;#].*\n)*+\s*>", head(file))
+            if not fasta:
+                return _table_runs(path, column, by)
+            if column is not None or by:
+                raise InputError(
+                    f"column= and by= are for a table, and {sequences} is FASTA. Leave them out."
+                )
+            return [sequence.upper() for _, sequence in iter_fasta(path)]
+    if isinstance(sequences, pd.Series) and sequences.index.nlevels > 1:
+        sequences, column = sequences.to_frame("symbol"), "symbol"
+    if isinstance(sequences, pd.DataFrame) or column is not None or (by is not None and by is not False):
         return _table_runs(sequences, column, by)
     if isinstance(sequences, Mapping):
         return [_one_run(sequence) for sequence in sequences.values()]
@@ -201,17 +209,16 @@ def _are_sequences(items: list[str], states: Any) -> bool:
 
 def _table_runs(source: Any, column: Any, by: Any) -> list[Any]:
     table = numbered_table(source, "sequences", text=True)
-    groups = None if by is None else table_column(table, by, "by")
-    others = [name for name in table.columns if groups is None or name != groups.name]
+    groups = sequence_columns(table, by, "by", used=list(table) if table.shape[1] == 1 else [column])
+    others = [name for name in table.columns if name not in groups]
     if column is None and len(others) != 1:
         raise InputError(f"The table has the columns {listing(others, 20)}. Name the one to use in column=.")
     values = table_column(table, others[0] if column is None else column, "column")
-    if groups is None:
+    if not groups:
         if values.is_unique and values.dropna().map(len).mean() >= _SHORTEST_SEQUENCE:
             raise InputError(
                 f"The table's entries, such as {values.dropna().iloc[0][:20]!r}, all differ, so they look "
                 "like whole sequences. Give those as a FASTA file or a list; a table holds one symbol a row."
             )
         return [values]
-    refuse_blanks(groups)
-    return [run for _, run in values.groupby(groups.to_numpy(), sort=False)]
+    return [run for _, run in values.groupby(sequence_codes(table, groups)[0])]

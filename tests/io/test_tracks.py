@@ -24,7 +24,8 @@ def test_runs_are_maximal_and_cover_the_mask(mask):
     [
         ({}, "chr1 0 5"),
         ({"score": 7}, "chr1 0 5 . 7"),
-        ({"probability": 0.98765, "name": "x"}, "chr1 0 5 x 988 . 0.98765"),
+        ({"itemRgb": "255,0,0"}, "chr1 0 5 . 0 . 0 5 255,0,0"),
+        ({"probability": 0.98765, "name": "x"}, "chr1 0 5 x 988 . 0 5 0 1 5 0 0.98765"),
     ],
 )
 def test_bed_columns_stand_in_their_standard_places(tmp_path, more, first):
@@ -37,15 +38,19 @@ def test_bed_columns_stand_in_their_standard_places(tmp_path, more, first):
 def test_bedgraph_joins_equal_neighbours_and_leaves_gaps(tmp_path):
     values, positions = [0.5, 0.5001, 1, np.nan, 1, 1], [3, 4, 5, 6, 7, 9]
     write_bedgraph(values, tmp_path / "a.bg", chrom="c", positions=positions)
-    assert (tmp_path / "a.bg").read_text() == "c\t3\t5\t0.5\nc\t5\t6\t1\nc\t7\t8\t1\nc\t9\t10\t1\n"
+    track, rest = (tmp_path / "a.bg").read_text().split("\n", 1)
+    assert track == "track type=bedGraph name=a.bg"
+    assert rest == "c\t3\t5\t0.5\nc\t5\t6\t1\nc\t7\t8\t1\nc\t9\t10\t1\n"
     write_bedgraph([], tmp_path / "empty.bg", chrom="c")
-    assert (tmp_path / "empty.bg").read_text() == ""
+    assert (tmp_path / "empty.bg").read_text() == "track type=bedGraph name=empty.bg\n"
 
 
 @pytest.mark.parametrize(
     ("table", "message"),
     [
         (PLACES.assign(chrom="a\tb"), "one word"),
+        (PLACES.assign(score=0.5), "whole number from 0 to 1000"),
+        (PLACES.assign(strand=1), "strand"),
         (PLACES.assign(end=3), "before its start"),
         (PLACES.drop(columns="end"), "needs the columns 'end'"),
     ],

@@ -39,7 +39,7 @@ def probability(runs, initial, transition, order, k=3):
 def test_terms_and_leave_one_out_match_the_definition(seed, order):
     rng = np.random.default_rng(seed)
     initial, transition = random_chain(rng, order)
-    codes, starts = rng.integers(3, size=12).astype(np.int16), np.array([0, 2])
+    codes, starts = rng.integers(3, size=12).astype(np.int32), np.array([0, 2])
     codes[4] = -1
 
     def direct(x):
@@ -58,7 +58,7 @@ def test_the_weighted_gradient_matches_differences():
     rng = np.random.default_rng(0)
     values, steps = random_chain(rng, 2), (rng.normal(size=9), rng.normal(size=(9, 3)))
     codes, starts, weights = (
-        rng.integers(3, size=20).astype(np.int16),
+        rng.integers(3, size=20).astype(np.int32),
         np.array([0, 1, 9]),
         rng.normal(size=20),
     )
@@ -81,7 +81,7 @@ def test_simulated_words_have_their_probabilities():
 
 
 def test_given_and_missing_symbols_survive_simulation():
-    template = np.array([1, 0, 0, -1, 0, 1], np.int16)
+    template = np.array([1, 0, 0, -1, 0, 1], np.int32)
     flip = lb.MarkovSequence.dist([0.5, 0.5], [[0, 1], [1, 0]], template, given=1)
     assert pm.draw(flip, mode="FAST_COMPILE").tolist() == [1, 0, 1, -1, 0, 1]
 
@@ -210,6 +210,6 @@ def test_tables_that_do_not_fit_the_words_are_refused():
     with pytest.raises(ValueError, match="another shape"):
         TotalAndGradient(SequenceTerms()).run(np.full(4, 0.25), halves, codes, starts, 0, np.zeros((3, 2)))
     model = lb.markov_chain("DHHD")
-    model["symbols"].set_value(np.int16([0, 1, 2, 0]))
+    model["symbols"].set_value(np.int32([0, 1, 2, 0]))
     with pytest.raises(ValueError, match="not below the number of states"):
         lb.fit_ml(model)

@@ -66,13 +66,12 @@ def test_the_likelihood_and_what_follows_match_dense_matrices():
     forecast = whole / whole.sum() @ matrix @ matrix @ np.linspace(0, 1, 21)
     assert lb.allele_frequencies(model, times=[13])["mean"].item() == pytest.approx(forecast)
     inputs = SAMPLES["count"], SAMPLES["size"], SAMPLES["time"], [1, 0, 0, 0]
-    [left_out] = AlleleCountLeaveOneOut().run(*inputs, [1, 1.08, 1.4, 0.01, 0.03, 20, -1, -np.inf], 0)
+    [left_out] = AlleleCountLeaveOneOut().run(*inputs, [1, 1.08, 1.4, 0.01, 0.03, 20, -1, -np.inf, -1], 0)
     without = [joint(SAMPLES.drop(row), matrix, uniform, 0).sum() for row in range(4)]
     np.testing.assert_allclose(left_out, np.log(whole.sum() / np.array(without)))
     twice = pd.concat([SAMPLES.assign(line="a"), SAMPLES.assign(line="b")])
-    assert lb.log_likelihood(lb.wright_fisher(twice, series="line", **options)) == pytest.approx(
-        2 * math.log(whole.sum())
-    )
+    apart = lb.wright_fisher(twice, series="line", initial_frequency="uniform", **options)
+    assert lb.log_likelihood(apart) == pytest.approx(2 * math.log(whole.sum()))
 
 
 def test_an_origin_starts_from_one_copy_in_the_tables_own_time():
@@ -90,26 +89,28 @@ def test_an_origin_starts_from_one_copy_in_the_tables_own_time():
 @pytest.mark.parametrize(
     ("grid", "copies", "origin"), [(0, 30, 1.3), (40, 30, -2.6), (40, 30, -np.inf), (-512, 470, -np.inf)]
 )
-@pytest.mark.parametrize("mutation", [0, 0.01])
-def test_the_weighted_gradient_matches_differences(grid, copies, origin, mutation):
+@pytest.mark.parametrize(("mutation", "variance"), [(0, -1), (0.01, -1), (0, 0), (0.01, 2.5)])
+def test_the_weighted_gradient_matches_differences(grid, copies, origin, mutation, variance):
     data = (
         np.tile(SAMPLES["count"], 2),
         np.tile(SAMPLES["size"], 2),
         np.tile(SAMPLES["time"], 2),
         [1, 0, 0, 0] * 2,
     )
-    values = np.array([0.9, 1.1, 1.3, mutation, mutation, copies, 0.11, origin])
+    values = np.array([0.9, 1.1, 1.3, mutation, mutation, copies, 0.11, origin, variance])
     weights = np.random.default_rng(0).normal(size=8)
     [gradient] = Pullback(AlleleCountTerms()).run(*data, values, grid, weights)
-    for found, step in zip(gradient, 1e-7 * np.eye(8), strict=True):
+    for found, step in zip(gradient, 1e-7 * np.eye(9), strict=True):
         sums = [AlleleCountTerms().run(*data, values + n * step, grid)[0] @ weights for n in range(3)]
         assert found == pytest.approx(np.dot([-1.5, 2, -0.5], sums) / 1e-7, rel=1e-5, abs=1e-6)
 
 
-def test_simulated_counts_have_their_probabilities():
-    dist = lb.AlleleCounts.dist([4], [2.5], 5, [1, 1.5, 2], start=0.25, origin=0, grid=0, size=4000)
+@pytest.mark.parametrize("variance", [None, 2.0])
+def test_simulated_counts_have_their_probabilities(variance):
+    beginning = {"start": 0.25, "origin": 0, "start_variance": variance}
+    dist = lb.AlleleCounts.dist([4], [2.5], 5, [1, 1.5, 2], **beginning, grid=0, size=4000)
     draws = pm.draw(dist, mode="FAST_COMPILE", random_seed=1)[:, 0]
-    parameters = [1, 1.5, 2, 0, 0, 10, 0.25, 0]
+    parameters = [1, 1.5, 2, 0, 0, 10, 0.25, 0, variance or -1]
     chances = [np.exp(AlleleCountTerms().run([k], [4], [2.5], [1], parameters, 0)[0][0]) for k in range(5)]
     assert sum(chances) == pytest.approx(1)
     assert stats.chisquare(np.bincount(draws), 4000 * np.array(chances)).pvalue > 0.01
@@ -240,7 +241,7 @@ def test_selection_is_recovered_and_beats_drift():
     sizes = stats.lognorm(2, scale=1000).ppf((np.arange(60) + 0.5) / 60)
 
     def evidence(s):
-        points = ([1, 1 + s / 2, 1 + s, 0, 0, 2 * size, -1, -np.inf] for size in sizes)
+        points = ([1, 1 + s / 2, 1 + s, 0, 0, 2 * size, -1, -np.inf, -1] for size in sizes)
         return np.mean([np.exp(AlleleCountTerms().run(*design, point, -1024)[0].sum()) for point in points])
 
     selected = sum(evidence(s) * stats.norm.pdf(s, 0, 0.1) * 0.004 for s in np.arange(-0.02, 0.12, 0.004))

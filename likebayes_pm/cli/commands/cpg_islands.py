@@ -16,13 +16,13 @@ def command(
 ) -> None:
     """Find the CpG islands of a FASTA file and write them as BED.
 
-    After the six standard columns come each island's probability, its number of CpGs, its G+C fraction and
+    After the twelve standard columns come each island's probability, its number of CpGs, its G+C fraction and
     its ratio of observed to expected CpG.
 
     Parameters
     ----------
     fasta
-        DNA in any number of records, gzipped or not.
+        DNA in any number of records, compressed or not.
     out
         The BED file to write, with .gz to compress. By default BED goes to standard output.
     threshold
