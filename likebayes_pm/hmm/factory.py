@@ -168,7 +168,12 @@ def hidden_markov(
             chain, mask, series.starts, by_sequence, places, matrix
         )
         own = add_emission(
-            family, parameters, series.numbers(), known.get("exposure"), symmetric and path is None
+            family,
+            parameters,
+            series.numbers(),
+            known.get("exposure"),
+            symmetric and path is None,
+            series.starts,
         )
         check_state_names(labels, ordered, family, parameters, own, symmetric and path is None)
         if (places_in_sequence := repeated_index(series)) is not None:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from likebayes_pm.core.graphs import current_values, substitute, unwrap
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import Maximum, NewData, Point
 from likebayes_pm.core.times import as_dates, as_times
+from likebayes_pm.hmm.custom import CustomEmission
 from likebayes_pm.hmm.finishing import can_finish, finish
 from likebayes_pm.hmm.fitting import Fitting
 from likebayes_pm.hmm.likelihood import Likelihood
@@ -31,6 +33,7 @@ from likebayes_pm.hmm.series import (
     with_nan,
 )
 from likebayes_pm.hmm.starts import Starts
+from likebayes_pm.inference.point_masses import measures
 from likebayes_pm.markov.chains import Chain, ContinuousChain
 from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
@@ -108,8 +111,27 @@ class HiddenMarkovShortcuts(NamedShortcuts):
         emission, values = self.likelihood.emission, self.value[self.likelihood.seen]
         symbols = (emission.name == "categorical" and self.labels("symbol")) or None
         return SampleSpace(
-            values, emission.discrete, labels=None if symbols is None else list(map(str, symbols))
+            values,
+            emission.discrete,
+            labels=None if symbols is None else list(map(str, symbols)),
+            measures=self._measures(values),
         )
+
+    def _measures(self, values: NDArray) -> NDArray | None:
+        """Which values a user's own emission gives a point mass. The first state stands for all."""
+        likelihood, emission = self.likelihood, self.likelihood.emission
+        if not isinstance(emission, CustomEmission) or emission.discrete:
+            return None
+        at = {name: likelihood.variables[name].ravel()[0] for name in emission.names}
+        for name, known in likelihood.known.items():
+            at[name] = known[likelihood.seen].reshape(-1, *[1] * emission.columns)
+        if not emission.is_density:
+            return measures(self.model, emission.function(**at), values)
+
+        def logp(value: Variable, *given: Variable) -> Variable:
+            return emission.function(value, **dict(zip(at, given, strict=True)))
+
+        return measures(self.model, pm.CustomDist.dist(*at.values(), logp=logp), values)
 
     def statistics(self, data: NDArray) -> dict[str, float]:
         """Summaries of the steps that were observed, including how much each resembles the next."""

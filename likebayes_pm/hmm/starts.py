@@ -5,11 +5,12 @@ from itertools import combinations
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions.distribution import support_point
 from pytensor.graph import Variable
 
-from likebayes_pm.core.graphs import current_values, interpret, random_parents, substitute, unwrap
+from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, substitute, unwrap
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.hmm.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.emission_priors import VINE, vine_of
@@ -162,10 +163,18 @@ class Starts:
                 pm.logp(self.model[n], v, warn_rvs=False).sum() for n, v in zip(names, values, strict=True)
             ]
             total = sum(terms)
+            centred: set[Variable] = set()
             while parents := random_parents(self.model, [total]):
+                # Some centres mention their own variable, for its shape. Any value will do there.
+                centres = {
+                    rv: pt.constant(np.zeros(shape_of(rv))) if rv in centred else support_point(rv)
+                    for rv in parents
+                }
                 [total] = substitute(
-                    [total], {rv: rv.type.filter_variable(support_point(rv), True) for rv in parents}
+                    [total],
+                    {rv: rv.type.filter_variable(v.astype(rv.dtype), True) for rv, v in centres.items()},
                 )
+                centred.update(parents)
             self._priors[names] = interpret(values, [total], stable=True)
         return self._priors[names]
 

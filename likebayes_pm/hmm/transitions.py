@@ -13,6 +13,7 @@ from likebayes_pm.core.building import data, dimension, length
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.ordering import is_symmetric
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, is_free, parameter
+from likebayes_pm.core.scales import Rate, Spread, data_scale
 from likebayes_pm.core.supports import NONNEGATIVE, REAL, SIMPLEX
 from likebayes_pm.hmm.emission_priors import full_dims, treats_states_alike
 from likebayes_pm.hmm.emissions import sequence_index
@@ -64,12 +65,15 @@ def add_dynamics(
             )
         base = add("transition", ("state", "next_state"), SIMPLEX, lambda: flat_dirichlet(state))
     else:
-        scale = 1 / _mean_gap(positions, starts) / (len(mask) - 1)
+        gaps, others = np.delete(np.diff(positions), starts[1:] - 1), len(mask) - 1
+        pace = data_scale("gaps", Rate(len(gaps), gaps.sum()), observed=False)
         rates = add(
             "switch_rates",
             ("move",),
             NONNEGATIVE,
-            lambda: pm.Gamma.dist(1.0, 1 / data("switch_rates_prior_mean", scale)),
+            lambda: pm.Gamma.dist(
+                1.0, 1 / pace.data("switch_rates_prior_mean", lambda steps: steps.rate / others)
+            ),
         )
         base = _generator(pt.tensordot(rates, place, 1))
     if isinstance(given["initial"], str) and given["initial"] == "stationary":
@@ -98,14 +102,13 @@ def add_dynamics(
     group = conditions[:, 0].astype("int64")
     matrices = pt.atleast_3d(base)
     if covariates is not None:
-        spread = covariates.std(axis=0)
+        names = pm.modelcontext(None).coords[covariate[0]]
+        scale = data_scale("covariates", Spread.of(covariates), names, observed=False)
         effects = add(
             "effects",
             ("covariate", "move"),
             REAL,
-            lambda: pm.Normal.dist(
-                0.0, data("effects_prior_sd", 1 / np.where(spread > 0, spread, 1.0), covariate)[:, None]
-            ),
+            lambda: pm.Normal.dist(0.0, scale.data("effects_prior_sd", _per_sd, covariate)[:, None]),
         )
         logs = pt.tensordot(conditions[:, -covariates.shape[1] :] @ effects, place, 1)
         matrices = matrices[group] * pt.exp(pt.minimum(logs, 300))
@@ -136,6 +139,5 @@ def _generator(rates: Variable) -> Variable:
     return rates - pt.eye(rates.shape[-1]) * rates.sum(axis=-1, keepdims=True)
 
 
-def _mean_gap(positions: NDArray, starts: NDArray) -> float:
-    gaps = np.delete(np.diff(positions), starts[1:] - 1)
-    return float(gaps.mean()) if gaps.any() else 1.0
+def _per_sd(spread: Spread) -> NDArray:
+    return 1 / np.sqrt(np.where(spread.variance > 0, spread.variance, 1.0))

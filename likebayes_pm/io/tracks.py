@@ -45,7 +45,8 @@ def write_bed(intervals: pd.DataFrame, path: FilePath, *, overwrite: bool = Fals
     """Write a table with ``chrom``, ``start`` and ``end`` as BED, compressed if its name says so.
 
     ``name``, ``score``, ``strand`` and BED's other standard columns go in their places. Any further columns
-    follow all twelve (BED12+), where no reader takes them for those. Without a ``score``, a ``probability`` gives one on BED's scale of 0 to 1000.
+    follow all twelve (BED12+), where no reader takes them for those. Without a ``score``, a
+    ``probability`` gives one on BED's scale of 0 to 1000.
     """
     with text_output(path, overwrite) as file:
         _write(_bed_columns(intervals), file)

@@ -102,8 +102,8 @@ class AlleleShortcuts(NamedShortcuts):
             asked = np.ravel(self.columns.as_times(times, "times")) * pace
             if drawn[0, 7] == -np.inf and (asked < sampled[first].max() - 1e-6).any():
                 raise InputError(
-                    f"times has {shown_time(asked.min() / pace, self.columns.dated)}, before a first sample. Only a model with origin= "
-                    "reaches back there; leave that time out."
+                    f"times has {shown_time(asked.min() / pace, self.columns.dated)}, before a first "
+                    "sample. Only a model with origin= reaches back there; leave that time out."
                 )
             asked = asked if drawn[0, 7] > -np.inf else np.maximum(asked, sampled[first].max())
             # An empty sample stands at each time that is asked for.
@@ -158,7 +158,8 @@ def allele_frequencies(
     result
         A fit, or a posterior of which ``draws`` are averaged over. Not needed if every parameter is fixed.
     times
-        In the table's units, or dates if it has dates; by default those of the samples. Times after the last sample are forecasts.
+        In the table's units, or dates if it has dates; by default those of the samples. Times
+        after the last sample are forecasts.
     name
         The factory's ``name``, if the model has several populations.
 

@@ -17,6 +17,7 @@ from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter, refuse_unused
+from likebayes_pm.core.scales import Rate, Spread, data_scale
 from likebayes_pm.core.supports import NONNEGATIVE, REAL, SIMPLEX
 from likebayes_pm.markov.chains import rate_matrix
 from likebayes_pm.markov.panel_data import Layout, Visits
@@ -202,10 +203,10 @@ def _rate_matrices(
     move = dimension("move", [f"{layout.states[a]}{ARROW}{layout.states[b]}" for a, b in listed])
     at, before, after, gaps = visits.intervals()
 
+    pace = data_scale("changes of state", Rate((before != after).sum(), gaps.sum()))
+
     def rate_prior() -> Variable:
-        return pm.LogNormal.dist(
-            data("log_rate_scale", np.log(max((before != after).sum(), 1) / gaps.sum())), 1.5
-        )
+        return pm.LogNormal.dist(pace.data("log_rate_scale", lambda changes: np.log(changes.rate)), 1.5)
 
     baseline = parameter("rates", rates, default=rate_prior, support=NONNEGATIVE, dims=[move])
     index = np.full((len(layout.states),) * 2, -1)
@@ -215,12 +216,15 @@ def _rate_matrices(
         return RateMatrices()(baseline, np.empty((0, len(listed))), visits.patterns, index)
     covariate = dimension("covariate", layout.covariates)
     data("covariate_mean", layout.centres, [covariate])
+    design = visits.patterns[visits.group[at]] + layout.centres
+    scale = data_scale("covariates", Spread.of(design), tuple(layout.covariates), observed=False)
 
     def effect_prior() -> Variable:
-        design = visits.patterns[visits.group[at]]
-        binary = [len(np.unique(column)) == 2 for column in design.T]
-        spread = np.where(binary, np.ptp(design, axis=0), design.std(axis=0))
-        return pm.Normal.dist(0, pt.expand_dims(data("effect_scale", 1 / spread, [covariate]), 1))
+        binary, steps = [len(np.unique(column)) == 2 for column in design.T], np.ptp(design, axis=0)
+        sd = scale.data(
+            "effect_scale", lambda spread: 1 / np.where(binary, steps, np.sqrt(spread.variance)), [covariate]
+        )
+        return pm.Normal.dist(0, pt.expand_dims(sd, 1))
 
     slopes = parameter("effects", effects, default=effect_prior, support=REAL, dims=[covariate, move])
     return RateMatrices()(baseline, slopes, data("covariate_patterns", visits.patterns), index)

@@ -13,6 +13,7 @@ from likebayes_pm.core.building import building, claim, data, dimension
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.parameters import Parameter, is_free, is_prior, parameter, refuse_unused
+from likebayes_pm.core.scales import Rate, data_scale
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, PROBABILITY, REAL, is_random
 from likebayes_pm.core.times import as_durations, shown_time
 from likebayes_pm.markov.allele_data import SampleColumns, Samples
@@ -141,7 +142,7 @@ def wright_fisher(
         columns.refuse_long(samples, beginning, abs(intervals) or 2 * (known_size or 1))
         generations = samples.times * columns.pace
         span = generations.max() - (generations.min() if known_birth is None else known_birth)
-        weights = _fitness(selection, dominance, fitness, min(0.5, 20 / max(span, 1)))
+        weights = _fitness(selection, dominance, fitness, max(span, 1))
         sample = [dimension("time_point", len(samples.counts))]
         dimension("series", samples.series)
         sizes = data("sample_size", samples.sizes, sample)
@@ -193,12 +194,17 @@ def _origin(origin: Parameter, samples: Samples, columns: SampleColumns) -> Vari
     return variable * pace
 
 
-def _fitness(selection: Parameter, dominance: Parameter, fitness: Parameter, scale: float) -> Variable:
+def _fitness(selection: Parameter, dominance: Parameter, fitness: Parameter, generations: float) -> Variable:
+    scale = data_scale("generations", Rate(1, generations), observed=False)
+
+    def sd() -> Variable:
+        return scale.data("selection_scale", lambda spans: min(0.5, 20 * spans.rate))
+
     if fitness is None:
         s = parameter(
             "selection",
             selection,
-            default=lambda: pm.TruncatedNormal.dist(0, data("selection_scale", scale), lower=-1),
+            default=lambda: pm.TruncatedNormal.dist(0, sd(), lower=-1),
             support=SELECTION,
         )
         h = parameter(
@@ -210,7 +216,7 @@ def _fitness(selection: Parameter, dominance: Parameter, fitness: Parameter, sca
         genotype, what = [dimension("genotype", 3)], "fitness"
 
         def default() -> Variable:
-            return pm.LogNormal.dist(0, data("selection_scale", scale))
+            return pm.LogNormal.dist(0, sd())
 
         if is_free(fitness) or (is_prior(fitness) and shape_of(fitness) != (3,)):
             carriers = [dimension("carrier", [1, 2])]

@@ -184,7 +184,7 @@ def test_reference_fits(reference, shared, name):
         (SMALL, {"allowed": [(0, 1), (1, 2)]}, "Subject 'a' goes from 1 at time 0.4 to 0 at time 1.5"),
         (SMALL.assign(time=[0, 1, 1, 2, 0, 1]), {}, "A change takes time"),
         (SMALL.assign(time=[0, 1, None, 2, 0, 1]), {}, "Row 3 of the table has no time"),
-        (SMALL.assign(time=pd.date_range("2020-01-01", periods=6)), {}, "Convert it to numbers"),
+        (SMALL.assign(time=[f"0{day}/01/2020" for day in range(1, 7)]), {}, "year first"),
         (SMALL.assign(dose=["1", "2", "x", "4", "5", "6"]), {"covariates": "dose"}, r"dose\[3\] is 'x'"),
         (SMALL, {"state": "grade"}, "no column 'grade'"),
         (SMALL, {"states": [0, 1]}, "Row 4 of the table has state '2'"),
