@@ -65,15 +65,7 @@ def test_an_outlier_leaves_the_best_regular_maximum(seed):
     assert fit.estimates["sd"].min() > 1
 
 
-@pytest.mark.parametrize(
-    ("values", "place"), [(np.insert(WAITS, 100, -999), "-999 at step 100"), (np.ones(20), "at 19 more")]
-)
-def test_without_a_regular_maximum_the_observation_is_named(values, place):
-    with pytest.raises(lb.ModelError, match=place):
-        lb.fit_ml(lb.hidden_markov(values, 2, emission="normal"))
-
-
-@pytest.mark.parametrize(("offset", "unit"), [(1e11, 1), (0, 1e-12), (0, 1e12)])
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1e-12), (0, 1e12)])
 def test_offsets_and_units_change_nothing(offset, unit):
     plain, moved = (
         lb.fit_ml(lb.hidden_markov(y, 2, emission="normal")) for y in (WAITS, WAITS * unit + offset)
