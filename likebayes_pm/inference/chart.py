@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.transforms import Ordered
+from pymc.distributions.transforms import CholeskyCovPacked, Ordered
 from pymc.logprob import transforms
 from pytensor.graph import Variable
 
@@ -57,6 +57,9 @@ def _kinds(layout: Layout, index: int, transform: Any) -> NDArray:
         kinds[...] = np.array([REAL, HALF_LINE, INTERVAL])[
             np.isfinite(lower).astype(int) + np.isfinite(upper)
         ]
+    elif isinstance(transform, CholeskyCovPacked):
+        size = int(np.sqrt(2 * shape[-1]))  # of the matrix whose lower triangle this is
+        kinds[..., np.arange(1, size + 1).cumsum() - 1] = HALF_LINE
     elif getattr(transform, "name", "") == "ordered":
         kinds[..., 0 if getattr(transform, "positive", False) else 1 :] = HALF_LINE
     return kinds
@@ -91,7 +94,17 @@ class Chart:
         self.owners = np.array(owners, dtype=np.int64)
         """The position among the free variables of the one that each coordinate belongs to."""
         self.kinds = np.repeat(self.runs[:, 0], self.runs[:, 3])
-        self.scales = np.ones(start)
+        self.positions = np.concatenate(
+            [np.zeros(0, int), *(out + np.arange(n) for _, _, out, n in self.runs)]
+        )
+        """Where each coordinate sits on the unconstrained scale. The last of a simplex has no place there."""
+        self.scales = self._units = np.ones(start)
+
+    def measure_in(self, units: NDArray) -> None:
+        """Scale the real coordinates by ``units``, which has an entry for each unconstrained coordinate."""
+        real = self.kinds == REAL
+        self.scales = self._units = np.ones(len(real))
+        self._units[real] = units[self.positions[real]]
 
     def unconstrained(self, u: NDArray, exact: bool = False) -> NDArray:
         return to_unconstrained(self.runs, self.scales, u, self.layout.size, exact)
@@ -102,7 +115,7 @@ class Chart:
     def around(self, x: NDArray, scales: NDArray | None = None) -> tuple["Chart", NDArray]:
         """A chart scaled to the point ``x`` (or with these ``scales``), and that point's coordinates."""
         chart = object.__new__(Chart)
-        vars(chart).update(vars(self), scales=np.ones_like(self.scales) if scales is None else scales.copy())
+        vars(chart).update(vars(self), scales=(self._units if scales is None else scales).copy())
         u = np.empty_like(self.scales)
         for kind, start, out, count in self.runs:
             here, part = slice(start, start + count), x[out : out + count - (kind == SIMPLEX)]

@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import MakeVector
@@ -28,7 +29,7 @@ from likebayes_pm.core.machine_code import compile_graph
 from likebayes_pm.core.reuse import reuse
 from likebayes_pm.inference.native import NativeCall, NativeFunction
 from likebayes_pm.inference.simplexes import by_kernel
-from likebayes_pm.inference.space import Layout, Space
+from likebayes_pm.inference.space import Layout, Space, Whitened
 from likebayes_pm.inference.terms import total
 
 _LARGE_CONSTANT = 64  # entries; larger constants become inputs, which keeps them out of the compiled code
@@ -92,7 +93,14 @@ class _Program:
         parts = substitute(parts, dict(zip(fixed, holders, strict=True)))
         weights = [pt.dscalar(name) for name in Weights._fields]
         value = pt.add(*map(_weigh, weights, parts))
-        gradients = pt.grad(value, point, disconnected_inputs="ignore")
+        try:
+            gradients = pt.grad(value, point, disconnected_inputs="ignore")
+        except (NotImplementedError, NullTypeGradError) as error:
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise ModelError(
+                f"This needs the gradient of the model's density, which PyTensor cannot take: {cause}. Write "
+                "that part with differentiable operations, or draw with pm.sample and pass the draws to loo."
+            ) from error
         output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
         with model:  # whose check_bounds setting pm.compile reads
             code = compile_graph([*point, *weights, *holders], [output.astype("float64")])
@@ -137,8 +145,12 @@ class Density:
         express, priors, log_jacobians = by_kernel(space)
         prior = [term for name, term in priors.items() if name not in latent]
         jacobians = [jacobian for name, jacobian in log_jacobians.items() if name not in latent]
-        hidden = [priors[name] for name in latent]
-        hidden += [jacobian for name, jacobian in log_jacobians.items() if name in latent]
+        hidden = []
+        for (rv, transform), value in zip(space.transforms.items(), space.inputs, strict=True):
+            if isinstance(transform, Whitened):  # density times Jacobian, without inverting the covariance
+                hidden.append(-(value**2 + np.log(2 * np.pi)) / 2)
+            elif rv.name in latent:
+                hidden += [part[rv.name] for part in (priors, log_jacobians) if rv.name in part]
         parts = express([total(group) for group in (likelihood, prior, jacobians, hidden)])
         self._program, self._shared = reuse(
             ("density", len(space.inputs), space.model.check_bounds),
@@ -171,6 +183,11 @@ class Target:
         self.layout = layout
         self._native, self._arrays = native, arrays
         self._calls: dict[Weights, NativeCall] = {}
+
+    @property
+    def data_size(self) -> int:
+        """The number of entries in the longest array of data."""
+        return max((np.size(array) for array in self._arrays), default=1)
 
     def call(self, weights: Weights) -> NativeCall:
         if weights not in self._calls:

@@ -25,6 +25,8 @@ def count_boundaries(small: Fit, large: Fit, null_height: float) -> int:
     with small.restored() as work:
         fixed = {v.name: current_values([v])[0] for v in work.model.data_vars if v.name in large.point}
         null_terms = _terms(work.model, {name: value[None] for name, value in small.point.items()})[0]
+    new_levels = len(large.integrated) - len(small.integrated)
+    new_effects = _latent_size(large) > _latent_size(small)
     only_one = large.n_parameters - small.n_parameters == 1
     count = 0
     with large.summit() as summit, np.errstate(all="ignore"):
@@ -49,11 +51,18 @@ def count_boundaries(small: Fit, large: Fit, null_height: float) -> int:
                     held = np.arange(len(u)) == i
                     above = ascend(summit.problem, chart, start, held=held).value - null_height
                     if above > -SLACK and (
-                        above < SLACK if only_one else _imitates(summit, small, null_terms, i, end)
+                        above < SLACK
+                        if only_one
+                        else new_effects or _imitates(summit, small, null_terms, i, end)
                     ):
                         count += 1
                         break
-    return count
+    # Each new random effect has one variance that vanishes, whatever else describes it (Stram and Lee 1994).
+    return max(1, min(count, new_levels)) if new_effects else count
+
+
+def _latent_size(fit: Fit) -> int:
+    return sum(np.size(fit.point[name]) for name in fit.integrated)
 
 
 def _terms(model: pm.Model, draws: Point) -> NDArray:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.inference.chart import Chart
 from likebayes_pm.inference.chart_kernels import HALF_LINE, REAL
-from likebayes_pm.inference.optimiser import SMALL, Objective, Optimum, ascend, in_chart, newton
+from likebayes_pm.inference.optimiser import Objective, Optimum, ascend, in_chart, newton
 
 _RUNAWAY = 9.0  # log units that a positive parameter drifts before it is suspected of having no limit
 
@@ -116,7 +116,7 @@ def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray])
 
     ``start`` is where the ascent set out, against which a parameter is seen to have run away.
     """
-    small = len(optimum.u) <= SMALL
+    small = optimum.affords_hessian
     if small and np.isfinite(optimum.value):  # the usual case needs only a polish
         chart, u = optimum.chart.around(optimum.x)
         settled = settle_bounds(
@@ -153,5 +153,6 @@ def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray])
     if (
         not optimum.converged and not runaway.any()
     ):  # a scale may also be written as the exponential of a real coordinate
-        runaway |= (chart.kinds == REAL) & (abs(optimum.u - start[1]) > _RUNAWAY) & (abs(optimum.u) < 750)
+        here, first = optimum.u * chart.scales, start[1] * start[0].scales
+        runaway |= (chart.kinds == REAL) & (abs(here - first) > _RUNAWAY) & (abs(here) < 750)
     return replace(optimum, unbounded=(runaway & ~optimum.infinite) | _steep(function, optimum))

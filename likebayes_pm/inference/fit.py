@@ -1,9 +1,10 @@
 """The result of maximum likelihood or MAP."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -11,8 +12,8 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.checks import as_numbers, interval_probability, whole_number
-from likebayes_pm.core.errors import ModelError, choose, counted, listing
+from likebayes_pm.core.checks import as_numbers, interval_probability, place, whole_number
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted, listing
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference import intervals
 from likebayes_pm.inference.display import Displayed, Table
@@ -22,10 +23,14 @@ from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import Provenance, changed_inputs
 from likebayes_pm.inference.signature import DataSignature, data_signature
 from likebayes_pm.inference.summaries import fit_table, with_intervals
-from likebayes_pm.inference.summit import Summit
+from likebayes_pm.inference.summit import Summit, latent_quantity
 from likebayes_pm.inference.workspace import Snapshot, Workspace, workspace
 
+type Information = Literal["observed", "expected"]
+type IntervalMethod = Literal["profile", "score", "wald", "percentile", "bca"]
+
 _SETTLED_PARAMETERS = 1500
+_POOR_LAPLACE = 0.5  # log units, which is 1 of AIC
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -92,7 +97,7 @@ class Fit(Displayed, Result):
         """From the observed information, on each variable's own scale. NaN at a boundary, infinite if flat."""
         return self.standard_errors()
 
-    def standard_errors(self, information: str = "observed") -> xr.Dataset:
+    def standard_errors(self, information: Information = "observed") -> xr.Dataset:
         """Standard errors from the ``"observed"`` or the ``"expected"`` information."""
         choose("information", information, ("observed", "expected"))
         if not self.point:
@@ -105,6 +110,40 @@ class Fit(Displayed, Result):
         return self._once("flat", Summit.flat_directions) if self.point else ()
 
     @property
+    def integrated(self) -> tuple[str, ...]:
+        """The latent variables that the likelihood integrates out. Their ``estimates`` are conditional modes."""
+        return self.computed.get("integrated", ())
+
+    def is_parameter(self, name: str) -> bool:
+        """Whether a variable depends on the parameters alone, and so has errors and intervals."""
+        return name not in self.computed.get("hidden", ())
+
+    @property
+    def undetermined(self) -> dict[str, NDArray]:
+        """A mask of the entries of each variable that the data do not determine, if there are any."""
+        if not self.computed.get("flat") or (
+            self.snapshot is None and "observed errors" not in self.computed
+        ):
+            return {}
+        named = {entry for group in self.flat for entry in group}
+        masks = {}
+        for name, errors in self.std_errors.items():
+            labels = [errors[dim].values if dim in errors.coords else None for dim in errors.dims]
+            listed = [
+                {place(str(name), i), place(str(name), i, labels)} & named for i in np.ndindex(errors.shape)
+            ]
+            masks[str(name)] = np.isinf(errors.values) | np.reshape(list(map(bool, listed)), errors.shape)
+        return masks
+
+    @property
+    def reported(self) -> xr.Dataset:
+        """``estimates``, with NaN for each entry whose value is only where the optimiser happened to stop."""
+        masks = {name: mask for name, mask in self.undetermined.items() if mask.any()}
+        return self.estimates.assign(
+            {name: self.estimates[name].where(~mask) for name, mask in masks.items()}
+        )
+
+    @property
     def data_signature(self) -> DataSignature:
         if "signature" not in self.computed:
             with self.restored() as work:
@@ -114,7 +153,7 @@ class Fit(Displayed, Result):
     def interval(
         self,
         name: str | Variable,
-        method: str = "profile",
+        method: IntervalMethod = "profile",
         prob: float = 0.95,
         *,
         sel: Mapping[str, Any] | None = None,
@@ -133,8 +172,18 @@ class Fit(Displayed, Result):
         sel
             Labels of the entries wanted, such as ``{"allele": "A"}``; by default all.
         """
+        if isinstance(name, str) and not self.is_parameter(name):
+            raise latent_quantity(name)
+        self._warn_of_search()
+        return self.with_doubts(self._interval(name, method, prob, sel, **options))
+
+    def _interval(
+        self, name: str | Variable, method: IntervalMethod, prob: float, sel: Any, **options: Any
+    ) -> xr.DataArray:
         choose("method", method, ("profile", "score", "wald", "percentile", "bca"))
         prob = interval_probability(prob)
+        if isinstance(name, str) and not self.is_parameter(name):
+            return intervals.no_interval(self.estimates[name], method, prob)
         if method in ("percentile", "bca"):
             from likebayes_pm.inference.resampling import bootstrap
 
@@ -152,7 +201,7 @@ class Fit(Displayed, Result):
         return self._once(f"{method} {prob} {name} {sel}" if isinstance(name, str) else None, compute)
 
     def _wald(
-        self, name: str | Variable, prob: float, sel: Any, information: str = "observed"
+        self, name: str | Variable, prob: float, sel: Any, information: Information = "observed"
     ) -> xr.DataArray:
         if isinstance(name, str):
             estimate = self.estimates[choose("name", name, map(str, self.estimates))]
@@ -181,23 +230,29 @@ class Fit(Displayed, Result):
         )
         key = f"curve {grid} {prob} {name} {sel}" if isinstance(name, str) and isinstance(grid, int) else None
         interval_probability(prob)
-        return self._once(
+        curves = self._once(
             key, lambda s: intervals.profile_curves(s, intervals.selected(s.quantity(name), sel), grid, prob)
         )
+        return self.with_doubts(curves)
 
     def summary(
-        self, var_names: Sequence[str] | None = None, prob: float = 0.95, method: str = "wald", **options: Any
+        self,
+        var_names: Sequence[str] | None = None,
+        prob: float = 0.95,
+        method: IntervalMethod = "wald",
+        **options: Any,
     ) -> Table:
         """Estimates, standard errors and the intervals of ``method``, with a row for each entry."""
         names = [
             choose("var_names", name, map(str, self.estimates))
             for name in var_names or map(str, self.estimates)
         ]
-        table = fit_table(
-            self.estimates[names], self.standard_errors(options.get("information", "observed"))[names]
-        )
-        found = [self.interval(name, method, prob, **options) for name in names]
-        return with_intervals(table, found, method, prob)
+        errors = self.standard_errors(options.get("information", "observed"))
+        if "observed errors" in self.computed and self.snapshot is not None:
+            _ = self.flat  # at no further cost, and it decides which estimates are reported
+        self._warn_of_search()
+        found = [self._interval(name, method, prob, None, **options) for name in names]
+        return with_intervals(fit_table(self.reported[names], errors[names]), found, method, prob)
 
     def settle(self) -> None:
         if self.model is not None:
@@ -222,7 +277,7 @@ class Fit(Displayed, Result):
             raise ModelError("Every parameter of this model is fixed, so nothing was estimated. Free one.")
         with self.restored() as work:
             if "_summit" not in vars(self):
-                problem = Problem(work, self.kind)
+                problem = Problem(work, self.kind, self.integrated)
                 start = problem.chart.around(problem.layout.vector(self.point))
                 found = refine(problem, ascend(problem, *start), problem.chart.around(problem.layout.centre))
                 vars(self)["_summit"] = Summit(problem, found)
@@ -238,16 +293,41 @@ class Fit(Displayed, Result):
         return result
 
     @property
+    def search_doubts(self) -> tuple[str, ...]:
+        """A sentence for each sign that this is not the highest maximum."""
+        doubts = [] if self.converged else ["the optimiser did not converge"]
+        if "agreeing starts" in self.computed:
+            agreeing, count = self.computed["agreeing starts"]
+            doubts.append(
+                f"the starts never agreed (only {agreeing} of {count} ended here), so a higher maximum may exist"
+            )
+        return tuple(doubts)
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """A sentence for each reason to distrust this fit. Its intervals, tests and bootstraps repeat them."""
+        doubts = list(self.search_doubts)
+        for group in self.computed.get("flat", ())[:3]:
+            more = f" and {len(group) - 4} more" if len(group) > 4 else ""
+            doubts.append(f"the data do not determine {' and '.join(group[:4])}{more}")
+        if (error := self.computed.get("Laplace error", 0.0)) > _POOR_LAPLACE:
+            doubts.append(f"the Laplace approximation may be off by about {error:.2g} log units")
+        return tuple(doubts)
+
+    @property
     def problems(self) -> tuple[str, ...]:
-        """A sentence for each reason to read this fit with care."""
-        flat = [
-            f"the data do not determine {' and '.join(group[:4])}" for group in self.computed.get("flat", ())
-        ]
-        return (
-            *["the optimiser did not converge"] * (not self.converged),
-            *[f"the estimate of {listing(self.at_boundary)} is on a boundary"] * bool(self.at_boundary),
-            *flat[:3],
-        )
+        """The ``doubts``, and a sentence on any estimate at a boundary."""
+        if not self.at_boundary:
+            return self.doubts
+        return (*self.doubts, f"the estimate of {listing(self.at_boundary)} is on a boundary")
+
+    def with_doubts[T: (xr.DataArray, xr.Dataset)](self, result: T) -> T:
+        """An interval or curve made from this fit, with any ``doubts`` as an attribute."""
+        return result.assign_attrs(doubts="; ".join(self.doubts)) if self.doubts else result
+
+    def _warn_of_search(self) -> None:
+        if self.search_doubts:
+            warn_of(self.search_doubts, "This interval", stacklevel=4)
 
     def _display(self) -> tuple[list[str], Table]:
         title = "Maximum likelihood" if self.kind == "ml" else "Maximum a posteriori"
@@ -255,6 +335,16 @@ class Fit(Displayed, Result):
             f"{title} ({self.method}): log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, "
             f"BIC {self.bic:.2f}",
             f"{counted(self.n_parameters, 'parameter')}, {counted(self.n_units, self.unit)}",
-            *(f"Note: {problem}." for problem in self.problems),
         ]
-        return lines, fit_table(self.estimates, self.computed.get("observed errors"))
+        if self.integrated:
+            lines.append(f"Integrated out: {listing(self.integrated)}")
+        lines += [f"Note: {problem}." for problem in self.problems]
+        parameters = [name for name in map(str, self.estimates) if self.is_parameter(name)]
+        return lines, fit_table(self.reported[parameters], self.computed.get("observed errors"))
+
+
+def warn_of(doubts: Sequence[str], subject: str, stacklevel: int = 3) -> None:
+    """Pass on the doubts of a fit to the user of something made from it."""
+    if doubts:
+        message = f"{subject} rests on a doubtful fit: {'; '.join(doubts)}."
+        warnings.warn(message, ReliabilityWarning, stacklevel=stacklevel)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -15,36 +15,43 @@ from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, lis
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.shortcuts import Maximum, Point, shortcuts
 from likebayes_pm.inference import exact
-from likebayes_pm.inference.em import Step, run_em
+from likebayes_pm.inference.chart_kernels import REAL
+from likebayes_pm.inference.em import Step
 from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.fit import Fit
-from likebayes_pm.inference.optimiser import SMALL, Optimum, ascend
+from likebayes_pm.inference.latent import find_latent
+from likebayes_pm.inference.multistart import Search, search_maxima
+from likebayes_pm.inference.optimiser import MEDIUM, Optimum, ascend
 from likebayes_pm.inference.pointwise import impossible, sample_size, total_log_likelihood
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import provenance
 from likebayes_pm.inference.roles import (
-    latent_variables,
+    is_imputed,
     likelihood_parameters,
-    require_fixed_effects,
     require_split,
     role,
 )
-from likebayes_pm.inference.starts import Starts, blind_starts, given_values, starting_points
+from likebayes_pm.inference.starts import Starts, given_values
 from likebayes_pm.inference.summit import Summit
 from likebayes_pm.inference.symmetry import declared_symmetries, relabel
 from likebayes_pm.inference.workspace import Workspace, workspace
 
-_MORE_STARTS = 32
-
 
 def fit_ml(
-    model: pm.Model, *, method: str = "auto", starts: Starts = None, random_seed: RandomSeed = 0
+    model: pm.Model,
+    *,
+    method: Literal["auto", "gradient", "em"] = "auto",
+    starts: Starts = None,
+    random_seed: RandomSeed = 0,
 ) -> Fit:
     """Maximise the likelihood, with no prior and no Jacobian.
 
     The priors only mark out each parameter's range. An estimate on the edge of that range is exact and is
     named in ``at_boundary``. A start from which the likelihood grows without limit, as when a mixture
     component's variance collapses onto one point, is discarded.
+
+    Latent variables are integrated out by Laplace's method and named in ``integrated``: imputed values, and the
+    middle levels of a hierarchy, centred or not. `declare` says otherwise.
 
     Parameters
     ----------
@@ -53,21 +60,22 @@ def fit_ml(
         finish. ``"em"`` climbs by the family's EM step, accelerated, and keeps its ``trace``.
     starts
         How many starts to make, or the starting values themselves, by name. By default a family picks its
-        own; any other model gets 8, and 32 more if those reach different maxima.
+        own; any other model gets 8, and up to 640 while they disagree about the highest maximum.
     random_seed
         For the starts. The default makes the fit repeatable.
     """
     choose("method", method, ("auto", "gradient", "em"))
     work, seed = workspace(model), resolve_seed(random_seed)
+    given = isinstance(starts, Mapping | Sequence)
+    count = None if starts is None or given else whole_number(starts, "starts")
     if (route := exact.own_route(model, "fit_ml")) is not None:
         return route(random_seed=seed, method=method, starts=starts)
     require_split(model)
-    require_fixed_effects(model)
     if method == "auto" and (estimates := exact.closed_form_ml(model)) is not None:
         return _from_closed_form(work, estimates, seed)
-    if method != "gradient" and not isinstance(starts, Mapping | Sequence):
-        count = None if starts is None else whole_number(starts, "starts")
-        if (found := exact.em_maximum(model, np.random.default_rng(seed), count)) is not None:
+    if method != "gradient" and not given:
+        found = exact.em_maximum(model, np.random.default_rng(seed), count)
+        if found is not None:
             return _from_maximum(work, found, seed)
     step = _em_step(model, method)
     if step is not None and (starts is None or isinstance(starts, Mapping)):
@@ -75,20 +83,21 @@ def fit_ml(
         if isinstance(reached, Maximum):
             return _from_maximum(work, reached, seed)
         starts = reached
-    return _optimise(work, "ml", step, starts, seed)
+    return _optimise(work, "ml", step, starts, seed, find_latent(work))
 
 
 def fit_map(model: pm.Model, *, starts: Starts = None, random_seed: RandomSeed = 0) -> Fit:
     """Maximise the posterior density of the parameters on their own scale, with no Jacobian.
 
-    The arguments are those of `fit_ml`. Standard errors come from the curvature of the log posterior.
+    The arguments are those of `fit_ml`. Only declared latent variables are integrated out.
+    Standard errors come from the curvature of the log posterior.
     """
     return _optimise(workspace(model), "map", None, starts, resolve_seed(random_seed))
 
 
 def _em_step(model: pm.Model, method: str) -> Step | None:
     found = shortcuts(model)
-    alone = len(found) == 1 and not model.potentials
+    alone = len(found) == 1 and exact.has_plain_likelihood(model)
     step = (
         found[0].em_step()
         if alone and (method == "em" or (method == "auto" and found[0].prefers_em))
@@ -105,7 +114,7 @@ def _em_step(model: pm.Model, method: str) -> Step | None:
 def _by_em_alone(model: pm.Model, start: Mapping[str, Any] | None, seed: int) -> Maximum | Starts:
     """The family's own fit, if it has one start for every parameter; or else the starts to go on from."""
     [family] = shortcuts(model)
-    if latent_variables(model) or exact.restricted(model) or (finish := family.em_finish()) is None:
+    if (finish := family.em_finish()) is None:
         return start
     rng = np.random.default_rng(seed)
     points = family.starts(rng, None) if start is None else [given_values(model, start, "starts")]
@@ -117,7 +126,7 @@ def _by_em_alone(model: pm.Model, start: Mapping[str, Any] | None, seed: int) ->
 def _from_maximum(work: Workspace, found: Maximum, seed: int) -> Fit:
     draws = {rv.name: found.point[rv.name][None] for rv in work.model.free_RVs}
     fields = {name: value for name, value in vars(found).items() if name != "point"}
-    return _assemble(work, seed, draws, draws, kind="ml", method="em", **fields)
+    return _assemble(work, seed, draws, work.with_deterministics(draws), kind="ml", method="em", **fields)
 
 
 def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
@@ -125,10 +134,22 @@ def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
     parts = layout.split(layout.unconstrain(draws)) if draws else []
     boundary = [name for name, part in zip(layout.names, parts, strict=True) if not np.isfinite(part).all()]
     [height] = total_log_likelihood(work.model, draws)
-    if height == -np.inf:
+    if not np.isfinite(height):
+        # Data that are possible elsewhere can be impossible at their own estimate only as a degenerate limit.
+        if draws and np.isfinite(total_log_likelihood(work.model, layout.constrain(layout.centre[None]))[0]):
+            raise _no_maximum("ml", boundary or layout.names)
         raise impossible(work.model, {name: values[0] for name, values in draws.items()})
     fields = {"log_likelihood": float(height), "n_parameters": layout.size, "at_boundary": tuple(boundary)}
-    return _assemble(work, seed, draws, draws, kind="ml", method="closed form", converged=True, **fields)
+    return _assemble(
+        work,
+        seed,
+        draws,
+        work.with_deterministics(draws),
+        kind="ml",
+        method="closed form",
+        converged=True,
+        **fields,
+    )
 
 
 def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fields: Any) -> Fit:
@@ -136,7 +157,7 @@ def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fiel
     n_units, unit = sample_size(model)
     fields["n_parameters"] += sum(found.counted_parameters() for found in shortcuts(model))
     return Fit(
-        estimates=labelled(model, {name: v[0] for name, v in work.with_deterministics(estimates).items()}),
+        estimates=labelled(model, {name: v[0] for name, v in estimates.items()}),
         point={name: np.asarray(values[0]) for name, values in point.items()},
         n_units=n_units,
         unit=unit,
@@ -147,84 +168,65 @@ def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fiel
     )
 
 
-type _Climb = tuple[Optimum, tuple, list[float]]
-
-
-def _climb(problem: Problem, step: Step | None, x: NDArray) -> _Climb:
-    """A rough ascent from ``x``: where it ended, where it began, and any EM trace."""
-    chart, u = problem.chart.around(x)
-    start = chart, chart.off_bounds(u)
-    if step is None or not np.isfinite(first := problem(x)[0]):
-        return ascend(problem, *start, tolerance=1e-6), start, []
-    point, trace, converged = run_em(step, problem.layout.point(x), tolerance=max(1e-6, 1e-8 * abs(first)))
-    chart, u = chart.around(problem.layout.vector(point))
-    nothing = np.zeros(len(u), dtype=bool)
-    height = trace[-1] if np.isfinite(trace[-1]) and np.isfinite(u).all() else -np.inf
-    return Optimum(chart, u, height, converged, nothing, nothing), start, trace
-
-
-def best_optimum(problem: Problem, climbs: list[_Climb]) -> tuple[Optimum | None, list[float], set[str]]:
-    """Refine the climbs, best first, until one has a limit. Also name the variables that had none."""
-    runaway: set[str] = set()
-    for rough, start, trace in sorted(climbs, key=lambda climb: -climb[0].value):
-        if rough.value > -np.inf:
-            optimum = refine(problem, rough, start)
-            if optimum.unbounded.any() and problem.is_probability():  # it is creeping towards a finite limit
-                optimum = replace(optimum, unbounded=np.zeros_like(optimum.unbounded), converged=False)
-            if not optimum.unbounded.any() and np.isfinite(optimum.value):
-                return optimum, trace, runaway
-            runaway |= {problem.layout.names[owner] for owner in optimum.chart.owners[optimum.unbounded]}
-    return None, [], runaway
-
-
-def maximise(problem: Problem, points: Sequence[NDArray], step: Step | None = None) -> Optimum | None:
-    """The highest finite maximum reached from ``points``."""
-    with np.errstate(all="ignore"):
-        return best_optimum(problem, [_climb(problem, step, x) for x in points])[0]
-
-
-def _optimise(work: Workspace, kind: str, step: Step | None, starts: Starts, seed: int) -> Fit:
+def _optimise(
+    work: Workspace, kind: str, step: Step | None, starts: Starts, seed: int, latent: Sequence[str] = ()
+) -> Fit:
     model, rng = work.model, np.random.default_rng(seed)
     if not model.free_RVs:
         return replace(_from_closed_form(work, {}, seed), kind=kind)
-    problem = Problem(work, kind)
-    points, blind = starting_points(model, problem.target, starts, rng)
+    problem = Problem(work, kind, latent)
     with np.errstate(all="ignore"):
-        climbs = [_climb(problem, step, x) for x in points]
-        if blind and not np.ptp([climb[0].value for climb in climbs]) < 1e-2:
-            climbs += [
-                _climb(problem, step, x)
-                for x in blind_starts(model, problem.target, _MORE_STARTS, rng, points[0])
-            ]
-        if not isinstance(starts, Mapping | Sequence):
-            climbs += [_climb(problem, step, x) for x in _restarts(problem, climbs)]
-        optimum, trace, runaway = best_optimum(problem, climbs)
-    if optimum is None and runaway:
-        raise ModelError(
-            f"The {'likelihood' if kind == 'ml' else 'posterior density'} has no maximum: from every start it "
-            f"grows without limit as {listing(sorted(runaway))} runs to the edge of its range. Use fewer "
-            "components, share or bound that parameter, or draw from the posterior with sample."
-        )
-    if optimum is None:
-        problem.target.raise_errors(points[0])
-        raise impossible(model, problem.layout.point(points[0]))
-    summit = Summit(problem, _one_labelling(problem, optimum))
-    heights = np.sort([c[0].value for c in climbs if c[0].value < optimum.value + 1e-3])[::-1]
+        search = search_maxima(problem, step, starts, rng)
+        disagreement, best = search.disagreement(), search.best()
+    if best is None:
+        raise _failure(search)
+    optimum, trace = best.refined, best.trace
+    summit = Summit(problem, _within_range(problem, _one_labelling(problem, optimum)))
     trace = [*trace, optimum.value] if trace and optimum.value > trace[-1] else trace
     method = "gradient" if step is None else "em"
-    fit = _from_summit(summit, seed, method=method, trace=np.array(trace), maxima=heights)
-    if not fit.converged:
-        warnings.warn("The optimiser did not converge. Try more starts.", ReliabilityWarning, stacklevel=3)
+    fit = _from_summit(
+        summit, seed, search.blind, method=method, trace=np.array(trace), maxima=search.heights()
+    )
+    if disagreement is not None:
+        fit.computed["agreeing starts"] = disagreement
+    for doubt in fit.search_doubts:
+        warnings.warn(f"{doubt.capitalize()}. Try more starts.", ReliabilityWarning, stacklevel=3)
     return fit
 
 
-def _restarts(problem: Problem, climbs: list[_Climb]) -> list[NDArray]:
-    best = max((climb[0] for climb in climbs), key=lambda optimum: optimum.value)
-    if not np.isfinite(best.value):
-        return []
-    point = problem.layout.point(best.x)
-    starts = [start for found in shortcuts(problem.work.model) for start in found.restarts(point)]
-    return [problem.layout.vector(point | start) for start in starts]
+def _no_maximum(kind: str, names: Sequence[str]) -> ModelError:
+    return ModelError(
+        f"The {'likelihood' if kind == 'ml' else 'posterior density'} has no maximum: it grows without limit as "
+        f"{listing(names)} runs to the edge of its range, because the model can fit some of the data exactly. "
+        "Look for constant or collinear columns, or a component on a lone value. Drop those, use fewer "
+        "components, share or bound that parameter, or draw from the posterior with sample."
+    )
+
+
+def _failure(search: Search) -> ModelError:
+    """Why no start led to a maximum."""
+    problem, first = search.problem, search.climbs[0].x
+    for family in shortcuts(problem.work.model) if problem.kind == "ml" else ():
+        if cause := family.why_no_maximum():
+            return ModelError(cause)
+    if runaway := search.runaway():
+        return _no_maximum(problem.kind, runaway)
+    problem.target.raise_errors(first)
+    if problem.latent and np.isfinite(problem.target.evaluate(first[None], problem.weights)[0][0]):
+        names = list(problem.latent)
+        return ModelError(
+            f"Laplace's method cannot integrate out {listing(names)}, which has no smooth mode given the data. "
+            f"Use sample and evidence, or estimate it freely with lb.declare(model, prior={names})."
+        )
+    return impossible(problem.work.model, problem.layout.point(first))
+
+
+def _within_range(problem: Problem, optimum: Optimum) -> Optimum:
+    """The same optimum, with each circular parameter inside the range that its prior gives it."""
+    if not problem.circles:
+        return optimum
+    turned = optimum.chart.around(problem.same_turn(optimum.x), optimum.chart.scales)[1]
+    return replace(optimum, u=np.where(optimum.chart.kinds == REAL, turned, optimum.u))
 
 
 def _one_labelling(problem: Problem, optimum: Optimum) -> Optimum:
@@ -239,52 +241,85 @@ def _one_labelling(problem: Problem, optimum: Optimum) -> Optimum:
         return refine(problem, ascend(problem, *start), problem.chart.around(problem.layout.centre))
 
 
-def _from_summit(summit: Summit, seed: int, **fields: Any) -> Fit:
+def _from_summit(summit: Summit, seed: int, blind: bool, **fields: Any) -> Fit:
     problem, optimum = summit.problem, summit.optimum
     layout, chart, model = problem.layout, optimum.chart, summit.model
-    x = problem.complete(optimum.x[None])[0]
+    x = problem.complete(optimum.x)
     exact_x = np.where(optimum.on_bounds == optimum.x, x, optimum.on_bounds)
     point = layout.constrain(exact_x[None])
-    if not np.isfinite(
-        height := problem.log_likelihood(exact_x)
-    ):  # the limit exists but the density is undefined
+    height = problem.log_likelihood(exact_x)
+    if not np.isfinite(height):  # the limit exists but the density is undefined
         height, point = problem.log_likelihood(x), layout.constrain(x[None])
     if any(role(model, term) is None for term in model.potentials):
         height = np.nan  # the mode needs no split into prior and likelihood, but this does
-    estimates = layout.constrain(exact_x[None])
-    if optimum.infinite.any():
-        with np.errstate(all="ignore"):
-            far = layout.constrain(
-                chart.unconstrained(np.where(optimum.infinite, np.inf * optimum.u, optimum.u))[None]
-            )
-        estimates = {name: np.where(np.isinf(far[name]), far[name], v) for name, v in estimates.items()}
 
-    n_parameters, computed = int((~chart.redundant(optimum.u)).sum()), dict[str, Any]()
+    free, computed = ~chart.redundant(optimum.u), _latent_record(problem, x)
+    n_parameters, signs = int(free.sum()), np.zeros(len(x))
     if optimum.regular:
         computed["flat"] = ()
-    elif len(optimum.u) <= SMALL:
-        computed["flat"] = summit.flat_directions()
+    elif optimum.affords_hessian or (blind and len(optimum.u) <= MEDIUM):
+        computed["flat"], signs = summit.flat_directions(), summit.separation.signs
         # At a boundary, such as an empty class, flatness is an accident of this data and not of the model.
-        n_parameters -= 0 if optimum.held.any() else summit.curvature.flat.shape[1]
+        n_parameters -= 0 if optimum.held.any() else summit.separation.ridges.shape[1]
+    absent = []
     if problem.kind == "ml":
-        used = {rv.name for rv in likelihood_parameters(model)}
-        estimates = {name: v if name in used else np.full_like(v, np.nan) for name, v in estimates.items()}
-        absent = [index for index, name in enumerate(layout.names) if name not in used]
-        n_parameters = min(
-            n_parameters, int((~chart.redundant(optimum.u) & ~np.isin(chart.owners, absent)).sum())
-        )
+        used = [rv.name for rv in likelihood_parameters(model, problem.latent)]
+        absent = [name for name in layout.names if name not in used]
+        in_use = np.isin(layout.names, used)[chart.owners]
+        n_parameters = min(n_parameters, int((free & in_use).sum()))
+    on_boundary = {
+        *chart.owners[optimum.held],
+        *(i for i, part in enumerate(layout.slices) if signs[part].any()),
+    }
     fit = _assemble(
         problem.work,
         seed,
         point,
-        estimates,
+        _estimates(summit, exact_x, signs, absent),
         kind=problem.kind,
         log_likelihood=height,
         n_parameters=n_parameters,
-        converged=optimum.converged,
-        at_boundary=tuple(layout.names[owner] for owner in np.unique(chart.owners[optimum.held])),
+        # An optimiser never arrives at an infinite estimate.
+        converged=optimum.converged or bool(signs.any() and summit.remaining_gain < 1e3 * optimum.rounding),
+        at_boundary=tuple(layout.names[owner] for owner in sorted(on_boundary)),
         computed=computed,
         **fields,
     )
     vars(fit)["_summit"] = summit
     return fit
+
+
+def _latent_record(problem: Problem, x: NDArray) -> dict[str, Any]:
+    """What a fit keeps about the variables that are not parameters."""
+    if not problem.hidden:
+        return {}
+    model = problem.work.model
+    record: dict[str, Any] = {
+        "integrated": tuple(n for n in problem.hidden if n in problem.latent or is_imputed(model, model[n])),
+        "hidden": tuple(v.name for v in (*model.free_RVs, *model.deterministics) if problem.is_hidden(v)),
+    }
+    if problem.laplace is not None:
+        with np.errstate(all="ignore"):
+            record["Laplace error"] = problem.laplace.error(x)
+    return record
+
+
+def _estimates(summit: Summit, x: NDArray, signs: NDArray, absent: Sequence[str]) -> Point:
+    """The variables at ``x``, or at their limits where a coordinate is held at infinity or has one of ``signs``.
+
+    Variables that are ``absent`` from the likelihood have no estimate.
+    """
+    layout, optimum, work = summit.problem.layout, summit.optimum, summit.problem.work
+
+    def values(point: NDArray) -> Point:
+        free = layout.constrain(point[None])
+        return work.with_deterministics(free | {name: np.full_like(free[name], np.nan) for name in absent})
+
+    finite = values(x)
+    if not (optimum.infinite.any() or signs.any()):
+        return finite
+    with np.errstate(all="ignore"):
+        held = optimum.chart.unconstrained(np.where(optimum.infinite, np.inf * optimum.u, optimum.u))
+        limits = values(np.where(np.isinf(held), held, np.where(signs == 0, x, np.inf * signs)))
+    # Infinities that cancel leave a finite quantity, such as the odds in the other group.
+    return {name: np.where(np.isnan(limits[name]), value, limits[name]) for name, value in finite.items()}

@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -20,12 +20,14 @@ from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.edges import SLACK, count_boundaries
-from likebayes_pm.inference.fit import Fit
-from likebayes_pm.inference.fitting import fit_ml, maximise
+from likebayes_pm.inference.fit import Fit, warn_of
+from likebayes_pm.inference.fitting import fit_ml
+from likebayes_pm.inference.multistart import maximise
 from likebayes_pm.inference.new_data import set_data
+from likebayes_pm.inference.permutation import PermutedGains, group_test
 from likebayes_pm.inference.profile import Profile
+from likebayes_pm.inference.resampling import simulate_from
 from likebayes_pm.inference.signature import alignment_offsets
-from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.starts import starting_points
 from likebayes_pm.inference.terms import total
 
@@ -44,11 +46,14 @@ class HypothesisTest(Displayed, Result):
     """The simulation error of a bootstrap p-value."""
     replicates: NDArray | None = None
     """The statistics of a parametric bootstrap."""
+    doubts: tuple[str, ...] = ()
+    """The doubts about the fits behind the test, as far as they were recorded."""
 
     def _display(self) -> tuple[list[str], None]:
         error = f" ± {self.p_value_se:.2g}" if self.p_value_se else ""
         outcome = f"{self.name}: statistic {self.statistic:.4f}, df {self.df}, p = {self.p_value:.4g}{error}"
-        return [outcome, f"Null distribution: {self.null_distribution}"], None
+        notes = [f"Note: {doubt}." for doubt in self.doubts]
+        return [outcome, f"Null distribution: {self.null_distribution}", *notes], None
 
 
 def _ml_fit(given: Fit | pm.Model, what: str) -> Fit:
@@ -62,7 +67,7 @@ def likelihood_ratio_test(
     null: Fit | pm.Model,
     alternative: Fit | pm.Model,
     *,
-    method: str = "auto",
+    method: Literal["auto", "chi2", "bootstrap", "permutation"] = "auto",
     boundary: int | None = None,
     replicates: int = 199,
     random_seed: RandomSeed = None,
@@ -77,33 +82,46 @@ def likelihood_ratio_test(
         ``"chi2"`` refers twice the gain in log-likelihood to a chi-square. ``"bootstrap"`` simulates its
         distribution under the null fit, and suits non-nested models too. ``"auto"`` takes the bootstrap when
         the alternative has more hidden states or components, where the chi-square is wrong.
+        ``"permutation"`` shuffles the group labels, where the alternative divides the rows of a
+        Dirichlet-multinomial into more groups; ``"auto"`` takes it there, or the bootstrap if the rows are few.
     boundary
         How many of the extra parameters the null puts on the edge of their range, such as a variance of 0.
         The null distribution is then Self and Liang's (1987) mixture of chi-squares, which is exact for one
         such parameter and treats several as independent. By default they are detected.
     replicates, random_seed, cores, client
-        For the bootstrap.
+        For the bootstrap or the permutations.
     """
-    choose("method", method, ("auto", "chi2", "bootstrap"))
+    choose("method", method, ("auto", "chi2", "bootstrap", "permutation"))
+    count = whole_number(replicates, "replicates")
     small, large = _ml_fit(null, "null"), _ml_fit(alternative, "alternative")
     offsets = alignment_offsets({"null": small.data_signature, "alternative": large.data_signature})
     shift = offsets["alternative"] - offsets["null"]
     gain, df = large.log_likelihood - small.log_likelihood + shift, large.n_parameters - small.n_parameters
     if method != "bootstrap":
         _require_nested(gain, df)
-    if method == "bootstrap" or (method == "auto" and _states(large) > _states(small)):
-        count, seed = whole_number(replicates, "replicates"), resolve_seed(random_seed)
+    doubts = (
+        *(f"in the null, {doubt}" for doubt in small.doubts),
+        *(f"in the alternative, {doubt}" for doubt in large.doubts),
+    )
+    warn_of(doubts, "This test")
+    if (simulation := _simulation(method, small, large)) is not None:
+        seed = resolve_seed(random_seed)
         tasks = [(min(_BATCH, count - first), [seed, first]) for first in range(0, count, _BATCH)]
-        drawn = 2 * np.concatenate(parallel_map(_NullGains(copy(small), copy(large)), tasks, cores, client))
+        drawn = 2 * np.concatenate(parallel_map(simulation, tasks, cores, client))
         p_value = (1 + np.sum(drawn >= 2 * (gain - 1e-5))) / (1 + len(drawn))
         return HypothesisTest(
             name="Likelihood-ratio test",
             statistic=2 * gain,
             df=df,
             p_value=float(p_value),
-            null_distribution=f"parametric bootstrap, {len(drawn)} replicates",
+            null_distribution=(
+                f"{len(drawn)} permutations of the group labels"
+                if isinstance(simulation, PermutedGains)
+                else f"parametric bootstrap, {len(drawn)} replicates"
+            ),
             p_value_se=float(np.sqrt(p_value * (1 - p_value) / (1 + len(drawn)))),
             replicates=drawn,
+            doubts=doubts,
         )
     if boundary is None:
         boundary = min(df, count_boundaries(small, large, small.log_likelihood - shift))
@@ -118,7 +136,22 @@ def likelihood_ratio_test(
         df=df,
         p_value=float(weights @ tails),
         null_distribution=f"{mixture}, as the null lies on a boundary" if boundary else f"chi-square({df})",
+        doubts=doubts,
     )
+
+
+def _simulation(method: str, small: Fit, large: Fit) -> "PermutedGains | _NullGains | None":
+    """The task that simulates the null distribution, or None where that is a chi-square."""
+    if method == "chi2":
+        return None
+    groups = None if method == "bootstrap" else group_test(small, large)
+    if groups is not None and (method == "permutation" or groups.has_enough_divisions):
+        return groups
+    if method == "permutation":
+        raise ModelError("The alternative does not divide the null's rows into groups. Use another method.")
+    if method == "bootstrap" or groups is not None or _states(large) > _states(small):
+        return _NullGains(copy(small), copy(large))
+    return None
 
 
 def _require_nested(gain: float, df: int) -> None:
@@ -153,8 +186,7 @@ class _NullGains:
         with self.small.restored() as work:
             if work.model.potentials:
                 raise ModelError('A null model with a Potential cannot be simulated. Use method="chi2".')
-            point = {name: value[None] for name, value in self.small.point.items()}
-            simulated = list(predictive_draws(work.model, point, rng, count).values())
+            simulated = list(simulate_from(self.small, work.model, rng, count).values())
             original = [shortcut.value for shortcut in shortcuts(work.model)]
         gains = [
             _refitted(self.large, original, data, rng) - _refitted(self.small, original, data, rng)
@@ -202,7 +234,9 @@ def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
     """
     if not values:
         raise InputError("score_test needs the values to test, by name: score_test(model, p=0.5).")
-    with _ml_fit(fit, "fit").summit() as summit:
+    fit = _ml_fit(fit, "fit")
+    warn_of(fit.doubts, "This test")
+    with fit.summit() as summit:
         quantities = [summit.quantity(name) for name in values]
         targets = [
             np.broadcast_to(
@@ -215,7 +249,7 @@ def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
         scale = np.fmax(
             abs(target - profile.top.values), np.nan_to_num(summit.errors(profile.function), posinf=0)
         )
-        point = profile.hold(profile.top, target, np.maximum(scale, 1e-6), precision=1e-7)
+        point = profile.hold(profile.top, target, np.where(scale > 0, scale, 1e-6), precision=1e-7)
         if point is None or not np.isfinite(point.height):
             raise InputError(
                 f"The model cannot take those values of {listing(values)}. Give values inside their range."
@@ -230,4 +264,5 @@ def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
         df=df,
         p_value=float(chdtrc(df, statistic)),
         null_distribution=f"chi-square({df})",
+        doubts=fit.doubts,
     )

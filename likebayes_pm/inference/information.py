@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.inference.optimiser import Objective, Optimum, in_chart
+from likebayes_pm.inference.chart_kernels import REAL
+from likebayes_pm.inference.optimiser import Objective, Optimum, in_chart, principal_axes
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,10 @@ class Curvature:
     """Columns along which the objective does not curve."""
     log_determinant: float
 
-    def standard_errors(self, jacobian: NDArray) -> NDArray:
-        """By the delta method, for quantities whose gradients are the rows. Infinite along a flat direction."""
-        errors = np.linalg.norm(jacobian @ self.root, axis=1)
-        errors[self.moved(jacobian).any(axis=1)] = np.inf
-        return errors
 
-    def moved(self, jacobian: NDArray) -> NDArray:
-        """Which quantities each flat direction changes, beyond what cancels in rounding."""
-        return abs(jacobian @ self.flat) > 1e-3 * (abs(jacobian) @ abs(self.flat)) + 1e-300
+def moved(jacobian: NDArray, directions: NDArray) -> NDArray:
+    """Which quantities (rows) each direction (column) changes, beyond what cancels in rounding."""
+    return abs(jacobian @ directions) > 1e-3 * (abs(jacobian) @ abs(directions)) + 1e-300
 
 
 def decompose(information: NDArray, objective: Objective, optimum: Optimum) -> Curvature:
@@ -39,13 +35,11 @@ def decompose(information: NDArray, objective: Objective, optimum: Optimum) -> C
     function, free = in_chart(objective, optimum.chart), optimum.interior
     diagonal = np.diag(information)
     sizes = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    eigenvalues, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
-    axes[abs(axes) < 1e-5] = 0.0
-    directions = axes / sizes[:, None]
+    eigenvalues, directions, confirmed = principal_axes(function, optimum, information, sizes)
 
     def curves(column: int) -> bool:
-        if eigenvalues[column] <= 1e-13:
-            return False
+        if confirmed[column] or eigenvalues[column] <= 1e-13:
+            return confirmed[column] and eigenvalues[column] > 0
         step = np.zeros(len(optimum.u))
         step[free] = 0.05 * directions[:, column] / np.sqrt(eigenvalues[column])
         if eigenvalues[column] > 1e-4 and abs(step).max() < 1:
@@ -56,7 +50,26 @@ def decompose(information: NDArray, objective: Objective, optimum: Optimum) -> C
     curved = np.array([curves(column) for column in range(len(free))], dtype=bool)
     log_determinant = np.log(eigenvalues[curved]).sum() + 2 * np.log(sizes).sum()
     root = directions[:, curved] / np.sqrt(eigenvalues[curved])
-    return Curvature(root, directions[:, ~curved], float(log_determinant))
+    flat = np.where(abs(directions * sizes[:, None]) < 1e-5, 0.0, directions)[:, ~curved]
+    return Curvature(root, flat, float(log_determinant))
+
+
+def delta_method(
+    function: Callable[[NDArray], NDArray], optimum: Optimum, root: NDArray, step: float
+) -> NDArray:
+    """Standard errors of the entries of ``function``, from differences ``step`` times each column of ``root``.
+
+    Steps of that kind suit any units and offsets, and nothing cancels between correlated parameters.
+    """
+    chart, u, free = optimum.chart, optimum.u, optimum.interior
+    if not root.size:
+        return np.zeros(function(optimum.x[None]).shape[1])
+    room = np.where(chart.kinds == REAL, np.inf, np.clip(chart.gap(u), 1e-6, 100 * step) / 10)[free]
+    lengths = step / np.maximum((step * abs(root) / room[:, None]).max(axis=0), 1)
+    shifts = np.zeros((len(lengths), len(u)))
+    shifts[:, free] = (root * lengths).T
+    values = function(np.array([chart.unconstrained(point) for point in (*(u + shifts), *(u - shifts))]))
+    return np.linalg.norm(np.subtract(*np.split(values, 2)) / (2 * lengths[:, None]), axis=0)
 
 
 def jacobian(

@@ -26,6 +26,10 @@ def as_interval(estimate: xr.DataArray, bounds: NDArray, method: str, prob: floa
     )
 
 
+def no_interval(estimate: xr.DataArray, method: str, prob: float) -> xr.DataArray:
+    return as_interval(estimate, np.full((estimate.size, 2), np.nan), method, prob)
+
+
 def select(array: xr.DataArray, sel: Mapping[str, Any] | None) -> xr.DataArray:
     try:
         return array.sel(dict(sel or {}))
@@ -73,7 +77,7 @@ def profile_curves(summit: Summit, quantity: Quantity, points: int | NDArray, pr
         if isinstance(points, int):
             [estimate] = profile.top.values
             ends = np.array([profile.limit(sign, critical_value(prob), error) for sign in (-1, 1)])
-            reach = 10 * max([abs(estimate), *abs(ends[np.isfinite(ends)] - estimate), 1e-3])
+            reach = 10 * (max([abs(estimate), *abs(ends[np.isfinite(ends)] - estimate)]) or 1e-3)
             lower, upper = np.clip(ends, estimate - reach, estimate + reach)
             grids.append(_spread(lower, upper, estimate, points))
         else:

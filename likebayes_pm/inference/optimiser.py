@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,10 @@ type Objective = Callable[[NDArray], tuple[float, NDArray]]
 SMALL = 30
 """Up to this many coordinates, a Hessian costs little enough to polish and check every fit."""
 
+MEDIUM = 300
+"""The same, where most coordinates are real: nothing else copes with their units and correlations."""
+
+_WEAK = 1e-5  # an eigenvalue of the scaled Hessian that differences along the coordinates measure poorly
 _BALANCED = 12  # variables; each costs a gradient to balance
 _GAIN = 1e-7  # log-likelihood; smaller changes are rounding
 
@@ -39,6 +44,10 @@ class Optimum:
     def rounding(self) -> float:
         """The least change of the objective that counts as one."""
         return max(_GAIN, 1e-12 * abs(self.value))
+
+    @property
+    def affords_hessian(self) -> bool:
+        return len(self.u) <= (MEDIUM if 2 * np.sum(self.chart.kinds == REAL) > len(self.u) else SMALL)
 
     @property
     def x(self) -> NDArray:
@@ -103,6 +112,8 @@ def ascend(
     first, slope = function(u)
     if not (np.isfinite(first) and np.isfinite(slope).all()):
         return Optimum(chart, u, -np.inf, False, held, np.zeros_like(held))
+    if not len(u):
+        return Optimum(chart, u, float(first), True, held, held)
     # L-BFGS makes its first step one unit long, and a unit of these coordinates is nearly their whole range.
     frame = np.where(held, 0.0, 0.1) if axes is None else axes * ~held[:, None]
     if axes is None and len(u) > SMALL and len(np.unique(chart.owners)) <= _BALANCED:
@@ -133,32 +144,100 @@ def ascend(
     return Optimum(chart, u, float(best[0]), found.status != 1, held, np.zeros_like(held))
 
 
+def difference_step(optimum: Optimum, information: NDArray) -> float:
+    """The step for differences, in standard errors. It grows where a large offset leaves few digits."""
+    rounding = np.spacing(abs(optimum.u[optimum.interior])) * np.sqrt(abs(np.diag(information)))
+    return float(np.clip(np.cbrt(rounding.max(initial=0)), 1e-4, 0.1))
+
+
 def hessian(function: Objective, optimum: Optimum, base: NDArray | None = None) -> NDArray:
     """Minus the Hessian over the interior coordinates, from differences of the exact gradient.
 
     They are central, or forward from the gradient ``base`` at half the cost.
     """
+    information = _differenced(function, optimum, base, 1e-4)
+    aim = difference_step(optimum, information)
+    return information if aim < 1e-3 else _differenced(function, optimum, None, aim)
+
+
+def _differenced(function: Objective, optimum: Optimum, base: NDArray | None, aim: float) -> NDArray:
+    """`hessian` with steps of about ``aim`` standard errors, whatever the units."""
     u, free = optimum.u, optimum.interior
     gaps = optimum.chart.gap(u)
-    usual = 1e-5 / max(1.0, np.sqrt(abs(optimum.value) / 1e3))  # curvature grows with the data
+    usual = aim / 10 / max(1.0, np.sqrt(abs(optimum.value) / 1e3))  # curvature grows with the data
     columns = np.zeros((len(free), len(free)))
     for column, i in enumerate(free):
         real = optimum.chart.kinds[i] == REAL
-        longest = np.inf if real else min(1e-3, max(gaps[i], 1e-6) / 10)
+        longest = np.inf if real else min(10 * aim, max(gaps[i], 1e-6) / 10)
         step = min(usual * max(1.0, abs(u[i])), longest)
-        for _ in range(4):  # aim at a step of 1e-4 standard errors, whatever the units
+        for _ in range(5):
             shift = np.zeros(len(u))
-            shift[i] = step
+            shift[i] = (u[i] + max(step, 4 * np.spacing(abs(u[i])))) - u[i]  # as rounding leaves it
             behind = function(u - shift)[1] if base is None else base
-            columns[column] = (behind - function(u + shift)[1])[free] / (step * (1 + (base is None)))
+            columns[column] = (behind - function(u + shift)[1])[free] / (shift[i] * (1 + (base is None)))
             size = step * np.sqrt(abs(columns[column, column]))
-            better = min(step * np.clip(1e-4 / max(size, 1e-300), 1e-4, 1e4), longest)
+            better = min(step * np.clip(aim / max(size, 1e-300), 1e-4, 1e4), longest)
             if not np.isfinite(size):
                 better = step * 1e-3
-            elif 1e-6 < size < 3e-3 or better == step:
+            elif (1e-6 < size < 3e-3 if aim <= 1e-4 else aim / 3 < size < 3 * aim) or better == step:
                 break
             step = better
     return np.nan_to_num(columns + columns.T, posinf=0.0, neginf=0.0) / 2
+
+
+class Axes(NamedTuple):
+    """Directions that diagonalise an information matrix, with each coordinate scaled to unit curvature."""
+
+    eigenvalues: NDArray
+    directions: NDArray
+    confirmed: NDArray
+    """A mask of the small eigenvalues that the objective's own values bear out."""
+
+
+def principal_axes(function: Objective, optimum: Optimum, information: NDArray, sizes: NDArray) -> Axes:
+    """The eigenvectors of the scaled ``information``, with the weak ones measured again along themselves.
+
+    A covariate far from zero, such as a date, ties its slope to the intercept so closely that differences along
+    the coordinates lose the remaining curvature in rounding.
+    """
+    eigenvalues, vectors = np.linalg.eigh(information / np.outer(sizes, sizes))
+    found = Axes(eigenvalues, vectors / sizes[:, None], np.zeros(len(sizes), dtype=bool))
+    free = optimum.interior
+    small = abs(eigenvalues) < _WEAK
+    weak = small & (abs(vectors[optimum.chart.kinds[free] != REAL]).max(axis=0, initial=0) < 1e-2)
+    if not weak.any():
+        return found
+
+    def moved(step: NDArray) -> tuple[float, NDArray]:
+        u = optimum.u.copy()
+        u[free] += step
+        value, gradient = function(u)
+        return value, gradient[free]
+
+    strong, values, axes = found.directions[:, ~small], eigenvalues[weak], found.directions[:, weak]
+    for floor in (1e-8, 1e-16):
+        lengths = 1e-2 / np.sqrt(np.maximum(abs(values), floor))
+        products = np.array([moved(-step)[1] - moved(step)[1] for step in (axes * lengths).T]).T / (
+            2 * lengths
+        )
+        if not np.isfinite(products).all():
+            return found
+        axes = axes - strong @ (strong.T @ products / eigenvalues[~small, None])
+        values, turn = np.linalg.eigh((axes.T @ products + products.T @ axes) / 2)
+        axes = axes @ turn
+    here = function(optimum.u)[0]
+
+    def is_quadratic(axis: NDArray, value: float) -> bool:
+        if not abs(value) > 1e-21:
+            return False
+        steps = [length * axis / np.sqrt(abs(value)) for length in (0.03, 0.2)]
+        falls = np.array([2 * here - moved(step)[0] - moved(-step)[0] for step in steps])
+        return bool(np.allclose(falls * np.sign(value), [0.03**2, 0.2**2], rtol=0.3, atol=0))
+
+    confirmed = [is_quadratic(axis, value) for axis, value in zip(axes.T, values, strict=True)]
+    if any(confirmed):
+        found.eigenvalues[weak], found.directions[:, weak], found.confirmed[weak] = values, axes, confirmed
+    return found
 
 
 def newton(objective: Objective, optimum: Optimum, most: int = 25) -> Optimum:
@@ -170,16 +249,16 @@ def newton(objective: Objective, optimum: Optimum, most: int = 25) -> Optimum:
     for _ in range(most):
         curvature = hessian(function, optimum, gradient)
         sizes = np.sqrt(np.maximum(abs(np.diag(curvature)), 1e-30))
-        eigenvalues, axes = np.linalg.eigh(curvature / np.outer(sizes, sizes))
-        inverse = (axes / np.maximum(abs(eigenvalues), 1e-7)) @ axes.T / np.outer(sizes, sizes)
+        eigenvalues, axes, confirmed = principal_axes(function, optimum, curvature, sizes)
+        root = axes / np.sqrt(np.maximum(abs(eigenvalues), np.where(confirmed, 0, 1e-7)))
         regular = eigenvalues[0] > 1e-3 and np.all(
             sizes * np.minimum(optimum.chart.gap(optimum.u)[free], 1) > 2
         )
         before = np.inf
         # One Hessian serves for as long as each step leaves a hundredth of the gain or less.
-        while (promised := gradient[free] @ inverse @ gradient[free] / 2) < before / 100:
+        while (promised := np.sum((gradient[free] @ root) ** 2) / 2) < before / 100:
             step, before, reached = np.zeros(len(gradient)), promised, -np.inf
-            step[free] = inverse @ gradient[free]
+            step[free] = root @ (gradient[free] @ root)
             for length in 0.25 ** np.arange(12):
                 trial = np.where(optimum.held, optimum.u, optimum.chart.fold(optimum.u + length * step))
                 reached, slope = function(trial)

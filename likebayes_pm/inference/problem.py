@@ -1,99 +1,144 @@
 """The objective of a fit: the likelihood or the posterior density, with any latent variables integrated out."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 
 import numpy as np
 from numpy.typing import NDArray
+from pytensor.graph import Variable
 
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.graphs import random_parents
 from likebayes_pm.inference.chart import Chart
-from likebayes_pm.inference.density import LIKELIHOOD, MODE, Weights
-from likebayes_pm.inference.roles import latent_variables
+from likebayes_pm.inference.chart_kernels import REAL
+from likebayes_pm.inference.corrections import icar_defect
+from likebayes_pm.inference.density import LIKELIHOOD, MODE, Density
+from likebayes_pm.inference.laplace import Laplace
+from likebayes_pm.inference.optimiser import MEDIUM
+from likebayes_pm.inference.periodic import circular_parameters
+from likebayes_pm.inference.roles import latent_variables, predictions
 from likebayes_pm.inference.space import funnels
 from likebayes_pm.inference.workspace import Workspace
 
+_MARGINAL = LIKELIHOOD._replace(latent=1.0)
+_ORDINARY_SCALE = 30.0  # a natural scale within this factor of 1 needs no rescaling
+
 
 class Problem:
-    """What ``fit_ml`` (``kind="ml"``) or ``fit_map`` maximises, under the model's present data."""
+    """What ``fit_ml`` (``kind="ml"``) or ``fit_map`` maximises, under the model's present data.
 
-    def __init__(self, work: Workspace, kind: str) -> None:
+    It integrates out the variables named in ``latent``, besides those that are declared so.
+    """
+
+    def __init__(self, work: Workspace, kind: str, latent: Collection[str] = ()) -> None:
         self.work, self.kind = work, kind
-        latent = [rv.name for rv in latent_variables(work.model)]
-        self._non_centred = bool(latent and funnels(work.model))
-        self.target = work.target(self._non_centred)
-        self.layout = self.target.layout
-        self.chart = Chart(self.layout, skip=latent)
-        self.weights = LIKELIHOOD._replace(latent=1.0) if kind == "ml" else MODE
-        inner = np.zeros(self.layout.size, dtype=bool)
-        for name, where in zip(self.layout.names, self.layout.slices, strict=True):
-            inner[where] = name in latent
-        self._inner, self._outer = np.flatnonzero(inner), np.flatnonzero(~inner)
-        self._modes = self.layout.centre[inner]
+        model = work.model
+        work.require_continuous()
+        idle = [rv.name for rv in predictions(model)] if kind == "ml" else []
+        declared = latent_variables(model)
+        self.latent = tuple(
+            rv.name for rv in model.free_RVs if (rv in declared or rv.name in latent) and rv.name not in idle
+        )
+        for name in self.latent:
+            if defect := icar_defect(model[name]):
+                raise ModelError(f"{name!r} cannot be integrated out. {defect}")
+        self.hidden = (*self.latent, *idle)
+        """The free variables that are not parameters."""
+        self.circles = {
+            name: circle
+            for name, circle in circular_parameters(work).items()
+            if name not in self.hidden
+            and (kind == "ml" or model.rvs_to_transforms[model[name]].name == "circular")
+        }
+        self._non_centred = bool(self.latent and funnels(model))
+        self.layout = work.space(self._non_centred, tuple(self.circles), self.latent).layout()
+        self.target = self._density().bind(self.layout)
+        self.weights = _MARGINAL if kind == "ml" else MODE
+        self.chart = Chart(self.layout, skip=self.hidden)
+        scales = self._natural_scales()
+        self.units = np.where(
+            abs(np.log(scales)) > np.log(_ORDINARY_SCALE), 2 ** np.log2(scales).round(), 1.0
+        )
+        """What counts as a step of 1 in each unconstrained coordinate. Powers of 2, which round nothing."""
+        self.chart.measure_in(self.units)
+        self.laplace: Laplace | None = None
+        if self.latent:
+            inner, hidden = self.layout.mask(self.latent), self.layout.mask(self.hidden)
+            self.laplace = Laplace(
+                self.target, self.weights, np.flatnonzero(inner), np.flatnonzero(~hidden), scales
+            )
+
+    def _density(self, weighted: Sequence[str] = ()) -> Density:
+        # A prior is zero outside its range, so the posterior density keeps the transform that wraps an angle.
+        unwrapped = tuple(self.circles) if self.kind == "ml" else ()
+        return self.work.density(weighted, self._non_centred, self.latent, unwrapped)
+
+    def _natural_scales(self) -> NDArray:
+        """For each real parameter, about the change that one observation could detect, and 1 for the others.
+
+        It comes from the curvature at the initial point, so it follows the units of data and covariates.
+        """
+        x, scales = self.layout.centre, np.ones(self.layout.size)
+        real = self.chart.positions[self.chart.kinds == REAL]
+        if not 0 < len(real) <= MEDIUM:
+            return scales
+        base, steps = self.target.evaluate(x[None], self.weights)[2][0, real], np.full(len(real), 1e-3)
+        with np.errstate(all="ignore"):
+            for _ in range(8):  # aim at steps of a tenth of a standard error
+                points = np.tile(x, (len(real), 1))
+                points[np.arange(len(real)), real] += steps
+                slopes = self.target.evaluate(points, self.weights)[2][np.arange(len(real)), real]
+                sizes = np.nan_to_num(np.sqrt(abs(slopes - base) * steps), nan=np.inf)
+                if (found := (sizes > 1e-3) & (sizes < 1)).all():
+                    break
+                steps = np.where(found, steps, steps * np.clip(0.1 / sizes, 1e-4, 1e4))
+            observations = max(self.target.data_size / len(self.chart.kinds), 1)
+            scales[real] = np.where(found, steps / sizes * np.sqrt(observations), 1.0)
+        return scales
 
     def on(self, data: Mapping[str, NDArray], unit_weights: Mapping[str, NDArray] | None = None) -> "Problem":
         """The same problem with some observed values, or the weights of some units, replaced."""
         other = copy(self)
-        density = self.work.density(list(unit_weights or ()), self._non_centred)
-        other.target = density.bind(self.layout, data, unit_weights)
+        other.target = self._density(list(unit_weights or ())).bind(self.layout, data, unit_weights)
+        if self.laplace is not None:
+            other.laplace = copy(self.laplace)
+            other.laplace.target = other.target
         return other
 
     def __call__(self, x: NDArray) -> tuple[float, NDArray]:
-        if not len(self._inner):
-            values, _, gradients = self.target.evaluate(x[None], self.weights)
-            return values[0], gradients[0]
-        value, x, gradient, _ = self._laplace(x, self.weights)
-        for i in self._outer:  # the density's own slope is exact; that of the determinant is differenced
-            shift = np.zeros(len(x))
-            shift[i] = 1e-3
-            above, below = (self._laplace(x + sign * shift, self.weights)[3] for sign in (1, -1))
-            gradient[i] += (above - below) / 2e-3
-        return value, gradient
+        if self.laplace is not None:
+            return self.laplace(x)
+        values, _, gradients = self.target.evaluate(x[None], self.weights)
+        return values[0], gradients[0]
 
     def is_probability(self) -> bool:
         """Whether this is the likelihood of discrete data, which cannot exceed 1."""
         model = self.work.model
-        plain = self.kind == "ml" and not model.potentials and not len(self._inner)
+        plain = self.kind == "ml" and not model.potentials
         return plain and not any(rv.dtype.startswith("float") for rv in model.observed_RVs)
 
     def log_likelihood(self, x: NDArray) -> float:
-        if len(self._inner):
-            return self._laplace(x, LIKELIHOOD._replace(latent=1.0))[0]
-        return float(self.target.evaluate(x[None], self.weights)[1][0])
+        if self.laplace is None:
+            return float(self.target.evaluate(x[None], self.weights)[1][0])
+        laplace = copy(self.laplace)
+        laplace.weights = _MARGINAL
+        mode = laplace.mode(x)
+        return -np.inf if mode is None else mode.integral
 
-    def complete(self, points: NDArray) -> NDArray:
-        """``points`` with any latent variables at their conditional modes."""
-        return np.array([self._laplace(x, self.weights)[1] for x in points]) if len(self._inner) else points
+    def complete(self, x: NDArray) -> NDArray:
+        """``x`` with any latent variables at their conditional mode."""
+        mode = None if self.laplace is None else self.laplace.mode(x)
+        return x if mode is None else mode.x
 
-    def values(self, points: NDArray) -> Point:
-        """The free variables and Deterministics at each row of ``points``."""
-        return self.work.with_deterministics(self.layout.constrain(self.complete(points)))
+    def is_hidden(self, variable: Variable) -> bool:
+        """Whether a variable or expression depends on a free variable that is not a parameter."""
+        return any(rv.name in self.hidden for rv in random_parents(self.work.model, [variable]))
 
-    def _laplace(self, x: NDArray, weights: Weights) -> tuple[float, NDArray, NDArray, float]:
-        """The integrated density; the joint mode and the gradient there; and Laplace's correction alone."""
-        inner, x = self._inner, x.copy()
-        x[inner] = self._modes
-        steps = np.full(len(inner), 1e-3)
-        for iteration in range(100):
-            shifts = np.zeros((len(inner), len(x)))
-            shifts[np.arange(len(inner)), inner] = steps
-            values, _, gradients = self.target.evaluate(np.vstack([x, x - shifts, x + shifts]), weights)
-            curvature = np.subtract(*np.split(gradients[1:, inner], 2)) / (2 * steps[:, None])
-            if not np.isfinite(values[0] + curvature.sum()):
-                break
-            eigenvalues, axes = np.linalg.eigh((curvature + curvature.T) / 2)
-            move = axes @ (axes.T @ gradients[0, inner] / np.maximum(abs(eigenvalues), 1e-12))
-            if (
-                iteration
-                and move @ gradients[0, inner] < 1e-18 * max(1.0, abs(values[0]))
-                and eigenvalues[0] > 0
-            ):
-                self._modes = x[inner]
-                correction = float(np.log(2 * np.pi / eigenvalues).sum() / 2)
-                return values[0] + correction, x, gradients[0], correction
-            steps = 1e-2 / np.sqrt(np.maximum(abs(np.diag(curvature)), 1e-12))
-            trials = np.tile(x, (8, 1))
-            trials[:, inner] += 0.25 ** np.arange(8)[:, None] * move
-            rises = self.target.evaluate(trials, weights)[0] >= values[0] - 1e-12 * abs(values[0])
-            x = trials[np.argmax(rises) if rises.any() else -1]
-        return -np.inf, x, np.full(len(x), np.nan), np.nan
+    def same_turn(self, points: NDArray, centre: NDArray | None = None) -> NDArray:
+        """``points`` with each circular parameter within half a turn of ``centre``, or else within its range."""
+        points = points.copy() if self.circles else points
+        for name, circle in self.circles.items():
+            own = self.layout.mask([name])
+            middle = circle.lower + circle.period / 2 if centre is None else centre[own]
+            points[..., own] -= circle.period * np.round((points[..., own] - middle) / circle.period)
+        return points

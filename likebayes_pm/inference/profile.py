@@ -49,7 +49,7 @@ class Profile:
 
     def _differentiate(self, x: NDArray) -> tuple[NDArray, NDArray]:
         columns = self._columns
-        steps = 1e-5 * np.maximum(abs(x[columns]), 1e-2)
+        steps = 1e-5 * np.maximum(abs(x[columns]), 1e-2 * self.summit.problem.units[columns])
         shifts = np.zeros((len(columns), len(x)))
         shifts[np.arange(len(columns)), columns] = steps
         values = self.function(np.vstack([x, x + shifts, x - shifts]))
@@ -171,13 +171,15 @@ class Profile:
             level = min(known[value][1], 10 * critical)
             return 0.0 if abs(level - critical) < 2e-6 else level - critical
 
-        return float(brentq(excess, *known, xtol=1e-13 * scale[0], rtol=1e-9))
+        # Relative to the width of the interval where that is the smaller, as it is at a large offset.
+        rtol = max(1e-9 * min(1.0, scale[0] / max(map(abs, known))), 1e-15)
+        return float(brentq(excess, *known, xtol=1e-13 * scale[0], rtol=rtol))
 
     def curve(self, values: NDArray) -> NDArray:
         """The profile of a single quantity at each of ``values``; ``-inf`` where it cannot go."""
         heights = np.full(len(values), -np.inf)
         [estimate] = self.top.values
-        scale = np.array([max(abs(values - estimate).max(), 1e-12)])
+        scale = np.array([abs(values - estimate).max() or 1e-12])
         order = np.argsort(abs(values - estimate))
         for side in (values[order] < estimate, values[order] >= estimate):
             point = self.top

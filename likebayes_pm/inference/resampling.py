@@ -1,10 +1,10 @@
 """The bootstrap: refits to resampled units, or to data simulated from the fit."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -24,22 +24,24 @@ from likebayes_pm.core.parallel import parallel_map
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
+from likebayes_pm.core.sizes import check_memory
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.finishing import settle_bounds
-from likebayes_pm.inference.fit import Fit
+from likebayes_pm.inference.fit import Fit, warn_of
 from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.information import jacobian
 from likebayes_pm.inference.intervals import as_interval
 from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.pointwise import Units, grouped_terms, together, units
-from likebayes_pm.inference.roles import latent_variables
+from likebayes_pm.inference.roles import latent_variables, predictions
 from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.summaries import fit_table, with_intervals
 from likebayes_pm.inference.summit import rows
 
 _BATCH = 25  # replicates in one task; fixed, so that results do not depend on the number of workers
 _MOST_AT_ONCE = 10**7
+_TIED = 1e-5  # of the replicates' mean distance from the estimate
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -57,11 +59,18 @@ class Bootstrap(Displayed, Result):
     model: pm.Model | None = live_field()
 
     @property
+    def doubts(self) -> tuple[str, ...]:
+        """Those of the fit, from which every refit sets out."""
+        return self.fit.doubts
+
+    @property
     def std_errors(self) -> xr.Dataset:
         with np.errstate(invalid="ignore"):
             return self.replicates.std("replicate", ddof=1)
 
-    def interval(self, name: str | Variable, method: str = "percentile", prob: float = 0.95) -> xr.DataArray:
+    def interval(
+        self, name: str | Variable, method: Literal["percentile", "bca"] = "percentile", prob: float = 0.95
+    ) -> xr.DataArray:
         """An interval for each entry of a variable or expression, with the bounds on the last axis.
 
         ``"bca"`` corrects the ``"percentile"`` interval for bias and skew (Efron 1987). It takes the skew from
@@ -73,17 +82,19 @@ class Bootstrap(Displayed, Result):
         levels = np.broadcast_to(tails, (values.shape[1], 2))
         if method == "bca":
             centre = estimate.values.ravel()
-            tied = np.isclose(values, centre, rtol=1e-7, atol=1e-10)
+            with np.errstate(invalid="ignore"):
+                typical = np.nan_to_num(abs(values - centre), posinf=0).mean(axis=0)
+                tied = (values == centre) | (abs(values - centre) <= _TIED * typical)
             share = np.mean(np.where(tied, 0.5, values < centre), axis=0)
             bias = ndtri(np.clip(share, 0.5 / len(values), 1 - 0.5 / len(values)))[:, None]
             shifted = bias + ndtri(tails)
             levels = ndtr(bias + shifted / np.maximum(1 - self._acceleration(name)[:, None] * shifted, 1e-6))
         # Order statistics, since interpolating would turn an infinite estimate into NaN.
         bounds = [
-            np.quantile(column, level, method="inverted_cdf")
+            np.quantile(column, np.nan_to_num(level), method="inverted_cdf")
             for column, level in zip(values.T, levels, strict=True)
         ]
-        return as_interval(estimate, np.array(bounds), method, prob)
+        return self.fit.with_doubts(as_interval(estimate, np.array(bounds), method, prob))
 
     def _values(self, name: str | Variable) -> tuple[xr.DataArray, NDArray]:
         if isinstance(name, str):
@@ -99,7 +110,7 @@ class Bootstrap(Displayed, Result):
         with self.fit.summit() as summit:
             model, problem, root = summit.model, summit.problem, summit.curvature.root
             parts = units(model)
-            _require_independent(model, parts)
+            _require_independent(model, parts, problem.latent)
             groups = together(model, parts)
             counts = np.concatenate([group[0].counts.ravel() for group in groups])
 
@@ -114,13 +125,15 @@ class Bootstrap(Displayed, Result):
             self.computed[name] = acceleration
         return acceleration
 
-    def summary(self, var_names: Any = None, prob: float = 0.95, method: str = "percentile") -> Table:
+    def summary(
+        self, var_names: Any = None, prob: float = 0.95, method: Literal["percentile", "bca"] = "percentile"
+    ) -> Table:
         """Estimates, bootstrap standard errors and intervals, with a row for each entry."""
         names = [
             choose("var_names", name, map(str, self.replicates))
-            for name in var_names or map(str, self.replicates)
+            for name in var_names or filter(self.fit.is_parameter, map(str, self.replicates))
         ]
-        table = fit_table(self.fit.estimates[names], self.std_errors[names])
+        table = fit_table(self.fit.reported[names], self.std_errors[names])
         return with_intervals(table, [self.interval(name, method, prob) for name in names], method, prob)
 
     def _display(self) -> tuple[list[str], Table]:
@@ -133,6 +146,7 @@ class Bootstrap(Displayed, Result):
         return [
             f"Bootstrap: {counted(self.replicates.sizes['replicate'], 'replicate')} by {source}",
             *failed,
+            *(f"Note: {doubt}." for doubt in self.doubts),
         ], self.summary()
 
 
@@ -140,7 +154,7 @@ def bootstrap(
     fit: Fit | pm.Model,
     replicates: int = 1000,
     *,
-    kind: str = "nonparametric",
+    kind: Literal["auto", "nonparametric", "parametric"] = "auto",
     random_seed: RandomSeed = None,
     cores: int | None = None,
     client: Any = None,
@@ -154,24 +168,30 @@ def bootstrap(
     kind
         ``"nonparametric"`` resamples the likelihood's units (individuals, sites, rows with their covariates),
         apart for observed variables that share no named dimension, and refuses units that depend on each
-        other. ``"parametric"`` simulates from the fit.
+        other. ``"parametric"`` simulates from the fit, with new values of any latent variables. ``"auto"`` is
+        parametric if the fit has latent variables, and otherwise nonparametric.
     cores, client
         Local cores, or a Dask client or scheduler address. The result does not depend on them.
     """
-    choose("kind", kind, ("nonparametric", "parametric"))
-    count, seed = whole_number(replicates, "replicates", least=2), resolve_seed(random_seed)
+    choose("kind", kind, ("auto", "nonparametric", "parametric"))
+    count = whole_number(replicates, "replicates", least=2)
+    seed = resolve_seed(random_seed)
     fit = fit if isinstance(fit, Fit) else fit_ml(fit)
+    entries = sum(array.size for array in fit.estimates.values())
+    check_memory(
+        8 * count * entries, f"{count:,} replicates of {entries:,} values", "Ask for fewer replicates."
+    )
     with fit.restored() as work:
         model = work.model
         if not model.free_RVs:
             raise ModelError("Every parameter is fixed, so there is nothing to bootstrap. Free one.")
-        parts = units(model)
+        parts, latent = units(model), _latent(fit, model)
+        if kind == "auto":
+            kind = "parametric" if latent else "nonparametric"
         if kind == "nonparametric":
-            _require_independent(model, parts)
-        elif model.potentials or latent_variables(model):
-            raise ModelError(
-                "A model with a Potential or latent variables cannot simulate its data from a fit."
-            )
+            _require_independent(model, parts, latent)
+        elif model.potentials:
+            raise ModelError("A model with a Potential cannot simulate its data. Use a profile interval.")
         size = sum(part.counts.size for part in parts)
         batch = max(1, _MOST_AT_ONCE // size) if fit.method == "closed form" else _BATCH
         tasks = [(min(batch, count - first), [seed, first]) for first in range(0, count, batch)]
@@ -181,12 +201,36 @@ def bootstrap(
         kept = count_draws(draws)
         if kept < 2:
             raise ModelError("The refits found no maximum. Use a profile interval or the posterior instead.")
-        values = labelled(model, work.with_deterministics(draws), ["replicate"])
+        draws, undetermined = work.with_deterministics(draws), fit.undetermined
+        for name in draws:  # a refit leaves an undetermined entry where it started, which would look precise
+            if np.any(arbitrary := undetermined.get(name, False) | (not fit.is_parameter(name))):
+                draws[name] = np.where(arbitrary, np.nan, draws[name])
+        values = labelled(model, draws, ["replicate"])
+    warn_of(fit.doubts, "This bootstrap")
     if kept < 0.99 * count:
         warnings.warn(f"{count - kept} of {count} refits found no maximum.", ReliabilityWarning, stacklevel=2)
     return Bootstrap(
         replicates=values, fit=fit, kind=kind, failed=count - kept, random_seed=seed, model=model
     )
+
+
+def _latent(fit: Fit, model: pm.Model) -> list[str]:
+    """The latent variables that tie the data together. Missing responses do not."""
+    idle = predictions(model)
+    named = [rv for rv in model.free_RVs if rv.name in fit.integrated or rv in latent_variables(model)]
+    return [rv.name for rv in named if rv not in idle]
+
+
+def simulate_from(fit: Fit, model: pm.Model, rng: np.random.Generator, count: int) -> Point:
+    """``count`` data sets at the estimates, each with its own draw of any latent variables."""
+    latent = _latent(fit, model)
+    point = {name: value[None] for name, value in fit.point.items() if name not in latent}
+    try:
+        return predictive_draws(model, point, rng, count)
+    except NotImplementedError as error:
+        raise ModelError(
+            f"This model cannot simulate its data ({error}). Use a profile interval or a chi-square test."
+        ) from error
 
 
 def _is_lagged(shortcut: Shortcuts) -> bool:
@@ -205,10 +249,10 @@ def _is_lagged(shortcut: Shortcuts) -> bool:
     return any(np.array_equal(column[1 : len(series)], series[:-1]) for column in columns)
 
 
-def _require_independent(model: pm.Model, parts: list[Units]) -> None:
+def _require_independent(model: pm.Model, parts: list[Units], latent: Sequence[str]) -> None:
     lagged = {shortcut.rv.name for shortcut in shortcuts(model) if _is_lagged(shortcut)}
     for part in parts:
-        if not part.independent or part.name in lagged or latent_variables(model):
+        if not part.independent or part.name in lagged or latent:
             reason = f"the {part.unit}s of {part.name} depend on each other"
         elif part.counts.sum() < 2:
             reason = f"{part.name} is a single {part.unit}"
@@ -245,7 +289,7 @@ class _Refit:
                 )
                 found = ascend(problem, chart, start, axes=summit.axes)
                 if found.converged and (settled := settle_bounds(problem, found)) is not None:
-                    points.append(problem.complete(settled.on_bounds[None])[0])
+                    points.append(problem.same_turn(settled.on_bounds, summit.optimum.x))
             layout = summit.problem.layout
             drawn = layout.constrain(np.array(points or [layout.centre]))
             return {name: values[: len(points)] for name, values in drawn.items()}
@@ -253,9 +297,7 @@ class _Refit:
     def _replicates(self, model: pm.Model, count: int, rng: np.random.Generator) -> tuple[Point, Point]:
         """New observed values, and new weights for the units of the likelihoods that have none."""
         if self.kind == "parametric":
-            return predictive_draws(
-                model, {name: v[None] for name, v in self.fit.point.items()}, rng, count
-            ), {}
+            return simulate_from(self.fit, model, rng, count), {}
         own: dict[str, Callable] = {s.rv.name: s.with_multiplicities for s in shortcuts(model)}
         data, weights = {}, {}
         for group in together(model, self.parts):

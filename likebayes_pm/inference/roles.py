@@ -1,10 +1,11 @@
 """Which terms of a model are its prior and which its likelihood."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import random_parents
@@ -13,15 +14,14 @@ from likebayes_pm.core.graphs import random_parents
 def declare(
     model: pm.Model, *, likelihood: Iterable[str] | str = (), prior: Iterable[str] | str = ()
 ) -> pm.Model:
-    """Say whether each named term belongs to the likelihood or to the prior, where the model does not show it.
+    """Say whether each named term belongs to the likelihood or to the prior.
 
-    Observed variables are the likelihood and free variables carry the prior, but two things are open.
-
-    - A ``pm.Potential`` may be either. As a prior, it is normalised before any evidence is reported.
-    - The middle level of a hierarchy, such as group effects drawn around a common mean. With ``prior=``,
-      maximum likelihood drops their distribution and estimates each effect freely. With ``likelihood=``, it
-      integrates them out by Laplace's method and estimates the level above. The posterior and the evidence
-      are the same either way.
+    - A ``pm.Potential`` may be either, and has to be declared. As a prior, it is normalised before any evidence
+      is reported.
+    - A free variable declared ``likelihood=`` is latent: maximum likelihood integrates it out by Laplace's
+      method. One declared ``prior=`` is estimated freely, and its distribution is dropped. Without a
+      declaration, `fit_ml` integrates out imputed values and the middle levels of a hierarchy. The posterior
+      and the evidence are the same either way.
 
     The declaration stays with the model, through ``pm.do`` too. Returns the model.
     """
@@ -54,7 +54,7 @@ def likelihood_potentials(model: pm.Model) -> list[Variable]:
 
 
 def latent_variables(model: pm.Model) -> list[Variable]:
-    """The free variables that the likelihood integrates out."""
+    """The free variables that every route takes as latent. `find_latent` adds those that only ML does."""
     return [rv for rv in model.free_RVs if role(model, rv) == "likelihood"]
 
 
@@ -69,25 +69,28 @@ def require_split(model: pm.Model) -> None:
         raise ModelError("The model has no likelihood. Give one of its variables data with observed=.")
 
 
-def likelihood_parameters(model: pm.Model) -> list[Variable]:
-    """The free variables that the likelihood depends on."""
-    terms = [*model.observed_RVs, *latent_variables(model)]
-    inputs = [*likelihood_potentials(model), *(v for rv in terms for v in rv.owner.inputs)]
-    found = [*random_parents(model, inputs), *latent_variables(model)]
+def likelihood_parameters(model: pm.Model, latent: Collection[str] = ()) -> list[Variable]:
+    """The free variables that the likelihood depends on, if it also integrates out those named in ``latent``."""
+    hidden = [*latent_variables(model), *(model[name] for name in latent)]
+    inputs = [
+        *likelihood_potentials(model),
+        *(v for rv in (*model.observed_RVs, *hidden) for v in rv.owner.inputs),
+    ]
+    found = [*random_parents(model, inputs), *hidden]
     return [rv for rv in model.free_RVs if rv in found]
 
 
-def require_fixed_effects(model: pm.Model) -> None:
-    """Refuse a hierarchy whose middle level has no declared role, since its ML estimate depends on that."""
-    used = likelihood_parameters(model)
-    middle = [
-        rv.name
-        for rv in used
-        if role(model, rv) is None and any(p not in used for p in random_parents(model, rv.owner.inputs))
+def is_imputed(model: pm.Model, rv: Variable) -> bool:
+    """Whether PyMC made this free variable for the missing entries of an observed one."""
+    stem = rv.name.removesuffix("_unobserved")
+    return stem != rv.name and any(other.name == f"{stem}_observed" for other in model.observed_RVs)
+
+
+def predictions(model: pm.Model) -> list[Variable]:
+    """Missing responses and forecasts: free variables that no data depend on, and which integrate to one."""
+    informed = set(ancestors([*model.observed_RVs, *model.potentials, *imputed_jointly(model)]))
+    return [
+        rv
+        for rv in model.free_RVs
+        if rv not in informed and (is_imputed(model, rv) or random_parents(model, rv.owner.inputs))
     ]
-    if middle:
-        raise ModelError(
-            f"The model is a hierarchy, so the distribution of {listing(middle)} could count as likelihood "
-            f"or as prior. To integrate it out and estimate the level above, call "
-            f"lb.declare(model, likelihood={middle}); to estimate it freely, lb.declare(model, prior={middle})."
-        )

@@ -1,6 +1,6 @@
 """A model's free variables as one unconstrained vector, and the maps to and from their own scales."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import prod
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
+from pytensor.tensor.math import Dot
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.core.graphs import interpret, interpret_draws, random_parents, substitute
+from likebayes_pm.core.graphs import interpret, interpret_draws, random_parents, shape_of, substitute, unwrap
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.terms import Terms
 
@@ -38,6 +39,42 @@ class NonCentred(Transform):
         return pt.log(inputs[-1]) + pt.zeros_like(value)
 
 
+class Whitened(Transform):
+    """The multivariate `NonCentred`. Its coordinates stay standard normal even as the covariance turns singular."""
+
+    name = "whitened"
+    ndim_supp = 1
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.matvec(pt.linalg.pinv(_root(inputs[-1])), value - inputs[-2])
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return inputs[-2] + (_root(inputs[-1]) * value[..., None, :]).sum(axis=-1)
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.log(abs(pt.diagonal(_root(inputs[-1]), axis1=-2, axis2=-1))).sum(axis=-1) + pt.zeros_like(
+            value[..., 0]
+        )
+
+
+def _root(covariance: Variable) -> Variable:
+    """The first factor of a covariance that is a product, as PyMC makes it from ``chol=``."""
+    return unwrap(covariance).owner.inputs[0]
+
+
+def covariance_root(model: pm.Model, rv: Variable) -> Variable | None:
+    """The Cholesky factor that a free multivariate normal was given, if it was given one."""
+    if not isinstance(rv.owner.op, pm.MvNormal) or model.rvs_to_transforms[rv] is not None:
+        return None
+    product = unwrap(rv.owner.inputs[-1]).owner
+    if product is None or not isinstance(getattr(product.op, "core_op", product.op), Dot):
+        return None
+    root, transposed = product.inputs
+    is_transpose = getattr(transposed.owner_op, "is_matrix_transpose", False)
+    is_square = is_transpose and transposed.owner.inputs[0] is root and len(set(shape_of(root)[-2:])) == 1
+    return root if is_square else None
+
+
 def funnels(model: pm.Model) -> list[Variable]:
     """The location-scale variables whose scale is itself a parameter."""
     return [
@@ -50,13 +87,27 @@ def funnels(model: pm.Model) -> list[Variable]:
 
 
 class Space:
-    """The symbolic maps. They hold for any data; `layout` gives the sizes under the present data."""
+    """The symbolic maps. They hold for any data; `layout` gives the sizes under the present data.
 
-    def __init__(self, model: pm.Model, terms: Terms, non_centred: bool = False) -> None:
+    Circular variables named in ``unwrapped`` range over the whole line. Those in ``whitened`` must have a
+    `covariance_root`.
+    """
+
+    def __init__(
+        self,
+        model: pm.Model,
+        terms: Terms,
+        non_centred: bool = False,
+        unwrapped: Collection[str] = (),
+        whitened: Collection[str] = (),
+    ) -> None:
         self.model, self.terms = model, terms
         self.rvs = list(model.free_RVs)
-        self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.rvs}
+        self.transforms = {
+            rv: None if rv.name in unwrapped else model.rvs_to_transforms[rv] for rv in self.rvs
+        }
         self.transforms |= dict.fromkeys(funnels(model) if non_centred else (), NonCentred())
+        self.transforms |= {model[name]: Whitened() for name in whitened}
         self.inputs = [model.rvs_to_values[rv].type(name=f"x{i}") for i, rv in enumerate(self.rvs)]
         self._own_scale = self.maps(self.transforms)[0]
 
@@ -121,6 +172,11 @@ class Layout:
         self.slices = [slice(*ends) for ends in pairwise(accumulate(map(prod, self.shapes), initial=0))]
         self.centre = np.concatenate([np.zeros(0), *(part.ravel() for part in centre)])
         self.size = len(self.centre)
+
+    def mask(self, names: Collection[str]) -> NDArray:
+        """Which coordinates belong to these variables."""
+        chosen = np.array([name in names for name in self.names], dtype=bool)
+        return np.repeat(chosen, [prod(shape) for shape in self.shapes])
 
     def split(self, draws: NDArray) -> list[NDArray]:
         pairs = zip(self.slices, self.shapes, strict=True)

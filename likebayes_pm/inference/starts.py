@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labels_of
@@ -19,7 +19,7 @@ from likebayes_pm.inference.simulation import prior_draws
 
 type Starts = int | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
-_BLIND = 8
+BLIND = 8
 
 
 def given_values(model: pm.Model, point: Mapping[str, Any], argument: str) -> dict[str, Any]:
@@ -30,9 +30,14 @@ def given_values(model: pm.Model, point: Mapping[str, Any], argument: str) -> di
 
 
 def starting_points(
-    model: pm.Model, target: Target, starts: Starts, rng: np.random.Generator
+    model: pm.Model,
+    target: Target,
+    starts: Starts,
+    rng: np.random.Generator,
+    blind: int = BLIND,
+    units: ArrayLike = 1.0,
 ) -> tuple[list[NDArray], bool]:
-    """Starts for an optimiser, and whether they were chosen blindly."""
+    """Starts for an optimiser, and whether they were chosen blindly, as ``blind`` are if no family has any."""
     layout = target.layout
     if isinstance(starts, Mapping | Sequence):
         points = [starts] if isinstance(starts, Mapping) else starts
@@ -42,17 +47,20 @@ def starting_points(
         return vectors, False
     count = None if starts is None else whole_number(starts, "starts")
     own = [layout.vector(point) for point in family_starts(model, rng, count)][:count]
-    missing = (count or len(own) or _BLIND) - len(own)
-    return own + blind_starts(
-        model, target, missing, rng, own[0] if own else layout.centre
-    ), count is None and not own
+    missing = (count or len(own) or blind) - len(own)
+    return own + blind_starts(model, target, missing, rng, own[0] if own else layout.centre, units), not own
 
 
 def blind_starts(
-    model: pm.Model, target: Target, count: int, rng: np.random.Generator, centre: NDArray
+    model: pm.Model,
+    target: Target,
+    count: int,
+    rng: np.random.Generator,
+    centre: NDArray,
+    units: ArrayLike = 1.0,
 ) -> list[NDArray]:
     """One start beside the centre, then by turns a draw from the prior and a point scattered around it."""
-    widths = np.where(np.arange(count) == 0, 0.1, 2.0)[:, None]
+    widths = np.where(np.arange(count) == 0, 0.1, 2.0)[:, None] * units
     points = centre + widths * rng.uniform(-1, 1, (count, len(centre)))
     if count > 1:
         try:

@@ -13,10 +13,12 @@ from likebayes_pm.core.checks import place
 from likebayes_pm.core.draws import labelled, labels_of
 from likebayes_pm.core.errors import InputError, ModelError, choose
 from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.chart_kernels import REAL
-from likebayes_pm.inference.information import Curvature, decompose, jacobian
-from likebayes_pm.inference.optimiser import SMALL, Optimum, hessian, in_chart
+from likebayes_pm.inference.information import Curvature, decompose, delta_method, jacobian, moved
+from likebayes_pm.inference.optimiser import SMALL, Optimum, difference_step, hessian, in_chart
 from likebayes_pm.inference.problem import Problem
+from likebayes_pm.inference.separation import Separation, find_separation
 from likebayes_pm.inference.simulation import predictive_draws
 
 MOST_COORDINATES = 4000
@@ -26,6 +28,13 @@ MOST_COORDINATES = 4000
 def rows(arrays: list[NDArray]) -> NDArray:
     """Join arrays of draws into one matrix with a row for each draw."""
     return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1).astype(float)
+
+
+def latent_quantity(name: str) -> ModelError:
+    return ModelError(
+        f"{name} depends on a latent variable, which the likelihood integrates out, so it has no confidence "
+        "interval or test. Take its credible interval from sample."
+    )
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,18 @@ class Summit:
             return decompose(self.information, self.problem, self.optimum)
 
     @cached_property
+    def separation(self) -> Separation:
+        with np.errstate(all="ignore"):
+            return find_separation(self.problem, self.optimum, self.curvature)
+
+    @property
+    def remaining_gain(self) -> float:
+        """What a Newton step along the determined directions would still gain."""
+        optimum = self.optimum
+        gradient = in_chart(self.problem, optimum.chart)(optimum.u)[1][optimum.interior]
+        return float(np.sum((gradient @ self.curvature.root) ** 2) / 2)
+
+    @cached_property
     def axes(self) -> NDArray | None:
         """Directions one standard error long, which make a refit nearby converge in a few steps."""
         optimum = self.optimum
@@ -77,7 +98,7 @@ class Summit:
         family, where the information is linear in the score, and most of it elsewhere.
         """
         problem, free = self.problem, at.interior
-        if problem.kind != "ml" or self.model.potentials or len(problem.chart.kinds) < problem.layout.size:
+        if problem.kind != "ml" or self.model.potentials or problem.latent:
             raise ModelError(
                 "Expected information needs an ML fit of a model that can simulate its data, with no Potential "
                 'and no latent variables. Use information="observed" or a likelihood ratio.'
@@ -99,46 +120,65 @@ class Summit:
     def curvature_from(self, information: str) -> Curvature:
         if choose("information", information, ("observed", "expected")) == "observed":
             return self.curvature
-        return decompose(self.expected_information(self.optimum), self.problem, self.optimum)
+        with np.errstate(all="ignore"):
+            return decompose(self.expected_information(self.optimum), self.problem, self.optimum)
 
     def errors(self, function: Callable[[NDArray], NDArray], information: str = "observed") -> NDArray:
-        """Standard errors of the entries of ``function``; NaN for one that is pinned to a boundary."""
-        optimum = self.optimum
-        errors = self.curvature_from(information).standard_errors(jacobian(function, optimum))
+        """Standard errors of the entries of ``function``: NaN on a boundary, infinite if undetermined."""
+        optimum, curvature = self.optimum, self.curvature_from(information)
+        errors = delta_method(function, optimum, curvature.root, difference_step(optimum, self.information))
+        if curvature.flat.size:
+            slopes = jacobian(function, optimum)
+            errors[moved(slopes, curvature.flat).any(axis=1)] = (
+                np.nan if self.separation.signs.any() else np.inf
+            )
+            errors[moved(slopes, self.separation.ridges).any(axis=1)] = np.inf
         if optimum.held.any():
             here = function(optimum.x[None])[0]
             freed = np.where(optimum.held, optimum.chart.near_bound(optimum.u, 0.1), optimum.u)
-            moved = abs(function(optimum.chart.unconstrained(freed)[None])[0] - here)
-            errors[errors < 1e-6 * moved] = np.nan
+            change = abs(function(optimum.chart.unconstrained(freed)[None])[0] - here)
+            errors[errors < 1e-6 * change] = np.nan
         return errors
 
+    def _values(self, points: NDArray) -> Point:
+        return self.problem.work.with_deterministics(self.problem.layout.constrain(points))
+
     def standard_errors(self, information: str = "observed") -> xr.Dataset:
-        estimates = self.problem.values(self.optimum.x[None])
-        errors = self.errors(lambda points: rows(list(self.problem.values(points).values())), information)
+        estimates = self._values(self.optimum.x[None])
+        errors = self.errors(lambda points: rows(list(self._values(points).values())), information)
         parts = np.split(errors, np.cumsum([value.size for value in estimates.values()])[:-1])
         arrays = {
             name: part.reshape(v.shape[1:]) for (name, v), part in zip(estimates.items(), parts, strict=True)
         }
         # For a latent variable this would be the error of its mode alone, which understates the uncertainty.
-        charted = {self.problem.layout.names[owner] for owner in self.optimum.chart.owners}
-        for name in set(self.problem.layout.names) - charted:
-            arrays[name] = np.full_like(arrays[name], np.nan)
+        for name in arrays if self.problem.hidden else ():
+            if self.problem.is_hidden(self.model[name]):
+                arrays[name] = np.full_like(arrays[name], np.nan)
         return labelled(self.model, arrays)
 
     def flat_directions(self) -> tuple[tuple[str, ...], ...]:
         """Groups of entries that the data determine only in combination, or not at all."""
         if not self.curvature.flat.size:
             return ()
-        layout = self.problem.layout
-        slopes = jacobian(lambda points: rows(list(layout.constrain(points).values())), self.optimum)
+        layout, x = self.problem.layout, self.optimum.x
+        parameters = [name for name in layout.names if name not in self.problem.hidden]
+
+        def entries(points: NDArray) -> NDArray:
+            values = layout.constrain(points)
+            return rows([values[name] for name in parameters])
+
+        slopes, point = jacobian(entries, self.optimum), layout.point(x)
         names = [
             place(name, index, labels_of(self.model, name))
-            for name, value in layout.point(self.optimum.x).items()
-            for index in np.ndindex(np.shape(value))
+            for name in parameters
+            for index in np.ndindex(np.shape(point[name]))
         ]
+        # Where some estimates are infinite, the entries that go along without having to are arbitrary too.
+        here, further = entries(np.array([x, x + self.separation.signs * self.problem.units]))
+        carried = moved(slopes, self.curvature.flat) & (here == further)[:, None]
         groups: list[set[int]] = []
-        for moved in self.curvature.moved(slopes).T:
-            members = set(np.flatnonzero(moved).tolist())
+        for together in np.hstack([moved(slopes, self.separation.ridges), carried]).T:
+            members = set(np.flatnonzero(together).tolist())
             groups = [g for g in groups if not g & members] + [
                 members.union(*(g for g in groups if g & members))
             ]
@@ -157,12 +197,14 @@ class Summit:
                 f"{name!r} is not a quantity of this model. Give a variable's name, or an expression such as "
                 'model["rate"] * model["time"].'
             )
-        space = problem.layout.space
+        if problem.is_hidden(variable):
+            raise latent_quantity(variable.name or "This quantity")
+        space, estimate = problem.layout.space, self.optimum.x
         evaluate = problem.work.keep(("quantity", space, variable), lambda: space.function([variable]))
 
         def function(points: NDArray) -> NDArray:
-            return rows(evaluate(*problem.layout.split(problem.complete(points))))
+            return rows(evaluate(*problem.layout.split(problem.same_turn(points, estimate))))
 
-        [[value]] = evaluate(*problem.layout.split(problem.complete(self.optimum.x[None])))
+        [[value]] = evaluate(*problem.layout.split(estimate[None]))
         label = variable.name or "quantity"
         return Quantity(labelled(model, {label: value})[label], function)

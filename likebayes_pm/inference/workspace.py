@@ -23,7 +23,7 @@ from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference.density import Density, Target
 from likebayes_pm.inference.roles import latent_variables, likelihood_potentials, role
-from likebayes_pm.inference.space import Space
+from likebayes_pm.inference.space import Space, covariance_root
 from likebayes_pm.inference.terms import Terms
 
 
@@ -75,8 +75,12 @@ class Workspace:
         """The names of the free variables that are not continuous."""
         return [rv.name for rv in self.model.free_RVs if not rv.dtype.startswith("float")]
 
-    def space(self, non_centred: bool = False) -> Space:
-        return self.keep(("space", non_centred), lambda: Space(self.model, self.terms, non_centred))
+    def space(
+        self, non_centred: bool = False, unwrapped: tuple[str, ...] = (), latent: tuple[str, ...] = ()
+    ) -> Space:
+        whitened = tuple(name for name in latent if covariance_root(self.model, self.model[name]) is not None)
+        key = "space", non_centred, unwrapped, whitened
+        return self.keep(key, lambda: Space(self.model, self.terms, non_centred, unwrapped, whitened))
 
     @cached_property
     def unit_terms(self) -> dict[str, Variable]:
@@ -93,6 +97,8 @@ class Workspace:
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of a free variable under the present data."""
+        if None not in (known := self.model[name].type.shape):
+            return known
         function = self.keep(("shape", name), lambda: interpret([], [self.model[name].shape], stable=True))
         return tuple(int(n) for n in function()[0])
 
@@ -119,22 +125,33 @@ class Workspace:
             if not any(isinstance(v.owner_op, LikelihoodOp) for v in ancestors([self.terms.likelihood[name]]))
         )
 
-    def density(self, weighted: Sequence[str] = (), non_centred: bool = False) -> Density:
+    def require_continuous(self) -> None:
         if self.discrete:
             raise ModelError(
                 f"This needs continuous parameters, and {listing(self.discrete)} is discrete. "
                 "Sum it out of the model, fix it with pm.do, or use sample and evidence, which accept it. "
                 "If it stands for missing counts, leave those out of the data."
             )
+
+    def density(
+        self,
+        weighted: Sequence[str] = (),
+        non_centred: bool = False,
+        latent: tuple[str, ...] | None = None,
+        unwrapped: tuple[str, ...] = (),
+    ) -> Density:
+        """The density of the variables named in ``latent``, by default the declared ones, has its own weight."""
+        self.require_continuous()
         names = self._cheap_to_weight.union(weighted)
+        hidden = tuple(rv.name for rv in latent_variables(self.model)) if latent is None else latent
+        space = self.space(non_centred, unwrapped, latent or ())
 
         def make() -> Density:
             source = self.unit_terms if names - self._cheap_to_weight else self.terms.likelihood
             units = {name: term for name, term in source.items() if name in names}
-            latent = [rv.name for rv in latent_variables(self.model)]
-            return Density(self.space(non_centred), units, latent, self.unit_shape)
+            return Density(space, units, hidden, self.unit_shape)
 
-        return self.keep(("density", names, non_centred), make)
+        return self.keep(("density", names, space, hidden), make)
 
     def target(self, non_centred: bool = False) -> Target:
         """The compiled density under the model's present data."""

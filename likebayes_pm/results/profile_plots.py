@@ -25,10 +25,15 @@ def profile_curves(fit: Fit, var_names: Names = None, most: int = 4) -> list[tup
     """The curves that `plot_likelihood_profiles` draws. The fit keeps them, also when it is saved."""
 
     def curves() -> Iterator[tuple[Entry, xr.Dataset]]:
-        arrays = [array for array in worth_panels(fit.estimates, var_names) if array.dtype.kind == "f"]
+        reported = fit.reported
+        arrays = [
+            array
+            for array in worth_panels(reported, var_names)
+            if array.dtype.kind == "f" and fit.is_parameter(str(array.name))
+        ]
         # A few more than are wanted, since an entry may be fixed by the model's structure.
         for entry in islice((entry for array in arrays for entry in entries_of(array)), 3 * most):
-            if np.isfinite(entry.of(fit.estimates[entry.name].values)):
+            if np.isfinite(entry.of(reported[entry.name].values)):
                 curve = fit.profile(entry.name, _POINTS, sel=entry.sel)
                 if np.ptp(curve["value"].values) > 0:
                     yield entry, curve

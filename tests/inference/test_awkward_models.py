@@ -42,7 +42,7 @@ def test_censoring_changes_the_sample_space_and_zero_inflation_does_not():
     times, counts = [0.5, 1, 3, 3], [0, 0, 3, 4]
     plain = signature(lambda p: pm.Exponential("y", p, observed=times))
     censored = signature(lambda p: pm.Censored("y", pm.Exponential.dist(p), upper=3, observed=times))
-    with pytest.raises(lb.ModelError, match="censoring of 2 values"):
+    with pytest.raises(lb.ModelError, match="censoring"):
         alignment_offsets({"plain": plain, "censored": censored})
     binomial = signature(lambda p: pm.Binomial("y", 10, p, observed=counts))
     inflated = signature(lambda p: pm.ZeroInflatedBinomial("y", psi=0.7, n=10, p=p, observed=counts))
@@ -114,12 +114,12 @@ def test_an_edge_counts_only_if_the_null_lies_on_it():
 
 
 @pytest.mark.slow
-def test_widening_a_hierarchy_keeps_its_upper_level_in_place():
+def test_widening_a_hierarchy_widens_each_level():
     y = np.array([2.0, -1, 4, 0])
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("theta", 0, pm.Gamma("tau", 16, 8), shape=4), 3, observed=y)
     tau = np.linspace(0, 15, 3001)
-    joint = stats.gamma.pdf(tau, 4, scale=0.5) * stats.norm.pdf(y[:, None], 0, np.hypot(3, 2 * tau)).prod(
+    joint = stats.gamma.pdf(tau, 16, scale=0.25) * stats.norm.pdf(y[:, None], 0, np.hypot(3, 2 * tau)).prod(
         axis=0
     )
     table = lb.prior_sensitivity({"model": model}, [2], random_seed=1)

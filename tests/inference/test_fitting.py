@@ -128,11 +128,6 @@ def test_a_potential_must_be_declared():
     assert float(lb.fit_ml(lb.declare(build(), likelihood="extra")).estimates["p"]) == pytest.approx(0.65)
 
 
-def test_a_hierarchy_must_be_declared():
-    with pytest.raises(lb.ModelError, match=r"hierarchy.*'theta'"):
-        lb.fit_ml(eight_schools(centred=True))
-
-
 @pytest.mark.slow
 def test_a_hierarchy_is_fitted_either_way():
     y = np.array([48.0, 8, -23, 7, -11, 1, 38, 12])
