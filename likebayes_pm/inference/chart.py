@@ -30,6 +30,8 @@ from likebayes_pm.inference.chart_kernels import (
 from likebayes_pm.inference.space import Layout, Space
 from likebayes_pm.inference.workspace import workspace
 
+_UNLIKE_UNITS = np.log(1e4)
+
 
 def _interval_ends(space: Space, rv: Variable, transform: Any) -> Callable[..., list[NDArray]]:
     ends = [pt.as_tensor(end) for end in transform.get_a_and_b(rv.owner.inputs)[:2]]
@@ -105,6 +107,10 @@ class Chart:
         real = self.kinds == REAL
         self.scales = self._units = np.ones(len(real))
         self._units[real] = units[self.positions[real]]
+        # The entries of a positive variable share one scale, unless their priors put them in unlike units.
+        for _, start, out, count in self.runs[self.runs[:, 0] == HALF_LINE]:
+            if np.ptp(logs := self.layout.centre[out : out + count]) > _UNLIKE_UNITS:
+                self._units[start : start + count] = np.exp(np.clip(logs, -300, 300))
 
     def unconstrained(self, u: NDArray, exact: bool = False) -> NDArray:
         return to_unconstrained(self.runs, self.scales, u, self.layout.size, exact)
@@ -124,7 +130,7 @@ class Chart:
             elif kind == HALF_LINE:
                 values = np.exp(np.clip(part, -300, 300))
                 if scales is None:
-                    chart.scales[here] = values.mean()
+                    chart.scales[here] *= (values / self._units[here]).mean()
                 u[here] = np.arcsinh(np.sqrt(values / chart.scales[here]))
             elif kind == INTERVAL:
                 u[here] = np.arctan(np.exp(np.clip(part, -300, 300) / 2))

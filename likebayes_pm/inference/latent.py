@@ -79,7 +79,8 @@ class _Hierarchy:
             return None
         if any(scaling.effect is rv for scaling in self.scalings):
             return self._non_centred_is_latent(rv, [s for s in self.scalings if s.effect is rv])
-        return self._under_shared_parameters(rv, parents)
+        in_spread = random_parents(self.model, rv.owner.inputs[-1:])
+        return self._under_shared_parameters(rv, [parent for parent in parents if parent in in_spread])
 
     def _non_centred_is_latent(self, rv: Variable, scalings: list[Scaling]) -> bool | None:
         scales = list(dict.fromkeys(scaling.scale for scaling in scalings))
@@ -107,7 +108,7 @@ class _Hierarchy:
         return entries > self._size(scale)
 
     def _under_shared_parameters(self, rv: Variable, parameters: list[Variable]) -> bool | None:
-        """The verdict on a variable whose distribution depends only on parameters that the data see directly.
+        """The verdict on a variable whose spread depends only on parameters that the data see directly.
 
         One such parameter makes a conditional prior, as when coefficients are measured in residual standard
         deviations. Two may as well split a variance, as a heritability does.

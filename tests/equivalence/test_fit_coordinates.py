@@ -31,7 +31,7 @@ def line(x=X, unit=1.0, offset=0.0):
 
 @pytest.mark.parametrize(
     ("shift", "unit", "offset"),
-    [(0, 1e-12, 0.0), (0, 1e12, 0.0), (0, 1.0, 1e10), (1e6, 1.0, 0.0), (1e7, 1.0, 0.0)],
+    [(0, 1e-12, 0.0), (0, 1e12, 0.0), (0, 1.0, 1e10), (1e6, 1.0, 0.0), (1e8, 1.0, 0.0)],
 )
 def test_a_line_does_not_depend_on_units_or_offsets(shift, unit, offset):
     plain, fit = lb.fit_ml(line()), lb.fit_ml(line(X + shift, unit, offset))
@@ -173,5 +173,5 @@ def test_absurd_sizes_are_refused():
         lambda: lb.likelihood_ratio_test(fit, fit, method="bootstrap", replicates=10**10),
         lambda: fit.profile("b", 10**10),
     ):
-        with pytest.raises(lb.InputError, match="10,?000,?000,?000"):
+        with pytest.raises(lb.InputError, match=r"10,?000,?000,?000"):
             call()

@@ -93,7 +93,10 @@ PARAMETERS = {
     "a gain on one use of two": lambda: DESIGN @ (beta := z(3)) + tau() * (DESIGN**2 @ beta),
     "a baseline times a ratio": lambda: tau() * pt.exp(DESIGN @ z(3)),
     "in residual units": lambda: DESIGN @ pm.Normal("beta", 0, pm.modelcontext(None)["sd"], shape=3),
-    "the same, non-centred": lambda: DESIGN @ (pm.modelcontext(None)["sd"] * z(3)),
+    "around another parameter": lambda: (
+        DESIGN @ pm.Normal("beta", (m := pm.modelcontext(None))["b"], m["sd"], shape=3)
+    ),
+    "in residual units, non-centred": lambda: DESIGN @ (pm.modelcontext(None)["sd"] * z(3)),
 }
 
 
@@ -279,7 +282,7 @@ def test_a_poor_laplace_approximation_is_flagged():
 def test_a_costly_integral_is_refused():
     with pm.Model() as model:
         pm.Normal("y", tau() * z(5000).cumsum(), 1, observed=np.zeros(5000))
-    with pytest.raises(lb.ModelError, match="5,000 latent values of 'z'.*too long"):
+    with pytest.raises(lb.ModelError, match=r"5,000 latent values of 'z'.*too long"):
         lb.fit_ml(model)
 
 
