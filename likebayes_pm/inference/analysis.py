@@ -11,7 +11,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference.angles import angle_names, circular_mean, nearest_turn
@@ -61,8 +61,8 @@ class Analysis(Displayed, Result):
             problems.append(
                 f"the evidence is {'an approximation' if self.evidence.approximate else 'not reliable'}"
             )
-        if self.fit is not None and not self.fit.converged:
-            problems.append("the ML fit did not converge")
+        if self.fit is not None:
+            problems += [f"in the ML fit, {doubt}" for doubt in self.fit.doubts]
         if self.loo is not None and self.loo.warning:
             count = int((self.loo.pareto_k > self.loo.good_k).sum())
             problems.append(f"LOO is unreliable for {count} of its terms")
@@ -70,13 +70,23 @@ class Analysis(Displayed, Result):
 
     @property
     def ml_estimates(self) -> xr.Dataset:
-        """The ML estimates to show beside the posterior: an angle lies within π of its posterior mean."""
-        estimates = xr.Dataset() if self.fit is None else self.fit.estimates.copy()
+        """The ML estimates to show beside the posterior.
+
+        An undetermined one is NaN, and an angle lies within π of its posterior mean.
+        """
+        estimates = xr.Dataset() if self.fit is None else self.fit.reported.copy()
         if self.posterior is not None:
             for name in set(angle_names(self.posterior)).intersection(estimates):
                 centre = circular_mean(self.posterior["posterior"].dataset[name])
                 estimates[name] = xr.apply_ufunc(nearest_turn, estimates[name], centre)
         return estimates
+
+    @property
+    def latent_note(self) -> str:
+        """A sentence on the variables that the ML fit integrated out, if there are any."""
+        if self.fit is None or not self.fit.integrated:
+            return ""
+        return f"The ML fit integrates out {listing(self.fit.integrated)}, and shows their conditional modes."
 
     def summary(self, var_names: Sequence[str] | None = None, prob: float = 0.95, **options: Any) -> Table:
         """The ML estimate beside the posterior mean, credible interval, ESS and R-hat."""
@@ -92,6 +102,7 @@ class Analysis(Displayed, Result):
     def _display(self) -> tuple[list[str], Table]:
         lines = [self.evidence._display()[0][0] if self.evidence else "No evidence"]
         lines += [f"Maximum log-likelihood {self.fit.log_likelihood:.4f}"] if self.fit else []
+        lines += [self.latent_note] if self.latent_note else []
         return [*lines, *self.notes, *(f"Warning: {problem}." for problem in self.problems)], self.summary()
 
 

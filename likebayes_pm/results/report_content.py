@@ -66,7 +66,8 @@ class ModelPart:
     def estimates(self) -> sheets.Sheet:
         problems = self.analysis.fit.problems if self.analysis.fit else ()
         note = f"In the ML fit, {'; '.join(problems)}." if problems else ""
-        return sheets.estimates_sheet(sheets.split_long(self.by_variable, FEW)[0], note)
+        short = sheets.split_long(self.by_variable, FEW)[0]
+        return sheets.estimates_sheet(short, f"{self.analysis.latent_note} {note}".strip())
 
     @cached_property
     def long(self) -> dict[str, sheets.Sheet]:

@@ -60,7 +60,8 @@ def _fitting(analysis: Analysis) -> str:
     if (fit := analysis.fit) is None or not fit.n_parameters:
         return ""
     starts = f" from {len(fit.maxima)} starts" if len(fit.maxima) > 1 else ""
-    return _FITS.get(fit.method, f"by {fit.method}") + starts
+    latent = f", with {series(fit.integrated)} integrated out" if fit.integrated else ""
+    return _FITS.get(fit.method, f"by {fit.method}") + starts + latent
 
 
 def _software(analysis: Analysis) -> str:

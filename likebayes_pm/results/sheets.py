@@ -11,6 +11,7 @@ from likebayes_pm.inference.checking import statistic_labels
 from likebayes_pm.inference.comparison import Comparison, factor_text
 from likebayes_pm.inference.diagnostics import GOOD_ESS, GOOD_RHAT, summarisable
 from likebayes_pm.inference.display import number
+from likebayes_pm.inference.fit import Fit
 
 MISSING = "–"
 
@@ -174,6 +175,14 @@ def _interval(low: float, high: float) -> str:
     return f"({ends[0]}, {ends[1]})"
 
 
+def _fit_verdict(fit: Fit | None) -> str:
+    if fit is None:
+        return MISSING
+    if not fit.converged:
+        return Flagged("not converged")
+    return Flagged("in doubt (!)") if fit.doubts else "converged"
+
+
 def diagnostics_sheet(comparison: Comparison) -> Sheet:
     rows = []
     for name, row in comparison.table.iterrows():
@@ -189,7 +198,7 @@ def diagnostics_sheet(comparison: Comparison) -> Sheet:
                 shown(row.divergences, ",.0f", row.divergences > 0),
                 shown(shape, ".2f", loo is not None and loo.warning),
                 row.evidence_method if row.reliable else Flagged(f"{row.evidence_method} (!)"),
-                MISSING if fit is None else "converged" if fit.converged else Flagged("not converged"),
+                _fit_verdict(fit),
             ]
         )
     columns = [

@@ -201,3 +201,18 @@ def test_an_analysis_kept_halfway_is_finished_without_repeating_anything(hook, d
         monkeypatch.delattr(f"likebayes_pm.inference.analysis.{route}")
     found = lb.compare(whole.analyses | {"biased": lb.load(tmp_path / "half.nc", coins()["biased"])})
     assert found.table.equals(whole.table)
+
+
+@pytest.mark.slow
+def test_undetermined_parameters_are_among_the_warnings_and_have_no_estimate(points, tmp_path):
+    x, y = points
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") + pm.Normal("b") + pm.Normal("slope") * x, 0.7, observed=y)
+    found = lb.load(lb.save(lb.compare({"twice": model}, **QUIET), tmp_path / "saved.nc"))
+    report = found.report(tmp_path / "report.md").read_text("utf-8")
+    for text in (repr(found), repr(found.analyses["twice"]), report[: report.index("## Comparison")]):
+        assert "the data do not determine a and b" in text
+    estimates = found.analyses["twice"].summary()["ml"]
+    assert estimates[["a", "b"]].isna().all()
+    assert estimates["slope"] == pytest.approx(np.polyfit(x, y, 1)[0])
+    assert "| a | – |" in report
