@@ -20,6 +20,7 @@ from likebayes_pm.core.errors import listing
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, unwrap
 from likebayes_pm.core.records import checksum
 from likebayes_pm.core.result import Result
+from likebayes_pm.inference.label_order import as_recorded
 from likebayes_pm.inference.workspace import workspace
 
 # PyTensor's parameters as PyMC users spell them; "1/" marks a scale that PyMC takes as a rate.
@@ -67,6 +68,10 @@ def other_data(model: pm.Model) -> dict[str, NDArray]:
     return {variable.name: value for variable, value in zip(others, current_values(others), strict=True)}
 
 
+def _recorded_data(model: pm.Model) -> dict[str, NDArray]:
+    return {name: as_recorded(model, name, value) for name, value in other_data(model).items()}
+
+
 def _checksums(values: Mapping[str, NDArray]) -> dict[str, str]:
     return {name: checksum([value])[:12] for name, value in values.items()}
 
@@ -75,7 +80,9 @@ def changed_inputs(model: pm.Model, data: str | None, inputs: Mapping[str, str])
     """What in the model differs from a result's recorded checksums, in words; empty if nothing does."""
     if data not in (None, data_checksum(model)):
         return "the observations"
-    changed = [name for name, now in _checksums(other_data(model)).items() if inputs.get(name, now) != now]
+    changed = [
+        name for name, now in _checksums(_recorded_data(model)).items() if inputs.get(name, now) != now
+    ]
     return listing(changed) if changed else ""
 
 
@@ -90,7 +97,7 @@ def versions() -> dict[str, str]:
 
 def provenance(model: pm.Model, random_seed: int | None) -> Provenance:
     describe = workspace(model).keep("priors", lambda: _PriorText(model))
-    others = other_data(model)
+    others = _recorded_data(model)
     return Provenance(
         priors=describe(),
         fixed={name: _numbers(v) for name, v in others.items() if v.dtype.kind == "f" and 0 < v.size <= 20},
