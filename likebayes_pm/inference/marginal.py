@@ -33,7 +33,7 @@ from likebayes_pm.inference.workspace import workspace
 METHODS = ("auto", "exact", "quadrature", "bridge", "warp3", "stepping_stone", "smc", "laplace", "bic")
 
 _RELIABLE_ERROR = 0.1
-_LARGEST_FOR_SMC = 40
+_LARGEST_FOR_SMC, _LARGEST_FOR_LONG_SMC = 40, 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -190,6 +190,8 @@ class _Estimator:
             yield lambda: self._normalised(self._bridge(method))
         if method == "smc" or (method == "auto" and size <= _LARGEST_FOR_SMC):
             yield lambda: smc(self.model, target, self.rng, particles=1000, runs=12).estimate
+            if size <= _LARGEST_FOR_LONG_SMC:  # few of 1,000 particles may start under a narrow peak
+                yield lambda: smc(self.model, target, self.rng, particles=10_000, runs=12).estimate
         elif method in ("auto", "stepping_stone"):
             yield lambda: stepping_stone(
                 self.model, target, self.rng, 1000, self.cores, **sampler_settings(self.model)

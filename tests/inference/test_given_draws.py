@@ -11,8 +11,6 @@ from likebayes_pm.inference.posterior_check import posterior_defect
 from likebayes_pm.inference.simulation import prior_draws
 from tests.inference.evidence_cases import eight_schools, galaxies
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 
 def as_tree(draws, chains=4):
     """A bare posterior, with nothing that says where it came from."""

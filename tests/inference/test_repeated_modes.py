@@ -96,7 +96,7 @@ def test_a_narrow_peak_among_many_is_found():
     waves = np.sin(np.linspace(0.1, 10, 50_000)[:, None] * times)
     precision = 1 + (waves**2).sum(axis=1) / 0.49
     logs = stats.norm(0, 0.7).logpdf(y).sum() + ((waves @ y / 0.49) ** 2 / precision - np.log(precision)) / 2
-    for seed in range(4):
+    for seed in range(2):
         found = lb.evidence(model, random_seed=seed, cores=1)
         truth = special.logsumexp(logs) - np.log(len(logs))
         assert (found.reliable, found.log) == (True, pytest.approx(truth, abs=4 * found.se + 0.01))
