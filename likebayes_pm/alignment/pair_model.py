@@ -63,7 +63,8 @@ def pair_hmm(
         "global" or "local" as in `align_pair`, or "unrelated" for the rival model of independent
         sequences, whose only parameter can be ``frequencies``.
     distance
-        Substitutions a site between the two sequences. The default prior is Exponential(1).
+        Substitutions a site between the two sequences. The default prior is HalfNormal(0.4) for DNA
+        and Exponential(1) for proteins.
     kappa, exchange_rates, frequencies, gamma_shape, p_invariant
         As in `phylogeny`.
     gap_open

@@ -17,6 +17,10 @@ from likebayes_pm.markov.matrix_ops import transition_matrices
 from likebayes_pm.phylo.evolution import add_evolution
 from likebayes_pm.phylo.substitution import Substitution
 
+# DNA saturates near 1.5 substitutions a site. With much weight beyond that, the related model would explain
+# strangers too, and win whenever their lengths happened to be alike.
+_DISTANCE_PRIORS = {"DNA": partial(pm.HalfNormal.dist, 0.4), "protein": partial(pm.Exponential.dist, 1.0)}
+
 
 def joint_variable(
     name: str,
@@ -40,9 +44,8 @@ def joint_variable(
         )
         roots = add_evolution(pooled, Substitution(name, base, frequencies=model.frequencies), given).roots
         return roots[:, order, None] * roots[:, None, order]
-    prior = partial(pm.Exponential.dist, 1.0)
     distance = parameter(
-        "distance", given.pop("distance"), default=prior, support=NONNEGATIVE, dims=distance_dims
+        "distance", given.pop("distance"), default=_DISTANCE_PRIORS[alphabet.name], support=NONNEGATIVE, dims=distance_dims
     )
     evolution, times = add_evolution(pooled, model, given), pt.atleast_1d(distance)
     if model.categories > 1 or model.invariant:
