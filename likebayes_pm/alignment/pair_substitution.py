@@ -45,7 +45,11 @@ def joint_variable(
         roots = add_evolution(pooled, Substitution(name, base, frequencies=model.frequencies), given).roots
         return roots[:, order, None] * roots[:, None, order]
     distance = parameter(
-        "distance", given.pop("distance"), default=_DISTANCE_PRIORS[alphabet.name], support=NONNEGATIVE, dims=distance_dims
+        "distance",
+        given.pop("distance"),
+        default=_DISTANCE_PRIORS[alphabet.name],
+        support=NONNEGATIVE,
+        dims=distance_dims,
     )
     evolution, times = add_evolution(pooled, model, given), pt.atleast_1d(distance)
     if model.categories > 1 or model.invariant:
