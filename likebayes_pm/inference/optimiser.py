@@ -21,7 +21,7 @@ MEDIUM = 300
 """The same, where most coordinates are real: nothing else copes with their units and correlations."""
 
 _WEAK = 1e-5  # an eigenvalue of the scaled Hessian that differences along the coordinates measure poorly
-_PROBES = (0.004, 0.02)  # standard errors; a curved ridge cannot look quadratic at both distances
+_PROBES = (0.004, 0.02, 0.1)  # standard errors; a curved ridge cannot look quadratic at two of these distances
 _BALANCED = 12  # variables; each costs a gradient to balance
 _GAIN = 1e-7  # log-likelihood; smaller changes are rounding
 
@@ -233,7 +233,7 @@ def principal_axes(function: Objective, optimum: Optimum, information: NDArray, 
             return False
         steps = [length * axis / np.sqrt(abs(value)) for length in _PROBES]
         falls = np.array([2 * here - moved(step)[0] - moved(-step)[0] for step in steps])
-        return bool(np.allclose(falls * np.sign(value), np.square(_PROBES), rtol=0.3, atol=0))
+        return np.isclose(falls * np.sign(value), np.square(_PROBES), rtol=0.3, atol=0).sum() > 1
 
     confirmed = [is_quadratic(axis, value) for axis, value in zip(axes.T, values, strict=True)]
     if any(confirmed):
