@@ -18,6 +18,7 @@ from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference import intervals
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.finishing import refine
+from likebayes_pm.inference.label_order import in_model_order, point_in_model_order
 from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import Provenance, changed_inputs
@@ -78,6 +79,9 @@ class Fit(Displayed, Result):
                     f"{changed or 'the free parameters'} changed. Pass the model that was fitted."
                 )
             object.__setattr__(self, "snapshot", workspace(self.model).snapshot())
+            object.__setattr__(self, "point", point_in_model_order(self.model, self.point, self.estimates))
+            object.__setattr__(self, "estimates", in_model_order(self.model, self.estimates))
+            self.computed.update({key: in_model_order(self.model, v) for key, v in self.computed.items()})
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_summit"}

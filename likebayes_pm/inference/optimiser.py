@@ -21,7 +21,7 @@ MEDIUM = 300
 """The same, where most coordinates are real: nothing else copes with their units and correlations."""
 
 _WEAK = 1e-5  # an eigenvalue of the scaled Hessian that differences along the coordinates measure poorly
-_PROBES = (0.004, 0.02, 0.1)  # standard errors; a curved ridge cannot look quadratic at two of these distances
+_PROBES = (0.004, 0.02, 0.1)  # standard errors; a curved ridge looks quadratic at one of them at most
 _BALANCED = 12  # variables; each costs a gradient to balance
 _GAIN = 1e-7  # log-likelihood; smaller changes are rounding
 

@@ -32,6 +32,7 @@ from likebayes_pm.inference.fit import Fit, warn_of
 from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.information import jacobian
 from likebayes_pm.inference.intervals import as_interval
+from likebayes_pm.inference.label_order import in_model_order
 from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.pointwise import Units, grouped_terms, together, units
 from likebayes_pm.inference.roles import latent_variables, predictions
@@ -57,6 +58,12 @@ class Bootstrap(Displayed, Result):
     random_seed: int
     computed: dict[str, Any] = field(default_factory=dict)
     model: pm.Model | None = live_field()
+
+    def __post_init__(self) -> None:
+        replicates = self.replicates if self.model is None else in_model_order(self.model, self.replicates)
+        if replicates is not self.replicates:
+            object.__setattr__(self, "replicates", replicates)
+            self.computed.clear()  # plain arrays in the other order
 
     @property
     def doubts(self) -> tuple[str, ...]:
