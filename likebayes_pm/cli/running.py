@@ -12,6 +12,7 @@ from likebayes_pm.cli.family_files import FamilyFiles, family_writers
 from likebayes_pm.cli.printing import print_report
 from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import Steps, progress_bar, say
+from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.shortcuts import shortcuts
@@ -35,6 +36,9 @@ def run(
     folder = as_path(settings.out or f"{name}-results")
     page, results, writers = folder / "report.html", folder / "results.nc", family_writers(models, folder)
     sampling = {"draws": settings.draws, "tune": settings.tune, "chains": settings.chains}
+    for setting, value in sampling.items():  # `sample` would refuse an absurd one only after the ML fit
+        if value:
+            whole_number(value, setting)
     _make_folder(folder)
     store = Checkpoints(folder / "checkpoints" / fingerprint(sampling, settings.seed)[:16])
     try:
