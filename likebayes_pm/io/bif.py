@@ -142,7 +142,7 @@ def _names(text: str, count: int) -> tuple[str, ...]:
     for splitter in _SPLITTERS:
         fields = [field for field in map(str.strip, splitter.findall(text)) if field]
         if all('"' not in field or re.fullmatch(_QUOTE, field) for field in fields):
-            names = tuple(field.strip('"') for field in fields)
+            names = tuple(field[1:-1] if field[0] == '"' else " ".join(field.split()) for field in fields)
             if len(names) == count:
                 return names
             first = first or names

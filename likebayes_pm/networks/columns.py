@@ -35,7 +35,7 @@ def node_table(table: Any) -> pd.DataFrame:
     return frame
 
 
-def kind_of(frame: pd.DataFrame, kind: str, declared: Iterable[str] = ()) -> str:
+def kind_of(frame: pd.DataFrame, kind: Kind, declared: Iterable[str] = ()) -> Kind:
     """``"discrete"`` or ``"gaussian"``: what the user said, or else what the columns show beyond doubt."""
     if choose("kind", kind, ["auto", "discrete", "gaussian"]) != "auto":
         return kind

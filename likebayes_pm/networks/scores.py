@@ -59,7 +59,7 @@ class Scorer:
     """One score on one table. The arguments are those of `score_network`; "auto" is a marginal likelihood."""
 
     def __init__(
-        self, table: Any, score: str, prior_sample_size: float | None, kind: str, states: Any
+        self, table: Any, score: str, prior_sample_size: float | None, kind: Kind, states: Any
     ) -> None:
         frame = node_table(table)
         self.nodes: list[str] = list(frame.columns)
