@@ -126,7 +126,8 @@ def predict(
     with with_data(model, data, observed, more):
         _check_sizes(model, values)
         require_room(whole_number(draws, "draws"), _numbers_in_a_simulation(model, values))
-        if (available := count_draws(values)) > 1:
+        # With one simulation for each draw the order is kept, since ArviZ's LOO-PIT pairs them by position.
+        if (available := count_draws(values)) not in (1, draws):
             chosen = rng.choice(available, draws, replace=draws > available)
             values = {name: array[chosen] for name, array in values.items()}
         try:

@@ -151,6 +151,14 @@ def test_the_prior_of_a_vector_has_one_term_for_each_row():
     np.testing.assert_allclose(prior, np.log(2))
 
 
+def test_as_many_simulations_as_draws_are_in_the_order_of_the_draws():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean"), 1e-9, observed=[0.0])
+    found = posterior_tree(model, {"mean": np.arange(20.0)}, (1, 20), "nuts", 0, log_likelihood=False)
+    simulated = lb.predict(model, found, draws=20, random_seed=0)["posterior_predictive"]["y"]
+    np.testing.assert_allclose(simulated.values.ravel(), np.arange(20), atol=1e-6)
+
+
 def test_a_likelihood_without_a_simulator_is_refused_by_predict():
     with pm.Model() as model:
         pm.CustomDist(
