@@ -18,6 +18,18 @@ def _stirling(a: float) -> tuple[float, float]:
 
 
 @kernel
+def stirling_remainders(a: float) -> tuple[float, float]:
+    """`_stirling` for any positive ``a``."""
+    if a >= _STIRLING_FROM:
+        return _stirling(a)
+    above = a + _STIRLING_FROM
+    digamma = math.log(above) - _stirling(above)[1]
+    for j in range(_STIRLING_FROM):
+        digamma -= 1 / (a + j)
+    return math.lgamma(a) - (a - 0.5) * math.log(a) + a - 0.5 * math.log(2 * math.pi), math.log(a) - digamma
+
+
+@kernel
 def log_rising(x: float, step: float, n: float) -> tuple[float, float, float]:
     r""":math:`\sum_{j<n} \log(x + j \cdot step)`, and its derivatives in ``x`` and ``step``.
 

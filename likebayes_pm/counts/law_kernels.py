@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.core.rising import log_rising
+from likebayes_pm.core.rising import log_rising, stirling_remainders
 
 UNBOUNDED = 2**62
 _LONGEST_TAIL = 1_000_000
+_LARGE_COUNT = 1_000_000  # beyond this, terms of size y log(y) would cancel and leave rounding errors
 
 
 @kernel
@@ -38,6 +39,34 @@ def _negative_binomial(
 
 
 @kernel
+def _log_remainder(u: float, one_plus_u: float) -> float:
+    """(u - log(1 + u)) / u², which tends to 1/2 at 0. The caller knows 1 + u more exactly near -1."""
+    if abs(u) < 1e-3:
+        return 1 / 2 - u * (1 / 3 - u * (1 / 4 - u * (1 / 5 - u / 6)))
+    return (u - (math.log1p(u) if u > -0.5 else math.log(one_plus_u))) / u / u
+
+
+@kernel
+def _large_negative_binomial(
+    y: float, exposure: float, rate: float, dispersion: float
+) -> tuple[float, float, float]:
+    """`_negative_binomial` with its -log(y!), as a deviance plus Stirling's remainders (Loader 2000)."""
+    mean = rate * exposure
+    if mean == 0:
+        return -math.inf, 0.0, 0.0
+    residual = (y - mean) / (1 + mean * dispersion)
+    ratio = (1 + y * dispersion) / (1 + mean * dispersion)
+    of_count = residual**2 * _log_remainder(-residual / y, ratio * mean / y) / y
+    of_shape = residual**2 * _log_remainder(residual * dispersion, ratio)
+    value = -of_count - dispersion * of_shape - 0.5 * math.log(2 * math.pi * y * (1 + y * dispersion))
+    value -= stirling_remainders(y)[0]
+    if y * dispersion < 1e-7:  # the Poisson limit
+        return value, residual / rate, of_shape - y / 2
+    low, high = stirling_remainders(1 / dispersion), stirling_remainders(y + 1 / dispersion)
+    return value + high[0] - low[0], residual / rate, of_shape - (low[1] - high[1]) / dispersion**2
+
+
+@kernel
 def _beta_binomial(y: float, trials: float, prob: float, dispersion: float) -> tuple[float, float, float]:
     """The log probability without its binomial coefficient, and its two derivatives."""
     hits, misses = log_rising(prob, dispersion, y), log_rising(1 - prob, dispersion, trials - y)
@@ -54,11 +83,12 @@ def _mixture(y: float, size: float, law: tuple, slopes: NDArray) -> float:
     if y < 0 or (trials and y > size):
         return top
     for c in range(k):
-        found = (
-            _beta_binomial(y, size, means[c], dispersion)
-            if trials
-            else _negative_binomial(y, size, means[c], dispersion)
-        )
+        if trials:
+            found = _beta_binomial(y, size, means[c], dispersion)
+        elif y > _LARGE_COUNT:
+            found = _large_negative_binomial(y, size, means[c], dispersion)
+        else:
+            found = _negative_binomial(y, size, means[c], dispersion)
         slopes[c], slopes[k + c], slopes[2 * k + c] = found
         if weights[c] > 0:
             top = max(top, slopes[c])
@@ -75,7 +105,9 @@ def _mixture(y: float, size: float, law: tuple, slopes: NDArray) -> float:
         slopes[k + c] = share * slopes[k + c] if share > 0 else 0.0
         slopes[2 * k + c] = share * slopes[2 * k + c] if share > 0 else 0.0
     constant = math.lgamma(size + 1) - math.lgamma(size - y + 1) if trials else 0.0
-    return top + math.log(total) + constant - math.lgamma(y + 1)
+    if trials or y <= _LARGE_COUNT:
+        constant -= math.lgamma(y + 1)
+    return top + math.log(total) + constant
 
 
 @kernel

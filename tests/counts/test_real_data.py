@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import likebayes_pm as lb
+from likebayes_pm.counts.law_kernels import UNBOUNDED, count_log_probs, count_pullback
 
 DATES = np.array(["2020-01-01", "2020-01-02", "2020-01-05", "2020-01-09"], "datetime64[D]")
 
@@ -48,6 +50,39 @@ def test_collinear_columns_are_named():
         lb.fit_ml(lb.multivariate_normal(pd.DataFrame({"x": x, "y": 0.3 * x + 1, "z": z})))
 
 
+@pytest.mark.parametrize("dispersion", [0, 1e-15, 1e-7, 1e-3, 0.3, 40])
+@pytest.mark.parametrize("mean", [10.0, 1.999e6, 2.0001e6, 3e7])
+def test_the_density_of_a_large_count_and_its_gradient(mean, dispersion):
+    count, fixed = 2_000_000, (np.array([2_000_000]), np.ones(1), np.ones(1))
+    everything = np.array([0, UNBOUNDED])
+
+    def log_prob(mean, dispersion):
+        return count_log_probs(*fixed, np.array([mean]), dispersion, everything, 0)[0]
+
+    # The product form of the negative binomial, which holds its digits down to the Poisson limit.
+    expected = np.log1p(np.arange(count) * dispersion).sum() + stats.poisson.logpmf(count, mean) + mean
+    expected -= (count + 1 / dispersion) * np.log1p(mean * dispersion) if dispersion else mean
+    assert log_prob(mean, dispersion) == pytest.approx(expected, rel=1e-12, abs=1e-6)
+    _, [by_mean], by_dispersion = count_pullback(
+        *fixed, np.array([mean]), dispersion, everything, 0, np.ones(1)
+    )
+    step = 1e-6 * mean
+    difference = (log_prob(mean + step, dispersion) - log_prob(mean - step, dispersion)) / (2 * step)
+    assert by_mean == pytest.approx(difference, rel=1e-4)
+    step = 1e-5 * max(dispersion, 1e-8)
+    difference = (log_prob(mean, dispersion + step) - log_prob(mean, dispersion)) / step
+    assert by_dispersion == pytest.approx(difference, rel=1e-3)
+
+
+def test_counts_near_a_trillion_fit_as_their_gamma_limit():
+    counts = np.array([10**12, 2 * 10**12, 5 * 10**11])
+    fit = lb.fit_ml(lb.negative_binomial(counts))
+    shape, _, scale = stats.gamma.fit(counts, floc=0)
+    assert fit.n_parameters == 2
+    assert fit.estimates["alpha"].item() == pytest.approx(shape, rel=1e-4)
+    assert fit.log_likelihood == pytest.approx(stats.gamma.logpdf(counts, shape, scale=scale).sum(), abs=1e-6)
+
+
 def rough_counts(rng, rows):
     """Some categories vary far more between rows than others, as genera do between people."""
     shares = np.exp(rng.normal(size=(rows, 6)) * [0.2, 0.2, 0.5, 1, 2, 3])
@@ -61,7 +96,7 @@ def group_test(table, groups, **settings):
 
 def test_groups_of_rows_are_tested_by_permutation_or_if_few_by_bootstrap():
     table = rough_counts(np.random.default_rng(0), 20)
-    table[10:, 0] *= 10
+    table[10:, 0] += 3000
     test = group_test(table, ["a"] * 10 + ["b"] * 10, replicates=19)
     assert "permutations" in test.null_distribution
     assert test.p_value == pytest.approx(1 / 20)
