@@ -85,8 +85,9 @@ class Comparison(Displayed, Result):
         """Why the models have no probabilities; empty if they have."""
         if self.failed:
             return (
-                f"No model can be named the best: the evidence for {', '.join(self.failed)} could not be "
-                "computed. Run more draws and more tuning, or another evidence_method."
+                f"No model can be named the best: the evidence for {', '.join(self.failed)} is not reliable, "
+                "as it or its error could not be computed. Treat the other figures with caution too. Run more "
+                "draws and more tuning, or another evidence_method."
             )
         if self.table["probability"].isna().all():
             return (
