@@ -6,6 +6,7 @@ DATA_TYPES = {"DNA": "dna", "NT": "dna", "AA": "protein", "PROT": "protein"}
 DATA_TYPES |= {"BIN": "standard", "MULTI": "standard", "MORPH": "standard"}
 
 _DNA = r"JC(69)?|F81|K80|K[23]P|K81|HKY(85)?|TN(93)?|TRN|TPM[123]|TIM[123]?|TVM|SYM|GTR|REV|UNREST|STRSYM"
+_UNEQUAL_FREQUENCIES = r"F81|HKY(85)?|TN(93)?|TRN|GTR|REV"
 _LIE_MARKOV = r"(RY|WS|MK)?\d{1,2}\.\d{1,2}[AB]?"
 _PROTEIN = (
     r"LG(4[MX])?|WAG|JTT(-?DCMUT)?|DAYHOFF|DCMUT|BLOSUM62|VT|PMB|POISSON|FLU|FLAVI|HIV[BW]|(CP|RT|STMT)REV"
@@ -13,6 +14,13 @@ _PROTEIN = (
 )
 _OTHER = r"MKV?|ORDERED|JC2|GTR2|GTRX|MULTI\d+_\w+|(GY|MG)\w{0,3}|ECM\w*|KOSI07|SCHN05|MIX|MFP?|TEST\w*|AUTO"
 _MODEL = re.compile(rf"({_DNA})(E|EF|U|UF)?|{_LIE_MARKOV}|{_PROTEIN}|{_OTHER}", re.IGNORECASE)
+
+
+def with_counted_frequencies(model: str) -> str:
+    """An IQ-TREE model with the +F that it implies: unequal base frequencies are counted unless it says how."""
+    base, *suffixes = model.upper().replace(" ", "").split("+")
+    implied = re.fullmatch(_UNEQUAL_FREQUENCIES, base) and not any(s.startswith("F") for s in suffixes)
+    return f"{model}+F" if implied else model
 
 
 def is_model_name(label: str) -> bool:

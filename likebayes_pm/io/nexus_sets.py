@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.model_names import is_model_name
+from likebayes_pm.io.model_names import is_model_name, with_counted_frequencies
 from likebayes_pm.io.nexus import QUOTED, Command, label_key, set_members, settings, unquoted, words
 
 _DEFINITION = re.compile(rf"""\s*+(\*?)\s*+({QUOTED}|"[^"]*"|[^\s=(]*+)\s*+(\([^()]*\)|[^=()]*)\s*+=""")
@@ -126,7 +126,7 @@ class Sets:
             if not label or is_model_name(label):
                 known = words(listed) and all(label_key(word) in self._site_names for word in words(listed))
                 name = "+".join(words(listed)) if known else f"subset{len(partition.sites) + 1}"
-                partition.models.update({name: label} if label else {})
+                partition.models.update({name: with_counted_frequencies(label)} if label else {})
             if name in partition.sites:
                 raise InputError(
                     f"The partition {chosen!r} of {self.source} lists {name!r} twice. Remove one."

@@ -2,24 +2,28 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pytensor.compile import ViewOp
-from pytensor.graph import Variable
+from pytensor.compile import SharedVariable, ViewOp
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.type import TensorType
 
 from likebayes_pm.core.building import claim, data, dimension, length
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.parameters import Parameter, is_prior, parameter
 from likebayes_pm.core.supports import NONNEGATIVE, PROBABILITY
+from likebayes_pm.inference.label_order import record_in_order
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.newick import as_tree
 from likebayes_pm.io.trees import Tree
@@ -40,10 +44,52 @@ def matched_tree(tree: Any, alignment: Alignment) -> Tree:
     return tree if tree.taxa == alignment.taxa else tree.select(alignment.taxa)
 
 
-def matched_alignment(alignment: Alignment, tree: Tree) -> Alignment:
-    """``alignment`` in the order of the tree's tips, so that a model's branches are numbered as the tree's."""
-    _check_taxa(tree, alignment)
-    return alignment if tree.taxa == alignment.taxa else alignment.select(tree.taxa)
+def numbering_tree(tree: Tree, alignment: Alignment, given: Parameter) -> Tree:
+    """``tree`` with its tips in the order that the model's branches take. ``given`` is ``branch_length``.
+
+    That is the tree's own order, so that ``tree.lengths`` lands where it belongs. It is the alignment's where
+    ``tree.lengths`` plays no part: for a tree without lengths, for a variable of the user's that holds no
+    numbers by branch, and for a multiple of the lengths of ``tree.select(alignment.taxa)``.
+    """
+    matched = matched_tree(tree, alignment)
+    if matched is tree or np.isnan(tree.lengths).all():
+        return matched
+    vectors = _vectors_in(given, len(tree.taxa))
+    if not vectors:
+        return matched if isinstance(given, Variable) and not is_prior(given) else tree
+    return matched if _scales_lengths(vectors, matched) and not _scales_lengths(vectors, tree) else tree
+
+
+def _vectors_in(given: Parameter, shortest: int) -> list[NDArray]:
+    """The rows of unequal numbers that ``given`` is, or is computed from."""
+    arrays = []
+    if isinstance(given, Variable):
+        leaves = [leaf for leaf in graph_inputs([given]) if isinstance(leaf.type, TensorType) and leaf.ndim]
+        arrays = current_values([leaf for leaf in leaves if isinstance(leaf, Constant | SharedVariable)])
+    elif isinstance(given, np.ndarray | list | tuple):
+        with suppress(TypeError, ValueError):  # rows with labels, or a fault that `parameter` will name
+            arrays = [np.atleast_1d(np.asarray(given, float))]
+    rows = [row for a in arrays if a.shape[-1] >= shortest for row in a.reshape(-1, a.shape[-1])]
+    return [row for row in rows if (row != row[0]).any()]
+
+
+def _scales_lengths(vectors: list[NDArray], tree: Tree) -> bool:
+    """Whether any of the vectors is a multiple of the tree's lengths, with or without its root."""
+    return any(
+        len(vector) == len(lengths) and np.allclose(vector * lengths.sum(), lengths * vector.sum(), atol=0)
+        for lengths in (tree.lengths, tree.unrooted().lengths)
+        for vector in vectors
+    )
+
+
+def in_alignment_order(tree: Tree, alignment: Alignment, lengths: Variable) -> tuple[Tree, Variable]:
+    """The tree and its lengths as the likelihood takes them, with tips in the order of the data's columns."""
+    if tree.taxa == alignment.taxa:
+        return tree, lengths
+    matched = tree.select(alignment.taxa)
+    names = matched.node_names()[:-1]
+    record_in_order("branch", names)
+    return matched, lengths[..., np.array(positions(tree.node_names()[:-1], names, "branch_length"))]
 
 
 def _check_taxa(tree: Tree, alignment: Alignment) -> None:

@@ -46,7 +46,14 @@ def fitted_tree(
     ``name`` picks one of several alignments.
     """
     found = known_tree(model, name)
-    return found.tree.with_lengths(length_draws(found, result, partition).mean(axis=0))
+    tree = found.tree.with_lengths(length_draws(found, result, partition).mean(axis=0))
+    return _in_branch_order(tree, found.labels("branch"))
+
+
+def _in_branch_order(tree: Tree, branches: list[str]) -> Tree:
+    """``tree`` with its tips in the order of a model's branches, so that its lengths can go back into it."""
+    tips = tuple(branches[: len(tree.taxa)])
+    return tree.select(tips) if tips != tree.taxa and set(tips) == set(tree.taxa) else tree
 
 
 def state_trees(model: pm.Model, result: Any = None, *, name: str | None = None) -> dict[Any, Tree]:
@@ -58,7 +65,8 @@ def state_trees(model: pm.Model, result: Any = None, *, name: str | None = None)
     for state, label in enumerate(found.states):
         parents, branches = found.forest.tree(state)
         own = np.append(scaled[state % len(scaled)], 0.0)[branches]
-        trees[label] = Tree.from_parents(dict(enumerate(found.alignment.taxa)), [*parents, -1], [*own, 0.0])
+        tree = Tree.from_parents(dict(enumerate(found.alignment.taxa)), [*parents, -1], [*own, 0.0])
+        trees[label] = _in_branch_order(tree, found.labels("branch"))
     return trees
 
 

@@ -14,14 +14,16 @@ from likebayes_pm.core.building import building, claim, data, dimension, length
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.labels import positions
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, is_free, parameter
 from likebayes_pm.core.priors import UniformOdds
 from likebayes_pm.core.supports import NONNEGATIVE, SIMPLEX
+from likebayes_pm.inference.label_order import record_in_order
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.newick import as_tree
 from likebayes_pm.io.trees import Tree
 from likebayes_pm.markov.matrix_ops import stationary_distribution
-from likebayes_pm.phylo.branches import across_root, length_parameter, matched_alignment, matched_tree
+from likebayes_pm.phylo.branches import across_root, length_parameter, matched_tree, numbering_tree
 from likebayes_pm.phylo.distributions import PhyloHMM
 from likebayes_pm.phylo.evolution import Groups, add_evolution
 from likebayes_pm.phylo.known_tree import add_alignment
@@ -91,9 +93,7 @@ def phylo_hmm(
             f"To give every character all of them, use as_alignment(alignment, alphabet={list(alignment.states)})."
         )
     labels, trees = _states(tree, states)
-    trees = [as_tree(one) for one in trees]
-    alignment = matched_alignment(alignment, trees[0])
-    trees = [matched_tree(one, alignment) for one in trees]
+    trees = [numbering_tree(as_tree(one), alignment, branch_length) for one in trees]
     own = parameter_names("separate", separate, ["branch_length", *model_of_change.parameters])
     given = {
         "kappa": kappa,
@@ -129,8 +129,16 @@ def phylo_hmm(
         copies = "branch_length" in own and len(trees) == 1
         apart = len(trees) > 1 and ("branch_length" in own or as_written)
         trees = trees * (len(labels) // len(trees))
-        names, written, branches = _branches(trees, labels, apart, not evolution.reversible)
+        # The likelihood takes tips in the order of the data's columns, and the parameter in the trees' own.
+        matched = [matched_tree(one, alignment) for one in trees]
+        names, written, branches = _branches(matched, labels, apart, not evolution.reversible)
+        recorded = names
+        if len(alignment.taxa) > 2 or not evolution.reversible:  # or else a tree is one branch
+            names, written, _ = _branches(trees, labels, apart, not evolution.reversible)
+            entries = np.array(positions(names, recorded, "branch_length"))
+            branches = [entries[row] for row in branches]
         lengths = length_parameter(names, written, branch_length, (state,) * copies)
+        record_in_order("branch", recorded)
         uses = np.array([np.isin(np.arange(len(names)), row) for row in branches], float)
         rates, totals = evolution.rates, (lengths * uses).sum(axis=-1)
         alike = (
@@ -144,7 +152,7 @@ def phylo_hmm(
         pm.Deterministic(claim("tree_length"), totals, dims=(state,))
         PhyloHMM(
             claim("alignment"),
-            trees,
+            matched,
             first,
             moves,
             evolution.matrices,

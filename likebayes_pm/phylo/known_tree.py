@@ -14,7 +14,14 @@ from likebayes_pm.core.parameters import Parameter, refuse_unused
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.newick import as_tree
-from likebayes_pm.phylo.branches import across_root, add_clock, add_lengths, matched_alignment, without_root
+from likebayes_pm.phylo.branches import (
+    across_root,
+    add_clock,
+    add_lengths,
+    in_alignment_order,
+    numbering_tree,
+    without_root,
+)
 from likebayes_pm.phylo.distributions import Phylogenetic
 from likebayes_pm.phylo.evolution import (
     Evolution,
@@ -76,8 +83,9 @@ def phylogeny(
         grouping of the GTR rates, with or without +G4. With ``partitions``, the default is what their file
         names, and a mapping gives partitions their own models. Under Mk each character has its own states.
     branch_length
-        Expected substitutions per site, or ``"tree"`` to fix them as written. A vector without labels is in
-        the order of ``tree.lengths``. By default their sum is Gamma(1, rate 0.1), split by a flat Dirichlet.
+        Expected substitutions per site, or ``"tree"`` to fix them as written. A vector without labels
+        follows ``model.coords["branch"]``, which for a tree with lengths is the order of ``tree.lengths``. By
+        default their sum is Gamma(1, rate 0.1), split by a flat Dirichlet.
     kappa
         The ratio of transition to transversion rates; TN93 has one for AG and one for CT. By default
         kappa / (1 + kappa) is uniform.
@@ -134,8 +142,8 @@ def phylogeny(
         only = parse_substitution(substitution, alignment)
         _separate(shared, [only], clock)
         return unknown_tree(alignment, only, given, branch_length, mixed=mixed, name=name)
-    tree, custom = as_tree(tree), rate_matrix is not None
-    alignment, divided = matched_alignment(alignment, tree), None
+    tree = numbering_tree(as_tree(tree), alignment, branch_length)
+    custom, divided = rate_matrix is not None, None
     if partitions is None:
         models = [parse_substitution(substitution, alignment, custom)]
     else:
@@ -180,7 +188,10 @@ def phylogeny(
         else:
             if reversible:
                 branch_length, tree = across_root(tree, branch_length), without_root(tree)
+                if len(tree.taxa) == 2:  # one branch, named after the first sequence
+                    tree = tree.select(alignment.taxa)
             lengths = add_lengths(tree, branch_length, not reversible, groups.dims("branch_length"))
+        tree, lengths = in_alignment_order(tree, alignment, lengths)
         if has_state_sets(alignment, models[0]):
             matrices, roots, sets = add_state_sets(alignment, models[0], dims[0])
             if divided is None:

@@ -16,6 +16,7 @@ from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.inference.label_order import recorded_labels
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.alphabets import STATES
@@ -269,6 +270,8 @@ class KnownTree(AlignmentShortcuts):
         }
         if self.named("root_age") in self.model.named_vars:
             values["root_age"], values["age_ratio"] = clock_start(lengths, parents)
+        if (names := recorded_labels(self.model, self.named("branch"))) is not None:
+            values["branch_length"] = lengths[positions(names, self.labels("branch"), "branch_length")]
         return [self.start(values)]
 
     def pictures(self, result: Any) -> dict[str, "Figure"]:

@@ -103,6 +103,18 @@ def test_a_partition_file_that_cannot_be_heeded_is_refused(tmp_path, text, messa
         partitioned(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    ("text", "counted"),
+    [
+        (CODONS + "charpartition mine = HKY:p1 p2, GTR+G:p3;", 6),  # IQ-TREE
+        (CODONS + "charpartition mine = HKY+FO:p1 p2, SYM:p3;", 0),
+        ("HKY, a = 1-6\nGTR+G, b = 7-12", 0),  # RAxML-NG
+    ],
+)
+def test_frequencies_are_counted_where_the_files_program_counts_them(tmp_path, text, counted):
+    assert shortcuts(partitioned(tmp_path, text))[0].counted_parameters() == counted
+
+
 def test_partitions_need_a_tree():
     for call in (lb.phylogeny, lb.search_tree):
         with pytest.raises(lb.InputError, match="'partitions=' needs a tree"):
