@@ -16,11 +16,10 @@ from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.core.supports import SIMPLEX, Support, prior_bounds
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.likelihood import Likelihood
-from likebayes_pm.hmm.split_merge import standardised
+from likebayes_pm.hmm.split_merge import STRETCH, oddness_by_stretch, standardised
 from likebayes_pm.markov.matrix_ops import Stationary
 from likebayes_pm.markov.rows import free_blocks
 
-_STRETCH = 500
 _WATCHED = 5  # the variables in which odd stretches are looked for
 _PLAINLY_ODD = 6.0  # standard deviations
 
@@ -113,7 +112,7 @@ class Fitting:
     @cached_property
     def is_long(self) -> bool:
         """Whether the search sees only an excerpt."""
-        return len(self._seen) > 1.5 * self._stretch_count * _STRETCH
+        return len(self._seen) > 1.5 * self._stretch_count * STRETCH
 
     @cached_property
     def whole(self) -> BaumWelch:
@@ -126,7 +125,7 @@ class Fitting:
         """The simpler model of a short series, or of some stretches of a long one."""
         if self.is_long:
             return self.of_stretches(self.telling)
-        mostly_gaps = len(self.likelihood.seen) > 1.5 * self._stretch_count * _STRETCH
+        mostly_gaps = len(self.likelihood.seen) > 1.5 * self._stretch_count * STRETCH
         return self.simpler(self._seen if mostly_gaps else slice(None))
 
     def unexplained(self, estimate: Estimate, searched: NDArray) -> NDArray:
@@ -139,11 +138,13 @@ class Fitting:
         except ModelError:  # the excerpt lacks a symbol
             return searched[:0]
         path, sample = path if len(path) == len(self._seen) else path[self._seen], self._steps_in(searched)
-        oddness = np.max([_oddness(standardised(column, path, sample)) for column in self._watched.T], axis=0)
+        oddness = np.max(
+            [oddness_by_stretch(standardised(column, path, sample)) for column in self._watched.T], axis=0
+        )
         # A rare state may stand in for another, so wherever it is visited counts too.
         visits = np.bincount(path[sample], minlength=self.emission.states)
-        if (rare := visits < _STRETCH).any():
-            oddness[np.flatnonzero(rare[path]) // _STRETCH] += _PLAINLY_ODD
+        if (rare := visits < STRETCH).any():
+            oddness[np.flatnonzero(rare[path]) // STRETCH] += _PLAINLY_ODD
         oddness[searched] = 0
         odd = np.argsort(-oddness)[: 2 * self.emission.states]
         return odd[oddness[odd] > _PLAINLY_ODD]
@@ -165,7 +166,7 @@ class Fitting:
 
     def _steps_in(self, stretches: NDArray) -> NDArray:
         """Their places among the observed steps."""
-        steps = (np.unique(stretches)[:, None] * _STRETCH + np.arange(_STRETCH)).ravel()
+        steps = (np.unique(stretches)[:, None] * STRETCH + np.arange(STRETCH)).ravel()
         return steps[steps < len(self._seen)]
 
     @cached_property
@@ -190,23 +191,13 @@ class Fitting:
     def telling(self) -> NDArray:
         """The numbers of evenly spaced stretches, and of the most extreme, where a rare state would be."""
         values = self._watched
-        stretches = sliding_window_view(values, _STRETCH, axis=0)[::_STRETCH]
-        if len(values) % _STRETCH:
-            stretches = np.concatenate([stretches, values[None, -_STRETCH:].mT])
+        stretches = sliding_window_view(values, STRETCH, axis=0)[::STRETCH]
+        if len(values) % STRETCH:
+            stretches = np.concatenate([stretches, values[None, -STRETCH:].mT])
         picks = [np.linspace(0, len(stretches) - 1, self._stretch_count).astype(int)]
         for summary in (stretches.mean(axis=-1), stretches.var(axis=-1)):
             picks += [summary.argmin(axis=0), summary.argmax(axis=0)]
         return np.concatenate(picks)
-
-
-def _oddness(residuals: NDArray) -> NDArray:
-    """For each stretch, the largest z-score of the mean residual in any block of 5, 25, 125 or 500 steps."""
-    sums = np.pad(residuals, (0, -len(residuals) % _STRETCH))
-    count, size, largest = len(sums) // _STRETCH, 1, []
-    for factor in (5, 5, 5, 4):
-        sums, size = sums.reshape(-1, factor) @ np.ones(factor), size * factor
-        largest.append(abs(sums).reshape(count, -1).max(axis=1) / np.sqrt(size))
-    return np.max(largest, axis=0)
 
 
 def bounds_of(rv: Variable) -> tuple[float, float] | None:

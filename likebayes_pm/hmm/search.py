@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, relabelled, shares
-from likebayes_pm.hmm.split_merge import moving_sum, split_merge_guesses
+from likebayes_pm.hmm.split_merge import moving_sum, needs_every_state, split_merge_guesses
 
 _PSEUDO_COUNT = 0.02  # keeps starting values off the boundary, where an optimiser could not leave it
 _TRIAL, _LONGEST = 12, 300  # iterations
 _CLOSE = 0.15
-_SHORT, _ROUNDS = 2000, 3  # steps, and rounds of variations
+_SHORT = 2000  # steps
+_ROUNDS, _IDLE_ROUNDS = 8, 3  # of variations: in all, and in a row that find no better
 _SAME = 0.05
 _PATIENCE = 30  # iterations at its present gain in which a run must be able to come near the best
 _BROAD_GUESSES = 10  # for each run that collapsed
@@ -52,6 +53,7 @@ class Search:
         """
         runs = self._race([self._guess(kind) for kind in range(guesses)])
         if thorough and len(runs) > 1 and self.sorts and self.short:
+            idle = 0
             for _ in range(_ROUNDS):
                 best = runs[0].height
                 runs = _near(
@@ -60,7 +62,9 @@ class Search:
                         [self._vary(runs[i % min(len(runs), 3)].estimate) for i in range(2 * guesses)]
                     )
                 )
-                if runs[0].height < best + _SAME:
+                idle = idle + 1 if runs[0].height < best + _SAME else 0
+                # Only a likelihood with many maxima near the best is worth several idle rounds.
+                if idle >= (_IDLE_ROUNDS if len(runs) > self.emission.states else 1):
                     break
         return runs
 
@@ -102,12 +106,17 @@ class Search:
         """The maxima of another search, climbed and ranked on this one's data."""
         return _near(self._climb([Run(run.first, run.estimate) for run in runs], iterations))
 
+    def is_settled(self, run: Run) -> bool:
+        """Whether `split_and_merged` is plainly not worth its time."""
+        if self.emission.states == 1 or not self.varying or run.height == -np.inf:
+            return True
+        return self._has_one_score and needs_every_state(self.em, run.estimate, self._one_score)
+
     def split_and_merged(self, runs: list[Run]) -> list[Run]:
         """Move one state of the best maximum to where it is needed more, for as long as that finds better."""
-        states = self.emission.states
-        if states == 1 or not self.varying or runs[0].height == -np.inf:
+        if runs[0].height == -np.inf:
             return runs
-        for _ in range(2 * states):
+        for _ in range(2 * self.emission.states):
             best = runs[0]
             scores = [self._one_score] if self._has_one_score else [self._score(), self._score()]
             trials = [Run(guess, guess) for guess in split_merge_guesses(self.em, best.estimate, scores)]

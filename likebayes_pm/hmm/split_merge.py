@@ -13,6 +13,10 @@ from numpy.typing import NDArray
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, shares
 from likebayes_pm.markov.decoding import ExpectedCounts
 
+STRETCH = 500
+"""The steps in each of the pieces that a long series is searched in."""
+
+_COSTLY_MERGE = 1000.0  # log units
 _RIVAL_MERGE = 100.0  # log units within which the second cheapest merge is tried too
 _ODD_WINDOWS = 3
 _SHORTEST_SPREAD = 16  # steps in which a change of spread can show
@@ -25,6 +29,28 @@ class Merge(NamedTuple):
     freed: int
     kept: int
     estimate: Estimate
+
+
+def needs_every_state(em: BaumWelch, estimate: Estimate, score: NDArray) -> bool:
+    """Whether the cheapest merge loses far more than the worst-fitting window could gain from the freed state."""
+    chain, seen = em.chain(estimate), em.steps.rows >= 0
+    with np.errstate(all="ignore"):
+        merges = _cheapest_merges(em, estimate)
+    loss = chain.log_likelihood() - merges[0].log_likelihood if merges else np.inf
+    if loss < _COSTLY_MERGE:
+        return False
+    worst = oddness_by_stretch(standardised(score, chain.smoothed().argmax(axis=1), seen) * seen).max()
+    return bool(loss > 10 * worst**2 / 2)  # a window gains about half its squared z-score, and may recur
+
+
+def oddness_by_stretch(residuals: NDArray) -> NDArray:
+    """For each stretch, the largest z-score of the mean residual in any block of 5, 25, 125 or 500 steps."""
+    sums = np.pad(residuals, (0, -len(residuals) % STRETCH))
+    count, size, largest = len(sums) // STRETCH, 1, []
+    for factor in (5, 5, 5, 4):
+        sums, size = sums.reshape(-1, factor) @ np.ones(factor), size * factor
+        largest.append(abs(sums).reshape(count, -1).max(axis=1) / np.sqrt(size))
+    return np.max(largest, axis=0)
 
 
 def split_merge_guesses(em: BaumWelch, estimate: Estimate, scores: list[NDArray]) -> list[Estimate]:

@@ -13,11 +13,11 @@ from pytensor.graph import Variable
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, substitute, unwrap
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.hmm.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
+from likebayes_pm.hmm.custom_starts import custom_guesses
 from likebayes_pm.hmm.emission_priors import VINE, vine_of
 from likebayes_pm.hmm.fitting import Fitting, bounds_of
 from likebayes_pm.hmm.search import NEAR, Run, Search
 
-_PRIOR_DRAWS = 300
 _MOST_MAXIMA = 8
 _WIDENINGS = 4  # of a long series' excerpt
 _RANKING = 4  # iterations on all of a long series
@@ -34,8 +34,8 @@ class Starts:
         em = self.fitting.excerpt
         states = self.emission.states
         if self.emission.name == "custom":
-            runs, keep = self._from_priors(rng, em), count or 4 + 2 * states
-            return [self._labellings(estimate, em)[0] for _, estimate in runs[:keep]]
+            kept = custom_guesses(self.likelihood, em, rng)[: count or 4 + 2 * states]
+            return [self._labellings(estimate, em)[0] for estimate in kept]
         guesses = 1 if states == 1 else max(min(6 * states, 30), count or 0)
         maxima = self._maxima(rng, guesses, thorough=count is None)
         points = [point for run in maxima[:_MOST_MAXIMA] for point in self._labellings(run.estimate, em)]
@@ -75,9 +75,9 @@ class Starts:
         first = search.maxima(guesses, thorough)
         if search.collapses:
             first = search.regular_maxima(first)
-        if first[0].height == -np.inf:
+        if search.is_settled(first[0]):
             return first
-        if not self.fitting.is_long or self.emission.states == 1:
+        if not self.fitting.is_long:
             return search.split_and_merged(first)
         runs, searched, leaders = first, self.fitting.telling, []
         for _ in range(_WIDENINGS):
@@ -105,26 +105,6 @@ class Starts:
             order = np.arange(len(key))
             order[i : i + 2] = i + 1, i
             yield relabelled(estimate, order) | {name: key}
-
-    def _from_priors(self, rng: np.random.Generator, em: BaumWelch) -> list[tuple[float, Estimate]]:
-        """For an emission with no estimator: draws from its priors, the best fit first."""
-        names = [name for name in self.emission.supports if name not in em.fixed]
-        variables = [self.likelihood.variables[name] for name in names]
-        draws = pm.draw(variables, _PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE") if names else []
-        states = self.emission.states
-        sticky = (0.2 / states + 0.8 * np.eye(states)) * self.fitting.mask
-        chain = {
-            "initial": np.full((1, states), 1 / states),
-            "transition": (sticky / sticky.sum(axis=1, keepdims=True))[None],
-        }
-        runs = []
-        for values in zip(*draws, strict=True) if names else [()]:
-            own = {
-                n: v[0] if n in self.emission.by_sequence else v for n, v in zip(names, values, strict=True)
-            }
-            estimate = chain | own | em.fixed
-            runs.append((em.chain(estimate).log_likelihood(), estimate))
-        return sorted(runs, key=lambda run: -run[0])
 
     def _labellings(self, estimate: Estimate, em: BaumWelch) -> list[Point]:
         """Starts for the labellings that fit the data equally and are about the best under the priors.
