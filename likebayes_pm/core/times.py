@@ -23,6 +23,8 @@ _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "bo
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/](\d\d?)(?:[-/](\d\d?)([T ].+)?)?")
 _YEAR_LAST = re.compile(r"\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{2,4}([T ].+)?")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_MONTH_NAMED = re.compile(rf"(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}", re.IGNORECASE)
 _CLOCK = r"\d+:\d\d:\d\d(\.\d+)?"
 _DURATION = re.compile(
     rf"-?\d+(\.\d+)? ?(days?|hours?|minutes?|seconds?)|-?\d+ days?,? \+?{_CLOCK}|{_CLOCK}"  # as Python prints
@@ -117,7 +119,7 @@ def _convert_entries(entries: NDArray, what: str, labels: Labels | None) -> tupl
 
     refuse(
         forms == "year last",
-        "Day and month could be swapped in dates written so. Write them year first, as in 2024-02-01, "
+        "Dates written so can be read in more than one order. Write them year first, as in 2024-02-01, "
         "or convert them with pandas.to_datetime(..., format=...).",
     )
     refuse(forms == "impossible", "There is no such date or duration; correct that entry.")
@@ -139,7 +141,7 @@ def _read(entry: Any, what: str) -> tuple[str, float]:
         text = entry.strip()
         if text in {"", "NaT"}:
             return "missing", np.nan
-        if _YEAR_LAST.fullmatch(text):
+        if _YEAR_LAST.fullmatch(text) and not _MONTH_NAMED.fullmatch(text):
             return "year last", np.nan
         try:
             entry = _parse(text)
@@ -169,4 +171,6 @@ def _parse(text: str) -> Any:
         year, month, day, clock = date.groups()
         clock = (clock or "").replace(" UTC", "Z")
         return datetime.datetime.fromisoformat(f"{year}-{month:0>2}-{day or 1:0>2}{clock}")
+    if _MONTH_NAMED.fullmatch(text):
+        return pd.Timestamp(text)
     return pd.Timedelta(text) if _DURATION.fullmatch(text) else text

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -213,8 +214,9 @@ def _is_reusable(given: Any) -> bool:
 def _state_labels(states: Any) -> list[Any]:
     if isinstance(states, str) or not np.iterable(states):
         return list(range(whole_number(states, "states", most=MAX_STATES)))
-    labels = [plain_label(state) for state in states]
-    whole_number(len(labels), "The number of states", most=MAX_STATES)
+    labels = [plain_label(state) for state in islice(states, MAX_STATES + 1)]
+    if not 1 <= len(labels) <= MAX_STATES:
+        raise InputError(f"states lists {'too many' if labels else 'no'} names. Give 1 to {MAX_STATES:,}.")
     return labels if all(isinstance(label, int) for label in labels) else list(map(str, labels))
 
 

@@ -2,7 +2,9 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.alphabets import UNKNOWN_BASES, Dna, dna_likeness
+from likebayes_pm.io.categories import refuse_stray_word
 from likebayes_pm.io.fasta import iter_fasta
 from likebayes_pm.io.text import head, open_text, regular_file
 from likebayes_pm.markov.analysis import MAX_STATES
@@ -20,6 +23,7 @@ from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 MISSING = -1
 
 _SHORTEST_SEQUENCE = 10
+_SHORTEST_WORD = 3  # in shorter labels, such as the genotypes AA and Aa, letter case has a meaning
 _FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w{0,5}$")
 _SEPARATED = re.compile(r"\s*+[^\s,;](?:[\s,;]++[^\s,;])++[\s,;]*+")
 _NO_SEPARATORS = str.maketrans("", "", " \t\r\n,;")
@@ -53,9 +57,10 @@ def state_labels(states: Any, found: Iterable[Any]) -> list[Any]:
     """The user's ``states`` in their order, or else the labels found in the data."""
     if states is None:
         labels = sorted_labels(found)
+        _refuse_respellings(labels)
     else:
         whole = isinstance(states, int | np.integer)
-        labels = [plain_label(state) for state in (range(min(states, MAX_STATES + 1)) if whole else states)]
+        labels = [plain_label(state) for state in islice(range(states) if whole else states, MAX_STATES + 1)]
         labels = labels if all(isinstance(label, int) for label in labels) else list(map(str, labels))
     if not 2 <= len(labels) <= MAX_STATES:
         raise InputError(
@@ -63,6 +68,18 @@ def state_labels(states: Any, found: Iterable[Any]) -> list[Any]:
             "List them all in states=, or group the values into classes."
         )
     return labels
+
+
+def _refuse_respellings(labels: Sequence[Any]) -> None:
+    """A slip such as "Dry" for "dry" would otherwise make a state of its own."""
+    spellings: dict[str, Any] = {}
+    for label in labels:
+        word = unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
+        if len(word) >= _SHORTEST_WORD and spellings.setdefault(word, label) != label:
+            raise InputError(
+                f"The states {spellings[word]!r} and {label!r} look like one, spelled in two ways. Spell it one "
+                "way, or list all the states to keep them apart (states=, or symbols= for a hidden chain)."
+            )
 
 
 def read_sequences(
@@ -86,6 +103,9 @@ def read_sequences(
     else:
         raw, found = pd.factorize(pd.concat([pd.Series(_listed(run)) for run in runs if len(run)]))
     texts = [aliases.get(symbol, str(plain_label(symbol))) for symbol in found]
+    if states is None and not characters:
+        present = ["0" if text in absent else text for text in texts]
+        refuse_stray_word(raw, present, "sequences", ", or list it among the states")
     labels = state_labels(states, [text for text in texts if text not in absent])
     index = {str(label): code for code, label in enumerate(labels)} | dict.fromkeys(absent, MISSING)
     if unknown := [i for i, text in enumerate(texts) if text not in index]:

@@ -22,6 +22,8 @@ DAYS = [1.0, 4.5, np.nan]
         pd.Series(TEXT),
         ["1970/1/2", "1970-01-05 12:00:00", "NaT"],
         ["1970-01-02T01:00+01:00", "1970-01-05 12:00:00 UTC", ""],
+        ["2 Jan 1970", "1970-01-05T12:00", None],
+        ["January 2, 1970", "1970-01-05T12:00", None],
         DATES,
         list(DATES),
         DATES.astype("category"),
@@ -86,6 +88,7 @@ def test_other_values_pass_through_and_a_series_keeps_its_index():
     [
         (["01/02/2024"], "year first"),
         (["1.2.24"], "year first"),
+        (["01-Feb-24"], "year first"),
         (["2024-01-01", "2023-02-29"], r"t\[1\] is '2023-02-29'. There is no such date"),
         (["2024-01-01", 5], "Other entries are dates"),
         ([pd.Timedelta(days=1), 5], "Other entries are durations"),

@@ -65,7 +65,15 @@ def test_an_outlier_leaves_the_best_regular_maximum(seed):
     assert fit.estimates["sd"].min() > 1
 
 
-@pytest.mark.parametrize(("offset", "unit"), [(0, 1e-12), (0, 1e12)])
+@pytest.mark.parametrize(
+    ("values", "place"), [(np.insert(WAITS, 100, -999), "-999 at step 100"), (np.ones(20), "at 19 more")]
+)
+def test_without_a_regular_maximum_the_observation_is_named(values, place):
+    with pytest.raises(lb.ModelError, match=place):
+        lb.fit_ml(lb.hidden_markov(values, 2, emission="normal"))
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e11, 1), (0, 1e-12), (0, 1e12)])
 def test_offsets_and_units_change_nothing(offset, unit):
     plain, moved = (
         lb.fit_ml(lb.hidden_markov(y, 2, emission="normal")) for y in (WAITS, WAITS * unit + offset)
@@ -88,3 +96,11 @@ def test_starts_follow_priors_under_any_parent(parent):
     with pm.Model() as model:
         lb.hidden_markov([1, 2, 1, 20, 22, 19] * 3, emission="poisson", rate=pm.Gamma.dist([30, 2], parent()))
     assert first_start(model)["rate"].argmax() == 0
+
+
+def test_a_users_own_emission_starts_at_the_rare_states():
+    path = path_with(3000, [(200, 100, 1), (700, 40, 3), (900, 15, 0), (2300, 30, 4)])
+    values = path + 0.2 * np.random.default_rng(0).standard_t(3, len(path))
+    priors = {"mu": pm.Normal.dist(2, 2), "sigma": pm.HalfNormal.dist(0.5)}
+    start = first_start(lb.hidden_markov(values, 5, emission=pm.StudentT, nu=3, **priors))
+    np.testing.assert_allclose(start["mu"], range(5), atol=0.3)

@@ -135,3 +135,18 @@ def test_pymc_can_replace_the_symbols():
     model = lb.markov_chain("AABA", **options)
     pm.set_data({"symbols": np.array([1, 1, 0, 0])}, model=model)
     assert lb.log_likelihood(model) == pytest.approx(np.log(0.5 * 0.7 * 0.3 * 0.9))
+
+
+def test_a_slip_makes_no_state():
+    with pytest.raises(lb.InputError, match="spelled in two ways"):
+        lb.ctmc(VISITS.assign(state=["well", "ill", "Well", "well", "well", "ill"]))
+    with pytest.raises(lb.InputError, match="once, among numbers"):
+        lb.markov_chain(pd.DataFrame({"grade": ["1", "2"] * 20 + ["unknown"]}))
+    assert len(lb.markov_chain(pd.Series(["AA", "Aa", "aa", "Aa"])).coords["state"]) == 3
+
+
+def test_absurd_numbers_of_states_are_refused():
+    with pytest.raises(lb.InputError, match="from 2 to 4096"):
+        lb.markov_chain("AB", states=range(10**10))
+    with pytest.raises(lb.InputError, match="too many"):
+        lb.hidden_markov([1, 2], range(10**10), emission="poisson")
