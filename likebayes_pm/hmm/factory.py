@@ -177,7 +177,7 @@ def hidden_markov(
             series.starts,
         )
         check_state_names(labels, ordered, family, parameters, own, symmetric and path is None)
-        if (places_in_sequence := repeated_index(series)) is not None:
+        if series.index is not None and (places_in_sequence := repeated_index(series)) is not None:
             recorded = data("step_index", places_in_sequence, dims[:1])
             recorded.tag.index = series.index[:0]
         own |= {key: data(key, values, dims[:1]) for key, values in known.items()}

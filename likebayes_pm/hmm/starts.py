@@ -79,7 +79,8 @@ class Starts:
             return first
         if not self.fitting.is_long:
             return search.split_and_merged(first)
-        runs, searched, leaders = first, self.fitting.telling, []
+        runs, searched = first, self.fitting.telling
+        leaders: list[Run] = []
         for _ in range(_WIDENINGS):
             if len(odd := self.fitting.unexplained(runs[0].estimate, searched)):
                 searched = np.append(searched, odd)

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -86,6 +86,10 @@ def read_sequences(
     sequences: Any, states: Any = None, *, column: Any = None, by: Any = None, missing: Collection[Any] = ()
 ) -> Sequences:
     """Read the ``sequences`` argument of `markov_chain`, which documents the forms."""
+    if isinstance(states, Sized) and len(states) > MAX_STATES:
+        raise InputError(
+            f"{len(states):,} states are listed, and the limit is {MAX_STATES:,}. Group them into classes."
+        )
     runs = [_packed(run, states) for run in _runs(sequences, states, column, by)]
     starts = np.cumsum([0, *map(len, runs)])
     if not starts[-1]:

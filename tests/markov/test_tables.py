@@ -146,7 +146,7 @@ def test_a_slip_makes_no_state():
 
 
 def test_absurd_numbers_of_states_are_refused():
-    with pytest.raises(lb.InputError, match="from 2 to 4096"):
+    with pytest.raises(lb.InputError, match="the limit is 4,096"):
         lb.markov_chain("AB", states=range(10**10))
     with pytest.raises(lb.InputError, match="too many"):
         lb.hidden_markov([1, 2], range(10**10), emission="poisson")
