@@ -8,9 +8,10 @@ import pymc as pm
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 from scipy.optimize import linear_sum_assignment
+from scipy.stats import median_abs_deviation
 
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, relabelled, shares
-from likebayes_pm.hmm.emissions import NormalEmission, PoissonEmission
+from likebayes_pm.hmm.emissions import NegativeBinomialEmission, NormalEmission
 from likebayes_pm.hmm.likelihood import Likelihood
 from likebayes_pm.hmm.search import Search
 
@@ -20,7 +21,7 @@ _PRIOR_DRAWS = 300
 def custom_guesses(likelihood: Likelihood, em: BaumWelch, rng: np.random.Generator) -> list[Estimate]:
     """Estimates for ``em``, the likeliest first.
 
-    Whole draws seldom suit every state at once, and never a rare one. So a normal or Poisson model finds
+    Whole draws seldom suit every state at once, and never a rare one. So a built-in emission finds
     the regimes, and in further guesses each state takes the draw that best suits one of them.
     """
     states = em.emission.states
@@ -35,7 +36,7 @@ def custom_guesses(likelihood: Likelihood, em: BaumWelch, rng: np.random.Generat
     draws = {
         n: v[:, 0] if n in likelihood.emission.by_sequence else v for n, v in zip(names, drawn, strict=True)
     }
-    regimes = list(_regimes(em, rng)) if states > 1 else []
+    regimes = list(_regimes(em, rng)) if 1 < states < np.count_nonzero(em.steps.rows >= 0) else []
     guesses, heights = [], []
     suits = np.empty((len(regimes), _PRIOR_DRAWS, states, states))  # how well a draw's state suits a regime
     for draw in range(_PRIOR_DRAWS):
@@ -58,15 +59,18 @@ def custom_guesses(likelihood: Likelihood, em: BaumWelch, rng: np.random.Generat
 
 def _regimes(em: BaumWelch, rng: np.random.Generator) -> Iterator[tuple[Estimate, NDArray]]:
     """Fits of a built-in emission to the same values, each with its (row, state) weights for ``em``."""
-    family = PoissonEmission if em.emission.discrete else NormalEmission
+    family = NegativeBinomialEmission if em.emission.discrete else NormalEmission
     emission = family(em.emission.states, em.emission.columns)
     values, seen = em.steps.value, em.steps.rows >= 0
     smoothed = values.copy()  # without the lone outliers for which heavy tails are often chosen
     smoothed[seen] = median_filter(values[seen], 3, axes=0)
-    for series in (values, smoothed):
+    # Smoothing makes neighbours alike. With the raw noise as every state's sd, no state is spent on that.
+    noise = median_abs_deviation(np.diff(values[seen], axis=0), scale="normal") / np.sqrt(2)
+    shared = {} if emission.discrete or not np.all(noise > 0) else {"sd": np.array([noise] * emission.states)}
+    for series, fixed in ((values, {}), (smoothed, shared)):
         steps = emission.prepare(series, em.steps.moves.clip(-1), {})
         simple = replace(
-            em, emission=emission, steps=steps, fixed={}, mask=np.ones_like(em.mask), stationary=False
+            em, emission=emission, steps=steps, fixed=fixed, mask=np.ones_like(em.mask), stationary=False
         )
         search = Search(simple, rng)
         best = search.split_and_merged(search.maxima(min(6 * emission.states, 30), thorough=False))[0]
