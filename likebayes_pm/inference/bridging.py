@@ -157,7 +157,7 @@ class Bridging:
             starts += promising_starts(self.model, self.target, self.rng)
             scattered = max(0, _MODE_STARTS - len(starts))
             starts += blind_starts(self.model, self.target, scattered, self.rng, starts[0])
-        modes = find_modes(self.target, [*ends, *starts])
+        modes = find_modes(self.target, [*ends, *starts] if thorough else [ends[0], *starts[1:]])
         return modes if len(modes) > 1 else []
 
     def _scouts_find_more(self, domain: Domain, draws: Draws) -> bool:

@@ -33,6 +33,7 @@ from likebayes_pm.inference.workspace import workspace
 METHODS = ("auto", "exact", "quadrature", "bridge", "warp3", "stepping_stone", "smc", "laplace", "bic")
 
 _RELIABLE_ERROR = 0.1
+_QUADRATURE_STARTS = 16
 _LARGEST_FOR_SMC, _LARGEST_FOR_LONG_SMC = 40, 5
 
 
@@ -205,10 +206,11 @@ class _Estimator:
 
     def _modes(self) -> list[Mode]:
         target = self.work.target()
-        count = 16 if target.layout.size <= 2 else None
-        starts = starting_points(self.model, target, count, self.rng)[0]
-        if not exact.family_starts(self.model, self.rng, 1):
+        starts, blind = starting_points(self.model, target, None, self.rng)
+        if blind:
             starts += promising_starts(self.model, target, self.rng)
+        elif target.layout.size <= 2:
+            starts = starting_points(self.model, target, _QUADRATURE_STARTS, self.rng)[0]
         return find_modes(target, starts)
 
     def _laplace(self) -> float:

@@ -39,17 +39,18 @@ def prior_draws(model: pm.Model, count: int, rng: np.random.Generator) -> Point:
     Raises NotImplementedError if some prior has no simulator, or is so vague that its draws underflow and the
     simulator of a variable below it rejects them.
     """
-    rvs = list(model.free_RVs)
     try:
-        if (together := _all_at_once(model, count)) is not None:
-            draws = _sampler([], together)(rng)
-        else:
-            data = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
-            one = workspace(model).keep("prior draw", lambda: _sampler([], substitute(rvs, data)))
-            draws = [np.stack(column) for column in zip(*(one(rng) for _ in range(count)), strict=True)]
+        draws = workspace(model).keep(("prior draws", count), lambda: _prior_sampler(model, count))(rng)
     except (ValueError, TruncationError) as error:
         raise NotImplementedError("The prior cannot be simulated.") from error
-    return {rv.name: values for rv, values in zip(rvs, draws, strict=True)}
+    return {rv.name: values for rv, values in zip(model.free_RVs, draws, strict=True)}
+
+
+def _prior_sampler(model: pm.Model, count: int) -> Callable[..., list[NDArray]]:
+    if (together := _all_at_once(model, count)) is not None:
+        return _sampler([], together)
+    one = _sampler([], substitute(model.free_RVs, {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}))
+    return lambda rng: [np.stack(column) for column in zip(*(one(rng) for _ in range(count)), strict=True)]
 
 
 def _all_at_once(model: pm.Model, count: int) -> list[Variable] | None:
