@@ -18,6 +18,7 @@ from likebayes_pm.alignment.residues import PROTEIN, Alphabet, AlphabetName, is_
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.options import checked
 
 _MOVE_PRIOR = np.array([0.8, 0.03, 0.025, 0.12, 0.18, 0.7, 0.8])  # MM, MI, MD, IM, II, DM, DD
 _DNA_WEIGHTS, _DNA_CONCENTRATIONS = (0.7, 0.3), (0.1, 1.0)  # of conserved and of variable columns
@@ -119,6 +120,7 @@ def default_name(source: Any) -> str:
     return Path(source).name.partition(".")[0] if is_path(source) else "profile"
 
 
+@checked
 def build_profile(
     alignment: Any,
     *,

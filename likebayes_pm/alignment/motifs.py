@@ -23,6 +23,7 @@ from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 
 _DNA_PSEUDOCOUNT = 0.5
@@ -48,6 +49,7 @@ class ScoringMatrix(Result):
         """Log-odds against the background, in bits."""
         return np.log2(self.emission / self.background)
 
+    @checked
     def scan(self, sequences: Any, *, max_p: float = 1e-4, both_strands: bool = True) -> pd.DataFrame:
         """The windows of ``sequences`` with a p-value of at most ``max_p``, in order along each sequence.
 
@@ -125,6 +127,7 @@ def _windows(codes: NDArray, steps: NDArray, least: int) -> list[tuple[int, int]
     return found
 
 
+@checked
 def pssm(
     alignment: Any,
     *,

@@ -13,6 +13,7 @@ from likebayes_pm.alignment.profile import Profile, as_profile, global_lattices
 from likebayes_pm.alignment.residues import as_sequences, check_kind, find_alphabet
 from likebayes_pm.alignment.writing import write_rows
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.text import FilePath
 
@@ -44,11 +45,13 @@ class ProfileAlignment(Result):
         """The rows without insertions, as a phylogeny needs them."""
         return {name: "".join(np.array(list(row))[self.match_columns]) for name, row in self.rows.items()}
 
+    @checked
     def write(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write aligned FASTA, or for a name ending in .sto, Stockholm with the confidences."""
         write_rows(self.rows.items(), self.confidence, path, overwrite, self.match_columns)
 
 
+@checked
 def align_to_profile(
     profile: Profile | Any, sequences: Any, *, mode: Literal["local", "global"] = "local", trim: bool = False
 ) -> ProfileAlignment:

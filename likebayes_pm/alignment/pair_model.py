@@ -16,6 +16,7 @@ from likebayes_pm.alignment.pair_substitution import joint_variable
 from likebayes_pm.alignment.residues import AlphabetName
 from likebayes_pm.core.building import building, claim, data, dimension, length
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, parameter, refuse_unused
 from likebayes_pm.core.supports import PROBABILITY
 
@@ -27,6 +28,7 @@ _GAP_PRIORS = {
 }
 
 
+@route
 def pair_hmm(
     pairs: Any,
     y: Any = None,

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from likebayes_pm.alignment.decoding import check_size, decode
 from likebayes_pm.alignment.likelihood import SequenceShortcuts, check_padded_size
-from likebayes_pm.alignment.pair_distribution import PairHMMRV
 from likebayes_pm.alignment.pair_reading import Two, as_pairs, two_sequences
 from likebayes_pm.alignment.pairwise import PairAlignment, PairScheme, align_under
 from likebayes_pm.alignment.plots import plot_dots
 from likebayes_pm.alignment.residues import PAD, Alphabet, check_kind, padded
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import random_parents, shape_of
-from likebayes_pm.core.shortcuts import NewData, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData
 from likebayes_pm.core.supports import prior_bounds
 
 if TYPE_CHECKING:
@@ -35,7 +34,6 @@ def encoded_pairs(pairs: Mapping[str, Two], alphabet: Alphabet, mean_length: flo
     return padded(rows, width).reshape(len(pairs), 2, width)
 
 
-@shortcuts_for(PairHMMRV)
 class PairShortcuts(SequenceShortcuts):
     unit = "pair"
 

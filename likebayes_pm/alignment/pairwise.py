@@ -16,6 +16,7 @@ from likebayes_pm.alignment.residues import AlphabetName, find_alphabet
 from likebayes_pm.alignment.writing import confidence_marks, write_rows
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.text import FilePath
 
@@ -96,6 +97,7 @@ class PairAlignment(Result):
         local, length = scheme.mode == "local", len(self.sequences[1])
         return [_rows(self.sequences, _columns(partners, length, local)) for partners in paths]
 
+    @checked
     def write(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write aligned FASTA, or for a name ending in .sto, Stockholm with the confidences."""
         confidence = [np.where(np.array(list(row)) == "-", np.nan, self.confidence) for row in self.rows]
@@ -140,6 +142,7 @@ def _gap_probabilities(given: dict[str, float | None]) -> tuple[NDArray, NDArray
     return gap_classes(values["gap_open"], values["gap_extend"], share, values["long_gap_extend"])
 
 
+@checked
 def align_pair(
     x: Any,
     y: Any = None,

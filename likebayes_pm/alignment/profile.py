@@ -15,6 +15,7 @@ from likebayes_pm.alignment.lattice import Lattice
 from likebayes_pm.alignment.local_profile import LocalProfile, match_odds
 from likebayes_pm.alignment.residues import Alphabet, find_alphabet, is_path
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.hmmer import HmmerModel, iter_hmmer, write_hmmer
 from likebayes_pm.io.text import FilePath
@@ -148,6 +149,7 @@ def _from_hmmer(model: HmmerModel) -> Profile:
     )
 
 
+@checked
 def write_profile(profiles: Profile | Iterable[Profile], path: FilePath, *, overwrite: bool = False) -> None:
     """Write one profile or several as a HMMER3 text file. Needs the ``hmmer`` extra."""
     models = [

@@ -13,6 +13,7 @@ from likebayes_pm.alignment.likelihood import SequenceTerms, apply_op, draw_rows
 from likebayes_pm.alignment.residues import find_alphabet, padded
 from likebayes_pm.alignment.state_paths import DELETE, INSERT
 from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.options import checked
 
 
 def profile_moves(
@@ -35,6 +36,7 @@ def profile_moves(
 
 
 class ProfileHMMRV(SimulatedRV):
+    shortcuts = "likebayes_pm.alignment.profile_shortcuts:ProfileShortcuts"
     name = "profile_hmm"
     signature = "(m,r),(n),(n),(m),(i),(),()->(s,w)"
     dtype = "uint8"
@@ -94,6 +96,7 @@ class ProfileHMM(pm.Discrete):
     rv_op = staticmethod(apply_op)
 
     @classmethod
+    @checked
     def dist(
         cls,
         emission: Any,

@@ -17,6 +17,7 @@ from likebayes_pm.alignment.training import typical_length
 from likebayes_pm.core import building as frame
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter, refuse_unused
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import PROBABILITY, SIMPLEX
@@ -24,6 +25,7 @@ from likebayes_pm.core.supports import PROBABILITY, SIMPLEX
 _OPEN_PRIOR, _EXTEND_PRIOR = (1.0, 19.0), (2.0, 2.0)
 
 
+@route
 def profile_hmm(
     alignment: Any,
     *,
@@ -142,6 +144,7 @@ def profile_hmm(
     return model
 
 
+@route
 def fitted_profile(model: pm.Model, result: Any = None, *, name: str = "profile") -> Profile:
     """The `Profile` of a `profile_hmm` model at a fit, or at the mean of a posterior, to search with."""
     found = [family for family in shortcuts(model) if isinstance(family, ProfileShortcuts)]

@@ -18,14 +18,14 @@ from likebayes_pm.alignment.lattice_paths import trace_paths
 from likebayes_pm.alignment.likelihood import SequenceShortcuts, check_padded_size
 from likebayes_pm.alignment.plots import logo_figure
 from likebayes_pm.alignment.profile import global_lattices
-from likebayes_pm.alignment.profile_distribution import ProfileHMMRV, profile_moves
+from likebayes_pm.alignment.profile_distribution import profile_moves
 from likebayes_pm.alignment.residues import PAD, Alphabet, as_sequences, check_kind, padded
 from likebayes_pm.alignment.state_paths import DELETE, INSERT, count_path
 from likebayes_pm.alignment.training import Counts, Trainer, expected_counts
 from likebayes_pm.core.conjugate import Conjugate, beta_update, combine, dirichlet_update
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, shape_of
-from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point
 from likebayes_pm.core.supports import prior_bounds
 
 if TYPE_CHECKING:
@@ -69,7 +69,6 @@ def _shares(tally: NDArray, otherwise: Any, gap: bool) -> NDArray:
     )
 
 
-@shortcuts_for(ProfileHMMRV)
 class ProfileShortcuts(SequenceShortcuts):
     unit = "sequence"
 

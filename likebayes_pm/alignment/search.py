@@ -15,6 +15,7 @@ from likebayes_pm.alignment.profile import Profile, as_profile
 from likebayes_pm.alignment.residues import check_kind, find_alphabet, iter_sequences
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 
 MAX_TARGET_LENGTH = 10_000_000
@@ -48,6 +49,7 @@ class ProfileSearch(Result):
         return f"{title}\n{table}"
 
 
+@checked
 def search_profile(
     profile: Profile | Any,
     sequences: Any,

@@ -24,6 +24,7 @@ from likebayes_pm.alignment.profile import MAX_POSITIONS, Profile, global_lattic
 from likebayes_pm.alignment.residues import Alphabet, AlphabetName, as_sequences, find_alphabet
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import ReliabilityWarning
+from likebayes_pm.core.options import route
 
 type Counts = tuple[NDArray, NDArray]
 """(code, node) match counts and (node, move) counts."""
@@ -93,6 +94,7 @@ def typical_length(sequences: Collection[Sized]) -> int:
     return sorted(map(len, sequences))[len(sequences) // 2]
 
 
+@route
 def train_profile(
     sequences: Any,
     *,

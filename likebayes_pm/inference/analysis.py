@@ -12,6 +12,7 @@ import pymc as pm
 import xarray as xr
 
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference.angles import angle_names, circular_mean, nearest_turn
@@ -88,6 +89,7 @@ class Analysis(Displayed, Result):
             return ""
         return f"The ML fit integrates out {listing(self.fit.integrated)}, and shows their conditional modes."
 
+    @route
     def summary(self, var_names: Sequence[str] | None = None, prob: float = 0.95, **options: Any) -> Table:
         """The ML estimate beside the posterior mean, credible interval, ESS and R-hat."""
         if self.posterior is None:
@@ -115,6 +117,7 @@ def check_comparable(model: pm.Model, evidence_method: str) -> DataSignature:
     return data_signature(model)
 
 
+@route
 def analyse(
     model: pm.Model,
     *,

@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import ModelError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import shortcuts
@@ -35,6 +36,7 @@ class PredictiveCheck(Displayed, Result):
         ], Table(self.table)
 
 
+@route
 def predictive_check(
     model: pm.Model,
     result: Any = None,

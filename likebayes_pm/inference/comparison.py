@@ -17,6 +17,7 @@ from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
@@ -132,6 +133,7 @@ class Comparison(Displayed, Result):
         with np.errstate(over="ignore"):
             return float(np.exp(self.log_bayes_factor(a, b)[0]))
 
+    @route
     def average(self, *names: str, draws: int = 4000, random_seed: RandomSeed = 0) -> xr.DataTree:
         """The model-averaged posterior of the named variables; by default of all that every model has.
 
@@ -141,6 +143,7 @@ class Comparison(Displayed, Result):
         rng = np.random.default_rng(resolve_seed(random_seed))
         return averaging.average(self.analyses, self._weights(), names, draws, rng)
 
+    @route
     def predict(
         self, data: Any = None, *, draws: int = 1000, random_seed: RandomSeed = None, **more: Any
     ) -> xr.DataTree:
@@ -156,6 +159,7 @@ class Comparison(Displayed, Result):
             warnings.warn(message, ReliabilityWarning, stacklevel=3)
         return self.table["probability"]
 
+    @route
     def report(self, path: str | Path, overwrite: bool = False, **options: Any) -> Path:
         """Write the report: one offline HTML file, or Markdown or CSV, as the suffix of ``path`` says."""
         from likebayes_pm.results.report import write_report
@@ -178,6 +182,7 @@ def _doubtful(analyses: Mapping[str, Analysis]) -> list[str]:
     return [name for name, e in found.items() if e is None or not (e.reliable or e.approximate)]
 
 
+@route
 def compare(
     models: Mapping[str, pm.Model | Analysis],
     *,

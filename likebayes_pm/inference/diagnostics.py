@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.core.result import Result
 from likebayes_pm.inference.angles import unwrapped
 
@@ -90,6 +91,7 @@ class Diagnostics(Result):
     """A sentence for each failed check; empty if all is well."""
 
 
+@route
 def diagnose(posterior: xr.DataTree) -> Diagnostics:
     """Check a posterior, or that of an analysis.
 

@@ -11,6 +11,7 @@ import pymc as pm
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.options import route
 from likebayes_pm.core.shortcuts import NewData, shortcuts
 from likebayes_pm.inference.workspace import workspace
 
@@ -30,6 +31,7 @@ def _read(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]
     return found[choose("observed", observed or next(iter(found)), found)].new_data(data, **more)
 
 
+@route
 def set_data(model: pm.Model, data: Any = None, *, observed: str | None = None, **more: Any) -> pm.Model:
     """Put other data into a model, with no new compilation. Lengths, totals and labels follow the data.
 

@@ -15,6 +15,7 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import count_draws, labelled, parameter_draws, require_room
 from likebayes_pm.core.errors import ModelError, counted
 from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
@@ -57,6 +58,7 @@ class Score(Displayed, Result):
         ], None
 
 
+@route
 def score(
     model: pm.Model, result: Any, data: Any = None, *, observed: str | None = None, **more: Any
 ) -> Score:
@@ -104,6 +106,7 @@ def _with_gaps(shortcut: Shortcuts) -> NDArray:
     return np.where(value == -1, np.nan, value) if coded and (value == -1).any() else value
 
 
+@route
 def predict(
     model: pm.Model,
     result: Any = None,

@@ -15,6 +15,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import require_room
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose
 from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.shortcuts import Point, shortcuts
@@ -35,6 +36,7 @@ _CHAINS = 4
 _STATISTICS = 8  # numbers that a sampler records with each draw
 
 
+@route
 def sample(
     model: pm.Model,
     draws: int = 1000,

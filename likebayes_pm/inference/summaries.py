@@ -10,6 +10,7 @@ import xarray as xr
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.inference.angles import angle_names, circular_mean, unwrapped
 from likebayes_pm.inference.diagnostics import require_fixed_meaning, summarisable
 from likebayes_pm.inference.display import Table
@@ -47,6 +48,7 @@ def with_intervals(table: Table, intervals: Sequence[xr.DataArray], method: str,
     return table
 
 
+@route
 def summary(
     result: Any, var_names: Sequence[str] | str | None = None, *, prob: float = 0.95, **options: Any
 ) -> pd.DataFrame:

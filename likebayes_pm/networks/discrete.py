@@ -14,9 +14,7 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.ops import KernelOp, Kernels
-from likebayes_pm.core.shortcuts import shortcuts_for
 from likebayes_pm.networks import discrete_kernels
-from likebayes_pm.networks.discrete_shortcuts import DiscreteShortcuts
 from likebayes_pm.networks.families import MISSING
 from likebayes_pm.networks.gaps import find_gaps
 from likebayes_pm.networks.graphs import Graph, as_parents
@@ -42,6 +40,7 @@ class NetworkTerms(LikelihoodOp):
 
 
 class NetworkRowsRV(SimulatedRV):
+    shortcuts = "likebayes_pm.networks.discrete_shortcuts:DiscreteShortcuts"
     name = "network_rows"
     signature = "(p),(n,w),(n),(m),(r,n)->(r,n)"
     dtype = "int32"
@@ -56,9 +55,6 @@ class NetworkRowsRV(SimulatedRV):
     def log_density(self, value: Variable, *parameters: Variable) -> Variable:
         theta, families, sizes, order, _ = parameters
         return NetworkTerms()(value, theta, families, sizes, *FindGaps()(value, families, sizes, order))
-
-
-shortcuts_for(NetworkRowsRV)(DiscreteShortcuts)
 
 
 class NetworkRows(pm.Discrete):

@@ -15,6 +15,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.building import building, data, dimension
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, is_free, parameter, refuse_unused
 from likebayes_pm.core.priors import RootInverseGamma
 from likebayes_pm.core.scales import Spread, data_scale
@@ -50,6 +51,7 @@ from likebayes_pm.networks.scores import sample_size
 from likebayes_pm.networks.states import States, by_node, state_labels
 
 
+@route
 def bayesian_network(
     table: Any,
     graph: Graph,

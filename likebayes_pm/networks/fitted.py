@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.networks.graphs import known_nodes
 from likebayes_pm.networks.layout import impossible_evidence
@@ -30,6 +31,7 @@ def _network_of(model: pm.Model, name: str | None) -> RowShortcuts:
     return next(iter(found.values())) if name is None else found[name]
 
 
+@route
 def fitted_network(
     model: pm.Model, result: Any = None, *, name: str | None = None
 ) -> Network | GaussianNetwork:
@@ -40,6 +42,7 @@ def fitted_network(
     return _network_of(model, name).network(result)
 
 
+@route
 def query_posterior(
     model: pm.Model,
     posterior: Any,

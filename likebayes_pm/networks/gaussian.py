@@ -13,9 +13,7 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.ops import Kernels
-from likebayes_pm.core.shortcuts import shortcuts_for
 from likebayes_pm.networks import gaussian_kernels
-from likebayes_pm.networks.gaussian_shortcuts import GaussianShortcuts
 from likebayes_pm.networks.graphs import as_parents
 from likebayes_pm.networks.linear import simulate_rows
 
@@ -32,6 +30,7 @@ class GaussianNetworkTerms(LikelihoodOp):
 
 
 class GaussianNetworkRowsRV(SimulatedRV):
+    shortcuts = "likebayes_pm.networks.gaussian_shortcuts:GaussianShortcuts"
     name = "gaussian_network_rows"
     signature = "(n),(e),(n),(e,k),(r,n)->(r,n)"
     dtype = "float64"
@@ -43,9 +42,6 @@ class GaussianNetworkRowsRV(SimulatedRV):
 
     def log_density(self, value: Variable, *parameters: Variable) -> Variable:
         return GaussianNetworkTerms()(value, *parameters[:4])
-
-
-shortcuts_for(GaussianNetworkRowsRV)(GaussianShortcuts)
 
 
 class GaussianNetworkRows(pm.Continuous):

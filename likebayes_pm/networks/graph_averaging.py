@@ -17,6 +17,7 @@ from scipy.special import logsumexp
 from likebayes_pm.core.bars import progress_bars
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
@@ -111,6 +112,7 @@ class GraphPosterior(Result):
         return f"{heading}\nPrior: {self.prior}\n{self.edges.round(3)}"
 
 
+@checked
 def graph_posterior(
     table: Any,
     *,
@@ -224,6 +226,7 @@ def graph_posterior(
     )
 
 
+@checked
 def edge_probabilities(
     table: Any,
     *,

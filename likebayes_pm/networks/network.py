@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.sizes import check_memory
 from likebayes_pm.io.bif import read_bif, write_bif
@@ -162,6 +163,7 @@ class Network(Result):
         rows = simulated_rows(rows, len(layout.nodes), bytes_per_cell=5)
         return decode(layout.simulate(self.probabilities, rows, rng), layout.states)
 
+    @checked
     def gibbs(
         self,
         evidence: Evidence = None,
@@ -241,6 +243,7 @@ def read_network(path: FilePath) -> Network:
     return _network(as_parents(parents), labels, tables)
 
 
+@checked
 def write_network(network: Network, path: FilePath, *, overwrite: bool = False) -> None:
     """Write a discrete network as BIF, with every digit of its probabilities."""
     if not isinstance(network, Network):

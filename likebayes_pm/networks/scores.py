@@ -12,6 +12,7 @@ from scipy.special import multigammaln
 
 from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.records import checksum
 from likebayes_pm.networks.columns import (
     Kind,
@@ -234,6 +235,7 @@ def _refuse_collinear(columns: Any, matrix: NDArray, rows: float) -> None:
         )
 
 
+@checked
 def score_network(
     table: Any,
     graph: Graph,

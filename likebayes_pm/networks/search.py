@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.networks.columns import Kind
@@ -58,6 +59,7 @@ class LearnedNetwork(Result):
         return "\n".join([f"LearnedNetwork: {self.score_name} score {self.score:.2f}, {found}", *lines])
 
 
+@checked
 def learn_network(
     table: Any,
     *,

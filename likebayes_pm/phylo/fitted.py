@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter
 from likebayes_pm.core.sizes import check_memory
 from likebayes_pm.io.alignments import Alignment, check_size, encode
@@ -37,6 +38,7 @@ def length_draws(found: KnownTree, result: Any, partition: str | None) -> NDArra
     return lengths[:, names.index(choose("partition", partition, names)) % rows]
 
 
+@route
 def fitted_tree(
     model: pm.Model, result: Any = None, *, partition: str | None = None, name: str | None = None
 ) -> Tree:
@@ -56,6 +58,7 @@ def _in_branch_order(tree: Tree, branches: list[str]) -> Tree:
     return tree.select(tips) if tips != tree.taxa and set(tips) == set(tree.taxa) else tree
 
 
+@route
 def state_trees(model: pm.Model, result: Any = None, *, name: str | None = None) -> dict[Any, Tree]:
     """The tree of each state of a phylo-HMM, with lengths as in `fitted_tree` times the state's rate."""
     found = hidden_trees(model, name)
@@ -70,6 +73,7 @@ def state_trees(model: pm.Model, result: Any = None, *, name: str | None = None)
     return trees
 
 
+@route
 def write_fitted_tree(
     model: pm.Model,
     result: Any,
@@ -101,6 +105,7 @@ def write_fitted_tree(
     write_tree(tree, path, annotations=annotations, overwrite=overwrite)
 
 
+@route
 def simulate_alignment(
     tree: Any,
     sites: int,

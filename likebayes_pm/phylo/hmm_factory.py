@@ -15,6 +15,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.labels import positions
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, is_free, parameter
 from likebayes_pm.core.priors import UniformOdds
 from likebayes_pm.core.supports import NONNEGATIVE, SIMPLEX
@@ -34,6 +35,7 @@ from likebayes_pm.phylo.substitution import parse_substitution
 MAX_STATES = 32
 
 
+@route
 def phylo_hmm(
     alignment: Any,
     tree: Any,

@@ -10,6 +10,7 @@ from scipy.special import softmax
 from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.newick import as_tree, read_trees
 from likebayes_pm.io.text import FilePath
@@ -20,6 +21,7 @@ from likebayes_pm.phylo.sites import site_log_likelihoods
 _TIE = 1e-4  # log-likelihoods closer than this differ only by the optimiser's tolerance
 
 
+@route
 def clock_test(alignment: Any, tree: Any, substitution: str | None = None, **parameters: Any) -> Any:
     """Felsenstein's (1981) likelihood-ratio test of a strict clock on a rooted tree, against free lengths.
 
@@ -34,6 +36,7 @@ def clock_test(alignment: Any, tree: Any, substitution: str | None = None, **par
     return inference.likelihood_ratio_test(*map(inference.fit_ml, models))
 
 
+@route
 def compare_topologies(
     alignment: Any,
     trees: Mapping[str, Any] | Iterable[Any] | FilePath,

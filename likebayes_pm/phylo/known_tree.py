@@ -10,6 +10,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.building import building, claim, data, dimension, length
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, refuse_unused
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
@@ -42,6 +43,7 @@ from likebayes_pm.phylo.state_sets import has_state_sets
 from likebayes_pm.phylo.substitution import Substitution, parse_substitution, refuse_constant_sites
 
 
+@route
 def phylogeny(
     alignment: Any,
     tree: Any = None,

@@ -15,7 +15,7 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point
 from likebayes_pm.inference.label_order import recorded_labels
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
@@ -27,7 +27,7 @@ from likebayes_pm.phylo.simulation import Process, draw_sites
 from likebayes_pm.phylo.starts import clock_start, named_starts, parsimony_lengths
 from likebayes_pm.phylo.state_sets import state_sets
 from likebayes_pm.phylo.substitution import refuse_constant_sites
-from likebayes_pm.phylo.variables import PhylogeneticRV, Structure
+from likebayes_pm.phylo.variables import Structure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -185,7 +185,6 @@ class AlignmentShortcuts(NamedShortcuts):
         return list(filter(None, starts))
 
 
-@shortcuts_for(PhylogeneticRV)
 class KnownTree(AlignmentShortcuts):
     @cached_property
     def structure(self) -> Structure:

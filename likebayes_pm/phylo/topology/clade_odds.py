@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.result import Result
 from likebayes_pm.inference.diagnostics import effective_size
 from likebayes_pm.inference.display import Displayed
@@ -37,6 +38,7 @@ class CladeBayesFactor(Displayed, Result):
         ], None
 
 
+@route
 def clade_bayes_factor(posterior: Any, taxa: Iterable[str], *, name: str | None = None) -> CladeBayesFactor:
     """The posterior odds that ``taxa`` form one side of a split, over the odds under the uniform prior.
 

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-import likebayes_pm.phylo.topology.shortcuts  # noqa: F401  (registers them)
+import likebayes_pm.phylo.topology.step  # noqa: F401  (registers it with PyMC)
 from likebayes_pm.core.building import building, claim, dimension, length
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.parameters import Parameter, is_free, refuse_unused

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 import likebayes_pm.phylo.topology.step  # noqa: F401  (registers it with PyMC)
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
-from likebayes_pm.core.shortcuts import shortcuts_for
 from likebayes_pm.io.newick import write_tree
 from likebayes_pm.io.table_writing import write_table
 from likebayes_pm.phylo.search.fits import TreeFit, fit_unknown_tree
@@ -28,7 +27,6 @@ from likebayes_pm.phylo.topology.summaries import (
     write_consensus_tree,
     write_sampled_trees,
 )
-from likebayes_pm.phylo.topology.variables import UnknownTreeRV
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,7 +40,6 @@ def _write_ml_tree(analysis: Any, path: Path) -> None:
         write_tree(analysis.fit.tree, path, overwrite=True)
 
 
-@shortcuts_for(UnknownTreeRV)
 class UnknownTree(AlignmentShortcuts):
     @property
     def meanings(self) -> NDArray:

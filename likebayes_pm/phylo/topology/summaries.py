@@ -8,6 +8,7 @@ import pandas as pd
 
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
+from likebayes_pm.core.options import route
 from likebayes_pm.inference.diagnostics import effective_size
 from likebayes_pm.io.newick import nexus_trees, write_tree
 from likebayes_pm.io.text import FilePath, format_suffix, text_output
@@ -23,6 +24,7 @@ def _by_split(forest: Forest, splits: Any) -> pd.Index:
     return pd.Index([forest.members(split) for split in splits], dtype=object, name="split")
 
 
+@route
 def split_probabilities(posterior: Any, *, name: str | None = None) -> pd.Series:
     """The probability of each inner split that was sampled, highest first.
 
@@ -34,6 +36,7 @@ def split_probabilities(posterior: Any, *, name: str | None = None) -> pd.Series
     return found.sort_values(ascending=False, kind="stable")
 
 
+@route
 def split_summary(
     posterior: Any, prob: float = 0.95, *, least: float = 0.01, name: str | None = None
 ) -> pd.DataFrame:
@@ -56,6 +59,7 @@ def split_summary(
     )
 
 
+@route
 def split_diagnostics(posterior: Any, *, name: str | None = None) -> pd.Series:
     """The mean and the largest standard deviation of split frequencies between chains; NaN for one chain.
 
@@ -65,6 +69,7 @@ def split_diagnostics(posterior: Any, *, name: str | None = None) -> pd.Series:
     return pd.Series(Forest.of(posterior, name).spread)
 
 
+@route
 def topology_probabilities(posterior: Any, *, name: str | None = None) -> pd.DataFrame:
     """Each sampled topology, as Newick text, with its probability and the running total; likeliest first."""
     forest = Forest.of(posterior, name)
@@ -79,12 +84,14 @@ def topology_probabilities(posterior: Any, *, name: str | None = None) -> pd.Dat
     )
 
 
+@route
 def credible_topologies(posterior: Any, prob: float = 0.95, *, name: str | None = None) -> pd.DataFrame:
     """The fewest rows of `topology_probabilities` that hold ``prob`` of the posterior."""
     table = topology_probabilities(posterior, name=name)
     return table[: 1 + int((table["cumulative"] < interval_probability(prob)).sum())]
 
 
+@route
 def map_tree(posterior: Any, *, name: str | None = None) -> Tree:
     """The topology sampled most often, with each split's mean length and its probability as a label.
 
@@ -136,6 +143,7 @@ def _consensus(forest: Forest, least: float) -> tuple[Tree, list[int]]:
     return forest.supported_tree(np.array(parents), np.array(splits)), splits
 
 
+@route
 def consensus_tree(posterior: Any, least: float = 0.5, *, name: str | None = None) -> Tree:
     """The tree of the splits more probable than ``least``, with their mean lengths and probabilities as labels.
 
@@ -144,6 +152,7 @@ def consensus_tree(posterior: Any, least: float = 0.5, *, name: str | None = Non
     return _consensus(Forest.of(posterior, name), least)[0]
 
 
+@route
 def write_consensus_tree(
     posterior: Any,
     path: FilePath,
@@ -165,6 +174,7 @@ def write_consensus_tree(
     write_tree(tree, path, annotations=annotations, overwrite=overwrite)
 
 
+@route
 def sampled_trees(posterior: Any, *, name: str | None = None) -> list[Tree]:
     """The tree of each draw, chain after chain."""
     forest = Forest.of(posterior, name)
@@ -173,6 +183,7 @@ def sampled_trees(posterior: Any, *, name: str | None = None) -> list[Tree]:
     ]
 
 
+@route
 def write_sampled_trees(
     posterior: Any, path: FilePath, *, name: str | None = None, overwrite: bool = False
 ) -> None:
@@ -189,6 +200,7 @@ def write_sampled_trees(
         file.write(text)
 
 
+@route
 def substitution_probabilities(posterior: Any, *, name: str | None = None) -> pd.DataFrame:
     """The probability of each substitution model that a ``"mixed"`` chain visited, highest first.
 
