@@ -13,6 +13,7 @@ from likebayes_pm.io.variants import VariantFile
 from likebayes_pm.io.variants_pedigree import UNKNOWN_SEX, has_parent, sex_codes
 
 _NO_SEX = ("0", "-9", "u", "n", "na", "unknown")
+_NO_POPULATION = ("-9", "NONE")  # PLINK's missing phenotype and missing category
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ def read_panel(file: VariantFile, population: Any, column: str | None, sex: Any,
     tables = [] if file.pedigree is None else [file.pedigree]
     if population is not None:
         tables.append(by_sample(population, file, "population", column))
-        group, found = pd.factorize(tables[-1]["value"], sort=True)
+        labels = tables[-1]["value"]
+        group, found = pd.factorize(labels.mask(labels.isin(_NO_POPULATION)), sort=True)
         names = list(found)
         if not names:
             raise InputError("population is missing for every sample. Give at least one sample a population.")

@@ -57,6 +57,11 @@ class Ploidy:
                 f"Counted {counted(self.panel.unknown_sex, 'sample')} of unknown sex as missing on X, which "
                 "PLINK 2 leaves out too. Give their sexes as sex=, or if that chromosome is not X, autosomes=."
             )
+        if self.found_x_linked and not self.test_males:
+            notes.append(
+                "Tested only females on X, as PLINK 1.9 does. For PLINK 2's test, which includes males, give "
+                "the fam file as sex= (--sex)."
+            )
         if named_x and not (self.test_males or self.diploid_coded):
             notes.append("Tested every diploid call on X. If males are written as diploid there, give sex=.")
         if unrecognised and (self.test_males or self.diploid_coded) and not self.found_x_linked:
@@ -120,6 +125,12 @@ class Ploidy:
         diploid, haploid, half = (
             counts[..., start:stop].sum(axis=(1, 3)).T for start, stop in pairwise([0, g, g + k, g + 2 * k])
         )
+        surplus = (haploid - diploid)[:, on_x].sum(axis=1)
+        if surplus[FEMALE] > 0 > surplus[MALE]:
+            raise InputError(
+                "On X most calls of the females in sex= are haploid, and most of the males' are diploid, so the "
+                "sexes seem exchanged. Write M and F, or 1 for male and 2 for female."
+            )
         # Whatever a contig is called, it is an X if its males are haploid and its females diploid.
         acts_as_x = (
             (kinds == UNRECOGNISED) & (haploid[MALE] > diploid[MALE]) & (diploid[FEMALE] > haploid[FEMALE])

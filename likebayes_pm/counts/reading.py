@@ -19,6 +19,7 @@ from likebayes_pm.io.tables import as_table, find_column, merely_numbers, read_t
 
 FREQUENCY_NAME = re.compile(r"freq|frequency|frequencies|occurrences", re.IGNORECASE)
 _COUNT_NAME = re.compile(rf"{FREQUENCY_NAME.pattern}|n|counts?|number|observed", re.IGNORECASE)
+_PERCENT_NAME = re.compile(r"(?<!\d)%|percent|\bpct\b", re.IGNORECASE)
 ROW_NAME = re.compile(
     r"(\w+[ _.])?id|name|row|index|sample|subject|individual|population|pop|year|month|week|day|date|time",
     re.IGNORECASE,
@@ -147,6 +148,13 @@ def _refuse_row_numbers(frame: pd.DataFrame) -> None:
         )
 
 
+def _refuse_percentages(counts: NDArray, columns: Sequence[Any]) -> None:
+    """Rounded percentages look like counts; each may be off by a half."""
+    for name, total in zip(columns, counts.sum(axis=0), strict=True):
+        if _PERCENT_NAME.search(str(name)) and abs(total - 100) <= len(counts) / 2:
+            raise InputError(f"The column {name!r} of table holds percentages, not counts. Remove it.")
+
+
 def count_table(
     table: Any,
     groups: Any = None,
@@ -171,6 +179,7 @@ def count_table(
             "sample, a column for each of two or more categories, and some counts above 0."
         )
     if not merely_numbers(frame.columns):
+        _refuse_percentages(counts, columns)
         refuse_unnamed_total(counts.T, columns, "column", "table")
         refuse_unnamed_total(counts, rows, "row", "table")
     if categories is not None:

@@ -19,6 +19,7 @@ from likebayes_pm.io.variants_pedigree import FAM_COLUMNS, read_fam
 _SAMPLE = ("sample", "sample_id", "iid", "individual", "id")
 _USUAL = {"population": ("population", "pop", "cluster"), "sex": ("sex", "gender")}
 _FAM_SEXES = ("0", "1", "2", "-9", "M", "F", "m", "f")
+_PEDIGREE_NAMES = {"family id": "FID", "individual id": "IID", "paternal id": "PAT", "maternal id": "MAT"}
 
 
 def by_sample(given: Any, file: VariantFile, what: str, column: str | None) -> pd.DataFrame:
@@ -115,7 +116,9 @@ def _with_names(table: pd.DataFrame, file: VariantFile, what: str) -> pd.DataFra
         table = pd.DataFrame([table.columns, *table.to_numpy()], dtype="str")
     width = len(table.columns)
     if not merely_numbers(table.columns) or width < 3:
-        return table
+        return table.rename(
+            columns=lambda name: _PEDIGREE_NAMES.get(str(name).lower().replace("_", " "), name)
+        )
     if width == 3 and _is_plink_layout(table, file):
         return table.set_axis(["FID", "IID", what], axis=1)
     if width == len(FAM_COLUMNS) and _is_plink_layout(table, file) and table[4].isin(_FAM_SEXES).all():

@@ -44,12 +44,21 @@ class Scanner:
             counts |= dict(zip(("n_male_A", "n_male_a"), pooled_males.T.astype(np.int64), strict=True))
         copies = found.pop("copies")
         if self.wanted is None or any(name in self.wanted for name in _FREQUENCY):
-            found = dict(zip(_FREQUENCY, self.intervals(copies), strict=True)) | found
+            found = dict(zip(_FREQUENCY, self._frequencies(copies), strict=True)) | found
         if not copies[0].all():
             uncalled = np.flatnonzero(~copies.any(axis=0))
             for values in found.values():
                 values[uncalled] = np.nan
         return counts | left_out | found
+
+    def _frequencies(self, copies: NDArray) -> NDArray:
+        """The first allele's share and interval, with no prior weight on other alleles that nobody has."""
+        if len(copies) == 2:
+            return self.intervals(copies)
+        further_alleles = np.maximum(np.count_nonzero(copies[1:], axis=0) - 1, 0)
+        found = self.intervals(np.stack([copies[0], copies[1:].sum(axis=0) + further_alleles]))
+        found[0] = copies[0] / np.maximum(copies.sum(axis=0), 1)
+        return found
 
     def of_counts(self, tables: NDArray, males: NDArray | None, k: int) -> Iterator[Columns]:
         for start in range(0, len(tables), _PIECE):

@@ -33,6 +33,10 @@ def _standard_error(values: NDArray, axis: int) -> NDArray:
     return np.nanstd(values, axis=axis, ddof=1) / np.sqrt(_count(values, axis))
 
 
+def _variation(values: NDArray, axis: int, scale: float = 1) -> NDArray:
+    return scale * np.nanstd(values, axis=axis, ddof=1) / np.nanmean(values, axis=axis)
+
+
 # What a row may hold, by its label.
 _STATISTICS: dict[str, list[Any]] = {
     rf"{_TOTAL}|.*{_PART_OF_LABEL.pattern}.*|all|overall|pooled|combined|margins?|tot|somme|suma|soma|σ|∑": [
@@ -44,6 +48,7 @@ _STATISTICS: dict[str, list[Any]] = {
     r"s ?d|std|stdev|std dev|standard deviation": [partial(np.nanstd, ddof=1), np.nanstd],
     r"var|variance": [partial(np.nanvar, ddof=1), np.nanvar],
     r"s ?e|sem|std err(or)?|standard error": [_standard_error],
+    r"%? ?cv ?%?": [_variation, partial(_variation, scale=100)],
     r"min|minimum": [np.nanmin],
     r"max|maximum": [np.nanmax],
     r"25%|q1": [partial(np.nanquantile, q=0.25)],
@@ -208,6 +213,26 @@ def _numbers(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(found)
 
 
+def _refuse_blank_total(table: pd.DataFrame, what: str) -> None:
+    """Refuse a last row that alone has no name and adds up the others, as a spreadsheet's AutoSum leaves it."""
+    if len(table) < 3:
+        return
+    for names, rest in ((table.index.to_flat_index(), table), (table.iloc[:, 0].array, table.iloc[:, 1:])):
+        if not _is_blank(names[-1]) or any(map(_is_blank, names[:-1])):
+            continue
+        values = _numbers(rest).to_numpy(float)
+        exceeds_parts = values.size and (values[-1] > np.nan_to_num(values[:-1])).all(axis=0).any()
+        if exceeds_parts and not _disagreement("total", values[-1], values[:-1]):
+            raise InputError(
+                f"The last row of {what} has no name, and is the sum of the others. If it is their total, "
+                "delete it or name it Total; if it is data, give it a name."
+            )
+
+
+def _is_blank(name: Any) -> bool:
+    return name == "" if isinstance(name, str) else pd.isna(name) is True
+
+
 def without_margin_rows(table: Any, what: str) -> Any:
     """A DataFrame, Series or mapping of numbers without its totals and summaries; anything else as it is."""
     if isinstance(table, Mapping):
@@ -220,6 +245,7 @@ def without_margin_rows(table: Any, what: str) -> Any:
     if not isinstance(table, pd.DataFrame | pd.Series) or table.empty:
         return table
     frame = table.to_frame() if isinstance(table, pd.Series) else table
+    _refuse_blank_total(frame, what)
     labels = row_labels(frame)
     if not labels or (numbers := _numbers(frame)).empty:
         return table

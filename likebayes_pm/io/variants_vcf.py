@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import struct
 import tempfile
 from collections import defaultdict
 from collections.abc import Generator, Iterator
@@ -28,6 +29,8 @@ _BGZF_START = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _TAIL_BYTES = 2**14
 _FIXED_FIELDS = 9
+_BCF_GT_KEY = re.compile(rb"##FORMAT=<ID=GT,.*\bIDX=(\d+)>")
+_BCF_INTEGER_BYTES = {1: 1, 2: 2, 3: 4}  # by the code of the type
 
 
 class VcfFile:
@@ -75,6 +78,8 @@ class VcfFile:
                 f"{self.path} seems cut short within its last call. Copy it again; or if it is whole, end its "
                 "last line with a line break."
             )
+        if start.startswith(b"BCF"):
+            _refuse_damaged_calls(self.path)
         if start.startswith((_GZIP_START, *VCF_STARTS)):
             yield str(self.path.resolve())
             return
@@ -202,8 +207,9 @@ class VcfFile:
 
     def _calls(self, record: Any, sites: list[tuple]) -> NDArray:
         """Each sample's alleles and then its phase; all missing if the record has no GT."""
-        # cyvcf2 crashes if asked for GT before that is declared, so until then the line's text decides.
-        if self._declares_gt or self._records_with_calls or self._line_has_calls(sites):
+        # The text decides up to the first line with calls: cyvcf2 crashes if asked for a GT that is not yet
+        # declared, and htslib passes over the calls for which the header names no sample.
+        if self._records_with_calls or self._line_has_calls(sites) or self._declares_gt:
             try:
                 calls = record.genotype.array()
             except Exception:  # cyvcf2 raises the base class for a record without GT
@@ -226,6 +232,26 @@ class VcfFile:
 
     def _place(self, record: Any) -> str:
         return f"The variant at {record.CHROM}:{record.start + 1} in {self.path}"
+
+
+def _refuse_damaged_calls(path: Path) -> None:
+    """Check that GT holds integers in each record of an uncompressed BCF, which has no checksum.
+
+    Asking for a GT of another type, or of no length, ends the process. GT is a record's first FORMAT field.
+    """
+    with path.open("rb") as file:
+        header = file.read(int.from_bytes(file.read(9)[5:], "little"))
+        declared, record = _BCF_GT_KEY.search(header), 0
+        while declared and len(lengths := file.read(8)) == 8:
+            site, samples = struct.unpack("<II", lengths)
+            end, record = file.seek(site, os.SEEK_CUR) + samples, record + 1
+            field = file.read(6).ljust(6, b"\0")
+            file.seek(end)
+            width = _BCF_INTEGER_BYTES.get(field[0] & 0xF, 0)
+            key = int.from_bytes(field[1 : 1 + width], "little")
+            ploidy, kind = divmod(field[1 + width], 16)
+            if key == int(declared[1]) and (kind not in _BCF_INTEGER_BYTES or not ploidy):
+                raise InputError(f"Record {record} of {path} has a damaged GT field. Copy the file again.")
 
 
 def _ends_within_a_call(tail: bytes) -> bool:
