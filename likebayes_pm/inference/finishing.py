@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.inference.chart import Chart
-from likebayes_pm.inference.chart_kernels import HALF_LINE, REAL
+from likebayes_pm.inference.chart_kernels import FLOOR, HALF_LINE, REAL
 from likebayes_pm.inference.optimiser import Objective, Optimum, ascend, in_chart, newton
+from likebayes_pm.inference.problem import Problem
 
+_NEGLIGIBLE = 2e-5  # log-likelihood
 _RUNAWAY = 9.0  # log units that a positive parameter drifts before it is suspected of having no limit
 
 
@@ -26,6 +28,31 @@ def _snap_together(function: Objective, optimum: Optimum) -> Optimum:
         if not leaving.any() and value >= optimum.value - optimum.rounding:
             return replace(optimum, u=trial, value=value, held=optimum.held | chosen)
         chosen &= ~leaving if leaving.any() else chart.gap(u) < chart.gap(u)[chosen].max() / 10
+    return optimum
+
+
+def _snap_vanishing(function: Objective, optimum: Optimum) -> Optimum:
+    """Hold the positive coordinates that tend to 0 but cannot be evaluated there.
+
+    A residual variance does so beside a latent variable for each observation, whose mode becomes too sharp.
+    """
+    vanishing = np.zeros(len(optimum.u), dtype=bool)
+    for i in np.flatnonzero((optimum.chart.kinds == HALF_LINE) & ~optimum.held):
+        own = np.arange(len(optimum.u)) == i
+
+        def loss(coordinate: float, own: NDArray = own, optimum: Optimum = optimum) -> float:
+            return optimum.value - function(np.where(own, coordinate, optimum.u))[0]
+
+        here = optimum.u[i]
+        if not loss(here / 2) < _NEGLIGIBLE or abs(loss(FLOOR)) < optimum.rounding:
+            continue
+        while here < 8 and loss(1.5 * here) < _NEGLIGIBLE:
+            here *= 1.5
+        if here < 8:
+            u, vanishing[i] = np.where(own, here, optimum.u), True
+            optimum = replace(
+                optimum, u=u, value=function(u)[0], held=optimum.held | own, vanishing=vanishing
+            )
     return optimum
 
 
@@ -89,9 +116,8 @@ def _snap_walls(objective: Objective, optimum: Optimum) -> Optimum:
                 u = u + step if function(u + step)[0] >= function(u)[0] else u
     if not walled.any():
         return optimum
-    return newton(
-        objective, replace(ascend(objective, optimum.chart, u, optimum.held | walled), walled=walled)
-    )
+    refitted = ascend(objective, optimum.chart, u, optimum.held | walled)
+    return newton(objective, replace(refitted, walled=walled, vanishing=optimum.vanishing))
 
 
 def _steep(function: Objective, optimum: Optimum) -> NDArray:
@@ -143,7 +169,10 @@ def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray])
     chart = optimum.chart
     function = in_chart(objective, chart)
     drift = np.where(chart.kinds == HALF_LINE, _log_sizes(chart, optimum.u) - _log_sizes(*start), 0)
-    optimum = _snap_singly(function, _snap_together(function, optimum), small | (drift > _RUNAWAY / 2))
+    optimum = _snap_together(function, optimum)
+    if small and isinstance(objective, Problem) and objective.latent:
+        optimum = _snap_vanishing(function, optimum)
+    optimum = _snap_singly(function, optimum, small | (drift > _RUNAWAY / 2))
     if small:
         optimum = newton(objective, _snap_plateau(function, optimum))
         optimum = optimum if optimum.converged else _snap_walls(objective, optimum)

@@ -19,7 +19,7 @@ from likebayes_pm.inference import intervals
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.label_order import in_model_order, point_in_model_order
-from likebayes_pm.inference.optimiser import ascend
+from likebayes_pm.inference.optimiser import SMALL, ascend
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.provenance import Provenance, changed_inputs
 from likebayes_pm.inference.signature import DataSignature, data_signature
@@ -106,7 +106,13 @@ class Fit(Displayed, Result):
         choose("information", information, ("observed", "expected"))
         if not self.point:
             return xr.zeros_like(self.estimates)
-        return self._once(f"{information} errors", lambda summit: summit.standard_errors(information))
+
+        def compute(summit: Summit) -> xr.Dataset:
+            if summit.has_kink:
+                self.computed["kink"] = True
+            return summit.standard_errors(information)
+
+        return self._once(f"{information} errors", compute)
 
     @property
     def flat(self) -> tuple[tuple[str, ...], ...]:
@@ -179,6 +185,7 @@ class Fit(Displayed, Result):
         if isinstance(name, str) and not self.is_parameter(name):
             raise latent_quantity(name)
         self._warn_of_search()
+        self.seek_flat_directions()
         return self.with_doubts(self._interval(name, method, prob, sel, **options))
 
     def _interval(
@@ -252,11 +259,17 @@ class Fit(Displayed, Result):
             for name in var_names or map(str, self.estimates)
         ]
         errors = self.standard_errors(options.get("information", "observed"))
-        if "observed errors" in self.computed and self.snapshot is not None:
-            _ = self.flat  # at no further cost, and it decides which estimates are reported
+        self.seek_flat_directions()
         self._warn_of_search()
         found = [self._interval(name, method, prob, None, **options) for name in names]
         return with_intervals(fit_table(self.reported[names], errors[names]), found, method, prob)
+
+    def seek_flat_directions(self) -> None:
+        """Complete ``doubts`` where that is cheap. A family's own fit does not look for flat directions."""
+        small = self.method != "closed form" and self.n_parameters <= SMALL
+        cheap = small or "observed errors" in self.computed
+        if cheap and self.model is not None and not workspace(self.model).discrete:
+            _ = self.flat
 
     def settle(self) -> None:
         if self.model is not None:
@@ -320,10 +333,15 @@ class Fit(Displayed, Result):
 
     @property
     def problems(self) -> tuple[str, ...]:
-        """The ``doubts``, and a sentence on any estimate at a boundary."""
-        if not self.at_boundary:
-            return self.doubts
-        return (*self.doubts, f"the estimate of {listing(self.at_boundary)} is on a boundary")
+        """The ``doubts``, and a sentence for each further reason to read the standard errors with care."""
+        problems = list(self.doubts)
+        if self.at_boundary:
+            problems.append(f"the estimate of {listing(self.at_boundary)} is on a boundary")
+        if "kink" in self.computed:
+            problems.append(
+                "the maximum is at a kink, so standard errors are rough and profile intervals better"
+            )
+        return tuple(problems)
 
     def with_doubts[T: (xr.DataArray, xr.Dataset)](self, result: T) -> T:
         """An interval or curve made from this fit, with any ``doubts`` as an attribute."""
@@ -341,7 +359,9 @@ class Fit(Displayed, Result):
             f"{counted(self.n_parameters, 'parameter')}, {counted(self.n_units, self.unit)}",
         ]
         if self.integrated:
-            lines.append(f"Integrated out: {listing(self.integrated)}")
+            error = self.computed.get("Laplace error", 0.0)
+            accuracy = f", by Laplace's method to within about {error:.1g} log units" if error > 1e-3 else ""
+            lines.append(f"Integrated out: {listing(self.integrated)}{accuracy}")
         lines += [f"Note: {problem}." for problem in self.problems]
         parameters = [name for name in map(str, self.estimates) if self.is_parameter(name)]
         return lines, fit_table(self.reported[parameters], self.computed.get("observed errors"))

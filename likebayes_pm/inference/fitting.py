@@ -19,6 +19,7 @@ from likebayes_pm.inference.chart_kernels import REAL
 from likebayes_pm.inference.em import Step
 from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.fit import Fit
+from likebayes_pm.inference.laplace import no_smooth_mode
 from likebayes_pm.inference.latent import find_latent
 from likebayes_pm.inference.multistart import Search, search_maxima
 from likebayes_pm.inference.optimiser import MEDIUM, Optimum, ascend
@@ -213,11 +214,7 @@ def _failure(search: Search) -> ModelError:
         return _no_maximum(problem.kind, runaway)
     problem.target.raise_errors(first)
     if problem.latent and np.isfinite(problem.target.evaluate(first[None], problem.weights)[0][0]):
-        names = list(problem.latent)
-        return ModelError(
-            f"Laplace's method cannot integrate out {listing(names)}, which has no smooth mode given the data. "
-            f"Use sample and evidence, or estimate it freely with lb.declare(model, prior={names})."
-        )
+        return no_smooth_mode(list(problem.latent))
     return impossible(problem.work.model, problem.layout.point(first))
 
 
@@ -316,8 +313,10 @@ def _estimates(summit: Summit, x: NDArray, signs: NDArray, absent: Sequence[str]
         return work.with_deterministics(free | {name: np.full_like(free[name], np.nan) for name in absent})
 
     finite = values(x)
-    if not (optimum.infinite.any() or signs.any()):
+    if not (optimum.infinite.any() or signs.any() or np.any(optimum.vanishing)):
         return finite
+    x = x.copy()
+    x[optimum.chart.positions[optimum.vanishing & optimum.held]] = -np.inf
     with np.errstate(all="ignore"):
         held = optimum.chart.unconstrained(np.where(optimum.infinite, np.inf * optimum.u, optimum.u))
         limits = values(np.where(np.isinf(held), held, np.where(signs == 0, x, np.inf * signs)))

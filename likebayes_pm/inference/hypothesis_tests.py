@@ -60,6 +60,7 @@ def _ml_fit(given: Fit | pm.Model, what: str) -> Fit:
     fit = given if isinstance(given, Fit) else fit_ml(given)
     if fit.kind != "ml":
         raise InputError(f"{what} is a MAP fit. This test needs the result of fit_ml, or the model itself.")
+    fit.seek_flat_directions()
     return fit
 
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from likebayes_pm.inference.chart_kernels import REAL
 from likebayes_pm.inference.optimiser import Objective, Optimum, in_chart, principal_axes
 
+_PROBE = 0.05  # standard errors; the distance at which the objective is checked against its curvature
+
 
 @dataclass(frozen=True)
 class Curvature:
@@ -41,17 +43,40 @@ def decompose(information: NDArray, objective: Objective, optimum: Optimum) -> C
         if confirmed[column] or eigenvalues[column] <= 1e-13:
             return confirmed[column] and eigenvalues[column] > 0
         step = np.zeros(len(optimum.u))
-        step[free] = 0.05 * directions[:, column] / np.sqrt(eigenvalues[column])
+        step[free] = _PROBE * directions[:, column] / np.sqrt(eigenvalues[column])
         if eigenvalues[column] > 1e-4 and abs(step).max() < 1:
             return True
         falls = [optimum.value - function(optimum.u + sign * step)[0] for sign in (1, -1)]
-        return all(0.5 < fall / (0.05**2 / 2) < 2 for fall in falls)
+        return all(0.5 < fall / (_PROBE**2 / 2) < 2 for fall in falls)
 
     curved = np.array([curves(column) for column in range(len(free))], dtype=bool)
     log_determinant = np.log(eigenvalues[curved]).sum() + 2 * np.log(sizes).sum()
     root = directions[:, curved] / np.sqrt(eigenvalues[curved])
     flat = np.where(abs(directions * sizes[:, None]) < 1e-5, 0.0, directions)[:, ~curved]
     return Curvature(root, flat, float(log_determinant))
+
+
+def has_kink(function: Objective, optimum: Optimum, information: NDArray) -> bool:
+    """Whether the objective is piecewise linear here, as the likelihood of a median or a quantile is.
+
+    The Hessian is then huge on a kink and zero between two, and the objective does not fall as it says.
+    """
+    free, diagonal = optimum.interior, np.diag(information)
+    gaps = optimum.chart.gap(optimum.u)[free]
+
+    def falls(column: int, step: float) -> NDArray:
+        shift = step * (np.arange(len(optimum.u)) == free[column])
+        return optimum.value - np.array([function(optimum.u + sign * shift)[0] for sign in (1, -1)])
+
+    level = np.flatnonzero((diagonal == 0) & (optimum.chart.kinds[free] == REAL))
+    if any(((fall := falls(column, 1.0)) > 0.1).all() and np.isfinite(fall).all() for column in level[:3]):
+        return True
+    for column in np.argsort(-diagonal)[:3]:  # the stiffest coordinates
+        step = _PROBE / np.sqrt(diagonal[column])
+        shortest, longest = 100 * np.spacing(abs(optimum.u[free[column]])), min(1e-2, gaps[column] / 10)
+        if shortest < step < longest and 0 < falls(column, step).sum() < _PROBE**2 / 4:
+            return True
+    return False
 
 
 def delta_method(

@@ -34,6 +34,7 @@ _AT_MODE = 1e-16  # squared Newton decrement
 _NEAR_MODE = 1e-6  # the same, where rounding stops the descent
 _MAX_HESSIANS = 40
 _MAX_WIDENINGS = 5
+_MAX_FAILURES = 100  # searches for the mode that found none, less one for every five that did
 _BATCH = 100  # points evaluated at once
 _CHECKED_COORDINATES = 200
 _HERMITE_NODES = 15
@@ -55,6 +56,13 @@ class Mode:
         return self.joint + (len(self.steps) * np.log(2 * np.pi) - self.log_determinant) / 2
 
 
+def no_smooth_mode(names: list[str]) -> ModelError:
+    return ModelError(
+        f"Laplace's method cannot integrate out {listing(names)}, which has no smooth mode given the data. "
+        f"Use sample and evidence, or estimate it freely with lb.declare(model, prior={names})."
+    )
+
+
 def evaluation_cost(model: pm.Model) -> int:
     """About how many array entries one evaluation of the model's density visits."""
     nodes = [v.owner for v in ancestors([*model.basic_RVs, *model.potentials]) if v.owner is not None]
@@ -73,7 +81,7 @@ class Laplace:
         self.target, self.weights, self.inner, self.outer = target, weights, inner, outer
         self._outer_steps = _STEP * scales[outer]
         self._last: Mode | None = None
-        self._widenings = 0
+        self._widenings, self._failures = 0, 0.0
         layout = target.layout
         self._evaluation = evaluation_cost(layout.space.model)
         x = layout.centre + scales * np.random.default_rng(0).uniform(0.1, 0.3, layout.size)
@@ -92,15 +100,18 @@ class Laplace:
         hessian = colours * (2 * self._evaluation + nonzeros / 50) + _HESSIAN_OVERHEAD
         return (2 * len(self.outer) + 3) * hessian
 
+    def _names(self) -> list[str]:
+        layout = self.target.layout
+        return [
+            name for name, part in zip(layout.names, layout.slices, strict=True) if part.start in self.inner
+        ]
+
     def _require_affordable(self, cost: float) -> None:
         if cost > MAX_COST:
-            layout = self.target.layout
-            names = [
-                n for n, part in zip(layout.names, layout.slices, strict=True) if part.start in self.inner
-            ]
             raise ModelError(
-                f"Integrating the {len(self.inner):,} latent values of {listing(names)} out of this likelihood "
-                "would take too long. Use sample, evidence or loo, which need no maximum, or fit fewer data."
+                f"Integrating the {len(self.inner):,} latent values of {listing(self._names())} out of this "
+                "likelihood would take too long. Use sample, evidence or loo, which need no maximum, or fit "
+                "fewer data."
             )
 
     def _gradients(self, x: NDArray, shifts: NDArray) -> NDArray:
@@ -202,6 +213,9 @@ class Laplace:
             if found is None and self._last is not None:
                 found = self._search(x, None)
         self._last = found or self._last
+        self._failures = self._failures + 1 if found is None else max(self._failures - 0.2, 0)
+        if self._failures > _MAX_FAILURES:
+            raise no_smooth_mode(self._names())
         return found
 
     def __call__(self, x: NDArray) -> tuple[float, NDArray]:

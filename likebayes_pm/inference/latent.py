@@ -13,7 +13,13 @@ from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.graphs import random_parents
-from likebayes_pm.inference.roles import is_imputed, latent_variables, likelihood_potentials, role
+from likebayes_pm.inference.roles import (
+    is_censored,
+    is_imputed,
+    latent_variables,
+    likelihood_potentials,
+    role,
+)
 from likebayes_pm.inference.scalings import Scaling, find_scalings, is_location_scale
 from likebayes_pm.inference.workspace import Workspace
 
@@ -54,7 +60,8 @@ class _Hierarchy:
         model = work.model
         self.likelihood_inputs = [*likelihood_potentials(model), *_inputs(model.observed_RVs)]
         dropped = [rv for rv in model.free_RVs if role(model, rv) == "prior"]
-        roots = [*self.likelihood_inputs, *latent_variables(model)]
+        censored = [rv for rv in model.free_RVs if is_censored(model, rv)]
+        roots = [*self.likelihood_inputs, *latent_variables(model), *censored]
         above = set(ancestors(roots, blockers=[*dropped, *model.observed_RVs]))
         self.reached = [rv for rv in model.free_RVs if rv in above]
         self.all_inputs = [*self.likelihood_inputs, *_inputs([r for r in self.reached if r not in dropped])]
@@ -62,7 +69,7 @@ class _Hierarchy:
 
     def is_latent(self, rv: Variable) -> bool | None:
         """None if the model leaves it open."""
-        if is_imputed(self.model, rv):
+        if is_imputed(self.model, rv) or is_censored(self.model, rv):
             return True
         if parents := self._parents(rv):
             return self._centred_is_latent(rv, parents)

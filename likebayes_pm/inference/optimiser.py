@@ -38,6 +38,8 @@ class Optimum:
     """A mask of the coordinates along which the objective grows without limit."""
     walled: NDArray | bool = False
     """A mask of the held coordinates that stand where the density drops to zero, as at a uniform's end."""
+    vanishing: NDArray | bool = False
+    """A mask of the held coordinates whose estimate is 0, which stand short of it to keep the objective's digits."""
     regular: bool = False
     """Whether it is known to curve clearly in every free direction, with no bound or infinity close by."""
 
@@ -65,7 +67,7 @@ class Optimum:
 
     @property
     def infinite(self) -> NDArray:
-        return self.held & (self.chart.gap(self.u) > 1e-3) & np.logical_not(self.walled)
+        return self.held & (self.chart.gap(self.u) > 1e-3) & np.logical_not(self.walled | self.vanishing)
 
     @property
     def interior(self) -> NDArray:
@@ -156,12 +158,12 @@ def hessian(function: Objective, optimum: Optimum, base: NDArray | None = None) 
 
     They are central, or forward from the gradient ``base`` at half the cost.
     """
-    information = _differenced(function, optimum, base, 1e-4)
+    information = differenced(function, optimum, base, 1e-4)
     aim = difference_step(optimum, information)
-    return information if aim < 1e-3 else _differenced(function, optimum, None, aim)
+    return information if aim < 1e-3 else differenced(function, optimum, None, aim)
 
 
-def _differenced(function: Objective, optimum: Optimum, base: NDArray | None, aim: float) -> NDArray:
+def differenced(function: Objective, optimum: Optimum, base: NDArray | None, aim: float) -> NDArray:
     """`hessian` with steps of about ``aim`` standard errors, whatever the units."""
     u, free = optimum.u, optimum.interior
     gaps = optimum.chart.gap(u)
@@ -171,7 +173,7 @@ def _differenced(function: Objective, optimum: Optimum, base: NDArray | None, ai
         real = optimum.chart.kinds[i] == REAL
         longest = np.inf if real else min(10 * aim, max(gaps[i], 1e-6) / 10)
         step = min(usual * max(1.0, abs(u[i])), longest)
-        for _ in range(5):
+        for _ in range(6):
             shift = np.zeros(len(u))
             shift[i] = (u[i] + max(step, 4 * np.spacing(abs(u[i])))) - u[i]  # as rounding leaves it
             behind = function(u - shift)[1] if base is None else base
@@ -180,7 +182,7 @@ def _differenced(function: Objective, optimum: Optimum, base: NDArray | None, ai
             better = min(step * np.clip(aim / max(size, 1e-300), 1e-4, 1e4), longest)
             if not np.isfinite(size):
                 better = step * 1e-3
-            elif (1e-6 < size < 3e-3 if aim <= 1e-4 else aim / 3 < size < 3 * aim) or better == step:
+            elif (1e-6 < size < 3e-3 if aim <= 1e-4 else aim / 1.5 < size < 1.5 * aim) or better == step:
                 break
             step = better
     return np.nan_to_num(columns + columns.T, posinf=0.0, neginf=0.0) / 2
@@ -216,7 +218,7 @@ def principal_axes(function: Objective, optimum: Optimum, information: NDArray, 
         return value, gradient[free]
 
     strong, values, axes = found.directions[:, ~small], eigenvalues[weak], found.directions[:, weak]
-    for floor in (1e-8, 1e-16):
+    for floor in (1e-8, 1e-16, 1e-22):
         lengths = 1e-2 / np.sqrt(np.maximum(abs(values), floor))
         products = np.array([moved(-step)[1] - moved(step)[1] for step in (axes * lengths).T]).T / (
             2 * lengths
@@ -229,7 +231,7 @@ def principal_axes(function: Objective, optimum: Optimum, information: NDArray, 
     here = function(optimum.u)[0]
 
     def is_quadratic(axis: NDArray, value: float) -> bool:
-        if not abs(value) > 1e-21:
+        if not abs(value) > 1e-23:
             return False
         steps = [length * axis / np.sqrt(abs(value)) for length in _PROBES]
         falls = np.array([2 * here - moved(step)[0] - moved(-step)[0] for step in steps])

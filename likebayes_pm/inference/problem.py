@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 
 import numpy as np
+import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
@@ -13,7 +14,7 @@ from likebayes_pm.inference.chart import Chart
 from likebayes_pm.inference.chart_kernels import REAL
 from likebayes_pm.inference.corrections import icar_defect
 from likebayes_pm.inference.density import LIKELIHOOD, MODE, Density
-from likebayes_pm.inference.laplace import Laplace
+from likebayes_pm.inference.laplace import Laplace, no_smooth_mode
 from likebayes_pm.inference.optimiser import MEDIUM
 from likebayes_pm.inference.periodic import circular_parameters
 from likebayes_pm.inference.roles import latent_variables, predictions
@@ -22,6 +23,19 @@ from likebayes_pm.inference.workspace import Workspace
 
 _MARGINAL = LIKELIHOOD._replace(latent=1.0)
 _ORDINARY_SCALE = 30.0  # a natural scale within this factor of 1 needs no rescaling
+
+
+def _require_integrable(model: pm.Model, latent: Sequence[str]) -> None:
+    for name in latent:
+        if defect := icar_defect(model[name]):
+            raise ModelError(f"{name!r} cannot be integrated out. {defect}")
+    hidden = [model[name] for name in latent]
+    for rv in model.basic_RVs if latent else ():
+        kinked = isinstance(rv.owner.op, pm.Laplace | pm.AsymmetricLaplace)
+        if kinked and (
+            names := [v.name for v in (rv, *random_parents(model, rv.owner.inputs)) if v in hidden]
+        ):
+            raise no_smooth_mode(names)
 
 
 class Problem:
@@ -39,9 +53,7 @@ class Problem:
         self.latent = tuple(
             rv.name for rv in model.free_RVs if (rv in declared or rv.name in latent) and rv.name not in idle
         )
-        for name in self.latent:
-            if defect := icar_defect(model[name]):
-                raise ModelError(f"{name!r} cannot be integrated out. {defect}")
+        _require_integrable(model, self.latent)
         self.hidden = (*self.latent, *idle)
         """The free variables that are not parameters."""
         self.circles = {

@@ -18,7 +18,7 @@ from scipy.special import ndtr, ndtri
 
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.draws import count_draws, evaluate_at, labelled
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted, listing
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.parallel import parallel_map
 from likebayes_pm.core.records import RandomSeed, resolve_seed
@@ -35,7 +35,7 @@ from likebayes_pm.inference.intervals import as_interval
 from likebayes_pm.inference.label_order import in_model_order
 from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.pointwise import Units, grouped_terms, together, units
-from likebayes_pm.inference.roles import latent_variables, predictions
+from likebayes_pm.inference.roles import is_censored, latent_variables, predictions
 from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.summaries import fit_table, with_intervals
 from likebayes_pm.inference.summit import rows
@@ -184,6 +184,7 @@ def bootstrap(
     count = whole_number(replicates, "replicates", least=2)
     seed = resolve_seed(random_seed)
     fit = fit if isinstance(fit, Fit) else fit_ml(fit)
+    fit.seek_flat_directions()
     entries = sum(array.size for array in fit.estimates.values())
     check_memory(
         8 * count * entries, f"{count:,} replicates of {entries:,} values", "Ask for fewer replicates."
@@ -231,6 +232,11 @@ def _latent(fit: Fit, model: pm.Model) -> list[str]:
 def simulate_from(fit: Fit, model: pm.Model, rng: np.random.Generator, count: int) -> Point:
     """``count`` data sets at the estimates, each with its own draw of any latent variables."""
     latent = _latent(fit, model)
+    if censored := [name for name in latent if is_censored(model, model[name])]:
+        raise ModelError(
+            f"This model cannot simulate which values are censored, as {listing(censored)} fixes that. Write it "
+            "with pm.Censored, or use a profile interval."
+        )
     point = {name: value[None] for name, value in fit.point.items() if name not in latent}
     try:
         return predictive_draws(model, point, rng, count)

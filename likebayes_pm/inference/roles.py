@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterable
 
 import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.logprob.transforms import IntervalTransform
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.supports import default_transform
 
 
 def declare(
@@ -86,11 +88,25 @@ def is_imputed(model: pm.Model, rv: Variable) -> bool:
     return stem != rv.name and any(other.name == f"{stem}_observed" for other in model.observed_RVs)
 
 
+def is_censored(model: pm.Model, rv: Variable) -> bool:
+    """Whether a free variable stands for censored data: only its ``Interval`` transform says what was seen."""
+    confined = isinstance(model.rvs_to_transforms[rv], IntervalTransform)
+    if not confined or isinstance(default_transform(rv), IntervalTransform):
+        return False
+    return rv not in _informed(model) and bool(random_parents(model, rv.owner.inputs))
+
+
+def _informed(model: pm.Model) -> set[Variable]:
+    return set(ancestors([*model.observed_RVs, *model.potentials, *imputed_jointly(model)]))
+
+
 def predictions(model: pm.Model) -> list[Variable]:
     """Missing responses and forecasts: free variables that no data depend on, and which integrate to one."""
-    informed = set(ancestors([*model.observed_RVs, *model.potentials, *imputed_jointly(model)]))
+    informed = _informed(model)
     return [
         rv
         for rv in model.free_RVs
-        if rv not in informed and (is_imputed(model, rv) or random_parents(model, rv.owner.inputs))
+        if rv not in informed
+        and (is_imputed(model, rv) or random_parents(model, rv.owner.inputs))
+        and not is_censored(model, rv)
     ]

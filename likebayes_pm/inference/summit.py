@@ -15,14 +15,16 @@ from likebayes_pm.core.errors import InputError, ModelError, choose
 from likebayes_pm.core.graphs import random_parents
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.chart_kernels import REAL
-from likebayes_pm.inference.information import Curvature, decompose, delta_method, jacobian, moved
-from likebayes_pm.inference.optimiser import SMALL, Optimum, difference_step, hessian, in_chart
+from likebayes_pm.inference.information import Curvature, decompose, delta_method, has_kink, jacobian, moved
+from likebayes_pm.inference.optimiser import SMALL, Optimum, difference_step, differenced, hessian, in_chart
 from likebayes_pm.inference.problem import Problem
 from likebayes_pm.inference.separation import Separation, find_separation
 from likebayes_pm.inference.simulation import predictive_draws
 
 MOST_COORDINATES = 4000
 """The information matrix is dense, so standard errors are refused for more parameters than this."""
+
+_ACROSS_KINKS = 2.0  # standard errors
 
 
 def rows(arrays: list[NDArray]) -> NDArray:
@@ -51,13 +53,25 @@ class Summit:
         self.model = problem.work.model
 
     @cached_property
-    def information(self) -> NDArray:
+    def _local_information(self) -> NDArray:
         if (count := len(self.optimum.interior)) > MOST_COORDINATES:
             raise ModelError(
                 f"Standard errors are limited to {MOST_COORDINATES:,} parameters, and this fit has {count:,}. "
                 "Use profile intervals, the bootstrap or the posterior."
             )
         return hessian(in_chart(self.problem, self.optimum.chart), self.optimum)
+
+    @cached_property
+    def has_kink(self) -> bool:
+        with np.errstate(all="ignore"):
+            return has_kink(in_chart(self.problem, self.optimum.chart), self.optimum, self._local_information)
+
+    @cached_property
+    def information(self) -> NDArray:
+        """Minus the Hessian. Around a kink it is averaged over a few standard errors."""
+        if self.has_kink:
+            return differenced(in_chart(self.problem, self.optimum.chart), self.optimum, None, _ACROSS_KINKS)
+        return self._local_information
 
     @cached_property
     def curvature(self) -> Curvature:

@@ -149,6 +149,20 @@ def test_collinear_columns_are_named_as_the_cause(by_hand):
         lb.fit_ml(model)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [400, 401])  # between two kinks, and on one
+def test_a_median_has_a_standard_error(count):
+    y = np.random.default_rng(0).laplace(size=count)
+    with pm.Model() as model:
+        pm.Laplace("y", pm.Normal("median"), pm.HalfNormal("scale"), observed=y)
+    fit = lb.fit_ml(model)
+    assert (fit.n_parameters, fit.doubts) == (2, ())
+    assert float(fit.std_errors["median"]) == pytest.approx(
+        count**-0.5, rel=0.25
+    )  # it rests on some 30 values
+    assert "kink" in repr(fit)
+
+
 def test_an_undetermined_estimate_is_never_printed_and_its_doubt_travels():
     fit, null = lb.fit_ml(line(np.full(30, 2.0))), lb.fit_ml(line())
     assert fit.doubts == ("the data do not determine a and b",)

@@ -257,6 +257,39 @@ def test_an_imputed_covariate_is_integrated_out():
 
 
 @pytest.mark.slow
+def test_a_residual_variance_of_zero_is_a_boundary():
+    y = np.random.default_rng(0).normal(size=30).cumsum().cumsum()  # smoother than any noisy random walk
+    fit = lb.fit_ml(regression(LATENT["random walk"][0], y))
+    steps = np.diff(y)  # the intercept fits the first value exactly
+    assert (float(fit.estimates["sd"]), fit.at_boundary, fit.doubts, fit.n_parameters) == (0, ("sd",), (), 4)
+    assert float(fit.estimates["b"]) == pytest.approx(
+        np.diff(X) @ steps / (np.diff(X) @ np.diff(X)), abs=1e-3
+    )
+    assert float(fit.std_errors["tau"]) == pytest.approx(float(fit.estimates["tau"]) / np.sqrt(60), rel=0.02)
+
+
+@pytest.mark.slow
+def test_imputed_censored_values_are_integrated_out():
+    y = np.random.default_rng(1).normal(13, 5, 60)
+    seen = y[y >= 10]
+    with pm.Model() as model:
+        mean, sd, below = (
+            pm.Normal("mean", 10, 10),
+            pm.HalfNormal("sd", 10),
+            pm.distributions.transforms.Interval(None, 10),
+        )
+        pm.Normal(
+            "low", mean, sd, transform=below, initval=np.full(60 - len(seen), 9.0), shape=60 - len(seen)
+        )
+        pm.Normal("y", mean, sd, observed=seen)
+    fit = lb.fit_ml(model)
+    known = stats.norm.fit(stats.CensoredData(uncensored=seen, left=np.full(60 - len(seen), 10)))
+    assert fit.integrated == ("low",)
+    # Laplace's method is not exact here, but within a fifth of a standard error. Without them the mean is 14.4.
+    assert [float(fit.estimates[name]) for name in ("mean", "sd")] == pytest.approx(known, abs=0.1)
+
+
+@pytest.mark.slow
 def test_missing_responses_add_nothing():
     y = np.array([0.3, 2.0, np.nan, 1.1, np.nan, 0.6])
     with pm.Model() as model:
@@ -284,6 +317,11 @@ def test_a_costly_integral_is_refused():
         pm.Normal("y", tau() * z(5000).cumsum(), 1, observed=np.zeros(5000))
     with pytest.raises(lb.ModelError, match=r"5,000 latent values of 'z'.*too long"):
         lb.fit_ml(model)
+
+
+def test_a_latent_variable_with_a_kink_is_refused():
+    with pytest.raises(lb.ModelError, match="cannot integrate out 'beta'"):
+        lb.fit_ml(regression(lambda: DESIGN @ pm.Laplace("beta", 0, tau(), shape=3)))
 
 
 def effects(name, labels, centred):
