@@ -74,7 +74,7 @@ def has_kink(function: Objective, optimum: Optimum, information: NDArray) -> boo
     for column in np.argsort(-diagonal)[:3]:  # the stiffest coordinates
         step = _PROBE / np.sqrt(diagonal[column])
         shortest, longest = 100 * np.spacing(abs(optimum.u[free[column]])), min(1e-2, gaps[column] / 10)
-        if shortest < step < longest and 0 < falls(column, step).sum() < _PROBE**2 / 4:
+        if shortest < step < longest and abs(falls(column, step).sum()) < _PROBE**2 / 4:
             return True
     return False
 

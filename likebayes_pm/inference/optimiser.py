@@ -39,7 +39,7 @@ class Optimum:
     walled: NDArray | bool = False
     """A mask of the held coordinates that stand where the density drops to zero, as at a uniform's end."""
     vanishing: NDArray | bool = False
-    """A mask of the held coordinates whose estimate is 0, which stand short of it to keep the objective's digits."""
+    """A mask of the held coordinates whose estimate is 0, but which stop short to keep some digits."""
     regular: bool = False
     """Whether it is known to curve clearly in every free direction, with no bound or infinity close by."""
 
@@ -148,9 +148,10 @@ def ascend(
 
 
 def difference_step(optimum: Optimum, information: NDArray) -> float:
-    """The step for differences, in standard errors. It grows where a large offset leaves few digits."""
+    """The step for differences, in standard errors. It grows where the objective has few digits left."""
     rounding = np.spacing(abs(optimum.u[optimum.interior])) * np.sqrt(abs(np.diag(information)))
-    return float(np.clip(np.cbrt(rounding.max(initial=0)), 1e-4, 0.1))
+    least = 0.05 if np.any(optimum.vanishing) else 1e-4
+    return float(np.clip(np.cbrt(rounding.max(initial=0)), least, 0.1))
 
 
 def hessian(function: Objective, optimum: Optimum, base: NDArray | None = None) -> NDArray:
