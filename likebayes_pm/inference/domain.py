@@ -84,7 +84,7 @@ class Domain:
         self.circular = angles(layout)
         self.centre = np.zeros(layout.size)
         self.centre[self.circular] = np.angle(np.exp(1j * flat[:, self.circular]).mean(axis=0))
-        self.points = self._fold_coordinates(flat).reshape(points.shape)
+        self.points: NDArray = self._fold_coordinates(flat).reshape(points.shape)
 
     @property
     def log_copies(self) -> float:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.type import TensorType
+from pytensor.tensor.type import DenseTensorType, TensorType
 
 from likebayes_pm.core.errors import listing
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, unwrap
@@ -155,6 +155,8 @@ class _PriorText:
             return label + self._distribution(value)
         if parents := random_parents(self._model, [value]):
             return label + _escape(f"f({', '.join(parent.name for parent in parents)})")
+        if not isinstance(value.type, DenseTensorType):
+            return f"{label}a sparse matrix"
         self._numbers.append(value)
         return f"{label}{{{len(self._numbers) - 1}}}"
 

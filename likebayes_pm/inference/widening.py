@@ -22,6 +22,7 @@ from likebayes_pm.core.ordering import SortedRV
 from likebayes_pm.core.priors import RootInverseGamma, UniformOdds
 from likebayes_pm.core.supports import default_transform, is_random
 from likebayes_pm.inference.exact import restricted
+from likebayes_pm.inference.roles import is_imputed, role
 
 # The powers of the width that multiply a family's last parameters. These are PyTensor's parameters, in which a
 # Gamma and an Exponential have a scale and not a rate.
@@ -76,8 +77,7 @@ def widened(model: pm.Model, width: Variable) -> pm.Model:
 
 def _is_widened(model: pm.Model, rv: Variable) -> bool:
     """Discrete variables have no scale. Missing data, and what is declared so, belong to the likelihood."""
-    missing = rv.name.endswith("_unobserved") and rv.name.removesuffix("_unobserved") in model.named_vars
-    return rv.dtype.startswith("float") and not missing and getattr(rv.tag, "role", None) != "likelihood"
+    return rv.dtype.startswith("float") and not is_imputed(model, rv) and role(model, rv) != "likelihood"
 
 
 def _scaled(dist: Variable, width: Variable) -> Any:

@@ -20,15 +20,17 @@ from likebayes_pm.inference.terms import total
 from likebayes_pm.inference.workspace import workspace
 from tests.equivalence.distribution_cases import BASES, CONTINUOUS, DISCRETE, MIXED, ORDERED, PATH, REFUSED
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning:pytensor")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:No safe default transform", "ignore::FutureWarning", "ignore::DeprecationWarning:pytensor"
+)
 
-# These simulate in a loop, which has to be compiled.
-LOOPS = {"AR", "GARCH11", "EulerMaruyama", "HurdlePoisson", "HurdleNegativeBinomial"}
+# These simulate in a loop, which has to be compiled, or cannot be evaluated at many points at once.
+COSTLY = {"AR", "GARCH11", "EulerMaruyama", "HurdlePoisson", "HurdleNegativeBinomial", "CAR, sparse"}
 DRAWS = 4000
 
 
 def names(cases):
-    return [pytest.param(name, marks=[pytest.mark.slow] if name in LOOPS else []) for name in cases]
+    return [pytest.param(name, marks=[pytest.mark.slow] if name in COSTLY else []) for name in cases]
 
 
 def model_of(build, **options):
