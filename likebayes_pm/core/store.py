@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -12,8 +13,10 @@ import pytensor
 from numba.core import caching, dispatcher
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
-from likebayes_pm.core.cache_files import cache_folder, read_entry, write_entry
+from likebayes_pm.core.cache_files import cache_folder, read_entry, spare_folder, write_entry
 from likebayes_pm.core.kernels import CompiledCache, source_digest
+
+_ROOM_FOR_SOURCES = 2**17  # bytes
 
 _compiling_for_us = ContextVar("compiling_for_us", default=False)
 
@@ -47,15 +50,24 @@ def tidy_sources() -> Iterator[None]:
     It would leave a temporary file for each source, and its own cache of Ops is never checked or pruned.
     Our Ops also refer to this package, which other users of that cache may not have.
     """
-    folder = pytensor.config.generated_src_dir
-    if not folder and (ours := cache_folder("sources")) and os.access(ours, os.W_OK):
-        folder = os.fspath(ours)
+    folder = pytensor.config.generated_src_dir or _sources_folder()
     token = _compiling_for_us.set(True)
     try:
         with pytensor.config.change_flags(generated_src_dir=folder):
             yield
     finally:
         _compiling_for_us.reset(token)
+
+
+def _sources_folder() -> str:
+    """A folder with room, since PyTensor fails if it cannot write a source; "" leaves it to temporary files."""
+    for find in (cache_folder, spare_folder):
+        if folder := find("sources"):
+            with suppress(OSError), tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(bytes(_ROOM_FOR_SOURCES))
+                probe.flush()
+                return os.fspath(folder)
+    return ""
 
 
 def _function_cache(function: Callable) -> Any:

@@ -7,10 +7,11 @@ import sys
 import tempfile
 import time
 
+import pytensor
 import pytest
 from numba.core import codegen
 
-from likebayes_pm.core import cache_files
+from likebayes_pm.core import cache_files, store
 from likebayes_pm.core.cache_files import cache_folder, read_entry, write_entry
 from likebayes_pm.core.kernels import kernel
 
@@ -90,6 +91,19 @@ def test_a_cache_that_cannot_be_made_moves_among_the_temporary_files(home):
     home.touch()
     assert [comes_from_disk(), comes_from_disk()] == [False, True]
     assert cache_folder("kernels") == home.parent / f"likebayes_pm-{os.getuid()}" / "kernels"
+
+
+def test_generated_sources_go_elsewhere_when_the_cache_is_full(home, monkeypatch):
+    usual = tempfile.TemporaryFile
+
+    def full_at_home(dir):
+        return open("/dev/full", "wb") if dir.is_relative_to(home) else usual(dir=dir)
+
+    with store.tidy_sources():
+        assert pytensor.config.generated_src_dir == str(home / "sources")
+    monkeypatch.setattr(tempfile, "TemporaryFile", full_at_home)
+    with store.tidy_sources():
+        assert pytensor.config.generated_src_dir == str(cache_files.spare_directory() / "sources")
 
 
 @pytest.mark.slow
