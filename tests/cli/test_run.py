@@ -17,7 +17,7 @@ from likebayes_pm.cli import running
 from likebayes_pm.cli.app import main
 from likebayes_pm.cli.compiling import compiling_ahead
 from likebayes_pm.cli.terminal import progress_bar
-from likebayes_pm.inference import comparison
+from likebayes_pm.inference import analysis
 from likebayes_pm.results import report_figures
 from tests.cluster import dask_cluster
 
@@ -45,16 +45,14 @@ def _folder(tmp_path, monkeypatch):
 def analysed(monkeypatch):
     """Counts the analyses, and presses Ctrl-C during the one numbered ``stop``. No figures are drawn."""
 
-    begin = comparison.begin
-
     def analyse(model, **settings):
         analyse.count += 1
         if analyse.count == analyse.stop:
             raise KeyboardInterrupt
-        return begin(model, **settings)
+        return lb.fit_ml(model, **settings)
 
     analyse.count, analyse.stop = 0, None
-    monkeypatch.setattr(comparison, "begin", analyse)
+    monkeypatch.setattr(analysis, "fit_ml", analyse)
     monkeypatch.setattr(report_figures, "_MOST_MODELS", 0)
     return analyse
 
