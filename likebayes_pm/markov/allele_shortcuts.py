@@ -94,6 +94,10 @@ class AlleleShortcuts(NamedShortcuts):
             points = [point | founders for point in points]
         return [{self.named(n): v for n, v in point.items() if self.named(n) in free} for point in points]
 
+    def sampler_settings(self) -> dict[str, Any]:
+        """The median start is known the better the less the starts vary, and that funnel needs shorter steps."""
+        return {"target_accept": 0.95} if self.named("initial_variance") in self.model.named_vars else {}
+
     def allele_frequencies(self, result: Any, times: Any, prob: float, draws: int) -> pd.DataFrame:
         sizes, sampled, first, grid = current_values([*self.inputs[:3], self.inputs[4]])
         [drawn], pace = self.at(result, self.inputs[3:4], draws), self.columns.pace
