@@ -22,6 +22,7 @@ from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.collector import heap_set_aside
 from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.io.tables import merely_numbers
 from likebayes_pm.io.text import FilePath, as_path, compression, without_pipes
@@ -33,6 +34,7 @@ from likebayes_pm.results.model_pool import ModelPool
 METHODS = ("ml", "map", "compare")
 
 
+@checked
 def run_batch(
     analysis: Callable[..., Any],
     datasets: Any,

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.options import route
 from likebayes_pm.inference.checking import PredictiveCheck, statistic_labels
 from likebayes_pm.inference.comparison import Comparison
 from likebayes_pm.results import panels
@@ -15,6 +16,7 @@ from likebayes_pm.results.sheets import loo_differences, missed, shown
 _ROW = 0.28  # inches
 
 
+@route
 def plot_comparison(comparison: Comparison) -> Figure:
     """How far each model falls behind the best, in log evidence and in LOO, with two standard errors."""
     if not isinstance(comparison, Comparison):

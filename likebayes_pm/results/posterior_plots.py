@@ -10,6 +10,7 @@ from pymc.distributions.transforms import Ordered
 from scipy.stats import rankdata
 
 from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.options import route
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.angles import nearest_turn
 from likebayes_pm.inference.diagnostics import effective_size
@@ -35,6 +36,7 @@ _MOST_SCREENED = 2000
 _ML: dict[str, Any] = {"color": ORANGE, "marker": "D", "ms": 3.5, "ls": ""}
 
 
+@route
 def plot_estimates(result: Any, name: str) -> Figure:
     """The ML estimate of each entry of a variable, beside its posterior median and 95% credible interval.
 
@@ -72,6 +74,7 @@ def plot_estimates(result: Any, name: str) -> Figure:
     return figure
 
 
+@route
 def plot_prior_posterior(result: Any, var_names: Names = None, *, most: int = 8) -> Figure:
     """Each parameter's posterior, with its prior on the same scale and its ML estimate.
 
@@ -160,6 +163,7 @@ def sample_density(draws: NDArray, places: NDArray) -> NDArray:
     return np.where((ranks > 0) & (ranks < len(ordered)) & np.isfinite(density), density, 0.0)
 
 
+@route
 def plot_chains(result: Any, var_names: Names = None, *, most: int = 4) -> Figure:
     """The trace and the ranks of each chain, for the ``most`` entries with the fewest effective draws.
 

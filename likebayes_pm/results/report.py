@@ -7,6 +7,7 @@ from pathlib import Path
 import jinja2
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.inference.comparison import Comparison, compare
 from likebayes_pm.io.table_writing import table_text
@@ -26,6 +27,7 @@ _MARKUP = re.compile(
 )
 
 
+@route
 def write_report(
     comparison: Comparison | Analysis,
     path: FilePath,

@@ -17,6 +17,7 @@ import h5netcdf
 import xarray as xr
 
 from likebayes_pm.core.errors import InputError, LikebayesError
+from likebayes_pm.core.options import route
 from likebayes_pm.io.text import FilePath, as_path, bytes_output, check_output, head, open_bytes
 from likebayes_pm.results.storage_checksum import HDF5_SIGNATURE, checksum_trailer, fails_checksum
 from likebayes_pm.results.storage_groups import GroupReader, GroupWriter
@@ -28,6 +29,7 @@ FORMAT = 1
 _FORMAT_KEY, _VERSION_KEY, _CONTENT_KEY = "likebayes_format", "likebayes_version", "likebayes_content"
 
 
+@route
 def save(result: Any, path: FilePath, *, overwrite: bool = False) -> Path:
     """Write a result to a netCDF file that `load` reads back whole, in this and every later version.
 
@@ -71,6 +73,7 @@ def _as_netcdf(groups: Mapping[str, xr.Dataset]) -> bytes:
     return content.getvalue()
 
 
+@route
 def load(path: FilePath, model: Any = None) -> Any:
     """Read what `save` wrote, or a posterior that ArviZ wrote. The file is not held open.
 
