@@ -1,6 +1,7 @@
 """Finishing an ascent: to an exact boundary if the maximum lies there, or to the verdict that there is none."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from likebayes_pm.inference.chart_kernels import FLOOR, HALF_LINE, REAL
 from likebayes_pm.inference.optimiser import Objective, Optimum, ascend, in_chart, newton
 from likebayes_pm.inference.problem import Problem
 
-_NEGLIGIBLE = 2e-5  # log-likelihood
+_NEGLIGIBLE, _ABOVE_NOISE = 2e-5, 1e-2  # changes of the log-likelihood
 _RUNAWAY = 9.0  # log units that a positive parameter drifts before it is suspected of having no limit
 
 
@@ -31,28 +32,36 @@ def _snap_together(function: Objective, optimum: Optimum) -> Optimum:
     return optimum
 
 
-def _snap_vanishing(function: Objective, optimum: Optimum) -> Optimum:
-    """Hold the positive coordinates that tend to 0 but cannot be evaluated there.
+def _vanishing_point(function: Objective, optimum: Optimum, own: NDArray) -> NDArray | None:
+    """Where one positive coordinate is as good as 0, if it tends there but cannot be evaluated there.
 
-    A residual variance does so beside a latent variable for each observation, whose mode becomes too sharp.
+    Its present value may be deep in rounding noise, so it is first moved out, then in until nothing is gained.
     """
-    vanishing = np.zeros(len(optimum.u), dtype=bool)
+
+    def at(quadruplings: int) -> NDArray:
+        return np.where(own, np.arcsinh(np.sinh(optimum.u * own) * 2.0**quadruplings), optimum.u)
+
+    @cache
+    def loss(quadruplings: int) -> float:
+        return optimum.value - function(at(quadruplings))[0]
+
+    at_zero = function(np.where(own, FLOOR, optimum.u))[0]
+    if abs(at_zero - optimum.value) < optimum.rounding or _ABOVE_NOISE < loss(-1) < np.inf:
+        return None
+    outside = next((k for k in range(1, 30) if _ABOVE_NOISE < loss(k) < np.inf), -2)
+    for k in range(outside, -2, -1):
+        if abs(loss(k) - loss(k - 1)) < _NEGLIGIBLE and abs(loss(k - 2) - loss(k - 1)) < _NEGLIGIBLE:
+            return at(k) if loss(k) < _ABOVE_NOISE else None
+    return None
+
+
+def _snap_vanishing(function: Objective, optimum: Optimum) -> Optimum:
+    """Hold the variances that tend to 0 beside a latent variable for each observation, whose mode grows sharp."""
     for i in np.flatnonzero((optimum.chart.kinds == HALF_LINE) & ~optimum.held):
         own = np.arange(len(optimum.u)) == i
-
-        def loss(coordinate: float, own: NDArray = own, optimum: Optimum = optimum) -> float:
-            return optimum.value - function(np.where(own, coordinate, optimum.u))[0]
-
-        here = optimum.u[i]
-        if not loss(here / 2) < _NEGLIGIBLE or abs(loss(FLOOR)) < optimum.rounding:
-            continue
-        while here < 8 and loss(1.5 * here) < _NEGLIGIBLE:
-            here *= 1.5
-        if here < 8:
-            u, vanishing[i] = np.where(own, here, optimum.u), True
-            optimum = replace(
-                optimum, u=u, value=function(u)[0], held=optimum.held | own, vanishing=vanishing
-            )
+        if (u := _vanishing_point(function, optimum, own)) is not None:
+            held, vanishing = optimum.held | own, optimum.vanishing | own
+            optimum = replace(optimum, u=u, value=function(u)[0], held=held, vanishing=vanishing)
     return optimum
 
 

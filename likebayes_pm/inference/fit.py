@@ -138,7 +138,7 @@ class Fit(Displayed, Result):
         named = {entry for group in self.flat for entry in group}
         masks = {}
         for name, errors in self.std_errors.items():
-            labels = [errors[dim].values if dim in errors.coords else None for dim in errors.dims]
+            labels = [list(errors[dim].values) if dim in errors.coords else None for dim in errors.dims]
             listed = [
                 {place(str(name), i), place(str(name), i, labels)} & named for i in np.ndindex(errors.shape)
             ]

@@ -269,6 +269,25 @@ def test_a_residual_variance_of_zero_is_a_boundary():
 
 
 @pytest.mark.slow
+def test_a_covariate_measured_with_error_is_integrated_out():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=40)
+    seen = np.c_[x + 0.4 * rng.normal(size=40), 1 + 2 * x + 0.5 * rng.normal(size=40)]
+    with pm.Model() as model:
+        true = z(40)
+        pm.Normal("x", true, 0.4, observed=seen[:, 0])
+        pm.Normal("y", z((), "a") + z((), "b") * true, tau(name="sd"), observed=seen[:, 1])
+
+    def loss(v):
+        covariance = [[1.16, v[1]], [v[1], v[1] ** 2 + v[2] ** 2]]
+        return -stats.multivariate_normal.logpdf(seen, [0, v[0]], covariance).sum()
+
+    fit, known = lb.fit_ml(model), optimize.minimize(loss, [1, 2, 0.5])
+    assert (fit.doubts, fit.at_boundary, float(fit.estimates["sd"])) == ((), ("sd",), 0)
+    assert fit.log_likelihood == pytest.approx(-known.fun, abs=1e-4)
+
+
+@pytest.mark.slow
 def test_imputed_censored_values_are_integrated_out():
     y = np.random.default_rng(1).normal(13, 5, 60)
     seen = y[y >= 10]
