@@ -7,6 +7,7 @@ from typing import Any
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.hmm.factory import MAX_STATES, hidden_markov
 from likebayes_pm.inference.comparison import Comparison, compare
 from likebayes_pm.io.text import is_pipe, regular_file
@@ -14,6 +15,7 @@ from likebayes_pm.io.text import is_pipe, regular_file
 _SETTINGS = ("draws", "tune", "chains", "cores", "random_seed", "progressbar", "client", "tolerance")
 
 
+@route
 def compare_states(observations: Any, states: Iterable[int] | int = 4, **options: Any) -> Comparison:
     """Compare hidden Markov models with different numbers of states by evidence, LOO, AIC and BIC.
 

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 from likebayes_pm.hmm.cpg_model import CpGModel, dna_records, human_model, word_rows
 from likebayes_pm.hmm.streaming import BLOCK, smooth_in_blocks
 from likebayes_pm.io.tracks import runs
@@ -27,6 +28,7 @@ _COLUMNS = {
 }
 
 
+@checked
 def cpg_islands(
     fasta: Any,
     *,

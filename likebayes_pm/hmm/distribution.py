@@ -11,9 +11,7 @@ from pytensor.graph import Variable
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.graphs import shape_of
-from likebayes_pm.core.shortcuts import shortcuts_for
 from likebayes_pm.hmm.emissions import FAMILIES, CategoricalEmission, Emission, sequence_index
-from likebayes_pm.hmm.shortcuts import HiddenMarkovShortcuts
 from likebayes_pm.markov.decoding import simulate_path
 from likebayes_pm.markov.forward import SequenceMoves
 
@@ -24,6 +22,7 @@ KNOWN = {"poisson": "exposure", "negative_binomial": "exposure", "binomial": "tr
 class HiddenMarkovRV(SimulatedRV):
     """Its inputs are ``initial, transition, moves``, then the emission's parameters and known values."""
 
+    shortcuts = "likebayes_pm.hmm.shortcuts:HiddenMarkovShortcuts"
     __props__ = ("emission", "inplace")
     _print_name = ("HiddenMarkov", "\\operatorname{HiddenMarkov}")
 
@@ -58,9 +57,6 @@ class HiddenMarkovRV(SimulatedRV):
             )
         own, known = self.emission.split(rest)
         return self.emission.terms(self.emission.prepare(value, moves, known), initial, transition, own)
-
-
-shortcuts_for(HiddenMarkovRV)(HiddenMarkovShortcuts)
 
 
 class HiddenMarkov(pm.Distribution):

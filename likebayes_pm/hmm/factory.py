@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.building import building, claim, data, dimension
 from likebayes_pm.core.checks import refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, refuse_unused
 from likebayes_pm.core.times import in_days
 from likebayes_pm.hmm.custom import custom_emission
@@ -32,6 +33,7 @@ _MOST_VARYING_STATES = 32
 _MOST_ENTRIES = 10**9
 
 
+@route
 def hidden_markov(
     observations: Any,
     states: int | Sequence[Any] = 2,

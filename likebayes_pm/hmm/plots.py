@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.hmm.series import with_nan
 from likebayes_pm.hmm.shortcuts import HiddenMarkovShortcuts
 from likebayes_pm.hmm.states import find_hidden_markov
@@ -23,6 +24,7 @@ _DRAWS = 100
 _INK = "#33404d"
 
 
+@route
 def plot_states(
     model: pm.Model, result: Any = None, *, steps: slice | None = None, observed: str | None = None
 ) -> Figure:

@@ -14,6 +14,7 @@ import xarray as xr
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, choose, listing
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.options import route
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.hmm.likelihood import Likelihood
 from likebayes_pm.hmm.per_step import read_per_step
@@ -33,6 +34,7 @@ def find_hidden_markov(model: pm.Model, observed: str | None) -> HiddenMarkovSho
     return found[choose("observed", observed or next(iter(found)), found)]
 
 
+@route
 def posterior_decoding(
     model: pm.Model, result: Any = None, *, draws: int = DRAWS, observed: str | None = None
 ) -> xr.DataArray:
@@ -46,6 +48,7 @@ def posterior_decoding(
     return found.assign_coords(probability=(found.dims[0], table.max(axis=1)))
 
 
+@route
 def filtered_probabilities(
     model: pm.Model, result: Any = None, *, draws: int = DRAWS, observed: str | None = None
 ) -> xr.DataArray:
@@ -70,6 +73,7 @@ def _check_size(draws: int, steps: int) -> None:
         )
 
 
+@route
 def sample_paths(
     model: pm.Model,
     result: Any = None,
@@ -89,6 +93,7 @@ def sample_paths(
     return shortcut.by_step(shortcut.state_labels(np.concatenate(paths)), ("draw", "step"), "path")
 
 
+@route
 def forecast(
     model: pm.Model,
     result: Any = None,

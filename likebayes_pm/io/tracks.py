@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.io.text import FilePath, as_path, open_text, text_output
 
 _PLACE = ["chrom", "start", "end"]
@@ -41,6 +42,7 @@ def read_bed(path: FilePath) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_PLACE).astype({"chrom": "str", "start": "int64", "end": "int64"})
 
 
+@checked
 def write_bed(intervals: pd.DataFrame, path: FilePath, *, overwrite: bool = False) -> None:
     """Write a table with ``chrom``, ``start`` and ``end`` as BED, compressed if its name says so.
 
@@ -84,6 +86,7 @@ def _bed_columns(intervals: pd.DataFrame) -> pd.DataFrame:
     return table[_PLACE + optional + others]
 
 
+@checked
 def write_bedgraph(
     values: ArrayLike,
     path: FilePath,

@@ -13,12 +13,13 @@ from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
+from likebayes_pm.core.options import route
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point
 from likebayes_pm.core.times import shown_time
 from likebayes_pm.markov import allele_kernels as kernels
 from likebayes_pm.markov.allele_data import SampleColumns
-from likebayes_pm.markov.allele_distribution import AlleleCountLeaveOneOut, AlleleCountsRV
+from likebayes_pm.markov.allele_distribution import AlleleCountLeaveOneOut
 from likebayes_pm.markov.generation_kernels import frequencies
 from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
 
@@ -40,7 +41,6 @@ def _summarise(samples: list[NDArray], drawn: NDArray, grid: int, prob: float) -
     return np.array([mean, *(finest[(below >= p).argmax(axis=1)] for p in ((1 - prob) / 2, (1 + prob) / 2))])
 
 
-@shortcuts_for(AlleleCountsRV)
 class AlleleShortcuts(NamedShortcuts):
     unit = "sample"
     independent = False
@@ -146,6 +146,7 @@ class AlleleShortcuts(NamedShortcuts):
         return {"Allele frequency over time": self.trajectory_plot(result)}
 
 
+@route
 def allele_frequencies(
     model: pm.Model,
     result: Any = None,

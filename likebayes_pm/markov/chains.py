@@ -12,6 +12,7 @@ from scipy.linalg import expm
 
 from likebayes_pm.core.checks import as_counts, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked, route
 from likebayes_pm.core.supports import NONNEGATIVE, SIMPLEX
 from likebayes_pm.core.times import as_durations, as_times
 from likebayes_pm.markov.analysis import ChainAnalysis
@@ -89,6 +90,7 @@ class Chain(ChainAnalysis):
             found[n], reached = now, n
         return self._label(np.hstack([found[n] for n in steps.flat]), step=steps, state=self.states)
 
+    @checked
     def path_probability(self, path: Any, start: Any = None, *, log: bool = False) -> xr.DataArray:
         """The probability of a sequence of states, such as ``"DDHHD"``.
 
@@ -159,6 +161,7 @@ class ContinuousChain(ChainAnalysis):
             np.hstack([initial @ self._exponentials(t) for t in time.flat]), time=time, state=self.states
         )
 
+    @checked
     def path_probability(
         self, path: Any, times: Any, start: Any = None, *, log: bool = False
     ) -> xr.DataArray:
@@ -236,6 +239,7 @@ def rate_matrix(matrix: NDArray, labels: Any) -> NDArray:
     return filled
 
 
+@route
 def fitted_chain(
     model: pm.Model,
     result: Any = None,

@@ -11,11 +11,11 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-import likebayes_pm.markov.panel_shortcuts  # noqa: F401  (registers the shortcuts)
 from likebayes_pm.core.building import building, claim, data, dimension
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter, refuse_unused
 from likebayes_pm.core.scales import Rate, Spread, data_scale
 from likebayes_pm.core.supports import NONNEGATIVE, REAL, SIMPLEX
@@ -26,6 +26,7 @@ from likebayes_pm.markov.rows import ARROW, allowed_mask, is_mask, move_pairs, s
 from likebayes_pm.markov.structure import reachable
 
 
+@route
 def ctmc(
     table: Any,
     *,

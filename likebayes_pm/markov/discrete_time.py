@@ -13,6 +13,7 @@ from pytensor.graph import Variable
 from likebayes_pm.core.building import building, claim, data, dimension
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter, refuse_unused
 from likebayes_pm.core.supports import SIMPLEX
 from likebayes_pm.markov.matrix_ops import stationary_distribution
@@ -24,6 +25,7 @@ MAX_PROBABILITIES = 2**22
 MAX_STATIONARY_WORDS = 1024
 
 
+@route
 def markov_chain(
     sequences: Any,
     order: int = 1,

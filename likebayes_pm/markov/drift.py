@@ -9,6 +9,7 @@ from scipy.linalg import solve_banded
 
 from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.supports import NONNEGATIVE, PROBABILITY, Support
 from likebayes_pm.markov.allele_kernels import RESOLUTION
 from likebayes_pm.markov.analysis import MAX_STATES
@@ -107,6 +108,7 @@ def wright_fisher_chain(
     return Chain(matrix)
 
 
+@checked
 def fixation(
     population_size: Any,
     selection: Any = 0,

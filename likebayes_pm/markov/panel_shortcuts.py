@@ -15,7 +15,7 @@ from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point
 from likebayes_pm.core.times import as_dates
 from likebayes_pm.markov.analysis import most_draws
 from likebayes_pm.markov.chains import ContinuousChain
@@ -23,11 +23,10 @@ from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
 from likebayes_pm.markov.named import NamedShortcuts
 from likebayes_pm.markov.panel_data import Layout, Visits
-from likebayes_pm.markov.panel_distribution import HiddenPanelRV, PanelRV, RateMatrices, hidden_chain
+from likebayes_pm.markov.panel_distribution import RateMatrices, hidden_chain
 from likebayes_pm.markov.rows import free_blocks
 
 
-@shortcuts_for(PanelRV)
 class PanelShortcuts(NamedShortcuts):
     """The unit is the subject; or the visit, if there is just one subject."""
 
@@ -157,7 +156,6 @@ class PanelShortcuts(NamedShortcuts):
         }
 
 
-@shortcuts_for(HiddenPanelRV)
 class HiddenPanelShortcuts(PanelShortcuts):
     def conditional(self) -> bool:
         return (initial := self.constant(self.inputs[5])) is not None and len(initial) > 1

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.core.options import route
 from likebayes_pm.markov.analysis import ChainAnalysis
 from likebayes_pm.markov.chains import Chain, ContinuousChain, lengths_of_time
 from likebayes_pm.markov.named import find_likelihood
@@ -116,6 +117,7 @@ def plot_occupancy(chain: Any, time: Any, start: Any = None, ax: Axes | None = N
     return figure
 
 
+@route
 def plot_allele_frequencies(
     model: Any, result: Any = None, *, name: str | None = None, ax: Axes | None = None
 ) -> Figure:

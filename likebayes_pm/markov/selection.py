@@ -8,10 +8,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-import likebayes_pm.markov.allele_shortcuts  # noqa: F401  (registers the shortcuts)
 from likebayes_pm.core.building import building, claim, data, dimension
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values, shape_of
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, is_free, is_prior, parameter, refuse_unused
 from likebayes_pm.core.scales import Rate, data_scale
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, PROBABILITY, REAL, is_random
@@ -23,6 +23,7 @@ from likebayes_pm.markov.drift import SELECTION, checked_fitness, genotype_fitne
 _MAX_SIZE_FROM_ONE_COPY = 10**7
 
 
+@route
 def wright_fisher(
     table: Any,
     *,

@@ -17,7 +17,7 @@ from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp, Total
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, shortcuts_for
+from likebayes_pm.core.shortcuts import NewData, Point
 from likebayes_pm.markov import sequence_kernels as kernels
 from likebayes_pm.markov.analysis import MAX_STATES, most_draws
 from likebayes_pm.markov.chains import Chain
@@ -47,6 +47,7 @@ class SequenceLeaveOneOut(KernelOp):
 
 
 class MarkovSequenceRV(SimulatedRV):
+    shortcuts = "likebayes_pm.alignment.likelihood:SequenceShortcuts"
     name = "markov_sequence"
     signature = "(w),(w,k),(t),(s),(),(2)->(t)"
     dtype = "int32"
@@ -118,7 +119,6 @@ def _shares(counts: NDArray) -> NDArray:
     return counts / counts.sum(axis=-1, keepdims=True)
 
 
-@shortcuts_for(MarkovSequenceRV)
 class SequenceShortcuts(NamedShortcuts):
     unit = "time step"
     independent = False
