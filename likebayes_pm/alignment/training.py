@@ -1,6 +1,5 @@
 """A profile from unaligned sequences, by the Baum-Welch algorithm."""
 
-import warnings
 from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -23,7 +22,7 @@ from likebayes_pm.alignment.multiple import align_lattices
 from likebayes_pm.alignment.profile import MAX_POSITIONS, Profile, global_lattices
 from likebayes_pm.alignment.residues import Alphabet, AlphabetName, as_sequences, find_alphabet
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import ReliabilityWarning
+from likebayes_pm.core.errors import ReliabilityWarning, warn
 from likebayes_pm.core.options import route
 
 type Counts = tuple[NDArray, NDArray]
@@ -151,6 +150,6 @@ def train_profile(
         run = trainer.run(counts, weights)
     if not run.converged:
         message = f"Baum-Welch had not converged after {max_iterations} iterations. Raise max_iterations."
-        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        warn(message, ReliabilityWarning)
     profile = profile_from_counts(name, letters, run.counts, len(codes), prior, effective_sequences)
     return replace(profile, annotation=profile.annotation | {"converged": run.converged, "trace": run.trace})

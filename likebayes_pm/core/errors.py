@@ -1,6 +1,8 @@
 """The errors and the warning that users see, and helpers to word them."""
 
 import importlib
+import os
+import warnings
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -25,6 +27,12 @@ class MissingExtraError(LikebayesError, ImportError):
 
 class ReliabilityWarning(UserWarning):
     """A result was computed but failed one of its diagnostics."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep inside this package the warning arises."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    warnings.warn(message, category, skip_file_prefixes=(package,))
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

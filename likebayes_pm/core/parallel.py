@@ -26,7 +26,7 @@ import threadpoolctl
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, LikebayesError, require
+from likebayes_pm.core.errors import InputError, LikebayesError, require, warn
 from likebayes_pm.core.threads import exclusively, letting_others_run
 
 type _Answers = Generator[tuple[int, bytes | None]]
@@ -97,7 +97,7 @@ def parallel_results[T, R](
             return position, if_fatal(error)
         result, caught = pickle.loads(answer)
         for message, category in caught:
-            warnings.warn(message, category, stacklevel=2)
+            warn(message, category)
         return position, result
 
     tasks = list(enumerate(items))

@@ -1,6 +1,5 @@
 """Rival models of the same data, side by side."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +13,7 @@ import xarray as xr
 from scipy.special import softmax
 
 from likebayes_pm.core.checks import as_numbers
-from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing, warn
 from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.options import route
@@ -156,7 +155,7 @@ class Comparison(Displayed, Result):
             raise ModelError(f"The models cannot be averaged. {self._impasse}")
         if doubtful := _doubtful(self.analyses):
             message = f"The average rests on the evidence for {', '.join(doubtful)}, which is not reliable."
-            warnings.warn(message, ReliabilityWarning, stacklevel=3)
+            warn(message, ReliabilityWarning)
         return self.table["probability"]
 
     @route
@@ -265,7 +264,7 @@ def compare(
     analyses = dict(models) | waiting
     result = replace(_tabulate(analyses, offsets, odds), random_seed=seed if waiting else None)
     if result._impasse or _doubtful(analyses):
-        warnings.warn(result.conclusion, ReliabilityWarning, stacklevel=2)
+        warn(result.conclusion, ReliabilityWarning)
     return result
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.draws import count_draws, parameter_draws
 from likebayes_pm.core.errors import ModelError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.diagnostics import relative_efficiency
@@ -74,6 +75,7 @@ def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int
     return xr.DataArray(values, {dim: kept}, ("chain", "draw", dim), attrs=attrs)
 
 
+@route
 def loo(
     model: pm.Model,
     posterior: xr.DataTree | None = None,

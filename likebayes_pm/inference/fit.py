@@ -1,6 +1,5 @@
 """The result of maximum likelihood or MAP."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.checks import as_numbers, interval_probability, place, whole_number
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted, listing
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted, listing, warn
+from likebayes_pm.core.options import route
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference import intervals
 from likebayes_pm.inference.display import Displayed, Table
@@ -101,6 +101,7 @@ class Fit(Displayed, Result):
         """From the observed information, on each variable's own scale. NaN at a boundary, infinite if flat."""
         return self.standard_errors()
 
+    @route
     def standard_errors(self, information: Information = "observed") -> xr.Dataset:
         """Standard errors from the ``"observed"`` or the ``"expected"`` information."""
         choose("information", information, ("observed", "expected"))
@@ -160,6 +161,7 @@ class Fit(Displayed, Result):
                 self.computed["signature"] = data_signature(work.model)
         return self.computed["signature"]
 
+    @route
     def interval(
         self,
         name: str | Variable,
@@ -224,6 +226,7 @@ class Fit(Displayed, Result):
         bounds = estimate.values.reshape(-1, 1) + np.outer(errors, [-1, 1]) * intervals.critical_value(prob)
         return intervals.select(intervals.as_interval(estimate, bounds, "wald", prob), sel)
 
+    @route
     def profile(
         self,
         name: str | Variable,
@@ -246,6 +249,7 @@ class Fit(Displayed, Result):
         )
         return self.with_doubts(curves)
 
+    @route
     def summary(
         self,
         var_names: Sequence[str] | None = None,
@@ -349,7 +353,7 @@ class Fit(Displayed, Result):
 
     def _warn_of_search(self) -> None:
         if self.search_doubts:
-            warn_of(self.search_doubts, "This interval", stacklevel=4)
+            warn_of(self.search_doubts, "This interval")
 
     def _display(self) -> tuple[list[str], Table]:
         title = "Maximum likelihood" if self.kind == "ml" else "Maximum a posteriori"
@@ -367,8 +371,8 @@ class Fit(Displayed, Result):
         return lines, fit_table(self.reported[parameters], self.computed.get("observed errors"))
 
 
-def warn_of(doubts: Sequence[str], subject: str, stacklevel: int = 3) -> None:
+def warn_of(doubts: Sequence[str], subject: str) -> None:
     """Pass on the doubts of a fit to the user of something made from it."""
     if doubts:
         message = f"{subject} rests on a doubtful fit: {'; '.join(doubts)}."
-        warnings.warn(message, ReliabilityWarning, stacklevel=stacklevel)
+        warn(message, ReliabilityWarning)

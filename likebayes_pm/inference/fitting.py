@@ -1,6 +1,5 @@
 """Maximum likelihood and MAP for any model, from several starts."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing, warn
+from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.shortcuts import Maximum, Point, shortcuts
 from likebayes_pm.inference import exact
@@ -38,6 +38,7 @@ from likebayes_pm.inference.symmetry import declared_symmetries, relabel
 from likebayes_pm.inference.workspace import Workspace, workspace
 
 
+@route
 def fit_ml(
     model: pm.Model,
     *,
@@ -87,6 +88,7 @@ def fit_ml(
     return _optimise(work, "ml", step, starts, seed, find_latent(work))
 
 
+@route
 def fit_map(model: pm.Model, *, starts: Starts = None, random_seed: RandomSeed = 0) -> Fit:
     """Maximise the posterior density of the parameters on their own scale, with no Jacobian.
 
@@ -191,7 +193,7 @@ def _optimise(
     if disagreement is not None:
         fit.computed["agreeing starts"] = disagreement
     for doubt in fit.search_doubts:
-        warnings.warn(f"{doubt.capitalize()}. Try more starts.", ReliabilityWarning, stacklevel=3)
+        warn(f"{doubt.capitalize()}. Try more starts.", ReliabilityWarning)
     return fit
 
 

@@ -14,6 +14,7 @@ from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError, ModelError, choose, listing
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_map
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
@@ -64,6 +65,7 @@ def _ml_fit(given: Fit | pm.Model, what: str) -> Fit:
     return fit
 
 
+@route
 def likelihood_ratio_test(
     null: Fit | pm.Model,
     alternative: Fit | pm.Model,
@@ -228,6 +230,7 @@ def _refitted(
     return np.nan if found is None else found.value
 
 
+@route
 def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
     """Rao's test that some parameters or Deterministics have given values: ``score_test(model, inbreeding=0)``.
 

@@ -1,6 +1,5 @@
 """Wald, profile and score intervals, and profile curves, for each entry of a quantity."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from likebayes_pm.core.errors import InputError, ReliabilityWarning, listing
+from likebayes_pm.core.errors import InputError, ReliabilityWarning, listing, warn
 from likebayes_pm.inference.optimiser import SMALL
 from likebayes_pm.inference.profile import Held, Profile
 from likebayes_pm.inference.summit import Quantity, Summit
@@ -101,9 +100,8 @@ def _spread(lower: float, upper: float, estimate: float, count: int) -> NDArray:
 
 def _check_height(profile: Profile) -> None:
     if profile.highest > profile.top.height + 1e-3:
-        warnings.warn(
+        warn(
             f"The profile found a point {profile.highest - profile.top.height:.3g} log units above the fit, which "
             "was therefore a local maximum. Fit again with more starts.",
             ReliabilityWarning,
-            stacklevel=4,
         )

@@ -1,6 +1,5 @@
 """The evidence, or marginal likelihood, of any model, by the cheapest method that can be trusted."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -9,7 +8,8 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing, warn
+from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.inference import exact, priors
@@ -59,6 +59,7 @@ class Evidence(Displayed, Result):
         return [f"Log evidence {self.log:.4f}{error} ({self.method}{trust})", *self.notes], None
 
 
+@route
 def evidence(
     model: pm.Model,
     posterior: xr.DataTree | None = None,
@@ -110,9 +111,7 @@ def evidence(
     if result.reliable and np.isnan(result.log + result.se):
         result = replace(result, reliable=False, notes=(*result.notes, "The estimate is not a number."))
     if not result.reliable and not result.approximate:
-        warnings.warn(
-            f"The evidence is not reliable. {' '.join(result.notes)}", ReliabilityWarning, stacklevel=2
-        )
+        warn(f"The evidence is not reliable. {' '.join(result.notes)}", ReliabilityWarning)
     return replace(result, provenance=provenance(model, seed))
 
 

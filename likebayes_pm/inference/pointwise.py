@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import place
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference.roles import latent_variables, likelihood_parameters, require_split
 from likebayes_pm.inference.terms import total
 from likebayes_pm.inference.workspace import workspace
 
 
+@route
 def log_likelihood(model: pm.Model, /, **values: Any) -> float:
     """The log probability of the data at the given values of the free parameters, constants included.
 

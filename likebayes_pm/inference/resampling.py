@@ -1,6 +1,5 @@
 """The bootstrap: refits to resampled units, or to data simulated from the fit."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -18,8 +17,9 @@ from scipy.special import ndtr, ndtri
 
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.draws import count_draws, evaluate_at, labelled
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted, listing
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted, listing, warn
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_map
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
@@ -75,6 +75,7 @@ class Bootstrap(Displayed, Result):
         with np.errstate(invalid="ignore"):
             return self.replicates.std("replicate", ddof=1)
 
+    @route
     def interval(
         self, name: str | Variable, method: Literal["percentile", "bca"] = "percentile", prob: float = 0.95
     ) -> xr.DataArray:
@@ -132,6 +133,7 @@ class Bootstrap(Displayed, Result):
             self.computed[name] = acceleration
         return acceleration
 
+    @route
     def summary(
         self, var_names: Any = None, prob: float = 0.95, method: Literal["percentile", "bca"] = "percentile"
     ) -> Table:
@@ -157,6 +159,7 @@ class Bootstrap(Displayed, Result):
         ], self.summary()
 
 
+@route
 def bootstrap(
     fit: Fit | pm.Model,
     replicates: int = 1000,
@@ -216,7 +219,7 @@ def bootstrap(
         values = labelled(model, draws, ["replicate"])
     warn_of(fit.doubts, "This bootstrap")
     if kept < 0.99 * count:
-        warnings.warn(f"{count - kept} of {count} refits found no maximum.", ReliabilityWarning, stacklevel=2)
+        warn(f"{count - kept} of {count} refits found no maximum.", ReliabilityWarning)
     return Bootstrap(
         replicates=values, fit=fit, kind=kind, failed=count - kept, random_seed=seed, model=model
     )

@@ -10,9 +10,11 @@ from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.options import route
 from likebayes_pm.core.supports import default_transform
 
 
+@route
 def declare(
     model: pm.Model, *, likelihood: Iterable[str] | str = (), prior: Iterable[str] | str = ()
 ) -> pm.Model:

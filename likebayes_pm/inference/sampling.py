@@ -1,6 +1,5 @@
 """The posterior of any model, as an ArviZ `DataTree`."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import require_room
-from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, warn
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import usable_cores
@@ -104,7 +103,7 @@ def sample(
     # A tree's free variables have no fixed meaning, so its Deterministics are judged too.
     judged = None if route else [rv.name for rv in model.free_RVs]
     for message in alarms(tree, judged) if checked else ():
-        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        warn(message, ReliabilityWarning)
     return tree
 
 

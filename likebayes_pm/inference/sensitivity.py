@@ -9,6 +9,7 @@ import pytensor
 
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.supports import POSITIVE
 from likebayes_pm.inference.analysis import check_comparable
@@ -22,6 +23,7 @@ _TOLERANCE = 0.03
 _MOST_WIDTHS = 1000
 
 
+@route
 def prior_sensitivity(
     models: Mapping[str, pm.Model],
     widths: Sequence[float] = (0.5, 1.0, 2.0),

@@ -21,6 +21,7 @@ from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.graphs import interpret, interpret_draws, require_model, substitute
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.threads import exclusively
 from likebayes_pm.inference.density import Density, Target
 from likebayes_pm.inference.roles import latent_variables, likelihood_potentials, role
 from likebayes_pm.inference.space import Space, covariance_root
@@ -213,10 +214,11 @@ class Snapshot:
         """Put this data back into the model for the length of a ``with`` block."""
         if self.names != [variable.name for variable in (*self.model.basic_RVs, *self.model.potentials)]:
             raise ModelError("Variables were added to the model after this result was made. Fit it again.")
-        current = workspace(self.model)
-        present = current.snapshot()
-        self.apply()
-        try:
-            yield current
-        finally:
-            present.apply()
+        with exclusively():
+            current = workspace(self.model)
+            present = current.snapshot()
+            self.apply()
+            try:
+                yield current
+            finally:
+                present.apply()

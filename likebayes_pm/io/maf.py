@@ -1,7 +1,6 @@
 """MAF files: blocks of a genome alignment, laid end to end along the reference."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from likebayes_pm.core.errors import InputError, counted, listing
+from likebayes_pm.core.errors import InputError, counted, listing, warn
 from likebayes_pm.io.alignments import Alignment, check_size, encode
 from likebayes_pm.io.text import FilePath, open_text
 
@@ -108,7 +107,7 @@ def parse_maf(file: IO[str], path: FilePath, reference: str | None, chrom: str |
     if overlapping:
         left_out.append(f"{counted(overlapping, 'column')} where a block overlaps an earlier one")
     if left_out:
-        warnings.warn(f"Left out of {path}: {'; '.join(left_out)}.", stacklevel=3)
+        warn(f"Left out of {path}: {'; '.join(left_out)}.")
     return replace(alignment, chrom=chrom, positions=np.concatenate(positions))
 
 

@@ -1,13 +1,12 @@
 """Character matrices in NEXUS files, with MrBayes's mixed data."""
 
 import re
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from likebayes_pm.core.errors import InputError, counted, listing
+from likebayes_pm.core.errors import InputError, counted, listing, warn
 from likebayes_pm.io.alignments import Alignment, check_size, encode, sets_among
 from likebayes_pm.io.nexus import QUOTED, Command, commands, label_key, set_members, settings, unquoted, words
 from likebayes_pm.io.nexus_sets import Sets
@@ -88,14 +87,13 @@ def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None
     if alignment.alphabet == "standard":
         sets.refuse_typed(kept[alignment.site_states().sum(axis=1) > 2], kept)
     if sets.coding and alignment.alphabet == "standard":
-        warnings.warn(
+        warn(
             f"{source} has 'lset coding={sets.coding}', which says that some patterns were never recorded. "
-            "The model is not taken from the file: Mkv or +ASC allows for missing constant characters.",
-            stacklevel=3,
+            "The model is not taken from the file: Mkv or +ASC allows for missing constant characters."
         )
     left_out = [counted(len(columns) - len(kept), "site")] if len(kept) < len(columns) else []
     if left_out := left_out + ([f"the taxa {listing(deleted)}"] if deleted else []):
-        warnings.warn(f"Left out, as {source} asks: {' and '.join(left_out)}.", stacklevel=3)
+        warn(f"Left out, as {source} asks: {' and '.join(left_out)}.")
     partitions = {"charsets": sets.charpartition(required=False), "codon": sets.codon_positions}
     return replace(
         alignment,

@@ -2,13 +2,12 @@
 
 import os
 import re
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.errors import InputError, listing, warn
 from likebayes_pm.io.alignments import MAX_CELLS, Alignment, sets_among
 from likebayes_pm.io.model_names import DATA_TYPES
 from likebayes_pm.io.nexus import commands, is_nexus, set_members, unquoted
@@ -54,9 +53,7 @@ def _nexus(text: str, path: FilePath, sites: int, alphabet: str) -> tuple[Partit
             "or call phylogeny once for each."
         )
     if any(command.name == "lset" for command in listed):
-        warnings.warn(
-            f"The models that lset gives in {path} are not read. Name them with substitution=.", stacklevel=5
-        )
+        warn(f"The models that lset gives in {path} are not read. Name them with substitution=.")
     left_out = sets.excluded
     if partition := sets.charpartition(required=True):
         left_out |= ~np.isin(np.arange(sites), np.concatenate([[], *partition.sites.values()]))

@@ -1,6 +1,5 @@
 """Gibbs sampling of a discrete network, in blocks that let it cross deterministic tables."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, listing
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.sizes import check_memory
@@ -133,7 +132,7 @@ def _summarise(
             "network.query."
         )
     if problem:
-        warnings.warn(problem, ReliabilityWarning, stacklevel=4)
+        warn(problem, ReliabilityWarning)
     dataset = xr.Dataset(
         {
             table_name(node): (("chain", "draw", state_dimension(node)), events[node].astype(np.int8))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +15,7 @@ from scipy.special import logsumexp
 
 from likebayes_pm.core.bars import progress_bars
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, warn
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.records import resolve_seed
@@ -206,7 +205,7 @@ def graph_posterior(
         total, edges = _sum(sets)
         log_evidence, mcse = total - _sum(prior)[0], np.zeros((nodes, nodes))
     if problem:
-        warnings.warn(f"{problem} Raise draws= and tune=.", ReliabilityWarning, stacklevel=2)
+        warn(f"{problem} Raise draws= and tune=.", ReliabilityWarning)
     axes = pd.Index(scorer.nodes, name="parent"), pd.Index(scorer.nodes, name="child")
     return GraphPosterior(
         edges=pd.DataFrame(edges, *axes),

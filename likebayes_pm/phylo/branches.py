@@ -1,6 +1,5 @@
 """Adding a tree's branch lengths to a PyMC model: free, fixed, or under a strict clock."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,7 +16,7 @@ from pytensor.tensor.type import TensorType
 
 from likebayes_pm.core.building import claim, data, dimension, length
 from likebayes_pm.core.checks import as_numbers, refuse_entries
-from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.errors import InputError, listing, warn
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.ops import KernelOp, Kernels
@@ -116,7 +115,7 @@ def without_blank_taxa(alignment: Alignment) -> Alignment:
     blank = dict.fromkeys(alignment.blank_taxa())
     if not blank or len(alignment.taxa) - len(blank) < 3:
         return alignment
-    warnings.warn(f"Left out of the tree, having only gaps or missing data: {listing(blank)}.", stacklevel=3)
+    warn(f"Left out of the tree, having only gaps or missing data: {listing(blank)}.")
     return alignment.select(taxon for taxon in alignment.taxa if taxon not in blank)
 
 

@@ -1,7 +1,6 @@
 """Dividing an alignment's sites into partitions."""
 
 import os
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.building import claim, data
-from likebayes_pm.core.errors import InputError, choose, counted, listing
+from likebayes_pm.core.errors import InputError, choose, counted, listing, warn
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter
 from likebayes_pm.core.supports import SIMPLEX
 from likebayes_pm.io.alignments import Alignment, sets_among
@@ -55,9 +54,8 @@ def site_partitions(partitions: Any, alignment: Alignment) -> Partitions:
             raise InputError(f"{path} leaves out every site. Put some in a partition.")
         if left_out.any():
             first = alignment.site_numbers[left_out][0]
-            warnings.warn(
-                f"Left out, as {path} asks: {counted(left_out.sum(), 'site')}, the first being site {first}.",
-                stacklevel=3,
+            warn(
+                f"Left out, as {path} asks: {counted(left_out.sum(), 'site')}, the first being site {first}."
             )
             alignment, subsets = alignment.excluding(left_out), sets_among(np.flatnonzero(~left_out), subsets)
         partitions = subsets
@@ -134,10 +132,7 @@ def partition_substitutions(
             replaced.append(f"{name}: {written}")
     if replaced:
         keyword = "rate_matrix" if custom else "substitution"
-        warnings.warn(
-            f"{keyword}= replaces the file's models ({listing(replaced, 4)}). Leave it out to use those.",
-            stacklevel=3,
-        )
+        warn(f"{keyword}= replaces the file's models ({listing(replaced, 4)}). Leave it out to use those.")
     if len({model.variable_only for model in found}) > 1:
         raise InputError("Only some partitions have +ASC. Give it to all, or call phylogeny once for each.")
     return found

@@ -21,7 +21,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.collector import heap_set_aside
-from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, choose, listing, warn
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.io.tables import merely_numbers
@@ -295,9 +295,8 @@ def _warn_of_trouble(outcomes: Mapping[Hashable, _Outcome]) -> None:
     for column, verb in (("error", "failed"), ("warnings", "gave warnings")):
         if found := {name: text for name, outcome in outcomes.items() if (text := getattr(outcome, column))}:
             name, text = next(iter(found.items()))
-            warnings.warn(
+            warn(
                 f"{len(found)} of {len(outcomes)} data sets {verb}; see the column {column!r}. "
                 f"For {name!r}: {text}",
                 ReliabilityWarning,
-                stacklevel=3,
             )

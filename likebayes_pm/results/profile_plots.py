@@ -11,6 +11,7 @@ from scipy.interpolate import PchipInterpolator
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.options import route
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.intervals import critical_value
 from likebayes_pm.results import panels
@@ -41,6 +42,7 @@ def profile_curves(fit: Fit, var_names: Names = None, most: int = 4) -> list[tup
     return list(islice(curves(), most))
 
 
+@route
 def plot_likelihood_profiles(result: Any, var_names: Names = None, *, most: int = 4) -> Figure:
     """The profile log-likelihood of each parameter, below its maximum, with the cut-off of a 95% interval.
 

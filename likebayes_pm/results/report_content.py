@@ -1,6 +1,5 @@
 """What the report says, apart from its figures and from any one format."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 import xarray as xr
 
-from likebayes_pm.core.errors import LikebayesError, counted, listing
+from likebayes_pm.core.errors import LikebayesError, counted, listing, warn
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.inference.checking import PredictiveCheck, check_problems, routine_check
 from likebayes_pm.inference.comparison import Comparison
@@ -38,7 +37,7 @@ def attempt[T](what: str, make: Callable[[], T]) -> tuple[T | None, str]:
         return None, f"No {what}: {error}"
     except Exception as error:
         reason = f"No {what}: {type(error).__name__}: {error}"
-        warnings.warn(reason, RuntimeWarning, stacklevel=2)
+        warn(reason, RuntimeWarning)
         return None, reason
 
 

@@ -1,5 +1,7 @@
 """A flag takes only a boolean, and a named choice only its names."""
 
+import inspect
+from types import FunctionType, MethodType
 from typing import Literal
 
 import numpy as np
@@ -32,3 +34,30 @@ def test_a_flag_refuses_what_is_merely_true_or_false(value):
 def test_a_named_choice_lists_its_names(keywords):
     with pytest.raises(lb.InputError, match="Choose one of 'a"):
         example(**keywords)
+
+
+def public_functions():
+    for name in lb.__all__:
+        found = getattr(lb, name)
+        if inspect.isfunction(found):
+            yield found
+        elif inspect.isclass(found) and not hasattr(found, "competence"):  # which PyMC alone calls
+            for method in vars(found):
+                if not method.startswith("_") and isinstance(
+                    getattr(found, method), FunctionType | MethodType
+                ):
+                    yield getattr(found, method)
+
+
+def test_every_public_flag_and_choice_refuses_another_word():
+    tried = 0
+    for function in public_functions():
+        for parameter in inspect.signature(function).parameters.values():
+            annotation = str(getattr(parameter.annotation, "__value__", parameter.annotation))
+            if parameter.annotation is bool or (
+                "Literal[" in annotation and "str" not in annotation.split(" | ")
+            ):
+                tried += 1
+                with pytest.raises(lb.InputError, match=f"{parameter.name}='relaxed'"):
+                    function(**{parameter.name: "relaxed"})
+    assert tried > 100

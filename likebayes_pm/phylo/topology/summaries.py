@@ -1,13 +1,12 @@
 """What a posterior says about the tree. ``name`` always picks one of several alignments."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likebayes_pm.core.checks import interval_probability
-from likebayes_pm.core.errors import InputError, ReliabilityWarning
+from likebayes_pm.core.errors import InputError, ReliabilityWarning, warn
 from likebayes_pm.core.options import route
 from likebayes_pm.inference.diagnostics import effective_size
 from likebayes_pm.io.newick import nexus_trees, write_tree
@@ -103,7 +102,7 @@ def map_tree(posterior: Any, *, name: str | None = None) -> Tree:
     draw = np.lexsort((credibility, np.bincount(forest.which)[forest.which]))[-1]
     if doubt := _doubt_of_winner(forest, forest.which[draw]):
         message = f"The draws do not single out one tree: {doubt}. Use consensus_tree, or run more draws."
-        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        warn(message, ReliabilityWarning)
     return forest.supported_tree(forest.topologies[forest.which[draw]], forest.splits[draw])
 
 
