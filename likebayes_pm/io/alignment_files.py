@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.options import checked
@@ -18,6 +19,7 @@ from likebayes_pm.io.fasta import by_name, fasta_title, parse_fasta
 from likebayes_pm.io.maf import parse_maf
 from likebayes_pm.io.nexus import is_nexus, quoted, taxa_block
 from likebayes_pm.io.nexus_matrices import parse_nexus
+from likebayes_pm.io.nexus_sets import CODON_LABELS
 from likebayes_pm.io.phylip import HEADER, parse_phylip
 from likebayes_pm.io.text import FilePath, format_suffix, head, open_text, read_rest, text_output
 
@@ -131,7 +133,8 @@ def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None)
 def write_alignment(alignment: Any, path: FilePath, *, overwrite: bool = False) -> None:
     """Write an alignment as NEXUS to a .nex or .nexus file, as PHYLIP to a .phy or .phylip, or else as FASTA.
 
-    Only NEXUS keeps the alphabet, the charsets, and polymorphisms such as {01}.
+    Only NEXUS keeps the alphabet, the charsets, partitions and codon positions, and polymorphisms such as
+    {01}. The sites are numbered afresh.
     """
     alignment, suffix = as_alignment(alignment), format_suffix(path)
     if suffix in (".nex", ".nexus"):
@@ -180,11 +183,30 @@ def _nexus_lines(alignment: Alignment) -> Iterable[str]:
             raise InputError(f"NEXUS cannot hold the name {name!r}. Write FASTA.")
         yield f"\t\t{quoted(name)}  {row.replace('J', '{IL}') if alignment.alphabet == 'protein' else row}\n"
     yield "\t;\nend;\n"
-    if alignment.charsets:
-        yield "begin sets;\n"
-        for name, sites in alignment.charsets.items():
-            yield f"\tcharset {quoted(name)} = {' '.join(map(str, sites + 1))};\n"
-        yield "end;\n"
+    sets = [f"\tcharset {quoted(name)} = {_numbers(sites)};\n" for name, sites in alignment.charsets.items()]
+    if subsets := alignment.partitions.get("charsets"):
+        entries = ", ".join(_subset(alignment, name, sites) for name, sites in subsets.items())
+        sets.append(f"\tcharpartition subsets = {entries};\n")
+    if sets:
+        yield f"begin sets;\n{''.join(sets)}end;\n"
+    # Without the excluded sites, the numbers of the rest no longer give the reading frame.
+    if alignment.partitions.get("codon") or (alignment.excluded and alignment.alphabet == "dna"):
+        positions = alignment.codon_positions().items()
+        entries = ", ".join(f"{CODON_LABELS[name]}: {_numbers(sites)}" for name, sites in positions)
+        yield f"begin codons;\n\tcodonposset * positions = {entries};\nend;\n"
+
+
+def _subset(alignment: Alignment, name: str, sites: NDArray) -> str:
+    """An entry of a charpartition. One with a model is labelled by that, and named after its charsets."""
+    if name not in alignment.partition_models:
+        return f"{quoted(name)}: {_numbers(sites)}"
+    charsets = name.split("+")
+    listed = " ".join(map(quoted, charsets)) if set(charsets) <= set(alignment.charsets) else _numbers(sites)
+    return f"{quoted(alignment.partition_models[name])}: {listed}"
+
+
+def _numbers(sites: NDArray) -> str:
+    return " ".join(map(str, sites + 1))
 
 
 def _text(row: Any, name: Any) -> str:

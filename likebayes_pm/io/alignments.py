@@ -65,6 +65,12 @@ class Alignment(Result):
         """The number of each site, from 1. Those of excluded sites are passed over."""
         return np.delete(np.arange(1, self.n_sites + len(self.excluded) + 1), list(self.excluded))
 
+    def codon_positions(self) -> dict[str, NDArray]:
+        """The sites at each position of a codon, by a NEXUS file's codonposset or else by `site_numbers`."""
+        positions = (self.site_numbers - 1) % 3
+        by_number = {f"position{i + 1}": np.flatnonzero(positions == i) for i in np.unique(positions)}
+        return self.partitions.get("codon", by_number)
+
     def site_states(self) -> NDArray:
         """Site by state: the states, at least two, that each character can take.
 

@@ -48,7 +48,10 @@ class _Matrix:
     def parts(self, source: object) -> list[tuple[str, str]]:
         """The data type and the range of sites of each part."""
         if not self.mixed:
-            return [(self.options.get("datatype", "").lower(), f"1-{self.count('nchar', source)}")]
+            # Symbols without a type are standard data, unless they are just the bases.
+            symbols = set(self.options.get("symbols", "").upper()) - set("ACGTUN -?")
+            kind = self.options.get("datatype", "standard" if symbols else "")
+            return [(kind.lower(), f"1-{self.count('nchar', source)}")]
         found = re.findall(r"([A-Za-z]+)\s*:([^A-Za-z]*)", self.mixed)
         return [(kind.lower(), sites.strip(" ,\n\t")) for kind, sites in found]
 
@@ -84,8 +87,7 @@ def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None
     if len(kept) < sites:
         sequences = {name: "".join(map(row.__getitem__, kept)) for name, row in sequences.items()}
     alignment = encode(sequences, alphabet or _KINDS.get(kind), source, polymorphisms)
-    if alignment.alphabet == "standard":
-        sets.refuse_typed(kept[alignment.site_states().sum(axis=1) > 2], kept)
+    sets.refuse_typed(alignment, kept)
     if sets.coding and alignment.alphabet == "standard":
         warn(
             f"{source} has 'lset coding={sets.coding}', which says that some patterns were never recorded. "

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.model_names import is_model_name, with_counted_frequencies
 from likebayes_pm.io.nexus import QUOTED, Command, label_key, set_members, settings, unquoted, words
 
@@ -41,6 +42,9 @@ _SHORTENED = (
 )
 _SHORTEST = 3
 
+CODON_LABELS = {"position1": "1", "position2": "2", "position3": "3", "unknown": "?", "noncoding": "N"}
+"""What a codonposset calls each of our partitions."""
+
 
 class Partition(NamedTuple):
     """The sites of each subset, from 0, and the substitution models of the subsets that name one."""
@@ -70,6 +74,8 @@ class Sets:
         self.codon_positions: Partition | None = None
         self.coding = ""
         """What MrBayes is told about patterns that were never recorded."""
+        self.deletes_unknown_taxa = False
+        """Whether there was a delete command, but no ``taxa`` to apply it to."""
         self._site_names: dict[str, NDArray] = {}
         self._taxon_names = {label_key(taxon): np.array([row]) for row, taxon in enumerate(taxa)}
         self._definitions: dict[tuple[str, str], _Definition] = {}
@@ -134,10 +140,15 @@ class Sets:
             partition.sites[name] = members
         return partition
 
-    def refuse_typed(self, multistate: NDArray, kept: NDArray) -> None:
-        """Refuse characters whose changes are restricted. Two states are the same ordered or not."""
-        several = set(multistate.tolist())
-        for site in kept.tolist():
+    def refuse_typed(self, alignment: Alignment, columns: NDArray) -> None:
+        """Refuse characters whose changes are restricted. Two states are the same ordered or not.
+
+        ``columns`` has the place in the matrix of each site of ``alignment``.
+        """
+        if alignment.alphabet != "standard":
+            return
+        several = set(columns[alignment.site_states().sum(axis=1) > 2].tolist())
+        for site in columns[~self.excluded[columns]].tolist():
             kind = self._types[site] or self._default_type
             if not (kind.startswith("un") or (kind.startswith("ord") and site not in several)):
                 raise InputError(
@@ -162,7 +173,7 @@ class Sets:
             self._taxon_names[label_key(found.name)] = self._members(found, taxa=True)
         elif command == "codonposset":
             subsets = self._subsets(self._definition(command, body))
-            names = {"1": "position1", "2": "position2", "3": "position3", "?": "unknown"}
+            names = {label: name for name, label in CODON_LABELS.items()}
             sites = {names.get(label, "noncoding"): members for label, _, members in subsets}
             self.codon_positions = Partition(dict(sorted(sites.items())), {})
         elif command in ("charpartition", "partition"):
@@ -190,6 +201,8 @@ class Sets:
             _mark(
                 self._deleted, self._members(listed, taxa=True), command == "delete", bool(_ONLY.search(body))
             )
+        elif command == "delete":
+            self.deletes_unknown_taxa = True
         elif command in ("weights", "wts"):
             self._assume("wtset", listed)
         elif command == "ctype":

@@ -38,15 +38,22 @@ def parse_partitions(file: PartitionFile, alignment: Alignment) -> tuple[Partiti
     """
     columns, sites = alignment.site_numbers - 1, alignment.n_sites + len(alignment.excluded)
     parse = _nexus if is_nexus(file.text) else _raxml
-    partition, left_out = parse(file.text, file.path, sites, alignment.alphabet)
+    partition, left_out = parse(file.text, file.path, sites, alignment)
     if not partition.sites:
         raise InputError(f"{file.path} has no partitions. Write one a line, as in 'DNA, gene = 1-300'.")
     return Partition(sets_among(columns, partition.sites), partition.models), left_out[columns]
 
 
-def _nexus(text: str, path: FilePath, sites: int, alphabet: str) -> tuple[Partition, NDArray]:
+def _nexus(text: str, path: FilePath, sites: int, alignment: Alignment) -> tuple[Partition, NDArray]:
     sets, listed = Sets(sites, (), path), list(commands(text, path))
     sets.run(command for command in listed if command.name != "execute")  # which would load the alignment
+    # In a file with a matrix, the command was heeded when that was read.
+    if sets.deletes_unknown_taxa and not any(command.name == "matrix" for command in listed):
+        raise InputError(
+            f"{path} has the command delete, but a partition file cannot leave out taxa. Move the command to "
+            "the alignment's file, or remove it and pick the taxa with alignment.select(...)."
+        )
+    sets.refuse_typed(alignment, alignment.site_numbers - 1)
     if len(files := {os.path.normpath(name) for name in sets.charset_files.values()}) > 1:
         raise InputError(
             f"The charsets of {path} are in the files {listing(sorted(files))}. Join them into one alignment, "
@@ -59,11 +66,11 @@ def _nexus(text: str, path: FilePath, sites: int, alphabet: str) -> tuple[Partit
         left_out |= ~np.isin(np.arange(sites), np.concatenate([[], *partition.sites.values()]))
     for name, kind in sets.charset_types.items():
         if not left_out[sets.charsets[name]].all():
-            _check_type(kind, name, path, alphabet)
+            _check_type(kind, name, path, alignment.alphabet)
     return partition or Partition(sets.charsets, {}), left_out
 
 
-def _raxml(text: str, path: FilePath, sites: int, alphabet: str) -> tuple[Partition, NDArray]:
+def _raxml(text: str, path: FilePath, sites: int, alignment: Alignment) -> tuple[Partition, NDArray]:
     partition = Partition({}, {})
     for line in text.splitlines():
         if not line.strip() or line.lstrip().startswith("#"):
@@ -78,7 +85,7 @@ def _raxml(text: str, path: FilePath, sites: int, alphabet: str) -> tuple[Partit
             )
         partition.sites[name] = set_members(ranges.rstrip("; \t"), sites, f"Partition {name!r} of {path}")
         if model.upper() in DATA_TYPES or model.upper().startswith("CODON"):
-            _check_type(model.upper(), name, path, alphabet)
+            _check_type(model.upper(), name, path, alignment.alphabet)
         elif short := _RAXML_NAME.fullmatch(model.upper()):
             suffixes = {"F": "+F", "X": "+FO", "": ""}[short[3]] + ("+ASC" if short[1] else "")
             partition.models[name] = _RAXML_MODELS.get(short[2], short[2]) + suffixes

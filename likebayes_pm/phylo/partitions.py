@@ -59,12 +59,10 @@ def site_partitions(partitions: Any, alignment: Alignment) -> Partitions:
             )
             alignment, subsets = alignment.excluding(left_out), sets_among(np.flatnonzero(~left_out), subsets)
         partitions = subsets
-    elif isinstance(partitions, str) and partitions in alignment.partitions:
-        models = alignment.partition_models if partitions == "charsets" else {}
-        partitions = alignment.partitions[partitions]
     elif isinstance(partitions, str) and partitions == "codon":
-        positions = (alignment.site_numbers - 1) % 3
-        partitions = {f"position{i + 1}": np.flatnonzero(positions == i) for i in np.unique(positions)}
+        partitions = alignment.codon_positions()
+    elif isinstance(partitions, str) and partitions in alignment.partitions:
+        partitions, models = alignment.partitions[partitions], alignment.partition_models
     elif isinstance(partitions, str) and not (partitions := alignment.charsets):
         raise InputError("The alignment has no charsets. Give partitions as {name: sites}, or 'codon'.")
     return Partitions(alignment, *_numbered(partitions, alignment), models)

@@ -221,7 +221,10 @@ SAMPLES = {
     "trees": (lb.read_trees, "#NEXUS\nbegin trees; translate 1 a, 2 b; tree * t = [&U] (1:1,2:2,c:3); end;"),
     "mod": (lb.read_tree_model, MOD + "NRATECATS: 4\nALPHA: 0.5\n"),
     "raxml": (read_partitions, "DNA, a = 1-12\\2\nGTR+G{1,2}, b = 2-6\\2, 8, 10 12\n"),
-    "iqtree": (read_partitions, "#nexus\n" + SETS.replace("a = 1", "a = x.phy: DNA, 1")),
+    "iqtree": (
+        read_partitions,
+        "#nexus\n" + SETS.replace("a = 1", "a = x.phy: DNA, 1").replace("delete t;", ""),
+    ),
 }
 PIECES = [*"\n\t ;:[]'\"={}()<>,.-*/\\#|019AGé²", "", "9" * 30, "-1", "nan"]
 
