@@ -24,7 +24,7 @@ class SequenceTerms(LikelihoodOp):
     """The log probability of each pair or sequence; see `likelihood_kernels` for the inputs."""
 
     __props__ = ("kind", "classes")
-    signature = "u1(u,w),f8(t,c,k),f8(n,v),f8(s),f8()->f8(u)"
+    signature = "u1(u,w),f8(t,c,k),f8(n,v),f8(t,s),f8()->f8(u)"
     differentiable = (1, 2, 3)
 
     def __init__(self, kind: str, classes: int = 1) -> None:
@@ -88,7 +88,7 @@ class SequenceShortcuts(Shortcuts):
         coords: dict[str, list] = {dims[0]: labels, dims[-1]: list(range(1, codes.shape[-1] + 1))}
         return NewData({self.data_name(self.observed): codes}, coords)
 
-    def with_multiplicities(self, counts: NDArray) -> NDArray:
+    def with_multiplicities(self, counts: NDArray) -> NDArray | None:
         return np.stack([self.value.repeat(row, axis=0) for row in np.asarray(counts, int)])
 
     def statistics(self, data: NDArray) -> dict[str, float]:

@@ -154,17 +154,19 @@ def _evaluator(classes: int) -> Any:
         columns = len(moves) if kind >= _ALIGNED else odds.shape[1]
         if (
             (len(odds) != 1 and len(odds) != len(rows))
+            or len(single) != len(odds)
             or odds.shape[2] != columns
             or moves.shape[1] != 1 + 6 * classes
         ):
             raise ValueError("The parameters of this pair or profile HMM do not fit each other or its data.")
         terms, wanted = np.empty(len(rows)), len(weights) > 0
-        d_odds, d_moves, d_single = np.zeros(odds.shape), np.zeros(moves.shape), np.zeros(len(single))
+        d_odds, d_moves, d_single = np.zeros(odds.shape), np.zeros(moves.shape), np.zeros(single.shape)
         (flat_odds, least_odds), (flat_moves, least_move) = _floored(odds), _floored(moves)
         safe_odds, safe_moves = flat_odds.reshape(odds.shape), flat_moves.reshape(moves.shape)
-        least, log_single = min(least_odds, least_move), np.empty(len(single))
-        for code in range(len(single)):
-            log_single[code] = np.log(single[code])
+        least, log_single = min(least_odds, least_move), np.empty(single.shape)
+        for own in range(len(single)):
+            for code in range(single.shape[1]):
+                log_single[own, code] = np.log(single[own, code])
         uses, steps = np.zeros(odds.shape[1:]), np.zeros(moves.shape)
         for u in range(len(rows)):
             check_signals()
@@ -179,13 +181,13 @@ def _evaluator(classes: int) -> Any:
                 _collect(uses, 0.0 if exact else weight, safe_odds[own], d_odds[own])
                 _collect(steps, 0.0 if exact else weight, safe_moves, d_moves)
             for code in row:
-                if code < len(single):
-                    terms[u] += log_single[code]
-                    d_single[code] += weight / max(single[code], _FLOOR)
+                if code < single.shape[1]:
+                    terms[u] += log_single[own, code]
+                    d_single[own, code] += weight / max(single[own, code], _FLOOR)
         return terms, d_odds, d_moves, d_single
 
     vector, table = np.empty(0), np.empty((0, 0))
-    return _by_symbol(evaluate, 0, table.astype(np.uint8), table[None], table, vector, 0.0, vector)
+    return _by_symbol(evaluate, 0, table.astype(np.uint8), table[None], table, table, 0.0, vector)
 
 
 @cache
@@ -193,7 +195,7 @@ def likelihood_kernels(name: str, classes: int) -> tuple[Any, ...]:
     """The `Kernels` of an Op, in their order, for one of `KINDS`, with so many classes of gap.
 
     Their inputs are ``rows``, one unit each; ``odds``, one table for all units or one each; ``moves``;
-    ``single``, the background probability of each symbol; and ``stop``, for pairs.
+    ``single``, the background probability of each symbol beside each table; and ``stop``, for pairs.
     """
     evaluate, case = (
         _evaluator(classes),

@@ -69,7 +69,7 @@ class PairHMMRV(SimulatedRV):
         joints, opens, extends, mean_length = parameters[:4]
         members, stop = find_alphabet(self.alphabet).members, 1 / (1 + mean_length)
         moves = pair_moves(opens, extends, stop, self.mode == "local", pt)
-        single = members @ joints[0].sum(axis=1) * (1 - stop)
+        single = joints.sum(axis=2) @ members.T * (1 - stop)
         terms = SequenceTerms(self.mode, self.classes)
         return terms(
             value.reshape((value.shape[0], -1)), pair_odds(joints, members), moves[None], single, stop
@@ -85,7 +85,7 @@ class PairHMM(pm.Discrete):
     Parameters
     ----------
     joint : (1 or count, residue, residue)
-        The probability of each matched pair of residues. Every margin is the same background.
+        The probability of each matched pair of residues. Both margins are that pair's background.
     opens, extends : (class,)
         For each class of gap, the probability δ that one opens in a given sequence, and ε that it extends.
     mean_length

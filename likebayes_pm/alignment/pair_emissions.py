@@ -19,6 +19,7 @@ from likebayes_pm.phylo.reversible import reversible_matrices
 from likebayes_pm.phylo.substitution import Substitution, parse_substitution
 
 _DEFAULT_DISTANCE = {"DNA": 0.3, "protein": 1.0}
+_UNLIKE_LEVEL = 0.01
 
 
 def choose_substitution(
@@ -83,12 +84,23 @@ def matrix_joint(name: str, sequences: Sequence[str], given: Mapping[str, Any]) 
     return with_margins(joint.copy(), margin / margin.sum())
 
 
-def own_frequencies(alphabet: Alphabet, sequences: Sequence[str]) -> dict[str, float]:
-    """The composition of the sequences, which the related and the unrelated model must share.
+def pair_compositions(alphabet: Alphabet, codes: NDArray) -> NDArray:
+    """(1 or pair, residue): the frequencies that the related and the unrelated model must share.
 
-    Against any other, a bias that two strangers have in common would count as relatedness.
+    Against any but a pair's own, a bias that two strangers have in common would count as relatedness. A pair
+    takes the composition of all unless a G-test rejects it, so that like pairs gain no fit from their noise.
     """
-    return dict(zip(alphabet.residues, alphabet.composition_of(sequences).tolist(), strict=True))
+    from scipy.special import chdtri
+
+    counts = np.array([alphabet.counts(pair.ravel()) for pair in codes])
+    own, pooled = np.array(list(map(alphabet.composition, counts))), alphabet.composition(counts.sum(axis=0))
+    unlike = 2 * (counts * np.log(own / pooled)).sum(axis=1) > chdtri(len(pooled) - 1, _UNLIKE_LEVEL)
+    return np.where(unlike[:, None], own, pooled) if unlike.any() else pooled[None]
+
+
+def adjusted_joints(joint: NDArray, compositions: NDArray) -> NDArray:
+    """A score matrix's ``joint`` probabilities, adjusted to each of the ``compositions``."""
+    return np.array([with_margins(joint.copy(), margin) for margin in compositions])
 
 
 def fixed_joint(

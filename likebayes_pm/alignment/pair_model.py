@@ -8,12 +8,13 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from likebayes_pm.alignment.pair_distribution import MODES, PairHMM
-from likebayes_pm.alignment.pair_emissions import choose_substitution, own_frequencies
+from likebayes_pm.alignment.pair_emissions import choose_substitution, pair_compositions
 from likebayes_pm.alignment.pair_reading import as_pairs
 from likebayes_pm.alignment.pair_shortcuts import encoded_pairs
 from likebayes_pm.alignment.pair_states import gap_classes
 from likebayes_pm.alignment.pair_substitution import joint_variable
 from likebayes_pm.alignment.residues import AlphabetName
+from likebayes_pm.alignment.score_matrices import SCORE_MATRICES
 from likebayes_pm.core.building import building, claim, data, dimension, length
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.options import route
@@ -60,7 +61,7 @@ def pair_hmm(
     substitution
         A substitution model, or a score matrix such as "BLOSUM62", which is adjusted to the composition of
         the sequences. The default is HKY85 for DNA and LG for proteins, with that composition as their
-        ``frequencies``.
+        frequencies. A pair whose composition is unlike that of the rest keeps its own.
     mode
         "global" or "local" as in `align_pair`, or "unrelated" for the rival model of independent
         sequences, whose only parameter can be ``frequencies``.
@@ -90,12 +91,12 @@ def pair_hmm(
     sequences = [sequence for pair in pairs.values() for sequence in pair]
     by_default = substitution is None
     letters, substitution = choose_substitution(substitution, alphabet, sequences, protein_default="LG")
-    if by_default and frequencies is None:
-        frequencies = own_frequencies(letters, sequences)
     mean_length = max(sum(map(len, sequences)) / len(sequences), 1.0) if mean_length is None else mean_length
     if not 0 < mean_length < np.inf:
         raise InputError(f"mean_length is {mean_length!r}. Give a number above 0.")
     codes = encoded_pairs(pairs, letters, mean_length)
+    adapts = frequencies is None and (by_default or substitution in SCORE_MATRICES)
+    compositions = pair_compositions(letters, codes) if adapts else None
     one_class = long_gap_share is None or (isinstance(long_gap_share, int | float) and long_gap_share == 0)
     gaps = dict(
         zip(
@@ -117,7 +118,7 @@ def pair_hmm(
         pair = dimension("sequence_pair", pairs)
         dims = pair, dimension("member", "xy"), dimension("residue_number", range(1, codes.shape[2] + 1))
         distance_dims = None if mode == "unrelated" else () if shared_distance else (pair,)
-        joint = joint_variable(substitution, letters, given, distance_dims, sequences)
+        joint = joint_variable(substitution, letters, given, distance_dims, sequences, compositions)
         values = {key: pt.constant(0.5) if key in list(gaps)[:2] else None for key in gaps}
         for key in used:
             values[key] = parameter(

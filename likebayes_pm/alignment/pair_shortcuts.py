@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.alignment.decoding import check_size, decode
 from likebayes_pm.alignment.likelihood import SequenceShortcuts, check_padded_size
+from likebayes_pm.alignment.pair_emissions import adjusted_joints, pair_compositions
 from likebayes_pm.alignment.pair_reading import Two, as_pairs, two_sequences
+from likebayes_pm.alignment.pair_substitution import ADJUSTED_MATRIX, COMPOSITION
 from likebayes_pm.alignment.pairwise import PairAlignment, PairScheme, align_under
 from likebayes_pm.alignment.plots import plot_dots
 from likebayes_pm.alignment.residues import PAD, Alphabet, check_kind, padded
@@ -43,7 +46,19 @@ class PairShortcuts(SequenceShortcuts):
         pairs = as_pairs(data, y)
         check_kind([sequence for pair in pairs.values() for sequence in pair], self.alphabet)
         codes = encoded_pairs(pairs, self.alphabet, self.value.shape[2] / _ROOM - 1)
-        return self.replaced(codes, list(pairs))
+        new, compositions = self.replaced(codes, list(pairs)), pair_compositions(self.alphabet, codes)
+        values = dict(new.values)
+        for variable in ancestors(self.inputs[:1]):
+            name = (variable.name or "").rpartition("::")[2] if variable in self.model.data_vars else ""
+            if name == COMPOSITION:
+                values[variable.name] = compositions
+            elif name == ADJUSTED_MATRIX:  # adjusting it again gives what adjusting the original would
+                values[variable.name] = adjusted_joints(variable.get_value()[0], compositions)
+        return NewData(values, new.coords)
+
+    def with_multiplicities(self, counts: NDArray) -> NDArray | None:
+        """Pairs that have probabilities of their own must keep their places, and so are weighted."""
+        return super().with_multiplicities(counts) if shape_of(self.inputs[0])[0] == 1 else None
 
     def statistics(self, data: NDArray) -> dict[str, float]:
         """Adds how alike the members of a pair are, by measures that need no alignment."""

@@ -80,7 +80,7 @@ class ProfileHMMRV(SimulatedRV):
         if self.aligned:
             single = np.tile(np.r_[single, np.zeros(INSERT - len(single))], 2)
         return SequenceTerms("aligned" if self.aligned else "unaligned")(
-            value, odds[None], moves, single, 0.0
+            value, odds[None], moves, single[None], 0.0
         )
 
 

@@ -57,14 +57,19 @@ def add_evolution(
     given: Mapping[str, Parameter],
     groups: Groups | None = None,
     rate_matrix: Any = None,
+    roots: Variable | None = None,
 ) -> Evolution:
-    """Add the parameters of ``substitution`` to the current model. ``given`` has the user's keywords."""
+    """Add the parameters of ``substitution`` to the current model. ``given`` has the user's keywords.
+
+    ``roots``, with a row for each group, replaces the frequencies of a named model.
+    """
     groups = groups or Groups()
     refuse_unused(given, substitution.parameters, substitution.name)
     states = dimension("character", alignment.states)
     if rate_matrix is None:
         values = _exchange_values(alignment, substitution, given, groups)
-        roots = _frequencies(alignment, substitution, given.get("frequencies"), groups, states)
+        if roots is None:
+            roots = _frequencies(alignment, substitution, given.get("frequencies"), groups, states)
         matrices = ReversibleMatrices()(values, substitution.groups(len(alignment.states)), roots)
         reversible = True
     else:

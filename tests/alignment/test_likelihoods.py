@@ -139,10 +139,10 @@ def test_gradients_match_finite_differences(kind, classes, zeros):
     rng = np.random.default_rng(classes)
     if kind in ("aligned", "unaligned"):
         tokens = [[0, 33, 1, 2], [64, 64, 3, 35]] if kind == "aligned" else [[0, 1, 1, 2, 3], [3, 2]]
-        rows, shapes = padded([np.array(t) for t in tokens], 6), [(1, 4, 4), (4, 7), (4,)]
+        rows, shapes = padded([np.array(t) for t in tokens], 6), [(1, 4, 4), (4, 7), (1, 4)]
     else:
         rows = pair_array([([0, 1, 2, 3, 0], [3, 1, 0]), ([2, 2], [2, 1, 0, 2])], 6).reshape(2, -1)
-        shapes = [(2, 4, 4), (1, 1 + 6 * classes), (4,)]
+        shapes = [(2, 4, 4), (1, 1 + 6 * classes), (2, 4)]
     inputs = [rng.uniform(0.2, 1, shape) for shape in shapes]
     if zeros:
         inputs[0][0, 1, 1] = inputs[1][0, 4] = 0.0
@@ -164,7 +164,7 @@ def test_gradients_match_finite_differences(kind, classes, zeros):
 
 def test_bad_parameters_and_codes_give_minus_infinity():
     op, rows = SequenceTerms("global"), pair_array([([0, 1], [1])], 3).reshape(1, -1)
-    good = [np.ones((1, 4, 4)), np.ones((1, 7)), np.ones(4), 0.5]
+    good = [np.ones((1, 4, 4)), np.ones((1, 7)), np.ones((1, 4)), 0.5]
     for bad in (-0.1, np.nan):
         assert Total(op).run(rows, good[0], good[1] * bad, *good[2:])[0] == -np.inf
     assert op.run(np.where(rows == PAD, PAD, 9), *good)[0] == -np.inf
