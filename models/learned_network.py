@@ -1,6 +1,7 @@
 """Learn a Bayesian network from a table, and set it against sparser graphs."""
 
 from pathlib import Path
+from typing import Literal
 
 import pymc as pm
 
@@ -11,7 +12,7 @@ def build(
     table: Path | None = None,
     score: str = "auto",
     max_parents: int | None = None,
-    kind: str = "auto",
+    kind: Literal["auto", "discrete", "gaussian"] = "auto",
     search_seed: int = 1,
 ) -> dict[str, pm.Model]:
     """The best graph, the best with at most one parent a node, and independent columns.

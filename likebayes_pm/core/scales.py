@@ -117,7 +117,7 @@ class DataScale[S: (Rate, Spread)]:
     @property
     def summary(self) -> S:
         """The summary of this call's data and that of the calls before it."""
-        return self.own.pooled([*(call.own for call in self.pool), self.own])
+        return self.own.pooled([call.own for call in self.pool] + [self.own])
 
     def data(self, name: str, setting: Callable[[S], Any], dims: Sequence[str] | None = None) -> Variable:
         """Add ``pm.Data`` that holds ``setting(summary)``. A later call on the same quantity updates it."""
