@@ -20,7 +20,7 @@ TRUTH = {"distance": 0.3, "kappa": 4.0, "gap_open": 0.05, "gap_extend": 0.6}
 
 
 def simulated_pairs(count, mean_length, seed):
-    model = lb.pair_hmm([("A", "A")] * count, mean_length=mean_length, **TRUTH)
+    model = lb.pair_hmm([("A", "A")] * count, substitution="K80", mean_length=mean_length, **TRUTH)
     [family] = shortcuts(model)
     codes = family.rv.owner.op.simulate(np.random.default_rng(seed), *current_values(family.inputs))
     return [tuple(map(DNA.decode, pair)) for pair in codes]
@@ -209,7 +209,8 @@ def test_the_posterior_and_evidence_of_a_distance_match_quadrature():
     model = lb.pair_hmm(*DNA_PAIR, substitution="JC69", gap_open=0.1, gap_extend=0.4)
     grid = np.linspace(0, 1, 400) ** 2 * 15
     options = {"substitution": "JC69", "gap_open": 0.1, "gap_extend": 0.4}
-    density = np.exp([lb.align_pair(*DNA_PAIR, distance=t, **options).log_probability - t for t in grid])
+    likelihood = np.exp([lb.align_pair(*DNA_PAIR, distance=t, **options).log_probability for t in grid])
+    density = likelihood * stats.halfnorm.pdf(grid, scale=0.4)
     total = integrate.simpson(density, x=grid)
     posterior = lb.sample(model, random_seed=1, progressbar=False)
     mean = integrate.simpson(density * grid, x=grid) / total
