@@ -17,6 +17,7 @@ from likebayes_pm.core.result import Result
 from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.prediction import predict
+from likebayes_pm.inference.roles import likelihood_potentials
 
 _SIMULATIONS, _FEWEST_SIMULATIONS, _MOST_SIMULATED_VALUES = 200, 40, 10**7
 _FALSE_ALARMS = 0.05  # the chance, at most, that a true model misses any of its statistics
@@ -76,6 +77,10 @@ def predictive_check(
 
 def routine_check(model: pm.Model, posterior: xr.DataTree | None, random_seed: int) -> pd.DataFrame:
     """The table of a `predictive_check` with as many simulations as are quick to make."""
+    if names := [term.name for term in likelihood_potentials(model)]:
+        raise ModelError(
+            f"The likelihood includes the Potential {listing(names)}, which cannot be simulated."
+        )
     size = sum(shortcut.value.size for shortcut in shortcuts(model))
     if (draws := min(_SIMULATIONS, _MOST_SIMULATED_VALUES // max(size, 1))) < _FEWEST_SIMULATIONS:
         raise ModelError("The data are too large to simulate by default. Use predictive_check.")

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.draws import count_draws, parameter_draws
-from likebayes_pm.core.errors import ModelError, listing
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
 from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed
 from likebayes_pm.core.shortcuts import Point
@@ -25,6 +25,7 @@ from likebayes_pm.inference.pointwise import (
 )
 from likebayes_pm.inference.posterior_check import FEWEST_DRAWS, as_posterior, require_own_posterior
 from likebayes_pm.inference.roles import imputed_jointly, require_split, role
+from likebayes_pm.inference.unreached import unreached_units
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
@@ -141,10 +142,22 @@ def loo(
     columns = (
         np.concatenate([block[:, places[i]] for block, places in blocks]) for i in range(which.max() + 1)
     )
-    elpd, fitted, pareto_k = np.array([_leave_out(column, efficiency) for column in columns])[which].T
+    found = [(*_leave_out(column, efficiency), column.min()) for column in columns]
+    elpd, fitted, pareto_k, lowest = np.array(found)[which].T
+    counts, good_k = counts[counts > 0], min(1 - 1 / np.log10(max(size, 100)), 0.7)
     if model.free_RVs and size < FEWEST_DRAWS:
         pareto_k = np.full_like(pareto_k, np.inf)
-    counts, good_k = counts[counts > 0], min(1 - 1 / np.log10(max(size, 100)), 0.7)
+    else:
+        with np.errstate(all="ignore"):
+            unreached = unreached_units(model, groups, draws, counts, lowest)
+        if unreached.any():
+            pareto_k[unreached] = np.inf
+            warn(
+                f"LOO is too high: without one {unit}, the parameters can take values that no draw has. That was "
+                f"found for {counted(int(unreached.sum()), 'term')}, now with an infinite Pareto k. Sum out any "
+                "discrete latent variable, refit without each such term, or compare by evidence.",
+                ReliabilityWarning,
+            )
 
     estimate = float(counts @ elpd)
     listed = counts if total <= _MOST_LISTED else 1

@@ -141,7 +141,7 @@ def alarms(tree: xr.DataTree, names: Sequence[str] | None = None) -> list[str]:
     divergent, too_deep = (count / total for count in _failed_transitions(tree))
     found = []
     if own := tree.attrs.get("problems"):
-        found.append(f"{own[0].upper()}{own[1:]}. Run more draws.")
+        found.append(f"{own[0].upper()}{own[1:]}. {tree.attrs.get('advice', 'Run more draws.')}")
     if rhat > ALARMING_RHAT:
         found.append(
             f"The chains disagree: R-hat is {rhat:.2f} for {name}. Run more draws, or look for several modes."

@@ -12,6 +12,7 @@ import pymc as pm
 from numpy.typing import NDArray
 from pymc.logprob.transforms import CircularTransform
 
+from likebayes_pm.inference.angles import nearest_turn
 from likebayes_pm.inference.density import POSTERIOR, Target, Weights
 from likebayes_pm.inference.priors import transform_steps
 from likebayes_pm.inference.signs import SignFlip, find_sign_flips
@@ -35,7 +36,7 @@ def wrap(points: NDArray, circular: NDArray, centre: NDArray | float = 0.0) -> N
     """``points`` with their ``circular`` coordinates brought within half a turn of ``centre``."""
     if not circular.any():
         return points
-    return np.where(circular, centre + (points - centre + np.pi) % (2 * np.pi) - np.pi, points)
+    return np.where(circular, nearest_turn(points, centre), points)
 
 
 @dataclass(frozen=True)

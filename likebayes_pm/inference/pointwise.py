@@ -130,6 +130,13 @@ def pointwise_terms(model: pm.Model, draws: Point) -> dict[str, NDArray]:
     return dict(zip(work.unit_terms, values, strict=True))
 
 
+def log_prior_terms(model: pm.Model, draws: Point) -> dict[str, NDArray]:
+    """Each term of the prior at each draw, on its variable's own scale."""
+    work = workspace(model)
+    values = work.evaluate("log prior", lambda: list(work.terms.prior.values()), draws, stable=True)
+    return dict(zip(work.terms.prior, values, strict=True))
+
+
 def grouped_terms(model: pm.Model, groups: list[list[Units]], draws: Point) -> NDArray:
     """A row for each draw, with one term for each unit of ``groups`` that occurs in the data."""
     found = pointwise_terms(model, draws)

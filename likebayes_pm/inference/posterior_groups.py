@@ -15,7 +15,7 @@ from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.angles import mark_angles
 from likebayes_pm.inference.cross_validation import stored_terms
-from likebayes_pm.inference.pointwise import units
+from likebayes_pm.inference.pointwise import log_prior_terms, units
 from likebayes_pm.inference.provenance import other_data, provenance
 from likebayes_pm.inference.workspace import workspace
 
@@ -98,14 +98,13 @@ def _terms_add_up(model: pm.Model) -> bool:
 
 def _log_priors(model: pm.Model, draws: Point) -> dict[str, NDArray]:
     """Each term of the prior, on its variable's own scale; none if a draw has rounded onto an edge."""
-    work = workspace(model)
-    values = work.evaluate("log prior", lambda: list(work.terms.prior.values()), draws, stable=True)
-    if not all(np.isfinite(array).all() for array in values):
+    terms = log_prior_terms(model, draws)
+    if not all(np.isfinite(term).all() for term in terms.values()):
         return {}
     # A term keeps its axes only if they are the first of its variable's, whose labels it then takes.
     return {
         name: term
         if name in draws and term.shape == draws[name].shape[: term.ndim]
         else term.reshape(len(term), -1).sum(axis=1)
-        for name, term in zip(work.terms.prior, values, strict=True)
+        for name, term in terms.items()
     }

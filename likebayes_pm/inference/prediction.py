@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import count_draws, labelled, parameter_draws, require_room
-from likebayes_pm.core.errors import ModelError, counted
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
@@ -22,7 +22,7 @@ from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.new_data import with_data
 from likebayes_pm.inference.pointwise import count_units, pointwise_terms, total_log_likelihood, units
-from likebayes_pm.inference.roles import require_split
+from likebayes_pm.inference.roles import likelihood_potentials, require_split
 from likebayes_pm.inference.simulation import predictive_draws
 from likebayes_pm.inference.workspace import workspace
 
@@ -124,6 +124,12 @@ def predict(
     """
     if not model.observed_RVs:
         raise ModelError("The model has no observed variable to simulate; a Potential cannot be simulated.")
+    if names := [term.name for term in likelihood_potentials(model)]:
+        warn(
+            f"The simulations leave out {listing(names)}, a Potential in the likelihood, and so any censoring, "
+            "truncation or dependence that it stands for. Write it as a distribution, such as pm.Censored.",
+            ReliabilityWarning,
+        )
     rng = np.random.default_rng(resolve_seed(random_seed))
     values = parameter_draws(model, result)
     with with_data(model, data, observed, more):
@@ -133,13 +139,7 @@ def predict(
         if (available := count_draws(values)) not in (1, draws):
             chosen = rng.choice(available, draws, replace=draws > available)
             values = {name: array[chosen] for name, array in values.items()}
-        try:
-            simulated = predictive_draws(model, values, rng, draws)
-        except NotImplementedError as error:
-            raise ModelError(
-                "The data cannot be simulated, as a distribution has no simulator. Give a CustomDist its "
-                "random= or dist=."
-            ) from error
+        simulated = predictive_draws(model, values, rng, draws)
         groups = {
             "posterior_predictive": labelled(
                 model, {n: v[None] for n, v in simulated.items()}, ("chain", "draw")

@@ -48,7 +48,7 @@ def find_modes(target: Target, starts: list[NDArray]) -> list[Mode]:
             continue
         found = refine(objective, found, (chart, start))
         curvature = decompose(hessian(objective, found), objective, found)
-        if not curvature.flat.size:
+        if curvature.root.shape[1] == len(start):  # no direction is flat, or ends at an edge
             log_mass = found.value + (len(start) * np.log(2 * np.pi) - curvature.log_determinant) / 2
             modes.append(Mode(found.x, curvature.root, float(log_mass)))
     return sorted(modes, key=lambda mode: -mode.log_mass)

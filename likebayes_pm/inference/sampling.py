@@ -9,10 +9,11 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
+from pymc.logprob.transforms import CircularTransform
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import require_room
-from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, warn
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing, warn
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import usable_cores
@@ -23,6 +24,7 @@ from likebayes_pm.inference.density import Target
 from likebayes_pm.inference.diagnostics import alarms
 from likebayes_pm.inference.discrete import compound_steps
 from likebayes_pm.inference.nuts import Chains, run_nuts
+from likebayes_pm.inference.periodic import circular_parameters
 from likebayes_pm.inference.posterior_groups import posterior_tree
 from likebayes_pm.inference.priors import require_proper
 from likebayes_pm.inference.sampler_options import flattened, for_nutpie
@@ -33,6 +35,7 @@ from likebayes_pm.inference.workspace import workspace
 
 _CHAINS = 4
 _STATISTICS = 8  # numbers that a sampler records with each draw
+_AT_THE_CUT = 0.02  # the least distance of a draw from the end of a circle, over the median distance
 
 
 @route
@@ -150,7 +153,27 @@ def _run(model: pm.Model, method: str, seed: int, options: dict[str, Any], setti
             attrs["problems"] = "the particles did not all reach the posterior"
         return _Run("smc", _labelled_alike(model, target, points), {}, attrs)
     run = posterior_chains(model, target, seed=seed, **options, **settings)
-    return _Run("nuts", _labelled_alike(model, target, run.flat), run.statistics, {"tune": run.tune})
+    values, attrs = _labelled_alike(model, target, run.flat), {"tune": run.tune}
+    if names := _cut_circles(model, values):
+        attrs["problems"] = (
+            f"the circular {listing(names)} reaches the end of its range, which no chain can cross"
+        )
+        attrs["advice"] = "Write it in radians, with a pm.VonMises prior."
+    return _Run("nuts", values, run.statistics, attrs)
+
+
+def _cut_circles(model: pm.Model, values: Point) -> list[str]:
+    """The periodic variables that were sampled on an interval, and whose draws press against its ends.
+
+    Part of such a posterior lies beyond the end. If every chain starts on one side, they agree and are wrong.
+    """
+    names = []
+    for name, (lower, period) in circular_parameters(workspace(model)).items():
+        distances = np.minimum(values[name] - lower, lower + period - values[name])
+        pressed = distances.min(axis=0) < _AT_THE_CUT * np.median(distances, axis=0)
+        if pressed.any() and not isinstance(model.rvs_to_transforms[model[name]], CircularTransform):
+            names.append(name)
+    return names
 
 
 def _require_room_for_all(model: pm.Model, one_draw: Point, count: int) -> None:

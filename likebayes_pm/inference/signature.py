@@ -95,6 +95,19 @@ def _sums_are_fixed(rv: Variable, value: NDArray) -> bool:
     return isinstance(op, (pm.Dirichlet, pm.StickBreakingWeights, pm.ZeroSumNormal))
 
 
+def _is_rows_of_counts(space: SampleSpace) -> bool:
+    """Whether each observation counts the outcomes of a fixed number of trials."""
+    return space.counts is None and space.log_orderings > 0
+
+
+def _pooled(space: SampleSpace) -> SampleSpace:
+    """Rows of counts as one table of their trials' outcomes. Any other space is left as it is."""
+    if not _is_rows_of_counts(space):
+        return space
+    totals = np.sum(space.observations, axis=0)
+    return SampleSpace(np.arange(len(totals)), True, totals)
+
+
 def data_signature(model: pm.Model) -> DataSignature:
     found = shortcuts(model)
     spaces = [_sample_space(shortcut) for shortcut in found]
@@ -104,7 +117,10 @@ def data_signature(model: pm.Model) -> DataSignature:
         digests["successes"] = checksum(
             [_hashes(values[0][:, 1])]
         )  # failures and successes, observed as the latter
-    if all(s.counts is None for s in spaces) and sum(v.size for v in values) <= 10**6:
+    if any(map(_is_rows_of_counts, spaces)):
+        pooled = [_pooled(space) for space in spaces]
+        digests["outcomes"] = _digests("", pooled, [np.asarray(s.observations) for s in pooled])["contents"]
+    elif all(s.counts is None for s in spaces) and sum(v.size for v in values) <= 10**6:
         digests["cells"] = _multiset([_hashes(v.ravel()) for v in values], [np.ones(v.size) for v in values])
     if spaces and all(
         s.labels is not None and np.isin(v, np.arange(len(s.labels))).all()
@@ -146,11 +162,22 @@ def _successes_as_counts(a: DataSignature, b: DataSignature) -> bool:
     )
 
 
+def _rows_as_trials(a: DataSignature, b: DataSignature) -> bool:
+    """Whether one has as rows of counts the trials that the other lists, or counts group by group."""
+    return any(x.digests.get("outcomes") == y.digests["contents"] for x, y in ((a, b), (b, a)))
+
+
+def _same_rows(a: DataSignature, b: DataSignature) -> bool:
+    """Whether both give the probability of the same list of rows, even if only one knows that they are counts."""
+    listed = "listing" in a.digests and "listing" in b.digests
+    return _successes_as_counts(a, b) or (listed and a.digests["contents"] == b.digests["contents"])
+
+
 def _difference(a: DataSignature, b: DataSignature) -> str | None:
     """Why two likelihoods cannot be compared, as the end of a sentence."""
     if a.given != b.given:
         return f"one conditions on {a.given or 'nothing'} and the other on {b.given or 'nothing'}"
-    if _successes_as_counts(a, b) and a.discrete == b.discrete:
+    if (_successes_as_counts(a, b) or _rows_as_trials(a, b)) and a.discrete == b.discrete:
         return None
     prefix = "labelled " if "labels" in a.digests and a.digests["labels"] == b.digests.get("labels") else ""
 
@@ -193,7 +220,12 @@ def alignment_offsets(signatures: Mapping[str, DataSignature]) -> dict[str, floa
                     f"{other!r} and {name!r} cannot be compared, because they are not models of the same data: "
                     f"{reason}. Build both from the same observations."
                 )
-    orderings = [signature.log_orderings for _, signature in visible]
-    alike = not orderings or np.allclose(orderings, orderings[0], rtol=1e-12, atol=1e-9)
-    alike = alike or any(_successes_as_counts(visible[0][1], signature) for _, signature in visible)
-    return {name: 0.0 if alike else -signature.log_orderings for name, signature in signatures.items()}
+    orderings = {
+        name: max(
+            [own.log_orderings, *(other.log_orderings for _, other in visible if _same_rows(own, other))]
+        )
+        for name, own in signatures.items()
+    }
+    seen = [orderings[name] for name, _ in visible]
+    alike = not seen or np.allclose(seen, seen[0], rtol=1e-12, atol=1e-9)
+    return {name: 0.0 if alike else -log for name, log in orderings.items()}
