@@ -7,11 +7,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.core.errors import LikebayesError, ModelError, ReliabilityWarning, choose, listing
 from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
@@ -29,6 +31,7 @@ from likebayes_pm.inference.roles import require_split
 from likebayes_pm.inference.sampling import sample
 from likebayes_pm.inference.signature import DataSignature, data_signature
 from likebayes_pm.inference.summaries import entries, summary
+from likebayes_pm.inference.symmetry import declared_symmetries, find_symmetries, labelled_like
 from likebayes_pm.inference.workspace import workspace
 
 TOLERANCE = 0.015
@@ -195,7 +198,29 @@ def with_posterior(started: Analysis, on_stage: OnStage, **sampling: Any) -> Ana
     settings: dict[str, Any] = {"log_likelihood": False} | sampling
     with _stage("sampling the posterior", on_stage):
         posterior = sample(model, random_seed=started.provenance.random_seed, **settings)
-    return replace(started, posterior=posterior, diagnostics=diagnose(posterior))
+        sampled = replace(started, posterior=posterior, diagnostics=diagnose(posterior))
+        return _with_one_labelling(sampled, posterior)
+
+
+def _with_one_labelling(analysis: Analysis, posterior: xr.DataTree) -> Analysis:
+    """Move the ML fit of a hand-written mixture to the labelling in which the posterior was drawn."""
+    fit, model = analysis.fit, analysis.model
+    if fit is None or posterior.attrs.get("method") not in ("nuts", "smc"):
+        return analysis
+    if declared_symmetries(model, target := workspace(model).target()):  # a family orders its own states
+        return analysis
+    draws = parameter_draws(model, posterior)
+    start = labelled_like(find_symmetries(model, target), fit.point, draws)
+    if all(np.array_equal(start[name], fit.point[name], equal_nan=True) for name in start):
+        return analysis
+    try:
+        moved = fit_ml(model, starts=start)
+    except LikebayesError:
+        note = "The ML estimates list the exchangeable components in another order than the posterior."
+        return replace(analysis, notes=(*analysis.notes, note))
+    if "agreeing starts" in fit.computed:  # the record of the search stays that of the first fit
+        moved.computed["agreeing starts"] = fit.computed["agreeing starts"]
+    return replace(analysis, fit=replace(moved, maxima=fit.maxima, provenance=fit.provenance))
 
 
 def with_evidence(

@@ -20,6 +20,9 @@ from likebayes_pm.inference.simulation import prior_draws
 type Starts = int | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 BLIND = 8
+_HOPELESS = (
+    1e6  # times the log density at the centre; a chain that starts further down never finds a step size
+)
 
 
 def given_values(model: pm.Model, point: Mapping[str, Any], argument: str) -> dict[str, Any]:
@@ -80,7 +83,7 @@ def chain_start(
     given = given_values(model, initvals or {}, "initvals")
     points = [start | given for start in family_starts(model, rng, chains)] or [given] * bool(given)
     starts = [layout.vector(point) for point in points] or [layout.centre]
-    for jitter in (0.1 if points else 1.0, 0.01, 0.0):
+    for jitter in (0.1 if points else _blind_jitter(target), 0.01, 0.0):
         start = among(starts, jitter)
         for _ in range(10):
             values, _, gradient = target.evaluate(start(rng)[None])
@@ -88,3 +91,15 @@ def chain_start(
                 return start
     target.raise_errors(starts[0])
     raise impossible(model, layout.point(starts[0]))
+
+
+def _blind_jitter(target: Target) -> float:
+    """PyMC's scatter of 1, or less where that is astronomical, as for a slope on age under a log link."""
+    centre = target.layout.centre
+    offsets = np.random.default_rng(0).uniform(-1, 1, (10, len(centre)))
+    floor = -_HOPELESS * (1 + abs(target.evaluate(centre[None])[0][0]))
+    for jitter in (1.0, 0.1, 0.01):
+        values = target.evaluate(centre + jitter * offsets)[0]
+        if not (values[np.isfinite(values)] < floor).any():
+            break
+    return jitter

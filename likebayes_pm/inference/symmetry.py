@@ -117,6 +117,15 @@ def relabel(symmetries: Sequence[Symmetry], draws: Point, best: int = 0) -> tupl
     return draws, labellings
 
 
+def labelled_like(symmetries: Sequence[Symmetry], point: Point, draws: Point) -> Point:
+    """``point`` in the labelling that the first of ``draws`` has."""
+    moved = {name: np.asarray(value)[None] for name, value in point.items()}
+    for symmetry in symmetries:
+        labelling = Labelling(symmetry, draws)
+        moved = symmetry.apply(moved, labelling.order(moved)[0][np.argsort(labelling.order(draws)[0])])
+    return {name: values[0] for name, values in moved.items()}
+
+
 def declared_symmetries(model: pm.Model, target: Target) -> list[Symmetry]:
     """The symmetries over the state dimensions that families name, where the model really has them."""
     groups = [group for shortcut in shortcuts(model) for group in shortcut.state_groups() if group]

@@ -29,7 +29,7 @@ _NEGLIGIBLE = 0.05  # share of the moves
 def unreached_units(
     model: pm.Model, groups: list[list[Units]], draws: Point, counts: NDArray, lowest: NDArray
 ) -> NDArray:
-    """A flag for each column of `grouped_terms`. It stands for ``counts`` units, and never fell below ``lowest``."""
+    """A flag for each column of `grouped_terms`, given its ``counts`` of units and its ``lowest`` term."""
     flagged, rng = np.zeros(len(counts), dtype=bool), np.random.default_rng(0)
     if not (coordinates := list(_coordinates(model, draws))[:_MOST_COORDINATES]):
         return flagged

@@ -127,3 +127,27 @@ def test_chains_that_agree_on_one_side_of_a_cut_circle_are_flagged():
     assert any("end of its range" in problem for problem in lb.diagnose(posterior).problems)
     pm.set_data({"seen": 2 + spread}, model=model)
     assert not lb.diagnose(lb.sample(model, initvals={"direction": 3.0}, **QUIET)).problems
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [[2.0, 20.0, 60.0], [60.0, 2.0, 20.0], [20.0, 2.0, 60.0]])
+def test_a_mixtures_ml_estimates_have_the_posteriors_labelling(start):
+    y = np.random.default_rng(0).poisson(np.repeat([2, 20, 60], [20, 30, 50]))
+    with pm.Model() as model:
+        components = pm.Poisson.dist(pm.Gamma("rate", 2, 0.1, shape=3))
+        pm.Mixture("y", pm.Dirichlet("w", np.ones(3)), components, observed=y)
+    table = lb.analyse(model, initvals={"rate": np.array(start)}, draws=300, **QUIET).summary()
+    assert (abs(table["ml"] - table["mean"]) < table["sd"]).all()
+
+
+@pytest.mark.slow
+def test_chains_start_within_reach_under_a_log_link_with_raw_covariates():
+    rng = np.random.default_rng(9)
+    age, smokes, years = rng.uniform(30, 80, 50), rng.integers(0, 2, 50), rng.uniform(1e3, 5e4, 50)
+    design = np.column_stack([np.ones(50), age, smokes, smokes * age])
+    deaths = rng.poisson(years * np.exp(design @ [-11, 0.05, 1.5, -0.015]))
+    with pm.Model() as model:
+        b = pm.Normal("b", 0, [20, 1, 5, 1], shape=4)
+        pm.Poisson("deaths", years * pm.math.exp(design @ b), observed=deaths)
+    for seed in range(4):
+        assert lb.diagnose(lb.sample(model, 600, **QUIET | {"random_seed": seed})).max_r_hat < 1.05
