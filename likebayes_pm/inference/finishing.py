@@ -104,7 +104,11 @@ def _snap_plateau(function: Objective, optimum: Optimum) -> Optimum:
         return function(np.where(mask, optimum.u * factor, optimum.u))[0] - optimum.value
 
     for mask in (*each, real):
-        if all(height(mask, factor) >= -optimum.rounding for factor in (3.0, 1e3)):
+        # The exponential of a coordinate overflows long before the last of these, which then says nothing.
+        further = (height(mask, factor) for factor in (3.0, 10.0, 1e3))
+        if height(mask, 1.5) >= -optimum.rounding and not any(
+            -np.inf < h < -optimum.rounding for h in further
+        ):
             needed = [
                 one for one in each if (one & mask).any() and height(one, 0.0) < -1e4 * optimum.rounding
             ]
@@ -146,12 +150,33 @@ def _log_sizes(chart: Chart, u: NDArray) -> NDArray:
     return np.log(chart.scales) + 2 * np.log(np.sinh(np.clip(abs(u), 1e-150, 300)))
 
 
+def _back_from_plateau(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray]) -> Optimum:
+    """Bring each positive parameter that ran towards infinity back to the first place that is no worse.
+
+    One step can land so far out on the plateau that it looks flat both ways, and hides any finite maximum.
+    """
+    chart, x, value = optimum.chart, optimum.x, optimum.value
+    origin, positive = start[0].unconstrained(start[1]), chart.positions[chart.kinds == HALF_LINE]
+    moved = False
+    for i in positive[(x - origin)[positive] > _RUNAWAY] if np.isfinite(value) else ():
+        for log_size in np.arange(origin[i] + _RUNAWAY / 2 + 1, min(x[i], origin[i] + 5 * _RUNAWAY), 2):
+            trial = np.where(np.arange(len(x)) == i, log_size, x)
+            if (height := objective(trial)[0]) >= value - optimum.rounding:
+                x, value, moved = trial, height, True
+                break
+    if not moved:
+        return optimum
+    chart, u = chart.around(x)
+    return replace(optimum, chart=chart, u=u, value=value)
+
+
 def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray]) -> Optimum:
     """Finish what `ascend` began: rescale, polish, settle the boundaries and judge convergence.
 
     ``start`` is where the ascent set out, against which a parameter is seen to have run away.
     """
     small = optimum.affords_hessian
+    optimum = _back_from_plateau(objective, optimum, start)
     if small and np.isfinite(optimum.value):  # the usual case needs only a polish
         chart, u = optimum.chart.around(optimum.x)
         settled = settle_bounds(
@@ -162,7 +187,7 @@ def refine(objective: Objective, optimum: Optimum, start: tuple[Chart, NDArray])
     for _ in range(4):
         chart, u = optimum.chart.around(optimum.x)
         before = optimum.value
-        optimum = ascend(objective, chart, u)
+        optimum = _back_from_plateau(objective, ascend(objective, chart, u), start)
         if not np.isfinite(optimum.value) or optimum.value - before < 10 * optimum.rounding:
             break
     else:

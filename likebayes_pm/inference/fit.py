@@ -316,6 +316,8 @@ class Fit(Displayed, Result):
     @property
     def search_doubts(self) -> tuple[str, ...]:
         """A sentence for each sign that this is not the highest maximum."""
+        if "rounding error" in self.computed:
+            return ("a shape parameter grew so large that the likelihood is lost in rounding error",)
         doubts = [] if self.converged else ["the optimiser did not converge"]
         if "agreeing starts" in self.computed:
             agreeing, count = self.computed["agreeing starts"]

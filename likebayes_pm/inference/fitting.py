@@ -37,6 +37,8 @@ from likebayes_pm.inference.summit import Summit
 from likebayes_pm.inference.symmetry import declared_symmetries, relabel
 from likebayes_pm.inference.workspace import Workspace, workspace
 
+_LOST_DIGITS = 1e-2  # log units of rounding error
+
 
 @route
 def fit_ml(
@@ -192,8 +194,9 @@ def _optimise(
     )
     if disagreement is not None:
         fit.computed["agreeing starts"] = disagreement
+    advice = "Give it a prior with an upper bound" if "rounding error" in fit.computed else "Try more starts"
     for doubt in fit.search_doubts:
-        warn(f"{doubt.capitalize()}. Try more starts.", ReliabilityWarning)
+        warn(f"{doubt.capitalize()}. {advice}.", ReliabilityWarning)
     return fit
 
 
@@ -254,6 +257,8 @@ def _from_summit(summit: Summit, seed: int, blind: bool, **fields: Any) -> Fit:
 
     free, computed = ~chart.redundant(optimum.u), _latent_record(problem, x)
     n_parameters, signs = int(free.sum()), np.zeros(len(x))
+    if not optimum.regular and (error := problem.rounding_error(x)) > _LOST_DIGITS:
+        computed["rounding error"] = error
     if optimum.regular:
         computed["flat"] = ()
     elif optimum.affords_hessian or (blind and len(optimum.u) <= MEDIUM):

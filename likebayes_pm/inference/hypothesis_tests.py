@@ -248,8 +248,8 @@ def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
             )
             for (name, value), q in zip(values.items(), quantities, strict=True)
         ]
-        target = np.concatenate([part.ravel() for part in targets])
         profile = Profile(summit, lambda points: np.hstack([q.function(points) for q in quantities]))
+        target = profile.compress(np.concatenate([part.ravel() for part in targets]))
         scale = np.fmax(
             abs(target - profile.top.values), np.nan_to_num(summit.errors(profile.function), posinf=0)
         )

@@ -65,7 +65,8 @@ def likelihood_intervals(summit: Summit, quantity: Quantity, method: str, prob: 
             return np.sqrt(profile.score(point))
 
         deviate = score if method == "score" else None
-        bounds.append([profile.limit(sign, critical_value(prob), error, deviate) for sign in (-1, 1)])
+        ends = [profile.limit(sign, critical_value(prob), error, deviate) for sign in (-1, 1)]
+        bounds.append(profile.expand(np.array(ends)))
         _check_height(profile)
     return np.array(bounds)
 
@@ -76,12 +77,13 @@ def profile_curves(summit: Summit, quantity: Quantity, points: int | NDArray, pr
         if isinstance(points, int):
             [estimate] = profile.top.values
             ends = np.array([profile.limit(sign, critical_value(prob), error) for sign in (-1, 1)])
+            ends = np.where(np.isinf(ends) & (np.sign(ends) == profile.infinite_signs), estimate, ends)
             reach = 10 * (max([abs(estimate), *abs(ends[np.isfinite(ends)] - estimate)]) or 1e-3)
             lower, upper = np.clip(ends, estimate - reach, estimate + reach)
-            grids.append(_spread(lower, upper, estimate, points))
+            grids.append(profile.expand(_spread(lower, upper, estimate, points)))
         else:
             grids.append(points)
-        heights.append(profile.curve(grids[-1]))
+        heights.append(profile.curve(profile.compress(grids[-1])))
         _check_height(profile)
     labels = quantity.estimate
     dims, shape = (*labels.dims, "point"), (*labels.shape, -1)

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import ModelError
-from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.graphs import interpret, random_parents
 from likebayes_pm.inference.chart import Chart
 from likebayes_pm.inference.chart_kernels import REAL
 from likebayes_pm.inference.corrections import icar_defect
 from likebayes_pm.inference.density import LIKELIHOOD, MODE, Density
 from likebayes_pm.inference.laplace import Laplace, no_smooth_mode
+from likebayes_pm.inference.limiting_densities import log_gammas
 from likebayes_pm.inference.optimiser import MEDIUM
 from likebayes_pm.inference.periodic import circular_parameters
 from likebayes_pm.inference.roles import latent_variables, predictions
@@ -136,6 +137,21 @@ class Problem:
         laplace.weights = _MARGINAL
         mode = laplace.mode(x)
         return -np.inf if mode is None else mode.integral
+
+    def rounding_error(self, x: NDArray) -> float:
+        """About what the objective loses at ``x`` where large log gamma functions cancel."""
+        terms = self.work.terms
+        parts = log_gammas([*terms.likelihood.values(), *(terms.prior[name] for name in self.latent)])
+        if not parts:
+            return 0.0
+        evaluate = self.work.keep(
+            ("log gammas", self.latent),
+            lambda: interpret(list(terms.parameters.values()), terms.with_data(parts)),
+        )
+        point = self.layout.point(x)
+        with np.errstate(all="ignore"):
+            values = evaluate(*(point[name] for name in terms.parameters))
+        return float(sum(np.nansum(np.spacing(abs(value))) for value in values))
 
     def complete(self, x: NDArray) -> NDArray:
         """``x`` with any latent variables at their conditional mode."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 
+from likebayes_pm.inference.chart_kernels import HALF_LINE
 from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.information import jacobian
 from likebayes_pm.inference.optimiser import Objective, Optimum, ascend
@@ -32,13 +33,44 @@ class Held:
     """The Lagrange multipliers, which are the slopes of the profile."""
 
 
+class _Infinities:
+    """Which quantities have infinite estimates, and the scales on which to approach their other limits."""
+
+    def __init__(self, optimum: Optimum, function: Callable[[NDArray], NDArray]) -> None:
+        chart, x, centre = optimum.chart, optimum.x, optimum.chart.layout.centre
+        self.optimum = optimum
+        """With each infinite positive parameter measured against its initial value."""
+        self.signs = self.sizes = np.zeros(function(x[None]).shape[1])
+        """The sign of each infinite estimate, and the initial size of one that grows exponentially; else 0."""
+        positive = optimum.infinite & (chart.kinds == HALF_LINE)
+        # Several real coordinates may be infinite only in combination.
+        remote = optimum.infinite if optimum.infinite.sum() == 1 else positive
+        if not remote.any():
+            return
+        outwards = np.isin(np.arange(len(x)), chart.positions[remote]) * (x - centre)
+        with np.errstate(all="ignore"):
+            initial, here, further, furthest = function(x + np.outer([-1, 0, 0.25, 0.5], outwards))
+            unbounded = abs(furthest - further) > 0.9 * abs(further - here) + 1e-6 * abs(here)
+        self.signs = np.where(unbounded, np.sign(further - here), 0)
+        sizes = np.where(np.isfinite(initial) & (initial != 0), abs(initial), 1.0)
+        self.sizes = np.where(unbounded & (abs(further) > 2 * abs(here)), sizes, 0.0)
+        chart, u = chart.around(x, np.where(positive, chart.around(centre)[0].scales, chart.scales))
+        self.optimum = replace(optimum, chart=chart, u=u)
+
+
 class Profile:
-    """The profile of the entries of ``function``, which maps unconstrained draws to rows of quantities."""
+    """The profile of the entries of ``function``, which maps unconstrained draws to rows of quantities.
+
+    An infinite estimate stands many powers of ten from its confidence limit, so such a quantity is handled on
+    a logarithmic scale. Every method takes and gives values on the scale of `compress`.
+    """
 
     def __init__(self, summit: Summit, function: Callable[[NDArray], NDArray]) -> None:
-        self.summit, self.function = summit, function
-        optimum = summit.optimum
-        estimate = function(optimum.x[None])[0]
+        self.summit = summit
+        infinities = _Infinities(summit.optimum, function)
+        optimum, self._sizes, self.infinite_signs = infinities.optimum, infinities.sizes, infinities.signs
+        self.function = (lambda points: self.compress(function(points))) if self._sizes.any() else function
+        estimate = self.function(optimum.x[None])[0]
         self.top = Held(estimate, optimum.value, optimum, np.zeros(len(estimate)))
         self.highest = optimum.value
         # Only the coordinates that the quantities depend on are differenced, found at a point off the bounds.
@@ -46,6 +78,16 @@ class Profile:
         x = chart.unconstrained(chart.off_bounds(optimum.u, 0.1) + 1e-3)
         self._columns = np.arange(len(x))
         self._columns = np.flatnonzero(self._differentiate(x)[1].any(axis=1))
+
+    def compress(self, values: NDArray) -> NDArray:
+        """From the quantities' own scales to the profile's."""
+        with np.errstate(all="ignore"):
+            return np.where(self._sizes > 0, np.arcsinh(values / self._sizes), values)
+
+    def expand(self, values: NDArray) -> NDArray:
+        """The inverse of `compress`."""
+        with np.errstate(all="ignore"):
+            return np.where(self._sizes > 0, np.sinh(values) * self._sizes, values)
 
     def _differentiate(self, x: NDArray) -> tuple[NDArray, NDArray]:
         columns = self._columns
@@ -116,6 +158,8 @@ class Profile:
         precision = 1e-3 if deviate is None else 1e-7
         deviate = deviate or self.deviate
         [estimate], inside = self.top.values, self.top
+        if sign == self.infinite_signs[0]:
+            return sign * np.inf
         first = distance = critical * error if 0 < error < np.inf else max(abs(estimate) / 2, 0.05)
         firmness, level = 1.0, 0.0
         for _ in range(60):

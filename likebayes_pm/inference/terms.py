@@ -14,6 +14,7 @@ from pytensor.tensor.math import variadic_add
 from likebayes_pm.core.errors import LikebayesError, ModelError
 from likebayes_pm.core.graphs import substitute
 from likebayes_pm.inference.corrections import icar_defect, with_constants
+from likebayes_pm.inference.limiting_densities import with_accurate_limits
 from likebayes_pm.inference.roles import likelihood_potentials
 
 
@@ -64,9 +65,8 @@ def _log_densities(model: pm.Model, values: Mapping[Variable, Variable]) -> dict
         if any(isinstance(v.owner_op, MinibatchOp) for v in ancestors([model.rvs_to_values[rv]])):
             raise ModelError(f"{rv.name!r} observes a random minibatch. Give it the whole of the data.")
     try:
-        return conditional_logp(
-            dict(zip(with_constants(list(values)), values.values(), strict=True)), warn_rvs=False
-        )
+        corrected = with_accurate_limits(with_constants(list(values)))
+        return conditional_logp(dict(zip(corrected, values.values(), strict=True)), warn_rvs=False)
     except LikebayesError:
         raise
     except (RuntimeError, ValueError) as error:
