@@ -6,7 +6,6 @@ import numpy as np
 import pymc as pm
 
 import likebayes_pm as lb
-from likebayes_pm.markov.arrivals import waiting_times
 
 
 def build(events: Path | None = None, time: str = "date", by: tuple[str, ...] = ()) -> dict[str, pm.Model]:
@@ -21,7 +20,7 @@ def build(events: Path | None = None, time: str = "date", by: tuple[str, ...] = 
     by
         The columns that tell separate processes apart. One named subject or replicate needs no mention.
     """
-    begun, waits = waiting_times(events or lb.example_data("coal_disasters.csv"), time, by or None)
+    begun, waits = lb.waiting_times(events or lb.example_data("coal_disasters.csv"), time, by or None)
     if np.count_nonzero(waits) < 2:
         raise lb.InputError(f"The column {time!r} gives fewer than 2 waits between events. Give more events.")
     elapsed = (begun - begun.min()) / ((begun + waits).max() - begun.min())

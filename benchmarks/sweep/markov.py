@@ -22,6 +22,7 @@ def sequences(n, time):
     time(chain.path_probability, bases, log=True)
     time(chain.simulate, n, **SEEDED)
     time(lb.PoissonProcess(1.0).simulate, n, **SEEDED)
+    time(lb.waiting_times, pd.DataFrame({"time": np.sqrt(np.arange(n))}), "time")
 
 
 @workload("states", 4, 40)

@@ -1,6 +1,7 @@
 from .allele_distribution import AlleleCounts as AlleleCounts
 from .allele_shortcuts import allele_frequencies as allele_frequencies
 from .arrivals import PoissonProcess as PoissonProcess
+from .arrivals import waiting_times as waiting_times
 from .chains import Chain as Chain
 from .chains import ContinuousChain as ContinuousChain
 from .chains import fitted_chain as fitted_chain

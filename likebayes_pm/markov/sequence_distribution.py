@@ -47,7 +47,7 @@ class SequenceLeaveOneOut(KernelOp):
 
 
 class MarkovSequenceRV(SimulatedRV):
-    shortcuts = "likebayes_pm.alignment.likelihood:SequenceShortcuts"
+    shortcuts = "likebayes_pm.markov.sequence_distribution:SequenceShortcuts"
     name = "markov_sequence"
     signature = "(w),(w,k),(t),(s),(),(2)->(t)"
     dtype = "int32"
