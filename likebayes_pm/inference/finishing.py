@@ -103,12 +103,15 @@ def _snap_plateau(function: Objective, optimum: Optimum) -> Optimum:
     def height(mask: NDArray, factor: float) -> float:
         return function(np.where(mask, optimum.u * factor, optimum.u))[0] - optimum.value
 
-    for mask in (*each, real):
-        # The exponential of a coordinate overflows long before the last of these, which then says nothing.
+    def never_falls(mask: NDArray) -> bool:
+        if not (first := height(mask, 1.5)) >= -optimum.rounding:
+            return False
+        # The exponential of a coordinate overflows out there, which is no fall if the objective was level.
         further = (height(mask, factor) for factor in (3.0, 10.0, 1e3))
-        if height(mask, 1.5) >= -optimum.rounding and not any(
-            -np.inf < h < -optimum.rounding for h in further
-        ):
+        return all(h >= -optimum.rounding or (h == -np.inf and first < _NEGLIGIBLE) for h in further)
+
+    for mask in (*each, real):
+        if never_falls(mask):
             needed = [
                 one for one in each if (one & mask).any() and height(one, 0.0) < -1e4 * optimum.rounding
             ]
