@@ -14,7 +14,7 @@ def build(
     count: str = "count",
     size: str = "size",
     population_size: float | None = None,
-    generation_time: float = 1,
+    generation_time: float | None = None,
     ago: bool = False,
     series: tuple[str, ...] = (),
 ) -> dict[str, pm.Model]:
@@ -33,7 +33,7 @@ def build(
     population_size
         In diploid individuals; estimated if not given.
     generation_time
-        The length of a generation, in the unit of the times; in days if they are dates.
+        The length of a generation, in the unit of the times; by default 1. Dates need it, in days.
     ago
         Whether the times count backwards from the present.
     series

@@ -24,8 +24,9 @@ _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "bo
 _YEAR_FIRST = re.compile(r"(\d{4})[-/](\d\d?)(?:[-/](\d\d?)([T ].+)?)?")
 _YEAR_LAST = re.compile(r"\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{2,4}([T ].+)?")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-_MONTH_NAMED = re.compile(rf"(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}", re.IGNORECASE)
+_MONTH_NAMED = re.compile(rf"(\d\d?[- ]?{_MONTH}[- ]?|{_MONTH} \d\d?,? )\d{{4}}", re.IGNORECASE)
 _CLOCK = r"\d+:\d\d:\d\d(\.\d+)?"
+_LONG_DURATION = re.compile(r"(-?\d+(?:\.\d+)?) ?(week|month|year)s?")
 _DURATION = re.compile(
     rf"-?\d+(\.\d+)? ?(days?|hours?|minutes?|seconds?)|-?\d+ days?,? \+?{_CLOCK}|{_CLOCK}"  # as Python prints
     r"|P(?=.*\d)(\d+W)?(\d+D)?(T(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?"  # ISO 8601
@@ -34,7 +35,14 @@ _DURATION = re.compile(
 
 def as_times(values: Any, what: str, *, missing: bool = False, labels: Labels | None = None) -> NDArray:
     """`as_numbers` for points in time: dates become days since 1970-01-01 UTC, and durations days."""
-    return as_numbers(in_days(values, what, labels=labels), what, missing=missing, labels=labels)
+    times = as_numbers(in_days(values, what, labels=labels), what, missing=missing, labels=labels)
+    if _spell_dates(times):
+        raise InputError(
+            f"{what} holds numbers such as {np.nanmin(times):.0f}, which all spell dates. Write them as in "
+            "2024-02-01, or convert them with pandas.to_datetime(..., format='%Y%m%d'). If they are plain "
+            "numbers, subtract the least from each."
+        )
+    return times
 
 
 def as_durations(values: Any, what: str, *, missing: bool = False, labels: Labels | None = None) -> NDArray:
@@ -72,6 +80,14 @@ def as_dates(days: Any) -> NDArray:
 def shown_time(days: float, dated: bool) -> str:
     """One time for a message: as a date if the user gave dates."""
     return str(np.datetime_as_string(as_dates(days), "auto")) if dated else f"{days:g}"
+
+
+def _spell_dates(numbers: NDArray) -> bool:
+    """Whether several numbers all read as year, month and day, as 20240201 does."""
+    known = numbers[~np.isnan(numbers)]
+    if len(known) < 2 or known.min() < 1800_01_01 or known.max() > 2100_12_31:
+        return False
+    return bool(np.isin(known // 100 % 100, range(1, 13)).all() and np.isin(known % 100, range(1, 32)).all())
 
 
 def _convert(values: Any, what: str, labels: Labels | None) -> tuple[TimeKind, Any]:
@@ -173,4 +189,6 @@ def _parse(text: str) -> Any:
         return datetime.datetime.fromisoformat(f"{year}-{month:0>2}-{day or 1:0>2}{clock}")
     if _MONTH_NAMED.fullmatch(text):
         return pd.Timestamp(text)
+    if long := _LONG_DURATION.fullmatch(text):
+        return float(long[1]) * _DAYS_IN_LONG_UNIT[long[2][0].upper()] * _DAY
     return pd.Timedelta(text) if _DURATION.fullmatch(text) else text

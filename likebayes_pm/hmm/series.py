@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import Labels, as_counts, as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
-from likebayes_pm.core.times import as_durations, in_days
+from likebayes_pm.core.times import as_durations, in_days, time_kind
 from likebayes_pm.io.row_order import in_row_order
 from likebayes_pm.io.tables import as_table, find_column
 from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
@@ -78,6 +78,11 @@ class Series:
             given = [given[name] for name in self.names]
         elif isinstance(given, Mapping):
             given = as_table(given, what)
+        if isinstance(given, int | np.integer) and self.table is not None and given in self.table.columns:
+            raise InputError(
+                f"{what} is {given}, which is also the name of a column. Give {what}='{given}' for the column, "
+                f"or {what}={given}.0 for the number."
+            )
         if pd.api.types.is_scalar(given):
             return np.full(len(self.values), given)
         lengths = np.diff(self.starts, append=len(self.values)).tolist()
@@ -249,9 +254,34 @@ def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, A
     if reading.index is not None:
         series.index = pd.Index(series.beside(reading.index, "index") if index is None else table[index])
         series.labels = _step_labels(series.index)
+        if reading.by is not False:
+            _refuse_disorder(series.index, series.starts)
     elif not by:
         series.labels = _step_labels(table.index)
     return series, table[columns if len(columns) > 1 else columns[0]]
+
+
+def _refuse_disorder(index: pd.Index, starts: NDArray) -> None:
+    """Refuse rows that their own times or positions show to be out of order.
+
+    Numbers may count down, as ages do. An index that repeats, such as the month, is no clock.
+    """
+    try:
+        dated, times = time_kind(index, "index") == "date", np.asarray(in_days(index, "index"))
+    except InputError:  # labels that only look like dates
+        return
+    if times.dtype.kind not in "iuf":
+        return
+    sequence = np.searchsorted(starts, np.arange(len(times)), side="right")
+    changes = np.where(np.diff(sequence) == 0, np.diff(times.astype(float)), 0)
+    falls = np.flatnonzero(changes < 0)
+    if not dated:
+        falls = falls[np.isin(sequence[falls], sequence[1:][changes > 0])]
+    if len(falls) and pd.MultiIndex.from_arrays([sequence, times]).is_unique:
+        raise InputError(
+            f"index goes from {index[falls[0]]} back to {index[falls[0] + 1]}, but steps are taken in the order "
+            "of the rows. Sort the rows by it, or leave index= out if their order is right."
+        )
 
 
 def _from_lists(observations: Any, rows: bool) -> tuple[Series, Any]:

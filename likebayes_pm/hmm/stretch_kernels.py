@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, select, splat, store
 
@@ -174,6 +175,7 @@ def sweep_stretches(
     sums = beta, rest[2 * row :], rest[3 * row :], rest[4 * row :]
     total, moments, carried = 0.0, np.zeros(shape.shape), np.zeros((2, states))
     for turn in range(rounds):
+        check_signals()
         _gather(values, moves, turn * _LANES * length - _MARGIN, length, shown, kinds)
         total += _advance(initial, transition, shape, buffers, end)
         exact = _meet(alphas[(_MARGIN - 1) * row :], alphas[(end - 1) * row :], carried[0], turn == 0)

@@ -47,8 +47,11 @@ def _cached_cfunc(function: Any, signature: Any, key: str = "") -> CFunc:
 
 
 def _table_call(signature: Any, parameters: int, raising: bool = False) -> Any:
-    """An intrinsic that calls the table's function. It returns the output, and whether the call failed."""
-    returned = types.Tuple([signature.return_type, types.boolean])
+    """An intrinsic that calls the table's function. It returns the output, and a code.
+
+    The code is 0 for success, 1 if the function raised, and -1 if a signal's handler did, as at a Ctrl-C.
+    """
+    returned = types.Tuple([signature.return_type, types.int64])
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         table, point = values
@@ -79,7 +82,9 @@ def _table_call(signature: Any, parameters: int, raising: bool = False) -> Any:
         if raising:
             with cgutils.if_unlikely(builder, status.is_error):
                 context.call_conv.return_status_propagate(builder, status)
-        return context.make_tuple(builder, returned, [result, status.is_error])
+        failed = builder.zext(status.is_error, ir.IntType(64))
+        code = builder.select(status.is_python_exc, failed.type(-1), failed)
+        return context.make_tuple(builder, returned, [result, code])
 
     @intrinsic
     def call(_: Any, table: Any, point: Any) -> Any:
@@ -94,9 +99,9 @@ def _adapter(signature: Any, parameters: int) -> CFunc:
 
     def density(size: int, point: Any, gradient: Any, values: Any, table: Any) -> int:
         # Return codes are nutpie's: anything positive rejects the point.
-        outputs, failed = call(table, point)
-        if failed:
-            return 1
+        outputs, code = call(table, point)
+        if code:
+            return code
         output = outputs[0]
         check = output[0] * 0.0
         for i in range(table[1]):
@@ -144,9 +149,12 @@ def _call_adapter(_: Any, adapter: Any, size: Any, point: Any, gradient: Any, va
     def generate(context: Any, builder: Any, _: Any, words: Any) -> Any:
         word, pointer = ir.IntType(64), cgutils.voidptr_t
         callee = builder.inttoptr(words[0], ir.FunctionType(word, [word, *[pointer] * 4]).as_pointer())
-        return builder.call(
+        code = builder.call(
             callee, [words[1], *(builder.inttoptr(address, pointer) for address in words[2:])]
         )
+        with cgutils.if_unlikely(builder, builder.icmp_signed("<", code, word(0))):
+            context.call_conv.return_exc(builder)  # Python already holds the exception
+        return code
 
     return types.int64(*[types.int64] * 6), generate
 

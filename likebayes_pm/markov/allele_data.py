@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_counts, refuse_entries
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.core.times import as_dates, as_times, time_kind
+from likebayes_pm.core.scales import Spread
+from likebayes_pm.core.times import TimeKind, as_dates, as_times, time_kind
 from likebayes_pm.markov.allele_kernels import MAX_HISTORY, waits
 from likebayes_pm.markov.columns import number_column, numbered_table, table_column, time_column
 from likebayes_pm.markov.grouping import POPULATION_NAMES, sequence_codes, sequence_columns
@@ -22,7 +24,24 @@ class Samples(NamedTuple):
     times: NDArray
     first: NDArray
     series: list[str]
-    dated: bool
+    clock: TimeKind
+
+    @property
+    def dated(self) -> bool:
+        return self.clock == "date"
+
+    def first_log_odds(self) -> Spread:
+        """The allele's log odds at the first time that each series was sampled, with half a copy added each way."""
+        rows = pd.DataFrame({"series": self.first.cumsum(), "time": self.times})
+        rows = rows.assign(carriers=self.counts, others=self.sizes - self.counts)[self.sizes > 0]
+        earliest = rows.groupby(["series", "time"], sort=False).sum().groupby("series").head(1) + 0.5
+        log_odds = np.log(earliest["carriers"] / earliest["others"]).to_numpy()
+        return Spread.of(log_odds) if len(log_odds) else Spread(0.0, 0.0, 0.0)
+
+
+def spread_entries(spread: Spread) -> NDArray:
+    """The count, mean and variance, as a model keeps them."""
+    return np.array([spread.count, spread.mean, spread.variance], dtype=float)
 
 
 @dataclass(frozen=True)
@@ -49,8 +68,8 @@ class SampleColumns:
         rule = f"That is more than its {self.size}, which must count gene copies: two for each diploid."
         refuse_entries(counts > sizes, counts, str(self.count), rule, rows)
         times = time_column(table, self.time, "time")
-        dated = time_kind(table_column(table, self.time, "time").iloc[:1], "time") == "date"
-        if dated and self.pace < 0:
+        clock = time_kind(table_column(table, self.time, "time").iloc[:1], "time")
+        if clock == "date" and self.pace < 0:
             raise InputError(f"{self.time} holds dates, which count forwards. Leave ago= out.")
         used = [self.time, self.count, self.size]
         columns = sequence_columns(
@@ -59,7 +78,7 @@ class SampleColumns:
         which, names = sequence_codes(table, columns)
         order = np.lexsort((times * self.pace, which))
         first = np.diff(which[order], prepend=-1) != 0
-        return Samples(counts[order], sizes[order], times[order], first, list(map(str, names)), dated)
+        return Samples(counts[order], sizes[order], times[order], first, list(map(str, names)), clock)
 
     def as_times(self, values: Any, what: str) -> NDArray:
         """Further times on the table's clock."""

@@ -15,6 +15,9 @@ from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.markov import allele_kernels as kernels
 from likebayes_pm.markov.generation_kernels import expected_frequency
 
+UNIFORM = -1
+"""In place of a starting frequency: all are equally likely."""
+
 
 class AlleleCountTerms(LikelihoodOp):
     signature = "i8(t),i8(t),f8(t),b1(t),f8(9),i8()->f8(t)"
@@ -103,7 +106,7 @@ class AlleleCounts(pm.Discrete):
         sizes = pt.as_tensor(sizes).astype("int64")
         first = pt.eq(pt.arange(sizes.shape[0]), 0) if first is None else pt.as_tensor(first).astype("bool")
         copies = 2 * pt.maximum(_real(population_size), 1)
-        rest = [copies, -1 if start is None else start, -np.inf if origin is None else origin]
+        rest = [copies, UNIFORM if start is None else start, -np.inf if origin is None else origin]
         rest.append(-1 if start_variance is None else start_variance)
         parts = [_real(fitness), _real(mutation) * np.ones(2), pt.stack([_real(value) for value in rest])]
         inputs = [sizes, _real(generations), first, pt.concatenate(parts), pt.as_tensor(grid).astype("int64")]

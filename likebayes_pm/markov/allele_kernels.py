@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 from likebayes_pm.markov.generation_kernels import expected_frequency, frequencies, generation, interval_of
 
@@ -208,6 +209,7 @@ def sweep(
         for i in range(size):
             history[row, i] = beginning[0, i] if first[t] else now[i]
         for step in range(edges[t] + 1, edges[t + 1]):
+            check_signals()
             last, row = row, step % len(history)
             _advance(band, reach, runs, history[last], history[row])
         short = math.ceil(gaps[t]) - gaps[t]
@@ -245,6 +247,7 @@ def sweep(
             if gaps[t] > 0 and (first[t] or times[t - 1] < origin):
                 gradient[7] -= seen[i] * (history[end, i] - history[end - 1, i])
         for step in range(end - 1, edges[t] - 1, -1):
+            check_signals()
             _retreat(band, reach, runs, history[step], later, earlier, for_band)
             later, earlier = earlier, later
             for i in range(size if step == end - 1 else 0):

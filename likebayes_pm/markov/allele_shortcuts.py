@@ -18,7 +18,7 @@ from likebayes_pm.core.sample_space import SampleSpace
 from likebayes_pm.core.shortcuts import NewData, Point
 from likebayes_pm.core.times import shown_time
 from likebayes_pm.markov import allele_kernels as kernels
-from likebayes_pm.markov.allele_data import SampleColumns
+from likebayes_pm.markov.allele_data import SampleColumns, spread_entries
 from likebayes_pm.markov.allele_distribution import AlleleCountLeaveOneOut
 from likebayes_pm.markov.generation_kernels import frequencies
 from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
@@ -75,9 +75,11 @@ class AlleleShortcuts(NamedShortcuts):
         self.columns.refuse_long(samples, -np.inf, max(abs(int(current_values(self.inputs[4:])[0])), 1))
         names = map(self.data_name, [self.observed, *self.inputs[:3]])
         coords = {dims_of(self.model, self.rv.name, 1)[0]: range(len(samples.counts))}
-        return NewData(
-            dict(zip(names, samples[:4], strict=True)), coords | {self.named("series"): samples.series}
-        )
+        values = dict(zip(names, samples[:4], strict=True))
+        starts = [name for name in self.model.named_vars if name.rpartition("::")[2] == "first_log_odds"]
+        if starts == [self.named("first_log_odds")]:  # starts that other calls share stay as they are
+            values[starts[0]] = spread_entries(samples.first_log_odds())
+        return NewData(values, coords | {self.named("series"): samples.series})
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         """Near neutrality, where all data is possible; strong selection can make it underflow."""

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
 
@@ -39,6 +40,7 @@ def walk_back(log_filtered: NDArray, log_transition: NDArray, moves: NDArray, un
     steps, states = log_filtered.shape
     path, weights = np.empty(steps, np.int64), np.empty(states)
     for t in range(steps - 1, -1, -1):
+        check_signals()
         linked, top = t < steps - 1 and moves[t + 1] >= 0, -np.inf
         for k in range(states):
             weights[k] = log_filtered[t, k] + (

@@ -66,6 +66,8 @@ def viterbi_kernel(width: int, log_emit: Any) -> Any:
     ) -> float:
         scores, total = simd.splat(0.0, width), 0.0
         for t in range(len(moves)):
+            if t % 4096 == 0:  # a step takes no longer than the check
+                check_signals()
             move = moves[np.uintp(t)]
             if move < 0:
                 simd.store(last, 0, scores)

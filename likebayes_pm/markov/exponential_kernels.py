@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.markov.uniformisation import expand, reverse_expand, reverse_transitions, transitions
 
@@ -78,6 +79,7 @@ def exponentials(
         series = expand(matrix, longest)
         size, for_powers = series.size, np.zeros(len(series.powers) if reverse else 0)
         for t in own:
+            check_signals()
             if not 0 <= times[t] < np.inf:
                 continue
             transitions(series, times[t], one, (block, 0, size))

@@ -19,6 +19,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 
 TOTAL, GRADIENT, SMOOTHED, LEAVE_ONE_OUT, FILTERED = range(5)
@@ -146,6 +147,7 @@ def forward(
         return terms, predicted
     filtered, weights = np.empty(states), np.empty(states)
     for t in range(steps):
+        check_signals()
         if moves[t] < 0:
             for k in range(states):
                 predicted[t, k] = math.log(initial[-1 - moves[t], k])
@@ -182,6 +184,7 @@ def _backward(
     influence = np.empty((steps, states))
     beta, entering, scaled = np.empty(states), np.empty(states), np.empty(states)
     for t in range(steps - 1, -1, -1):
+        check_signals()
         last = t == steps - 1 or moves[t + 1] < 0
         share = sign * (weights[t] - (0.0 if last else weights[t + 1]))
         for k in range(states):
@@ -257,11 +260,13 @@ def solve(
     if want == LEAVE_ONE_OUT:
         influence, table, scratch = table, np.zeros((steps, 1)), np.empty(states)
         for t in range(steps):
+            check_signals()
             if rows[t] >= 0:
                 table[t, 0] = -_log_sum(influence[t], scratch)
     elif want >= SMOOTHED:
         scratch = np.empty(states)
         for t in range(steps):
+            check_signals()
             for k in range(states if rows[t] >= 0 else 0):
                 table[t, k] += log_emission[rows[t], k]
             term = _log_sum(table[t], scratch) if want == FILTERED else 0.0

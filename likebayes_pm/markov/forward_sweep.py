@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.markov.forward_logspace import FILTERED, LEAVE_ONE_OUT, SMOOTHED, TOTAL
 
@@ -194,6 +195,7 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
         # Forward through every block, then back; the last block is still in memory at the turn.
         back = TOTAL < want < FILTERED
         for visit in range(2 * count - 1 if back else count):
+            check_signals()
             b = visit if visit < count else 2 * count - 2 - visit
             start, stop = b * size, min(steps, (b + 1) * size)
             simd.store(alphas, 0, simd.load(checkpoints, b * width, width))

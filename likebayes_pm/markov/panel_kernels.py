@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 from likebayes_pm.markov.exponential_kernels import by_group, exponentials
 
@@ -150,6 +151,7 @@ def _sweep(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weig
         rate = _uniformise(rates[g], jumps)
         have.fill(0)
         for t in order[edges[g] : edges[g + 1]]:
+            check_signals()
             start, end, gap = int(visits[t - 1, 0]), int(visits[t, 0]), visits[t, 1] - visits[t - 1, 1]
             if not (0 <= start < k and 0 <= end < k and gap >= 0):
                 terms[t] = -np.inf

@@ -16,11 +16,12 @@ from likebayes_pm.core.parameters import Parameter, is_free, is_prior, parameter
 from likebayes_pm.core.scales import Rate, data_scale
 from likebayes_pm.core.supports import NONNEGATIVE, POSITIVE, PROBABILITY, REAL, is_random
 from likebayes_pm.core.times import as_durations, shown_time
-from likebayes_pm.markov.allele_data import SampleColumns, Samples
-from likebayes_pm.markov.allele_distribution import AlleleCounts
+from likebayes_pm.markov.allele_data import SampleColumns, Samples, spread_entries
+from likebayes_pm.markov.allele_distribution import UNIFORM, AlleleCounts
 from likebayes_pm.markov.drift import SELECTION, checked_fitness, genotype_fitness, grid_for, grid_rule
 
 _MAX_SIZE_FROM_ONE_COPY = 10**7
+_ADDED_START_VARIANCE = 9.0  # in log odds; with 1, neutral series from a rare allele are rejected more often
 
 
 @route
@@ -31,7 +32,7 @@ def wright_fisher(
     count: Any = "count",
     size: Any = "size",
     series: Any = None,
-    generation_time: Any = 1,
+    generation_time: Any = None,
     ago: bool = False,
     population_size: Parameter = "free",
     selection: Parameter = None,
@@ -61,7 +62,7 @@ def wright_fisher(
         out, a column such as ``replicate`` or ``locus`` does so; False makes all the rows one series.
     generation_time, ago
         The length of a generation in the table's unit of time, and whether those times count backwards.
-        For dates and durations that unit is the day.
+        Left out, times are generations. Dates and durations need one, such as ``"14 days"`` or 14.
     population_size : parameter
         N, in diploid individuals. Default prior: log-normal around 1000 with sigma 2.
     selection, dominance : parameters
@@ -76,24 +77,29 @@ def wright_fisher(
         The time at which the allele arose as one copy. Left out, the process starts at the first sample.
         Default prior: uniform over twice the span of the samples, back from the allele's first sighting.
     initial_frequency : parameter
-        The frequency at that start. Left out, it is one copy at an origin; or for one series ``"uniform"``,
-        which sums it out; or for several, the free median of their starts.
+        The frequency at that start. Left out, it is one copy at an origin; or else it is summed out: for
+        a model's only series as ``"uniform"``, and for several over a broad range around their first samples.
     initial_variance : parameter
-        The variance of the log odds of the series' starts: near 0 for replicates of one founder population.
-        It is free wherever that median is. Default prior: exponential with mean 2.
+        Makes the log odds of the series' starts normal, with this variance and the median ``initial_frequency``,
+        which is then free unless given. Default prior: exponential with mean 2.
     method, grid
         ``"exact"`` follows every number of copies; ``"grid"`` a diffusion on ``grid`` intervals of frequency,
         by default as many as N and the samples call for. ``"auto"`` is exact for a fixed N up to 200.
     name
         A prefix for the variables and dimensions.
     """
-    generation = POSITIVE.check(as_durations(generation_time, "generation_time"), "generation_time")
+    length = 1 if generation_time is None else as_durations(generation_time, "generation_time")
+    generation = POSITIVE.check(length, "generation_time")
     columns = SampleColumns(time, count, size, series, (-1 if ago else 1) / float(generation))
     samples = columns.read(table)
     columns = replace(columns, dated=samples.dated)
-    if len(samples.series) > 1 and origin is None and initial_frequency is None:
-        # Starts taken as uniform would make every series from a rare allele seem to decline.
-        initial_frequency, initial_variance = "free", "free" if initial_variance is None else initial_variance
+    if generation_time is None and samples.clock != "number":
+        raise InputError(
+            f"{time} holds {samples.clock}s, not generations. Give the length of one in days, as in "
+            "generation_time=14."
+        )
+    if initial_variance is not None and origin is None and initial_frequency is None:
+        initial_frequency = "free"
     uniform = isinstance(initial_frequency, str) and initial_frequency == "uniform"
     if initial_variance is not None and (uniform or initial_frequency is None):
         raise InputError(
@@ -126,7 +132,9 @@ def wright_fisher(
             start = parameter(
                 "initial_frequency", initial_frequency, default=pm.Uniform.dist, support=PROBABILITY
             )
-        elif origin is not None and (known_size or 0) > _MAX_SIZE_FROM_ONE_COPY:
+        elif origin is None:
+            start, variance = _default_starts(samples)
+        elif (known_size or 0) > _MAX_SIZE_FROM_ONE_COPY:
             raise InputError(
                 f"population_size is {known_size:g}, and the grid resolves one copy only up to "
                 f"{_MAX_SIZE_FROM_ONE_COPY:,}. Leave origin= out, or give initial_frequency= with it."
@@ -170,6 +178,19 @@ def wright_fisher(
 
 def _fixed(variable: Variable) -> float | None:
     return None if is_random(variable) else float(current_values([variable])[0])
+
+
+def _default_starts(samples: Samples) -> tuple[Variable, Variable]:
+    """The median start and the variance of the starts' log odds, shared by all the series of the model.
+
+    A uniform start acts as one more copy of each allele in the first sample. A lone series keeps it, but over
+    several it adds up, and rare alleles would seem to decline. Their starts are instead centred on the first
+    samples, and so widely spread that using those samples twice adds next to no information.
+    """
+    scale = data_scale("starts", samples.first_log_odds(), observed=False)
+    entries = scale.data("first_log_odds", spread_entries)
+    count, mean, variance = entries[0], entries[1], entries[2]
+    return pt.switch(count > 1, pt.sigmoid(mean), UNIFORM), variance + _ADDED_START_VARIANCE
 
 
 def _origin(origin: Parameter, samples: Samples, columns: SampleColumns) -> Variable:

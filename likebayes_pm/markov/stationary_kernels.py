@@ -6,6 +6,7 @@ Only entries off the diagonal are read, so one kernel serves transition matrices
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
 
@@ -21,6 +22,7 @@ def _reduce(matrix: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         raise ValueError("A stationary distribution needs a square matrix.")
     moves, order, exits = matrix.copy(), np.arange(k), np.zeros(k)
     for n in range(k - 1):
+        check_signals()
         best = n
         for a in range(n, k):
             leaving = 0.0
