@@ -15,7 +15,7 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.io.row_order import in_row_order
 from likebayes_pm.io.table_margins import refuse_unnamed_total, without_margin_columns, without_margin_rows
-from likebayes_pm.io.tables import as_table, find_column, merely_numbers, read_table
+from likebayes_pm.io.tables import as_table, find_column, merely_numbers, read_table, refuse_number_or_column
 
 FREQUENCY_NAME = re.compile(r"freq|frequency|frequencies|occurrences", re.IGNORECASE)
 _COUNT_NAME = re.compile(rf"{FREQUENCY_NAME.pattern}|n|counts?|number|observed", re.IGNORECASE)
@@ -53,6 +53,7 @@ def with_row_names(table: pd.DataFrame) -> pd.DataFrame:
 
 def take_column(table: Any, value: Any, what: str) -> tuple[Any, Any]:
     """If ``value`` names a column of ``table``, split that off."""
+    refuse_number_or_column(table, value, what)
     if not isinstance(value, str):
         return table, value
     if not isinstance(table, pd.DataFrame):

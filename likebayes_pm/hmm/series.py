@@ -15,7 +15,7 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.times import as_durations, in_days, time_kind
 from likebayes_pm.io.row_order import in_row_order
-from likebayes_pm.io.tables import as_table, find_column
+from likebayes_pm.io.tables import as_table, find_column, refuse_number_or_column
 from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 from likebayes_pm.markov.sequences import plain_label, read_sequences
 
@@ -78,11 +78,7 @@ class Series:
             given = [given[name] for name in self.names]
         elif isinstance(given, Mapping):
             given = as_table(given, what)
-        if isinstance(given, int | np.integer) and self.table is not None and given in self.table.columns:
-            raise InputError(
-                f"{what} is {given}, which is also the name of a column. Give {what}='{given}' for the column, "
-                f"or {what}={given}.0 for the number."
-            )
+        refuse_number_or_column(self.table, given, what)
         if pd.api.types.is_scalar(given):
             return np.full(len(self.values), given)
         lengths = np.diff(self.starts, append=len(self.values)).tolist()

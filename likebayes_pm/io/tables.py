@@ -260,6 +260,15 @@ def find_column(table: pd.DataFrame, name: Any, what: str = "table") -> Any:
     return alike[0]
 
 
+def refuse_number_or_column(table: Any, value: Any, what: str) -> None:
+    """For an argument that takes a number or a column's name: refuse one that is both, as without a header."""
+    if isinstance(value, int | np.integer) and isinstance(table, pd.DataFrame) and value in table.columns:
+        raise InputError(
+            f"{what} is {value}, which is also the name of a column. Give {what}='{value}' for the column, "
+            f"or {what}={value}.0 for the number."
+        )
+
+
 def merely_numbers(axis: pd.Index) -> bool:
     """Whether an axis is pandas' default. Whole-number labels in even steps make a ``RangeIndex`` too."""
     return isinstance(axis, pd.RangeIndex) and (axis.start, axis.step, axis.name) == (0, 1, None)

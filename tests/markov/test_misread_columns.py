@@ -20,6 +20,8 @@ def test_a_whole_number_that_also_names_a_column_is_refused():
     headerless = BINS.set_axis(range(4), axis=1)
     with pytest.raises(lb.InputError, match="exposure='3' for the column"):
         depth(headerless, column=2, by=0, exposure=3)
+    with pytest.raises(lb.InputError, match="exposure='3' for the column"):
+        lb.poisson(headerless, column=2, exposure=3)
     for given, expected in [("3", 2.5), (3.0, 3), (7, 7)]:
         assert (depth(headerless, column=2, by=0, exposure=given)["exposure"].get_value() == expected).all()
 
