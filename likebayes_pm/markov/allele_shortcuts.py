@@ -64,9 +64,14 @@ class AlleleShortcuts(NamedShortcuts):
     def statistics(self, data: NDArray) -> dict[str, float]:
         sizes, first = current_values([self.inputs[0], self.inputs[2]])
         shares, series = data[sizes > 0] / sizes[sizes > 0], np.cumsum(first)[sizes > 0]
-        changes = np.diff(shares)[np.diff(series) == 0]
-        # Changes, since the starting frequency is often left open.
-        return {"net change in frequency": changes.sum(), "sum of squared changes": changes @ changes}
+        linked = np.diff(series) == 0
+        changes, middles = np.diff(shares)[linked], (shares[1:] + shares[:-1])[linked] / 2
+        # Simulated series start anywhere, and both selection and drift scale with the heterozygosity.
+        heterozygosity = 2 * middles @ (1 - middles) or 1.0
+        return {
+            "change in frequency per heterozygosity": changes.sum() / heterozygosity,
+            "squared change per heterozygosity": changes @ changes / heterozygosity,
+        }
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         if more:
