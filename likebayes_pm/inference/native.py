@@ -99,6 +99,8 @@ def _adapter(signature: Any, parameters: int) -> CFunc:
 
     def density(size: int, point: Any, gradient: Any, values: Any, table: Any) -> int:
         # Return codes are nutpie's: anything positive rejects the point.
+        if table[0] == 0:
+            return 1
         outputs, code = call(table, point)
         if code:
             return code
@@ -112,6 +114,11 @@ def _adapter(signature: Any, parameters: int) -> CFunc:
         return 0 if check == 0.0 else 3
 
     return _cached_cfunc(density, _DENSITY, f"{signature}{parameters}")
+
+
+def reject_every_point(table: NDArray) -> None:
+    """Make the adapter fail at once from now on, also in threads that are using this table."""
+    table[0] = 0
 
 
 @cache

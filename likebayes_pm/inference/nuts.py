@@ -1,6 +1,7 @@
 """nutpie's sampler on a `Target`, skipping the several seconds that nutpie spends compiling its wrappers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.collector import importing
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.inference.density import POSTERIOR, Target, Weights
-from likebayes_pm.inference.native import copy_draw
+from likebayes_pm.inference.native import copy_draw, reject_every_point
 
 _STATISTICS = (
     "diverging",
@@ -66,11 +67,12 @@ def run_nuts(
         from nutpie.compile_pymc import CompiledPyMCModel
 
     call, size = target.call(weights), target.layout.size
+    table = call.first_value_table()
     compiled = CompiledPyMCModel(
         compiled_logp_func=call.native.adapter,
         compiled_expand_func=copy_draw(),
         initial_point_func=lambda chain_seed: np.array(start(np.random.default_rng(chain_seed)), dtype=float),
-        user_data=call.first_value_table(),
+        user_data=table,
         shared_data={},
         shared_var_keys={},
         logp_func=call,  # keeps the data alive
@@ -82,7 +84,7 @@ def run_nuts(
         _shapes={"point": (size,)},
         _coords={},
     )
-    trace = nutpie.sample(
+    sampler = nutpie.sample(
         compiled,
         draws=draws,
         tune=1 if tune == 0 else tune,  # nutpie cannot do without a first step size
@@ -91,15 +93,22 @@ def run_nuts(
         seed=seed,
         progress_bar=progressbar,
         return_raw_trace=True,
+        blocking=False,
         **settings,
     )
+    try:
+        trace = sampler.wait()
+    except BaseException:
+        # Cancelling waits for the draws under way, each of up to a thousand evaluations.
+        reject_every_point(table)
+        with suppress(RuntimeError):  # from a chain that had yet to find its start
+            sampler.cancel()
+        raise
     draw_tables, statistic_tables = trace.get_arrow_trace()
     points, statistics = [], []
-    for table, stats in zip(draw_tables, statistic_tables, strict=True):
+    for drawn, stats in zip(draw_tables, statistic_tables, strict=True):
         kept = ~_column(stats, "tuning")
-        if kept.sum() < draws:
-            raise KeyboardInterrupt  # nutpie swallows Ctrl-C and hands back what it has
-        points.append(_column(table, "point").reshape(-1, size)[kept])
+        points.append(_column(drawn, "point").reshape(-1, size)[kept])
         statistics.append({name: _column(stats, name)[kept] for name in _STATISTICS})
     return Chains(
         np.stack(points),

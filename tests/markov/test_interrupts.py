@@ -27,6 +27,10 @@ def likelihood(model, values):
     return lb.log_likelihood(model, **values)
 
 
+def fit(model, _):
+    return lb.fit_ml(model, starts=1, random_seed=1)
+
+
 @pytest.mark.parametrize(
     ("build", "call"),
     [
@@ -34,6 +38,7 @@ def likelihood(model, values):
         (many_states, lb.state_probabilities),
         (many_states, lb.viterbi),
         (long_drift, likelihood),
+        (long_drift, fit),
     ],
 )
 def test_a_long_call_is_stopped_from_within(build, call):
