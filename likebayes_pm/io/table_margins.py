@@ -270,15 +270,34 @@ def without_margin_columns(table: pd.DataFrame, what: str) -> pd.DataFrame:
 
 
 def refuse_unnamed_total(counts: NDArray, labels: Sequence[Any], kind: str, what: str) -> None:
-    """Refuse a first or last row of ``counts`` that adds up the others too often for chance.
+    """Refuse a row of ``counts`` that adds up the others, or those on one side of it, too often for chance."""
+    if len(counts) < 3 or counts.shape[1] < 2:
+        return
+    before = counts.cumsum(axis=0) - counts
+    after = counts.sum(axis=0) - counts - before
+    rows = np.arange(len(counts))
+    for which, sums, side in (
+        (f"other {kind}s", before + after, np.not_equal),
+        (f"{kind}s before it", before, np.less),
+        (f"{kind}s after it", after, np.greater),
+    ):
+        for row in np.flatnonzero((counts == sums).all(axis=1) & counts.any(axis=1)):
+            if _is_beyond_chance(counts[side(rows, row)], len(counts), at_end=row in (0, len(counts) - 1)):
+                raise InputError(
+                    f"The {kind} {labels[row]!r} of {what} is the sum of the {which}. If it is their total, "
+                    "delete it; if it is data, give the counts without the names of the columns."
+                )
+
+
+def _is_beyond_chance(parts: NDArray, rows: int, at_end: bool) -> bool:
+    """Whether data would hardly equal the sums of ``parts`` at an end of a table, or anywhere among its ``rows``.
 
     Two independent counts near t agree with a probability of at most about 1 / sqrt(4 pi t).
     """
-    for end in (-1, 0) if len(counts) > 2 and counts.shape[1] > 1 else ():
-        if np.array_equal(2 * counts[end], counts.sum(axis=0)) and np.count_nonzero(counts.any(axis=1)) > 2:
-            totals = np.unique(counts[end][counts[end] > 0])
-            if np.log(4 * np.pi * totals).sum() / 2 > _LOG_ODDS_AGAINST_CHANCE:
-                raise InputError(
-                    f"The {kind} {labels[end]!r} of {what} is the sum of the other {kind}s. If it is their total, "
-                    f"delete it or name it Total; if it is data, move it in among the other {kind}s."
-                )
+    if np.count_nonzero(parts.any(axis=1)) < 2:
+        return False
+    if not at_end:  # an ideal ratio, such as Mendel's 1:2:1, is no sign of a total
+        parts = parts[:, (parts != parts[0]).any(axis=0)]
+    totals = np.unique(parts.sum(axis=0))
+    log_odds = np.log(4 * np.pi * totals[totals > 0]).sum() / 2 - np.log(1 if at_end else rows - 2)
+    return bool(log_odds > _LOG_ODDS_AGAINST_CHANCE)
