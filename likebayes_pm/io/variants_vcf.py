@@ -28,6 +28,7 @@ _GZIP_START = b"\x1f\x8b"
 _BGZF_START = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _TAIL_BYTES = 2**14
+_BLOCK_BYTES = 2**18  # stays in the processor's cache
 _FIXED_FIELDS = 9
 _BCF_GT_KEY = re.compile(rb"##FORMAT=<ID=GT,.*\bIDX=(\d+)>")
 _BCF_INTEGER_BYTES = {1: 1, 2: 2, 3: 4}  # by the code of the type
@@ -96,8 +97,11 @@ class VcfFile:
     def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
         self._last, self._taken, self._lines = "the header", 0, self._numbered_lines()
         self._latest: tuple[int, bytes | None] = (0, None)
+        checks, checked = _lines_without_surplus(self.path, len(self.samples)), 0.0
         try:
             while (chunk := self._chunk(group, groups)) is not None:
+                while checked < self._taken:
+                    checked += next(checks, np.inf)
                 yield chunk
             if self._last != "the header" and not self._records_with_calls:
                 raise InputError(
@@ -108,6 +112,7 @@ class VcfFile:
         finally:
             self._records.close()
             self._lines.close()
+            checks.close()
 
     def _chunk(self, group: NDArray, groups: int) -> Chunk | None:
         length = chunk_length(groups)
@@ -208,7 +213,7 @@ class VcfFile:
     def _calls(self, record: Any, sites: list[tuple]) -> NDArray:
         """Each sample's alleles and then its phase; all missing if the record has no GT."""
         # The text decides up to the first line with calls: cyvcf2 crashes if asked for a GT that is not yet
-        # declared, and htslib passes over the calls for which the header names no sample.
+        # declared.
         if self._records_with_calls or self._line_has_calls(sites) or self._declares_gt:
             try:
                 calls = record.genotype.array()
@@ -232,6 +237,31 @@ class VcfFile:
 
     def _place(self, record: Any) -> str:
         return f"The variant at {record.CHROM}:{record.start + 1} in {self.path}"
+
+
+def _lines_without_surplus(path: Path, samples: int) -> Generator[int, None, None]:
+    """Refuse calls for which the header names no sample, since htslib passes over them.
+
+    Yields the number of lines in each block that is checked. The tabs of a block are counted together; a record
+    with too few, which could hide another's surplus, is refused by htslib.
+    """
+    tabs = _FIXED_FIELDS + samples - 1
+    with open_bytes(path) as file:
+        if head(file).startswith(b"BCF"):
+            return
+        next((line for line in file if line.startswith(b"#CHROM")), None)
+        while block := file.read(_BLOCK_BYTES) + file.readline():
+            codes = np.frombuffer(block, np.uint8)
+            lengths = np.diff(np.flatnonzero(codes == ord("\n")), prepend=-1)
+            if np.count_nonzero(codes == ord("\t")) != tabs * np.count_nonzero(lengths > tabs):
+                for line in block.split(b"\n"):
+                    if (surplus := line.rstrip().count(b"\t") - tabs) > 0:
+                        place = b":".join(line.split(b"\t", 2)[:2]).decode()
+                        raise InputError(
+                            f"The variant at {place} in {path} has {samples + surplus} calls, but the header "
+                            f"names {counted(samples, 'sample')}. Correct that line or the header."
+                        )
+            yield len(lengths)
 
 
 def _refuse_damaged_calls(path: Path) -> None:

@@ -35,6 +35,28 @@ def test_a_header_that_lacks_a_sample_is_refused(tmp_path):
         lb.hardy_weinberg_scan(path)
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("record", [1, 9000, 19_999])  # in the first block of text, a later one and the last
+def test_surplus_calls_are_refused_in_any_record(tmp_path, pack, record):
+    path = write_vcf(tmp_path / "a.vcf", [("G", CALLS)] * 20_000)
+    lines = path.read_bytes().splitlines()
+    lines[record - 20_000] += b"\t0/1"
+    position = lines[record - 20_000].split()[1].decode()
+    path.write_bytes(pack(b"\n".join(lines)))
+    with pytest.raises(lb.InputError, match=f":{position} .* has 5 calls, but the header names 4 samples"):
+        lb.hardy_weinberg_scan(path)
+
+
+def test_an_empty_line_does_not_hide_two_records_on_one_line(tmp_path):
+    path = write_vcf(tmp_path / "a.vcf", [("G", CALLS)] * 4)
+    *lines, third, fourth = path.read_text().splitlines()
+    path.write_text("\n".join([*lines, "", third + "\t", fourth, ""]))
+    assert counts(lb.hardy_weinberg_scan(path)) == [[1, 1, 2]] * 4
+    path.write_text("\n".join([*lines, "", third + fourth, ""]))
+    with pytest.raises(lb.InputError):
+        lb.hardy_weinberg_scan(path)
+
+
 def test_exchanged_sexes_are_refused(tmp_path):
     path = write_vcf(tmp_path / "a.vcf", [("G", ["0", "1", "0/1", "0/0"])], "X")
     with pytest.raises(lb.InputError, match="exchanged"):
@@ -84,6 +106,32 @@ def test_a_sum_without_a_name_is_refused(tmp_path, header, names):
 @pytest.mark.parametrize("row", ["CV,0.25", "CV (%),25"])
 def test_a_coefficient_of_variation_is_a_summary(tmp_path, row):
     assert colonies(tmp_path, f"plate,n\nA,12\nB,15\nC,9\nMean,12\n{row}\n") == [12, 15, 9]
+
+
+TALLIES = pd.DataFrame({"a": [31, 52, 18, 77], "b": [40, 13, 66, 25], "c": [9, 21, 35, 12]}, list("wxyz"))
+
+
+@pytest.mark.parametrize(
+    ("parts", "place", "message"),
+    [("abc", 1, "other {}s"), ("abc", 2, "other {}s"), ("ab", 2, "{}s before"), ("bc", 1, "{}s after")],
+)
+def test_a_total_in_the_middle_of_a_table_is_refused(parts, place, message):
+    table = TALLIES.copy()
+    table.insert(place, "seen", table[list(parts)].sum(axis=1))
+    for kind, turned in (("column", table), ("row", table.T)):
+        with pytest.raises(
+            lb.InputError, match=f"{kind} 'seen' of table is the sum of the {message.format(kind)}"
+        ):
+            count_table(turned)
+    assert count_table(table.to_numpy()).counts.shape == (4, 4)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[[31, 71, 40]], [[1, 2, 1], [0, 3, 3], [2, 2, 0]], [[25, 50, 25], [60, 120, 60], [200, 400, 200]]],
+)
+def test_a_sum_by_chance_or_by_mendels_ratio_is_data(rows):
+    assert count_table(pd.DataFrame(rows, columns=["AA", "Aa", "aa"])).counts.tolist() == rows
 
 
 def test_rounded_percentages_are_not_counts():
