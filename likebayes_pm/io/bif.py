@@ -22,6 +22,7 @@ _ROUNDING = 1e-14
 
 # Commas and bars only separate, like spaces. A lone quote or an open comment falls to the last group.
 _WORD = r'(?:[^\s,|{}()\[\];"/]|/(?![/*]))+'
+_BARE_STATE = rf"{_WORD}(?: {_WORD})*"  # written without quotes, which bnlearn would keep as part of it
 _TOKEN = re.compile(
     rf'(?:[\s,|]+|//[^\n]*|/\*.*?\*/)*+(?:([{{}}()\[\];])|({_WORD})|"([^"\n]*)"|(.)|\Z)', re.DOTALL
 )
@@ -301,19 +302,19 @@ def _table(
     return np.where(abs(sums - 1) > _ROUNDING, table / sums, table)
 
 
-def _quoted(label: Any) -> str:
+def _quoted(label: Any, bare: str = _WORD) -> str:
     text = str(label)
     if re.search(r'["\n\r\0]', text):
         raise InputError(
             f"BIF cannot hold the name {text!r}. Remove its quotes and line breaks, or use save."
         )
-    return text if re.fullmatch(_WORD, text) else f'"{text}"'
+    return text if re.fullmatch(bare, text) else f'"{text}"'
 
 
 def bif_text(
     states: Mapping[str, Sequence[Any]], parents: Mapping[str, Sequence[str]], tables: Mapping[str, NDArray]
 ) -> str:
-    labels = {node: [_quoted(label) for label in own] for node, own in states.items()}
+    labels = {node: [_quoted(label, _BARE_STATE) for label in own] for node, own in states.items()}
     lines = ["network unknown {", "}"]
     for node, own in labels.items():
         lines += [

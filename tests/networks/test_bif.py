@@ -126,6 +126,14 @@ def test_a_round_trip_keeps_every_bit(name, tmp_path):
         lb.write_network(network, tmp_path / name)
 
 
+def test_states_with_spaces_are_written_bare_as_bnlearn_needs():
+    states, parents = {"A": ("low dose", "+"), "B": ("no effect",)}, {"A": (), "B": ("A",)}
+    text = bif_text(states, parents, {"A": np.array([0.5, 0.5]), "B": np.ones((2, 1))})
+    assert "{ low dose, + }" in text
+    assert '"' not in text
+    assert parse_bif(text)[:2] == (states, parents)
+
+
 NAMES = st.text(st.sampled_from('ab /*|,;(){}<=é"'), max_size=5) | st.sampled_from(
     ["table", "property", "default"]
 )
