@@ -1,4 +1,4 @@
-"""Are two sequences related? A global and a local pair HMM against independent sequences."""
+"""Are two sequences related? A global and a local pair HMM against independent residues."""
 
 from pathlib import Path
 

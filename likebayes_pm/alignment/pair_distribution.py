@@ -42,7 +42,7 @@ def _draw_states(
 class PairHMMRV(SimulatedRV):
     shortcuts = "likebayes_pm.alignment.pair_shortcuts:PairShortcuts"
     name = "pair_hmm"
-    signature = "(t,r,r),(k),(k),(),(),()->(p,s,w)"
+    signature = "(t,r,r),(k),(k),(),(),(),()->(p,s,w)"
     dtype = "uint8"
     _print_name = ("PairHMM", "\\operatorname{PairHMM}")
     __props__ = (*SimulatedRV.__props__, "alphabet", "mode", "classes")
@@ -55,25 +55,34 @@ class PairHMMRV(SimulatedRV):
         return dist_params[-2].ravel()[0], pt.constant(2, dtype="int64"), dist_params[-1].ravel()[0]
 
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        joints, opens, extends, mean_length, count, width = parameters
+        joints, opens, extends, mean_length, linked_lengths, count, width = parameters
         sequences = []
         for pair in range(int(count)):
-            joint = joints[pair % len(joints)]
-            states = _draw_states(rng, opens, extends, 1 / (1 + float(mean_length)), self.mode, int(width))
+            joint, mode = joints[pair % len(joints)], self.mode
+            if mode == "unrelated" and rng.random() < linked_lengths:
+                joint, mode = np.outer(joint.sum(axis=1), joint.sum(axis=0)), "global"
+            states = _draw_states(rng, opens, extends, 1 / (1 + float(mean_length)), mode, int(width))
             # A gap column keeps one residue of a pair, whose margin is the background.
             x, y = np.divmod(rng.choice(joint.size, len(states), p=joint.ravel() / joint.sum()), len(joint))
             sequences += [x[states != _ONLY_Y], y[states != _ONLY_X]]
         return padded(sequences, int(width)).reshape(int(count), 2, int(width))
 
     def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        joints, opens, extends, mean_length = parameters[:4]
+        joints, opens, extends, mean_length, linked_lengths = parameters[:5]
         members, stop = find_alphabet(self.alphabet).members, 1 / (1 + mean_length)
         moves = pair_moves(opens, extends, stop, self.mode == "local", pt)
         single = joints.sum(axis=2) @ members.T * (1 - stop)
-        terms = SequenceTerms(self.mode, self.classes)
-        return terms(
-            value.reshape((value.shape[0], -1)), pair_odds(joints, members), moves[None], single, stop
+        rows, odds = value.reshape((value.shape[0], -1)), pair_odds(joints, members)
+        if self.mode != "unrelated":
+            return SequenceTerms(self.mode, self.classes)(rows, odds, moves[None], single, stop)
+        linked, apart = (
+            SequenceTerms(kind, self.classes)(rows, pt.ones_like(odds), moves[None], single, stop)
+            for kind in ("global", "unrelated")
         )
+        # Unlike logaddexp, this has a gradient where the share is 0 or 1.
+        larger = pt.switch(pt.isinf(apart), 0.0, pt.maximum(linked, apart))
+        mixture = linked_lengths * pt.exp(linked - larger) + (1 - linked_lengths) * pt.exp(apart - larger)
+        return larger + pt.log(mixture)
 
 
 class PairHMM(pm.Discrete):
@@ -90,6 +99,9 @@ class PairHMM(pm.Discrete):
         For each class of gap, the probability δ that one opens in a given sequence, and ε that it extends.
     mean_length
         The path ends with probability ``1 / (1 + mean_length)`` at each step.
+    linked_lengths
+        For ``mode="unrelated"``, the probability that a pair has its lengths from the global model. Otherwise
+        they are independent. The residues are independent either way.
     """
 
     rv_type = PairHMMRV
@@ -107,10 +119,13 @@ class PairHMM(pm.Discrete):
         width: Any,
         alphabet: str = "dna",
         mode: str = "global",
+        linked_lengths: Any = 0.0,
         **options: Any,
     ) -> Variable:
         joint, opens, extends = (pt.as_tensor(x).astype("float64") for x in (joint, opens, extends))
         opens, extends, joint = pt.atleast_1d(opens), pt.atleast_1d(extends), pt.atleast_Nd(joint, n=3)
         op = PairHMMRV(find_alphabet(alphabet).name, choose("mode", mode, MODES), pt.get_vector_length(opens))
-        mean_length = pt.as_tensor(mean_length).astype("float64")
-        return super().dist([op, joint, opens, extends, mean_length, count, width], **options)
+        mean_length, linked_lengths = (
+            pt.as_tensor(x).astype("float64") for x in (mean_length, linked_lengths)
+        )
+        return super().dist([op, joint, opens, extends, mean_length, linked_lengths, count, width], **options)

@@ -27,6 +27,11 @@ _GAP_PRIORS = {
     "long_gap_share": (1.0, 1.0),
     "long_gap_extend": (18.0, 2.0),
 }
+_LINKED_LENGTHS_PRIOR = partial(pm.Beta.dist, 0.5, 0.5)  # most data sets are near one end or the other
+
+
+def _is_zero(value: Parameter) -> bool:
+    return isinstance(value, int | float) and value == 0
 
 
 @route
@@ -46,6 +51,7 @@ def pair_hmm(
     gap_extend: Parameter = None,
     long_gap_share: Parameter = 0,
     long_gap_extend: Parameter = None,
+    linked_lengths: Parameter = None,
     shared_distance: bool = True,
     mean_length: float | None = None,
     alphabet: AlphabetName = "auto",
@@ -64,7 +70,7 @@ def pair_hmm(
         frequencies. A pair whose composition is unlike that of the rest keeps its own.
     mode
         "global" or "local" as in `align_pair`, or "unrelated" for the rival model of independent
-        sequences, whose only parameter can be ``frequencies``.
+        residues. The rival takes ``frequencies``, and explains lengths by the gaps and ``linked_lengths``.
     distance
         Substitutions a site between the two sequences. The default prior is HalfNormal(0.4) for DNA
         and Exponential(1) for proteins.
@@ -77,6 +83,10 @@ def pair_hmm(
     long_gap_share, long_gap_extend
         The share of gaps in a second class (uniform if "free"), and its probability of going on, which is
         Beta(18, 2) by default.
+    linked_lengths
+        In the unrelated model, the share of pairs whose lengths follow the global model, so that lengths which
+        agree are no evidence of relatedness. The default prior is Beta(1/2, 1/2). With 0, all lengths are
+        independent and there are no gap parameters.
     shared_distance
         False gives each pair its own distance.
     mean_length
@@ -97,7 +107,7 @@ def pair_hmm(
     codes = encoded_pairs(pairs, letters, mean_length)
     adapts = frequencies is None and (by_default or substitution in SCORE_MATRICES)
     compositions = pair_compositions(letters, codes) if adapts else None
-    one_class = long_gap_share is None or (isinstance(long_gap_share, int | float) and long_gap_share == 0)
+    one_class = long_gap_share is None or _is_zero(long_gap_share)
     gaps = dict(
         zip(
             _GAP_PRIORS,
@@ -105,7 +115,9 @@ def pair_hmm(
             strict=True,
         )
     )
-    used = [] if mode == "unrelated" else list(gaps)[: 2 if one_class else 4]
+    used = [] if _is_zero(linked_lengths) else list(gaps)[: 2 if one_class else 4]
+    if mode != "unrelated":
+        refuse_unused({"linked_lengths": linked_lengths}, [], f"This {mode} pair HMM")
     refuse_unused(gaps, used, f"This {mode} pair HMM")
     given = {
         "distance": distance,
@@ -124,6 +136,11 @@ def pair_hmm(
             values[key] = parameter(
                 key, gaps[key], default=partial(pm.Beta.dist, *_GAP_PRIORS[key]), support=PROBABILITY
             )
+        linked: Any = 0.0
+        if mode == "unrelated":
+            linked = parameter(
+                "linked_lengths", linked_lengths, default=_LINKED_LENGTHS_PRIOR, support=PROBABILITY
+            )
         claim("sequences")
         PairHMM(
             "sequences",
@@ -134,6 +151,7 @@ def pair_hmm(
             width=length(dims[2]),
             alphabet=letters.name,
             mode=mode,
+            linked_lengths=linked,
             observed=data("residues", codes, dims),
             dims=dims,
         )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.alignment.decoding import check_size, decode, most_accurate, unmatched
-from likebayes_pm.alignment.lattice import Lattice
+from likebayes_pm.alignment.lattice import Lattice, forward
 from likebayes_pm.alignment.lattice_paths import trace_paths
 from likebayes_pm.alignment.pair_emissions import fixed_joint
 from likebayes_pm.alignment.pair_reading import two_sequences
@@ -59,7 +59,8 @@ class PairAlignment(Result):
     log_probability: float
     """The forward log probability of x and y, summed over all alignments."""
     log_odds: float
-    """``log_probability`` less that of two unrelated sequences."""
+    """``log_probability`` less that of two unrelated sequences. For a global alignment these have independent
+    residues but the same model of lengths, so that only the residues count."""
     method: str
     log_path_probability: float | None
     """For the Viterbi method, the log posterior probability of its path."""
@@ -228,7 +229,10 @@ def align_under(
     i, j = columns = _columns(partners, len(codes[1]), local)
     alone = np.where(j < 0, unmatched(probabilities, 1)[i], unmatched(probabilities, 0)[j])
     x_range, y_range = ((int(k[k >= 0][0]) + 1, int(k.max()) + 1) for k in columns)
-    single = alphabet.members @ scheme.joint.sum(axis=1)
+    background = scheme.joint.sum(axis=1)
+    single = alphabet.members @ background
+    strangers = scheme._replace(joint=np.outer(background, background))
+    owed_to_lengths = 0.0 if local else forward(strangers.lattice(*codes), False, False).log_total
     return PairAlignment(
         names=names,
         sequences=sequences,
@@ -237,7 +241,7 @@ def align_under(
         confidence=np.where((i < 0) | (j < 0), alone, probabilities[i, j]),
         match_probabilities=probabilities,
         log_probability=log_odds + log_unrelated(codes, single, 1 / (1 + scheme.mean_length)),
-        log_odds=log_odds,
+        log_odds=log_odds - owed_to_lengths,
         method=method,
         log_path_probability=log_best - log_odds if method == "viterbi" else None,
         scheme=scheme._asdict(),

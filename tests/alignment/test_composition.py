@@ -46,7 +46,7 @@ def test_the_bayes_factor_does_not_relate_biased_strangers(letters):
     related = lb.pair_hmm(x, y)
     posterior = lb.sample(related, 300, tune=300, chains=2, cores=1, random_seed=1, progressbar=False)
     evidence = lb.evidence(related, posterior, tolerance=0.1, cores=1, random_seed=1)
-    assert evidence.log - lb.evidence(lb.pair_hmm(x, y, mode="unrelated")).log < 0
+    assert evidence.log - lb.evidence(lb.pair_hmm(x, y, mode="unrelated", linked_lengths=0)).log < 0
 
 
 @pytest.mark.parametrize("background", [None, {"A": 0.5, "C": 0.1, "G": 0.1, "T": 0.3}])

@@ -56,8 +56,11 @@ def test_without_gaps_the_model_is_jukes_cantor_with_a_geometric_length():
 
 def test_log_odds_are_the_ratio_to_the_unrelated_model():
     unrelated = lb.pair_hmm(*PEPTIDES, substitution="BLOSUM45", mode="unrelated")
-    aligned = lb.align_pair(*PEPTIDES)
-    assert lb.log_likelihood(unrelated) == pytest.approx(aligned.log_probability - aligned.log_odds, abs=1e-9)
+    gaps = {"gap_open": 0.05, "gap_extend": 0.4}
+    for mode, share in (("global", 1), ("local", 0)):
+        aligned = lb.align_pair(*PEPTIDES, mode=mode, **gaps)
+        found = lb.log_likelihood(unrelated, linked_lengths=share, **gaps)
+        assert found == pytest.approx(aligned.log_probability - aligned.log_odds, abs=1e-9)
     with pytest.raises(ModelError, match="no alignment"):
         lb.viterbi(unrelated)
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,10 @@ def test_forward_posterior_and_viterbi_equal_those_of_every_listed_alignment(x, 
     assert found.log_probability == pytest.approx(math.log(total), abs=1e-12)
     frequency = {base: ((x + y).count(base) + 10) / (len(x + y) + 40) for base in "ACGT"}
     unrelated = stop**2 * math.prod((1 - stop) * frequency[base] for base in x + y)
+    if mode == "global":  # strangers then have the same law of lengths
+        background = np.array([frequency[base] for base in "ACGT"])
+        strangers = replace(found, scheme=found.scheme | {"joint": np.outer(background, background)})
+        unrelated = sum(p for _, p in listed(strangers))
     assert found.log_odds == pytest.approx(math.log(total / unrelated), abs=1e-12)
     np.testing.assert_allclose(found.match_probabilities, posterior, atol=1e-7)  # stored as float32
     best = max(p for _, p in paths)

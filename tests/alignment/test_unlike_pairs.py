@@ -13,7 +13,7 @@ GAPS = {"gap_open": 0.05, "gap_extend": 0.5}
 CASES = [
     (DNA, {"kappa": 2, "distance": 1.0} | GAPS),
     (DNA, {"kappa": 2, "distance": 1.0, "shared_distance": False} | GAPS),
-    (DNA, {"mode": "unrelated"}),
+    (DNA, {"mode": "unrelated", "linked_lengths": 0.5} | GAPS),
     (PROTEIN, {"distance": 2.0} | GAPS),
     (PROTEIN, {"substitution": "BLOSUM62"} | GAPS),
 ]
