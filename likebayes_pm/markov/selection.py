@@ -88,7 +88,7 @@ def wright_fisher(
     name
         A prefix for the variables and dimensions.
     """
-    length = 1 if generation_time is None else as_durations(generation_time, "generation_time")
+    length = as_durations(1 if generation_time is None else generation_time, "generation_time")
     generation = POSITIVE.check(length, "generation_time")
     columns = SampleColumns(time, count, size, series, (-1 if ago else 1) / float(generation))
     samples = columns.read(table)
