@@ -12,7 +12,7 @@ from likebayes_pm.alignment.lattice import Lattice
 from likebayes_pm.alignment.profile import Profile, as_profile, global_lattices
 from likebayes_pm.alignment.residues import as_sequences, check_kind, find_alphabet
 from likebayes_pm.alignment.writing import write_rows
-from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.text import FilePath
@@ -69,7 +69,7 @@ def align_to_profile(
     trim
         Leave out the residues before the first match and after the last.
     """
-    local = choose("mode", mode, ("local", "global")) == "local"
+    local = mode == "local"
     profile, sequences = as_profile(profile), as_sequences(sequences)
     alphabet = find_alphabet(profile.alphabet)
     check_kind(list(sequences.values()), alphabet)

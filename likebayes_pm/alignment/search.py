@@ -14,7 +14,7 @@ from likebayes_pm.alignment.domains import Domain, bias_bits, find_domains
 from likebayes_pm.alignment.profile import Profile, as_profile
 from likebayes_pm.alignment.residues import check_kind, find_alphabet, iter_sequences
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 
@@ -81,7 +81,6 @@ def search_profile(
         Take off the part of ``bits`` that a biased domain explains, as HMMER does. E-values then also allow
         for the composition of the sequences searched, so they hold for shuffles of those sequences.
     """
-    choose("score", score, ("forward", "viterbi"))
     if not max_evalue > 0:
         raise InputError(f"max_evalue is {max_evalue!r}. Give a number above 0.")
     if database_size is not None:

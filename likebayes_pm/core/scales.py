@@ -182,7 +182,7 @@ def require_same_scales(sources: Mapping[str, ScaleSources]) -> None:
                     f"scales from different parts of the {quantity}, and the Bayes factor would depend on that. "
                     "This happens if groups are too unlike to share a scale, if only one model gives some of the "
                     "data to a factory, or if set_data changed the data of one. Give both models the same priors "
-                    "of your own, such as rate=pm.Gamma.dist(2, 1) or mean=pm.Normal.dist(0, 10)."
+                    "of your own for every parameter that has units: rate=, or both mean= and sd=."
                 )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing, warn
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.shortcuts import Maximum, Point, shortcuts
@@ -68,7 +68,6 @@ def fit_ml(
     random_seed
         For the starts. The default makes the fit repeatable.
     """
-    choose("method", method, ("auto", "gradient", "em"))
     work, seed = workspace(model), resolve_seed(random_seed)
     given = isinstance(starts, Mapping | Sequence)
     count = None if starts is None or given else whole_number(starts, "starts")

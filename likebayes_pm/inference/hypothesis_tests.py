@@ -11,7 +11,7 @@ from scipy.special import chdtrc, comb
 
 from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.draws import labels_of
-from likebayes_pm.core.errors import InputError, ModelError, choose, listing
+from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.options import route
@@ -94,7 +94,6 @@ def likelihood_ratio_test(
     replicates, random_seed, cores, client
         For the bootstrap or the permutations.
     """
-    choose("method", method, ("auto", "chi2", "bootstrap", "permutation"))
     count = whole_number(replicates, "replicates")
     small, large = _ml_fit(null, "null"), _ml_fit(alternative, "alternative")
     offsets = alignment_offsets({"null": small.data_signature, "alternative": large.data_signature})

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from likebayes_pm.core.bars import progress_bars
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, warn
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, warn
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.records import resolve_seed
@@ -152,7 +152,6 @@ def graph_posterior(
         every edge within 0.05; beyond 15 nodes, 2,000 up to 4 times. The exact method samples once too, for
         `GraphPosterior.probability`, unless ``draws`` is 0 or it can list every graph (up to five nodes).
     """
-    choose("method", method, ["auto", "exact", "mcmc"])
     seed = resolve_seed(random_seed)
     scorer = Scorer(table, score, prior_sample_size, kind, states)
     nodes = len(scorer.nodes)

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
@@ -101,7 +101,6 @@ def learn_network(
         The prior odds of each edge, whose log the search adds to the score. The default, the lesser of 1 and
         5 √rows / pairs of columns, keeps chance edges few on a wide table. With 1 the score alone decides.
     """
-    choose("method", method, ["auto", "exact", *_RESTARTS])
     seed = resolve_seed(random_seed)
     scorer = Scorer(table, score, prior_sample_size, kind, states)
     if not scorer.data.rows:

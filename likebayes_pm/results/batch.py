@@ -21,7 +21,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.collector import heap_set_aside
-from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, choose, listing, warn
+from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.io.tables import merely_numbers
@@ -85,7 +85,6 @@ def run_batch(
         raise InputError(
             f"analysis is {analysis!r}. Give a function of one data set, and then the data sets."
         )
-    choose("method", method, METHODS)
     usable_cores(cores)
     seed = (
         secrets.randbelow(2**31) if random_seed is None else whole_number(random_seed, "random_seed", least=0)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
-from likebayes_pm.core.errors import InputError, ModelError, choose
+from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_map
 from likebayes_pm.core.parameters import Parameter
@@ -98,7 +98,6 @@ def search_tree(
     given, seed = as_alignment(alignment), resolve_seed(random_seed)
     alignment = without_blank_taxa(given)
     whole_number(bootstrap, "bootstrap", least=0)
-    choose("criterion", criterion, ("bic", "aic"))
     if "tree" in parameters:
         raise InputError(
             "search_tree has no tree=. Give a first tree as start=, or use phylogeny to keep one."
