@@ -281,7 +281,7 @@ def refuse_unnamed_total(counts: NDArray, labels: Sequence[Any], kind: str, what
         (f"{kind}s before it", before, np.less),
         (f"{kind}s after it", after, np.greater),
     ):
-        for row in np.flatnonzero((counts == sums).all(axis=1) & counts.any(axis=1)):
+        for row in np.flatnonzero((counts == sums).all(axis=1) & counts.any(axis=1)).tolist():
             if _is_beyond_chance(counts[side(rows, row)], len(counts), at_end=row in (0, len(counts) - 1)):
                 raise InputError(
                     f"The {kind} {labels[row]!r} of {what} is the sum of the {which}. If it is their total, "
