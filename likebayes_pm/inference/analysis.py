@@ -25,6 +25,7 @@ from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.marginal import METHODS, Evidence, evidence
+from likebayes_pm.inference.open_units import open_units
 from likebayes_pm.inference.priors import require_proper
 from likebayes_pm.inference.provenance import Provenance, provenance
 from likebayes_pm.inference.roles import require_split
@@ -176,6 +177,8 @@ def with_fit(model: pm.Model, random_seed: RandomSeed, evidence_method: str, on_
         fit, notes = _optional(
             "No maximum-likelihood fit, and so no AIC or BIC", lambda: fit_ml(model, random_seed=seed)
         )
+    if note := open_units(model):
+        notes = (*notes, note)
     return Analysis(
         fit=fit,
         posterior=None,

@@ -15,6 +15,7 @@ from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed
 from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.diagnostics import relative_efficiency
+from likebayes_pm.inference.open_units import open_units
 from likebayes_pm.inference.pointwise import (
     Units,
     count_units,
@@ -89,8 +90,8 @@ def loo(
     The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
     alignment, a row, or one step of a hidden chain given all the others. It names the dimension of the
     result's ``elpd_i``. Observed variables along the same named dimensions are one
-    row; others are pooled. A long sample is thinned to keep at most
-    60 million terms in memory.
+    row; others are pooled, with a warning if they may be of the same rows. A long sample is thinned to keep
+    at most 60 million terms in memory.
 
     Parameters
     ----------
@@ -158,6 +159,8 @@ def loo(
                 "discrete latent variable, refit without each such term, or compare by evidence.",
                 ReliabilityWarning,
             )
+    if note := open_units(model):
+        warn(note, ReliabilityWarning)
 
     estimate = float(counts @ elpd)
     listed = counts if total <= _MOST_LISTED else 1

@@ -359,16 +359,21 @@ class Fit(Displayed, Result):
 
     def _display(self) -> tuple[list[str], Table]:
         title = "Maximum likelihood" if self.kind == "ml" else "Maximum a posteriori"
+        size = (
+            counted(self.n_units, self.unit) if self.n_units else "no BIC: a summed Potential hides the rows"
+        )
         lines = [
             f"{title} ({self.method}): log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, "
             f"BIC {self.bic:.2f}",
-            f"{counted(self.n_parameters, 'parameter')}, {counted(self.n_units, self.unit)}",
+            f"{counted(self.n_parameters, 'parameter')}, {size}",
         ]
         if self.integrated:
             error = self.computed.get("Laplace error", 0.0)
             accuracy = f", by Laplace's method to within about {error:.1g} log units" if error > 1e-3 else ""
             lines.append(f"Integrated out: {listing(self.integrated)}{accuracy}")
         lines += [f"Note: {problem}." for problem in self.problems]
+        if "open units" in self.computed:
+            lines.append(f"Note: {self.computed['open units']}")
         parameters = [name for name in map(str, self.estimates) if self.is_parameter(name)]
         return lines, fit_table(self.reported[parameters], self.computed.get("observed errors"))
 

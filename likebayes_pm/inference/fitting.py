@@ -22,6 +22,7 @@ from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.laplace import no_smooth_mode
 from likebayes_pm.inference.latent import find_latent
 from likebayes_pm.inference.multistart import Search, search_maxima
+from likebayes_pm.inference.open_units import open_units
 from likebayes_pm.inference.optimiser import MEDIUM, Optimum, ascend
 from likebayes_pm.inference.pointwise import impossible, sample_size, total_log_likelihood
 from likebayes_pm.inference.problem import Problem
@@ -160,6 +161,8 @@ def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fiel
     model = work.model
     n_units, unit = sample_size(model)
     fields["n_parameters"] += sum(found.counted_parameters() for found in shortcuts(model))
+    if note := open_units(model):
+        fields.setdefault("computed", {})["open units"] = note
     return Fit(
         estimates=labelled(model, {name: v[0] for name, v in estimates.items()}),
         point={name: np.asarray(values[0]) for name, values in point.items()},

@@ -44,7 +44,8 @@ def _has_point_mass(variable: Variable) -> bool:
 def improper(name: str) -> ModelError:
     return ModelError(
         f"The prior of {name} is improper, so the evidence is undefined and a Bayes factor would be arbitrary. "
-        "Give it a proper prior, such as a wide Normal, or compare by LOO, AIC or BIC."
+        "Give it a proper prior, such as a wide Normal, or compare by LOO, AIC or BIC: analyse and compare "
+        'give those with evidence_method="bic".'
     )
 
 
