@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -38,5 +39,7 @@ class SampleSpace:
     """For a likelihood of counts, its log minus the log-likelihood of one ordered list of the same data."""
     given: str = ""
     """What the likelihood conditions on and its rivals might not, such as "the first 2 symbols"."""
+    columns: Sequence[Any] | None = None
+    """For observations that are rows of a table, the name of each column."""
     measures: NDArray | None = None
     """The `Measure` of each entry of continuous ``observations``. By default the distribution is asked."""

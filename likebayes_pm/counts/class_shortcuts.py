@@ -97,7 +97,9 @@ class LatentClassShortcuts(Shortcuts):
         return np.stack([np.vstack([np.repeat(self.value, row, axis=0), blank]) for row in counts])
 
     def sample_space(self) -> SampleSpace:
-        return SampleSpace(self.value[self.multiplicities() > 0], discrete=True, ordered=False)
+        return SampleSpace(
+            self.value[self.multiplicities() > 0], discrete=True, ordered=False, columns=self._labels()[1]
+        )
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         _, items, levels = self._labels()
@@ -272,7 +274,9 @@ class LatentClassTableShortcuts(LatentClassShortcuts):
     def sample_space(self) -> SampleSpace:
         counts = self.multiplicities()
         answers = self.value[counts > 0, :-1].astype(np.int16)
-        return SampleSpace(answers, discrete=True, counts=counts[counts > 0], ordered=False)
+        return SampleSpace(
+            answers, discrete=True, counts=counts[counts > 0], ordered=False, columns=self._labels()[1]
+        )
 
     def as_value(self, found: Answers) -> tuple[NDArray, Sequence[Any]]:
         return with_room(found)

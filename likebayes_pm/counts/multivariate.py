@@ -156,7 +156,9 @@ class CorrelatedNormalShortcuts(Shortcuts):
     unit = "row"
 
     def sample_space(self) -> SampleSpace:
-        return SampleSpace(self.value, discrete=False, ordered=False)
+        return SampleSpace(
+            self.value, discrete=False, ordered=False, columns=labels_of(self.model, self.rv.name)[1]
+        )
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         values, rows, _ = _read(data, labels_of(self.model, self.rv.name)[1])

@@ -114,9 +114,13 @@ def data_signature(model: pm.Model) -> DataSignature:
     values = [np.asarray(space.observations) for space in spaces]
     digests = _digests("", spaces, values)
     if len(spaces) == 1 and values[0].shape[1:] == (2,) and np.array_equal(values[0][:, 1], found[0].value):
-        digests["successes"] = checksum(
-            [_hashes(values[0][:, 1])]
-        )  # failures and successes, observed as the latter
+        successes = _hashes(values[0][:, 1])  # of failures and successes, observed as the latter
+        digests["successes"] = checksum([successes])
+        digests["successes in any order"] = _multiset([successes], [np.ones(len(successes))])
+    if spaces and all(s.columns is not None and v.ndim == 2 for s, v in zip(spaces, values, strict=True)):
+        orders = [np.argsort([str(name) for name in space.columns or ()]) for space in spaces]
+        by_name = [rows[:, order] for rows, order in zip(values, orders, strict=True)]
+        digests["columns by name"] = _digests("", spaces, by_name)["contents"]
     if any(map(_is_rows_of_counts, spaces)):
         pooled = [_pooled(space) for space in spaces]
         digests["outcomes"] = _digests("", pooled, [np.asarray(s.observations) for s in pooled])["contents"]
@@ -156,10 +160,16 @@ def data_signature(model: pm.Model) -> DataSignature:
 
 def _successes_as_counts(a: DataSignature, b: DataSignature) -> bool:
     """Whether one takes as plain counts what the other takes as successes in so many trials."""
-    return any(
-        "successes" in x.digests and x.digests["successes"] == y.digests.get("order")
-        for x, y in ((a, b), (b, a))
-    )
+
+    def holds(trials: DataSignature, counts: DataSignature) -> bool:
+        if "successes" not in trials.digests:
+            return False
+        if "order" in counts.digests:
+            return trials.digests["successes"] == counts.digests["order"]
+        same_values = trials.digests.get("successes in any order") == counts.digests["contents"]
+        return same_values and counts.log_orderings == 0
+
+    return holds(a, b) or holds(b, a)
 
 
 def _rows_as_trials(a: DataSignature, b: DataSignature) -> bool:
@@ -185,7 +195,7 @@ def _difference(a: DataSignature, b: DataSignature) -> str | None:
         return a.digests[key] == b.digests[key] if key in a.digests and key in b.digests else None
 
     regrouped = set(a.widths) != set(b.widths) and agree("cells")
-    if not (agree(f"{prefix}contents") or regrouped):
+    if not (agree(f"{prefix}contents") or agree("columns by name") or regrouped):
         if a.observations != b.observations:
             return f"one explains {a.observations:,} observations and the other {b.observations:,}"
         return f"their {a.observations:,} observations differ"

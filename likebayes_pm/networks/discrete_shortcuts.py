@@ -208,7 +208,10 @@ class DiscreteShortcuts(RowShortcuts):
                 labels.add(tuple(map(str, rank)))
         rows = np.stack(columns, axis=1)[self.seen().any(axis=1)]
         shared = labels.pop() if len(labels) == 1 else None
-        return SampleSpace(rows[:, 0] if len(columns) == 1 else rows, True, labels=shared, ordered=False)
+        names = [node for node in self.layout.states if node not in self.hidden]
+        return SampleSpace(
+            rows[:, 0] if len(names) == 1 else rows, True, labels=shared, ordered=False, columns=names
+        )
 
     def statistics(self, data: NDArray) -> dict[str, float]:
         counts = np.unique(np.ascontiguousarray(data).view(f"V{data[0].nbytes}"), return_counts=True)[1]

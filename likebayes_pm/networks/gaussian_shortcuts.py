@@ -51,8 +51,12 @@ class GaussianShortcuts(RowShortcuts):
         return measurements(frame, self.nodes)
 
     def sample_space(self) -> SampleSpace:
-        rows = self.value[self.seen().any(axis=1)][:, self.seen().any(axis=0)]
-        return SampleSpace(rows[:, 0] if rows.shape[1] == 1 else rows, discrete=False, ordered=False)
+        measured = self.seen().any(axis=0)
+        rows = self.value[self.seen().any(axis=1)][:, measured]
+        names = np.array(self.nodes)[measured].tolist()
+        return SampleSpace(
+            rows[:, 0] if len(names) == 1 else rows, discrete=False, ordered=False, columns=names
+        )
 
     def statistics(self, data: NDArray) -> dict[str, float]:
         values = data[:, self.seen().any(axis=0)]

@@ -9,6 +9,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
+from likebayes_pm.inference.signature import alignment_offsets, data_signature
 from tests.equivalence.routes import Pair, check_bayesian_routes, check_likelihood_routes
 
 rng = np.random.default_rng(7)
@@ -266,3 +267,32 @@ def test_a_transform_that_cuts_the_range_binds_every_method(prior, method):
     fit = lb.fit_ml(model, method=method)
     assert fit.estimates["p"].item() == pytest.approx(0.6)
     assert fit.at_boundary == ("p",)
+
+
+def comparable(first, second):
+    """What `compare` would add to each model's evidence. It raises if they are not of the same data."""
+    return list(alignment_offsets({"a": data_signature(first), "b": data_signature(second)}).values())
+
+
+ANSWERS = (GENES > 0).replace({True: "yes", False: "no"})
+
+
+@pytest.mark.parametrize(
+    ("factory", "rows"),
+    [
+        (lb.multivariate_normal, GENES),
+        (lambda rows: lb.bayesian_network(rows, "x -> y -> z"), GENES),
+        (lambda rows: lb.bayesian_network(rows, "x -> y -> z"), ANSWERS),
+        (lb.latent_class, ANSWERS),
+    ],
+    ids=["multivariate normal", "Gaussian network", "discrete network", "latent class"],
+)
+def test_a_table_is_the_same_data_in_any_order_of_its_columns(factory, rows):
+    assert comparable(factory(rows), factory(rows.iloc[::-1, ::-1])) == [0, 0]
+    with pytest.raises(lb.ModelError, match="not models of the same data"):
+        comparable(factory(rows), factory(rows.assign(x=rows["y"].iloc[::-1].to_numpy())))
+
+
+def test_successes_are_the_same_data_in_a_factory_and_in_pymc():
+    assert comparable(lb.beta_binomial(SUCCESSES, 20), plain_beta_binomial()) == [0, 0]
+    assert comparable(lb.binomial(dict(Counter(SUCCESSES.tolist())), 20), plain_beta_binomial()) == [0, 0]
