@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from likebayes_pm.alignment.pair_distribution import MODES, PairHMM
+from likebayes_pm.alignment.pair_distribution import PairHMM
 from likebayes_pm.alignment.pair_emissions import choose_substitution, pair_compositions
 from likebayes_pm.alignment.pair_reading import as_pairs
 from likebayes_pm.alignment.pair_shortcuts import encoded_pairs
@@ -16,7 +16,7 @@ from likebayes_pm.alignment.pair_substitution import joint_variable
 from likebayes_pm.alignment.residues import AlphabetName
 from likebayes_pm.alignment.score_matrices import SCORE_MATRICES
 from likebayes_pm.core.building import building, claim, data, dimension, length
-from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, parameter, refuse_unused
 from likebayes_pm.core.supports import PROBABILITY
@@ -96,7 +96,6 @@ def pair_hmm(
     name
         A prefix for the model's variables and dimensions.
     """
-    choose("mode", mode, MODES)
     pairs = as_pairs(pairs, y)
     sequences = [sequence for pair in pairs.values() for sequence in pair]
     by_default = substitution is None

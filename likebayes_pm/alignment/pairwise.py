@@ -15,7 +15,7 @@ from likebayes_pm.alignment.pair_states import gap_classes, log_unrelated, pair_
 from likebayes_pm.alignment.residues import AlphabetName, find_alphabet
 from likebayes_pm.alignment.writing import confidence_marks, write_rows
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.text import FilePath
@@ -194,8 +194,6 @@ def align_pair(
     The models are those of Durbin et al. (1998, chapter 4). Time grows as ``len(x) * len(y)``, and so does
     memory, at 5 bytes a cell. The limit is 150 million cells.
     """
-    choose("mode", mode, ("global", "local"))
-    choose("method", method, ("accuracy", "viterbi"))
     names, sequences = two_sequences(x, y)
     gaps = dict(zip(_DEFAULT_GAPS, (gap_open, gap_extend, long_gap_share, long_gap_extend), strict=True))
     given = {

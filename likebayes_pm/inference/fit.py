@@ -104,7 +104,6 @@ class Fit(Displayed, Result):
     @route
     def standard_errors(self, information: Information = "observed") -> xr.Dataset:
         """Standard errors from the ``"observed"`` or the ``"expected"`` information."""
-        choose("information", information, ("observed", "expected"))
         if not self.point:
             return xr.zeros_like(self.estimates)
 

@@ -1,4 +1,4 @@
-"""Models that leave open what one unit of their data is. LOO and BIC depend on that; the evidence does not."""
+"""Models that leave open what one unit of their data is. LOO, BIC and the bootstrap depend on that."""
 
 from itertools import combinations
 
@@ -12,19 +12,19 @@ from likebayes_pm.core.supports import is_random
 from likebayes_pm.inference.pointwise import Units, together, units
 
 
-def open_units(model: pm.Model) -> str:
+def open_units(model: pm.Model, counted_by: str = "LOO and BIC count") -> str:
     """What was taken as a unit, and how to say otherwise; empty if the model leaves no doubt."""
     groups = [group[0] for group in together(model, units(model))]
     pairs = [pair for pair in combinations(groups, 2) if _may_share_rows(model, *pair)]
     if names := dict.fromkeys(part.name for pair in pairs for part in pair):
         return (
-            f"LOO and BIC count the entries of {listing(names)} as separate units. That is wrong if they are "
+            f"{counted_by} the entries of {listing(names)} as separate units. That is wrong if they are "
             "of the same rows: then give each one entry a row, under the same dims. If they are not, give "
             "them different dims."
         )
     if weighted := [part.name for part in groups if _is_weighted(model, part)]:
         return (
-            f"LOO and BIC count each entry of {listing(weighted)} as one unit. That is wrong if its weights "
+            f"{counted_by} each entry of {listing(weighted)} as one unit. That is wrong if its weights "
             "count observations: then repeat the entries instead of weighting them."
         )
     return ""

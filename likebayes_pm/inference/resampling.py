@@ -33,6 +33,7 @@ from likebayes_pm.inference.fitting import fit_ml
 from likebayes_pm.inference.information import jacobian
 from likebayes_pm.inference.intervals import as_interval
 from likebayes_pm.inference.label_order import in_model_order
+from likebayes_pm.inference.open_units import open_units
 from likebayes_pm.inference.optimiser import ascend
 from likebayes_pm.inference.pointwise import Units, grouped_terms, together, units
 from likebayes_pm.inference.roles import is_censored, latent_variables, predictions
@@ -84,7 +85,6 @@ class Bootstrap(Displayed, Result):
         ``"bca"`` corrects the ``"percentile"`` interval for bias and skew (Efron 1987). It takes the skew from
         each unit's influence on the estimate, so it needs no jackknife refits.
         """
-        choose("method", method, ("percentile", "bca"))
         tails = np.array([1 - interval_probability(prob), 1 + prob]) / 2
         estimate, values = self._values(name)
         levels = np.broadcast_to(tails, (values.shape[1], 2))
@@ -183,7 +183,6 @@ def bootstrap(
     cores, client
         Local cores, or a Dask client or scheduler address. The result does not depend on them.
     """
-    choose("kind", kind, ("auto", "nonparametric", "parametric"))
     count = whole_number(replicates, "replicates", least=2)
     seed = resolve_seed(random_seed)
     fit = fit if isinstance(fit, Fit) else fit_ml(fit)
@@ -201,6 +200,8 @@ def bootstrap(
             kind = "parametric" if latent else "nonparametric"
         if kind == "nonparametric":
             _require_independent(model, parts, latent)
+            if note := open_units(model, counted_by="The bootstrap counts"):
+                warn(note, ReliabilityWarning)
         elif model.potentials:
             raise ModelError("A model with a Potential cannot simulate its data. Use a profile interval.")
         size = sum(part.counts.size for part in parts)

@@ -13,7 +13,7 @@ from pymc.logprob.transforms import CircularTransform
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import require_room
-from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing, warn
+from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import usable_cores
@@ -78,7 +78,6 @@ def sample(
         Its ``attrs`` record the method, seed, priors and data checksum. A `ReliabilityWarning` is raised if
         the chains disagree, or many transitions diverge or reach the maximum tree depth.
     """
-    choose("method", method, ("auto", "nuts", "smc"))
     workspace(model)
     seed, settings = resolve_seed(random_seed), flattened(settings)
     chains = _CHAINS if chains is None else whole_number(chains, "chains")

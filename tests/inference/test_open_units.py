@@ -63,6 +63,8 @@ def test_every_result_carries_the_note_and_dims_give_the_rows(tmp_path):
         assert "separate units" in str(result)
     with pytest.warns(lb.ReliabilityWarning, match="separate units"):
         lb.loo(model, analysis.posterior)
+    with pytest.warns(lb.ReliabilityWarning, match="The bootstrap counts"):
+        lb.bootstrap(analysis.fit, 5, cores=1)
 
     rows = lb.analyse(two_terms("row", "row", potential=lambda terms: terms), **settings)
     assert (rows.notes, rows.fit.n_units) == ((), 12)
