@@ -26,6 +26,7 @@ from likebayes_pm.inference.workspace import workspace
 _MOST_DRAWS = 100_000
 _MOST_NUMBERS = 4 * 10**6  # draws times parameters; bounds the extra sampling for large models
 _DIVERGENT = 0.005
+_CAUTIOUS_ACCEPTANCE = 0.97
 _SHORTEST_CHAIN = 8
 _MINOR_MODE = np.log(100)
 _MODE_STARTS, _SCOUTS = 32, 10
@@ -96,10 +97,13 @@ class Bridging:
                 self.notes.append("The hierarchy was sampled again in non-centred form.")
                 chains, self.target = other, target
         if chains.divergent_share > _DIVERGENT / 5:
-            self.notes.append("Transitions diverged, so the posterior was sampled again with smaller steps.")
-            self.settings["target_accept"] = 0.97
+            self._take_smaller_steps()
             chains = self._sample(self.target)
         return chains
+
+    def _take_smaller_steps(self) -> None:
+        self.notes.append("Transitions diverged, so the posterior was sampled again with smaller steps.")
+        self.settings["target_accept"] = _CAUTIOUS_ACCEPTANCE
 
     def estimate(self, chains: Chains, kinds: list[str] | None, tolerance: float, more: bool) -> Estimate:
         """Try proposals in turn until the error is within ``tolerance``; then, with ``more``, lengthen the run."""
@@ -196,9 +200,13 @@ class Bridging:
             "cores": self.cores,
             "weights": self.weights,
         }
-        return run_nuts(
+        longer = run_nuts(
             self.target, among(chains.flat), draws=draws, seed=self._seed(), **options | self.settings
         )
+        if longer.divergent_share > _DIVERGENT and self.settings.get("target_accept") != _CAUTIOUS_ACCEPTANCE:
+            self._take_smaller_steps()
+            return self._longer(chains, draws)
+        return longer
 
     def _draws(self, domain: Domain, chains: Chains) -> Draws:
         """The folded draws with their densities. The sampler's record of those serves if it proves right."""
