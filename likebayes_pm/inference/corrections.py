@@ -69,6 +69,12 @@ def icar_defect(variable: Variable) -> str | None:
     return None
 
 
+def is_count_typed_as_real(variable: Variable) -> bool:
+    """Whether this is a ``pm.Truncated`` geometric or discrete uniform, which PyMC takes to be continuous."""
+    base = getattr(variable.owner_op, "base_rv_op", None)
+    return variable.dtype.startswith("float") and getattr(base, "dtype", None) == "int64"
+
+
 def with_constants(variables: Sequence[Variable]) -> list[Variable]:
     """Random variables like these, whose log densities include their normalising constants."""
 

@@ -19,6 +19,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, substitute, unwrap
 from likebayes_pm.core.sample_space import Measure
+from likebayes_pm.inference.corrections import is_count_typed_as_real
 from likebayes_pm.inference.workspace import workspace
 
 _ROUNDINGS = (pt.round_half_to_even, pt.round_half_away_from_zero, pt.floor, pt.ceil)
@@ -56,7 +57,7 @@ def _at_typical_point(model: pm.Model, dist: Variable) -> Variable:
 def _measures(dist: Variable, value: NDArray) -> NDArray:
     dist = unwrap(dist)
     op, inputs = dist.owner.op, dist.owner.inputs
-    if not dist.dtype.startswith("float") or op in _ROUNDINGS:
+    if not dist.dtype.startswith("float") or op in _ROUNDINGS or is_count_typed_as_real(dist):
         return np.array(Measure.MASS)
     if _is_plain(dist):
         return np.array(Measure.DENSITY)

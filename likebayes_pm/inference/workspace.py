@@ -22,6 +22,7 @@ from likebayes_pm.core.graphs import interpret, interpret_draws, require_model, 
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.core.threads import exclusively
+from likebayes_pm.inference.corrections import is_count_typed_as_real
 from likebayes_pm.inference.density import Density, Target
 from likebayes_pm.inference.roles import latent_variables, likelihood_potentials, role
 from likebayes_pm.inference.space import Space, covariance_root
@@ -53,6 +54,11 @@ class Workspace:
             raise ModelError(
                 f"{listing(names)} comes from pymc.dims, which these routes cannot read. "
                 "Write it with PyMC's ordinary distributions and dims=."
+            )
+        if names := [rv.name for rv in model.free_RVs if is_count_typed_as_real(rv)]:
+            raise ModelError(
+                f"{listing(names)} is a truncated count, but PyMC treats it as continuous and cannot sample it. "
+                "Write it as a pm.Categorical over its range."
             )
         self.model = model
         self.structure = _structure(model)

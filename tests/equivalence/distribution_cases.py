@@ -153,7 +153,7 @@ DISCRETE = _plain(
     ZeroInflatedPoisson=(0.6, 2.0),
 ) | {
     "Censored, counts": case("Censored", dist=dist(pm.Poisson, 2.0), lower=1, upper=4),
-    "Truncated, counts": case("Truncated", dist=dist(pm.Geometric, 0.4), lower=2, upper=6),
+    "Truncated, counts": case("Truncated", dist=dist(pm.Poisson, 3.0), lower=2, upper=6),
 }
 
 # A point mass at 0, and a density above it.
@@ -172,6 +172,10 @@ REFUSED = {name: (build, "probability on single values") for name, build in MIXE
     "ICAR, free scale": (lambda **more: pm.ICAR("x", PATH, pm.HalfNormal("sigma"), **more), "sigma"),
     "VonMises, ordered": (case("VonMises", shape=2, transform=transforms.ordered), "angle"),
     "RandomWalk, flat start": (case("GaussianRandomWalk", init_dist=dist(pm.Flat), steps=2), "improper"),
+    "Truncated, geometric": (
+        case("Truncated", dist=dist(pm.Geometric, 0.4), lower=2, upper=6),
+        "Categorical",
+    ),
     "PolyaGamma": (case("PolyaGamma", 1.0, 0.5), "gradient"),
     "Simulator": (case("Simulator", lambda rng, mean, size: rng.normal(mean, 1, size), 0.0), "no density"),
 }

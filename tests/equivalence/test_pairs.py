@@ -296,3 +296,11 @@ def test_a_table_is_the_same_data_in_any_order_of_its_columns(factory, rows):
 def test_successes_are_the_same_data_in_a_factory_and_in_pymc():
     assert comparable(lb.beta_binomial(SUCCESSES, 20), plain_beta_binomial()) == [0, 0]
     assert comparable(lb.binomial(dict(Counter(SUCCESSES.tolist())), 20), plain_beta_binomial()) == [0, 0]
+
+
+def test_truncated_counts_are_probabilities_whatever_type_pymc_gives_them():
+    @in_pymc
+    def truncated(family):
+        pm.Truncated("y", family.dist(pm.Uniform("p")), lower=2, upper=6, observed=[2, 3, 5])
+
+    assert comparable(truncated(pm.Geometric), truncated(pm.Poisson)) == [0, 0]
