@@ -68,8 +68,10 @@ def parameter_draws(
     if isinstance(result, xr.DataTree):
         result = result["posterior"].dataset if "posterior" in result.children else result.dataset
     values = getattr(result, "point", result)
-    if (estimates := getattr(result, "estimates", None)) is not None and values is not result:
-        # A fit's point has no labels, and the model may list its entries in another order.
+    estimates: Any = None if values is result else getattr(result, "estimates", None)
+    indexes = {} if estimates is None else estimates.indexes
+    if any(tuple(labels) != model.coords.get(dim) for dim, labels in indexes.items()):
+        # A fit's point has no labels, and the model lists its entries in another order.
         values = {name: estimates[name].copy(data=v) if np.ndim(v) else v for name, v in values.items()}
     if rvs and not hasattr(values, "keys"):
         raise InputError(
