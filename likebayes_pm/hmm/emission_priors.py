@@ -44,7 +44,7 @@ def add_emission(
     values: NDArray,
     exposure: NDArray | None,
     symmetric: bool,
-    starts: NDArray | None = None,
+    starts: NDArray,
 ) -> dict[str, Variable]:
     """Add the parameters. If the whole model is ``symmetric``, the first free vector is kept in order."""
     supports = emission.supports
@@ -82,7 +82,7 @@ def add_emission(
 
 
 def _data_scale(
-    emission: Emission, values: NDArray, exposure: NDArray | None, starts: NDArray | None
+    emission: Emission, values: NDArray, exposure: NDArray | None, starts: NDArray
 ) -> DataScale | None:
     """The summary of the series that gives the default priors their scale, if they need one."""
     if emission.name == "custom" or {"symbol_probs", "prob"} & set(emission.supports):
@@ -91,7 +91,7 @@ def _data_scale(
     if emission.discrete:
         sizes = np.ones(len(values)) if exposure is None else exposure
         return data_scale("counts", Rate(np.nansum(values, axis=0), sizes @ ~np.isnan(values)), columns)
-    sequences = [values] if starts is None else np.split(values, starts[1:])
+    sequences = np.split(values, starts[1:])
     steps = tuple(np.apply_along_axis(_changes, 0, sequence) for sequence in sequences if len(sequence))
     return data_scale("measurements", Spread.of(values, steps=steps), columns)
 

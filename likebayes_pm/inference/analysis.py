@@ -1,6 +1,5 @@
 """Every route on one model, in one call."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ import pymc as pm
 import xarray as xr
 
 from likebayes_pm.core.draws import parameter_draws
-from likebayes_pm.core.errors import LikebayesError, ModelError, ReliabilityWarning, choose, listing
+from likebayes_pm.core.errors import LikebayesError, ModelError, ReliabilityWarning, listing
 from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
@@ -24,7 +23,7 @@ from likebayes_pm.inference.diagnostics import Diagnostics, diagnose
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.fitting import fit_ml
-from likebayes_pm.inference.marginal import METHODS, Evidence, evidence
+from likebayes_pm.inference.marginal import Evidence, evidence, method_named
 from likebayes_pm.inference.open_units import open_units
 from likebayes_pm.inference.priors import require_proper
 from likebayes_pm.inference.provenance import Provenance, provenance
@@ -116,7 +115,7 @@ def check_comparable(model: pm.Model, evidence_method: str) -> DataSignature:
     """Make, before any long work, the checks that would stop an analysis."""
     workspace(model)
     require_split(model)
-    if choose("evidence_method", re.sub("[ -]", "_", str(evidence_method).lower()), METHODS) != "bic":
+    if method_named("evidence_method", evidence_method) != "bic":
         require_proper(model)
     return data_signature(model)
 

@@ -59,6 +59,11 @@ class Evidence(Displayed, Result):
         return [f"Log evidence {self.log:.4f}{error} ({self.method}{trust})", *self.notes], None
 
 
+def method_named(argument: str, name: str) -> str:
+    """One of `METHODS`, from its name in any case and with spaces or hyphens for underscores."""
+    return choose(argument, str(name).lower().replace(" ", "_").replace("-", "_"), METHODS)
+
+
 @route
 def evidence(
     model: pm.Model,
@@ -93,7 +98,7 @@ def evidence(
     Evidence
         If it is not ``reliable``, a `ReliabilityWarning` says why.
     """
-    method = choose("method", method.lower().replace(" ", "_").replace("-", "_"), METHODS)
+    method = method_named("method", method)
     if not isinstance(tolerance, Real) or not 0 < tolerance < np.inf:
         raise InputError(f"tolerance is {tolerance!r}. Give the standard error to aim for, such as 0.05.")
     workspace(model)
