@@ -13,6 +13,7 @@ import numpy as np
 
 import likebayes_pm as lb
 from benchmarks.harness import SHARED, Row, benchmark, best_time, rscript, run, timed
+from likebayes_pm.core.likelihoods import likelihoods
 
 DATA = SHARED / "data" / "networks"
 FILES = {"alarm": "alarm.bif", "hepar2": "hepar2.bif", "andes": "andes.bif.gz", "pigs": "pigs.bif.gz"}
@@ -123,16 +124,14 @@ def missing_cells() -> Iterator[Row]:
     """pyAgrum stops at its limit on iterations, so each side makes five."""
     import pyagrum as gum
 
-    from likebayes_pm.core.shortcuts import shortcuts
-
     gum.setNumberOfThreads(1)
     network, rng = lb.read_network(DATA / FILES["alarm"]), np.random.default_rng(0)
     rows = network.simulate(1000, random_seed=0).astype(str)
     rows = rows.mask(rng.random(rows.shape) < 0.1)
 
     def five_steps() -> None:
-        [shortcut] = shortcuts(model)
-        step, [point] = shortcut.em_step(), shortcut.starts(rng, 1)
+        [likelihood] = likelihoods(model)
+        step, [point] = likelihood.em_step(), likelihood.starts(rng, 1)
         for _ in range(5):
             point = step(point)[1]
 

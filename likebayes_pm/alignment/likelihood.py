@@ -14,8 +14,7 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.ops import Kernels
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Shortcuts
+from likebayes_pm.core.protocols import NewData, Resampling, SampleSpace
 
 MAX_PADDED_BYTES = 10**9
 
@@ -57,7 +56,7 @@ def draw_rows(rng: np.random.Generator, probabilities: NDArray) -> NDArray:
     return (rng.random(len(edges))[:, None] * edges[:, -1:] >= edges[:, :-1]).sum(axis=1).astype(np.uint8)
 
 
-class SequenceShortcuts(Shortcuts):
+class SequenceShortcuts(Resampling):
     """For data with one independent unit along the first axis, and padded sequences along the last."""
 
     @property

@@ -40,7 +40,7 @@ def _draw_states(
 
 
 class PairHMMRV(SimulatedRV):
-    shortcuts = "likebayes_pm.alignment.pair_shortcuts:PairShortcuts"
+    likelihood = "likebayes_pm.alignment.pair_shortcuts:PairShortcuts"
     name = "pair_hmm"
     signature = "(t,r,r),(k),(k),(),(),(),()->(p,s,w)"
     dtype = "uint8"

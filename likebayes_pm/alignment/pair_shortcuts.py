@@ -18,7 +18,7 @@ from likebayes_pm.alignment.plots import plot_dots
 from likebayes_pm.alignment.residues import PAD, Alphabet, check_kind, padded
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import random_parents, shape_of
-from likebayes_pm.core.shortcuts import NewData
+from likebayes_pm.core.protocols import Figures, HiddenStates, NewData, StartingValues
 from likebayes_pm.core.supports import prior_bounds
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def encoded_pairs(pairs: Mapping[str, Two], alphabet: Alphabet, mean_length: flo
     return padded(rows, width).reshape(len(pairs), 2, width)
 
 
-class PairShortcuts(SequenceShortcuts):
+class PairShortcuts(SequenceShortcuts, StartingValues, HiddenStates, Figures):
     unit = "pair"
 
     def new_data(self, data: Any, y: Any = None, **more: Any) -> NewData:
@@ -126,7 +126,7 @@ class PairShortcuts(SequenceShortcuts):
         coords = {"column": np.arange(1, len(x) + 1), "x": ("column", x), "y": ("column", y)}
         return xr.DataArray(states, coords, ["column"], name="state")
 
-    def pictures(self, result: Any) -> dict[str, "Figure"]:
+    def figures(self, result: Any) -> dict[str, "Figure"]:
         usable = np.flatnonzero((self.value[:, :, 0] != PAD).all(axis=1))
         if self.rv.owner.op.mode == "unrelated" or not len(usable):
             return {}

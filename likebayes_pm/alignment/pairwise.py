@@ -91,7 +91,7 @@ class PairAlignment(Result):
 
     def sample(self, count: int = 1, *, random_seed: Any = None) -> list[tuple[str, str]]:
         """The rows of ``count`` alignments drawn from their posterior."""
-        whole_number(count, "count", most=_MAX_SAMPLED_RESIDUES // sum(map(len, self.sequences)))
+        whole_number(count, "count", maximum=_MAX_SAMPLED_RESIDUES // sum(map(len, self.sequences)))
         scheme = PairScheme(**self.scheme)
         codes = map(find_alphabet(scheme.alphabet).encode, self.sequences, self.names)
         _, paths = trace_paths(scheme.lattice(*codes), False, int(count), np.random.default_rng(random_seed))

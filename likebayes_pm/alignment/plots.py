@@ -70,8 +70,8 @@ def plot_logo(profile: Profile | ScoringMatrix | Any, *, first: int = 1, last: i
     """
     profile = profile if isinstance(profile, ScoringMatrix) else as_profile(profile)
     alphabet, size = find_alphabet(profile.alphabet), len(profile.emission)
-    whole_number(first, "first", most=size)
-    last = size if last is None else whole_number(last, "last", least=first, most=size)
+    whole_number(first, "first", maximum=size)
+    last = size if last is None else whole_number(last, "last", minimum=first, maximum=size)
     background = profile.background.to_numpy() if isinstance(profile, ScoringMatrix) else alphabet.background
     return logo_figure(profile.emission.to_numpy()[None, first - 1 : last], alphabet, background, first)
 

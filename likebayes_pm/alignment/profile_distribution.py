@@ -36,7 +36,7 @@ def profile_moves(
 
 
 class ProfileHMMRV(SimulatedRV):
-    shortcuts = "likebayes_pm.alignment.profile_shortcuts:ProfileShortcuts"
+    likelihood = "likebayes_pm.alignment.profile_shortcuts:ProfileShortcuts"
     name = "profile_hmm"
     signature = "(m,r),(n),(n),(m),(i),(),()->(s,w)"
     dtype = "uint8"

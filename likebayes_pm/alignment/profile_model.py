@@ -17,9 +17,9 @@ from likebayes_pm.alignment.training import typical_length
 from likebayes_pm.core import building as frame
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter, refuse_unused
-from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import PROBABILITY, SIMPLEX
 
 _OPEN_PRIOR, _EXTEND_PRIOR = (1.0, 19.0), (2.0, 2.0)
@@ -97,7 +97,7 @@ def profile_hmm(
         sequences = as_sequences(alignment, allow_empty=True)
         names, letters = list(sequences), find_alphabet(alphabet, sequences.values())
         size = whole_number(
-            typical_length(sequences.values()) if length is None else length, "length", most=MAX_POSITIONS
+            typical_length(sequences.values()) if length is None else length, "length", maximum=MAX_POSITIONS
         )
         rows = unaligned_rows(sequences, letters, size)
     for label, row in zip(names, rows, strict=True):
@@ -147,7 +147,7 @@ def profile_hmm(
 @route
 def fitted_profile(model: pm.Model, result: Any = None, *, name: str = "profile") -> Profile:
     """The `Profile` of a `profile_hmm` model at a fit, or at the mean of a posterior, to search with."""
-    found = [family for family in shortcuts(model) if isinstance(family, ProfileShortcuts)]
+    found = [family for family in likelihoods(model) if isinstance(family, ProfileShortcuts)]
     if len(found) != 1:
         raise ModelError(
             f"The model holds {len(found)} profile HMMs. Give one made by a single profile_hmm call."

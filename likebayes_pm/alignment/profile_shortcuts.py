@@ -22,10 +22,10 @@ from likebayes_pm.alignment.profile_distribution import profile_moves
 from likebayes_pm.alignment.residues import PAD, Alphabet, as_sequences, check_kind, padded
 from likebayes_pm.alignment.state_paths import DELETE, INSERT, count_path
 from likebayes_pm.alignment.training import Counts, Trainer, expected_counts
-from likebayes_pm.core.conjugate import Conjugate, beta_update, combine, dirichlet_update
+from likebayes_pm.core.conjugate import Conjugate, beta_update, combine, dirichlet_update, fixed_prior
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, shape_of
-from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.core.protocols import ClosedForms, EMStep, Figures, HiddenStates, NewData, Point
 from likebayes_pm.core.supports import prior_bounds
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _shares(tally: NDArray, otherwise: Any, gap: bool) -> NDArray:
     )
 
 
-class ProfileShortcuts(SequenceShortcuts):
+class ProfileShortcuts(SequenceShortcuts, ClosedForms, EMStep, HiddenStates, Figures):
     unit = "sequence"
 
     @property
@@ -124,7 +124,7 @@ class ProfileShortcuts(SequenceShortcuts):
                 constant += xlogy(tally, value).sum()
             elif value is not None:
                 constant += (xlogy(tally[:, 0], value) + xlog1py(tally[:, 1], -value)).sum()
-            elif (prior := self.prior(variable, pm.Beta if k else pm.Dirichlet)) is None:
+            elif (prior := fixed_prior(self.model, variable, pm.Beta if k else pm.Dirichlet)) is None:
                 return None
             elif k == 0:
                 parts.append(dirichlet_update(prior[0], prior[1][0], tally))
@@ -258,7 +258,7 @@ class ProfileShortcuts(SequenceShortcuts):
             raise ModelError(f"Every alignment of {what} has probability 0. Use other parameters.")
         return xr.DataArray(partners + 1, {"step": np.arange(1, len(codes) + 1)}, name="position")
 
-    def pictures(self, result: Any) -> dict[str, "Figure"]:
+    def figures(self, result: Any) -> dict[str, "Figure"]:
         [emission] = self.at(result, self.inputs[:1], 400)
         return {
             "Sequence logo of the match states": logo_figure(

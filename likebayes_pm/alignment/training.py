@@ -134,7 +134,7 @@ def train_profile(
     sequences = as_sequences(sequences)
     letters = find_alphabet(alphabet, sequences.values())
     codes = [letters.encode(sequence, label) for label, sequence in sequences.items()]
-    size = whole_number(typical_length(codes) if length is None else length, "length", most=MAX_POSITIONS)
+    size = whole_number(typical_length(codes) if length is None else length, "length", maximum=MAX_POSITIONS)
     check_size(max(map(len, codes)), size, "the longest sequence to the profile")
     prior = EmissionPrior.read(pseudocounts, letters)
     trainer = Trainer(codes, letters, prior, whole_number(max_iterations, "max_iterations"))

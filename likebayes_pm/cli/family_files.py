@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import Figures
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.io.text import atomic_output
 from likebayes_pm.results.checkpoints import Checkpoints
@@ -27,7 +28,11 @@ def family_writers(models: Mapping[str, "pm.Model"], folder: Path) -> dict[str, 
         stem = re.sub(r"[^\w+]+", "_", name, flags=re.ASCII)[:80]
         if stem.lower() in stems:
             stem += f"-{number}"
-        by_end = {end: write for shortcut in shortcuts(model) for end, write in shortcut.files().items()}
+        by_end = {
+            end: write
+            for likelihood in likelihoods(model, Figures)
+            for end, write in likelihood.files().items()
+        }
         if by_end:
             stems.add(stem.lower())
             found[name] = {folder / f"{stem}.{end}": write for end, write in by_end.items()}

@@ -14,8 +14,9 @@ from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import Steps, progress_bar, say
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import OwnRoutes
 from likebayes_pm.core.records import resolve_seed
-from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.inference.comparison import Comparison, compare
 from likebayes_pm.io.text import as_path, atomic_output, check_output
@@ -104,7 +105,9 @@ def _compare(
     kept = {name: found for name, key in keys.items() if (found := store.get(key, models[name])) is not None}
     seed = resolve_seed(next((a.provenance.random_seed for a in kept.values()), settings.seed))
     chains = None
-    if settings.scheduler is None and any(s.saves_chains() for m in models.values() for s in shortcuts(m)):
+    if settings.scheduler is None and any(
+        s.saves_chains() for m in models.values() for s in likelihoods(m, OwnRoutes)
+    ):
         seed = int(store.resume(fingerprint("seed", keys), lambda: str(seed)))
         chains = store.folder / fingerprint(keys, seed)[:16]
     kept = {name: analysis for name, analysis in kept.items() if analysis.provenance.random_seed == seed}

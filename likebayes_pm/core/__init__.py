@@ -1,5 +1,5 @@
-"""What the families share: errors, parameters, kernels and Ops, and the shortcuts offered to inference."""
+"""What the families share: errors, the parameter rule, and the bases of kernels, Ops and likelihoods."""
 
-import lazy_loader
+from likebayes_pm.core.namespaces import public_names
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = public_names(__name__, __file__)

@@ -95,13 +95,13 @@ def as_counts(values: Any, what: str, *, missing: bool = False, labels: Labels |
     return numbers if missing else numbers.astype(np.int64)
 
 
-def whole_number(value: Any, what: str, *, least: int = 1, most: int | None = None) -> int:
+def whole_number(value: Any, what: str, *, minimum: int = 1, maximum: int | None = None) -> int:
     """Check an argument such as ``draws`` or ``states``."""
     whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    if most is None and whole and value >= least:
-        most = _SIZE_LIMITS.get(what)
-    if not whole or value < least or (most is not None and value > most):
-        allowed = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+    if maximum is None and whole and value >= minimum:
+        maximum = _SIZE_LIMITS.get(what)
+    if not whole or value < minimum or (maximum is not None and value > maximum):
+        allowed = f"of at least {minimum}" if maximum is None else f"from {minimum} to {maximum:,}"
         raise InputError(f"{what} is {value!r}. Give a whole number {allowed}.")
     return int(value)
 

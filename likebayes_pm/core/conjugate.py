@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pymc as pm
 from numpy.typing import ArrayLike, NDArray
+from pytensor.graph import Variable
 from scipy.special import gammaln
+
+from likebayes_pm.core.graphs import current_values, random_parents, unwrap
 
 
 @dataclass(frozen=True)
@@ -75,3 +80,15 @@ def gamma_update(
     return Conjugate(
         (name,), log_evidence, lambda rng, count: {name: rng.gamma(a + n, 1 / (b + t), (count, *a.shape))}
     )
+
+
+def fixed_prior(model: pm.Model, variable: Variable, family: Any) -> tuple[str, list[NDArray]] | None:
+    """The name and parameters of ``variable``, if it is free with a fixed prior such as ``pm.Gamma``.
+
+    The parameters are PyTensor's: a Gamma has a shape and a scale, an Exponential a scale.
+    """
+    rv = unwrap(variable)
+    if rv not in model.free_RVs or not isinstance(rv.owner.op, family):
+        return None
+    parameters = rv.owner.op.dist_params(rv.owner)
+    return None if random_parents(model, parameters) else (rv.name, current_values(parameters))

@@ -15,7 +15,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape_i
 
 import likebayes_pm.core.likelihood_ops  # noqa: F401  (registers the rewrites that densities rely on)
-from likebayes_pm.core.shortcuts import shortcuts_class
+from likebayes_pm.core.likelihoods import likelihood_class
 
 
 class SimulatedRV(RandomVariable):
@@ -26,18 +26,23 @@ class SimulatedRV(RandomVariable):
     ``pm.Distribution`` with this as ``rv_op`` and a ``dist`` method, but no ``logp``.
     """
 
-    shortcuts: str | None = None
-    """Its subclass of `Shortcuts`, as ``"package.module:Class"``, which is imported when first needed."""
+    likelihood: Any = None
+    """Its subclass of `Likelihood`, or ``"package.module:Class"`` for one to import when first needed."""
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> Any:
-        """One draw, given parameters without batch axes."""
+    # A subclass names the arguments of these three, one for each input of its signature.
+
+    def simulate(self, rng: np.random.Generator, /, *parameters: Any, **_: Any) -> Any:
+        """One draw, given arrays without batch axes."""
         raise NotImplementedError
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        """The normalised log density. It may have one term a site or step; PyMC sums them."""
+    def log_density(self, value: Variable, /, *parameters: Any, **_: Any) -> Variable:
+        """The normalised log density. It may have one term a site or step; PyMC sums them.
+
+        `Likelihood.parameters` takes its names from this method's arguments.
+        """
         raise NotImplementedError
 
-    def typical_value(self, rv: Variable, *parameters: Variable) -> Variable:
+    def typical_value(self, rv: Variable, /, *parameters: Any, **_: Any) -> Variable:
         """A point of the support, shaped like ``rv``. Only a variable used as a prior needs its own."""
         return pt.zeros(rv.shape, dtype=rv.dtype)
 
@@ -57,7 +62,7 @@ class SimulatedRV(RandomVariable):
 
     def __getstate__(self) -> dict[str, Any]:
         # The process that unpickles this imports the class, and with it any step method for ``pm.sample``.
-        return vars(self) | {"_shortcuts": shortcuts_class(self)}
+        return vars(self) | {"_likelihood": likelihood_class(self)}
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> NDArray:
         *parameters, size = arguments

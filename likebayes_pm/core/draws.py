@@ -50,12 +50,12 @@ def labelled(model: pm.Model, arrays: Mapping[str, NDArray], leading: Sequence[s
 
 
 def parameter_draws(
-    model: pm.Model, result: Any, rvs: Sequence[Variable] | None = None, most: int | None = None
+    model: pm.Model, result: Any, rvs: Sequence[Variable] | None = None, max_draws: int | None = None
 ) -> dict[str, NDArray]:
     """The values of ``rvs`` (by default every free variable) in ``result``, matched by name and label.
 
-    ``result`` is a posterior (chain after chain, thinned evenly to ``most`` draws) or an `Analysis` with one, a
-    `Fit` or a mapping from names to values (one draw), or None if there is no free variable.
+    ``result`` is a posterior (chain after chain, thinned evenly to ``max_draws``) or an `Analysis` with one,
+    a `Fit` or a mapping from names to values (one draw), or None if there is no free variable.
     """
     rvs = model.free_RVs if rvs is None else rvs
     if result is None and rvs:
@@ -82,7 +82,7 @@ def parameter_draws(
             f"No value was given for {listing(missing)}; there are values for {listing(values)}. "
             "Use a result of this same model, or give every free parameter."
         )
-    return {rv.name: _draws_of(model, rv, values[rv.name], most) for rv in rvs}
+    return {rv.name: _draws_of(model, rv, values[rv.name], max_draws) for rv in rvs}
 
 
 def count_draws(draws: Mapping[str, NDArray]) -> int:
@@ -90,7 +90,7 @@ def count_draws(draws: Mapping[str, NDArray]) -> int:
     return len(next(iter(draws.values()), [0]))
 
 
-def _draws_of(model: pm.Model, rv: Variable, value: Any, most: int | None) -> NDArray:
+def _draws_of(model: pm.Model, rv: Variable, value: Any, max_draws: int | None) -> NDArray:
     labels, dims = labels_of(model, rv.name), dims_of(model, rv.name, rv.ndim)
     if not (isinstance(value, xr.DataArray) and "draw" in value.dims):
         return as_numbers(by_label(value, labels, rv.name, dims), rv.name)[None]
@@ -101,18 +101,22 @@ def _draws_of(model: pm.Model, rv: Variable, value: Any, most: int | None) -> ND
     for axis, (dim, wanted) in enumerate(zip(value.dims[2:], labels, strict=False), start=1):
         if wanted is not None and dim in value.indexes and tuple(value.indexes[dim]) != tuple(wanted):
             array = array.take(positions(list(value.indexes[dim]), wanted, rv.name), axis=axis)
-    if most is not None and len(array) > most:
-        array = array[np.linspace(0, len(array) - 1, most).round().astype(int)]
+    if max_draws is not None and len(array) > max_draws:
+        array = array[np.linspace(0, len(array) - 1, max_draws).round().astype(int)]
     return array
 
 
 def evaluate_at(
-    model: pm.Model, result: Any, variables: Sequence[Variable], most: int | None = None, stable: bool = False
+    model: pm.Model,
+    result: Any,
+    variables: Sequence[Variable],
+    max_draws: int | None = None,
+    stable: bool = False,
 ) -> list[NDArray]:
     """Evaluate expressions of the model's variables at each draw of ``result``; see `parameter_draws`."""
     inputs, outputs = in_terms_of_values(model, variables)
     needed = [rv for rv in random_parents(model, variables) if rv in model.free_RVs]
-    draws = parameter_draws(model, result, needed, most)
+    draws = parameter_draws(model, result, needed, max_draws)
     if not needed:
         return [value[None] for value in current_values(outputs)]
     return interpret_draws([v for v in inputs if v.name in draws], outputs, stable=stable)(*draws.values())

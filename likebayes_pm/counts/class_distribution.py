@@ -40,7 +40,7 @@ def class_terms(answers: Variable, repeats: Variable, weights: Variable, probs: 
 
 
 class LatentClassRV(SimulatedRV):
-    shortcuts = "likebayes_pm.counts.class_shortcuts:LatentClassShortcuts"
+    likelihood = "likebayes_pm.counts.class_shortcuts:LatentClassShortcuts"
     name = "latent_class"
     signature = "(k),(k,m,l),(t,m)->(t,m)"
     dtype = "int16"
@@ -94,7 +94,7 @@ def _padded(answers: NDArray, frequencies: NDArray, rows: int) -> NDArray:
 
 
 class LatentClassTableRV(SimulatedRV):
-    shortcuts = "likebayes_pm.counts.class_shortcuts:LatentClassTableShortcuts"
+    likelihood = "likebayes_pm.counts.class_shortcuts:LatentClassTableShortcuts"
     name = "latent_class_table"
     signature = "(k),(k,m,l),(t,c)->(t,c)"
     dtype = "int64"

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.shortcuts import Maximum, Point
+from likebayes_pm.core.protocols import Maximum, Point
 from likebayes_pm.counts.class_kernels import em_update
 from likebayes_pm.inference.em import run_em
 from likebayes_pm.inference.simplex_em import finish_em

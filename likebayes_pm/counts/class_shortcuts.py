@@ -14,12 +14,21 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, draw_dirichlet
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, draw_dirichlet, fixed_prior
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import random_parents, shape_of
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import Maximum, NewData, Point, Shortcuts
+from likebayes_pm.core.protocols import (
+    ClosedForms,
+    EMStep,
+    Figures,
+    HiddenStates,
+    Maximum,
+    NewData,
+    Point,
+    Resampling,
+    SampleSpace,
+)
 from likebayes_pm.counts import class_kernels, pictures
 from likebayes_pm.counts.answers import Answers, read_answers
 from likebayes_pm.counts.class_distribution import (
@@ -34,7 +43,7 @@ from likebayes_pm.inference.symmetry import Labelling, Symmetry
 _MOST_WRITTEN_OUT = 2 * 10**8
 
 
-class LatentClassShortcuts(Shortcuts):
+class LatentClassShortcuts(ClosedForms, EMStep, Resampling, HiddenStates, Figures):
     unit = "subject"
     prefers_em = True
 
@@ -209,7 +218,7 @@ class LatentClassShortcuts(Shortcuts):
         answers, repeats = self.split(self.value)
         if not counts or sum(n.sum() for n in counts.values()) < repeats @ (answers >= 0).sum(axis=1):
             return None
-        priors = [self.prior(self.model[name], pm.Dirichlet) for name in counts]
+        priors = [fixed_prior(self.model, self.model[name], pm.Dirichlet) for name in counts]
         updates = [dirichlet_update(p[0], p[1][0], counts[p[0]]) for p in priors if p is not None]
         return combine(updates) if len(updates) == len(priors) else None
 
@@ -217,7 +226,7 @@ class LatentClassShortcuts(Shortcuts):
         """Each subject's class probabilities, averaged over a posterior's draws."""
         (patterns, counts, index), (weights, probs) = (
             self.patterns,
-            self.at(result, self.inputs[:2], most=1000),
+            self.at(result, self.inputs[:2], max_draws=1000),
         )
         draws = max(len(weights), len(probs))
         shares = sum(
@@ -246,8 +255,8 @@ class LatentClassShortcuts(Shortcuts):
         seen = float(np.count_nonzero(counts))
         return {"distinct patterns": seen, "subjects with the commonest pattern": counts.max()}
 
-    def pictures(self, result: Any) -> dict[str, Any]:
-        weights, probs = self.at(result, self.inputs[:2], most=1000)
+    def figures(self, result: Any) -> dict[str, Any]:
+        weights, probs = self.at(result, self.inputs[:2], max_draws=1000)
         _, items, levels = self._labels()
         shown = probs.any(axis=(0, 1))
         shown[np.arange(len(items)), shown.argmax(axis=1)] = shown.sum(axis=1) != 2  # of two, one says it all

@@ -55,7 +55,7 @@ def latent_class(
     name
         A prefix for the variables, to use the factory twice in one model.
     """
-    k = whole_number(classes, "classes", most=MOST_CLASSES)
+    k = whole_number(classes, "classes", maximum=MOST_CLASSES)
     answers = read_answers(table, frequencies)
     with building(name) as model:
         dims = dimension("class", k), dimension("item", answers.items), dimension("level", answers.levels)

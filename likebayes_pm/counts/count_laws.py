@@ -13,7 +13,7 @@ from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.ordering import SortedRV
-from likebayes_pm.core.shortcuts import Point, Shortcuts
+from likebayes_pm.core.protocols import Likelihood, Point
 from likebayes_pm.core.supports import prior_bounds
 from likebayes_pm.counts import law_kernels
 from likebayes_pm.counts.law import Law, beta_prior, gamma_prior, unrestricted
@@ -96,16 +96,16 @@ class CountLaw(Law):
             raise InputError(f"None of {what} lies in the range that truncate= keeps. Widen it.")
         return observed if kept.all() else observed.only(kept)
 
-    def is_plain(self, reader: Shortcuts, inputs: Sequence[Variable]) -> bool:
+    def is_plain(self, reader: Likelihood, inputs: Sequence[Variable]) -> bool:
         """Whether there is no overdispersion and no truncation."""
         return reader.constant(inputs[2]) == 0 and list(current_values([inputs[3]])[0]) == [0, UNBOUNDED]
 
-    def is_single(self, reader: Shortcuts, inputs: Sequence[Variable]) -> bool:
+    def is_single(self, reader: Likelihood, inputs: Sequence[Variable]) -> bool:
         """Whether this is just one Poisson or binomial."""
         weights = reader.constant(inputs[0])
         return weights is not None and list(weights) == [1] and self.is_plain(reader, inputs)
 
-    def closed_form_ml(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Point | None:
+    def closed_form_ml(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Point | None:
         name = unrestricted(reader, inputs[1], 0, 1 if self.has_trials else np.inf)
         if name is None or not self.is_single(reader, inputs):
             return None
@@ -130,7 +130,7 @@ class EventsLaw(CountLaw):
     def _log_constant(self, data: Observed) -> float:
         return float(data.sum(xlogy(data.values, data.sizes) - gammaln(data.values + 1.0)))
 
-    def conjugate(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
+    def conjugate(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
         prior = gamma_prior(reader, inputs[1])
         if prior is None or not self.is_single(reader, inputs):
             return None
@@ -142,7 +142,7 @@ class EventsLaw(CountLaw):
 
     def starts(
         self,
-        reader: Shortcuts,
+        reader: Likelihood,
         inputs: Sequence[Variable],
         data: Observed,
         rng: np.random.Generator,
@@ -164,7 +164,7 @@ class EventsLaw(CountLaw):
         return [{rates.name: point * (1 + 0.1 * np.arange(k))} for point in found]
 
     def em_step(
-        self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed
+        self, reader: Likelihood, inputs: Sequence[Variable], data: Observed
     ) -> Callable[[Point], tuple[float, Point]] | None:
         weights, rates = free_simplex(reader, inputs[0]), reader.free(inputs[1])
         if (
@@ -204,7 +204,7 @@ class TrialsLaw(CountLaw):
             means = rng.beta(shapes[0], shapes[1], sizes.shape)
         return rng.binomial(sizes.astype(np.int64), means)
 
-    def conjugate(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
+    def conjugate(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
         prior = beta_prior(reader, inputs[1])
         if prior is None or not self.is_single(reader, inputs):
             return None

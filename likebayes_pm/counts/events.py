@@ -116,7 +116,7 @@ def poisson_mixture(
     the components alike, they are numbered by increasing rate. ``truncate`` renormalises the mixture as a
     whole, so ``weights`` are the shares before truncation. The other arguments are as for `poisson`.
     """
-    k = whole_number(components, "components", least=2, most=MOST_COMPONENTS)
+    k = whole_number(components, "components", minimum=2, maximum=MOST_COMPONENTS)
     observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
         dim = dimension("component", k)
@@ -197,11 +197,11 @@ def read_events(
     if truncate is not None and (not isinstance(truncate, tuple | list) or len(truncate) != 2):
         raise InputError(f"truncate is {truncate!r}. Give the least and greatest count, such as (1, None).")
     low, high = truncate or (None, None)
-    lower = 0 if low is None else whole_number(low, "truncate[0]", least=0, most=WIDEST_RANGE)
+    lower = 0 if low is None else whole_number(low, "truncate[0]", minimum=0, maximum=WIDEST_RANGE)
     upper = (
         UNBOUNDED
         if high is None
-        else whole_number(high, "truncate[1]", least=lower + 1, most=lower + WIDEST_RANGE)
+        else whole_number(high, "truncate[1]", minimum=lower + 1, maximum=lower + WIDEST_RANGE)
     )
     observed = read_observations(
         counts, "counts", discrete=True, column=column, frequencies=frequencies, exposure=exposure

@@ -48,7 +48,9 @@ class ExactTest:
     @classmethod
     def checked(cls, method: str, replicates: int, random_seed: Any) -> "ExactTest":
         seed = int(np.random.default_rng(random_seed).integers(2**62))
-        return cls(choose("method", method, _STEPS), whole_number(replicates, "replicates", most=10**9), seed)
+        return cls(
+            choose("method", method, _STEPS), whole_number(replicates, "replicates", maximum=10**9), seed
+        )
 
     def assess(self, tables: NDArray, males: NDArray | None, alleles: int) -> Assessment:
         """``tables`` and ``males`` have a row for each locus, all with the same number of ``alleles``.

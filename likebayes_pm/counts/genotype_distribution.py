@@ -13,13 +13,18 @@ from pytensor.graph import Variable
 from pytensor.graph.basic import equal_computations
 from scipy.special import xlogy
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, log_multinomial_coefficient
+from likebayes_pm.core.conjugate import (
+    Conjugate,
+    combine,
+    dirichlet_update,
+    fixed_prior,
+    log_multinomial_coefficient,
+)
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.ops import KernelOp, Kernels
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.core.protocols import ClosedForms, EMStep, NewData, Point, SampleSpace
 from likebayes_pm.counts import pictures, tally_kernels, ternary
 from likebayes_pm.counts.locus import Cells, reread
 from likebayes_pm.counts.tally import CellShortcuts, TallyDensity
@@ -42,7 +47,7 @@ def draw_by_sex(
 
 
 class HardyWeinbergRV(SimulatedRV):
-    shortcuts = "likebayes_pm.counts.genotype_distribution:HardyWeinbergShortcuts"
+    likelihood = "likebayes_pm.counts.genotype_distribution:HardyWeinbergShortcuts"
     name = "hardy_weinberg"
     signature = "(k),(),(g,x),(c),(s)->(c)"
     dtype = "int64"
@@ -88,7 +93,7 @@ def spans_all_inbreeding(rv: Variable, freq: Variable) -> bool:
     return equal_computations([lower], [least_inbreeding(freq)]) and getattr(upper, "data", None) == 1
 
 
-class HardyWeinbergShortcuts(CellShortcuts):
+class HardyWeinbergShortcuts(CellShortcuts, ClosedForms, EMStep):
     @cached_property
     def cells(self) -> Cells:
         return Cells(*current_values(self.inputs[2:4]))
@@ -139,7 +144,7 @@ class HardyWeinbergShortcuts(CellShortcuts):
     def conjugate(self) -> Conjugate | None:
         if not self._fixed_totals():
             return None
-        prior = self.prior(self.inputs[0], pm.Dirichlet)
+        prior = fixed_prior(self.model, self.inputs[0], pm.Dirichlet)
         if prior is None or self.inbreeding != 0 or not self.cells.transparent:
             return None
         name, [concentration] = prior
@@ -189,10 +194,10 @@ class HardyWeinbergShortcuts(CellShortcuts):
         mixed = {"heterozygotes": float(data @ self.cells.heterozygous())} if self.cells.transparent else {}
         return mixed | super().statistics(data)
 
-    def pictures(self, result: Any) -> dict[str, Any]:
-        figures = super().pictures(result)
+    def figures(self, result: Any) -> dict[str, Any]:
+        figures = super().figures(result)
         if self.cells.transparent and len(self.value) == 3:
-            [probs] = self.at(result, [self.cell_probs()], most=2000)
+            [probs] = self.at(result, [self.cell_probs()], max_draws=2000)
             [labels] = labels_of(self.model, self.rv.name)
             figures["De Finetti diagram"] = ternary.de_finetti(
                 labels or ("AA", "Aa", "aa"), self.value, probs

@@ -8,8 +8,8 @@ import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.conjugate import Conjugate
-from likebayes_pm.core.shortcuts import Point, Shortcuts
+from likebayes_pm.core.conjugate import Conjugate, fixed_prior
+from likebayes_pm.core.protocols import Likelihood, Point
 from likebayes_pm.core.supports import prior_bounds
 from likebayes_pm.counts.observations import Observed
 
@@ -43,15 +43,15 @@ class Law:
         """The least and the greatest possible count."""
         return 0, np.inf
 
-    def conjugate(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
+    def conjugate(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
         return None
 
-    def closed_form_ml(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Point | None:
+    def closed_form_ml(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Point | None:
         return None
 
     def starts(
         self,
-        reader: Shortcuts,
+        reader: Likelihood,
         inputs: Sequence[Variable],
         data: Observed,
         rng: np.random.Generator,
@@ -60,7 +60,7 @@ class Law:
         return []
 
     def em_step(
-        self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed
+        self, reader: Likelihood, inputs: Sequence[Variable], data: Observed
     ) -> Callable[[Point], tuple[float, Point]] | None:
         return None
 
@@ -69,26 +69,26 @@ class Law:
         return None
 
 
-def unrestricted(reader: Shortcuts, variable: Variable, lower: float, upper: float) -> str | None:
+def unrestricted(reader: Likelihood, variable: Variable, lower: float, upper: float) -> str | None:
     """The name of ``variable`` if it is one free number whose prior covers exactly this range."""
     free = reader.free(variable)
     return free.name if free is not None and free.ndim == 0 and prior_bounds(free) == (lower, upper) else None
 
 
-def gamma_prior(reader: Shortcuts, variable: Variable) -> tuple[str, NDArray, NDArray] | None:
+def gamma_prior(reader: Likelihood, variable: Variable) -> tuple[str, NDArray, NDArray] | None:
     """The name, shape and rate of one number with a fixed Gamma or Exponential prior."""
-    if found := reader.prior(variable, pm.Gamma):
+    if found := fixed_prior(reader.model, variable, pm.Gamma):
         name, (shape, scale) = found
-    elif found := reader.prior(variable, pm.Exponential):
+    elif found := fixed_prior(reader.model, variable, pm.Exponential):
         name, (shape, scale) = found[0], (np.ones(()), *found[1])
     else:
         return None
     return (name, shape, 1 / scale) if reader.model[name].ndim == 0 else None
 
 
-def beta_prior(reader: Shortcuts, variable: Variable) -> tuple[str, Any, Any] | None:
+def beta_prior(reader: Likelihood, variable: Variable) -> tuple[str, Any, Any] | None:
     """The name and the two shapes of one number with a fixed Beta or Uniform(0, 1) prior."""
     name = unrestricted(reader, variable, 0, 1)
-    if name is not None and (found := reader.prior(variable, pm.Beta)):
+    if name is not None and (found := fixed_prior(reader.model, variable, pm.Beta)):
         return name, found[1][0], found[1][1]
-    return (name, 1.0, 1.0) if name is not None and reader.prior(variable, pm.Uniform) else None
+    return (name, 1.0, 1.0) if name is not None and fixed_prior(reader.model, variable, pm.Uniform) else None

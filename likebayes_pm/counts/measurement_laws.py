@@ -11,9 +11,9 @@ from pytensor.graph import Variable
 from scipy.special import gammainc, gammaln, ndtr, xlogy
 
 from likebayes_pm.core.checks import refuse_entries
-from likebayes_pm.core.conjugate import Conjugate, combine, gamma_update
+from likebayes_pm.core.conjugate import Conjugate, combine, fixed_prior, gamma_update
 from likebayes_pm.core.priors import RootInverseGamma
-from likebayes_pm.core.shortcuts import Point, Shortcuts
+from likebayes_pm.core.protocols import Likelihood, Point
 from likebayes_pm.counts.law import Law, gamma_prior, unrestricted
 from likebayes_pm.counts.observations import Observed
 
@@ -45,7 +45,7 @@ class NormalLaw(MeasurementLaw):
     def cdf(self, values: NDArray, *inputs: NDArray) -> NDArray:
         return ndtr((values - inputs[0]) / inputs[1])
 
-    def closed_form_ml(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Point | None:
+    def closed_form_ml(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Point | None:
         point, mean = {}, reader.constant(inputs[0])
         if mean is None:
             if (name := unrestricted(reader, inputs[0], -np.inf, np.inf)) is None:
@@ -57,9 +57,9 @@ class NormalLaw(MeasurementLaw):
             point[name] = np.sqrt(data.mean((data.values - mean[..., None]) ** 2))
         return point
 
-    def conjugate(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
+    def conjugate(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
         """Normal, inverse-gamma or normal-inverse-gamma, as the mean, the sd or both are unknown."""
-        sd, spread = reader.constant(inputs[1]), reader.prior(inputs[1], RootInverseGamma)
+        sd, spread = reader.constant(inputs[1]), fixed_prior(reader.model, inputs[1], RootInverseGamma)
         prior = _mean_prior(reader, inputs[0], inputs[1])
         if prior is None or (sd is None and spread is None):
             return None
@@ -85,7 +85,7 @@ class NormalLaw(MeasurementLaw):
         return Conjugate(names, float(precision.log_evidence + constant), draw)
 
 
-def _mean_prior(reader: Shortcuts, mean: Variable, sd: Variable) -> tuple[str | None, Any, Any] | None:
+def _mean_prior(reader: Likelihood, mean: Variable, sd: Variable) -> tuple[str | None, Any, Any] | None:
     """The name, centre and width of a prior Normal(centre, width * sd); a fixed mean has width 0."""
     if (fixed := reader.constant(mean)) is not None:
         return None, fixed, 0.0
@@ -123,11 +123,11 @@ class GammaLaw(MeasurementLaw):
         refuse_entries(bad, observed.values, what, rule, [observed.labels])
         return observed
 
-    def closed_form_ml(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Point | None:
+    def closed_form_ml(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Point | None:
         shape, name = reader.constant(inputs[0]), unrestricted(reader, inputs[1], 0, np.inf)
         return None if shape is None or name is None else {name: shape / data.mean(data.values)}
 
-    def conjugate(self, reader: Shortcuts, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
+    def conjugate(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
         shape, prior = reader.constant(inputs[0]), gamma_prior(reader, inputs[1])
         if shape is None or prior is None:
             return None

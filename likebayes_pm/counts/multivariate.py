@@ -12,7 +12,7 @@ from scipy import stats
 
 from likebayes_pm.core.building import building, data, dimension
 from likebayes_pm.core.checks import as_numbers
-from likebayes_pm.core.conjugate import Conjugate
+from likebayes_pm.core.conjugate import Conjugate, fixed_prior
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError, ModelError, listing
@@ -21,9 +21,8 @@ from likebayes_pm.core.labels import by_label, positions
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter, is_free, is_prior, parameter
 from likebayes_pm.core.priors import mean_and_sd
-from likebayes_pm.core.sample_space import SampleSpace
+from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Resampling, SampleSpace
 from likebayes_pm.core.scales import Spread, data_scale
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
 from likebayes_pm.core.supports import is_random, prior_bounds
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.correlations import CORRELATION, Correlations, as_matrix, size_of
@@ -42,7 +41,7 @@ def covariance(sd: NDArray, correlation: NDArray) -> NDArray:
 
 
 class CorrelatedNormalRV(SimulatedRV):
-    shortcuts = "likebayes_pm.counts.multivariate:CorrelatedNormalShortcuts"
+    likelihood = "likebayes_pm.counts.multivariate:CorrelatedNormalShortcuts"
     name = "correlated_normal"
     signature = "(d),(d),(p),(t)->(t,d)"
     dtype = "float64"
@@ -152,7 +151,7 @@ def _correlation(given: Parameter, names: list[Any]) -> Variable:
     return pt.specify_shape(pairs, len(lower[0]))
 
 
-class CorrelatedNormalShortcuts(Shortcuts):
+class CorrelatedNormalShortcuts(ClosedForms, Resampling, Figures):
     unit = "row"
 
     def sample_space(self) -> SampleSpace:
@@ -196,7 +195,10 @@ class CorrelatedNormalShortcuts(Shortcuts):
             )
 
     def conjugate(self) -> Conjugate | None:
-        prior, sd, correlation = self.prior(self.inputs[0], pm.Normal), *map(self.constant, self.inputs[1:3])
+        prior, sd, correlation = (
+            fixed_prior(self.model, self.inputs[0], pm.Normal),
+            *map(self.constant, self.inputs[1:3]),
+        )
         if prior is None or sd is None or correlation is None:
             return None
         # In units of sd, so that variables on very different scales leave the matrices well conditioned.
@@ -222,8 +224,10 @@ class CorrelatedNormalShortcuts(Shortcuts):
             "mean kurtosis": np.mean(standard**4),
         }
 
-    def pictures(self, result: Any) -> dict[str, Any]:
-        mean, sd, correlation = (draws.mean(axis=0) for draws in self.at(result, self.inputs[:3], most=500))
+    def figures(self, result: Any) -> dict[str, Any]:
+        mean, sd, correlation = (
+            draws.mean(axis=0) for draws in self.at(result, self.inputs[:3], max_draws=500)
+        )
         names = labels_of(self.model, self.rv.name)[1] or range(len(mean))
         figure = pictures.ellipses(names, self.value, mean, covariance(sd, correlation))
         return {"The data and the fitted 50% and 95% ellipses": figure}

@@ -13,6 +13,7 @@ from likebayes_pm.core.conjugate import (
     combine,
     dirichlet_update,
     draw_dirichlet,
+    fixed_prior,
     log_multinomial_coefficient,
 )
 from likebayes_pm.core.distributions import SimulatedRV
@@ -21,8 +22,15 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values, random_parents, shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
 from likebayes_pm.core.ops import KernelOp, Kernels
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
+from likebayes_pm.core.protocols import (
+    ClosedForms,
+    Figures,
+    NewData,
+    Point,
+    Resampling,
+    SampleSpace,
+    StartingValues,
+)
 from likebayes_pm.counts import pictures, rows_kernels
 from likebayes_pm.counts.reading import count_table
 from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
@@ -57,7 +65,7 @@ def heterogeneity(table: NDArray) -> float:
 
 
 class CountRowsRV(SimulatedRV):
-    shortcuts = "likebayes_pm.counts.rows:CountRowsShortcuts"
+    likelihood = "likebayes_pm.counts.rows:CountRowsShortcuts"
     name = "count_rows"
     signature = "(g,k),(g),(r),(r)->(r,k)"
     dtype = "int64"
@@ -85,7 +93,7 @@ class CountRows(pm.Discrete):
         return super().dist([pt.as_tensor(x) for x in (probs, dispersion, group, n)], **kwargs)
 
 
-class CountRowsShortcuts(Shortcuts):
+class CountRowsShortcuts(ClosedForms, StartingValues, Resampling, Figures):
     unit = "row"
 
     def sample_space(self) -> SampleSpace:
@@ -126,7 +134,7 @@ class CountRowsShortcuts(Shortcuts):
     def conjugate(self) -> Conjugate | None:
         if not self._fixed_totals():
             return None
-        prior = self.prior(self.inputs[0], pm.Dirichlet)
+        prior = fixed_prior(self.model, self.inputs[0], pm.Dirichlet)
         if prior is None or not self._is_multinomial():
             return None
         name, [concentration] = prior
@@ -151,8 +159,8 @@ class CountRowsShortcuts(Shortcuts):
     def statistics(self, data: NDArray) -> dict[str, float]:
         return {"chi-square between rows": heterogeneity(data), "share of zeros": float(np.mean(data == 0))}
 
-    def pictures(self, result: Any) -> dict[str, Any]:
-        probs, dispersion = self.at(result, self.inputs[:2], most=200)
+    def figures(self, result: Any) -> dict[str, Any]:
+        probs, dispersion = self.at(result, self.inputs[:2], max_draws=200)
         [group], rng = current_values([self.inputs[2]]), np.random.default_rng(0)
         draws = rng.integers(len(probs), size=2000)
         rows = rng.integers(len(group), size=2000)

@@ -1,4 +1,4 @@
-"""Shortcuts for lists and frequency tables, which hand the data to their law's closed forms."""
+"""Likelihood for lists and frequency tables, which hand the data to their law's closed forms."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,8 +15,16 @@ from likebayes_pm.core.conjugate import Conjugate, log_multinomial_coefficient
 from likebayes_pm.core.draws import dims_of, labelled
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
+from likebayes_pm.core.protocols import (
+    ClosedForms,
+    EMStep,
+    Figures,
+    HiddenStates,
+    NewData,
+    Point,
+    Resampling,
+    SampleSpace,
+)
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.count_laws import CountLogProbs, TrialsLaw
 from likebayes_pm.counts.law import Law
@@ -27,7 +35,7 @@ from likebayes_pm.counts.samples import OTHER, table_rows
 _MOST_PREDICTED = 5000  # observations simulated for each draw of a picture
 
 
-class LawShortcuts(Shortcuts):
+class LawShortcuts(ClosedForms, EMStep, HiddenStates, Figures):
     first_input: int
     """Where the law's own parameters start."""
 
@@ -75,7 +83,7 @@ class LawShortcuts(Shortcuts):
             return super().state_probabilities(result)
         values, sizes = self.rows()
         whole, total = np.array([0, UNBOUNDED]), 0.0
-        draws = self.at(result, self.parameters[:3], most=1000)
+        draws = self.at(result, self.parameters[:3], max_draws=1000)
         for weights, means, dispersion in zip(
             *np.broadcast_arrays(draws[0], draws[1], draws[2][:, None]), strict=True
         ):
@@ -102,10 +110,10 @@ class LawShortcuts(Shortcuts):
         observed = read_observations(data, "data", discrete=self.law.discrete, **more)
         return self.law.admit(observed, "data", *self.parameters)
 
-    def pictures(self, result: Any) -> dict[str, Any]:
+    def figures(self, result: Any) -> dict[str, Any]:
         if self.data is None:
             return {}
-        rng, draws = np.random.default_rng(0), self.at(result, self.parameters, most=200)
+        rng, draws = np.random.default_rng(0), self.at(result, self.parameters, max_draws=200)
         count = min(int(self.data.sum(1)), _MOST_PREDICTED)
         sizes = self.data.sizes if len(self.data.sizes) == count else rng.choice(self.data.sizes, count)
         simulated = [self.law.draw(rng, sizes, *(d[i % len(d)] for d in draws)) for i in range(200)]
@@ -113,7 +121,7 @@ class LawShortcuts(Shortcuts):
         return {"The data and the model's predictions": figure}
 
 
-class ObservationsShortcuts(LawShortcuts):
+class ObservationsShortcuts(LawShortcuts, Resampling):
     first_input = 1
 
     @cached_property
@@ -183,7 +191,7 @@ class ObservationsShortcuts(LawShortcuts):
         return NewData(values, {dim: observed.labels or range(len(observed.values))})
 
 
-class FrequencyTableShortcuts(LawShortcuts):
+class FrequencyTableShortcuts(LawShortcuts, Resampling):
     first_input = 3
 
     @cached_property

@@ -41,7 +41,7 @@ class LawRV(SimulatedRV):
 
 
 class ObservationsRV(LawRV):
-    shortcuts = "likebayes_pm.counts.sample_shortcuts:ObservationsShortcuts"
+    likelihood = "likebayes_pm.counts.sample_shortcuts:ObservationsShortcuts"
 
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
         return self.law.draw(rng, *parameters)
@@ -51,7 +51,7 @@ class ObservationsRV(LawRV):
 
 
 class FrequencyTableRV(LawRV):
-    shortcuts = "likebayes_pm.counts.sample_shortcuts:FrequencyTableShortcuts"
+    likelihood = "likebayes_pm.counts.sample_shortcuts:FrequencyTableShortcuts"
 
     def row_probs(self, values: NDArray, size: NDArray, *inputs: NDArray) -> NDArray:
         probs = self.law.cell_probs(values, float(size), *inputs)

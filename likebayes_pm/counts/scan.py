@@ -197,7 +197,7 @@ def _x_range(given: Any, sexes_are_known: bool) -> tuple[int, int] | None:
         return None
     if np.shape(given) != (2,) or given[0] > given[1] or not sexes_are_known:
         raise InputError(f"x_range is {given!r}. Give the first and last X-linked position, along with sex=.")
-    return whole_number(given[0], "x_range[0]", least=0), whole_number(given[1], "x_range[1]")
+    return whole_number(given[0], "x_range[0]", minimum=0), whole_number(given[1], "x_range[1]")
 
 
 def _joined(parts: Iterable[Columns], room: int) -> Columns:

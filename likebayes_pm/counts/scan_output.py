@@ -42,7 +42,7 @@ def stream_scan(
     parts: Iterable[pd.DataFrame], file: IO[bytes], separator: str = "\t", digits: int | None = None
 ) -> int:
     """Numbers have so many significant ``digits``, or else all. Text stays text, as in `write_table`."""
-    digits = 0 if digits is None else whole_number(digits, "digits", most=15)
+    digits = 0 if digits is None else whole_number(digits, "digits", maximum=15)
     rows, out = 0, np.empty(0, np.uint8)
     for part in parts:
         if not merely_numbers(part.index):

@@ -10,14 +10,14 @@ import xarray as xr
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, draw_dirichlet
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, draw_dirichlet, fixed_prior
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts, shortcuts
+from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, SampleSpace
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.genotype_distribution import GenotypeProbs, draw_by_sex
 from likebayes_pm.counts.locus import Cells, allele_names, reread
@@ -26,7 +26,7 @@ from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
 
 
 class SubpopulationsRV(SimulatedRV):
-    shortcuts = "likebayes_pm.counts.subdivision:SubpopulationsShortcuts"
+    likelihood = "likebayes_pm.counts.subdivision:SubpopulationsShortcuts"
     name = "subpopulations"
     signature = "(k),(),(g,x),(c),(r,s)->(r,c)"
     dtype = "int64"
@@ -76,7 +76,7 @@ class Subpopulations(pm.Discrete):
         return super().dist([pt.as_tensor(x) for x in (allele_freq, fst, *cells, n)], **kwargs)
 
 
-class SubpopulationsShortcuts(Shortcuts):
+class SubpopulationsShortcuts(ClosedForms, Figures):
     unit = "population"
 
     @cached_property
@@ -99,7 +99,7 @@ class SubpopulationsShortcuts(Shortcuts):
     def conjugate(self) -> Conjugate | None:
         if not self._fixed_totals():
             return None
-        prior = self.prior(self.inputs[0], pm.Dirichlet)
+        prior = fixed_prior(self.model, self.inputs[0], pm.Dirichlet)
         if prior is None or self.constant(self.inputs[1]) != 0:
             return None
         alleles, constant = current_values(allele_table(self.observed, self.cells.alleles, *self.inputs[2:]))
@@ -132,7 +132,7 @@ class SubpopulationsShortcuts(Shortcuts):
             "chi-square between populations": heterogeneity(data @ self.cells.copies()),
         }
 
-    def pictures(self, result: Any) -> dict[str, Any]:
+    def figures(self, result: Any) -> dict[str, Any]:
         draws = self.local_frequencies(result, np.random.default_rng(0), 1000)
         figure = pictures.population_frequencies(draws, self.value @ self.cells.copies())
         return {"Allele frequencies by population": figure}
@@ -145,7 +145,7 @@ def population_frequencies(model: pm.Model, result: Any = None, *, random_seed: 
     There is one draw for each of a posterior's, or 4,000 given a fit. The dimensions are ``draw``,
     ``population`` and ``allele``.
     """
-    found = [s for s in shortcuts(model) if isinstance(s, SubpopulationsShortcuts)]
+    found = [s for s in likelihoods(model) if isinstance(s, SubpopulationsShortcuts)]
     if len(found) != 1:
         raise ModelError(
             f"The model has {len(found)} loci with populations. Give hardy_weinberg(..., population=)."

@@ -18,15 +18,14 @@ from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parameters import FREE, Parameter
 from likebayes_pm.core.priors import probability
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
+from likebayes_pm.core.protocols import Figures, NewData, Point, Resampling, SampleSpace
 from likebayes_pm.counts import pictures
 from likebayes_pm.counts.observations import read_observations
 from likebayes_pm.counts.reading import loaded
 
 
 class SurvivorsRV(SimulatedRV):
-    shortcuts = "likebayes_pm.counts.survival:SurvivorsShortcuts"
+    likelihood = "likebayes_pm.counts.survival:SurvivorsShortcuts"
     name = "survivors"
     signature = "(),(t)->(t)"
     dtype = "int64"
@@ -105,7 +104,7 @@ def _read(counts: Any, released: int) -> NDArray:
     return observed.values
 
 
-class SurvivorsShortcuts(Shortcuts):
+class SurvivorsShortcuts(Resampling, Figures):
     """An animal's fate is the survey at which it was first missed, or that it never was."""
 
     unit = "animal"
@@ -145,8 +144,8 @@ class SurvivorsShortcuts(Shortcuts):
             "sum of counts": float(data.sum()),
         }
 
-    def pictures(self, result: Any) -> dict[str, Any]:
-        released, stay = self.at(result, self.inputs, most=1000)
+    def figures(self, result: Any) -> dict[str, Any]:
+        released, stay = self.at(result, self.inputs, max_draws=1000)
         simulated = draw_survivors(np.random.default_rng(0), released[0], pictures.repeated(stay))
         figure = pictures.observed_and_expected(
             range(1, len(self.value) + 1), self.value, simulated, "Tags found"

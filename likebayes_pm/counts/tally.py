@@ -9,11 +9,16 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, log_multinomial_coefficient
+from likebayes_pm.core.conjugate import (
+    Conjugate,
+    combine,
+    dirichlet_update,
+    fixed_prior,
+    log_multinomial_coefficient,
+)
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.ops import KernelOp, Kernels
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point, Shortcuts
+from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Resampling, SampleSpace
 from likebayes_pm.counts import pictures, tally_kernels, ternary
 from likebayes_pm.counts.reading import category_counts
 from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
@@ -26,7 +31,7 @@ class TallyDensity(KernelOp):
 
 
 class TallyRV(SimulatedRV):
-    shortcuts = "likebayes_pm.counts.tally:TallyShortcuts"
+    likelihood = "likebayes_pm.counts.tally:TallyShortcuts"
     name = "tally"
     signature = "(c),()->(c)"
     dtype = "int64"
@@ -51,7 +56,7 @@ class Tally(pm.Discrete):
         return super().dist([pt.as_tensor(probs), pt.as_tensor(n)], **kwargs)
 
 
-class CellShortcuts(Shortcuts):
+class CellShortcuts(Resampling, Figures):
     """For a vector of counts over labelled cells, whose probabilities a subclass gives."""
 
     unit = "individual"
@@ -96,8 +101,8 @@ class CellShortcuts(Shortcuts):
         }
         return cells | {"empty cells": float((data == 0).sum())}
 
-    def pictures(self, result: Any) -> dict[str, Any]:
-        [probs] = self.at(result, [self.cell_probs()], most=500)
+    def figures(self, result: Any) -> dict[str, Any]:
+        [probs] = self.at(result, [self.cell_probs()], max_draws=500)
         figure = pictures.observed_and_expected(self.cell_labels(), self.value, self.simulated(probs))
         return {"Observed counts and the model's predictions": figure}
 
@@ -106,7 +111,7 @@ class CellShortcuts(Shortcuts):
         return pictures.predictive_counts(self.value.sum(), probs)
 
 
-class TallyShortcuts(CellShortcuts):
+class TallyShortcuts(CellShortcuts, ClosedForms):
     def cell_probs(self) -> Variable:
         return self.inputs[0]
 
@@ -124,7 +129,7 @@ class TallyShortcuts(CellShortcuts):
     def conjugate(self) -> Conjugate | None:
         if not self._fixed_totals():
             return None
-        prior = self.prior(self.inputs[0], pm.Dirichlet)
+        prior = fixed_prior(self.model, self.inputs[0], pm.Dirichlet)
         if prior is None:
             return None
         name, [concentration] = prior
@@ -135,9 +140,9 @@ class TallyShortcuts(CellShortcuts):
             return None
         return {free.name: data / data.sum(axis=-1, keepdims=True)}
 
-    def pictures(self, result: Any) -> dict[str, Any]:
-        figures = super().pictures(result)
-        if len(self.value) == 3 and (prior := self.prior(self.inputs[0], pm.Dirichlet)):
+    def figures(self, result: Any) -> dict[str, Any]:
+        figures = super().figures(result)
+        if len(self.value) == 3 and (prior := fixed_prior(self.model, self.inputs[0], pm.Dirichlet)):
             figure = ternary.simplex_panels(self.cell_labels(), self.value, prior[1][0])
             figures["Prior, likelihood and posterior on the simplex"] = figure
         return figures

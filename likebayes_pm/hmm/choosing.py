@@ -23,8 +23,10 @@ def compare_states(observations: Any, states: Iterable[int] | int = 4, **options
     ``cores``, ``random_seed``, ``progressbar``, ``client`` and ``tolerance`` go to `compare`, and every other
     option to `hidden_markov`. The models are named "1 state", "2 states" and so on.
     """
-    listed = states if isinstance(states, Iterable) else range(1, whole_number(states, "states", most=20) + 1)
-    counts = [whole_number(count, "A number of states", most=MAX_STATES) for count in listed]
+    listed = (
+        states if isinstance(states, Iterable) else range(1, whole_number(states, "states", maximum=20) + 1)
+    )
+    counts = [whole_number(count, "A number of states", maximum=MAX_STATES) for count in listed]
     if len(set(counts)) < 2:
         raise InputError(f"states is {states!r}. Give two numbers or more to compare, such as [2, 3].")
     settings = {key: options.pop(key) for key in _SETTINGS if key in options}

@@ -145,10 +145,10 @@ def train_cpg_model(
     order
         How many bases before it a base depends on.
     """
-    order = whole_number(order, "order", most=5)
+    order = whole_number(order, "order", maximum=5)
     sizes = [
-        whole_number(background_states, "background_states", most=24),
-        whole_number(island_states, "island_states", most=8),
+        whole_number(background_states, "background_states", maximum=24),
+        whole_number(island_states, "island_states", maximum=8),
     ]
     words, inside, moves = _annotated(fasta, islands, order)
     kinds = np.repeat([False, True], sizes)

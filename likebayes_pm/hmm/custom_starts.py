@@ -12,13 +12,13 @@ from scipy.stats import median_abs_deviation
 
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, relabelled, shares
 from likebayes_pm.hmm.emissions import NegativeBinomialEmission, NormalEmission
-from likebayes_pm.hmm.likelihood import Likelihood
+from likebayes_pm.hmm.likelihood import ModelArrays
 from likebayes_pm.hmm.search import Search
 
 _PRIOR_DRAWS = 300
 
 
-def custom_guesses(likelihood: Likelihood, em: BaumWelch, rng: np.random.Generator) -> list[Estimate]:
+def custom_guesses(likelihood: ModelArrays, em: BaumWelch, rng: np.random.Generator) -> list[Estimate]:
     """Estimates for ``em``, the likeliest first.
 
     Whole draws seldom suit every state at once, and never a rare one. So a built-in emission finds

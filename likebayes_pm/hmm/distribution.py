@@ -22,7 +22,7 @@ KNOWN = {"poisson": "exposure", "negative_binomial": "exposure", "binomial": "tr
 class HiddenMarkovRV(SimulatedRV):
     """Its inputs are ``initial, transition, moves``, then the emission's parameters and known values."""
 
-    shortcuts = "likebayes_pm.hmm.shortcuts:HiddenMarkovShortcuts"
+    likelihood = "likebayes_pm.hmm.shortcuts:HiddenMarkovShortcuts"
     __props__ = ("emission", "inplace")
     _print_name = ("HiddenMarkov", "\\operatorname{HiddenMarkov}")
 

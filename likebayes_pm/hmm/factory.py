@@ -215,7 +215,7 @@ def _is_reusable(given: Any) -> bool:
 
 def _state_labels(states: Any) -> list[Any]:
     if isinstance(states, str) or not np.iterable(states):
-        return list(range(whole_number(states, "states", most=MAX_STATES)))
+        return list(range(whole_number(states, "states", maximum=MAX_STATES)))
     labels = [plain_label(state) for state in islice(states, MAX_STATES + 1)]
     if not 1 <= len(labels) <= MAX_STATES:
         raise InputError(f"states lists {'too many' if labels else 'no'} names. Give 1 to {MAX_STATES:,}.")

@@ -8,7 +8,7 @@ Laird and Rubin 1977), and some stretches of the data suffice to find it. Well b
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.shortcuts import Maximum, Point
+from likebayes_pm.core.protocols import Maximum, Point
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate
 from likebayes_pm.hmm.fitting import Fitting
 from likebayes_pm.inference.em import run_em

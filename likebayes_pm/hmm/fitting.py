@@ -12,10 +12,10 @@ from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import shape_of, unwrap
 from likebayes_pm.core.ordering import SortedRV
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.supports import SIMPLEX, Support, prior_bounds
 from likebayes_pm.hmm.baum_welch import BaumWelch, Estimate, relabelled
-from likebayes_pm.hmm.likelihood import Likelihood
+from likebayes_pm.hmm.likelihood import ModelArrays
 from likebayes_pm.hmm.split_merge import STRETCH, oddness_by_stretch, standardised
 from likebayes_pm.markov.matrix_ops import Stationary
 from likebayes_pm.markov.rows import free_blocks
@@ -25,7 +25,7 @@ _PLAINLY_ODD = 6.0  # standard deviations
 
 
 class Fitting:
-    def __init__(self, likelihood: Likelihood) -> None:
+    def __init__(self, likelihood: ModelArrays) -> None:
         self.likelihood, self.model, self.emission = likelihood, likelihood.model, likelihood.emission
         self.free = {
             name: unwrap(v) for name, v in likelihood.variables.items() if unwrap(v) in self.model.free_RVs

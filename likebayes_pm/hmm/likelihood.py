@@ -18,10 +18,10 @@ from likebayes_pm.core.graphs import (
     unwrap,
 )
 from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.hmm.baum_welch import CHAIN, Estimate
 from likebayes_pm.hmm.emissions import Emission, Steps
 from likebayes_pm.markov.decoding import HiddenChain
-from likebayes_pm.markov.named import NamedShortcuts
 
 
 def _value(variable: Variable) -> NDArray:
@@ -34,15 +34,15 @@ def _value(variable: Variable) -> NDArray:
     return value.reshape((1,) * (variable.ndim - value.ndim) + value.shape)
 
 
-class Likelihood:
+class ModelArrays:
     """The data and parameters of one `HiddenMarkov` variable, with some of its data replaced if need be."""
 
     def __init__(
-        self, shortcut: NamedShortcuts, replacements: Mapping[Variable, Variable] | None = None
+        self, likelihood: Likelihood, replacements: Mapping[Variable, Variable] | None = None
     ) -> None:
-        self.model, self._full_name = shortcut.model, shortcut.named
-        self.emission: Emission = shortcut.rv.owner.op.emission
-        graphs = [shortcut.observed, *shortcut.inputs]
+        self.model, self._full_name = likelihood.model, likelihood.named
+        self.emission: Emission = likelihood.rv.owner.op.emission
+        graphs = [likelihood.observed, *likelihood.inputs]
         if replacements:
             graphs = substitute(graphs, replacements)
         self._observed, initial, transition, self._moves, *rest = graphs

@@ -15,13 +15,21 @@ from pytensor.graph import Variable
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values, substitute, unwrap
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import Maximum, NewData, Point
+from likebayes_pm.core.protocols import (
+    EMStep,
+    Figures,
+    HiddenStates,
+    Maximum,
+    NewData,
+    Point,
+    Resampling,
+    SampleSpace,
+)
 from likebayes_pm.core.times import as_dates, as_times
 from likebayes_pm.hmm.custom import CustomEmission
 from likebayes_pm.hmm.finishing import can_finish, finish
 from likebayes_pm.hmm.fitting import Fitting
-from likebayes_pm.hmm.likelihood import Likelihood
+from likebayes_pm.hmm.likelihood import ModelArrays
 from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step, repeated_index
 from likebayes_pm.hmm.series import (
     Reading,
@@ -37,7 +45,6 @@ from likebayes_pm.inference.point_masses import measures
 from likebayes_pm.markov.chains import Chain, ContinuousChain
 from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
-from likebayes_pm.markov.named import NamedShortcuts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,14 +53,14 @@ DRAWS = 500
 """How many draws of a posterior a decoding uses, unless it is told."""
 
 
-class HiddenMarkovShortcuts(NamedShortcuts):
+class HiddenMarkovShortcuts(EMStep, Resampling, HiddenStates, Figures):
     unit = "time step"
     independent = False
     prefers_em = True
 
     @cached_property
-    def likelihood(self) -> Likelihood:
-        return Likelihood(self)
+    def likelihood(self) -> ModelArrays:
+        return ModelArrays(self)
 
     def dim(self, name: str) -> str:
         """The full name of one of the factory's dimensions, or the user's own name for the steps."""
@@ -328,7 +335,7 @@ class HiddenMarkovShortcuts(NamedShortcuts):
             values[named("covariates")] = np.tile(row, (count, 1))
         return {old: pt.constant(new, dtype=old.dtype) for old, new in values.items()}
 
-    def pictures(self, result: Any) -> dict[str, "Figure"]:
+    def figures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.hmm.plots import draw_states
         from likebayes_pm.markov.plots import plot_transitions
 

@@ -11,7 +11,7 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph import Variable
 
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, substitute, unwrap
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.hmm.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.custom_starts import custom_guesses
 from likebayes_pm.hmm.emission_priors import VINE, vine_of

@@ -14,9 +14,9 @@ import xarray as xr
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, choose, listing
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
-from likebayes_pm.core.shortcuts import shortcuts
-from likebayes_pm.hmm.likelihood import Likelihood
+from likebayes_pm.hmm.likelihood import ModelArrays
 from likebayes_pm.hmm.per_step import read_per_step
 from likebayes_pm.hmm.series import Series
 from likebayes_pm.hmm.shortcuts import DRAWS, HiddenMarkovShortcuts
@@ -26,7 +26,9 @@ _MOST_VALUES = 2 * 10**8
 
 
 def find_hidden_markov(model: pm.Model, observed: str | None) -> HiddenMarkovShortcuts:
-    found = {s.rv.name: s for s in shortcuts(model) if isinstance(s, HiddenMarkovShortcuts) and not s.is_path}
+    found = {
+        s.rv.name: s for s in likelihoods(model) if isinstance(s, HiddenMarkovShortcuts) and not s.is_path
+    }
     if not found:
         raise ModelError("The model has no hidden Markov likelihood. Build one with hidden_markov.")
     if observed is None and len(found) > 1:
@@ -161,7 +163,7 @@ def forecast(
 
 def _extended(
     shortcut: HiddenMarkovShortcuts, steps: int, sequence: Any, future: dict[str, Any]
-) -> tuple[Likelihood, int]:
+) -> tuple[ModelArrays, int]:
     """The likelihood of the data up to the end of one sequence, followed by missing steps; and its number."""
     named = shortcut.likelihood.variable
     if named("sequence_start") is None or named("observed_path") is not None:
@@ -191,6 +193,6 @@ def _extended(
         named(key): value for key, value in (values | {"sequence_start": starts[: number + 1]}).items()
     }
     replacements[shortcut.model.dim_lengths[shortcut.dim("step")]] = end + steps
-    return Likelihood(
+    return ModelArrays(
         shortcut, {old: pt.constant(new, dtype=old.dtype) for old, new in replacements.items()}
     ), number

@@ -11,10 +11,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import ModelError, listing
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.records import RandomSeed
 from likebayes_pm.core.result import Result
-from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.prediction import predict
 from likebayes_pm.inference.roles import likelihood_potentials
@@ -53,23 +53,23 @@ def predictive_check(
     """
     replicates = predict(model, result, draws=draws, random_seed=random_seed)
     rows = {}
-    for shortcut in shortcuts(model):
-        simulated = replicates["posterior_predictive"].dataset[shortcut.rv.name].values[0]
+    for likelihood in likelihoods(model):
+        simulated = replicates["posterior_predictive"].dataset[likelihood.rv.name].values[0]
 
-        def measure(data: NDArray, shortcut: Any = shortcut) -> dict[str, float]:
+        def measure(data: NDArray, likelihood: Any = likelihood) -> dict[str, float]:
             with np.errstate(all="ignore"):
                 return (
                     {name: f(data) for name, f in statistics.items()}
                     if statistics
-                    else shortcut.statistics(data)
+                    else likelihood.statistics(data)
                 )
 
         spread = pd.DataFrame([measure(data) for data in simulated], dtype=float)
-        for name, seen in measure(shortcut.value).items():
+        for name, seen in measure(likelihood.value).items():
             values = spread[name].dropna().to_numpy()
             if np.isfinite(seen) and len(values) and not np.allclose(values, seen, rtol=1e-12, atol=0):
                 above = np.mean(values > seen) + np.mean(values == seen) / 2
-                rows[shortcut.rv.name, name] = [float(seen), *np.quantile(values, [0.025, 0.975]), above]
+                rows[likelihood.rv.name, name] = [float(seen), *np.quantile(values, [0.025, 0.975]), above]
     index = pd.MultiIndex.from_tuples(list(rows), names=["variable", "statistic"])
     table = pd.DataFrame(list(rows.values()), index, ["observed", "lower", "upper", "p_value"])
     return PredictiveCheck(table=table, replicates=replicates)
@@ -81,7 +81,7 @@ def routine_check(model: pm.Model, posterior: xr.DataTree | None, random_seed: i
         raise ModelError(
             f"The likelihood includes the Potential {listing(names)}, which cannot be simulated."
         )
-    size = sum(shortcut.value.size for shortcut in shortcuts(model))
+    size = sum(likelihood.value.size for likelihood in likelihoods(model))
     if (draws := min(_SIMULATIONS, _MOST_SIMULATED_VALUES // max(size, 1))) < _FEWEST_SIMULATIONS:
         raise ModelError("The data are too large to simulate by default. Use predictive_check.")
     return predictive_check(model, posterior, draws=draws, random_seed=random_seed).table

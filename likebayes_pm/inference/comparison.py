@@ -16,12 +16,13 @@ from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing, warn
 from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_results, usable_cores
+from likebayes_pm.core.protocols import OwnRoutes
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.scales import require_same_scales
-from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import NONNEGATIVE
 from likebayes_pm.inference import averaging
 from likebayes_pm.inference.analysis import (
@@ -290,7 +291,7 @@ class _Steps:
         name, started = job[0], self.fit(job)
         settings = {key: value for key, value in self.settings.items() if key not in _FOR_EVIDENCE}
         if (folder := settings.pop("checkpoint", None)) and any(
-            s.saves_chains() for s in shortcuts(started.model)
+            s.saves_chains() for s in likelihoods(started.model, OwnRoutes)
         ):
             settings["checkpoint"] = Path(folder).expanduser() / short_hash(name)
         return with_posterior(started, self._announce(name), cores=self.cores, **settings)

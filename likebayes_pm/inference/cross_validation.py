@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from likebayes_pm.core.draws import count_draws, parameter_draws
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
 from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.records import RandomSeed
-from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.diagnostics import relative_efficiency
 from likebayes_pm.inference.open_units import open_units
 from likebayes_pm.inference.pointwise import (

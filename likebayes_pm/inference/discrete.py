@@ -14,7 +14,7 @@ from pymc.exceptions import SamplingError
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.parallel import usable_cores
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.store import tidy_sources
 from likebayes_pm.inference.bridge import Estimate
 from likebayes_pm.inference.priors import is_normalised

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.chart_kernels import FLOOR, HALF_LINE, INTERVAL, SIMPLEX
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.optimiser import ascend

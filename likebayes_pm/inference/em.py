@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 
 type Step = Callable[[Point], tuple[float, Point]]
 

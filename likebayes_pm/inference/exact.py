@@ -13,7 +13,8 @@ from pytensor.graph.basic import equal_computations
 
 from likebayes_pm.core.conjugate import Conjugate, combine
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.shortcuts import Maximum, Point, shortcuts
+from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
+from likebayes_pm.core.protocols import ClosedForms, EMStep, Maximum, OwnRoutes, Point, StartingValues
 from likebayes_pm.core.supports import default_transform, is_random
 from likebayes_pm.inference.roles import latent_variables
 
@@ -55,9 +56,11 @@ def conjugate(model: pm.Model) -> Conjugate | None:
     """The exact posterior, if each parameter belongs to one conjugate likelihood and nothing else acts."""
     if model.potentials or not model.observed_RVs or restricted(model):
         return None
-    parts = [shortcut.conjugate() for shortcut in shortcuts(model)]
+    parts = [likelihood.conjugate() for likelihood in likelihoods(model, ClosedForms)]
     found = [part for part in parts if part is not None]
-    if len(found) < len(parts) or not _covers_once(model, [name for part in found for name in part.names]):
+    if len(found) < len(model.observed_RVs) or not _covers_once(
+        model, [name for part in found for name in part.names]
+    ):
         return None
     return combine(found)
 
@@ -66,9 +69,14 @@ def closed_form_ml(model: pm.Model, data: Mapping[str, NDArray] | None = None) -
     """The ML estimates for each data set along the first axis of ``data``; by default the model's own."""
     if not has_plain_likelihood(model):
         return None
-    parts = [s.closed_form_ml(s.value[None] if data is None else data[s.rv.name]) for s in shortcuts(model)]
+    parts = [
+        s.closed_form_ml(s.value[None] if data is None else data[s.rv.name])
+        for s in likelihoods(model, ClosedForms)
+    ]
     found = [part for part in parts if part is not None]
-    if len(found) < len(parts) or not _covers_once(model, [name for part in found for name in part]):
+    if len(found) < len(model.observed_RVs) or not _covers_once(
+        model, [name for part in found for name in part]
+    ):
         return None
     estimates = {name: values for part in found for name, values in part.items()}
     return {rv.name: estimates[rv.name] for rv in model.free_RVs}
@@ -76,19 +84,21 @@ def closed_form_ml(model: pm.Model, data: Mapping[str, NDArray] | None = None) -
 
 def em_maximum(model: pm.Model, rng: Any, starts: int | None) -> Maximum | None:
     """The family's own EM fit, if its likelihood is the only one and covers every parameter."""
-    if not has_plain_likelihood(model) or len(model.observed_RVs) != 1:
+    if not has_plain_likelihood(model) or (family := sole_likelihood(model, EMStep)) is None:
         return None
-    found = shortcuts(model)[0].em_maximum(rng, starts)
+    found = family.em_maximum(rng, starts)
     return found if found is not None and _covers_once(model, list(found.point)) else None
 
 
 def own_route(model: pm.Model, route: str) -> Callable[..., Any] | None:
-    return next(filter(None, (shortcut.own_route(route) for shortcut in shortcuts(model))), None)
+    return next(filter(None, (shortcut.own_route(route) for shortcut in likelihoods(model, OwnRoutes))), None)
 
 
 def family_starts(model: pm.Model, rng: Any, count: int | None) -> list[Point]:
     """The families' starting points, merged over the observed variables."""
-    lists = [starts for shortcut in shortcuts(model) if (starts := shortcut.starts(rng, count))]
+    lists = [
+        starts for shortcut in likelihoods(model, StartingValues) if (starts := shortcut.starts(rng, count))
+    ]
     return [
         {name: value for starts in lists for name, value in starts[i % len(starts)].items()}
         for i in range(max(map(len, lists), default=0))

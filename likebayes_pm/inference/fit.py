@@ -239,7 +239,9 @@ class Fit(Displayed, Result):
         ``points`` is the values to try, or how many to spread over the profile interval of level ``prob``.
         """
         grid = (
-            whole_number(points, "points", least=2) if np.ndim(points) == 0 else as_numbers(points, "points")
+            whole_number(points, "points", minimum=2)
+            if np.ndim(points) == 0
+            else as_numbers(points, "points")
         )
         key = f"curve {grid} {prob} {name} {sel}" if isinstance(name, str) and isinstance(grid, int) else None
         interval_probability(prob)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, listing, warn
+from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
 from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import EMStep, Maximum, Point, StartingValues
 from likebayes_pm.core.records import RandomSeed, resolve_seed
-from likebayes_pm.core.shortcuts import Maximum, Point, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.chart_kernels import REAL
 from likebayes_pm.inference.em import Step
@@ -101,11 +102,10 @@ def fit_map(model: pm.Model, *, starts: Starts = None, random_seed: RandomSeed =
 
 
 def _em_step(model: pm.Model, method: str) -> Step | None:
-    found = shortcuts(model)
-    alone = len(found) == 1 and exact.has_plain_likelihood(model)
+    family = sole_likelihood(model, EMStep) if exact.has_plain_likelihood(model) else None
     step = (
-        found[0].em_step()
-        if alone and (method == "em" or (method == "auto" and found[0].prefers_em))
+        family.em_step()
+        if family is not None and (method == "em" or (method == "auto" and family.prefers_em))
         else None
     )
     if method == "em" and step is None:
@@ -118,7 +118,7 @@ def _em_step(model: pm.Model, method: str) -> Step | None:
 
 def _by_em_alone(model: pm.Model, start: Mapping[str, Any] | None, seed: int) -> Maximum | Starts:
     """The family's own fit, if it has one start for every parameter; or else the starts to go on from."""
-    [family] = shortcuts(model)
+    [family] = likelihoods(model, EMStep)
     if (finish := family.em_finish()) is None:
         return start
     rng = np.random.default_rng(seed)
@@ -160,7 +160,7 @@ def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
 def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fields: Any) -> Fit:
     model = work.model
     n_units, unit = sample_size(model)
-    fields["n_parameters"] += sum(found.counted_parameters() for found in shortcuts(model))
+    fields["n_parameters"] += sum(found.counted_parameters() for found in likelihoods(model))
     if note := open_units(model):
         fields.setdefault("computed", {})["open units"] = note
     return Fit(
@@ -214,7 +214,7 @@ def _no_maximum(kind: str, names: Sequence[str]) -> ModelError:
 def _failure(search: Search) -> ModelError:
     """Why no start led to a maximum."""
     problem, first = search.problem, search.climbs[0].x
-    for family in shortcuts(problem.work.model) if problem.kind == "ml" else ():
+    for family in likelihoods(problem.work.model, StartingValues) if problem.kind == "ml" else ():
         if cause := family.why_no_maximum():
             return ModelError(cause)
     if runaway := search.runaway():

@@ -14,11 +14,12 @@ from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_map
+from likebayes_pm.core.protocols import HiddenStates
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
-from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.edges import SLACK, count_boundaries
 from likebayes_pm.inference.fit import Fit, warn_of
@@ -127,7 +128,7 @@ def likelihood_ratio_test(
         )
     if boundary is None:
         boundary = min(df, count_boundaries(small, large, small.log_likelihood - shift))
-    edges = np.arange(whole_number(boundary, "boundary", least=0, most=df) + 1)
+    edges = np.arange(whole_number(boundary, "boundary", minimum=0, maximum=df) + 1)
     weights, freedoms = comb(boundary, edges) / 2.0**boundary, df - boundary + edges
     statistic = 2 * gain if gain > 1e-6 else 0.0
     tails = np.where(freedoms > 0, chdtrc(np.maximum(freedoms, 1), statistic), statistic == 0)
@@ -171,9 +172,7 @@ def _require_nested(gain: float, df: int) -> None:
 
 def _states(fit: Fit) -> int:
     with fit.restored() as work:
-        return sum(shortcut.hidden_states() or 1 for shortcut in shortcuts(work.model)) - len(
-            work.model.observed_RVs
-        )
+        return sum((each.hidden_states() or 1) - 1 for each in likelihoods(work.model, HiddenStates))
 
 
 @dataclass(frozen=True)
@@ -189,7 +188,7 @@ class _NullGains:
             if work.model.potentials:
                 raise ModelError('A null model with a Potential cannot be simulated. Use method="chi2".')
             simulated = list(simulate_from(self.small, work.model, rng, count).values())
-            original = [shortcut.value for shortcut in shortcuts(work.model)]
+            original = [likelihood.value for likelihood in likelihoods(work.model)]
         gains = [
             _refitted(self.large, original, data, rng) - _refitted(self.small, original, data, rng)
             for data in zip(*simulated, strict=True)
@@ -202,7 +201,7 @@ def _refitted(
 ) -> float:
     """The maximum log-likelihood of the model of ``fit``, on data simulated in the form of ``original``."""
     with fit.restored() as work:
-        own = {shortcut.rv.name: shortcut.value for shortcut in shortcuts(work.model)}
+        own = {likelihood.rv.name: likelihood.value for likelihood in likelihoods(work.model)}
         if len(own) != len(original) or not all(map(np.array_equal, own.values(), original)):
             if len(data) > 1 or fit.data_signature.observations != len(data[0]):
                 raise ModelError(

@@ -8,7 +8,8 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import StartingValues
 from likebayes_pm.inference.em import Step, run_em
 from likebayes_pm.inference.finishing import refine
 from likebayes_pm.inference.optimiser import Optimum, ascend
@@ -147,5 +148,9 @@ def _family_restarts(search: Search) -> list[NDArray]:
     if not np.isfinite(best.value):
         return []
     point = layout.point(best.x)
-    starts = [start for found in shortcuts(search.problem.work.model) for start in found.restarts(point)]
+    starts = [
+        start
+        for found in likelihoods(search.problem.work.model, StartingValues)
+        for start in found.restarts(point)
+    ]
     return [layout.vector(point | start) for start in starts]

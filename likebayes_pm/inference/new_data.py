@@ -11,8 +11,9 @@ import pymc as pm
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
-from likebayes_pm.core.shortcuts import NewData, shortcuts
+from likebayes_pm.core.protocols import NewData
 from likebayes_pm.inference.workspace import workspace
 
 
@@ -20,7 +21,7 @@ def _read(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]
     containers = {variable.name for variable in model.data_vars}
     if data is None:
         return NewData(more)
-    found = {shortcut.rv.name: shortcut for shortcut in shortcuts(model)}
+    found = {likelihood.rv.name: likelihood for likelihood in likelihoods(model)}
     if isinstance(data, Mapping) and data and set(data) <= containers:
         return NewData({**data, **more})
     if observed is None and len(found) != 1:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
+from likebayes_pm.core.protocols import Resampling
 from likebayes_pm.inference.fit import Fit
 from likebayes_pm.inference.fitting import fit_ml
 
@@ -38,7 +39,7 @@ class PermutedGains:
         in_strata = np.argsort(self.null_groups, kind="stable")
         gains = np.empty(count)
         with self.alternative.restored() as work:
-            labels = shortcuts(work.model)[0].group_labels()
+            labels = likelihoods(work.model, Resampling)[0].group_labels()
             assert labels is not None
             for replicate in range(count):
                 permuted = np.empty_like(self.groups)
@@ -64,7 +65,7 @@ def group_test(null: Fit, alternative: Fit) -> PermutedGains | None:
 def _groups(fit: Fit) -> tuple[NDArray, NDArray] | None:
     """Each unit's group, and the data."""
     with fit.restored() as work:
-        families = shortcuts(work.model)
-        if len(families) != 1 or work.model.potentials or (labels := families[0].group_labels()) is None:
+        family = sole_likelihood(work.model, Resampling)
+        if family is None or work.model.potentials or (labels := family.group_labels()) is None:
             return None
-        return labels.get_value(), families[0].value
+        return labels.get_value(), family.value

@@ -18,7 +18,7 @@ from pytensor.graph import Variable
 from pytensor.tensor.random.op import RandomVariable
 
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, substitute, unwrap
-from likebayes_pm.core.sample_space import Measure
+from likebayes_pm.core.protocols import Measure
 from likebayes_pm.inference.corrections import is_count_typed_as_real
 from likebayes_pm.inference.workspace import workspace
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import place
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
-from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.roles import latent_variables, likelihood_parameters, require_split
 from likebayes_pm.inference.terms import total
 from likebayes_pm.inference.workspace import workspace
@@ -79,19 +80,19 @@ class Units:
 
 def units(model: pm.Model) -> list[Units]:
     work = workspace(model)
-    found = {shortcut.rv.name: shortcut for shortcut in shortcuts(model)}
+    found = {likelihood.rv.name: likelihood for likelihood in likelihoods(model)}
     result = []
     for name in work.likelihood_names:
-        shortcut = found.get(name)
-        counts = None if shortcut is None else shortcut.multiplicities()
+        likelihood = found.get(name)
+        counts = None if likelihood is None else likelihood.multiplicities()
         counts = np.ones(work.unit_shape(name), dtype=np.int64) if counts is None else np.asarray(counts)
-        if shortcut is None:
+        if likelihood is None:
             dims = model.named_vars_to_dims.get(name) or [f"{name}_dim_{axis}" for axis in range(counts.ndim)]
             result.append(Units(name, "term", tuple(dims), counts, counts.size > 1))
         else:
-            dims = shortcut.pointwise_dims(counts.ndim)
+            dims = likelihood.pointwise_dims(counts.ndim)
             dims += tuple(f"{name}_dim_{axis}" for axis in range(len(dims), counts.ndim))
-            result.append(Units(name, shortcut.unit, dims, counts, shortcut.independent))
+            result.append(Units(name, likelihood.unit, dims, counts, likelihood.independent))
     return result
 
 
@@ -113,7 +114,10 @@ def count_units(model: pm.Model, parts: list[Units]) -> tuple[int, str]:
 
 def sample_size(model: pm.Model) -> tuple[int, str]:
     """What BIC counts: the units, or the entries of a series or vector that is one unit. 0 if unknown."""
-    parts, sizes = units(model), {shortcut.rv.name: shortcut.value.size for shortcut in shortcuts(model)}
+    parts, sizes = (
+        units(model),
+        {likelihood.rv.name: likelihood.value.size for likelihood in likelihoods(model)},
+    )
     count, unit = count_units(model, parts)
     for part in parts:
         if part.counts.sum() == 1 and sizes.get(part.name) != 1:

@@ -23,7 +23,7 @@ from likebayes_pm.core.conjugate import Conjugate
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import interpret_draws
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.density import Target
 from likebayes_pm.inference.diagnostics import effective_size

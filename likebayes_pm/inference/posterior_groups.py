@@ -12,7 +12,7 @@ from pymc.distributions.censored import CensoredRV
 
 from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.graphs import current_values, random_parents
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.angles import mark_angles
 from likebayes_pm.inference.cross_validation import stored_terms
 from likebayes_pm.inference.pointwise import log_prior_terms, units

@@ -15,10 +15,11 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import count_draws, labelled, parameter_draws, require_room
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
 from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import Likelihood, Point
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result
-from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.new_data import with_data
 from likebayes_pm.inference.pointwise import count_units, pointwise_terms, total_log_likelihood, units
@@ -67,7 +68,7 @@ def score(
     ``data`` and ``more`` are as in `set_data`. The model itself is left as it was.
     """
     require_split(model)
-    draws = parameter_draws(model, result, most=4000)
+    draws = parameter_draws(model, result, max_draws=4000)
     with with_data(model, data, observed, more):
         _check_sizes(model, draws)
         parts = units(model)
@@ -99,10 +100,10 @@ def _numbers_in_a_simulation(model: pm.Model, draws: Point) -> int:
     return simulated + sum(values[0].size for values in draws.values()) + _OVERHEAD
 
 
-def _with_gaps(shortcut: Shortcuts) -> NDArray:
+def _with_gaps(likelihood: Likelihood) -> NDArray:
     """The data with NaN for a missing value, which our own distributions store as -1 among whole numbers."""
-    value = shortcut.value
-    coded = isinstance(shortcut.rv.owner.op, SimulatedRV) and value.dtype.kind == "i"
+    value = likelihood.value
+    coded = isinstance(likelihood.rv.owner.op, SimulatedRV) and value.dtype.kind == "i"
     return np.where(value == -1, np.nan, value) if coded and (value == -1).any() else value
 
 
@@ -147,7 +148,7 @@ def predict(
         }
         seen = {
             s.rv.name: _with_gaps(s)
-            for s in shortcuts(model)
+            for s in likelihoods(model)
             if s.value.shape == simulated[s.rv.name].shape[1:]
         }
         return xr.DataTree.from_dict(groups | ({"observed_data": labelled(model, seen)} if seen else {}))

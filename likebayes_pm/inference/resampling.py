@@ -19,11 +19,12 @@ from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.draws import count_draws, evaluate_at, labelled
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted, listing, warn
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_map
+from likebayes_pm.core.protocols import Likelihood, Point, Resampling
 from likebayes_pm.core.records import RandomSeed, resolve_seed
 from likebayes_pm.core.result import Result, live_field
-from likebayes_pm.core.shortcuts import Point, Shortcuts, shortcuts
 from likebayes_pm.core.sizes import check_memory
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.display import Displayed, Table
@@ -183,7 +184,7 @@ def bootstrap(
     cores, client
         Local cores, or a Dask client or scheduler address. The result does not depend on them.
     """
-    count = whole_number(replicates, "replicates", least=2)
+    count = whole_number(replicates, "replicates", minimum=2)
     seed = resolve_seed(random_seed)
     fit = fit if isinstance(fit, Fit) else fit_ml(fit)
     fit.seek_flat_directions()
@@ -250,14 +251,14 @@ def simulate_from(fit: Fit, model: pm.Model, rng: np.random.Generator, count: in
         ) from error
 
 
-def _is_lagged(shortcut: Shortcuts) -> bool:
+def _is_lagged(likelihood: Likelihood) -> bool:
     """Whether a hand-written likelihood takes the series itself, shifted, as a covariate."""
-    series = shortcut.value
+    series = likelihood.value
     if series.ndim != 1 or len(series) < 20 or np.mean(series[1:] != series[:-1]) < 0.2:
         return False
     inputs = [
         v
-        for v in graph_inputs(shortcut.rv.owner.inputs)
+        for v in graph_inputs(likelihood.rv.owner.inputs)
         if isinstance(v, TensorConstant | TensorSharedVariable)
     ]
     columns = [
@@ -267,7 +268,7 @@ def _is_lagged(shortcut: Shortcuts) -> bool:
 
 
 def _require_independent(model: pm.Model, parts: list[Units], latent: Sequence[str]) -> None:
-    lagged = {shortcut.rv.name for shortcut in shortcuts(model) if _is_lagged(shortcut)}
+    lagged = {likelihood.rv.name for likelihood in likelihoods(model) if _is_lagged(likelihood)}
     for part in parts:
         if not part.independent or part.name in lagged or latent:
             reason = f"the {part.unit}s of {part.name} depend on each other"
@@ -315,7 +316,7 @@ class _Refit:
         """New observed values, and new weights for the units of the likelihoods that have none."""
         if self.kind == "parametric":
             return simulate_from(self.fit, model, rng, count), {}
-        own: dict[str, Callable] = {s.rv.name: s.with_multiplicities for s in shortcuts(model)}
+        own: dict[str, Callable] = {s.rv.name: s.with_multiplicities for s in likelihoods(model, Resampling)}
         data, weights = {}, {}
         for group in together(model, self.parts):
             counts = group[0].counts

@@ -63,7 +63,7 @@ def for_nutpie(settings: Mapping[str, Any]) -> dict[str, Any]:
     if "adaptation" in found:
         choose("adaptation", found["adaptation"], ("diag", "draw_diag", "low_rank"))
     if "mindepth" in found:
-        found["mindepth"] = whole_number(found["mindepth"], "mindepth", least=0, most=_DEEPEST_TREE)
+        found["mindepth"] = whole_number(found["mindepth"], "mindepth", minimum=0, maximum=_DEEPEST_TREE)
     for name in found.keys() - {"adaptation", "maxdepth", "mindepth"}:
         if not isinstance(found[name], Real) or not found[name] > 0:
             raise InputError(f"{name} is {found[name]!r}. Give a positive number.")
@@ -92,5 +92,5 @@ def _checked(settings: Mapping[str, Any], sampler: str, own: tuple[str, ...]) ->
     if not (isinstance(accept := found.get("target_accept", 0.8), Real) and 0 < float(accept) < 1):
         raise InputError(f"target_accept is {accept!r}. Give a probability between 0 and 1, such as 0.95.")
     if "max_treedepth" in found:
-        found["max_treedepth"] = whole_number(found["max_treedepth"], "max_treedepth", most=_DEEPEST_TREE)
+        found["max_treedepth"] = whole_number(found["max_treedepth"], "max_treedepth", maximum=_DEEPEST_TREE)
     return found

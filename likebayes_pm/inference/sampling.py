@@ -15,10 +15,11 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import require_room
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.protocols import Point, StartingValues
 from likebayes_pm.core.records import RandomSeed, resolve_seed
-from likebayes_pm.core.shortcuts import Point, shortcuts
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.density import Target
 from likebayes_pm.inference.diagnostics import alarms
@@ -81,7 +82,7 @@ def sample(
     workspace(model)
     seed, settings = resolve_seed(random_seed), flattened(settings)
     chains = _CHAINS if chains is None else whole_number(chains, "chains")
-    steps = whole_number(draws, "draws") + (0 if tune is None else whole_number(tune, "tune", least=0))
+    steps = whole_number(draws, "draws") + (0 if tune is None else whole_number(tune, "tune", minimum=0))
     usable_cores(cores)
     each = sum(prod(shape_of(rv)) for rv in model.free_RVs) + _STATISTICS
     require_room(chains * steps, each)
@@ -191,7 +192,11 @@ def _labelled_alike(model: pm.Model, target: Target, points: NDArray) -> Point:
 
 def sampler_settings(model: pm.Model) -> dict[str, Any]:
     """The settings for NUTS that the model's families ask for."""
-    return {name: value for s in shortcuts(model) for name, value in s.sampler_settings().items()}
+    return {
+        name: value
+        for s in likelihoods(model, StartingValues)
+        for name, value in s.sampler_settings().items()
+    }
 
 
 def posterior_chains(

@@ -23,7 +23,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 
 from likebayes_pm.core.graphs import interpret, random_parents
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.workspace import Workspace
 
 _MULTIPLYING = ps.Mul | ps.TrueDiv

@@ -12,11 +12,11 @@ from pymc.distributions.mixture import MixtureRV
 from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import ModelError, counted
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import Likelihood, Measure, SampleSpace
 from likebayes_pm.core.records import checksum
 from likebayes_pm.core.result import Result
-from likebayes_pm.core.sample_space import Measure, SampleSpace
 from likebayes_pm.core.scales import scale_sources
-from likebayes_pm.core.shortcuts import Shortcuts, shortcuts
 from likebayes_pm.inference.point_masses import measures
 from likebayes_pm.inference.roles import likelihood_potentials
 
@@ -70,19 +70,19 @@ def _digests(prefix: str, spaces: list[SampleSpace], values: list[NDArray]) -> d
     return digests
 
 
-def _sample_space(shortcut: Shortcuts) -> SampleSpace:
+def _sample_space(likelihood: Likelihood) -> SampleSpace:
     """The declared space, with the measure of each value filled in."""
-    space, rv = shortcut.sample_space(), shortcut.rv
+    space, rv = likelihood.sample_space(), likelihood.rv
     shape = np.shape(space.observations)
     if space.measures is not None:
         return space
-    if space.discrete or np.size(space.observations) != shortcut.value.size:
+    if space.discrete or np.size(space.observations) != likelihood.value.size:
         return replace(
             space, measures=np.broadcast_to(Measure.MASS if space.discrete else Measure.DENSITY, shape)
         )
-    if _sums_are_fixed(rv, shortcut.value):
+    if _sums_are_fixed(rv, likelihood.value):
         space = replace(space, given="the sum of each row")
-    return replace(space, measures=measures(shortcut.model, rv, shortcut.value).reshape(shape))
+    return replace(space, measures=measures(likelihood.model, rv, likelihood.value).reshape(shape))
 
 
 def _sums_are_fixed(rv: Variable, value: NDArray) -> bool:
@@ -109,8 +109,8 @@ def _pooled(space: SampleSpace) -> SampleSpace:
 
 
 def data_signature(model: pm.Model) -> DataSignature:
-    found = shortcuts(model)
-    spaces = [_sample_space(shortcut) for shortcut in found]
+    found = likelihoods(model)
+    spaces = [_sample_space(likelihood) for likelihood in found]
     values = [np.asarray(space.observations) for space in spaces]
     digests = _digests("", spaces, values)
     if len(spaces) == 1 and values[0].shape[1:] == (2,) and np.array_equal(values[0][:, 1], found[0].value):

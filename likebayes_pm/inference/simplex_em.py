@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.em import Step, run_em
 
 _VANISHING = 1e-5

@@ -17,7 +17,8 @@ from pytensor.tensor.random.op import RandomVariable
 
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import interpret, own_graph, random_parents, substitute
-from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
+from likebayes_pm.core.protocols import Point, Resampling
 from likebayes_pm.inference.corrections import with_simulators
 from likebayes_pm.inference.workspace import workspace
 
@@ -80,13 +81,14 @@ def predictive_draws(
     A free variable that ``draws`` leaves out, such as a random effect, is simulated anew each time.
     """
     work, rvs = workspace(model), list(model.observed_RVs)
-    size = sum(shortcut.value.size for shortcut in shortcuts(model))
+    size = sum(likelihood.value.size for likelihood in likelihoods(model))
     if count > (most := min(_MOST_DRAWS, _MOST_NUMBERS // max(size, 1))):
         raise InputError(f"{count:,} simulated data sets would not fit in memory. Ask for at most {most:,}.")
     single = all(len(values) == 1 for values in draws.values())
     given = [rv for rv in model.free_RVs if rv.name in draws]
-    if single and len(rvs) == 1 and len(given) == len(model.free_RVs):
-        own = shortcuts(model)[0].replicates({name: values[0] for name, values in draws.items()}, count, rng)
+    family = sole_likelihood(model, Resampling)
+    if single and family is not None and len(given) == len(model.free_RVs):
+        own = family.replicates({name: values[0] for name, values in draws.items()}, count, rng)
         if own is not None:
             return {rvs[0].name: own}
 

@@ -17,7 +17,7 @@ from pytensor.tensor.math import Dot
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import interpret, interpret_draws, random_parents, shape_of, substitute, unwrap
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.terms import Terms
 
 LOCATION_SCALE = (pm.Normal, pm.StudentT, pm.Laplace, pm.Cauchy, pm.Logistic)

@@ -5,22 +5,20 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
-from likebayes_pm.core.errors import InputError, ModelError, choose, listing
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
 from likebayes_pm.core.options import route
-from likebayes_pm.core.shortcuts import Shortcuts, shortcuts
+from likebayes_pm.core.protocols import HiddenStates
 from likebayes_pm.inference.workspace import workspace
 
 
-def _hidden(model: pm.Model, method: str, observed: str | None) -> Shortcuts:
+def _hidden(model: pm.Model, method: str, observed: str | None) -> HiddenStates:
     workspace(model)
-    found = {
-        s.rv.name: s for s in shortcuts(model) if getattr(type(s), method) is not getattr(Shortcuts, method)
-    }
+    default = getattr(HiddenStates, method)
+    found = [each for each in likelihoods(model, HiddenStates) if getattr(type(each), method) is not default]
     if not found:
         raise ModelError(f"{method} needs a model with hidden states, such as one from hidden_markov.")
-    if observed is None and len(found) > 1:
-        raise InputError(f"The model has hidden states behind {listing(found)}. Choose one with observed=.")
-    return found[choose("observed", observed or next(iter(found)), found)]
+    return pick_likelihood(found, observed, "hidden states", keyword="observed")
 
 
 @route

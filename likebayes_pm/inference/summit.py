@@ -13,7 +13,7 @@ from likebayes_pm.core.checks import place
 from likebayes_pm.core.draws import labelled, labels_of
 from likebayes_pm.core.errors import InputError, ModelError, choose
 from likebayes_pm.core.graphs import random_parents
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.chart_kernels import REAL
 from likebayes_pm.inference.information import Curvature, decompose, delta_method, has_kink, jacobian, moved
 from likebayes_pm.inference.optimiser import SMALL, Optimum, difference_step, differenced, hessian, in_chart

@@ -17,8 +17,9 @@ from scipy.optimize import linear_sum_assignment
 
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.ordering import generating_orders, permute
-from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.protocols import HiddenStates, Point
 from likebayes_pm.inference.density import Target
 
 
@@ -128,7 +129,12 @@ def labelled_like(symmetries: Sequence[Symmetry], point: Point, draws: Point) ->
 
 def declared_symmetries(model: pm.Model, target: Target) -> list[Symmetry]:
     """The symmetries over the state dimensions that families name, where the model really has them."""
-    groups = [group for shortcut in shortcuts(model) for group in shortcut.state_groups() if group]
+    groups = [
+        group
+        for likelihood in likelihoods(model, HiddenStates)
+        for group in likelihood.state_groups()
+        if group
+    ]
     if not groups:
         return []
     probes = _probes(target)

@@ -15,7 +15,7 @@ from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.draws import count_draws
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference import exact
 from likebayes_pm.inference.pointwise import Units, grouped_terms, log_prior_terms
 from likebayes_pm.inference.workspace import workspace

@@ -15,12 +15,12 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
-import likebayes_pm.inference.standard  # noqa: F401  (registers the shortcuts of PyMC's own distributions)
 from likebayes_pm.core.draws import count_draws
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.graphs import interpret, interpret_draws, require_model, substitute
 from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.shortcuts import Point, shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.threads import exclusively
 from likebayes_pm.inference.corrections import is_count_typed_as_real
 from likebayes_pm.inference.density import Density, Target
@@ -93,9 +93,9 @@ class Workspace:
     def unit_terms(self) -> dict[str, Variable]:
         """Each likelihood's pointwise terms, as functions of `Terms.parameters` and `Terms.data`."""
         terms = dict(self.terms.likelihood)
-        for shortcut in shortcuts(self.model):
-            if (own := shortcut.pointwise()) is not None:
-                terms[shortcut.rv.name] = self.terms.express_observed(own)
+        for likelihood in likelihoods(self.model):
+            if (own := likelihood.pointwise()) is not None:
+                terms[likelihood.rv.name] = self.terms.express_observed(own)
         return terms
 
     @cached_property
@@ -124,7 +124,7 @@ class Workspace:
     @cached_property
     def _cheap_to_weight(self) -> frozenset[str]:
         """The likelihoods that always carry unit weights, so that a bootstrap needs no second compilation."""
-        plain = [s.rv.name for s in shortcuts(self.model) if s.independent and s.pointwise() is None]
+        plain = [s.rv.name for s in likelihoods(self.model) if s.independent and s.pointwise() is None]
         plain += [name for name in self.terms.likelihood if name not in self.terms.data]
         return frozenset(
             name

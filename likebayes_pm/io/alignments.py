@@ -143,7 +143,7 @@ class Alignment(Result):
         """The alignment with the coordinates of one sequence, by default the first, which begins at ``start``."""
         reference = self.taxa[0] if reference is None else reference
         bases = self.select([reference]).codes[0] != self.symbols.index("-")
-        positions = np.where(bases, whole_number(start, "start", least=0) + np.cumsum(bases) - 1, -1)
+        positions = np.where(bases, whole_number(start, "start", minimum=0) + np.cumsum(bases) - 1, -1)
         return replace(self, chrom=chrom or "_".join(reference.split()), positions=positions)
 
     def site_indices(self, sites: Any, what: str) -> NDArray:

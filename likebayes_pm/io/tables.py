@@ -76,7 +76,7 @@ def read_table(
     """
     path = as_path(path)
     source, suffix = str(path), path.suffix.lower()
-    whole_number(skip, "skip", least=0)
+    whole_number(skip, "skip", minimum=0)
     if decimal is not None:
         choose("decimal", decimal, ".,")
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):

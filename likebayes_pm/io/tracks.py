@@ -104,7 +104,7 @@ def write_bedgraph(
     """
     numbers = as_numbers(values, "values", missing=True).round(decimals)
     if positions is None:
-        places = whole_number(start, "start", least=0) + np.arange(numbers.size)
+        places = whole_number(start, "start", minimum=0) + np.arange(numbers.size)
     else:
         places = as_counts(positions, "positions")
     if numbers.ndim != 1 or places.shape != numbers.shape:

@@ -33,7 +33,7 @@ class AlleleCountLeaveOneOut(KernelOp):
 
 
 class AlleleCountsRV(SimulatedRV):
-    shortcuts = "likebayes_pm.markov.allele_shortcuts:AlleleShortcuts"
+    likelihood = "likebayes_pm.markov.allele_shortcuts:AlleleShortcuts"
     name = "allele_counts"
     signature = "(t),(t),(t),(p),()->(t)"
     dtype = "int64"

@@ -13,15 +13,14 @@ from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
+from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import route
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.core.protocols import Figures, NewData, Point, SampleSpace, StartingValues
 from likebayes_pm.core.times import shown_time
 from likebayes_pm.markov import allele_kernels as kernels
 from likebayes_pm.markov.allele_data import SampleColumns, spread_entries
 from likebayes_pm.markov.allele_distribution import AlleleCountLeaveOneOut
 from likebayes_pm.markov.generation_kernels import frequencies
-from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
 
 _PLOTTED_TIMES = 80
 
@@ -41,7 +40,7 @@ def _summarise(samples: list[NDArray], drawn: NDArray, grid: int, prob: float) -
     return np.array([mean, *(finest[(below >= p).argmax(axis=1)] for p in ((1 - prob) / 2, (1 + prob) / 2))])
 
 
-class AlleleShortcuts(NamedShortcuts):
+class AlleleShortcuts(StartingValues, Figures):
     unit = "sample"
     independent = False
 
@@ -149,7 +148,7 @@ class AlleleShortcuts(NamedShortcuts):
         samples = pd.DataFrame({"series": names, "time": times, "count": self.value, "size": sizes})
         return trajectories(paths, samples[seen], str(self.columns.time), pace < 0, ax)
 
-    def pictures(self, result: Any) -> dict[str, Any]:
+    def figures(self, result: Any) -> dict[str, Any]:
         return {"Allele frequency over time": self.trajectory_plot(result)}
 
 

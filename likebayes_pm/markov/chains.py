@@ -12,13 +12,14 @@ from scipy.linalg import expm
 
 from likebayes_pm.core.checks import as_counts, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
 from likebayes_pm.core.options import checked, route
+from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.core.supports import NONNEGATIVE, SIMPLEX
 from likebayes_pm.core.times import as_durations, as_times
 from likebayes_pm.markov.analysis import ChainAnalysis
 from likebayes_pm.markov.decoding import draw_from_rows, simulate_path
 from likebayes_pm.markov.matrix_ops import MatrixExponential
-from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
 
 MAX_SIMULATED = 10**8
 _MOST_SUMMED = 512  # states; the series for more would hold gigabytes of powers
@@ -189,7 +190,7 @@ class ContinuousChain(ChainAnalysis):
         those times, which `ctmc` can read. Under a posterior each subject follows a draw of its own.
         """
         rng, initial = np.random.default_rng(random_seed), self._start(start)
-        draws = rng.integers(len(initial), size=whole_number(count, "count", most=MAX_SIMULATED))
+        draws = rng.integers(len(initial), size=whole_number(count, "count", maximum=MAX_SIMULATED))
         if np.ndim(time) == 0:
             subject, time, codes = self._jumps(rng, initial, draws, float(lengths_of_time(time, "time")))
         else:
@@ -261,11 +262,11 @@ def fitted_chain(
     covariates
         The value of each covariate; one left out is at its mean.
     """
-    found = find_likelihood(model, "chain", name, "Markov chain")
+    found = pick_likelihood([s for s in likelihoods(model) if hasattr(s, "chain")], name, "Markov chain")
     if covariates is None:
         return found.chain(result)
     if not isinstance(covariates, Mapping | pd.Series):
         raise InputError(f"covariates is {covariates!r}. Give each value by name, as in {{'age': 50}}.")
-    if not (isinstance(found, NamedShortcuts) and found.labels("covariate")):
+    if not (isinstance(found, Likelihood) and found.labels("covariate")):
         raise InputError("The model has no covariates. Leave covariates= out.")
     return found.chain(result, dict(covariates))  # type: ignore[attr-defined]

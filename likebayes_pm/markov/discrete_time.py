@@ -72,7 +72,10 @@ def markov_chain(
     name
         A prefix for the variables and dimensions.
     """
-    order, given = whole_number(order, "order", least=0, most=21), whole_number(given, "given", least=0)
+    order, given = (
+        whole_number(order, "order", minimum=0, maximum=21),
+        whole_number(given, "given", minimum=0),
+    )
     if 0 < given < order:
         raise InputError(f"given is {given}, below the order {order}. Give 0, or at least {order}.")
     read = read_sequences(sequences, states, column=column, by=by, missing=missing)

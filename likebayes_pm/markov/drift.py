@@ -39,7 +39,7 @@ def grid_for(
             'Use method="grid".'
         )
     if grid is not None:
-        return whole_number(grid, "grid", least=16, most=MAX_GRID)
+        return whole_number(grid, "grid", minimum=16, maximum=MAX_GRID)
     return int(grid_rule(method, population_size, sample_size))
 
 
@@ -94,7 +94,7 @@ def wright_fisher_chain(
 
     Here :math:`p_k` is k / 2N after selection and then mutation; the arguments are those of `wright_fisher`.
     """
-    copies = 2 * whole_number(population_size, "population_size", most=(MAX_STATES - 1) // 2)
+    copies = 2 * whole_number(population_size, "population_size", maximum=(MAX_STATES - 1) // 2)
     rates = PROBABILITY.check(as_numbers(mutation, "mutation"), "mutation")
     if rates.shape not in [(), (2,)]:
         raise InputError(

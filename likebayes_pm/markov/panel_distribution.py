@@ -61,7 +61,7 @@ def _simulate_visits(
 
 
 class PanelRV(SimulatedRV):
-    shortcuts = "likebayes_pm.markov.panel_shortcuts:PanelShortcuts"
+    likelihood = "likebayes_pm.markov.panel_shortcuts:PanelShortcuts"
     name = "panel"
     signature = "(g,k,k),(t,f),(t),(k)->(t,f)"
     dtype = "float64"
@@ -127,7 +127,7 @@ def hidden_chain(value: Variable, *parameters: Variable) -> list[Variable]:
 
 
 class HiddenPanelRV(SimulatedRV):
-    shortcuts = "likebayes_pm.markov.panel_shortcuts:HiddenPanelShortcuts"
+    likelihood = "likebayes_pm.markov.panel_shortcuts:HiddenPanelShortcuts"
     name = "hidden_panel"
     signature = "(g,k,k),(t,f),(t),(k),(k,k),(n,k),(t)->(t,f)"
     dtype = "float64"

@@ -14,20 +14,18 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.core.protocols import Figures, HiddenStates, NewData, Point, SampleSpace, StartingValues
 from likebayes_pm.core.times import as_dates
 from likebayes_pm.markov.analysis import most_draws
 from likebayes_pm.markov.chains import ContinuousChain
 from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
-from likebayes_pm.markov.named import NamedShortcuts
 from likebayes_pm.markov.panel_data import Layout, Visits
 from likebayes_pm.markov.panel_distribution import RateMatrices, hidden_chain
 from likebayes_pm.markov.rows import free_blocks
 
 
-class PanelShortcuts(NamedShortcuts):
+class PanelShortcuts(StartingValues, Figures):
     """The unit is the subject; or the visit, if there is just one subject."""
 
     unit = "subject"
@@ -144,7 +142,7 @@ class PanelShortcuts(NamedShortcuts):
         drawn, *initial = self.at(result, [matrices, *start], most_draws(len(self.states)))
         return ContinuousChain.from_draws(initial[0] if initial else None, drawn[:, 0], self.states, result)
 
-    def pictures(self, result: Any) -> dict[str, Any]:
+    def figures(self, result: Any) -> dict[str, Any]:
         from likebayes_pm.markov.plots import plot_occupancy, plot_transitions
 
         chain, times, first = self.chain(result), self.value[:, 1], self.group < 0
@@ -156,7 +154,7 @@ class PanelShortcuts(NamedShortcuts):
         }
 
 
-class HiddenPanelShortcuts(PanelShortcuts):
+class HiddenPanelShortcuts(PanelShortcuts, HiddenStates):
     def conditional(self) -> bool:
         return (initial := self.constant(self.inputs[5])) is not None and len(initial) > 1
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
 from likebayes_pm.core.options import route
 from likebayes_pm.markov.analysis import ChainAnalysis
 from likebayes_pm.markov.chains import Chain, ContinuousChain, lengths_of_time
-from likebayes_pm.markov.named import find_likelihood
 
 _MOST_NODES = 6
 _RADIUS = 0.2
@@ -122,9 +122,9 @@ def plot_allele_frequencies(
     model: Any, result: Any = None, *, name: str | None = None, ax: Axes | None = None
 ) -> Figure:
     """The samples of a `wright_fisher` model, and the population's frequency with its 95% band."""
-    return find_likelihood(model, "trajectory_plot", name, "Wright-Fisher population").trajectory_plot(
-        result, ax
-    )
+    return pick_likelihood(
+        [s for s in likelihoods(model) if hasattr(s, "trajectory_plot")], name, "Wright-Fisher population"
+    ).trajectory_plot(result, ax)
 
 
 def trajectories(

@@ -9,19 +9,17 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, fixed_prior
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.likelihood_ops import LikelihoodOp, Total
 from likebayes_pm.core.ops import KernelOp, Kernels
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Resampling, SampleSpace
 from likebayes_pm.markov import sequence_kernels as kernels
 from likebayes_pm.markov.analysis import MAX_STATES, most_draws
 from likebayes_pm.markov.chains import Chain
-from likebayes_pm.markov.named import NamedShortcuts
 from likebayes_pm.markov.rows import Block, free_blocks
 from likebayes_pm.markov.sequences import read_sequences
 
@@ -47,7 +45,7 @@ class SequenceLeaveOneOut(KernelOp):
 
 
 class MarkovSequenceRV(SimulatedRV):
-    shortcuts = "likebayes_pm.markov.sequence_distribution:SequenceShortcuts"
+    likelihood = "likebayes_pm.markov.sequence_distribution:SequenceShortcuts"
     name = "markov_sequence"
     signature = "(w),(w,k),(t),(s),(),(2)->(t)"
     dtype = "int32"
@@ -119,7 +117,7 @@ def _shares(counts: NDArray) -> NDArray:
     return counts / counts.sum(axis=-1, keepdims=True)
 
 
-class SequenceShortcuts(NamedShortcuts):
+class SequenceShortcuts(ClosedForms, Resampling, Figures):
     unit = "time step"
     independent = False
 
@@ -188,11 +186,11 @@ class SequenceShortcuts(NamedShortcuts):
         counts, words = self._counts(self.value), self._design[2]
         parts = []
         for variable, index in self._blocks():
-            if (prior := self.prior(variable, pm.Dirichlet)) is None:
+            if (prior := fixed_prior(self.model, variable, pm.Dirichlet)) is None:
                 return None
             parts.append(dirichlet_update(prior[0], prior[1][0], counts[-words:][index]))
         if self.free(self.inputs[0]) is not None:
-            if (prior := self.prior(self.inputs[0], pm.Dirichlet)) is None:
+            if (prior := fixed_prior(self.model, self.inputs[0], pm.Dirichlet)) is None:
                 return None
             parts.append(_initial_update(prior[0], prior[1][0], counts[:-words]))
         return combine(parts, fixed)
@@ -224,7 +222,7 @@ class SequenceShortcuts(NamedShortcuts):
         matrix[:, *word_moves(words, states)] = transition
         return Chain.from_draws(None if given else initial, matrix, labels, result)
 
-    def pictures(self, result: Any) -> dict[str, Any]:
+    def figures(self, result: Any) -> dict[str, Any]:
         from likebayes_pm.markov.plots import plot_transitions
 
         if self._design[2] > 256:

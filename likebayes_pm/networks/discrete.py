@@ -40,7 +40,7 @@ class NetworkTerms(LikelihoodOp):
 
 
 class NetworkRowsRV(SimulatedRV):
-    shortcuts = "likebayes_pm.networks.discrete_shortcuts:DiscreteShortcuts"
+    likelihood = "likebayes_pm.networks.discrete_shortcuts:DiscreteShortcuts"
     name = "network_rows"
     signature = "(p),(n,w),(n),(m),(r,n)->(r,n)"
     dtype = "int32"

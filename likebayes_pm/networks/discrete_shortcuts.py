@@ -14,11 +14,10 @@ from pytensor.tensor.basic import Join
 from pytensor.tensor.shape import Reshape
 from scipy.special import xlogy
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, fixed_prior
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values, shape_of
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import Maximum, Point
+from likebayes_pm.core.protocols import ClosedForms, EMStep, HiddenStates, Maximum, Point, SampleSpace
 from likebayes_pm.inference.em import run_em
 from likebayes_pm.inference.simplex_em import finish_em
 from likebayes_pm.networks.cliques import MAX_ENTRIES, plan_cliques
@@ -52,7 +51,7 @@ def checked_gaps(layout: Layout, codes: NDArray, rows: Any) -> tuple[NDArray, ..
     return counts, cells, gaps, links
 
 
-class DiscreteShortcuts(RowShortcuts):
+class DiscreteShortcuts(RowShortcuts, ClosedForms, EMStep, HiddenStates):
     prefers_em = True
     blank = MISSING
 
@@ -121,7 +120,7 @@ class DiscreteShortcuts(RowShortcuts):
             return None
         parts = []
         for name, own in self._by_variable(counts).items():
-            if (prior := self.prior(self.model[name], pm.Dirichlet)) is None:
+            if (prior := fixed_prior(self.model, self.model[name], pm.Dirichlet)) is None:
                 return None
             parts.append(dirichlet_update(name, prior[1][0], own))
         by_node = self.layout.split(counts)

@@ -30,7 +30,7 @@ class GaussianNetworkTerms(LikelihoodOp):
 
 
 class GaussianNetworkRowsRV(SimulatedRV):
-    shortcuts = "likebayes_pm.networks.gaussian_shortcuts:GaussianShortcuts"
+    likelihood = "likebayes_pm.networks.gaussian_shortcuts:GaussianShortcuts"
     name = "gaussian_network_rows"
     signature = "(n),(e),(n),(e,k),(r,n)->(r,n)"
     dtype = "float64"

@@ -12,11 +12,10 @@ import pymc as pm
 from numpy.typing import NDArray
 from scipy.linalg import cho_solve, solve_triangular
 
-from likebayes_pm.core.conjugate import Conjugate
+from likebayes_pm.core.conjugate import Conjugate, fixed_prior
 from likebayes_pm.core.graphs import current_values, random_parents, shape_of
 from likebayes_pm.core.priors import RootInverseGamma
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import ClosedForms, EMStep, Point, SampleSpace
 from likebayes_pm.networks.columns import measurements
 from likebayes_pm.networks.gaussian_kernels import fill_rows
 from likebayes_pm.networks.graphs import Parents, as_parents
@@ -31,7 +30,7 @@ _STARTS = 6
 _STEPS_A_START = 30
 
 
-class GaussianShortcuts(RowShortcuts):
+class GaussianShortcuts(RowShortcuts, ClosedForms, EMStep):
     prefers_em = True
     blank = np.nan
 
@@ -187,7 +186,7 @@ class GaussianShortcuts(RowShortcuts):
         if self.anchored or self._centre is None:
             return None
         normals = [self.free(v) for v in self.inputs[: 1 + bool(len(self.edges))]]
-        found = self.prior(self.inputs[2], RootInverseGamma)
+        found = fixed_prior(self.model, self.inputs[2], RootInverseGamma)
         if found is None or not all(rv is not None and isinstance(rv.owner.op, pm.Normal) for rv in normals):
             return None
         moments = [v for rv in normals for v in rv.owner.op.dist_params(rv.owner)]  # type: ignore[union-attr]

@@ -47,8 +47,8 @@ def gibbs_query(
     engine: Propagator, evidence: Any, draws: int, tune: int, chains: int, blocked: bool, random_seed: Any
 ) -> GibbsQuery:
     layout = engine.layout
-    draws, tune = whole_number(draws, "draws", least=10), whole_number(tune, "tune", least=0)
-    chains = whole_number(chains, "chains", least=2)
+    draws, tune = whole_number(draws, "draws", minimum=10), whole_number(tune, "tune", minimum=0)
+    chains = whole_number(chains, "chains", minimum=2)
     needed = 8 * (tune + draws) * len(layout.nodes) + 3 * chains * draws * int(layout.sizes.sum())
     check_memory(
         needed, f"{chains:,} chains of {tune + draws:,} sweeps", "Ask for fewer draws or less tuning."

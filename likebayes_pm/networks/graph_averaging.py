@@ -13,11 +13,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from likebayes_pm.core.bars import progress_bars
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, warn
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.progress import progress_bars
 from likebayes_pm.core.records import resolve_seed
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.sizes import check_memory
@@ -161,8 +161,8 @@ def graph_posterior(
         raise InputError(f"This method takes up to {most} nodes, not {nodes}. {way_out}, or select columns.")
     rounds = 1 if exact or draws is not None else 16 if nodes <= _QUICK_SUMMED_NODES else 4
     draws = (5000 if nodes <= _QUICK_SUMMED_NODES else 2000) if draws is None else draws
-    draws = whole_number(draws, "draws", least=0 if exact and draws == 0 else 10)
-    tune, chains = whole_number(tune, "tune", least=0), whole_number(chains, "chains", least=2)
+    draws = whole_number(draws, "draws", minimum=0 if exact and draws == 0 else 10)
+    tune, chains = whole_number(tune, "tune", minimum=0), whole_number(chains, "chains", minimum=2)
     check_memory(  # a mask for each node, and a byte for each edge
         chains * draws * nodes * (8 + nodes), f"{chains:,} chains of {draws:,} graphs", "Ask for fewer draws."
     )

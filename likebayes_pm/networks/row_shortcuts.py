@@ -10,7 +10,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.core.shortcuts import NewData, Shortcuts
+from likebayes_pm.core.protocols import Figures, NewData, Resampling
 from likebayes_pm.networks.columns import node_table, row_labels
 from likebayes_pm.networks.drawing import plot_network
 from likebayes_pm.networks.graphs import Parents, known_nodes
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_PICTURED = 100
 
 
-class RowShortcuts(Shortcuts):
+class RowShortcuts(Resampling, Figures):
     unit = "row"
     blank: float
     """The value of an unseen cell."""
@@ -97,7 +97,7 @@ class RowShortcuts(Shortcuts):
         values = {self.data_name(self.observed): self.read(frame), **more}
         return NewData(values, {self.dims[0]: row_labels(frame)})
 
-    def pictures(self, result: Any) -> dict[str, "Figure"]:
+    def figures(self, result: Any) -> dict[str, "Figure"]:
         if len(self.nodes) > _MOST_PICTURED:
             return {}
         caption = "The network's graph" + "; hidden nodes are dashed" * bool(self.hidden)

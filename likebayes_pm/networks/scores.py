@@ -298,7 +298,7 @@ def graph_rules(nodes: Sequence[str], required: Graph, forbidden: Graph, max_par
     if (needed & banned).any():
         child, parent = np.argwhere(needed & banned)[0]
         raise InputError(f"{nodes[parent]} -> {nodes[child]} is both required and forbidden. Choose one.")
-    most = len(nodes) - 1 if max_parents is None else whole_number(max_parents, "max_parents", least=0)
+    most = len(nodes) - 1 if max_parents is None else whole_number(max_parents, "max_parents", minimum=0)
     if crowded := [node for node, family in required.items() if len(family) > most]:
         raise InputError(f"{listing(crowded)} has more required parents than max_parents={most}. Raise it.")
     return Rules(needed, banned | np.eye(len(nodes), dtype=bool), min(most, len(nodes) - 1))

@@ -111,7 +111,7 @@ def learn_network(
     if method == "auto":
         method = "exact" if len(scorer.nodes) <= _QUICK_EXACT_NODES and not local else "tabu"
     if method != "exact":
-        count = _RESTARTS[method] if restarts is None else whole_number(restarts, "restarts", least=0)
+        count = _RESTARTS[method] if restarts is None else whole_number(restarts, "restarts", minimum=0)
         rng = np.random.default_rng(seed)
         best = _local_search(scorer, rules, math.log(odds), _start(scorer, rules, start), method, count, rng)
     elif local:

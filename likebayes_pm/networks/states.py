@@ -42,7 +42,7 @@ def code_of(label: Any, states: Sequence[Any], what: str) -> int:
 def state_labels(given: Any, node: str) -> tuple[Any, ...]:
     """A node's states from a list of labels, or from a number n for 0 to n - 1."""
     if isinstance(given, str) or not isinstance(given, Iterable):
-        return tuple(range(whole_number(given, f"The number of states of {node!r}", most=MAX_STATES)))
+        return tuple(range(whole_number(given, f"The number of states of {node!r}", maximum=MAX_STATES)))
     labels = tuple(map(plain, sorted(given, key=str) if isinstance(given, set | frozenset) else given))
     if not 0 < len(labels) <= MAX_STATES:
         raise InputError(f"{node!r} has {len(labels):,} states. Give it from 1 to {MAX_STATES:,}.")

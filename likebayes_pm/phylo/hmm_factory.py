@@ -187,7 +187,8 @@ def _states(tree: Any, states: int | Sequence[str] | None) -> tuple[list[Any], l
         states = list(tree)
     states = max(len(trees), 2) if states is None else states
     named = isinstance(states, Collection) and not isinstance(states, str)
-    count = whole_number(len(states) if named else states, "The number of states", least=2, most=MAX_STATES)  # type: ignore[arg-type]
+    count: Any = len(states) if named else states  # type: ignore[arg-type]
+    count = whole_number(count, "The number of states", minimum=2, maximum=MAX_STATES)
     if len(trees) not in (1, count):
         raise InputError(f"There are {len(trees)} trees for {count} states. Give one tree, or one for each.")
     return list(states if named else range(count)), trees  # type: ignore[arg-type]

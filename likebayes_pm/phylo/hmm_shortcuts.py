@@ -11,11 +11,11 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.core.likelihoods import find_likelihood
+from likebayes_pm.core.protocols import Figures, HiddenStates, NewData, Point
 from likebayes_pm.markov.chains import Chain
 from likebayes_pm.markov.decoding import HiddenChain, mean_chain
 from likebayes_pm.markov.forward import left_out
-from likebayes_pm.markov.named import find_likelihood
 from likebayes_pm.phylo.hmm_variables import Forest, emissions
 from likebayes_pm.phylo.shortcuts import AlignmentShortcuts
 from likebayes_pm.phylo.starts import parsimony_lengths
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 DRAWS = 100
 
 
-class HiddenTrees(AlignmentShortcuts):
+class HiddenTrees(AlignmentShortcuts, HiddenStates, Figures):
     independent = False
 
     @cached_property
@@ -120,7 +120,7 @@ class HiddenTrees(AlignmentShortcuts):
         initial, transition = self.at(result, self.inputs[5:7])
         return Chain.from_draws(initial, transition, self.states, result)
 
-    def pictures(self, result: Any) -> dict[str, "Figure"]:
+    def figures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.phylo.plots import plot_state_track
 
         return {"Hidden states along the reference": plot_state_track(self.model, result, name=self.rv.name)}

@@ -57,7 +57,7 @@ def emissions(value: Variable, process: Sequence[Variable], forest: Forest) -> t
 class PhyloHMMRV(SimulatedRV):
     """Its inputs are a `Process` over states, the chain, the number of sites, and a `Forest`."""
 
-    shortcuts = "likebayes_pm.phylo.hmm_shortcuts:HiddenTrees"
+    likelihood = "likebayes_pm.phylo.hmm_shortcuts:HiddenTrees"
     name = "phylo_hmm"
     signature = "(a,k,k),(b,k),(c,l),(d,r),(e,r),(s),(s,s),(),(s,n),(s,n),(code,k),()->(site,taxon)"
     dtype = "uint8"

@@ -61,7 +61,7 @@ def compare_topologies(
         ``evidence_reliable``, and the ``probability`` of each tree if all are equally likely beforehand.
     """
     alignment, rng = as_alignment(alignment), np.random.default_rng(random_seed)
-    whole_number(replicates, "replicates", most=10**6)
+    whole_number(replicates, "replicates", maximum=10**6)
     if not isinstance(trees, Mapping):
         listed = read_trees(trees) if isinstance(trees, str) or not isinstance(trees, Iterable) else trees
         trees = {f"tree{number}": tree for number, tree in enumerate(listed, 1)}

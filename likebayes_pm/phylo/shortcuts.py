@@ -14,14 +14,13 @@ from likebayes_pm.core.draws import dims_of, labels_of
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.labels import positions
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import NewData, Point
+from likebayes_pm.core.likelihoods import find_likelihood
+from likebayes_pm.core.protocols import Figures, NewData, Point, Resampling, SampleSpace, StartingValues
 from likebayes_pm.inference.label_order import recorded_labels
 from likebayes_pm.io.alignment_files import as_alignment
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.io.alphabets import STATES
 from likebayes_pm.io.trees import Tree
-from likebayes_pm.markov.named import NamedShortcuts, find_likelihood
 from likebayes_pm.phylo.partitions import partition_frequencies, site_partitions
 from likebayes_pm.phylo.simulation import Process, draw_sites
 from likebayes_pm.phylo.starts import clock_start, named_starts, parsimony_lengths
@@ -40,7 +39,7 @@ def site_coordinates(alignment: Alignment) -> Sequence[int]:
     return alignment.site_numbers.tolist() if alignment.excluded else range(1, alignment.n_sites + 1)
 
 
-class AlignmentShortcuts(NamedShortcuts):
+class AlignmentShortcuts(StartingValues):
     """For any distribution of a site by taxon array of codes."""
 
     unit = "site"
@@ -185,7 +184,7 @@ class AlignmentShortcuts(NamedShortcuts):
         return list(filter(None, starts))
 
 
-class KnownTree(AlignmentShortcuts):
+class KnownTree(AlignmentShortcuts, Resampling, Figures):
     @cached_property
     def structure(self) -> Structure:
         return Structure.of(self.inputs)
@@ -273,7 +272,7 @@ class KnownTree(AlignmentShortcuts):
             values["branch_length"] = lengths[positions(names, self.labels("branch"), "branch_length")]
         return [self.start(values)]
 
-    def pictures(self, result: Any) -> dict[str, "Figure"]:
+    def figures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.phylo.plots import plot_site_rates, plot_tree
 
         pictures = {"The tree": plot_tree(self.model, result, name=self.rv.name)}

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.supports import prior_bounds
 
 

@@ -34,7 +34,7 @@ class Structure(NamedTuple):
 class PhylogeneticRV(SimulatedRV):
     """Its inputs are a `Process`, the partition of each site, and a `Structure`."""
 
-    shortcuts = "likebayes_pm.phylo.shortcuts:KnownTree"
+    likelihood = "likebayes_pm.phylo.shortcuts:KnownTree"
     name = "phylogenetic"
     signature = "(a,k,k),(b,k),(c,branch),(d,r),(e,r),(site),(branch),(code,k),(),()->(site,taxon)"
     dtype = "uint8"

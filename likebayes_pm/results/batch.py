@@ -87,7 +87,9 @@ def run_batch(
         )
     usable_cores(cores)
     seed = (
-        secrets.randbelow(2**31) if random_seed is None else whole_number(random_seed, "random_seed", least=0)
+        secrets.randbelow(2**31)
+        if random_seed is None
+        else whole_number(random_seed, "random_seed", minimum=0)
     )
     with ExitStack() as copies:
         # A worker cannot open this process's pipes, and an analysis may read its data once for each model.

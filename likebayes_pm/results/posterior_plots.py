@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.options import route
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.angles import nearest_turn
 from likebayes_pm.inference.diagnostics import effective_size
 from likebayes_pm.inference.roles import likelihood_potentials

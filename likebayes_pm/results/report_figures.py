@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import Figures
 from likebayes_pm.inference.analysis import Analysis
 from likebayes_pm.results.comparison_plots import plot_comparison, plot_predictive_check
 from likebayes_pm.results.featured import live_model
@@ -87,8 +88,8 @@ def _pictures(analysis: Analysis) -> list[Image]:
         "picture",
         lambda: [
             embedded(figure, f"{caption.rstrip('.')}.")
-            for shortcut in shortcuts(model)
-            for caption, figure in shortcut.pictures(analysis.posterior).items()
+            for likelihood in likelihoods(model, Figures)
+            for caption, figure in likelihood.figures(analysis.posterior).items()
         ],
     )
     return [Image(reason)] if images is None else images

@@ -10,7 +10,7 @@ import likebayes_pm as lb
 from likebayes_pm.alignment.residues import DNA
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from tests.alignment.oracles import random_sequence
 
 PEPTIDES = "CTRPNNNTRKSIIRPQIGPGQAFYATGDIGDIRQAHC", "CGRPNNHRIKGLRIGPGRAFFAMGAIRGGEIRQAHC"
@@ -21,7 +21,7 @@ TRUTH = {"distance": 0.3, "kappa": 4.0, "gap_open": 0.05, "gap_extend": 0.6}
 
 def simulated_pairs(count, mean_length, seed):
     model = lb.pair_hmm([("A", "A")] * count, substitution="K80", mean_length=mean_length, **TRUTH)
-    [family] = shortcuts(model)
+    [family] = likelihoods(model)
     codes = family.rv.owner.op.simulate(np.random.default_rng(seed), *current_values(family.inputs))
     return [tuple(map(DNA.decode, pair)) for pair in codes]
 
@@ -124,7 +124,7 @@ def test_an_aligned_profile_has_its_evidence_and_estimates_in_closed_form():
     )
     opens = [(0, 4), (0, 4), (1, 2), (0, 4), (0, 4), (1, 3), (0, 2)]  # insertions at 4 nodes, deletions at 3
     gaps = sum(betaln(1 + a, 19 + b) - betaln(1, 19) for a, b in opens) + 2 * np.log(0.5)
-    [family] = shortcuts(model)
+    [family] = likelihoods(model)
     assert family.conjugate().log_evidence == pytest.approx(emissions + gaps + np.log(1 / 4), abs=1e-12)
     best = {name: value[0] for name, value in family.closed_form_ml(family.value[None]).items()}
     np.testing.assert_allclose(best["emission"][1], [0, 2 / 3, 1 / 3, 0])
@@ -147,12 +147,12 @@ def test_credible_intervals_of_a_profile_are_those_of_the_conjugate_posterior():
     profile = lb.fitted_profile(model, result)
     assert profile.consensus == "ACT"
     assert profile.transition.MI[2] == pytest.approx(2 / 23, abs=0.005)
-    [figure] = shortcuts(model)[0].pictures(result).values()
+    [figure] = likelihoods(model)[0].figures(result).values()
     assert len(figure.axes[0].collections) == 2  # letters and intervals
 
 
 def test_statistics_for_predictive_checks_by_hand():
-    [family], [pairs] = shortcuts(lb.profile_hmm(SITES)), shortcuts(lb.pair_hmm("AAAAAAC", "AAAAAACGT"))
+    [family], [pairs] = likelihoods(lb.profile_hmm(SITES)), likelihoods(lb.pair_hmm("AAAAAAC", "AAAAAACGT"))
     assert list(family.statistics(family.value).values()) == pytest.approx([3, 1 / 3, 0.5**0.5, 10 / 11, 0.5])
     assert list(pairs.statistics(pairs.value).values()) == pytest.approx([8, 0.75, 2, 0.5])
 
@@ -169,10 +169,10 @@ def test_a_gapless_profile_is_the_chapters_scoring_matrix():
 
 
 def test_the_closed_form_steps_aside_for_an_ambiguous_match_or_a_hierarchy():
-    assert shortcuts(lb.profile_hmm(["ACGTAC", "ACRTAC"]))[0].conjugate() is None
+    assert likelihoods(lb.profile_hmm(["ACGTAC", "ACRTAC"]))[0].conjugate() is None
     with pm.Model() as model:
         lb.profile_hmm(SITES, insert_open=pm.Beta("rate", 1, 9), name="family")
-    assert shortcuts(model)[0].conjugate() is None
+    assert likelihoods(model)[0].conjugate() is None
 
 
 def small_family():
@@ -190,7 +190,7 @@ def small_family():
 
 def test_baum_welch_steps_climb_the_likelihood():
     model = lb.profile_hmm(small_family(), aligned=False, length=8)
-    [family] = shortcuts(model)
+    [family] = likelihoods(model)
     step, [point], trace = family.em_step(), family.starts(np.random.default_rng(0), None), []
     start = lb.log_likelihood(model, **point)
     for _ in range(30):
@@ -251,7 +251,7 @@ def test_plain_pymc_and_new_data_work(build):
         )
         pm.compute_log_likelihood(result, progressbar=False)
         predicted = pm.sample_posterior_predictive(result, random_seed=1, progressbar=False)
-    [family] = shortcuts(model)
+    [family] = likelihoods(model)
     assert predicted.posterior_predictive["sequences"].shape == (1, 20, *family.value.shape)
     point = {rv.name: result.posterior[rv.name].values[0, 0] for rv in model.free_RVs}
     terms = result.log_likelihood["sequences"].values[0, 0]
@@ -262,12 +262,12 @@ def test_plain_pymc_and_new_data_work(build):
 
 def test_new_rows_must_have_the_columns_of_the_models_alignment():
     model = lb.profile_hmm(SITES)
-    expected = shortcuts(lb.set_data(model, {"e": "AC-T"}))[0].value.copy()
-    np.testing.assert_array_equal(shortcuts(lb.set_data(model, {"e": "ACT"}))[0].value, expected)
+    expected = likelihoods(lb.set_data(model, {"e": "AC-T"}))[0].value.copy()
+    np.testing.assert_array_equal(likelihoods(lb.set_data(model, {"e": "ACT"}))[0].value, expected)
     with pytest.raises(InputError, match="5 columns, and the model's had 4"):
         lb.set_data(model, {"e": "-AC-T"})
 
 
 def test_a_new_pair_is_given_as_to_the_factory():
     model = lb.set_data(lb.pair_hmm(*DNA_PAIR), "ACG", y="AG")
-    assert [DNA.decode(row) for row in shortcuts(model)[0].value[0]] == ["ACG", "AG"]
+    assert [DNA.decode(row) for row in likelihoods(model)[0].value[0]] == ["ACG", "AG"]

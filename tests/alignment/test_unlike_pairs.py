@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from tests.alignment.oracles import random_sequence
 
 DNA = "AAAATTTTCG", "CCCCGGGGAT"
@@ -50,5 +50,5 @@ def test_like_pairs_share_one_composition():
 
 @pytest.mark.parametrize("options", [{}, {"substitution": "K80", "shared_distance": False}])
 def test_resampling_does_not_give_a_pair_the_probabilities_of_another(options):
-    [family] = shortcuts(lb.pair_hmm(strangers(DNA), **options))
+    [family] = likelihoods(lb.pair_hmm(strangers(DNA), **options))
     assert family.with_multiplicities(np.array([[2, 0]])) is None

@@ -7,7 +7,8 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.core.draws import parameter_draws
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import HiddenStates
 from likebayes_pm.inference.pointwise import total_log_likelihood
 from likebayes_pm.inference.simulation import predictive_draws, prior_draws
 from likebayes_pm.phylo.search.encoding import canonical, clade_bits
@@ -19,9 +20,9 @@ LEVEL = 0.001  # for each model, after allowing for the number of quantities
 def simulate_into(model, point, rng):
     """Replace the model's data by a set simulated at ``point``, a single draw. The priors stay as they are."""
     simulated = predictive_draws(model, point, rng, 1)
-    for shortcut in shortcuts(model):
-        container = model[shortcut.data_name(shortcut.observed)]
-        container.set_value(simulated[shortcut.rv.name][0].astype(container.dtype))
+    for likelihood in likelihoods(model):
+        container = model[likelihood.data_name(likelihood.observed)]
+        container.set_value(simulated[likelihood.rv.name][0].astype(container.dtype))
 
 
 def steps_from_first_tip(topologies, tip):
@@ -31,7 +32,9 @@ def steps_from_first_tip(topologies, tip):
 def quantities(model, draws):
     """The log-likelihood, which notices ignored data (Modrák et al. 2023), and features of each variable."""
     found = {"log-likelihood": total_log_likelihood(model, draws)}
-    labels_are_arbitrary = any(any(shortcut.state_groups()) for shortcut in shortcuts(model))
+    labels_are_arbitrary = any(
+        any(likelihood.state_groups()) for likelihood in likelihoods(model, HiddenStates)
+    )
     for name, values in draws.items():
         if name == "topology":  # its inner nodes are numbered at will
             found |= {f"steps to tip {tip}": steps_from_first_tip(values, tip) for tip in (1, 2, 3)}
@@ -55,7 +58,10 @@ def worst_quantity(model, seed=0, data_sets=DATA_SETS):
             posterior = lb.sample(
                 model, 250, chains=2, cores=1, random_seed=rng, progressbar=False, log_likelihood=False
             )
-        true, drawn = quantities(model, truth), quantities(model, parameter_draws(model, posterior, most=99))
+        true, drawn = (
+            quantities(model, truth),
+            quantities(model, parameter_draws(model, posterior, max_draws=99)),
+        )
         for name, values in drawn.items():
             below, tied = np.sum(values < true[name]), np.sum(values == true[name])
             ranks.setdefault(name, []).append((below + rng.random() * (tied + 1)) / (len(values) + 1))

@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 
 pytestmark = pytest.mark.filterwarnings("error")
 VALUES = np.array([4.1, 5.3, 3.2, 6.0])
@@ -78,7 +78,7 @@ ONE_PARAMETER = {
 @pytest.mark.parametrize("name", ONE_PARAMETER)
 def test_conjugate_posteriors_equal_quadrature(name):
     build, joint, limits = ONE_PARAMETER[name]
-    exact = shortcuts(build())[0].conjugate()
+    exact = likelihoods(build())[0].conjugate()
     total, first = (integrate.quad(lambda x, n=n: x**n * joint(x), *limits, epsabs=0)[0] for n in (0, 1))
     assert exact.log_evidence == pytest.approx(np.log(total), abs=1e-7)
     [draws] = exact.draw(np.random.default_rng(1), 40_000).values()
@@ -87,7 +87,7 @@ def test_conjugate_posteriors_equal_quadrature(name):
 
 
 def test_a_normal_with_both_unknown_is_multivariate_t():
-    exact = shortcuts(lb.normal(VALUES))[0].conjugate()
+    exact = likelihoods(lb.normal(VALUES))[0].conjugate()
     marginal = stats.multivariate_t(np.full(4, VALUES.mean()), VALUES.var() / 2 * (np.eye(4) + 100), df=2)
     assert exact.log_evidence == pytest.approx(marginal.logpdf(VALUES))
     mean = stats.t(6, VALUES.mean(), np.sqrt(5 * VALUES.var() / 6 / 4.01))
@@ -99,7 +99,7 @@ def test_correlated_means_with_a_known_covariance():
     model = lb.multivariate_normal(rows, mean=pm.Normal.dist(1, 2), sd=[1, 3], correlation=0.5)
     covariance = np.kron(np.eye(3), [[1, 1.5], [1.5, 9]]) + np.kron(np.ones((3, 3)), 4 * np.eye(2))
     expected = stats.multivariate_normal.logpdf(rows.ravel(), np.ones(6), covariance)
-    assert shortcuts(model)[0].conjugate().log_evidence == pytest.approx(expected)
+    assert likelihoods(model)[0].conjugate().log_evidence == pytest.approx(expected)
     rows = np.random.default_rng(2).normal(size=(20, 3))
     fit = lb.fit_ml(lb.multivariate_normal(rows))
     np.testing.assert_allclose(fit.estimates["correlation"], np.corrcoef(rows.T)[np.tril_indices(3, -1)])
@@ -123,9 +123,9 @@ def test_correlated_means_with_a_known_covariance():
     ],
 )
 def test_closed_forms_step_aside(build):
-    [shortcut] = shortcuts(build())
-    assert shortcut.conjugate() is None
-    assert shortcut.closed_form_ml(shortcut.value[None]) is None
+    [likelihood] = likelihoods(build())
+    assert likelihood.conjugate() is None
+    assert likelihood.closed_form_ml(likelihood.value[None]) is None
 
 
 def test_closed_forms_follow_new_data():
@@ -191,10 +191,10 @@ def test_new_data_is_read_as_the_factory_would(build, data, more):
 )
 def test_the_units_add_up_to_the_likelihood(build):
     model = build()
-    [shortcut] = shortcuts(model)
-    [[terms]], counts = shortcut.at(None, [shortcut.pointwise()]), shortcut.multiplicities()
-    assert terms @ counts + shortcut.sample_space().log_orderings == pytest.approx(lb.log_likelihood(model))
-    assert shortcut.with_multiplicities(counts[None])[0].tolist() == shortcut.value.tolist()
+    [likelihood] = likelihoods(model)
+    [[terms]], counts = likelihood.at(None, [likelihood.pointwise()]), likelihood.multiplicities()
+    assert terms @ counts + likelihood.sample_space().log_orderings == pytest.approx(lb.log_likelihood(model))
+    assert likelihood.with_multiplicities(counts[None])[0].tolist() == likelihood.value.tolist()
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_the_units_add_up_to_the_likelihood(build):
 )
 def test_em_steps_climb_the_likelihood(build):
     model = build()
-    step = shortcuts(model)[0].em_step()
+    step = likelihoods(model)[0].em_step()
     draws = pm.draw(model.free_RVs, random_seed=1, mode="FAST_COMPILE")
     point, values = {rv.name: draw for rv, draw in zip(model.free_RVs, draws, strict=True)}, []
     for _ in range(4):

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 
 pytestmark = pytest.mark.filterwarnings("error")
 slow = pytest.mark.slow
@@ -178,7 +178,9 @@ EVERY_FACTORY = {
 def test_pictures_draw_the_data(name):
     model = EVERY_FACTORY[name]()
     values = pm.draw(model.free_RVs, random_seed=1, mode="FAST_COMPILE")
-    figures = shortcuts(model)[0].pictures({rv.name: v for rv, v in zip(model.free_RVs, values, strict=True)})
+    figures = likelihoods(model)[0].figures(
+        {rv.name: v for rv, v in zip(model.free_RVs, values, strict=True)}
+    )
     assert figures
     assert all(axes.has_data() for figure in figures.values() for axes in figure.axes)
 

@@ -11,7 +11,8 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.core.distributions import SimulatedRV
-from likebayes_pm.core.shortcuts import Shortcuts, shortcuts, shortcuts_class
+from likebayes_pm.core.likelihoods import likelihood_class, likelihoods
+from likebayes_pm.core.protocols import Likelihood
 from tests.calibration.families import FAMILIES
 
 DISTRIBUTIONS = [
@@ -25,13 +26,12 @@ LIST_SHORTCUTS = """
 import sys, likebayes_pm as lb
 getattr(lb, sys.argv[1])
 from likebayes_pm.core.distributions import SimulatedRV
-from likebayes_pm.core.shortcuts import shortcuts_class
 
 def subclasses(kind):
     return [found for child in kind.__subclasses__() for found in (child, *subclasses(child))]
 
 for kind in subclasses(SimulatedRV):
-    print(kind.__name__, shortcuts_class(object.__new__(kind)).__name__)
+    print(kind.__name__, likelihood_class(object.__new__(kind)).__name__)
 """
 
 TABLE_BY_HAND = """
@@ -64,7 +64,7 @@ def test_a_table_made_without_its_factory_counts_individuals():
 def test_a_distribution_alone_has_its_familys_shortcuts(name):
     alone = dict(line.split() for line in fresh_process(LIST_SHORTCUTS, name).splitlines())
     with_all = {
-        kind.__name__: shortcuts_class(object.__new__(kind)).__name__ for kind in subclasses(SimulatedRV)
+        kind.__name__: likelihood_class(object.__new__(kind)).__name__ for kind in subclasses(SimulatedRV)
     }
     assert alone
     assert alone.items() <= with_all.items()
@@ -73,10 +73,10 @@ def test_a_distribution_alone_has_its_familys_shortcuts(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_likelihood_names_its_shortcuts(family):
-    for found in shortcuts(FAMILIES[family]()):
+    for found in likelihoods(FAMILIES[family]()):
         if isinstance(op := found.rv.owner.op, SimulatedRV):
-            assert type(found) is not Shortcuts
-            assert op.shortcuts.endswith(f":{type(found).__name__}")
+            assert type(found) is not Likelihood
+            assert op.likelihood.endswith(f":{type(found).__name__}")
 
 
 def in_turn_and_in_threads(job, items, repeats):

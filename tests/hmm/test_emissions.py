@@ -13,7 +13,7 @@ from scipy import linalg, special, stats
 
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.hmm.emission_priors import vine_of
 from likebayes_pm.hmm.ops import DensityTable, DistinctRows, MultivariateTable, NormalForwardTerms
 from likebayes_pm.markov.forward_logspace import LEAVE_ONE_OUT
@@ -119,8 +119,8 @@ OWN = {
 def test_the_density_and_the_decoder_equal_the_sum_over_every_path(case):
     emission, values, arguments, logs = OWN[case] if case in OWN else (case.split()[0], *CASES[case])
     model = lb.hidden_markov(values, 2, emission=emission, **CHAIN, **arguments)
-    [shortcut] = shortcuts(model)
-    [chain] = shortcut.chains(None, 1)
+    [likelihood] = likelihoods(model)
+    [chain] = likelihood.chains(None, 1)
     logs = np.array(logs, float)
     assert density(model) == pytest.approx(every_path(logs), abs=1e-10)
     assert chain.log_likelihood() == pytest.approx(every_path(logs), abs=1e-10)
@@ -128,7 +128,7 @@ def test_the_density_and_the_decoder_equal_the_sum_over_every_path(case):
         every_path(logs) - every_path(np.where(np.arange(len(logs))[:, None] == t, 0, logs))
         for t in range(len(logs))
     ]
-    np.testing.assert_allclose(interpret([], [shortcut.pointwise()])()[0], left_out, atol=1e-10)
+    np.testing.assert_allclose(interpret([], [likelihood.pointwise()])()[0], left_out, atol=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import xarray as xr
 from scipy import stats
 
 import likebayes_pm as lb
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.ordering import SortedRV
-from likebayes_pm.core.shortcuts import shortcuts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -20,8 +20,8 @@ TABLE = pd.DataFrame({"who": list("abcbcbcc"), "Count": [3, 1, 0, None, 2, 9, 7,
 
 
 def value(observations, **arguments):
-    [shortcut] = shortcuts(lb.hidden_markov(observations, **FIXED | arguments))
-    [chain] = shortcut.chains(None, 1)
+    [likelihood] = likelihoods(lb.hidden_markov(observations, **FIXED | arguments))
+    [chain] = likelihood.chains(None, 1)
     return chain.log_likelihood()
 
 
@@ -84,8 +84,8 @@ def test_a_left_to_right_model_is_fitted_and_never_skips_a_state():
     counts = np.random.default_rng(0).poisson(np.repeat([9, 2, 20], 40))
     allowed = ["0->0", "0->1", "1->1", "1->2", "2->2"]
     model = lb.hidden_markov(counts, 3, emission="poisson", initial=[1, 0, 0], allowed=allowed)
-    [shortcut] = shortcuts(model)
-    start = shortcut.starts(np.random.default_rng(0), None)[0]
+    [likelihood] = likelihoods(model)
+    start = likelihood.starts(np.random.default_rng(0), None)[0]
     assert start["rate"] == pytest.approx([9, 2, 20], rel=0.15)
     assert lb.state_probabilities(model, start).values[:2, 2].tolist() == [0, 0]
     assert np.bincount(lb.viterbi(model, start)) == pytest.approx([40, 40, 40], abs=1)
@@ -117,8 +117,8 @@ def test_starts_show_every_labelling_that_the_priors_leave_open():
     counts, rng = np.random.default_rng(0).poisson(np.tile([2] * 20 + [30], 9)), np.random.default_rng(0)
 
     def low_states(**priors):
-        [shortcut] = shortcuts(lb.hidden_markov(counts, emission="poisson", **priors))
-        return [start["rate"].argmin() for start in shortcut.starts(rng, None)]
+        [likelihood] = likelihoods(lb.hidden_markov(counts, emission="poisson", **priors))
+        return [start["rate"].argmin() for start in likelihood.starts(rng, None)]
 
     assert low_states(transition=pm.Dirichlet.dist([[1, 1], [1, 50]])) == [1]
     assert low_states(rate=pm.Exponential.dist([0.1, 0.11])) == [1, 0]
@@ -128,8 +128,10 @@ def test_starts_show_every_labelling_that_the_priors_leave_open():
 
 def test_starts_take_the_labelling_that_the_prior_prefers():
     counts = np.random.default_rng(0).poisson(np.repeat([2, 20, 9, 2], 30))
-    [shortcut] = shortcuts(lb.hidden_markov(counts, 3, emission="poisson", rate=pm.Gamma.dist([20, 2, 9], 1)))
-    for start in shortcut.starts(np.random.default_rng(0), 2):
+    [likelihood] = likelihoods(
+        lb.hidden_markov(counts, 3, emission="poisson", rate=pm.Gamma.dist([20, 2, 9], 1))
+    )
+    for start in likelihood.starts(np.random.default_rng(0), 2):
         assert start["rate"] == pytest.approx([20, 2, 9], rel=0.2)
 
 
@@ -147,8 +149,8 @@ def test_starts_take_the_labelling_that_the_prior_prefers():
 def test_baum_welch_climbs_to_a_stationary_point(arguments):
     rng = np.random.default_rng(1)
     model = lb.hidden_markov(rng.poisson(np.tile(np.repeat([2, 8], 10), 10)), **arguments)
-    [shortcut] = shortcuts(model)
-    step, point, trace = shortcut.em_step(), shortcut.starts(rng, 1)[0], []
+    [likelihood] = likelihoods(model)
+    step, point, trace = likelihood.em_step(), likelihood.starts(rng, 1)[0], []
     for _ in range(100):
         total, point = step(point)
         trace.append(total)
@@ -163,7 +165,7 @@ def test_baum_welch_climbs_to_a_stationary_point(arguments):
 
 def test_em_steps_aside_when_it_would_be_wrong():
     for arguments in ({"rate": pm.Uniform.dist(5, 9)}, {"covariates": [1, 2, 4]}):
-        assert shortcuts(lb.hidden_markov([1, 5, 2], emission="poisson", **arguments))[0].em_step() is None
+        assert likelihoods(lb.hidden_markov([1, 5, 2], emission="poisson", **arguments))[0].em_step() is None
 
 
 def test_a_known_path_gives_the_joint_likelihood():
@@ -271,5 +273,5 @@ def test_the_search_of_a_long_series_finds_a_rare_state(gaps):
     counts = rng.poisson(np.repeat(rng.choice([3, 7], 10_000), 20)).astype(float)
     counts[123_456:123_656] = rng.poisson(25, 200)
     counts[::7] = np.nan if gaps else counts[::7]
-    [shortcut] = shortcuts(lb.hidden_markov(counts, 3, emission="poisson"))
-    assert shortcut.starts(rng, None)[0]["rate"] == pytest.approx([3, 7, 25], rel=0.1)
+    [likelihood] = likelihoods(lb.hidden_markov(counts, 3, emission="poisson"))
+    assert likelihood.starts(rng, None)[0]["rate"] == pytest.approx([3, 7, 25], rel=0.1)

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import Maximum, shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import Maximum
 from likebayes_pm.hmm.normal_kernels import normal_lanes, normal_solver
 from likebayes_pm.hmm.stretch_kernels import sweep_stretches
 from likebayes_pm.inference.em import run_em
@@ -60,8 +61,8 @@ def counts(transition=MOVES, rates=(2, 8, 20), steps=4000):
 
 
 def finished(model):
-    [shortcut] = shortcuts(model)
-    return shortcut.em_finish()(shortcut.starts(np.random.default_rng(0), 1)[0])
+    [likelihood] = likelihoods(model)
+    return likelihood.em_finish()(likelihood.starts(np.random.default_rng(0), 1)[0])
 
 
 @pytest.mark.parametrize("initial", ["free", "stationary", [1 / 3] * 3])
@@ -106,9 +107,9 @@ def test_the_search_finds_the_best_of_four_states_for_the_earthquakes(initial, b
     model = lb.hidden_markov(
         lb.example_data("earthquakes.csv"), 4, emission="poisson", column="count", initial=initial
     )
-    [shortcut] = shortcuts(model)
-    starts = shortcut.starts(np.random.default_rng(seed), None)
-    assert max(run_em(shortcut.em_step(), start, 1e-6)[1][-1] for start in starts) == pytest.approx(
+    [likelihood] = likelihoods(model)
+    starts = likelihood.starts(np.random.default_rng(seed), None)
+    assert max(run_em(likelihood.em_step(), start, 1e-6)[1][-1] for start in starts) == pytest.approx(
         best, abs=1e-3
     )
 
@@ -117,5 +118,5 @@ def test_states_that_nearly_tie_start_in_both_orders():
     rng = np.random.default_rng(0)
     values = rng.normal(0, np.repeat([1, 5], 500))
     values = np.concatenate([values, -values])
-    [shortcut] = shortcuts(lb.hidden_markov(values, emission="normal", covariates=rng.normal(size=2000)))
-    assert {int(start["sd"].argmax()) for start in shortcut.starts(rng, None)} == {0, 1}
+    [likelihood] = likelihoods(lb.hidden_markov(values, emission="normal", covariates=rng.normal(size=2000)))
+    assert {int(start["sd"].argmax()) for start in likelihood.starts(rng, None)} == {0, 1}

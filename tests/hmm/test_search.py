@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 
 WAITS = pd.read_csv(lb.example_data("faithful.csv"))["waiting"].to_numpy(float)
 
@@ -19,7 +19,7 @@ def path_with(length, segments):
 
 
 def first_start(model, seed=0):
-    return shortcuts(model)[0].starts(np.random.default_rng(seed), None)[0]
+    return likelihoods(model)[0].starts(np.random.default_rng(seed), None)[0]
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.sample_space import Measure
+from likebayes_pm.core.protocols import Measure
 from likebayes_pm.inference.point_masses import measures
 from likebayes_pm.inference.signature import alignment_offsets, data_signature
 

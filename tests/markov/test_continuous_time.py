@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import linalg, stats
 
 import likebayes_pm as lb
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.ops import Pullback
-from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.markov.panel_distribution import PanelTerms, RateMatrices
 
 CAV = lb.example_data("cav.csv")
@@ -138,7 +138,7 @@ def test_the_cav_fit_agrees_with_msm():
     assert fit.bic == pytest.approx(3968.7978812 + 7 * math.log(622), abs=1e-4)
     chain = lb.fitted_chain(model, fit)
     np.testing.assert_allclose(chain.sojourn_times(), [5.869935, 1.644836, 2.287895, np.inf], rtol=1e-3)
-    assert len(shortcuts(model)[0].pictures(fit)) == 2
+    assert len(likelihoods(model)[0].figures(fit)) == 2
 
 
 def cav_model(shared, case, **options):
@@ -217,7 +217,7 @@ def test_listed_rates_follow_the_order_of_allowed():
         model = lb.ctmc(SMALL, allowed=allowed, rates=rates)
         assert model.coords["move"] == ("1->2", "0->1", "1->0", "0->2")
         np.testing.assert_allclose(lb.fitted_chain(model).transition(1.0), linalg.expm(Q), atol=1e-12)
-    shuffled, ordered = (shortcuts(lb.ctmc(SMALL, allowed=a))[0] for a in (allowed, sorted(allowed)))
+    shuffled, ordered = (likelihoods(lb.ctmc(SMALL, allowed=a))[0] for a in (allowed, sorted(allowed)))
     np.testing.assert_array_equal(
         shuffled.crude_start()["rates"], ordered.crude_start()["rates"][[3, 0, 2, 1]]
     )

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.likelihood_ops import TotalAndGradient
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.markov import sequence_kernels as kernels
 from likebayes_pm.markov.sequence_distribution import SequenceTerms
 
@@ -163,7 +163,7 @@ def test_closed_forms_follow_the_graph():
     assert lb.evidence(model).log == pytest.approx(math.log(1 / 6 * 1 / 2 * 1 / 2))
     fixed = pm.do(model, {"x::transition": np.array([[0.2, 0.8], [0.3, 0.7]])})
     assert lb.evidence(fixed).log == pytest.approx(math.log(1 / 6 * 0.2 * 0.3))
-    assert shortcuts(lb.markov_chain("ABBAB", initial="stationary"))[0].conjugate() is None
+    assert likelihoods(lb.markov_chain("ABBAB", initial="stationary"))[0].conjugate() is None
 
 
 def test_the_summed_density_has_the_gradient_of_its_terms():

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 
 SIZE = 300
 
@@ -63,9 +63,9 @@ def test_series_have_the_same_starts_however_they_are_divided_among_calls():
 
 def test_predictive_statistics_hardly_depend_on_where_series_start():
     rng = np.random.default_rng(0)
-    [shortcut] = shortcuts(lb.wright_fisher(neutral(rng, [0.5] * 200), population_size=SIZE))
+    [likelihood] = likelihoods(lb.wright_fisher(neutral(rng, [0.5] * 200), population_size=SIZE))
     tables = (neutral(rng, [start] * 200).sort_values(["replicate", "time"]) for start in (0.05, 0.5))
-    rare, common = (shortcut.statistics(table["count"].to_numpy()) for table in tables)
+    rare, common = (likelihood.statistics(table["count"].to_numpy()) for table in tables)
     name = "squared change per heterozygosity"
     assert rare[name] == pytest.approx(common[name], rel=0.2)
 

@@ -15,7 +15,7 @@ from scipy import stats
 from scipy.special import betaln, comb, logsumexp
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.inference.summaries import entries
 from likebayes_pm.networks.discrete import FindGaps, NetworkTerms
 from likebayes_pm.networks.gaussian import GaussianNetworkTerms
@@ -39,7 +39,7 @@ def with_gaps(table, share=0.2):
 
 
 def shortcut(model):
-    [found] = shortcuts(model)
+    [found] = likelihoods(model)
     return found
 
 
@@ -274,7 +274,7 @@ def test_awkward_names_and_labels_are_kept(tmp_path):
         "row": ("only",),
     }
     assert network.query({"dN/dS": "TRUE"}).marginals["dN/dS"][True] == 1
-    [figure] = shortcut(model).pictures(posterior).values()
+    [figure] = shortcut(model).figures(posterior).values()
     assert {text.get_text() for text in figure.axes[0].texts} == set(table)
 
 

@@ -197,10 +197,12 @@ def test_reference_scores(name, reference, table_of):
         assert lb.score_network(table, [], **SCORES[key]) == close(wanted["empty_graph"][key])
     if "loglik" in wanted["dag"]:
         model = lb.bayesian_network(table, case["given"]["parents"])
-        [shortcut] = lb.core.shortcuts.shortcuts(model)
-        point = {name: values[0] for name, values in shortcut.closed_form_ml(shortcut.value[None]).items()}
-        assert shortcut.em_step()(point)[0] == close(wanted["dag"]["loglik"])
-        assert shortcut.conjugate().log_evidence == close(wanted["dag"]["k2"])
+        [likelihood] = lb.core.likelihoods.likelihoods(model)
+        point = {
+            name: values[0] for name, values in likelihood.closed_form_ml(likelihood.value[None]).items()
+        }
+        assert likelihood.em_step()(point)[0] == close(wanted["dag"]["loglik"])
+        assert likelihood.conjugate().log_evidence == close(wanted["dag"]["k2"])
 
 
 @pytest.mark.parametrize("name", ["alarm", "sachs_discrete", "gaussian_test"])

@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.phylo.state_sets import Blocks
 from tests.phylo.oracles import log_space_terms
 
@@ -78,7 +78,7 @@ def test_each_partition_has_the_model_that_its_file_names(tmp_path, text):
         assert found[start::3] == pytest.approx(
             terms(lb.phylogeny(rows, QUARTET, name, branch_length="tree", **values))
         )
-    assert shortcuts(model)[0].counted_parameters() == 3
+    assert likelihoods(model)[0].counted_parameters() == 3
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_a_partition_file_that_cannot_be_heeded_is_refused(tmp_path, text, messa
     ],
 )
 def test_frequencies_are_counted_where_the_files_program_counts_them(tmp_path, text, counted):
-    assert shortcuts(partitioned(tmp_path, text))[0].counted_parameters() == counted
+    assert likelihoods(partitioned(tmp_path, text))[0].counted_parameters() == counted
 
 
 def test_partitions_need_a_tree():

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 
 ROWS = {"a": "ACGTAC-TGA", "b": "ACGTTCRTGA", "c": "ATGTACGTCA", "d": "GTGTACGNCC"}
 QUARTET = "((a:0.1,b:0.2):0.05,(c:0.3,d:0.15):0.1);"
@@ -53,7 +53,7 @@ def test_two_sequences_have_no_ancestor_without_a_root():
 
 def test_counted_frequencies_are_parameters():
     def counted(substitution, **options):
-        [found] = shortcuts(lb.phylogeny(ROWS, QUARTET, substitution, **options))
+        [found] = likelihoods(lb.phylogeny(ROWS, QUARTET, substitution, **options))
         return found.counted_parameters()
 
     assert lb.fit_ml(lb.phylogeny(ROWS, QUARTET, "F81+F", branch_length="tree")).n_parameters == 3

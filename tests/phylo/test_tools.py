@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import stats
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from tests.phylo.oracles import joint_table
 
 PRIMATES = lb.read_alignment(lb.example_data("primates.nex"))
@@ -140,7 +140,7 @@ def test_new_data_is_scored_and_summarised():
     model = lb.phylogeny(first, tree, "K80", branch_length="tree")
     expected = lb.log_likelihood(lb.phylogeny(rest, tree, "K80", branch_length="tree"), kappa=9)
     assert lb.log_likelihood(lb.set_data(model, rest), kappa=9) == pytest.approx(expected)
-    [found] = shortcuts(lb.phylogeny({"x": "AAC-", "y": "AAGT"}, "(x,y);", "JC69"))
+    [found] = likelihoods(lb.phylogeny({"x": "AAC-", "y": "AAGT"}, "(x,y);", "JC69"))
     summaries = found.statistics(np.array([[0, 0], [0, 0], [1, 2], [0, 3]]))  # the last A falls in a gap
     assert summaries == found.statistics(found.value)
     assert list(summaries.values())[:3] == pytest.approx([1, 3, 1 / 3])

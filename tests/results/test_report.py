@@ -21,7 +21,6 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import Shortcuts
 from likebayes_pm.results import report_figures, sheets
 from likebayes_pm.results.featured import live_model
 from likebayes_pm.results.report import markdown_text
@@ -146,7 +145,7 @@ def test_failed_diagnostics_stand_beside_the_conclusion(tmp_path):
 
 
 def test_a_picture_that_fails_costs_only_itself(monkeypatch, tmp_path):
-    monkeypatch.setattr(Shortcuts, "pictures", lambda self, result: 1 / 0)
+    monkeypatch.setattr(report_figures, "likelihoods", lambda model, protocol: 1 / 0)
     with pytest.warns(RuntimeWarning, match="No picture: ZeroDivisionError"):
         text = words(coin_comparison().report(tmp_path / "r.html").read_text("utf-8"))
     assert "No picture: ZeroDivisionError" in text

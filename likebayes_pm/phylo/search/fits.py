@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_map
 from likebayes_pm.core.parameters import Parameter
 from likebayes_pm.core.records import RandomSeed, resolve_seed
-from likebayes_pm.core.shortcuts import shortcuts
 from likebayes_pm.core.supports import prior_bounds
 from likebayes_pm.inference.display import Table
 from likebayes_pm.inference.fit import Fit
@@ -53,7 +53,7 @@ class TreeFit(Fit):
 
     def __post_init__(self) -> None:
         if self.model is not None and self.snapshot is None:
-            [found, *_] = shortcuts(self.model)
+            [found, *_] = likelihoods(self.model)
             if isinstance(found, AlignmentShortcuts) and isinstance(found.rv.owner.op, UnknownTreeRV):
                 object.__setattr__(self, "model", _on_tree(_searchable(found), self.tree))
         super().__post_init__()
@@ -97,7 +97,7 @@ def search_tree(
     """
     given, seed = as_alignment(alignment), resolve_seed(random_seed)
     alignment = without_blank_taxa(given)
-    whole_number(bootstrap, "bootstrap", least=0)
+    whole_number(bootstrap, "bootstrap", minimum=0)
     if "tree" in parameters:
         raise InputError(
             "search_tree has no tree=. Give a first tree as start=, or use phylogeny to keep one."
@@ -114,7 +114,7 @@ def search_tree(
     for name in names:
         with pm.Model(model=None) as model:
             phylogeny(alignment, None, name, **parameters)
-        rivals.append(_searchable(shortcuts(model)[0]))
+        rivals.append(_searchable(likelihoods(model)[0]))
     first = None
     if start is not None:
         start, blank = as_tree(start), set(given.taxa) - set(alignment.taxa)
@@ -194,7 +194,7 @@ def _search(
     taxa = len(settings.alignment.taxa)
     starts = max(min(taxa, 30, 2500 // taxa), 5) if starts is None else whole_number(starts, "starts")
     usual = min(taxa**2 // 15, 100 + taxa // 4)
-    patience = usual if patience is None else whole_number(patience, "patience", least=0)
+    patience = usual if patience is None else whole_number(patience, "patience", minimum=0)
     best, maxima = Search(settings, np.random.default_rng(seed)).run(starts, patience, first)
     low, high = prior_bounds(settings.variables["branch_length"]) or (0.0, np.inf)
     if best.lengths.min() < low or best.lengths.max() > high:

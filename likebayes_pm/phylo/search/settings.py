@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.graphs import current_values, random_parents
-from likebayes_pm.core.shortcuts import Point
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.supports import prior_bounds
 from likebayes_pm.io.alignments import Alignment
 from likebayes_pm.phylo.gamma import categories

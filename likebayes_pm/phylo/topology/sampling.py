@@ -13,12 +13,12 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
-from likebayes_pm.core.bars import progress_bars
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.progress import progress_bars
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.records import checksum
-from likebayes_pm.core.shortcuts import Point
 from likebayes_pm.inference.discrete import compound_steps
 from likebayes_pm.inference.posterior_groups import posterior_tree
 from likebayes_pm.io.text import FilePath, as_path
@@ -55,8 +55,8 @@ def run_chains(
     The chains form two teams that share nothing, so a peak that one team misses shows as a disagreement.
     Each team meets three times in tuning, to pool what it has seen of the clades.
     """
-    tune, thin = _TUNE if tune is None else tune, whole_number(thin, "thin", most=_MOST_THIN)
-    heated = whole_number(heated, "heated", least=0, most=_MOST_HEATED)
+    tune, thin = _TUNE if tune is None else tune, whole_number(thin, "thin", maximum=_MOST_THIN)
+    heated = whole_number(heated, "heated", minimum=0, maximum=_MOST_HEATED)
     seeds, interrupted = np.random.SeedSequence(random_seed).spawn(chains), threading.Event()
     folder = None if checkpoint is None else _folder(checkpoint)
     run = np.array([str((random_seed, draws, tune, thin, heated, settings.mixed, *settings.alignment.taxa))])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import likebayes_pm.phylo.topology.step  # noqa: F401  (registers it with PyMC)
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
+from likebayes_pm.core.protocols import Figures, OwnRoutes
 from likebayes_pm.io.newick import write_tree
 from likebayes_pm.io.table_writing import write_table
 from likebayes_pm.phylo.search.fits import TreeFit, fit_unknown_tree
@@ -40,7 +41,7 @@ def _write_ml_tree(analysis: Any, path: Path) -> None:
         write_tree(analysis.fit.tree, path, overwrite=True)
 
 
-class UnknownTree(AlignmentShortcuts):
+class UnknownTree(AlignmentShortcuts, OwnRoutes, Figures):
     @property
     def meanings(self) -> NDArray:
         return current_values([unwrap(self.inputs[7])])[0]
@@ -92,7 +93,7 @@ class UnknownTree(AlignmentShortcuts):
             )
         return found
 
-    def pictures(self, result: Any) -> dict[str, "Figure"]:
+    def figures(self, result: Any) -> dict[str, "Figure"]:
         from likebayes_pm.phylo.plots import plot_tree
         from likebayes_pm.phylo.topology.plots import plot_models
 

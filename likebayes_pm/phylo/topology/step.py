@@ -12,7 +12,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, interpret, random_parents
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.phylo.search.bench import Bench, Patterns
 from likebayes_pm.phylo.search.messages import take_process
 from likebayes_pm.phylo.state_sets import Blocks
@@ -49,7 +49,7 @@ class TreeStep(BlockedStep):
             for v in (*model.basic_RVs, *model.potentials)
             if topology in random_parents(model, v.owner.inputs)
         ]
-        found: Any = next((s for s in shortcuts(model) if [s.rv] == users), None)
+        found: Any = next((s for s in likelihoods(model) if [s.rv] == users), None)
         if (
             found is None
             or not isinstance(found.rv.owner.op, UnknownTreeRV)

@@ -69,7 +69,7 @@ class UniformTopology(pm.Discrete):
 class UnknownTreeRV(SimulatedRV):
     """Its inputs are a `Process`, the topology, the partition of each site and the meanings of the codes."""
 
-    shortcuts = "likebayes_pm.phylo.topology.shortcuts:UnknownTree"
+    likelihood = "likebayes_pm.phylo.topology.shortcuts:UnknownTree"
     name = "unrooted_phylogenetic"
     signature = "(a,k,k),(b,k),(c,branch),(d,r),(e,r),(branch),(site),(code,k)->(site,taxon)"
     dtype = "uint8"

@@ -3,7 +3,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.phylo.search.climbing import shake
 from likebayes_pm.phylo.search.encoding import canonical, joins_and_validity, random_topology
 from likebayes_pm.phylo.search.messages import set_process
@@ -61,7 +61,7 @@ def test_a_vector_that_is_no_tree_is_noticed(parents):
 def test_kept_messages_and_newton_steps_agree_with_pruning_afresh(substitution, letters, taxa):
     rng = np.random.default_rng(taxa)
     sequences = {f"t{i}": letters[0] + "".join(rng.choice(list(letters), 20)) for i in range(taxa)}
-    settings = read_settings(shortcuts(lb.phylogeny(sequences, None, substitution))[0])
+    settings = read_settings(likelihoods(lb.phylogeny(sequences, None, substitution))[0])
     search = Search(settings, rng)
     bench = search.bench
     bench.place(random_topology(rng, taxa), rng.exponential(0.1, 2 * taxa - 3))

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import likebayes_pm as lb
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.phylo.search.encoding import canonical, clade_bits, random_topology
 from likebayes_pm.phylo.search.messages import set_process
 from likebayes_pm.phylo.search.settings import read_settings
@@ -31,7 +31,7 @@ def lopsided(rng, trees):
 def bench_for(taxa, rng):
     primates = lb.read_alignment(lb.example_data("primates.nex"))
     model = lb.phylogeny(primates.select(primates.taxa[:taxa], slice(0, 40)), None, "JC69")
-    settings = read_settings(shortcuts(model)[0])
+    settings = read_settings(likelihoods(model)[0])
     bench = settings.bench()
     bench.place(random_topology(rng, taxa), 0.1)
     set_process(bench.messages, settings.values, settings.groups)

@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 
 import likebayes_pm as lb
 from benchmarks.trees import ds4_splits
-from likebayes_pm.core.shortcuts import shortcuts
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.phylo.search.encoding import random_topology
 from likebayes_pm.phylo.search.messages import set_process
 from likebayes_pm.phylo.search.settings import read_settings
@@ -83,7 +83,7 @@ def test_without_data_the_sampler_returns_the_prior(prior, total, concentration)
 def test_guided_moves_leave_the_prior_alone_when_the_likelihood_has_no_weight(apes):
     sequences = apes.sequences() | {"other": apes.sequences()["Pan"][::-1]}
     settings, rng = (
-        read_settings(shortcuts(lb.phylogeny(sequences, None, "JC69"))[0]),
+        read_settings(likelihoods(lb.phylogeny(sequences, None, "JC69"))[0]),
         np.random.default_rng(0),
     )
     bench, trees = settings.bench(), []
@@ -242,7 +242,9 @@ def test_sample_heeds_or_refuses_its_settings(model, posterior):
 
 
 def test_a_dirichlet_prior_on_two_kappas_is_left_to_pymc(apes):
-    assert not shortcuts(lb.phylogeny(apes, None, "TN93", kappa=pm.Dirichlet.dist([1, 1])))[0].saves_chains()
+    assert not likelihoods(lb.phylogeny(apes, None, "TN93", kappa=pm.Dirichlet.dist([1, 1])))[
+        0
+    ].saves_chains()
 
 
 def test_a_bridge_over_trees_with_nothing_in_common_says_so():

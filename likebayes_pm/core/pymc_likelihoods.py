@@ -1,4 +1,4 @@
-"""Shortcuts for PyMC's own distributions, so that hand-written models get exact answers and the right units."""
+"""Likelihood for PyMC's own distributions, so that hand-written models get exact answers and the right units."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,12 +17,12 @@ from likebayes_pm.core.conjugate import (
     beta_update,
     combine,
     dirichlet_update,
+    fixed_prior,
     gamma_update,
     log_multinomial_coefficient,
 )
 from likebayes_pm.core.graphs import shape_of, unwrap
-from likebayes_pm.core.sample_space import SampleSpace
-from likebayes_pm.core.shortcuts import Shortcuts, shortcuts_for
+from likebayes_pm.core.protocols import ClosedForms, HiddenStates, Likelihood, Resampling, SampleSpace
 from likebayes_pm.core.supports import default_transform
 
 
@@ -32,13 +32,13 @@ def sum_to_shape(values: NDArray, shape: Sequence[int]) -> NDArray:
     return values.sum(axis=tuple(axis for axis, n in enumerate(shape) if n == 1), keepdims=True)
 
 
-class StandardShortcuts(Shortcuts):
+class StandardShortcuts(Likelihood):
     def fixed_prior(self, variable: Variable, *families: type) -> tuple[Variable, list[NDArray]] | None:
         """A free variable and its prior's parameters, unless a transform cuts down its support."""
         rv = self.free(variable)
         if rv is None or type(self.model.rvs_to_transforms[rv]) is not type(default_transform(rv)):
             return None
-        found = next(filter(None, (self.prior(rv, family) for family in families)), None)
+        found = next(filter(None, (fixed_prior(self.model, rv, family) for family in families)), None)
         return None if found is None else (rv, found[1])
 
     def beta_posterior(
@@ -114,8 +114,7 @@ class TallyShortcuts(StandardShortcuts):
         return SampleSpace(counts.reshape(-1, counts.shape[-1]), True, log_orderings=orderings)
 
 
-@shortcuts_for(pm.Binomial.rv_type)
-class BinomialShortcuts(TallyShortcuts):
+class BinomialShortcuts(TallyShortcuts, ClosedForms, Resampling):
     """Outcome 0 is a failure and 1 a success, as for a Bernoulli variable."""
 
     def tally(self) -> NDArray | None:
@@ -135,7 +134,7 @@ class BinomialShortcuts(TallyShortcuts):
     def sample_space(self) -> SampleSpace:
         counts = self.tally()
         if counts is not None and counts.size > 2 and np.all(counts.sum(axis=-1) == 1):
-            return Shortcuts.sample_space(self)
+            return Likelihood.sample_space(self)
         return super().sample_space()
 
     def conjugate(self) -> Conjugate | None:
@@ -145,8 +144,7 @@ class BinomialShortcuts(TallyShortcuts):
         return update and combine([update], log_multinomial_coefficient(counts))
 
 
-@shortcuts_for(pm.Multinomial.rv_type)
-class MultinomialShortcuts(TallyShortcuts):
+class MultinomialShortcuts(TallyShortcuts, ClosedForms, Resampling):
     def tally(self) -> NDArray | None:
         return None if self.constant(self.inputs[0]) is None else self.value
 
@@ -168,7 +166,6 @@ class MultinomialShortcuts(TallyShortcuts):
         return update and combine([update], log_multinomial_coefficient(counts))
 
 
-@shortcuts_for(pm.DirichletMultinomial.rv_type)
 class DirichletMultinomialShortcuts(StandardShortcuts):
     unit = "row"
 
@@ -176,7 +173,6 @@ class DirichletMultinomialShortcuts(StandardShortcuts):
         return MultinomialShortcuts(self.model, self.rv).sample_space()
 
 
-@shortcuts_for(pm.BetaBinomial.rv_type)
 class BetaBinomialShortcuts(StandardShortcuts):
     unit = "row"
 
@@ -184,16 +180,14 @@ class BetaBinomialShortcuts(StandardShortcuts):
         return BinomialShortcuts(self.model, self.rv).sample_space()
 
 
-@shortcuts_for(pm.Bernoulli.rv_type)
-class BernoulliShortcuts(StandardShortcuts):
+class BernoulliShortcuts(StandardShortcuts, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         if not np.isin(self.value, (0, 1)).all():
             return None
         return self.beta_posterior(self.inputs[0], self.value, 1 - self.value)
 
 
-@shortcuts_for(pm.Categorical.rv_type)
-class CategoricalShortcuts(StandardShortcuts):
+class CategoricalShortcuts(StandardShortcuts, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         rv = self.free(self.inputs[0])
         if rv is None or rv.ndim != 1 or not np.isin(self.value, np.arange(shape_of(rv)[0])).all():
@@ -201,8 +195,7 @@ class CategoricalShortcuts(StandardShortcuts):
         return self.dirichlet_posterior(rv, np.bincount(self.value.ravel(), minlength=shape_of(rv)[0]))
 
 
-@shortcuts_for(pm.Poisson.rv_type)
-class PoissonShortcuts(StandardShortcuts):
+class PoissonShortcuts(StandardShortcuts, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         rate, exposure = unwrap(self.inputs[0]), np.ones(())
         if rate.owner_op == pt.mul and len(rate.owner.inputs) == 2:
@@ -216,8 +209,7 @@ class PoissonShortcuts(StandardShortcuts):
         return update and combine([update], (xlogy(counts, exposure) - gammaln(counts + 1.0)).sum())
 
 
-@shortcuts_for(pm.Exponential.rv_type)
-class ExponentialShortcuts(StandardShortcuts):
+class ExponentialShortcuts(StandardShortcuts, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         scale = unwrap(self.inputs[0])
         if scale.owner_op != pt.reciprocal or np.any(self.value < 0):
@@ -225,8 +217,7 @@ class ExponentialShortcuts(StandardShortcuts):
         return self.gamma_posterior(scale.owner.inputs[0], np.ones(self.value.shape), self.value)
 
 
-@shortcuts_for(pm.Normal.rv_type)
-class NormalShortcuts(StandardShortcuts):
+class NormalShortcuts(StandardShortcuts, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         found, sd = self.fixed_prior(self.inputs[0], pm.Normal), self.constant(self.inputs[1])
         if found is None or sd is None or np.any(sd <= 0):
@@ -247,8 +238,7 @@ class NormalShortcuts(StandardShortcuts):
         )
 
 
-@shortcuts_for(MixtureRV)
-class MixtureShortcuts(Shortcuts):
+class MixtureShortcuts(HiddenStates):
     def hidden_states(self) -> int | None:
         _, weights, *components = self.rv.owner.inputs
         # Zero inflation has a fixed component, so its weight is an ordinary parameter with a boundary.
@@ -256,8 +246,7 @@ class MixtureShortcuts(Shortcuts):
         return None if fixed else shape_of(weights)[-1]
 
 
-@shortcuts_for(RandomWalkRV, AutoRegressiveRV, GARCH11RV, EulerMaruyamaRV)
-class TimeSeriesShortcuts(Shortcuts):
+class TimeSeriesShortcuts(Likelihood):
     unit = "series"
 
     def __init__(self, model: pm.Model, rv: Any) -> None:
@@ -266,3 +255,21 @@ class TimeSeriesShortcuts(Shortcuts):
 
     def sample_space(self) -> SampleSpace:
         return SampleSpace(self.value.ravel(), discrete=False)
+
+
+PYMC_LIKELIHOODS: dict[type, type[Likelihood]] = {
+    pm.Binomial.rv_type: BinomialShortcuts,
+    pm.Multinomial.rv_type: MultinomialShortcuts,
+    pm.DirichletMultinomial.rv_type: DirichletMultinomialShortcuts,
+    pm.BetaBinomial.rv_type: BetaBinomialShortcuts,
+    pm.Bernoulli.rv_type: BernoulliShortcuts,
+    pm.Categorical.rv_type: CategoricalShortcuts,
+    pm.Poisson.rv_type: PoissonShortcuts,
+    pm.Exponential.rv_type: ExponentialShortcuts,
+    pm.Normal.rv_type: NormalShortcuts,
+    MixtureRV: MixtureShortcuts,
+    RandomWalkRV: TimeSeriesShortcuts,
+    AutoRegressiveRV: TimeSeriesShortcuts,
+    GARCH11RV: TimeSeriesShortcuts,
+    EulerMaruyamaRV: TimeSeriesShortcuts,
+}
