@@ -1,4 +1,4 @@
-"""Seeds and checksums for results to record. This module does not import PyMC."""
+"""The seeds of random work, and the checksums that results record with them. This module does not import PyMC."""
 
 import hashlib
 from collections.abc import Iterable
@@ -18,6 +18,13 @@ def resolve_seed(random_seed: RandomSeed) -> int:
     if not isinstance(random_seed, int | np.integer) or not 0 <= random_seed < 2**63:
         raise InputError(f"random_seed is {random_seed!r}. Give a whole number from 0, or a NumPy Generator.")
     return int(random_seed)
+
+
+def generator(random_seed: RandomSeed) -> np.random.Generator:
+    """The random numbers of a call that records no seed. A Generator is used as it is."""
+    if isinstance(random_seed, np.random.Generator):
+        return random_seed
+    return np.random.default_rng(resolve_seed(random_seed))
 
 
 def checksum(arrays: Iterable[NDArray]) -> str:
