@@ -16,10 +16,10 @@ import pandas as pd
 
 import likebayes_pm as lb
 from benchmarks.harness import MissingPeerError, Row, benchmark, best_time, run, timed
-from likebayes_pm.core.cache_files import cache_directory
+from likebayes_pm._backend.cache_files import cache_directory
 from likebayes_pm.core.kernels import short_hash
-from likebayes_pm.inference.workspace import workspace
-from likebayes_pm.markov.decoding import simulate_path
+from likebayes_pm.inference.model.workspace import workspace
+from likebayes_pm.markov.forward.hidden_chain import simulate_path
 
 STEPS = 10**6
 EMISSIONS = ("categorical", "poisson", "normal")

@@ -12,8 +12,8 @@ from pymc.pytensorf import rewrite_pregrad
 import likebayes_pm as lb
 from benchmarks.harness import SHARED, Row, benchmark, best_time
 from benchmarks.pruning_peers import Problem, beagle, libpll
-from likebayes_pm.phylo.gamma import categories
-from likebayes_pm.phylo.proteins import protein_model
+from likebayes_pm.phylo.substitution.gamma import categories
+from likebayes_pm.phylo.substitution.proteins import protein_model
 
 FILES = {"DS1": "DS1.fasta", "DS4": "DS4.fasta", "h3n2_na": "h3n2_na.fasta.gz", "primates": "primates.nex"}
 EXCHANGE, FREQUENCIES, SHAPE = (

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.harness import MissingPeerError
 from likebayes_pm import Alignment, Tree
-from likebayes_pm.phylo.traversal import joins_of
+from likebayes_pm.phylo.pruning.traversal import joins_of
 
 
 class Problem(NamedTuple):

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.alignment.likelihood_kernels import likelihood_kernels
+from likebayes_pm.alignment.profile.paths import DELETE, INSERT
 from likebayes_pm.alignment.residues import PAD, Alphabet, find_alphabet
-from likebayes_pm.alignment.state_paths import DELETE, INSERT
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.core.likelihood_ops import LikelihoodOp
-from likebayes_pm.core.ops import Kernels
+from likebayes_pm.core.ops import Kernels, LikelihoodOp
 from likebayes_pm.core.protocols import NewData, Resampling, SampleSpace
 
 MAX_PADDED_BYTES = 10**9
@@ -56,7 +55,7 @@ def draw_rows(rng: np.random.Generator, probabilities: NDArray) -> NDArray:
     return (rng.random(len(edges))[:, None] * edges[:, -1:] >= edges[:, :-1]).sum(axis=1).astype(np.uint8)
 
 
-class SequenceShortcuts(Resampling):
+class SequenceLikelihood(Resampling):
     """For data with one independent unit along the first axis, and padded sequences along the last."""
 
     @property

@@ -11,10 +11,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.lattice import DM, IM, MM, Lattice, forward
-from likebayes_pm.alignment.lattice_posterior import NEGLIGIBLE, forward_backward
-from likebayes_pm.alignment.pair_states import pair_lattice
-from likebayes_pm.alignment.state_paths import PAD, count_path
+from likebayes_pm.alignment.lattice.backward import NEGLIGIBLE, forward_backward
+from likebayes_pm.alignment.lattice.forward import DM, IM, MM, Lattice, forward
+from likebayes_pm.alignment.pair.transitions import pair_lattice
+from likebayes_pm.alignment.profile.paths import PAD, count_path
 from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.linking import external_call

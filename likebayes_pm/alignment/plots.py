@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.motifs import ScoringMatrix
-from likebayes_pm.alignment.pairwise import PairAlignment
-from likebayes_pm.alignment.profile import Profile, as_profile, relative_entropy
+from likebayes_pm.alignment.pair.align import PairAlignment
+from likebayes_pm.alignment.profile.plan7 import Profile, as_profile, relative_entropy
+from likebayes_pm.alignment.profile.pssm import ScoringMatrix
 from likebayes_pm.alignment.residues import DNA, Alphabet, find_alphabet
 from likebayes_pm.core.checks import whole_number
 

@@ -12,12 +12,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.state_paths import PAD
+from likebayes_pm.alignment.profile.paths import PAD
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.io.alignments import Alignment
-from likebayes_pm.io.alphabets import AMBIGUITIES, STATES, Dna, dna_likeness, letter_counts
-from likebayes_pm.io.fasta import iter_fasta
+from likebayes_pm.io.sequences.alignment import Alignment
+from likebayes_pm.io.sequences.alphabets import AMBIGUITIES, STATES, DnaLikeness, dna_likeness, letter_counts
+from likebayes_pm.io.sequences.fasta import iter_fasta
 from likebayes_pm.io.text import is_pipe, regular_file
 
 type AlphabetName = Literal["auto", "dna", "rna", "protein", "DNA", "RNA"]
@@ -115,13 +115,13 @@ def find_alphabet(name: str, sequences: Iterable[str] = ()) -> Alphabet:
     if name != "auto":
         return PROTEIN if name == "protein" else DNA
     start = "".join(sequence[:10_000] for sequence in islice(sequences, 1000)).translate(_NOT_RESIDUES)
-    return DNA if dna_likeness(letter_counts(start)) >= Dna.PROBABLY else PROTEIN
+    return DNA if dna_likeness(letter_counts(start)) >= DnaLikeness.PROBABLY else PROTEIN
 
 
 def check_kind(sequences: Sequence[str], alphabet: Alphabet) -> None:
     """Refuse DNA where protein is needed. It would pass as protein, since A, C, G and T are amino acids."""
     start = "".join(sequence[:1000] for sequence in sequences[:20])
-    if alphabet is PROTEIN and len(start) >= 60 and dna_likeness(letter_counts(start)) == Dna.SURELY:
+    if alphabet is PROTEIN and len(start) >= 60 and dna_likeness(letter_counts(start)) == DnaLikeness.SURELY:
         raise InputError("The sequences are DNA, but the profile or model is for protein. Translate them.")
 
 

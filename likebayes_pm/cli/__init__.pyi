@@ -1,1 +1,1 @@
-from .factories import catalogue as catalogue
+from .model_catalogue import catalogue as catalogue

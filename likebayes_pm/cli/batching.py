@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from likebayes_pm.cli.factories import Build, named_models
+from likebayes_pm.cli.model_catalogue import Build, named_models
 from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import InputError, counted
-from likebayes_pm.io.table_writing import write_table
-from likebayes_pm.io.tables import find_column, read_table
+from likebayes_pm.io.tables.reading import find_column, read_table
+from likebayes_pm.io.tables.writing import write_table
 from likebayes_pm.io.text import check_output, format_suffix
-from likebayes_pm.results.batch import absolute, matching_files, named_datasets, run_batch
-from likebayes_pm.results.storage import save
+from likebayes_pm.results.batch.run import absolute, matching_files, named_datasets, run_batch
+from likebayes_pm.results.storage.files import save
 
 
 def run(

@@ -81,9 +81,9 @@ def compiling_ahead(models: Sequence["pm.Model"], cores: int | None) -> Iterator
 
 
 def compile_all(models: Sequence["pm.Model"]) -> None:
-    from likebayes_pm.inference.exact import own_route
-    from likebayes_pm.inference.pointwise import pointwise_terms
-    from likebayes_pm.inference.workspace import workspace
+    from likebayes_pm.inference.model.closed_forms import own_route
+    from likebayes_pm.inference.model.pointwise import pointwise_terms
+    from likebayes_pm.inference.model.workspace import workspace
 
     for model in models:
         work = workspace(model)

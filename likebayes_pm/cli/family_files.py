@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import Figures
-from likebayes_pm.inference.analysis import Analysis
+from likebayes_pm.inference.compare.analysis import Analysis
 from likebayes_pm.io.text import atomic_output
 from likebayes_pm.results.checkpoints import Checkpoints
 from likebayes_pm.results.fingerprints import fingerprint

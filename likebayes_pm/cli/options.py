@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_type_hints
 
 from cyclopts import App, CoercionError, Group, Parameter, Token, convert
 
-from likebayes_pm.cli.factories import Build
+from likebayes_pm.cli.model_catalogue import Build
 
 _MODEL, _COMMAND = Group("Data and models", sort_key=0), Group("Running", sort_key=1)
 _PREFIX = "likebayes_"

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 
 from likebayes_pm.cli.terminal import plain
-from likebayes_pm.results import sheets
-from likebayes_pm.results.report_content import Report
+from likebayes_pm.results.report import tables as sheets
+from likebayes_pm.results.report.content import Report
 
 _MOST_INLINE, _MOST_OF_BEST = 9, 25  # entries of one variable
 _UNLIMITED = 10_000

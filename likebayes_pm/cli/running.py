@@ -16,15 +16,15 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import OwnRoutes
-from likebayes_pm.core.records import resolve_seed
-from likebayes_pm.inference.analysis import Analysis
-from likebayes_pm.inference.comparison import Comparison, compare
+from likebayes_pm.core.seeds import resolve_seed
+from likebayes_pm.inference.compare.analysis import Analysis
+from likebayes_pm.inference.compare.comparison import Comparison, compare
 from likebayes_pm.io.text import as_path, atomic_output, check_output
 from likebayes_pm.results.checkpoints import Checkpoints
 from likebayes_pm.results.fingerprints import fingerprint
-from likebayes_pm.results.report import write_rendered
-from likebayes_pm.results.report_content import Report
-from likebayes_pm.results.storage import save
+from likebayes_pm.results.report.content import Report
+from likebayes_pm.results.report.writing import write_rendered
+from likebayes_pm.results.storage.files import save
 
 if TYPE_CHECKING:
     import pymc as pm

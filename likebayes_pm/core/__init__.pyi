@@ -3,5 +3,5 @@ from .errors import InputError as InputError
 from .errors import LikebayesError as LikebayesError
 from .errors import ModelError as ModelError
 from .errors import ReliabilityWarning as ReliabilityWarning
-from .priors import RootInverseGamma as RootInverseGamma
-from .priors import UniformOdds as UniformOdds
+from .factory.priors import RootInverseGamma as RootInverseGamma
+from .factory.priors import UniformOdds as UniformOdds

@@ -1,6 +1,13 @@
-"""Checks of users' numbers, made before anything compiles."""
+"""Checks of users' numbers, made before anything compiles.
 
+Quick refusal of work whose result could not be held in memory.
+"""
+
+import math
+import os
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -111,3 +118,25 @@ def interval_probability(prob: float) -> float:
     if not (isinstance(prob, float | np.floating) and 0 < prob < 1):
         raise InputError(f"prob is {prob!r}. Give a probability between 0 and 1, such as 0.95.")
     return float(prob)
+
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def total_memory() -> float:
+    """The bytes of memory of this machine or container; infinite where the system does not tell."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(ValueError, OSError):  # the file says "max" if there is no limit
+        limits.append(int(_CONTAINER_LIMIT.read_text()))
+    return min(limits)
+
+
+def check_memory(needed_bytes: float, what: str, way_out: str) -> None:
+    """Refuse ``what``, such as "4 chains of 10,000,000 draws", if it alone would fill the memory."""
+    if needed_bytes > (available := total_memory()):
+        raise InputError(
+            f"{what} would take {needed_bytes / 1e9:,.1f} GB, and this machine has "
+            f"{available / 1e9:,.1f} GB of memory. {way_out}"
+        )

@@ -14,7 +14,7 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape_i
 
-import likebayes_pm.core.likelihood_ops  # noqa: F401  (registers the rewrites that densities rely on)
+import likebayes_pm.core.ops  # noqa: F401  (registers the rewrites that densities rely on)
 from likebayes_pm.core.likelihoods import likelihood_class
 
 

@@ -9,11 +9,10 @@ import xarray as xr
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.core.checks import as_numbers, check_memory
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.graphs import current_values, in_terms_of_values, interpret_draws, random_parents
 from likebayes_pm.core.labels import by_label, positions
-from likebayes_pm.core.sizes import check_memory
 
 _BYTES = 16  # for each number: draws are copied once on their way into a result
 

@@ -15,7 +15,7 @@ def find_room_for_pytensor() -> None:
     writable = os.access(usual if os.path.exists(usual) else usual.parent, os.W_OK | os.X_OK)
     if writable or os.name == "nt" or "pytensor" in sys.modules or "compiledir" in _pytensor_settings():
         return
-    from likebayes_pm.core.cache_files import cache_folder, spare_folder
+    from likebayes_pm._backend.cache_files import cache_folder, spare_folder
 
     for find in (cache_folder, spare_folder):
         if (folder := find("pytensor")) and os.access(folder, os.W_OK):

@@ -12,8 +12,7 @@ from pytensor.link.jax.dispatch.random import jax_sample_fn
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import ModelError
-from likebayes_pm.core.likelihood_ops import Total, TotalAndGradient
-from likebayes_pm.core.ops import KernelOp, Pullback
+from likebayes_pm.core.ops import KernelOp, Pullback, Total, TotalAndGradient
 
 
 def _is_traced(value: Any) -> bool:

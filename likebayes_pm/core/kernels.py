@@ -17,7 +17,7 @@ import numba
 from numba.core import caching, serialize
 from numba.core.sigutils import normalize_signature
 
-from likebayes_pm.core.cache_files import cache_folder, read_entry, write_entry
+from likebayes_pm._backend.cache_files import cache_folder, read_entry, write_entry
 from likebayes_pm.core.codegen import can_be_cached, dump_compiled, lean_compiler, load_compiled
 
 _PACKAGE = Path(__file__).resolve().parents[1]

@@ -21,9 +21,9 @@ from likebayes_pm.core.conjugate import (
     gamma_update,
     log_multinomial_coefficient,
 )
+from likebayes_pm.core.factory.supports import default_transform
 from likebayes_pm.core.graphs import shape_of, unwrap
 from likebayes_pm.core.protocols import ClosedForms, HiddenStates, Likelihood, Resampling, SampleSpace
-from likebayes_pm.core.supports import default_transform
 
 
 def sum_to_shape(values: NDArray, shape: Sequence[int]) -> NDArray:
@@ -32,7 +32,7 @@ def sum_to_shape(values: NDArray, shape: Sequence[int]) -> NDArray:
     return values.sum(axis=tuple(axis for axis, n in enumerate(shape) if n == 1), keepdims=True)
 
 
-class StandardShortcuts(Likelihood):
+class StandardLikelihood(Likelihood):
     def fixed_prior(self, variable: Variable, *families: type) -> tuple[Variable, list[NDArray]] | None:
         """A free variable and its prior's parameters, unless a transform cuts down its support."""
         rv = self.free(variable)
@@ -71,7 +71,7 @@ class StandardShortcuts(Likelihood):
         return dirichlet_update(rv.name, concentration, sum_to_shape(counts, shape_of(rv)))
 
 
-class TallyShortcuts(StandardShortcuts):
+class TallyLikelihood(StandardLikelihood):
     """Counts of outcomes. One set of counts is so many individuals; with several, each row is a unit."""
 
     def tally(self) -> NDArray | None:
@@ -114,7 +114,7 @@ class TallyShortcuts(StandardShortcuts):
         return SampleSpace(counts.reshape(-1, counts.shape[-1]), True, log_orderings=orderings)
 
 
-class BinomialShortcuts(TallyShortcuts, ClosedForms, Resampling):
+class BinomialLikelihood(TallyLikelihood, ClosedForms, Resampling):
     """Outcome 0 is a failure and 1 a success, as for a Bernoulli variable."""
 
     def tally(self) -> NDArray | None:
@@ -144,7 +144,7 @@ class BinomialShortcuts(TallyShortcuts, ClosedForms, Resampling):
         return update and combine([update], log_multinomial_coefficient(counts))
 
 
-class MultinomialShortcuts(TallyShortcuts, ClosedForms, Resampling):
+class MultinomialLikelihood(TallyLikelihood, ClosedForms, Resampling):
     def tally(self) -> NDArray | None:
         return None if self.constant(self.inputs[0]) is None else self.value
 
@@ -166,28 +166,28 @@ class MultinomialShortcuts(TallyShortcuts, ClosedForms, Resampling):
         return update and combine([update], log_multinomial_coefficient(counts))
 
 
-class DirichletMultinomialShortcuts(StandardShortcuts):
+class DirichletMultinomialLikelihood(StandardLikelihood):
     unit = "row"
 
     def sample_space(self) -> SampleSpace:
-        return MultinomialShortcuts(self.model, self.rv).sample_space()
+        return MultinomialLikelihood(self.model, self.rv).sample_space()
 
 
-class BetaBinomialShortcuts(StandardShortcuts):
+class BetaBinomialLikelihood(StandardLikelihood):
     unit = "row"
 
     def sample_space(self) -> SampleSpace:
-        return BinomialShortcuts(self.model, self.rv).sample_space()
+        return BinomialLikelihood(self.model, self.rv).sample_space()
 
 
-class BernoulliShortcuts(StandardShortcuts, ClosedForms):
+class BernoulliLikelihood(StandardLikelihood, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         if not np.isin(self.value, (0, 1)).all():
             return None
         return self.beta_posterior(self.inputs[0], self.value, 1 - self.value)
 
 
-class CategoricalShortcuts(StandardShortcuts, ClosedForms):
+class CategoricalLikelihood(StandardLikelihood, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         rv = self.free(self.inputs[0])
         if rv is None or rv.ndim != 1 or not np.isin(self.value, np.arange(shape_of(rv)[0])).all():
@@ -195,7 +195,7 @@ class CategoricalShortcuts(StandardShortcuts, ClosedForms):
         return self.dirichlet_posterior(rv, np.bincount(self.value.ravel(), minlength=shape_of(rv)[0]))
 
 
-class PoissonShortcuts(StandardShortcuts, ClosedForms):
+class PoissonLikelihood(StandardLikelihood, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         rate, exposure = unwrap(self.inputs[0]), np.ones(())
         if rate.owner_op == pt.mul and len(rate.owner.inputs) == 2:
@@ -209,7 +209,7 @@ class PoissonShortcuts(StandardShortcuts, ClosedForms):
         return update and combine([update], (xlogy(counts, exposure) - gammaln(counts + 1.0)).sum())
 
 
-class ExponentialShortcuts(StandardShortcuts, ClosedForms):
+class ExponentialLikelihood(StandardLikelihood, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         scale = unwrap(self.inputs[0])
         if scale.owner_op != pt.reciprocal or np.any(self.value < 0):
@@ -217,7 +217,7 @@ class ExponentialShortcuts(StandardShortcuts, ClosedForms):
         return self.gamma_posterior(scale.owner.inputs[0], np.ones(self.value.shape), self.value)
 
 
-class NormalShortcuts(StandardShortcuts, ClosedForms):
+class NormalLikelihood(StandardLikelihood, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         found, sd = self.fixed_prior(self.inputs[0], pm.Normal), self.constant(self.inputs[1])
         if found is None or sd is None or np.any(sd <= 0):
@@ -238,7 +238,7 @@ class NormalShortcuts(StandardShortcuts, ClosedForms):
         )
 
 
-class MixtureShortcuts(HiddenStates):
+class MixtureLikelihood(HiddenStates):
     def hidden_states(self) -> int | None:
         _, weights, *components = self.rv.owner.inputs
         # Zero inflation has a fixed component, so its weight is an ordinary parameter with a boundary.
@@ -246,7 +246,7 @@ class MixtureShortcuts(HiddenStates):
         return None if fixed else shape_of(weights)[-1]
 
 
-class TimeSeriesShortcuts(Likelihood):
+class TimeSeriesLikelihood(Likelihood):
     unit = "series"
 
     def __init__(self, model: pm.Model, rv: Any) -> None:
@@ -258,18 +258,18 @@ class TimeSeriesShortcuts(Likelihood):
 
 
 PYMC_LIKELIHOODS: dict[type, type[Likelihood]] = {
-    pm.Binomial.rv_type: BinomialShortcuts,
-    pm.Multinomial.rv_type: MultinomialShortcuts,
-    pm.DirichletMultinomial.rv_type: DirichletMultinomialShortcuts,
-    pm.BetaBinomial.rv_type: BetaBinomialShortcuts,
-    pm.Bernoulli.rv_type: BernoulliShortcuts,
-    pm.Categorical.rv_type: CategoricalShortcuts,
-    pm.Poisson.rv_type: PoissonShortcuts,
-    pm.Exponential.rv_type: ExponentialShortcuts,
-    pm.Normal.rv_type: NormalShortcuts,
-    MixtureRV: MixtureShortcuts,
-    RandomWalkRV: TimeSeriesShortcuts,
-    AutoRegressiveRV: TimeSeriesShortcuts,
-    GARCH11RV: TimeSeriesShortcuts,
-    EulerMaruyamaRV: TimeSeriesShortcuts,
+    pm.Binomial.rv_type: BinomialLikelihood,
+    pm.Multinomial.rv_type: MultinomialLikelihood,
+    pm.DirichletMultinomial.rv_type: DirichletMultinomialLikelihood,
+    pm.BetaBinomial.rv_type: BetaBinomialLikelihood,
+    pm.Bernoulli.rv_type: BernoulliLikelihood,
+    pm.Categorical.rv_type: CategoricalLikelihood,
+    pm.Poisson.rv_type: PoissonLikelihood,
+    pm.Exponential.rv_type: ExponentialLikelihood,
+    pm.Normal.rv_type: NormalLikelihood,
+    MixtureRV: MixtureLikelihood,
+    RandomWalkRV: TimeSeriesLikelihood,
+    AutoRegressiveRV: TimeSeriesLikelihood,
+    GARCH11RV: TimeSeriesLikelihood,
+    EulerMaruyamaRV: TimeSeriesLikelihood,
 }

@@ -13,7 +13,7 @@ import pytensor
 from numba.core import caching, dispatcher
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
-from likebayes_pm.core.cache_files import cache_folder, read_entry, spare_folder, write_entry
+from likebayes_pm._backend.cache_files import cache_folder, read_entry, spare_folder, write_entry
 from likebayes_pm.core.kernels import CompiledCache, source_digest
 
 _ROOM_FOR_SOURCES = 2**17  # bytes

@@ -6,14 +6,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from likebayes_pm.core.building import building, data, dimension, length
+from likebayes_pm.core.factory.building import building, data, dimension, length
+from likebayes_pm.core.factory.parameters import FREE, Parameter, flat_dirichlet, parameter
+from likebayes_pm.core.factory.priors import UniformOdds
+from likebayes_pm.core.factory.supports import POSITIVE, SIMPLEX
 from likebayes_pm.core.options import route
-from likebayes_pm.core.parameters import FREE, Parameter, flat_dirichlet, parameter
-from likebayes_pm.core.priors import UniformOdds
-from likebayes_pm.core.supports import POSITIVE, SIMPLEX
-from likebayes_pm.counts.reading import CountTable, category_counts, count_table, is_count_table, loaded
-from likebayes_pm.counts.rows import CountRows
-from likebayes_pm.counts.tally import Tally
+from likebayes_pm.counts.dirichlet_multinomial import CountRows
+from likebayes_pm.counts.multinomial import Tally
+from likebayes_pm.counts.tables import CountTable, category_counts, count_table, is_count_table, load_counts
 
 
 @route
@@ -35,7 +35,7 @@ def multinomial(counts: Any, *, groups: Any = None, probs: Parameter = FREE, nam
     name
         A prefix for the variables, to use the factory twice in one model.
     """
-    counts = loaded(counts)
+    counts = load_counts(counts)
     if groups is not None or is_count_table(counts):
         return _rows(count_table(counts, groups), probs, None, name)
     values, labels = category_counts(counts, "counts")

@@ -12,15 +12,15 @@ from scipy.special import gammainc, gammaln, ndtr, xlogy
 
 from likebayes_pm.core.checks import refuse_entries
 from likebayes_pm.core.conjugate import Conjugate, combine, fixed_prior, gamma_update
-from likebayes_pm.core.priors import RootInverseGamma
+from likebayes_pm.core.factory.priors import RootInverseGamma
 from likebayes_pm.core.protocols import Likelihood, Point
-from likebayes_pm.counts.law import Law, gamma_prior, unrestricted
-from likebayes_pm.counts.observations import Observed
+from likebayes_pm.counts.univariate.family import Family, gamma_prior, unrestricted
+from likebayes_pm.counts.univariate.observations import Observed
 
 _HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 
 
-class MeasurementLaw(Law):
+class ContinuousFamily(Family):
     signature = "(),()"
     discrete = False
 
@@ -32,7 +32,7 @@ class MeasurementLaw(Law):
         return np.diff(self.cdf((values[1:] + values[:-1]) / 2, *inputs), prepend=0, append=1)
 
 
-class NormalLaw(MeasurementLaw):
+class NormalFamily(ContinuousFamily):
     """The inputs are the mean and the standard deviation."""
 
     def log_probs(self, values: Variable, sizes: Variable, *inputs: Variable) -> Variable:
@@ -101,7 +101,7 @@ def _mean_prior(reader: Likelihood, mean: Variable, sd: Variable) -> tuple[str |
     return None if centre is None or width is None else (free.name, centre, width / unit)
 
 
-class GammaLaw(MeasurementLaw):
+class GammaFamily(ContinuousFamily):
     """The inputs are the shape and the rate."""
 
     def log_probs(self, values: Variable, sizes: Variable, *inputs: Variable) -> Variable:

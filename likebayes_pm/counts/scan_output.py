@@ -19,9 +19,9 @@ from likebayes_pm.counts.text_kernels import (
     suspect_cells,
     write_rows,
 )
-from likebayes_pm.io.table_values import guard
-from likebayes_pm.io.table_writing import table_text
-from likebayes_pm.io.tables import merely_numbers
+from likebayes_pm.io.tables.reading import is_default_index
+from likebayes_pm.io.tables.values import escape_formula
+from likebayes_pm.io.tables.writing import table_text
 from likebayes_pm.io.text import FilePath, bytes_output, format_suffix
 
 _PIECE = 3000  # rows whose text stays in the processor's cache
@@ -45,7 +45,7 @@ def stream_scan(
     digits = 0 if digits is None else whole_number(digits, "digits", maximum=15)
     rows, out = 0, np.empty(0, np.uint8)
     for part in parts:
-        if not merely_numbers(part.index):
+        if not is_default_index(part.index):
             part = part.reset_index()
         if not rows:
             file.write(table_text(part.iloc[:0], separator=separator, index=False).encode())
@@ -90,6 +90,6 @@ def _buffers(column: pd.Series) -> tuple[NDArray, NDArray]:
 def _as_text(cell: str, separator: str) -> str:
     """Quoted if this separator would split it, or if another would expose a formula within it."""
     quoted = re.search(f'[{separator}"\r\n]', cell) or any(
-        guard(p) != p for p in re.split("[,;\t]", cell)[1:]
+        escape_formula(p) != p for p in re.split("[,;\t]", cell)[1:]
     )
-    return '"' + guard(cell).replace('"', '""') + '"' if quoted else guard(cell)
+    return '"' + escape_formula(cell).replace('"', '""') + '"' if quoted else escape_formula(cell)

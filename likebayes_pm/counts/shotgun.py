@@ -10,16 +10,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from likebayes_pm.core.building import building
 from likebayes_pm.core.checks import as_numbers, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.factory.building import building
+from likebayes_pm.core.factory.parameters import FREE, Parameter, parameter
+from likebayes_pm.core.factory.priors import UniformOdds
+from likebayes_pm.core.factory.supports import POSITIVE
 from likebayes_pm.core.options import route
-from likebayes_pm.core.parameters import FREE, Parameter, parameter
-from likebayes_pm.core.priors import UniformOdds
-from likebayes_pm.core.supports import POSITIVE
-from likebayes_pm.counts.events import Range, rate_parameter, read_events
-from likebayes_pm.counts.reading import loaded
-from likebayes_pm.counts.samples import observe
+from likebayes_pm.counts.poisson import Range, rate_parameter, read_events
+from likebayes_pm.counts.tables import load_counts
+from likebayes_pm.counts.univariate.distributions import observe
 
 _DEPTH = re.compile(r"depth|coverage|multiplicity|^(dp|cov)$", re.IGNORECASE)
 _SITES = re.compile(r"sites|bases|positions|k-?mers|freq|count|number", re.IGNORECASE)
@@ -88,7 +88,7 @@ def read_depth(
     name
         A prefix for the variables, to use the factory twice in one model.
     """
-    table, frequencies = _depths_and_sites(loaded(histogram))
+    table, frequencies = _depths_and_sites(load_counts(histogram))
     observed, bounds = read_events(table, None, truncate, None, frequencies)
     if observed.frequencies is None:
         raise InputError(

@@ -11,9 +11,9 @@ from pytensor.graph import Variable
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.graphs import shape_of
-from likebayes_pm.hmm.emissions import FAMILIES, CategoricalEmission, Emission, sequence_index
-from likebayes_pm.markov.decoding import simulate_path
-from likebayes_pm.markov.forward import SequenceMoves
+from likebayes_pm.hmm.emissions.families import FAMILIES, CategoricalEmission, Emission, sequence_index
+from likebayes_pm.markov.forward.hidden_chain import simulate_path
+from likebayes_pm.markov.forward.ops import SequenceMoves
 
 KNOWN = {"poisson": "exposure", "negative_binomial": "exposure", "binomial": "trials"}
 """The value that a family takes for each step."""
@@ -22,7 +22,7 @@ KNOWN = {"poisson": "exposure", "negative_binomial": "exposure", "binomial": "tr
 class HiddenMarkovRV(SimulatedRV):
     """Its inputs are ``initial, transition, moves``, then the emission's parameters and known values."""
 
-    likelihood = "likebayes_pm.hmm.shortcuts:HiddenMarkovShortcuts"
+    likelihood = "likebayes_pm.hmm.likelihood:HiddenMarkovLikelihood"
     __props__ = ("emission", "inplace")
     _print_name = ("HiddenMarkov", "\\operatorname{HiddenMarkov}")
 

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.options import route
+from likebayes_pm.hmm.decoding import find_hidden_markov
+from likebayes_pm.hmm.likelihood import HiddenMarkovLikelihood
 from likebayes_pm.hmm.series import with_nan
-from likebayes_pm.hmm.shortcuts import HiddenMarkovShortcuts
-from likebayes_pm.hmm.states import find_hidden_markov
 
 _MOST_POINTS = 1500
 _MOST_LINES = 4
@@ -36,7 +36,7 @@ def plot_states(
     return draw_states(find_hidden_markov(model, observed), result, steps)
 
 
-def draw_states(shortcut: HiddenMarkovShortcuts, result: Any, steps: slice | None = None) -> Figure:
+def draw_states(shortcut: HiddenMarkovLikelihood, result: Any, steps: slice | None = None) -> Figure:
     chosen = np.arange(len(shortcut.value))[steps or slice(None)]
     if not len(chosen):
         raise InputError(f"steps is {steps}, which has none of the {len(shortcut.value)} steps. Widen it.")
@@ -77,7 +77,7 @@ def draw_states(shortcut: HiddenMarkovShortcuts, result: Any, steps: slice | Non
     return figure
 
 
-def _series(ax: Axes, shortcut: HiddenMarkovShortcuts, chosen: NDArray, x: NDArray) -> list:
+def _series(ax: Axes, shortcut: HiddenMarkovLikelihood, chosen: NDArray, x: NDArray) -> list:
     """Draw the observations; return the lines that need a legend."""
     values, names, title = (
         with_nan(shortcut.value[chosen]),
@@ -126,7 +126,7 @@ def _column_name(given: Any, otherwise: str) -> str:
     return given if isinstance(given, str) else otherwise
 
 
-def _levels(shortcut: HiddenMarkovShortcuts, result: Any) -> list[str]:
+def _levels(shortcut: HiddenMarkovLikelihood, result: Any) -> list[str]:
     """What to add to each state's name: its mean rate, level or probability, if it has just one."""
     likelihood = shortcut.likelihood
     name = next(iter(likelihood.emission.supports), "")

@@ -14,8 +14,8 @@ from likebayes_pm.core.checks import Labels, as_counts, as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.times import as_durations, in_days, time_kind
-from likebayes_pm.io.row_order import in_row_order
-from likebayes_pm.io.tables import as_table, find_column, refuse_number_or_column
+from likebayes_pm.io.tables.columns import in_row_order
+from likebayes_pm.io.tables.reading import as_table, find_column, refuse_number_or_column
 from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 from likebayes_pm.markov.sequences import plain_label, read_sequences
 

@@ -9,10 +9,10 @@ from typing import Any
 from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.core.ordering import SortedRV
-from likebayes_pm.core.parameters import Parameter, is_prior
-from likebayes_pm.hmm.emission_priors import treats_states_alike
-from likebayes_pm.hmm.emissions import Emission
+from likebayes_pm.core.factory.ordering import SortedRV
+from likebayes_pm.core.factory.parameters import Parameter, is_prior
+from likebayes_pm.hmm.emissions.families import Emission
+from likebayes_pm.hmm.emissions.priors import treats_states_alike
 
 _SIZES = dict.fromkeys(["low", "small", "short", "slow", "quiet"], 0)
 _SIZES |= dict.fromkeys(["medium", "mid", "middle"], 1)

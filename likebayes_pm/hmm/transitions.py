@@ -9,18 +9,18 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.building import data, dimension, length
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.core.ordering import is_symmetric
-from likebayes_pm.core.parameters import Parameter, flat_dirichlet, is_free, parameter
-from likebayes_pm.core.scales import Rate, Spread, data_scale
-from likebayes_pm.core.supports import NONNEGATIVE, REAL, SIMPLEX
-from likebayes_pm.hmm.emission_priors import full_dims, treats_states_alike
-from likebayes_pm.hmm.emissions import sequence_index
-from likebayes_pm.hmm.ops import DistinctRows, side_by_side
-from likebayes_pm.markov.forward import SequenceMoves
-from likebayes_pm.markov.matrix_ops import MatrixExponential, stationary_distribution
-from likebayes_pm.markov.rows import ARROW, stochastic_matrix
+from likebayes_pm.core.factory.building import data, dimension, length
+from likebayes_pm.core.factory.ordering import is_symmetric
+from likebayes_pm.core.factory.parameters import Parameter, flat_dirichlet, is_free, parameter
+from likebayes_pm.core.factory.scales import Rate, Spread, data_scale
+from likebayes_pm.core.factory.supports import NONNEGATIVE, REAL, SIMPLEX
+from likebayes_pm.hmm.emissions.families import sequence_index
+from likebayes_pm.hmm.emissions.ops import DistinctRows, side_by_side
+from likebayes_pm.hmm.emissions.priors import full_dims, treats_states_alike
+from likebayes_pm.markov.allowed_moves import ARROW, stochastic_matrix
+from likebayes_pm.markov.forward.ops import SequenceMoves
+from likebayes_pm.markov.matrices.ops import MatrixExponential, stationary_distribution
 
 
 class Dynamics(NamedTuple):

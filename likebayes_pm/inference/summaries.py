@@ -11,9 +11,9 @@ import xarray as xr
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.options import route
-from likebayes_pm.inference.angles import angle_names, circular_mean, unwrapped
-from likebayes_pm.inference.diagnostics import require_fixed_meaning, summarisable
 from likebayes_pm.inference.display import Table
+from likebayes_pm.inference.model.circular import angle_names, circular_mean, unwrapped
+from likebayes_pm.inference.sampling.diagnostics import require_fixed_meaning, summarisable
 
 
 def entry_names(array: xr.DataArray) -> list[str]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.times import as_times
-from likebayes_pm.io.tables import as_table, find_column
+from likebayes_pm.io.tables.reading import as_table, find_column
 
 
 def numbered_table(source: Any, what: str = "table", *, text: Any = False) -> pd.DataFrame:

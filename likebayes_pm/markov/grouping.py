@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.tables import find_column, text_label
+from likebayes_pm.io.tables.reading import find_column, text_label
 
 _SUFFIX = "s?(id|name|no|number)?"
 SEQUENCE_NAMES = re.compile(

@@ -16,8 +16,8 @@ from scipy.special import betaincinv
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
 from likebayes_pm.core.options import route
-from likebayes_pm.markov.analysis import ChainAnalysis
-from likebayes_pm.markov.chains import Chain, ContinuousChain, lengths_of_time
+from likebayes_pm.markov.chain import Chain, ContinuousChain, lengths_of_time
+from likebayes_pm.markov.chain_analysis import ChainAnalysis
 
 _MOST_NODES = 6
 _RADIUS = 0.2

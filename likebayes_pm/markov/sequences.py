@@ -12,11 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.alphabets import UNKNOWN_BASES, Dna, dna_likeness
-from likebayes_pm.io.categories import refuse_stray_word
-from likebayes_pm.io.fasta import iter_fasta
+from likebayes_pm.io.sequences.alphabets import UNKNOWN_BASES, DnaLikeness, dna_likeness
+from likebayes_pm.io.sequences.fasta import iter_fasta
+from likebayes_pm.io.tables.columns import refuse_stray_word
 from likebayes_pm.io.text import head, open_text, regular_file
-from likebayes_pm.markov.analysis import MAX_STATES
+from likebayes_pm.markov.chain_analysis import MAX_STATES
 from likebayes_pm.markov.columns import numbered_table, table_column
 from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 
@@ -157,7 +157,7 @@ def _characters(text: str) -> tuple[NDArray, list[str], NDArray]:
 def _is_dna(found: Sequence[str], counts: NDArray, states: Any) -> bool:
     if states is not None:
         return not isinstance(states, int | np.integer) and set(states) == set("ACGT")
-    return dna_likeness(dict(zip(found, counts.tolist(), strict=True))) == Dna.SURELY
+    return dna_likeness(dict(zip(found, counts.tolist(), strict=True))) == DnaLikeness.SURELY
 
 
 def _runs(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:

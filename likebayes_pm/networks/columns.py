@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, choose, listing
-from likebayes_pm.io.categories import refuse_stray_word
-from likebayes_pm.io.tables import as_table
+from likebayes_pm.io.tables.columns import refuse_stray_word
+from likebayes_pm.io.tables.reading import as_table
 from likebayes_pm.networks.graphs import known_nodes
 from likebayes_pm.networks.states import States, by_node, code_of, plain, state_labels
 

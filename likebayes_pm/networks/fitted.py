@@ -11,17 +11,17 @@ from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
+from likebayes_pm.networks.discrete.network import Evidence, Network
+from likebayes_pm.networks.gaussian.network import GaussianNetwork
 from likebayes_pm.networks.graphs import known_nodes
-from likebayes_pm.networks.layout import impossible_evidence
-from likebayes_pm.networks.linear import GaussianNetwork
-from likebayes_pm.networks.network import Evidence, Network
-from likebayes_pm.networks.row_shortcuts import RowShortcuts
+from likebayes_pm.networks.junction_tree.layout import impossible_evidence
+from likebayes_pm.networks.likelihood import RowLikelihood
 
 
-def _network_of(model: pm.Model, name: str | None) -> RowShortcuts:
+def _network_of(model: pm.Model, name: str | None) -> RowLikelihood:
     if not isinstance(model, pm.Model):
         raise InputError(f"The model is a {type(model).__name__}. Give one made by bayesian_network.")
-    found = {s.prefix.removesuffix("::"): s for s in likelihoods(model) if isinstance(s, RowShortcuts)}
+    found = {s.prefix.removesuffix("::"): s for s in likelihoods(model) if isinstance(s, RowLikelihood)}
     if not found:
         raise ModelError("The model holds no Bayesian network. Give one made by bayesian_network.")
     if name not in found and (name is not None or len(found) > 1):

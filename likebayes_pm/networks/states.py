@@ -1,4 +1,7 @@
-"""The labels of a node's states, and matching users' values to them."""
+"""The labels of a node's states, and matching users' values to them.
+
+The names that a node gives to its variable and dimension in a model.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -58,3 +61,20 @@ def by_node(given: Any, what: str) -> dict[str, Any]:
     if given is not None and not isinstance(given, Mapping) and not hasattr(given, "items"):
         raise InputError(f"{what} is {given!r}. Give a mapping with the nodes' names as its keys.")
     return {} if given is None else {str(node): value for node, value in given.items()}
+
+
+_TAKEN = {"chain", "draw", "sample", "row", "node", "rows", "observed_rows"}
+
+
+def _safe(node: str) -> str:
+    return node.replace("/", "∕")  # PyMC and netCDF forbid the slash, so a look-alike stands in
+
+
+def table_name(node: str) -> str:
+    """The variable that holds the node's table."""
+    return f"{_safe(node)}_probs"
+
+
+def state_dimension(node: str) -> str:
+    """The dimension over the node's states: the node's own name, unless that means something else."""
+    return f"{_safe(node)}_state" if node in _TAKEN or node.endswith("_probs") else _safe(node)

@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.alignment_files import as_alignment
-from likebayes_pm.io.alignments import Alignment
-from likebayes_pm.phylo.state_sets import Blocks, has_state_sets
-from likebayes_pm.phylo.substitution import parse_substitution
+from likebayes_pm.io.sequences.alignment import Alignment
+from likebayes_pm.io.sequences.alignment_files import as_alignment
+from likebayes_pm.phylo.substitution.names import parse_substitution
+from likebayes_pm.phylo.substitution.state_sets import Blocks, has_state_sets
 
 MAX_TAXA = 20_000
 _GRID = np.geomspace(1e-8, 50, 1000)
@@ -129,7 +129,7 @@ def _likelihood(
     """
     from scipy.linalg import expm
 
-    from likebayes_pm.phylo.evolution import fixed_evolution
+    from likebayes_pm.phylo.substitution.parameters import fixed_evolution
 
     model = parse_substitution(substitution, alignment, custom="rate_matrix" in parameters)
     if model.variable_only:

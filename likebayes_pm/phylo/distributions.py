@@ -11,12 +11,12 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.checks import refuse_entries
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.factory.supports import is_random
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.options import checked
-from likebayes_pm.core.supports import is_random
-from likebayes_pm.io.newick import as_tree
-from likebayes_pm.phylo.hmm_variables import PhyloHMMRV
-from likebayes_pm.phylo.variables import PhylogeneticRV, with_group_axis
+from likebayes_pm.io.trees.newick import as_tree
+from likebayes_pm.phylo.distribution import PhylogeneticRV, with_group_axis
+from likebayes_pm.phylo.hmm.distribution import PhyloHMMRV
 
 
 def _check_states(matrices: Variable, meanings: NDArray) -> None:

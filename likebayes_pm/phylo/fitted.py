@@ -7,21 +7,20 @@ import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
 
-from likebayes_pm.core.checks import interval_probability, whole_number
+from likebayes_pm.core.checks import check_memory, interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.factory.parameters import Parameter
 from likebayes_pm.core.options import route
-from likebayes_pm.core.parameters import Parameter
-from likebayes_pm.core.sizes import check_memory
-from likebayes_pm.io.alignments import Alignment, check_size, encode
-from likebayes_pm.io.newick import as_tree, write_tree
+from likebayes_pm.io.sequences.alignment import Alignment, check_size, encode
 from likebayes_pm.io.text import FilePath
-from likebayes_pm.io.trees import Tree
-from likebayes_pm.phylo.hmm_shortcuts import hidden_trees
-from likebayes_pm.phylo.known_tree import phylogeny
-from likebayes_pm.phylo.proteins import PROTEIN_MODELS
-from likebayes_pm.phylo.shortcuts import KnownTree, known_tree
+from likebayes_pm.io.trees.newick import as_tree, write_tree
+from likebayes_pm.io.trees.tree import Tree
+from likebayes_pm.phylo.hmm.likelihood import hidden_trees
+from likebayes_pm.phylo.likelihood import KnownTree, known_tree
+from likebayes_pm.phylo.model import phylogeny
 from likebayes_pm.phylo.simulation import draw_sites
-from likebayes_pm.phylo.substitution import parse_substitution
+from likebayes_pm.phylo.substitution.names import parse_substitution
+from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS
 
 _BYTES_A_SITE = 100  # for its label and its random numbers, beside one for each node
 

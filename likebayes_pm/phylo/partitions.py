@@ -11,14 +11,14 @@ import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.building import claim, data
 from likebayes_pm.core.errors import InputError, choose, counted, listing, warn
-from likebayes_pm.core.parameters import Parameter, flat_dirichlet, parameter
-from likebayes_pm.core.supports import SIMPLEX
-from likebayes_pm.io.alignments import Alignment, sets_among
-from likebayes_pm.io.partition_files import PartitionFile, parse_partitions
+from likebayes_pm.core.factory.building import claim, data
+from likebayes_pm.core.factory.parameters import Parameter, flat_dirichlet, parameter
+from likebayes_pm.core.factory.supports import SIMPLEX
+from likebayes_pm.io.sequences.alignment import Alignment, sets_among
+from likebayes_pm.io.sequences.partition_files import PartitionFile, parse_partitions
 from likebayes_pm.io.text import as_path
-from likebayes_pm.phylo.substitution import Substitution, parse_substitution
+from likebayes_pm.phylo.substitution.names import Substitution, parse_substitution
 
 _KEYWORDS = ("codon", "charsets")
 

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import route
-from likebayes_pm.io.newick import as_tree
-from likebayes_pm.io.trees import Tree
+from likebayes_pm.io.trees.newick import as_tree
+from likebayes_pm.io.trees.tree import Tree
 from likebayes_pm.phylo.fitted import length_draws
-from likebayes_pm.phylo.hmm_shortcuts import hidden_trees
-from likebayes_pm.phylo.shortcuts import known_tree
+from likebayes_pm.phylo.hmm.likelihood import hidden_trees
+from likebayes_pm.phylo.hmm.tracks import state_segments, state_track
+from likebayes_pm.phylo.likelihood import known_tree
 from likebayes_pm.phylo.sites import site_rates
-from likebayes_pm.phylo.tracks import state_segments, state_track
 
 _MOST_NAMES = 200
 _MOST_POINTS = 2000

@@ -11,11 +11,11 @@ from scipy.special import softmax
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.options import route
-from likebayes_pm.phylo.ops import PatternTerms, plan_for
-from likebayes_pm.phylo.plans import HEADER, PATTERNS
-from likebayes_pm.phylo.pruning import pruning_kernel
-from likebayes_pm.phylo.shortcuts import KnownTree, known_tree
-from likebayes_pm.phylo.traversal import joins_of
+from likebayes_pm.phylo.likelihood import KnownTree, known_tree
+from likebayes_pm.phylo.pruning.felsenstein import pruning_kernel
+from likebayes_pm.phylo.pruning.ops import PatternTerms, plan_for
+from likebayes_pm.phylo.pruning.schedule import HEADER, PATTERNS
+from likebayes_pm.phylo.pruning.traversal import joins_of
 
 _LARGEST_RESULT = 2**28
 

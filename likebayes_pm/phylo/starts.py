@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
+from likebayes_pm.core.factory.supports import prior_bounds
 from likebayes_pm.core.protocols import Point
-from likebayes_pm.core.supports import prior_bounds
 
 
 def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDArray:

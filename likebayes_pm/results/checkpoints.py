@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from likebayes_pm.core.cache_files import cache_directory, spare_directory
+from likebayes_pm._backend.cache_files import cache_directory, spare_directory
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.text import FilePath, as_path, check_output, is_pipe
 from likebayes_pm.results.fingerprints import INSTALLED, file_digest
-from likebayes_pm.results.storage import load, save
+from likebayes_pm.results.storage.files import load, save
 
 type FileDigests = Mapping[str, str | None]
 

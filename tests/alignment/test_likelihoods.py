@@ -10,11 +10,10 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.alignment.likelihood import SequenceTerms
-from likebayes_pm.alignment.profile_distribution import profile_moves
+from likebayes_pm.alignment.profile.distribution import profile_moves
 from likebayes_pm.alignment.residues import DNA, PAD, padded
 from likebayes_pm.core.graphs import current_values, interpret
-from likebayes_pm.core.likelihood_ops import Total, TotalAndGradient
-from likebayes_pm.core.ops import Pullback
+from likebayes_pm.core.ops import Pullback, Total, TotalAndGradient
 from tests.alignment.oracles import pair_paths, profile_paths
 
 N = DNA.symbols.index("N")

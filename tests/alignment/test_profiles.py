@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import likebayes_pm as lb
-from likebayes_pm.alignment.columns import Columns
-from likebayes_pm.alignment.decoding import decode
-from likebayes_pm.alignment.profile import global_lattices
+from likebayes_pm.alignment.lattice.decoding import decode
+from likebayes_pm.alignment.profile.columns import Columns
+from likebayes_pm.alignment.profile.plan7 import global_lattices
 from likebayes_pm.alignment.residues import DNA
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
 from tests.alignment.oracles import marginals, matched_pairs, profile_paths, random_profile, random_sequence

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import likebayes_pm as lb
-from likebayes_pm.alignment.decoding import decode
-from likebayes_pm.alignment.domains import boundary_probabilities
-from likebayes_pm.alignment.local_profile import LocalProfile
-from likebayes_pm.alignment.matching import heaviest_matching
+from likebayes_pm.alignment.lattice.decoding import decode
+from likebayes_pm.alignment.lattice.decoding_kernels import heaviest_matching
+from likebayes_pm.alignment.profile.domains import boundary_probabilities
+from likebayes_pm.alignment.profile.local import LocalProfile
 from likebayes_pm.alignment.residues import DNA, PROTEIN
 from likebayes_pm.core.errors import InputError
 from tests.alignment.oracles import multihit_bits, random_profile, random_sequence

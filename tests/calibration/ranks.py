@@ -9,9 +9,9 @@ import likebayes_pm as lb
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import HiddenStates
-from likebayes_pm.inference.pointwise import total_log_likelihood
-from likebayes_pm.inference.simulation import predictive_draws, prior_draws
-from likebayes_pm.phylo.search.encoding import canonical, clade_bits
+from likebayes_pm.inference.model.pointwise import total_log_likelihood
+from likebayes_pm.inference.model.simulation import predictive_draws, prior_draws
+from likebayes_pm.phylo.topology.encoding import canonical, clade_bits
 
 DATA_SETS = 200
 LEVEL = 0.001  # for each model, after allowing for the number of quantities

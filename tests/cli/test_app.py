@@ -8,7 +8,7 @@ import time
 import pytest
 
 from likebayes_pm.cli.app import main
-from likebayes_pm.cli.factories import entries
+from likebayes_pm.cli.model_catalogue import entries
 from likebayes_pm.cli.terminal import progress_bar, say
 
 

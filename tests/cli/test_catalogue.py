@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.cli.factories import description, entries, load_build
+from likebayes_pm.cli.model_catalogue import description, entries, load_build
 from likebayes_pm.cli.options import parse_options
 from likebayes_pm.cli.settings import Settings
 

@@ -7,8 +7,8 @@ import pytest
 import likebayes_pm as lb
 from likebayes_pm.cli.app import main
 from likebayes_pm.cli.family_files import family_writers
-from likebayes_pm.inference import analysis
-from likebayes_pm.results import report_figures
+from likebayes_pm.inference.compare import analysis
+from likebayes_pm.results.report import figures as report_figures
 
 APES = ["Homo_sapiens", "Pan", "Gorilla", "Pongo", "Hylobates"]
 RUN = ["run", "unknown_tree", "--alignment", "apes.fasta", "--substitution", "K80", "--cores", "1", "--quiet"]

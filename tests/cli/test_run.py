@@ -17,8 +17,8 @@ from likebayes_pm.cli import running
 from likebayes_pm.cli.app import main
 from likebayes_pm.cli.compiling import compiling_ahead
 from likebayes_pm.cli.terminal import progress_bar
-from likebayes_pm.inference import analysis
-from likebayes_pm.results import report_figures
+from likebayes_pm.inference.compare import analysis
+from likebayes_pm.results.report import figures as report_figures
 from tests.cluster import dask_cluster
 
 FACTORY = """

@@ -10,8 +10,7 @@ from scipy import stats
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.core.likelihood_ops import LikelihoodOp, Total, TotalAndGradient
-from likebayes_pm.core.ops import Kernels
+from likebayes_pm.core.ops import Kernels, LikelihoodOp, Total, TotalAndGradient
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -16,14 +16,14 @@ import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.ops import Pullback
 from likebayes_pm.core.rising import log_rising
-from likebayes_pm.counts.class_distribution import ClassTerms, DistinctRows
-from likebayes_pm.counts.correlations import PartialCorrelations
-from likebayes_pm.counts.count_laws import CountLogProbs, DistinctCounts
-from likebayes_pm.counts.genotype_distribution import GenotypeProbs
-from likebayes_pm.counts.law_kernels import UNBOUNDED
-from likebayes_pm.counts.locus import Cells
-from likebayes_pm.counts.rows import RowTerms
-from likebayes_pm.counts.tally import TallyDensity
+from likebayes_pm.counts.dirichlet_multinomial import RowTerms
+from likebayes_pm.counts.hardy_weinberg.genotypes import GenotypeProbs
+from likebayes_pm.counts.hardy_weinberg.locus import Cells
+from likebayes_pm.counts.latent_class.distributions import ClassTerms, DistinctRows
+from likebayes_pm.counts.lkj import PartialCorrelations
+from likebayes_pm.counts.multinomial import MultinomialDensity
+from likebayes_pm.counts.univariate.count_family import CountLogProbs, DistinctCounts
+from likebayes_pm.counts.univariate.kernels import UNBOUNDED
 
 pytestmark = pytest.mark.filterwarnings("error")
 COUNTS = np.array([0, 3, 1, 0, 7, 3, 12])
@@ -44,7 +44,7 @@ def test_the_rising_product_equals_its_definition(log_x, log_step, n):
 @pytest.mark.parametrize(
     ("op", "inputs"),
     [
-        (TallyDensity(), ([4, 0, 2, 5], [0.2, 0.8, 0.4, 0.6], [0, 0, 1, 1], [4, 7])),
+        (MultinomialDensity(), ([4, 0, 2, 5], [0.2, 0.8, 0.4, 0.6], [0, 0, 1, 1], [4, 7])),
         (GenotypeProbs(), ([0.2, 0.3, 0.5], 0.1, *Cells.codominant(3).with_males())),
         (RowTerms(), (TABLE, np.zeros(4), [0, 1, 0, 1], [[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]], [0.3, 0.002])),
         (CountLogProbs(), (COUNTS, np.linspace(1, 2, 7), [0.3, 0.7], [0.5, 6.0], 0.4, [0, UNBOUNDED], 0)),
@@ -254,7 +254,7 @@ def test_too_few_allele_frequencies_or_totals_are_refused():
     with pytest.raises(ValueError, match="more alleles"):
         GenotypeProbs().run([0.5, 0.5], 0.0, *Cells.codominant(3))
     with pytest.raises(ValueError, match="males"):
-        TallyDensity().run([1, 1], [1.0, 1.0], [0, 1], [1])
+        MultinomialDensity().run([1, 1], [1.0, 1.0], [0, 1], [1])
 
 
 @pytest.mark.parametrize("name", SMALL_MODELS)

@@ -10,12 +10,12 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.core.times import as_durations, as_times
-from likebayes_pm.counts.answers import read_answers
-from likebayes_pm.counts.observations import read_observations
-from likebayes_pm.counts.reading import category_counts, count_table, loaded
-from likebayes_pm.io.genotypes import read_genotypes
+from likebayes_pm.counts.latent_class.answers import read_answers
+from likebayes_pm.counts.tables import category_counts, count_table, load_counts
+from likebayes_pm.counts.univariate.observations import read_observations
+from likebayes_pm.io.genotypes.locus import parse_genotypes
+from tests.counts.hardy_weinberg.test_variant_files import FUZZED, mutations, piped
 from tests.counts.test_reading import saved
-from tests.counts.test_variant_files import FUZZED, mutations, piped
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -81,7 +81,7 @@ def test_a_doubtful_code_is_refused_until_the_alleles_are_named(calls):
 def test_other_codes_for_no_call():
     with pytest.raises(lb.InputError, match="'FL', whose letters occur in no other"):
         lb.genotype_counts([*SNP, "FL"])
-    assert read_genotypes(SNP, males=["A", "G", "G", "NA", "N", "0", "-"]).males.tolist() == [[1, 2]]
+    assert parse_genotypes(SNP, males=["A", "G", "G", "NA", "N", "0", "-"]).males.tolist() == [[1, 2]]
 
 
 TABLE = pd.DataFrame({"AA": [81, 52, 30, 7], "Aa": [18, 40, 50, 9], "aa": [1, 8, 21, 13]}, list("wxyz"))
@@ -121,7 +121,7 @@ def test_margins_are_dropped_from_tables_and_files(tmp_path, table):
     for data in (table, named.reset_index(), table.to_csv(), named.to_csv(sep=";", decimal=",")):
         found = count_table(saved(tmp_path, data))
         assert (found.counts.tolist(), found.rows) == (TABLE.to_numpy().tolist(), list("wxyz"))
-        assert read_genotypes(saved(tmp_path, data)).counts.tolist() == TABLE.to_numpy().tolist()
+        assert parse_genotypes(saved(tmp_path, data)).counts.tolist() == TABLE.to_numpy().tolist()
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_other_readers_drop_margins_too(tmp_path):
         assert (observed.values.tolist(), observed.frequencies.tolist()) == ([0, 1], [9, 4])
     assert read_observations({"a": 3, "b": 5, "Mean": 4}, "counts", discrete=True).values.tolist() == [3, 5]
     assert read_answers({"a": [0, 1, 1], "b": [1, 1, 0], "total": [1, 2, 1]}).items == ["a", "b"]
-    assert read_genotypes({"x": [3, 2, 1], "y": [6, 5, 4], "All": [9, 7, 5]}).populations == ["x", "y"]
+    assert parse_genotypes({"x": [3, 2, 1], "y": [6, 5, 4], "All": [9, 7, 5]}).populations == ["x", "y"]
     assert len(lb.hardy_weinberg_scan(both_margins("All"))) == 4
     crossed = pd.crosstab(pd.Series(list("xxyyzz")), pd.Series(list("ABAABB")), margins=True)
     assert count_table(crossed).counts.tolist() == [[1, 1], [2, 0], [0, 2]]
@@ -167,11 +167,11 @@ def test_other_readers_drop_margins_too(tmp_path):
     ],
 )
 def test_data_that_happens_to_add_up_is_kept(tmp_path, data):
-    assert loaded(data) == data
+    assert load_counts(data) == data
     if "total" not in data:
-        assert len(loaded(saved(tmp_path, pd.Series(data).rename_axis("kind").rename("n").to_csv()))) == len(
-            data
-        )
+        assert len(
+            load_counts(saved(tmp_path, pd.Series(data).rename_axis("kind").rename("n").to_csv()))
+        ) == len(data)
 
 
 def test_a_table_of_parameters_keeps_its_mean_and_sd(tmp_path):

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import likebayes_pm as lb
-from likebayes_pm.counts.answers import read_answers
-from likebayes_pm.counts.observations import read_observations
-from likebayes_pm.counts.reading import category_counts
-from likebayes_pm.io.genotypes import read_genotypes
+from likebayes_pm.counts.latent_class.answers import read_answers
+from likebayes_pm.counts.tables import category_counts
+from likebayes_pm.counts.univariate.observations import read_observations
+from likebayes_pm.io.genotypes.locus import parse_genotypes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -70,7 +70,7 @@ def test_genotype_spellings(tmp_path, data):
 
 @given(st.lists(st.tuples(st.integers(1, 12), st.integers(1, 12)), min_size=1), st.sampled_from("/| "))
 def test_any_list_of_calls_is_counted_whole(pairs, separator):
-    found = read_genotypes([f"{a}{separator}{b}" for a, b in pairs], alleles=range(1, 13))
+    found = parse_genotypes([f"{a}{separator}{b}" for a, b in pairs], alleles=range(1, 13))
     square = np.zeros((12, 12), int)
     np.add.at(square, tuple(np.sort(pairs).T - 1), 1)
     assert found.counts[0].tolist() == square[np.triu_indices(12)].tolist()
@@ -90,7 +90,7 @@ def test_any_list_is_read_or_refused_cleanly(calls):
 
 def test_sexes_and_populations(tmp_path):
     path = saved(tmp_path, "Pop,sex,genotype\nx,F,Aa\nx,M,a\ny,female,AA\ny,male,AA\nx,m,a/.\n")
-    found = read_genotypes(path, sex="sex", population="pop")
+    found = parse_genotypes(path, sex="sex", population="pop")
     assert (found.populations, found.counts.tolist(), found.males.tolist()) == (
         ["x", "y"],
         [[0, 1, 0], [1, 0, 0]],
@@ -98,7 +98,7 @@ def test_sexes_and_populations(tmp_path):
     )
     wide = pd.DataFrame({"site": ["x", "y"], "aa": [1, 4], "Aa": [2, 5], "AA": [3, 6]})
     for data in (wide, wide.set_index("site"), {"x": [3, 2, 1], "y": {"aa": 4, "AA": 6, "Aa": 5}}):
-        found = read_genotypes(data)
+        found = parse_genotypes(data)
         assert (found.populations, found.counts.tolist()) == (["x", "y"], [[3, 2, 1], [6, 5, 4]])
 
 
@@ -205,7 +205,7 @@ def test_whole_number_labels_are_labels():
         observed = read_observations(counts, "counts", discrete=True, exposure=exposure)
         assert (observed.labels, observed.sizes.tolist()) == ([1, 2], [3, 5])
     assert read_observations([4, 7], "counts", discrete=True, exposure={1: 5, 0: 3}).sizes.tolist() == [3, 5]
-    males = read_genotypes(["1/1", "1/2"], males=pd.Series({2: 7, 1: 4})).males
+    males = parse_genotypes(["1/1", "1/2"], males=pd.Series({2: 7, 1: 4})).males
     assert males.tolist() == [[4, 7]]
 
 
@@ -230,7 +230,7 @@ def test_numbered_categories_with_a_count_column_are_one_vector(tmp_path):
     ],
 )
 def test_other_programs_marks_for_no_call_are_not_alleles(calls):
-    found = read_genotypes(calls)
+    found = parse_genotypes(calls)
     assert (found.counts.tolist(), found.left_out) == ([[1, 1, 0]], 1)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import likebayes_pm as lb
-from likebayes_pm.counts.law_kernels import UNBOUNDED, count_log_probs, count_pullback
+from likebayes_pm.counts.univariate.kernels import UNBOUNDED, count_log_probs, count_pullback
 
 DATES = np.array(["2020-01-01", "2020-01-02", "2020-01-05", "2020-01-09"], "datetime64[D]")
 

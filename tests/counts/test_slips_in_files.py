@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.counts.observations import read_observations
-from likebayes_pm.counts.reading import count_table
-from tests.counts.test_scan import write_vcf
-from tests.counts.test_variant_files import counts, fileset, rewritten
+from likebayes_pm.counts.tables import count_table
+from likebayes_pm.counts.univariate.observations import read_observations
+from tests.counts.hardy_weinberg.test_scan import write_vcf
+from tests.counts.hardy_weinberg.test_variant_files import counts, fileset, rewritten
 
 pytestmark = pytest.mark.filterwarnings("error")
 CALLS = ["0/0", "0/1", "1/1", "1/1"]

@@ -13,11 +13,11 @@ from scipy import special, stats
 
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret_draws
-from likebayes_pm.inference import priors
-from likebayes_pm.inference.pointwise import total_log_likelihood
-from likebayes_pm.inference.simulation import predictive_draws, prior_draws
-from likebayes_pm.inference.terms import total
-from likebayes_pm.inference.workspace import workspace
+from likebayes_pm.inference.model import prior_mass as priors
+from likebayes_pm.inference.model.pointwise import total_log_likelihood
+from likebayes_pm.inference.model.simulation import predictive_draws, prior_draws
+from likebayes_pm.inference.model.terms import total
+from likebayes_pm.inference.model.workspace import workspace
 from tests.equivalence.distribution_cases import BASES, CONTINUOUS, DISCRETE, MIXED, ORDERED, PATH, REFUSED
 
 pytestmark = pytest.mark.filterwarnings(

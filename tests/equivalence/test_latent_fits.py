@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
 
 import likebayes_pm as lb
-from likebayes_pm.inference.latent import find_latent
-from likebayes_pm.inference.sparse_hessian import Colouring, factorise
-from likebayes_pm.inference.workspace import workspace
+from likebayes_pm.inference.model.workspace import workspace
+from likebayes_pm.inference.optimise.latent import find_latent
+from likebayes_pm.inference.optimise.sparse_hessian import Colouring, factorise
 
 pytestmark = [
     pytest.mark.filterwarnings("error::likebayes_pm.ReliabilityWarning"),

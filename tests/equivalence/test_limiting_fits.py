@@ -8,7 +8,7 @@ from scipy import optimize, stats
 
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
-from likebayes_pm.inference.limiting_densities import with_accurate_limits
+from likebayes_pm.inference.model.limiting_densities import with_accurate_limits
 
 SCALE = np.array([[2.0, 0.5], [0.5, 1.0]])
 SHARES = np.array([0.2, 0.3, 0.5])

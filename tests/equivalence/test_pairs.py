@@ -9,7 +9,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.inference.signature import alignment_offsets, data_signature
+from likebayes_pm.inference.model.data_signature import alignment_offsets, data_signature
 from tests.equivalence.routes import Pair, check_bayesian_routes, check_likelihood_routes
 
 rng = np.random.default_rng(7)

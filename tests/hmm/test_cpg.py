@@ -10,9 +10,9 @@ import pytest
 import likebayes_pm as lb
 from benchmarks import cpg as annotated
 from likebayes_pm.cli.commands.cpg_islands import command
-from likebayes_pm.hmm.cpg import _stretches, island_probabilities
-from likebayes_pm.hmm.cpg_model import human_model, word_rows
-from likebayes_pm.markov.decoding import HiddenChain
+from likebayes_pm.hmm.cpg.islands import _stretches, island_probabilities
+from likebayes_pm.hmm.cpg.model import human_model, word_rows
+from likebayes_pm.markov.forward.hidden_chain import HiddenChain
 
 
 def dna(seed, length, island=False):

@@ -14,9 +14,9 @@ from scipy import linalg, special, stats
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.hmm.emission_priors import vine_of
-from likebayes_pm.hmm.ops import DensityTable, DistinctRows, MultivariateTable, NormalForwardTerms
-from likebayes_pm.markov.forward_logspace import LEAVE_ONE_OUT
+from likebayes_pm.hmm.emissions.ops import DensityTable, DistinctRows, MultivariateTable, NormalForwardTerms
+from likebayes_pm.hmm.emissions.priors import vine_of
+from likebayes_pm.markov.forward.log_space import LEAVE_ONE_OUT
 
 START, MOVES = np.array([0.3, 0.7]), np.array([[0.9, 0.1], [0.35, 0.65]])
 CHAIN = {"initial": START, "transition": MOVES}

@@ -10,7 +10,7 @@ from scipy import special
 
 import likebayes_pm as lb
 from likebayes_pm.core.conjugate import log_beta
-from likebayes_pm.inference.workspace import workspace
+from likebayes_pm.inference.model.workspace import workspace
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:::likebayes_pm")]
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import Maximum
-from likebayes_pm.hmm.normal_kernels import normal_lanes, normal_solver
-from likebayes_pm.hmm.stretch_kernels import sweep_stretches
-from likebayes_pm.inference.em import run_em
-from likebayes_pm.markov.decoding import simulate_path
-from likebayes_pm.markov.forward_logspace import GRADIENT, TOTAL
+from likebayes_pm.hmm.emissions.normal_chunk_kernels import sweep_stretches
+from likebayes_pm.hmm.emissions.normal_kernels import normal_lanes, normal_solver
+from likebayes_pm.inference.optimise.em import run_em
+from likebayes_pm.markov.forward.hidden_chain import simulate_path
+from likebayes_pm.markov.forward.log_space import GRADIENT, TOTAL
 
 MOVES = np.array([[0.9, 0.07, 0.03], [0.05, 0.9, 0.05], [0.1, 0.1, 0.8]])
 

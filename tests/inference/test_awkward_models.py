@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import likebayes_pm as lb
-from likebayes_pm.inference.signature import alignment_offsets, data_signature
+from likebayes_pm.inference.model.data_signature import alignment_offsets, data_signature
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,11 +5,11 @@ import pytensor
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.inference import exact
-from likebayes_pm.inference.pointwise import total_log_likelihood
-from likebayes_pm.inference.posterior_check import posterior_defect
-from likebayes_pm.inference.simulation import prior_draws
-from likebayes_pm.inference.widening import widened
+from likebayes_pm.inference.evidence.given_draws import posterior_defect
+from likebayes_pm.inference.evidence.widening import widened
+from likebayes_pm.inference.model import closed_forms as exact
+from likebayes_pm.inference.model.pointwise import total_log_likelihood
+from likebayes_pm.inference.model.simulation import prior_draws
 from tests.calibration.families import FAMILIES
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::likebayes_pm.ReliabilityWarning")]

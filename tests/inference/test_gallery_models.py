@@ -8,7 +8,7 @@ from scipy import integrate, stats
 from scipy.special import betaln
 
 import likebayes_pm as lb
-from likebayes_pm.inference.signature import alignment_offsets, data_signature
+from likebayes_pm.inference.model.data_signature import alignment_offsets, data_signature
 
 ROWS = np.array([[9, 4, 2], [6, 6, 3], [11, 1, 3], [7, 5, 3]])
 QUIET = {"cores": 1, "random_seed": 1, "progressbar": False}

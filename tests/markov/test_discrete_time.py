@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
-from likebayes_pm.core.likelihood_ops import TotalAndGradient
 from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.markov import sequence_kernels as kernels
-from likebayes_pm.markov.sequence_distribution import SequenceTerms
+from likebayes_pm.core.ops import TotalAndGradient
+from likebayes_pm.markov.discrete_time import kernels
+from likebayes_pm.markov.discrete_time.distribution import SequenceTerms
 
 RAIN = lb.example_data("alofi_rain.csv")
 

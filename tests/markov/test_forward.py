@@ -13,12 +13,12 @@ from scipy.special import logsumexp
 
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import interpret
-from likebayes_pm.markov import forward_logspace as logspace
-from likebayes_pm.markov.decoding import HiddenChain, simulate_path
-from likebayes_pm.markov.decoding_viterbi import wide_viterbi
-from likebayes_pm.markov.forward import forward_terms, leave_one_out_terms
-from likebayes_pm.markov.forward_sweep import lanes_for
-from likebayes_pm.markov.forward_tables import solver
+from likebayes_pm.markov.forward import log_space as logspace
+from likebayes_pm.markov.forward.hidden_chain import HiddenChain, simulate_path
+from likebayes_pm.markov.forward.ops import forward_terms, leave_one_out_terms
+from likebayes_pm.markov.forward.scaled import lanes_for
+from likebayes_pm.markov.forward.tables import solver
+from likebayes_pm.markov.forward.viterbi import wide_viterbi
 
 seeds = st.integers(0, 2**32)
 

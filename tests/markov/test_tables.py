@@ -11,7 +11,7 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.core.times import as_times
-from likebayes_pm.markov.arrivals import waiting_times
+from likebayes_pm.markov.poisson_process import waiting_times
 
 DAY_0 = pd.Timestamp("2024-02-20")
 COUNTS = pd.DataFrame({"time": [0, 3, 5] * 2, "count": [1, 4, 2, 2, 7, 9], "size": 10})

@@ -17,9 +17,9 @@ from scipy.special import betaln, comb, logsumexp
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.inference.summaries import entries
-from likebayes_pm.networks.discrete import FindGaps, NetworkTerms
-from likebayes_pm.networks.gaussian import GaussianNetworkTerms
-from likebayes_pm.networks.layout import Layout
+from likebayes_pm.networks.discrete.distribution import FindGaps, NetworkTerms
+from likebayes_pm.networks.gaussian.distribution import GaussianNetworkTerms
+from likebayes_pm.networks.junction_tree.layout import Layout
 from tests.networks.oracles import full_joint, random_network, restrict
 
 PATHWAY = lb.read_network(lb.example_data("pathway.bif"))
@@ -470,7 +470,7 @@ def test_a_parent_column_may_differ_in_case():
 @pytest.mark.parametrize("certain", [False, True])
 def test_missing_cells_are_fitted_by_em_alone(certain, monkeypatch):
     """With only B missing, the maximum is that of A's margin times that of B given A in the whole rows."""
-    monkeypatch.setattr("likebayes_pm.inference.fitting._optimise", None)
+    monkeypatch.setattr("likebayes_pm.inference.optimise.maximum_likelihood._optimise", None)
     rows = [(0, 0)] * 3 + [(0, 1)] * 2 * (not certain) + [(1, 0), (1, 1)] + [(None, 1), (None, 1), (None, 0)]
     fit = lb.fit_ml(lb.bayesian_network(pd.DataFrame(rows, columns=["B", "A"]), "B -> A"))
     whole = pd.crosstab(*np.array([row for row in rows if row[0] is not None]).T).to_numpy()

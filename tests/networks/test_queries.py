@@ -124,8 +124,8 @@ def test_too_large_a_tree_is_refused_and_the_alternatives_work():
 
 
 def test_the_limit_on_entries_is_exact():
-    from likebayes_pm.networks.cliques import MAX_ENTRIES
-    from likebayes_pm.networks.layout import Layout
+    from likebayes_pm.networks.junction_tree.cliques import MAX_ENTRIES
+    from likebayes_pm.networks.junction_tree.layout import Layout
 
     def plan(
         roots,

@@ -13,9 +13,9 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import likebayes_pm as lb
-from likebayes_pm.networks.graph_sampling import as_candidates, run_until_agreed
-from likebayes_pm.networks.parent_sets import parent_sets
-from likebayes_pm.networks.scores import Scorer, graph_rules
+from likebayes_pm.networks.structure.mcmc import as_candidates, run_until_agreed
+from likebayes_pm.networks.structure.parent_sets import parent_sets
+from likebayes_pm.networks.structure.scores import Scorer, graph_rules
 from tests.networks.oracles import every_dag, family_score, random_network
 
 ROWS = random_network(2, 4, sizes=(2, 3), density=0.8)[0].simulate(60, random_seed=0).astype(int)
@@ -126,7 +126,7 @@ def test_without_data_the_sampler_is_uniform_over_the_543_graphs():
 
 
 def test_the_exact_sum_counts_the_graphs_on_ten_nodes():
-    from likebayes_pm.networks.subset_kernels import sum_over_graphs
+    from likebayes_pm.networks.structure.subset_kernels import sum_over_graphs
 
     sums = np.tile(np.bitwise_count(np.arange(2**9)) * math.log(2), (10, 1))
     assert sum_over_graphs(sums)[0] == pytest.approx(math.log(4_175_098_976_430_598_143), abs=1e-10)

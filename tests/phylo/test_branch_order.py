@@ -8,9 +8,9 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.inference.provenance import provenance
-from likebayes_pm.inference.starts import given_values
-from likebayes_pm.phylo.shortcuts import known_tree
+from likebayes_pm.inference.model.provenance import provenance
+from likebayes_pm.inference.optimise.starts import given_values
+from likebayes_pm.phylo.likelihood import known_tree
 
 SAVED = Path(__file__).parent / "saved"
 TAXA = ("Homo_sapiens", "Pan", "Gorilla", "Pongo", "Hylobates")

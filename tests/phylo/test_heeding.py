@@ -9,7 +9,7 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.phylo.state_sets import Blocks
+from likebayes_pm.phylo.substitution.state_sets import Blocks
 from tests.phylo.oracles import log_space_terms
 
 ROWS = {"a": "ACGTACGTAAAA", "b": "ACGTACGACCCC", "c": "ACGTACCTGGGG", "d": "ACGAACGTTTTT"}

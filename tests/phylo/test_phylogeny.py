@@ -11,7 +11,7 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
-from likebayes_pm.core.likelihood_ops import Total
+from likebayes_pm.core.ops import Total
 from tests.phylo.oracles import log_space_terms
 
 PRIMATES = lb.read_alignment(lb.example_data("primates.nex"))

@@ -10,12 +10,17 @@ from scipy import stats
 from scipy.special import gammainc
 
 import likebayes_pm as lb
-from likebayes_pm.core.likelihood_ops import Total, TotalAndGradient
-from likebayes_pm.core.ops import Pullback
-from likebayes_pm.phylo.branches import ClockLengths
-from likebayes_pm.phylo.ops import CurrentPlan, RateCategories, ReversibleMatrices, SiteTerms, plan_for
-from likebayes_pm.phylo.plans import BLOCKS, FIRST_ROW, MOST_ROWS
-from likebayes_pm.phylo.traversal import joins_of
+from likebayes_pm.core.ops import Pullback, Total, TotalAndGradient
+from likebayes_pm.phylo.branch_lengths import ClockLengths
+from likebayes_pm.phylo.pruning.ops import (
+    CurrentPlan,
+    RateCategories,
+    ReversibleMatrices,
+    SiteTerms,
+    plan_for,
+)
+from likebayes_pm.phylo.pruning.schedule import BLOCKS, FIRST_ROW, MOST_ROWS
+from likebayes_pm.phylo.pruning.traversal import joins_of
 from tests.phylo.oracles import joint_table, log_space_terms, random_tree, slope
 
 SEEDS = st.integers(0, 2**32)

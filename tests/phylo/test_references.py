@@ -7,8 +7,8 @@ from scipy.linalg import expm
 
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.markov.decoding import HiddenChain
-from likebayes_pm.phylo.shortcuts import KnownTree
+from likebayes_pm.markov.forward.hidden_chain import HiddenChain
+from likebayes_pm.phylo.likelihood import KnownTree
 from tests.phylo.oracles import generator
 
 LOGLIK = [f"primates.{m}" for m in ("JC69", "K80", "F81", "HKY85", "TN93", "GTR", "GTR+G4", "GTR+I+G4")]

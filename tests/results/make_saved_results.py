@@ -14,7 +14,7 @@ import xarray as xr
 
 import likebayes_pm as lb
 from likebayes_pm.core.result import Result
-from likebayes_pm.results.storage import FORMAT
+from likebayes_pm.results.storage.files import FORMAT
 from tests.results.saved_values import awkward_values
 
 SAVED = Path(__file__).parent / "saved"
@@ -51,7 +51,7 @@ def profile():
 
 
 def cpg_model():
-    from likebayes_pm.hmm.cpg_model import human_model
+    from likebayes_pm.hmm.cpg.model import human_model
 
     return human_model()
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.results.batch import run_batch
-from likebayes_pm.results.model_pool import ModelPool
+from likebayes_pm.results.batch.model_pool import ModelPool
+from likebayes_pm.results.batch.run import run_batch
 from tests.cluster import dask_cluster
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* data sets (failed|gave)")

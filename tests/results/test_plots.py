@@ -10,8 +10,8 @@ import xarray as xr
 from scipy import stats
 
 import likebayes_pm as lb
-from likebayes_pm.results.posterior_plots import _prior, sample_density
-from likebayes_pm.results.sheets import estimates_by_variable
+from likebayes_pm.results.plots.posterior import _prior, sample_density
+from likebayes_pm.results.report.tables import estimates_by_variable
 from tests.results.reported import AWKWARD, awkward_comparison, coin, coin_comparison
 
 

@@ -21,9 +21,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import likebayes_pm as lb
-from likebayes_pm.results import report_figures, sheets
-from likebayes_pm.results.featured import live_model
-from likebayes_pm.results.report import markdown_text
+from likebayes_pm.results.plots.selection import live_model
+from likebayes_pm.results.report import figures as report_figures
+from likebayes_pm.results.report import tables as sheets
+from likebayes_pm.results.report.writing import markdown_text
 from tests.results.reported import AWKWARD, awkward_comparison, branches, coin, coin_comparison, coins
 
 pytestmark = pytest.mark.filterwarnings("error:No .*:RuntimeWarning")  # a figure that failed

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import likebayes_pm as lb
 from likebayes_pm.core.result import Result, live_field
-from likebayes_pm.results.storage import load, save
+from likebayes_pm.results.storage.files import load, save
 from tests.results.saved_values import assert_same, awkward_posterior, awkward_values
 
 pytestmark = pytest.mark.filterwarnings("error")

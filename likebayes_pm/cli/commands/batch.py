@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from likebayes_pm.cli.factories import factory_file, load_build
+from likebayes_pm.cli.model_catalogue import factory_file, load_build
 from likebayes_pm.cli.options import parse_options
 from likebayes_pm.core.errors import InputError
 

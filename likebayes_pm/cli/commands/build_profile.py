@@ -41,7 +41,7 @@ def command(
     """
     import likebayes_pm as lb
     from likebayes_pm.alignment.writing import check_outputs, write_figure
-    from likebayes_pm.io.hmmer import import_pyhmmer
+    from likebayes_pm.io.sequences.hmmer import import_pyhmmer
 
     check_outputs(out, logo, overwrite)
     import_pyhmmer()

@@ -70,10 +70,10 @@ def command(
         del options[name]
 
     from likebayes_pm.cli.terminal import plain, waiting
-    from likebayes_pm.counts.scan import iter_hardy_weinberg_scan
+    from likebayes_pm.counts.hardy_weinberg.scan.columns import select_columns
+    from likebayes_pm.counts.hardy_weinberg.scan.departures import MAX_P, hardy_weinberg_departures
+    from likebayes_pm.counts.hardy_weinberg.scan.run import iter_hardy_weinberg_scan
     from likebayes_pm.counts.scan_output import stream_scan, write_scan
-    from likebayes_pm.counts.scan_summary import MAX_P, hardy_weinberg_departures
-    from likebayes_pm.counts.scanner import chosen
 
     tally: Any = None
     limit = MAX_P if max_p is None else max_p
@@ -83,7 +83,7 @@ def command(
         for part in iter_hardy_weinberg_scan(**options):
             found = hardy_weinberg_departures(part, max_p=limit)
             tally = found if tally is None else tally.add(found, fill_value=0)
-            yield part if columns is None else part[chosen(part, columns)]
+            yield part if columns is None else part[select_columns(part, columns)]
 
     if out is None:
         stream_scan(parts(), sys.stdout.buffer, digits=digits)

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.table import Table
 
-from likebayes_pm.cli.factories import description, entries
+from likebayes_pm.cli.model_catalogue import description, entries
 from likebayes_pm.cli.terminal import plain
 
 

@@ -17,8 +17,8 @@ def command(results: Path, out: Path, /, *, title: str | None = None, overwrite:
     overwrite
         Replace an existing file.
     """
-    from likebayes_pm.results.report import write_report
-    from likebayes_pm.results.storage import load
+    from likebayes_pm.results.report.writing import write_report
+    from likebayes_pm.results.storage.files import load
 
     saved = load(results / "results.nc" if results.is_dir() else results)
     print(f"Wrote {write_report(saved, out, overwrite, title=title)}.")

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from likebayes_pm.cli.compiling import compiling_ahead
-from likebayes_pm.cli.factories import built_models, factory_file, load_build
+from likebayes_pm.cli.model_catalogue import built_models, factory_file, load_build
 from likebayes_pm.cli.options import parse_options
 from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import waiting

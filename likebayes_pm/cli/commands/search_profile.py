@@ -43,7 +43,7 @@ def command(
 
     import likebayes_pm as lb
     from likebayes_pm.alignment.writing import check_outputs
-    from likebayes_pm.io.table_writing import table_text, write_table
+    from likebayes_pm.io.tables.writing import table_text, write_table
     from likebayes_pm.io.text import regular_file
 
     check_outputs(out, None, overwrite, domains)

@@ -4,12 +4,12 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.phylo.search.climbing import shake
-from likebayes_pm.phylo.search.encoding import canonical, joins_and_validity, random_topology
-from likebayes_pm.phylo.search.messages import set_process
-from likebayes_pm.phylo.search.searching import Search
-from likebayes_pm.phylo.search.settings import read_settings
-from likebayes_pm.phylo.topology.moves import log_likelihood
+from likebayes_pm.phylo.mcmc.tree_moves import log_likelihood
+from likebayes_pm.phylo.search.hill_climbing import shake
+from likebayes_pm.phylo.search.strategy import Search
+from likebayes_pm.phylo.topology.encoding import canonical, joins_and_validity, random_topology
+from likebayes_pm.phylo.topology.half_edges import set_process
+from likebayes_pm.phylo.topology.packed_model import read_settings
 
 
 @pytest.fixture(scope="module")

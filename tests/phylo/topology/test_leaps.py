@@ -6,14 +6,14 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.phylo.search.encoding import canonical, clade_bits, random_topology
-from likebayes_pm.phylo.search.messages import set_process
-from likebayes_pm.phylo.search.settings import read_settings
-from likebayes_pm.phylo.topology.clades import learn_clades, locate
-from likebayes_pm.phylo.topology.forest import Forest
-from likebayes_pm.phylo.topology.leaps import atlas, leap_tree
-from likebayes_pm.phylo.topology.moves import log_likelihood, move_tree
-from likebayes_pm.phylo.topology.proposal import Sample, TreeProposal
+from likebayes_pm.phylo.mcmc.bridge_proposal import Sample, TreeProposal
+from likebayes_pm.phylo.mcmc.clade_moves import atlas, leap_tree
+from likebayes_pm.phylo.mcmc.conditional_clades import learn_clades, locate
+from likebayes_pm.phylo.mcmc.tree_moves import log_likelihood, move_tree
+from likebayes_pm.phylo.mcmc.tree_sample import Forest
+from likebayes_pm.phylo.topology.encoding import canonical, clade_bits, random_topology
+from likebayes_pm.phylo.topology.half_edges import set_process
+from likebayes_pm.phylo.topology.packed_model import read_settings
 
 EXPONENTIAL = np.array([0, 10.0, 0])
 

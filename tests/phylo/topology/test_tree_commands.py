@@ -4,9 +4,9 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.cli.app import main
-from likebayes_pm.phylo.topology import sampling
-from likebayes_pm.phylo.topology.chains import Chain
-from likebayes_pm.results import report_figures
+from likebayes_pm.phylo.mcmc import sampling
+from likebayes_pm.phylo.mcmc.chain import Chain
+from likebayes_pm.results.report import figures as report_figures
 
 APES = ["Homo_sapiens", "Pan", "Gorilla", "Pongo", "Hylobates"]
 RUN = [

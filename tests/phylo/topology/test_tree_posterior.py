@@ -15,12 +15,13 @@ from scipy.special import logsumexp, softmax
 import likebayes_pm as lb
 from benchmarks.trees import ds4_splits
 from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.phylo.search.encoding import random_topology
-from likebayes_pm.phylo.search.messages import set_process
-from likebayes_pm.phylo.search.settings import read_settings
-from likebayes_pm.phylo.topology import chains, sampling
-from likebayes_pm.phylo.topology.groupings import LEADERS
-from likebayes_pm.phylo.topology.moves import move_tree
+from likebayes_pm.phylo.mcmc import chain as chains
+from likebayes_pm.phylo.mcmc import sampling
+from likebayes_pm.phylo.mcmc.tree_moves import move_tree
+from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
+from likebayes_pm.phylo.topology.encoding import random_topology
+from likebayes_pm.phylo.topology.half_edges import set_process
+from likebayes_pm.phylo.topology.packed_model import read_settings
 
 QUIET = {"progressbar": False, "cores": 1, "random_seed": 1}
 pytestmark = pytest.mark.filterwarnings("ignore:The chains disagree")

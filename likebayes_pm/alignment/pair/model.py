@@ -1,0 +1,156 @@
+"""The pair HMM as a model of unaligned pairs."""
+
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from likebayes_pm.alignment.pair.align import as_pairs
+from likebayes_pm.alignment.pair.distribution import PairHMM, encoded_pairs
+from likebayes_pm.alignment.pair.emissions import choose_substitution, pair_compositions
+from likebayes_pm.alignment.pair.substitution import joint_variable
+from likebayes_pm.alignment.pair.transitions import gap_classes
+from likebayes_pm.alignment.residues import AlphabetName
+from likebayes_pm.alignment.score_matrices import SCORE_MATRICES
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.factory.building import building, claim, data, dimension, length
+from likebayes_pm.core.factory.parameters import Parameter, parameter, refuse_unused
+from likebayes_pm.core.factory.supports import PROBABILITY
+from likebayes_pm.core.options import route
+
+_GAP_PRIORS = {
+    "gap_open": (1.0, 9.0),
+    "gap_extend": (1.0, 1.0),
+    "long_gap_share": (1.0, 1.0),
+    "long_gap_extend": (18.0, 2.0),
+}
+_LINKED_LENGTHS_PRIOR = partial(pm.Beta.dist, 0.5, 0.5)  # most data sets are near one end or the other
+
+
+def _is_zero(value: Parameter) -> bool:
+    return isinstance(value, int | float) and value == 0
+
+
+@route
+def pair_hmm(
+    pairs: Any,
+    y: Any = None,
+    *,
+    substitution: Any = None,
+    mode: Literal["global", "local", "unrelated"] = "global",
+    distance: Parameter = None,
+    kappa: Parameter = None,
+    exchange_rates: Parameter = None,
+    frequencies: Parameter = None,
+    gamma_shape: Parameter = None,
+    p_invariant: Parameter = None,
+    gap_open: Parameter = None,
+    gap_extend: Parameter = None,
+    long_gap_share: Parameter = 0,
+    long_gap_extend: Parameter = None,
+    linked_lengths: Parameter = None,
+    shared_distance: bool = True,
+    mean_length: float | None = None,
+    alphabet: AlphabetName = "auto",
+    name: str = "",
+) -> pm.Model:
+    r"""A pair HMM of unaligned pairs of sequences: :math:`P(x, y) = \sum_z P(x, y, z)` over alignments z.
+
+    Parameters
+    ----------
+    pairs, y
+        Two sequences; a list of ``(x, y)`` or a mapping from labels to such pairs; or a FASTA file whose
+        sequences are taken two at a time. Pairs are independent, so no sequence should be in two.
+    substitution
+        A substitution model, or a score matrix such as "BLOSUM62", which is adjusted to the composition of
+        the sequences. The default is HKY85 for DNA and LG for proteins, with that composition as their
+        frequencies. A pair whose composition is unlike that of the rest keeps its own.
+    mode
+        "global" or "local" as in `align_pair`, or "unrelated" for the rival model of independent
+        residues. The rival takes ``frequencies``, and explains lengths by the gaps and ``linked_lengths``.
+    distance
+        Substitutions a site between the two sequences. The default prior is HalfNormal(0.4) for DNA
+        and Exponential(1) for proteins.
+    kappa, exchange_rates, frequencies, gamma_shape, p_invariant
+        As in `phylogeny`.
+    gap_open
+        The probability that a gap, in either sequence, follows a match. The default prior is Beta(1, 9).
+    gap_extend
+        The probability that a gap goes on; uniform by default.
+    long_gap_share, long_gap_extend
+        The share of gaps in a second class (uniform if "free"), and its probability of going on, which is
+        Beta(18, 2) by default.
+    linked_lengths
+        In the unrelated model, the share of pairs whose lengths follow the global model, so that lengths which
+        agree are no evidence of relatedness. The default prior is Beta(1/2, 1/2). With 0, all lengths are
+        independent and there are no gap parameters.
+    shared_distance
+        False gives each pair its own distance.
+    mean_length
+        The mean of the geometric law of lengths; by default, that of the data.
+    alphabet
+        "dna", "protein", or "auto" to go by ``substitution`` or else by the letters.
+    name
+        A prefix for the model's variables and dimensions.
+    """
+    pairs = as_pairs(pairs, y)
+    sequences = [sequence for pair in pairs.values() for sequence in pair]
+    by_default = substitution is None
+    letters, substitution = choose_substitution(substitution, alphabet, sequences, protein_default="LG")
+    mean_length = max(sum(map(len, sequences)) / len(sequences), 1.0) if mean_length is None else mean_length
+    if not 0 < mean_length < np.inf:
+        raise InputError(f"mean_length is {mean_length!r}. Give a number above 0.")
+    codes = encoded_pairs(pairs, letters, mean_length)
+    adapts = frequencies is None and (by_default or substitution in SCORE_MATRICES)
+    compositions = pair_compositions(letters, codes) if adapts else None
+    one_class = long_gap_share is None or _is_zero(long_gap_share)
+    gaps = dict(
+        zip(
+            _GAP_PRIORS,
+            (gap_open, gap_extend, None if one_class else long_gap_share, long_gap_extend),
+            strict=True,
+        )
+    )
+    used = [] if _is_zero(linked_lengths) else list(gaps)[: 2 if one_class else 4]
+    if mode != "unrelated":
+        refuse_unused({"linked_lengths": linked_lengths}, [], f"This {mode} pair HMM")
+    refuse_unused(gaps, used, f"This {mode} pair HMM")
+    given = {
+        "distance": distance,
+        "kappa": kappa,
+        "exchange_rates": exchange_rates,
+        "frequencies": frequencies,
+    }
+    given |= {"gamma_shape": gamma_shape, "p_invariant": p_invariant}
+    with building(name) as model:
+        pair = dimension("sequence_pair", pairs)
+        dims = pair, dimension("member", "xy"), dimension("residue_number", range(1, codes.shape[2] + 1))
+        distance_dims = None if mode == "unrelated" else () if shared_distance else (pair,)
+        joint = joint_variable(substitution, letters, given, distance_dims, sequences, compositions)
+        values = {key: pt.constant(0.5) if key in list(gaps)[:2] else None for key in gaps}
+        for key in used:
+            values[key] = parameter(
+                key, gaps[key], default=partial(pm.Beta.dist, *_GAP_PRIORS[key]), support=PROBABILITY
+            )
+        linked: Any = 0.0
+        if mode == "unrelated":
+            linked = parameter(
+                "linked_lengths", linked_lengths, default=_LINKED_LENGTHS_PRIOR, support=PROBABILITY
+            )
+        claim("sequences")
+        PairHMM(
+            "sequences",
+            joint,
+            *gap_classes(*values.values(), xp=pt),
+            data("mean_length", float(mean_length)),
+            count=length(pair),
+            width=length(dims[2]),
+            alphabet=letters.name,
+            mode=mode,
+            linked_lengths=linked,
+            observed=data("residues", codes, dims),
+            dims=dims,
+        )
+    return model

@@ -1,0 +1,227 @@
+"""Hardy-Weinberg at every variant of a genome."""
+
+import inspect
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any, TypeGuard
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from likebayes_pm.core.checks import interval_probability, whole_number
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
+from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest
+from likebayes_pm.counts.hardy_weinberg.scan.beta_intervals import BetaIntervals
+from likebayes_pm.counts.hardy_weinberg.scan.columns import Columns, Scanner, select_columns
+from likebayes_pm.counts.hardy_weinberg.scan.panel import Panel, read_panel
+from likebayes_pm.counts.hardy_weinberg.scan.ploidy import UNRECOGNISED, Ploidy
+from likebayes_pm.io.genotypes.count_tables import count_rows
+from likebayes_pm.io.genotypes.other_formats import rereadable, table_of_genotypes
+from likebayes_pm.io.text import FilePath
+from likebayes_pm.io.variants.chunks import VariantFile
+from likebayes_pm.io.variants.formats import open_variants
+
+_log = logging.getLogger("likebayes_pm")
+
+
+@checked
+def hardy_weinberg_scan(
+    source: Any,
+    *,
+    population: Any = None,
+    population_column: str | None = None,
+    sex: Any = None,
+    x_range: tuple[int, int] | None = None,
+    autosomes: int = 22,
+    nonfounders: bool = False,
+    by_allele: bool = False,
+    columns: Sequence[str] | None = None,
+    prob: float = 0.95,
+    replicates: int = 10_000,
+    random_seed: Any = None,
+) -> pd.DataFrame:
+    """The exact test and the Bayes factor for equilibrium at each variant.
+
+    Parameters
+    ----------
+    source
+        A VCF, a BCF or a PLINK bed file, or a list of them, such as one for each chromosome.
+        Or counts with a row for each variant: an array of AA, Aa, aa and optionally male A and male a, or a
+        table with a column for each genotype.
+    population
+        Each sample's population: a table or file of samples, a PLINK cluster or fam file, a mapping, or a list
+        in the file's order. Each population gets its own row; samples without one are passed over.
+    population_column
+        That table's column, if it is not named ``population`` or ``pop``.
+    sex
+        Each sample's sex, in the same forms, or True for those of a PLINK fam file. On X, males' alleles then
+        enter the test (Graffelman and Weir 2016). Without it, haploid calls are left out.
+    x_range
+        The first and last position of X outside the pseudo-autosomal regions. Give it if the file writes
+        males as diploid there; otherwise a VCF's ploidy is believed, and all of a bed file's X is X-linked.
+    autosomes
+        Their number, which gives meaning to the numeric codes of X, Y and MT.
+    nonfounders
+        Also test the samples for whom a fam file names a parent. As in PLINK, they are left out by default.
+    by_allele
+        Give a multi-allelic site a row for each allele against the rest, as PLINK does, not one whole test.
+    columns
+        Those of the result to keep, which saves memory and time. By default all.
+    prob
+        The probability of the allele frequency's equal-tailed credible interval.
+    replicates, random_seed
+        For the Monte Carlo test of a site with too many tables to enumerate.
+
+    Returns
+    -------
+    DataFrame
+        ``chrom``, ``pos``, ``id``, ``ref``, ``alt``; ``population``; the row's ``allele`` A, which is the
+        reference unless ``by_allele``; ``n_alleles`` tested; ``n_AA``, ``n_Aa`` and ``n_aa``, where a is any
+        other allele; ``n_male_A`` and ``n_male_a``; the calls left out (``n_missing``, ``n_half``,
+        ``n_haploid``, ``n_polyploid``); A's ``allele_freq``, ``allele_freq_lower`` and ``allele_freq_upper``;
+        and ``inbreeding``, ``exact_p``, ``mid_p``, ``log10_exact_p``, ``exact_p_se`` and ``log_bayes_factor``
+        as in `hardy_weinberg_test`. Where nobody was called the statistics are NaN. ``attrs["notes"]`` says
+        which samples and variants were left out, and the logger ``likebayes_pm`` says so too.
+    """
+    given = SimpleNamespace(**locals())
+    with ExitStack() as stack:
+        return _Scan(given, stack).whole()
+
+
+def iter_hardy_weinberg_scan(source: Any, **options: Any) -> Iterator[pd.DataFrame]:
+    """The rows of `hardy_weinberg_scan`, with its options, a chunk at a time in memory that does not grow."""
+    given = inspect.signature(hardy_weinberg_scan).bind(source, **options)
+    given.apply_defaults()
+    with ExitStack() as stack:
+        scan = _Scan(SimpleNamespace(**given.arguments), stack)
+        yield from map(_frame, scan.parts()) if scan.files else [scan.whole()]
+
+
+class _Scan:
+    """The checked arguments of `hardy_weinberg_scan`, with every file opened and matched to its samples."""
+
+    def __init__(self, given: SimpleNamespace, stack: ExitStack) -> None:
+        test = ExactTest.checked("auto", given.replicates, given.random_seed)
+        self.wanted = [given.columns] if isinstance(given.columns, str) else given.columns
+        intervals = BetaIntervals(interval_probability(given.prob))
+        self.scanner = Scanner(test, intervals, given.by_allele, self.wanted)
+        self.notes: list[str] = []
+        self.counts, files = _open(given.source, stack)
+        sex, population = (
+            stack.enter_context(rereadable(value)) if _is_path(value) else value  # each file reads them anew
+            for value in (None if given.sex is False else given.sex, given.population)
+        )
+        self.files: list[tuple[VariantFile, Panel, Ploidy]] = []
+        for file in files:
+            panel = read_panel(file, population, given.population_column, sex, given.nonfounders)
+            coded, autosomes = file.pedigree is not None, whole_number(given.autosomes, "autosomes")
+            x_range = _x_range(given.x_range, coded or sex is not None)
+            self.files.append((file, panel, Ploidy(panel, sex is not None, coded, x_range, autosomes)))
+        if not self.files and any(value is not None for value in (given.population, sex, given.x_range)):
+            raise InputError(
+                "population=, sex= and x_range= need a VCF, BCF or bed file. With counts, give each "
+                "population its own row, and the males as a fourth and fifth column."
+            )
+
+    def parts(self) -> Iterator[Columns]:
+        for file, panel, ploidy in self.files:
+            chunk = None
+            for chunk in file.chunks(panel.group, panel.groups):
+                part = self.scanner.of_sites(chunk.sites, ploidy.count(chunk), panel.populations)
+                yield {name: part[name] for name in select_columns(part, self.wanted)}
+            if chunk is None:
+                reasons = "".join(f" {note}" for note in file.notes())
+                raise InputError(f"{file.path} has no variants. Give a file with at least one.{reasons}")
+            for note in [*panel.notes, *file.notes(), *ploidy.notes()]:
+                if note not in self.notes:
+                    self.notes.append(note)
+                    _log.warning("%s: %s", file.path.name, note)
+        self._refuse_unused_sexes()
+
+    def _refuse_unused_sexes(self) -> None:
+        ploidies = [ploidy for *_, ploidy in self.files]
+        met = {name: kind for ploidy in ploidies for name, kind in ploidy.met.items()}
+        wanted = any(ploidy.test_males or ploidy.x_range for ploidy in ploidies)
+        if wanted and set(met.values()) == {UNRECOGNISED} and not any(p.found_x_linked for p in ploidies):
+            raise InputError(
+                f"sex= and x_range= apply to X, but the names {listing(met, 3)} do not say which chromosome "
+                "that is. Rename it X, as with bcftools annotate --rename-chrs; or, for autosomes, leave them out."
+            )
+
+    def whole(self) -> pd.DataFrame:
+        if self.files:
+            rows = sum(file.length * panel.groups // panel.sexes for file, panel, _ in self.files)
+            frame = _frame(_joined(self.parts(), rows))
+            frame.attrs["notes"] = self.notes
+            return frame
+        names, tables, males, k = self.counts
+        parts = self.scanner.of_counts(tables, males, k)
+        first = next(parts)
+        kept = select_columns([*names, *first], self.wanted)
+        computed = ({name: part[name] for name in kept if name in part} for part in chain([first], parts))
+        columns = dict(names.items()) | _joined(computed, len(tables))
+        return pd.DataFrame({name: columns[name] for name in kept}, names.index, copy=False)
+
+
+def _is_path(source: Any) -> TypeGuard[FilePath]:
+    return isinstance(source, str | os.PathLike)
+
+
+def _open(source: Any, stack: ExitStack) -> tuple[Any, list[VariantFile]]:
+    """Either the `count_rows` of ``source``, or the variant files that it names."""
+    listed = isinstance(source, list | tuple) and len(source) > 0 and all(map(_is_path, source))
+    if not listed and not _is_path(source):
+        return count_rows(source), []
+    paths, files = source if listed else [source], []
+    for path in paths:
+        real = stack.enter_context(rereadable(path))
+        if file := open_variants(real):
+            files.append(file)
+            continue
+        if len(paths) > 1:
+            raise InputError(f"{path} is not a VCF, BCF or bed file. Scan a table of counts by itself.")
+        with table_of_genotypes(real) as table:
+            return count_rows(table), []
+    return None, files
+
+
+def _x_range(given: Any, sexes_are_known: bool) -> tuple[int, int] | None:
+    if given is None:
+        return None
+    if np.shape(given) != (2,) or given[0] > given[1] or not sexes_are_known:
+        raise InputError(f"x_range is {given!r}. Give the first and last X-linked position, along with sex=.")
+    return whole_number(given[0], "x_range[0]", minimum=0), whole_number(given[1], "x_range[1]")
+
+
+def _joined(parts: Iterable[Columns], room: int) -> Columns:
+    """Copy each part's numbers, while they are in the processor's cache, into columns that grow if need be."""
+    columns: Columns = {}
+    rows = 0
+    for part in parts:
+        end = rows + len(next(iter(part.values()), ()))
+        room = room if end <= room else 2 * end
+        for name, values in part.items():
+            if isinstance(values, pa.Array):
+                columns.setdefault(name, []).append(values)
+                continue
+            if name not in columns or len(columns[name]) < room:
+                earlier, columns[name] = columns[name][:rows] if rows else (), np.empty(room, values.dtype)
+                columns[name][:rows] = earlier
+            columns[name][rows:end] = values
+        rows = end
+    return {
+        name: pa.chunked_array(own) if isinstance(own, list) else own[:rows] for name, own in columns.items()
+    }
+
+
+def _frame(columns: Columns) -> pd.DataFrame:
+    return pd.DataFrame(
+        {name: own if isinstance(own, np.ndarray) else pd.array(own, "str") for name, own in columns.items()},
+        copy=False,
+    )

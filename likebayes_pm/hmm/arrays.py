@@ -1,0 +1,115 @@
+"""A hidden Markov likelihood as arrays, read off the model's graph."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.core.graphs import (
+    current_values,
+    in_terms_of_values,
+    interpret,
+    random_parents,
+    substitute,
+    unwrap,
+)
+from likebayes_pm.core.ops import KernelOp
+from likebayes_pm.core.protocols import Likelihood
+from likebayes_pm.hmm.emissions.families import Emission, Steps
+from likebayes_pm.hmm.fitting.baum_welch import CHAIN, Estimate
+from likebayes_pm.markov.forward.hidden_chain import HiddenChain
+
+
+def _value(variable: Variable) -> NDArray:
+    """Like `current_values`, but a millisecond sooner for data that only passes through a kernel."""
+    inner = unwrap(variable)
+    if isinstance(inner.owner_op, KernelOp):
+        value = inner.owner.op.run(*map(_value, inner.owner.inputs))[inner.index]
+    else:
+        [value] = current_values([inner])
+    return value.reshape((1,) * (variable.ndim - value.ndim) + value.shape)
+
+
+class ModelArrays:
+    """The data and parameters of one `HiddenMarkov` variable, with some of its data replaced if need be."""
+
+    def __init__(
+        self, likelihood: Likelihood, replacements: Mapping[Variable, Variable] | None = None
+    ) -> None:
+        self.model, self._full_name = likelihood.model, likelihood.named
+        self.emission: Emission = likelihood.rv.owner.op.emission
+        graphs = [likelihood.observed, *likelihood.inputs]
+        if replacements:
+            graphs = substitute(graphs, replacements)
+        self._observed, initial, transition, self._moves, *rest = graphs
+        own, self._known = self.emission.split(rest)
+        self.variables: dict[str, Variable] = dict(zip(CHAIN, (initial, transition), strict=True)) | own
+
+    def variable(self, name: str) -> Any:
+        """The variable that the same call of the factory made under ``name``, or None."""
+        return self.model.named_vars.get(self._full_name(name))
+
+    @cached_property
+    def known(self) -> dict[str, NDArray]:
+        return {name: _value(variable) for name, variable in self._known.items()}
+
+    @cached_property
+    def steps(self) -> Steps:
+        return self.emission.prepare(_value(self._observed), _value(self._moves), self.known)
+
+    @cached_property
+    def seen(self) -> NDArray:
+        """Whether each step has any observation."""
+        values = self.steps.value
+        present = ~np.isnan(values) if values.dtype.kind == "f" else values != -1
+        return present if present.ndim == 1 else present.any(axis=1)
+
+    @cached_property
+    def fixed(self) -> Estimate:
+        """The parameters that no random variable enters."""
+        return {name: _value(v) for name, v in self.variables.items() if not random_parents(self.model, [v])}
+
+    def _draws(self, result: Any, most: int | None) -> dict[str, NDArray]:
+        parents = random_parents(self.model, self.variables.values())
+        return parameter_draws(self.model, result, [rv for rv in parents if rv in self.model.free_RVs], most)
+
+    def count(self, result: Any, most: int | None) -> int:
+        """How many draws `estimates` gives."""
+        return max(map(len, self._draws(result, most).values()), default=1)
+
+    def estimates(self, result: Any, most: int | None) -> Iterator[Estimate]:
+        """The parameters at each of at most ``most`` draws of a result, one draw at a time."""
+        varying = {name: v for name, v in self.variables.items() if name not in self.fixed}
+        draws = self._draws(result, most)
+        plain = all(unwrap(variable) in self.model.free_RVs for variable in varying.values())
+        if not plain:
+            inputs, outputs = in_terms_of_values(self.model, list(varying.values()))
+            function = interpret([v for v in inputs if v.name in draws], outputs)
+        for values in zip(*draws.values(), strict=True) if draws else [()]:
+            point = dict(zip(draws, values, strict=True))
+            if plain:
+                found = [point[unwrap(v).name][(None,) * (v.ndim - unwrap(v).ndim)] for v in varying.values()]
+            else:
+                found = function(*values)
+            yield self.fixed | dict(zip(varying, found, strict=True))
+
+    def own(self, estimate: Estimate) -> Estimate:
+        """The emission's parameters, in their order."""
+        return {name: estimate[name] for name in self.emission.supports}
+
+    def chain(self, estimate: Estimate) -> HiddenChain:
+        return self.emission.chain(
+            self.steps, estimate["initial"], estimate["transition"], self.own(estimate)
+        )
+
+    def viterbi(self, estimate: Estimate) -> tuple[NDArray, float]:
+        return self.emission.viterbi(
+            self.steps, estimate["initial"], estimate["transition"], self.own(estimate)
+        )
+
+    def chains(self, result: Any, most: int | None) -> Iterator[HiddenChain]:
+        return map(self.chain, self.estimates(result, most))

@@ -1,0 +1,215 @@
+"""Starting values for a model's free variables, from a search of its data."""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.distributions.distribution import support_point
+from pytensor.graph import Variable
+
+from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, substitute, unwrap
+from likebayes_pm.core.protocols import Point
+from likebayes_pm.hmm.emissions.priors import VINE, vine_of
+from likebayes_pm.hmm.fitting.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
+from likebayes_pm.hmm.fitting.custom_starts import custom_guesses
+from likebayes_pm.hmm.fitting.search import NEAR, Run, Search
+from likebayes_pm.hmm.fitting.variables import Fitting, bounds_of
+
+_MOST_MAXIMA = 8
+_WIDENINGS = 4  # of a long series' excerpt
+_RANKING = 4  # iterations on all of a long series
+
+
+class Starts:
+    def __init__(self, fitting: Fitting) -> None:
+        self.fitting, self.likelihood = fitting, fitting.likelihood
+        self.model, self.emission = fitting.model, fitting.emission
+        self._priors: dict[tuple[str, ...], Callable[..., list[NDArray]]] = {}
+
+    def find(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+        """The best maxima that a search finds: each once, or in turn until there are ``count``."""
+        em = self.fitting.excerpt
+        states = self.emission.states
+        if self.emission.name == "custom":
+            kept = custom_guesses(self.likelihood, em, rng)[: count or 4 + 2 * states]
+            return [self._labellings(estimate, em)[0] for estimate in kept]
+        guesses = 1 if states == 1 else max(min(6 * states, 30), count or 0)
+        maxima = self._maxima(rng, guesses, thorough=count is None)
+        points = [point for run in maxima[:_MOST_MAXIMA] for point in self._labellings(run.estimate, em)]
+        if count is None and self.fitting.exact is None and em.symmetric:
+            points += map(self._complete, self._exchanged(maxima[0].estimate))
+        return points if count is None else [points[i % len(points)] for i in range(count)]
+
+    def why_no_maximum(self) -> str | None:
+        """The observation onto which a state shrinks, if the search sees that happen."""
+        if "sd" not in self.emission.supports or self.emission.name == "custom":
+            return None
+        search = Search(self.fitting.excerpt, np.random.default_rng(0))
+        search.maxima(6, thorough=False)
+        values = self.likelihood.steps.value.reshape(len(self.likelihood.seen), -1)
+        if search.collapses:
+            estimate, collapsed = search.collapses[0]
+            state = collapsed.argmax()
+            variable = np.argmin(np.atleast_1d(estimate["sd"][state]) / search.least_sd)
+            column = values[:, variable]
+            step = np.nanargmin(abs(column - np.atleast_1d(estimate["mean"][state])[variable]))
+        elif np.nanmax(column := values[:, 0]) == np.nanmin(column):
+            step = np.nanargmin(column)
+        else:
+            return None
+        repeats = int((column == column[step]).sum()) - 1
+        return (
+            f"The likelihood has no regular maximum: a state shrinks onto the value {column[step]:g} at step "
+            f"{step} (counting from 0{f', and at {repeats:,} more' if repeats else ''}), and the likelihood "
+            "grows without limit as its sd goes to 0. If that value is an error or a code for missing data, "
+            "make it NaN. Otherwise give the states one sd, use an emission with heavy tails such as "
+            "pm.StudentT, or use fit_map or sample."
+        )
+
+    def _maxima(self, rng: np.random.Generator, guesses: int, thorough: bool) -> list[Run]:
+        """The search of a short series; or of a long one's excerpt, with the stretches that it fails to explain."""
+        search = Search(self.fitting.excerpt, rng)
+        first = search.maxima(guesses, thorough)
+        if search.collapses:
+            first = search.regular_maxima(first)
+        if search.is_settled(first[0]):
+            return first
+        if not self.fitting.is_long:
+            return search.split_and_merged(first)
+        runs, searched = first, self.fitting.telling
+        leaders: list[Run] = []
+        for _ in range(_WIDENINGS):
+            if len(odd := self.fitting.unexplained(runs[0].estimate, searched)):
+                searched = np.append(searched, odd)
+                search = Search(self.fitting.of_stretches(searched), rng)
+                runs = search.resumed(runs)
+            elif leaders:
+                break
+            leader, runs = runs[0], search.split_and_merged(runs)
+            if runs[0] is leader:
+                break
+            leaders.append(leader)
+        # An excerpt makes too much of rare states, so all the data decide.
+        return Search(self.fitting.whole, rng).resumed([runs[0], *leaders], _RANKING) if leaders else runs
+
+    def _exchanged(self, estimate: Estimate) -> Iterator[Estimate]:
+        """The other order of each pair of states that nearly tie, which a gradient could not cross over to."""
+        if (name := self.fitting.ordered) is None:
+            return
+        estimate = relabelled(estimate, self.emission.order(estimate[name]))
+        key = estimate[name]
+        spread = estimate["sd"].mean() if "sd" in estimate else key.mean()
+        for i in np.flatnonzero(np.diff(key) < 0.1 * spread):
+            order = np.arange(len(key))
+            order[i : i + 2] = i + 1, i
+            yield relabelled(estimate, order) | {name: key}
+
+    def _labellings(self, estimate: Estimate, em: BaumWelch) -> list[Point]:
+        """Starts for the labellings that fit the data equally and are about the best under the priors.
+
+        Priors that treat all states alike give only the increasing one. Priors that barely tell them apart
+        give several, so that chains which cannot move between them are seen to disagree.
+        """
+        varying = [name for name in self.emission.supports if name not in em.fixed]
+        if not varying or not em.symmetric:
+            return [self._complete(estimate)]
+        best = tuple(self.emission.order(estimate[self.fitting.ordered or varying[0]]))
+        point = self._complete(relabelled(estimate, np.array(best)))
+        names = [name for name in point if not _alike(self.model[name])]
+        if self.fitting.ordered or not names:
+            return [point]
+        density, found = self._log_prior(tuple(names)), {}
+
+        def height(order: tuple) -> float:
+            if order not in found:
+                point = self._complete(relabelled(estimate, np.array(order)))
+                [log] = density(*(point[name] for name in names))
+                found[order] = round(float(np.nan_to_num(log, nan=-np.inf)), 6), point
+            return found[order][0]
+
+        # Swap pairs of states for as long as that helps. The first of equals stays.
+        while (better := max([best, *_swaps(best)], key=height)) != best:
+            best = better
+        near = {log: point for log, point in reversed(found.values()) if log > height(best) - NEAR}
+        return [near[log] for log in sorted(near, reverse=True)] or [point]
+
+    def _log_prior(self, names: tuple[str, ...]) -> Callable[..., list[NDArray]]:
+        """The log prior of these variables, with those above them in a hierarchy at their centres."""
+        if names not in self._priors:
+            values = [self.model[name].type() for name in names]
+            terms = [
+                pm.logp(self.model[n], v, warn_rvs=False).sum() for n, v in zip(names, values, strict=True)
+            ]
+            total = sum(terms)
+            centred: set[Variable] = set()
+            while parents := random_parents(self.model, [total]):
+                # Some centres mention their own variable, for its shape. Any value will do there.
+                centres = {
+                    rv: pt.constant(np.zeros(shape_of(rv))) if rv in centred else support_point(rv)
+                    for rv in parents
+                }
+                [total] = substitute(
+                    [total],
+                    {rv: rv.type.filter_variable(v.astype(rv.dtype), True) for rv, v in centres.items()},
+                )
+                centred.update(parents)
+            self._priors[names] = interpret(values, [total], stable=True)
+        return self._priors[names]
+
+    def _complete(self, estimate: Estimate) -> Point:
+        """A start for the model's own variables, inside their priors, from one for the simpler model."""
+        estimate = dict(estimate)
+        if "symbol_probs" in estimate:
+            estimate["symbol_probs"] = (
+                0.9999 * estimate["symbol_probs"] + 0.0001 / estimate["symbol_probs"].shape[-1]
+            )
+        point = self.fitting.point(estimate)
+        for name, rv in self.fitting.free.items():
+            if name not in CHAIN:
+                point[rv.name] = _inside(point[rv.name], bounds_of(rv), name == self.fitting.ordered)
+        vine, rates = self.likelihood.variable(VINE), self.likelihood.variable("switch_rates")
+        if vine in self.model.free_RVs:
+            point[vine.name] = vine_of(estimate["correlation"])
+        if (
+            rates in self.model.free_RVs
+            and (scale := self.likelihood.variable("switch_rates_prior_mean")) is not None
+        ):
+            changes = estimate["transition"][0][~np.eye(len(self.fitting.mask), dtype=bool)]
+            if len(changes) == self.fitting.shape(rates)[-1]:
+                point[rates.name] = changes * (len(self.fitting.mask) - 1) * current_values([scale])[0]
+        return {
+            name: np.broadcast_to(v, self.fitting.shape(self.model[name])).copy() for name, v in point.items()
+        }
+
+
+def _swaps(order: tuple) -> Iterator[tuple]:
+    for i, j in combinations(range(len(order)), 2):
+        yield (*order[:i], order[j], *order[i + 1 : j], order[i], *order[j + 1 :])
+
+
+def _alike(rv: Variable) -> bool:
+    """Whether a prior has scalar parameters, so that it cannot prefer one state to another."""
+    op = rv.owner.op
+    return (
+        hasattr(op, "signature")
+        and op.signature is not None
+        and all(unwrap(p).ndim == 0 for p in op.dist_params(rv.owner))
+    )
+
+
+def _inside(values: NDArray, bounds: tuple[float, float] | None, increasing: bool) -> NDArray:
+    """Values strictly within ``bounds``, and strictly increasing if they must be."""
+    lower, upper = bounds or (-np.inf, np.inf)
+    margin = 1e-4 * min(upper - lower, np.nanmax(abs(values), initial=0) or 1.0)
+    values = np.nan_to_num(values, nan=margin)
+    rank = np.arange(len(values)) if increasing else 0
+    low, high = lower + margin * (1 + rank), upper - margin * (1 + np.max(rank) - rank)
+    values = np.where(values <= lower, low, np.where(values >= upper, high, values))
+    if increasing and not (np.diff(values) > 0).all():
+        # A step that suits their spread, since an offset can dwarf it.
+        step = 1e-7 * min(np.ptp(values), 1e4 * margin)
+        values = np.sort(values) + max(step, 4 * np.spacing(abs(values).max()), 1e-300) * rank
+    return values

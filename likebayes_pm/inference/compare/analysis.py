@@ -1,0 +1,252 @@
+"""Every route on one model, in one call."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from likebayes_pm.core.draws import parameter_draws
+from likebayes_pm.core.errors import LikebayesError, ModelError, ReliabilityWarning, listing
+from likebayes_pm.core.options import route
+from likebayes_pm.core.result import Result, live_field
+from likebayes_pm.core.seeds import RandomSeed, resolve_seed
+from likebayes_pm.inference.compare.loo import loo
+from likebayes_pm.inference.compare.predictive_check import check_problems, routine_check
+from likebayes_pm.inference.display import Displayed, Table
+from likebayes_pm.inference.evidence.marginal_likelihood import Evidence, evidence, method_named
+from likebayes_pm.inference.model.circular import angle_names, circular_mean, nearest_turn
+from likebayes_pm.inference.model.data_signature import DataSignature, data_signature
+from likebayes_pm.inference.model.pointwise import ambiguous_units_note
+from likebayes_pm.inference.model.prior_mass import require_proper
+from likebayes_pm.inference.model.provenance import Provenance, provenance
+from likebayes_pm.inference.model.roles import require_split
+from likebayes_pm.inference.model.workspace import workspace
+from likebayes_pm.inference.optimise.fit import Fit
+from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
+from likebayes_pm.inference.sampling.diagnostics import Diagnostics, diagnose
+from likebayes_pm.inference.sampling.label_switching import (
+    declared_symmetries,
+    find_symmetries,
+    labelled_like,
+)
+from likebayes_pm.inference.sampling.sample import sample
+from likebayes_pm.inference.summaries import entries, summary
+
+TOLERANCE = 0.015
+
+type OnStage = Callable[[str], None] | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Analysis(Displayed, Result):
+    """One model's ML fit, posterior, evidence and LOO. A part that does not apply is None; ``notes`` says why."""
+
+    fit: Fit | None
+    posterior: xr.DataTree | None
+    """None if every parameter is fixed, or before sampling."""
+    evidence: Evidence | None
+    """None while the analysis is unfinished."""
+    loo: Any
+    diagnostics: Diagnostics | None
+    data_signature: DataSignature
+    provenance: Provenance
+    notes: tuple[str, ...] = ()
+    check: pd.DataFrame | None = None
+    """The table of a `predictive_check`, where the data can be simulated."""
+    model: pm.Model | None = live_field()
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """A phrase for each diagnostic that failed."""
+        problems = list(self.diagnostics.problems if self.diagnostics else ())
+        if self.evidence is not None and not self.evidence.reliable:
+            problems.append(
+                f"the evidence is {'an approximation' if self.evidence.approximate else 'not reliable'}"
+            )
+        if self.fit is not None:
+            problems += [f"in the ML fit, {doubt}" for doubt in self.fit.doubts]
+        if self.loo is not None and self.loo.warning:
+            count = int((self.loo.pareto_k > self.loo.good_k).sum())
+            problems.append(f"LOO is unreliable for {count} of its terms")
+        return (*problems, *check_problems(self.check))
+
+    @property
+    def ml_estimates(self) -> xr.Dataset:
+        """The ML estimates to show beside the posterior.
+
+        An undetermined one is NaN, and an angle lies within π of its posterior mean.
+        """
+        estimates = xr.Dataset() if self.fit is None else self.fit.reported.copy()
+        if self.posterior is not None:
+            for name in set(angle_names(self.posterior)).intersection(estimates):
+                centre = circular_mean(self.posterior["posterior"].dataset[name])
+                estimates[name] = xr.apply_ufunc(nearest_turn, estimates[name], centre)
+        return estimates
+
+    @property
+    def latent_note(self) -> str:
+        """A sentence on the variables that the ML fit integrated out, if there are any."""
+        if self.fit is None or not self.fit.integrated:
+            return ""
+        return f"The ML fit integrates out {listing(self.fit.integrated)}, and shows their conditional modes."
+
+    @route
+    def summary(self, var_names: Sequence[str] | None = None, prob: float = 0.95, **options: Any) -> Table:
+        """The ML estimate beside the posterior mean, credible interval, ESS and R-hat."""
+        if self.posterior is None:
+            return Table()
+        table = Table(summary(self.posterior, var_names, prob=prob, **options))
+        table = table.drop(columns=["ess_tail", "mcse_mean", "mcse_sd"], errors="ignore")
+        if self.fit is not None:
+            estimates = entries(self.ml_estimates)
+            table.insert(0, "ml", estimates[~estimates.index.duplicated()].reindex(table.index))
+        return table
+
+    def _display(self) -> tuple[list[str], Table]:
+        lines = [self.evidence._display()[0][0] if self.evidence else "No evidence"]
+        lines += [f"Maximum log-likelihood {self.fit.log_likelihood:.4f}"] if self.fit else []
+        lines += [self.latent_note] if self.latent_note else []
+        return [*lines, *self.notes, *(f"Warning: {problem}." for problem in self.problems)], self.summary()
+
+
+def check_comparable(model: pm.Model, evidence_method: str) -> DataSignature:
+    """Make, before any long work, the checks that would stop an analysis."""
+    workspace(model)
+    require_split(model)
+    if method_named("evidence_method", evidence_method) != "bic":
+        require_proper(model)
+    return data_signature(model)
+
+
+@route
+def analyse(
+    model: pm.Model,
+    *,
+    random_seed: RandomSeed = None,
+    evidence_method: str = "auto",
+    tolerance: float = TOLERANCE,
+    cores: int | None = None,
+    on_stage: Callable[[str], None] | None = None,
+    **sampling: Any,
+) -> Analysis:
+    """Fit by maximum likelihood, sample the posterior, and compute the evidence, LOO and a predictive check.
+
+    Parameters
+    ----------
+    evidence_method, tolerance
+        The ``method`` and ``tolerance`` of `evidence`.
+    on_stage
+        Called with a few words as each stage begins, for a progress display.
+    **sampling
+        For `sample`: ``draws``, ``tune``, ``chains``, ``progressbar`` and so on.
+
+    Returns
+    -------
+    Analysis
+        Failed diagnostics raise no warning here; they are in its ``problems``.
+    """
+    started = with_fit(model, random_seed, evidence_method, on_stage)
+    sampled = with_posterior(started, on_stage, cores=cores, **sampling)
+    return with_evidence(sampled, on_stage, evidence_method=evidence_method, tolerance=tolerance, cores=cores)
+
+
+@contextmanager
+def _stage(words: str, on_stage: OnStage) -> Iterator[None]:
+    """Announce a stage, and hold back its warnings: they are among the analysis's ``problems``."""
+    if on_stage is not None:
+        on_stage(words)
+    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
+        yield
+
+
+def _optional[T](lacking: str, route: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
+    """The result of a route that a model may refuse, or else a note that says why."""
+    try:
+        return route(), ()
+    except ModelError as error:
+        return None, (f"{lacking}: {error}",)
+
+
+def with_fit(model: pm.Model, random_seed: RandomSeed, evidence_method: str, on_stage: OnStage) -> Analysis:
+    """The first step of `analyse`: the checks and the ML fit."""
+    signature, seed = check_comparable(model, evidence_method), resolve_seed(random_seed)
+    with _stage("maximising the likelihood", on_stage):
+        fit, notes = _optional(
+            "No maximum-likelihood fit, and so no AIC or BIC", lambda: fit_ml(model, random_seed=seed)
+        )
+    if note := ambiguous_units_note(model):
+        notes = (*notes, note)
+    return Analysis(
+        fit=fit,
+        posterior=None,
+        evidence=None,
+        loo=None,
+        diagnostics=None,
+        data_signature=signature,
+        provenance=provenance(model, seed),
+        notes=notes,
+        model=model,
+    )
+
+
+def with_posterior(started: Analysis, on_stage: OnStage, **sampling: Any) -> Analysis:
+    """The second step, unless it is done or every parameter is fixed."""
+    model: pm.Model = started.model
+    if started.posterior is not None or not model.free_RVs:
+        return started
+    # The pointwise terms would be most of a saved analysis, and `loo` makes its own.
+    settings: dict[str, Any] = {"log_likelihood": False} | sampling
+    with _stage("sampling the posterior", on_stage):
+        posterior = sample(model, random_seed=started.provenance.random_seed, **settings)
+        sampled = replace(started, posterior=posterior, diagnostics=diagnose(posterior))
+        return _with_one_labelling(sampled, posterior)
+
+
+def _with_one_labelling(analysis: Analysis, posterior: xr.DataTree) -> Analysis:
+    """Move the ML fit of a hand-written mixture to the labelling in which the posterior was drawn."""
+    fit, model = analysis.fit, analysis.model
+    if fit is None or posterior.attrs.get("method") not in ("nuts", "smc"):
+        return analysis
+    if declared_symmetries(model, target := workspace(model).target()):  # a family orders its own states
+        return analysis
+    draws = parameter_draws(model, posterior)
+    start = labelled_like(find_symmetries(model, target), fit.point, draws)
+    if all(np.array_equal(start[name], fit.point[name], equal_nan=True) for name in start):
+        return analysis
+    try:
+        moved = fit_ml(model, starts=start)
+    except LikebayesError:
+        note = "The ML estimates list the exchangeable components in another order than the posterior."
+        return replace(analysis, notes=(*analysis.notes, note))
+    if "agreeing starts" in fit.computed:  # the record of the search stays that of the first fit
+        moved.computed["agreeing starts"] = fit.computed["agreeing starts"]
+    return replace(analysis, fit=replace(moved, maxima=fit.maxima, provenance=fit.provenance))
+
+
+def with_evidence(
+    started: Analysis,
+    on_stage: OnStage,
+    *,
+    evidence_method: str = "auto",
+    tolerance: float = TOLERANCE,
+    cores: int | None = None,
+) -> Analysis:
+    """The last step: the evidence, LOO and a predictive check."""
+    model, posterior, seed = started.model, started.posterior, started.provenance.random_seed or 0
+    with _stage("estimating the evidence", on_stage):
+        found = evidence(
+            model, posterior, evidence_method, tolerance=tolerance, random_seed=seed, cores=cores
+        )
+    with _stage("cross-validating", on_stage):
+        accuracy, notes = _optional("No LOO", lambda: loo(model, posterior))
+    check = None
+    # A user's distribution may have no simulator, or a broken one. The report tries again and says why.
+    with suppress(Exception):
+        check = routine_check(model, posterior, seed)
+    return replace(started, evidence=found, loo=accuracy, check=check, notes=(*started.notes, *notes))

@@ -1,0 +1,215 @@
+"""Leave-one-out cross-validation over the units that each likelihood declares."""
+
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+
+from likebayes_pm.core.draws import count_draws, parameter_draws
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
+from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import Point
+from likebayes_pm.core.seeds import RandomSeed
+from likebayes_pm.inference.compare.unreached import unreached_units
+from likebayes_pm.inference.evidence.given_draws import MIN_DRAWS, as_posterior, require_own_posterior
+from likebayes_pm.inference.model.pointwise import (
+    Units,
+    ambiguous_units_note,
+    count_units,
+    group_by_unit,
+    grouped_terms,
+    pointwise_terms,
+    units,
+)
+from likebayes_pm.inference.model.roles import imputed_jointly, require_split, role
+from likebayes_pm.inference.sampling.diagnostics import relative_efficiency
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
+
+_MOST_STORED = 2 * 10**7
+_MOST_COMPUTED = 6 * 10**7
+_AT_ONCE = 2**21
+_FEWEST_DRAWS = 400
+_MOST_LISTED = 10**6
+
+
+def stored_terms(model: pm.Model, draws: Point, shape: tuple[int, int]) -> xr.Dataset | None:
+    """The ``log_likelihood`` group, with one term for each unit; None if it would be too large."""
+    if any(role(model, term) is None for term in model.potentials) or imputed_jointly(model):
+        return None
+    parts = units(model)
+    if (
+        not parts
+        or sum(max(p.counts.size, p.counts.sum()) for p in parts) * shape[0] * shape[1] > _MOST_STORED
+    ):
+        return None
+    terms = pointwise_terms(model, draws)
+    arrays = {part.name: _by_unit(model, part, terms[part.name], shape) for part in parts}
+    return xr.Dataset(arrays, {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])})
+
+
+def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int]) -> xr.DataArray:
+    # A unit without data, such as a column of gaps, has probability 1 in every draw, and az.loo rejects that.
+    counts = np.where((terms == 0).all(axis=0), 0, part.counts)
+    attrs = {"unit": part.unit}
+    labels = {
+        d: list(c)
+        for d, n in zip(part.dims, counts.shape, strict=True)
+        if (c := model.coords.get(d)) and len(c) == n
+    }
+    if (counts == 1).all():
+        return xr.DataArray(
+            terms.reshape(*shape, *counts.shape), labels, ("chain", "draw", *part.dims), attrs=attrs
+        )
+    which = np.repeat(np.arange(counts.size), counts.ravel())
+    dim = f"{part.name}_{part.unit.replace(' ', '_')}"
+    kept = (
+        np.array(labels[part.dims[0]])[which]
+        if counts.ndim == 1 and labels and counts.max() == 1
+        else np.arange(len(which))
+    )
+    values = terms.reshape(*shape, -1)[..., which]
+    return xr.DataArray(values, {dim: kept}, ("chain", "draw", dim), attrs=attrs)
+
+
+@route
+def loo(
+    model: pm.Model,
+    posterior: xr.DataTree | None = None,
+    *,
+    random_seed: RandomSeed = None,
+    cores: int | None = None,
+) -> "ELPDData":
+    """Leave-one-out predictive accuracy, by ArviZ's Pareto-smoothed importance sampling.
+
+    The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
+    alignment, a row, or one step of a hidden chain given all the others. It names the dimension of the
+    result's ``elpd_i``. Observed variables along the same named dimensions are one
+    row; others are pooled, with a warning if they may be of the same rows. A long sample is thinned to keep
+    at most 60 million terms in memory.
+
+    Parameters
+    ----------
+    posterior
+        Draws from any sampler. They are checked against the model's density, and refused if they are not of
+        its posterior. By default `sample` makes them, with ``random_seed`` and ``cores``.
+    """
+    from arviz_stats.utils import ELPDDataLOO
+
+    from likebayes_pm.inference.sampling.sample import sample  # which imports this module
+
+    require_split(model)
+    if names := [rv.name for rv in imputed_jointly(model)]:
+        raise ModelError(
+            f"LOO would have to integrate out {listing(names)}. Drop the incomplete rows, or use evidence."
+        )
+    parts = units(model)
+    groups = group_by_unit(model, parts)
+    counts = np.concatenate([group[0].counts.ravel() for group in groups])
+    total, unit = count_units(model, parts)
+    if total < 2:
+        raise ModelError(
+            f"The data are a single {unit}, so none can be left out. Compare by evidence instead."
+        )
+    if posterior is not None:
+        posterior = as_posterior(model, posterior)
+        require_own_posterior(model, posterior)
+    elif model.free_RVs:
+        posterior = sample(
+            model, random_seed=random_seed, cores=cores, progressbar=False, log_likelihood=False
+        )
+    else:
+        posterior = xr.DataTree.from_dict({"posterior": xr.Dataset(coords={"chain": [0], "draw": [0]})})
+    dataset = posterior["posterior"].to_dataset()
+    stride = -(-dataset.sizes["chain"] * dataset.sizes["draw"] * len(counts) // _MOST_COMPUTED)
+    dataset = dataset.isel(draw=slice(None, None, stride))
+    shape = dataset.sizes["chain"], dataset.sizes["draw"]
+    if stride > 1 and shape[0] * shape[1] < _FEWEST_DRAWS:
+        raise ModelError(
+            f"LOO handles up to {_MOST_COMPUTED // _FEWEST_DRAWS:,} terms, and this model has {len(counts):,}. "
+            "Compare by evidence or BIC, or score held-out data with lb.score."
+        )
+    draws, efficiency = parameter_draws(model, dataset), relative_efficiency(dataset)
+    size, step = count_draws(draws), max(1, _AT_ONCE // len(counts))
+    blocks, which = _distinct(
+        grouped_terms(model, groups, {name: values[i : i + step] for name, values in draws.items()})
+        for i in range(0, size, step)
+    )
+    columns = (
+        np.concatenate([block[:, places[i]] for block, places in blocks]) for i in range(which.max() + 1)
+    )
+    found = [(*_leave_out(column, efficiency), column.min()) for column in columns]
+    elpd, fitted, pareto_k, lowest = np.array(found)[which].T
+    counts, good_k = counts[counts > 0], min(1 - 1 / np.log10(max(size, 100)), 0.7)
+    if model.free_RVs and size < MIN_DRAWS:
+        pareto_k = np.full_like(pareto_k, np.inf)
+    else:
+        with np.errstate(all="ignore"):
+            unreached = unreached_units(model, groups, draws, counts, lowest)
+        if unreached.any():
+            pareto_k[unreached] = np.inf
+            warn(
+                f"LOO is too high: without one {unit}, the parameters can take values that no draw has. That was "
+                f"found for {counted(int(unreached.sum()), 'term')}, now with an infinite Pareto k. Sum out any "
+                "discrete latent variable, refit without each such term, or compare by evidence.",
+                ReliabilityWarning,
+            )
+    if note := ambiguous_units_note(model):
+        warn(note, ReliabilityWarning)
+
+    estimate = float(counts @ elpd)
+    listed = counts if total <= _MOST_LISTED else 1
+    return ELPDDataLOO(
+        elpd=estimate,
+        se=float(np.sqrt(counts @ (elpd - estimate / total) ** 2 * total / (total - 1))),
+        p=float(counts @ (fitted - elpd)),
+        n_samples=size,
+        n_data_points=total,
+        scale="log",
+        warning=bool((pareto_k > good_k).any()),
+        good_k=float(good_k),
+        elpd_i=xr.DataArray(np.repeat(elpd, listed), dims=unit, name="elpd_i", attrs={"unit": unit}),
+        pareto_k=xr.DataArray(np.repeat(pareto_k, listed), dims=unit, name="pareto_k"),
+    )
+
+
+def _leave_out(terms: NDArray, efficiency: float) -> tuple[float, float, float]:
+    """One unit's log predictive density without it and with it, and the Pareto shape of its weights."""
+    from arviz_stats.base import array_stats
+
+    if terms.min() == terms.max():
+        return terms[0], terms[0], 0.0
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        try:
+            weights, shape = array_stats.psislw(terms, r_eff=efficiency)
+        except (ValueError, IndexError):
+            weights, shape = terms, np.nan
+        if np.isnan(shape):  # too few draws, or a tail of weights that are tied or have underflowed
+            weights = -terms - _log_sum(-terms)
+            shape = 0.0 if len(terms) >= 30 and weights.max() < np.log(0.1) else np.inf
+        return _log_sum(weights + terms), _log_sum(terms) - np.log(len(terms)), float(shape)
+
+
+def _log_sum(logs: NDArray) -> float:
+    return float(logs.max() + np.log(np.exp(logs - logs.max()).sum()))
+
+
+def _distinct(blocks: Iterable[NDArray]) -> tuple[list[tuple[NDArray, NDArray]], NDArray]:
+    """Keep one of each set of equal columns in a matrix that arrives a block of rows at a time.
+
+    Units with the same data have the same terms. Returns each block's kept columns with the place there of
+    every distinct column, and which of the distinct columns each unit has.
+    """
+    kept: list[tuple[NDArray, NDArray]] = []
+    first = which = np.zeros(0, dtype=int)
+    for block in blocks:
+        if not kept or (len(first) < len(which) and (block != block.take(first[which], axis=1)).any()):
+            keys = np.column_stack([block[0], block[-1], block.sum(axis=0), *[which] * bool(kept)])
+            _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        kept.append((block.take(first, axis=1), which))
+    return [(block, then[first]) for block, then in kept], which

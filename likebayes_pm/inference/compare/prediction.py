@@ -1,0 +1,154 @@
+"""New data under a fit or a posterior: scoring it and predicting it."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.draws import count_draws, labelled, parameter_draws, require_room
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
+from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import Likelihood, Point
+from likebayes_pm.core.result import Result
+from likebayes_pm.core.seeds import RandomSeed, resolve_seed
+from likebayes_pm.inference.display import Displayed
+from likebayes_pm.inference.model.new_data import with_data
+from likebayes_pm.inference.model.pointwise import count_units, pointwise_terms, total_log_likelihood, units
+from likebayes_pm.inference.model.roles import likelihood_potentials, require_split
+from likebayes_pm.inference.model.simulation import predictive_draws
+from likebayes_pm.inference.model.workspace import workspace
+
+_OVERHEAD = 50  # what each simulation costs in memory beyond its values, in numbers
+
+
+def _check_sizes(model: pm.Model, draws: Point) -> None:
+    for name, values in draws.items():
+        if (shape := workspace(model).shape(name)) != values.shape[1:]:
+            raise ModelError(
+                f"With this data {name} would have shape {shape}, and the result has {values.shape[1:]}. Each new "
+                "group would need a parameter of its own; give data for the groups that were fitted."
+            )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Score(Displayed, Result):
+    """How well a fit or a posterior predicts some data."""
+
+    log_density: float
+    """The log probability of all the data together, averaged over the posterior."""
+    elpd: float
+    """The sum of the units' own log predictive densities, on the scale of `loo`."""
+    pointwise: xr.Dataset
+    """Those densities; for a table of counts, that of one unit of each kind."""
+    n_units: int
+    unit: str
+
+    def _display(self) -> tuple[list[str], None]:
+        return [
+            f"Log predictive density {self.log_density:.4f}",
+            f"elpd {self.elpd:.4f} over {counted(self.n_units, self.unit)}",
+        ], None
+
+
+@route
+def score(
+    model: pm.Model, result: Any, data: Any = None, *, observed: str | None = None, **more: Any
+) -> Score:
+    """The log predictive density of new data, of any size, under a fit or a posterior of ``model``.
+
+    ``data`` and ``more`` are as in `set_data`. The model itself is left as it was.
+    """
+    require_split(model)
+    draws = parameter_draws(model, result, max_draws=4000)
+    with with_data(model, data, observed, more):
+        _check_sizes(model, draws)
+        parts = units(model)
+        count = count_draws(draws)
+        stride = max(1, count * sum(part.counts.size for part in parts) // (5 * 10**7))
+        terms = pointwise_terms(model, {name: values[::stride] for name, values in draws.items()})
+        densities = {part.name: _log_mean(terms[part.name]) for part in parts}
+        dims = {part.name: part.dims for part in parts}
+        sizes = {dim: n for part in parts for dim, n in zip(part.dims, part.counts.shape, strict=True)}
+        coords = {dim: list(c) for dim, n in sizes.items() if (c := model.coords.get(dim)) and len(c) == n}
+        n_units, unit = count_units(model, parts)
+        return Score(
+            log_density=float(_log_mean(total_log_likelihood(model, draws))),
+            elpd=float(
+                sum(part.counts[part.counts > 0] @ densities[part.name][part.counts > 0] for part in parts)
+            ),
+            pointwise=xr.Dataset({name: (dims[name], values) for name, values in densities.items()}, coords),
+            n_units=n_units,
+            unit=unit,
+        )
+
+
+def _log_mean(logs: NDArray) -> NDArray:
+    return np.asarray(logsumexp(logs, axis=0) - np.log(len(logs)))
+
+
+def _numbers_in_a_simulation(model: pm.Model, draws: Point) -> int:
+    simulated = sum(prod(shape_of(rv)) for rv in model.observed_RVs)
+    return simulated + sum(values[0].size for values in draws.values()) + _OVERHEAD
+
+
+def _with_gaps(likelihood: Likelihood) -> NDArray:
+    """The data with NaN for a missing value, which our own distributions store as -1 among whole numbers."""
+    value = likelihood.value
+    coded = isinstance(likelihood.rv.owner.op, SimulatedRV) and value.dtype.kind == "i"
+    return np.where(value == -1, np.nan, value) if coded and (value == -1).any() else value
+
+
+@route
+def predict(
+    model: pm.Model,
+    result: Any = None,
+    data: Any = None,
+    *,
+    draws: int = 1000,
+    random_seed: RandomSeed = None,
+    observed: str | None = None,
+    **more: Any,
+) -> xr.DataTree:
+    """Simulate data under a fit or a posterior, as ArviZ's ``posterior_predictive`` group.
+
+    Without ``data`` the simulations are shaped like the model's own data. With it they take its size, totals
+    and covariates, as in `set_data`, and it becomes the ``observed_data`` group. The model is left as it was.
+    """
+    if not model.observed_RVs:
+        raise ModelError("The model has no observed variable to simulate; a Potential cannot be simulated.")
+    if names := [term.name for term in likelihood_potentials(model)]:
+        warn(
+            f"The simulations leave out {listing(names)}, a Potential in the likelihood, and so any censoring, "
+            "truncation or dependence that it stands for. Write it as a distribution, such as pm.Censored.",
+            ReliabilityWarning,
+        )
+    rng = np.random.default_rng(resolve_seed(random_seed))
+    values = parameter_draws(model, result)
+    with with_data(model, data, observed, more):
+        _check_sizes(model, values)
+        require_room(whole_number(draws, "draws"), _numbers_in_a_simulation(model, values))
+        # With one simulation for each draw the order is kept, since ArviZ's LOO-PIT pairs them by position.
+        if (available := count_draws(values)) not in (1, draws):
+            chosen = rng.choice(available, draws, replace=draws > available)
+            values = {name: array[chosen] for name, array in values.items()}
+        simulated = predictive_draws(model, values, rng, draws)
+        groups = {
+            "posterior_predictive": labelled(
+                model, {n: v[None] for n, v in simulated.items()}, ("chain", "draw")
+            )
+        }
+        seen = {
+            s.rv.name: _with_gaps(s)
+            for s in likelihoods(model)
+            if s.value.shape == simulated[s.rv.name].shape[1:]
+        }
+        return xr.DataTree.from_dict(groups | ({"observed_data": labelled(model, seen)} if seen else {}))

@@ -1,0 +1,274 @@
+"""Likelihood-ratio and score tests."""
+
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+from numpy.typing import NDArray
+from scipy.special import chdtrc, comb
+
+from likebayes_pm.core.checks import as_numbers, whole_number
+from likebayes_pm.core.draws import labels_of
+from likebayes_pm.core.errors import InputError, ModelError, listing
+from likebayes_pm.core.graphs import interpret
+from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.options import route
+from likebayes_pm.core.parallel import parallel_map
+from likebayes_pm.core.protocols import HiddenStates
+from likebayes_pm.core.result import Result
+from likebayes_pm.core.seeds import RandomSeed, resolve_seed
+from likebayes_pm.inference.display import Displayed
+from likebayes_pm.inference.intervals.bootstrap import simulate_from
+from likebayes_pm.inference.intervals.null_distributions import (
+    SLACK,
+    PermutedGains,
+    count_boundaries,
+    group_test,
+)
+from likebayes_pm.inference.intervals.profile import Profile
+from likebayes_pm.inference.model.data_signature import alignment_offsets
+from likebayes_pm.inference.model.new_data import set_data
+from likebayes_pm.inference.model.terms import total
+from likebayes_pm.inference.optimise.fit import Fit, warn_of
+from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
+from likebayes_pm.inference.optimise.multistart import maximise
+from likebayes_pm.inference.optimise.starts import starting_points
+
+_BATCH = 10
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class HypothesisTest(Displayed, Result):
+    name: str
+    statistic: float
+    df: int
+    p_value: float
+    null_distribution: str
+    """What the statistic was referred to."""
+    p_value_se: float = 0.0
+    """The simulation error of a bootstrap p-value."""
+    replicates: NDArray | None = None
+    """The statistics of a parametric bootstrap."""
+    doubts: tuple[str, ...] = ()
+    """The doubts about the fits behind the test, as far as they were recorded."""
+
+    def _display(self) -> tuple[list[str], None]:
+        error = f" ± {self.p_value_se:.2g}" if self.p_value_se else ""
+        outcome = f"{self.name}: statistic {self.statistic:.4f}, df {self.df}, p = {self.p_value:.4g}{error}"
+        notes = [f"Note: {doubt}." for doubt in self.doubts]
+        return [outcome, f"Null distribution: {self.null_distribution}", *notes], None
+
+
+def _ml_fit(given: Fit | pm.Model, what: str) -> Fit:
+    fit = given if isinstance(given, Fit) else fit_ml(given)
+    if fit.kind != "ml":
+        raise InputError(f"{what} is a MAP fit. This test needs the result of fit_ml, or the model itself.")
+    fit.seek_flat_directions()
+    return fit
+
+
+@route
+def likelihood_ratio_test(
+    null: Fit | pm.Model,
+    alternative: Fit | pm.Model,
+    *,
+    method: Literal["auto", "chi2", "bootstrap", "permutation"] = "auto",
+    boundary: int | None = None,
+    replicates: int = 199,
+    random_seed: RandomSeed = None,
+    cores: int | None = None,
+    client: Any = None,
+) -> HypothesisTest:
+    """Test a model against a richer one that contains it. Each is a model or its ML fit.
+
+    Parameters
+    ----------
+    method
+        ``"chi2"`` refers twice the gain in log-likelihood to a chi-square. ``"bootstrap"`` simulates its
+        distribution under the null fit, and suits non-nested models too. ``"auto"`` takes the bootstrap when
+        the alternative has more hidden states or components, where the chi-square is wrong.
+        ``"permutation"`` shuffles the group labels, where the alternative divides the rows of a
+        Dirichlet-multinomial into more groups; ``"auto"`` takes it there, or the bootstrap if the rows are few.
+    boundary
+        How many of the extra parameters the null puts on the edge of their range, such as a variance of 0.
+        The null distribution is then Self and Liang's (1987) mixture of chi-squares, which is exact for one
+        such parameter and treats several as independent. By default they are detected.
+    replicates, random_seed, cores, client
+        For the bootstrap or the permutations.
+    """
+    count = whole_number(replicates, "replicates")
+    small, large = _ml_fit(null, "null"), _ml_fit(alternative, "alternative")
+    offsets = alignment_offsets({"null": small.data_signature, "alternative": large.data_signature})
+    shift = offsets["alternative"] - offsets["null"]
+    gain, df = large.log_likelihood - small.log_likelihood + shift, large.n_parameters - small.n_parameters
+    if method != "bootstrap":
+        _require_nested(gain, df)
+    doubts = (
+        *(f"in the null, {doubt}" for doubt in small.doubts),
+        *(f"in the alternative, {doubt}" for doubt in large.doubts),
+    )
+    warn_of(doubts, "This test")
+    if (simulation := _simulation(method, small, large)) is not None:
+        seed = resolve_seed(random_seed)
+        tasks = [(min(_BATCH, count - first), [seed, first]) for first in range(0, count, _BATCH)]
+        drawn = 2 * np.concatenate(parallel_map(simulation, tasks, cores, client))
+        p_value = (1 + np.sum(drawn >= 2 * (gain - 1e-5))) / (1 + len(drawn))
+        return HypothesisTest(
+            name="Likelihood-ratio test",
+            statistic=2 * gain,
+            df=df,
+            p_value=float(p_value),
+            null_distribution=(
+                f"{len(drawn)} permutations of the group labels"
+                if isinstance(simulation, PermutedGains)
+                else f"parametric bootstrap, {len(drawn)} replicates"
+            ),
+            p_value_se=float(np.sqrt(p_value * (1 - p_value) / (1 + len(drawn)))),
+            replicates=drawn,
+            doubts=doubts,
+        )
+    if boundary is None:
+        boundary = min(df, count_boundaries(small, large, small.log_likelihood - shift))
+    edges = np.arange(whole_number(boundary, "boundary", minimum=0, maximum=df) + 1)
+    weights, freedoms = comb(boundary, edges) / 2.0**boundary, df - boundary + edges
+    statistic = 2 * gain if gain > 1e-6 else 0.0
+    tails = np.where(freedoms > 0, chdtrc(np.maximum(freedoms, 1), statistic), statistic == 0)
+    mixture = " + ".join(f"{w:g} chi-square({k})" for w, k in zip(weights, freedoms, strict=True))
+    return HypothesisTest(
+        name="Likelihood-ratio test",
+        statistic=statistic,
+        df=df,
+        p_value=float(weights @ tails),
+        null_distribution=f"{mixture}, as the null lies on a boundary" if boundary else f"chi-square({df})",
+        doubts=doubts,
+    )
+
+
+def _simulation(method: str, small: Fit, large: Fit) -> "PermutedGains | _NullGains | None":
+    """The task that simulates the null distribution, or None where that is a chi-square."""
+    if method == "chi2":
+        return None
+    groups = None if method == "bootstrap" else group_test(small, large)
+    if groups is not None and (method == "permutation" or groups.has_enough_divisions):
+        return groups
+    if method == "permutation":
+        raise ModelError("The alternative does not divide the null's rows into groups. Use another method.")
+    if method == "bootstrap" or groups is not None or _states(large) > _states(small):
+        return _NullGains(copy(small), copy(large))
+    return None
+
+
+def _require_nested(gain: float, df: int) -> None:
+    if df <= 0:
+        raise InputError(
+            f"The alternative has {-df} fewer parameters than the null; it must have more. Give the simpler model "
+            'first, or use method="bootstrap" or compare for models that are not nested.'
+        )
+    if gain < -SLACK:
+        raise ModelError(
+            f"The alternative fits worse than the null, by {-gain:.3g} log units. Either it does not contain the "
+            "null, or its fit is a local maximum: fit it with more starts, or use compare."
+        )
+
+
+def _states(fit: Fit) -> int:
+    with fit.restored() as work:
+        return sum((each.hidden_states() or 1) - 1 for each in likelihoods(work.model, HiddenStates))
+
+
+@dataclass(frozen=True)
+class _NullGains:
+    """One task: simulate under the null, and find how much the alternative gains on each data set."""
+
+    small: Fit
+    large: Fit
+
+    def __call__(self, task: tuple[int, list[int]]) -> NDArray:
+        count, rng = task[0], np.random.default_rng(task[1])
+        with self.small.restored() as work:
+            if work.model.potentials:
+                raise ModelError('A null model with a Potential cannot be simulated. Use method="chi2".')
+            simulated = list(simulate_from(self.small, work.model, rng, count).values())
+            original = [likelihood.value for likelihood in likelihoods(work.model)]
+        gains = [
+            _refitted(self.large, original, data, rng) - _refitted(self.small, original, data, rng)
+            for data in zip(*simulated, strict=True)
+        ]
+        return np.array([gain for gain in gains if np.isfinite(gain)])
+
+
+def _refitted(
+    fit: Fit, original: list[NDArray], data: tuple[NDArray, ...], rng: np.random.Generator
+) -> float:
+    """The maximum log-likelihood of the model of ``fit``, on data simulated in the form of ``original``."""
+    with fit.restored() as work:
+        own = {likelihood.rv.name: likelihood.value for likelihood in likelihoods(work.model)}
+        if len(own) != len(original) or not all(map(np.array_equal, own.values(), original)):
+            if len(data) > 1 or fit.data_signature.observations != len(data[0]):
+                raise ModelError(
+                    "The two models store their data in different forms, so data simulated under the null cannot "
+                    "be given to the alternative. Build both from the same list of observations."
+                )
+            return fit_ml(set_data(work.model, data[0]), random_seed=rng).log_likelihood
+        replaced = dict(zip(own, data, strict=True))
+        if not fit.point:
+            terms = work.terms
+            total_of = work.keep(
+                "fixed total",
+                lambda: interpret(
+                    list(terms.data.values()), [total(list(terms.likelihood.values()))], stable=True
+                ),
+            )
+            return float(total_of(*data)[0])
+    with fit.summit() as summit:
+        starts = [
+            summit.optimum.x,
+            *(starting_points(summit.model, summit.problem.target, 8, rng)[0] if _states(fit) else []),
+        ]
+        found = maximise(summit.problem.on(replaced), starts)
+    return np.nan if found is None else found.value
+
+
+@route
+def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
+    """Rao's test that some parameters or Deterministics have given values: ``score_test(model, inbreeding=0)``.
+
+    It uses the slope of the log-likelihood and the expected information at the best fit with those values.
+    """
+    if not values:
+        raise InputError("score_test needs the values to test, by name: score_test(model, p=0.5).")
+    fit = _ml_fit(fit, "fit")
+    warn_of(fit.doubts, "This test")
+    with fit.summit() as summit:
+        quantities = [summit.quantity(name) for name in values]
+        targets = [
+            np.broadcast_to(
+                as_numbers(by_label(value, labels_of(summit.model, name), name), name), q.estimate.shape
+            )
+            for (name, value), q in zip(values.items(), quantities, strict=True)
+        ]
+        profile = Profile(summit, lambda points: np.hstack([q.function(points) for q in quantities]))
+        target = profile.compress(np.concatenate([part.ravel() for part in targets]))
+        scale = np.fmax(
+            abs(target - profile.top.values), np.nan_to_num(summit.errors(profile.function), posinf=0)
+        )
+        point = profile.hold(profile.top, target, np.where(scale > 0, scale, 1e-6), precision=1e-7)
+        if point is None or not np.isfinite(point.height):
+            raise InputError(
+                f"The model cannot take those values of {listing(values)}. Give values inside their range."
+            )
+        df = profile.constraints(point)
+        if df == 0:
+            raise ModelError(f"That value of {listing(values)} is on a boundary. Use likelihood_ratio_test.")
+        statistic = profile.score(point)
+    return HypothesisTest(
+        name="Score test",
+        statistic=statistic,
+        df=df,
+        p_value=float(chdtrc(df, statistic)),
+        null_distribution=f"chi-square({df})",
+        doubts=fit.doubts,
+    )

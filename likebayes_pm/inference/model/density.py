@@ -1,0 +1,212 @@
+"""The one compiled function behind every route: a weighted log density and its gradient.
+
+With weights on the likelihood, the prior and the Jacobian, it is the objective of ML and of MAP, the target
+of the sampler, and every tempered density between prior and posterior. Whatever depends on the data alone is
+computed once, outside it, so other data needs no new compilation.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.type import DenseTensorType
+
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.flat_graphs import FlatGraph, flatten
+from likebayes_pm.core.graphs import current_values, interpret, substitute
+from likebayes_pm.core.machine_code import compile_graph
+from likebayes_pm.core.reuse import reuse
+from likebayes_pm.inference.model.simplex import by_kernel
+from likebayes_pm.inference.model.space import Layout, Space, Whitened
+from likebayes_pm.inference.model.terms import total
+from likebayes_pm.inference.native import NativeCall, NativeFunction
+
+_LARGE_CONSTANT = 64  # entries; larger constants become inputs, which keeps them out of the compiled code
+
+
+class Weights(NamedTuple):
+    likelihood: float
+    prior: float
+    jacobian: float
+    latent: float
+    """The density of the variables that the likelihood integrates out."""
+
+
+POSTERIOR = Weights(1.0, 1.0, 1.0, 1.0)
+LIKELIHOOD = Weights(1.0, 0.0, 0.0, 0.0)
+MODE = Weights(1.0, 1.0, 0.0, 1.0)
+
+
+def _data_only(outputs: Sequence[Variable], varying: Sequence[Variable]) -> list[Variable]:
+    """The largest parts of the graph that ``varying`` does not enter, in a reproducible order."""
+    moving = set(varying)
+    waiting = list(outputs)
+    for node in toposort(outputs):
+        if moving.intersection(node.inputs):
+            moving.update(node.outputs)
+            waiting += node.inputs
+    found: dict[Variable, None] = {}
+    for variable in waiting:  # grows while it is read
+        if variable in moving or variable in found:
+            continue
+        dense = isinstance(variable.type, DenseTensorType)
+        if isinstance(variable, Constant):
+            if dense and variable.data.size > _LARGE_CONSTANT:
+                found[variable] = None
+        elif variable.owner is None and not dense:
+            raise ModelError(f"Data of type {variable.type} cannot be a pm.Data here. Pass it as a constant.")
+        elif variable.owner is None or (
+            dense and not isinstance(variable.owner.op, Shape | Shape_i | MakeVector)
+        ):
+            found[variable] = None
+        else:
+            waiting += variable.owner.inputs
+    return list(found)
+
+
+def _weigh(weight: Variable, term: Variable) -> Variable:
+    """A term with weight 0 may be infinite, as the prior is at a boundary that ML reaches."""
+    return pt.switch(pt.eq(weight, 0), 0.0, weight * term)
+
+
+class _Program:
+    """The compiled function of a graph, and the step that computes its data-only inputs."""
+
+    def __init__(
+        self, model: pm.Model, parameters: int, inputs: list[Variable], parts: list[Variable]
+    ) -> None:
+        point, given = inputs[:parameters], inputs[parameters:]
+        parts = [pt.as_tensor(part) for part in rewrite_pregrad(parts)]
+        fixed = _data_only(parts, point)
+        holders = [variable.type() for variable in fixed]
+        parts = substitute(parts, dict(zip(fixed, holders, strict=True)))
+        weights = [pt.dscalar(name) for name in Weights._fields]
+        value = pt.add(*map(_weigh, weights, parts))
+        try:
+            gradients = pt.grad(value, point, disconnected_inputs="ignore")
+        except (NotImplementedError, NullTypeGradError) as error:
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise ModelError(
+                f"This needs the gradient of the model's density, which PyTensor cannot take: {cause}. Write "
+                "that part with differentiable operations, or draw with pm.sample and pass the draws to loo."
+            ) from error
+        output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
+        with model:  # whose check_bounds setting pm.compile reads
+            code = compile_graph([*point, *weights, *holders], [output.astype("float64")])
+        self.__setstate__((NativeFunction(code, parameters), flatten(given, fixed)[0]))
+
+    def __getstate__(self) -> tuple[NativeFunction, FlatGraph]:
+        return self.native, self._data_graph
+
+    def __setstate__(self, state: tuple[NativeFunction, FlatGraph]) -> None:
+        self.native, self._data_graph = state
+        self._given, self._fixed = self._data_graph.variables()
+        self._computed = [variable for variable in self._fixed if variable.owner is not None]
+        checked = any(isinstance(v.owner_op, CheckParameterValue) for v in ancestors(self._computed))
+        self._precompute = interpret(self._given, self._computed, stable=checked) if self._computed else None
+
+    def arrays(self, given: Sequence[NDArray]) -> list[NDArray]:
+        """The function's inputs after the point and the weights."""
+        values = {variable: variable.data for variable in self._fixed if isinstance(variable, Constant)}
+        values |= zip(self._given, given, strict=True)
+        if self._precompute is not None:
+            values |= zip(self._computed, self._precompute(*given), strict=True)
+        return [values[variable] for variable in self._fixed]
+
+
+class Density:
+    """A model's weighted density. Likelihood terms named in ``weighted`` take a weight for each unit."""
+
+    def __init__(
+        self,
+        space: Space,
+        weighted: Mapping[str, Variable],
+        latent: Sequence[str],
+        unit_shape: Callable[[str], tuple[int, ...]],
+    ) -> None:
+        self.space, self._weighted, self._unit_shape = space, list(weighted), unit_shape
+        terms = space.terms
+        unit_weights = {name: pt.tensor(shape=term.type.shape) for name, term in weighted.items()}
+        likelihood = [
+            _weigh(unit_weights[name], weighted[name]) if name in weighted else term
+            for name, term in terms.likelihood.items()
+        ]
+        express, priors, log_jacobians = by_kernel(space)
+        prior = [term for name, term in priors.items() if name not in latent]
+        jacobians = [jacobian for name, jacobian in log_jacobians.items() if name not in latent]
+        hidden = []
+        for (rv, transform), value in zip(space.transforms.items(), space.inputs, strict=True):
+            if isinstance(transform, Whitened):  # density times Jacobian, without inverting the covariance
+                hidden.append(-(value**2 + np.log(2 * np.pi)) / 2)
+            elif rv.name in latent:
+                hidden += [part[rv.name] for part in (priors, log_jacobians) if rv.name in part]
+        parts = express([total(group) for group in (likelihood, prior, jacobians, hidden)])
+        self._program, self._shared = reuse(
+            ("density", len(space.inputs), space.model.check_bounds),
+            [*space.inputs, *terms.data.values(), *unit_weights.values()],
+            parts,
+            partial(_Program, space.model, len(space.inputs)),
+            stored=True,
+        )
+
+    def bind(
+        self,
+        layout: Layout,
+        data: Mapping[str, NDArray] | None = None,
+        unit_weights: Mapping[str, NDArray] | None = None,
+    ) -> "Target":
+        """The density under the model's present data, or with some observed values or weights replaced."""
+        terms, data, chosen = self.space.terms, data or {}, unit_weights or {}
+        given = [
+            data[n] if n in data else current_values([terms.observed[v]])[0] for n, v in terms.data.items()
+        ]
+        given += [chosen[n] if n in chosen else np.ones(self._unit_shape(n)) for n in self._weighted]
+        given += [variable.get_value(borrow=True) for variable in self._shared]
+        return Target(self._program.native, layout, self._program.arrays(given))
+
+
+class Target:
+    """A density with its data: the thing that optimisers and samplers evaluate."""
+
+    def __init__(self, native: NativeFunction, layout: Layout, arrays: Sequence[NDArray]) -> None:
+        self.layout = layout
+        self._native, self._arrays = native, arrays
+        self._calls: dict[Weights, NativeCall] = {}
+
+    @property
+    def data_size(self) -> int:
+        """The number of entries in the longest array of data."""
+        return max((np.size(array) for array in self._arrays), default=1)
+
+    def call(self, weights: Weights) -> NativeCall:
+        if weights not in self._calls:
+            if len(self._calls) > 8:
+                self._calls.clear()
+            self._calls[weights] = self._native.bind(
+                self.layout.shapes, [*map(np.array, weights), *self._arrays]
+            )
+        return self._calls[weights]
+
+    def evaluate(self, points: NDArray, weights: Weights = POSTERIOR) -> tuple[NDArray, NDArray, NDArray]:
+        """For each row of ``points``: the weighted density, the log-likelihood and the density's gradient.
+
+        A value that is undefined comes back as ``-inf``.
+        """
+        values, gradients = self.call(weights)(points)
+        values[np.isnan(values)] = -np.inf
+        return values[:, 0], values[:, 1], gradients
+
+    def raise_errors(self, point: NDArray) -> None:
+        """Evaluate at one point, so that an exception which `evaluate` hides reaches the user."""
+        self.call(POSTERIOR).raise_errors(point)

@@ -1,0 +1,104 @@
+"""Putting other data into a model."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from likebayes_pm.core.checks import as_numbers, refuse_entries
+from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import NewData
+from likebayes_pm.inference.model.workspace import workspace
+
+
+def _read(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]) -> NewData:
+    containers = {variable.name for variable in model.data_vars}
+    if data is None:
+        return NewData(more)
+    found = {likelihood.rv.name: likelihood for likelihood in likelihoods(model)}
+    if isinstance(data, Mapping) and data and set(data) <= containers:
+        return NewData({**data, **more})
+    if observed is None and len(found) != 1:
+        raise InputError(
+            f"The model observes {listing(found)}. Say which the data are for with observed=, or give a mapping "
+            f"from the names of its pm.Data ({listing(containers)}) to values."
+        )
+    return found[choose("observed", observed or next(iter(found)), found)].new_data(data, **more)
+
+
+@route
+def set_data(model: pm.Model, data: Any = None, *, observed: str | None = None, **more: Any) -> pm.Model:
+    """Put other data into a model, with no new compilation. Lengths, totals and labels follow the data.
+
+    For a factory's model, ``data`` takes any form that the factory takes, and ``more`` its other data
+    arguments, such as ``exposure=``. For your own model, give the new observations, and any other ``pm.Data``
+    by name. The priors stay as they are. Returns the model, which is unchanged if the data is refused.
+    """
+    work = workspace(model)
+    new = _read(model, data, observed, more)
+    before = work.snapshot()
+    try:
+        _write(model, new)
+    except Exception:
+        before.apply()
+        raise
+    return model
+
+
+def _write(model: pm.Model, new: NewData) -> None:
+    containers = {variable.name: variable for variable in model.data_vars}
+    lengths = {dim: len(labels) for dim, labels in new.coords.items()}
+    labels = {dim: tuple(values) for dim, values in new.coords.items()}
+    for name, given in new.values.items():
+        container = containers[choose("data", name, containers)]
+        value = np.asarray(given)
+        if value.dtype != container.dtype:
+            value = as_numbers(given, name)
+            if not container.dtype.startswith("float"):
+                cast = value.astype(container.dtype)
+                refuse_entries(
+                    cast != value,
+                    value,
+                    name,
+                    f"The model holds {container.dtype} there; give whole numbers.",
+                )
+        if value.ndim != container.ndim:
+            raise InputError(
+                f"{name} has {value.ndim} axes, and the model's has {container.ndim}. Reshape it."
+            )
+        container.set_value(value.astype(container.dtype, order="C"), borrow=True)
+        axes = given.axes if isinstance(given, pd.Series | pd.DataFrame) else [None] * value.ndim
+        for dim, size, index in zip(model.named_vars_to_dims.get(name, ()), value.shape, axes, strict=False):
+            if dim is not None and lengths.setdefault(dim, size) != size:
+                raise InputError(
+                    f"{name} has {size} entries along {dim}, and other data has {lengths[dim]}. Match them."
+                )
+            if dim is not None and dim not in labels and (old := model.coords[dim]) is not None:
+                labels[dim] = old if len(old) == size else tuple(range(size) if index is None else index)
+    for dim, size in lengths.items():
+        if hasattr(model.dim_lengths[dim], "set_value"):
+            model.dim_lengths[dim].set_value(size)
+    model._coords.update(labels)
+    for name, container in containers.items():
+        for dim, size in zip(
+            model.named_vars_to_dims.get(name, ()), current_values([container])[0].shape, strict=False
+        ):
+            if lengths.get(dim, size) != size:
+                raise InputError(
+                    f"The new data has {lengths[dim]} entries along {dim}, but {name} has {size}. Give {name} too."
+                )
+
+
+@contextmanager
+def with_data(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]) -> Iterator[None]:
+    """`set_data` for the length of a ``with`` block."""
+    with workspace(model).snapshot().restored():
+        if data is not None or more:
+            set_data(model, data, observed=observed, **more)
+        yield

@@ -1,0 +1,165 @@
+"""What a result was computed from: priors, fixed values, data checksum, seed and versions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.type import DenseTensorType, TensorType
+
+from likebayes_pm.core.errors import listing
+from likebayes_pm.core.graphs import current_values, interpret, random_parents, unwrap
+from likebayes_pm.core.result import Result
+from likebayes_pm.core.seeds import checksum
+from likebayes_pm.inference.model.label_order import as_recorded
+from likebayes_pm.inference.model.workspace import workspace
+
+# PyTensor's parameters as PyMC users spell them; "1/" marks a scale that PyMC takes as a rate.
+_SPELLINGS = {
+    "Beta": "alpha beta",
+    "Cauchy": "alpha beta",
+    "Dirichlet": "a",
+    "Exponential": "1/lam",
+    "Gamma": "alpha 1/beta",
+    "HalfCauchy": "beta",
+    "HalfNormal": "- sigma",
+    "InverseGamma": "alpha beta",
+    "LogNormal": "mu sigma",
+    "Normal": "mu sigma",
+    "StudentT": "nu mu sigma",
+    "TruncatedNormal": "mu sigma lower upper",
+    "Uniform": "lower upper",
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Provenance(Result):
+    """The record that a methods section needs."""
+
+    priors: dict[str, str]
+    """Each free variable's prior, as text."""
+    fixed: dict[str, str]
+    """The short ``pm.Data`` values that are not observations: fixed parameters and prior settings."""
+    data_checksum: str
+    """SHA-256 of the observed values."""
+    random_seed: int | None
+    versions: dict[str, str]
+    input_checksums: dict[str, str] = field(default_factory=dict)
+    """A short checksum of every other ``pm.Data``: covariates, exposures, fixed values and prior settings."""
+
+
+def data_checksum(model: pm.Model) -> str:
+    return checksum(current_values([model.rvs_to_values[rv] for rv in model.observed_RVs]))
+
+
+def other_data(model: pm.Model) -> dict[str, NDArray]:
+    """The value of every ``pm.Data`` that does not hold observations."""
+    observed = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
+    others = [variable for variable in model.data_vars if variable not in observed]
+    return {variable.name: value for variable, value in zip(others, current_values(others), strict=True)}
+
+
+def _recorded_data(model: pm.Model) -> dict[str, NDArray]:
+    return {name: as_recorded(model, name, value) for name, value in other_data(model).items()}
+
+
+def _checksums(values: Mapping[str, NDArray]) -> dict[str, str]:
+    return {name: checksum([value])[:12] for name, value in values.items()}
+
+
+def changed_inputs(model: pm.Model, data: str | None, inputs: Mapping[str, str]) -> str:
+    """What in the model differs from a result's recorded checksums, in words; empty if nothing does."""
+    if data not in (None, data_checksum(model)):
+        return "the observations"
+    changed = [
+        name for name, now in _checksums(_recorded_data(model)).items() if inputs.get(name, now) != now
+    ]
+    return listing(changed) if changed else ""
+
+
+@cache
+def versions() -> dict[str, str]:
+    packages = {
+        name: import_module(name).__version__
+        for name in ("likebayes_pm", "pymc", "pytensor", "numba", "numpy")
+    }
+    return packages | {name: version(name) for name in ("arviz", "nutpie")}
+
+
+def provenance(model: pm.Model, random_seed: int | None) -> Provenance:
+    describe = workspace(model).keep("priors", lambda: _PriorText(model))
+    others = _recorded_data(model)
+    return Provenance(
+        priors=describe(),
+        fixed={name: _numbers(v) for name, v in others.items() if v.dtype.kind == "f" and 0 < v.size <= 20},
+        data_checksum=data_checksum(model),
+        random_seed=random_seed,
+        versions=versions(),
+        input_checksums=_checksums(others),
+    )
+
+
+def _numbers(values: NDArray) -> str:
+    if values.size and np.all(values == values.flat[0]):
+        return f"{values.flat[0]:.6g}"
+    text = np.array2string(values.squeeze(), separator=", ", threshold=20, formatter={"all": "{:.6g}".format})
+    return " ".join(text.split())
+
+
+class _PriorText:
+    """Templates for the priors, filled in with the numbers that the model holds when called."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self._model = model
+        self._numbers: list[Variable] = []
+        self._templates = {rv.name: self._distribution(rv) for rv in model.free_RVs}
+        self._evaluate = interpret([], self._numbers) if self._numbers else list
+
+    def __call__(self) -> dict[str, str]:
+        numbers = [_numbers(value) for value in self._evaluate()]
+        return {name: template.format(*numbers) for name, template in self._templates.items()}
+
+    def _distribution(self, rv: Variable) -> str:
+        op = rv.owner.op
+        family = getattr(op, "_print_name", (getattr(op, "name", "Custom"),))[0]
+        if getattr(op, "signature", None) is None:
+            inputs = [v for v in rv.owner.inputs if isinstance(v.type, TensorType)]
+        else:
+            inputs = op.dist_params(rv.owner)
+        names = getattr(op, "parameter_names", _SPELLINGS.get(family, "")).split()
+        if len(names) != len(inputs):
+            names = [""] * len(inputs)
+        arguments = [
+            self._argument(name, value) for name, value in zip(names, inputs, strict=True) if name != "-"
+        ]
+        return f"{_escape(family)}({', '.join(arguments)})"
+
+    def _argument(self, name: str, value: Any) -> str:
+        value = unwrap(value)
+        if name.startswith("1/"):
+            name = name[2:]
+            value = unwrap(value.owner.inputs[0]) if value.owner_op == pt.reciprocal else 1 / value
+        label = f"{name}=" if name else ""
+        if value in self._model.basic_RVs:
+            return label + _escape(value.name)
+        if isinstance(value.owner_op, MeasurableOp):
+            return label + self._distribution(value)
+        if parents := random_parents(self._model, [value]):
+            return label + _escape(f"f({', '.join(parent.name for parent in parents)})")
+        if not isinstance(value.type, DenseTensorType):
+            return f"{label}a sparse matrix"
+        self._numbers.append(value)
+        return f"{label}{{{len(self._numbers) - 1}}}"
+
+
+def _escape(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,124 @@
+"""nutpie's sampler on a `Target`, skipping the several seconds that nutpie spends compiling its wrappers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.collector import importing
+from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.inference.model.density import POSTERIOR, Target, Weights
+from likebayes_pm.inference.native import copy_draw, reject_every_point
+
+_STATISTICS = (
+    "diverging",
+    "energy",
+    "logp",
+    "n_steps",
+    "depth",
+    "maxdepth_reached",
+    "step_size",
+    "mean_tree_accept",
+)
+
+type Start = Callable[[np.random.Generator], NDArray]
+
+
+@dataclass(frozen=True)
+class Chains:
+    points: NDArray
+    """Unconstrained draws, as (chain, draw, coordinate)."""
+    statistics: dict[str, NDArray]
+    tune: int = 0
+
+    @property
+    def flat(self) -> NDArray:
+        return self.points.reshape(-1, self.points.shape[-1])
+
+    @property
+    def divergent_share(self) -> float:
+        return float(self.statistics["diverging"].mean())
+
+
+def among(points: Sequence[NDArray] | NDArray, jitter: float = 0.0) -> Start:
+    """Start each chain at one of ``points``, chosen at random."""
+    return lambda rng: points[int(rng.integers(len(points)))] + rng.uniform(-jitter, jitter, len(points[0]))
+
+
+def run_nuts(
+    target: Target,
+    start: Start,
+    *,
+    draws: int,
+    seed: int,
+    chains: int = 4,
+    tune: int | None = None,
+    cores: int | None = None,
+    weights: Weights = POSTERIOR,
+    progressbar: bool = False,
+    **settings: Any,
+) -> Chains:
+    """Sample the weighted density. ``settings`` go to ``nutpie.sample``."""
+    with importing():
+        import nutpie
+        from nutpie.compile_pymc import CompiledPyMCModel
+
+    call, size = target.call(weights), target.layout.size
+    table = call.first_value_table()
+    compiled = CompiledPyMCModel(
+        compiled_logp_func=call.native.adapter,
+        compiled_expand_func=copy_draw(),
+        initial_point_func=lambda chain_seed: np.array(start(np.random.default_rng(chain_seed)), dtype=float),
+        user_data=table,
+        shared_data={},
+        shared_var_keys={},
+        logp_func=call,  # keeps the data alive
+        expand_func=None,
+        n_expanded=size,
+        shape_info=(["point"], [slice(0, size)], [(size,)]),
+        dims={},
+        _n_dim=size,
+        _shapes={"point": (size,)},
+        _coords={},
+    )
+    sampler = nutpie.sample(
+        compiled,
+        draws=draws,
+        tune=1 if tune == 0 else tune,  # nutpie cannot do without a first step size
+        chains=chains,
+        cores=min(chains, usable_cores(cores)),
+        seed=seed,
+        progress_bar=progressbar,
+        return_raw_trace=True,
+        blocking=False,
+        **settings,
+    )
+    try:
+        trace = sampler.wait()
+    except BaseException:
+        # Cancelling waits for the draws under way, each of up to a thousand evaluations.
+        reject_every_point(table)
+        with suppress(RuntimeError):  # from a chain that had yet to find its start
+            sampler.cancel()
+        raise
+    draw_tables, statistic_tables = trace.get_arrow_trace()
+    points, statistics = [], []
+    for drawn, stats in zip(draw_tables, statistic_tables, strict=True):
+        kept = ~_column(stats, "tuning")
+        points.append(_column(drawn, "point").reshape(-1, size)[kept])
+        statistics.append({name: _column(stats, name)[kept] for name in _STATISTICS})
+    return Chains(
+        np.stack(points),
+        {name: np.stack([s[name] for s in statistics]) for name in _STATISTICS},
+        tune=len(kept) - draws,
+    )
+
+
+def _column(table: Any, name: str) -> NDArray:
+    import pyarrow
+
+    column = pyarrow.array(table.column(name))
+    return (column.flatten() if hasattr(column, "flatten") else column).to_numpy(zero_copy_only=False)

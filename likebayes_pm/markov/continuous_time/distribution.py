@@ -1,0 +1,178 @@
+"""The distributions of a continuous-time chain's states at visits, recorded truly or with error."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp
+from likebayes_pm.markov.continuous_time import kernels
+from likebayes_pm.markov.forward.hidden_chain import draw_from_rows, simulate_path
+from likebayes_pm.markov.forward.ops import forward_terms
+from likebayes_pm.markov.matrices.ops import MatrixExponential
+
+_BISECTIONS = 45
+
+
+class RateMatrices(KernelOp):
+    """From rates, their log-linear effects, covariate patterns and the allowed moves to a Q a pattern."""
+
+    signature = "f8(m),f8(c,m),f8(g,c),i8(k,k)->f8(g,k,k)"
+    differentiable = (0, 1)
+    kernels = Kernels(kernels.rate_matrices, pullback=kernels.rate_matrices_pullback)
+
+
+class PanelTerms(LikelihoodOp):
+    signature = "f8(g,k,k),f8(t,2),i8(t),b1(k)->f8(t)"
+    differentiable = (0,)
+    kernels = Kernels(
+        kernels.terms, pullback=kernels.pullback, total=kernels.total, gradient=kernels.total_and_gradient
+    )
+
+
+def _simulate_visits(
+    rng: np.random.Generator,
+    rates: NDArray,
+    schedule: NDArray,
+    group: NDArray,
+    exact: NDArray,
+    initial: NDArray,
+) -> NDArray:
+    """True states at the scheduled times. An exactly timed arrival moves its visit back to that moment."""
+    first, times = group < 0, schedule[:, 1].copy()
+    gaps = np.where(first, 0, np.diff(times, prepend=0))
+    [steps] = MatrixExponential().run(rates, np.maximum(group, 0), gaps)
+    starts = np.minimum(schedule[:, 0], len(initial) - 1)
+    states = simulate_path(rng, initial, steps, np.where(first, -1 - starts, np.arange(len(group))))
+    arrivals = np.flatnonzero(~first & exact[states] & ~exact[np.roll(states, 1)])
+    before, after = states[arrivals - 1], states[arrivals]
+    goal = rng.random(len(arrivals)) * steps[arrivals, before, after]
+    waits = gaps[arrivals] / 2
+    for halving in range(2, _BISECTIONS if len(arrivals) else 0):
+        [arrived] = MatrixExponential().run(rates, group[arrivals], waits)
+        waits += np.sign(goal - arrived[np.arange(len(waits)), before, after]) * gaps[arrivals] / 2**halving
+    times[arrivals] = times[arrivals - 1] + waits
+    return np.column_stack([states, times])
+
+
+class PanelRV(SimulatedRV):
+    likelihood = "likebayes_pm.markov.continuous_time.likelihood:PanelLikelihood"
+    name = "panel"
+    signature = "(g,k,k),(t,f),(t),(k)->(t,f)"
+    dtype = "float64"
+    _print_name = ("Panel", "\\operatorname{Panel}")
+
+    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
+        rates, schedule, group, exact = parameters
+        return _simulate_visits(rng, rates, schedule, group, exact, np.eye(len(exact)))
+
+    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
+        rates, _, group, exact = parameters
+        return PanelTerms()(rates, value, group, exact)
+
+
+def _typed(*pairs: tuple[Any, str]) -> list[Variable]:
+    return [pt.as_tensor(value).astype(dtype) for value, dtype in pairs]
+
+
+class Panel(pm.Continuous):
+    r"""A continuous-time chain seen at visits, given each subject's first state.
+
+    A value has a row for each visit: the state's code and the time. A visit in state b, a time t after one in
+    state a, contributes :math:`P_{ab}(t)`; or the density :math:`\sum_k P_{ak}(t) Q_{kb}` if b is ``exact``.
+
+    Parameters
+    ----------
+    rates : (pattern, state, state) tensor
+        Rate matrices :math:`Q`.
+    schedule : (visit, 2) tensor
+        A value whose times and first states the simulations keep.
+    group : (visit,) tensor
+        The rate matrix in force since the visit before, or -1 for a subject's first visit.
+    exact : (state,) tensor of booleans
+        The absorbing states whose time of entry is recorded.
+    """
+
+    rv_op = PanelRV()
+
+    @classmethod
+    def dist(cls, rates: Any, schedule: Any, group: Any, exact: Any, **kwargs: Any) -> Variable:
+        inputs = _typed((rates, "float64"), (schedule, "float64"), (group, "int64"), (exact, "bool"))
+        return super().dist(inputs, **kwargs)
+
+
+def hidden_chain(value: Variable, *parameters: Variable) -> list[Variable]:
+    """The first five arguments of `forward_terms` for a `HiddenPanel`, with plain emission probabilities.
+
+    At an exactly timed arrival the hidden state is the one just before it, which emits the rate of arrival.
+    """
+    rates, _, group, exact, misclassification, initial, known = parameters
+    k, here = rates.shape[-1], pt.arange(group.shape[0])
+    first, before = group < 0, pt.maximum(here - 1, 0)
+    recorded, times = value[:, 0].astype("int64"), value[:, 1]
+    states = pt.minimum(pt.maximum(recorded, 0), k - 1)
+    steps = MatrixExponential()(rates, pt.maximum(group, 0), pt.where(first, 0, times - times[before]))
+    emission = pt.concatenate([misclassification.T, pt.eye(k), (rates * exact).mT.reshape((-1, k))])
+    ended = exact[states] & ~first
+    rows = pt.where(
+        ended, pt.where(ended & exact[states[before]], -1, (2 + group) * k + states), known * k + states
+    )
+    moves = pt.where(first, -1 - pt.minimum(states, initial.shape[0] - 1), here)
+    return [initial, steps, emission, pt.where(pt.eq(states, recorded), rows, -2), moves]  # -2 is refused
+
+
+class HiddenPanelRV(SimulatedRV):
+    likelihood = "likebayes_pm.markov.continuous_time.likelihood:HiddenPanelLikelihood"
+    name = "hidden_panel"
+    signature = "(g,k,k),(t,f),(t),(k),(k,k),(n,k),(t)->(t,f)"
+    dtype = "float64"
+    _print_name = ("HiddenPanel", "\\operatorname{HiddenPanel}")
+
+    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
+        rates, schedule, group, exact, misclassification, initial, known = parameters
+        visits = _simulate_visits(rng, rates, schedule, group, exact, initial)
+        recorded = draw_from_rows(rng, misclassification[visits[:, 0].astype(int)])
+        visits[~known, 0] = recorded[~known]
+        return visits
+
+    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
+        initial, steps, emission, rows, moves = hidden_chain(value, *parameters)
+        return forward_terms(initial, steps, emission, rows, moves, log=False)
+
+
+class HiddenPanel(pm.Continuous):
+    """A `Panel` whose states may be recorded wrongly, summed over the true ones.
+
+    Parameters
+    ----------
+    rates, schedule, group, exact
+        As for `Panel`. An ``exact`` state is never confused with another.
+    misclassification : (state, state) tensor
+        The probability of each recorded state (column) given the true one (row).
+    initial : (1, state) or (state, state) tensor
+        The distribution of the first true state: one for all, or one for each first state in ``schedule``.
+    known : (visit,) tensor of booleans
+        The visits recorded without error.
+    """
+
+    rv_op = HiddenPanelRV()
+
+    @classmethod
+    def dist(
+        cls,
+        rates: Any,
+        schedule: Any,
+        group: Any,
+        exact: Any,
+        misclassification: Any,
+        initial: Any,
+        known: Any,
+        **kwargs: Any,
+    ) -> Variable:
+        inputs = _typed((rates, "float64"), (schedule, "float64"), (group, "int64"), (exact, "bool"))
+        inputs += _typed((misclassification, "float64"), (initial, "float64"), (known, "bool"))
+        return super().dist(inputs, **kwargs)

@@ -1,0 +1,231 @@
+"""The factory for continuous-time Markov chains seen at irregular times."""
+
+from collections.abc import Mapping, Sequence
+from itertools import batched
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph import Variable
+
+from likebayes_pm.core.checks import as_numbers, refuse_entries
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.factory.building import building, claim, data, dimension
+from likebayes_pm.core.factory.parameters import Parameter, flat_dirichlet, parameter, refuse_unused
+from likebayes_pm.core.factory.scales import Rate, Spread, data_scale
+from likebayes_pm.core.factory.supports import NONNEGATIVE, REAL, SIMPLEX
+from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.options import route
+from likebayes_pm.markov.allowed_moves import ARROW, allowed_mask, is_mask, move_pairs, stochastic_matrix
+from likebayes_pm.markov.chain import rate_matrix
+from likebayes_pm.markov.chain_analysis import reachable
+from likebayes_pm.markov.continuous_time.distribution import HiddenPanel, Panel, RateMatrices
+from likebayes_pm.markov.continuous_time.visits import Layout, Visits
+
+
+@route
+def ctmc(
+    table: Any,
+    *,
+    subject: Any = "subject",
+    time: Any = "time",
+    state: Any = "state",
+    allowed: Any = None,
+    exact: Any = (),
+    covariates: Any = (),
+    misclassified: Any = None,
+    known: Any = None,
+    states: Sequence[Any] | None = None,
+    rates: Parameter = "free",
+    effects: Parameter = None,
+    misclassification: Parameter = None,
+    initial: Parameter = None,
+    name: str = "",
+) -> pm.Model:
+    r"""A continuous-time Markov chain whose state is seen only at visits.
+
+    .. math:: P(t) = e^{Qt}, \qquad Q_{ab} = q_{ab} \exp\big(\beta_{ab} \cdot (x - \bar x)\big)
+
+    A visit in state b, a time t after one in state a, contributes :math:`P_{ab}(t)`. The likelihood is
+    conditional on each subject's first state, unless ``initial`` is given.
+
+    Parameters
+    ----------
+    table
+        A path or table with a row for each visit, in any order. Rows without a state are left out.
+    subject, time, state
+        Its columns. ``subject`` may list several, and with None all rows belong to one subject. If the times
+        are dates or durations, the unit of time is the day.
+    allowed
+        The moves that can happen in an instant: from-to pairs, or a boolean matrix. By default, all.
+    exact
+        Absorbing states, such as death, whose time is the moment of entry rather than of a visit.
+    covariates
+        Columns :math:`x` that scale the rates; the values at a visit hold until the next. A text column is
+        a category, with an effect for each level but the first.
+    misclassified
+        The pairs (true, recorded) that can be confused. The true states are then a hidden chain.
+    known
+        A column of 1 and 0 that marks the visits recorded without error.
+    states
+        The states, in order. By default, those in the data and in ``allowed``.
+    rates : (move,) parameter
+        :math:`q`, per unit of time at the covariates' means, labelled like ``"1->2"`` and in the order of
+        ``allowed``; or a whole rate matrix to fix. Default prior: log-normal with sigma 1.5 around the number
+        of changes seen per unit of time.
+    effects : (covariate, move) parameter
+        :math:`\beta`, log hazard ratios. Default prior: normal, with sd 1 per sd, or per step if binary.
+    misclassification : (state, recorded_state) parameter
+        Default prior: each row uniform over its allowed entries.
+    initial : (state,) parameter
+        The distribution of the first true state. Left out, the first recorded state is true and given.
+    name
+        A prefix for the variables and dimensions.
+    """
+    named = (
+        []
+        if allowed is None or is_mask(allowed)
+        else [s for pair in move_pairs(allowed, "allowed") for s in pair]
+    )
+    columns = dict.fromkeys(_several(covariates))
+    layout, visits = Layout(subject, time, state, known, initial is None, states, columns).read(table, named)
+    labels = layout.states
+    timed = allowed_mask([(s, s) for s in _several(exact)], labels, "exact").any(axis=1)
+    moves, rates = _moves(allowed, rates, labels, timed)
+    listed = _listed_moves(moves, named, labels)
+    confused = misclassified is not None or misclassification is not None
+    errors = _errors(misclassified, labels, timed) if confused else np.eye(len(labels), dtype=bool)
+    if known is not None and not confused:
+        raise InputError("known marks visits without error, but no errors are modelled. Give misclassified=.")
+    _refuse_impossible(visits, labels, moves, timed, errors)
+    with building(name) as model:
+        state_dim = dimension("state", labels)
+        dimension("subject", visits.subjects)
+        matrices = _rate_matrices(rates, effects, listed, layout, visits)
+        visit = claim("visit")
+        model.add_coord(visit, length=len(visits.group))
+        dims = (visit, dimension("field", ["state", "time"]))
+        values = data("visit_records", visits.values, dims)
+        values.tag.layout = layout
+        design = matrices, values, data("visit_pattern", visits.group, [visit]), timed
+        if not confused and initial is None:
+            Panel("visits", *design, observed=values, dims=dims)
+            return model
+        recording = start = np.eye(len(labels))
+        if confused:
+            axes = state_dim, dimension("recorded_state", labels)
+            recording = stochastic_matrix("misclassification", misclassification, axes, errors)
+        if initial is not None:
+            start = parameter(
+                "initial",
+                initial,
+                default=lambda: flat_dirichlet(state_dim),
+                support=SIMPLEX,
+                dims=[state_dim],
+            )[None]
+        sure = data("visit_known", visits.known, [visit])
+        HiddenPanel("visits", *design, recording, start, sure, observed=values, dims=dims)
+    return model
+
+
+def _several(given: Any) -> list[Any]:
+    return [] if given is None else [given] if np.isscalar(given) else list(given)
+
+
+def _moves(allowed: Any, rates: Parameter, labels: list[Any], timed: NDArray) -> tuple[NDArray, Parameter]:
+    """The allowed moves, and ``rates`` as `parameter` takes it."""
+    apart = ~np.eye(len(labels), dtype=bool)
+    moves = apart & (~timed[:, None] if allowed is None else allowed_mask(allowed, labels))
+    if isinstance(rates, Mapping) and not any(isinstance(row, Mapping) for row in rates.values()):
+        pairs = move_pairs(list(rates), "rates")
+        moves = moves if allowed is not None else apart & allowed_mask(pairs, labels, "rates")
+        rates = {f"{a}{ARROW}{b}": rate for (a, b), rate in zip(pairs, rates.values(), strict=True)}
+    elif isinstance(rates, Mapping | pd.DataFrame) or (
+        not isinstance(rates, Variable) and np.array(rates, dtype=object).shape == moves.shape
+    ):
+        matrix = rate_matrix(as_numbers(by_label(rates, [labels] * 2, "rates"), "rates"), [labels] * 2)
+        moves = moves if allowed is not None else matrix > 0
+        refuse_entries(
+            (matrix > 0) & ~moves, matrix, "rates", "That move is not allowed; make it 0.", [labels] * 2
+        )
+        rates = {f"{labels[a]}{ARROW}{labels[b]}": matrix[a, b] for a, b in np.argwhere(moves)}
+    if leaving := [label for label, bad in zip(labels, timed & moves.any(axis=1), strict=True) if bad]:
+        raise InputError(f"exact has {listing(leaving)}, which can be left. Allow no moves out of it.")
+    if not moves.any():
+        raise InputError("No move between two states is allowed. List at least one in allowed=.")
+    return moves, rates
+
+
+def _listed_moves(moves: NDArray, named: list[Any], labels: list[Any]) -> NDArray:
+    """(move, 2): from and to, in the order in which the user ``named`` their ends, or else row by row."""
+    if not named:
+        return np.argwhere(moves)
+    codes = {str(label): code for code, label in enumerate(labels)}
+    pairs = dict.fromkeys(batched((codes[str(end)] for end in named), 2))
+    return np.array([pair for pair in pairs if moves[pair]])
+
+
+def _errors(misclassified: Any, labels: list[Any], timed: NDArray) -> NDArray:
+    same, living = np.eye(len(labels), dtype=bool), np.outer(~timed, ~timed)
+    errors = same | (
+        living if misclassified is None else allowed_mask(misclassified, labels, "misclassified")
+    )
+    if len(bad := np.argwhere(errors & ~living & ~same)):
+        pair = tuple(labels[i] for i in bad[0])
+        raise InputError(
+            f"misclassified has {pair}, but an exact state is recorded without error. Remove it."
+        )
+    return errors
+
+
+def _refuse_impossible(
+    visits: Visits, labels: list[Any], moves: NDArray, timed: NDArray, errors: NDArray
+) -> None:
+    at, before, after, gaps = visits.intervals()
+    possible = (errors.T @ reachable(moves) @ errors)[before, after]
+    at_once = (errors.T @ (errors | (moves & timed)))[before, after]
+    for fine, advice in [
+        (possible, "No allowed moves lead there. Add to allowed= or misclassified=, or correct the data."),
+        (at_once | (gaps > 0), "A change takes time. Correct one of the two rows."),
+    ]:
+        if not fine.all():
+            more = f" ({(~fine).sum() - 1} more like it)" * bool((~fine).sum() > 1)
+            raise InputError(f"{visits.describe(at[fine.argmin()], labels)}{more}. {advice}")
+    if not gaps.any():
+        raise InputError("No time passes between any two visits of a subject. Check time= and subject=.")
+
+
+def _rate_matrices(
+    rates: Parameter, effects: Parameter, listed: NDArray, layout: Layout, visits: Visits
+) -> Variable:
+    move = dimension("move", [f"{layout.states[a]}{ARROW}{layout.states[b]}" for a, b in listed])
+    at, before, after, gaps = visits.intervals()
+
+    pace = data_scale("changes of state", Rate((before != after).sum(), gaps.sum()))
+
+    def rate_prior() -> Variable:
+        return pm.LogNormal.dist(pace.data("log_rate_scale", lambda changes: np.log(changes.rate)), 1.5)
+
+    baseline = parameter("rates", rates, default=rate_prior, support=NONNEGATIVE, dims=[move])
+    index = np.full((len(layout.states),) * 2, -1)
+    index[*listed.T] = np.arange(len(listed))
+    if not layout.levels:
+        refuse_unused({"effects": effects}, ["rates"], "A chain without covariates")
+        return RateMatrices()(baseline, np.empty((0, len(listed))), visits.patterns, index)
+    covariate = dimension("covariate", layout.covariates)
+    data("covariate_mean", layout.centres, [covariate])
+    design = visits.patterns[visits.group[at]] + layout.centres
+    scale = data_scale("covariates", Spread.of(design), tuple(layout.covariates), observed=False)
+
+    def effect_prior() -> Variable:
+        binary, steps = [len(np.unique(column)) == 2 for column in design.T], np.ptp(design, axis=0)
+        sd = scale.data(
+            "effect_scale", lambda spread: 1 / np.where(binary, steps, np.sqrt(spread.variance)), [covariate]
+        )
+        return pm.Normal.dist(0, pt.expand_dims(sd, 1))
+
+    slopes = parameter("effects", effects, default=effect_prior, support=REAL, dims=[covariate, move])
+    return RateMatrices()(baseline, slopes, data("covariate_patterns", visits.patterns), index)

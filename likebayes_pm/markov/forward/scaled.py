@@ -1,0 +1,216 @@
+"""Scaled forward and backward sweeps with the states in SIMD lanes, for any kind of emission.
+
+Scaling alone can be wrong: a state whose probability underflows is lost, however well it fits later data.
+So tiny inputs are raised to a floor, which keeps every product a normal float and every zero a true one, and
+a sweep gives up if a predicted probability comes near enough to a floor to feel it. The caller then uses
+`likebayes_pm.markov.forward.log_space`, which also describes the arrays.
+
+Only a block of steps is kept at a time, and recomputed from a checkpoint on the way back.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core import simd
+from likebayes_pm.core.interrupts import check_signals
+from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.markov.forward.log_space import FILTERED, LEAVE_ONE_OUT, SMOOTHED, TOTAL
+
+_RESCALE = 1e-15
+_LEAST = 1e-45
+TRANSITION_FLOOR = 1e-65  # 20 digits below _LEAST
+EMISSION_FLOOR = 1e-110  # as far below after a rescaling, which multiplies by at most 1 / _LEAST
+LOG_EMISSION_FLOOR = math.log(EMISSION_FLOOR)
+_BLOCK_FLOATS = 2**16
+
+
+def lanes_for(states: int | None) -> int:
+    """The vector width that holds ``states``; 0 if that is unknown or too many for this method."""
+    return 0 if states is None or states > 32 else max(2, 1 << (states - 1).bit_length())
+
+
+@kernel
+def floored(probability: float, floor: float) -> float:
+    return floor if 0 < probability < floor else probability
+
+
+@kernel
+def at_most_one(rows: NDArray) -> bool:
+    """Whether the entries are probabilities with a sum of at most one along the last axis."""
+    flat, length, valid = rows.ravel(), rows.shape[-1], True
+    for start in range(0, len(flat), length):
+        total = 0.0
+        for k in range(start, start + length):
+            total += flat[k]
+            valid &= flat[k] >= 0
+        valid &= total <= 1 + 1e-12
+    return valid
+
+
+@inner_kernel(_nrt=True)
+def _pad(initial: NDArray, transition: NDArray, width: int) -> tuple[NDArray, NDArray, NDArray]:
+    starts = np.zeros((len(initial), width))
+    matrices, transposes = (
+        np.zeros((len(transition), width, width)),
+        np.zeros((len(transition), width, width)),
+    )
+    for i in range(initial.shape[1]):
+        for n in range(len(initial)):
+            starts[n, i] = floored(initial[n, i], EMISSION_FLOOR)
+    for m in range(len(transition)):
+        for i in range(initial.shape[1]):
+            for j in range(initial.shape[1]):
+                matrices[m, i, j] = transposes[m, j, i] = floored(transition[m, i, j], TRANSITION_FLOOR)
+    return starts, matrices, transposes
+
+
+@inner_kernel(_nrt=True)
+def _unpad(d_starts: NDArray, d_matrices: NDArray, d_initial: NDArray, d_transition: NDArray) -> bool:
+    """Copy the gradient out of its lanes, and say whether it is finite."""
+    total = 0.0
+    for i in range(d_initial.shape[1]):
+        for n in range(len(d_initial)):
+            d_initial[n, i] = d_starts[n, i]
+            total += d_starts[n, i]
+        for m in range(len(d_transition)):
+            for j in range(d_initial.shape[1]):
+                d_transition[m, i, j] = d_matrices[m, i, j]
+                total += d_matrices[m, i, j]
+    return total < 1e250
+
+
+@inner_kernel(_nrt=True)
+def _tabulate(block: tuple, start: int, stop: int, want: int, table: NDArray) -> bool:
+    """Fill a block's rows of the table of `solve`; False if the floor would show in them."""
+    alphas, influence, emitted, _, offsets = block
+    for t in range(stop - start):
+        if want == SMOOTHED:
+            for k in range(table.shape[1]):
+                table[start + t, k] = influence[t, k] * emitted[t, k]
+        elif want == FILTERED:
+            total = 0.0
+            for k in range(table.shape[1]):
+                total += alphas[t + 1, k]
+            for k in range(table.shape[1]):
+                table[start + t, k] = alphas[t + 1, k] / total
+        else:
+            total = 0.0
+            for k in range(influence.shape[1]):
+                total += influence[t, k]
+            if not total < 1e80:
+                return False
+            table[start + t, 0] = offsets[t] - math.log(total)
+    return True
+
+
+def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
+    """A kernel that sweeps a chain, and returns whether its answers are exact, followed by those answers.
+
+    ``emit(source, t)`` gives step t's emissions as a vector, each 0 or from `EMISSION_FLOOR` to 1, and the
+    log of the factor that was taken out. ``absorb(source, t, influence, emitted)`` receives the derivative of
+    the log-likelihood for that vector, and the vector; their product is the smoothed state distribution.
+    """
+
+    @inner_kernel
+    def advance(
+        starts: NDArray, matrices: NDArray, moves: NDArray, source: tuple, block: tuple, start: int, stop: int
+    ) -> float:
+        """Go on from ``alphas[0]``, filling the block. Return the log of all factors taken out, or NaN."""
+        alphas, predictions, emitted, scales, offsets = block
+        alpha, least, total = simd.load(alphas, 0, width), simd.splat(1.0, width), 0.0
+        for i in range(stop - start):
+            move = moves[np.uintp(start + i)]
+            if move < 0:
+                total += math.log(simd.lane_sum(alpha))
+                predicted = simd.load(starts, (-1 - move) * width, width)
+            else:
+                predicted = simd.weighted_rows(alpha, matrices, move * width * width)
+                least = simd.minimum(simd.select(predicted > 0.0, predicted, 1.0), least)
+            emission, offset = emit(source, start + i)
+            alpha, scale = predicted * emission, 1.0
+            if not simd.any_lane(alpha > _RESCALE):
+                mass = simd.lane_sum(alpha)
+                if not mass > _LEAST:
+                    return np.nan
+                scale = 1 / mass
+                alpha *= scale
+                total += math.log(mass)
+            total += offset
+            simd.store(alphas, (i + 1) * width, alpha)
+            simd.store(predictions, i * width, predicted)
+            simd.store(emitted, i * width, emission)
+            scales[i], offsets[i] = scale, offset
+        return total if simd.lane_min(least) > _LEAST else np.nan
+
+    @inner_kernel
+    def retreat(
+        transposes: NDArray, moves: NDArray, source: tuple, block: tuple, start: int, stop: int, sums: tuple
+    ) -> None:
+        """Go back through a block, adding to the gradient. Each prediction is replaced by its influence."""
+        alphas, predictions, emitted, scales, _ = block
+        d_starts, d_matrices, carried = sums
+        beta = simd.load(carried, 0, width)
+        ends = stop == len(moves) or moves[stop] < 0
+        for i in range(stop - start - 1, -1, -1):
+            at, move = np.uintp(i), moves[np.uintp(start + i)]
+            if ends:
+                beta = simd.splat(1 / simd.lane_sum(simd.load(alphas, (i + 1) * width, width)), width)
+            emission = simd.load(emitted, i * width, width)
+            influence = (simd.load(predictions, i * width, width) * scales[at]) * beta
+            simd.store(predictions, i * width, influence)
+            absorb(source, start + i, influence, emission)
+            entering = (emission * scales[at]) * beta
+            ends = move < 0
+            if ends:
+                simd.store(
+                    d_starts, (-1 - move) * width, simd.load(d_starts, (-1 - move) * width, width) + entering
+                )
+            else:
+                beta = simd.weighted_rows(entering, transposes, move * width * width)
+                for k in range(width):
+                    row = (move * width + k) * width
+                    simd.store(
+                        d_matrices, row, simd.fma(alphas[at, k], entering, simd.load(d_matrices, row, width))
+                    )
+        simd.store(carried, 0, beta)
+
+    @kernel
+    def sweep(initial: NDArray, transition: NDArray, moves: NDArray, source: tuple, want: int) -> tuple:
+        steps, states = len(moves), initial.shape[1]
+        d_initial, d_transition = np.zeros(initial.shape), np.zeros(transition.shape)
+        table = np.empty((steps if want >= SMOOTHED else 0, 1 if want == LEAVE_ONE_OUT else states))
+        if steps == 0 or states > width or not (at_most_one(initial) and at_most_one(transition)):
+            return False, np.nan, d_initial, d_transition, table
+        starts, matrices, transposes = _pad(initial, transition, np.int64(width))
+        size = min(steps, _BLOCK_FLOATS // width)
+        count = (steps + size - 1) // size
+        alphas, checkpoints = np.empty((size + 1, width)), np.zeros((count + 1, width))
+        block = alphas, np.empty((size, width)), np.empty((size, width)), np.empty(size), np.empty(size)
+        checkpoints[0, 0], total = 1.0, 0.0
+        sums = np.zeros(starts.shape), np.zeros(matrices.shape), np.zeros(width)
+        exact = True
+        # Forward through every block, then back; the last block is still in memory at the turn.
+        back = TOTAL < want < FILTERED
+        for visit in range(2 * count - 1 if back else count):
+            check_signals()
+            b = visit if visit < count else 2 * count - 2 - visit
+            start, stop = b * size, min(steps, (b + 1) * size)
+            simd.store(alphas, 0, simd.load(checkpoints, b * width, width))
+            part = advance(starts, matrices, moves, source, block, start, stop)
+            if not abs(part) < np.inf:
+                return False, np.nan, d_initial, d_transition, table
+            if visit < count:
+                total += part
+                simd.store(checkpoints, (b + 1) * width, simd.load(alphas, (stop - start) * width, width))
+            if back and visit >= count - 1:
+                retreat(transposes, moves, source, block, start, stop, sums)
+            if want == FILTERED or (want >= SMOOTHED and visit >= count - 1):
+                exact &= _tabulate(block, start, stop, want, table)
+        total += math.log(simd.lane_sum(simd.load(checkpoints, count * width, width)))
+        exact &= _unpad(sums[0], sums[1], d_initial, d_transition)
+        return exact, total, d_initial, d_transition, table
+
+    return sweep

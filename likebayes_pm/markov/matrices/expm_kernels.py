@@ -1,0 +1,122 @@
+"""The matrix exponential of several rate matrices, each at its own times, as plain arrays.
+
+A matrix whose rows do not sum to zero gets one more state, which takes what they lose. A negative or infinite
+rate or time gives NaN.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.interrupts import check_signals
+from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.markov.matrices.uniformisation import (
+    expand,
+    reverse_expand,
+    reverse_transitions,
+    transitions,
+)
+
+
+@kernel
+def by_group(group: NDArray, groups: int) -> tuple[NDArray, NDArray]:
+    """Positions sorted by group, leaving out negative groups, and where each group's begin and end."""
+    edges = np.zeros(groups + 2, np.int64)
+    for g in group:
+        if g >= groups:
+            raise ValueError("A group has no rate matrix.")
+        if g >= 0:
+            edges[g + 2] += 1
+    for g in range(groups):
+        edges[g + 2] += edges[g + 1]
+    order = np.empty(edges[-1], np.int64)
+    for position in range(len(group)):
+        if group[position] >= 0:
+            order[edges[group[position] + 1]] = position
+            edges[group[position] + 1] += 1
+    return order, edges
+
+
+@inner_kernel(_nrt=True)
+def _conserving(rates: NDArray) -> tuple[NDArray, float]:
+    """A rate matrix that begins with ``rates`` less a multiple of the identity; and that multiple, or NaN."""
+    k, growth, conserves, valid = len(rates), 0.0, True, True
+    sums = np.zeros(k)
+    for i in range(k):
+        for j in range(k):
+            sums[i] += rates[i, j]
+            valid &= abs(rates[i, j]) < 1e300 and (i == j or rates[i, j] >= 0)
+        if abs(sums[i]) <= 1e-14 * abs(rates[i, i]):
+            sums[i] = 0.0
+        growth, conserves = max(growth, sums[i]), conserves and sums[i] == 0
+    if conserves or not valid:
+        return rates, 0.0 if valid else np.nan
+    larger = np.zeros((k + 1, k + 1))
+    for i in range(k):
+        for j in range(k):
+            larger[i, j] = rates[i, j]
+        larger[i, k] = growth - sums[i]
+    return larger, growth
+
+
+@kernel
+def exponentials(
+    rates: NDArray, group: NDArray, times: NDArray, cotangent: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """exp(rates[group[t]] times[t]) for each t; then, unless ``cotangent`` is empty, the two gradients."""
+    k, reverse = rates.shape[1], len(cotangent) > 0
+    if rates.shape[2] != k or len(group) != len(times):
+        raise ValueError("A matrix exponential needs square matrices, and one group for each time.")
+    out, for_rates, for_times = np.empty((len(times), k, k)), np.zeros(rates.shape), np.zeros(len(times))
+    out.fill(np.nan)
+    order, edges = by_group(group, len(rates))
+    if len(order) < len(times):
+        raise ValueError("A group has no rate matrix.")
+    one, unused, block = np.ones(1), np.zeros(1), np.empty((k + 4) * (k + 4))
+    for g in range(len(rates)):
+        own, longest = order[edges[g] : edges[g + 1]], -1.0
+        for t in own:
+            longest = max(longest, times[t]) if times[t] < np.inf else longest
+        matrix, growth = _conserving(rates[g])
+        if not (longest >= 0 and growth >= 0):
+            continue
+        series = expand(matrix, longest)
+        size, for_powers = series.size, np.zeros(len(series.powers) if reverse else 0)
+        for t in own:
+            check_signals()
+            if not 0 <= times[t] < np.inf:
+                continue
+            transitions(series, times[t], one, (block, 0, size))
+            factor = math.exp(growth * times[t]) if growth else 1.0
+            for i in range(k):
+                for j in range(k):
+                    out[t, i, j] = block[j * size + i] * factor
+            if reverse:
+                block.fill(0.0)
+                for i in range(k):
+                    for j in range(k):
+                        block[j * size + i] = cotangent[t, i, j] * factor
+                        for_times[t] += growth * cotangent[t, i, j] * out[t, i, j]
+                for_times[t] += reverse_transitions(
+                    series, times[t], one, (block, 0, size), for_powers, unused
+                )
+        if reverse:
+            reverse_expand(series, for_powers, for_rates[g])
+            for i in range(k):  # here the diagonal is an input of its own
+                for j in range(k):
+                    for_rates[g, i, j] = for_powers[(size + j) * size + i] / series.speed
+    return out, for_rates, for_times
+
+
+@kernel
+def exponential(rates: NDArray, group: NDArray, times: NDArray) -> NDArray:
+    return exponentials(rates, group, times, np.empty((0, 0, 0)))[0]
+
+
+@kernel
+def exponential_pullback(
+    rates: NDArray, group: NDArray, times: NDArray, cotangent: NDArray
+) -> tuple[NDArray, NDArray]:
+    _, for_rates, for_times = exponentials(rates, group, times, cotangent)
+    return for_rates, for_times

@@ -1,0 +1,212 @@
+r"""The exponential of a rate matrix at many times, by uniformisation with squaring, and its gradient.
+
+With :math:`R = I + Q/\mu` and :math:`x = \mu t`, :math:`\exp(Qt) = e^{-x} \sum_n x^n R^n / n!`. No term is
+negative, so the tiny probabilities of a short time keep their relative accuracy, impossible moves are exactly 0,
+and neither coinciding eigenvalues nor a non-reversible Q is a special case. The powers are computed once;
+a time, such as a branch of a tree, then costs a dozen vector operations for four states.
+
+Matrices are padded to ``size``, a multiple of four, and stored transposed: row j holds P(i -> j) for each i,
+which in pruning is the message from a tip in state j.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.simd import element, fma, lane_sum, load, splat, store
+from likebayes_pm.markov.matrices.blocks import Matrix, add_product, add_transposed, copy, fill, padded
+
+_LONGEST = 4.0  # the largest x that is summed directly; a longer time is halved and then squared
+_SETTLED = 32  # halvings; after 2**32 times the mean wait for its slowest move, a process has settled
+_MOST_STEPS = 90  # a change that takes more moves than this has a probability below 1e-80 in the series
+# The largest x at which the term x**n / n! is below rounding error.
+_REACH = np.array([0.0] + [(2.0**-54 * math.factorial(n)) ** (1 / n) for n in range(1, 36)])
+_INVERSE_FACTORIAL = np.array([1 / math.factorial(n) for n in range(128)])
+
+
+class Series(NamedTuple):
+    """The expansion of one rate matrix."""
+
+    powers: NDArray
+    """The transposes of R^n / n!, one after another."""
+    work: NDArray
+    """Four matrices, and one more for each halving that a time may get."""
+    speed: float
+    """The uniformisation rate, mu."""
+    size: int
+    steps: int
+    """The most moves that it can take to get from one state to another."""
+
+
+@inner_kernel
+def _terms(x: float, steps: int) -> int:
+    n = 1
+    while element(_REACH, n) < min(x, _LONGEST):
+        n += 1
+    return n + steps
+
+
+@kernel
+def expand(rate_matrix: NDArray, longest: float) -> Series:
+    """The series for times up to ``longest`` (``inf`` for any). The diagonal of the matrix is not read."""
+    states = len(rate_matrix)
+    size = padded(states)
+    area = size * size
+    speed, slowest, steps = 1e-100, np.inf, 1
+    for i in range(states):
+        leaving = 0.0
+        for j in range(states):
+            if i != j:
+                leaving += rate_matrix[i, j]
+                if rate_matrix[i, j] == 0:
+                    steps = min(states - 1, _MOST_STEPS)
+                else:
+                    slowest = min(slowest, rate_matrix[i, j])
+        speed = max(speed, leaving)
+    terms = _terms(speed * longest, steps) + 1
+    powers = np.empty(terms * area)
+    fill(powers, 0, terms * area, 0.0)
+    for i in range(size):
+        leaving = 0.0
+        for j in range(states if i < states else 0):
+            if i != j:
+                leaving += rate_matrix[i, j]
+                powers[area + j * size + i] = rate_matrix[i, j] / speed
+        powers[i * size + i], powers[area + i * size + i] = 1.0, 1 - leaving / speed
+    for n in range(2, terms):
+        at = n * area
+        add_product((powers, at - area, size), 1, (powers, area, size), (powers, at, size), size, size, size)
+        for e in range(at, at + area, 16):
+            store(powers, e, load(powers, e, 16) * (1 / n))
+    halvings, x = 0, min(speed * longest, speed / slowest * _LONGEST * 2.0**_SETTLED, 1e300)
+    while x > _LONGEST:
+        x, halvings = x / 2, halvings + 1
+    return Series(powers, np.empty((halvings + 4) * area), speed, size, steps)
+
+
+@inner_kernel
+def _halved(series: Series, time: float) -> tuple[float, int]:
+    x, halvings = series.speed * time, 0
+    while x > _LONGEST and (halvings + 5) * series.size * series.size <= len(series.work):
+        x, halvings = x / 2, halvings + 1
+    return min(x, _LONGEST), halvings
+
+
+@inner_kernel
+def _sum(series: Series, x: float, terms: int) -> None:
+    """Put the series at the start of ``work``, by Horner's rule."""
+    area = series.size * series.size
+    for e in range(0, area, 16):
+        value, total = splat(0.0, 16), 0.0
+        for n in range(terms - 1, -1, -1):
+            value = fma(value, x, load(series.powers, n * area + e, 16))
+            total = total * x + element(_INVERSE_FACTORIAL, n)
+        store(series.work, e, value * (1 / total))
+
+
+@inner_kernel
+def _square(series: Series, times: int) -> None:
+    """Follow the first matrix of ``work`` by its repeated squares."""
+    work, size = series.work, series.size
+    area = size * size
+    for at in range(area, (times + 1) * area, area):
+        fill(work, at, at + area, 0.0)
+        add_product((work, at - area, size), 1, (work, at - area, size), (work, at, size), size, size, size)
+        for i in range(at, at + size, 4):  # squaring would double the rounding error of the sums each time
+            total = splat(0.0, 4)
+            for j in range(size):
+                total = total + load(work, i + j * size, 4)
+            for j in range(size):
+                store(work, i + j * size, load(work, i + j * size, 4) / total)
+
+
+@inner_kernel
+def transitions(series: Series, length: float, rates: NDArray, out: Matrix) -> None:
+    """Write the matrices for one ``length`` side by side: entry (j, c * size + i) is P(i -> j) at ``rates[c]``."""
+    size, fastest = series.size, 0.0
+    for rate in rates:
+        fastest = max(fastest, rate)
+    terms = _terms(series.speed * (length * fastest), series.steps)
+    for c in range(len(rates)):
+        x, halvings = _halved(series, length * element(rates, c))
+        _sum(series, x, terms)
+        if halvings:
+            _square(series, halvings)
+        copy((series.work, halvings * size * size, size), (out[0], out[1] + c * size, out[2]), size, size)
+
+
+@inner_kernel
+def _reverse_product(
+    a: Matrix, b: Matrix, product: Matrix, for_a: Matrix, for_b: Matrix, spare: Matrix
+) -> None:
+    """Add the gradients for square ``a`` and ``b``, given that for their product."""
+    size = a[2]
+    fill(spare[0], spare[1], spare[1] + size * size, 0.0)
+    add_transposed(b, spare, size)
+    add_product(product, 1, spare, for_a, size, size, size)
+    add_product((a[0], a[1], 1), size, product, for_b, size, size, size)
+
+
+@inner_kernel
+def reverse_transitions(
+    series: Series, length: float, rates: NDArray, gradient: Matrix, for_powers: NDArray, for_rates: NDArray
+) -> float:
+    """Carry back the ``gradient`` for the output of `transitions`, and return that for ``length``."""
+    powers, work, size = series.powers, series.work, series.size
+    area, fastest, for_length = size * size, 0.0, 0.0
+    for rate in rates:
+        fastest = max(fastest, rate)
+    terms = _terms(series.speed * (length * fastest), series.steps)
+    spare = (work, len(work) - area, size)
+    for c in range(len(rates)):
+        x, halvings = _halved(series, length * element(rates, c))
+        here, there, scale = len(work) - 2 * area, len(work) - 3 * area, series.speed
+        copy((gradient[0], gradient[1] + c * size, gradient[2]), (work, here, size), size, size)
+        if halvings:
+            _sum(series, x, terms)
+            _square(series, halvings - 1)
+        for s in range(halvings - 1, -1, -1):
+            root, back = (work, s * area, size), (work, there, size)
+            fill(work, there, there + area, 0.0)
+            _reverse_product(root, root, (work, here, size), back, back, spare)
+            here, there, scale = there, here, scale / 2
+        slope, damping = splat(0.0, 16), math.exp(-x)
+        for e in range(0, area, 16):
+            weight, derivative, power = damping, splat(0.0, 16), load(powers, e, 16)
+            given, order = load(work, here + e, 16), 1.0
+            for at in range(e, terms * area, area):
+                store(for_powers, at, fma(given, weight, load(for_powers, at, 16)))
+                following = load(powers, at + area, 16)
+                derivative = fma(following * order - power, weight, derivative)
+                weight, power, order = weight * x, following, order + 1
+            slope = fma(given, derivative, slope)
+        for_time = lane_sum(slope) * scale
+        for_length += for_time * element(rates, c)
+        for_rates[c] += for_time * length
+    return for_length
+
+
+@inner_kernel
+def reverse_expand(series: Series, for_powers: NDArray, for_matrix: NDArray) -> None:
+    """Add the gradient for the off-diagonal rates. The second of ``for_powers`` is left with that for R."""
+    powers, size = series.powers, series.size
+    area = size * size
+    for n in range(len(powers) // area - 1, 1, -1):
+        at = n * area
+        for e in range(at, at + area, 16):
+            store(for_powers, e, load(for_powers, e, 16) * (1 / n))
+        _reverse_product(
+            (powers, at - area, size),
+            (powers, area, size),
+            (for_powers, at, size),
+            (for_powers, at - area, size),
+            (for_powers, area, size),
+            (series.work, 0, size),
+        )
+    for i in range(len(for_matrix)):
+        for j in range(len(for_matrix)):
+            change = for_powers[area + j * size + i] - for_powers[area + i * size + i]
+            for_matrix[i, j] += change / series.speed

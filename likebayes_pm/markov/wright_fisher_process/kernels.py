@@ -1,0 +1,376 @@
+"""The likelihood of allele counts over time, summed over the population's unseen frequencies.
+
+The frequency's distribution is carried through each generation by the banded matrix. Dense hidden-chain
+kernels would need that matrix's powers, at a cost cubic in the number of states.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.core.interrupts import check_signals
+from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
+from likebayes_pm.markov.wright_fisher_process.generation_kernels import (
+    expected_frequency,
+    frequencies,
+    generation,
+    interval_of,
+)
+
+_TINY = 1e-250  # smaller probabilities are dropped, as subnormal numbers are slow
+_COARSEST = 64
+_RAREST, _WIDEST_LOG_ODDS = 1e-12, 40.0  # of the starts of several series
+_LEAST_START_SD = 0.03
+
+RESOLUTION = 3.2  # intervals for each square root of the gene copies: two to a standard deviation
+MAX_HISTORY = 2**27  # generations times states, all of which the gradient keeps
+
+
+@inner_kernel(fastmath=FAST, _nrt=True)
+def _advance(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: NDArray) -> None:
+    after.fill(0.0)
+    for run in range(len(runs)):
+        d, low, high = runs[run, 0], runs[run, 1], runs[run, 2]
+        moves, source, target = band[d, low:high], before[low:high], after[low + d - reach :]
+        for i in range(len(moves)):
+            target[i] += moves[i] * source[i]
+    for i in range(len(after)):
+        after[i] = after[i] if after[i] > _TINY else 0.0
+
+
+@inner_kernel(fastmath=FAST, _nrt=True)
+def _retreat(
+    band: NDArray,
+    reach: int,
+    runs: NDArray,
+    before: NDArray,
+    later: NDArray,
+    earlier: NDArray,
+    for_band: NDArray,
+) -> None:
+    """The reverse of `_advance`: from the cotangent ``later`` to ``earlier``, adding to ``for_band``."""
+    earlier.fill(0.0)
+    for run in range(len(runs)):
+        d, low, high = runs[run, 0], runs[run, 1], runs[run, 2]
+        moves, source, target = band[d, low:high], before[low:high], later[low + d - reach :]
+        back, slopes = earlier[low:high], for_band[d, low:high]
+        for i in range(len(moves)):
+            back[i] += moves[i] * target[i]
+            slopes[i] += source[i] * target[i]
+
+
+@inner_kernel(_nrt=True)
+def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, chances: NDArray) -> float:
+    """Fill ``chances`` with each state's probability of the sample, over the sample's predicted probability.
+
+    Returns the log of that predicted probability.
+    """
+    if not 0 <= count <= size:
+        return -np.inf
+    largest = -np.inf
+    for i in range(len(chances)):
+        chances[i] = (count * logs[0, i] if count else 0.0) + (
+            (size - count) * logs[1, i] if count < size else 0.0
+        )
+        if predicted[i] > 0:
+            largest = max(largest, chances[i])
+    if largest == -np.inf:
+        return largest
+    total = 0.0
+    for i in range(len(chances)):
+        chances[i] = math.exp(min(chances[i] - largest, 300.0))
+        total += chances[i] * predicted[i]
+    for i in range(len(chances)):
+        chances[i] = min(chances[i] / total, 1 / _TINY)
+    ways = math.lgamma(size + 1.0) - math.lgamma(count + 1.0) - math.lgamma(size - count + 1.0)
+    return ways + largest + math.log(total)
+
+
+@inner_kernel(_nrt=True)
+def _first_distribution(nodes: NDArray, start: float, variance: float, exact: bool) -> NDArray:
+    """The distribution at a series' beginning, and in two more rows its derivatives in ``start`` and ``variance``.
+
+    It is uniform if ``start`` is negative, and else all at ``start`` if ``variance`` is. A frequency between
+    two nodes is shared between them.
+    """
+    first, last = np.zeros((3, len(nodes))), len(nodes) - 1
+    if start < 0:
+        for i in range(len(nodes)):
+            first[0, i] = 1 / len(nodes) if exact else (nodes[min(i + 1, last)] - nodes[max(i - 1, 0)]) / 2
+    elif variance < 0:
+        j, share = interval_of(nodes, start)
+        first[0, j], first[0, j + 1] = 1 - share, share
+        first[1, j], first[1, j + 1] = -1 / (nodes[j + 1] - nodes[j]), 1 / (nodes[j + 1] - nodes[j])
+    else:
+        _logit_normal(nodes, min(max(start, _RAREST), 1 - _RAREST), start_sd(variance), first)
+    return first
+
+
+@kernel
+def start_sd(variance: float) -> float:
+    """The sd of the log odds at the series' beginnings. Its small floor keeps the likelihood smooth."""
+    return math.sqrt(variance + _LEAST_START_SD**2)
+
+
+@inner_kernel(_nrt=True)
+def _logit_normal(nodes: NDArray, median: float, sd: float, first: NDArray) -> None:
+    """Fill the rows of `_first_distribution`, by a sum over log odds that do not move with the parameters."""
+    centre, spacing = math.log(median / (1 - median)), min(_LEAST_START_SD / 1.5, 4 / len(nodes))
+    low, high = max(centre - 7 * sd, -_WIDEST_LOG_ODDS), min(centre + 7 * sd, _WIDEST_LOG_ODDS)
+    totals = np.zeros(3)
+    for point in range(math.ceil(low / spacing), math.floor(high / spacing) + 1):
+        z = (point * spacing - centre) / sd
+        j, share = interval_of(nodes, 1 / (1 + math.exp(-point * spacing)))
+        weight = math.exp(-z * z / 2)
+        parts = weight, weight * z / (sd * median * (1 - median)), weight * z * z / (2 * sd * sd)
+        for row in range(3):
+            first[row, j] += (1 - share) * parts[row]
+            first[row, j + 1] += share * parts[row]
+            totals[row] += parts[row]
+    for i in range(len(nodes)):
+        first[0, i] /= totals[0]
+        for row in range(1, 3):
+            first[row, i] = (first[row, i] - first[0, i] * totals[row]) / totals[0]
+
+
+@kernel
+def unpack(parameters: NDArray) -> tuple[NDArray, NDArray, float, float, float, float]:
+    """Three fitnesses, two mutation rates, the gene copies, the start, the origin and the start's variance."""
+    return parameters[:3], parameters[3:5], parameters[5], parameters[6], parameters[7], parameters[8]
+
+
+@kernel
+def waits(times: NDArray, first: NDArray, origin: float) -> NDArray:
+    """The generations to pass before each sample; negative for a sample older than the allele."""
+    found = np.empty(len(times))
+    for t in range(len(times)):
+        if first[t]:
+            found[t] = times[t] - origin if origin > -np.inf else 0.0
+        else:
+            found[t] = times[t] - max(times[t - 1], origin)
+    return found
+
+
+@inner_kernel(_nrt=True)
+def _valid(
+    fitness: NDArray, mutation: NDArray, copies: float, start: float, gaps: NDArray, grid: int
+) -> bool:
+    fine = 2 <= copies < np.inf and start <= 1 and 0 <= mutation[0] <= 1 and 0 <= mutation[1] <= 1
+    for w in fitness:
+        fine = fine and 0 <= w < 1e300
+    generations = 0.0
+    for gap in gaps:
+        generations += 0.0 if gap < 0 else gap
+    return fine and generations * (grid if grid else copies) <= MAX_HISTORY
+
+
+@kernel
+def sweep(
+    counts: NDArray,
+    sizes: NDArray,
+    times: NDArray,
+    first: NDArray,
+    parameters: NDArray,
+    grid: int,
+    weights: NDArray,
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """The terms log p(count | earlier counts) and, unless ``weights`` is empty, three more answers.
+
+    They are the gradient of the weighted terms for the ``parameters`` (see `unpack`); and,
+    with weights of 1, each log p(count | all others) and each sample's distribution over the states.
+    A fraction of a generation, which a free origin gives, mixes the two whole numbers around it.
+    """
+    samples, reverse = len(counts), len(weights) > 0
+    if not (len(sizes) == len(times) == len(first) == samples and samples and first[0]):
+        raise ValueError("The counts do not match their sizes and times. Use likebayes_pm.set_data.")
+    for t in range(samples):
+        if not first[t] and times[t] < times[t - 1]:
+            raise ValueError("The samples of a series are out of order. Use likebayes_pm.set_data.")
+    terms, gradient, left_out = (
+        np.full(samples, -np.inf),
+        np.zeros(len(parameters)),
+        np.full(samples, -np.inf),
+    )
+    fitness, mutation, copies, start, origin, variance = unpack(parameters)
+    gaps = waits(times, first, origin)
+    if not (_valid(fitness, mutation, copies, start, gaps, grid) and variance < np.inf):
+        return terms, gradient, left_out, np.zeros((samples, 0))
+    nodes = frequencies(copies, grid)
+    size = len(nodes)
+    bands, reach, runs = generation(nodes, fitness, mutation, copies, grid == 0, reverse)
+    band, logs = bands[0], np.empty((2, size))
+    beginning = _first_distribution(nodes, start, variance, grid == 0)
+    for i in range(size):
+        logs[0, i], logs[1, i] = np.log(nodes[i]), np.log1p(-nodes[i])
+    # Each sample has a row of history before its first generation, and one after each.
+    edges = np.zeros(samples + 1, np.int64)
+    for t in range(samples):
+        edges[t + 1] = edges[t] + 1 + math.ceil(max(gaps[t], 0.0))
+    history = np.empty((edges[-1] if reverse else 2, size))
+    predicted, chances, now = np.zeros((samples, size)), np.ones((samples, size)), np.empty(size)
+    for t in range(samples):
+        row, last = edges[t] % len(history), edges[t] % len(history)
+        for i in range(size):
+            history[row, i] = beginning[0, i] if first[t] else now[i]
+        for step in range(edges[t] + 1, edges[t + 1]):
+            check_signals()
+            last, row = row, step % len(history)
+            _advance(band, reach, runs, history[last], history[row])
+        short = math.ceil(gaps[t]) - gaps[t]
+        for i in range(size):
+            predicted[t, i] = (1 - short) * history[row, i] + short * history[last, i]
+        if gaps[t] >= 0:
+            terms[t] = _observe(counts[t], sizes[t], logs, predicted[t], chances[t])
+        elif counts[t] == 0:
+            terms[t] = 0.0
+        if terms[t] == -np.inf:
+            return terms, gradient, left_out, predicted
+        for i in range(size):
+            now[i] = predicted[t, i] * chances[t, i]
+    if not reverse:
+        return terms, gradient, left_out, predicted
+
+    for_band, later, earlier, seen = np.zeros(band.shape), np.zeros(size), np.empty(size), np.empty(size)
+    for t in range(samples - 1, -1, -1):
+        mean = without = 0.0
+        for i in range(size):
+            mean += later[i] * (predicted[t, i] * chances[t, i])
+        for i in range(size):
+            later[i] += weights[t] - mean
+            without += later[i] * predicted[t, i]
+            seen[i] = min(max(later[i] * chances[t, i], -1 / _TINY), 1 / _TINY)
+            predicted[t, i] *= seen[i]
+        left_out[t] = terms[t] - np.log(without)
+        if gaps[t] < 0:
+            predicted[t].fill(0.0)
+            predicted[t, 0], left_out[t] = 1.0, 0.0
+        end = edges[t + 1] - 1
+        short = math.ceil(gaps[t]) - gaps[t] if gaps[t] > 0 else 0.0
+        for i in range(size):
+            later[i] = (1 - short) * seen[i]
+            if gaps[t] > 0 and (first[t] or times[t - 1] < origin):
+                gradient[7] -= seen[i] * (history[end, i] - history[end - 1, i])
+        for step in range(end - 1, edges[t] - 1, -1):
+            check_signals()
+            _retreat(band, reach, runs, history[step], later, earlier, for_band)
+            later, earlier = earlier, later
+            for i in range(size if step == end - 1 else 0):
+                later[i] += short * seen[i]
+        if first[t]:
+            for i in range(size):
+                gradient[6] += later[i] * beginning[1, i]
+                gradient[8] += later[i] * beginning[2, i]
+            later.fill(0.0)
+    _chain_rule(nodes, fitness, mutation, bands, for_band, gradient)
+    return terms, gradient, left_out, predicted
+
+
+@inner_kernel(_nrt=True)
+def _chain_rule(
+    nodes: NDArray, fitness: NDArray, mutation: NDArray, bands: NDArray, for_band: NDArray, gradient: NDArray
+) -> None:
+    """From the band's cotangent to the gradient for the three fitnesses, two mutation rates and copies."""
+    sums = np.zeros((3, len(nodes)))
+    for layer in range(1, len(bands)):
+        for d in range(len(for_band)):
+            for i in range(len(nodes)):
+                sums[layer, i] += for_band[d, i] * bands[layer, d, i]
+    for i in range(len(nodes)):
+        x, y = nodes[i], 1 - nodes[i]
+        _, selected, mean_fitness = expected_frequency(x, fitness, mutation)
+        slope = sums[1, i] * (1 - mutation[0] - mutation[1]) / mean_fitness if mean_fitness > 0 else 0.0
+        gradient[0] -= slope * selected * y * y
+        gradient[1] += slope * x * y * (1 - 2 * selected)
+        gradient[2] += slope * x * x * (1 - selected)
+        gradient[3] += sums[1, i] * (1 - selected)
+        gradient[4] -= sums[1, i] * selected
+        gradient[5] += sums[2, i]
+
+
+@kernel
+def grid_at(grid: int, parameters: NDArray, sizes: NDArray) -> tuple[int, float, float]:
+    """The grid to use, the weight of the grid twice as fine, and that weight's slope in the copies.
+
+    A negative ``grid`` is the finest of a ladder of grids that follow the population's size, since a small
+    population is slow on a fine one. Each rung fades into the next, which keeps the likelihood smooth.
+    """
+    _, _, copies, _, origin, _ = unpack(parameters)
+    rung = abs(grid)
+    while grid < 0 and rung >= 2 * _COARSEST:
+        # In a large population only the variance matters, unless a single copy must be resolved.
+        enough = (rung // 2 / (2.0 if rung > 256 and origin == -np.inf else RESOLUTION)) ** 2
+        if copies >= 1.5 * enough or 2 * sizes.max() > enough:
+            break
+        if copies > enough:
+            x = 2 * (copies / enough - 1)
+            return rung // 2, x * x * (3 - 2 * x), 12 * x * (1 - x) / enough
+        rung //= 2
+    return rung, 0.0, 0.0
+
+
+@inner_kernel(_nrt=True)
+def _blend(
+    counts: NDArray,
+    sizes: NDArray,
+    times: NDArray,
+    first: NDArray,
+    parameters: NDArray,
+    grid: int,
+    weights: NDArray,
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The first three answers of `sweep`, on the grid or grids of `grid_at`."""
+    rung, share, slope = grid_at(grid, parameters, sizes)
+    terms, gradient, left_out, _ = sweep(counts, sizes, times, first, parameters, rung, weights)
+    if share > 0:
+        fine = sweep(counts, sizes, times, first, parameters, 2 * rung, weights)
+        for i in range(len(gradient)):
+            gradient[i] += share * (fine[1][i] - gradient[i])
+        for t in range(len(terms)):
+            if len(weights) and terms[t] > -np.inf and fine[0][t] > -np.inf:
+                gradient[5] += slope * weights[t] * (fine[0][t] - terms[t])
+            terms[t] = (1 - share) * terms[t] + share * fine[0][t]
+            left_out[t] = (1 - share) * left_out[t] + share * fine[2][t]
+    return terms, gradient, left_out
+
+
+@kernel
+def terms(
+    counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
+) -> NDArray:
+    return _blend(counts, sizes, times, first, parameters, grid, np.empty(0))[0]
+
+
+@kernel
+def total(
+    counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
+) -> float:
+    return terms(counts, sizes, times, first, parameters, grid).sum()
+
+
+@kernel
+def total_and_gradient(
+    counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
+) -> tuple[float, NDArray]:
+    found = _blend(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))
+    return found[0].sum(), found[1]
+
+
+@kernel
+def pullback(
+    counts: NDArray,
+    sizes: NDArray,
+    times: NDArray,
+    first: NDArray,
+    parameters: NDArray,
+    grid: int,
+    weights: NDArray,
+) -> NDArray:
+    return _blend(counts, sizes, times, first, parameters, grid, weights)[1]
+
+
+@kernel
+def leave_one_out(
+    counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
+) -> NDArray:
+    return _blend(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))[2]

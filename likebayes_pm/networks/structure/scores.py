@@ -1,0 +1,304 @@
+"""Scores of graphs on complete data, and the rules that a graph must obey."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import multigammaln
+
+from likebayes_pm.core.checks import as_numbers, whole_number
+from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.options import checked
+from likebayes_pm.core.seeds import checksum
+from likebayes_pm.networks.columns import (
+    Kind,
+    column_states,
+    encode,
+    kind_of,
+    measurements,
+    node_table,
+    refuse_constant,
+)
+from likebayes_pm.networks.graphs import Graph, Parents, as_parents, known_nodes, nodes_and_edges
+from likebayes_pm.networks.states import by_node, plain
+from likebayes_pm.networks.structure.score_kernels import BDEU, BIC, GAUSSIAN, K2, Statistics, score_set
+
+MAX_COLUMNS = 1000
+MAX_COLUMN_STATES = 256
+
+_EXACTLY_TIED = 1e-12  # an eigenvalue of a correlation matrix that is zero but for rounding
+_ROWS_PER_PARENT = 5
+_FREE_PAIRS = (
+    5.0  # times the square root of the rows: the pairs of nodes among which BIC finds 1 or 2 edges in noise
+)
+
+_DISCRETE = {"bic": BIC, "bdeu": BDEU, "k2": K2}
+_GAUSSIAN = ("bic", "bge", "bge_scaled")
+
+
+def sample_size(given: Any) -> float:
+    """Check ``prior_sample_size``."""
+    value = as_numbers(given, "prior_sample_size")
+    if value.ndim or value <= 0:
+        raise InputError(f"prior_sample_size is {given!r}. Give one number above 0, such as 1 or 10.")
+    return float(value)
+
+
+def one_edge_odds(given: Any) -> float:
+    """Check one value of ``edge_odds``."""
+    value = as_numbers(given, "edge_odds")
+    if value.ndim or value <= 0:
+        raise InputError(f"edge_odds has {given!r}. Give a number above 0; use forbidden= to rule edges out.")
+    return float(value)
+
+
+class Scorer:
+    """One score on one table. The arguments are those of `score_network`; "auto" is a marginal likelihood."""
+
+    def __init__(
+        self, table: Any, score: str, prior_sample_size: float | None, kind: Kind, states: Any
+    ) -> None:
+        frame = node_table(table)
+        self.nodes: list[str] = list(frame.columns)
+        if len(self.nodes) > MAX_COLUMNS:
+            raise InputError(
+                f"The table has {len(self.nodes):,} columns; the limit is {MAX_COLUMNS:,}. Select some."
+            )
+        score = choose("score", str(score).lower(), dict.fromkeys(["auto", *_DISCRETE, *_GAUSSIAN]))
+        if kind == "auto" and score not in {"auto", "bic"}:
+            kind = "discrete" if score in _DISCRETE else "gaussian"
+        kind = kind_of(frame, kind, by_node(states, "states"))
+        self.name = {"discrete": "bdeu", "gaussian": "bge_scaled"}[kind] if score == "auto" else score
+        choose(f"For a {kind} network, score", self.name, _DISCRETE if kind == "discrete" else _GAUSSIAN)
+        if prior_sample_size is not None and self.name in {"bic", "k2"}:
+            raise InputError(
+                f"The {self.name} score has no prior_sample_size. Leave it out, or use bdeu or bge."
+            )
+        if states is not None and kind == "gaussian":
+            raise InputError('A Gaussian network has no states. Leave states= out, or pass kind="discrete".')
+        size = sample_size(1 if prior_sample_size is None else prior_sample_size)
+        self.prior_sample_size = None if self.name in {"bic", "k2"} else size
+        if not len(frame) and self.name not in {"bdeu", "k2"}:
+            raise InputError(f"The table has no rows, and the {self.name} score needs some. Use bdeu or k2.")
+        if kind == "discrete":
+            self.data = _discrete(frame, _DISCRETE[self.name], size, states)
+        else:
+            self.data = _gaussian(frame, self.name, size)
+        self.checksum = checksum(
+            [np.array(self.nodes), pd.util.hash_pandas_object(frame, index=False).to_numpy()]
+        )
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the score is the Gaussian BIC, and a node with enough parents would fit every row exactly."""
+        return self.data.kind == GAUSSIAN and self.name == "bic" and len(self.nodes) >= self.data.rows
+
+    def default_edge_odds(self) -> float:
+        """The prior odds of an edge: 1, or less where there are too many pairs of nodes for the rows.
+
+        The share of independent pairs that a score links falls as one over the square root of the rows, and
+        in proportion to the odds. These odds therefore bound the number of false edges.
+        """
+        pairs = math.comb(len(self.nodes), 2)
+        return min(1.0, _FREE_PAIRS * math.sqrt(self.data.rows) / pairs) if self.data.rows and pairs else 1.0
+
+    def rules(self, required: Graph, forbidden: Graph, max_parents: int | None) -> "Rules":
+        """`graph_rules`, within which a Gaussian BIC has a maximum."""
+        rules, rows = graph_rules(self.nodes, required, forbidden, max_parents), int(self.data.rows)
+        if max_parents is None and self.data.kind == GAUSSIAN and self.name == "bic":
+            most = max(rows // _ROWS_PER_PARENT, 1, int(rules.required.sum(axis=1).max()))
+            rules = replace(rules, max_parents=min(rules.max_parents, most))
+        if self.is_wide and rules.max_parents > rows - 2:
+            raise InputError(
+                f"A node with {rules.max_parents} parents fits {rows} rows exactly, so BIC has no maximum. "
+                'Lower max_parents, or use score="bge_scaled".'
+            )
+        return rules
+
+    def pseudocount(self, node: int) -> float:
+        return float(self.data.sizes[node]) if self.data.kind == K2 else 1.0
+
+    def family(self, node: int, parents: Sequence[int]) -> float:
+        members = np.array([*parents, node], dtype=np.int64)
+        return score_set(self.data, members, 1.0) - score_set(self.data, members[:-1], self.pseudocount(node))
+
+    def by_node(self, parents: Parents) -> pd.Series:
+        place = {node: place for place, node in enumerate(self.nodes)}
+        known_nodes(parents, place, "The graph")
+        if self.is_wide:
+            for node, family in parents.items():
+                members = [place[member] for member in (*family, node)]
+                _refuse_collinear([*family, node], self.data.matrix[np.ix_(members, members)], self.data.rows)
+        scores = [self.family(place[node], [place[p] for p in parents.get(node, ())]) for node in self.nodes]
+        return pd.Series(scores, pd.Index(self.nodes, name="node"), name=self.name)
+
+    def parents(self, adjacency: NDArray) -> Parents:
+        """A graph from its adjacency matrix, child by parent."""
+        rows = zip(self.nodes, adjacency, strict=True)
+        return {node: tuple(self.nodes[parent] for parent in np.flatnonzero(row)) for node, row in rows}
+
+
+def _refuse_missing(frame: pd.DataFrame, missing: NDArray) -> None:
+    if missing.any():
+        row, column = np.argwhere(missing)[0]
+        raise InputError(
+            f"{frame.columns[column]!r} is missing in row {plain(frame.index[row])!r}, one of "
+            f"{missing.sum():,} missing cells, and scores of graphs need complete rows. Use table.dropna(), "
+            "or compare chosen graphs with bayesian_network, which sums missing cells out."
+        )
+
+
+def _discrete(frame: pd.DataFrame, kind: int, prior_sample_size: float, declared: Any) -> Statistics:
+    states = column_states(frame, declared)
+    if wide := [node for node in states if len(states[node]) > MAX_COLUMN_STATES]:
+        raise InputError(
+            f"{listing(wide)} has over {MAX_COLUMN_STATES} states, the limit for scores. Merge some."
+        )
+    codes = encode(frame, states)
+    _refuse_missing(frame, codes < 0)
+    rows = codes.astype(np.uint8)
+    _, first, repeats = np.unique(rows.view(f"V{len(states)}").ravel(), return_index=True, return_counts=True)
+    # In sorted order, successive rows would fall in the same cell and wait for each other's additions.
+    shuffled = np.argsort(first)
+    sizes, empty = np.array([len(labels) for labels in states.values()]), np.zeros(0)
+    columns = np.ascontiguousarray(rows[first[shuffled]].T)
+    return Statistics(
+        kind,
+        float(len(frame)),
+        prior_sample_size,
+        columns,
+        repeats[shuffled].astype(np.uint32),
+        sizes,
+        np.zeros((0, 0)),
+        empty,
+        empty,
+        empty,
+    )
+
+
+def _gaussian(frame: pd.DataFrame, name: str, prior_sample_size: float) -> Statistics:
+    values = measurements(frame, frame.columns)
+    _refuse_missing(frame, np.isnan(values))
+    refuse_constant(values, frame.columns)
+    centre, spread = values.mean(axis=0), values.std(axis=0, ddof=1)
+    rows, nodes = values.shape
+    standard = (values - centre) / spread
+    scatter, size = standard.T @ standard, np.arange(nodes + 1.0)
+    if name == "bic":
+        tested = np.arange(nodes)
+        if nodes >= rows:  # some large set is bound to be collinear, but no two columns need be
+            tested = np.array(divmod(abs(np.triu(scatter, 1)).argmax(), nodes))
+        _refuse_collinear(frame.columns[tested], scatter[np.ix_(tested, tested)], rows)
+        matrix, slopes = scatter / rows, np.full(nodes + 1, -rows / 2)
+        constants = -rows * size * math.log(2 * math.pi * math.e) / 2 - math.log(rows) * size * (size + 3) / 4
+        offsets = -rows * np.log(spread)
+    else:
+        # Kuipers, Moffa and Heckerman (2014), with the prior mean at the centre and alpha_w = nodes + 2.
+        shrink = prior_sample_size / (prior_sample_size + 1)
+        unit = spread if name == "bge_scaled" else np.ones(nodes)
+        matrix, slopes = (
+            np.eye(nodes) + scatter * np.outer(spread / unit, spread / unit) / shrink,
+            -(rows + 2 + size) / 2,
+        )
+        gammas = [
+            multigammaln((rows + 2 + k) / 2, k) - multigammaln((2 + k) / 2, k) for k in range(1, nodes + 1)
+        ]
+        each = math.log(prior_sample_size / (rows + prior_sample_size)) - rows * math.log(math.pi * shrink)
+        constants, offsets = np.array([0.0, *gammas]) + size * each / 2, -rows * np.log(unit)
+        _refuse_collinear(frame.columns, matrix, rows)
+    return Statistics(
+        GAUSSIAN,
+        float(rows),
+        prior_sample_size,
+        np.zeros((0, 0), np.uint8),
+        np.zeros(0, np.uint32),
+        np.ones(nodes, np.int64),
+        matrix,
+        constants,
+        slopes,
+        offsets,
+    )
+
+
+def _refuse_collinear(columns: Any, matrix: NDArray, rows: float) -> None:
+    scale = np.sqrt(matrix.diagonal())
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    if values[0] < _EXACTLY_TIED:
+        tied = pd.Index(columns)[abs(vectors[:, 0]) > 1e-4]
+        raise InputError(
+            f"In these {int(rows):,} rows, one of the columns {listing(tied)} is a linear function of the "
+            'others, so the likelihood has no maximum. Drop one, or use score="bge_scaled".'
+        )
+
+
+@checked
+def score_network(
+    table: Any,
+    graph: Graph,
+    *,
+    score: str = "bic",
+    prior_sample_size: float | None = None,
+    kind: Kind = "auto",
+    states: Any = None,
+    by_node: bool = False,
+) -> Any:
+    """The score of a graph on a table without missing cells, in natural logs; higher is better.
+
+    Parameters
+    ----------
+    table
+        A file or DataFrame with one column a node. A column that the graph lacks has no edges.
+    graph
+        In any form that `network_graph` reads.
+    score
+        ``"bic"`` is the maximum log-likelihood less log(rows) / 2 for each free parameter. The others are
+        log marginal likelihoods: ``"bdeu"`` and ``"k2"`` for discrete columns, ``"bge"`` for Gaussian ones,
+        and ``"bge_scaled"``, whose prior follows each column's standard deviation so units do not matter.
+    prior_sample_size
+        The weight of the prior of BDeu or BGe, in rows; 1 by default.
+    kind
+        ``"discrete"`` or ``"gaussian"``, where the columns leave a doubt.
+    states
+        ``{node: labels}``, to count states that the table does not show.
+    by_node
+        Return each node's term, as a Series, instead of their sum.
+    """
+    terms = Scorer(table, score, prior_sample_size, kind, states).by_node(as_parents(graph))
+    return terms if by_node else float(terms.sum())
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Which graphs are allowed. The matrices are child by parent."""
+
+    required: NDArray
+    forbidden: NDArray
+    max_parents: int
+
+
+def edge_matrix(nodes: Sequence[str], graph: Graph, what: str) -> NDArray:
+    """Edges in any form of graph as a matrix, child by parent."""
+    place = {node: place for place, node in enumerate(nodes)}
+    matrix = np.zeros((len(nodes), len(nodes)), dtype=bool)
+    named, edges = nodes_and_edges(() if graph is None else graph)
+    known_nodes(named, place, what)
+    for edge in edges:
+        parent, child = known_nodes(edge, place, what)
+        matrix[place[child], place[parent]] = True
+    return matrix
+
+
+def graph_rules(nodes: Sequence[str], required: Graph, forbidden: Graph, max_parents: int | None) -> Rules:
+    required = as_parents(() if required is None else required)
+    needed, banned = edge_matrix(nodes, required, "required"), edge_matrix(nodes, forbidden, "forbidden")
+    if (needed & banned).any():
+        child, parent = np.argwhere(needed & banned)[0]
+        raise InputError(f"{nodes[parent]} -> {nodes[child]} is both required and forbidden. Choose one.")
+    most = len(nodes) - 1 if max_parents is None else whole_number(max_parents, "max_parents", minimum=0)
+    if crowded := [node for node, family in required.items() if len(family) > most]:
+        raise InputError(f"{listing(crowded)} has more required parents than max_parents={most}. Raise it.")
+    return Rules(needed, banned | np.eye(len(nodes), dtype=bool), min(most, len(nodes) - 1))

@@ -1,0 +1,150 @@
+"""The hidden states of a phylo-HMM in the coordinates of its reference sequence.
+
+Each function takes a fit, a posterior or, if every parameter is fixed, None. Intervals are equal-tailed,
+over ``draws`` draws of a posterior. Positions count from 0 and ends are exclusive, as in BED.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import interval_probability
+from likebayes_pm.core.errors import choose
+from likebayes_pm.core.options import route
+from likebayes_pm.markov.forward.hidden_chain import mean_chain
+from likebayes_pm.phylo.hmm.likelihood import DRAWS, HiddenTrees, hidden_trees
+
+_STEPS = 2**16 - 1  # the draws of a track are kept in 16 bits
+_CHUNK = 2**16
+_PATHS = 400
+
+
+def _number(found: HiddenTrees, state: Any) -> int:
+    labels = [str(label) for label in found.states]
+    return labels.index(choose("state", str(state), labels))
+
+
+def _tails(prob: float) -> list[float]:
+    tail = (1 - interval_probability(prob)) / 2
+    return [tail, 1 - tail]
+
+
+def _runs(path: NDArray) -> NDArray:
+    """Where each run of one state starts, and then where the last ends."""
+    return np.flatnonzero(np.diff(path, prepend=-1, append=-1))
+
+
+@route
+def state_track(
+    model: pm.Model,
+    result: Any = None,
+    state: Any = None,
+    *,
+    prob: float = 0.95,
+    draws: int = DRAWS,
+    name: str | None = None,
+) -> pd.DataFrame:
+    """The probability of ``state``, by default the first, at each reference base that has data.
+
+    The columns are ``chrom``, ``position``, ``probability``, and its credible ``lower`` and ``upper``.
+    """
+    found, tails = hidden_trees(model, name), _tails(prob)
+    number, (chrom, positions) = 0 if state is None else _number(found, state), found.reference()
+    kept, chains = np.flatnonzero((positions >= 0) & found.informative), found.chains(result, draws)
+    mean, rounded = np.zeros(len(kept)), np.empty((len(chains), len(kept)), np.uint16)
+    for row, chain in zip(rounded, chains, strict=True):
+        values = chain.smoothed()[kept, number]
+        mean += values / len(chains)
+        row[:] = np.rint(values * _STEPS)
+    bounds = np.tile(mean, (2, 1))
+    for start in range(0, len(kept) * (len(chains) > 1), _CHUNK):
+        bounds[:, start : start + _CHUNK] = (
+            np.quantile(rounded[:, start : start + _CHUNK], tails, axis=0) / _STEPS
+        )
+    columns = {"position": positions[kept], "probability": mean, "lower": bounds[0], "upper": bounds[1]}
+    return pd.DataFrame({"chrom": pd.Categorical.from_codes(np.zeros(len(kept), int), [chrom]), **columns})
+
+
+@route
+def state_segments(
+    model: pm.Model,
+    result: Any = None,
+    state: Any = None,
+    *,
+    prob: float = 0.95,
+    draws: int = DRAWS,
+    name: str | None = None,
+) -> pd.DataFrame:
+    """The runs of ``state``, or of every state, on the Viterbi path, ready for `write_bed`.
+
+    The columns are ``chrom``, ``start``, ``end``, the state as ``name``, its mean ``probability`` over the
+    run, and the credible ``lower`` and ``upper`` of that. A run within a gap of the reference is left out.
+    """
+    found, tails = hidden_trees(model, name), _tails(prob)
+    wanted = None if state is None else _number(found, state)
+    chains, (chrom, positions) = found.chains(result, draws), found.reference()
+    path = mean_chain(chains).viterbi()[0]
+    edges, sites = _runs(path), np.arange(len(path))
+    shares = np.array(
+        [np.add.reduceat(chain.smoothed()[sites, path], edges[:-1]) for chain in chains]
+    ) / np.diff(edges)
+    lower, upper = np.quantile(shares, tails, axis=0)
+    table = pd.DataFrame(
+        {
+            "chrom": chrom,
+            "start": np.minimum.reduceat(np.where(positions < 0, 2**62, positions), edges[:-1]),
+            "end": np.maximum.reduceat(positions, edges[:-1]) + 1,
+            "name": np.array(found.states)[path[edges[:-1]]],
+            "probability": shares.mean(axis=0),
+            "lower": lower,
+            "upper": upper,
+        }
+    )
+    chosen = (table["end"] > 0) & (wanted is None or path[edges[:-1]] == wanted)
+    return table[chosen].reset_index(drop=True)
+
+
+@route
+def breakpoints(
+    model: pm.Model,
+    result: Any = None,
+    *,
+    prob: float = 0.95,
+    draws: int = DRAWS,
+    random_seed: int | np.random.Generator | None = 0,
+    name: str | None = None,
+) -> pd.DataFrame:
+    """Where the Viterbi path changes state, and how sure that is, judged from sampled paths.
+
+    The columns are ``chrom``, the ``position`` of the first base after the change, the states ``before`` and
+    ``after``, the ``probability`` that a path changes between the middles of the two runs, and the credible
+    ``lower`` and ``upper`` position of such a path's nearest change.
+    """
+    found, tails, rng = hidden_trees(model, name), _tails(prob), np.random.default_rng(random_seed)
+    chains, (chrom, positions) = found.chains(result, draws), found.reference()
+    path = mean_chain(chains).viterbi()[0]
+    edges = _runs(path)
+    changes, middles = edges[1:-1], (edges[:-1] + edges[1:] - 1) // 2
+    nearest = []
+    for chain in chains if len(changes) else ():
+        for sampled in chain.sample_paths(rng, -(-_PATHS // len(chains))):
+            own = np.concatenate([[-np.inf], _runs(sampled)[1:-1], [np.inf]])
+            sides = own[np.searchsorted(own, changes) - np.array([[1], [0]])]
+            distance = np.where((sides > middles[:-1]) & (sides <= middles[1:]), abs(sides - changes), np.inf)
+            nearest.append(
+                np.where(distance.min(axis=0) < np.inf, np.choose(distance.argmin(axis=0), sides), np.nan)
+            )
+    # A change within a gap of the reference is placed at its next base.
+    places = np.minimum.accumulate(np.where(positions < 0, positions.max() + 1, positions)[::-1])[::-1]
+    rows = []
+    for change, seen in zip(changes, np.transpose(nearest), strict=True):
+        sites = seen[~np.isnan(seen)].astype(int)
+        bounds = np.quantile(places[sites if len(sites) else [change]], tails, method="nearest")
+        before, after = (found.states[state] for state in path[change - 1 : change + 1])
+        rows.append((chrom, places[change], before, after, len(sites) / len(seen), *bounds))
+    return pd.DataFrame(
+        rows, columns=["chrom", "position", "before", "after", "probability", "lower", "upper"]
+    )

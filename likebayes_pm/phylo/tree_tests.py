@@ -1,0 +1,101 @@
+"""Tests between given trees, and of the molecular clock."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from likebayes_pm import inference
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import route
+from likebayes_pm.io.sequences.alignment_files import as_alignment
+from likebayes_pm.io.text import FilePath
+from likebayes_pm.io.trees.newick import as_tree, read_trees
+from likebayes_pm.phylo.model import phylogeny
+from likebayes_pm.phylo.partitions import opened
+from likebayes_pm.phylo.sites import site_log_likelihoods
+
+_TIE = 1e-4  # log-likelihoods closer than this differ only by the optimiser's tolerance
+
+
+@route
+def clock_test(alignment: Any, tree: Any, substitution: str | None = None, **parameters: Any) -> Any:
+    """Felsenstein's (1981) likelihood-ratio test of a strict clock on a rooted tree, against free lengths.
+
+    The arguments are those of `phylogeny`. A binary tree of n tips gives n - 2 degrees of freedom. For a
+    Bayes factor, `compare` the models made with and without ``clock=True``.
+    """
+    alignment, tree = as_alignment(alignment), as_tree(tree)
+    if "clock" in parameters:
+        raise InputError("clock_test fits the model both with and without a clock. Leave clock= out.")
+    parameters["partitions"] = opened(parameters.get("partitions"))
+    models = [phylogeny(alignment, tree, substitution, clock=clock, **parameters) for clock in (True, False)]
+    return inference.likelihood_ratio_test(*map(inference.fit_ml, models))
+
+
+@route
+def compare_topologies(
+    alignment: Any,
+    trees: Mapping[str, Any] | Iterable[Any] | FilePath,
+    substitution: str | None = None,
+    *,
+    evidence: bool = True,
+    replicates: int = 10_000,
+    random_seed: int | None = None,
+    **parameters: Any,
+) -> pd.DataFrame:
+    """Compare trees that were chosen beforehand: a mapping by name, a list, or a file of them.
+
+    Each is fitted under `phylogeny` with ``substitution`` and ``parameters``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``max_log_likelihood`` and its ``difference`` from the best. From ``replicates`` resamplings of the
+        sites' log-likelihoods: ``bootstrap``, the share in which the tree is best; ``kh_p``, the one-sided
+        Kishino-Hasegawa test against the best other tree; and ``sh_p``, the Shimodaira-Hasegawa test, which
+        allows for that tree having been picked. With ``evidence``: ``log_evidence``, ``log_evidence_se``,
+        ``evidence_reliable``, and the ``probability`` of each tree if all are equally likely beforehand.
+    """
+    alignment, rng = as_alignment(alignment), np.random.default_rng(random_seed)
+    whole_number(replicates, "replicates", maximum=10**6)
+    if not isinstance(trees, Mapping):
+        listed = read_trees(trees) if isinstance(trees, str) or not isinstance(trees, Iterable) else trees
+        trees = {f"tree{number}": tree for number, tree in enumerate(listed, 1)}
+    if len(trees) < 2:
+        raise InputError(f"There is only {len(trees)} tree to compare. Give two or more.")
+    parameters["partitions"] = opened(parameters.get("partitions"))
+    models = {name: phylogeny(alignment, tree, substitution, **parameters) for name, tree in trees.items()}
+    terms = np.column_stack(
+        [site_log_likelihoods(model, inference.fit_ml(model)) for model in models.values()]
+    )
+    table = pd.DataFrame(_resampling_tests(terms, replicates, rng), pd.Index(list(models), name="tree"))
+    if evidence:
+        found = [inference.evidence(model, random_seed=int(rng.integers(2**31))) for model in models.values()]
+        table["log_evidence"], table["log_evidence_se"] = [e.log for e in found], [e.se for e in found]
+        table["evidence_reliable"] = [e.reliable for e in found]
+        table["probability"] = softmax(table["log_evidence"].to_numpy())
+    return table
+
+
+def _resampling_tests(terms: np.ndarray, replicates: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    totals, (patterns, counts) = terms.sum(axis=0), np.unique(terms, axis=0, return_counts=True)
+    step = max(1, 2**22 // len(counts))
+    sizes = np.diff([*range(0, replicates, step), replicates])
+    resampled = np.vstack(
+        [rng.multinomial(len(terms), counts / len(terms), size) @ patterns for size in sizes]
+    )
+    centred, gaps = resampled - totals, totals.max() - totals
+    best, second = np.argsort(-totals)[:2]
+    rivals = np.where(np.arange(len(totals)) == best, second, best)
+    winners = resampled >= resampled.max(axis=1, keepdims=True) - _TIE
+    return {
+        "max_log_likelihood": totals,
+        "difference": totals - totals.max(),
+        "bootstrap": (winners / winners.sum(axis=1, keepdims=True)).mean(axis=0),
+        "kh_p": (centred[:, rivals] - centred >= totals[rivals] - totals - _TIE).mean(axis=0),
+        "sh_p": (centred.max(axis=1, keepdims=True) - centred >= gaps - _TIE).mean(axis=0),
+    }

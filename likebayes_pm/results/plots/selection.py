@@ -1,0 +1,116 @@
+"""Which of a model's many parameters get a panel, and their values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+
+from likebayes_pm.core.errors import InputError, ModelError, choose
+from likebayes_pm.inference.compare.analysis import Analysis
+from likebayes_pm.inference.model.circular import unwrapped
+from likebayes_pm.inference.model.provenance import provenance
+from likebayes_pm.inference.sampling.diagnostics import require_fixed_meaning, summarisable
+
+type Names = Sequence[str] | str | None
+
+FEW = 16
+"""A variable with more entries than this is shown as a whole, not entry by entry."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One number of a variable."""
+
+    name: str
+    sel: dict[str, Any]
+    index: tuple[int, ...]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}[{', '.join(map(str, self.sel.values()))}]" if self.sel else self.name
+
+    def of(self, values: NDArray) -> NDArray:
+        """This entry in an array whose last axes are the variable's."""
+        place: tuple[Any, ...] = (..., *self.index)
+        return values[place]
+
+
+def entries_of(array: xr.DataArray) -> Iterator[Entry]:
+    """The entries of a variable, or of its draws."""
+    dims = [str(dim) for dim in array.dims if dim not in ("chain", "draw")]
+    labels = [array[dim].values.tolist() for dim in dims]
+    for index in np.ndindex(*map(len, labels)):
+        sel = {dim: axis[i] for dim, axis, i in zip(dims, labels, index, strict=True)}
+        yield Entry(str(array.name), sel, index)
+
+
+def numeric(dataset: xr.Dataset, var_names: Names = None) -> list[xr.DataArray]:
+    """The named variables in that order; by default all that a summary has, the smallest first."""
+    if var_names is None:
+        return sorted((dataset[name] for name in summarisable(dataset)), key=lambda array: array.size)
+    arrays = {
+        str(name): array for name, array in dataset.items() if array.dtype.kind in "fiub" and array.size
+    }
+    names = [var_names] if isinstance(var_names, str) else var_names
+    return [require_fixed_meaning(arrays[choose("var_names", name, arrays)]) for name in names]
+
+
+def worth_panels(dataset: xr.Dataset, var_names: Names) -> list[xr.DataArray]:
+    """The named variables; by default those with few entries, if there are any."""
+    arrays, draws = numeric(dataset, var_names), dataset.sizes.get("chain", 1) * dataset.sizes.get("draw", 1)
+    small = [
+        a for a in arrays if a.size <= FEW * draws and (draws == 1 or np.ptp(a.values * 1.0, (0, 1)).any())
+    ]
+    return small if small and var_names is None else arrays
+
+
+def posterior_of(result: Any) -> xr.Dataset:
+    """The draws of an analysis or a posterior, with chain and draw as the first axes and angles `unwrapped`."""
+    tree = getattr(result, "posterior", None) if not isinstance(result, xr.DataTree) else result
+    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
+        raise InputError(
+            f"This {type(result).__name__} has no posterior. Give the result of analyse or sample."
+        )
+    return unwrapped(tree).transpose("chain", "draw", ...)
+
+
+def featured(arrays: Sequence[xr.DataArray], most: int) -> list[tuple[Entry, NDArray]]:
+    """The first ``most`` entries whose draws are finite and vary, each with its (chain, draw) array."""
+    pairs = ((e, e.of(array.values)) for array in arrays for e in entries_of(array))
+    found = list(islice(((entry, draws) for entry, draws in pairs if varies(draws)), most))
+    if not found:
+        raise ModelError("No parameter varies in this posterior, so there is nothing to plot.")
+    return found
+
+
+def varies(draws: NDArray) -> bool:
+    values = draws.astype(float)
+    return bool(np.isfinite(values).all() and np.ptp(values) > 1e-12 * abs(values).max())
+
+
+def ml_estimates(result: Any) -> xr.Dataset:
+    """Those of an analysis; a posterior has none."""
+    return result.ml_estimates if isinstance(result, Analysis) else xr.Dataset()
+
+
+def ml_estimate(result: Any, entry: Entry) -> float:
+    """NaN if the result has no fit, or the fit lacks this entry or leaves it undetermined."""
+    try:
+        return float(ml_estimates(result)[entry.name].sel(entry.sel))
+    except (KeyError, TypeError):
+        return np.nan
+
+
+def live_model(analysis: Analysis) -> pm.Model | None:
+    """The analysis's model, provided that it still has the data and the priors that were analysed."""
+    if getattr(analysis, "model", None) is None:
+        return None
+    then, now = analysis.provenance, provenance(analysis.model, None)
+    same = all(getattr(then, part) == getattr(now, part) for part in ("data_checksum", "priors", "fixed"))
+    same = same and then.input_checksums.items() <= now.input_checksums.items()
+    return analysis.model if same else None

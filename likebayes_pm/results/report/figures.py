@@ -1,0 +1,131 @@
+"""The report's figures, each as an image that the page carries within itself."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import Figures
+from likebayes_pm.inference.compare.analysis import Analysis
+from likebayes_pm.results.plots.comparison import plot_comparison, plot_predictive_check
+from likebayes_pm.results.plots.posterior import plot_chains, plot_estimates, plot_prior_posterior
+from likebayes_pm.results.plots.profile import plot_likelihood_profiles
+from likebayes_pm.results.plots.selection import live_model
+from likebayes_pm.results.report.content import NEEDS_MODEL, ModelPart, Report, attempt
+
+_MOST_MODELS = 6
+_MOST_VARIABLES = 4
+_MOST_PROFILED = 150  # parameters in the model; each point of a curve is a fit of all the others
+_LARGEST_SVG = 500_000  # bytes
+_PIXELS = 100  # to the inch
+# Text stays text, which is quicker, smaller, and drawn by the browser in any script.
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "likebayes", "text.usetex": False, "savefig.bbox": None}
+
+
+@dataclass(frozen=True)
+class Image:
+    """A figure; or, without a ``source``, a sentence in place of one."""
+
+    caption: str
+    source: str = ""
+    width: int = 0
+    height: int = 0
+
+
+@dataclass
+class ModelImages:
+    estimates: list[Image] = field(default_factory=list)
+    shapes: list[Image] = field(default_factory=list)
+    chains: list[Image] = field(default_factory=list)
+    checks: list[Image] = field(default_factory=list)
+    pictures: list[Image] = field(default_factory=list)
+
+
+def embedded(figure: Figure, caption: str) -> Image:
+    """As an ``img``, an SVG can run no script and its ids cannot clash with another's."""
+    kind, buffer = "svg+xml", io.BytesIO()
+    figure.savefig(
+        buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    )
+    if buffer.tell() > _LARGEST_SVG:
+        kind, buffer = "png", io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+    width, height = (round(_PIXELS * inches) for inches in figure.get_size_inches())
+    return Image(
+        caption, f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}", width, height
+    )
+
+
+def _image(what: str, caption: str, plot: Callable[[], Figure]) -> Image:
+    image, reason = attempt(what, lambda: embedded(plot(), caption))
+    return image or Image(reason)
+
+
+def _shapes(analysis: Analysis, most: int) -> list[Image]:
+    caption = (
+        "Posterior densities. The lower and flatter a prior lies beneath one, the more the data have said."
+    )
+    if live_model(analysis) is None:
+        caption = f"Posterior densities. Drawing the priors needs {NEEDS_MODEL}."
+    images = [_image("posterior plot", caption, lambda: plot_prior_posterior(analysis, most=2 * most))]
+    if analysis.fit is not None and analysis.fit.n_parameters <= _MOST_PROFILED:
+        caption = "Profile log-likelihoods: the best fit at each value. No prior enters them."
+        images.append(_image("profiles", caption, lambda: plot_likelihood_profiles(analysis, most=most)))
+    elif analysis.fit is not None:
+        images.append(Image("Profiles take long with so many parameters. Use plot_likelihood_profiles."))
+    return images
+
+
+def _pictures(analysis: Analysis) -> list[Image]:
+    if (model := live_model(analysis)) is None:
+        return []
+    images, reason = attempt(
+        "picture",
+        lambda: [
+            embedded(figure, f"{caption.rstrip('.')}.")
+            for likelihood in likelihoods(model, Figures)
+            for caption, figure in likelihood.figures(analysis.posterior).items()
+        ],
+    )
+    return [Image(reason)] if images is None else images
+
+
+def _model_images(part: ModelPart, most: int) -> ModelImages:
+    """``most`` is the number of panels in a row."""
+    analysis, images = part.analysis, ModelImages(pictures=_pictures(part.analysis))
+    if (check := part.check) is not None:
+        caption = "Each statistic among its simulated values, on a scale of its own."
+        images.checks = [_image("plot", caption, lambda: plot_predictive_check(check))]
+    if analysis.posterior is not None:
+        images.shapes = _shapes(analysis, most)
+        images.estimates = [
+            _image("plot", f"Estimates of each {name}.", lambda name=name: plot_estimates(analysis, name))  # type: ignore[misc]
+            for name in list(part.long_variables)[:_MOST_VARIABLES]
+        ]
+        if analysis.posterior.attrs.get("method") != "exact":
+            caption = (
+                "The parameters that mixed most slowly. The traces should overlap, and the ranks be level."
+            )
+            images.chains = [_image("trace plot", caption, lambda: plot_chains(analysis, most=most))]
+    return images
+
+
+def draw(report: Report) -> tuple[list[Image], dict[str, ModelImages]]:
+    """The figure of the whole comparison, and those of each model."""
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        caption = "How far each model falls behind the best. Lines reach two standard errors each way."
+        overview = []
+        if len(report.models) > 1:
+            overview.append(_image("plot", caption, lambda: plot_comparison(report.comparison)))
+        if len(report.models) > _MOST_MODELS:
+            overview.append(Image(f"The figures below are of the {_MOST_MODELS} most probable models."))
+        return overview, {
+            part.name: _model_images(part, 2 if rank else 4) if rank < _MOST_MODELS else ModelImages()
+            for rank, part in enumerate(report.models)
+        }
