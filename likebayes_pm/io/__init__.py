@@ -1,4 +1,8 @@
-"""Readers and writers of outside formats, and the plain data types they return."""
+"""Readers and writers of outside formats, and the plain data types they return.
+
+`text` opens and writes every file. The formats are in `tables`, `sequences`, `trees`, `genotypes`, `variants`,
+`tracks` (BED and bedGraph) and `bif`. `nexus` has the syntax that alignments and trees share.
+"""
 
 from likebayes_pm.core.namespaces import public_names
 

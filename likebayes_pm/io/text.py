@@ -3,12 +3,14 @@
 import codecs
 import io
 import os
+import re
 import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +23,11 @@ type FilePath = str | os.PathLike[str]
 _HEAD_BYTES = 2**16
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".7z")
+_MAX_PATH_LENGTH = 4096
+_ANY_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,5}$")
+_UNMISTAKABLE_SUFFIX = re.compile(r"\.(gz|FA|FASTA|TXT)$|^[^.]+\.[a-z][a-z0-9]{1,5}$")
+
+_read_listener: ContextVar[Callable[[Path], None] | None] = ContextVar("read_listener", default=None)
 
 
 def as_path(path: Any) -> Path:
@@ -49,8 +56,34 @@ def is_pipe(path: FilePath) -> bool:
         return False
 
 
+def names_a_file(value: Any, *, dots_are_symbols: bool = False) -> bool:
+    """For an argument that may be a path or may spell a sequence: whether it is a path.
+
+    Text with a slash or a suffix is one even if there is no such file, so that a mistyped name is refused
+    and not analysed. With ``dots_are_symbols``, as in the aligned row ``ACDE.FGH``, fewer endings count.
+    """
+    if not isinstance(value, str):
+        return isinstance(value, os.PathLike)
+    if len(value) >= _MAX_PATH_LENGTH:
+        return False
+    suffix = _UNMISTAKABLE_SUFFIX if dots_are_symbols else _ANY_SUFFIX
+    return bool(re.search(r"[/\\]", value) or suffix.search(value)) or os.path.isfile(value) or is_pipe(value)
+
+
+@contextmanager
+def on_read(listener: Callable[[Path], None]) -> Iterator[None]:
+    """Within the block, call ``listener`` with each path that one of our readers is about to open."""
+    token = _read_listener.set(listener)
+    try:
+        yield
+    finally:
+        _read_listener.reset(token)
+
+
 def _open_stored(path: Path) -> IO[bytes]:
     """The bytes as they are stored. The stream has no name, so xopen goes by its content alone."""
+    if listener := _read_listener.get():
+        listener(path)
     try:
         with path.open("rb", buffering=0) as named:
             file = open(os.dup(named.fileno()), "rb", _HEAD_BYTES)  # noqa: SIM115
@@ -132,7 +165,10 @@ def read_text(path: FilePath, limit: int = 2**28) -> str:
 
 @contextmanager
 def regular_file(path: FilePath) -> Iterator[Path]:
-    """``path``, or a temporary copy if it is a pipe, for code that must seek in it or open it again."""
+    """``path``, or a temporary copy if it is a pipe, for code that must seek in it or open it again.
+
+    An `InputError` from the block names the user's pipe, and not the copy.
+    """
     path = as_path(path)
     if not is_pipe(path):
         yield path
@@ -141,7 +177,11 @@ def regular_file(path: FilePath) -> Iterator[Path]:
         copy = Path(folder) / path.name
         with _open_stored(path) as pipe, _writing(copy), copy.open("wb") as file:
             shutil.copyfileobj(pipe, file)
-        yield copy
+        try:
+            yield copy
+        except InputError as error:
+            error.args = (str(error).replace(str(copy), str(path)),)
+            raise
 
 
 def without_pipes(value: Any, stack: ExitStack) -> Any:

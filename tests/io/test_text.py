@@ -12,6 +12,7 @@ from likebayes_pm.io.text import (
     atomic_output,
     check_output,
     head,
+    names_a_file,
     open_text,
     read_text,
     regular_file,
@@ -150,3 +151,15 @@ def test_a_pipe_is_copied_for_code_that_reads_twice(tmp_path):
     with regular_file(piped(tmp_path, b"a,b\n")) as copy:
         assert read_text(copy) == read_text(copy) == "a,b\n"
     assert not copy.parent.exists()
+
+
+def test_a_path_is_told_from_a_sequence(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "genes").touch()
+    for dots_are_symbols in (False, True):
+        for path in (tmp_path / "absent", "genes", "absent.fasta", "data/absent", "a.b.fa.gz"):
+            assert names_a_file(path, dots_are_symbols=dots_are_symbols)
+        for other in ("ACGT", "AC..GT..", "A" * 5000 + ".fa", ["a.fa"]):
+            assert not names_a_file(other, dots_are_symbols=dots_are_symbols)
+    assert names_a_file("ACDE.FGH")
+    assert not names_a_file("ACDE.FGH", dots_are_symbols=True)

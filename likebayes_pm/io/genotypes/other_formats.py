@@ -7,6 +7,7 @@ from pathlib import Path
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.text import FilePath, as_path, format_suffix, open_bytes, regular_file
+from likebayes_pm.io.text import regular_file as rereadable  # noqa: F401  # MOVED
 
 _SNIFFED_BYTES = 2**21  # a Genepop file lists all its loci before its first population
 _BY_LOCUS = (
@@ -52,7 +53,7 @@ def table_of_genotypes(path: FilePath) -> Iterator[Path]:
     path = as_path(path)
     if not path.exists() and Path(f"{path}.pgen").exists():
         raise InputError(f"{path} is {_PGEN}.")
-    with rereadable(path) as real:
+    with regular_file(path) as real:
         with open_bytes(real) as file:
             start = file.read(_SNIFFED_BYTES)
         for pattern, advice in _BY_CONTENT.items():
@@ -64,14 +65,3 @@ def table_of_genotypes(path: FilePath) -> Iterator[Path]:
             if (suffix := format_suffix(path)) not in _BY_SUFFIX:
                 raise
             raise InputError(f"By its name, {path} is {_BY_SUFFIX[suffix]}.") from error
-
-
-@contextmanager
-def rereadable(path: FilePath) -> Iterator[Path]:
-    """`regular_file`, with errors that name the user's pipe and not its copy."""
-    with regular_file(path) as real:
-        try:
-            yield real
-        except InputError as error:
-            error.args = (str(error).replace(str(real), str(as_path(path))),)
-            raise

@@ -1,9 +1,13 @@
-"""The one reader of tables."""
+"""The one reader of tables.
+
+Text becomes rows of cells (`rows`), as a workbook does (`workbooks`). The header is found among them
+(`layout`), the rest is gathered into columns (`body`) and typed (`values`), and totals go (`margins`).
+"""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -12,12 +16,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.options import checked
-from likebayes_pm.io.tables.body import Body, read_body, read_text_body
+from likebayes_pm.io.tables.body import Body, read_body
+from likebayes_pm.io.tables.columns import find_column as find_column  # MOVED
+from likebayes_pm.io.tables.columns import is_default_index as is_default_index  # MOVED
+from likebayes_pm.io.tables.columns import refuse_number_or_column as refuse_number_or_column  # MOVED
+from likebayes_pm.io.tables.columns import text_label
 from likebayes_pm.io.tables.layout import find_layout
 from likebayes_pm.io.tables.margins import margin_rows, may_be_margin, row_labels
-from likebayes_pm.io.tables.rows import check_text_size, find_separator, lines_of, split_rows
+from likebayes_pm.io.tables.rows import Row, check_text_size, find_separator, lines_of, split_rows
 from likebayes_pm.io.tables.values import (
     Column,
     as_label,
@@ -33,7 +41,7 @@ from likebayes_pm.io.text import FilePath, as_path, format_suffix, head, open_te
 type TextColumns = bool | str | Collection[Any]
 
 _UNNAMED = {"", "Unnamed: 0", "...1"}  # the last two once pandas or readr has read and saved the file
-_MOST_CLOSING_ROWS = 20
+_MAX_CLOSING_ROWS = 20
 _ZIP_START = b"PK\x03\x04"
 
 
@@ -77,38 +85,38 @@ def read_table(
     path = as_path(path)
     source, suffix = str(path), path.suffix.lower()
     whole_number(skip, "skip", minimum=0)
-    if decimal is not None:
-        choose("decimal", decimal, ".,")
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise InputError(f"separator is {separator!r}. Give one character, such as ',' or '\\t'.")
     if suffix in {".xls", ".ods", ".numbers"}:
         raise InputError(f"{path} is in a spreadsheet format that cannot be read. Save it as .xlsx or CSV.")
+    rows: Iterable[Row]
     with open_text(path) as file:
         stored = file.buffer  # type: ignore[attr-defined]
-        is_workbook = suffix in {".xlsx", ".xlsm"} or head(stored).startswith(_ZIP_START)
-        rows = workbook_rows(stored, path, sheet) if is_workbook else None
-        content = "" if is_workbook else read_rest(file, path)
-    if rows is not None:
-        layout = find_layout(rows, source, header, skip)
-        body = read_body(layout, source)
-    else:
-        if sheet is not None:
+        if suffix in {".xlsx", ".xlsm"} or head(stored).startswith(_ZIP_START):
+            rows = workbook_rows(stored, path, sheet)
+        elif sheet is not None:
             raise InputError(f"sheet is {sheet!r}, but {path} is not a workbook. Leave sheet= out.")
-        check_text_size(content, source)
-        separator = separator or find_separator(content.split("\n", skip)[-1], format_suffix(path) == ".csv")
-        layout = find_layout(split_rows(lines_of(content), separator, source), source, header, skip)
-        body = read_text_body(layout, content, separator, source)
+        else:
+            content = read_rest(file, path)
+            check_text_size(content, source)
+            named_csv = format_suffix(path) == ".csv"
+            separator = separator or find_separator(content.split("\n", skip)[-1], named_csv)
+            rows = split_rows(lines_of(content), separator, source)
+    layout = find_layout(rows, source, header, skip)
+    body = read_body(layout, source)
     spellings = [missing] if isinstance(missing, str) else missing
 
     def build(rows: Body) -> tuple[pd.DataFrame, list[int], str]:
         return _frame(layout.names or [], rows, source, text, separator or ",", decimal, spellings)
 
+    # The rows that may be totals are set aside, and put back unless they follow from those above.
     closing = _closing_labels(body)
-    table, kept, mark = build(_without_rows(body, closing))
-    if not closing:
-        return table
-    margins = _margins(body, closing, table, kept, mark, source)
-    return table if len(margins) == len(closing) else build(_without_rows(body, margins))[0]
+    table, kept, mark = build(body.without(closing))
+    if closing:
+        margins = _margins(body, closing, table, kept, mark, source)
+        if len(margins) < len(closing):
+            table, _, _ = build(body.without(margins))
+    return table
 
 
 def _frame(
@@ -164,7 +172,7 @@ def _are_row_numbers(names: pd.Index) -> bool:
 def _closing_labels(body: Body) -> dict[int, str]:
     """The last rows, with their labels, as far as each could be a total or a summary of those above."""
     closing: dict[int, str] = {}
-    rows = range(2, len(body.lines))[-_MOST_CLOSING_ROWS:] if len(body.columns) > 1 else range(0)
+    rows = range(2, len(body.lines))[-_MAX_CLOSING_ROWS:] if len(body.columns) > 1 else range(0)
     for row in reversed(rows):
         cells = [column[row].as_py().strip() for column in body.columns]
         label = next(filter(None, cells), "")
@@ -177,13 +185,6 @@ def _closing_labels(body: Body) -> dict[int, str]:
             break
         closing[row] = label
     return closing
-
-
-def _without_rows(body: Body, rows: Collection[int]) -> Body:
-    if not rows:
-        return body
-    kept = np.delete(np.arange(len(body.lines)), list(rows))
-    return Body([column.take(kept) for column in body.columns], np.asarray(body.lines)[kept].tolist())
 
 
 def _margins(
@@ -249,34 +250,10 @@ def as_table(table: Any, what: str = "table", *, text: TextColumns = False) -> p
     return frame
 
 
-def find_column(table: pd.DataFrame, name: Any, what: str = "table") -> Any:
-    """The label of the column called ``name``, or else of the only one that differs from it just in letter
-    case, spaces and underscores."""
-    if name in table.columns:
-        return name
-    alike = [label for label in table.columns if _loosely(label) == _loosely(name)]
-    if len(alike) != 1:
-        raise InputError(f"{what} has no column {name!r}. Its columns are {listing(table.columns, 20)}.")
-    return alike[0]
-
-
-def refuse_number_or_column(table: Any, value: Any, what: str) -> None:
-    """For an argument that takes a number or a column's name: refuse one that is both, as without a header."""
-    if isinstance(value, int | np.integer) and isinstance(table, pd.DataFrame) and value in table.columns:
-        raise InputError(
-            f"{what} is {value}, which is also the name of a column. Give {what}='{value}' for the column, "
-            f"or {what}={value}.0 for the number."
-        )
-
-
-def is_default_index(axis: pd.Index) -> bool:
-    """Whether an axis is pandas' default. Whole-number labels in even steps make a ``RangeIndex`` too."""
-    return isinstance(axis, pd.RangeIndex) and (axis.start, axis.step, axis.name) == (0, 1, None)
-
-
-def _loosely(name: Any) -> str:
-    return re.sub(r"[\s_.]", "", str(name)).casefold()
-
-
-def text_label(value: Any) -> str:
-    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+def numbered_table(source: Any, what: str = "table", *, text: TextColumns = False) -> pd.DataFrame:
+    """`as_table`, with an index that counts the rows from 1, for messages. A named index becomes a column."""
+    if isinstance(source, pd.DataFrame):
+        index_is_named = all(name is not None and name not in source for name in source.index.names)
+        source = source.reset_index() if index_is_named else source
+    table = as_table(source, what, text=text)
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1))

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""The `tree` type, its Newick and NEXUS files (`newick`), and PHAST's models of a tree (`phast`)."""

@@ -1,1 +1,5 @@
-"""TODO: say what this package holds."""
+"""Files of many variants, streamed as counts of calls.
+
+`formats` picks the reader, `vcf` or `plink`. Both yield the types in `chunks`, and count with `kernels`.
+`pedigree` reads PLINK's fam file.
+"""

@@ -1,1 +1,5 @@
-"""TODO: say what this package holds."""
+"""The saved format.
+
+`files` has `save` and `load`, and describes the file. `values` turns results into JSON, and `groups` arrays
+into netCDF groups, which `hdf5` reads back. `checksum` guards the whole.
+"""

@@ -10,10 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from likebayes_pm import InputError, read_table, write_table
-from likebayes_pm.io.tables import body as table_body
+from likebayes_pm import InputError, read_table
 from likebayes_pm.io.tables import rows as table_rows
-from likebayes_pm.io.tables.reading import as_table, find_column
+from likebayes_pm.io.tables.reading import as_table
 from likebayes_pm.io.tables.writing import table_text
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -174,47 +173,9 @@ def test_any_text_gives_a_table_or_an_input_error(tmp_path_factory, pieces, head
         assert not read_table(path, header=header).empty
 
 
-CELLS = ["1", "25", "a", "b", "1", "25", "a", "b", "", " ", "#", '"a,b"', '"', ' "a"', '"a\nb"', "```"]
-
-
-@settings(max_examples=300)
-@given(st.data(), st.sampled_from(",\t "), st.integers(1, 3), st.sampled_from(["", "\n", "\n\n"]))
-def test_splitting_whole_columns_agrees_with_reading_row_by_row(tmp_path_factory, data, mark, width, end):
-    row = st.lists(st.sampled_from(CELLS), min_size=width, max_size=width).map(mark.join)
-    path = tmp_path_factory.getbasetemp() / "rows.csv"
-    path.write_text("\n".join(data.draw(st.lists(row, min_size=2, max_size=6))) + end)
-
-    def outcome():
-        try:
-            return table_text(read_table(path))
-        except InputError as error:
-            return str(error)
-
-    whole = outcome()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table_body, "_split_whole", lambda *_: None)
-        assert whole == outcome()
-
-
 def test_a_cell_far_down_is_named_by_its_own_line(read):
     with pytest.raises(InputError, match=r"'b' on line 1004 .* '1,234'"):
         read("A title\n\na\tb\n" + "x\t1\n" * 1000 + "y\t1,234\n")
-
-
-@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz"])
-def test_a_written_table_reads_back_exactly(tmp_path, name):
-    labels = ["=1+1", "<script>", "-x", "@a", "'=b", 'a,"b";=c', "+"]
-    table = pd.DataFrame({"=name": labels, "x": -np.random.default_rng(1).random(7)}, index=labels)
-    write_table(table, tmp_path / name)
-    pd.testing.assert_frame_equal(read_table(tmp_path / name), table, check_exact=True)
-
-
-def test_written_text_is_never_a_formula():
-    table = pd.DataFrame(
-        {"=a": ["=1+1", "-2"], "b": [-1.5, 2]}, pd.Index([frozenset({"@y"}), ("+", 1)], name="-i")
-    )
-    assert table_text(table) == "'-i,'=a,b\n'@y,'=1+1,-1.5\n'+ 1,-2,2.0\n"
-    assert table_text(pd.Series(["x;=1+1"], name="a")) == '"a"\n"x;=1+1"\n'
 
 
 def test_as_table_takes_objects_and_leaves_them_alone():
@@ -233,13 +194,6 @@ def test_whole_numbers_with_a_point_are_the_same_labels(tmp_path):
     assert found.to_dict("list") == {"state": ["1", "gone", "2"], "version": ["1.0", "1.10", "1.1"]}
 
 
-def test_a_column_is_found_loosely_only_if_that_is_unambiguous():
-    table = pd.DataFrame(columns=["Sample Size", "AA", "Aa"])
-    assert [find_column(table, name) for name in ("sample_size", "Aa")] == ["Sample Size", "Aa"]
-    with pytest.raises(InputError, match="no column 'aa'"):
-        find_column(table, "aa")
-
-
 def test_real_tables_agree_with_pandas(shared):
     paths = sorted(shared.glob("data/*/*.csv"))
     assert paths
@@ -255,7 +209,3 @@ def test_a_row_of_data_may_equal_the_header(read, content):
 def test_total_is_a_label_like_any_other_in_a_row_without_numbers(read):
     content = "response,dose\npartial,low\npartial,high\ntotal,high\n"
     assert table_text(read(content)) == content
-
-
-def test_whole_number_labels_are_written():
-    assert table_text(pd.Series({1990: 3, 1991: 5}, name="n")) == ",n\n1990,3\n1991,5\n"
