@@ -1,7 +1,4 @@
-"""Checks of users' numbers, made before anything compiles.
-
-Quick refusal of work whose result could not be held in memory.
-"""
+"""Checks of users' numbers and of the size of a job, made before anything compiles."""
 
 import math
 import os
@@ -17,7 +14,8 @@ from likebayes_pm.core.errors import InputError
 
 type Labels = Sequence[Sequence[Any] | None]
 
-_LARGEST_COUNT = 2**53  # beyond this a float no longer holds every integer
+_MAX_COUNT = 2**53  # beyond this a float no longer holds every integer
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _SIZE_LIMITS = {
     **dict.fromkeys(["draws", "tune", "rows", "sites"], 10**8),
     "replicates": 10**7,
@@ -96,7 +94,7 @@ def as_counts(values: Any, what: str, *, missing: bool = False, labels: Labels |
     numbers = as_numbers(values, what, missing=missing, labels=labels)
     rule = "Counts must be whole numbers, zero or more; correct that entry."
     refuse_entries(~np.isnan(numbers) & (numbers != np.floor(numbers)), numbers, what, rule, labels)
-    refuse_entries(numbers > _LARGEST_COUNT, numbers, what, "Counts cannot exceed 2**53.", labels)
+    refuse_entries(numbers > _MAX_COUNT, numbers, what, "Counts cannot exceed 2**53.", labels)
     if (numbers < 0).any():
         refuse_entries(numbers < 0, np.nan_to_num(numbers).astype(np.int64), what, rule, labels)
     return numbers if missing else numbers.astype(np.int64)
@@ -118,9 +116,6 @@ def interval_probability(prob: float) -> float:
     if not (isinstance(prob, float | np.floating) and 0 < prob < 1):
         raise InputError(f"prob is {prob!r}. Give a probability between 0 and 1, such as 0.95.")
     return float(prob)
-
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def total_memory() -> float:

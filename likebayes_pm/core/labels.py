@@ -19,8 +19,11 @@ def positions(given: Sequence[Any], expected: Sequence[Any], what: str) -> list[
     unknown = [label for label in given if str(label) not in known]
     missing = [label for label in expected if str(label) not in index]
     if unknown or missing:
-        faults = [f"has the unknown labels {listing(unknown)}"] * bool(unknown)
-        faults += [f"lacks {listing(missing)}"] * bool(missing)
+        faults = []
+        if unknown:
+            faults.append(f"has the unknown labels {listing(unknown)}")
+        if missing:
+            faults.append(f"lacks {listing(missing)}")
         raise InputError(f"{what} {' and '.join(faults)}. Give one value for each of {listing(expected)}.")
     if len(index) < len(given):
         raise InputError(f"{what} repeats a label. Give one value for each of {listing(expected)}.")

@@ -32,7 +32,7 @@ from likebayes_pm.core.threads import exclusively, letting_others_run
 type _Answers = Generator[tuple[int, bytes | None]]
 """Each task's position with its pickled result, or None if it was fatal."""
 
-_WORTH_WORKERS = 10.0  # seconds of work left; a new worker takes several to import PyMC and load a graph
+_SECONDS_WORTH_WORKERS = 10.0  # of work left; a new worker takes several to import PyMC and load a graph
 _PARENT_CHECK_SECONDS = 0.5
 
 _in_worker = ContextVar("in_worker", default=False)
@@ -112,7 +112,7 @@ def parallel_results[T, R](
         if min(workers, left) > 1:
             # The first task pays for compiling, so it says little about the rest.
             seconds_left = (time.monotonic() - started) / max(done - 1, 1) * left
-            if cores is not None or (done > 1 and seconds_left > _WORTH_WORKERS):
+            if cores is not None or (done > 1 and seconds_left > _SECONDS_WORTH_WORKERS):
                 with closing(_on_cores(function, tasks[done:], min(workers, left))) as answers:
                     yield from starmap(receive, answers)
                 return

@@ -27,7 +27,7 @@ def building(name: str = "") -> Iterator[pm.Model]:
         raise InputError(f"name is {name!r}. A name cannot contain '/' or end in ':'; choose another.")
     outer = pm.Model.get_context(error_if_none=False)
     model = pm.Model() if outer is None else outer
-    contents = [
+    contents = [  # a copy of each of the model's lists and dicts, to restore after a failure
         (container, list(container.items()) if isinstance(container, dict) else list(container))
         for level in _lineage(model)
         for container in vars(level).values()

@@ -146,11 +146,9 @@ def _check_ownership(name: str, given: Variable) -> None:
             f"{name} uses {listing(named)} from another model. Call the factory inside that model's "
             "`with` block, or pass a prior made with .dist()."
         )
-    nested = is_prior(given) and any(
-        v is not given and not any(isinstance(w.owner_op, pm.SymbolicRandomVariable) for w in strangers)
-        for v in strangers
-    )
-    if nested or (strangers and not is_prior(given)):
+    # A prior such as a mixture is rightly made of other unnamed distributions.
+    is_compound = any(isinstance(v.owner_op, pm.SymbolicRandomVariable) for v in strangers)
+    if strangers and not (is_prior(given) and (is_compound or strangers == [given])):
         raise InputError(
             f"{name} is computed from a distribution that has no name. Inside `with pm.Model():`, make that "
             f'a variable, such as pm.Normal("x"), and pass the expression as {name}=.'

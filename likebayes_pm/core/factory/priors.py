@@ -26,15 +26,14 @@ class UniformOddsRV(SimulatedRV):
     dtype = "float64"
     _print_name = ("UniformOdds", "\\operatorname{UniformOdds}")
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> Any:
-        return parameters[0] * rng.exponential() / rng.exponential()
+    def simulate(self, rng: np.random.Generator, median: NDArray) -> Any:
+        return median * rng.exponential() / rng.exponential()
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        [median] = parameters
+    def log_density(self, value: Variable, median: Variable) -> Variable:
         return pt.switch(value >= 0, pt.log(median) - 2 * pt.log(median + value), -np.inf)
 
-    def typical_value(self, rv: Variable, *parameters: Variable) -> Variable:
-        return pt.full(rv.shape, parameters[0], dtype=rv.dtype)
+    def typical_value(self, rv: Variable, median: Variable) -> Variable:
+        return pt.full(rv.shape, median, dtype=rv.dtype)
 
 
 class UniformOdds(PositiveContinuous):
@@ -54,17 +53,15 @@ class RootInverseGammaRV(SimulatedRV):
     dtype = "float64"
     _print_name = ("RootInverseGamma", "\\operatorname{RootInverseGamma}")
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> Any:
-        alpha, beta = parameters
+    def simulate(self, rng: np.random.Generator, alpha: NDArray, beta: NDArray) -> Any:
         return np.sqrt(beta / rng.standard_gamma(alpha))
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        alpha, beta = parameters
+    def log_density(self, value: Variable, alpha: Variable, beta: Variable) -> Variable:
         constant = np.log(2) + alpha * pt.log(beta) - pt.gammaln(alpha)
         return pt.switch(value > 0, constant - (2 * alpha + 1) * pt.log(value) - beta / value**2, -np.inf)
 
-    def typical_value(self, rv: Variable, *parameters: Variable) -> Variable:
-        return pt.full(rv.shape, pt.sqrt(parameters[1] / parameters[0]), dtype=rv.dtype)
+    def typical_value(self, rv: Variable, alpha: Variable, beta: Variable) -> Variable:
+        return pt.full(rv.shape, pt.sqrt(beta / alpha), dtype=rv.dtype)
 
 
 class RootInverseGamma(PositiveContinuous):
