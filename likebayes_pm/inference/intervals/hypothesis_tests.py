@@ -1,6 +1,5 @@
 """Likelihood-ratio and score tests."""
 
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,36 +11,33 @@ from scipy.special import chdtrc, comb
 from likebayes_pm.core.checks import as_numbers, whole_number
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError, ModelError, listing
-from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.labels import by_label
-from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import parallel_map
-from likebayes_pm.core.protocols import HiddenStates
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.display import Displayed
-from likebayes_pm.inference.intervals.bootstrap import simulate_from
+from likebayes_pm.inference.intervals.confidence import warn_of
 from likebayes_pm.inference.intervals.null_distributions import (
-    SLACK,
+    SAME_LOG_LIKELIHOOD,
     PermutedGains,
     count_boundaries,
-    group_test,
+    null_simulation,
 )
 from likebayes_pm.inference.intervals.profile import Profile
+from likebayes_pm.inference.intervals.resampling import batches
 from likebayes_pm.inference.model.data_signature import alignment_offsets
-from likebayes_pm.inference.model.new_data import set_data
-from likebayes_pm.inference.model.terms import total
-from likebayes_pm.inference.optimise.fit import Fit, warn_of
+from likebayes_pm.inference.optimise.fit import Fit
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
-from likebayes_pm.inference.optimise.multistart import maximise
-from likebayes_pm.inference.optimise.starts import starting_points
 
-_BATCH = 10
+_BATCH = 10  # replicates in one task; fixed, so that results do not depend on the number of workers
+_TIED_GAIN, _NO_GAIN = 1e-5, 1e-6  # log units; what the optimisers leave uncertain
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class HypothesisTest(Displayed, Result):
+    """The outcome of `likelihood_ratio_test` or `score_test`."""
+
     name: str
     statistic: float
     df: int
@@ -100,22 +96,24 @@ def likelihood_ratio_test(
         For the bootstrap or the permutations.
     """
     count = whole_number(replicates, "replicates")
-    small, large = _ml_fit(null, "null"), _ml_fit(alternative, "alternative")
-    offsets = alignment_offsets({"null": small.data_signature, "alternative": large.data_signature})
+    null, alternative = _ml_fit(null, "null"), _ml_fit(alternative, "alternative")
+    offsets = alignment_offsets({"null": null.data_signature, "alternative": alternative.data_signature})
     shift = offsets["alternative"] - offsets["null"]
-    gain, df = large.log_likelihood - small.log_likelihood + shift, large.n_parameters - small.n_parameters
+    gain, df = (
+        alternative.log_likelihood - null.log_likelihood + shift,
+        alternative.n_parameters - null.n_parameters,
+    )
     if method != "bootstrap":
         _require_nested(gain, df)
     doubts = (
-        *(f"in the null, {doubt}" for doubt in small.doubts),
-        *(f"in the alternative, {doubt}" for doubt in large.doubts),
+        *(f"in the null, {doubt}" for doubt in null.doubts),
+        *(f"in the alternative, {doubt}" for doubt in alternative.doubts),
     )
     warn_of(doubts, "This test")
-    if (simulation := _simulation(method, small, large)) is not None:
-        seed = resolve_seed(random_seed)
-        tasks = [(min(_BATCH, count - first), [seed, first]) for first in range(0, count, _BATCH)]
+    if (simulation := null_simulation(method, null, alternative)) is not None:
+        tasks = batches(count, _BATCH, resolve_seed(random_seed))
         drawn = 2 * np.concatenate(parallel_map(simulation, tasks, cores, client))
-        p_value = (1 + np.sum(drawn >= 2 * (gain - 1e-5))) / (1 + len(drawn))
+        p_value = (1 + np.sum(drawn >= 2 * (gain - _TIED_GAIN))) / (1 + len(drawn))
         return HypothesisTest(
             name="Likelihood-ratio test",
             statistic=2 * gain,
@@ -131,10 +129,11 @@ def likelihood_ratio_test(
             doubts=doubts,
         )
     if boundary is None:
-        boundary = min(df, count_boundaries(small, large, small.log_likelihood - shift))
-    edges = np.arange(whole_number(boundary, "boundary", minimum=0, maximum=df) + 1)
-    weights, freedoms = comb(boundary, edges) / 2.0**boundary, df - boundary + edges
-    statistic = 2 * gain if gain > 1e-6 else 0.0
+        boundary = min(df, count_boundaries(null, alternative, null.log_likelihood - shift))
+    # With probability 1/2 each, the estimate of a boundary parameter falls inside and adds a degree of freedom.
+    inside = np.arange(whole_number(boundary, "boundary", minimum=0, maximum=df) + 1)
+    weights, freedoms = comb(boundary, inside) / 2.0**boundary, df - boundary + inside
+    statistic = 2 * gain if gain > _NO_GAIN else 0.0
     tails = np.where(freedoms > 0, chdtrc(np.maximum(freedoms, 1), statistic), statistic == 0)
     mixture = " + ".join(f"{w:g} chi-square({k})" for w, k in zip(weights, freedoms, strict=True))
     return HypothesisTest(
@@ -147,120 +146,48 @@ def likelihood_ratio_test(
     )
 
 
-def _simulation(method: str, small: Fit, large: Fit) -> "PermutedGains | _NullGains | None":
-    """The task that simulates the null distribution, or None where that is a chi-square."""
-    if method == "chi2":
-        return None
-    groups = None if method == "bootstrap" else group_test(small, large)
-    if groups is not None and (method == "permutation" or groups.has_enough_divisions):
-        return groups
-    if method == "permutation":
-        raise ModelError("The alternative does not divide the null's rows into groups. Use another method.")
-    if method == "bootstrap" or groups is not None or _states(large) > _states(small):
-        return _NullGains(copy(small), copy(large))
-    return None
-
-
 def _require_nested(gain: float, df: int) -> None:
     if df <= 0:
         raise InputError(
             f"The alternative has {-df} fewer parameters than the null; it must have more. Give the simpler model "
             'first, or use method="bootstrap" or compare for models that are not nested.'
         )
-    if gain < -SLACK:
+    if gain < -SAME_LOG_LIKELIHOOD:
         raise ModelError(
             f"The alternative fits worse than the null, by {-gain:.3g} log units. Either it does not contain the "
             "null, or its fit is a local maximum: fit it with more starts, or use compare."
         )
 
 
-def _states(fit: Fit) -> int:
-    with fit.restored() as work:
-        return sum((each.hidden_states() or 1) - 1 for each in likelihoods(work.model, HiddenStates))
-
-
-@dataclass(frozen=True)
-class _NullGains:
-    """One task: simulate under the null, and find how much the alternative gains on each data set."""
-
-    small: Fit
-    large: Fit
-
-    def __call__(self, task: tuple[int, list[int]]) -> NDArray:
-        count, rng = task[0], np.random.default_rng(task[1])
-        with self.small.restored() as work:
-            if work.model.potentials:
-                raise ModelError('A null model with a Potential cannot be simulated. Use method="chi2".')
-            simulated = list(simulate_from(self.small, work.model, rng, count).values())
-            original = [likelihood.value for likelihood in likelihoods(work.model)]
-        gains = [
-            _refitted(self.large, original, data, rng) - _refitted(self.small, original, data, rng)
-            for data in zip(*simulated, strict=True)
-        ]
-        return np.array([gain for gain in gains if np.isfinite(gain)])
-
-
-def _refitted(
-    fit: Fit, original: list[NDArray], data: tuple[NDArray, ...], rng: np.random.Generator
-) -> float:
-    """The maximum log-likelihood of the model of ``fit``, on data simulated in the form of ``original``."""
-    with fit.restored() as work:
-        own = {likelihood.rv.name: likelihood.value for likelihood in likelihoods(work.model)}
-        if len(own) != len(original) or not all(map(np.array_equal, own.values(), original)):
-            if len(data) > 1 or fit.data_signature.observations != len(data[0]):
-                raise ModelError(
-                    "The two models store their data in different forms, so data simulated under the null cannot "
-                    "be given to the alternative. Build both from the same list of observations."
-                )
-            return fit_ml(set_data(work.model, data[0]), random_seed=rng).log_likelihood
-        replaced = dict(zip(own, data, strict=True))
-        if not fit.point:
-            terms = work.terms
-            total_of = work.keep(
-                "fixed total",
-                lambda: interpret(
-                    list(terms.data.values()), [total(list(terms.likelihood.values()))], stable=True
-                ),
-            )
-            return float(total_of(*data)[0])
-    with fit.summit() as summit:
-        starts = [
-            summit.optimum.x,
-            *(starting_points(summit.model, summit.problem.target, 8, rng)[0] if _states(fit) else []),
-        ]
-        found = maximise(summit.problem.on(replaced), starts)
-    return np.nan if found is None else found.value
-
-
 @route
 def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
     """Rao's test that some parameters or Deterministics have given values: ``score_test(model, inbreeding=0)``.
 
-    It uses the slope of the log-likelihood and the expected information at the best fit with those values.
+    It uses the gradient of the log-likelihood and the expected information at the best fit with those values.
     """
     if not values:
         raise InputError("score_test needs the values to test, by name: score_test(model, p=0.5).")
     fit = _ml_fit(fit, "fit")
     warn_of(fit.doubts, "This test")
-    with fit.summit() as summit:
-        quantities = [summit.quantity(name) for name in values]
+    with fit.summit() as surface:
+        quantities = [surface.quantity(name) for name in values]
         targets = [
             np.broadcast_to(
-                as_numbers(by_label(value, labels_of(summit.model, name), name), name), q.estimate.shape
+                as_numbers(by_label(value, labels_of(surface.model, name), name), name), q.estimate.shape
             )
             for (name, value), q in zip(values.items(), quantities, strict=True)
         ]
-        profile = Profile(summit, lambda points: np.hstack([q.function(points) for q in quantities]))
+        profile = Profile(surface, lambda points: np.hstack([q.function(points) for q in quantities]))
         target = profile.compress(np.concatenate([part.ravel() for part in targets]))
         scale = np.fmax(
-            abs(target - profile.top.values), np.nan_to_num(summit.errors(profile.function), posinf=0)
+            abs(target - profile.maximum.values), np.nan_to_num(surface.errors(profile.function), posinf=0)
         )
-        point = profile.hold(profile.top, target, np.where(scale > 0, scale, 1e-6), precision=1e-7)
-        if point is None or not np.isfinite(point.height):
+        point = profile.hold(profile.maximum, target, np.where(scale > 0, scale, 1e-6), precision=1e-7)
+        if point is None or not np.isfinite(point.log_likelihood):
             raise InputError(
                 f"The model cannot take those values of {listing(values)}. Give values inside their range."
             )
-        df = profile.constraints(point)
+        df = profile.count_constraints(point)
         if df == 0:
             raise ModelError(f"That value of {listing(values)} is on a boundary. Use likelihood_ratio_test.")
         statistic = profile.score(point)

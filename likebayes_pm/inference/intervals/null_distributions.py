@@ -1,6 +1,7 @@
-"""Whether a null hypothesis lies on the edge of its alternative, where the chi-square is wrong.
+"""The null distribution of the likelihood-ratio statistic, where it is not a plain chi-square.
 
-The null distribution of a test of groups, from refits with the group labels permuted.
+It is a mixture of chi-squares if the null lies on a boundary of the alternative. Otherwise it is simulated, by
+a parametric bootstrap or by permuting group labels.
 """
 
 from copy import copy
@@ -12,60 +13,69 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 from scipy.special import gammaln
 
-from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.graphs import current_values, interpret
 from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
-from likebayes_pm.core.protocols import Point, Resampling
+from likebayes_pm.core.protocols import HiddenStates, Point, Resampling
+from likebayes_pm.inference.intervals.resampling import Task, simulate_from
+from likebayes_pm.inference.model.new_data import set_data
 from likebayes_pm.inference.model.pointwise import pointwise_terms, units
+from likebayes_pm.inference.model.terms import total
 from likebayes_pm.inference.optimise.fit import Fit
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
-from likebayes_pm.inference.optimise.optimiser import lbfgs
+from likebayes_pm.inference.optimise.multistart import maximise
+from likebayes_pm.inference.optimise.optimiser import lbfgs, one_hot
 from likebayes_pm.inference.optimise.reparameterise_kernels import FLOOR, HALF_LINE, INTERVAL, SIMPLEX
-from likebayes_pm.inference.optimise.surface import LikelihoodSurface, rows
+from likebayes_pm.inference.optimise.starts import starting_points
+from likebayes_pm.inference.optimise.surface import LikelihoodSurface, as_rows
 
-SLACK = 1e-3  # log-likelihood within which two maxima count as the same
+SAME_LOG_LIKELIHOOD = 1e-3  # log-likelihood within which two maxima count as the same
+_MIN_DIVISIONS = 100  # with fewer ways to divide the units, a permutation test could hardly reject
+_FAR = 8.0  # a positive coordinate that stands for infinity: two million times its scale
+_REFIT_STARTS = 8  # for a model with hidden states, besides the fit's own estimates
 
 
-def count_boundaries(small: Fit, large: Fit, null_height: float) -> int:
+def count_boundaries(null: Fit, alternative: Fit, null_log_likelihood: float) -> int:
     """How many scalar parameters of the alternative the null holds at a limit of their range.
 
     Where the null fixes a parameter of the same name, its value tells. Otherwise the parameter is put at each
     limit in turn, to see whether the alternative can be the null there.
     """
-    with small.restored() as work:
-        fixed = {v.name: current_values([v])[0] for v in work.model.data_vars if v.name in large.point}
-        null_terms = _terms(work.model, {name: value[None] for name, value in small.point.items()})[0]
-    new_levels = len(large.integrated) - len(small.integrated)
-    new_effects = _latent_size(large) > _latent_size(small)
-    only_one = large.n_parameters - small.n_parameters == 1
+    with null.restored() as work:
+        fixed = {v.name: current_values([v])[0] for v in work.model.data_vars if v.name in alternative.point}
+        null_terms = _terms(work.model, {name: value[None] for name, value in null.point.items()})[0]
+    new_levels = len(alternative.integrated) - len(null.integrated)
+    new_effects = _latent_size(alternative) > _latent_size(null)
+    one_extra = alternative.n_parameters - null.n_parameters == 1
     count = 0
-    with large.summit() as summit, np.errstate(all="ignore"):
-        chart, u, layout = summit.optimum.chart, summit.optimum.u, summit.problem.layout
-        for index, name in enumerate(layout.names):
-            mine = np.flatnonzero(chart.owners == index)
-            if name in small.point or (
-                name not in fixed and layout.slices[index].stop - layout.slices[index].start > 1
-            ):
+    with alternative.summit() as surface, np.errstate(all="ignore"):
+        reparam, u, layout = surface.optimum.reparam, surface.optimum.u, surface.objective.layout
+
+        def is_null_at(coordinate: int, limit: float, start: NDArray) -> bool:
+            best = lbfgs(surface.objective, reparam, start, held=one_hot(coordinate, len(u)))
+            gain = best.value - null_log_likelihood
+            if one_extra:
+                return abs(gain) < SAME_LOG_LIKELIHOOD
+            if not gain > -SAME_LOG_LIKELIHOOD:
+                return False
+            return new_effects or _reproduces_null(surface, null, null_terms, coordinate, limit)
+
+        for i, owner in enumerate(reparam.owners):
+            name, is_array = layout.names[owner], np.prod(layout.shapes[owner]) > 1
+            if name in null.point or (is_array and name not in fixed):
                 continue
-            for i in mine.tolist():
-                ends = {
-                    HALF_LINE: [FLOOR, max(u[i], 8.0)],
-                    INTERVAL: [FLOOR, np.pi / 2 - FLOOR],
-                    SIMPLEX: [FLOOR],
-                }
-                for end in ends.get(chart.kinds[i], []):
-                    start = np.where(np.arange(len(u)) == i, end, chart.off_bounds(u))
-                    if name in fixed:
-                        count += _fixed_at(summit, name, start, i, fixed[name])
-                        continue
-                    held = np.arange(len(u)) == i
-                    above = lbfgs(summit.problem, chart, start, held=held).value - null_height
-                    if above > -SLACK and (
-                        above < SLACK
-                        if only_one
-                        else new_effects or _imitates(summit, small, null_terms, i, end)
-                    ):
-                        count += 1
-                        break
+            limits = {
+                HALF_LINE: [FLOOR, max(u[i], _FAR)],
+                INTERVAL: [FLOOR, np.pi / 2 - FLOOR],
+                SIMPLEX: [FLOOR],
+            }
+            for limit in limits.get(reparam.kinds[i], []):
+                start = np.where(one_hot(i, len(u)), limit, reparam.off_bounds(u))
+                if name in fixed:
+                    count += _fixed_at(surface, name, start, i, fixed[name])
+                elif is_null_at(i, limit, start):
+                    count += 1
+                    break
     # Each new random effect has one variance that vanishes, whatever else describes it (Stram and Lee 1994).
     return max(1, min(count, new_levels)) if new_effects else count
 
@@ -75,41 +85,95 @@ def _latent_size(fit: Fit) -> int:
 
 
 def _terms(model: pm.Model, draws: Point) -> NDArray:
+    """The log-likelihood of each unit that is present, with a row for each draw."""
     present = np.concatenate([part.counts.ravel() > 0 for part in units(model)])
-    return rows(list(pointwise_terms(model, draws).values()))[:, present]
+    return as_rows(list(pointwise_terms(model, draws).values()))[:, present]
 
 
-def _imitates(
-    summit: LikelihoodSurface, small: Fit, null_terms: NDArray, coordinate: int, limit: float
+def _reproduces_null(
+    surface: LikelihoodSurface, null: Fit, null_terms: NDArray, coordinate: int, limit: float
 ) -> bool:
     """Whether, with one coordinate at this limit, the alternative can give each unit the null's likelihood."""
-    layout, chart = summit.problem.layout, summit.optimum.chart
+    layout, reparam = surface.objective.layout, surface.optimum.reparam
     shapes = {name: np.shape(value) for name, value in layout.point(layout.centre).items()}
-    shared = {name: value for name, value in small.point.items() if shapes.get(name) == value.shape}
-    u = chart.around(layout.vector(shared), chart.scales)[1]
+    shared = {name: value for name, value in null.point.items() if shapes.get(name) == value.shape}
+    u = reparam.around(layout.vector(shared), reparam.scales)[1]
     u[coordinate] = limit
-    moving = ~np.isin(np.array(layout.names)[chart.owners], list(shared)) & (np.arange(len(u)) != coordinate)
+    moving = ~np.isin(np.array(layout.names)[reparam.owners], list(shared)) & ~one_hot(coordinate, len(u))
 
-    def misses(values: NDArray) -> NDArray:
+    def residuals(values: NDArray) -> NDArray:
         u[moving] = values
-        terms = _terms(summit.model, layout.constrain(chart.unconstrained(u)[None]))[0]
-        return (
-            np.nan_to_num(terms - null_terms, neginf=-1e3) if terms.shape == null_terms.shape else np.ones(1)
-        )
+        terms = _terms(surface.model, layout.constrain(reparam.unconstrained(u)[None]))[0]
+        if terms.shape != null_terms.shape:
+            return np.ones(1)
+        return np.nan_to_num(terms - null_terms, neginf=-1e3)
 
-    closest = least_squares(misses, u[moving], max_nfev=50).fun if moving.any() else misses(u[moving])
+    closest = least_squares(residuals, u[moving], max_nfev=50).fun if moving.any() else residuals(u[moving])
     return bool(abs(closest).max() < 1e-3)
 
 
-def _fixed_at(summit: LikelihoodSurface, name: str, u: NDArray, coordinate: int, value: NDArray) -> bool:
+def _fixed_at(surface: LikelihoodSurface, name: str, u: NDArray, coordinate: int, value: NDArray) -> bool:
     """Whether the null's ``value`` has the entry of this coordinate at the limit that ``u`` puts it at."""
-    chart = summit.optimum.chart
-    entry = coordinate - np.flatnonzero(chart.owners == chart.owners[coordinate])[0]
-    limit = summit.problem.layout.point(chart.unconstrained(u, exact=True))[name]
+    reparam = surface.optimum.reparam
+    entry = coordinate - np.flatnonzero(reparam.owners == reparam.owners[coordinate])[0]
+    limit = surface.objective.layout.point(reparam.unconstrained(u, exact=True))[name]
     return bool(np.broadcast_to(value, np.shape(limit)).flat[entry] == np.ravel(limit)[entry])
 
 
-_FEWEST_DIVISIONS = 100  # with fewer ways to divide the units, a permutation test could hardly reject
+def _extra_states(fit: Fit) -> int:
+    """The number of hidden states or components beyond one, over all the likelihoods."""
+    with fit.restored() as work:
+        return sum((family.hidden_states() or 1) - 1 for family in likelihoods(work.model, HiddenStates))
+
+
+@dataclass(frozen=True)
+class BootstrapGains:
+    """One task: simulate under the null, and find how much the alternative gains on each data set."""
+
+    null: Fit
+    alternative: Fit
+
+    def __call__(self, task: Task) -> NDArray:
+        count, rng = task[0], np.random.default_rng(task[1])
+        with self.null.restored() as work:
+            if work.model.potentials:
+                raise ModelError('A null model with a Potential cannot be simulated. Use method="chi2".')
+            simulated = list(simulate_from(self.null, work.model, rng, count).values())
+            original = [likelihood.value for likelihood in likelihoods(work.model)]
+        gains = [
+            _refitted(self.alternative, original, data, rng) - _refitted(self.null, original, data, rng)
+            for data in zip(*simulated, strict=True)
+        ]
+        return np.array([gain for gain in gains if np.isfinite(gain)])
+
+
+def _refitted(
+    fit: Fit, original: list[NDArray], data: tuple[NDArray, ...], rng: np.random.Generator
+) -> float:
+    """The maximum log-likelihood of the model of ``fit``, on data simulated in the form of ``original``."""
+    with fit.restored() as work:
+        own = {likelihood.rv.name: likelihood.value for likelihood in likelihoods(work.model)}
+        if len(own) != len(original) or not all(map(np.array_equal, own.values(), original)):
+            if len(data) > 1 or fit.data_signature.observations != len(data[0]):
+                raise ModelError(
+                    "The two models store their data in different forms, so data simulated under the null cannot "
+                    "be given to the alternative. Build both from the same list of observations."
+                )
+            return fit_ml(set_data(work.model, data[0]), random_seed=rng).log_likelihood
+        replaced = dict(zip(own, data, strict=True))
+        if not fit.point:
+            inputs, log_likelihood = (
+                list(work.terms.data.values()),
+                total(list(work.terms.likelihood.values())),
+            )
+            total_of = work.keep("fixed total", lambda: interpret(inputs, [log_likelihood], stable=True))
+            return float(total_of(*data)[0])
+    with fit.summit() as surface:
+        starts = [surface.optimum.x]
+        if _extra_states(fit):
+            starts += starting_points(surface.model, surface.objective.target, _REFIT_STARTS, rng)[0]
+        found = maximise(surface.objective.with_data(replaced), starts)
+    return np.nan if found is None else found.value
 
 
 @dataclass(frozen=True)
@@ -129,9 +193,9 @@ class PermutedGains:
             sizes = np.unique(self.groups[self.null_groups == stratum], return_counts=True)[1]
             same_size = np.unique(sizes, return_counts=True)[1]  # swapping such groups changes nothing
             log_ways += gammaln(sizes.sum() + 1) - gammaln(sizes + 1).sum() - gammaln(same_size + 1).sum()
-        return log_ways >= np.log(_FEWEST_DIVISIONS)
+        return log_ways >= np.log(_MIN_DIVISIONS)
 
-    def __call__(self, task: tuple[int, list[int]]) -> NDArray:
+    def __call__(self, task: Task) -> NDArray:
         count, rng = task[0], np.random.default_rng(task[1])
         in_strata = np.argsort(self.null_groups, kind="stable")
         gains = np.empty(count)
@@ -146,7 +210,7 @@ class PermutedGains:
         return gains
 
 
-def group_test(null: Fit, alternative: Fit) -> PermutedGains | None:
+def _group_permutations(null: Fit, alternative: Fit) -> PermutedGains | None:
     """The permutation task, if ``alternative`` is ``null`` with its units divided into more groups."""
     if null.model is None or alternative.model is None or set(null.point) != set(alternative.point):
         return None
@@ -166,3 +230,17 @@ def _groups(fit: Fit) -> tuple[NDArray, NDArray] | None:
         if family is None or work.model.potentials or (labels := family.group_labels()) is None:
             return None
         return labels.get_value(), family.value
+
+
+def null_simulation(method: str, null: Fit, alternative: Fit) -> PermutedGains | BootstrapGains | None:
+    """The task that simulates the null distribution, or None where that is a chi-square."""
+    if method == "chi2":
+        return None
+    groups = None if method == "bootstrap" else _group_permutations(null, alternative)
+    if groups is not None and (method == "permutation" or groups.has_enough_divisions):
+        return groups
+    if method == "permutation":
+        raise ModelError("The alternative does not divide the null's rows into groups. Use another method.")
+    if method == "bootstrap" or groups is not None or _extra_states(alternative) > _extra_states(null):
+        return BootstrapGains(copy(null), copy(alternative))
+    return None

@@ -1,6 +1,7 @@
-"""Circular variables, whose draws at -π and at π are neighbours.
+"""Circular variables, such as a mean direction or a phase, whose values at -π and at π are neighbours.
 
-Circular parameters, such as a mean direction or a phase, whose range has no ends.
+The first half serves summaries of posterior draws. The second finds the parameters in which a likelihood is
+periodic, so that an optimiser does not take the ends of their range for boundaries.
 """
 
 import json
@@ -80,7 +81,7 @@ class Circle(NamedTuple):
 
 def circular_parameters(work: Workspace) -> dict[str, Circle]:
     """The free variables whose range is one period of the likelihood, whatever their prior."""
-    candidates = _angles(work.model)
+    candidates = _bounded_angles(work.model)
     if not candidates:
         return {}
     layout = work.space().layout()
@@ -100,7 +101,7 @@ def circular_parameters(work: Workspace) -> dict[str, Circle]:
     return found
 
 
-def _angles(model: pm.Model) -> list[Variable]:
+def _bounded_angles(model: pm.Model) -> list[Variable]:
     """The variables with fixed bounds that enter a sine, a cosine or a von Mises distribution."""
     nodes = [v.owner for v in ancestors([*model.basic_RVs, *model.potentials]) if v.owner is not None]
     nodes = [node for node in nodes if node.op in (pt.sin, pt.cos) or isinstance(node.op, pm.VonMises)]

@@ -1,9 +1,7 @@
-"""Which observations a distribution gives a probability, and which a density.
+"""A digest of what a model's likelihood explains, to tell whether two models can be compared.
 
-A density changes with the unit of measurement and a probability does not. So a Bayes factor means something
-only if the rivals agree on this for every observation.
-
-A digest of what a model's likelihood explains, to tell whether two models can be compared.
+They must explain the same observations, and agree for each on whether it has a probability or a density: a
+density changes with the unit of measurement and a probability does not.
 """
 
 from collections.abc import Mapping
@@ -36,6 +34,7 @@ from likebayes_pm.inference.model.workspace import workspace
 _ROUNDINGS = (pt.round_half_to_even, pt.round_half_away_from_zero, pt.floor, pt.ceil)
 _SMALLEST_STEP = 1e-200
 _SMALLEST_JUMP = 1e-4  # in the log density, between neighbouring floats
+_MAX_CELLS = 10**6  # for a digest of single entries
 _OFF_CENTRE = 0.137  # at round values of the parameters, a probability and a density could be equal by chance
 
 
@@ -151,6 +150,7 @@ class DataSignature(Result):
 
 
 def _hashes(values: NDArray) -> NDArray:
+    """A hash of each row, the same for equal numbers of any type. Adding 0.0 turns -0.0 into 0.0."""
     values = values.reshape(len(values), int(np.prod(values.shape[1:])))
     hashes = np.zeros(len(values), dtype=np.uint64)
     for column in values.T:
@@ -159,9 +159,11 @@ def _hashes(values: NDArray) -> NDArray:
     return hashes
 
 
-def _multiset(hashes: list[NDArray], counts: list[NDArray]) -> str:
+def _multiset(hashes: list[NDArray], counts: list[NDArray] | None = None) -> str:
+    """A checksum of how often each hash occurs, in whatever order. ``counts`` are 1 by default."""
     unique, which = np.unique(np.concatenate([np.zeros(0, np.uint64), *hashes]), return_inverse=True)
-    totals = np.bincount(which, np.concatenate([np.zeros(0), *counts]), len(unique))
+    weights = np.ones(len(which)) if counts is None else np.concatenate([np.zeros(0), *counts])
+    totals = np.bincount(which, weights, len(unique))
     return checksum([unique[totals > 0], totals[totals > 0]])
 
 
@@ -217,15 +219,13 @@ def _pooled(space: SampleSpace) -> SampleSpace:
     return SampleSpace(np.arange(len(totals)), True, totals)
 
 
-def data_signature(model: pm.Model) -> DataSignature:
-    found = likelihoods(model)
-    spaces = [_sample_space(likelihood) for likelihood in found]
-    values = [np.asarray(space.observations) for space in spaces]
-    digests = _digests("", spaces, values)
+def _other_forms(found: list[Likelihood], spaces: list[SampleSpace], values: list[NDArray]) -> dict[str, str]:
+    """Digests of the same data in each other form that a rival model might hold them in."""
+    digests = {}
     if len(spaces) == 1 and values[0].shape[1:] == (2,) and np.array_equal(values[0][:, 1], found[0].value):
         successes = _hashes(values[0][:, 1])  # of failures and successes, observed as the latter
         digests["successes"] = checksum([successes])
-        digests["successes in any order"] = _multiset([successes], [np.ones(len(successes))])
+        digests["successes in any order"] = _multiset([successes])
     if spaces and all(s.columns is not None and v.ndim == 2 for s, v in zip(spaces, values, strict=True)):
         orders = [np.argsort([str(name) for name in space.columns or ()]) for space in spaces]
         by_name = [rows[:, order] for rows, order in zip(values, orders, strict=True)]
@@ -233,29 +233,43 @@ def data_signature(model: pm.Model) -> DataSignature:
     if any(map(_is_rows_of_counts, spaces)):
         pooled = [_pooled(space) for space in spaces]
         digests["outcomes"] = _digests("", pooled, [np.asarray(s.observations) for s in pooled])["contents"]
-    elif all(s.counts is None for s in spaces) and sum(v.size for v in values) <= 10**6:
-        digests["cells"] = _multiset([_hashes(v.ravel()) for v in values], [np.ones(v.size) for v in values])
-    if spaces and all(
-        s.labels is not None and np.isin(v, np.arange(len(s.labels))).all()
-        for s, v in zip(spaces, values, strict=True)
-    ):
-        names = [np.array([str(label) for label in space.labels or ()]) for space in spaces]
-        codes = [(_hashes(n) >> np.uint64(12))[v.astype(int)] for n, v in zip(names, values, strict=True)]
-        digests |= _digests("labelled ", spaces, codes)
-        seen = [
-            c if s.counts is None else c[np.ravel(s.counts) > 0] for s, c in zip(spaces, codes, strict=True)
-        ]
-        digests["labels"] = checksum([np.unique(np.concatenate([c.ravel() for c in seen]))])
+    elif all(s.counts is None for s in spaces) and sum(v.size for v in values) <= _MAX_CELLS:
+        digests["cells"] = _multiset([_hashes(v.ravel()) for v in values])
+    return digests
+
+
+def _labelled_digests(spaces: list[SampleSpace], values: list[NDArray]) -> dict[str, str]:
+    """Digests by label, if every value is the code of one, so that the order of the labels does not matter."""
+    codes, seen = [], []
+    for space, array in zip(spaces, values, strict=True):
+        if space.labels is None or not np.isin(array, np.arange(len(space.labels))).all():
+            return {}
+        # 52 bits, which survive conversion to a float.
+        hashes = _hashes(np.array([str(label) for label in space.labels])) >> np.uint64(12)
+        codes.append(hashes[array.astype(int)])
+        present = codes[-1] if space.counts is None else codes[-1][np.ravel(space.counts) > 0]
+        seen.append(present.ravel())
+    if not seen:
+        return {}
+    return _digests("labelled ", spaces, codes) | {"labels": checksum([np.unique(np.concatenate(seen))])}
+
+
+def data_signature(model: pm.Model) -> DataSignature:
+    found = likelihoods(model)
+    spaces = [_sample_space(likelihood) for likelihood in found]
+    values = [np.asarray(space.observations) for space in spaces]
+    digests = (
+        _digests("", spaces, values) | _other_forms(found, spaces, values) | _labelled_digests(spaces, values)
+    )
     kinds = [np.asarray(space.measures) for space in spaces]
     masses = any(np.any(kind != Measure.DENSITY) for kind in kinds)
     densities = any(np.any(kind == Measure.DENSITY) for kind in kinds)
     if masses and densities:
-        dense = [_hashes(v[kind == Measure.DENSITY]) for v, kind in zip(values, kinds, strict=True)]
-        digests["densities"] = _multiset(dense, [np.ones(len(hashes)) for hashes in dense])
+        continuous = [v[kind == Measure.DENSITY] for v, kind in zip(values, kinds, strict=True)]
+        digests["densities"] = _multiset([_hashes(array) for array in continuous])
+    sizes = [len(v) if s.counts is None else np.sum(s.counts) for s, v in zip(spaces, values, strict=True)]
     return DataSignature(
-        observations=int(
-            sum(len(v) if s.counts is None else np.sum(s.counts) for s, v in zip(spaces, values, strict=True))
-        ),
+        observations=int(sum(sizes)),
         widths=tuple(int(np.prod(v.shape[1:])) for v in values),
         discrete=tuple(flag for flag, present in ((False, densities), (True, masses)) if present),
         given="; ".join(sorted({space.given for space in spaces} - {""})),

@@ -61,13 +61,8 @@ def _write(model: pm.Model, new: NewData) -> None:
         if value.dtype != container.dtype:
             value = as_numbers(given, name)
             if not container.dtype.startswith("float"):
-                cast = value.astype(container.dtype)
-                refuse_entries(
-                    cast != value,
-                    value,
-                    name,
-                    f"The model holds {container.dtype} there; give whole numbers.",
-                )
+                advice = f"The model holds {container.dtype} there; give whole numbers."
+                refuse_entries(value.astype(container.dtype) != value, value, name, advice)
         if value.ndim != container.ndim:
             raise InputError(
                 f"{name} has {value.ndim} axes, and the model's has {container.ndim}. Reshape it."
@@ -86,9 +81,8 @@ def _write(model: pm.Model, new: NewData) -> None:
             model.dim_lengths[dim].set_value(size)
     model._coords.update(labels)
     for name, container in containers.items():
-        for dim, size in zip(
-            model.named_vars_to_dims.get(name, ()), current_values([container])[0].shape, strict=False
-        ):
+        shape = current_values([container])[0].shape
+        for dim, size in zip(model.named_vars_to_dims.get(name, ()), shape, strict=False):
             if lengths.get(dim, size) != size:
                 raise InputError(
                     f"The new data has {lengths[dim]} entries along {dim}, but {name} has {size}. Give {name} too."

@@ -23,6 +23,8 @@ from likebayes_pm.core.seeds import checksum
 from likebayes_pm.inference.model.label_order import as_recorded
 from likebayes_pm.inference.model.workspace import workspace
 
+_MAX_SHOWN = 20  # entries of a fixed value or a prior's parameter
+
 # PyTensor's parameters as PyMC users spell them; "1/" marks a scale that PyMC takes as a rate.
 _SPELLINGS = {
     "Beta": "alpha beta",
@@ -100,7 +102,11 @@ def provenance(model: pm.Model, random_seed: int | None) -> Provenance:
     others = _recorded_data(model)
     return Provenance(
         priors=describe(),
-        fixed={name: _numbers(v) for name, v in others.items() if v.dtype.kind == "f" and 0 < v.size <= 20},
+        fixed={
+            name: _numbers(v)
+            for name, v in others.items()
+            if v.dtype.kind == "f" and 0 < v.size <= _MAX_SHOWN
+        },
         data_checksum=data_checksum(model),
         random_seed=random_seed,
         versions=versions(),
@@ -111,7 +117,9 @@ def provenance(model: pm.Model, random_seed: int | None) -> Provenance:
 def _numbers(values: NDArray) -> str:
     if values.size and np.all(values == values.flat[0]):
         return f"{values.flat[0]:.6g}"
-    text = np.array2string(values.squeeze(), separator=", ", threshold=20, formatter={"all": "{:.6g}".format})
+    text = np.array2string(
+        values.squeeze(), separator=", ", threshold=_MAX_SHOWN, formatter={"all": "{:.6g}".format}
+    )
     return " ".join(text.split())
 
 

@@ -1,4 +1,4 @@
-"""PyMC's map to a simplex along the last axis, with a Dirichlet density, and their pullback. See `simplexes`."""
+"""PyMC's map to a simplex along the last axis, with a Dirichlet density, and their pullback. See `simplex`."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +14,16 @@ def _softmax(free: NDArray, shares: NDArray, logs: NDArray) -> None:
     for k in range(last):
         logs[k] = free[k]
         logs[last] -= free[k]
-    top, total = logs[last], 0.0
+    largest, total = logs[last], 0.0
     for k in range(last):
-        top = logs[k] if logs[k] > top else top
+        largest = logs[k] if logs[k] > largest else largest
     for k in range(last + 1):
-        shares[k] = np.exp(logs[k] - top)
+        shares[k] = np.exp(logs[k] - largest)
         total += shares[k]
-    level = np.log(total)
+    log_total = np.log(total)
     for k in range(last + 1):
         shares[k] /= total
-        logs[k] = logs[k] - top - level
+        logs[k] = logs[k] - largest - log_total
 
 
 @inner_kernel
@@ -68,20 +68,21 @@ def to_simplex(free: NDArray, concentration: NDArray) -> tuple[NDArray, float, f
 def reverse_simplex(
     free: NDArray, concentration: NDArray, for_shares: NDArray, for_jacobian: float, for_density: float
 ) -> tuple[NDArray, NDArray]:
+    """The pullback of `to_simplex`: from the gradients for its three outputs to those for its two inputs."""
     size, rows = free.shape[-1] + 1, _count_rows(free.shape, concentration.shape)
     for_free, for_concentration = np.empty(free.shape), np.zeros(concentration.shape)
     flat_free, powers, given = free.ravel(), concentration.ravel(), for_shares.ravel()
-    slopes, for_powers = for_free.ravel(), for_concentration.ravel()
+    flat_for_free, for_powers = for_free.ravel(), for_concentration.ravel()
     shares, logs, step = np.empty(size), np.empty(size), int(concentration.shape[-1] > 1)
     for row in range(rows):
         _softmax(flat_free[row * (size - 1) : (row + 1) * (size - 1)], shares, logs)
         start, total = _start(row, free.shape, concentration.shape), 0.0
-        for k in range(size):  # each log gives way to the derivative in it
+        for k in range(size):  # each log is overwritten by the derivative with respect to it
             at = start + k * step
             for_powers[at] += for_density * logs[k]
             logs[k] = given[row * size + k] * shares[k] + for_jacobian + for_density * (powers[at] - 1)
             total += logs[k]
         last = logs[size - 1] - total * shares[size - 1]
         for k in range(size - 1):
-            slopes[row * (size - 1) + k] = logs[k] - total * shares[k] - last
+            flat_for_free[row * (size - 1) + k] = logs[k] - total * shares[k] - last
     return for_free, for_concentration

@@ -52,9 +52,8 @@ class Whitened(Transform):
         return inputs[-2] + (_root(inputs[-1]) * value[..., None, :]).sum(axis=-1)
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return pt.log(abs(pt.diagonal(_root(inputs[-1]), axis1=-2, axis2=-1))).sum(axis=-1) + pt.zeros_like(
-            value[..., 0]
-        )
+        diagonal = pt.diagonal(_root(inputs[-1]), axis1=-2, axis2=-1)
+        return pt.log(abs(diagonal)).sum(axis=-1) + pt.zeros_like(value[..., 0])
 
 
 def _root(covariance: Variable) -> Variable:
@@ -171,6 +170,7 @@ class Layout:
         self.shapes = [part.shape for part in centre]
         self.slices = [slice(*ends) for ends in pairwise(accumulate(map(prod, self.shapes), initial=0))]
         self.centre = np.concatenate([np.zeros(0), *(part.ravel() for part in centre)])
+        """PyMC's initial point."""
         self.size = len(self.centre)
 
     def mask(self, names: Collection[str]) -> NDArray:
@@ -184,19 +184,21 @@ class Layout:
 
     def constrain(self, draws: NDArray) -> Point:
         """Each variable's draws on its own scale."""
-        return (
-            dict(zip(self.names, self.space.backward(*self.split(draws)), strict=True)) if self.names else {}
-        )
+        if not self.names:
+            return {}
+        return dict(zip(self.names, self.space.backward(*self.split(draws)), strict=True))
 
     def unconstrain(self, values: Mapping[str, NDArray]) -> NDArray:
+        """The inverse of `constrain`."""
         parts = self.space.forward(*(values[name] for name in self.names))
         return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1).astype(float)
 
     def point(self, vector: NDArray) -> Point:
+        """`constrain` for a single vector."""
         return {name: value[0] for name, value in self.constrain(vector[None]).items()}
 
     def vector(self, point: Mapping[str, Any]) -> NDArray:
-        """A point inside the support, at or next to ``point``. Variables left out take their centres."""
+        """A point inside the support, at or next to ``point``. Variables left out take their initial values."""
         values = self.point(self.centre)
         nudged = dict(values)
         for name, value in point.items():

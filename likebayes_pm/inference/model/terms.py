@@ -40,9 +40,8 @@ class Terms:
 
     def express_observed(self, variable: Variable) -> Variable:
         """Like `express`, for an expression that also reads the observed values directly."""
-        return substitute([variable], self._inputs | {value: data for data, value in self.observed.items()})[
-            0
-        ]
+        as_data = {value: data for data, value in self.observed.items()}
+        return substitute([variable], self._inputs | as_data)[0]
 
     def with_data(self, variables: Sequence[Variable]) -> list[Variable]:
         """Put the model's own data in place of ``data``."""

@@ -12,25 +12,34 @@ from numpy.typing import ArrayLike, NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.checks import as_numbers, interval_probability, place, whole_number
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, counted, listing, warn
+from likebayes_pm.core.errors import ModelError, choose, counted, listing
 from likebayes_pm.core.options import route
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.inference.display import Displayed, Table
-from likebayes_pm.inference.intervals import confidence as intervals
+from likebayes_pm.inference.intervals.confidence import (
+    as_interval,
+    critical_value,
+    likelihood_intervals,
+    profile_curves,
+    select,
+    select_entries,
+    warn_of,
+)
+from likebayes_pm.inference.intervals.resampling import bootstrap_interval, resample
 from likebayes_pm.inference.model.data_signature import DataSignature, data_signature
 from likebayes_pm.inference.model.label_order import in_model_order, point_in_model_order
 from likebayes_pm.inference.model.provenance import Provenance, changed_inputs
 from likebayes_pm.inference.model.workspace import Snapshot, Workspace, workspace
-from likebayes_pm.inference.optimise.boundaries import refine
-from likebayes_pm.inference.optimise.objective import Problem
-from likebayes_pm.inference.optimise.optimiser import SMALL, lbfgs
-from likebayes_pm.inference.optimise.surface import LikelihoodSurface, latent_quantity
+from likebayes_pm.inference.optimise.boundaries import refine_from
+from likebayes_pm.inference.optimise.objective import Objective
+from likebayes_pm.inference.optimise.optimiser import SMALL
+from likebayes_pm.inference.optimise.surface import LikelihoodSurface, latent_quantity_error
 from likebayes_pm.inference.summaries import fit_table, with_intervals
 
 type Information = Literal["observed", "expected"]
 type IntervalMethod = Literal["profile", "score", "wald", "percentile", "bca"]
 
-_SETTLED_PARAMETERS = 1500
+_MAX_SAVED_ERRORS = 1500  # parameters; with more, `save` does not compute the standard errors
 _POOR_LAPLACE = 0.5  # log units, which is 1 of AIC
 
 
@@ -61,7 +70,7 @@ class Fit(Displayed, Result):
     trace: NDArray = field(default_factory=lambda: np.zeros(0))
     """The log-likelihood after each EM cycle."""
     maxima: NDArray = field(default_factory=lambda: np.zeros(0))
-    """The height reached from each start, best first."""
+    """The log-likelihood, or for MAP the log posterior, reached from each start, best first."""
     computed: dict[str, Any] = field(default_factory=dict)
     """What has been worked out since the fit. It is saved too, so a loaded fit has it without the model."""
     model: pm.Model | None = live_field()
@@ -84,7 +93,7 @@ class Fit(Displayed, Result):
             self.computed.update({key: in_model_order(self.model, v) for key, v in self.computed.items()})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_summit"}
+        return {name: value for name, value in vars(self).items() if name != "_surface"}
 
     @property
     def aic(self) -> float:
@@ -107,10 +116,10 @@ class Fit(Displayed, Result):
         if not self.point:
             return xr.zeros_like(self.estimates)
 
-        def compute(summit: LikelihoodSurface) -> xr.Dataset:
-            if summit.has_kink:
+        def compute(surface: LikelihoodSurface) -> xr.Dataset:
+            if surface.has_kink:
                 self.computed["kink"] = True
-            return summit.standard_errors(information)
+            return surface.standard_errors(information)
 
         return self._once(f"{information} errors", compute)
 
@@ -131,18 +140,18 @@ class Fit(Displayed, Result):
     @property
     def undetermined(self) -> dict[str, NDArray]:
         """A mask of the entries of each variable that the data do not determine, if there are any."""
-        if not self.computed.get("flat") or (
-            self.snapshot is None and "observed errors" not in self.computed
-        ):
+        has_errors = self.snapshot is not None or "observed errors" in self.computed
+        if not (self.computed.get("flat") and has_errors):
             return {}
         named = {entry for group in self.flat for entry in group}
         masks = {}
         for name, errors in self.std_errors.items():
             labels = [list(errors[dim].values) if dim in errors.coords else None for dim in errors.dims]
-            listed = [
-                {place(str(name), i), place(str(name), i, labels)} & named for i in np.ndindex(errors.shape)
-            ]
-            masks[str(name)] = np.isinf(errors.values) | np.reshape(list(map(bool, listed)), errors.shape)
+            mask = np.array(np.isinf(errors.values))
+            for index in np.ndindex(errors.shape):
+                if place(str(name), index) in named or place(str(name), index, labels) in named:
+                    mask[index] = True
+            masks[str(name)] = mask
         return masks
 
     @property
@@ -184,8 +193,8 @@ class Fit(Displayed, Result):
             Labels of the entries wanted, such as ``{"allele": "A"}``; by default all.
         """
         if isinstance(name, str) and not self.is_parameter(name):
-            raise latent_quantity(name)
-        self._warn_of_search()
+            raise latent_quantity_error(name)
+        warn_of(self.search_doubts, "This interval")
         self.seek_flat_directions()
         return self.with_doubts(self._interval(name, method, prob, sel, **options))
 
@@ -195,20 +204,21 @@ class Fit(Displayed, Result):
         choose("method", method, ("profile", "score", "wald", "percentile", "bca"))
         prob = interval_probability(prob)
         if isinstance(name, str) and not self.is_parameter(name):
-            return intervals.no_interval(self.estimates[name], method, prob)
+            return as_interval(
+                self.estimates[name], np.full(2 * self.estimates[name].size, np.nan), method, prob
+            )
         if method in ("percentile", "bca"):
-            from likebayes_pm.inference.intervals.bootstrap import bootstrap
-
-            return intervals.select(bootstrap(self, **options).interval(name, method, prob), sel)
+            replicates = resample(self, **options).replicates
+            return select(bootstrap_interval(self, replicates, name, method, prob, {}), sel)
         if method == "wald":
             return self._wald(name, prob, sel, **options)
         if options:
             raise TypeError(f"A {method} interval takes no {listing(options)}.")
 
-        def compute(summit: LikelihoodSurface) -> xr.DataArray:
-            quantity = intervals.selected(summit.quantity(name), sel)
-            bounds = intervals.likelihood_intervals(summit, quantity, method, prob)
-            return intervals.as_interval(quantity.estimate, bounds, method, prob)
+        def compute(surface: LikelihoodSurface) -> xr.DataArray:
+            quantity = select_entries(surface.quantity(name), sel)
+            bounds = likelihood_intervals(surface, quantity, method, prob)
+            return as_interval(quantity.estimate, bounds, method, prob)
 
         return self._once(f"{method} {prob} {name} {sel}" if isinstance(name, str) else None, compute)
 
@@ -219,11 +229,11 @@ class Fit(Displayed, Result):
             estimate = self.estimates[choose("name", name, map(str, self.estimates))]
             errors = self.standard_errors(information)[name].values.ravel()
         else:
-            with self.summit() as summit:
-                quantity = summit.quantity(name)
-                estimate, errors = quantity.estimate, summit.errors(quantity.function, information)
-        bounds = estimate.values.reshape(-1, 1) + np.outer(errors, [-1, 1]) * intervals.critical_value(prob)
-        return intervals.select(intervals.as_interval(estimate, bounds, "wald", prob), sel)
+            with self.summit() as surface:
+                quantity = surface.quantity(name)
+                estimate, errors = quantity.estimate, surface.errors(quantity.function, information)
+        bounds = estimate.values.reshape(-1, 1) + np.outer(errors, [-1, 1]) * critical_value(prob)
+        return select(as_interval(estimate, bounds, "wald", prob), sel)
 
     @route
     def profile(
@@ -246,7 +256,7 @@ class Fit(Displayed, Result):
         key = f"curve {grid} {prob} {name} {sel}" if isinstance(name, str) and isinstance(grid, int) else None
         interval_probability(prob)
         curves = self._once(
-            key, lambda s: intervals.profile_curves(s, intervals.selected(s.quantity(name), sel), grid, prob)
+            key, lambda s: profile_curves(s, select_entries(s.quantity(name), sel), grid, prob)
         )
         return self.with_doubts(curves)
 
@@ -265,7 +275,7 @@ class Fit(Displayed, Result):
         ]
         errors = self.standard_errors(options.get("information", "observed"))
         self.seek_flat_directions()
-        self._warn_of_search()
+        warn_of(self.search_doubts, "This interval")
         found = [self._interval(name, method, prob, None, **options) for name in names]
         return with_intervals(fit_table(self.reported[names], errors[names]), found, method, prob)
 
@@ -279,7 +289,7 @@ class Fit(Displayed, Result):
     def settle(self) -> None:
         if self.model is not None:
             _ = self.data_signature
-            if self.n_parameters <= _SETTLED_PARAMETERS and not workspace(self.model).discrete:
+            if self.n_parameters <= _MAX_SAVED_ERRORS and not workspace(self.model).discrete:
                 _ = self.std_errors, self.flat
 
     @contextmanager
@@ -294,22 +304,22 @@ class Fit(Displayed, Result):
 
     @contextmanager
     def summit(self) -> Iterator[LikelihoodSurface]:
-        """The numerical surroundings of the maximum, with the data of this fit in place."""
+        """The likelihood surface around the maximum, with the data of this fit in place."""
         if not self.point:
             raise ModelError("Every parameter of this model is fixed, so nothing was estimated. Free one.")
         with self.restored() as work:
-            if "_summit" not in vars(self):
-                problem = Problem(work, self.kind, self.integrated)
-                start = problem.chart.around(problem.layout.vector(self.point))
-                found = refine(problem, lbfgs(problem, *start), problem.chart.around(problem.layout.centre))
-                vars(self)["_summit"] = LikelihoodSurface(problem, found)
-            yield vars(self)["_summit"]
+            if "_surface" not in vars(self):
+                objective = Objective(work, self.kind, self.integrated)
+                start = objective.reparam.around(objective.layout.vector(self.point))
+                vars(self)["_surface"] = LikelihoodSurface(objective, refine_from(objective, start))
+            yield vars(self)["_surface"]
 
     def _once[T](self, key: str | None, compute: Callable[[LikelihoodSurface], T]) -> T:
+        """``compute`` of the surface, kept in ``computed`` under ``key`` unless that is None."""
         if key in self.computed:
             return self.computed[key]
-        with self.summit() as summit:
-            result = compute(summit)
+        with self.summit() as surface:
+            result = compute(surface)
         if key is not None:
             self.computed[key] = result
         return result
@@ -354,10 +364,6 @@ class Fit(Displayed, Result):
         """An interval or curve made from this fit, with any ``doubts`` as an attribute."""
         return result.assign_attrs(doubts="; ".join(self.doubts)) if self.doubts else result
 
-    def _warn_of_search(self) -> None:
-        if self.search_doubts:
-            warn_of(self.search_doubts, "This interval")
-
     def _display(self) -> tuple[list[str], Table]:
         title = "Maximum likelihood" if self.kind == "ml" else "Maximum a posteriori"
         size = (
@@ -372,15 +378,8 @@ class Fit(Displayed, Result):
             error = self.computed.get("Laplace error", 0.0)
             accuracy = f", by Laplace's method to within about {error:.1g} log units" if error > 1e-3 else ""
             lines.append(f"Integrated out: {listing(self.integrated)}{accuracy}")
-        lines += [f"Note: {problem}." for problem in self.problems]
+        lines += [f"Note: {objective}." for objective in self.problems]
         if "open units" in self.computed:
             lines.append(f"Note: {self.computed['open units']}")
         parameters = [name for name in map(str, self.estimates) if self.is_parameter(name)]
         return lines, fit_table(self.reported[parameters], self.computed.get("observed errors"))
-
-
-def warn_of(doubts: Sequence[str], subject: str) -> None:
-    """Pass on the doubts of a fit to the user of something made from it."""
-    if doubts:
-        message = f"{subject} rests on a doubtful fit: {'; '.join(doubts)}."
-        warn(message, ReliabilityWarning)

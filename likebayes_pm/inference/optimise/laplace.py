@@ -153,7 +153,7 @@ class Laplace:
         self._colouring = Colouring(wider)
         return True
 
-    def _climb(self, x: NDArray, factors: SuperLU) -> tuple[NDArray, float, NDArray]:
+    def _newton(self, x: NDArray, factors: SuperLU) -> tuple[NDArray, float, NDArray]:
         """Newton steps with one Hessian, for as long as they converge quickly."""
         [value], _, [gradient] = self.target.evaluate(x[None], self.weights)
         before = np.inf
@@ -166,11 +166,10 @@ class Laplace:
             for length in 0.25 ** np.arange(20):
                 trial = x.copy()
                 trial[self.inner] += length * move
-                [reached], _, [slope] = self.target.evaluate(trial[None], self.weights)
-                if (reached > value or decrement < _NEAR_MODE) and np.isfinite(
-                    reached + slope[self.inner].sum()
-                ):
-                    x, value, gradient = trial, reached, slope
+                [reached], _, [trial_gradient] = self.target.evaluate(trial[None], self.weights)
+                finite = np.isfinite(reached + trial_gradient[self.inner].sum())
+                if finite and (reached > value or decrement < _NEAR_MODE):
+                    x, value, gradient = trial, reached, trial_gradient
                     break
 
     def _search(self, x: NDArray, start: Mode | None) -> Mode | None:
@@ -180,7 +179,7 @@ class Laplace:
         if start is None:
             [value], _, [gradient] = self.target.evaluate(x[None], self.weights)
         else:
-            x, value, gradient = self._climb(x, start.factors)
+            x, value, gradient = self._newton(x, start.factors)
         for _ in range(_MAX_HESSIANS):
             if not np.isfinite(value):
                 return None
@@ -203,7 +202,7 @@ class Laplace:
                     break
             if found is None:
                 return None
-            steps, (x, value, gradient) = wanted, self._climb(x, found[0])
+            steps, (x, value, gradient) = wanted, self._newton(x, found[0])
         return None
 
     def mode(self, x: NDArray) -> Mode | None:
@@ -233,8 +232,8 @@ class Laplace:
             ahead, behind = self.target.evaluate(np.array([mode.x + shift, mode.x - shift]), self.weights)[2]
             shift[self.inner] = mode.factors.solve((ahead - behind)[self.inner] / 2)
             above, below = (factorise(self._hessian(mode.x + sign * shift, mode.steps)) for sign in (1, -1))
-            slope = (above[1] - below[1]) / (2 * step) if above and below else np.nan
-            gradient[i] = mode.gradient[i] - slope / 2
+            derivative = (above[1] - below[1]) / (2 * step) if above and below else np.nan
+            gradient[i] = mode.gradient[i] - derivative / 2
         return mode.integral, gradient
 
     def error(self, x: NDArray) -> float:

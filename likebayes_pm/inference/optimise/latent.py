@@ -1,14 +1,12 @@
-"""The products in a model's graph that only rescale a zero-centred variable, as a non-centred hierarchy does.
-
-In ``tau * z[group]``, ``chol @ z`` or ``sqrt_psd * z``, a change of the other factor can be undone by changing
-``z``, so the data say nothing of it but through the distribution of ``z``. In ``z[group] * exp(-rate * time)``
-it cannot. The graph proposes the products, and a few evaluations of each tell the two kinds apart.
-
-Which free variables are latent, so that maximum likelihood integrates them out.
+"""Which free variables are latent (random effects), so that maximum likelihood integrates them out.
 
 A variable is latent if it is imputed, or if many of its entries share a hyperparameter: a parameter that reaches
-the data only through their distribution. In a centred hierarchy that is a parameter of their prior. In a
-non-centred one it is a scale that multiplies them, which `scalings` finds.
+the data only through their distribution. In a centred hierarchy that is a parameter of their prior.
+
+In a non-centred one it is a scale that multiplies them. In ``tau * z[group]``, ``chol @ z`` or ``sqrt_psd * z``,
+a change of the other factor can be undone by changing ``z``, so the data say nothing of it but through the
+distribution of ``z``. In ``z[group] * exp(-rate * time)`` it cannot. The graph proposes the products, and a few
+evaluations of each tell the two kinds apart.
 """
 
 from collections.abc import Iterator, Sequence
@@ -45,7 +43,7 @@ _MULTIPLYING = ps.Mul | ps.TrueDiv
 _LINEAR = _MULTIPLYING | ps.Add | ps.Sub | ps.Neg | ps.Switch | ps.Cast | ps.Identity | ps.Second
 _TOLERANCE = 1e-6  # relative; a smaller difference is rounding
 _SAMPLED_ENTRIES = 50
-_MAX_SLOPES = 5 * 10**7  # entries of the matrix of a product's slopes
+_MAX_JACOBIAN = 5 * 10**7  # entries of a product's Jacobian
 
 
 @dataclass(frozen=True)
@@ -164,27 +162,26 @@ class _Product:
         """Whether some value of the effect gives the product that a change of another factor gave."""
         if not np.isfinite(changed).all():
             return False
-        if len(changed) <= self._entries or _alike(
-            changed, response * (response @ changed) / (response @ response)
-        ):
+        projected = response * (response @ changed) / (response @ response)
+        if len(changed) <= self._entries or _alike(changed, projected):
             return True
-        if len(changed) * self.probe.size > _MAX_SLOPES:
+        if len(changed) * self.probe.size > _MAX_JACOBIAN:
             return False
-        return _alike(changed, self._slopes @ np.linalg.lstsq(self._slopes, changed)[0])
+        return _alike(changed, self._jacobian @ np.linalg.lstsq(self._jacobian, changed)[0])
 
-    def _slope(self, entry: int) -> NDArray:
+    def _derivative(self, entry: int) -> NDArray:
         return self._response(1.0 * (np.arange(self.probe.size) == entry).reshape(self.shape), {})
 
     @cached_property
-    def _slopes(self) -> NDArray:
-        slopes = np.column_stack([self._slope(entry) for entry in range(self.probe.size)])
-        return slopes / np.maximum(abs(slopes).max(axis=0), 1e-300)
+    def _jacobian(self) -> NDArray:
+        jacobian = np.column_stack([self._derivative(entry) for entry in range(self.probe.size)])
+        return jacobian / np.maximum(abs(jacobian).max(axis=0), 1e-300)
 
     @cached_property
     def _entries(self) -> int:
         """About how many entries of the effect the product reads."""
         sample = self.rng.permutation(self.probe.size)[:_SAMPLED_ENTRIES]
-        return round(self.probe.size * np.mean([self._slope(entry).any() for entry in sample]))
+        return round(self.probe.size * np.mean([self._derivative(entry).any() for entry in sample]))
 
 
 _MIN_SCALAR_EFFECTS = 3  # fewer scalars than this under one scale are coefficients, as in gain * (a + b * x)
@@ -248,8 +245,8 @@ class _Hierarchy:
                 return True
         if hyperparameters:
             return None
-        if any(scaling.effect is rv for scaling in self.scalings):
-            return self._non_centred_is_latent(rv, [s for s in self.scalings if s.effect is rv])
+        if scalings := [scaling for scaling in self.scalings if scaling.effect is rv]:
+            return self._non_centred_is_latent(rv, scalings)
         in_spread = random_parents(self.model, rv.owner.inputs[-1:])
         return self._under_shared_parameters(rv, [parent for parent in parents if parent in in_spread])
 
@@ -264,7 +261,9 @@ class _Hierarchy:
         if not hyperparameters:
             return self._under_shared_parameters(rv, scales)
         verdicts = [self._pools(scale, rv) for scale in hyperparameters]
-        return True if any(verdicts) else None if None in verdicts else False
+        if any(verdicts):
+            return True
+        return None if None in verdicts else False
 
     def _pools(self, scale: Variable, rv: Variable) -> bool | None:
         """Whether ``scale`` is common to enough entries of ``rv``, or of scalars like it, to be their spread."""

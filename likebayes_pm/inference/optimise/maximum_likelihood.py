@@ -15,7 +15,7 @@ from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import EMStep, Maximum, Point, StartingValues
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
-from likebayes_pm.inference.model import closed_forms as exact
+from likebayes_pm.inference.model import closed_forms
 from likebayes_pm.inference.model.pointwise import (
     ambiguous_units_note,
     impossible_data_error,
@@ -25,14 +25,14 @@ from likebayes_pm.inference.model.pointwise import (
 from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.model.roles import is_imputed, likelihood_parameters, require_split, role
 from likebayes_pm.inference.model.workspace import Workspace, workspace
-from likebayes_pm.inference.optimise.boundaries import refine
+from likebayes_pm.inference.optimise.boundaries import refine_from
 from likebayes_pm.inference.optimise.em import Step
 from likebayes_pm.inference.optimise.fit import Fit
 from likebayes_pm.inference.optimise.laplace import no_smooth_mode
 from likebayes_pm.inference.optimise.latent import find_latent
-from likebayes_pm.inference.optimise.multistart import Search, search_maxima
-from likebayes_pm.inference.optimise.objective import Problem
-from likebayes_pm.inference.optimise.optimiser import MEDIUM, Optimum, lbfgs
+from likebayes_pm.inference.optimise.multistart import Multistart, search_maxima
+from likebayes_pm.inference.optimise.objective import Objective
+from likebayes_pm.inference.optimise.optimiser import MEDIUM, Optimum
 from likebayes_pm.inference.optimise.reparameterise_kernels import REAL
 from likebayes_pm.inference.optimise.starts import Starts, given_values
 from likebayes_pm.inference.optimise.surface import LikelihoodSurface
@@ -62,7 +62,7 @@ def fit_ml(
     ----------
     method
         ``"auto"`` takes a closed form where the family has one. ``"gradient"`` is L-BFGS with a Newton
-        finish. ``"em"`` climbs by the family's EM step, accelerated, and keeps its ``trace``.
+        finish. ``"em"`` iterates the family's EM step, accelerated, and keeps its ``trace``.
     starts
         How many starts to make, or the starting values themselves, by name. By default a family picks its
         own; any other model gets 8, and up to 640 while they disagree about the highest maximum.
@@ -70,23 +70,25 @@ def fit_ml(
         For the starts. The default makes the fit repeatable.
     """
     work, seed = workspace(model), resolve_seed(random_seed)
-    given = isinstance(starts, Mapping | Sequence)
-    count = None if starts is None or given else whole_number(starts, "starts")
-    if (route := exact.own_route(model, "fit_ml")) is not None:
-        return route(random_seed=seed, method=method, starts=starts)
+    if not isinstance(starts, Mapping | Sequence | None):
+        starts = whole_number(starts, "starts")
+    if (own_route := closed_forms.own_route(model, "fit_ml")) is not None:
+        return own_route(random_seed=seed, method=method, starts=starts)
     require_split(model)
-    if method == "auto" and (estimates := exact.closed_form_ml(model)) is not None:
+    if method == "auto" and (estimates := closed_forms.closed_form_ml(model)) is not None:
         return _from_closed_form(work, estimates, seed)
-    if method != "gradient" and not given:
-        found = exact.em_maximum(model, np.random.default_rng(seed), count)
-        if found is not None:
+    family = _em_family(model, method)
+    step = None if family is None else family.em_step()
+    if method == "em" and step is None:
+        raise ModelError(
+            "This model offers no EM step. Only a family's own model does, with one observed variable, no "
+            'Potential and no hierarchy. Use method="gradient".'
+        )
+    if family is not None and step is not None:
+        found = _family_fit(family, starts, seed)
+        if isinstance(found, Maximum):
             return _from_maximum(work, found, seed)
-    step = _em_step(model, method)
-    if step is not None and (starts is None or isinstance(starts, Mapping)):
-        reached = _by_em_alone(model, starts, seed)
-        if isinstance(reached, Maximum):
-            return _from_maximum(work, reached, seed)
-        starts = reached
+        starts = found or starts
     return _optimise(work, "ml", step, starts, seed, find_latent(work))
 
 
@@ -100,31 +102,23 @@ def fit_map(model: pm.Model, *, starts: Starts = None, random_seed: RandomSeed =
     return _optimise(workspace(model), "map", None, starts, resolve_seed(random_seed))
 
 
-def _em_step(model: pm.Model, method: str) -> Step | None:
-    family = sole_likelihood(model, EMStep) if exact.has_plain_likelihood(model) else None
-    step = (
-        family.em_step()
-        if family is not None and (method == "em" or (method == "auto" and family.prefers_em))
-        else None
-    )
-    if method == "em" and step is None:
-        raise ModelError(
-            "This model offers no EM step. Only a family's own model does, with one observed variable, no "
-            'Potential and no hierarchy. Use method="gradient".'
-        )
-    return step
+def _em_family(model: pm.Model, method: str) -> EMStep | None:
+    """The likelihood whose EM the fit should use, if any."""
+    family = sole_likelihood(model, EMStep) if closed_forms.has_plain_likelihood(model) else None
+    wanted = family is not None and (method == "em" or (method == "auto" and family.prefers_em))
+    return family if wanted else None
 
 
-def _by_em_alone(model: pm.Model, start: Mapping[str, Any] | None, seed: int) -> Maximum | Starts:
-    """The family's own fit, if it has one start for every parameter; or else the starts to go on from."""
-    [family] = likelihoods(model, EMStep)
-    if (finish := family.em_finish()) is None:
-        return start
-    rng = np.random.default_rng(seed)
-    points = family.starts(rng, None) if start is None else [given_values(model, start, "starts")]
-    if len(points) != 1 or set(points[0]) != {rv.name for rv in model.free_RVs}:
-        return points or start
-    return finish({name: np.asarray(values, float) for name, values in points[0].items()})
+def _family_fit(family: EMStep, starts: Starts, seed: int) -> Maximum | list[Point] | None:
+    """What `EMStep.fit_by_em` gives, where it can take these starts and its fit covers every parameter."""
+    if isinstance(starts, Sequence):
+        return None
+    free = {rv.name for rv in family.model.free_RVs}
+    own_starts = given_values(family.model, starts, "starts") if isinstance(starts, Mapping) else starts
+    if isinstance(own_starts, dict) and set(own_starts) != free:
+        return None
+    found = family.fit_by_em(np.random.default_rng(seed), own_starts)
+    return None if isinstance(found, Maximum) and set(found.point) != free else found
 
 
 def _from_maximum(work: Workspace, found: Maximum, seed: int) -> Fit:
@@ -137,13 +131,17 @@ def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
     layout = work.space().layout()
     parts = layout.split(layout.unconstrain(draws)) if draws else []
     boundary = [name for name, part in zip(layout.names, parts, strict=True) if not np.isfinite(part).all()]
-    [height] = total_log_likelihood(work.model, draws)
-    if not np.isfinite(height):
+    [log_likelihood] = total_log_likelihood(work.model, draws)
+    if not np.isfinite(log_likelihood):
         # Data that are possible elsewhere can be impossible at their own estimate only as a degenerate limit.
         if draws and np.isfinite(total_log_likelihood(work.model, layout.constrain(layout.centre[None]))[0]):
             raise _no_maximum("ml", boundary or layout.names)
         raise impossible_data_error(work.model, {name: values[0] for name, values in draws.items()})
-    fields = {"log_likelihood": float(height), "n_parameters": layout.size, "at_boundary": tuple(boundary)}
+    fields = {
+        "log_likelihood": float(log_likelihood),
+        "n_parameters": layout.size,
+        "at_boundary": tuple(boundary),
+    }
     return _assemble(
         work,
         seed,
@@ -157,6 +155,7 @@ def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
 
 
 def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fields: Any) -> Fit:
+    """The `Fit` with these ``fields``. ``point`` and ``estimates`` each hold one draw."""
     model = work.model
     n_units, unit = sample_size(model)
     fields["n_parameters"] += sum(found.counted_parameters() for found in likelihoods(model))
@@ -177,21 +176,25 @@ def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fiel
 def _optimise(
     work: Workspace, kind: str, step: Step | None, starts: Starts, seed: int, latent: Sequence[str] = ()
 ) -> Fit:
+    """The general route: optimise the compiled density from several starts."""
     model, rng = work.model, np.random.default_rng(seed)
     if not model.free_RVs:
         return replace(_from_closed_form(work, {}, seed), kind=kind)
-    problem = Problem(work, kind, latent)
+    objective = Objective(work, kind, latent)
     with np.errstate(all="ignore"):
-        search = search_maxima(problem, step, starts, rng)
+        search = search_maxima(objective, step, starts, rng)
         disagreement, best = search.disagreement(), search.best()
     if best is None:
         raise _failure(search)
     optimum, trace = best.refined, best.trace
-    summit = LikelihoodSurface(problem, _within_range(problem, _one_labelling(problem, optimum)))
-    trace = [*trace, optimum.value] if trace and optimum.value > trace[-1] else trace
+    surface = LikelihoodSurface(
+        objective, _within_range(objective, _undo_label_switching(objective, optimum))
+    )
+    if trace and optimum.value > trace[-1]:
+        trace = [*trace, optimum.value]
     method = "gradient" if step is None else "em"
-    fit = _from_summit(
-        summit, seed, search.blind, method=method, trace=np.array(trace), maxima=search.heights()
+    fit = _from_surface(
+        surface, seed, search.random, method=method, trace=np.array(trace), maxima=search.maxima()
     )
     if disagreement is not None:
         fit.computed["agreeing starts"] = disagreement
@@ -210,123 +213,126 @@ def _no_maximum(kind: str, names: Sequence[str]) -> ModelError:
     )
 
 
-def _failure(search: Search) -> ModelError:
+def _failure(search: Multistart) -> ModelError:
     """Why no start led to a maximum."""
-    problem, first = search.problem, search.climbs[0].x
-    for family in likelihoods(problem.work.model, StartingValues) if problem.kind == "ml" else ():
-        if cause := family.why_no_maximum():
+    objective, first = search.objective, search.runs[0].x
+    for family in likelihoods(objective.model, StartingValues):
+        if objective.kind == "ml" and (cause := family.why_no_maximum()):
             return ModelError(cause)
     if runaway := search.runaway():
-        return _no_maximum(problem.kind, runaway)
-    problem.target.raise_errors(first)
-    if problem.latent and np.isfinite(problem.target.evaluate(first[None], problem.weights)[0][0]):
-        return no_smooth_mode(list(problem.latent))
-    return impossible_data_error(problem.work.model, problem.layout.point(first))
+        return _no_maximum(objective.kind, runaway)
+    objective.target.raise_errors(first)
+    if objective.latent and np.isfinite(objective.target.evaluate(first[None], objective.weights)[0][0]):
+        return no_smooth_mode(list(objective.latent))
+    return impossible_data_error(objective.model, objective.layout.point(first))
 
 
-def _within_range(problem: Problem, optimum: Optimum) -> Optimum:
+def _within_range(objective: Objective, optimum: Optimum) -> Optimum:
     """The same optimum, with each circular parameter inside the range that its prior gives it."""
-    if not problem.circles:
+    if not objective.circles:
         return optimum
-    turned = optimum.chart.around(problem.same_turn(optimum.x), optimum.chart.scales)[1]
-    return replace(optimum, u=np.where(optimum.chart.kinds == REAL, turned, optimum.u))
+    turned = optimum.reparam.around(objective.wrap_angles(optimum.x), optimum.reparam.scales)[1]
+    return replace(optimum, u=np.where(optimum.reparam.kinds == REAL, turned, optimum.u))
 
 
-def _one_labelling(problem: Problem, optimum: Optimum) -> Optimum:
-    if not (symmetries := declared_symmetries(problem.work.model, problem.target)):
+def _undo_label_switching(objective: Objective, optimum: Optimum) -> Optimum:
+    """The same optimum, with exchangeable components in the order that a posterior has them."""
+    if not (symmetries := declared_symmetries(objective.model, objective.target)):
         return optimum
-    draws = problem.layout.constrain(optimum.x[None])
+    draws = objective.layout.constrain(optimum.x[None])
     moved = relabel(symmetries, draws)[0]
     if all(np.array_equal(moved[name], draws[name]) for name in draws):
         return optimum
-    start = optimum.chart.around(problem.layout.vector({name: values[0] for name, values in moved.items()}))
+    start = optimum.reparam.around(
+        objective.layout.vector({name: values[0] for name, values in moved.items()})
+    )
     with np.errstate(all="ignore"):
-        return refine(problem, lbfgs(problem, *start), problem.chart.around(problem.layout.centre))
+        return refine_from(objective, start)
 
 
-def _from_summit(summit: LikelihoodSurface, seed: int, blind: bool, **fields: Any) -> Fit:
-    problem, optimum = summit.problem, summit.optimum
-    layout, chart, model = problem.layout, optimum.chart, summit.model
-    x = problem.complete(optimum.x)
+def _from_surface(surface: LikelihoodSurface, seed: int, random_starts: bool, **fields: Any) -> Fit:
+    objective, optimum = surface.objective, surface.optimum
+    layout, reparam, model = objective.layout, optimum.reparam, surface.model
+    x = objective.with_latent_modes(optimum.x)
     exact_x = np.where(optimum.on_bounds == optimum.x, x, optimum.on_bounds)
     point = layout.constrain(exact_x[None])
-    height = problem.log_likelihood(exact_x)
-    if not np.isfinite(height):  # the limit exists but the density is undefined
-        height, point = problem.log_likelihood(x), layout.constrain(x[None])
+    log_likelihood = objective.log_likelihood(exact_x)
+    if not np.isfinite(log_likelihood):  # the limit exists but the density is undefined
+        log_likelihood, point = objective.log_likelihood(x), layout.constrain(x[None])
     if any(role(model, term) is None for term in model.potentials):
-        height = np.nan  # the mode needs no split into prior and likelihood, but this does
+        log_likelihood = np.nan  # the mode needs no split into prior and likelihood, but this does
 
-    free, computed = ~chart.redundant(optimum.u), _latent_record(problem, x)
-    n_parameters, signs = int(free.sum()), np.zeros(len(x))
-    if not optimum.regular and (error := problem.rounding_error(x)) > _LOST_DIGITS:
-        computed["rounding error"] = error
+    computed, signs, n_ridges = _latent_record(objective, x), np.zeros(len(x)), 0
     if optimum.regular:
         computed["flat"] = ()
-    elif optimum.affords_hessian or (blind and len(optimum.u) <= MEDIUM):
-        computed["flat"], signs = summit.flat_directions(), summit.separation.signs
-        # At a boundary, such as an empty class, flatness is an accident of this data and not of the model.
-        n_parameters -= 0 if optimum.held.any() else summit.separation.ridges.shape[1]
+    else:
+        if (error := objective.rounding_error(x)) > _LOST_DIGITS:
+            computed["rounding error"] = error
+        if optimum.affords_hessian or (random_starts and len(optimum.u) <= MEDIUM):
+            computed["flat"], signs = surface.flat_directions(), surface.separation.signs
+            # At a boundary, such as an empty class, flatness is an accident of this data and not of the model.
+            n_ridges = 0 if optimum.held.any() else surface.separation.ridges.shape[1]
     absent = []
-    if problem.kind == "ml":
-        used = [rv.name for rv in likelihood_parameters(model, problem.latent)]
+    if objective.kind == "ml":
+        used = [rv.name for rv in likelihood_parameters(model, objective.latent)]
         absent = [name for name in layout.names if name not in used]
-        in_use = np.isin(layout.names, used)[chart.owners]
-        n_parameters = min(n_parameters, int((free & in_use).sum()))
-    on_boundary = {
-        *chart.owners[optimum.held],
-        *(i for i, part in enumerate(layout.slices) if signs[part].any()),
-    }
+    free = ~reparam.redundant(optimum.u)
+    in_use = free & ~np.isin(layout.names, absent)[reparam.owners]
+    on_boundary = {*reparam.owners[optimum.held]}
+    on_boundary |= {i for i, part in enumerate(layout.slices) if signs[part].any()}
     fit = _assemble(
-        problem.work,
+        objective.work,
         seed,
         point,
-        _estimates(summit, exact_x, signs, absent),
-        kind=problem.kind,
-        log_likelihood=height,
-        n_parameters=n_parameters,
+        _estimates(surface, exact_x, signs, absent),
+        kind=objective.kind,
+        log_likelihood=log_likelihood,
+        n_parameters=int(min(free.sum() - n_ridges, in_use.sum())),
         # An optimiser never arrives at an infinite estimate.
-        converged=optimum.converged or bool(signs.any() and summit.remaining_gain < 1e3 * optimum.rounding),
+        converged=optimum.converged or bool(signs.any() and surface.remaining_gain < 1e3 * optimum.rounding),
         at_boundary=tuple(layout.names[owner] for owner in sorted(on_boundary)),
         computed=computed,
         **fields,
     )
-    vars(fit)["_summit"] = summit
+    vars(fit)["_surface"] = surface
     return fit
 
 
-def _latent_record(problem: Problem, x: NDArray) -> dict[str, Any]:
+def _latent_record(objective: Objective, x: NDArray) -> dict[str, Any]:
     """What a fit keeps about the variables that are not parameters."""
-    if not problem.hidden:
+    if not objective.hidden:
         return {}
-    model = problem.work.model
+    model = objective.model
     record: dict[str, Any] = {
-        "integrated": tuple(n for n in problem.hidden if n in problem.latent or is_imputed(model, model[n])),
-        "hidden": tuple(v.name for v in (*model.free_RVs, *model.deterministics) if problem.is_hidden(v)),
+        "integrated": tuple(
+            n for n in objective.hidden if n in objective.latent or is_imputed(model, model[n])
+        ),
+        "hidden": tuple(v.name for v in (*model.free_RVs, *model.deterministics) if objective.is_hidden(v)),
     }
-    if problem.laplace is not None:
+    if objective.laplace is not None:
         with np.errstate(all="ignore"):
-            record["Laplace error"] = problem.laplace.error(x)
+            record["Laplace error"] = objective.laplace.error(x)
     return record
 
 
-def _estimates(summit: LikelihoodSurface, x: NDArray, signs: NDArray, absent: Sequence[str]) -> Point:
+def _estimates(surface: LikelihoodSurface, x: NDArray, signs: NDArray, absent: Sequence[str]) -> Point:
     """The variables at ``x``, or at their limits where a coordinate is held at infinity or has one of ``signs``.
 
     Variables that are ``absent`` from the likelihood have no estimate.
     """
-    layout, optimum, work = summit.problem.layout, summit.optimum, summit.problem.work
+    layout, optimum, work = surface.objective.layout, surface.optimum, surface.objective.work
 
     def values(point: NDArray) -> Point:
         free = layout.constrain(point[None])
         return work.with_deterministics(free | {name: np.full_like(free[name], np.nan) for name in absent})
 
     finite = values(x)
-    if not (optimum.infinite.any() or signs.any() or np.any(optimum.vanishing)):
+    if not (optimum.infinite.any() or signs.any() or optimum.vanishing.any()):
         return finite
     x = x.copy()
-    x[optimum.chart.positions[optimum.vanishing & optimum.held]] = -np.inf
+    x[optimum.reparam.positions[optimum.vanishing & optimum.held]] = -np.inf
     with np.errstate(all="ignore"):
-        held = optimum.chart.unconstrained(np.where(optimum.infinite, np.inf * optimum.u, optimum.u))
+        held = optimum.reparam.unconstrained(np.where(optimum.infinite, np.inf * optimum.u, optimum.u))
         limits = values(np.where(np.isinf(held), held, np.where(signs == 0, x, np.inf * signs)))
     # Infinities that cancel leave a finite quantity, such as the odds in the other group.
     return {name: np.where(np.isnan(limits[name]), value, limits[name]) for name, value in finite.items()}

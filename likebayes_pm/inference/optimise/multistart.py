@@ -1,4 +1,4 @@
-"""The search for the highest maximum from many starts, until enough of them agree on it."""
+"""The search for the global maximum from many starts, until enough of them agree on it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import StartingValues
 from likebayes_pm.inference.optimise.boundaries import refine
-from likebayes_pm.inference.optimise.em import Step, run_em
-from likebayes_pm.inference.optimise.objective import Problem
+from likebayes_pm.inference.optimise.em import ROUGH_TOLERANCE, Step, run_em
+from likebayes_pm.inference.optimise.objective import Objective
 from likebayes_pm.inference.optimise.optimiser import Optimum, lbfgs
-from likebayes_pm.inference.optimise.starts import BLIND, Starts, random_starts, starting_points
+from likebayes_pm.inference.optimise.starts import RANDOM_STARTS, Starts, random_starts, starting_points
 
 _SAME_MAXIMUM = 1e-2  # log units
 _AGREEING = 5  # starts that must reach the best maximum before a search that found several ends
@@ -22,135 +22,147 @@ _ROUNDS = (40, 160, 640)  # the number of starts after each further round
 _BUDGET = 2e7  # the number of starts times the cost of a gradient, in array entries
 
 
-class Climb:
-    """A rough ascent from ``x``, which is refined only if it is among the best."""
+class LocalRun:
+    """A rough optimisation from ``x``, by EM if there is a ``step``. It is refined only if it is among the best."""
 
-    def __init__(self, problem: Problem, step: Step | None, x: NDArray) -> None:
-        self.problem, self.x = problem, x
+    def __init__(self, objective: Objective, step: Step | None, x: NDArray) -> None:
+        self.objective, self.x = objective, x
         self.trace: list[float] = []
-        chart, u = problem.chart.around(x)
-        self.start = chart, chart.off_bounds(u)
-        if step is None or not np.isfinite(first := problem(x)[0]):
-            self.rough = lbfgs(problem, *self.start, tolerance=1e-6)
+        reparam, u = objective.reparam.around(x)
+        self.start = reparam, reparam.off_bounds(u)
+        if step is None or not np.isfinite(first_value := objective(x)[0]):
+            self.rough = lbfgs(objective, *self.start, tolerance=ROUGH_TOLERANCE)
         else:
-            tolerance = max(1e-6, 1e-8 * abs(first))
-            point, self.trace, converged = run_em(step, problem.layout.point(x), tolerance=tolerance)
-            chart, u = chart.around(problem.layout.vector(point))
-            nothing = np.zeros(len(u), dtype=bool)
-            height = self.trace[-1] if np.isfinite(self.trace[-1]) and np.isfinite(u).all() else -np.inf
-            self.rough = Optimum(chart, u, height, converged, nothing, nothing)
-        self.height = self.rough.value
+            run = run_em(step, objective.layout.point(x), max(ROUGH_TOLERANCE, 1e-8 * abs(first_value)))
+            reparam, u = reparam.around(objective.layout.vector(run.point))
+            value = run.log_likelihood if np.isfinite([run.log_likelihood, *u]).all() else -np.inf
+            self.rough = Optimum(reparam, u, value, run.converged, held=np.zeros(len(u), dtype=bool))
+            self.trace = run.trace
+        self.value = self.rough.value
+        """The objective so far. Refining updates it, to infinity if there is no maximum this way."""
 
     @cached_property
     def refined(self) -> Optimum:
-        optimum = refine(self.problem, self.rough, self.start)
-        if optimum.unbounded.any() and self.problem.is_probability():  # it is creeping towards a finite limit
+        optimum = refine(self.objective, self.rough, self.start)
+        if (
+            optimum.unbounded.any() and self.objective.is_probability()
+        ):  # it is creeping towards a finite limit
             optimum = replace(optimum, unbounded=np.zeros_like(optimum.unbounded), converged=False)
-        self.height = np.inf if optimum.unbounded.any() else optimum.value
+        self.value = np.inf if optimum.unbounded.any() else optimum.value
         return optimum
 
     def has_maximum(self) -> bool:
+        """Refine this run, and say whether it ends at a finite maximum."""
         if self.rough.value == -np.inf:
             return False
         return bool(np.isfinite(self.refined.value)) and not self.refined.unbounded.any()
 
 
-class Search:
-    """Climbs from several starts. Those along which the objective grows without limit are set aside."""
+class Multistart:
+    """Local runs from several starts. Those along which the objective grows without limit are set aside."""
 
-    def __init__(self, problem: Problem, step: Step | None = None) -> None:
-        self.problem, self.step = problem, step
-        self.climbs: list[Climb] = []
-        self.blind = False
+    def __init__(self, objective: Objective, step: Step | None = None) -> None:
+        self.objective, self.step = objective, step
+        self.runs: list[LocalRun] = []
+        self.random = False
+        """Whether the starts are random, as neither the user nor a family had any."""
 
     def add(self, points: Sequence[NDArray]) -> None:
-        self.climbs += [Climb(self.problem, self.step, x) for x in points]
+        self.runs += [LocalRun(self.objective, self.step, x) for x in points]
 
-    def _ranked(self) -> list[Climb]:
-        return sorted(self.climbs, key=lambda climb: -climb.height)
+    def _ranked(self) -> list[LocalRun]:
+        return sorted(self.runs, key=lambda run: -run.value)
 
-    def best(self) -> Climb | None:
-        return next((climb for climb in self._ranked() if climb.has_maximum()), None)
+    def best(self) -> LocalRun | None:
+        """The best run that has a maximum. Runs are refined in order until one does."""
+        return next(filter(LocalRun.has_maximum, self._ranked()), None)
 
-    def heights(self) -> NDArray:
-        """The height reached from each start that did not run away, best first."""
-        return np.array([climb.height for climb in self._ranked() if climb.height < np.inf])
+    def maxima(self) -> NDArray:
+        """The objective reached from each start that did not run away, best first."""
+        return np.array([run.value for run in self._ranked() if run.value < np.inf])
 
     def runaway(self) -> list[str]:
-        """The variables along which some climb grew without limit."""
-        optima = [climb.refined for climb in self.climbs if climb.height == np.inf]
-        return sorted({self.problem.layout.names[i] for o in optima for i in o.chart.owners[o.unbounded]})
+        """The variables along which the objective grew without limit in some run."""
+        optima = [run.refined for run in self.runs if run.value == np.inf]
+        names = self.objective.layout.names
+        return sorted({names[i] for optimum in optima for i in optimum.reparam.owners[optimum.unbounded]})
 
     def agreeing(self) -> int:
-        """How many starts reached the best maximum. Runners-up are refined if they may have stopped short."""
+        """How many starts reached the best maximum."""
         if self.best() is None:
             return 0
-        if self._count_best() < _AGREEING:
-            list(islice(filter(Climb.has_maximum, self._ranked()), _AGREEING))
+        if self._count_best() < _AGREEING:  # refine the runners-up, which may have stopped short
+            list(islice(filter(LocalRun.has_maximum, self._ranked()), _AGREEING))
             self.best()
         return self._count_best()
 
     def _count_best(self) -> int:
-        heights = self.heights()
-        return int(np.sum(heights > heights[0] - _SAME_MAXIMUM))
+        maxima = self.maxima()
+        return int(np.sum(maxima > maxima[0] - _SAME_MAXIMUM))
 
     def disagreement(self) -> tuple[int, int] | None:
-        """How many of how many blind starts reached the best maximum, if they are too few to trust it."""
-        count = int(np.isfinite(self.heights()).sum())
-        if not self.blind or count < 2:
+        """How many of how many random starts reached the best maximum, if they are too few to trust it."""
+        count = int(np.isfinite(self.maxima()).sum())
+        if not self.random or count < 2:
             return None
-        agreeing = self.agreeing()
-        return (agreeing, count) if agreeing < (3 if count > _ROUNDS[0] else 2) else None
+        agreeing, needed = self.agreeing(), 3 if count > _ROUNDS[0] else 2
+        return (agreeing, count) if agreeing < needed else None
 
 
-def maximise(problem: Problem, points: Sequence[NDArray]) -> Optimum | None:
+def maximise(objective: Objective, points: Sequence[NDArray]) -> Optimum | None:
     """The highest finite maximum reached from ``points``."""
-    search = Search(problem)
+    search = Multistart(objective)
     with np.errstate(all="ignore"):
         search.add(points)
         best = search.best()
     return None if best is None else best.refined
 
 
-def search_maxima(problem: Problem, step: Step | None, starts: Starts, rng: np.random.Generator) -> Search:
-    """Climb from ``starts``. By default, go on adding starts for as long as they disagree."""
-    model, target, search = problem.work.model, problem.target, Search(problem, step)
-    first, most = _affordable_starts(problem)
-    points, search.blind = starting_points(model, target, starts, rng, first, problem.units)
+def search_maxima(
+    objective: Objective, step: Step | None, starts: Starts, rng: np.random.Generator
+) -> Multistart:
+    """Optimise from ``starts``. By default, go on adding random starts for as long as they disagree."""
+    model, target, search = objective.model, objective.target, Multistart(objective, step)
+    first_round, max_starts = _affordable_starts(objective)
+    points, search.random = starting_points(model, target, starts, rng, first_round, objective.units)
     search.add(points)
     if not isinstance(starts, Mapping | Sequence):
         search.add(_family_restarts(search))
     if starts is not None:
         return search
-    if search.blind:
-        settled = search.agreeing() == len(search.climbs)
+    if search.random:
+        if search.agreeing() == len(search.runs):
+            return search
+    elif search.best() is None and search.runaway():  # all of the family's starts ran away
+        max_starts = min(max_starts, _ROUNDS[0])
     else:
-        settled, most = search.best() is not None, min(most, _ROUNDS[0]) if search.runaway() else 0
+        return search
     for count in _ROUNDS:
-        if settled or (missing := min(count, most) - len(search.climbs)) <= 0:
+        if (missing := min(count, max_starts) - len(search.runs)) <= 0:
             break
-        search.add(random_starts(model, target, missing, rng, points[0], problem.units))
-        settled = search.best() is None or search.agreeing() >= _AGREEING
+        search.add(random_starts(model, target, missing, rng, points[0], objective.units))
+        if search.best() is None or search.agreeing() >= _AGREEING:
+            break
     return search
 
 
-def _affordable_starts(problem: Problem) -> tuple[int, int]:
-    """How many blind starts to make at first, and at most."""
-    if problem.laplace is None:
-        cost = problem.target.data_size + problem.layout.size**2
-        return BLIND, max(int(_BUDGET / cost), _ROUNDS[0])
-    affordable = int(_BUDGET / problem.laplace.cost)
-    return (1, 1) if affordable < 1 else (int(np.clip(affordable // 10, 2, BLIND)), max(affordable // 2, 4))
+def _affordable_starts(objective: Objective) -> tuple[int, int]:
+    """How many random starts to make at first, and at most."""
+    if objective.laplace is None:
+        cost = objective.target.data_size + objective.layout.size**2
+        return RANDOM_STARTS, max(int(_BUDGET / cost), _ROUNDS[0])
+    affordable = int(_BUDGET / objective.laplace.cost)
+    if affordable < 1:
+        return 1, 1
+    return int(np.clip(affordable // 10, 2, RANDOM_STARTS)), max(affordable // 2, 4)
 
 
-def _family_restarts(search: Search) -> list[NDArray]:
-    best, layout = max(search.climbs, key=lambda climb: climb.height).rough, search.problem.layout
+def _family_restarts(search: Multistart) -> list[NDArray]:
+    """The further starts that the families suggest, given the best point so far."""
+    best, layout = max(search.runs, key=lambda run: run.value).rough, search.objective.layout
     if not np.isfinite(best.value):
         return []
     point = layout.point(best.x)
-    starts = [
-        start
-        for found in likelihoods(search.problem.work.model, StartingValues)
-        for start in found.restarts(point)
-    ]
+    families = likelihoods(search.objective.model, StartingValues)
+    starts = [start for family in families for start in family.restarts(point)]
     return [layout.vector(point | start) for start in starts]

@@ -30,32 +30,33 @@ def _require_integrable(model: pm.Model, latent: Sequence[str]) -> None:
     for name in latent:
         if defect := icar_defect(model[name]):
             raise ModelError(f"{name!r} cannot be integrated out. {defect}")
-    hidden = [model[name] for name in latent]
-    for rv in model.basic_RVs if latent else ():
-        kinked = isinstance(rv.owner.op, pm.Laplace | pm.AsymmetricLaplace)
-        if kinked and (
-            names := [v.name for v in (rv, *random_parents(model, rv.owner.inputs)) if v in hidden]
-        ):
-            raise no_smooth_mode(names)
+    for rv in model.basic_RVs:
+        if latent and isinstance(rv.owner.op, pm.Laplace | pm.AsymmetricLaplace):  # densities with a kink
+            involved = (rv, *random_parents(model, rv.owner.inputs))
+            if names := [variable.name for variable in involved if variable.name in latent]:
+                raise no_smooth_mode(names)
 
 
-class Problem:
+class Objective:
     """What ``fit_ml`` (``kind="ml"``) or ``fit_map`` maximises, under the model's present data.
 
+    Called with a point ``x`` on PyMC's unconstrained scale, it gives the value and the gradient.
     It integrates out the variables named in ``latent``, besides those that are declared so.
     """
 
     def __init__(self, work: Workspace, kind: str, latent: Collection[str] = ()) -> None:
-        self.work, self.kind = work, kind
         model = work.model
+        self.work, self.model, self.kind = work, model, kind
         work.require_continuous()
-        idle = [rv.name for rv in predictions(model)] if kind == "ml" else []
+        predicted = [rv.name for rv in predictions(model)] if kind == "ml" else []
         declared = latent_variables(model)
         self.latent = tuple(
-            rv.name for rv in model.free_RVs if (rv in declared or rv.name in latent) and rv.name not in idle
+            rv.name
+            for rv in model.free_RVs
+            if (rv in declared or rv.name in latent) and rv.name not in predicted
         )
         _require_integrable(model, self.latent)
-        self.hidden = (*self.latent, *idle)
+        self.hidden = (*self.latent, *predicted)
         """The free variables that are not parameters."""
         self.circles = {
             name: circle
@@ -63,17 +64,17 @@ class Problem:
             if name not in self.hidden
             and (kind == "ml" or model.rvs_to_transforms[model[name]].name == "circular")
         }
+        """The circular parameters, which the optimiser lets range over the whole line."""
         self._non_centred = bool(self.latent and funnels(model))
         self.layout = work.space(self._non_centred, tuple(self.circles), self.latent).layout()
         self.target = self._density().bind(self.layout)
         self.weights = _MARGINAL if kind == "ml" else MODE
-        self.chart = Reparameterisation(self.layout, skip=self.hidden)
+        self.reparam = Reparameterisation(self.layout, skip=self.hidden)
         scales = self._natural_scales()
-        self.units = np.where(
-            abs(np.log(scales)) > np.log(_ORDINARY_SCALE), 2 ** np.log2(scales).round(), 1.0
-        )
+        unusual = abs(np.log(scales)) > np.log(_ORDINARY_SCALE)
+        self.units = np.where(unusual, 2 ** np.log2(scales).round(), 1.0)
         """What counts as a step of 1 in each unconstrained coordinate. Powers of 2, which round nothing."""
-        self.chart.measure_in(self.units)
+        self.reparam.set_units(self.units)
         self.laplace: Laplace | None = None
         if self.latent:
             inner, hidden = self.layout.mask(self.latent), self.layout.mask(self.hidden)
@@ -92,7 +93,7 @@ class Problem:
         It comes from the curvature at the initial point, so it follows the units of data and covariates.
         """
         x, scales = self.layout.centre, np.ones(self.layout.size)
-        real = self.chart.positions[self.chart.kinds == REAL]
+        real = self.reparam.positions[self.reparam.kinds == REAL]
         if not 0 < len(real) <= MEDIUM:
             return scales
         base, steps = self.target.evaluate(x[None], self.weights)[2][0, real], np.full(len(real), 1e-3)
@@ -100,17 +101,19 @@ class Problem:
             for _ in range(8):  # aim at steps of a tenth of a standard error
                 points = np.tile(x, (len(real), 1))
                 points[np.arange(len(real)), real] += steps
-                slopes = self.target.evaluate(points, self.weights)[2][np.arange(len(real)), real]
-                sizes = np.nan_to_num(np.sqrt(abs(slopes - base) * steps), nan=np.inf)
+                gradients = self.target.evaluate(points, self.weights)[2][np.arange(len(real)), real]
+                sizes = np.nan_to_num(np.sqrt(abs(gradients - base) * steps), nan=np.inf)
                 if (found := (sizes > 1e-3) & (sizes < 1)).all():
                     break
                 steps = np.where(found, steps, steps * np.clip(0.1 / sizes, 1e-4, 1e4))
-            observations = max(self.target.data_size / len(self.chart.kinds), 1)
+            observations = max(self.target.data_size / len(self.reparam.kinds), 1)
             scales[real] = np.where(found, steps / sizes * np.sqrt(observations), 1.0)
         return scales
 
-    def on(self, data: Mapping[str, NDArray], unit_weights: Mapping[str, NDArray] | None = None) -> "Problem":
-        """The same problem with some observed values, or the weights of some units, replaced."""
+    def with_data(
+        self, data: Mapping[str, NDArray], unit_weights: Mapping[str, NDArray] | None = None
+    ) -> "Objective":
+        """The same objective with some observed values, or the weights of some units, replaced."""
         other = copy(self)
         other.target = self._density(list(unit_weights or ())).bind(self.layout, data, unit_weights)
         if self.laplace is not None:
@@ -126,9 +129,8 @@ class Problem:
 
     def is_probability(self) -> bool:
         """Whether this is the likelihood of discrete data, which cannot exceed 1."""
-        model = self.work.model
-        plain = self.kind == "ml" and not model.potentials
-        return plain and not any(rv.dtype.startswith("float") for rv in model.observed_RVs)
+        continuous = any(rv.dtype.startswith("float") for rv in self.model.observed_RVs)
+        return self.kind == "ml" and not self.model.potentials and not continuous
 
     def log_likelihood(self, x: NDArray) -> float:
         if self.laplace is None:
@@ -153,16 +155,16 @@ class Problem:
             values = evaluate(*(point[name] for name in terms.parameters))
         return float(sum(np.nansum(np.spacing(abs(value))) for value in values))
 
-    def complete(self, x: NDArray) -> NDArray:
+    def with_latent_modes(self, x: NDArray) -> NDArray:
         """``x`` with any latent variables at their conditional mode."""
         mode = None if self.laplace is None else self.laplace.mode(x)
         return x if mode is None else mode.x
 
     def is_hidden(self, variable: Variable) -> bool:
         """Whether a variable or expression depends on a free variable that is not a parameter."""
-        return any(rv.name in self.hidden for rv in random_parents(self.work.model, [variable]))
+        return any(rv.name in self.hidden for rv in random_parents(self.model, [variable]))
 
-    def same_turn(self, points: NDArray, centre: NDArray | None = None) -> NDArray:
+    def wrap_angles(self, points: NDArray, centre: NDArray | None = None) -> NDArray:
         """``points`` with each circular parameter within half a turn of ``centre``, or else within its range."""
         points = points.copy() if self.circles else points
         for name, circle in self.circles.items():

@@ -2,13 +2,17 @@ r"""Square-root coordinates, in which optimisers reach a boundary as quickly as 
 
 On PyMC's log and logit scales a boundary lies at infinity, behind a plateau. Here a positive value is
 :math:`s \sinh^2 u`, a probability :math:`\sin^2 u` and a simplex :math:`u_k^2 / \sum u^2`. A boundary is then
-an ordinary stationary point, and as these maps also steady the variance of rates and proportions, the
-curvature is much the same along every coordinate.
+an ordinary stationary point. These maps are also the variance-stabilising transformations of rates and
+proportions, so the curvature is much the same along every coordinate.
+
+Throughout `optimise` and `intervals`, ``x`` is a point on PyMC's unconstrained scale, and ``u`` is a point in
+these coordinates.
 """
 
 from collections.abc import Callable, Collection
+from copy import copy
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -30,7 +34,8 @@ from likebayes_pm.inference.optimise.reparameterise_kernels import (
     to_unconstrained,
 )
 
-_UNLIKE_UNITS = np.log(1e4)
+_UNLIKE_UNITS = np.log(1e4)  # entries whose initial values differ by more than this get scales of their own
+_MAX_LOG = 300  # keeps an exponential and its square finite
 
 
 def _interval_ends(space: Space, rv: Variable, transform: Any) -> Callable[..., list[NDArray]]:
@@ -55,105 +60,109 @@ def _kinds(layout: Layout, index: int, transform: Any) -> NDArray:
         ends = workspace(layout.space.model).keep(
             ("ends", layout.space, index), lambda: _interval_ends(layout.space, rv, transform)
         )
-        lower, upper = ends(*(part[0] for part in layout.split(layout.centre[None])))
-        kinds[...] = np.array([REAL, HALF_LINE, INTERVAL])[
-            np.isfinite(lower).astype(int) + np.isfinite(upper)
-        ]
+        lower, upper = map(np.isfinite, ends(*(part[0] for part in layout.split(layout.centre[None]))))
+        kinds[...] = np.select([lower & upper, lower | upper], [INTERVAL, HALF_LINE], REAL)
     elif isinstance(transform, CholeskyCovPacked):
         size = int(np.sqrt(2 * shape[-1]))  # of the matrix whose lower triangle this is
-        kinds[..., np.arange(1, size + 1).cumsum() - 1] = HALF_LINE
+        diagonal = np.arange(1, size + 1).cumsum() - 1
+        kinds[..., diagonal] = HALF_LINE
     elif getattr(transform, "name", "") == "ordered":
-        kinds[..., 0 if getattr(transform, "positive", False) else 1 :] = HALF_LINE
+        first_positive = 0 if getattr(transform, "positive", False) else 1  # later entries are increments
+        kinds[..., first_positive:] = HALF_LINE
     return kinds
 
 
 class Reparameterisation:
-    """The coordinates of one layout. ``scales`` size the real and positive ones.
+    """The map between square-root coordinates ``u`` and the unconstrained vector ``x`` of one layout.
 
-    Variables named in ``skip`` get no coordinates. A ``plain`` chart is the unconstrained scale itself.
+    Variables named in ``skip`` get no coordinates. With ``plain``, ``u`` is ``x`` itself.
     """
 
     def __init__(self, layout: Layout, skip: Collection[str] = (), plain: bool = False) -> None:
         self.layout = layout
-        runs, owners, start = [], [], 0
-        for index, (transform, where) in enumerate(
-            zip(layout.space.transforms.values(), layout.slices, strict=True)
-        ):
+        blocks: list[tuple[int, int, int, int]] = []
+        owners: list[int] = []
+        for index, transform in enumerate(layout.space.transforms.values()):
             if layout.names[index] in skip:
                 continue
-            kinds, before = _kinds(layout, index, None if plain else transform).ravel(), start
-            simplex = bool(kinds.size) and kinds[0] == SIMPLEX
-            cuts = (
-                np.arange(0, kinds.size, layout.shapes[index][-1])
-                if simplex
-                else np.flatnonzero(np.diff(kinds, prepend=-1))
-            )
+            kinds = _kinds(layout, index, None if plain else transform).ravel()
+            if kinds.size and kinds[0] == SIMPLEX:  # a block a row, with one more coordinate than PyMC has
+                cuts, extra = np.arange(0, kinds.size, layout.shapes[index][-1]), 1
+            else:
+                cuts, extra = np.flatnonzero(np.diff(kinds, prepend=-1)), 0
             for first, last in pairwise([*cuts.tolist(), kinds.size]):
-                runs.append((kinds[first], start, where.start + first, last - first + simplex))
-                start += last - first + simplex
-            owners += [index] * (start - before)
-        self.runs = np.array(runs, dtype=np.int64).reshape(-1, 4)
+                count = last - first + extra
+                blocks.append((kinds[first], len(owners), layout.slices[index].start + first, count))
+                owners += [index] * count
+        self.blocks = np.array(blocks, dtype=np.int64).reshape(-1, 4)
+        """Rows of (kind, start in ``u``, start in ``x``, length in ``u``)."""
         self.owners = np.array(owners, dtype=np.int64)
-        """The position among the free variables of the one that each coordinate belongs to."""
-        self.kinds = np.repeat(self.runs[:, 0], self.runs[:, 3])
-        self.positions = np.concatenate(
-            [np.zeros(0, int), *(out + np.arange(n) for _, _, out, n in self.runs)]
-        )
-        """Where each coordinate sits on the unconstrained scale. The last of a simplex has no place there."""
-        self.scales = self._units = np.ones(start)
+        """For each coordinate, the index of the free variable that it belongs to."""
+        self.kinds = np.repeat(self.blocks[:, 0], self.blocks[:, 3])
+        self.positions = np.array([out + j for _, _, out, count in blocks for j in range(count)], dtype=int)
+        """Where each coordinate sits in ``x``. The last of a simplex has no place there."""
+        self.scales = self._units = np.ones(len(owners))
+        """The size of each real or positive coordinate."""
 
-    def measure_in(self, units: NDArray) -> None:
-        """Scale the real coordinates by ``units``, which has an entry for each unconstrained coordinate."""
+    def _slices(self, kind: int) -> list[slice]:
+        """Where each block of this kind sits in ``u``."""
+        return [slice(start, start + count) for _, start, _, count in self.blocks[self.blocks[:, 0] == kind]]
+
+    def set_units(self, units: NDArray) -> None:
+        """Scale the real coordinates by ``units``, which has an entry for each entry of ``x``."""
         real = self.kinds == REAL
         self.scales = self._units = np.ones(len(real))
         self._units[real] = units[self.positions[real]]
         # The entries of a positive variable share one scale, unless their priors put them in unlike units.
-        for _, start, out, count in self.runs[self.runs[:, 0] == HALF_LINE]:
-            if np.ptp(logs := self.layout.centre[out : out + count]) > _UNLIKE_UNITS:
-                self._units[start : start + count] = np.exp(np.clip(logs, -300, 300))
+        for block in self._slices(HALF_LINE):
+            logs = self.layout.centre[self.positions[block]]
+            if np.ptp(logs) > _UNLIKE_UNITS:
+                self._units[block] = np.exp(np.clip(logs, -_MAX_LOG, _MAX_LOG))
 
     def unconstrained(self, u: NDArray, exact: bool = False) -> NDArray:
-        return to_unconstrained(self.runs, self.scales, u, self.layout.size, exact)
+        """The point ``x``. With ``exact``, a coordinate on its bound gives exactly the bound's value."""
+        return to_unconstrained(self.blocks, self.scales, u, self.layout.size, exact)
 
     def pull_back(self, u: NDArray, gradient: NDArray) -> NDArray:
-        return pull_back(self.runs, self.scales, u, gradient)
+        """The gradient in ``u``, from the ``gradient`` in ``x``."""
+        return pull_back(self.blocks, self.scales, u, gradient)
 
-    def around(self, x: NDArray, scales: NDArray | None = None) -> tuple["Reparameterisation", NDArray]:
-        """A chart scaled to the point ``x`` (or with these ``scales``), and that point's coordinates."""
-        chart = object.__new__(Reparameterisation)
-        vars(chart).update(vars(self), scales=(self._units if scales is None else scales).copy())
+    def around(self, x: NDArray, scales: NDArray | None = None) -> tuple[Self, NDArray]:
+        """A copy scaled to the point ``x``, or with these ``scales``, and that point's coordinates in it."""
+        scaled = copy(self)
+        scaled.scales = (self._units if scales is None else scales).copy()
         u = np.empty_like(self.scales)
-        for kind, start, out, count in self.runs:
-            here, part = slice(start, start + count), x[out : out + count - (kind == SIMPLEX)]
+        for kind, start, out, count in self.blocks:
+            block, part = slice(start, start + count), x[out : out + count]
             if kind == REAL:
-                u[here] = part / chart.scales[here]
+                u[block] = part / scaled.scales[block]
             elif kind == HALF_LINE:
-                values = np.exp(np.clip(part, -300, 300))
+                values = np.exp(np.clip(part, -_MAX_LOG, _MAX_LOG))
                 if scales is None:
-                    chart.scales[here] *= (values / self._units[here]).mean()
-                u[here] = np.arcsinh(np.sqrt(values / chart.scales[here]))
+                    scaled.scales[block] *= (values / self._units[block]).mean()
+                u[block] = np.arcsinh(np.sqrt(values / scaled.scales[block]))
             elif kind == INTERVAL:
-                u[here] = np.arctan(np.exp(np.clip(part, -300, 300) / 2))
+                u[block] = np.arctan(np.exp(np.clip(part, -_MAX_LOG, _MAX_LOG) / 2))
             else:
-                logs = np.append(part, -part.sum())
+                logs = np.append(part[: count - 1], -part[: count - 1].sum())
                 roots = np.exp((logs - logs.max()) / 2)
-                u[here] = roots / np.linalg.norm(roots)
-        return chart, u
+                u[block] = roots / np.linalg.norm(roots)
+        return scaled, u
 
     def fold(self, u: NDArray) -> NDArray:
         """The same point with bounded coordinates in their first period, and each simplex of length one."""
         u = np.where(self.kinds == REAL, u, abs(u))
         periodic = self.kinds == INTERVAL
         u[periodic] = np.arctan2(abs(np.sin(u[periodic])), abs(np.cos(u[periodic])))
-        for _, start, _, count in self.runs[self.runs[:, 0] == SIMPLEX]:
-            u[start : start + count] /= np.linalg.norm(u[start : start + count])
+        for block in self._slices(SIMPLEX):
+            u[block] /= np.linalg.norm(u[block])
         return u
 
     def redundant(self, u: NDArray) -> NDArray:
         """A mask of the largest coordinate of each simplex: holding it still removes the free scale."""
         mask = np.zeros(len(u), dtype=bool)
-        for _, start, _, count in self.runs[self.runs[:, 0] == SIMPLEX]:
-            mask[start + np.argmax(u[start : start + count])] = True
+        for block in self._slices(SIMPLEX):
+            mask[block.start + np.argmax(u[block])] = True
         return mask
 
     def near_bound(self, u: NDArray, distance: float = FLOOR) -> NDArray:
@@ -165,5 +174,5 @@ class Reparameterisation:
         return np.where(self.kinds == REAL, np.inf, abs(u - self.near_bound(u, 0.0)))
 
     def off_bounds(self, u: NDArray, distance: float = 0.02) -> NDArray:
-        """A start: on a bound the gradient vanishes, so an optimiser could never leave it."""
+        """``u`` moved off its bounds, where the gradient vanishes and an optimiser could never leave."""
         return np.where(self.gap(u) < distance, self.near_bound(u, distance), u)

@@ -19,13 +19,14 @@ from likebayes_pm.inference.sampling.nuts import Start, among
 
 type Starts = int | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
-BLIND = 8
+RANDOM_STARTS = 8
 _HOPELESS = (
     1e6  # times the log density at the centre; a chain that starts further down never finds a step size
 )
 
 
 def given_values(model: pm.Model, point: Mapping[str, Any], argument: str) -> dict[str, Any]:
+    """The user's starting values, checked by name and put in the order of the model's labels."""
     free = [rv.name for rv in model.free_RVs]
     if unknown := [name for name in point if name not in free]:
         raise InputError(f"{argument} gives {listing(unknown)}, but the free parameters are {listing(free)}.")
@@ -37,10 +38,14 @@ def starting_points(
     target: Target,
     starts: Starts,
     rng: np.random.Generator,
-    blind: int = BLIND,
+    n_random: int = RANDOM_STARTS,
     units: ArrayLike = 1.0,
 ) -> tuple[list[NDArray], bool]:
-    """Starts for an optimiser, and whether they were chosen blindly, as ``blind`` are if no family has any."""
+    """Starts for an optimiser, and whether they are all random.
+
+    They are the user's points, or else the families', with random ones to make up the number ``starts``. If
+    there are neither points nor a number, there are ``n_random``.
+    """
     layout = target.layout
     if isinstance(starts, Mapping | Sequence):
         points = [starts] if isinstance(starts, Mapping) else starts
@@ -50,7 +55,7 @@ def starting_points(
         return vectors, False
     count = None if starts is None else whole_number(starts, "starts")
     own = [layout.vector(point) for point in family_starts(model, rng, count)][:count]
-    missing = (count or len(own) or blind) - len(own)
+    missing = (count or len(own) or n_random) - len(own)
     return own + random_starts(model, target, missing, rng, own[0] if own else layout.centre, units), not own
 
 

@@ -1,6 +1,5 @@
-"""The neighbourhood of a fitted maximum: its curvature, and quantities as functions of the parameters."""
+"""The likelihood surface around a fitted maximum: its information, standard errors and flat directions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,37 +16,40 @@ from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.model.simulation import predictive_draws
 from likebayes_pm.inference.optimise.curvature import (
     Curvature,
+    Quantities,
     Separation,
+    changed_by,
     decompose_information,
     delta_method,
     find_separation,
     has_kink,
     jacobian,
-    moved,
 )
-from likebayes_pm.inference.optimise.objective import Problem
+from likebayes_pm.inference.optimise.objective import Objective
 from likebayes_pm.inference.optimise.optimiser import (
-    SMALL,
+    MEDIUM,
     Optimum,
     difference_step,
-    differenced,
     hessian,
+    hessian_with_step,
     reparameterised,
 )
 from likebayes_pm.inference.optimise.reparameterise_kernels import REAL
 
-MOST_COORDINATES = 4000
+MAX_COORDINATES = 4000
 """The information matrix is dense, so standard errors are refused for more parameters than this."""
 
 _ACROSS_KINKS = 2.0  # standard errors
+_MIN_SIMULATIONS = 200  # data sets, for the expected information
+_LONGEST_AXIS, _HELD_AXIS = 0.3, 0.03  # in square-root coordinates, whose whole range is about 1
 
 
-def rows(arrays: list[NDArray]) -> NDArray:
+def as_rows(arrays: list[NDArray]) -> NDArray:
     """Join arrays of draws into one matrix with a row for each draw."""
     return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1).astype(float)
 
 
-def latent_quantity(name: str) -> ModelError:
+def latent_quantity_error(name: str) -> ModelError:
     return ModelError(
         f"{name} depends on a latent variable, which the likelihood integrates out, so it has no confidence "
         "interval or test. Take its credible interval from sample."
@@ -56,73 +58,71 @@ def latent_quantity(name: str) -> ModelError:
 
 @dataclass(frozen=True)
 class Quantity:
-    """A variable or an expression: its labelled estimate, and its entries as a function of draws."""
+    """A variable or an expression: its labelled estimate, and its entries as a function of points ``x``."""
 
     estimate: xr.DataArray
-    function: Callable[[NDArray], NDArray]
+    function: Quantities
 
 
 class LikelihoodSurface:
-    def __init__(self, problem: Problem, optimum: Optimum) -> None:
-        self.problem, self.optimum = problem, optimum
-        self.model = problem.work.model
+    """An objective and its maximum, with what follows from them. Each part is computed on first use."""
+
+    def __init__(self, objective: Objective, optimum: Optimum) -> None:
+        self.objective, self.optimum = objective, optimum
+        self.model = objective.model
+        self._function = reparameterised(objective, optimum.reparam)
 
     @cached_property
     def _local_information(self) -> NDArray:
-        if (count := len(self.optimum.interior)) > MOST_COORDINATES:
+        if (count := len(self.optimum.interior)) > MAX_COORDINATES:
             raise ModelError(
-                f"Standard errors are limited to {MOST_COORDINATES:,} parameters, and this fit has {count:,}. "
+                f"Standard errors are limited to {MAX_COORDINATES:,} parameters, and this fit has {count:,}. "
                 "Use profile intervals, the bootstrap or the posterior."
             )
-        return hessian(reparameterised(self.problem, self.optimum.chart), self.optimum)
+        return hessian(self._function, self.optimum)
 
     @cached_property
     def has_kink(self) -> bool:
         with np.errstate(all="ignore"):
-            return has_kink(
-                reparameterised(self.problem, self.optimum.chart), self.optimum, self._local_information
-            )
+            return has_kink(self._function, self.optimum, self._local_information)
 
     @cached_property
     def information(self) -> NDArray:
-        """Minus the Hessian. Around a kink it is averaged over a few standard errors."""
+        """The observed information. Around a kink it is averaged over a few standard errors."""
         if self.has_kink:
-            return differenced(
-                reparameterised(self.problem, self.optimum.chart), self.optimum, None, _ACROSS_KINKS
-            )
+            return hessian_with_step(self._function, self.optimum, None, _ACROSS_KINKS)
         return self._local_information
 
     @cached_property
     def curvature(self) -> Curvature:
         with np.errstate(all="ignore"):
-            return decompose_information(self.information, self.problem, self.optimum)
+            return decompose_information(self.information, self.objective, self.optimum)
 
     @cached_property
     def separation(self) -> Separation:
         with np.errstate(all="ignore"):
-            return find_separation(self.problem, self.optimum, self.curvature)
+            return find_separation(self.objective, self.optimum, self.curvature)
 
     @property
     def remaining_gain(self) -> float:
         """What a Newton step along the determined directions would still gain."""
-        optimum = self.optimum
-        gradient = reparameterised(self.problem, optimum.chart)(optimum.u)[1][optimum.interior]
+        gradient = self._function(self.optimum.u)[1][self.optimum.interior]
         return float(np.sum((gradient @ self.curvature.root) ** 2) / 2)
 
     @cached_property
     def axes(self) -> NDArray | None:
         """Directions one standard error long, which make a refit nearby converge in a few steps."""
         optimum = self.optimum
-        if len(optimum.u) > 10 * SMALL:
+        if len(optimum.u) > MEDIUM:
             return None
         free, curvature = optimum.interior, self.curvature
-        axes = 0.03 * np.eye(len(optimum.u))
+        axes = _HELD_AXIS * np.eye(len(optimum.u))
         axes[np.ix_(free, free)] = np.hstack(
-            [curvature.root, 0.3 * curvature.flat / abs(curvature.flat).max(axis=0, initial=0)]
+            [curvature.root, _LONGEST_AXIS * curvature.flat / abs(curvature.flat).max(axis=0, initial=0)]
         )
         # A bounded coordinate has a short range, however little the data say about it.
-        longest = abs(axes[optimum.chart.kinds != REAL]).max(axis=0, initial=0)
-        return axes / np.maximum(longest / 0.3, 1)
+        longest = abs(axes[optimum.reparam.kinds != REAL]).max(axis=0, initial=0)
+        return axes / np.maximum(longest / _LONGEST_AXIS, 1)
 
     def expected_information(self, at: Optimum) -> NDArray:
         """The mean of the observed information over data simulated at ``at``.
@@ -130,64 +130,65 @@ class LikelihoodSurface:
         The score, whose mean is zero, is a control variate. That removes all simulation error in an exponential
         family, where the information is linear in the score, and most of it elsewhere.
         """
-        problem, free = self.problem, at.interior
-        if problem.kind != "ml" or self.model.potentials or problem.latent:
+        objective, free = self.objective, at.interior
+        if objective.kind != "ml" or self.model.potentials or objective.latent:
             raise ModelError(
                 "Expected information needs an ML fit of a model that can simulate its data, with no Potential "
                 'and no latent variables. Use information="observed" or a likelihood ratio.'
             )
-        count = max(200, 5 * len(free))
+        count = max(_MIN_SIMULATIONS, 5 * len(free))
         data = predictive_draws(
-            self.model, problem.layout.constrain(at.x[None]), np.random.default_rng(0), count
+            self.model, objective.layout.constrain(at.x[None]), np.random.default_rng(0), count
         )
         scores, matrices = [], []
         for i in range(count):
             function = reparameterised(
-                problem.on({name: values[i] for name, values in data.items()}), at.chart
+                objective.with_data({name: values[i] for name, values in data.items()}), at.reparam
             )
             scores.append(function(at.u)[1][free])
             matrices.append(hessian(function, at).ravel())
         mean, centred = np.mean(scores, axis=0), np.array(scores) - np.mean(scores, axis=0)
         sizes = np.maximum(centred.std(axis=0), 1e-9 * abs(mean) + 1e-300)
-        slopes = np.linalg.lstsq(centred / sizes, matrices - np.mean(matrices, axis=0), rcond=1e-9)[0]
-        return (np.mean(matrices, axis=0) - mean / sizes @ slopes).reshape(len(free), len(free))
+        coefficients = np.linalg.lstsq(centred / sizes, matrices - np.mean(matrices, axis=0), rcond=1e-9)[0]
+        return (np.mean(matrices, axis=0) - mean / sizes @ coefficients).reshape(len(free), len(free))
 
     def curvature_from(self, information: str) -> Curvature:
         if choose("information", information, ("observed", "expected")) == "observed":
             return self.curvature
         with np.errstate(all="ignore"):
-            return decompose_information(self.expected_information(self.optimum), self.problem, self.optimum)
+            return decompose_information(
+                self.expected_information(self.optimum), self.objective, self.optimum
+            )
 
-    def errors(self, function: Callable[[NDArray], NDArray], information: str = "observed") -> NDArray:
+    def errors(self, function: Quantities, information: str = "observed") -> NDArray:
         """Standard errors of the entries of ``function``: NaN on a boundary, infinite if undetermined."""
         optimum, curvature = self.optimum, self.curvature_from(information)
         errors = delta_method(function, optimum, curvature.root, difference_step(optimum, self.information))
         if curvature.flat.size:
-            slopes = jacobian(function, optimum)
-            errors[moved(slopes, curvature.flat).any(axis=1)] = (
-                np.nan if self.separation.signs.any() else np.inf
-            )
-            errors[moved(slopes, self.separation.ridges).any(axis=1)] = np.inf
-        if optimum.held.any():
+            derivatives = jacobian(function, optimum)
+            along_flat = changed_by(derivatives, curvature.flat).any(axis=1)
+            errors[along_flat] = np.nan if self.separation.signs.any() else np.inf
+            errors[changed_by(derivatives, self.separation.ridges).any(axis=1)] = np.inf
+        if optimum.held.any():  # an entry that moves only with the held coordinates is on the boundary too
             here = function(optimum.x[None])[0]
-            freed = np.where(optimum.held, optimum.chart.near_bound(optimum.u, 0.1), optimum.u)
-            change = abs(function(optimum.chart.unconstrained(freed)[None])[0] - here)
+            freed = np.where(optimum.held, optimum.reparam.near_bound(optimum.u, 0.1), optimum.u)
+            change = abs(function(optimum.reparam.unconstrained(freed)[None])[0] - here)
             errors[errors < 1e-6 * change] = np.nan
         return errors
 
     def _values(self, points: NDArray) -> Point:
-        return self.problem.work.with_deterministics(self.problem.layout.constrain(points))
+        return self.objective.work.with_deterministics(self.objective.layout.constrain(points))
 
     def standard_errors(self, information: str = "observed") -> xr.Dataset:
         estimates = self._values(self.optimum.x[None])
-        errors = self.errors(lambda points: rows(list(self._values(points).values())), information)
+        errors = self.errors(lambda points: as_rows(list(self._values(points).values())), information)
         parts = np.split(errors, np.cumsum([value.size for value in estimates.values()])[:-1])
         arrays = {
             name: part.reshape(v.shape[1:]) for (name, v), part in zip(estimates.items(), parts, strict=True)
         }
         # For a latent variable this would be the error of its mode alone, which understates the uncertainty.
-        for name in arrays if self.problem.hidden else ():
-            if self.problem.is_hidden(self.model[name]):
+        for name in arrays:
+            if self.objective.hidden and self.objective.is_hidden(self.model[name]):
                 arrays[name] = np.full_like(arrays[name], np.nan)
         return labelled(self.model, arrays)
 
@@ -195,34 +196,33 @@ class LikelihoodSurface:
         """Groups of entries that the data determine only in combination, or not at all."""
         if not self.curvature.flat.size:
             return ()
-        layout, x = self.problem.layout, self.optimum.x
-        parameters = [name for name in layout.names if name not in self.problem.hidden]
+        layout, x = self.objective.layout, self.optimum.x
+        parameters = [name for name in layout.names if name not in self.objective.hidden]
 
         def entries(points: NDArray) -> NDArray:
             values = layout.constrain(points)
-            return rows([values[name] for name in parameters])
+            return as_rows([values[name] for name in parameters])
 
-        slopes, point = jacobian(entries, self.optimum), layout.point(x)
+        derivatives, point = jacobian(entries, self.optimum), layout.point(x)
         names = [
             place(name, index, labels_of(self.model, name))
             for name in parameters
             for index in np.ndindex(np.shape(point[name]))
         ]
         # Where some estimates are infinite, the entries that go along without having to are arbitrary too.
-        here, further = entries(np.array([x, x + self.separation.signs * self.problem.units]))
-        carried = moved(slopes, self.curvature.flat) & (here == further)[:, None]
+        here, further = entries(np.array([x, x + self.separation.signs * self.objective.units]))
+        carried = changed_by(derivatives, self.curvature.flat) & (here == further)[:, None]
         groups: list[set[int]] = []
-        for together in np.hstack([moved(slopes, self.separation.ridges), carried]).T:
+        for together in np.hstack([changed_by(derivatives, self.separation.ridges), carried]).T:
             members = set(np.flatnonzero(together).tolist())
-            groups = [g for g in groups if not g & members] + [
-                members.union(*(g for g in groups if g & members))
-            ]
-        return tuple(
-            tuple(names[i] for i in sorted(group)) for group in sorted(filter(None, groups), key=min)
-        )
+            overlapping = [group for group in groups if group & members]
+            if members:
+                groups = [group for group in groups if not group & members] + [members.union(*overlapping)]
+        return tuple(tuple(names[i] for i in sorted(group)) for group in sorted(groups, key=min))
 
     def quantity(self, name: str | Variable) -> Quantity:
-        problem, model = self.problem, self.model
+        """A variable of the model, by name, or an expression of its parameters."""
+        objective, model = self.objective, self.model
         if isinstance(name, str):
             variable = model[choose("name", name, (v.name for v in (*model.free_RVs, *model.deterministics)))]
         elif isinstance(name, Variable) and random_parents(model, [name]):
@@ -232,14 +232,14 @@ class LikelihoodSurface:
                 f"{name!r} is not a quantity of this model. Give a variable's name, or an expression such as "
                 'model["rate"] * model["time"].'
             )
-        if problem.is_hidden(variable):
-            raise latent_quantity(variable.name or "This quantity")
-        space, estimate = problem.layout.space, self.optimum.x
-        evaluate = problem.work.keep(("quantity", space, variable), lambda: space.function([variable]))
+        if objective.is_hidden(variable):
+            raise latent_quantity_error(variable.name or "This quantity")
+        space, estimate = objective.layout.space, self.optimum.x
+        evaluate = objective.work.keep(("quantity", space, variable), lambda: space.function([variable]))
 
         def function(points: NDArray) -> NDArray:
-            return rows(evaluate(*problem.layout.split(problem.same_turn(points, estimate))))
+            return as_rows(evaluate(*objective.layout.split(objective.wrap_angles(points, estimate))))
 
-        [[value]] = evaluate(*problem.layout.split(estimate[None]))
+        [[value]] = evaluate(*objective.layout.split(estimate[None]))
         label = variable.name or "quantity"
         return Quantity(labelled(model, {label: value})[label], function)

@@ -163,7 +163,7 @@ def test_everything_runs_on_one_compilation(line, points, monkeypatch):
     assert lb.evidence(model, random_seed=1).reliable
 
 
-def test_the_chart_inverts_and_differentiates():
+def test_the_reparameterisation_inverts_and_differentiates():
     with pm.Model() as model:
         pm.Dirichlet("rows", np.ones((2, 3)))
         pm.Uniform("between", -1, 4, shape=2)
@@ -171,11 +171,13 @@ def test_the_chart_inverts_and_differentiates():
         pm.Normal("sorted", [0, 1, 2], transform=pm.distributions.transforms.ordered)
     rng, layout = np.random.default_rng(0), workspace(model).space().layout()
     x, slope = rng.normal(size=(2, layout.size))
-    chart, u = Reparameterisation(layout).around(x)
-    np.testing.assert_allclose(chart.unconstrained(u), x)
+    reparam, u = Reparameterisation(layout).around(x)
+    np.testing.assert_allclose(reparam.unconstrained(u), x)
     steps = 1e-6 * np.eye(len(u))
-    differences = [slope @ (chart.unconstrained(u + h) - chart.unconstrained(u - h)) / 2e-6 for h in steps]
-    np.testing.assert_allclose(chart.pull_back(u, slope), differences, rtol=1e-6, atol=1e-8)
+    differences = [
+        slope @ (reparam.unconstrained(u + h) - reparam.unconstrained(u - h)) / 2e-6 for h in steps
+    ]
+    np.testing.assert_allclose(reparam.pull_back(u, slope), differences, rtol=1e-6, atol=1e-8)
 
 
 @given(st.integers(0, 1000))
