@@ -8,7 +8,6 @@ import time as _time
 from typing import Any
 
 from likebayes_pm import alignment, cli, core, counts, hmm, inference, io, markov, networks, phylo, results
-from likebayes_pm.core.collector import importing as _importing
 from likebayes_pm.core.home import find_room_for_pytensor as _find_room_for_pytensor
 
 __version__ = "0.2.0"
@@ -26,8 +25,7 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with _importing():
-        return getattr(_HOMES[name], name)
+    return getattr(_HOMES[name], name)
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ which run when loaded, so they are never taken from a folder that someone else c
 
 import hashlib
 import os
+import pickle
 import re
 import stat
 import tempfile
@@ -14,6 +15,7 @@ import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -104,6 +106,25 @@ def write_entry(folder: Path | None, key: str, content: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def load_object(key: str | None) -> Any:
+    """What `save_object` kept under ``key``, or None."""
+    if key is not None and (content := read_entry(cache_folder("graphs"), key)) is not None:
+        with suppress(pickle.UnpicklingError):
+            return pickle.loads(content)
+    return None
+
+
+def save_object(key: str | None, value: Any) -> None:
+    """Keep something that was built from a graph, if it has a key and can be pickled."""
+    if key is None:
+        return
+    try:
+        content = pickle.dumps(value, protocol=5)
+    except (pickle.PicklingError, AttributeError, TypeError, RecursionError):
+        return
+    write_entry(cache_folder("graphs"), key, content)
 
 
 @cache

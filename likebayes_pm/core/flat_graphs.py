@@ -1,10 +1,19 @@
-"""A PyTensor graph as a flat list of steps, without names or identities, to compare or to pickle."""
+"""The one way to tell that two PyTensor graphs have the same structure.
 
-from collections.abc import Sequence
+`flatten` lists a graph's steps without the names or identities of its variables. Within a process, compare or
+hash the result. Between processes, compare its `digest`.
+"""
+
+import hashlib
+import io
+import pickle
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Constant, Op, Type, Variable
+from pytensor.graph.fg import AbstractFunctionGraph
 from pytensor.graph.traversal import toposort
 
 
@@ -83,3 +92,38 @@ def flatten(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> tuple[Fl
         for node in toposort(outputs, blockers=inputs)
     )
     return FlatGraph(tuple(v.type for v in inputs), steps, tuple(map(mention, outputs))), shared
+
+
+def digest(value: Any, admit: Callable[[Any], bool] = lambda part: True) -> str | None:
+    """The SHA-256 of a `FlatGraph`, or of plain data that may hold some, which is the same in every process.
+
+    Classes and functions count by their names alone. The result is None if one has no importable name, as a
+    lambda has not, or if ``admit`` is false of any class, function, array or other object within ``value``.
+    """
+    file = io.BytesIO()
+    try:
+        _CanonicalPickler(file, admit).dump(value)
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError, RecursionError):
+        return None
+    return hashlib.sha256(file.getbuffer()).hexdigest()
+
+
+class _CanonicalPickler(pickle.Pickler):
+    """Equal pickles mean equal objects, provided that the code which they name is the same."""
+
+    def __init__(self, file: io.BytesIO, admit: Callable[[Any], bool]) -> None:
+        super().__init__(file, protocol=5)
+        self.fast = True  # no memo, which would tell equal objects from identical ones
+        self._admit = admit
+
+    def reducer_override(self, value: Any) -> Any:
+        if not self._admit(value):
+            raise pickle.PicklingError(f"A {type(value).__name__} is not admitted.")
+        if isinstance(value, AbstractFunctionGraph):
+            return tuple, (flatten(value.inputs, value.outputs)[0],)
+        if isinstance(value, Variable):
+            raise pickle.PicklingError("An Op keeps a graph of its own.")
+        if type(value) is np.ndarray:  # whose own pickle would say whether it can be written to
+            entries = value.tolist() if value.dtype.hasobject else value.tobytes()
+            return tuple, ((value.dtype.str, value.shape, entries),)
+        return NotImplemented

@@ -18,11 +18,11 @@ from pytensor.graph import Apply, Constant, Variable, graph_replace, vectorize_g
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.link.vm import Loop, VMLinker
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
+from likebayes_pm._backend.graphs import python_linker
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.flat_graphs import FlatGraph, flatten
 from likebayes_pm.core.reuse import reuse
@@ -31,20 +31,8 @@ _CHECKS = "local_check_parameter_to_ninf_switch"
 _BATCH_BYTES = 2**21
 
 
-class _PythonLinker(VMLinker):
-    """Skips the C runner that PyTensor imports, and at first compiles, even when told not to use it."""
-
-    def make_vm(self, nodes: Any, thunks: Any, inputs: Any, outputs: Any, storage: Any, *rest: Any) -> Any:
-        if any(thunk.lazy for thunk in thunks):
-            return super().make_vm(nodes, thunks, inputs, outputs, storage, *rest)
-        spent, *_, updates = rest
-        fresh = [storage[variable] for variable in self.no_recycling]
-        return Loop(self.fgraph, nodes, thunks, fresh, storage, inputs, outputs, updates, spent)
-
-
 def _mode(*rewrites: str) -> Mode:
-    linker = _PythonLinker(use_cloop=False, c_thunks=False)
-    return Mode(linker, RewriteDatabaseQuery(rewrites, exclude=["cxx_only"]))
+    return Mode(python_linker(), RewriteDatabaseQuery(rewrites, exclude=["cxx_only"]))
 
 
 class _Evaluator:
@@ -58,7 +46,7 @@ class _Evaluator:
 
     def __reduce__(self) -> tuple:
         maker = self.function.maker
-        if not isinstance(maker.linker, VMLinker):
+        if not isinstance(maker.linker, type(_mode().linker)):
             raise PicklingError("The graph was rewritten for Numba.")
         return _relink, (flatten(maker.fgraph.inputs, maker.fgraph.outputs)[0],)
 

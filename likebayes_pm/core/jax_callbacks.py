@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from pytensor.graph import Apply
 from pytensor.link.jax.dispatch import jax_funcify
-from pytensor.link.jax.dispatch.random import jax_sample_fn
 
+from likebayes_pm._backend.pymc_names import register_jax_sampler
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.ops import KernelOp, Pullback, Total, TotalAndGradient
@@ -27,14 +27,10 @@ def _needs_frozen_data(op: Any) -> ModelError:
 
 
 def _output_types(op: KernelOp, inputs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
-    lengths: dict[str, int] = {}
-    for slot, value in zip(op.input_slots, inputs, strict=True):
-        lengths = dict(zip(slot.axes, np.shape(value), strict=True)) | lengths
-    if all(axis.isdigit() or axis in lengths for slot in op.output_slots for axis in slot.axes):
-        shapes = [tuple(int(a) if a.isdigit() else lengths[a] for a in slot.axes) for slot in op.output_slots]
-    elif any(_is_traced(value) and value.dtype.kind != "f" for value in inputs):
-        raise _needs_frozen_data(op)  # made-up integers could send a kernel out of bounds
-    else:
+    shapes = op.output_shapes([np.shape(value) for value in inputs])
+    if any(None in shape for shape in shapes):
+        if any(_is_traced(value) and value.dtype.kind != "f" for value in inputs):
+            raise _needs_frozen_data(op)  # made-up integers could send a kernel out of bounds
         trial = [np.full(value.shape, 0.5) if _is_traced(value) else value for value in inputs]
         shapes = [output.shape for output in op.run(*trial)]
     return [jax.ShapeDtypeStruct(s, slot.dtype) for s, slot in zip(shapes, op.output_slots, strict=True)]
@@ -80,7 +76,6 @@ def _call_with_gradient(op: KernelOp, inputs: Sequence[Any]) -> list[Any]:
             weights = [
                 c for c, slot in zip(cotangents, op.output_slots, strict=True) if "float" in slot.dtype
             ]
-            op.pullback_kernel()  # raises now, and not inside a callback, if there is none
             gradients = _call(Pullback(op), [*_fill(constants, traced, kept), *weights])
         found = dict(zip(op.differentiable, gradients, strict=True))
         return tuple(found.get(i) for i in traced)
@@ -104,7 +99,7 @@ def _kernel_function(op: KernelOp, **_: Any) -> Callable:
     return run_kernel
 
 
-@jax_sample_fn.register(SimulatedRV)
+@register_jax_sampler(SimulatedRV)
 def _simulator_function(op: SimulatedRV, node: Apply) -> Callable:
     shape = node.outputs[1].type.shape
     if None in shape:

@@ -1,141 +1,87 @@
-"""The decorator for every Numba kernel, with a disk cache that cannot go stale.
+"""Kernels: the Numba functions that do the numerical work, with a disk cache that cannot go stale."""
 
-Numba's own cache misses an edit to a helper in another file. Here an entry is stamped with a digest of the
-kernel's module and of every module of this package that it imports, however indirectly.
-"""
-
-import hashlib
-import pickle
-import re
-import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numba
-from numba.core import caching, serialize
-from numba.core.sigutils import normalize_signature
+from likebayes_pm._backend.kernels import check_signals, jit, link
+from likebayes_pm._backend.source_digests import PACKAGE, short_hash, source_digest
 
-from likebayes_pm._backend.cache_files import cache_folder, read_entry, write_entry
-from likebayes_pm.core.codegen import can_be_cached, dump_compiled, lean_compiler, load_compiled
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-_IMPORT = re.compile(r"^from likebayes_pm((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
+__all__ = ["FAST", "check_signals", "inner_kernel", "kernel", "linked"]
 
 FAST = frozenset({"arcp", "contract", "reassoc", "nsz"})
 """Flags for ``kernel(fastmath=FAST)``: sums may be reordered and vectorised, but NaN and inf still work."""
 
+_DEFAULTS = {"nogil": True, "fastmath": False, "error_model": "numpy"}
 
-def kernel(function: Callable | None = None, /, **options: Any) -> Any:
-    """Compile a function with Numba and cache it on disk. ``options`` go to ``numba.njit``.
+
+def kernel(
+    function: Callable | None = None, /, *, cache: bool | None = None, allocates: bool = True, **options: Any
+) -> Any:
+    """Compile a function with Numba when it is first called. Use it as ``@kernel`` or ``@kernel(...)``.
 
     By default the kernel releases the GIL, keeps strict IEEE arithmetic, and divides by zero as NumPy does.
-    A closure is cached apart for each set of captured values, so a function that returns a kernel can fix a
+    A loop that can run for seconds should call `check_signals`, or Ctrl-C will wait for it.
+
+    Parameters
+    ----------
+    cache : bool, optional
+        Keep the machine code on disk until the kernel's file changes, or a file of likebayes_pm that it imports.
+        This is the default only for likebayes_pm's own kernels. Yours may use it if they call nothing from
+        your other files, and read no global whose value differs between runs.
+    allocates : bool
+        False promises that the kernel makes and returns no array, which saves counting references.
+    **options
+        These go to ``numba.njit``.
+
+    Notes
+    -----
+    A closure is compiled apart for each set of captured values, so a function that returns a kernel can fix a
     size at compile time. Captured values must be other kernels or have a stable ``repr``.
-    A loop that can run for seconds calls `likebayes_pm.core.interrupts.check_signals`.
     """
     if function is None:
-        return lambda function: kernel(function, **options)
+        return partial(kernel, cache=cache, allocates=allocates, **options)
+    return _compile(function, cache, inner=False, allocates=allocates, **options)
+
+
+def inner_kernel(
+    function: Callable | None = None, /, *, cache: bool | None = None, allocates: bool = False, **options: Any
+) -> Any:
+    """A `kernel` that only kernels call, which compiles sooner. To make an array it needs ``allocates=True``."""
+    if function is None:
+        return partial(inner_kernel, cache=cache, allocates=allocates, **options)
+    return _compile(function, cache, inner=True, allocates=allocates, **options)
+
+
+def linked(large_kernel: Any, argument_types: Sequence[Any]) -> Any:
+    """``large_kernel`` for other kernels to call as ``call((a, b, ...))``, without compiling it into each.
+
+    The arguments must have exactly the Numba types ``argument_types``.
+    """
+    call = link(large_kernel, argument_types)
+    call.cache_key = large_kernel.cache_key and f"{large_kernel.cache_key} {tuple(argument_types)}"
+    return call
+
+
+def _compile(function: Any, cache: bool | None, **options: Any) -> Any:
     if isinstance(options.get("fastmath"), frozenset):
         options["fastmath"] = set(options["fastmath"])
-    if function.__closure__:
-        captured = [cell.cell_contents for cell in function.__closure__]
-        names = repr([getattr(value, "__qualname__", value) for value in captured])
-        function.__qualname__ += "_" + short_hash(names)
-    defaults = {"nogil": True, "fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**defaults | options)(function)
-    if not numba.config.DISABLE_JIT:
-        dispatcher._cache = KernelCache(function)
-        dispatcher.compile = lean_compiler()(dispatcher.compile)
-        dispatcher._compilation_chain_init_hook = lambda: None  # it searches every package for plug-ins
-    return dispatcher
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    if captured:
+        function.__qualname__ += "_" + short_hash(repr(list(map(_describe, captured))))
+    source = function.__code__.co_filename
+    if cache is None:
+        cache = Path(source).resolve().is_relative_to(PACKAGE)
+    captures_uncached_kernel = any(getattr(value, "cache_key", "") is None for value in captured)
+    cache_key = None
+    if cache and Path(source).is_file() and not captures_uncached_kernel:
+        cache_key = f"{function.__module__} {function.__qualname__} {source_digest(source)}"
+    compiled = jit(function, cache_key, **_DEFAULTS | options)
+    compiled.cache_key = cache_key
+    return compiled
 
 
-def inner_kernel(function: Callable | None = None, /, **options: Any) -> Any:
-    """A kernel that only kernels call, which compiles sooner. ``options`` are those of `kernel`.
-
-    It counts no references, so it must not make or return an array unless it is given ``_nrt=True``.
-    """
-    if function is None:
-        return lambda function: inner_kernel(function, **options)
-    dispatcher = kernel(function, **{"_nrt": False, "no_cpython_wrapper": True} | options)
-    if resolve := getattr(dispatcher, "get_call_template", None):
-        # Numba would compile it again for each constant that a caller passes.
-        dispatcher.get_call_template = lambda args, keywords: resolve(tuple(map(_general, args)), keywords)
-    return dispatcher
-
-
-def _general(kind: Any) -> Any:
-    if isinstance(kind, numba.types.BaseAnonymousTuple):
-        return numba.types.Tuple([_general(item) for item in kind])
-    return numba.types.unliteral(kind)
-
-
-def short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-@cache
-def _source(path: Path) -> tuple[str, tuple[Path, ...]]:
-    """A module's digest, and the files of this package that it imports at its top level."""
-    text = path.read_text(encoding="utf-8")
-    imported = []
-    for module, names in _IMPORT.findall(text):
-        home = _PACKAGE.joinpath(*module.split("."))
-        imported += [home.with_suffix(".py"), *(home / f"{name}.py" for name in re.findall(r"\w+", names))]
-    return short_hash(text), tuple(file for file in imported if file.is_file())
-
-
-@cache
-def source_digest(path: Path) -> str:
-    """A digest that changes when the module at ``path``, or any of ours that it relies on, is edited."""
-    digests: dict[Path, str] = {}
-    waiting = [path]
-    while waiting:
-        file = waiting.pop()
-        if file not in digests:
-            digests[file], imported = _source(file)
-            waiting += imported
-    return short_hash(" ".join(sorted(digests.values())))
-
-
-class CompiledCache(caching.NullCache):
-    """The overloads of one Numba function on disk, in the cache folder of that ``kind``.
-
-    Numba's cache numbers the overloads in an index, so processes that write at once can swap their code, and it
-    runs a damaged file. Here each has a checksummed file of its own, named for all that it depends on.
-    """
-
-    def __init__(self, kind: str, identity: str) -> None:
-        self._kind, self._identity = kind, identity
-
-    def _key(self, arguments: tuple, context: Any) -> str:
-        generator = context.codegen()  # Numba's own or the lean one, for one kind of processor
-        makers = numba.__version__, sys.version, type(generator).__name__, generator.magic_tuple()
-        return f"{self._identity} {[str(kind) for kind in arguments]} {makers}"
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        arguments = tuple(normalize_signature(signature)[0])
-        content = read_entry(cache_folder(self._kind), self._key(arguments, context))
-        if content is None:
-            return None
-        try:
-            saved_arguments, dumped = pickle.loads(content)
-        except (ImportError, AttributeError):  # it names a class that has since moved
-            return None
-        return load_compiled(dumped) if saved_arguments == arguments else None  # two types can share a name
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if can_be_cached(result):
-            arguments = tuple(normalize_signature(signature)[0])
-            content = serialize.dumps((arguments, dump_compiled(result)))
-            write_entry(cache_folder(self._kind), self._key(arguments, result.target_context), content)
-
-
-class KernelCache(CompiledCache):
-    """The cache of a function of ours, keyed by its qualified name and its source digest."""
-
-    def __init__(self, function: Callable) -> None:
-        digest = source_digest(Path(function.__code__.co_filename).resolve())
-        super().__init__("kernels", f"{function.__module__} {function.__qualname__} {digest}")
+def _describe(captured: Any) -> Any:
+    """A captured kernel counts with its source, since the closure's own file may not import it."""
+    return getattr(captured, "cache_key", None) or getattr(captured, "__qualname__", captured)

@@ -1,33 +1,42 @@
-"""PyTensor Ops over Numba kernels.
+"""The two bases for a PyTensor Op that runs Numba kernels: `KernelOp`, and `LikelihoodOp` for a likelihood.
 
-A subclass states a signature and names its kernels. It then runs natively in the Numba backend, and
-through the same kernels in every other mode.
-
-Ops for log-likelihoods with one term a site or step, whose sum is computed faster than the terms.
+A subclass states a signature and names its kernels. It then runs in every mode of PyTensor, JAX included.
 """
 
+import importlib
 import re
 from collections.abc import Sequence
-from contextvars import ContextVar
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
-import numba
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
-from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.math import Sum
 from pytensor.tensor.rewriting.basic import register_canonicalize, register_specialize
 
-import likebayes_pm.core.jax_support  # noqa: F401  (lets JAX run these Ops)
-from likebayes_pm.core.linking import external_call
-from likebayes_pm.core.terse_ops import from_source
+from likebayes_pm._backend.graphs import register_kernel_op
+from likebayes_pm.core.errors import ModelError
 
-LINKED: ContextVar[dict[str, "KernelOp"]] = ContextVar("linked")
-"""Set this to a dict to learn, by symbol, the Ops whose kernels a graph calls once compiled."""
+_TERM = r"([biuf][1248])\(([\w,]*)\)"
+_SIGNATURE = re.compile(rf"{_TERM}(,{_TERM})*->({_TERM}(,{_TERM})*)?")
+
+
+class Kernels(NamedTuple):
+    """The kernels of an Op. Each takes the Op's inputs, and returns a tuple if it has several results."""
+
+    value: Any
+    """Returns the outputs."""
+    pullback: Any = None
+    """Also takes a weight shaped like each float output. Returns the gradients of the outputs' weighted sum."""
+    total: Any = None
+    """For a `LikelihoodOp`: returns the sum of the terms."""
+    gradient: Any = None
+    """For a `LikelihoodOp`: returns the sum of the terms, and then its gradients."""
 
 
 class Slot(NamedTuple):
@@ -42,68 +51,91 @@ class Slot(NamedTuple):
     def argument(self, value: Any) -> Any:
         """``value`` as the scalar, or the writable C array, that the kernel was compiled for."""
         array = np.asarray(value, self.dtype, order="C")
-        return array[()] if not self.axes else array if array.flags.writeable else array.copy()
+        if not self.axes:
+            return array[()]
+        return array if array.flags.writeable else array.copy()
 
-    def numba_type(self) -> Any:
-        scalar = numba.from_dtype(np.dtype(self.dtype))
-        return numba.types.Array(scalar, len(self.axes), "C") if self.axes else scalar
+
+_SCALAR = Slot("float64", ())
 
 
 @cache
 def parse_signature(signature: str) -> tuple[list[Slot], list[Slot]]:
-    inputs, outputs = (
-        [
-            Slot(np.dtype(code).name, tuple(re.findall(r"\w+", axes)))
-            for code, axes in re.findall(r"(\w+)\(([^)]*)\)", side)
-        ]
-        for side in signature.split("->")
-    )
-    return inputs, outputs
+    """The inputs and the outputs of a signature such as ``"f8(k,k),i8()->f8(k)"``."""
+    compact = "".join(signature.split())
+    if not _SIGNATURE.fullmatch(compact):
+        raise ModelError(
+            f"The signature {signature!r} cannot be read. Give each input and output a NumPy type code and "
+            "the names of its axes, as in 'f8(k,k),i8()->f8(k)'."
+        )
+
+    def slots(side: str) -> list[Slot]:
+        terms = re.findall(_TERM, side)
+        return [Slot(np.dtype(code).name, tuple(re.findall(r"\w+", axes))) for code, axes in terms]
+
+    inputs, outputs = compact.split("->")
+    return slots(inputs), slots(outputs)
 
 
 def write_signature(inputs: Sequence[Slot], outputs: Sequence[Slot]) -> str:
     return f"{','.join(map(str, inputs))}->{','.join(map(str, outputs))}"
 
 
-class Kernels(NamedTuple):
-    """The kernels of an Op. Only a `LikelihoodOp` has the last two."""
-
-    value: Any
-    pullback: Any = None
-    """From the inputs, then a cotangent for each float output, to the gradient of each differentiable input."""
-    total: Any = None
-    """From the inputs to the sum of the terms."""
-    gradient: Any = None
-    """From the inputs to that sum, followed by its gradient for each differentiable input."""
-
-
 class KernelOp(Op):
-    """An Op that calls one kernel made with `likebayes_pm.core.kernels.kernel`.
+    """An Op that calls functions made with `kernel`.
 
-    ``signature`` is a gufunc signature with a NumPy type code on each term: ``"f8(k,k),i8()->f8(k)"``.
-    Inputs are cast to those types and reach the kernel as C-contiguous arrays, or as scalars for ``()``.
-    The kernel must not change its inputs. It returns new arrays (or scalars), as a tuple if several.
-    Axis lengths are not checked against each other, so the kernel must do that itself.
+    Attributes
+    ----------
+    signature : str
+        A gufunc signature with a NumPy type code on each term. Inputs are cast to those types, and reach a
+        kernel as C-contiguous arrays, or as scalars for ``()``. Axes of one name are not checked to be of
+        one length, so the kernels must do that.
+    kernels : Kernels
+        They must not change their inputs, and must return new arrays or scalars.
+    differentiable : tuple of int
+        The positions of the inputs that have a gradient, in the order in which the kernels return them.
+        Asking for a second derivative raises an error, so that no Hessian silently omits the Op.
 
-    An Op with ``differentiable`` inputs also has a pullback among its `Kernels`. There are no second
-    derivatives: asking for one raises, so that no Hessian silently omits the Op.
+    Settings fixed at compile time belong in ``__props__``, and ``signature`` and ``kernels`` may then be
+    properties. To put off making one kernel until it is needed, override the method that returns it.
 
-    Settings fixed at compile time belong in ``__props__``; ``signature`` and ``kernels`` may then be
-    properties.
+    Examples
+    --------
+    >>> @kernel
+    ... def running_sum(x):
+    ...     return np.cumsum(x)
+    >>> @kernel
+    ... def running_sum_pullback(x, weights):
+    ...     return np.cumsum(weights[::-1])[::-1].copy()
+    >>> class RunningSum(KernelOp):
+    ...     signature = "f8(n)->f8(n)"
+    ...     kernels = Kernels(running_sum, running_sum_pullback)
+    ...     differentiable = (0,)
+    >>> RunningSum().run([1, 2, 3])
+    [array([1., 3., 6.])]
     """
 
     __props__: ClassVar[tuple[str, ...]] = ()
     signature: Any
-    kernels: Any
+    kernels: Any = Kernels(None)
     differentiable: Any = ()
 
     def kernel(self) -> Any:
+        if self.kernels.value is None:
+            raise ModelError(f"{self} has no kernel. Give its class `kernels = Kernels(value, pullback)`.")
         return self.kernels.value
 
     def pullback_kernel(self) -> Any:
-        if not hasattr(self, "kernels") or self.kernels.pullback is None:
-            raise NotImplementedError(f"{self} has a first derivative only.")
+        if self.kernels.pullback is None:
+            raise NotImplementedError(f"{self} has no pullback among its Kernels, so it has no derivative.")
         return self.kernels.pullback
+
+    def run(self, *inputs: Any) -> list[np.ndarray]:
+        """The outputs for NumPy values, with no graph."""
+        input_slots, output_slots = parse_signature(self.signature)
+        results = self.kernel()(*(slot.argument(v) for v, slot in zip(inputs, input_slots, strict=True)))
+        results = results if isinstance(results, tuple) else (results,)
+        return [np.asarray(value, slot.dtype) for value, slot in zip(results, output_slots, strict=True)]
 
     @property
     def input_slots(self) -> list[Slot]:
@@ -113,52 +145,54 @@ class KernelOp(Op):
     def output_slots(self) -> list[Slot]:
         return parse_signature(self.signature)[1]
 
+    def output_shapes(self, input_shapes: Sequence[Sequence[Any]]) -> list[tuple]:
+        """The outputs' shapes as the signature implies them, with None for a length that no input shows."""
+        lengths: dict[str, Any] = {}
+        for slot, shape in zip(self.input_slots, input_shapes, strict=True):
+            for axis, length in zip(slot.axes, shape, strict=True):
+                if lengths.get(axis) is None:
+                    lengths[axis] = length
+        return [
+            tuple(int(axis) if axis.isdigit() else lengths.get(axis) for axis in slot.axes)
+            for slot in self.output_slots
+        ]
+
+    def among_all_inputs(self, gradients: Sequence[Variable]) -> list[Variable]:
+        """Place the gradients of the differentiable inputs among all the inputs."""
+        found = dict(zip(self.differentiable, gradients, strict=True))
+        return [found[i] if i in found else disconnected_type() for i in range(len(self.input_slots))]
+
+    # The rest is PyTensor's interface for an Op.
+
     @property
     def gufunc_signature(self) -> str:
         return re.sub(r"\w+\(", "(", self.signature.replace(" ", ""))
 
     def make_node(self, *inputs: Any) -> Apply:
-        tensors, lengths = [], dict[str, int]()
+        if len(inputs) != len(self.input_slots):
+            raise TypeError(f"{self} was given {len(inputs)} inputs; its signature is {self.signature!r}.")
+        tensors = []
         for position, (value, slot) in enumerate(zip(inputs, self.input_slots, strict=True)):
             tensor = pt.as_tensor_variable(value).astype(slot.dtype)
             if tensor.ndim != len(slot.axes):
                 raise TypeError(f"Input {position} of {self} has {tensor.ndim} axes; expected {slot}.")
-            lengths |= {
-                axis: n for axis, n in zip(slot.axes, tensor.type.shape, strict=True) if n is not None
-            }
             tensors.append(tensor)
+        shapes = self.output_shapes([tensor.type.shape for tensor in tensors])
         outputs = [
-            pt.tensor(dtype=slot.dtype, shape=[int(a) if a.isdigit() else lengths.get(a) for a in slot.axes])
-            for slot in self.output_slots
+            pt.tensor(dtype=slot.dtype, shape=shape)
+            for slot, shape in zip(self.output_slots, shapes, strict=True)
         ]
         return Apply(self, tensors, outputs)
-
-    def run(self, *inputs: Any) -> list[np.ndarray]:
-        """Evaluate on NumPy values, with the one compiled overload that graphs use too."""
-        input_slots, output_slots = parse_signature(self.signature)
-        results = self.kernel()(*(slot.argument(v) for v, slot in zip(inputs, input_slots, strict=True)))
-        results = results if isinstance(results, tuple) else (results,)
-        return [np.asarray(value, slot.dtype) for value, slot in zip(results, output_slots, strict=True)]
-
-    def link(self) -> tuple[Any, str]:
-        """Compile or load the kernel for graphs to call; see `likebayes_pm.core.linking.external_call`."""
-        return external_call(self.kernel(), [slot.numba_type() for slot in self.input_slots])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         for cell, value in zip(output_storage, self.run(*inputs), strict=True):
             cell[0] = value
 
     def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[tuple]:
-        lengths: dict[str, Any] = {}
-        for slot, shape in zip(self.input_slots, shapes, strict=True):
-            lengths = dict(zip(slot.axes, shape, strict=True)) | lengths
-        try:
-            return [
-                tuple(pt.constant(int(a), dtype="int64") if a.isdigit() else lengths[a] for a in slot.axes)
-                for slot in self.output_slots
-            ]
-        except KeyError as error:
-            raise ShapeError(f"The length of axis {error} is known only when {self} runs.") from None
+        found = self.output_shapes(shapes)
+        if any(length is None for shape in found for length in shape):
+            raise ShapeError(f"The shape of the output of {self} is known only when it runs.")
+        return [tuple(pt.constant(n, dtype="int64") if isinstance(n, int) else n for n in s) for s in found]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[i in self.differentiable] * len(node.outputs) for i in range(len(node.inputs))]
@@ -169,12 +203,23 @@ class KernelOp(Op):
             for output, cotangent in zip(outputs, cotangents, strict=True)
             if output.dtype.startswith("float")
         ]
-        return self.scatter(Pullback(self)(*inputs, *weights, return_list=True))
+        return self.among_all_inputs(Pullback(self)(*inputs, *weights, return_list=True))
 
-    def scatter(self, gradients: Sequence[Variable]) -> list[Variable]:
-        """Place the gradients of the differentiable inputs among all the inputs."""
-        found = dict(zip(self.differentiable, gradients, strict=True))
-        return [found[i] if i in found else disconnected_type() for i in range(len(self.input_slots))]
+
+class LikelihoodOp(KernelOp):
+    """A `KernelOp` whose one output holds a log-likelihood term for each site, step or other unit.
+
+    Its ``value`` and ``pullback`` kernels are enough. If it also has ``gradient``, a plain sum of the terms, as
+    in a model's logp, becomes one call of that kernel, or of ``total`` where no gradient is wanted. Anything
+    between the Op and the sum hides the match, so return the terms bare from the density, and let the kernels
+    give ``-inf`` for impossible parameters.
+    """
+
+    def total_kernel(self) -> Any:
+        return self.kernels.total
+
+    def gradient_kernel(self) -> Any:
+        return self.kernels.gradient
 
 
 class DerivedOp(KernelOp):
@@ -189,12 +234,19 @@ class DerivedOp(KernelOp):
     def gradient_slots(self) -> list[Slot]:
         return [self.op.input_slots[i] for i in self.op.differentiable]
 
+    def pullback_kernel(self) -> Any:
+        raise NotImplementedError(
+            f"{self.op} has a gradient but no second derivative. "
+            "For standard errors use likebayes_pm.fit_ml or fit_map, which differentiate the gradient."
+        )
+
 
 class Pullback(DerivedOp):
-    """The reverse pass of ``op``."""
+    """The reverse pass of ``op``: its vector-Jacobian product."""
 
     def __init__(self, op: KernelOp) -> None:
         super().__init__(op)
+        op.pullback_kernel()  # raises now, and not in the middle of a compilation, if there is none
         cotangents = [slot for slot in op.output_slots if slot.dtype.startswith("float")]
         self.signature = write_signature(op.input_slots + cotangents, self.gradient_slots())
         self.differentiable = (*op.differentiable, *range(len(op.input_slots), len(self.input_slots)))
@@ -202,57 +254,10 @@ class Pullback(DerivedOp):
     def kernel(self) -> Any:
         return self.op.pullback_kernel()
 
-    def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence) -> list:
-        raise no_second_derivative(self.op)
-
-
-def no_second_derivative(op: KernelOp) -> NotImplementedError:
-    return NotImplementedError(
-        f"{op} has a gradient but no second derivative. "
-        "For standard errors use likebayes_pm.fit_ml or fit_map, which differentiate the gradient."
-    )
-
-
-@register_funcify_and_cache_key(KernelOp)
-def _native_function(op: KernelOp, node: Apply, **_: Any) -> tuple[Any, str]:
-    call, symbol = op.link()
-    LINKED.get({})[symbol] = op
-    names = [f"x{i}" for i in range(len(op.input_slots))]
-    arguments = [
-        f"np.ascontiguousarray({name})" if slot.axes else f"{name}.item()"
-        for name, slot in zip(names, op.input_slots, strict=True)
-    ]
-    results = [f"y{i}" for i in range(len(op.output_slots))]
-    outputs = [
-        name if slot.axes else f"np.array({name}, np.{slot.dtype})"
-        for name, slot in zip(results, op.output_slots, strict=True)
-    ]
-    lines = [
-        f"{', '.join(results)} = call(({', '.join(arguments)},))  # {symbol}",
-        f"return {', '.join(outputs)}",
-    ]
-    return from_source("run_kernel", names, lines, call=call)
-
-
-_SCALAR = Slot("float64", ())
-
-
-class LikelihoodOp(KernelOp):
-    """A `KernelOp` whose one output holds pointwise log-likelihood terms.
-
-    A plain sum of the terms, as in a model's logp, is rewritten to one call of its ``gradient`` kernel, or
-    of ``total`` if no gradient is wanted. Anything between the Op and the sum hides the match, so
-    return the terms bare from the density and let the kernels give ``-inf`` for bad parameters.
-    """
-
-    def total_kernel(self) -> Any:
-        return self.kernels.total
-
-    def gradient_kernel(self) -> Any:
-        return self.kernels.gradient
-
 
 class TotalAndGradient(DerivedOp):
+    """The sum of the terms of ``op``, and its gradients."""
+
     def __init__(self, op: LikelihoodOp) -> None:
         super().__init__(op)
         self.signature = write_signature(op.input_slots, [_SCALAR, *self.gradient_slots()])
@@ -262,11 +267,13 @@ class TotalAndGradient(DerivedOp):
 
     def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence) -> list:
         if not all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
-            raise no_second_derivative(self.op)
-        return self.scatter([cotangents[0] * gradient for gradient in outputs[1:]])
+            return super().pullback(inputs, outputs, cotangents)  # refused, as a second derivative
+        return self.among_all_inputs([cotangents[0] * gradient for gradient in outputs[1:]])
 
 
 class Total(DerivedOp):
+    """The sum of the terms of ``op``."""
+
     def __init__(self, op: LikelihoodOp) -> None:
         super().__init__(op)
         self.signature = write_signature(op.input_slots, [_SCALAR])
@@ -276,7 +283,7 @@ class Total(DerivedOp):
 
     def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence) -> list:
         _, *gradients = TotalAndGradient(self.op)(*inputs, return_list=True)
-        return self.scatter([cotangents[0] * gradient for gradient in gradients])
+        return self.among_all_inputs([cotangents[0] * gradient for gradient in gradients])
 
 
 @register_canonicalize
@@ -285,12 +292,25 @@ def sum_terms_in_kernel(fgraph: FunctionGraph, node: Apply) -> list[Variable] | 
     terms = node.inputs[0].owner
     if terms is None or not isinstance(terms.op, LikelihoodOp) or node.outputs[0].ndim > 0:
         return None
+    if terms.op.gradient_kernel() is None:
+        return None
     return TotalAndGradient(terms.op)(*terms.inputs, return_list=True)[:1]
 
 
 @register_specialize
 @node_rewriter([TotalAndGradient])
 def drop_unused_gradient(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
-    if any(fgraph.clients[gradient] for gradient in node.outputs[1:]):
+    if any(fgraph.clients[gradient] for gradient in node.outputs[1:]) or node.op.op.total_kernel() is None:
         return None
     return {node.outputs[0]: Total(node.op.op)(*node.inputs)}
+
+
+class _ImportJaxCallbacks(GraphRewriter):
+    """Changes nothing in the graph. As a rewrite it runs before every JAX compilation, and never otherwise."""
+
+    def apply(self, fgraph: FunctionGraph) -> None:
+        importlib.import_module("likebayes_pm.core.jax_callbacks")
+
+
+register_kernel_op(KernelOp)
+optdb.register("likebayes_jax_callbacks", _ImportJaxCallbacks(), "jax", position=0)

@@ -12,10 +12,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from likebayes_pm._backend.intrinsics import array_data, call_symbol
+
 _INDEX = ir.IntType(32)
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 
 class Vector(types.Type):
@@ -34,7 +36,7 @@ class _VectorModel(models.PrimitiveModel):
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
     """The address of ``array[offset]``, the first two of ``arguments``."""
-    start = context.make_array(signature[0])(context, builder, arguments[0]).data
+    start = array_data(context, builder, signature[0], arguments[0])
     offset = context.cast(builder, arguments[1], signature[1], types.intp)
     return builder.bitcast(builder.gep(start, [offset]), pointee.as_pointer())
 
@@ -54,8 +56,7 @@ def _widen(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -
 
 def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
     name = f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}"
-    callee = cgutils.get_or_insert_function(builder.module, ir.FunctionType(a.type, [a.type] * 3), name)
-    return builder.call(callee, [a, b, c])
+    return call_symbol(builder, name, a.type, [a, b, c])
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -199,11 +200,15 @@ def _define_operator(python: Callable, emit: Callable, *, mask: bool = False) ->
             return lambda a, b: apply(a, b)
 
 
-for _name in ("add", "sub", "mul", "truediv"):
-    for _prefix in ("", "i"):
-        _define_operator(getattr(operator, _prefix + _name), getattr(ir.IRBuilder, f"f{_name[-3:]}"))
+def _comparison(symbol: str) -> Callable:
+    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(getattr(operator, _name), getattr(ir.IRBuilder, _instruction))
+    _define_operator(getattr(operator, f"i{_name}"), getattr(ir.IRBuilder, _instruction))  # in place
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    _define_operator(getattr(operator, _name), lambda b, x, y, s=_symbol: b.fcmp_ordered(s, x, y), mask=True)
+    _define_operator(getattr(operator, _name), _comparison(_symbol), mask=True)
 
 
 @intrinsic
@@ -239,7 +244,7 @@ def weighted_rows(_: Any, weights: Any, matrix: Any, offset: Any) -> Any:
         vector, width = arguments[0], weights.width
         rows = _pointer(context, builder, signature.args[1:], arguments[1:], vector.type)
         sums: list[Any] = []
-        chains = 4 if width == 8 else 2 if width in (4, 16) else 1  # short chains of dependent additions
+        chains = {4: 2, 8: 4, 16: 2}.get(width, 1)  # separate sums, so that few additions wait for each other
         for i in range(width):
             row = builder.load(builder.gep(rows, [_INDEX(i)]), align=matrix.dtype.bitwidth // 8)
             weight = _shuffle(builder, vector, [i] * width)
@@ -301,7 +306,7 @@ def log(_: Any, vector: Any) -> Any:
         # x = 2**n m, with m between sqrt(1/2) and sqrt(2); then log m = 2 atanh((m - 1) / (m + 1)).
         whole = ir.VectorType(ir.IntType(64), x.type.count)
         bits = builder.bitcast(x, whole)
-        n = builder.ashr(builder.sub(bits, full(0x3FE6A09E667F3BCD, whole)), full(52, whole))
+        n = builder.ashr(builder.sub(bits, full(_SQRT_HALF_BITS, whole)), full(52, whole))
         m = builder.bitcast(builder.sub(bits, builder.shl(n, full(52, whole))), x.type)
         s = builder.fdiv(builder.fsub(m, full(1.0)), builder.fadd(m, full(1.0)))
         square, series = builder.fmul(s, s), full(2 / 21)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import check_signals, kernel
 
 
 class Sums(NamedTuple):

@@ -22,20 +22,22 @@ from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.type import DenseTensorType
 
+from likebayes_pm._backend.graphs import BoundDensity, CompiledDensity
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.flat_graphs import FlatGraph, flatten
 from likebayes_pm.core.graphs import current_values, interpret, substitute
-from likebayes_pm.core.machine_code import compile_graph
 from likebayes_pm.core.reuse import reuse
 from likebayes_pm.inference.model.simplex import by_kernel
 from likebayes_pm.inference.model.space import Layout, Space, Whitened
 from likebayes_pm.inference.model.terms import total
-from likebayes_pm.inference.native import NativeCall, NativeFunction
 
 _LARGE_CONSTANT = 64  # entries; larger constants become inputs, which keeps them out of the compiled code
+_MAX_KEPT_WEIGHTS = 8  # tempering passes through many, and never returns to one
 
 
 class Weights(NamedTuple):
+    """What each part of the log density is multiplied by."""
+
     likelihood: float
     prior: float
     jacobian: float
@@ -50,15 +52,15 @@ MODE = Weights(1.0, 1.0, 0.0, 1.0)
 
 def _data_only(outputs: Sequence[Variable], varying: Sequence[Variable]) -> list[Variable]:
     """The largest parts of the graph that ``varying`` does not enter, in a reproducible order."""
-    moving = set(varying)
+    dependent = set(varying)
     waiting = list(outputs)
     for node in toposort(outputs):
-        if moving.intersection(node.inputs):
-            moving.update(node.outputs)
+        if dependent.intersection(node.inputs):
+            dependent.update(node.outputs)
             waiting += node.inputs
     found: dict[Variable, None] = {}
     for variable in waiting:  # grows while it is read
-        if variable in moving or variable in found:
+        if variable in dependent or variable in found:
             continue
         dense = isinstance(variable.type, DenseTensorType)
         if isinstance(variable, Constant):
@@ -89,8 +91,8 @@ class _Program:
         point, given = inputs[:parameters], inputs[parameters:]
         parts = [pt.as_tensor(part) for part in rewrite_pregrad(parts)]
         fixed = _data_only(parts, point)
-        holders = [variable.type() for variable in fixed]
-        parts = substitute(parts, dict(zip(fixed, holders, strict=True)))
+        placeholders = [variable.type() for variable in fixed]
+        parts = substitute(parts, dict(zip(fixed, placeholders, strict=True)))
         weights = [pt.dscalar(name) for name in Weights._fields]
         value = pt.add(*map(_weigh, weights, parts))
         try:
@@ -103,14 +105,16 @@ class _Program:
             ) from error
         output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
         with model:  # whose check_bounds setting pm.compile reads
-            code = compile_graph([*point, *weights, *holders], [output.astype("float64")])
-        self.__setstate__((NativeFunction(code, parameters), flatten(given, fixed)[0]))
+            compiled = CompiledDensity(
+                [*point, *weights, *placeholders], output.astype("float64"), parameters
+            )
+        self.__setstate__((compiled, flatten(given, fixed)[0]))
 
-    def __getstate__(self) -> tuple[NativeFunction, FlatGraph]:
-        return self.native, self._data_graph
+    def __getstate__(self) -> tuple[CompiledDensity, FlatGraph]:
+        return self.compiled, self._data_graph
 
-    def __setstate__(self, state: tuple[NativeFunction, FlatGraph]) -> None:
-        self.native, self._data_graph = state
+    def __setstate__(self, state: tuple[CompiledDensity, FlatGraph]) -> None:
+        self.compiled, self._data_graph = state
         self._given, self._fixed = self._data_graph.variables()
         self._computed = [variable for variable in self._fixed if variable.owner is not None]
         checked = any(isinstance(v.owner_op, CheckParameterValue) for v in ancestors(self._computed))
@@ -145,13 +149,13 @@ class Density:
         express, priors, log_jacobians = by_kernel(space)
         prior = [term for name, term in priors.items() if name not in latent]
         jacobians = [jacobian for name, jacobian in log_jacobians.items() if name not in latent]
-        hidden = []
+        latent_terms = []
         for (rv, transform), value in zip(space.transforms.items(), space.inputs, strict=True):
             if isinstance(transform, Whitened):  # density times Jacobian, without inverting the covariance
-                hidden.append(-(value**2 + np.log(2 * np.pi)) / 2)
+                latent_terms.append(-(value**2 + np.log(2 * np.pi)) / 2)
             elif rv.name in latent:
-                hidden += [part[rv.name] for part in (priors, log_jacobians) if rv.name in part]
-        parts = express([total(group) for group in (likelihood, prior, jacobians, hidden)])
+                latent_terms += [part[rv.name] for part in (priors, log_jacobians) if rv.name in part]
+        parts = express([total(group) for group in (likelihood, prior, jacobians, latent_terms)])
         self._program, self._shared = reuse(
             ("density", len(space.inputs), space.model.check_bounds),
             [*space.inputs, *terms.data.values(), *unit_weights.values()],
@@ -173,40 +177,41 @@ class Density:
         ]
         given += [chosen[n] if n in chosen else np.ones(self._unit_shape(n)) for n in self._weighted]
         given += [variable.get_value(borrow=True) for variable in self._shared]
-        return Target(self._program.native, layout, self._program.arrays(given))
+        return Target(self._program.compiled, layout, self._program.arrays(given))
 
 
 class Target:
     """A density with its data: the thing that optimisers and samplers evaluate."""
 
-    def __init__(self, native: NativeFunction, layout: Layout, arrays: Sequence[NDArray]) -> None:
+    def __init__(self, compiled: CompiledDensity, layout: Layout, arrays: Sequence[NDArray]) -> None:
         self.layout = layout
-        self._native, self._arrays = native, arrays
-        self._calls: dict[Weights, NativeCall] = {}
+        self._compiled, self._arrays = compiled, arrays
+        self._by_weights: dict[Weights, BoundDensity] = {}
 
     @property
     def data_size(self) -> int:
         """The number of entries in the longest array of data."""
         return max((np.size(array) for array in self._arrays), default=1)
 
-    def call(self, weights: Weights) -> NativeCall:
-        if weights not in self._calls:
-            if len(self._calls) > 8:
-                self._calls.clear()
-            self._calls[weights] = self._native.bind(
+    def weighted(self, weights: Weights) -> BoundDensity:
+        """The density under one choice of weights, as a function of the point."""
+        if weights not in self._by_weights:
+            if len(self._by_weights) > _MAX_KEPT_WEIGHTS:
+                self._by_weights.clear()
+            self._by_weights[weights] = self._compiled.bind(
                 self.layout.shapes, [*map(np.array, weights), *self._arrays]
             )
-        return self._calls[weights]
+        return self._by_weights[weights]
 
     def evaluate(self, points: NDArray, weights: Weights = POSTERIOR) -> tuple[NDArray, NDArray, NDArray]:
         """For each row of ``points``: the weighted density, the log-likelihood and the density's gradient.
 
         A value that is undefined comes back as ``-inf``.
         """
-        values, gradients = self.call(weights)(points)
+        values, gradients = self.weighted(weights)(points)
         values[np.isnan(values)] = -np.inf
         return values[:, 0], values[:, 1], gradients
 
     def raise_errors(self, point: NDArray) -> None:
         """Evaluate at one point, so that an exception which `evaluate` hides reaches the user."""
-        self.call(POSTERIOR).raise_errors(point)
+        self.weighted(POSTERIOR).raise_errors(point)

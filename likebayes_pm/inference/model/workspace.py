@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
+from likebayes_pm._backend.pymc_names import set_coords
 from likebayes_pm.core.draws import count_draws
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.graphs import interpret, interpret_draws, require_model, substitute
@@ -213,7 +214,7 @@ class Snapshot:
     def apply(self) -> None:
         for variable, value in self.values.items():
             variable.set_value(value, borrow=True)
-        self.model._coords.update(self.coords)
+        set_coords(self.model, self.coords)
 
     @contextmanager
     def restored(self) -> Iterator[Workspace]:

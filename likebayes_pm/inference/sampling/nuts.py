@@ -1,4 +1,4 @@
-"""nutpie's sampler on a `Target`, skipping the several seconds that nutpie spends compiling its wrappers."""
+"""The No-U-Turn Sampler (NUTS; Hoffman and Gelman 2014), run by nutpie on a `Target`."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.collector import importing
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.inference.model.density import POSTERIOR, Target, Weights
-from likebayes_pm.inference.native import copy_draw, reject_every_point
 
 _STATISTICS = (
     "diverging",
@@ -45,7 +43,12 @@ class Chains:
 
 def among(points: Sequence[NDArray] | NDArray, jitter: float = 0.0) -> Start:
     """Start each chain at one of ``points``, chosen at random."""
-    return lambda rng: points[int(rng.integers(len(points)))] + rng.uniform(-jitter, jitter, len(points[0]))
+
+    def start(rng: np.random.Generator) -> NDArray:
+        point = points[int(rng.integers(len(points)))]
+        return point + rng.uniform(-jitter, jitter, len(point))
+
+    return start
 
 
 def run_nuts(
@@ -62,28 +65,13 @@ def run_nuts(
     **settings: Any,
 ) -> Chains:
     """Sample the weighted density. ``settings`` go to ``nutpie.sample``."""
-    with importing():
-        import nutpie
-        from nutpie.compile_pymc import CompiledPyMCModel
+    import nutpie
 
-    call, size = target.call(weights), target.layout.size
-    table = call.first_value_table()
-    compiled = CompiledPyMCModel(
-        compiled_logp_func=call.native.adapter,
-        compiled_expand_func=copy_draw(),
-        initial_point_func=lambda chain_seed: np.array(start(np.random.default_rng(chain_seed)), dtype=float),
-        user_data=table,
-        shared_data={},
-        shared_var_keys={},
-        logp_func=call,  # keeps the data alive
-        expand_func=None,
-        n_expanded=size,
-        shape_info=(["point"], [slice(0, size)], [(size,)]),
-        dims={},
-        _n_dim=size,
-        _shapes={"point": (size,)},
-        _coords={},
-    )
+    def first_point(chain_seed: int) -> NDArray:
+        return np.array(start(np.random.default_rng(chain_seed)), dtype=float)
+
+    size = target.layout.size
+    compiled, reject_every_point = target.weighted(weights).for_nutpie(size, first_point)
     sampler = nutpie.sample(
         compiled,
         draws=draws,
@@ -100,7 +88,7 @@ def run_nuts(
         trace = sampler.wait()
     except BaseException:
         # Cancelling waits for the draws under way, each of up to a thousand evaluations.
-        reject_every_point(table)
+        reject_every_point()
         with suppress(RuntimeError):  # from a chain that had yet to find its start
             sampler.cancel()
         raise

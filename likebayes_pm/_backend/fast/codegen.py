@@ -19,7 +19,7 @@ from numba.core.runtime import rtsys
 from numba.extending import overload
 from numba.np import arrayobj
 
-from likebayes_pm.core.interrupts import handler_raised
+from likebayes_pm._backend.fast.interrupts import handler_raised
 
 _ENVIRONMENT = "NumbaEnv"  # in the name of the global through which a function reaches Python objects
 

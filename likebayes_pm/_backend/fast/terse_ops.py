@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 from pytensor.graph import Apply, FunctionGraph, Variable, node_rewriter
 from pytensor.graph.rewriting.basic import WalkingGraphRewriter
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.basic import Split
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.type_other import NoneTypeT
 
-from likebayes_pm.core.kernels import short_hash
+from likebayes_pm._backend.fast.ops import from_source
 
 
 class TerseSplit(Split):
@@ -32,13 +30,6 @@ def _make_terse(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
 
 TERSE = WalkingGraphRewriter(_make_terse)
 """The rewrite that puts them in. It belongs after all others."""
-
-
-def from_source(name: str, arguments: list[str], lines: list[str], **names: Any) -> tuple[Any, str]:
-    """An Op's Numba function, and a cache key that follows its source."""
-    source = "\n    ".join([f"def {name}({', '.join(arguments)}):", *lines])
-    function = compile_numba_function_src(source, name, {"__name__": __name__, "np": np, **names})
-    return numba_njit(function), short_hash(source)
 
 
 @register_funcify_and_cache_key(TerseSplit)

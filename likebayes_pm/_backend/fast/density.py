@@ -5,8 +5,8 @@ compiled function by its address. The adapter depends only on the types of the a
 disk in milliseconds, and the model's own code is not compiled a second time.
 """
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import numba
@@ -18,12 +18,14 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
+from pytensor.graph import Variable
 
-from likebayes_pm.core.codegen import lean_compiler
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import KernelCache, kernel, short_hash
-from likebayes_pm.core.linking import function_type
-from likebayes_pm.core.machine_code import MachineCode
+from likebayes_pm._backend.fast.codegen import lean_compiler
+from likebayes_pm._backend.fast.interrupts import check_signals
+from likebayes_pm._backend.fast.kernels import CompiledCache, function_type, jit
+from likebayes_pm._backend.fast.machine_code import compile_graph
+from likebayes_pm._backend.intrinsics import array_data
+from likebayes_pm._backend.source_digests import short_hash, source_digest
 
 _DOUBLES = types.CPointer(types.float64)
 _WORDS = types.CPointer(types.int64)
@@ -33,14 +35,14 @@ _EXPANSION = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.v
 # The table holds the function's address, how many values to hand back, and then each argument's place (an
 # offset into the point for a parameter, else an address) followed by its shape.
 _HEADER = 2
-VALUES = 2
-"""The compiled function returns one vector: this many values, then the gradient of the first."""
+_VALUES = 2  # the log density and the log-likelihood, which come before the gradient in the graph's output
+_NOT_FINITE = 3  # nutpie's code for a gradient that cannot be used
 
 
 def _cached_cfunc(function: Any, signature: Any, key: str = "") -> CFunc:
     function.__qualname__ += "_" + short_hash(key)
     result = CFunc(function, sigutils.normalize_signature(signature), {}, {})
-    result._cache = KernelCache(function)
+    result._cache = CompiledCache("kernels", f"{function.__qualname__} {source_digest(__file__)}")
     with lean_compiler():
         result.compile()
     return result
@@ -105,20 +107,15 @@ def _adapter(signature: Any, parameters: int) -> CFunc:
         if code:
             return code
         output = outputs[0]
-        check = output[0] * 0.0
+        check = output[0] * 0.0  # stays 0 unless a number is infinite or NaN
         for i in range(table[1]):
             values[i] = output[i]
         for i in range(np.int64(size)):
-            gradient[i] = output[VALUES + i]
+            gradient[i] = output[_VALUES + i]
             check += gradient[i] * 0.0
-        return 0 if check == 0.0 else 3
+        return 0 if check == 0.0 else _NOT_FINITE
 
     return _cached_cfunc(density, _DENSITY, f"{signature}{parameters}")
-
-
-def reject_every_point(table: NDArray) -> None:
-    """Make the adapter fail at once from now on, also in threads that are using this table."""
-    table[0] = 0
 
 
 @cache
@@ -134,13 +131,13 @@ def _raiser(signature: Any, parameters: int) -> Any:
 @intrinsic
 def _pointer(_: Any, array: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
+        return array_data(context, builder, array, values[0])
 
     return types.CPointer(array.dtype)(array), generate
 
 
 @cache
-def copy_draw() -> CFunc:
+def _copy_draw() -> CFunc:
     """What nutpie stores of each draw: the unconstrained vector itself."""
 
     def copy(size: int, stored: int, point: Any, out: Any, _: Any) -> int:
@@ -166,10 +163,9 @@ def _call_adapter(_: Any, adapter: Any, size: Any, point: Any, gradient: Any, va
     return types.int64(*[types.int64] * 6), generate
 
 
-@kernel
-def _evaluate(adapter: int, table: NDArray, points: NDArray) -> tuple[NDArray, NDArray]:
+def _loop_over_points(adapter: int, table: NDArray, points: NDArray) -> tuple[NDArray, NDArray]:
     count, size = points.shape
-    values, gradients = np.full((count, VALUES), np.nan), np.full((count, size), np.nan)
+    values, gradients = np.full((count, _VALUES), np.nan), np.full((count, size), np.nan)
     for i in range(count):
         check_signals()
         row = 8 * size * i
@@ -178,51 +174,76 @@ def _evaluate(adapter: int, table: NDArray, points: NDArray) -> tuple[NDArray, N
             size,
             np.int64(points.ctypes.data) + row,
             np.int64(gradients.ctypes.data) + row,
-            np.int64(values.ctypes.data) + 8 * VALUES * i,
+            np.int64(values.ctypes.data) + 8 * _VALUES * i,
             np.int64(table.ctypes.data),
         )
     return values, gradients
 
 
-class NativeFunction:
-    """A compiled graph whose first ``parameters`` inputs are parts of the point."""
+_evaluate = jit(_loop_over_points, f"loop {source_digest(__file__)}", inner=False, allocates=True, nogil=True)
 
-    def __init__(self, code: MachineCode, parameters: int) -> None:
-        self.code, self.parameters = code, parameters
-        self._dtypes = [kind.dtype.name for kind in code.signature.args[parameters:]]
-        self.adapter = _adapter(code.signature, parameters)
 
-    def __reduce__(self) -> tuple:
-        return NativeFunction, (self.code, self.parameters)
+class CompiledDensity:
+    """As `stock.graphs.CompiledDensity`. Its pickle refers to the machine code in the cache."""
 
-    def bind(self, shapes: Sequence[tuple[int, ...]], others: Sequence[NDArray]) -> "NativeCall":
-        arrays = [np.require(a, dtype, ["C", "W"]) for a, dtype in zip(others, self._dtypes, strict=True)]
-        words, offset = [self.code.address, VALUES], 0
+    def __init__(self, inputs: Sequence[Variable], output: Variable, parameters: int) -> None:
+        self._code, self._parameters = compile_graph(inputs, [output]), parameters
+        self._data_types = [variable.dtype for variable in inputs[parameters:]]
+
+    def bind(self, shapes: Sequence[tuple[int, ...]], data: Sequence[NDArray]) -> "BoundDensity":
+        arrays = [np.require(a, dtype, ["C", "W"]) for a, dtype in zip(data, self._data_types, strict=True)]
+        words, offset = [self._code.address, _VALUES], 0
         for shape in shapes:
             words += [offset, *shape]
             offset += int(np.prod(shape))
         for array in arrays:
             words += [array.ctypes.data, *array.shape]
-        return NativeCall(self, np.array(words, dtype=np.int64), arrays)
+        return BoundDensity(self, np.array(words, dtype=np.int64), arrays)
+
+    @cached_property
+    def adapter(self) -> CFunc:
+        return _adapter(self._code.signature, self._parameters)
+
+    def raiser(self) -> Any:
+        return _raiser(self._code.signature, self._parameters)
 
 
-class NativeCall:
-    """A native function with its data. It keeps alive the arrays whose addresses the table holds."""
+class BoundDensity:
+    """As `stock.graphs.BoundDensity`. It keeps alive the code and the arrays whose addresses its table holds."""
 
-    def __init__(self, native: NativeFunction, table: NDArray, arrays: list[NDArray]) -> None:
-        self.native, self.table, self.arrays = native, table, arrays
-        self._address = native.adapter.address
+    def __init__(self, density: CompiledDensity, table: NDArray, arrays: list[NDArray]) -> None:
+        self._density, self._table, self._arrays = density, table, arrays
+        self._address = density.adapter.address
 
     def __call__(self, points: NDArray) -> tuple[NDArray, NDArray]:
-        """The values and the gradient at each row of ``points``; NaN where the function raises."""
-        return _evaluate(self._address, self.table, np.require(points, float, ["C", "W"]))
+        return _evaluate(self._address, self._table, np.require(points, float, ["C", "W"]))
 
     def raise_errors(self, point: NDArray) -> None:
-        """Evaluate at one point, letting any exception through."""
-        _raiser(self.native.code.signature, self.native.parameters)(self.table, np.array(point, float))
+        self._density.raiser()(self._table, np.array(point, float))
 
-    def first_value_table(self) -> NDArray:
-        """The table for a caller, such as nutpie, that has room for one value only."""
-        table = self.table.copy()
-        table[1] = 1
-        return table
+    def for_nutpie(self, size: int, start: Callable[[int], NDArray]) -> tuple[Any, Callable[[], None]]:
+        from nutpie.compile_pymc import CompiledPyMCModel
+
+        table = self._table.copy()
+        table[1] = 1  # nutpie has room for the log density alone
+
+        def reject_every_point() -> None:
+            table[0] = 0
+
+        model = CompiledPyMCModel(
+            compiled_logp_func=self._density.adapter,
+            compiled_expand_func=_copy_draw(),
+            initial_point_func=start,
+            user_data=table,
+            shared_data={},
+            shared_var_keys={},
+            logp_func=self,  # keeps the data alive
+            expand_func=None,
+            n_expanded=size,
+            shape_info=(["point"], [slice(0, size)], [(size,)]),
+            dims={},
+            _n_dim=size,
+            _shapes={"point": (size,)},
+            _coords={},
+        )
+        return model, reject_every_point
