@@ -1,6 +1,11 @@
-"""Closed-form posteriors and evidences, each written once for every model that has one."""
+"""Conjugate priors: recognising them in a model, and their closed-form posteriors and evidences.
 
-from collections.abc import Callable, Iterable
+A ``*_posterior`` function takes one of a likelihood's parameters with its sufficient statistics, and returns
+None unless that parameter is a free variable with the conjugate prior. A ``*_update`` function is the
+arithmetic alone.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from pytensor.graph import Variable
 from scipy.special import gammaln
 
-from likebayes_pm.core.graphs import current_values, random_parents, unwrap
+from likebayes_pm.core.graphs import current_values, random_parents, shape_of, unwrap
 
 
 @dataclass(frozen=True)
@@ -23,13 +28,20 @@ class Conjugate:
     """From a generator and a count to that many independent draws of each variable, by name."""
 
 
-def combine(parts: Iterable[Conjugate], log_constant: float = 0.0) -> Conjugate:
-    """The posterior of independent ``parts``. ``log_constant`` is a factor that no parameter enters."""
-    parts = list(parts)
+def combine(parts: Iterable[Conjugate | None], log_constant: float = 0.0) -> Conjugate | None:
+    """The posterior of independent ``parts``, or None if one is None.
+
+    ``log_constant`` is the log of a factor of the likelihood that no parameter enters.
+    """
+    found = []
+    for part in parts:
+        if part is None:
+            return None
+        found.append(part)
     return Conjugate(
-        tuple(name for part in parts for name in part.names),
-        float(sum(part.log_evidence for part in parts) + log_constant),
-        lambda rng, count: {name: v for part in parts for name, v in part.draw(rng, count).items()},
+        tuple(name for part in found for name in part.names),
+        float(sum(part.log_evidence for part in found) + log_constant),
+        lambda rng, count: {name: v for part in found for name, v in part.draw(rng, count).items()},
     )
 
 
@@ -92,3 +104,50 @@ def fixed_prior(model: pm.Model, variable: Variable, family: Any) -> tuple[str, 
         return None
     parameters = rv.owner.op.dist_params(rv.owner)
     return None if random_parents(model, parameters) else (rv.name, current_values(parameters))
+
+
+def beta_posterior(
+    model: pm.Model, probability: Variable, successes: ArrayLike, failures: ArrayLike
+) -> Conjugate | None:
+    """The `beta_update` of a ``probability`` with a fixed Beta or Uniform(0, 1) prior."""
+    if prior := fixed_prior(model, probability, pm.Beta):
+        name, (alpha, beta) = prior
+    elif prior := fixed_prior(model, probability, pm.Uniform):
+        name, (lower, upper) = prior
+        if np.any(lower != 0) or np.any(upper != 1):
+            return None
+        alpha = beta = np.ones(())
+    else:
+        return None
+    shape = shape_of(model[name])
+    return beta_update(name, alpha, beta, sum_to_shape(successes, shape), sum_to_shape(failures, shape))
+
+
+def gamma_posterior(
+    model: pm.Model, rate: Variable, events: ArrayLike, exposure: ArrayLike
+) -> Conjugate | None:
+    """The `gamma_update` of a ``rate`` with a fixed Gamma or Exponential prior."""
+    if prior := fixed_prior(model, rate, pm.Gamma):
+        name, (alpha, scale) = prior
+    elif prior := fixed_prior(model, rate, pm.Exponential):
+        name, [scale] = prior
+        alpha = np.ones(())
+    else:
+        return None
+    shape = shape_of(model[name])
+    return gamma_update(name, alpha, 1 / scale, sum_to_shape(events, shape), sum_to_shape(exposure, shape))
+
+
+def dirichlet_posterior(model: pm.Model, probabilities: Variable, counts: ArrayLike) -> Conjugate | None:
+    """The `dirichlet_update` of ``probabilities`` with a fixed Dirichlet prior."""
+    if (prior := fixed_prior(model, probabilities, pm.Dirichlet)) is None:
+        return None
+    name, [concentration] = prior
+    return dirichlet_update(name, concentration, sum_to_shape(counts, shape_of(model[name])))
+
+
+def sum_to_shape(values: ArrayLike, shape: Sequence[int]) -> NDArray:
+    """Add up ``values`` over the axes along which a parameter of this shape was broadcast."""
+    array = np.array(values, ndmin=len(shape), copy=None)
+    array = array.sum(axis=tuple(range(array.ndim - len(shape))))
+    return array.sum(axis=tuple(axis for axis, n in enumerate(shape) if n == 1), keepdims=True)

@@ -12,7 +12,7 @@ from likebayes_pm.core.protocols import HiddenStates
 from likebayes_pm.inference.model.workspace import workspace
 
 
-def _hidden(model: pm.Model, method: str, observed: str | None) -> HiddenStates:
+def _likelihood_with(model: pm.Model, method: str, observed: str | None) -> HiddenStates:
     workspace(model)
     default = getattr(HiddenStates, method)
     found = [each for each in likelihoods(model, HiddenStates) if getattr(type(each), method) is not default]
@@ -30,7 +30,7 @@ def state_probabilities(
     ``result`` is a fit, or a posterior to average over; it is not needed if every parameter is fixed.
     ``observed`` picks one of several observed variables. The family's page lists further ``options``.
     """
-    return _hidden(model, "state_probabilities", observed).state_probabilities(result, **options)
+    return _likelihood_with(model, "state_probabilities", observed).state_probabilities(result, **options)
 
 
 @route
@@ -41,4 +41,4 @@ def viterbi(
 
     The most probable state at each position need not form a possible path; this always does.
     """
-    return _hidden(model, "viterbi", observed).viterbi(result, **options)
+    return _likelihood_with(model, "viterbi", observed).viterbi(result, **options)

@@ -21,7 +21,7 @@ from likebayes_pm.inference.model.workspace import workspace
 from likebayes_pm.inference.optimise.starts import random_starts, starting_points
 from likebayes_pm.inference.sampling.diagnostics import max_rhat
 from likebayes_pm.inference.sampling.nuts import Chains, Start, among, run_nuts
-from likebayes_pm.inference.sampling.sample import posterior_chains, sampler_settings
+from likebayes_pm.inference.sampling.starts import posterior_chains, sampler_settings
 
 _MOST_DRAWS = 100_000
 _MOST_NUMBERS = 4 * 10**6  # draws times parameters; bounds the extra sampling for large models

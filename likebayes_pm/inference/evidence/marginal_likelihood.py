@@ -27,9 +27,9 @@ from likebayes_pm.inference.model.provenance import Provenance, provenance
 from likebayes_pm.inference.model.roles import require_split
 from likebayes_pm.inference.model.workspace import workspace
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
-from likebayes_pm.inference.optimise.starts import chain_start, starting_points
+from likebayes_pm.inference.optimise.starts import starting_points
 from likebayes_pm.inference.sampling.discrete import discrete_evidence
-from likebayes_pm.inference.sampling.sample import sampler_settings
+from likebayes_pm.inference.sampling.starts import chain_start, sampler_settings
 
 METHODS = ("auto", "exact", "quadrature", "bridge", "warp3", "stepping_stone", "smc", "laplace", "bic")
 

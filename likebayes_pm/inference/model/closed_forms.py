@@ -1,6 +1,6 @@
-"""Putting the observed variables' shortcuts together into one for the whole model."""
+"""What the families offer for a whole model: closed forms, starting values and routes of their own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from likebayes_pm.core.protocols import ClosedForms, EMStep, Maximum, OwnRoutes,
 from likebayes_pm.inference.model.roles import latent_variables
 
 
-def _covers_once(model: pm.Model, names: list[str]) -> bool:
+def _covers_once(model: pm.Model, names: Iterable[str]) -> bool:
+    """Whether ``names`` lists each free variable exactly once."""
     return sorted(names) == sorted(rv.name for rv in model.free_RVs)
 
 
@@ -58,33 +59,31 @@ def conjugate(model: pm.Model) -> Conjugate | None:
     """The exact posterior, if each parameter belongs to one conjugate likelihood and nothing else acts."""
     if model.potentials or not model.observed_RVs or custom_transformed(model):
         return None
-    parts = [likelihood.conjugate() for likelihood in likelihoods(model, ClosedForms)]
-    found = [part for part in parts if part is not None]
-    if len(found) < len(model.observed_RVs) or not _covers_once(
-        model, [name for part in found for name in part.names]
-    ):
+    families = likelihoods(model, ClosedForms)
+    if len(families) < len(model.observed_RVs):
         return None
-    return combine(found)
+    posterior = combine(family.conjugate() for family in families)
+    return posterior if posterior is not None and _covers_once(model, posterior.names) else None
 
 
 def closed_form_ml(model: pm.Model, data: Mapping[str, NDArray] | None = None) -> Point | None:
     """The ML estimates for each data set along the first axis of ``data``; by default the model's own."""
-    if not has_plain_likelihood(model):
+    families = likelihoods(model, ClosedForms)
+    if not has_plain_likelihood(model) or len(families) < len(model.observed_RVs):
         return None
-    parts = [
-        s.closed_form_ml(s.value[None] if data is None else data[s.rv.name])
-        for s in likelihoods(model, ClosedForms)
-    ]
-    found = [part for part in parts if part is not None]
-    if len(found) < len(model.observed_RVs) or not _covers_once(
-        model, [name for part in found for name in part]
-    ):
+    found = []
+    for family in families:
+        part = family.closed_form_ml(family.value[None] if data is None else data[family.rv.name])
+        if part is None:
+            return None
+        found.append(part)
+    if not _covers_once(model, [name for part in found for name in part]):
         return None
     estimates = {name: values for part in found for name, values in part.items()}
     return {rv.name: estimates[rv.name] for rv in model.free_RVs}
 
 
-def em_maximum(model: pm.Model, rng: Any, starts: int | None) -> Maximum | None:
+def em_maximum(model: pm.Model, rng: np.random.Generator, starts: int | None) -> Maximum | None:
     """The family's own EM fit, if its likelihood is the only one and covers every parameter."""
     if not has_plain_likelihood(model) or (family := sole_likelihood(model, EMStep)) is None:
         return None
@@ -93,14 +92,13 @@ def em_maximum(model: pm.Model, rng: Any, starts: int | None) -> Maximum | None:
 
 
 def own_route(model: pm.Model, route: str) -> Callable[..., Any] | None:
-    return next(filter(None, (shortcut.own_route(route) for shortcut in likelihoods(model, OwnRoutes))), None)
+    """A family's replacement for "fit_ml", "sample" or "evidence", as an unknown tree has; else None."""
+    return next(filter(None, (family.own_route(route) for family in likelihoods(model, OwnRoutes))), None)
 
 
-def family_starts(model: pm.Model, rng: Any, count: int | None) -> list[Point]:
+def family_starts(model: pm.Model, rng: np.random.Generator, count: int | None) -> list[Point]:
     """The families' starting points, merged over the observed variables."""
-    lists = [
-        starts for shortcut in likelihoods(model, StartingValues) if (starts := shortcut.starts(rng, count))
-    ]
+    lists = [starts for family in likelihoods(model, StartingValues) if (starts := family.starts(rng, count))]
     return [
         {name: value for starts in lists for name, value in starts[i % len(starts)].items()}
         for i in range(max(map(len, lists), default=0))

@@ -15,10 +15,9 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import require_room
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.graphs import shape_of
-from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.parallel import usable_cores
-from likebayes_pm.core.protocols import Point, StartingValues
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.evidence.tempering import smc
 from likebayes_pm.inference.model import closed_forms as exact
@@ -26,13 +25,13 @@ from likebayes_pm.inference.model.circular import circular_parameters
 from likebayes_pm.inference.model.density import Target
 from likebayes_pm.inference.model.prior_mass import require_proper
 from likebayes_pm.inference.model.workspace import workspace
-from likebayes_pm.inference.optimise.starts import chain_start, given_values
+from likebayes_pm.inference.optimise.starts import given_values
 from likebayes_pm.inference.sampling.arviz_groups import posterior_tree
 from likebayes_pm.inference.sampling.diagnostics import alarms
 from likebayes_pm.inference.sampling.discrete import compound_steps
 from likebayes_pm.inference.sampling.label_switching import best_draw, declared_symmetries, relabel
-from likebayes_pm.inference.sampling.nuts import Chains, run_nuts
 from likebayes_pm.inference.sampling.options import flattened, for_nutpie
+from likebayes_pm.inference.sampling.starts import chain_start, posterior_chains
 
 _CHAINS = 4
 _STATISTICS = 8  # numbers that a sampler records with each draw
@@ -188,28 +187,3 @@ def _labelled_alike(model: pm.Model, target: Target, points: NDArray) -> Point:
     if symmetries := declared_symmetries(model, target):
         return relabel(symmetries, values, best_draw(target, points))[0]
     return values
-
-
-def sampler_settings(model: pm.Model) -> dict[str, Any]:
-    """The settings for NUTS that the model's families ask for."""
-    return {
-        name: value
-        for s in likelihoods(model, StartingValues)
-        for name, value in s.sampler_settings().items()
-    }
-
-
-def posterior_chains(
-    model: pm.Model,
-    target: Target,
-    *,
-    seed: int,
-    chains: int = 4,
-    initvals: Mapping[str, Any] | None = None,
-    **settings: Any,
-) -> Chains:
-    """NUTS, with the families' starts and settings wherever the caller gives none."""
-    chosen = sampler_settings(model) | {name: value for name, value in settings.items() if value is not None}
-    return run_nuts(
-        target, chain_start(model, target, seed, chains, initvals), seed=seed, chains=chains, **chosen
-    )
