@@ -8,6 +8,8 @@ from types import ModuleType
 
 import numpy as np
 
+_IRREGULAR_PLURALS = {"locus": "loci", "taxon": "taxa", "branch": "branches", "family": "families"}
+
 
 class LikebayesError(ValueError):
     """A problem that the user can fix. The command line prints its message without a traceback."""
@@ -43,9 +45,14 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
     return ", ".join(shown) or "none"
 
 
+def plural(noun: str) -> str:
+    """The plural of a noun such as "site". One that ends in s, as "series" does, is left as it is."""
+    return _IRREGULAR_PLURALS.get(noun, noun if noun.endswith("s") else f"{noun}s")
+
+
 def counted(count: int, noun: str) -> str:
     """``1 site`` or ``1,949 sites``."""
-    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
 
 
 def choose(argument: str, value: str, options: Iterable[str]) -> str:
