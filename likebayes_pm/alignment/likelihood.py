@@ -1,4 +1,4 @@
-"""What the pair and profile likelihoods share: their Op, and their answers about independent units."""
+"""What the pair and profile HMM distributions share: their Op, and the handling of padded sequences."""
 
 from typing import Any
 
@@ -7,15 +7,17 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
+from likebayes_pm.alignment.alphabets import PAD, Alphabet, find_alphabet
 from likebayes_pm.alignment.likelihood_kernels import likelihood_kernels
 from likebayes_pm.alignment.profile.paths import DELETE, INSERT
-from likebayes_pm.alignment.residues import PAD, Alphabet, find_alphabet
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.ops import Kernels, LikelihoodOp
 from likebayes_pm.core.protocols import NewData, Resampling, SampleSpace
 
 MAX_PADDED_BYTES = 10**9
+MEAN_DRAWS = 200
+"""How many posterior draws give the mean parameters at which one alignment is made."""
 
 
 class SequenceTerms(LikelihoodOp):
@@ -49,7 +51,7 @@ def check_padded_size(rows: int, width: int) -> None:
         )
 
 
-def draw_rows(rng: np.random.Generator, probabilities: NDArray) -> NDArray:
+def draw_categories(rng: np.random.Generator, probabilities: NDArray) -> NDArray:
     """One category from each row of ``probabilities``."""
     edges = probabilities.cumsum(axis=-1)
     return (rng.random(len(edges))[:, None] * edges[:, -1:] >= edges[:, :-1]).sum(axis=1).astype(np.uint8)
@@ -63,15 +65,11 @@ class SequenceLikelihood(Resampling):
         return find_alphabet(self.rv.owner.op.alphabet)
 
     @property
-    def unit_dim(self) -> str:
-        return self.pointwise_dims(1)[0]
-
-    @property
     def unit_labels(self) -> list[Any]:
-        labels = self.model.coords.get(self.unit_dim)
-        return list(
-            labels if labels is not None and len(labels) == len(self.value) else range(len(self.value))
-        )
+        labels = self.model.coords.get(self.pointwise_dims(1)[0])
+        if labels is None or len(labels) != len(self.value):
+            return list(range(len(self.value)))
+        return list(labels)
 
     def unit_index(self, label: Any) -> int:
         """Where the unit with this label stands. None will do if there is only one."""

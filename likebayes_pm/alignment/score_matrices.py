@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.residues import DNA, PROTEIN, Alphabet
+from likebayes_pm.alignment.alphabets import DNA, PROTEIN
 from likebayes_pm.core.kernels import kernel
 
 SCORE_MATRICES = {
@@ -28,7 +28,7 @@ def matrix_probabilities(name: str) -> NDArray:
     """
     from Bio.Align import substitution_matrices
 
-    alphabet: Alphabet = SCORE_MATRICES[name]
+    alphabet = SCORE_MATRICES[name]
     table, q = substitution_matrices.load(name), alphabet.background
     scores = np.array([[table[a, b] for b in alphabet.residues] for a in alphabet.residues])
     scale = 20 / scores.max()

@@ -14,13 +14,15 @@ from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.io.tables.columns import refuse_stray_word
 from likebayes_pm.io.tables.reading import as_table
 from likebayes_pm.networks.graphs import known_nodes
-from likebayes_pm.networks.states import States, by_node, code_of, plain, state_labels
+from likebayes_pm.networks.states import States, by_node, code_of, plain_label, state_labels
 
 type Kind = Literal["auto", "discrete", "gaussian"]
 
-_MANY_VALUES = 20
+_MANY_VALUES = 20  # a column with more, most of them different, holds names or measurements
+_FEW_ROWS = 5  # up to this many rows may all differ by chance
+_MIN_TELLING_COUNT = 5  # a column of smaller numbers could as well be codes
 _MAX_CODES, _THIN_TAIL_ROWS = 4, 5
-_TALLY = re.compile(r"n|(?i:counts?|freq|frequency)")
+_COUNT_COLUMN = re.compile(r"n|(?i:counts?|freq|frequency)")
 _GENOTYPE = re.compile(r"[a-z]|(?:([a-z])[/|]?\1[ ,;]?)+")  # once in lower case: A, Aa, A/a or AaBb
 
 
@@ -47,14 +49,14 @@ def kind_of(frame: pd.DataFrame, kind: Kind, declared: Iterable[str] = ()) -> Ki
     if fractional and (labelled := [name for name in frame if name not in numeric]):
         words = frame[labelled[0]].dropna()
         words = words[pd.to_numeric(words.astype(str), errors="coerce").isna()]
-        example = f", such as {plain(words.iloc[0])!r} in {labelled[0]!r}" if len(words) else ""
+        example = f", such as {plain_label(words.iloc[0])!r} in {labelled[0]!r}" if len(words) else ""
         raise InputError(
             f"The columns {listing(fractional)} hold measurements, but {listing(labelled)} hold labels"
             f"{example}. A network is all discrete or all Gaussian: correct or drop columns, or cut the "
             "measurements into levels with pandas.qcut."
         )
     if not fractional and (varied := [name for name in numeric if _may_be_amounts(frame[name])]):
-        _refuse_tally(frame, varied[0])
+        _refuse_count_column(frame, varied[0])
         raise InputError(
             f"Column {varied[0]!r} has {frame[varied[0]].nunique():,} different whole numbers, which could "
             'be labels or measurements. Pass kind="gaussian" for counts and measurements, or kind="discrete" for '
@@ -81,10 +83,10 @@ def column_states(frame: pd.DataFrame, states: Any = None) -> States:
         elif isinstance(column.dtype, pd.CategoricalDtype):
             labels = column.cat.categories
         else:
-            _refuse_tally(frame, name)
+            _refuse_count_column(frame, name)
             codes, values = pd.factorize(column)
-            labels = [plain(value) for value in values]
-            if len(labels) > max(_MANY_VALUES, len(column) / 2) or len(labels) == len(column) > 5:
+            labels = [plain_label(value) for value in values]
+            if len(labels) > max(_MANY_VALUES, len(column) / 2) or len(labels) == len(column) > _FEW_ROWS:
                 raise InputError(
                     f"Column {name!r} has {len(labels):,} different values in {len(column):,} rows, like "
                     "names or measurements. Drop it or make it the index; if these are its states, list "
@@ -99,11 +101,11 @@ def column_states(frame: pd.DataFrame, states: Any = None) -> States:
     return found
 
 
-def _refuse_tally(frame: pd.DataFrame, name: str) -> None:
+def _refuse_count_column(frame: pd.DataFrame, name: str) -> None:
     """Refuse a column that says how often each of the distinct rows occurred, as R's ``Freq`` does."""
-    if not _TALLY.fullmatch(name) or frame.shape[1] < 2 or frame[name].dtype.kind not in "iu":
+    if not _COUNT_COLUMN.fullmatch(name) or frame.shape[1] < 2 or frame[name].dtype.kind not in "iu":
         return
-    if frame[name].ge(5).any() and not frame.drop(columns=name).duplicated().any():
+    if frame[name].ge(_MIN_TELLING_COUNT).any() and not frame.drop(columns=name).duplicated().any():
         raise InputError(
             f"Column {name!r} seems to count how often each row occurred, but a network takes one row an "
             f"observation. Use table.loc[table.index.repeat(table.pop({name!r}))]; if the column is a node, "
@@ -132,7 +134,7 @@ def encode(frame: pd.DataFrame, states: States) -> NDArray:
             found, values = pd.factorize(frame[node])
             rows = frame.index[np.unique(found, return_index=True)[1][-len(values) :]] if len(values) else []
             known = [
-                code_of(value, labels, f"{node!r} in row {plain(row)!r}")
+                code_of(value, labels, f"{node!r} in row {plain_label(row)!r}")
                 for value, row in zip(values, rows, strict=True)
             ]
             codes[:, place] = np.array([*known, -1])[found]
@@ -162,4 +164,4 @@ def refuse_constant(values: NDArray, nodes: Iterable[str]) -> None:
 def row_labels(frame: pd.DataFrame) -> list[Any]:
     """The table's index if it tells the rows apart, or else their positions."""
     usable = frame.index.is_unique and frame.index.nlevels == 1
-    return [plain(label) for label in frame.index] if usable else list(range(len(frame)))
+    return [plain_label(label) for label in frame.index] if usable else list(range(len(frame)))

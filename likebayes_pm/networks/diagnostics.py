@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-MOST_R_HAT = 1.05
-MOST_MCSE = 0.025
+MAX_R_HAT = 1.05
+MAX_MCSE = 0.025
 
 
 def event_diagnostics(events: NDArray, index: pd.Index | None = None) -> pd.DataFrame:
@@ -22,10 +22,8 @@ def event_diagnostics(events: NDArray, index: pd.Index | None = None) -> pd.Data
     with np.errstate(divide="ignore", invalid="ignore"):
         for event in np.flatnonzero((events != events[0, 0]).any(axis=(0, 1))):
             values = events[..., event].astype(float)
-            ess[event], r_hat[event] = (
-                array_stats.ess(values, method="mean"),
-                array_stats.rhat(values, method="split"),
-            )
+            ess[event] = array_stats.ess(values, method="mean")
+            r_hat[event] = array_stats.rhat(values, method="split")
     within = events.std(axis=(0, 1)) / np.sqrt(ess)
     mcse = np.fmax(np.fmax(within, means.std(axis=0, ddof=1) / np.sqrt(chains)), 1 / (chains * draws))
     return pd.DataFrame({"probability": probability, "mcse": mcse, "ess": ess, "r_hat": r_hat}, index)
@@ -33,8 +31,8 @@ def event_diagnostics(events: NDArray, index: pd.Index | None = None) -> pd.Data
 
 def mixing_problem(diagnostics: pd.DataFrame) -> str:
     """What is wrong with the chains, or nothing."""
-    for column, most, name in [("r_hat", MOST_R_HAT, "R-hat"), ("mcse", MOST_MCSE, "Monte Carlo error")]:
-        if (diagnostics[column] > most).any():
+    for column, limit, name in [("r_hat", MAX_R_HAT, "R-hat"), ("mcse", MAX_MCSE, "Monte Carlo error")]:
+        if (diagnostics[column] > limit).any():
             worst, value = diagnostics[column].idxmax(), diagnostics[column].max()
-            return f"The chains disagree: the {name} of {worst} is {value:.3g}, above {most}."
+            return f"The chains disagree: the {name} of {worst} is {value:.3g}, above {limit}."
     return ""

@@ -8,27 +8,14 @@ import pymc as pm
 from scipy.special import logsumexp, softmax
 
 from likebayes_pm.core.checks import interval_probability, whole_number
-from likebayes_pm.core.errors import InputError, ModelError, listing
-from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import route
 from likebayes_pm.networks.discrete.network import Evidence, Network
 from likebayes_pm.networks.gaussian.network import GaussianNetwork
 from likebayes_pm.networks.graphs import known_nodes
 from likebayes_pm.networks.junction_tree.layout import impossible_evidence
 from likebayes_pm.networks.likelihood import RowLikelihood
-
-
-def _network_of(model: pm.Model, name: str | None) -> RowLikelihood:
-    if not isinstance(model, pm.Model):
-        raise InputError(f"The model is a {type(model).__name__}. Give one made by bayesian_network.")
-    found = {s.prefix.removesuffix("::"): s for s in likelihoods(model) if isinstance(s, RowLikelihood)}
-    if not found:
-        raise ModelError("The model holds no Bayesian network. Give one made by bayesian_network.")
-    if name not in found and (name is not None or len(found) > 1):
-        raise InputError(
-            f"name is {name!r}, and the model's networks are {listing(found)}. Give one as name=."
-        )
-    return next(iter(found.values())) if name is None else found[name]
 
 
 @route
@@ -39,7 +26,7 @@ def fitted_network(
 
     No result is needed if every parameter is fixed. ``name`` picks one network of several in a model.
     """
-    return _network_of(model, name).network(result)
+    return find_likelihood(model, RowLikelihood, name, "Bayesian network").network(result)
 
 
 @route
@@ -66,7 +53,10 @@ def query_posterior(
         for a new row, whose evidence also counts towards the parameters. ``attrs["log_evidence"]`` is the log
         predictive probability of the evidence.
     """
-    tail, network = (1 - interval_probability(prob)) / 2, _network_of(model, name)
+    tail, network = (
+        (1 - interval_probability(prob)) / 2,
+        find_likelihood(model, RowLikelihood, name, "Bayesian network"),
+    )
     wanted = network.nodes if nodes is None else known_nodes(nodes, network.nodes, "nodes")
     cells, values, logs = network.answers(posterior, evidence, whole_number(draws, "draws"))
     if len(logs) == 1 and model.free_RVs:
@@ -76,10 +66,6 @@ def query_posterior(
     if (logs == -np.inf).all():
         raise impossible_evidence(evidence)
     values, weights = values[logs > -np.inf], softmax(logs[logs > -np.inf])
-    predictive = weights @ values
-    if not np.issubdtype(network.value.dtype, np.integer):  # the sd of a mixture of normals
-        variances = values[:, 1::2] ** 2 + (values[:, ::2] - predictive[::2]) ** 2
-        predictive[1::2] = np.sqrt(weights @ variances)
     lower, upper = np.quantile(values, [tail, 1 - tail], axis=0)
     table = pd.DataFrame(
         {
@@ -87,13 +73,12 @@ def query_posterior(
             "sd": values.std(axis=0),
             f"eti{100 * prob:g}_lb": lower,
             f"eti{100 * prob:g}_ub": upper,
-            "predictive": predictive,
+            "predictive": network.predictive(values, weights),
         },
         pd.MultiIndex.from_tuples(cells, names=["node", "state"]),
     )
     rank = {node: place for place, node in enumerate(wanted)}
-    table = table.iloc[
-        sorted((i for i, cell in enumerate(cells) if cell[0] in rank), key=lambda i: rank[cells[i][0]])
-    ]
+    kept = [i for i, (node, _) in enumerate(cells) if node in rank]
+    table = table.iloc[sorted(kept, key=lambda i: rank[cells[i][0]])]
     table.attrs = {"log_evidence": float(logsumexp(logs) - np.log(len(logs)))}
     return table

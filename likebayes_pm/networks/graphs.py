@@ -1,4 +1,4 @@
-"""Directed acyclic graphs in the forms that users give them, and what can be read off the graph alone."""
+"""Directed acyclic graphs (DAGs) as users give them; d-separation, Markov blankets and CPDAGs."""
 
 import itertools
 import math
@@ -33,8 +33,7 @@ def network_graph(graph: Graph) -> nx.DiGraph:
     an adjacency DataFrame, parent by child; text such as ``"A -> B -> C, A -> D, E"`` or bnlearn's
     ``"[A][B|A][C|A:B]"``; or a network, or the result of `learn_network`.
     """
-    parents = as_parents(graph)
-    return _digraph(parents)
+    return _digraph(as_parents(graph))
 
 
 def _digraph(parents: Parents) -> nx.DiGraph:
@@ -142,7 +141,7 @@ def adjacency_matrix(graph: Graph) -> pd.DataFrame:
 
 
 def d_separated(graph: Graph, first: Any, second: Any, given: Any = None) -> bool:
-    """Whether the graph makes ``first`` independent of ``second`` once ``given`` is known.
+    """Whether ``given`` d-separates ``first`` from ``second``, so that the graph makes them independent.
 
     Each is a node or several nodes.
     """
@@ -154,7 +153,7 @@ def d_separated(graph: Graph, first: Any, second: Any, given: Any = None) -> boo
     if shared := set().union(*(a & b for a, b in itertools.combinations(groups, 2))):
         raise InputError(f"{listing(sorted(shared))} is in two of first, second and given. Keep it in one.")
     starts, ends, known = groups
-    # Shachter's (1998) Bayes ball. networkx's walk queues a node again and again, and takes exponential time.
+    # Shachter's (1998) Bayes ball. nx.is_d_separator queues a node again and again, and can take exponential time.
     waiting = [(node, True) for node in starts]
     seen = set(waiting)
     while waiting:
@@ -179,10 +178,10 @@ def moral_graph(graph: Graph) -> nx.Graph:
 
 
 def equivalence_class(graph: Graph) -> nx.DiGraph:
-    """The graphs with the same independences as ``graph``, as a completed partially directed graph.
+    """The CPDAG (completed partially directed acyclic graph) of the graphs Markov equivalent to ``graph``.
 
-    An edge that they all direct the same way appears once, and any other in both directions. Edges are
-    labelled by the algorithm of Chickering (1995).
+    A compelled edge, which they all direct the same way, appears once, and a reversible one in both directions.
+    Edges are labelled by the algorithm of Chickering (1995).
     """
     parents = as_parents(graph)
     rank = {node: place for place, node in enumerate(topological_order(parents))}
@@ -199,7 +198,7 @@ def equivalence_class(graph: Graph) -> nx.DiGraph:
 
 
 def markov_equivalent(first: Graph, second: Graph) -> bool:
-    """Whether two graphs state the same independences, so that no observations can tell them apart."""
+    """Whether two graphs have the same CPDAG, so that no observations can tell them apart."""
     return set(equivalence_class(first).edges) == set(equivalence_class(second).edges)
 
 

@@ -1,4 +1,4 @@
-"""What discrete and Gaussian networks share: data that is row by node, with some cells unseen."""
+"""What the likelihoods of discrete and Gaussian networks share: data that is row by node, with cells unseen."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,15 @@ from likebayes_pm.networks.plots import plot_network
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_PICTURED = 100
+_MAX_DRAWN_NODES = 100
+
+
+def dependence(values: NDArray) -> dict[str, float]:
+    """How strongly the columns correlate, which a graph with too few edges cannot reproduce."""
+    seen = ~np.isnan(values)
+    centred = np.where(seen, values - np.nansum(values, axis=0) / np.maximum(seen.sum(axis=0), 1), 0)
+    centred /= np.linalg.norm(centred, axis=0) + 1e-300
+    return {"sum of squared correlations": float((np.triu(centred.T @ centred, 1) ** 2).sum())}
 
 
 class RowLikelihood(Resampling, Figures):
@@ -42,17 +50,17 @@ class RowLikelihood(Resampling, Figures):
         """The network at a fit, or at the mean of a posterior."""
         raise NotImplementedError
 
-    def answers(self, result: Any, evidence: Any, most: int) -> tuple[list[tuple], NDArray, NDArray]:
+    def answers(self, result: Any, evidence: Any, max_draws: int) -> tuple[list[tuple], NDArray, NDArray]:
         """A query at each draw: its (node, state) cells, their values, and the log evidences."""
         raise NotImplementedError
+
+    def predictive(self, values: NDArray, weights: NDArray) -> NDArray:
+        """The answers of the mixture of the draws' ``values``, with these weights."""
+        return weights @ values
 
     @property
     def dims(self) -> tuple[str, ...]:
         return dims_of(self.model, self.rv.name, 2)
-
-    @property
-    def prefix(self) -> str:
-        return "".join(self.rv.name.rpartition("::")[:2])
 
     @property
     def rows(self) -> list[Any]:
@@ -66,13 +74,6 @@ class RowLikelihood(Resampling, Figures):
     def hidden(self) -> list[str]:
         """The nodes that no row shows."""
         return [node for node, seen in zip(self.nodes, self.seen().any(axis=0), strict=True) if not seen]
-
-    def dependence(self, values: NDArray) -> dict[str, float]:
-        """How strongly the columns correlate, which a graph with too few edges cannot reproduce."""
-        seen = ~np.isnan(values)
-        centred = np.where(seen, values - np.nansum(values, axis=0) / np.maximum(seen.sum(axis=0), 1), 0)
-        centred /= np.linalg.norm(centred, axis=0) + 1e-300
-        return {"sum of squared correlations": float((np.triu(centred.T @ centred, 1) ** 2).sum())}
 
     def transform(self, rv: Variable) -> str | None:
         """The name of a free variable's transform, which sets the space that maximum likelihood searches."""
@@ -98,7 +99,7 @@ class RowLikelihood(Resampling, Figures):
         return NewData(values, {self.dims[0]: row_labels(frame)})
 
     def figures(self, result: Any) -> dict[str, "Figure"]:
-        if len(self.nodes) > _MOST_PICTURED:
+        if len(self.nodes) > _MAX_DRAWN_NODES:
             return {}
-        caption = "The network's graph" + "; hidden nodes are dashed" * bool(self.hidden)
+        caption = "The network's graph; hidden nodes are dashed" if self.hidden else "The network's graph"
         return {caption: plot_network(self.parents, hidden=self.hidden)}

@@ -30,7 +30,7 @@ from likebayes_pm.networks.columns import (
     refuse_constant,
     row_labels,
 )
-from likebayes_pm.networks.discrete.distribution import NetworkRows, checked_gaps
+from likebayes_pm.networks.discrete.distribution import NetworkRows, check_missing_cells
 from likebayes_pm.networks.discrete.network import Network
 from likebayes_pm.networks.discrete.probability_tables import table_values
 from likebayes_pm.networks.gaussian.distribution import GaussianNetworkRows
@@ -46,7 +46,7 @@ from likebayes_pm.networks.graphs import (
 )
 from likebayes_pm.networks.junction_tree.layout import Layout
 from likebayes_pm.networks.states import States, by_node, state_dimension, state_labels, table_name
-from likebayes_pm.networks.structure.scores import sample_size
+from likebayes_pm.networks.structure.scores import checked_prior_sample_size
 
 
 @route
@@ -112,15 +112,15 @@ def bayesian_network(
         )
     parents = {node: edges.get(node, ()) for node in [*frame.columns, *unseen]}
     declared = (graph.states if isinstance(graph, Network) else {}) | by_node(states, "states")
-    counted = declared or tables is not None or any(given is not None for given in unseen.values())
+    has_states = declared or tables is not None or any(given is not None for given in unseen.values())
     if kind == "auto" and (isinstance(graph, GaussianNetwork) or "bge" in getattr(graph, "score_name", "")):
         kind = "gaussian"
     if kind == "auto" and getattr(graph, "score_name", "") in {"bdeu", "k2"}:
         kind = "discrete"
     kind = kind_of(frame, kind, [*declared, *by_node(tables, "tables")])
-    size = None if prior_sample_size is None else sample_size(prior_sample_size)
+    size = None if prior_sample_size is None else checked_prior_sample_size(prior_sample_size)
     gaussian = {"intercept": intercept, "weight": weight, "sd": sd, "loading": loading}
-    if kind == "gaussian" and counted:
+    if kind == "gaussian" and has_states:
         raise InputError(
             "A Gaussian network has no states or tables. Leave those out, naming hidden nodes in a list, "
             'or pass kind="discrete".'
@@ -166,7 +166,7 @@ def _discrete(
     ordered = _in_one_order(parents, free)
     layout = Layout({node: ordered[node] for node in parents}, states)
     codes, rows = encode(frame, layout.states), row_labels(frame)
-    checked_gaps(layout, codes, rows)
+    check_missing_cells(layout, codes, rows)
     dims = {node: dimension(state_dimension(node), labels) for node, labels in layout.states.items()}
     weight = None if size is None else data("prior_sample_size", size)
     tables = {}
@@ -204,11 +204,10 @@ def _loadings(parents: Parents, hidden: list[str]) -> list[tuple[str, str]]:
 def _gaussian(frame: pd.DataFrame, parents: Parents, size: float, given: dict[str, Parameter]) -> None:
     nodes, count = list(parents), frame.shape[1]
     anchors = _loadings(parents, nodes[count:])
-    plain = [edge for edge in edges_of(parents) if edge not in anchors]
-    refuse_unused(
-        given, ["intercept", "sd", *["weight"] * bool(plain), *["loading"] * bool(anchors)], "This network"
-    )
-    edges, values = edge_array(nodes, plain + anchors), measurements(frame, nodes)
+    weighted = [edge for edge in edges_of(parents) if edge not in anchors]
+    present = {"intercept": True, "sd": True, "weight": bool(weighted), "loading": bool(anchors)}
+    refuse_unused(given, [name for name in present if present[name]], "This network")
+    edges, values = edge_array(nodes, weighted + anchors), measurements(frame, nodes)
     refuse_constant(values[:, :count], frame.columns)
     axes = dimension("row", row_labels(frame)), dimension("node", nodes)
     measured = [dimension("measured", frame.columns) if anchors else axes[1]]
@@ -229,14 +228,12 @@ def _gaussian(frame: pd.DataFrame, parents: Parents, size: float, given: dict[st
     all_sd = pt.concatenate([sd, np.ones(len(anchors))]) if anchors else sd
     scale = all_sd[edges[:, 1]] / pt.sqrt(scatter[edges[:, 0]])
     parts = []
-    if plain:
-        default, dim = (
-            partial(pm.Normal.dist, 0.0, scale[: len(plain)]),
-            dimension("edge", map(edge_label, plain)),
-        )
+    if weighted:
+        default = partial(pm.Normal.dist, 0.0, scale[: len(weighted)])
+        dim = dimension("edge", map(edge_label, weighted))
         parts.append(parameter("weight", by_edge(given["weight"]), default=default, support=REAL, dims=[dim]))
     if anchors:
-        default, dim = partial(pm.HalfNormal.dist, scale[len(plain) :]), dimension("hidden", nodes[count:])
+        default, dim = partial(pm.HalfNormal.dist, scale[len(weighted) :]), dimension("hidden", nodes[count:])
         parts.append(parameter("loading", given["loading"], default=default, support=NONNEGATIVE, dims=[dim]))
     weight = pt.concatenate(parts) if parts else pt.zeros(0)
     level = pt.inc_subtensor(centre[edges[:, 1]], -weight * centre[edges[:, 0]]) if parts else centre

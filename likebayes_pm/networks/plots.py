@@ -1,4 +1,4 @@
-"""A drawing of a network in layers, with edge probabilities if it has them."""
+"""A layered (Sugiyama) drawing of a network, with edge probabilities if it has them."""
 
 import itertools
 from typing import TYPE_CHECKING, Any
@@ -11,16 +11,23 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.networks.graphs import as_parents, edges_of, known_nodes
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
 MAX_DRAWN_NODES = 500
 _INK, _FILL, _EDGE = "#1f2933", "#e8f0f8", "#2b6cb0"
 _ROW_INCHES = 0.9
+_SWEEPS = 12  # of the barycentre heuristic, alternately down and up; as many more then use both neighbours
 
 
 def plot_network(
-    graph: Any, probabilities: Any = None, *, threshold: float = 0.2, hidden: Any = None
+    graph: Any,
+    probabilities: Any = None,
+    *,
+    threshold: float = 0.2,
+    hidden: Any = None,
+    ax: "Axes | None" = None,
 ) -> "Figure":
     """Draw a network with parents above their children.
 
@@ -33,6 +40,8 @@ def plot_network(
         Either of those two, to put probabilities on the edges of a given graph.
     hidden
         Nodes to draw with a dashed outline.
+    ax
+        Axes to draw on, in place of a new figure of the size that the graph needs.
 
     An arrow is labelled with the probability of the edge as drawn and, in brackets, of its reverse. Its width
     shows their sum.
@@ -56,14 +65,13 @@ def plot_network(
     dashed = known_nodes(hidden, nodes, "hidden")
     widths = {node: 0.55 + 0.085 * len(node) for node in nodes}
     places, routes = _layout(nodes, edges, widths, 0.25 if table is None else 0.8)
-    (left, bottom), (right, top) = (
-        np.min(list(places.values()), axis=0),
-        np.max(list(places.values()), axis=0),
-    )
-    margin = max(widths.values()) / 2 + 0.3
-    figure = Figure(figsize=(right - left + 2 * margin, top - bottom + 0.8))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(left - margin, right + margin), ylim=(bottom - 0.4, top + 0.4))
+    points = np.array(list(places.values()))
+    margins = max(widths.values()) / 2 + 0.3, 0.4
+    (left, bottom), (right, top) = points.min(axis=0) - margins, points.max(axis=0) + margins
+    axes: Any = ax or Figure(figsize=(right - left, top - bottom)).add_axes((0, 0, 1, 1))
+    axes.set(xlim=(left, right), ylim=(bottom, top))
     axes.set_axis_off()
+    figure = axes.get_figure(root=True)
     boxes = {}
     for node in nodes:
         style = {"boxstyle": "round,pad=0.35", "ec": _INK, "fc": _FILL}
@@ -75,24 +83,17 @@ def plot_network(
     labels: list[Any] = []
     for edge in edges:
         both = None if table is None else (table.at[edge], table.at[edge[::-1]])
-        _arrow(
-            axes,
-            np.array([places[stop] for stop in routes[edge]]),
-            boxes[edge[0]],
-            boxes[edge[1]],
-            both,
-            labels,
-        )
+        stops = np.array([places[stop] for stop in routes[edge]])
+        _arrow(axes, stops, boxes[edge[0]], boxes[edge[1]], both, labels)
     return figure
 
 
 def _table(given: Any) -> pd.DataFrame | None:
+    """The edge probabilities that ``given`` is or has, or None if it is a plain graph."""
     table = getattr(given, "edges", given)
-    return (
-        table.rename(index=str, columns=str)
-        if isinstance(table, pd.DataFrame) and any(t.kind == "f" for t in table.dtypes)
-        else None
-    )
+    if isinstance(table, pd.DataFrame) and any(dtype.kind == "f" for dtype in table.dtypes):
+        return table.rename(index=str, columns=str)
+    return None
 
 
 def _layout(nodes: list[str], edges: list[Any], widths: dict[str, float], lane: float) -> tuple[dict, dict]:
@@ -116,15 +117,13 @@ def _layout(nodes: list[str], edges: list[Any], widths: dict[str, float], lane: 
         nx.add_path(links, routes[edge])
     layers = [[stop for stop in depth if depth[stop] == level] for level in range(len(generations))]
     across = {stop: float(place) for layer in layers for place, stop in enumerate(layer)}
-    for sweep in range(24):
-        side = 0 if sweep >= 12 else 1 if sweep % 2 else -1
-        for layer in layers[:: -1 if sweep % 2 else 1]:
-            wanted = {
-                stop: np.mean(
-                    [across[o] for o in links[stop] if (depth[o] - depth[stop]) * side >= 0] or across[stop]
-                )
-                for stop in layer
-            }
+    for sweep in range(2 * _SWEEPS):
+        upwards = sweep % 2 == 1
+        for layer in reversed(layers) if upwards else layers:
+            wanted = {}
+            for stop in layer:
+                near = [o for o in links[stop] if sweep >= _SWEEPS or (depth[o] > depth[stop]) == upwards]
+                wanted[stop] = np.mean([across[other] for other in near]) if near else across[stop]
             layer.sort(key=wanted.__getitem__)
             across |= _spread(layer, wanted, [max(widths.get(stop, 0), lane) for stop in layer])
     return {stop: (across[stop], -_ROW_INCHES * depth[stop]) for stop in depth}, routes
@@ -151,24 +150,14 @@ def _arrow(
     curve = curve[~(tail.contains_points(pixels, radius=3) | head.contains_points(pixels, radius=5))]
     width = 1.2 if both is None else 0.4 + 1.8 * sum(both)
     axes.plot(*curve[:-4].T, color=_EDGE, lw=width, zorder=1)
-    axes.add_patch(
-        FancyArrowPatch(
-            curve[-8],
-            curve[-1],
-            arrowstyle="-|>",
-            mutation_scale=13,
-            color=_EDGE,
-            lw=width,
-            shrinkA=0,
-            shrinkB=0,
-        )
-    )
+    head_style: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 13, "shrinkA": 0, "shrinkB": 0}
+    axes.add_patch(FancyArrowPatch(curve[-8], curve[-1], color=_EDGE, lw=width, **head_style))
     if both is not None:
         spots = curve[[int(len(curve) * share) for share in (0.45, 0.3, 0.6, 0.2, 0.7)]]
         room = [
             min([1.0, *(np.abs((spot - other) / (0.75, 0.17)).max() for other in labels)]) for spot in spots
         ]
         labels.append(spots[np.argmax(room)])
-        text = f"{both[0]:.2f}" + f" ({both[1]:.2f})" * bool(round(both[1], 2))
+        text = f"{both[0]:.2f} ({both[1]:.2f})" if round(both[1], 2) else f"{both[0]:.2f}"
         style = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none"}
         axes.text(*labels[-1], text, ha="center", va="center", size=7.5, color=_INK, bbox=style, zorder=2)

@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 import likebayes_pm as lb
+from likebayes_pm.alignment.alphabets import DNA, PAD, padded
 from likebayes_pm.alignment.likelihood import SequenceTerms
-from likebayes_pm.alignment.profile.distribution import profile_moves
-from likebayes_pm.alignment.residues import DNA, PAD, padded
+from likebayes_pm.alignment.profile.distribution import profile_transitions
 from likebayes_pm.core.graphs import current_values, interpret
 from likebayes_pm.core.ops import Pullback, Total, TotalAndGradient
 from tests.alignment.oracles import pair_paths, profile_paths
@@ -80,7 +80,8 @@ def test_probabilities_of_all_sequences_under_a_profile_sum_to_one():
     short = [word for length in range(4) for word in words(length)]
     found = np.exp(density(profile_dist(False), padded([np.array(word) for word in short], 5)))
     listed = [
-        sum(p for _, p in profile_paths(w, EMISSION, profile_moves(*GAPS), DNA.background)) for w in short
+        sum(p for _, p in profile_paths(w, EMISSION, profile_transitions(*GAPS), DNA.background))
+        for w in short
     ]
     np.testing.assert_allclose(found, listed, rtol=1e-12)
     by_length = np.exp(density(profile_dist(False), padded([np.full(n, N) for n in range(40)], 40)))

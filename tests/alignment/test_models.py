@@ -7,7 +7,7 @@ from scipy import integrate, optimize, stats
 from scipy.special import betaln, gammaln
 
 import likebayes_pm as lb
-from likebayes_pm.alignment.residues import DNA
+from likebayes_pm.alignment.alphabets import DNA
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.likelihoods import likelihoods

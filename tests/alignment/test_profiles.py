@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import likebayes_pm as lb
+from likebayes_pm.alignment.alphabets import DNA
 from likebayes_pm.alignment.lattice.decoding import decode
-from likebayes_pm.alignment.profile.columns import Columns
+from likebayes_pm.alignment.profile.columns import MultipleAlignment
 from likebayes_pm.alignment.profile.plan7 import global_lattices
-from likebayes_pm.alignment.residues import DNA
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
 from tests.alignment.oracles import marginals, matched_pairs, profile_paths, random_profile, random_sequence
 
@@ -53,12 +53,12 @@ def test_laplace_counts_by_hand():
 
 
 def test_an_insertion_beside_a_deletion_becomes_a_match():
-    paths = Columns.read(BOOK).paths(np.array(BOOK_MATCHES))
+    paths = MultipleAlignment.read(BOOK).paths(np.array(BOOK_MATCHES))
     assert [path.tolist() for path in paths[1:4]] == [[0, 0, 34, 1], [0, 2, 32, 0], [64, 0, 32, 32, 1]]
 
 
 def test_position_based_weights_match_henikoffs_example():
-    weights = Columns.read(["GYVGS", "GFDGF", "GYDGF", "GYQGG"]).weights()
+    weights = MultipleAlignment.read(["GYVGS", "GFDGF", "GYDGF", "GYQGG"]).weights()
     np.testing.assert_allclose(weights / 4, [4 / 15, 4 / 15, 1 / 5, 4 / 15])
 
 
@@ -88,7 +88,7 @@ def test_entropy_weighting_reaches_its_target(globin):
 
 @pytest.mark.parametrize("mode", ["local", "global"])
 def test_aligning_a_family_recovers_its_alignment(globin, mode, tmp_path):
-    truth = Columns.read(lb.example_data("globins4.sto"))
+    truth = MultipleAlignment.read(lb.example_data("globins4.sto"))
     rows = ["".join("-" if c > 30 else truth.alphabet.symbols[c] for c in row) for row in truth.codes]
     found = lb.align_to_profile(globin, dict(zip(truth.names, rows, strict=True)), mode=mode)
     ours = list(found.rows.values())

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.alignment.residues import DNA, PROTEIN, find_alphabet
+from likebayes_pm.alignment.alphabets import DNA, PROTEIN, find_alphabet
 
 
 def test_the_symbol_for_any_residue_comes_last():

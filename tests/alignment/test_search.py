@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import likebayes_pm as lb
+from likebayes_pm.alignment.alphabets import DNA, PROTEIN
 from likebayes_pm.alignment.lattice.decoding import decode
-from likebayes_pm.alignment.lattice.decoding_kernels import heaviest_matching
+from likebayes_pm.alignment.lattice.decoding_kernels import max_weight_alignment
 from likebayes_pm.alignment.profile.domains import boundary_probabilities
 from likebayes_pm.alignment.profile.local import LocalProfile
-from likebayes_pm.alignment.residues import DNA, PROTEIN
 from likebayes_pm.core.errors import InputError
 from tests.alignment.oracles import multihit_bits, random_profile, random_sequence
 
@@ -41,7 +41,7 @@ def test_striped_scores_equal_the_plain_recursion(size, length, best, seed):
     emission, moves = random_profile(rng, size)
     moves[1:-1, 5:] = 0.05, 0.95  # long deletions, which cross many lanes
     codes = rng.integers(0, 4, length, dtype=np.uint8)
-    [found] = LocalProfile.configure(emission, moves, DNA).bits([codes], best=best)
+    [found] = LocalProfile.configure(emission, moves, DNA).bits([codes], viterbi=best)
     assert found == pytest.approx(
         multihit_bits(codes, emission, moves, DNA.background, best), abs=1e-4
     )  # float32
@@ -51,7 +51,7 @@ def test_striped_scores_equal_the_plain_recursion(size, length, best, seed):
 def test_scores_beyond_the_range_of_a_float_are_rescaled(best):
     emission, moves = random_profile(np.random.default_rng(0), 60, 20, sharpness=0.02)
     codes = np.tile(emission.argmax(axis=1), 8).astype(np.uint8)
-    [found] = LocalProfile.configure(emission, moves, PROTEIN).bits([codes], best=best)
+    [found] = LocalProfile.configure(emission, moves, PROTEIN).bits([codes], viterbi=best)
     assert found > 1100
     assert found == pytest.approx(multihit_bits(codes, emission, moves, PROTEIN.background, best), abs=1e-3)
 
@@ -284,6 +284,6 @@ def test_the_heaviest_matching_reaches_the_optimum(n, m, seed):
     net, best = gains - rows[:, None] - columns, np.zeros((n + 1, m + 1))
     for i, j in np.ndindex(n, m):
         best[i + 1, j + 1] = max(best[i, j] + net[i, j], best[i, j + 1], best[i + 1, j])
-    partners = heaviest_matching(gains, rows, columns)
+    partners = max_weight_alignment(gains, rows, columns)
     assert (np.diff(partners[partners >= 0]) > 0).all()
     assert net[partners >= 0, partners[partners >= 0]].sum() == pytest.approx(best[-1, -1])

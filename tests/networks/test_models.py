@@ -17,7 +17,7 @@ from scipy.special import betaln, comb, logsumexp
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.inference.summaries import entries
-from likebayes_pm.networks.discrete.distribution import FindGaps, NetworkTerms
+from likebayes_pm.networks.discrete.distribution import FindComponents, NetworkTerms
 from likebayes_pm.networks.gaussian.distribution import GaussianNetworkTerms
 from likebayes_pm.networks.junction_tree.layout import Layout
 from tests.networks.oracles import full_joint, random_network, restrict
@@ -63,7 +63,7 @@ def test_discrete_terms_and_gradients_equal_sums_over_the_joint(seed):
     codes = network.simulate(12, random_seed=seed).to_numpy(np.int32)
     codes = np.where(rng.random(codes.shape) < rng.random((12, 1)), -1, codes).astype(np.int32, order="C")
     structure = layout.families, layout.sizes
-    arguments = codes, theta, *structure, *FindGaps().run(codes, *structure, layout.order)
+    arguments = codes, theta, *structure, *FindComponents().run(codes, *structure, layout.order)
 
     def probabilities(tables):
         joint = full_joint(network.parents, tables)

@@ -133,7 +133,7 @@ def test_the_limit_on_entries_is_exact():
         pairs = {f"{a}-{b}": (str(a), str(b)) for a, b in itertools.combinations(range(roots), 2)}
         parents = dict.fromkeys(map(str, range(roots)), ()) | pairs
         layout = Layout(parents, dict.fromkeys(parents, (0, 1)))
-        return layout.plan(layout.state(dict.fromkeys(pairs, 0)))
+        return layout.junction_tree(layout.state(dict.fromkeys(pairs, 0)))
 
     assert MAX_ENTRIES == 2**27
     assert len(plan(26)[0]) == 26

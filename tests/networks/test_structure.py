@@ -13,9 +13,10 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import likebayes_pm as lb
-from likebayes_pm.networks.structure.mcmc import as_candidates, run_until_agreed
+from likebayes_pm.networks.structure.constraints import graph_constraints
+from likebayes_pm.networks.structure.mcmc import as_candidates, sample_until_agreed
 from likebayes_pm.networks.structure.parent_sets import parent_sets
-from likebayes_pm.networks.structure.scores import Scorer, graph_rules
+from likebayes_pm.networks.structure.scores import Scorer
 from tests.networks.oracles import every_dag, family_score, random_network
 
 ROWS = random_network(2, 4, sizes=(2, 3), density=0.8)[0].simulate(60, random_seed=0).astype(int)
@@ -272,7 +273,7 @@ def test_results_record_their_seed_and_their_data():
 
 def test_the_graph_sampler_reports_progress_and_stops_when_interrupted():
     scorer = Scorer(lb.example_data("five_genes.csv"), "auto", None, "auto", None)
-    candidates = as_candidates(list(parent_sets(scorer, graph_rules(scorer.nodes, None, None, None))))
+    candidates = as_candidates(list(parent_sets(scorer, graph_constraints(scorer.nodes, None, None, None))))
     shown = []
 
     def show(description, total, completed):
@@ -281,7 +282,7 @@ def test_the_graph_sampler_reports_progress_and_stops_when_interrupted():
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):  # tuning alone would take minutes
-        run_until_agreed(
+        sample_until_agreed(
             candidates, scorer.data.rows, 10, 10**7, np.random.default_rng(0).spawn(2), 1, 1, show
         )
     assert 0 < shown[-1] < 0.1

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Dynamic programming for pair and profile HMMs: forward, Viterbi, backward and posterior decoding."""

@@ -1,8 +1,8 @@
-"""The backward pass on a lattice: posterior match probabilities and expected counts.
+"""The forward-backward algorithm on a lattice: posterior match probabilities and expected counts.
 
-Posterior probability flows back from the end, each state sharing what it holds among its predecessors in
-proportion to their forward weights. Flows lie between 0 and 1, so they need no scaling, and cells that hold
-next to nothing are skipped.
+The backward pass carries posterior probabilities (``flow``) in place of the textbook's backward variables.
+Each state divides its posterior among its predecessors in proportion to their forward weights. Posteriors
+lie between 0 and 1, so they need no scaling, and cells with a negligible one are skipped.
 """
 
 import numpy as np
@@ -19,9 +19,9 @@ from likebayes_pm.alignment.lattice.forward import (
     MM,
     Lattice,
     forward,
+    level_factor,
     move_to_match,
     restore_block,
-    shrink,
 )
 from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
@@ -29,9 +29,11 @@ from likebayes_pm.core.kernels import inner_kernel, kernel
 NEGLIGIBLE = 1e-14
 """The posterior probability below which a state is not followed further back."""
 
+_MAX_EXPONENT = 700.0  # exp overflows at 709
+
 
 @inner_kernel
-def _seed_corner(lattice: Lattice, row: NDArray, flow: NDArray, move_counts: NDArray) -> None:
+def _end_global_paths(lattice: Lattice, row: NDArray, flow: NDArray, move_counts: NDArray) -> None:
     """Set the probability that a global path ends at each state of the last cell."""
     m, last, total = len(row) - 1, row.shape[1] - 1, 0.0
     for state in range(last):
@@ -43,7 +45,7 @@ def _seed_corner(lattice: Lattice, row: NDArray, flow: NDArray, move_counts: NDA
 
 
 @inner_kernel
-def _seed_row(
+def _end_local_paths(
     leave: NDArray, row: NDArray, flow: NDArray, span: tuple[int, int], log_total: float, cutoff: float
 ) -> tuple[int, int]:
     """Add the probability that a local path ends at each match of ``row``, and widen ``span`` to suit."""
@@ -51,7 +53,7 @@ def _seed_row(
     for j in range(1, len(row)):
         if row[j, last] != level:
             level = row[j, last]
-            factor = np.exp(min(level * LOG_UNIT - log_total, 700.0))
+            factor = np.exp(min(level * LOG_UNIT - log_total, _MAX_EXPONENT))
         ending = row[j, 0] * leave[j] * factor
         if ending > cutoff:
             flow[j, 0] += ending
@@ -60,7 +62,7 @@ def _seed_row(
 
 
 @inner_kernel(fastmath={"contract"})
-def _drain_row(
+def _backward_row(
     lattice: Lattice,
     above: NDArray,
     row: NDArray,
@@ -81,9 +83,9 @@ def _drain_row(
     while column >= stop:
         j = np.uint64(column)  # unsigned, to spare the checks for negative indices
         h = j - one
-        held = matches[j] = flow[j, 0]
+        matched = matches[j] = flow[j, 0]
         flow[j, 0] = 0.0
-        if held > cutoff and column > 0:
+        if matched > cutoff and column > 0:
             total = above[h, 0] * moves[h, MM]
             for c in range(classes):
                 total += (
@@ -91,9 +93,9 @@ def _drain_row(
                 )
             scale = 1.0
             if len(lattice.enter) > 0:
-                scale = shrink(-above[h, last])
-                total = total * scale + lattice.enter[j] * shrink(above[h, last])
-            share = held * scale / total
+                scale = level_factor(-above[h, last])
+                total = total * scale + lattice.enter[j] * level_factor(above[h, last])
+            share = matched * scale / total
             for state in range(last):
                 move = move_to_match(state)
                 part = share * above[h, state] * moves[h, move]
@@ -101,22 +103,22 @@ def _drain_row(
                 counts[h, move] += part
             low, high = column - 1, max(high, column - 1)
         for c in range(classes):
-            ins, dele, t = 1 + 2 * c, 2 + 2 * c, 6 * c
-            inserted, deleted = flow[j, ins], flow[j, dele]
-            flow[j, ins] = flow[j, dele] = 0.0
+            insert, delete, t = 1 + 2 * c, 2 + 2 * c, 6 * c
+            inserted, deleted = flow[j, insert], flow[j, delete]
+            flow[j, insert] = flow[j, delete] = 0.0
             if inserted > cutoff:
-                opened, extended = above[j, 0] * moves[j, t + MI], above[j, ins] * moves[j, t + II]
+                opened, extended = above[j, 0] * moves[j, t + MI], above[j, insert] * moves[j, t + II]
                 share = inserted / (opened + extended)
                 flow_above[j, 0] += share * opened
-                flow_above[j, ins] += share * extended
+                flow_above[j, insert] += share * extended
                 counts[j, t + MI] += share * opened
                 counts[j, t + II] += share * extended
                 low, high = min(low, column), max(high, column)
             if deleted > cutoff:
-                opened, extended = row[h, 0] * moves[h, t + MD], row[h, dele] * moves[h, t + DD]
+                opened, extended = row[h, 0] * moves[h, t + MD], row[h, delete] * moves[h, t + DD]
                 share = deleted / (opened + extended)
                 flow[h, 0] += share * opened
-                flow[h, dele] += share * extended
+                flow[h, delete] += share * extended
                 counts[h, t + MD] += share * opened
                 counts[h, t + DD] += share * extended
                 stop = min(stop, column - 1)
@@ -133,23 +135,23 @@ def forward_backward(
     The counts are shaped like ``lattice.odds`` and ``lattice.moves``. ``posterior`` is an (n, m) float32
     array of zeros, which receives the probability of each match, or is empty.
     """
-    sweep = forward(lattice, np.bool_(False), np.bool_(True))
-    if not np.isfinite(sweep.log_total):
-        return sweep.log_total
-    n, m, rows = len(lattice.sequence), len(lattice.moves) - 1, sweep.rows
+    forward_pass = forward(lattice, np.bool_(False), np.bool_(True))
+    if not np.isfinite(forward_pass.log_total):
+        return forward_pass.log_total
+    n, m, rows = len(lattice.sequence), len(lattice.moves) - 1, forward_pass.rows
     flows, matches = np.zeros((2, m + 1, rows.shape[2] - 1)), np.empty(m + 1)
     local, log_cutoff = len(lattice.leave) > 0, np.log(cutoff)
     span = (m + 1, -1) if local else (m, m)
-    for b in range(len(sweep.checkpoints) - 1, -1, -1):
+    for b in range(len(forward_pass.checkpoints) - 1, -1, -1):
         check_signals()
-        first = restore_block(lattice, sweep, b, np.bool_(False))
+        first = restore_block(lattice, forward_pass, b, np.bool_(False))
         for i in range(min(n, first + len(rows) - 2), first - 1, -1):
             row, flow = rows[i - first + 1], flows[i % 2]
             if not local and i == n:
-                _seed_corner(lattice, row, flow, move_counts)
-            elif sweep.log_exits[i] - sweep.log_total > log_cutoff:
-                span = _seed_row(lattice.leave, row, flow, span, sweep.log_total, cutoff)
-            reached, low, high = _drain_row(
+                _end_global_paths(lattice, row, flow, move_counts)
+            elif forward_pass.log_exits[i] - forward_pass.log_total > log_cutoff:
+                span = _end_local_paths(lattice.leave, row, flow, span, forward_pass.log_total, cutoff)
+            reached, low, high = _backward_row(
                 lattice, rows[i - first], row, flows[1 - i % 2], flow, span, cutoff, matches, move_counts
             )
             for j in range(max(reached, 1), span[1] + 1 if i > 0 else 0):
@@ -157,4 +159,4 @@ def forward_backward(
                 if len(posterior) > 0 and matches[j] > cutoff:
                     posterior[i - 1, j - 1] = matches[j]
             span = (low, high)
-    return sweep.log_total
+    return forward_pass.log_total

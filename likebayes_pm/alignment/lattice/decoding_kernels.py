@@ -1,4 +1,4 @@
-"""Kernels for the alignment of maximum expected accuracy, from the posterior probability of each match."""
+"""Kernels for the maximum expected accuracy (MEA) alignment, from the posterior probability of each match."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,10 +7,11 @@ from likebayes_pm.core.kernels import FAST, kernel
 from likebayes_pm.core.simd import load, maximum, select, shift, splat, spread, store
 
 _LANES = 8
+_DIAGONAL, _UP, _LEFT = 0.0, 1.0, 2.0  # the traceback's steps
 
 
 @kernel(fastmath=FAST)
-def margin(table: NDArray, axis: int) -> NDArray:
+def marginal_sums(table: NDArray, axis: int) -> NDArray:
     """The sums along ``axis``, in double precision."""
     sums = np.zeros(table.shape[1 - axis])
     for i in range(len(table)):
@@ -26,7 +27,7 @@ def margin(table: NDArray, axis: int) -> NDArray:
 
 
 @kernel
-def heaviest_matching(gains: NDArray, row_costs: NDArray, column_costs: NDArray) -> NDArray:
+def max_weight_alignment(gains: NDArray, row_costs: NDArray, column_costs: NDArray) -> NDArray:
     """The partners, in order, with the largest sum of ``gains[i, j] - row_costs[i] - column_costs[j]``.
 
     A row's partner is a column, or -1. Within a row, the best total so far is a running maximum of numbers
@@ -49,7 +50,7 @@ def heaviest_matching(gains: NDArray, row_costs: NDArray, column_costs: NDArray)
             best = maximum(best, shift(best, 2))
             best = maximum(maximum(best, shift(best, 4)), left)
             # Ties go to a match, so that residues with no evidence either way are not split by gaps.
-            choice = select(best > here, 2.0, select(upper > paired, splat(1.0, _LANES), 0.0))
+            choice = select(best > here, _LEFT, select(upper > paired, splat(_UP, _LANES), _DIAGONAL))
             store(choices, i * width + j, choice)
             store(totals, own + j, best)
             left = spread(best, 7, _LANES)
@@ -57,8 +58,10 @@ def heaviest_matching(gains: NDArray, row_costs: NDArray, column_costs: NDArray)
     i, j = n - 1, m - 1
     while i >= 0 and j >= 0:
         step = choices[i, j]
-        if step == 0:
+        if step == _DIAGONAL:
             partners[i] = j
-        i -= 1 if step < 2 else 0
-        j -= 0 if step == 1 else 1
+        if step != _LEFT:
+            i -= 1
+        if step != _UP:
+            j -= 1
     return partners

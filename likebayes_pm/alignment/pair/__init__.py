@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Pair HMMs: pairwise alignment (`align`), and the PyMC model of unaligned pairs (`model`)."""

@@ -1,99 +1,38 @@
-"""Users' pairs of sequences.
+"""Two sequences aligned under a pair HMM, with the uncertainty of every column."""
 
-Two sequences aligned under a pair HMM, with the uncertainty of every column.
-"""
-
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.lattice.decoding import check_size, decode, most_accurate, unmatched
+from likebayes_pm.alignment.alphabets import AlphabetName, find_alphabet
+from likebayes_pm.alignment.lattice.decoding import check_lattice_size, decode, mea_alignment, unmatched
 from likebayes_pm.alignment.lattice.forward import Lattice, forward
-from likebayes_pm.alignment.lattice.traceback import trace_paths
+from likebayes_pm.alignment.lattice.traceback import trace_paths, viterbi_path
 from likebayes_pm.alignment.pair.emissions import fixed_joint
 from likebayes_pm.alignment.pair.transitions import (
     gap_classes,
     log_unrelated,
     pair_lattice,
-    pair_moves,
     pair_odds,
+    pair_transitions,
 )
-from likebayes_pm.alignment.residues import (
-    AlphabetName,
-    as_sequences,
-    find_alphabet,
-    is_path,
-    iter_sequences,
-    iter_spellings,
-    ungapped,
-)
+from likebayes_pm.alignment.sequences import two_sequences
 from likebayes_pm.alignment.writing import confidence_marks, write_rows
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
+from likebayes_pm.core.seeds import generator
 from likebayes_pm.io.text import FilePath
-
-type Two = tuple[str, str]
-
-
-def two_sequences(x: Any, y: Any = None) -> tuple[Two, Two]:
-    """The names and residues of two sequences, given apart or together."""
-    found = []
-    for label, source, wanted in [("x", x, 2)] if y is None else [("x", x, 1), ("y", y, 1)]:
-        records = list(iter_spellings(source))
-        if len(records) != wanted:
-            raise InputError(
-                f"{source if is_path(source) else label} holds {len(records)} sequence(s), not {wanted}. "
-                "Give x and y with one sequence each, or x alone with both."
-            )
-        found += records
-    found = list(ungapped(iter(found)))
-    names = [
-        label if name in ("sequence1", "sequence2") else name
-        for label, (name, _) in zip("xy", found, strict=True)
-    ]
-    for name, (_, sequence) in zip(names, found, strict=True):
-        if not sequence:
-            raise InputError(f"Sequence {name!r} has no residues. Give at least one.")
-    return (names[0], names[1] + "_2" * (names[0] == names[1])), (found[0][1], found[1][1])
-
-
-def as_pairs(pairs: Any, y: Any = None) -> dict[str, Two]:
-    """Labelled pairs, from pairs of sequences or from sequences taken two at a time. Some may be empty."""
-    if y is not None:
-        names, sequences = two_sequences(pairs, y)
-        return {" and ".join(names): sequences}
-    if not is_path(pairs) and not isinstance(pairs, str) and isinstance(pairs, Iterable):
-        pairs = pairs if hasattr(pairs, "items") else list(pairs)
-        items = list(pairs.items() if hasattr(pairs, "items") else enumerate(pairs, start=1))
-        if any(isinstance(pair, tuple | list) for _, pair in items):
-            return {str(label): _one_pair(pair, label) for label, pair in items}
-    records = list(as_sequences(pairs, allow_empty=True).items())
-    if len(records) % 2:
-        raise InputError(
-            f"There are {len(records)} sequences, which cannot be taken two at a time. "
-            "Give an even number, or a list of (x, y) pairs."
-        )
-    return {f"{a} and {b}": (x, y) for (a, x), (b, y) in zip(records[::2], records[1::2], strict=True)}
-
-
-def _one_pair(pair: Any, label: Any) -> Two:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise InputError(f"Pair {label!r} is not two sequences. Give each pair as (x, y).")
-    (_, x), (_, y) = iter_sequences(pair)
-    return x, y
-
 
 _DEFAULT_GAPS = {"gap_open": 0.03, "gap_extend": 0.46, "long_gap_share": 0.27, "long_gap_extend": 0.92}
 _MAX_SAMPLED_RESIDUES = 10**8
-_LINE, _MOST_LINES = 60, 20
+_BLOCK_WIDTH, _MAX_BLOCKS = 60, 20
 
 
-class PairScheme(NamedTuple):
+class PairParameters(NamedTuple):
     """The probabilities of one pair HMM, as `PairHMM` takes them."""
 
     alphabet: str
@@ -106,7 +45,7 @@ class PairScheme(NamedTuple):
     def lattice(self, x: NDArray, y: NDArray) -> Lattice:
         stop, local = 1 / (1 + self.mean_length), self.mode == "local"
         odds = pair_odds(self.joint, find_alphabet(self.alphabet).members)
-        moves = pair_moves(self.opens, self.extends, stop, local)
+        moves = pair_transitions(self.opens, self.extends, stop, local)
         return pair_lattice(x, y, odds, moves, stop, local, tuple(range(len(self.opens))))
 
 
@@ -136,7 +75,7 @@ class PairAlignment(Result):
     """The ``alphabet``, ``joint``, ``opens``, ``extends``, ``mean_length`` and ``mode`` of the `PairHMM`."""
 
     def __repr__(self) -> str:
-        return self.text(_MOST_LINES)
+        return self.text(_MAX_BLOCKS)
 
     def text(self, most_blocks: int | None = None) -> str:
         """The alignment in blocks of 60 columns, over confidences in tenths ('*' from 0.95)."""
@@ -144,15 +83,15 @@ class PairAlignment(Result):
             f"{self.scheme['mode'].capitalize()} alignment by {self.method}: log-odds {self.log_odds:.2f}, "
             f"mean confidence {self.confidence.mean():.2f}"
         ]
-        marks, starts = confidence_marks(self.confidence), range(0, len(self.confidence), _LINE)
+        marks, starts = confidence_marks(self.confidence), range(0, len(self.confidence), _BLOCK_WIDTH)
         width, places = max(map(len, self.names)), [first for first, _ in self.ranges]
         for start in starts[:most_blocks]:
             lines.append("")
             for k, (name, row) in enumerate(zip(self.names, self.rows, strict=True)):
-                part = row[start : start + _LINE]
+                part = row[start : start + _BLOCK_WIDTH]
                 lines.append(f"{name:{width}} {places[k]:6} {part}")
                 places[k] += len(part) - part.count("-")
-            lines.append(" " * (width + 8) + marks[start : start + _LINE])
+            lines.append(" " * (width + 8) + marks[start : start + _BLOCK_WIDTH])
         if len(starts[:most_blocks]) < len(starts):
             lines.append("\n... and more; .text() gives it all")
         return "\n".join(lines)
@@ -160,9 +99,9 @@ class PairAlignment(Result):
     def sample(self, count: int = 1, *, random_seed: Any = None) -> list[tuple[str, str]]:
         """The rows of ``count`` alignments drawn from their posterior."""
         whole_number(count, "count", maximum=_MAX_SAMPLED_RESIDUES // sum(map(len, self.sequences)))
-        scheme = PairScheme(**self.scheme)
+        scheme = PairParameters(**self.scheme)
         codes = map(find_alphabet(scheme.alphabet).encode, self.sequences, self.names)
-        _, paths = trace_paths(scheme.lattice(*codes), False, int(count), np.random.default_rng(random_seed))
+        _, paths = trace_paths(scheme.lattice(*codes), False, int(count), generator(random_seed))
         local, length = scheme.mode == "local", len(self.sequences[1])
         return [_rows(self.sequences, _columns(partners, length, local)) for partners in paths]
 
@@ -239,7 +178,8 @@ def align_pair(
     mode
         "global" aligns the whole sequences; "local" aligns a part of each, between unrelated flanks.
     method
-        "accuracy" maximises the expected number of correct pairs; "viterbi" takes the most probable path.
+        "accuracy" is posterior decoding: the maximum expected accuracy (MEA) alignment, which has the most
+        correct pairs on average. "viterbi" takes the most probable path.
     substitution
         A score matrix ("BLOSUM62", "PAM250") or a substitution model ("JC69", "HKY85", "LG"). The default
         is BLOSUM45 for proteins and HKY85 for DNA.
@@ -271,34 +211,33 @@ def align_pair(
         "frequencies": frequencies,
     }
     letters, joint = fixed_joint(substitution, alphabet, sequences, given)
-    scheme = PairScheme(letters.name, joint, *_gap_probabilities(gaps), sum(map(len, sequences)) / 2, mode)
+    scheme = PairParameters(
+        letters.name, joint, *_gap_probabilities(gaps), sum(map(len, sequences)) / 2, mode
+    )
     return align_under(scheme, names, sequences, method)
 
 
 def align_under(
-    scheme: PairScheme, names: tuple[str, str], sequences: tuple[str, str], method: str
+    parameters: PairParameters, names: tuple[str, str], sequences: tuple[str, str], method: str
 ) -> PairAlignment:
     """`align_pair`, once its arguments have been read."""
-    alphabet, what, local = (
-        find_alphabet(scheme.alphabet),
-        f"{names[0]!r} and {names[1]!r}",
-        scheme.mode == "local",
-    )
-    check_size(len(sequences[0]), len(sequences[1]), what)
+    alphabet, local = find_alphabet(parameters.alphabet), parameters.mode == "local"
+    what = f"{names[0]!r} and {names[1]!r}"
+    check_lattice_size(len(sequences[0]), len(sequences[1]), what)
     codes = list(map(alphabet.encode, sequences, names))
-    lattice = scheme.lattice(*codes)
+    lattice = parameters.lattice(*codes)
     log_odds, probabilities = decode(lattice, what)
     if method == "viterbi":
-        log_best, [partners] = trace_paths(lattice, True, 1, np.random.default_rng(0))
+        log_best, partners = viterbi_path(lattice)
     else:
-        partners = most_accurate(probabilities, local)
+        partners = mea_alignment(probabilities, local)
     i, j = columns = _columns(partners, len(codes[1]), local)
     alone = np.where(j < 0, unmatched(probabilities, 1)[i], unmatched(probabilities, 0)[j])
     x_range, y_range = ((int(k[k >= 0][0]) + 1, int(k.max()) + 1) for k in columns)
-    background = scheme.joint.sum(axis=1)
-    single = alphabet.members @ background
-    strangers = scheme._replace(joint=np.outer(background, background))
-    owed_to_lengths = 0.0 if local else forward(strangers.lattice(*codes), False, False).log_total
+    background = parameters.joint.sum(axis=1)
+    by_code = alphabet.members @ background
+    unrelated = parameters._replace(joint=np.outer(background, background))
+    owed_to_lengths = 0.0 if local else forward(unrelated.lattice(*codes), False, False).log_total
     return PairAlignment(
         names=names,
         sequences=sequences,
@@ -306,9 +245,9 @@ def align_under(
         ranges=(x_range, y_range),
         confidence=np.where((i < 0) | (j < 0), alone, probabilities[i, j]),
         match_probabilities=probabilities,
-        log_probability=log_odds + log_unrelated(codes, single, 1 / (1 + scheme.mean_length)),
+        log_probability=log_odds + log_unrelated(codes, by_code, 1 / (1 + parameters.mean_length)),
         log_odds=log_odds - owed_to_lengths,
         method=method,
         log_path_probability=log_best - log_odds if method == "viterbi" else None,
-        scheme=scheme._asdict(),
+        scheme=parameters._asdict(),
     )

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import chdtri
 
-from likebayes_pm.alignment.residues import PROTEIN, Alphabet, check_kind, find_alphabet
+from likebayes_pm.alignment.alphabets import PROTEIN, Alphabet, find_alphabet, refuse_dna_as_protein
 from likebayes_pm.alignment.score_matrices import SCORE_MATRICES, matrix_probabilities, with_margins
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, listing
@@ -19,7 +20,8 @@ from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS, protein_mod
 from likebayes_pm.phylo.substitution.reversible import reversible_matrices
 
 _DEFAULT_DISTANCE = {"DNA": 0.3, "protein": 1.0}
-_UNLIKE_LEVEL = 0.01
+_G_TEST_LEVEL = 0.01
+_SATURATED_DISTANCE = 1e6  # a greater one gives the same probabilities, and could overflow
 
 
 def choose_substitution(
@@ -37,7 +39,7 @@ def choose_substitution(
     protein = name.partition("+")[0] in map(str.upper, PROTEIN_MODELS)
     letters = SCORE_MATRICES.get(name) or find_alphabet("protein" if protein else "dna")
     if alphabet == "auto":
-        check_kind(sequences, letters)
+        refuse_dna_as_protein(sequences, letters)
     elif find_alphabet(alphabet) is not letters:
         raise InputError(
             f"substitution={substitution!r} is not for the {alphabet} alphabet. Change one of them."
@@ -85,16 +87,17 @@ def matrix_joint(name: str, sequences: Sequence[str], given: Mapping[str, Any]) 
 
 
 def pair_compositions(alphabet: Alphabet, codes: NDArray) -> NDArray:
-    """(1 or pair, residue): the frequencies that the related and the unrelated model must share.
+    """(1 or pair, residue): the background frequencies, which the related and the unrelated model must share.
 
-    Against any but a pair's own, a bias that two strangers have in common would count as relatedness. A pair
-    takes the composition of all unless a G-test rejects it, so that like pairs gain no fit from their noise.
+    Under any frequencies but a pair's own, a bias common to two unrelated sequences would count as homology.
+    A pair takes the pooled composition unless a G-test rejects it, so that similar pairs do not fit noise.
     """
-    from scipy.special import chdtri
 
     counts = np.array([alphabet.counts(pair.ravel()) for pair in codes])
-    own, pooled = np.array(list(map(alphabet.composition, counts))), alphabet.composition(counts.sum(axis=0))
-    unlike = 2 * (counts * np.log(own / pooled)).sum(axis=1) > chdtri(len(pooled) - 1, _UNLIKE_LEVEL)
+    own = np.array([alphabet.composition(row) for row in counts])
+    pooled = alphabet.composition(counts.sum(axis=0))
+    g_statistic = 2 * (counts * np.log(own / pooled)).sum(axis=1)
+    unlike = g_statistic > chdtri(len(pooled) - 1, _G_TEST_LEVEL)
     return np.where(unlike[:, None], own, pooled) if unlike.any() else pooled[None]
 
 
@@ -131,13 +134,14 @@ def fixed_joint(
     frequencies /= frequencies.sum()
     [matrix] = reversible_matrices(rates[None], model.groups(len(states)), frequencies[None])
     order = residue_order(letters)
-    joint = frequencies[:, None] * np.maximum(expm(matrix * min(distance, 1e6)), 0.0)
+    joint = frequencies[:, None] * np.maximum(expm(matrix * min(distance, _SATURATED_DISTANCE)), 0.0)
     return letters, joint[np.ix_(order, order)]
 
 
 def _numbers(given: Mapping[str, Any], name: str, default: Any, labels: Sequence[str] | None) -> NDArray:
     """A vector with a number, 0 or more, for each label; or with one number if there are no labels."""
-    value, size = default if given[name] is None else given[name], len(labels or [0])
+    value = default if given[name] is None else given[name]
+    size = len(labels) if labels else 1
     numbers = np.atleast_1d(as_numbers(by_label(value, [labels], name), name))
     if numbers.shape not in ((1,), (size,)) or (numbers < 0).any() or (size > 1 and not numbers.any()):
         needed = (

@@ -7,13 +7,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from likebayes_pm.alignment.pair.align import as_pairs
+from likebayes_pm.alignment.alphabets import AlphabetName
 from likebayes_pm.alignment.pair.distribution import PairHMM, encoded_pairs
 from likebayes_pm.alignment.pair.emissions import choose_substitution, pair_compositions
 from likebayes_pm.alignment.pair.substitution import joint_variable
 from likebayes_pm.alignment.pair.transitions import gap_classes
-from likebayes_pm.alignment.residues import AlphabetName
 from likebayes_pm.alignment.score_matrices import SCORE_MATRICES
+from likebayes_pm.alignment.sequences import as_pairs
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.building import building, claim, data, dimension, length
 from likebayes_pm.core.factory.parameters import Parameter, parameter, refuse_unused
@@ -89,7 +89,7 @@ def pair_hmm(
     shared_distance
         False gives each pair its own distance.
     mean_length
-        The mean of the geometric law of lengths; by default, that of the data.
+        The mean of the geometric distribution of lengths; by default, that of the data.
     alphabet
         "dna", "protein", or "auto" to go by ``substitution`` or else by the letters.
     name
@@ -106,14 +106,15 @@ def pair_hmm(
     adapts = frequencies is None and (by_default or substitution in SCORE_MATRICES)
     compositions = pair_compositions(letters, codes) if adapts else None
     one_class = long_gap_share is None or _is_zero(long_gap_share)
-    gaps = dict(
-        zip(
-            _GAP_PRIORS,
-            (gap_open, gap_extend, None if one_class else long_gap_share, long_gap_extend),
-            strict=True,
-        )
-    )
-    used = [] if _is_zero(linked_lengths) else list(gaps)[: 2 if one_class else 4]
+    gaps = {
+        "gap_open": gap_open,
+        "gap_extend": gap_extend,
+        "long_gap_share": None if one_class else long_gap_share,
+        "long_gap_extend": long_gap_extend,
+    }
+    used = ["gap_open", "gap_extend"] if one_class else list(gaps)
+    if _is_zero(linked_lengths):
+        used = []
     if mode != "unrelated":
         refuse_unused({"linked_lengths": linked_lengths}, [], f"This {mode} pair HMM")
     refuse_unused(gaps, used, f"This {mode} pair HMM")
@@ -122,14 +123,23 @@ def pair_hmm(
         "kappa": kappa,
         "exchange_rates": exchange_rates,
         "frequencies": frequencies,
+        "gamma_shape": gamma_shape,
+        "p_invariant": p_invariant,
     }
-    given |= {"gamma_shape": gamma_shape, "p_invariant": p_invariant}
     with building(name) as model:
         pair = dimension("sequence_pair", pairs)
         dims = pair, dimension("member", "xy"), dimension("residue_number", range(1, codes.shape[2] + 1))
-        distance_dims = None if mode == "unrelated" else () if shared_distance else (pair,)
-        joint = joint_variable(substitution, letters, given, distance_dims, sequences, compositions)
-        values = {key: pt.constant(0.5) if key in list(gaps)[:2] else None for key in gaps}
+        distance_dims = () if shared_distance else (pair,)
+        joint = joint_variable(
+            substitution,
+            letters,
+            given,
+            None if mode == "unrelated" else distance_dims,
+            sequences,
+            compositions,
+        )
+        # A model without gap parameters gives these two stand-ins no weight.
+        values = dict.fromkeys(gaps) | {"gap_open": pt.constant(0.5), "gap_extend": pt.constant(0.5)}
         for key in used:
             values[key] = parameter(
                 key, gaps[key], default=partial(pm.Beta.dist, *_GAP_PRIORS[key]), support=PROBABILITY

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
+from likebayes_pm.alignment.alphabets import Alphabet
 from likebayes_pm.alignment.pair.emissions import (
     adjusted_joints,
     matrix_joint,
@@ -15,7 +16,6 @@ from likebayes_pm.alignment.pair.emissions import (
     refuse_others,
     residue_order,
 )
-from likebayes_pm.alignment.residues import Alphabet
 from likebayes_pm.alignment.score_matrices import SCORE_MATRICES, matrix_probabilities
 from likebayes_pm.core.factory.building import data
 from likebayes_pm.core.factory.parameters import Parameter, parameter
@@ -25,7 +25,7 @@ from likebayes_pm.phylo.substitution.names import Substitution
 from likebayes_pm.phylo.substitution.parameters import add_substitution_model
 
 # DNA saturates near 1.5 substitutions a site. With much weight beyond that, the related model would explain
-# strangers too, and win whenever their lengths happened to be alike.
+# unrelated pairs too, and win whenever their lengths happened to be alike.
 _DISTANCE_PRIORS = {"DNA": partial(pm.HalfNormal.dist, 0.4), "protein": partial(pm.Exponential.dist, 1.0)}
 
 COMPOSITION, ADJUSTED_MATRIX = "composition", "adjusted_pair_probabilities"
@@ -55,9 +55,9 @@ def joint_variable(
     own = None if compositions is None else data(COMPOSITION, compositions)[:, order.argsort()]
     if distance_dims is None:
         refuse_others(given, {"frequencies"} & set(model.parameters), f"The unrelated {name} model")
-        base = (
-            model.base if model.exchange is None else "F81" if "frequencies" in model.parameters else "JC69"
-        )
+        base = model.base
+        if model.exchange is not None:
+            base = "F81" if "frequencies" in model.parameters else "JC69"
         unrelated = Substitution(name, base, frequencies=model.frequencies)
         roots = add_substitution_model(pooled, unrelated, given, roots=own).roots
         return roots[:, order, None] * roots[:, None, order]

@@ -1,4 +1,4 @@
-"""The pair HMM's probabilities, and the lattice that they give two sequences.
+"""The transition probabilities of the pair HMM, and the lattice that they give two sequences.
 
 With ``stop`` for Durbin et al.'s (1998, sections 4.1 and 4.2) τ, and one δ and ε for each class of gap:
 
@@ -27,25 +27,25 @@ def gap_classes(gap_open: Any, gap_extend: Any, long_share: Any, long_extend: An
     return xp.stack([1 - long_share, long_share]) * gap_open / 2, xp.stack([gap_extend, long_extend])
 
 
-def pair_moves(opens: Any, extends: Any, stop: Any, local: bool, xp: Any = np) -> Any:
+def pair_transitions(opens: Any, extends: Any, stop: Any, local: bool, xp: Any = np) -> Any:
     """One column of `Lattice.moves`, from vectors over the classes of gap."""
-    go = 1 - stop
-    after_gap = 1 / go if local else 1.0
-    close, extend = (1 - extends) / go * after_gap, extends * after_gap
+    go_on = 1 - stop
+    after_gap = 1 / go_on if local else 1.0
+    close, extend = (1 - extends) / go_on * after_gap, extends * after_gap
     gaps = xp.stack([opens, opens, close, extend, close, extend], axis=1)
-    return xp.concatenate([xp.stack([(1 - 2 * opens.sum()) / go]), gaps.ravel()])
+    return xp.concatenate([xp.stack([(1 - 2 * opens.sum()) / go_on]), gaps.ravel()])
 
 
 def pair_odds(joint: Any, members: NDArray) -> Any:
     """(..., code, code) match odds from a (..., residue, residue) ``joint``, summed over ambiguities."""
-    single = joint.sum(axis=-1) @ members.T + 1e-150  # a residue of frequency 0 gets odds 0, not 0 / 0
-    return (members @ joint @ members.T) / (single[..., :, None] * single[..., None, :])
+    background = joint.sum(axis=-1) @ members.T + 1e-150  # a residue of frequency 0 gets odds 0, not 0 / 0
+    return (members @ joint @ members.T) / (background[..., :, None] * background[..., None, :])
 
 
-def log_unrelated(sequences: list[NDArray], single: NDArray, stop: float) -> float:
-    """The log probability of independent sequences whose codes have the probabilities ``single``."""
+def log_unrelated(sequences: list[NDArray], background: NDArray, stop: float) -> float:
+    """The log probability of independent sequences whose codes have the probabilities ``background``."""
     with np.errstate(divide="ignore"):
-        logs = np.log(single * (1 - stop))
+        logs = np.log(background * (1 - stop))
     return float(sum(logs[codes].sum() + np.log(stop) for codes in sequences))
 
 

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Plan 7 profile HMMs: building, training, searching and aligning, and the PyMC model of a family."""

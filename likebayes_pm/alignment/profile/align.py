@@ -1,4 +1,4 @@
-"""Many sequences aligned to one profile."""
+"""Many sequences aligned to one profile by posterior decoding, as ``hmmalign`` does."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.lattice.decoding import Decoded, decode, most_accurate, unmatched
+from likebayes_pm.alignment.alphabets import find_alphabet, refuse_dna_as_protein
+from likebayes_pm.alignment.lattice.decoding import MatchPosterior, decode, mea_alignment, unmatched
 from likebayes_pm.alignment.lattice.forward import Lattice
 from likebayes_pm.alignment.profile.plan7 import Profile, as_profile, global_lattices
-from likebayes_pm.alignment.residues import as_sequences, check_kind, find_alphabet
+from likebayes_pm.alignment.sequences import as_sequences
 from likebayes_pm.alignment.writing import write_rows
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import checked
@@ -72,13 +73,13 @@ def align_to_profile(
     local = mode == "local"
     profile, sequences = as_profile(profile), as_sequences(sequences)
     alphabet = find_alphabet(profile.alphabet)
-    check_kind(list(sequences.values()), alphabet)
+    refuse_dna_as_protein(list(sequences.values()), alphabet)
     targets = [alphabet.encode(sequence, name) for name, sequence in sequences.items()]
     if local:
         decoded = (
             profile.local.decode(codes, _what(name)) for name, codes in zip(sequences, targets, strict=True)
         )
-        return _aligned(sequences, decoded, len(profile), True, trim)
+        return _mea_alignments(sequences, decoded, len(profile), local=True, trim=trim)
     lattices = global_lattices(profile.emission.to_numpy(), profile.transition.to_numpy(), alphabet, targets)
     return align_lattices(sequences, lattices, len(profile), trim)
 
@@ -87,19 +88,20 @@ def align_lattices(
     sequences: Mapping[str, str], lattices: Iterable[Lattice], size: int, trim: bool = False
 ) -> ProfileAlignment:
     """Decode each sequence on its global lattice of ``size`` positions, and lay the results out together."""
-    return _aligned(sequences, map(decode, lattices, map(_what, sequences)), size, False, trim)
+    decoded = map(decode, lattices, map(_what, sequences))
+    return _mea_alignments(sequences, decoded, size, local=False, trim=trim)
 
 
 def _what(name: str) -> str:
     return f"{name!r} to the profile"
 
 
-def _aligned(
-    sequences: Mapping[str, str], decoded: Iterable[Decoded], size: int, local: bool, trim: bool
+def _mea_alignments(
+    sequences: Mapping[str, str], decoded: Iterable[MatchPosterior], size: int, local: bool, trim: bool
 ) -> ProfileAlignment:
     pieces = []
     for sequence, (_, probabilities) in zip(sequences.values(), decoded, strict=True):
-        partners = most_accurate(probabilities, local)
+        partners = mea_alignment(probabilities, local)
         confidence, matched = unmatched(probabilities, 1), np.flatnonzero(partners >= 0)
         confidence[matched] = probabilities[matched, partners[matched]]
         kept = slice(matched[0], matched[-1] + 1) if trim and len(matched) else slice(None)
@@ -136,9 +138,8 @@ def _lay_out(names: list[str], pieces: Sequence[tuple[str, NDArray, NDArray]], s
         offsets = np.arange(len(runs)) - np.searchsorted(runs, runs)
         offsets[runs == 0] += widths[0] - np.count_nonzero(runs == 0)  # a left flank ends at the first match
         columns[inserted] = insert_starts[runs] + offsets
-        upper, lower = (
-            np.frombuffer(text.encode(), np.uint8) for text in (sequence.upper(), sequence.lower())
-        )
+        upper = np.frombuffer(sequence.upper().encode(), np.uint8)
+        lower = np.frombuffer(sequence.lower().encode(), np.uint8)
         row = np.where(mask, ord("-"), ord(".")).astype(np.uint8)
         row[columns], target[columns] = np.where(inserted, lower, upper), confidence
         rows[name] = row.tobytes().decode()

@@ -7,28 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.alignment.alphabets import Alphabet, AlphabetName, find_alphabet
 from likebayes_pm.alignment.lattice.backward import forward_backward
-from likebayes_pm.alignment.lattice.decoding import check_size
+from likebayes_pm.alignment.lattice.decoding import check_lattice_size
 from likebayes_pm.alignment.profile.align import align_lattices
-from likebayes_pm.alignment.profile.build import (
-    EmissionPrior,
-    check_effective_sequences,
-    default_name,
-    mean_moves,
-    profile_from_counts,
-    residue_counts,
-)
-from likebayes_pm.alignment.profile.columns import Columns, path_counts
+from likebayes_pm.alignment.profile.build import check_effective_sequences, default_name, profile_from_counts
+from likebayes_pm.alignment.profile.columns import Counts, MultipleAlignment, path_counts
 from likebayes_pm.alignment.profile.plan7 import MAX_POSITIONS, Profile, global_lattices
-from likebayes_pm.alignment.residues import Alphabet, AlphabetName, as_sequences, find_alphabet
+from likebayes_pm.alignment.profile.priors import EmissionPrior, mean_transitions
+from likebayes_pm.alignment.sequences import as_sequences
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import ReliabilityWarning, warn
 from likebayes_pm.core.options import route
 
-type Counts = tuple[NDArray, NDArray]
-"""(code, node) match counts and (node, move) counts."""
-
-_CUTOFF = 1e-8
+_CUTOFF = 1e-8  # the E step ignores cells with a lower posterior probability
+_REFINEMENTS = 2  # rounds of sequence weighting and model surgery after the first run
 _TOLERANCE = 1e-4  # nats a residue
 _NO_POSTERIOR = np.zeros((0, 0), np.float32)
 
@@ -44,18 +37,17 @@ def expected_counts(
     emission: NDArray, moves: NDArray, alphabet: Alphabet, sequences: Sequence[NDArray], weights: NDArray
 ) -> tuple[float, Counts]:
     """The E step: the weighted sum of log-odds, and the weighted expected counts."""
-    shapes = (len(alphabet.symbols), len(moves)), moves.shape
-    total, matches, steps = 0.0, np.zeros(shapes[0]), np.zeros(shapes[1])
+    total, counts = 0.0, Counts.zeros(len(emission), alphabet)
     for lattice, weight in zip(global_lattices(emission, moves, alphabet, sequences), weights, strict=True):
-        own = np.zeros(shapes[0]), np.zeros(shapes[1])
+        own = Counts.zeros(len(emission), alphabet)
         total += weight * forward_backward(lattice, _CUTOFF, _NO_POSTERIOR, *own)
-        matches += weight * own[0]
-        steps += weight * own[1]
-    return total, (matches, steps)
+        counts.matches[:] += weight * own.matches
+        counts.moves[:] += weight * own.moves
+    return total, counts
 
 
 @dataclass(frozen=True, eq=False)
-class Trainer:
+class BaumWelch:
     """Baum-Welch on one set of sequences. Each M step takes the posterior mean under the priors."""
 
     sequences: Sequence[NDArray]
@@ -64,7 +56,7 @@ class Trainer:
     max_iterations: int = 200
 
     def estimate(self, counts: Counts) -> tuple[NDArray, NDArray]:
-        return self.prior.posterior_mean(residue_counts(counts[0], self.alphabet)), mean_moves(counts[1])
+        return self.prior.posterior_mean(counts.residues(self.alphabet)), mean_transitions(counts.moves)
 
     def run(self, counts: Counts, weights: NDArray) -> Run:
         trace: list[float] = []
@@ -83,9 +75,8 @@ class Trainer:
         runs = []
         for seed in list(seeds.values())[:count]:
             path = seed[np.linspace(0, len(seed) - 1, size).round().astype(int)]
-            runs.append(
-                self.run(path_counts([path], np.ones(1), size, self.alphabet), np.ones(len(self.sequences)))
-            )
+            counts = path_counts([path], np.ones(1), size, self.alphabet)
+            runs.append(self.run(counts, np.ones(len(self.sequences))))
         return sorted(runs, key=lambda run: -run.trace[-1])
 
 
@@ -115,7 +106,7 @@ def train_profile(
         The path of a FASTA file, a mapping from names to sequences, or a list. Gaps are ignored.
     length
         The number of positions. By default it starts as the median length; then positions that most
-        sequences skip are dropped, and insertions that most make become positions.
+        sequences skip are dropped, and insertions that most make become positions (model surgery).
     name, pseudocounts, effective_sequences, alphabet
         As in `build_profile`.
     starts
@@ -135,13 +126,13 @@ def train_profile(
     letters = find_alphabet(alphabet, sequences.values())
     codes = [letters.encode(sequence, label) for label, sequence in sequences.items()]
     size = whole_number(typical_length(codes) if length is None else length, "length", maximum=MAX_POSITIONS)
-    check_size(max(map(len, codes)), size, "the longest sequence to the profile")
+    check_lattice_size(max(map(len, codes)), size, "the longest sequence to the profile")
     prior = EmissionPrior.read(pseudocounts, letters)
-    trainer = Trainer(codes, letters, prior, whole_number(max_iterations, "max_iterations"))
+    trainer = BaumWelch(codes, letters, prior, whole_number(max_iterations, "max_iterations"))
     run = trainer.runs(size, whole_number(starts, "starts"))[0]
-    for _ in range(2):
+    for _ in range(_REFINEMENTS):
         lattices = global_lattices(*trainer.estimate(run.counts), letters, codes)
-        columns = Columns.read(align_lattices(sequences, lattices, size).rows, letters.name)
+        columns = MultipleAlignment.read(align_lattices(sequences, lattices, size).rows, letters.name)
         weights, counts = columns.weights(), run.counts
         if length is None:
             mask = columns.match_columns(None, weights)

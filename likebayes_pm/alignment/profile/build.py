@@ -1,94 +1,41 @@
-"""A profile's probabilities from counts, under Dirichlet priors."""
+"""A profile from a multiple alignment, as ``hmmbuild`` makes one: weighted counts and entropy weighting."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln, softmax
 
-from likebayes_pm.alignment.lattice.forward import DD, DM, II, IM, MD, MI, MM
-from likebayes_pm.alignment.profile.columns import Columns, path_counts
+from likebayes_pm.alignment.alphabets import Alphabet, AlphabetName
+from likebayes_pm.alignment.profile.columns import Counts, MultipleAlignment, path_counts
 from likebayes_pm.alignment.profile.plan7 import Profile, make_profile, relative_entropy
-from likebayes_pm.alignment.profile.priors import protein_mixture
-from likebayes_pm.alignment.residues import PROTEIN, Alphabet, AlphabetName, is_path
-from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.alignment.profile.priors import EmissionPrior, mean_transitions
+from likebayes_pm.alignment.sequences import is_path
 from likebayes_pm.core.errors import InputError, choose
-from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.options import checked
 
-_MOVE_PRIOR = np.array([0.8, 0.03, 0.025, 0.12, 0.18, 0.7, 0.8])  # MM, MI, MD, IM, II, DM, DD
-_DNA_WEIGHTS, _DNA_CONCENTRATIONS = (0.7, 0.3), (0.1, 1.0)  # of conserved and of variable columns
-_TARGET_BITS = 0.6
-_SHORT_PROFILE_BITS = 45.0
-
-
-@dataclass(frozen=True, eq=False)
-class EmissionPrior:
-    """A mixture of Dirichlet distributions over one position's residue probabilities."""
-
-    weights: NDArray
-    concentrations: NDArray
-    """(component, residue)."""
-
-    @classmethod
-    def read(cls, given: Any, alphabet: Alphabet) -> "EmissionPrior":
-        size = len(alphabet.residues)
-        if given is None and alphabet is PROTEIN:
-            return cls(*protein_mixture())
-        if given is None:
-            return cls(np.array(_DNA_WEIGHTS), np.outer(_DNA_CONCENTRATIONS, np.ones(size)))
-        counts = as_numbers(by_label(given, [list(alphabet.residues)], "pseudocounts"), "pseudocounts")
-        if counts.shape not in ((), (size,)) or (counts <= 0).any():
-            raise InputError(
-                f"pseudocounts is {given!r}. Give a number above 0, or one for each of {alphabet.residues}."
-            )
-        return cls(np.ones(1), np.broadcast_to(counts, (1, size)))
-
-    def posterior_mean(self, counts: NDArray) -> NDArray:
-        """The mean (position, residue) probabilities given counts of that shape."""
-        prior, seen = self.concentrations.T, np.nonzero(counts)
-        gains = np.zeros((*counts.shape, len(self.weights)))
-        gains[seen] = gammaln(counts[seen][:, None] + prior[seen[1]]) - gammaln(prior)[seen[1]]
-        totals = counts.sum(axis=1, keepdims=True) + prior.sum(axis=0)
-        log_evidence = gains.sum(axis=1) - gammaln(totals) + gammaln(prior.sum(axis=0))
-        shares = softmax(log_evidence + np.log(self.weights), axis=1) / totals
-        return counts * shares.sum(axis=1, keepdims=True) + shares @ self.concentrations
-
-
-def residue_counts(match_counts: NDArray, alphabet: Alphabet) -> NDArray:
-    """(position, residue) counts from (code, node) ones. Ambiguous symbols are split, X and N dropped."""
-    shares = alphabet.members * alphabet.background
-    return match_counts[:-1, 1:].T @ (shares / shares.sum(axis=1, keepdims=True))[:-1]
-
-
-def mean_moves(counts: NDArray) -> NDArray:
-    """The posterior mean of each node's moves. There is no delete state at node 0 or after the last."""
-    moves = counts + _MOVE_PRIOR
-    moves[-1, [MD, DD]] = moves[0, DD] = 0.0
-    for group in ([MM, MI, MD], [IM, II], [DM, DD]):
-        moves[:, group] /= moves[:, group].sum(axis=1, keepdims=True)
-    return moves
+_TARGET_BITS = 0.6  # the mean relative entropy of a position after entropy weighting
+_SHORT_PROFILE_BITS = 45.0  # a short profile keeps this much in all, beyond the cost of choosing its ends
+_MIN_LOG_SCALE = -25.0
 
 
 def profile_from_counts(
     name: str,
     alphabet: Alphabet,
-    counts: tuple[NDArray, NDArray],
+    counts: Counts,
     sequences: int,
     prior: EmissionPrior,
     effective_sequences: float | str,
 ) -> Profile:
     """The posterior mean profile, with the counts of ``sequences`` scaled to ``effective_sequences``."""
-    residues = residue_counts(counts[0], alphabet)
+    residues = counts.residues(alphabet)
     if effective_sequences == "entropy":
         scale = _entropy_scale(residues, prior, alphabet)
     else:
         scale = 1.0 if effective_sequences == "all" else float(effective_sequences) / sequences
-    emission, moves = prior.posterior_mean(scale * residues), mean_moves(scale * counts[1])
+    emission, moves = prior.posterior_mean(scale * residues), mean_transitions(scale * counts.moves)
     return make_profile(name, alphabet, emission, moves, nseq=sequences, nseq_effective=scale * sequences)
 
 
@@ -111,9 +58,9 @@ def _entropy_scale(counts: NDArray, prior: EmissionPrior, alphabet: Alphabet) ->
         emission = prior.posterior_mean(np.exp(log_scale) * counts)
         return float(relative_entropy(emission, alphabet.background).mean() - target)
 
-    if excess(0.0) <= 0 or excess(-25.0) >= 0:
+    if excess(0.0) <= 0 or excess(_MIN_LOG_SCALE) >= 0:
         return 1.0
-    return float(np.exp(brentq(excess, -25.0, 0.0, xtol=1e-4)))
+    return float(np.exp(brentq(excess, _MIN_LOG_SCALE, 0.0, xtol=1e-4)))
 
 
 def default_name(source: Any) -> str:
@@ -160,7 +107,7 @@ def build_profile(
         Posterior mean probabilities. For credible intervals use `profile_hmm`.
     """
     check_effective_sequences(effective_sequences)
-    columns = Columns.read(alignment, alphabet)
+    columns = MultipleAlignment.read(alignment, alphabet)
     prior, weights = EmissionPrior.read(pseudocounts, columns.alphabet), columns.weights(weights)
     mask = columns.match_columns(match_columns, weights)
     counts = path_counts(columns.paths(mask, fragments=True), weights, int(mask.sum()), columns.alphabet)

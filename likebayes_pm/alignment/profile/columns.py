@@ -4,26 +4,28 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.alignment.alphabets import PAD, PROTEIN, Alphabet, find_alphabet
 from likebayes_pm.alignment.profile.paths import DELETE, INSERT, UNSEEN, count_path
-from likebayes_pm.alignment.profile.plan7 import check_positions
-from likebayes_pm.alignment.residues import PAD, PROTEIN, Alphabet, find_alphabet, rereadable
+from likebayes_pm.alignment.profile.plan7 import TRANSITIONS, check_positions
+from likebayes_pm.alignment.sequences import rereadable
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.io.sequences.alignment_files import as_alignment
 
 _WITHIN_CORE = 0.75  # the share of a row in the half-filled columns, if those are the whole family
+_ROUNDING = 1e-9  # so that a weighted column that is exactly half filled counts as such
 _INSERTED = re.escape(bytes([INSERT])) + b"-" + re.escape(bytes([DELETE - 1]))
 _INSERT_BESIDE_DELETE = re.compile(b"%c([%b])|([%b])%c" % (DELETE, _INSERTED, _INSERTED, DELETE))
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class MultipleAlignment:
     """An alignment as a (sequence, column) array of codes, with `PAD` for a gap."""
 
     names: list[str]
@@ -31,14 +33,13 @@ class Columns:
     alphabet: Alphabet
 
     @classmethod
-    def read(cls, alignment: Any, alphabet: str = "auto") -> "Columns":
+    def read(cls, alignment: Any, alphabet: str = "auto") -> Self:
         """Read what `as_alignment` does, a list of gapped strings, or one of our own alignments."""
         name = None if alphabet == "auto" else find_alphabet(alphabet).name
         if isinstance(getattr(alignment, "rows", None), dict | tuple):
-            rows = alignment.rows
-            alignment = (
-                {k: row.replace(".", "-") for k, row in rows.items()} if isinstance(rows, dict) else rows
-            )
+            alignment = alignment.rows
+            if isinstance(alignment, dict):
+                alignment = {label: row.replace(".", "-") for label, row in alignment.items()}
         if isinstance(alignment, list | tuple) and all(isinstance(row, str) for row in alignment):
             alignment = {f"sequence{i}": row for i, row in enumerate(alignment, start=1)}
         with rereadable(alignment) as source:
@@ -88,9 +89,9 @@ class Columns:
         not make fragments of the rest. Otherwise the rows tile the alignment, and every column counts.
         """
         present = self.codes != PAD
-        inside = (
-            np.maximum.accumulate(present, axis=1) & np.maximum.accumulate(present[:, ::-1], axis=1)[:, ::-1]
-        )
+        started = np.maximum.accumulate(present, axis=1)
+        unfinished = np.maximum.accumulate(present[:, ::-1], axis=1)[:, ::-1]
+        inside = started & unfinished
         lengths = present.sum(axis=1)
         rows = np.count_nonzero(lengths)
         core = 2 * present.sum(axis=0) >= rows
@@ -101,7 +102,7 @@ class Columns:
     def _half_filled(self, weights: NDArray) -> NDArray:
         """The columns that have a residue in at least half of the rows that cover them."""
         filled, covered = (np.einsum("s,sc->c", weights, a) for a in (self.codes != PAD, self.covered))
-        return (filled > 0) & (filled >= 0.5 * covered - 1e-9)
+        return (filled > 0) & (filled >= 0.5 * covered - _ROUNDING)
 
     def match_columns(self, given: Sequence[bool] | NDArray | None, weights: NDArray) -> NDArray:
         """A mask of the columns that become positions: by default, those at least half filled."""
@@ -118,25 +119,44 @@ class Columns:
         return mask
 
     def paths(self, mask: NDArray, *, fragments: bool = False) -> list[NDArray]:
-        """Each row's tokens. A profile has no move between insert and delete, so such a pair is one match."""
+        """Each row's state path, as tokens. With ``fragments``, a fragment's missing ends are `UNSEEN`."""
         gaps = self.codes == PAD
         tokens = np.where(gaps, np.uint8(DELETE), self.codes + np.where(mask, 0, INSERT).astype(np.uint8))
         if fragments:
             tokens[~self.covered] = UNSEEN
-        merged = (
-            _INSERT_BESIDE_DELETE.sub(
-                lambda m: bytes([(m[1] or m[2])[0] - INSERT]), row[mask | ~gap].tobytes()
-            )
-            for row, gap in zip(tokens, gaps, strict=True)
-        )
-        return [np.frombuffer(bytearray(path), np.uint8) for path in merged]
+        return [_as_plan7(row[mask | ~gap]) for row, gap in zip(tokens, gaps, strict=True)]
 
 
-def path_counts(
-    paths: Sequence[NDArray], weights: NDArray, size: int, alphabet: Alphabet
-) -> tuple[NDArray, NDArray]:
-    """The weighted (code, node) match counts and (node, move) counts of paths through ``size`` positions."""
-    matches, moves = np.zeros((len(alphabet.symbols), size + 1)), np.zeros((size + 1, 7))
+def _as_plan7(tokens: NDArray) -> NDArray:
+    """Plan 7 has no move between an insert and a delete state, so each such pair becomes one match."""
+
+    def as_match(pair: re.Match[bytes]) -> bytes:
+        [inserted] = pair[1] or pair[2]
+        return bytes([inserted - INSERT])
+
+    return np.frombuffer(bytearray(_INSERT_BESIDE_DELETE.sub(as_match, tokens.tobytes())), np.uint8)
+
+
+class Counts(NamedTuple):
+    """How often paths use each emission and transition, shaped like `Lattice.odds` and `Lattice.moves`."""
+
+    matches: NDArray
+    """(code, node)."""
+    moves: NDArray
+    """(node, move)."""
+
+    @classmethod
+    def zeros(cls, size: int, alphabet: Alphabet) -> Self:
+        return cls(np.zeros((len(alphabet.symbols), size + 1)), np.zeros((size + 1, len(TRANSITIONS))))
+
+    def residues(self, alphabet: Alphabet) -> NDArray:
+        """(position, residue) match counts. Ambiguous symbols are split, and X and N dropped."""
+        return self.matches[:-1, 1:].T @ alphabet.shares[:-1]
+
+
+def path_counts(paths: Sequence[NDArray], weights: NDArray, size: int, alphabet: Alphabet) -> Counts:
+    """The weighted counts of paths through ``size`` positions."""
+    counts = Counts.zeros(size, alphabet)
     for path, weight in zip(paths, weights, strict=True):
-        count_path(path, float(weight), matches, moves)
-    return matches, moves
+        count_path(path, float(weight), *counts)
+    return counts

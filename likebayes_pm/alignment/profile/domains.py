@@ -1,4 +1,4 @@
-"""Where in a sequence a profile's domains lie, and how much of their score is mere composition."""
+"""A sequence's domains and their envelopes, by posterior decoding, and HMMER's null2 bias correction."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.lattice.decoding import most_accurate
-from likebayes_pm.alignment.lattice.decoding_kernels import margin
+from likebayes_pm.alignment.lattice.decoding import mea_alignment
+from likebayes_pm.alignment.lattice.decoding_kernels import marginal_sums
 from likebayes_pm.alignment.profile.local import LocalProfile, log_null
 
-_TRIGGER, _EDGE = 0.25, 0.1
+_MIN_INSIDE = 0.1  # an envelope is a run of residues that are each inside a domain with this probability
+_MIN_PEAK = 0.25  # and one of them with this
 _LOG_BIAS_PRIOR = -np.log(256)
 
 
@@ -32,7 +33,7 @@ class Domain(NamedTuple):
 
 
 def bias_bits(log_bias: NDArray) -> NDArray:
-    """What a score loses when biased composition is a second null model, with prior odds of 1 to 256."""
+    """The null2 correction: what a score loses if biased composition has prior odds of 1 to 256."""
     return np.logaddexp(0.0, log_bias + _LOG_BIAS_PRIOR) / np.log(2)
 
 
@@ -53,10 +54,10 @@ def envelopes(starts: NDArray, stops: NDArray) -> list[tuple[int, int]]:
     started, stopped = starts.cumsum(), stops.cumsum()
     inside = started - stopped + stops
     likely = np.zeros(len(inside) + 2, bool)
-    likely[1:-1] = inside >= _EDGE
+    likely[1:-1] = inside >= _MIN_INSIDE
     ranges: list[tuple[int, int]] = []
     for low, high in np.flatnonzero(likely[1:] != likely[:-1]).reshape(-1, 2).tolist():
-        if inside[low:high].max() < _TRIGGER:
+        if inside[low:high].max() < _MIN_PEAK:
             continue
         earlier, bounds = stopped[low] - stops[low], {low, high}
         for k in range(1, round(started[high - 1] - earlier)):  # between the medians of an end and a start
@@ -72,22 +73,22 @@ def find_domains(local: LocalProfile, codes: NDArray, name: str) -> list[Domain]
     for low, high in envelopes(*boundary_probabilities(local, codes)):
         inside = codes[low:high]
         log_odds, probabilities = local.decode(inside, f"a domain of {name!r} to the profile")
-        partners = most_accurate(probabilities, local=True)
+        partners = mea_alignment(probabilities, local=True)
         rows = np.flatnonzero(partners >= 0)
-        usage = margin(probabilities, 0) / len(inside)
+        usage = marginal_sums(probabilities, 0) / len(inside)
         composition = local.odds[:, 1:] @ usage + max(1 - usage.sum(), 1e-12)
         flanks = (length - len(inside)) * np.log(length / (length + 3)) + 2 * np.log(2 / (length + 2))
         domains.append(
             Domain(
-                low + rows[0] + 1,
-                low + rows[-1] + 1,
-                partners[rows[0]] + 1,
-                partners[rows[-1]] + 1,
-                low + 1,
-                high,
-                float(probabilities[rows, partners[rows]].mean()),
-                float((log_odds + flanks - log_null(np.array(length))) / np.log(2)),
-                float(np.log(composition)[inside].sum()),
+                sequence_from=low + rows[0] + 1,
+                sequence_to=low + rows[-1] + 1,
+                profile_from=partners[rows[0]] + 1,
+                profile_to=partners[rows[-1]] + 1,
+                envelope_from=low + 1,
+                envelope_to=high,
+                accuracy=float(probabilities[rows, partners[rows]].mean()),
+                bits=float((log_odds + flanks - log_null(np.array(length))) / np.log(2)),
+                log_bias=float(np.log(composition)[inside].sum()),
             )
         )
     return domains

@@ -1,4 +1,4 @@
-"""A profile configured for local alignment, as HMMER3 does it, and its scores.
+"""A Plan 7 profile in HMMER3's multi-hit local mode, and its scores.
 
 A domain starts at match ``k`` with a probability proportional to that state's occupancy, and may stop after
 any match or delete. A sequence of length L is one or more domains among background residues, whose runs
@@ -13,23 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import xlogy
 
-from likebayes_pm.alignment.lattice.decoding import CUTOFF, MAX_LENGTH, Decoded, decode
+from likebayes_pm.alignment.alphabets import Alphabet
+from likebayes_pm.alignment.lattice.decoding import CUTOFF, MAX_LENGTH, MatchPosterior, decode
 from likebayes_pm.alignment.lattice.forward import DD, DM, II, IM, MD, MI, MM, Lattice
 from likebayes_pm.alignment.profile.striped_kernels import LANES, match_posterior, score_kernel
-from likebayes_pm.alignment.residues import Alphabet
 
 _NO_ROWS, _NO_MATCHES = np.empty((0, 2)), np.empty((0, 0), np.float32)
 _TOO_SMALL = 1e-20  # weights below this would only make slow subnormal floats
-_MOST_STRIPED_CELLS = 2**22  # beyond this the lattice, which keeps few rows, saves memory
+_MAX_STRIPED_CELLS = 2**22  # beyond this the lattice, which keeps few rows, saves memory
 _LOG_SAFE = np.log(1e11)  # paths that underflow, or whose deletion is too small, are then negligible
 
 
 def match_odds(emission: NDArray, alphabet: Alphabet) -> NDArray:
     """`Lattice.odds` for scoring. An ambiguous symbol gets the mean log odds of its residues."""
-    shares = alphabet.members * alphabet.background
-    shares /= shares.sum(axis=1, keepdims=True)
     log_odds = np.log(np.maximum(emission / alphabet.background, 1e-300))
-    return np.hstack([np.ones((len(shares), 1)), np.exp(shares @ log_odds.T)])
+    return np.hstack([np.ones((len(alphabet.symbols), 1)), np.exp(alphabet.shares @ log_odds.T)])
 
 
 def log_null(lengths: NDArray) -> NDArray:
@@ -74,7 +72,7 @@ class LocalProfile:
         )
 
     def ungapped(self) -> "LocalProfile":
-        """The profile of HMMER's first filter: no gaps, and every start equally likely."""
+        """The profile of HMMER's MSV filter: no gaps, and every start equally likely."""
         size, moves = len(self.moves) - 1, np.zeros_like(self.moves)
         moves[1:-1, MM] = 1.0
         return LocalProfile(self.odds, moves, np.full(size + 1, 2 / size / (size + 1)), np.ones(size + 1))
@@ -83,20 +81,22 @@ class LocalProfile:
         """The lattice for exactly one domain, anywhere in ``codes``."""
         return Lattice(codes, self.odds, self.moves, self.enter, self.leave, (0,))
 
-    def bits(self, sequences: Sequence[NDArray], *, best: bool = False) -> NDArray:
-        """The forward log-odds of each sequence in bits, or with ``best`` the Viterbi log-odds."""
+    def bits(self, sequences: Sequence[NDArray], *, viterbi: bool = False) -> NDArray:
+        """The forward log-odds of each sequence in bits, or with ``viterbi`` the Viterbi log-odds."""
         lengths = np.array([len(codes) for codes in sequences], np.int64)
         codes = np.concatenate([np.empty(0, np.uint8), *sequences])
-        striped = self._best_stripes if best else self._stripes
-        totals = score_kernel(best)(codes, np.r_[0, lengths.cumsum()], *striped, _NO_ROWS, _NO_MATCHES)
+        striped = self._viterbi_stripes if viterbi else self._stripes
+        totals = score_kernel(viterbi)(codes, np.r_[0, lengths.cumsum()], *striped, _NO_ROWS, _NO_MATCHES)
         return (totals - log_null(lengths)) / np.log(2)
 
-    def bits_against_own(self, codes: NDArray, *, best: bool = False) -> float:
+    def composition_adjusted_bits(self, codes: NDArray, *, viterbi: bool = False) -> float:
         """Like `bits`, but with the odds rescaled to average 1 over this one sequence at every position."""
-        odds, *others = self._best_stripes if best else self._stripes
+        odds, *others = self._viterbi_stripes if viterbi else self._stripes
         composition = (np.bincount(codes, minlength=len(odds)) / len(codes)).astype(np.float32)
         odds = odds / np.maximum(composition @ odds.reshape(len(odds), -1), 1e-6).reshape(odds.shape[1:])
-        [total] = score_kernel(best)(codes, np.array([0, len(codes)]), odds, *others, _NO_ROWS, _NO_MATCHES)
+        [total] = score_kernel(viterbi)(
+            codes, np.array([0, len(codes)]), odds, *others, _NO_ROWS, _NO_MATCHES
+        )
         return (total - log_null(np.array(len(codes)))) / np.log(2)
 
     def special_states(self, codes: NDArray) -> tuple[float, NDArray, NDArray]:
@@ -108,26 +108,24 @@ class LocalProfile:
         )
         return total, rows[:, 0], rows[:, 1]
 
-    def decode(self, codes: NDArray, what: str) -> Decoded:
-        """`decode` on this profile's lattice: 16 nodes at a time, unless one scale a row could lose a path."""
-        if len(codes) * len(self.moves) <= _MOST_STRIPED_CELLS and len(codes) <= MAX_LENGTH:
-            total, ahead, log_ahead = self._match_weights(codes.copy())
-            _, behind, log_behind = self.mirror._match_weights(codes[::-1].copy())
-            log_units = log_ahead + log_behind[::-1] - total
-            ones = np.ones(ahead.shape[1], np.float32)
-            sizes = np.maximum(ahead @ ones, 1) * np.maximum(behind @ ones, 1)[::-1]
+    def decode(self, codes: NDArray, what: str) -> MatchPosterior:
+        """Posterior decoding of one domain: striped, unless one scale for each row could lose a path."""
+        if len(codes) * len(self.moves) <= _MAX_STRIPED_CELLS and len(codes) <= MAX_LENGTH:
+            total, forward, log_forward = self._match_weights(codes.copy())
+            _, backward, log_backward = self.mirror._match_weights(codes[::-1].copy())
+            log_units = log_forward + log_backward[::-1] - total
+            ones = np.ones(forward.shape[1], np.float32)
+            sizes = np.maximum(forward @ ones, 1) * np.maximum(backward @ ones, 1)[::-1]
             if (log_units + np.log(sizes)).max() < _LOG_SAFE:
                 odds, size = self._stripes[0].reshape(len(self.odds), -1), len(self.moves) - 1
-                return Decoded(
-                    total, match_posterior(codes, odds, size, ahead, behind, np.exp(log_units), CUTOFF)
+                return MatchPosterior(
+                    total, match_posterior(codes, odds, size, forward, backward, np.exp(log_units), CUTOFF)
                 )
         return decode(self.lattice(codes), what)
 
     def _match_weights(self, codes: NDArray) -> tuple[float, NDArray, NDArray]:
-        rows, matches = (
-            np.empty((len(codes), 2)),
-            np.empty((len(codes), self._stripes[0][0].size), np.float32),
-        )
+        rows = np.empty((len(codes), 2))
+        matches = np.empty((len(codes), self._stripes[0][0].size), np.float32)
         [total] = score_kernel(False, True)(codes, np.array([0, len(codes)]), *self._stripes, rows, matches)
         return total, matches, rows[:, 0]
 
@@ -136,7 +134,7 @@ class LocalProfile:
         return self._stripe(self.leave)
 
     @cached_property
-    def _best_stripes(self) -> tuple[NDArray, ...]:
+    def _viterbi_stripes(self) -> tuple[NDArray, ...]:
         return self._stripe(np.ones_like(self.leave))  # the best path never ends with a deletion
 
     def _stripe(self, leave: NDArray) -> tuple[NDArray, ...]:
@@ -155,10 +153,10 @@ class LocalProfile:
         crossings = [runs[-1]]
         for lanes in (1, 2, 4):
             crossings.append(crossings[-1] * np.r_[np.zeros(lanes), crossings[-1][:-lanes]])
-        return tuple(_aligned(array) for array in (striped(self.odds), weights, np.array(crossings)))
+        return tuple(_cache_aligned(array) for array in (striped(self.odds), weights, np.array(crossings)))
 
 
-def _aligned(values: NDArray) -> NDArray:
+def _cache_aligned(values: NDArray) -> NDArray:
     """A float32 copy whose vectors do not straddle cache lines."""
     buffer = np.empty(values.size + LANES, np.float32)
     start = -buffer.ctypes.data % (4 * LANES) // 4

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from likebayes_pm.alignment.alphabets import AlphabetName, find_alphabet
 from likebayes_pm.alignment.profile.baum_welch import typical_length
-from likebayes_pm.alignment.profile.columns import Columns
+from likebayes_pm.alignment.profile.columns import MultipleAlignment
 from likebayes_pm.alignment.profile.distribution import (
     ProfileHMM,
     ProfileLikelihood,
+    padded_for_simulation,
     unaligned_rows,
-    with_room,
 )
 from likebayes_pm.alignment.profile.paths import INSERT
 from likebayes_pm.alignment.profile.plan7 import MAX_POSITIONS, Profile, make_profile
-from likebayes_pm.alignment.residues import AlphabetName, as_sequences, find_alphabet
+from likebayes_pm.alignment.sequences import as_sequences
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.factory import building as frame
@@ -27,6 +28,7 @@ from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 
 _OPEN_PRIOR, _EXTEND_PRIOR = (1.0, 19.0), (2.0, 2.0)
+_FITTED_DRAWS = 2000
 
 
 @route
@@ -45,7 +47,7 @@ def profile_hmm(
     alphabet: AlphabetName = "auto",
     name: str = "",
 ) -> pm.Model:
-    """A profile HMM, of which each sequence is an independent draw.
+    """A Plan 7 profile HMM, of which each sequence is an independent draw.
 
     Position k has a match and a delete state. Node k is the place after position k, where residues of the
     background can be inserted; node 0 is the start.
@@ -92,7 +94,7 @@ def profile_hmm(
         )
     mask = None
     if aligned:
-        columns = Columns.read(alignment, alphabet)
+        columns = MultipleAlignment.read(alignment, alphabet)
         if not gaps and match_columns is None:
             match_columns = [True] * columns.codes.shape[1]
         mask = columns.match_columns(match_columns, np.ones(len(columns.names)))
@@ -109,25 +111,18 @@ def profile_hmm(
             raise InputError(
                 f"Sequence {label!r} does not fill the {size} positions without gaps. Use gaps=True."
             )
-    codes = with_room(rows, size, gaps)
+    codes = padded_for_simulation(rows, size, gaps)
     with frame.building(name) as model:
         position, node = frame.dimension("position", range(1, size + 1)), frame.dimension("node", size + 1)
-        residue, inner = (
-            frame.dimension("residue", letters.residues),
-            frame.dimension("inner_position", range(1, size)),
-        )
+        residue = frame.dimension("residue", letters.residues)
+        inner = frame.dimension("inner_position", range(1, size))
         dims = frame.dimension("sequence", names), frame.dimension("step", range(1, codes.shape[1] + 1))
         if mask is not None:
             frame.data("column", np.flatnonzero(mask) + 1, [position])
             frame.data("alignment_width", len(mask))
+        uniform = partial(flat_dirichlet, residue)
         variables = [
-            parameter(
-                "emission",
-                emission,
-                default=partial(flat_dirichlet, residue),
-                support=SIMPLEX,
-                dims=(position, residue),
-            )
+            parameter("emission", emission, default=uniform, support=SIMPLEX, dims=(position, residue))
         ]
         for (key, value), dim in zip(given.items(), (node, node, position, inner), strict=True):
             prior = partial(pm.Beta.dist, *(_OPEN_PRIOR if key.endswith("open") else _EXTEND_PRIOR))
@@ -150,11 +145,15 @@ def profile_hmm(
 
 @route
 def fitted_profile(model: pm.Model, result: Any = None, *, name: str = "profile") -> Profile:
-    """The `Profile` of a `profile_hmm` model at a fit, or at the mean of a posterior, to search with."""
-    found = [family for family in likelihoods(model) if isinstance(family, ProfileLikelihood)]
+    """The `Profile` of a `profile_hmm` model at a fit, or at the mean of a posterior, to search with.
+
+    ``name`` is the name of the new profile.
+    """
+    found = likelihoods(model, ProfileLikelihood)
     if len(found) != 1:
         raise ModelError(
             f"The model holds {len(found)} profile HMMs. Give one made by a single profile_hmm call."
         )
-    emission, moves = (draws.mean(axis=0) for draws in found[0].probabilities(result, 2000))
-    return make_profile(name, found[0].alphabet, emission, moves, nseq=len(found[0].value))
+    [likelihood] = found
+    emission, moves = (draws.mean(axis=0) for draws in likelihood.probabilities(result, _FITTED_DRAWS))
+    return make_profile(name, likelihood.alphabet, emission, moves, nseq=len(likelihood.value))

@@ -11,9 +11,8 @@ from likebayes_pm.core.kernels import kernel
 INSERT, DELETE = 32, 64
 UNSEEN = 65
 """A position before the start or after the end of a fragment."""
-PAD = 255
-"""What fills a row of an array after its sequence or path has ended."""
 
+_MATCHED, _INSERTED, _OUTSIDE = 0, 1, -1  # kinds of token: ``token // INSERT``, and that of `UNSEEN`
 _MOVE = (MM, MI, MD, IM, II, -1, DM, -1, DD)  # by the kinds of state left and entered: match, insert, delete
 
 
@@ -23,22 +22,23 @@ def count_path(tokens: NDArray, weight: float, match_counts: NDArray, move_count
 
     The path ends at the first token above `UNSEEN`.
     """
-    node, last, before = 0, len(move_counts) - 1, 0
+    node, last, previous = 0, len(move_counts) - 1, 0
     for token in tokens:
         if token > UNSEEN:
             break
-        kind = -1 if token == UNSEEN else token // INSERT
-        if kind >= 0 and before >= 0:
-            move = _MOVE[3 * before + kind]
+        kind = _OUTSIDE if token == UNSEEN else token // INSERT
+        if kind != _OUTSIDE and previous != _OUTSIDE:
+            move = _MOVE[3 * previous + kind]
             if move < 0:
                 return False
             move_counts[node, move] += weight
-        node += kind != 1
-        if node > last or (kind == 0 and token >= len(match_counts)):
+        if kind != _INSERTED:
+            node += 1
+        if node > last or (kind == _MATCHED and token >= len(match_counts)):
             return False
-        if kind == 0:
+        if kind == _MATCHED:
             match_counts[token, node] += weight
-        before = kind
-    if before >= 0:
-        move_counts[node, _MOVE[3 * before]] += weight
+        previous = kind
+    if previous != _OUTSIDE:
+        move_counts[node, _MOVE[3 * previous]] += weight
     return node == last

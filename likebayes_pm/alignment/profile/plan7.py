@@ -1,4 +1,4 @@
-"""A profile HMM with fixed probabilities, ready to search and align with, and its HMMER3 files."""
+"""A Plan 7 profile HMM with fixed probabilities, ready to search and align with, and its HMMER3 files."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -10,17 +10,18 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
+from likebayes_pm.alignment.alphabets import Alphabet, find_alphabet
 from likebayes_pm.alignment.lattice.forward import Lattice
 from likebayes_pm.alignment.profile.evalues import calibrate
 from likebayes_pm.alignment.profile.local import LocalProfile, match_odds
-from likebayes_pm.alignment.residues import Alphabet, find_alphabet, is_path
+from likebayes_pm.alignment.sequences import is_path
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.sequences.hmmer import HmmerModel, iter_hmmer, write_hmmer
 from likebayes_pm.io.text import FilePath
 
-MOVES = ("MM", "MI", "MD", "IM", "II", "DM", "DD")
+TRANSITIONS = ("MM", "MI", "MD", "IM", "II", "DM", "DD")
 MAX_POSITIONS = 20_000
 
 
@@ -28,7 +29,7 @@ MAX_POSITIONS = 20_000
 class Profile(Result):
     """A profile HMM with a match, an insert and a silent delete state at each position.
 
-    Insert states emit the background. No move joins an insert state and a delete state, as in HMMER3.
+    Insert states emit the background. As in HMMER's Plan 7, no transition joins an insert and a delete state.
     """
 
     name: str
@@ -106,7 +107,9 @@ def make_profile(
         name=name,
         alphabet=alphabet.name,
         emission=emission_table(emission, alphabet),
-        transition=pd.DataFrame(moves, pd.RangeIndex(len(moves), name="node"), pd.Index(MOVES, name="move")),
+        transition=pd.DataFrame(
+            moves, pd.RangeIndex(len(moves), name="node"), pd.Index(TRANSITIONS, name="move")
+        ),
         calibration=calibration or {},
         annotation=annotation,
     )

@@ -1,12 +1,19 @@
-"""The default prior on the amino acids of a profile's position: a mixture of Dirichlet distributions."""
+"""Dirichlet priors on a profile's emissions and transitions, and its posterior means given counts."""
 
+from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln, softmax
 
-from likebayes_pm.alignment.residues import PROTEIN
+from likebayes_pm.alignment.alphabets import PROTEIN, Alphabet
+from likebayes_pm.alignment.lattice.forward import DD, DM, II, IM, MD, MI, MM
 from likebayes_pm.alignment.score_matrices import matrix_probabilities
+from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.labels import by_label
 
 # Kinds of column, such as polar, aliphatic, aromatic and conserved (the method of Sjölander et al. 1996).
 # They maximise the Dirichlet-multinomial likelihood of the 5,507 match columns of 41 BAliBASE 3 families
@@ -27,11 +34,13 @@ _COLUMN_KINDS = """
 0.035  20.2    27  2  45  33   8 626 16   3  41  11  5  51  17 21  22  46  10   8  1   8
 """
 _BLOSUM_WEIGHT, _BLOSUM_CONCENTRATION = 0.5, 6.0
+_DNA_WEIGHTS, _DNA_CONCENTRATIONS = (0.7, 0.3), (0.1, 1.0)  # of conserved and of variable columns
+_MOVE_PRIOR = np.array([0.8, 0.03, 0.025, 0.12, 0.18, 0.7, 0.8])  # MM, MI, MD, IM, II, DM, DD
 
 
 @cache
-def protein_mixture() -> tuple[NDArray, NDArray]:
-    """The weights and the (component, residue) concentrations.
+def _protein_mixture() -> tuple[NDArray, NDArray]:
+    """The weights and the (component, residue) concentrations of the default Dirichlet mixture for proteins.
 
     Two thirds of the weight are on the kinds of column. The rest give each residue a component centred on
     what replaces it under BLOSUM80.
@@ -41,3 +50,45 @@ def protein_mixture() -> tuple[NDArray, NDArray]:
     weights = np.r_[kinds[:, 0], _BLOSUM_WEIGHT * PROTEIN.background]
     concentrations = [kinds[:, 1:2] * kinds[:, 2:] / 1000, _BLOSUM_CONCENTRATION * replacements]
     return weights / weights.sum(), np.vstack(concentrations)
+
+
+@dataclass(frozen=True, eq=False)
+class EmissionPrior:
+    """A mixture of Dirichlet distributions over one position's residue probabilities."""
+
+    weights: NDArray
+    concentrations: NDArray
+    """(component, residue)."""
+
+    @classmethod
+    def read(cls, given: Any, alphabet: Alphabet) -> "EmissionPrior":
+        size = len(alphabet.residues)
+        if given is None and alphabet is PROTEIN:
+            return cls(*_protein_mixture())
+        if given is None:
+            return cls(np.array(_DNA_WEIGHTS), np.outer(_DNA_CONCENTRATIONS, np.ones(size)))
+        counts = as_numbers(by_label(given, [list(alphabet.residues)], "pseudocounts"), "pseudocounts")
+        if counts.shape not in ((), (size,)) or (counts <= 0).any():
+            raise InputError(
+                f"pseudocounts is {given!r}. Give a number above 0, or one for each of {alphabet.residues}."
+            )
+        return cls(np.ones(1), np.broadcast_to(counts, (1, size)))
+
+    def posterior_mean(self, counts: NDArray) -> NDArray:
+        """The mean (position, residue) probabilities given counts of that shape."""
+        prior, seen = self.concentrations.T, np.nonzero(counts)
+        gains = np.zeros((*counts.shape, len(self.weights)))
+        gains[seen] = gammaln(counts[seen][:, None] + prior[seen[1]]) - gammaln(prior)[seen[1]]
+        totals = counts.sum(axis=1, keepdims=True) + prior.sum(axis=0)
+        log_evidence = gains.sum(axis=1) - gammaln(totals) + gammaln(prior.sum(axis=0))
+        shares = softmax(log_evidence + np.log(self.weights), axis=1) / totals
+        return counts * shares.sum(axis=1, keepdims=True) + shares @ self.concentrations
+
+
+def mean_transitions(counts: NDArray) -> NDArray:
+    """The posterior mean of each node's moves. There is no delete state at node 0 or after the last."""
+    moves = counts + _MOVE_PRIOR
+    moves[-1, [MD, DD]] = moves[0, DD] = 0.0
+    for group in ([MM, MI, MD], [IM, II], [DM, DD]):
+        moves[:, group] /= moves[:, group].sum(axis=1, keepdims=True)
+    return moves

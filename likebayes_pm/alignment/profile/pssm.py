@@ -1,4 +1,4 @@
-"""Position-specific scoring matrices: profiles without gaps."""
+"""Position-specific scoring matrices (PSSMs): profiles without gaps."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,18 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.profile.build import EmissionPrior, residue_counts
-from likebayes_pm.alignment.profile.columns import Columns, path_counts
+from likebayes_pm.alignment.alphabets import DNA, Alphabet, AlphabetName, find_alphabet, refuse_dna_as_protein
+from likebayes_pm.alignment.profile.columns import MultipleAlignment, path_counts
 from likebayes_pm.alignment.profile.plan7 import emission_table
-from likebayes_pm.alignment.residues import (
-    DNA,
-    Alphabet,
-    AlphabetName,
-    check_kind,
-    find_alphabet,
-    iter_sequences,
-    rereadable,
-)
+from likebayes_pm.alignment.profile.priors import EmissionPrior
+from likebayes_pm.alignment.sequences import iter_sequences, rereadable
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.kernels import kernel
@@ -27,7 +20,8 @@ from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 
 _DNA_PSEUDOCOUNT = 0.5
-_STEPS = 50_000  # between the worst window's score and the best's
+_STEPS = 50_000  # scores are rounded to this many steps between the worst window's and the best's
+_SUM_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -63,22 +57,19 @@ class ScoringMatrix(Result):
         alphabet, scores = find_alphabet(self.alphabet), self.scores.to_numpy()
         above_worst = scores - scores.min(axis=1, keepdims=True)
         steps = np.rint(above_worst * _STEPS / max(above_worst.max(axis=1).sum(), 1.0)).astype(np.int64)
-        # Backwards, A, C, G and T are their complements.
-        strands = (
-            {"+": np.s_[:, :], "-": np.s_[::-1, ::-1]}
-            if both_strands and alphabet is DNA
-            else {"+": np.s_[:, :]}
-        )
+        strands = {"+": np.s_[:, :]}
+        if both_strands and alphabet is DNA:
+            strands["-"] = np.s_[::-1, ::-1]  # backwards, A, C, G and T are their complements
         rows: list[tuple] = []
         with rereadable(sequences) as source:
             null = self.background.to_numpy() if self.fixed_background else _composition(source, alphabet)
             tails = {strand: _upper_tail(steps[order], null) for strand, order in strands.items()}
-            least = {strand: np.count_nonzero(tail > max_p) for strand, tail in tails.items()}
+            threshold = {strand: np.count_nonzero(tail > max_p) for strand, tail in tails.items()}
             for name, sequence in iter_sequences(source):
-                check_kind([sequence], alphabet)
+                refuse_dna_as_protein([sequence], alphabet)
                 codes, found, width = alphabet.encode(sequence, name), [], len(scores)
                 for strand, order in strands.items():
-                    for start, total in _windows(codes, steps[order].copy(), least[strand]):
+                    for start, total in _windows(codes, steps[order].copy(), threshold[strand]):
                         bits = scores[order][np.arange(width), codes[start : start + width]].sum()
                         found.append((name, start + 1, start + width, strand, bits, tails[strand][total]))
                 rows += sorted(found)
@@ -112,8 +103,8 @@ def _upper_tail(steps: NDArray, background: NDArray) -> NDArray:
 
 
 @kernel
-def _windows(codes: NDArray, steps: NDArray, least: int) -> list[tuple[int, int]]:
-    """The start and total of each unambiguous window whose total is at least ``least``."""
+def _windows(codes: NDArray, steps: NDArray, threshold: int) -> list[tuple[int, int]]:
+    """The start and total of each unambiguous window whose total is at least ``threshold``."""
     width, size = steps.shape
     found, run = [], 0
     for end in range(len(codes)):
@@ -122,7 +113,7 @@ def _windows(codes: NDArray, steps: NDArray, least: int) -> list[tuple[int, int]
             total, window = 0, codes[end + 1 - width : end + 1]
             for k in range(width):
                 total += steps[k, window[k]]
-            if total >= least:
+            if total >= threshold:
                 found.append((end + 1 - width, total))
     return found
 
@@ -143,24 +134,23 @@ def pssm(
     against the composition of what is scanned. For DNA, ``pseudocounts`` is 0.5 by default. The other
     arguments are as in `build_profile`.
     """
-    columns = Columns.read(alignment, alphabet)
+    columns = MultipleAlignment.read(alignment, alphabet)
     letters, weights = columns.alphabet, columns.weights(weights)
     given = letters.background if background is None else background
     frequencies = as_numbers(by_label(given, [list(letters.residues)], "background"), "background")
     if (
         frequencies.shape != letters.background.shape
         or frequencies.min() <= 0
-        or abs(frequencies.sum() - 1) > 1e-3
+        or abs(frequencies.sum() - 1) > _SUM_TOLERANCE
     ):
         raise InputError(f"background must be frequencies of {letters.residues} above 0 that sum to 1.")
     if pseudocounts is None and letters is DNA:
         pseudocounts = _DNA_PSEUDOCOUNT
     mask = columns.match_columns(None, weights)
-    matched = Columns(columns.names, columns.codes[:, mask], letters)
-    counts, _ = path_counts(matched.paths(mask[mask]), weights, int(mask.sum()), letters)
-    emission = emission_table(
-        EmissionPrior.read(pseudocounts, letters).posterior_mean(residue_counts(counts, letters)), letters
-    )
+    matched = MultipleAlignment(columns.names, columns.codes[:, mask], letters)
+    counts = path_counts(matched.paths(mask[mask]), weights, int(mask.sum()), letters)
+    prior = EmissionPrior.read(pseudocounts, letters)
+    emission = emission_table(prior.posterior_mean(counts.residues(letters)), letters)
     return ScoringMatrix(
         alphabet=letters.name,
         emission=emission,

@@ -1,4 +1,4 @@
-"""Searching sequences with a profile."""
+"""Searching sequences with a profile, as ``hmmsearch --max`` does."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from likebayes_pm.alignment.profile.composition import ALLOWED_BITS, chance_weights
+from likebayes_pm.alignment.alphabets import find_alphabet, refuse_dna_as_protein
 from likebayes_pm.alignment.profile.domains import Domain, bias_bits, find_domains
-from likebayes_pm.alignment.profile.evalues import p_values
+from likebayes_pm.alignment.profile.evalues import MAX_COMPOSITION_BITS, composition_weights, p_values
 from likebayes_pm.alignment.profile.plan7 import Profile, as_profile
-from likebayes_pm.alignment.residues import check_kind, find_alphabet, iter_sequences
+from likebayes_pm.alignment.sequences import iter_sequences
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import checked
@@ -20,6 +20,7 @@ from likebayes_pm.core.result import Result
 
 MAX_TARGET_LENGTH = 10_000_000
 _BATCH_RESIDUES = 2**20
+_RECORD_COST = 10  # what each sequence adds to a batch, so that a file of empty ones is batched too
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -89,12 +90,15 @@ def search_profile(
     names, targets, searched, weight = _candidates(profile, sequences, score, max_evalue, database_size)
     size, local = float(database_size or searched), profile.local
     found = [find_domains(local, codes, name) for name, codes in zip(names, targets, strict=True)]
-    raw = {"forward_bits": local.bits(targets), "viterbi_bits": local.bits(targets, best=True)}
-    bias = bias_bits(np.array([sum(d.log_bias for d in domains) for domains in found])) * correct_composition
+    raw = {"forward_bits": local.bits(targets), "viterbi_bits": local.bits(targets, viterbi=True)}
+    correction = bias_bits if correct_composition else np.zeros_like
+    bias = correction(np.array([sum(d.log_bias for d in domains) for domains in found], float))
     bits = tested = raw[f"{score}_bits"] - bias
     if correct_composition:
-        own = np.array([local.bits_against_own(codes, best=score == "viterbi") for codes in targets])
-        tested = np.minimum(bits, own + ALLOWED_BITS)
+        own = np.array(
+            [local.composition_adjusted_bits(codes, viterbi=score == "viterbi") for codes in targets]
+        )
+        tested = np.minimum(bits, own + MAX_COMPOSITION_BITS)
         # Sequences of the database that were not searched count as one random sequence each.
         size += max(weight - searched, 0.0) * min(size / searched, 1.0)
     evalues = size * p_values(tested, score, profile.calibration)
@@ -111,7 +115,7 @@ def search_profile(
     rows = [(hit, names[row], *domain) for hit, row in enumerate(order) for domain in found[row]]
     types = {"hit": int, "name": str, **Domain.__annotations__}
     domains = pd.DataFrame(rows, columns=list(types)).astype(types)
-    domains["bias_bits"] = bias_bits(domains.pop("log_bias")) * correct_composition
+    domains["bias_bits"] = correction(domains.pop("log_bias").to_numpy())
     domains["bits"] -= domains["bias_bits"]
     # What a sequence loses against its own composition is shared among its domains by length.
     hit, spans = domains["hit"].to_numpy(), (domains["envelope_to"] - domains["envelope_from"] + 1).to_numpy()
@@ -126,15 +130,17 @@ def _candidates(
 ) -> tuple[list[str], list[NDArray], int, float]:
     """The sequences that pass before their composition is corrected, which can only raise an E-value.
 
-    Also the number searched, and the sum of their `chance_weights`.
+    Also the number searched, and the sum of their `composition_weights`.
     """
     kept: list[tuple[float, str, NDArray]] = []
-    searched, weight = 0, 0.0
+    searched, weight, total_bits = 0, 0.0, profile.information.sum()
     for names, targets in _batches(profile, sequences):
         searched += len(names)
-        weight += float(chance_weights(profile, targets).sum())
+        weight += float(composition_weights(profile.local, total_bits, targets).sum())
         bound = max_evalue / (database_size or searched)
-        chances = p_values(profile.local.bits(targets, best=score == "viterbi"), score, profile.calibration)
+        chances = p_values(
+            profile.local.bits(targets, viterbi=score == "viterbi"), score, profile.calibration
+        )
         kept = [candidate for candidate in kept if candidate[0] <= bound]
         kept += [
             (chances[i], names[i], targets[i]) for i in np.flatnonzero(chances <= bound) if len(targets[i])
@@ -150,7 +156,7 @@ def _batches(profile: Profile, sequences: Any) -> Iterator[tuple[list[str], list
 
     def encoded() -> tuple[list[str], list[NDArray]]:
         if first:
-            check_kind([sequence for _, sequence in batch], alphabet)
+            refuse_dna_as_protein([sequence for _, sequence in batch], alphabet)
         return [name for name, _ in batch], [alphabet.encode(sequence, name) for name, sequence in batch]
 
     for name, sequence in iter_sequences(sequences):
@@ -160,7 +166,7 @@ def _batches(profile: Profile, sequences: Any) -> Iterator[tuple[list[str], list
                 "Cut it into overlapping pieces."
             )
         batch.append((name, sequence))
-        residues += len(sequence) + 10
+        residues += len(sequence) + _RECORD_COST
         if residues >= _BATCH_RESIDUES:
             yield encoded()
             batch, residues, first = [], 0, False

@@ -1,8 +1,11 @@
-"""Multi-hit local scores of sequences against a profile, 16 nodes at a time.
+"""Multi-hit local forward and Viterbi scores of sequences against a profile, 16 nodes at a time.
 
-Node ``k`` sits in lane ``k // stripes`` of stripe ``k % stripes`` (Farrar's layout), so a node's neighbour is
-in the same lane of the next stripe. Deletions run along a row. They are followed within each lane first;
-what crosses from lane to lane is added, by linearity, while the next row is computed.
+Node ``k`` sits in lane ``k // stripes`` of stripe ``k % stripes`` (Farrar's striped layout), so a node's
+neighbour is in the same lane of the next stripe. Deletions run along a row. They are followed within each
+lane first; what crosses from lane to lane is added, by linearity, while the next row is computed.
+
+Of Plan 7's special states, N emits the residues before the first domain and J those between domains. C, for
+those after the last, has the same weight as J.
 """
 
 from functools import cache
@@ -11,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.alignment.lattice.forward import DD, DM, II, IM, MD, MI, MM
 from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import (
@@ -36,15 +40,15 @@ _RESCALE_ABOVE = 1e8
 
 
 @cache
-def score_kernel(best: bool, single: bool = False) -> Any:
-    """The kernel for forward scores, or with ``best`` for Viterbi scores.
+def score_kernel(viterbi: bool, one_domain: bool = False) -> Any:
+    """The kernel for forward scores, or with ``viterbi`` for Viterbi scores.
 
-    With ``single`` it sums over paths with exactly one domain, whose flanks weigh 1, as on a local `Lattice`.
+    With ``one_domain`` it sums over paths with exactly one domain, whose flanks weigh 1, as on a local `Lattice`.
     """
 
     @kernel(forceinline=True)
     def join(a: Any, b: Any, c: Any) -> Any:
-        return maximum(a * b, c) if best else fma(a, b, c)
+        return maximum(a * b, c) if viterbi else fma(a, b, c)
 
     @kernel
     def score(
@@ -60,7 +64,7 @@ def score_kernel(best: bool, single: bool = False) -> Any:
 
         ``crossings`` are the weights of deleting 1, 2, 4 and 8 whole lanes, ending at each lane. If ``rows``
         is not empty, it receives the log weights of the begin and end states after each residue. With
-        ``single``, its first column receives instead the log unit of each row of ``matches``, which are the
+        ``one_domain``, its first column receives instead the log unit of each row of ``matches``, which are the
         striped weights of the match states before they emit.
         """
         stripes, totals = len(weights), np.empty(len(bounds) - 1)
@@ -68,12 +72,13 @@ def score_kernel(best: bool, single: bool = False) -> Any:
         zero = splat(np.float32(0), LANES)
         for s in range(len(totals)):
             check_signals()
-            move = 3 / (bounds[s + 1] - bounds[s] + 3)
-            before, between, log_scale, carry = 1.0, 0.0, 0.0, zero
+            move = 3 / (bounds[s + 1] - bounds[s] + 3)  # the probability of leaving N, J or C
+            n_state, j_state, log_scale, carry = 1.0, 0.0, 0.0, zero
             for q in range(2 * stripes):
                 store(state, q * LANES, zero)
             for i in range(bounds[s], bounds[s + 1]):
-                entering = before if single else move * (max(before, between) if best else before + between)
+                outside = max(n_state, j_state) if viterbi else n_state + j_state
+                entering = n_state if one_domain else move * outside
                 begin = splat(np.float32(entering), LANES)
                 last, emitted = stripes - 1, np.int64(codes[i]) * stripes * LANES
                 carried = load(weights, last * STRIPE + CARRIED * LANES, LANES)
@@ -82,40 +87,44 @@ def score_kernel(best: bool, single: bool = False) -> Any:
                 for q in range(stripes):
                     w, at = q * STRIPE, 2 * q * LANES
                     match = join(begin, load(weights, w + ENTER * LANES, LANES), diagonal)
-                    if single:
+                    if one_domain:
                         store(matches, (i * stripes + q) * LANES, match)
                     match = match * load(odds, emitted + q * LANES, LANES)
                     diagonal = join(carry, load(weights, w + CARRIED * LANES, LANES), load(state, at, LANES))
                     insert = load(state, at + LANES, LANES)
                     onward = join(
-                        insert, load(weights, w + 3 * LANES, LANES), match * load(weights, w, LANES)
+                        insert,
+                        load(weights, w + IM * LANES, LANES),
+                        match * load(weights, w + MM * LANES, LANES),
                     )
-                    store(state, at, join(delete, load(weights, w + 5 * LANES, LANES), onward))
-                    opened = match * load(weights, w + LANES, LANES)
-                    store(state, at + LANES, join(insert, load(weights, w + 4 * LANES, LANES), opened))
-                    opened = match * load(weights, w + 2 * LANES, LANES)
-                    delete = join(delete, load(weights, w + 6 * LANES, LANES), opened)
+                    store(state, at, join(delete, load(weights, w + DM * LANES, LANES), onward))
+                    opened = match * load(weights, w + MI * LANES, LANES)
+                    store(state, at + LANES, join(insert, load(weights, w + II * LANES, LANES), opened))
+                    opened = match * load(weights, w + MD * LANES, LANES)
+                    delete = join(delete, load(weights, w + DD * LANES, LANES), opened)
                     ends = join(match, load(weights, w + LEAVE * LANES, LANES), ends)
                 delete = join(shift(delete, 1), load(crossings, 0, LANES), delete)
                 delete = join(shift(delete, 2), load(crossings, LANES, LANES), delete)
                 delete = join(shift(delete, 4), load(crossings, 2 * LANES, LANES), delete)
                 carry = shift(join(shift(delete, 8), load(crossings, 3 * LANES, LANES), delete), 1)
-                end = np.float64(lane_max(ends) if best else lane_sum(ends))
-                if single:
-                    between, rows[i, 0] = between + end, log_scale
+                end = np.float64(lane_max(ends) if viterbi else lane_sum(ends))
+                if one_domain:
+                    j_state, rows[i, 0] = j_state + end, log_scale
                 else:
-                    before *= 1 - move
-                    between = max(between * (1 - move), end / 2) if best else between * (1 - move) + end / 2
-                if len(rows) > 0 and not single:
-                    rows[i, 0] = np.log(move * (before + between)) + log_scale
+                    n_state *= 1 - move
+                    j_state = (
+                        max(j_state * (1 - move), end / 2) if viterbi else j_state * (1 - move) + end / 2
+                    )
+                if len(rows) > 0 and not one_domain:
+                    rows[i, 0] = np.log(move * (n_state + j_state)) + log_scale
                     rows[i, 1] = np.log(end) + log_scale
                 if end > _RESCALE_ABOVE:
                     factor = np.float32(1 / end)
                     for q in range(2 * stripes):
                         store(state, q * LANES, load(state, q * LANES, LANES) * factor)
-                    before, between, carry = before * float(factor), between * float(factor), carry * factor
+                    n_state, j_state, carry = n_state * float(factor), j_state * float(factor), carry * factor
                     log_scale -= np.log(np.float64(factor))
-            totals[s] = np.log(between if single else between * move) + log_scale
+            totals[s] = np.log(j_state if one_domain else j_state * move) + log_scale
         return totals
 
     return score

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Discrete networks: their probability tables, queries, Gibbs sampling and likelihood."""

@@ -14,14 +14,17 @@ from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import resolve_seed
 from likebayes_pm.networks.diagnostics import event_diagnostics, mixing_problem
 from likebayes_pm.networks.discrete.gibbs_kernels import sweep_blocks
-from likebayes_pm.networks.junction_tree.cliques import plan_cliques
+from likebayes_pm.networks.junction_tree.cliques import build_junction_tree
 from likebayes_pm.networks.junction_tree.families import known_log_probability
-from likebayes_pm.networks.junction_tree.layout import Layout, Propagator, impossible_evidence
+from likebayes_pm.networks.junction_tree.layout import InferenceEngine, Layout, impossible_evidence
 from likebayes_pm.networks.states import state_dimension, table_name
 
 _BARRIER = 1e-4  # an entry below this can wall off part of the distribution for a whole run
 _STICKY = 0.05  # and one below this slows the chain
-_BARRIER_ENTRIES, _STICKY_ENTRIES = 2**21, 2**11
+_BARRIER_ENTRIES, _STICKY_ENTRIES = 2**21, 2**11  # the largest junction tree of a block that joins each kind
+_START_PENALTIES = np.geomspace(
+    0.1, 1e-12, 300
+)  # stand-ins for the zeros, while annealing to a possible state
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -43,7 +46,13 @@ class GibbsQuery(Result):
 
 
 def gibbs_query(
-    engine: Propagator, evidence: Any, draws: int, tune: int, chains: int, blocked: bool, random_seed: Any
+    engine: InferenceEngine,
+    evidence: Any,
+    draws: int,
+    tune: int,
+    chains: int,
+    blocked: bool,
+    random_seed: Any,
 ) -> GibbsQuery:
     layout = engine.layout
     draws, tune = whole_number(draws, "draws", minimum=10), whole_number(tune, "tune", minimum=0)
@@ -53,7 +62,7 @@ def gibbs_query(
         needed, f"{chains:,} chains of {tune + draws:,} sweeps", "Ask for fewer draws or less tuning."
     )
     state, seed = layout.state(evidence), resolve_seed(random_seed)
-    blocks, walls = _blocks(engine, state, blocked)
+    blocks, barriers = _blocks(engine, state, blocked)
     members = np.concatenate([*blocks, np.zeros(0, np.int64)])
     ends = np.cumsum([0, *map(len, blocks)])
 
@@ -64,23 +73,23 @@ def gibbs_query(
     for rng in np.random.default_rng(seed).spawn(chains):
         # Chains start far apart: anywhere that the zeros allow, however improbable.
         current = np.where(state < 0, rng.integers(layout.sizes), state)
-        for penalty in np.geomspace(0.1, 1e-12, 300) if walls else [1e-200]:
+        for penalty in _START_PENALTIES if barriers else [1e-200]:
             run(np.where(engine.theta > 0, 1.0, penalty), current, 1, rng)
             if possible := known_log_probability(layout.index, current, engine.log_theta) > -np.inf:
                 break
         if not possible:
-            raise _no_start(layout, walls) if walls else impossible_evidence(evidence)
+            raise _no_start(layout, barriers) if barriers else impossible_evidence(evidence)
         recorded.append(run(engine.theta, current, tune + draws, rng)[tune:])
-    return _summarise(layout, state, np.stack(recorded), blocks, walls, seed)
+    return _summarise(layout, state, np.stack(recorded), blocks, barriers, seed)
 
 
-def _blocks(engine: Propagator, state: NDArray, blocked: bool) -> tuple[list[NDArray], list[str]]:
+def _blocks(engine: InferenceEngine, state: NDArray, blocked: bool) -> tuple[list[NDArray], list[str]]:
     """Merge the unknown members of sticky families, worst first. Also list the barriers that remain."""
     layout = engine.layout
     rank = np.zeros(len(state), np.int64)
     rank[layout.order] = np.arange(len(layout.order))
     block_of = {node: np.array([node]) for node in np.flatnonzero(state < 0).tolist()}
-    tables, walls = layout.split(engine.theta), []
+    tables, barriers = layout.split(engine.theta), []
     lowest = {}
     for node, family in zip(layout.nodes, layout.families, strict=True):
         table = tables[node][tuple(slice(None) if state[m] < 0 else state[m] for m in family[family >= 0])]
@@ -93,23 +102,23 @@ def _blocks(engine: Propagator, state: NDArray, blocked: bool) -> tuple[list[NDA
             continue
         merged = np.concatenate(list(parts.values()))
         merged = merged[np.argsort(rank[merged])]
-        entries = plan_cliques(layout.index, merged, np.zeros_like(state))[0]
+        entries = build_junction_tree(layout.index, merged, np.zeros_like(state))[0]
         if blocked and entries <= (_BARRIER_ENTRIES if lowest[node] < _BARRIER else _STICKY_ENTRIES):
             block_of |= dict.fromkeys(merged.tolist(), merged)
         elif lowest[node] < _BARRIER:
-            walls.append(node)
-    return list({int(block[0]): block for block in block_of.values()}.values()), walls
+            barriers.append(node)
+    return list({int(block[0]): block for block in block_of.values()}.values()), barriers
 
 
-def _no_start(layout: Layout, walls: list[str]) -> ModelError:
+def _no_start(layout: Layout, barriers: list[str]) -> ModelError:
     return ModelError(
-        f"Gibbs sampling found no state that fits the evidence and the tables of {listing(walls)}. "
+        f"Gibbs sampling found no state that fits the evidence and the tables of {listing(barriers)}. "
         "The evidence may have probability zero; check it, or use network.query if the junction tree fits."
     )
 
 
 def _summarise(
-    layout: Layout, state: NDArray, codes: NDArray, blocks: list[NDArray], walls: list[str], seed: int
+    layout: Layout, state: NDArray, codes: NDArray, blocks: list[NDArray], barriers: list[str], seed: int
 ) -> GibbsQuery:
     events = {
         node: codes[..., place, None] == np.arange(layout.sizes[place])
@@ -124,9 +133,9 @@ def _summarise(
     problem = mixing_problem(table)
     if problem:
         problem += " Raise draws=."
-    if walls:
+    if barriers:
         problem = (
-            f"The tables of {listing(walls)} have zeros or tiny entries that the sampler may never cross, "
+            f"The tables of {listing(barriers)} have zeros or tiny entries that the sampler may never cross, "
             "so the marginals can be wrong even if the chains agree. Use blocked=True, more evidence, or "
             "network.query."
         )

@@ -1,43 +1,53 @@
 """The kernel that reduces a table of codes to what its likelihood depends on.
 
-A row's probability is a product: one cell of each family that is wholly observed, and one sum for each gap,
-which is a connected group of missing nodes. A gap depends only on the values around it, so the same few gaps
-recur in many rows and each is summed once.
+A row's probability is a product: one cell of each family that is wholly observed, and one sum for each
+connected component of missing nodes. A component depends only on the values of its Markov blanket, so the
+same few recur in many rows. A hash table finds them, and each is summed once.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
-from likebayes_pm.networks.junction_tree.families import ABSENT, MISSING, Index, count_known, index_families
+from likebayes_pm.networks.junction_tree.families import (
+    BARREN,
+    MISSING,
+    FamilyIndex,
+    count_known,
+    index_families,
+)
 
-# The columns of ``gaps``: where a gap's (node, code) pairs lie in ``cells``, missing nodes first.
+# The columns of ``components``. The (node, code) pairs of one lie in ``cells`` from START to END: first its
+# missing nodes, then from BORDER its Markov blanket. ROWS counts the rows that have it.
 START, BORDER, END, ROWS = range(4)
 
+_HASH_PRIME = 2**31 - 1
+
 
 @inner_kernel
-def _mark_absent(families: NDArray, state: NDArray, stack: NDArray) -> None:
-    height = 0
+def _mark_barren(families: NDArray, state: NDArray, stack: NDArray) -> None:
+    """Mark the missing nodes that have no observed descendant."""
+    depth = 0
     for node in range(len(state)):
         if state[node] == MISSING:
-            state[node] = ABSENT
+            state[node] = BARREN
         else:
-            stack[height] = node
-            height += 1
-    while height:
-        height -= 1
-        node = stack[height]
+            stack[depth] = node
+            depth += 1
+    while depth:
+        depth -= 1
+        node = stack[depth]
         for k in range(families.shape[1]):
-            if families[node, k] >= 0 and state[families[node, k]] == ABSENT:
+            if families[node, k] >= 0 and state[families[node, k]] == BARREN:
                 state[families[node, k]] = MISSING
-                stack[height] = families[node, k]
-                height += 1
+                stack[depth] = families[node, k]
+                depth += 1
 
 
 @inner_kernel
-def _explore(index: Index, state: NDArray, seed: int, seen: NDArray, stamp: int, found: NDArray) -> int:
-    """List the gap around ``seed`` and its border in ``found``, stamp them as seen, and count them."""
-    _, families, _, _, first, holders = index
+def _explore(index: FamilyIndex, state: NDArray, seed: int, seen: NDArray, stamp: int, found: NDArray) -> int:
+    """List the component around ``seed`` and its blanket in ``found``, stamp them as seen, and count them."""
+    families, first, holders = index.families, index.first, index.holders
     found[0], seen[seed] = seed, stamp
     done, count = 0, 1
     while done < count:
@@ -48,7 +58,7 @@ def _explore(index: Index, state: NDArray, seed: int, seen: NDArray, stamp: int,
         for link in range(first[node], first[node + 1]):
             holder = holders[link]
             for k in range(families.shape[1]):
-                member = holder if state[holder] == ABSENT else families[holder, k]
+                member = holder if state[holder] == BARREN else families[holder, k]
                 if member >= 0 and seen[member] != stamp:
                     found[count], seen[member] = member, stamp
                     count += 1
@@ -73,10 +83,10 @@ def _resized(array: NDArray, rows: int) -> NDArray:
 
 
 @kernel
-def find_gaps(
+def find_components(
     codes: NDArray, families: NDArray, sizes: NDArray, order: NDArray
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """The counts of wholly observed families; the cells and the list of distinct gaps; (row, gap) links."""
+    """The counts of wholly observed families; ``cells``; the distinct components; (row, component) links."""
     index = index_families(families, sizes)
     nodes, missing = len(sizes), 0
     if codes.shape[1] != nodes:
@@ -86,8 +96,8 @@ def find_gaps(
             if not MISSING <= codes[row, node] < sizes[node]:
                 raise ValueError("The data holds a code that is neither a state of its node nor -1.")
             missing += codes[row, node] == MISSING
-    counts = np.zeros(index[3][nodes])
-    cells, gaps = np.zeros((nodes, 2), np.int64), np.zeros((1, 4), np.int64)
+    counts = np.zeros(index.starts[nodes])
+    cells, components = np.zeros((nodes, 2), np.int64), np.zeros((1, 4), np.int64)
     links, slots = np.zeros((missing, 2), np.int64), np.zeros(2 * missing + 1, np.int64)
     state, seen, found = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
     used = distinct = linked = np.int64(0)
@@ -97,7 +107,7 @@ def find_gaps(
         count_known(index, state, 1.0, counts)
         if missing == 0:
             continue
-        _mark_absent(families, state, found)
+        _mark_barren(families, state, found)
         earlier = linked
         for place in range(len(order)):
             if state[order[place]] != MISSING or seen[order[place]] > earlier:
@@ -112,23 +122,29 @@ def find_gaps(
                     end += 1
             border = end
             for node in found[:count]:
-                digest = (digest * 1_000_003 + node * 16_411 + state[node] + 2) % 2_147_483_647
+                digest = (digest * 1_000_003 + node * 16_411 + state[node] + 2) % _HASH_PRIME
                 if state[node] != MISSING:
                     cells[end, 0], cells[end, 1] = node, state[node]
                     end += 1
-            slot = digest * 48_271 % 2_147_483_647 % len(slots)
+            slot = digest * 48_271 % _HASH_PRIME % len(slots)
             while slots[slot]:
-                gap = slots[slot] - 1
-                if gaps[gap, END] - gaps[gap, START] == count and _same(cells, gaps[gap, START], used, count):
+                component = slots[slot] - 1
+                if components[component, END] - components[component, START] == count and _same(
+                    cells, components[component, START], used, count
+                ):
                     break
                 slot = (slot + 1) % len(slots)
             if slots[slot] == 0:
-                if distinct == len(gaps):
-                    gaps = _resized(gaps, 2 * distinct)
-                gaps[distinct, START], gaps[distinct, BORDER], gaps[distinct, END] = used, border, end
+                if distinct == len(components):
+                    components = _resized(components, 2 * distinct)
+                components[distinct, START], components[distinct, BORDER], components[distinct, END] = (
+                    used,
+                    border,
+                    end,
+                )
                 distinct += 1
                 slots[slot], used = distinct, end
-            gaps[slots[slot] - 1, ROWS] += 1
+            components[slots[slot] - 1, ROWS] += 1
             links[linked, 0], links[linked, 1] = row, slots[slot] - 1
             linked += 1
-    return counts, _resized(cells, used), _resized(gaps, distinct), _resized(links, linked)
+    return counts, _resized(cells, used), _resized(components, distinct), _resized(links, linked)

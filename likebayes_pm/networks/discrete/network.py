@@ -17,6 +17,7 @@ from likebayes_pm.core.checks import check_memory, whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
+from likebayes_pm.core.seeds import generator
 from likebayes_pm.io.bif import read_bif, write_bif
 from likebayes_pm.io.text import FilePath
 from likebayes_pm.networks.columns import decode
@@ -24,12 +25,18 @@ from likebayes_pm.networks.discrete.gibbs import GibbsQuery, gibbs_query
 from likebayes_pm.networks.discrete.probability_tables import own_states, table_frame, table_values
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, known_nodes, network_graph
 from likebayes_pm.networks.junction_tree.cliques import TABLE, WIDTH
-from likebayes_pm.networks.junction_tree.layout import Layout, Propagator, impossible_evidence, table_shapes
+from likebayes_pm.networks.junction_tree.layout import (
+    InferenceEngine,
+    Layout,
+    impossible_evidence,
+    table_shapes,
+)
 from likebayes_pm.networks.states import States, by_node, state_labels
 
 type Evidence = Mapping[str, Any] | None
 
 _WORKING_BYTES_PER_ROW = 32
+_MAX_JOINT_STATES = 2**26
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -78,8 +85,8 @@ class Network(Result):
         self.probabilities.flags.writeable = False
 
     @cached_property
-    def _engine(self) -> Propagator:
-        return Propagator(Layout(self.parents, self.states), self.probabilities)
+    def _engine(self) -> InferenceEngine:
+        return InferenceEngine(Layout(self.parents, self.states), self.probabilities)
 
     @property
     def graph(self) -> nx.DiGraph:
@@ -95,12 +102,14 @@ class Network(Result):
         """The exact marginal of every node given ``{node: state}``, and the probability of that evidence."""
         layout = self._engine.layout
         state = layout.state(evidence)
-        tree = layout.plan(state)
+        tree = layout.junction_tree(state)
         log_evidence, flat = self._engine.marginals(tree, state)
         if log_evidence == -math.inf:
             raise impossible_evidence(evidence)
-        values, marginals = iter(flat.tolist()), dict.fromkeys(layout.nodes, _UNSET)
-        for node in map(layout.nodes.__getitem__, tree[0].tolist()):
+        values = iter(flat.tolist())
+        marginals: dict[str, Any] = dict.fromkeys(layout.nodes)  # in the network's order
+        for place in tree.unknown.tolist():
+            node = layout.nodes[place]
             marginals[node] = dict(zip(self.states[node], values, strict=False))
         for node, code in zip(layout.nodes, state.tolist(), strict=True):
             if code >= 0:
@@ -112,23 +121,23 @@ class Network(Result):
         """The exact joint distribution of ``nodes`` given the evidence, with one labelled axis for each."""
         layout = self._engine.layout
         nodes = list(dict.fromkeys(known_nodes(nodes, layout.place, "nodes")))
-        if not nodes or math.prod(len(self.states[node]) for node in nodes) > 2**26:
+        if not nodes or math.prod(len(self.states[node]) for node in nodes) > _MAX_JOINT_STATES:
             raise InputError(f"nodes is {listing(nodes)}. Name one or more, with at most 2**26 joint states.")
         state = layout.state(evidence)
         places = [layout.place[node] for node in nodes]
         last = [place for place in places if state[place] < 0]
-        unknown, scopes, cliques_layout, _ = tree = layout.plan(state, last)
-        log_evidence, cliques = self._engine.collect(tree, state)
+        unknown, scopes, cliques, _ = tree = layout.junction_tree(state, last)
+        log_evidence, potentials = self._engine.collect(tree, state)
         if log_evidence == -math.inf:
             raise impossible_evidence(evidence)
         # The wanted nodes go last, so their cliques are the chain rule for their joint distribution.
         joint = xr.DataArray(1.0)
         for clique in range(len(unknown) - len(last), len(unknown)):
-            members = unknown[scopes[clique, : cliques_layout[clique, WIDTH]]]
-            table = cliques[cliques_layout[clique, TABLE] : cliques_layout[clique + 1, TABLE]]
-            joint = joint * xr.DataArray(
-                table.reshape(layout.sizes[members]), dims=[layout.nodes[m] for m in members]
+            members = unknown[scopes[clique, : cliques[clique, WIDTH]]]
+            table = potentials[cliques[clique, TABLE] : cliques[clique + 1, TABLE]].reshape(
+                layout.sizes[members]
             )
+            joint = joint * xr.DataArray(table, dims=[layout.nodes[m] for m in members])
         for node, place in zip(nodes, places, strict=True):
             if place not in last:
                 joint = joint * xr.DataArray(np.arange(layout.sizes[place]) == state[place], dims=[node])
@@ -136,10 +145,10 @@ class Network(Result):
         return joint.transpose(*nodes).assign_coords(coords).rename("probability")
 
     def most_probable(self, evidence: Evidence = None, nodes: Any = None) -> Explanation:
-        """The most probable explanation of the evidence: the best joint state of all the other nodes.
+        """The most probable explanation (MPE) of the evidence: the best joint state of all the other nodes.
 
-        Given ``nodes``, it is their best joint state with the rest summed out. Neither need agree with each
-        node's own most probable state.
+        Given ``nodes``, it is their marginal MAP: their best joint state with the rest summed out. Neither need
+        agree with each node's own most probable state.
         """
         layout, log_evidence = self._engine.layout, self.query(evidence).log_evidence
         if nodes is not None:
@@ -148,7 +157,7 @@ class Network(Result):
             log_joint = math.log(joint.values.max()) + log_evidence
         else:
             state = layout.state(evidence)
-            log_joint, codes = self._engine.best(layout.plan(state), state)
+            log_joint, codes = self._engine.most_probable(layout.junction_tree(state), state)
             best = dict(itertools.compress(zip(layout.nodes, codes, strict=True), state < 0))
         return Explanation(
             states={str(node): self.states[str(node)][code] for node, code in best.items()},
@@ -158,8 +167,8 @@ class Network(Result):
 
     def simulate(self, rows: int, *, random_seed: Any = None) -> pd.DataFrame:
         """Independent rows drawn from the network, as categories."""
-        layout, rng = self._engine.layout, np.random.default_rng(random_seed)
-        rows = simulated_rows(rows, len(layout.nodes), bytes_per_cell=5)
+        layout, rng = self._engine.layout, generator(random_seed)
+        rows = checked_row_count(rows, len(layout.nodes), bytes_per_cell=5)
         return decode(layout.simulate(self.probabilities, rows, rng), layout.states)
 
     @checked
@@ -185,10 +194,7 @@ class Network(Result):
         return f"Network of {len(self.parents)} nodes and {sum(map(len, self.parents.values()))} edges"
 
 
-_UNSET: dict[Any, float] = {}
-
-
-def simulated_rows(rows: Any, nodes: int, bytes_per_cell: int) -> int:
+def checked_row_count(rows: Any, nodes: int, bytes_per_cell: int) -> int:
     """Check the ``rows`` of a simulation, and that they and its working copies fit in memory."""
     count = whole_number(rows, "rows")
     needed = count * (nodes * bytes_per_cell + _WORKING_BYTES_PER_ROW)
@@ -222,15 +228,13 @@ def discrete_network(
     known_nodes(declared, parents, "states")
     if (lacking := [node for node in parents if node not in given]) or not parents:
         raise InputError(f"tables has no table for {listing(lacking or ['any node'])}. Give one.")
-    described = {node: (given[node], (*parents[node], node)) for node in parents}
-    labels = {
-        node: state_labels(
-            declared[node] if node in declared else own_states(*both, f"tables[{node!r}]"), node
-        )
-        for node, both in described.items()
-    }
+    families = {node: (*parents[node], node) for node in parents}
+    labels = {}
+    for node, family in families.items():
+        own = declared[node] if node in declared else own_states(given[node], family, f"tables[{node!r}]")
+        labels[node] = state_labels(own, node)
     table_shapes(parents, labels)
-    values = {node: table_values(*both, labels, f"tables[{node!r}]") for node, both in described.items()}
+    values = {n: table_values(given[n], family, labels, f"tables[{n!r}]") for n, family in families.items()}
     return _network(parents, labels, values)
 
 

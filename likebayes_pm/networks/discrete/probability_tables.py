@@ -15,7 +15,7 @@ from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.supports import SIMPLEX
 from likebayes_pm.io.tables.reading import as_table, find_column, is_default_index
-from likebayes_pm.networks.states import States, code_of, plain, spelling
+from likebayes_pm.networks.states import States, code_of, plain_label, spelling
 
 
 def _unlabelled(axis: pd.Index, members: Sequence[str], states: States) -> bool:
@@ -88,7 +88,7 @@ def own_states(given: Any, family: Sequence[str], what: str) -> Any:
     """The states that a table gives its node: their labels, or only their number."""
     entries = labelled_entries(given, family, what, {})
     if entries and (labels := [key[-1] for key in entries if len(key) == len(family)]):
-        return list(dict.fromkeys(map(plain, labels)))
+        return list(dict.fromkeys(map(plain_label, labels)))
     return (as_numbers(next(iter(entries.values())) if entries else given, what).shape or (2,))[-1]
 
 

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Linear Gaussian networks: their queries and likelihood."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
-_LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 @inner_kernel
@@ -43,7 +43,7 @@ def _residuals(row: NDArray, intercept: NDArray, weight: NDArray, edges: NDArray
 
 
 @kernel
-def fill_rows(
+def condition_rows(
     values: NDArray, intercept: NDArray, weight: NDArray, sd: NDArray, edges: NDArray, row_weights: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
     """Each row's log density; the rows filled with expected values; the weighted sum of their covariances."""
@@ -54,10 +54,10 @@ def fill_rows(
         )
     terms, filled, covariance = np.zeros(rows), values.copy(), np.zeros((nodes, nodes))
     precision, inverse, constant = np.zeros((nodes, nodes)), np.zeros((nodes, nodes)), 0.0
-    residual, pull, missing = np.zeros(nodes), np.zeros(nodes), np.zeros(nodes, np.int64)
+    residual, score, missing = np.zeros(nodes), np.zeros(nodes), np.zeros(nodes, np.int64)
     for node in range(nodes):
         precision[node, node] = 1 / sd[node] ** 2
-        constant -= np.log(sd[node]) + _LOG_ROOT_TAU
+        constant -= np.log(sd[node]) + _LOG_SQRT_2PI
     for edge in range(len(edges)):
         parent, child = edges[edge, 0], edges[edge, 1]
         precision[parent, child] -= weight[edge] / sd[child] ** 2
@@ -81,19 +81,23 @@ def fill_rows(
                 inverted, log_determinant = count, _invert(inverse, count)
             _residuals(own, intercept, weight, edges, residual)
             for node in range(nodes):
-                pull[node] = -residual[node] / sd[node] ** 2
+                score[node] = -residual[node] / sd[node] ** 2
             for edge in range(len(edges)):
-                pull[edges[edge, 0]] += weight[edge] * residual[edges[edge, 1]] / sd[edges[edge, 1]] ** 2
+                score[edges[edge, 0]] += weight[edge] * residual[edges[edge, 1]] / sd[edges[edge, 1]] ** 2
             for i in range(count):
                 for j in range(count):
-                    own[missing[i]] += inverse[i, j] * pull[missing[j]]
+                    own[missing[i]] += inverse[i, j] * score[missing[j]]
                     covariance[missing[i], missing[j]] += row_weights[row] * inverse[i, j]
-            terms[row] = count * _LOG_ROOT_TAU - 0.5 * log_determinant
+            terms[row] = count * _LOG_SQRT_2PI - 0.5 * log_determinant
         _residuals(own, intercept, weight, edges, residual)
         term = terms[row] + constant
         for node in range(nodes):
             term -= 0.5 * (residual[node] / sd[node]) ** 2
-        terms[row] = -np.inf if np.isnan(term) else term * (count < nodes)
+        if np.isnan(term):
+            term = -np.inf
+        elif count == nodes:  # an empty row has probability 1, without rounding
+            term = 0.0
+        terms[row] = term
     return terms, filled, covariance
 
 
@@ -101,34 +105,34 @@ def fill_rows(
 def _terms_and_gradient(
     values: NDArray, intercept: NDArray, weight: NDArray, sd: NDArray, edges: NDArray, row_weights: NDArray
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    terms, filled, covariance = fill_rows(values, intercept, weight, sd, edges, row_weights)
+    terms, filled, covariance = condition_rows(values, intercept, weight, sd, edges, row_weights)
     nodes, total = len(sd), 0.0
     residual, zeros, with_residual = np.zeros(nodes), np.zeros(nodes), np.zeros((nodes, nodes))
-    by_intercept, by_weight, squares = np.zeros(nodes), np.zeros(len(edges)), np.zeros(nodes)
+    d_intercept, d_weight, squares = np.zeros(nodes), np.zeros(len(edges)), np.zeros(nodes)
     for row in range(len(values)):
         _residuals(filled[row], intercept, weight, edges, residual)
         total += row_weights[row]
         for node in range(nodes):
-            by_intercept[node] += row_weights[row] * residual[node]
+            d_intercept[node] += row_weights[row] * residual[node]
             squares[node] += row_weights[row] * residual[node] ** 2
         for edge in range(len(edges)):
-            by_weight[edge] += row_weights[row] * residual[edges[edge, 1]] * filled[row, edges[edge, 0]]
+            d_weight[edge] += row_weights[row] * residual[edges[edge, 1]] * filled[row, edges[edge, 0]]
     for node in range(nodes):
         _residuals(covariance[node], zeros, weight, edges, with_residual[node])
         squares[node] += with_residual[node, node]
     for edge in range(len(edges)):
         parent, child = edges[edge, 0], edges[edge, 1]
-        by_weight[edge] = (by_weight[edge] + with_residual[parent, child]) / sd[child] ** 2
+        d_weight[edge] = (d_weight[edge] + with_residual[parent, child]) / sd[child] ** 2
         squares[child] -= weight[edge] * with_residual[parent, child]
     for node in range(nodes):
-        by_intercept[node] /= sd[node] ** 2
+        d_intercept[node] /= sd[node] ** 2
         squares[node] = (squares[node] / sd[node] ** 2 - total) / sd[node]
-    return terms, by_intercept, by_weight, squares
+    return terms, d_intercept, d_weight, squares
 
 
 @kernel
 def row_terms(values: NDArray, intercept: NDArray, weight: NDArray, sd: NDArray, edges: NDArray) -> NDArray:
-    return fill_rows(values, intercept, weight, sd, edges, np.zeros(len(values)))[0]
+    return condition_rows(values, intercept, weight, sd, edges, np.zeros(len(values)))[0]
 
 
 @kernel

@@ -14,8 +14,9 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.supports import POSITIVE, REAL, Support
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.result import Result
-from likebayes_pm.networks.discrete.network import Evidence, NetworkQuery, simulated_rows
-from likebayes_pm.networks.gaussian.likelihood_kernels import fill_rows
+from likebayes_pm.core.seeds import generator
+from likebayes_pm.networks.discrete.network import Evidence, NetworkQuery, checked_row_count
+from likebayes_pm.networks.gaussian.likelihood_kernels import condition_rows
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, edges_of, known_nodes, network_graph
 from likebayes_pm.networks.states import by_node
 
@@ -63,7 +64,7 @@ def evidence_row(nodes: list[str], evidence: Evidence) -> NDArray:
 
 def condition(row: NDArray, *parameters: NDArray) -> tuple[float, NDArray, NDArray]:
     """The log density of one row, and the mean and covariance of all the nodes given it."""
-    terms, filled, covariance = fill_rows(row, *map(np.array, parameters), np.ones(1))
+    terms, filled, covariance = condition_rows(row, *map(np.array, parameters), np.ones(1))
     return float(terms[0]), filled[0], covariance
 
 
@@ -104,7 +105,7 @@ class GaussianNetwork(Result):
     def simulate(self, rows: int, *, random_seed: Any = None) -> pd.DataFrame:
         """Independent rows drawn from the network."""
         intercept, weight, sd, edges = self._parameters()
-        rng, rows = np.random.default_rng(random_seed), simulated_rows(rows, len(sd), bytes_per_cell=16)
+        rng, rows = generator(random_seed), checked_row_count(rows, len(sd), bytes_per_cell=16)
         return pd.DataFrame(
             simulate_rows(rng, intercept, weight, sd, edges, rows), columns=list(self.parents)
         )

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Exact inference in discrete networks: elimination orders, junction trees and message passing."""

@@ -1,4 +1,7 @@
-"""The order in which to eliminate nodes, which decides the size of the junction tree."""
+"""The elimination order, which triangulates the moral graph and decides the size of the junction tree.
+
+Sets of nodes are bit masks, since the greedy heuristics must be quick enough to run for each network.
+"""
 
 import heapq
 import math
@@ -8,9 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-_HOPELESS = 40  # neighbours; a node with more is not worth weighing, as its clique could never be stored
+_MAX_NEIGHBOURS = 40  # a node with more is not worth weighing, as its clique could never be stored
 _ENTRIES_WORTH_A_TRY = 50_000
-_MOST_TRIES = 12
+_MAX_TRIES = 12
+_HOPELESS_ENTRIES = 2**33  # no further try would bring such a tree within the limit
 
 
 def _members(mask: int) -> Iterator[int]:
@@ -54,25 +58,27 @@ def clique_sizes(neighbours: dict[int, int], sizes: Sequence[int], order: Iterab
         found.append((sizes[node] * math.prod(sizes[other] for other in members), len(members) + 1))
         if members:
             neighbours[min(members, key=rank.__getitem__)] |= around
-        if len(members) > 4 * _HOPELESS:
+        if len(members) > 4 * _MAX_NEIGHBOURS:
             break
     return found
 
 
 def _greedy(
-    neighbours: dict[int, int], sizes: Sequence[int], last: set[int], by_fill: bool, rng: random.Random
+    neighbours: dict[int, int], sizes: Sequence[int], last: set[int], min_fill: bool, rng: random.Random
 ) -> list[int]:
     neighbours, bits = dict(neighbours), [math.log2(size) for size in sizes]
 
     def cost(node: int) -> tuple[bool, float, float]:
         around = neighbours[node]
-        if around.bit_count() > _HOPELESS:
+        if around.bit_count() > _MAX_NEIGHBOURS:
             return node in last, math.inf, around.bit_count()
         members = list(_members(around))
         weight = bits[node] + sum(bits[other] for other in members)
         fill = sum((around & ~neighbours[other]).bit_count() - 1 for other in members)
         noise = rng.random()
-        return (node in last, fill, noise) if by_fill else (node in last, weight * (fill > 0), fill + noise)
+        if min_fill:
+            return node in last, fill, noise
+        return node in last, weight if fill else 0.0, fill + noise
 
     costs = {node: cost(node) for node in neighbours}
     heap = sorted((value, node) for node, value in costs.items())
@@ -100,16 +106,16 @@ def elimination_order(
 ) -> NDArray:
     """An order of the ``unknown`` nodes that ends with ``last`` and keeps the cliques small.
 
-    Greedy orders, by fewest new edges or by smallest clique, are tried for as long as the tree is large
-    enough to repay the search and not so large that the search is vain.
+    The greedy min-fill (fewest new edges) and min-weight (smallest clique) heuristics are tried with random
+    tie-breaks, for as long as the tree is large enough to repay the search and small enough to be feasible.
     """
     neighbours, counts, rng = moral_neighbours(families, unknown), sizes.tolist(), random.Random(0)
-    best, least = [], math.inf
-    for attempt in range(_MOST_TRIES):
-        order = _greedy(neighbours, counts, set(last), attempt % 4 != 1, rng)
+    best, fewest = [], math.inf
+    for attempt in range(_MAX_TRIES):
+        order = _greedy(neighbours, counts, set(last), min_fill=attempt % 4 != 1, rng=rng)
         entries = sum(size for size, _ in clique_sizes(neighbours, counts, order))
-        if entries < least:
-            best, least = order, entries
-        if least < _ENTRIES_WORTH_A_TRY * (attempt + 1) or (attempt > 0 and least > 2**33):
+        if entries < fewest:
+            best, fewest = order, entries
+        if fewest < _ENTRIES_WORTH_A_TRY * (attempt + 1) or (attempt > 0 and fewest > _HOPELESS_ENTRIES):
             break
     return np.array(best, dtype=np.int64)

@@ -4,27 +4,35 @@ A node's family is its parents followed by itself. ``families`` has one family a
 ``theta`` is the tables one after another, each in C order over its family. A ``state`` has one code a node.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
-type Index = Any
-"""What `index_families` returns."""
-
 MISSING = -1
-ABSENT = -2
-"""A missing node with no observed descendant: its table sums to one and is left out."""
+BARREN = -2
+"""A barren node, missing and with no observed descendant: its table sums to one and is left out."""
+
+
+class FamilyIndex(NamedTuple):
+    """Where each family's table lies in ``theta``, and which families each node belongs to."""
+
+    sizes: NDArray
+    """(node,) the number of states."""
+    families: NDArray
+    strides: NDArray
+    """Shaped like ``families``: how far one state of each member moves within the table."""
+    starts: NDArray
+    """(node + 1,) the start of each table."""
+    first: NDArray
+    holders: NDArray
+    """The families that hold ``node`` are ``holders[first[node]:first[node + 1]]``."""
 
 
 @kernel
-def index_families(families: NDArray, sizes: NDArray) -> Index:
-    """The sizes, families, strides and table starts, and the families that hold each node.
-
-    Those of ``node`` are ``holders[first[node]:first[node + 1]]``.
-    """
+def index_families(families: NDArray, sizes: NDArray) -> FamilyIndex:
     nodes, width = families.shape
     strides = np.zeros((nodes, width), np.int64)
     starts = np.zeros(nodes + 1, np.int64)
@@ -45,7 +53,7 @@ def index_families(families: NDArray, sizes: NDArray) -> Index:
             if families[node, k] >= 0:
                 first[families[node, k]] -= 1
                 holders[first[families[node, k]]] = node
-    return sizes, families, strides, starts, first, holders
+    return FamilyIndex(sizes, families, strides, starts, first, holders)
 
 
 @inner_kernel
@@ -62,9 +70,9 @@ def known_cell(families: NDArray, strides: NDArray, state: NDArray, node: int) -
 
 
 @kernel(_nrt=False)
-def known_log_probability(index: Index, state: NDArray, log_theta: NDArray) -> float:
+def known_log_probability(index: FamilyIndex, state: NDArray, log_theta: NDArray) -> float:
     """The sum of ``log_theta`` over the families that are wholly known."""
-    _, families, strides, starts, _, _ = index
+    families, strides, starts = index.families, index.strides, index.starts
     total = 0.0
     for node in range(len(state)):
         cell = known_cell(families, strides, state, node)
@@ -74,9 +82,9 @@ def known_log_probability(index: Index, state: NDArray, log_theta: NDArray) -> f
 
 
 @inner_kernel
-def count_known(index: Index, state: NDArray, weight: float, counts: NDArray) -> None:
+def count_known(index: FamilyIndex, state: NDArray, weight: float, counts: NDArray) -> None:
     """Add ``weight`` to the cell of each family that is wholly known."""
-    _, families, strides, starts, _, _ = index
+    families, strides, starts = index.families, index.strides, index.starts
     for node in range(len(state)):
         cell = known_cell(families, strides, state, node)
         if cell >= 0:
@@ -84,7 +92,7 @@ def count_known(index: Index, state: NDArray, weight: float, counts: NDArray) ->
 
 
 @kernel
-def least_entries(starts: NDArray, theta: NDArray) -> NDArray:
+def min_entries(starts: NDArray, theta: NDArray) -> NDArray:
     """The smallest positive entry of each table, which bounds how far a product can fall."""
     least = np.empty(len(starts) - 1)
     for node in range(len(least)):

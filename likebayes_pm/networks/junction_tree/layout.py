@@ -1,4 +1,4 @@
-"""The shape of a discrete network as the kernels take it, and planning a junction tree for a question."""
+"""A discrete network as the arrays that the kernels take, and exact inference on its junction trees."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,19 +12,20 @@ from numpy.typing import NDArray
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.io.bif import MAX_PARENTS, MAX_TABLE_ENTRIES
 from likebayes_pm.networks.graphs import Parents, known_nodes, topological_order
-from likebayes_pm.networks.junction_tree.cliques import MAX_ENTRIES, Tree, plan_cliques
+from likebayes_pm.networks.junction_tree.cliques import MAX_ENTRIES, JunctionTree, build_junction_tree
 from likebayes_pm.networks.junction_tree.elimination import clique_sizes, elimination_order, moral_neighbours
 from likebayes_pm.networks.junction_tree.families import (
     MISSING,
+    FamilyIndex,
     index_families,
     known_log_probability,
-    least_entries,
+    min_entries,
 )
 from likebayes_pm.networks.junction_tree.propagation import collect, distribute, trace_back
 from likebayes_pm.networks.states import States, by_node, code_of
 
-_WORTH_REORDERING = 2**25
-NOTHING = np.zeros(0)
+_WORTH_REORDERING = 2**25  # entries; a larger tree gets an elimination order of its own, given the evidence
+_EMPTY = np.zeros(0)
 
 
 def table_shapes(parents: Parents, states: States) -> dict[str, tuple[int, ...]]:
@@ -68,7 +69,7 @@ class Layout:
         return cls(parents, dict(zip(nodes, states, strict=True)))
 
     @cached_property
-    def index(self) -> Any:
+    def index(self) -> FamilyIndex:
         return index_families(self.families, self.sizes)
 
     @cached_property
@@ -92,14 +93,14 @@ class Layout:
                 state[self.place[node]] = code_of(label, self.states[node], f"The evidence on {node!r}")
         return state
 
-    def plan(self, state: NDArray, last: Sequence[int] = ()) -> Tree:
+    def junction_tree(self, state: NDArray, last: Sequence[int] = ()) -> JunctionTree:
         """The junction tree over the nodes that ``state`` leaves unknown, ending in ``last``."""
         unknown = self.order[state[self.order] < 0]
-        entries, tree = plan_cliques(self.index, unknown, state)
+        entries, tree = build_junction_tree(self.index, unknown, state)
         if last or (entries > _WORTH_REORDERING and len(unknown) < len(self.order)):
             other = elimination_order(self.families, self.sizes, unknown, last)
-            unknown = other if last or plan_cliques(self.index, other, state)[0] < entries else unknown
-            entries, tree = plan_cliques(self.index, unknown, state)
+            unknown = other if last or build_junction_tree(self.index, other, state)[0] < entries else unknown
+            entries, tree = build_junction_tree(self.index, unknown, state)
         if entries > MAX_ENTRIES:
             way_out = "Ask for fewer nodes" if last else "Give more evidence"
             raise self.too_large(unknown, f"{way_out}, or estimate the answer with network.gibbs(evidence).")
@@ -116,7 +117,7 @@ class Layout:
         )
 
     def simulate(self, theta: NDArray, rows: int, rng: np.random.Generator) -> NDArray:
-        """Codes drawn from the network, parents before children."""
+        """Codes drawn by ancestral sampling: parents before children."""
         codes, tables = np.zeros((len(self.nodes), rows), dtype=np.int16), self.split(theta)
         for node in topological_order(self.parents):
             sums = tables[node].cumsum(axis=-1)
@@ -131,30 +132,30 @@ def _is_missing(label: Any) -> bool:
     return np.ndim(label) == 0 and bool(pd.isna(label))
 
 
-class Propagator:
-    """Exact inference with one set of probabilities, on any tree that `Layout.plan` makes."""
+class InferenceEngine:
+    """Exact inference with one set of probabilities, on any tree that `Layout.junction_tree` makes."""
 
     def __init__(self, layout: Layout, theta: NDArray) -> None:
         self.layout, self.theta = layout, np.array(theta, dtype=float)
-        self.least = least_entries(layout.index[3], self.theta)
+        self.smallest = min_entries(layout.index.starts, self.theta)
         with np.errstate(divide="ignore"):
             self.log_theta = np.log(self.theta)
 
-    def collect(self, tree: Tree, state: NDArray, maximise: bool = False) -> tuple[float, NDArray]:
-        """The log probability of the evidence, or of its best completion, and the cliques."""
-        total, cliques = collect(self.layout.index, tree, state, self.theta, self.least, maximise)
-        return total + known_log_probability(self.layout.index, state, self.log_theta), cliques
+    def collect(self, tree: JunctionTree, state: NDArray, maximise: bool = False) -> tuple[float, NDArray]:
+        """The log probability of the evidence, or of its best completion, and the potentials."""
+        total, potentials = collect(self.layout.index, tree, state, self.theta, self.smallest, maximise)
+        return total + known_log_probability(self.layout.index, state, self.log_theta), potentials
 
-    def marginals(self, tree: Tree, state: NDArray) -> tuple[float, NDArray]:
+    def marginals(self, tree: JunctionTree, state: NDArray) -> tuple[float, NDArray]:
         """The log probability of the evidence, and the unknown nodes' marginals in the tree's order."""
-        total, cliques = self.collect(tree, state)
-        return total, distribute(self.layout.index, tree, state, cliques, 1.0, NOTHING)
+        total, potentials = self.collect(tree, state)
+        return total, distribute(self.layout.index, tree, state, potentials, 1.0, _EMPTY)
 
-    def best(self, tree: Tree, state: NDArray) -> tuple[float, NDArray]:
+    def most_probable(self, tree: JunctionTree, state: NDArray) -> tuple[float, NDArray]:
         """The log probability of the most probable completion of ``state``, and that completion."""
-        total, cliques = self.collect(tree, state, maximise=True)
+        total, potentials = self.collect(tree, state, maximise=True)
         completed = state.copy()
-        trace_back(self.layout.sizes, tree, completed, cliques, NOTHING)
+        trace_back(self.layout.sizes, tree, completed, potentials, _EMPTY)
         return total, completed
 
 

@@ -1,8 +1,8 @@
-"""Kernels for sum-product and max-product on a junction tree.
+"""Kernels for message passing on a junction tree: sum-product and max-product.
 
-`collect` leaves each clique holding the distribution of its node given its separator and the evidence.
-The way back is then plain probability, with no division and no scaling: `distribute` multiplies these out
-to marginals, and `trace_back` picks one state after another.
+`collect`, the inward pass, leaves each clique's potential as the distribution of its node given its
+separator and the evidence. The outward pass is then plain probability, with no division and no scaling:
+`distribute` multiplies these out to marginals, and `trace_back` picks one state after another.
 """
 
 import math
@@ -19,19 +19,21 @@ from likebayes_pm.networks.junction_tree.cliques import (
     SIBLING,
     TABLE,
     WIDTH,
-    Tree,
+    JunctionTree,
     align,
 )
-from likebayes_pm.networks.junction_tree.families import Index
+from likebayes_pm.networks.junction_tree.families import FamilyIndex
 
-_SAFE = 1e-280
+_MIN_SAFE_PRODUCT = 1e-280
 
 
 @inner_kernel
-def _absorb(table: NDArray, source: NDArray, offsets: NDArray, run: int, logs: bool, convert: bool) -> None:
+def _absorb(
+    table: NDArray, source: NDArray, offsets: NDArray, run: int, on_log_scale: bool, convert: bool
+) -> None:
     for j in range(len(table) // run):
         row, part = table[j * run :], source[offsets[run + j] :]
-        if logs:
+        if on_log_scale:
             for i in range(run):
                 row[i] += np.log(part[offsets[i]]) if convert else part[offsets[i]]
         else:
@@ -63,16 +65,16 @@ def _sum_out(table: NDArray, message: NDArray) -> tuple[float, float]:
             row[j] /= message[j] if message[j] > 0 else 1.0
     # Floats that are not negative sort as their bits do, and integer extremes vectorise.
     bits = message.view(np.uint64)
-    most, least = np.uint64(0), np.uint64(2**62)
+    largest, smallest = np.uint64(0), np.uint64(2**62)
     for j in range(length):
-        most, least = max(most, bits[j]), min(least, bits[j] - np.uint64(1))
-    peak = np.uint64(most).view(np.float64)
+        largest, smallest = max(largest, bits[j]), min(smallest, bits[j] - np.uint64(1))
+    peak = np.uint64(largest).view(np.float64)
     if peak == 0:
         return -np.inf, 1.0
     scale = 1 / peak
     for j in range(length):
         message[j] *= scale
-    return math.log(peak), np.uint64(least).view(np.float64) * scale
+    return math.log(peak), np.uint64(smallest).view(np.float64) * scale
 
 
 @inner_kernel
@@ -92,46 +94,46 @@ def _sum_out_logs(table: NDArray, message: NDArray, maximise: bool) -> None:
 
 @kernel
 def collect(
-    index: Index, tree: Tree, state: NDArray, theta: NDArray, least: NDArray, maximise: bool
+    index: FamilyIndex, tree: JunctionTree, state: NDArray, theta: NDArray, smallest: NDArray, maximise: bool
 ) -> tuple[float, NDArray]:
-    """The log of the sum (or maximum) over the unknown nodes of the tables that hold any, and the cliques.
+    """The log of the sum (or maximum) over the unknown nodes of the tables that hold any, and the potentials.
 
     Should any product be able to underflow, the pass starts again on the log scale.
     """
-    unknown, _, layout, factors = tree
+    unknown, _, cliques, factors = tree
     count = len(unknown)
-    cliques = np.empty(layout[count, TABLE])
-    messages = np.empty(layout[count, MESSAGE])
+    potentials = np.empty(cliques[count, TABLE])
+    messages = np.empty(cliques[count, MESSAGE])
     floors = np.empty(count)
-    offsets = np.empty(layout[count, RUN], np.uint32)
-    logs, clique, total = maximise, 0, 0.0
+    offsets = np.empty(cliques[count, RUN], np.uint32)
+    on_log_scale, clique, total = maximise, 0, 0.0
     while clique < count:
-        table = cliques[layout[clique, TABLE] : layout[clique + 1, TABLE]]
-        message = messages[layout[clique, MESSAGE] : layout[clique + 1, MESSAGE]]
+        table = potentials[cliques[clique, TABLE] : cliques[clique + 1, TABLE]]
+        message = messages[cliques[clique, MESSAGE] : cliques[clique + 1, MESSAGE]]
         for cell in range(len(table)):
-            table[cell] = 0.0 if logs else 1.0
-        floor, factor, child = 1.0, layout[clique, FACTOR], layout[clique, CHILD]
-        while factor < layout[clique + 1, FACTOR] or child >= 0:
+            table[cell] = 0.0 if on_log_scale else 1.0
+        floor, factor, child = 1.0, cliques[clique, FACTOR], cliques[clique, CHILD]
+        while factor < cliques[clique + 1, FACTOR] or child >= 0:
             if child >= 0:
                 source, values = -1 - child, messages
                 floor *= floors[child]
-                child = layout[child, SIBLING]
+                child = cliques[child, SIBLING]
             else:
                 source, values = factors[factor], theta
-                floor *= least[source]
+                floor *= smallest[source]
                 factor += 1
             start = align(index, tree, state, clique, source, offsets)
-            _absorb(table, values[start:], offsets, layout[clique, RUN], logs, source >= 0)
-        if logs:
+            _absorb(table, values[start:], offsets, cliques[clique, RUN], on_log_scale, source >= 0)
+        if on_log_scale:
             _sum_out_logs(table, message, maximise)
-            total += message[0] if layout[clique, WIDTH] == 1 else 0.0
-        elif floor > _SAFE:
+            total += message[0] if cliques[clique, WIDTH] == 1 else 0.0
+        elif floor > _MIN_SAFE_PRODUCT:
             scale, floors[clique] = _sum_out(table, message)
             total += scale
         else:
-            logs, clique, total = True, -1, 0.0
+            on_log_scale, clique, total = True, -1, 0.0
         clique += 1
-    return total, cliques
+    return total, potentials
 
 
 @inner_kernel(fastmath=FAST)
@@ -145,53 +147,60 @@ def _weigh(row: NDArray, separator: NDArray) -> float:
 
 @kernel
 def distribute(
-    index: Index, tree: Tree, state: NDArray, cliques: NDArray, weight: float, counts: NDArray
+    index: FamilyIndex,
+    tree: JunctionTree,
+    state: NDArray,
+    potentials: NDArray,
+    weight: float,
+    counts: NDArray,
 ) -> NDArray:
-    """The marginals of the unknown nodes, one after another, times ``weight``. Overwrites ``cliques``.
+    """The marginals of the unknown nodes, one after another, times ``weight``. Overwrites ``potentials``.
 
     Unless ``counts`` is empty, the marginal of each family is added to it with the same weight.
     """
-    sizes = index[0]
-    unknown, _, layout, factors = tree
+    sizes = index.sizes
+    unknown, _, cliques, factors = tree
     count, end = len(unknown), 0
     for node in unknown:
         end += sizes[node]
     marginals = np.empty(end)
-    messages = np.zeros(layout[count, MESSAGE])
-    offsets = np.empty(layout[count, RUN], np.uint32)
+    messages = np.zeros(cliques[count, MESSAGE])
+    offsets = np.empty(cliques[count, RUN], np.uint32)
     for clique in range(count - 1, -1, -1):
-        table = cliques[layout[clique, TABLE] : layout[clique + 1, TABLE]]
-        separator = messages[layout[clique, MESSAGE] : layout[clique + 1, MESSAGE]]
-        if layout[clique, WIDTH] == 1:
+        table = potentials[cliques[clique, TABLE] : cliques[clique + 1, TABLE]]
+        separator = messages[cliques[clique, MESSAGE] : cliques[clique + 1, MESSAGE]]
+        if cliques[clique, WIDTH] == 1:
             separator[0] = weight
         end -= sizes[unknown[clique]]
         for value in range(sizes[unknown[clique]]):
             marginals[end + value] = _weigh(table[value * len(separator) :], separator)
-        factor, child = layout[clique + (len(counts) == 0), FACTOR], layout[clique, CHILD]
-        while factor < layout[clique + 1, FACTOR] or child >= 0:
+        factor, child = cliques[clique, FACTOR], cliques[clique, CHILD]
+        while (len(counts) > 0 and factor < cliques[clique + 1, FACTOR]) or child >= 0:
             if child >= 0:
                 source, target = -1 - child, messages
-                child = layout[child, SIBLING]
+                child = cliques[child, SIBLING]
             else:
                 source, target = factors[factor], counts
                 factor += 1
             start = align(index, tree, state, clique, source, offsets)
-            _project(table, target[start:], offsets, layout[clique, RUN])
+            _project(table, target[start:], offsets, cliques[clique, RUN])
     return marginals
 
 
 @kernel(_nrt=False)
-def trace_back(sizes: NDArray, tree: Tree, state: NDArray, cliques: NDArray, uniforms: NDArray) -> None:
+def trace_back(
+    sizes: NDArray, tree: JunctionTree, state: NDArray, potentials: NDArray, uniforms: NDArray
+) -> None:
     """Fill in the unknown nodes: a joint draw, given a uniform for each, or the best if there are none."""
-    unknown, scopes, layout, _ = tree
+    unknown, scopes, cliques, _ = tree
     for clique in range(len(unknown) - 1, -1, -1):
-        cell, length = 0, layout[clique + 1, MESSAGE] - layout[clique, MESSAGE]
-        for axis in range(1, layout[clique, WIDTH]):
+        cell, length = 0, cliques[clique + 1, MESSAGE] - cliques[clique, MESSAGE]
+        for axis in range(1, cliques[clique, WIDTH]):
             node = unknown[scopes[clique, axis]]
             cell = cell * sizes[node] + state[node]
         chosen, reached = 0, 0.0
         for value in range(sizes[unknown[clique]]):
-            probability = cliques[layout[clique, TABLE] + value * length + cell]
+            probability = potentials[cliques[clique, TABLE] + value * length + cell]
             if len(uniforms) == 0:
                 if probability > reached:
                     chosen, reached = value, probability

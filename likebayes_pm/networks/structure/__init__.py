@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Structure learning: scores of graphs, the search for the best, and the posterior over graphs."""

@@ -1,27 +1,35 @@
-"""Kernels for Markov chain Monte Carlo over graphs.
+"""Kernels for structure MCMC: Gibbs draws of a node's parents, the REV move, and parallel tempering.
 
-A graph is one parent set for each node, taken from that node's candidates. The candidates of ``node`` are
-``masks[first[node]:first[node + 1]]``, with their log weights in ``scores``, best first.
+A graph is one parent set for each node, taken from that node's candidates.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 
-type Candidates = Any
-"""``first``, ``masks`` and ``scores``."""
-
-type Power = Any
-"""The power to which the weights are raised, and each one so raised over that of the first in its chunk."""
-
-SWEEPS, STOP = range(2)
+SWEEPS, STOP = range(2)  # the entries of ``progress``
 _CHUNK = 128
-_NEGLIGIBLE = -25.0
+_NEGLIGIBLE = -25.0  # a parent set whose log weight is this far below the best allowed one is never drawn
+_MIN_WEIGHT = 1e-30  # a smaller float32 weight would only make slow subnormal sums
+_GIBBS_SHARE = 1 / 3
 _COLD_SWEEPS = 10  # the posterior itself has few sets worth weighing, so its sweeps are cheap
+
+
+class Candidates(NamedTuple):
+    """The parent sets of ``node`` are ``masks[first[node]:first[node + 1]]``, best first."""
+
+    first: NDArray
+    masks: NDArray
+    scores: NDArray
+    """Their log weights."""
+
+
+type Tempered = tuple[float, NDArray]
+"""An inverse temperature β, and each candidate's weight to the power β, over that of the first in its chunk."""
 
 
 @inner_kernel
@@ -45,30 +53,36 @@ def _chunk_weight(masks: NDArray, weights: NDArray, tested: int, needed: int) ->
 
 
 @inner_kernel
-def _choose(
-    candidates: Candidates, node: int, banned: int, needed: int, power: Power, uniform: float, sums: NDArray
+def _draw_parent_set(
+    candidates: Candidates,
+    node: int,
+    banned: int,
+    needed: int,
+    tempered: Tempered,
+    uniform: float,
+    sums: NDArray,
 ) -> tuple[float, int]:
     """The log total weight of the parent sets with ``needed`` but not ``banned``, and a draw from them.
 
     Whole chunks are summed at once, as their weights are stored relative to their first set.
     """
     first, masks, scores = candidates
-    heat, weights = power
+    beta, weights = tempered
     start, end, tested = first[node], first[node + 1], banned | needed
     while start < end and masks[start] & tested != needed:
         start += 1
     if start == end:
         return -np.inf, -1
     total, count, place = 0.0, 0, start
-    while place < end and heat * (scores[place] - scores[start]) > _NEGLIGIBLE:
+    while place < end and beta * (scores[place] - scores[start]) > _NEGLIGIBLE:
         head = place - (place - first[node]) % _CHUNK
-        if heat * (scores[start] - scores[head]) > _NEGLIGIBLE:
+        if beta * (scores[start] - scores[head]) > _NEGLIGIBLE:
             stop = min(head + _CHUNK, end)
             share = _chunk_weight(masks[place:stop], weights[place:stop], tested, needed)
         else:  # so far below the head that the stored weights may have underflowed
             head, stop, share = place, place + 1, np.float32(masks[place] & tested == needed)
         if share > 0:
-            scale = math.exp(heat * (scores[head] - scores[start]))
+            scale = math.exp(beta * (scores[head] - scores[start]))
             sums[count, 0], sums[count, 1], sums[count, 2], sums[count, 3] = total, scale, place, stop
             total += share * scale
             count += 1
@@ -81,7 +95,7 @@ def _choose(
             chosen, left = place, left - weights[place]
             if left < 0:
                 break
-    return heat * scores[start] + math.log(total), chosen
+    return beta * scores[start] + math.log(total), chosen
 
 
 @inner_kernel
@@ -96,14 +110,19 @@ def _count_edges(parents: NDArray) -> int:
 
 @inner_kernel
 def _reverse_edge(
-    candidates: Candidates, parents: NDArray, chosen: NDArray, power: Power, uniforms: NDArray, sums: NDArray
+    candidates: Candidates,
+    parents: NDArray,
+    chosen: NDArray,
+    tempered: Tempered,
+    uniforms: NDArray,
+    sums: NDArray,
 ) -> None:
-    """The move of Grzegorczyk and Husmeier (2008): turn an edge round and redraw the parents of both ends.
+    """The REV move of Grzegorczyk and Husmeier (2008): reverse an edge and redraw the parents of both ends.
 
     The proposal draws each new parent set by its weight, so the weights cancel from the Hastings ratio. What
     is left is the numbers of edges to pick from and the total weights drawn from, there and back.
     """
-    masks, edges = candidates[1], _count_edges(parents)
+    masks, edges = candidates.masks, _count_edges(parents)
     if edges == 0:
         return
     skip, head, tail = int(uniforms[0] * edges), 0, -1
@@ -113,14 +132,14 @@ def _reverse_edge(
     parents[head] = parents[tail] = 0
     below_head, below_tail, none = _descendants(parents, head), _descendants(parents, tail), np.int64(0)
     below = below_head | below_tail
-    there, for_tail = _choose(candidates, tail, below_tail, 1 << head, power, uniforms[1], sums)
+    forward, for_tail = _draw_parent_set(candidates, tail, below_tail, 1 << head, tempered, uniforms[1], sums)
     if for_tail >= 0:
-        onward, for_head = _choose(candidates, head, below, none, power, uniforms[2], sums)
+        forward_rest, for_head = _draw_parent_set(candidates, head, below, none, tempered, uniforms[2], sums)
         if for_head >= 0:
-            back = _choose(candidates, head, below_head, 1 << tail, power, 0.0, sums)[0]
-            back += _choose(candidates, tail, below, none, power, 0.0, sums)[0]
+            back = _draw_parent_set(candidates, head, below_head, 1 << tail, tempered, 0.0, sums)[0]
+            back += _draw_parent_set(candidates, tail, below, none, tempered, 0.0, sums)[0]
             parents[head], parents[tail] = masks[for_head], masks[for_tail]
-            if uniforms[3] * _count_edges(parents) < edges * math.exp(there + onward - back):
+            if uniforms[3] * _count_edges(parents) < edges * math.exp(forward + forward_rest - back):
                 chosen[head], chosen[tail] = for_head, for_tail
     parents[head], parents[tail] = masks[chosen[head]], masks[chosen[tail]]
 
@@ -129,57 +148,64 @@ def _reverse_edge(
 def sample_graphs(
     candidates: Candidates,
     chosen: NDArray,
-    heats: NDArray,
+    betas: NDArray,
     draws: int,
     rng: np.random.Generator,
-    meter: NDArray,
+    progress: NDArray,
 ) -> tuple[NDArray, NDArray]:
-    """Advance one graph for each power in ``heats``, and record the first after each sweep.
+    """Advance one replica for each inverse temperature in ``betas``, and record the first after each sweep.
 
-    ``chosen`` holds each graph's candidates. A sweep proposes one reversal for each node and redraws the
-    parents of a third of the nodes; then alternate pairs of neighbouring powers may swap graphs. Returns the
-    recorded candidates and each pair's rate of refused swaps.
+    ``chosen`` holds each replica's candidates. A sweep proposes one reversal for each node and redraws the
+    parents of a third of the nodes; then alternate pairs of neighbouring replicas may swap graphs. Returns the
+    recorded candidates and each pair's rate of rejected swaps.
 
-    Another thread may read the count of sweeps in ``meter[SWEEPS]``, and set ``meter[STOP]`` to cut them short.
+    Another thread may read the count of sweeps in ``progress[SWEEPS]``, and set ``progress[STOP]`` to end them.
     """
     first, masks, scores = candidates
-    copies, nodes = chosen.shape
-    recorded, refused = np.zeros((draws, nodes), np.int64), np.zeros(copies - 1)
-    parents, totals = np.zeros(nodes, np.int64), np.zeros(copies)
+    replicas, nodes = chosen.shape
+    recorded, rejected = np.zeros((draws, nodes), np.int64), np.zeros(replicas - 1)
+    parents, totals = np.zeros(nodes, np.int64), np.zeros(replicas)
     uniforms, sums = np.zeros(4), np.empty((len(masks) // _CHUNK + 2 * _CHUNK, 4))
-    weights = np.empty((copies, len(masks)), np.float32)
-    for copy in range(copies):
+    weights = np.empty((replicas, len(masks)), np.float32)
+    for replica in range(replicas):
         for node in range(nodes):
             for place in range(first[node], first[node + 1]):
                 head = place - (place - first[node]) % _CHUNK
-                weight = math.exp(heats[copy] * (scores[place] - scores[head]))
-                weights[copy, place] = weight if weight > 1e-30 else 0.0
+                weight = math.exp(betas[replica] * (scores[place] - scores[head]))
+                weights[replica, place] = weight if weight > _MIN_WEIGHT else 0.0
     for sweep in range(draws):
-        if meter[STOP]:
+        if progress[STOP]:
             break
-        meter[SWEEPS] += 1
-        for copy in range(copies):
-            own, power = chosen[copy], (heats[copy], weights[copy])
+        progress[SWEEPS] += 1
+        for replica in range(replicas):
+            own, tempered = chosen[replica], (betas[replica], weights[replica])
             for node in range(nodes):
                 parents[node] = masks[own[node]]
-            for _ in range(nodes * (_COLD_SWEEPS if copy == 0 else 1)):
-                if rng.random() < 1 / 3:
+            for _ in range(nodes * (_COLD_SWEEPS if replica == 0 else 1)):
+                if rng.random() < _GIBBS_SHARE:
                     node = int(rng.random() * nodes)
                     below = _descendants(parents, node)
-                    own[node] = _choose(candidates, node, below, np.int64(0), power, rng.random(), sums)[1]
+                    own[node] = _draw_parent_set(
+                        candidates, node, below, np.int64(0), tempered, rng.random(), sums
+                    )[1]
                     parents[node] = masks[own[node]]
                 for k in range(4):
                     uniforms[k] = rng.random()
-                _reverse_edge(candidates, parents, own, power, uniforms, sums)
-            totals[copy] = 0.0
+                _reverse_edge(candidates, parents, own, tempered, uniforms, sums)
+            totals[replica] = 0.0
             for node in range(nodes):
-                totals[copy] += scores[own[node]]
-        for copy in range(copies - 1):
-            accept = math.exp(min(0.0, (heats[copy] - heats[copy + 1]) * (totals[copy + 1] - totals[copy])))
-            refused[copy] += (1 - accept) / draws
-            if copy % 2 == sweep % 2 and rng.random() < accept:
+                totals[replica] += scores[own[node]]
+        for replica in range(replicas - 1):
+            accept = math.exp(
+                min(0.0, (betas[replica] - betas[replica + 1]) * (totals[replica + 1] - totals[replica]))
+            )
+            rejected[replica] += (1 - accept) / draws
+            if replica % 2 == sweep % 2 and rng.random() < accept:
                 for node in range(nodes):
-                    chosen[copy, node], chosen[copy + 1, node] = chosen[copy + 1, node], chosen[copy, node]
+                    chosen[replica, node], chosen[replica + 1, node] = (
+                        chosen[replica + 1, node],
+                        chosen[replica, node],
+                    )
         for node in range(nodes):
             recorded[sweep, node] = chosen[0, node]
-    return recorded, refused
+    return recorded, rejected

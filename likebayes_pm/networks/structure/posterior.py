@@ -1,4 +1,4 @@
-"""The posterior over graphs: the probability of each edge, and of any other feature."""
+"""The posterior over graphs, for Bayesian model averaging: the probability of each edge or other feature."""
 
 import itertools
 import math
@@ -23,16 +23,18 @@ from likebayes_pm.core.seeds import resolve_seed
 from likebayes_pm.networks.columns import Kind, node_table
 from likebayes_pm.networks.diagnostics import event_diagnostics, mixing_problem
 from likebayes_pm.networks.graphs import Graph, known_nodes, network_graph
-from likebayes_pm.networks.structure.mcmc import AGREEMENT, adjacency, as_candidates, run_until_agreed
-from likebayes_pm.networks.structure.parent_sets import count_sets, over_subsets, parent_sets
-from likebayes_pm.networks.structure.scores import Rules, Scorer, one_edge_odds
+from likebayes_pm.networks.structure.constraints import Constraints
+from likebayes_pm.networks.structure.mcmc import AGREEMENT, adjacency, as_candidates, sample_until_agreed
+from likebayes_pm.networks.structure.parent_sets import count_sets, parent_sets, subset_table
+from likebayes_pm.networks.structure.scores import Scorer, checked_edge_odds
 from likebayes_pm.networks.structure.subset_kernels import sum_over_graphs
 
 MAX_SAMPLED_NODES = 62
 MAX_SUMMED_NODES = 20
-_QUICK_SUMMED_NODES = 15
-_LISTED_NODES = 5
-_DEFAULT_SETS = 600_000
+_QUICK_SUMMED_NODES = 15  # the default method is exact up to here
+_LISTED_NODES = 5  # up to here, every DAG is listed
+_AFFORDABLE_SETS = 600_000  # of nodes to score; it sets the default max_parents of the sampler
+_SMALL_RUN, _LARGE_RUN = (5000, 16), (2000, 4)  # the draws of a round and the most rounds, by number of nodes
 
 type ParentSets = Sequence[tuple[NDArray, NDArray]]
 
@@ -132,7 +134,7 @@ def graph_posterior(
     table, score, prior_sample_size, kind, states
         As for `score_network`. The default score is ``"bdeu"``, or ``"bge_scaled"`` for Gaussian columns.
     method
-        ``"exact"`` sums over every graph, for up to 20 nodes; ``"mcmc"`` samples them, for up to 62.
+        ``"exact"`` sums over every graph, for up to 20 nodes; ``"mcmc"`` is structure MCMC, for up to 62.
         ``"auto"`` is exact up to 15 nodes.
     edge_odds
         The prior is uniform over DAGs, times this for each edge; below 1 it favours sparse graphs. A mapping
@@ -150,27 +152,32 @@ def graph_posterior(
     scorer = Scorer(table, score, prior_sample_size, kind, states)
     nodes = len(scorer.nodes)
     exact = method == "exact" or (method == "auto" and nodes <= _QUICK_SUMMED_NODES)
-    if nodes > (most := MAX_SUMMED_NODES if exact else MAX_SAMPLED_NODES):
+    if nodes > (limit := MAX_SUMMED_NODES if exact else MAX_SAMPLED_NODES):
         way_out = 'Use method="mcmc"' if exact else "Use learn_network"
-        raise InputError(f"This method takes up to {most} nodes, not {nodes}. {way_out}, or select columns.")
-    rounds = 1 if exact or draws is not None else 16 if nodes <= _QUICK_SUMMED_NODES else 4
-    draws = (5000 if nodes <= _QUICK_SUMMED_NODES else 2000) if draws is None else draws
+        raise InputError(f"This method takes up to {limit} nodes, not {nodes}. {way_out}, or select columns.")
+    default_draws, max_rounds = _SMALL_RUN if nodes <= _QUICK_SUMMED_NODES else _LARGE_RUN
+    rounds = max_rounds if draws is None and not exact else 1
+    draws = default_draws if draws is None else draws
     draws = whole_number(draws, "draws", minimum=0 if exact and draws == 0 else 10)
     tune, chains = whole_number(tune, "tune", minimum=0), whole_number(chains, "chains", minimum=2)
     check_memory(  # a mask for each node, and a byte for each edge
         chains * draws * nodes * (8 + nodes), f"{chains:,} chains of {draws:,} graphs", "Ask for fewer draws."
     )
     workers, rngs = usable_cores(cores), np.random.default_rng(seed).spawn(chains)
-    rules = scorer.rules(required, forbidden, max_parents)
+    constraints = scorer.constraints(required, forbidden, max_parents)
     if max_parents is None and not exact:
-        affordable = max(k for k in range(rules.max_parents + 1) if count_sets(nodes, k) <= _DEFAULT_SETS)
-        rules = replace(rules, max_parents=max(affordable, int(rules.required.sum(axis=1).max())))
+        affordable = max(
+            k for k in range(constraints.max_parents + 1) if count_sets(nodes, k) <= _AFFORDABLE_SETS
+        )
+        constraints = replace(constraints, max_parents=max(affordable, constraints.max_required))
     chosen = edge_odds if isinstance(edge_odds, Mapping) else {}
     by_default = edge_odds is None or isinstance(edge_odds, Mapping)
-    odds = scorer.default_edge_odds() if by_default else one_edge_odds(edge_odds)
+    odds = scorer.default_edge_odds() if by_default else checked_edge_odds(edge_odds)
     log_odds = _log_odds(scorer.nodes, odds, chosen)
     with progress_bars(progressbar and nodes > _LISTED_NODES) as bars:
-        sets = list(bars.track(parent_sets(scorer, rules), nodes, description="Scoring sets of parents"))
+        sets = list(
+            bars.track(parent_sets(scorer, constraints), nodes, description="Scoring sets of parents")
+        )
     prior = [(masks, _log_prior(masks, own)) for (masks, _), own in zip(sets, log_odds, strict=True)]
     sets = [(masks, scores + logs) for (masks, scores), (_, logs) in zip(sets, prior, strict=True)]
 
@@ -181,7 +188,7 @@ def graph_posterior(
     elif draws:
         with progress_bars(progressbar) as bars:
             show = partial(bars.update, bars.add_task("Sampling graphs", total=None))
-            graphs, difference = run_until_agreed(
+            graphs, difference = sample_until_agreed(
                 as_candidates(sets), scorer.data.rows, draws, tune, rngs, rounds, workers, show
             )
         events = adjacency(graphs).reshape(chains, -1, nodes**2)
@@ -193,10 +200,10 @@ def graph_posterior(
                 f"After {graphs.shape[1]:,} draws each, the chains differ by {difference:.2f} on an edge."
             )
         edges = diagnostics["probability"].to_numpy().reshape(nodes, nodes)
-        mcse = diagnostics["mcse"].to_numpy().reshape(nodes, nodes) * ~(rules.required | rules.forbidden).T
+        mcse = np.where(constraints.movable.T, diagnostics["mcse"].to_numpy().reshape(nodes, nodes), 0.0)
     if exact:
-        total, edges = _sum(sets)
-        log_evidence, mcse = total - _sum(prior)[0], np.zeros((nodes, nodes))
+        total, edges = _exact_sum(sets)
+        log_evidence, mcse = total - _exact_sum(prior)[0], np.zeros((nodes, nodes))
     if problem:
         warn(f"{problem} Raise draws= and tune=.", ReliabilityWarning)
     axes = pd.Index(scorer.nodes, name="parent"), pd.Index(scorer.nodes, name="child")
@@ -206,7 +213,7 @@ def graph_posterior(
         method="exact" if exact else "mcmc",
         score_name=scorer.name,
         prior_sample_size=scorer.prior_sample_size,
-        prior=_describe(rules, odds, chosen),
+        prior=_describe(constraints, odds, chosen),
         log_evidence=log_evidence,
         graphs=graphs,
         weights=weights,
@@ -252,7 +259,7 @@ def _log_odds(nodes: list[str], usual: float, chosen: Mapping[tuple[str, str], f
     odds = np.full((len(nodes), len(nodes)), usual)
     for edge, value in chosen.items():
         parent, child = known_nodes(next(iter(network_graph([edge]).edges)), nodes, "edge_odds")
-        odds[nodes.index(child), nodes.index(parent)] = one_edge_odds(value)
+        odds[nodes.index(child), nodes.index(parent)] = checked_edge_odds(value)
     return np.log(odds)
 
 
@@ -260,23 +267,25 @@ def _log_prior(masks: NDArray, log_odds: NDArray) -> NDArray:
     return sum((log_odds[k] * (masks >> k & 1) for k in np.flatnonzero(log_odds)), np.zeros(len(masks)))
 
 
-def _describe(rules: Rules, usual: float, chosen: Mapping[tuple[str, str], float]) -> str:
-    nodes = len(rules.required)
+def _describe(constraints: Constraints, usual: float, chosen: Mapping[tuple[str, str], float]) -> str:
+    nodes = len(constraints.required)
     words = "uniform over DAGs"
     if chosen:
         words += ", times " + ", ".join(f"{odds:g} for {a} -> {b}" for (a, b), odds in chosen.items())
     if usual != 1:
         words += f", times {usual:.3g} for each {'other edge' if chosen else 'edge'}"
-    if rules.max_parents < nodes - 1:
-        words += f"; at most {rules.max_parents} parents a node"
-    if rules.required.any() or rules.forbidden.sum() > nodes:
-        words += f"; {rules.required.sum()} required and {rules.forbidden.sum() - nodes} forbidden edges"
+    if constraints.max_parents < nodes - 1:
+        words += f"; at most {constraints.max_parents} parents a node"
+    required, forbidden = constraints.required.sum(), constraints.forbidden.sum() - nodes  # less the diagonal
+    if required or forbidden:
+        words += f"; {required} required and {forbidden} forbidden edges"
     return words
 
 
-def _sum(sets: ParentSets) -> tuple[float, NDArray]:
+def _exact_sum(sets: ParentSets) -> tuple[float, NDArray]:
+    """The log total weight of all DAGs, and the probability of each edge."""
     peaks = [scores.max() for _, scores in sets]
-    sums = [over_subsets(node, len(sets), m, s - peaks[node], add=True) for node, (m, s) in enumerate(sets)]
+    sums = [subset_table(node, len(sets), m, s - peaks[node], add=True) for node, (m, s) in enumerate(sets)]
     total, edges = sum_over_graphs(np.stack(sums))
     return total + math.fsum(peaks), edges.clip(0, 1)
 

@@ -15,26 +15,27 @@ from likebayes_pm.core.kernels import inner_kernel, kernel
 
 BIC, BDEU, K2, GAUSSIAN = range(4)
 
-_DIRECT_CELLS = 2**14
-_SMALL = 24
-_LEAST_PIVOT = 1e-14  # keeps the score of collinear columns finite, until their family is refused
+_DIRECT_CELLS = 2**14  # a set with more joint states is counted by splitting groups of rows
+_SMALL_COUNT = 24  # cells with the same count below this share one call of lgamma
+_MIN_PIVOT = 1e-14  # keeps the score of collinear columns finite, until their family is refused
 
 
-class Statistics(NamedTuple):
+class ScoreData(NamedTuple):
     """What a score needs of the data. The fields of the other kind of network are empty."""
 
     kind: int
     rows: float
     prior_sample_size: float
-    columns: NDArray
-    """Codes, node by distinct row."""
-    repeats: NDArray
     sizes: NDArray
-    matrix: NDArray
-    """A Gaussian f(S) is ``constants[|S|] + slopes[|S|] * logdet(matrix[S, S]) + sum(offsets[S])``."""
-    constants: NDArray
-    slopes: NDArray
-    offsets: NDArray
+    """Each node's number of states."""
+    columns: NDArray = np.zeros((0, 0), np.uint8)
+    """Codes, node by distinct row."""
+    repeats: NDArray = np.zeros(0, np.uint32)
+    matrix: NDArray = np.zeros((0, 0))
+    """A Gaussian f(S) is ``constants[|S|] + log_det_weights[|S|] * logdet(matrix[S, S]) + sum(offsets[S])``."""
+    constants: NDArray = np.zeros(0)
+    log_det_weights: NDArray = np.zeros(0)
+    offsets: NDArray = np.zeros(0)
 
 
 @inner_kernel
@@ -43,29 +44,29 @@ def _cell_term(kind: int, count: float, prior: float) -> float:
 
 
 @kernel
-def score_counts(data: Statistics, counts: NDArray, singles: int, cells: float, pseudocount: float) -> float:
+def score_counts(data: ScoreData, counts: NDArray, singles: int, cells: float, pseudocount: float) -> float:
     """f of a set with ``cells`` joint states, from their ``counts`` and ``singles`` more that occur once."""
     prior = data.prior_sample_size / cells if data.kind == BDEU else pseudocount
-    often = np.zeros(_SMALL, np.int64)
-    often[1] = singles
+    histogram = np.zeros(_SMALL_COUNT, np.int64)
+    histogram[1] = singles
     total, occupied = 0.0, 0
     for count in counts:
-        if count < _SMALL:
-            often[count] += 1
+        if count < _SMALL_COUNT:
+            histogram[count] += 1
         else:
             total += _cell_term(data.kind, float(count), prior)
             occupied += 1
-    for small in range(1, _SMALL):
-        if often[small]:
-            total += often[small] * _cell_term(data.kind, float(small), prior)
-            occupied += often[small]
+    for small in range(1, _SMALL_COUNT):
+        if histogram[small]:
+            total += histogram[small] * _cell_term(data.kind, float(small), prior)
+            occupied += histogram[small]
     if data.kind == BIC:
         return total - 0.5 * math.log(data.rows) * cells
     return total - occupied * math.lgamma(prior)
 
 
 @inner_kernel
-def split_groups(data: Statistics, node: int, rows: NDArray, groups: NDArray, counts: NDArray) -> None:
+def split_groups(data: ScoreData, node: int, rows: NDArray, groups: NDArray, counts: NDArray) -> None:
     """Count each pair of a group and a state of ``node``. ``rows`` and ``groups`` run in step."""
     column, repeats, size = data.columns[node], data.repeats, np.uint64(data.sizes[node])
     for cell in range(len(counts)):
@@ -76,7 +77,7 @@ def split_groups(data: Statistics, node: int, rows: NDArray, groups: NDArray, co
 
 @inner_kernel
 def regroup(
-    data: Statistics, node: int, rows: NDArray, groups: NDArray, counts: NDArray, kept: NDArray
+    data: ScoreData, node: int, rows: NDArray, groups: NDArray, counts: NDArray, kept: NDArray
 ) -> tuple[int, int]:
     """Make the pairs of `split_groups` the new groups, leaving out rows that are now alone.
 
@@ -87,7 +88,7 @@ def regroup(
     for cell in range(len(counts)):
         shared = counts[cell] > 1
         labelled += shared
-        counts[cell] = labelled * shared
+        counts[cell] = labelled * shared  # without a branch, which would be mispredicted
     for i in range(len(rows)):
         row = rows[i]
         label = counts[groups[i] * size + column[row]]
@@ -97,7 +98,7 @@ def regroup(
 
 
 @kernel
-def _discrete_set(data: Statistics, members: NDArray, pseudocount: float) -> float:
+def _discrete_set(data: ScoreData, members: NDArray, pseudocount: float) -> float:
     length, cells, direct = len(data.repeats), 1, 0
     narrow = np.zeros(length, np.uint16)
     while direct < len(members) and cells * data.sizes[members[direct]] <= _DIRECT_CELLS:
@@ -125,7 +126,7 @@ def _discrete_set(data: Statistics, members: NDArray, pseudocount: float) -> flo
 
 
 @inner_kernel
-def extend_cholesky(data: Statistics, members: NDArray, factor: NDArray) -> float:
+def extend_cholesky(data: ScoreData, members: NDArray, factor: NDArray) -> float:
     """Add the last member's row to the Cholesky factor of the others; return the log of its pivot."""
     last, pivot = len(members) - 1, 0.0
     for j in range(last + 1):
@@ -133,13 +134,13 @@ def extend_cholesky(data: Statistics, members: NDArray, factor: NDArray) -> floa
         for k in range(j):
             pivot -= factor[last, k] * factor[j, k]
         if j == last:
-            pivot = max(pivot, _LEAST_PIVOT)
+            pivot = max(pivot, _MIN_PIVOT)
         factor[last, j] = math.sqrt(pivot) if j == last else pivot / factor[j, j]
     return math.log(pivot)
 
 
 @kernel
-def score_set(data: Statistics, members: NDArray, pseudocount: float) -> float:
+def score_set(data: ScoreData, members: NDArray, pseudocount: float) -> float:
     """f of one set."""
     if data.kind != GAUSSIAN:
         return _discrete_set(data, members, pseudocount)
@@ -147,6 +148,7 @@ def score_set(data: Statistics, members: NDArray, pseudocount: float) -> float:
     factor, value = np.empty((size, size)), data.constants[size]
     for k in range(size):
         value += (
-            data.slopes[size] * extend_cholesky(data, members[: k + 1], factor) + data.offsets[members[k]]
+            data.log_det_weights[size] * extend_cholesky(data, members[: k + 1], factor)
+            + data.offsets[members[k]]
         )
     return value

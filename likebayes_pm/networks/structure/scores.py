@@ -1,8 +1,8 @@
-"""Scores of graphs on complete data, and the rules that a graph must obey."""
+"""Scores of graphs on complete data: BIC, BDeu, K2 and BGe."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import multigammaln
 
-from likebayes_pm.core.checks import as_numbers, whole_number
+from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.seeds import checksum
@@ -23,24 +23,24 @@ from likebayes_pm.networks.columns import (
     node_table,
     refuse_constant,
 )
-from likebayes_pm.networks.graphs import Graph, Parents, as_parents, known_nodes, nodes_and_edges
-from likebayes_pm.networks.states import by_node, plain
-from likebayes_pm.networks.structure.score_kernels import BDEU, BIC, GAUSSIAN, K2, Statistics, score_set
+from likebayes_pm.networks.graphs import Graph, Parents, as_parents, known_nodes
+from likebayes_pm.networks.states import by_node, plain_label
+from likebayes_pm.networks.structure.constraints import Constraints, graph_constraints
+from likebayes_pm.networks.structure.score_kernels import BDEU, BIC, GAUSSIAN, K2, ScoreData, score_set
 
 MAX_COLUMNS = 1000
 MAX_COLUMN_STATES = 256
 
 _EXACTLY_TIED = 1e-12  # an eigenvalue of a correlation matrix that is zero but for rounding
 _ROWS_PER_PARENT = 5
-_FREE_PAIRS = (
-    5.0  # times the square root of the rows: the pairs of nodes among which BIC finds 1 or 2 edges in noise
-)
+_PAIRS_PER_ROOT_ROW = 5.0  # among 5 √rows pairs of independent nodes, BIC finds one or two edges
+_MIN_LOADING = 1e-4  # a column with less weight in a null vector is not part of the collinearity
 
 _DISCRETE = {"bic": BIC, "bdeu": BDEU, "k2": K2}
 _GAUSSIAN = ("bic", "bge", "bge_scaled")
 
 
-def sample_size(given: Any) -> float:
+def checked_prior_sample_size(given: Any) -> float:
     """Check ``prior_sample_size``."""
     value = as_numbers(given, "prior_sample_size")
     if value.ndim or value <= 0:
@@ -48,7 +48,7 @@ def sample_size(given: Any) -> float:
     return float(value)
 
 
-def one_edge_odds(given: Any) -> float:
+def checked_edge_odds(given: Any) -> float:
     """Check one value of ``edge_odds``."""
     value = as_numbers(given, "edge_odds")
     if value.ndim or value <= 0:
@@ -80,7 +80,7 @@ class Scorer:
             )
         if states is not None and kind == "gaussian":
             raise InputError('A Gaussian network has no states. Leave states= out, or pass kind="discrete".')
-        size = sample_size(1 if prior_sample_size is None else prior_sample_size)
+        size = checked_prior_sample_size(1 if prior_sample_size is None else prior_sample_size)
         self.prior_sample_size = None if self.name in {"bic", "k2"} else size
         if not len(frame) and self.name not in {"bdeu", "k2"}:
             raise InputError(f"The table has no rows, and the {self.name} score needs some. Use bdeu or k2.")
@@ -104,20 +104,27 @@ class Scorer:
         in proportion to the odds. These odds therefore bound the number of false edges.
         """
         pairs = math.comb(len(self.nodes), 2)
-        return min(1.0, _FREE_PAIRS * math.sqrt(self.data.rows) / pairs) if self.data.rows and pairs else 1.0
+        return (
+            min(1.0, _PAIRS_PER_ROOT_ROW * math.sqrt(self.data.rows) / pairs)
+            if self.data.rows and pairs
+            else 1.0
+        )
 
-    def rules(self, required: Graph, forbidden: Graph, max_parents: int | None) -> "Rules":
-        """`graph_rules`, within which a Gaussian BIC has a maximum."""
-        rules, rows = graph_rules(self.nodes, required, forbidden, max_parents), int(self.data.rows)
+    def constraints(self, required: Graph, forbidden: Graph, max_parents: int | None) -> Constraints:
+        """`graph_constraints`, within which a Gaussian BIC has a maximum."""
+        constraints, rows = (
+            graph_constraints(self.nodes, required, forbidden, max_parents),
+            int(self.data.rows),
+        )
         if max_parents is None and self.data.kind == GAUSSIAN and self.name == "bic":
-            most = max(rows // _ROWS_PER_PARENT, 1, int(rules.required.sum(axis=1).max()))
-            rules = replace(rules, max_parents=min(rules.max_parents, most))
-        if self.is_wide and rules.max_parents > rows - 2:
+            limit = max(rows // _ROWS_PER_PARENT, 1, constraints.max_required)
+            constraints = replace(constraints, max_parents=min(constraints.max_parents, limit))
+        if self.is_wide and constraints.max_parents > rows - 2:
             raise InputError(
-                f"A node with {rules.max_parents} parents fits {rows} rows exactly, so BIC has no maximum. "
+                f"A node with {constraints.max_parents} parents fits {rows} rows exactly, so BIC has no maximum. "
                 'Lower max_parents, or use score="bge_scaled".'
             )
-        return rules
+        return constraints
 
     def pseudocount(self, node: int) -> float:
         return float(self.data.sizes[node]) if self.data.kind == K2 else 1.0
@@ -146,13 +153,13 @@ def _refuse_missing(frame: pd.DataFrame, missing: NDArray) -> None:
     if missing.any():
         row, column = np.argwhere(missing)[0]
         raise InputError(
-            f"{frame.columns[column]!r} is missing in row {plain(frame.index[row])!r}, one of "
+            f"{frame.columns[column]!r} is missing in row {plain_label(frame.index[row])!r}, one of "
             f"{missing.sum():,} missing cells, and scores of graphs need complete rows. Use table.dropna(), "
             "or compare chosen graphs with bayesian_network, which sums missing cells out."
         )
 
 
-def _discrete(frame: pd.DataFrame, kind: int, prior_sample_size: float, declared: Any) -> Statistics:
+def _discrete(frame: pd.DataFrame, kind: int, prior_sample_size: float, declared: Any) -> ScoreData:
     states = column_states(frame, declared)
     if wide := [node for node in states if len(states[node]) > MAX_COLUMN_STATES]:
         raise InputError(
@@ -164,23 +171,14 @@ def _discrete(frame: pd.DataFrame, kind: int, prior_sample_size: float, declared
     _, first, repeats = np.unique(rows.view(f"V{len(states)}").ravel(), return_index=True, return_counts=True)
     # In sorted order, successive rows would fall in the same cell and wait for each other's additions.
     shuffled = np.argsort(first)
-    sizes, empty = np.array([len(labels) for labels in states.values()]), np.zeros(0)
+    sizes = np.array([len(labels) for labels in states.values()])
     columns = np.ascontiguousarray(rows[first[shuffled]].T)
-    return Statistics(
-        kind,
-        float(len(frame)),
-        prior_sample_size,
-        columns,
-        repeats[shuffled].astype(np.uint32),
-        sizes,
-        np.zeros((0, 0)),
-        empty,
-        empty,
-        empty,
+    return ScoreData(
+        kind, float(len(frame)), prior_sample_size, sizes, columns, repeats[shuffled].astype(np.uint32)
     )
 
 
-def _gaussian(frame: pd.DataFrame, name: str, prior_sample_size: float) -> Statistics:
+def _gaussian(frame: pd.DataFrame, name: str, prior_sample_size: float) -> ScoreData:
     values = measurements(frame, frame.columns)
     _refuse_missing(frame, np.isnan(values))
     refuse_constant(values, frame.columns)
@@ -193,34 +191,30 @@ def _gaussian(frame: pd.DataFrame, name: str, prior_sample_size: float) -> Stati
         if nodes >= rows:  # some large set is bound to be collinear, but no two columns need be
             tested = np.array(divmod(abs(np.triu(scatter, 1)).argmax(), nodes))
         _refuse_collinear(frame.columns[tested], scatter[np.ix_(tested, tested)], rows)
-        matrix, slopes = scatter / rows, np.full(nodes + 1, -rows / 2)
+        matrix, log_det_weights = scatter / rows, np.full(nodes + 1, -rows / 2)
         constants = -rows * size * math.log(2 * math.pi * math.e) / 2 - math.log(rows) * size * (size + 3) / 4
         offsets = -rows * np.log(spread)
     else:
-        # Kuipers, Moffa and Heckerman (2014), with the prior mean at the centre and alpha_w = nodes + 2.
+        # BGe, after Kuipers, Moffa and Heckerman (2014), with the prior mean at the centre and alpha_w = nodes + 2.
         shrink = prior_sample_size / (prior_sample_size + 1)
         unit = spread if name == "bge_scaled" else np.ones(nodes)
-        matrix, slopes = (
-            np.eye(nodes) + scatter * np.outer(spread / unit, spread / unit) / shrink,
-            -(rows + 2 + size) / 2,
-        )
+        matrix = np.eye(nodes) + scatter * np.outer(spread / unit, spread / unit) / shrink
+        log_det_weights = -(rows + 2 + size) / 2
         gammas = [
             multigammaln((rows + 2 + k) / 2, k) - multigammaln((2 + k) / 2, k) for k in range(1, nodes + 1)
         ]
         each = math.log(prior_sample_size / (rows + prior_sample_size)) - rows * math.log(math.pi * shrink)
         constants, offsets = np.array([0.0, *gammas]) + size * each / 2, -rows * np.log(unit)
         _refuse_collinear(frame.columns, matrix, rows)
-    return Statistics(
+    return ScoreData(
         GAUSSIAN,
         float(rows),
         prior_sample_size,
-        np.zeros((0, 0), np.uint8),
-        np.zeros(0, np.uint32),
-        np.ones(nodes, np.int64),
-        matrix,
-        constants,
-        slopes,
-        offsets,
+        sizes=np.ones(nodes, np.int64),
+        matrix=matrix,
+        constants=constants,
+        log_det_weights=log_det_weights,
+        offsets=offsets,
     )
 
 
@@ -228,7 +222,7 @@ def _refuse_collinear(columns: Any, matrix: NDArray, rows: float) -> None:
     scale = np.sqrt(matrix.diagonal())
     values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
     if values[0] < _EXACTLY_TIED:
-        tied = pd.Index(columns)[abs(vectors[:, 0]) > 1e-4]
+        tied = pd.Index(columns)[abs(vectors[:, 0]) > _MIN_LOADING]
         raise InputError(
             f"In these {int(rows):,} rows, one of the columns {listing(tied)} is a linear function of the "
             'others, so the likelihood has no maximum. Drop one, or use score="bge_scaled".'
@@ -269,36 +263,3 @@ def score_network(
     """
     terms = Scorer(table, score, prior_sample_size, kind, states).by_node(as_parents(graph))
     return terms if by_node else float(terms.sum())
-
-
-@dataclass(frozen=True)
-class Rules:
-    """Which graphs are allowed. The matrices are child by parent."""
-
-    required: NDArray
-    forbidden: NDArray
-    max_parents: int
-
-
-def edge_matrix(nodes: Sequence[str], graph: Graph, what: str) -> NDArray:
-    """Edges in any form of graph as a matrix, child by parent."""
-    place = {node: place for place, node in enumerate(nodes)}
-    matrix = np.zeros((len(nodes), len(nodes)), dtype=bool)
-    named, edges = nodes_and_edges(() if graph is None else graph)
-    known_nodes(named, place, what)
-    for edge in edges:
-        parent, child = known_nodes(edge, place, what)
-        matrix[place[child], place[parent]] = True
-    return matrix
-
-
-def graph_rules(nodes: Sequence[str], required: Graph, forbidden: Graph, max_parents: int | None) -> Rules:
-    required = as_parents(() if required is None else required)
-    needed, banned = edge_matrix(nodes, required, "required"), edge_matrix(nodes, forbidden, "forbidden")
-    if (needed & banned).any():
-        child, parent = np.argwhere(needed & banned)[0]
-        raise InputError(f"{nodes[parent]} -> {nodes[child]} is both required and forbidden. Choose one.")
-    most = len(nodes) - 1 if max_parents is None else whole_number(max_parents, "max_parents", minimum=0)
-    if crowded := [node for node, family in required.items() if len(family) > most]:
-        raise InputError(f"{listing(crowded)} has more required parents than max_parents={most}. Raise it.")
-    return Rules(needed, banned | np.eye(len(nodes), dtype=bool), min(most, len(nodes) - 1))

@@ -1,4 +1,4 @@
-"""Finding the graph with the best score."""
+"""Finding the graph with the best score: exactly, or by local search with perturbation restarts."""
 
 import math
 from dataclasses import dataclass
@@ -16,16 +16,25 @@ from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import resolve_seed
 from likebayes_pm.networks.columns import Kind
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, network_graph
-from likebayes_pm.networks.structure.parent_sets import over_subsets, parent_sets
+from likebayes_pm.networks.structure.constraints import Constraints, edge_matrix
+from likebayes_pm.networks.structure.parent_sets import parent_sets, subset_table
 from likebayes_pm.networks.structure.score_kernels import BIC
-from likebayes_pm.networks.structure.scores import Rules, Scorer, edge_matrix, one_edge_odds
-from likebayes_pm.networks.structure.search_kernels import TOLERANCE, Search, anneal, climb, far_ancestors
+from likebayes_pm.networks.structure.scores import Scorer, checked_edge_odds
+from likebayes_pm.networks.structure.search_kernels import (
+    TOLERANCE,
+    SearchState,
+    anneal,
+    far_ancestors,
+    hill_climb,
+)
 from likebayes_pm.networks.structure.subset_kernels import best_sinks, without
 
 MAX_EXACT_NODES = 22
 _QUICK_EXACT_NODES = 13
 _RESTARTS = {"hill_climbing": 0, "tabu": 200, "annealing": 0}
-_TABU = 10
+_TABU_LENGTH = 10
+_MAX_CACHE_BITS = 23
+_ROUNDING = 1e-8  # taken off each edge's score, so that rounding cannot buy an edge that adds nothing
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -79,7 +88,7 @@ def learn_network(
     """Search for the graph with the highest score, preferring sparse graphs where rows are few.
 
     Scores other than K2 cannot tell Markov equivalent graphs apart, so read the directions of the result
-    through `equivalence_class`.
+    through its CPDAG, `equivalence_class`.
 
     Parameters
     ----------
@@ -90,7 +99,7 @@ def learn_network(
         one edge until none helps, and ``"tabu"`` goes on past local maxima. ``"annealing"`` takes random
         changes at a falling temperature. ``"auto"`` is exact up to 13 nodes and tabu beyond.
     restarts
-        How many times to disturb the best graph and search again: by default 200 for tabu, else none.
+        How many times to perturb the best graph and search again: by default 200 for tabu, else none.
     start
         The graph to search from; by default the required edges alone.
     required, forbidden
@@ -105,19 +114,21 @@ def learn_network(
     scorer = Scorer(table, score, prior_sample_size, kind, states)
     if not scorer.data.rows:
         raise InputError("The table has no complete rows to learn from. Drop the columns with most gaps.")
-    rules = scorer.rules(required, forbidden, max_parents)
-    odds = scorer.default_edge_odds() if edge_odds is None else one_edge_odds(edge_odds)
+    constraints = scorer.constraints(required, forbidden, max_parents)
+    odds = scorer.default_edge_odds() if edge_odds is None else checked_edge_odds(edge_odds)
     local = restarts is not None or start is not None
     if method == "auto":
         method = "exact" if len(scorer.nodes) <= _QUICK_EXACT_NODES and not local else "tabu"
     if method != "exact":
         count = _RESTARTS[method] if restarts is None else whole_number(restarts, "restarts", minimum=0)
         rng = np.random.default_rng(seed)
-        best = _local_search(scorer, rules, math.log(odds), _start(scorer, rules, start), method, count, rng)
+        best = _local_search(
+            scorer, constraints, math.log(odds), _start(scorer, constraints, start), method, count, rng
+        )
     elif local:
         raise InputError('The exact method has no restarts or start. Leave them out, or use method="tabu".')
     else:
-        best = _exact(scorer, rules, math.log(odds))
+        best = _exact(scorer, constraints, math.log(odds))
     parents = scorer.parents(best)
     terms = scorer.by_node(parents)
     return LearnedNetwork(
@@ -134,17 +145,17 @@ def learn_network(
     )
 
 
-def _start(scorer: Scorer, rules: Rules, start: Graph) -> NDArray:
-    graph = edge_matrix(scorer.nodes, start, "start") | rules.required
+def _start(scorer: Scorer, constraints: Constraints, start: Graph) -> NDArray:
+    graph = edge_matrix(scorer.nodes, start, "start") | constraints.required
     as_parents(scorer.parents(graph))
-    if (graph & rules.forbidden).any() or graph.sum(axis=1).max() > rules.max_parents:
+    if (graph & constraints.forbidden).any() or graph.sum(axis=1).max() > constraints.max_parents:
         raise InputError("start has a forbidden edge or more than max_parents parents. Remove those edges.")
     return graph
 
 
 def _local_search(
     scorer: Scorer,
-    rules: Rules,
+    constraints: Constraints,
     log_odds: float,
     graph: NDArray,
     method: str,
@@ -152,28 +163,27 @@ def _local_search(
     rng: np.random.Generator,
 ) -> NDArray:
     nodes = len(graph)
-    slots = 2 ** min(23, math.ceil(math.log2(100 * nodes**2)))
+    slots = 2 ** min(_MAX_CACHE_BITS, math.ceil(math.log2(100 * nodes**2)))
     keys = rng.integers(2**63, size=nodes)
-    movable = ~(rules.required | rules.forbidden)
-    search = Search(movable, rules.max_parents, log_odds, keys, np.zeros(slots, np.int64), np.zeros(slots))
+    cache = np.zeros(slots, np.int64), np.zeros(slots)
+    search = SearchState(constraints.movable, constraints.max_parents, log_odds, keys, *cache)
+    tabu = _TABU_LENGTH if method == "tabu" else 0
     best, best_scores = graph, np.full((nodes, nodes), -np.inf)
     for restart in range(restarts + 1):
-        graph = _disturb(best, rules, rng) if restart else graph
+        graph = _perturb(best, constraints, rng) if restart else graph
         if method == "annealing":
             temperatures = np.geomspace(max(1.0, scorer.data.rows / 20), 0.5, 100)
             anneal(scorer.data, search, graph, temperatures, 10 * nodes**2, rng)
         stale = (graph != best).any(axis=1) | (restart == 0)
-        graph, scores = climb(
-            scorer.data, search, graph, best_scores.copy(), stale, _TABU * (method == "tabu"), rng
-        )
+        graph, scores = hill_climb(scorer.data, search, graph, best_scores.copy(), stale, tabu, rng)
         if scores.trace() > best_scores.trace() - TOLERANCE:
             best, best_scores = graph, scores
     return best
 
 
-def _disturb(best: NDArray, rules: Rules, rng: np.random.Generator) -> NDArray:
+def _perturb(best: NDArray, constraints: Constraints, rng: np.random.Generator) -> NDArray:
     """Delete the edges around one node, and put some of them back reversed."""
-    graph, movable = best.copy(), ~(rules.required | rules.forbidden)
+    graph, movable = best.copy(), constraints.movable
     linked = graph | graph.T
     degrees = linked.sum(axis=1) + 0.1
     node = rng.choice(len(graph), p=degrees / degrees.sum())
@@ -183,23 +193,27 @@ def _disturb(best: NDArray, rules: Rules, rng: np.random.Generator) -> NDArray:
     edges = rng.permutation(np.argwhere(graph & movable & near & near[:, None]))
     graph[tuple(edges.T)] = False
     for child, parent in edges:
-        if rng.random() < 0.5 and movable[parent, child] and graph[parent].sum() < min(2, rules.max_parents):
+        if (
+            rng.random() < 0.5
+            and movable[parent, child]
+            and graph[parent].sum() < min(2, constraints.max_parents)
+        ):
             graph[parent, child] = not far_ancestors(graph)[child, parent]
     return graph
 
 
-def _exact(scorer: Scorer, rules: Rules, log_odds: float) -> NDArray:
+def _exact(scorer: Scorer, constraints: Constraints, log_odds: float) -> NDArray:
+    """The optimal graph, child by parent, by the dynamic programme of Silander and Myllymäki (2006)."""
     nodes = len(scorer.nodes)
     if nodes > MAX_EXACT_NODES:
         raise InputError(
             f'The exact method takes up to {MAX_EXACT_NODES} nodes, not {nodes}. Use method="tabu".'
         )
     best = np.empty((nodes, 2 ** (nodes - 1)))
-    most_cells = _useful_cells(scorer, rules) if log_odds <= 0 else math.inf
-    for node, (masks, scores) in enumerate(parent_sets(scorer, rules, most_cells)):
-        # Rounding must not buy an edge that adds nothing.
-        weighed = scores + (log_odds - 1e-8) * np.bitwise_count(masks)
-        best[node] = over_subsets(node, nodes, masks, weighed, add=False)
+    max_cells = _max_useful_cells(scorer, constraints) if log_odds <= 0 else math.inf
+    for node, (masks, scores) in enumerate(parent_sets(scorer, constraints, max_cells)):
+        weighed = scores + (log_odds - _ROUNDING) * np.bitwise_count(masks)
+        best[node] = subset_table(node, nodes, masks, weighed, add=False)
     sinks, graph, rest = best_sinks(best), np.zeros((nodes, nodes), dtype=bool), 2**nodes - 1
     while rest:
         node = int(sinks[rest])
@@ -211,11 +225,11 @@ def _exact(scorer: Scorer, rules: Rules, log_odds: float) -> NDArray:
     return graph
 
 
-def _useful_cells(scorer: Scorer, rules: Rules) -> float:
+def _max_useful_cells(scorer: Scorer, constraints: Constraints) -> float:
     """Under BIC, a larger family costs more in penalty than even a perfect prediction of the node gains."""
     data = scorer.data
     if data.kind != BIC or data.rows < 2:
         return math.inf
-    least = np.where(rules.required, data.sizes, 1.0).prod(axis=1)
+    required_cells = np.where(constraints.required, data.sizes, 1.0).prod(axis=1)
     gain = 2 * data.rows * np.log(data.sizes) / (np.maximum(data.sizes - 1, 1) * math.log(data.rows))
-    return float((data.sizes * (least + gain)).max())
+    return float((data.sizes * (required_cells + gain)).max())

@@ -1,4 +1,4 @@
-"""Kernels for local search over graphs by adding, deleting and reversing one edge at a time."""
+"""Kernels for hill climbing, tabu search and simulated annealing, which change one edge at a time."""
 
 import math
 from typing import NamedTuple
@@ -8,41 +8,39 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
-from likebayes_pm.networks.structure.score_kernels import K2, Statistics, score_set
+from likebayes_pm.networks.structure.score_kernels import K2, ScoreData, score_set
 
 TOLERANCE = 1e-6
 """Scores closer than this are ties: equivalent graphs differ by rounding alone."""
 
 
-class Search(NamedTuple):
-    """The rules and the memory of a search. Graphs and ``movable`` are child by parent."""
+class SearchState(NamedTuple):
+    """The constraints and the score cache of a search. Graphs and ``movable`` are child by parent."""
 
     movable: NDArray
     """Whether an edge is neither required nor forbidden."""
     max_parents: int
     log_edge_odds: float
     keys: NDArray
-    """A random 63-bit key for each node; a set's key is their exclusive or."""
+    """Zobrist hashing: a random 63-bit key for each node. A set's key is their exclusive or."""
     cached_keys: NDArray
     cached_scores: NDArray
 
 
 @kernel
-def _cached(data: Statistics, search: Search, members: NDArray, pseudocount: int) -> float:
+def _cached(data: ScoreData, search: SearchState, members: NDArray, pseudocount: int) -> float:
     key = pseudocount
     for member in members:
         key ^= search.keys[member]
     slot = key & (len(search.cached_keys) - 1)
     if search.cached_keys[slot] != key:
-        search.cached_keys[slot], search.cached_scores[slot] = (
-            key,
-            score_set(data, members, float(pseudocount)),
-        )
+        search.cached_keys[slot] = key
+        search.cached_scores[slot] = score_set(data, members, float(pseudocount))
     return search.cached_scores[slot]
 
 
 @kernel
-def family_score(data: Statistics, search: Search, graph: NDArray, child: int, toggled: int) -> float:
+def family_score(data: ScoreData, search: SearchState, graph: NDArray, child: int, toggled: int) -> float:
     """The score and log prior of ``child`` were its edge from ``toggled`` added or deleted; itself means none."""
     if toggled != child and not search.movable[child, toggled]:
         return -np.inf
@@ -89,10 +87,16 @@ def _toggle(graph: NDArray, child: int, parent: int, reverse: bool) -> None:
     graph[parent, child] = reverse
 
 
+@inner_kernel(forceinline=True)
+def _edge_key(keys: NDArray, child: int, parent: int) -> int:
+    """A hash of one directed edge. The tabu list knows a graph by the exclusive or of the edges changed."""
+    return keys[child] * (keys[parent] >> 7 | 1)
+
+
 @kernel
-def climb(
-    data: Statistics,
-    search: Search,
+def hill_climb(
+    data: ScoreData,
+    search: SearchState,
     graph: NDArray,
     scores: NDArray,
     stale: NDArray,
@@ -107,7 +111,6 @@ def climb(
     nodes = len(graph)
     best_graph, best_scores, best = graph, scores, -np.inf
     recent, key, steps, idle = np.zeros(tabu + 1, np.int64), 0, 0, 0
-    rising = True
     while True:
         total = 0.0
         for child in range(nodes):
@@ -117,8 +120,8 @@ def climb(
                     scores[child, toggled] = family_score(data, search, graph, child, toggled)
                 stale[child] = False
             total += scores[child, child]
-        rising = total > best + TOLERANCE
-        best, idle = (total, 0) if rising else (best, idle + 1)
+        improved = total > best + TOLERANCE
+        best, idle = (total, 0) if improved else (best, idle + 1)
         far = far_ancestors(graph)
         gain, ties, move = -np.inf, 0, (0, 0, False, 0)
         for child in range(nodes):
@@ -126,13 +129,15 @@ def climb(
                 change = scores[child, parent] - scores[child, child]
                 if parent == child or graph[parent, child] or far[parent, child]:
                     continue
-                for way in range(1 + (graph[child, parent] and not far[child, parent])):
-                    if way:
+                reversible = graph[child, parent] and not far[child, parent]
+                for way in range(2 if reversible else 1):  # add or delete the edge, then reverse it
+                    if way == 1:
                         change += scores[parent, child] - scores[parent, parent]
                     if not change > gain - TOLERANCE:
                         continue
-                    after = key ^ search.keys[child] * (search.keys[parent] >> 7 | 1)
-                    after ^= way * search.keys[parent] * (search.keys[child] >> 7 | 1)
+                    after = key ^ _edge_key(search.keys, child, parent)
+                    if way == 1:
+                        after ^= _edge_key(search.keys, parent, child)
                     allowed = True
                     for earlier in recent:
                         allowed &= earlier != after
@@ -140,7 +145,7 @@ def climb(
                         gain, ties = (change, 1) if change > gain + TOLERANCE else (gain, ties + 1)
                         if ties == 1 or rng.random() * ties < 1:
                             move = child, parent, way == 1, after
-        if rising and not gain > 3 * TOLERANCE:
+        if improved and not gain > 3 * TOLERANCE:
             best_graph, best_scores = graph.copy(), scores.copy()
         if ties == 0 or (idle >= tabu and not total + gain > best + 3 * TOLERANCE):
             return best_graph, best_scores
@@ -153,8 +158,8 @@ def climb(
 
 @kernel
 def anneal(
-    data: Statistics,
-    search: Search,
+    data: ScoreData,
+    search: SearchState,
     graph: NDArray,
     temperatures: NDArray,
     moves: int,
@@ -178,8 +183,8 @@ def anneal(
                 continue
             first = family_score(data, search, graph, child, parent)
             second = family_score(data, search, graph, parent, child) if reverse else scores[parent]
-            heat = temperature if reverse or graph[child, parent] else min(temperature, 1.0)
-            if first - scores[child] + second - scores[parent] > heat * math.log(rng.random()):
+            effective = temperature if reverse or graph[child, parent] else min(temperature, 1.0)
+            if first - scores[child] + second - scores[parent] > effective * math.log(rng.random()):
                 _toggle(graph, child, parent, np.bool_(False))
                 scores[child], scores[parent] = first, second
                 far = far_ancestors(graph)

@@ -1,4 +1,4 @@
-"""Kernels over all subsets of the nodes, as bit masks: scores, the best graph and the sum over graphs."""
+"""Dynamic programming over all subsets of the nodes, as bit masks: scores, the best DAG and the sum over DAGs."""
 
 import math
 from typing import Any
@@ -10,19 +10,23 @@ from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.networks.structure.score_kernels import (
     GAUSSIAN,
-    Statistics,
+    ScoreData,
     extend_cholesky,
     regroup,
     score_counts,
     split_groups,
 )
 
+# How far below the largest term of a sum, on the log scale, a term no longer counts; the second for sums
+# with signs, in which the large terms cancel.
+_NEGLIGIBLE, _NEGLIGIBLE_SIGNED = 40, 60
+
 
 @kernel
 def score_subsets(
-    data: Statistics, largest: int, most_cells: float, pseudocounts: NDArray, masks: NDArray, values: NDArray
+    data: ScoreData, largest: int, max_cells: float, pseudocounts: NDArray, masks: NDArray, values: NDArray
 ) -> int:
-    """Fill in, by increasing mask, each nonempty set of up to ``largest`` nodes and ``most_cells`` states.
+    """Fill in, by increasing mask, each nonempty set of up to ``largest`` nodes and ``max_cells`` states.
 
     ``values`` gets f for each pseudocount. Each set is one step from the set without its lowest node: one
     more split of the rows, or one more row of a Cholesky factor. Returns the number of sets.
@@ -31,12 +35,12 @@ def score_subsets(
     for size in data.sizes:
         widest = max(widest, size)
     members, kept = np.zeros(largest, np.int64), np.zeros((largest, 2, length), np.uint32)
-    shape = np.zeros((largest, 2), np.int64)  # the rows and the groups kept at each depth
-    sums = np.zeros((largest + 1, 3))  # the joint states, log determinant and offsets at each depth
+    kept_rows, kept_groups = np.zeros(largest, np.int64), np.zeros(largest, np.int64)  # at each depth
+    joint_states, log_det, offset = np.ones(largest + 1), np.zeros(largest + 1), np.zeros(largest + 1)
     factor, scratch = np.zeros((largest, largest)), np.zeros((length + 1) * widest, np.uint32)
     for i in range(length):
         kept[0, 0, i] = i
-    shape[0, 0], shape[0, 1], sums[0, 0] = length, 1, 1.0
+    kept_rows[0], kept_groups[0] = length, 1
     node: Any = np.int64(0)  # a literal 0 would compile each callee twice
     depth, mask, found = 0, 0, 0
     while depth > 0 or node < nodes:
@@ -46,25 +50,27 @@ def score_subsets(
             mask ^= 1 << node
             node += 1
             continue
-        cells = sums[depth + 1, 0] = sums[depth, 0] * data.sizes[node]
-        if cells > most_cells:
+        cells = joint_states[depth + 1] = joint_states[depth] * data.sizes[node]
+        if cells > max_cells:
             node += 1
             continue
         members[depth], masks[found] = node, mask | 1 << node
         deeper = node > 0 and depth + 1 < largest
         if data.kind == GAUSSIAN:
-            sums[depth + 1, 1] = sums[depth, 1] + extend_cholesky(data, members[: depth + 1], factor)
-            sums[depth + 1, 2] = sums[depth, 2] + data.offsets[node]
-            values[found, 0] = data.constants[depth + 1] + data.slopes[depth + 1] * sums[depth + 1, 1]
-            values[found, 0] += sums[depth + 1, 2]
+            log_det[depth + 1] = log_det[depth] + extend_cholesky(data, members[: depth + 1], factor)
+            offset[depth + 1] = offset[depth] + data.offsets[node]
+            values[found, 0] = (
+                data.constants[depth + 1] + data.log_det_weights[depth + 1] * log_det[depth + 1]
+            )
+            values[found, 0] += offset[depth + 1]
         else:
-            rows, groups = kept[depth, 0, : shape[depth, 0]], kept[depth, 1]
-            counts = scratch[: shape[depth, 1] * data.sizes[node]]
+            rows, groups = kept[depth, 0, : kept_rows[depth]], kept[depth, 1]
+            counts = scratch[: kept_groups[depth] * data.sizes[node]]
             split_groups(data, node, rows, groups, counts)
             for k in range(len(pseudocounts)):
                 values[found, k] = score_counts(data, counts, length - len(rows), cells, pseudocounts[k])
             if deeper:
-                shape[depth + 1, 0], shape[depth + 1, 1] = regroup(
+                kept_rows[depth + 1], kept_groups[depth + 1] = regroup(
                     data, node, rows, groups, counts, kept[depth + 1]
                 )
         found += 1
@@ -82,7 +88,7 @@ def without(mask: int, node: int) -> int:
 
 
 @kernel(_nrt=False)
-def accumulate(table: NDArray, add: bool) -> None:
+def zeta_transform(table: NDArray, add: bool) -> None:
     """Replace each set's log value by the greatest, or the log of the sum, over its subsets."""
     bit = 1
     while bit < len(table):
@@ -90,7 +96,7 @@ def accumulate(table: NDArray, add: bool) -> None:
             for mask in range(start, start + bit):
                 high, low = max(table[mask], table[mask + bit]), min(table[mask], table[mask + bit])
                 table[mask + bit] = (
-                    high + math.log1p(math.exp(low - high)) if add and low > high - 40 else high
+                    high + math.log1p(math.exp(low - high)) if add and low > high - _NEGLIGIBLE else high
                 )
         bit *= 2
 
@@ -130,8 +136,8 @@ def sum_over_graphs(sums: NDArray) -> tuple[float, NDArray]:
     full = (1 << nodes) - 1
     logs, scales, totals = np.zeros(full + 1), np.zeros(full + 1), np.zeros(full + 1)
     terms, unions, signs = np.zeros(full + 1), np.zeros(full + 1, np.int64), np.zeros(full + 1)
-    slopes, edges = np.zeros(full + 1), np.zeros((nodes, nodes))
-    signs[0], totals[0], slopes[full] = -1.0, 1.0, 1.0
+    adjoints, edges = np.zeros(full + 1), np.zeros((nodes, nodes))
+    signs[0], totals[0], adjoints[full] = -1.0, 1.0, 1.0
     for mask in range(1, full + 1):
         signs[mask], scales[mask] = -signs[mask & (mask - 1)], -np.inf
     for step in range(2 * full + 2):
@@ -155,24 +161,26 @@ def sum_over_graphs(sums: NDArray) -> tuple[float, NDArray]:
                 excess = terms[k] - scales[union]
                 if excess > 0:
                     totals[union], scales[union] = totals[union] * math.exp(-excess) + signs[k], terms[k]
-                elif excess > -60:
+                elif excess > -_NEGLIGIBLE_SIGNED:
                     totals[union] += signs[k] * math.exp(excess)
             else:
                 excess = terms[k] - logs[union]
-                terms[k] = signs[k] * slopes[union] * math.exp(excess) if excess > -60 else 0.0
+                terms[k] = (
+                    signs[k] * adjoints[union] * math.exp(excess) if excess > -_NEGLIGIBLE_SIGNED else 0.0
+                )
         if forward:
             continue
         terms[0] = 0.0
         for node in range(nodes - 1, -1, -1):
             if not rest >> node & 1:
                 count //= 2
-                slope, weight = 0.0, sums[node, without(rest, node)]
+                adjoint, weight = 0.0, sums[node, without(rest, node)]
                 for k in range(count):
-                    slope += terms[count + k]
+                    adjoint += terms[count + k]
                     terms[k] += terms[count + k]
                 for parent in range(nodes):
-                    if slope != 0 and rest >> parent & 1:
+                    if adjoint != 0 and rest >> parent & 1:
                         lacking = sums[node, without(rest ^ (1 << parent), node)]
-                        edges[parent, node] -= slope * math.expm1(lacking - weight)
-        slopes[rest] += terms[0]
+                        edges[parent, node] -= adjoint * math.expm1(lacking - weight)
+        adjoints[rest] += terms[0]
     return logs[full], edges
