@@ -11,12 +11,11 @@ from likebayes_pm.alignment.alphabets import NOT_RESIDUES, PROTEIN, find_alphabe
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.sequences.fasta import iter_fasta
-from likebayes_pm.io.text import is_pipe, regular_file
+from likebayes_pm.io.text import names_a_file, regular_file
 
 type StringPair = tuple[str, str]
 _MAX_MEAN_STOP_RUN = 2
 _ROWS_COMPARED, _MAX_ROW_LENGTH = 1000, 100_000  # how far ahead to look for signs of an alignment
-_FILE_NAME = re.compile(r"[/\\]|\.(gz|FA|FASTA|TXT)$|^[^.]+\.[a-z][a-z0-9]{1,5}$")
 
 
 def _as_text(sequence: Any, name: str) -> str:
@@ -65,12 +64,8 @@ def ungapped(records: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
 
 
 def is_path(source: Any) -> bool:
-    """Whether ``source`` names a file rather than spells a sequence."""
-    if not isinstance(source, str):
-        return isinstance(source, os.PathLike)
-    return len(source) < 1024 and (
-        bool(_FILE_NAME.search(source)) or os.path.isfile(source) or is_pipe(source)
-    )
+    """Whether ``source`` names a file rather than spells a sequence, in which a dot is a gap or a stop."""
+    return names_a_file(source, dots_are_symbols=True)
 
 
 @contextmanager

@@ -57,7 +57,7 @@ class ScoringMatrix(Result):
         alphabet, scores = find_alphabet(self.alphabet), self.scores.to_numpy()
         above_worst = scores - scores.min(axis=1, keepdims=True)
         steps = np.rint(above_worst * _STEPS / max(above_worst.max(axis=1).sum(), 1.0)).astype(np.int64)
-        strands = {"+": np.s_[:, :]}
+        strands: dict[str, Any] = {"+": np.s_[:, :]}
         if both_strands and alphabet is DNA:
             strands["-"] = np.s_[::-1, ::-1]  # backwards, A, C, G and T are their complements
         rows: list[tuple] = []

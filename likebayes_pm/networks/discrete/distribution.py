@@ -58,15 +58,12 @@ def check_missing_cells(layout: Layout, codes: NDArray, rows: Any) -> None:
     """Refuse a row whose missing cells need too large a junction tree."""
     _, cells, components, links = _missing_data(layout, codes)
     state = np.zeros(len(layout.sizes), np.int64)
-    for component in np.flatnonzero(
-        (components[:, BORDER] - components[:, START]) * np.log2(layout.sizes.max()) > _SURELY_SMALL_BITS
-    ):
+    bits = (components[:, BORDER] - components[:, START]) * np.log2(layout.sizes.max())
+    for component in np.flatnonzero(bits > _SURELY_SMALL_BITS):
         start, border, end = components[component, [START, BORDER, END]]
         state[cells[start:end, 0]] = cells[start:end, 1]
-        if (
-            build_junction_tree(layout.index, unknown := cells[start:border, 0].copy(), state)[0]
-            > MAX_ENTRIES
-        ):
+        unknown = cells[start:border, 0].copy()
+        if build_junction_tree(layout.index, unknown, state)[0] > MAX_ENTRIES:
             row = rows[links[links[:, 1] == component][0, 0]]
             raise layout.too_large(
                 unknown, f"It sums out the unseen cells of row {row!r}. Drop such rows, or use fewer edges."
@@ -108,12 +105,14 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
         for node, piece in zip(self.nodes, pieces, strict=True):
             piece = piece.owner.inputs[0] if isinstance(piece.owner_op, Reshape) else piece
             rv = self.free(piece)
-            whole = (
+            if (
                 rv is not None
                 and self.transform(rv) == "simplex"
                 and shape_of(rv) == self.layout.shapes[node]
-            )
-            tables[node] = rv if whole else self.constant(piece)
+            ):
+                tables[node] = rv
+            else:
+                tables[node] = self.constant(piece)
             if tables[node] is None:
                 return None
         return tables
@@ -127,9 +126,12 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
         return {rv.name: totals[rv.name] for rv in self.model.free_RVs if rv.name in totals}
 
     def _estimates(self, counts: NDArray) -> Point:
-        """Conditional counting. A combination of parents that never occurs gets equal probabilities."""
-        filled = {n: c + (c.sum(axis=-1, keepdims=True) == 0) for n, c in self._by_variable(counts).items()}
-        return {name: own / own.sum(axis=-1, keepdims=True) for name, own in filled.items()}
+        """The M step. A combination of parents that never occurs gets equal probabilities."""
+        point = {}
+        for name, own in self._by_variable(counts).items():
+            filled = np.where(own.any(axis=-1, keepdims=True), own, 1.0)
+            point[name] = filled / filled.sum(axis=-1, keepdims=True)
+        return point
 
     def conjugate(self) -> Conjugate | None:
         counts, _, components, _ = self.missing
@@ -154,6 +156,7 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
         return self._estimates(np.stack(counts))
 
     def _expected_counts(self, point: Point) -> tuple[float, NDArray]:
+        """The E step: the log-likelihood, and the expected count of each entry of the tables."""
         tables = (self.tables or {}).values()
         theta = np.concatenate([np.ravel(point[t.name] if isinstance(t, Variable) else t) for t in tables])
         counts, cells, components, _ = self.missing
