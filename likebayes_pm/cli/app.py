@@ -20,7 +20,7 @@ from likebayes_pm import __version__
 from likebayes_pm.cli import commands
 from likebayes_pm.cli.compiling import on_first_compiling
 from likebayes_pm.cli.options import convert_exactly
-from likebayes_pm.cli.signals import stopping_like_ctrl_c
+from likebayes_pm.cli.process import stopping_like_ctrl_c
 from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import LikebayesError
 
@@ -72,18 +72,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             say("Interrupted. ", " ".join(getattr(stop, "__notes__", ())), "yellow")
         return 128 + (received[0] if received else signal.SIGINT)
     except MemoryError as error:
-        say(
-            "Error: ",
-            f"Out of memory. Use less data or fewer draws, or a larger machine. {error}",
-            "bold red",
-        )
+        advice = "Use less data or fewer draws, or a larger machine."
+        say("Error: ", f"Out of memory. {advice} {error}", "bold red")
         return 1
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return 141  # as after SIGPIPE
     except (LikebayesError, OSError) as error:
         say("Error: ", " ".join([str(error), *getattr(error, "__notes__", ())]), "bold red")
         return 1
+    finally:
+        gc.unfreeze()  # after `importing_pymc`, since a caller's process goes on
     if arguments is None:
         gc.freeze()  # the process is about to end, and a last collection would take a third of a second
     return status or 0

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from likebayes_pm.cli.model_catalogue import Build, named_models
+from likebayes_pm.cli.settings import BatchSettings
 from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import InputError, counted
 from likebayes_pm.io.tables.reading import find_column, read_table
@@ -18,7 +19,12 @@ from likebayes_pm.results.storage.files import save
 
 
 def run(
-    entry: str, build: Build, first: str, sources: Sequence[str], arguments: Mapping[str, Any], settings: Any
+    entry: str,
+    build: Build,
+    first: str,
+    sources: Sequence[str],
+    arguments: Mapping[str, Any],
+    settings: BatchSettings,
 ) -> None:
     """Give each data set to ``build`` as its argument ``first``, beside ``arguments``."""
     out = check_output(settings.out or f"{entry}-batch.csv", settings.overwrite)
@@ -51,7 +57,8 @@ def run(
         raise
     if table["error"].notna().all():
         raise InputError(f"Every data set failed. For {next(iter(datasets))!r}: {table['error'].iloc[0]}")
-    (save if format_suffix(out) == ".nc" else write_table)(table, out, overwrite=settings.overwrite)
+    write = save if format_suffix(out) == ".nc" else write_table
+    write(table, out, overwrite=settings.overwrite)
     for warning in caught:
         say("Warning: ", warning.message, "yellow")
     resumed = f" ({table.attrs['resumed']} of them done before)" if table.attrs["resumed"] else ""
@@ -80,6 +87,7 @@ def _split(files: Sequence[Path], column: str) -> dict[Hashable, Any]:
 
 
 def _filled_in(option: Any, name: Hashable) -> Any:
+    """``option`` with the data set's name in place of ``{}``."""
     if type(option) in (list, tuple):
         return type(option)(_filled_in(item, name) for item in option)
     if isinstance(option, str | Path):

@@ -17,6 +17,8 @@ from likebayes_pm.results.fingerprints import fingerprint
 if TYPE_CHECKING:
     import pymc as pm
 
+_MAX_STEM_LENGTH = 80
+
 type Writers = dict[Path, Callable[[Analysis, Path], None]]
 
 
@@ -25,7 +27,7 @@ def family_writers(models: Mapping[str, "pm.Model"], folder: Path) -> dict[str, 
     found: dict[str, Writers] = {}
     stems = set()
     for number, (name, model) in enumerate(models.items(), start=1):
-        stem = re.sub(r"[^\w+]+", "_", name, flags=re.ASCII)[:80]
+        stem = re.sub(r"[^\w+]+", "_", name, flags=re.ASCII)[:_MAX_STEM_LENGTH]
         if stem.lower() in stems:
             stem += f"-{number}"
         by_end = {
@@ -60,9 +62,8 @@ class FamilyFiles:
         earlier = self.written_with(name)
         if not writers or (earlier == seed and all(path.exists() for path in writers)):
             return
-        with ExitStack() as stack:
+        overwrite = self.overwrite or earlier is not None
+        with ExitStack() as stack:  # so that none appears unless all were written
             for path, write in writers.items():
-                write(
-                    analysis, stack.enter_context(atomic_output(path, self.overwrite or earlier is not None))
-                )
+                write(analysis, stack.enter_context(atomic_output(path, overwrite)))
         self.store.put(fingerprint(self.keys[name], "files"), seed)

@@ -47,7 +47,7 @@ def parse_options(
     parameters = [_option(p, p.name, Parameter(group=_MODEL)) for p in _named(build) if p.name not in skip]
     taken = {parameter.name for parameter in parameters}
     for own in _named(settings) if settings else ():
-        flag = f"--{'run-' * (own.name in taken)}{own.name.replace('_', '-')}"
+        flag = ("--run-" if own.name in taken else "--") + own.name.replace("_", "-")
         parameters.append(_option(own, _PREFIX + own.name, Parameter(name=flag, group=_COMMAND, negative=())))
 
     def command() -> None: ...

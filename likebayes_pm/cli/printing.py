@@ -10,7 +10,8 @@ from likebayes_pm.cli.terminal import plain
 from likebayes_pm.results.report import tables as sheets
 from likebayes_pm.results.report.content import Report
 
-_MOST_INLINE, _MOST_OF_BEST = 9, 25  # entries of one variable
+_MAX_INLINE_ENTRIES = 9  # of a variable in the main table
+_MAX_ENTRIES_OF_BEST = 25  # of a variable that gets a table of its own, in the best model only
 _UNLIMITED = 10_000
 
 
@@ -23,12 +24,12 @@ def print_report(report: Report) -> None:
         console.print(plain(text, style))
 
     for rank, part in reversed(list(enumerate(report.models))):
-        short, long = sheets.split_long(part.by_variable, _MOST_INLINE)
+        short, long = sheets.split_long(part.by_variable, _MAX_INLINE_ENTRIES)
         say(part.name, "bold blue")
         if short:
             console.print(_table(sheets.estimates_sheet(short, brief=True)))
         for name, rows in long.items():
-            if rank or len(rows) > _MOST_OF_BEST:
+            if rank > 0 or len(rows) > _MAX_ENTRIES_OF_BEST:
                 say(f"{name} has {len(rows):,} entries, which are in the report.", "dim")
             else:
                 sheet = sheets.estimates_sheet(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from likebayes_pm.cli.family_files import FamilyFiles, family_writers
 from likebayes_pm.cli.printing import print_report
 from likebayes_pm.cli.settings import Settings
-from likebayes_pm.cli.terminal import Steps, progress_bar, say
+from likebayes_pm.cli.terminal import Steps, progress_steps, say
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
 from likebayes_pm.core.likelihoods import likelihoods
@@ -43,13 +43,14 @@ def run(
     _make_folder(folder)
     store = Checkpoints(folder / "checkpoints" / fingerprint(sampling, settings.seed)[:16])
     try:
+        # The models were built just now, so their keys cover whatever files and code they were built from.
         keys = {name: fingerprint(model, sampling, settings.seed) for name, model in models.items()}
         files = FamilyFiles(writers, store, keys, settings.overwrite)
         unwritten = [
             path for model in writers if files.written_with(model) is None for path in writers[model]
         ]
         _check_outputs([page, results, *unwritten], settings.overwrite)
-        with progress_bar(len(models) + 1, settings.quiet) as steps:
+        with progress_steps(len(models) + 1, settings.quiet) as steps:
             comparison = _compare(models, files, sampling, settings, steps)
             steps.stage("Making the report")
             title = f"{'Model comparison' if len(models) > 1 else 'Analysis'}: {name}"
@@ -89,6 +90,10 @@ def _check_outputs(paths: list[Path], overwrite: bool) -> None:
         check_output(path, overwrite)
 
 
+def _saves_chains(model: "pm.Model") -> bool:
+    return any(likelihood.saves_chains() for likelihood in likelihoods(model, OwnRoutes))
+
+
 def _compare(
     models: Mapping[str, "pm.Model"],
     files: FamilyFiles,
@@ -103,12 +108,15 @@ def _compare(
     """
     store, keys = files.store, files.keys
     kept = {name: found for name, key in keys.items() if (found := store.get(key, models[name])) is not None}
-    seed = resolve_seed(next((a.provenance.random_seed for a in kept.values()), settings.seed))
+    earlier_seeds = [analysis.provenance.random_seed for analysis in kept.values()]
+    seed = resolve_seed(earlier_seeds[0] if earlier_seeds else settings.seed)
     chains = None
-    if settings.scheduler is None and any(
-        s.saves_chains() for m in models.values() for s in likelihoods(m, OwnRoutes)
-    ):
-        seed = int(store.resume(fingerprint("seed", keys), lambda: str(seed)))
+    if settings.scheduler is None and any(map(_saves_chains, models.values())):
+        # Chains that were cut short go on only under the seed that they began with.
+        seed_key = fingerprint("seed", keys)
+        if (earlier_seed := store.get(seed_key)) is not None:
+            seed = earlier_seed
+        store.put(seed_key, seed)
         chains = store.folder / fingerprint(keys, seed)[:16]
     kept = {name: analysis for name, analysis in kept.items() if analysis.provenance.random_seed == seed}
     for name, analysis in kept.items():

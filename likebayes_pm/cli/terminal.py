@@ -4,23 +4,16 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import Console
 from rich.file_proxy import FileProxy
-from rich.progress import (
-    BarColumn,
-    Progress,
-    SpinnerColumn,
-    TaskProgressColumn,
-    TextColumn,
-    TimeElapsedColumn,
-)
-from rich.table import Column
+from rich.progress import Progress
 from rich.text import Text
 
 from likebayes_pm.cli.compiling import on_compiling
+from likebayes_pm.core.progress import progress_bars
 
+_SHARE_OF_A_STAGE = 0.25  # of what is left of its step, since the number of stages is not known
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -39,65 +32,50 @@ def say(label: str, message: object, style: str = "") -> None:
 
 @contextmanager
 def waiting(text: str) -> Iterator[None]:
-    """A spinner, shown only on a terminal. What the block prints still goes to standard output."""
-    console = Console(stderr=True)
-    with Progress(SpinnerColumn(), TextColumn(text), console=console, **_live(console, False)) as progress:
-        progress.add_task("")
+    """A bar without an end, shown only on a terminal. What the block prints still goes to standard output."""
+    with progress_bars(True) as progress:
+        progress.add_task(text, total=None)
         yield
-
-
-def _live(console: Console, quiet: bool) -> dict[str, Any]:
-    hidden = quiet or not console.is_terminal
-    return {
-        "disable": hidden,
-        "transient": True,
-        "redirect_stdout": sys.stdout.isatty(),
-        "refresh_per_second": 5,
-    }
 
 
 class Steps:
     """A bar over some steps, each of which may name its stages. Off a terminal, a line for each stage."""
 
     def __init__(self, progress: Progress, total: int, quiet: bool) -> None:
-        self._progress, self._quiet = progress, quiet
+        self._progress = progress
         self._bar = progress.add_task("", total=total)
-        self._done, self._left = 0, 1.0
-        self._text, self._compiled, self._told = "", 0, False
+        self._prints_lines = progress.disable and not quiet
+        self._steps_done, self._left_of_step = 0, 1.0
+        self._stage = ""
+        self._compilations, self._said_compiling = 0, False
 
     def stage(self, text: str) -> None:
-        # The number of stages is not known, so each one takes a share of what is left of the step.
-        self._text, self._told = plain(text).plain, False
-        self._progress.update(self._bar, description=self._text, completed=self._done + 1 - self._left)
-        self._left *= 0.75
-        if self._progress.disable and not self._quiet:
+        self._stage, self._said_compiling = plain(text).plain, False
+        completed = self._steps_done + 1 - self._left_of_step
+        self._progress.update(self._bar, description=self._stage, completed=completed)
+        self._left_of_step *= 1 - _SHARE_OF_A_STAGE
+        if self._prints_lines:
             say("", text)
 
     def compiling(self, active: bool) -> None:
-        self._compiled += active
-        count = f"compiling #{self._compiled}; " * active
-        self._progress.update(self._bar, description=count + self._text)
-        if self._progress.disable and not self._quiet and not self._told:
-            self._told = True
-            say("", f"{self._text}; compiling code that later runs reuse")
+        description = self._stage
+        if active:
+            self._compilations += 1
+            description = f"compiling #{self._compilations}; {description}"
+        self._progress.update(self._bar, description=description)
+        if self._prints_lines and not self._said_compiling:
+            self._said_compiling = True
+            say("", f"{self._stage}; compiling code that later runs reuse")
 
     def advance(self) -> None:
-        self._done, self._left = self._done + 1, 1.0
-        self._progress.update(self._bar, completed=self._done)
+        self._steps_done, self._left_of_step = self._steps_done + 1, 1.0
+        self._progress.update(self._bar, completed=self._steps_done)
 
 
 @contextmanager
-def progress_bar(total: int, quiet: bool = False) -> Iterator[Steps]:
-    """The bar is redrawn by a thread, so it keeps moving while a model compiles."""
-    console = Console(stderr=True)
-    columns = (
-        SpinnerColumn(),
-        BarColumn(24),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
-    )
-    with Progress(*columns, console=console, expand=True, **_live(console, quiet)) as progress:
+def progress_steps(total: int, quiet: bool = False) -> Iterator[Steps]:
+    """Show `Steps` during the block, and tell them when Numba compiles."""
+    with progress_bars(not quiet) as progress:
         steps = Steps(progress, total, quiet)
         with on_compiling(steps.compiling):
             yield steps

@@ -28,7 +28,7 @@ class Command(NamedTuple):
 
 
 def is_nexus(text: str) -> bool:
-    return text.lstrip()[:6].upper() == "#NEXUS"
+    return text.lstrip()[: len("#NEXUS")].upper() == "#NEXUS"
 
 
 def quoted(name: str, nexus: bool = True) -> str:
@@ -62,21 +62,15 @@ def settings(text: str) -> dict[str, str]:
 
 
 def statements(text: str, source: object) -> Iterator[str]:
-    """The stretches of ``text`` between semicolons, without comments, which may be nested."""
+    """The parts of ``text`` between semicolons, without comments, which may be nested."""
     pieces, start, at = [], 0, 0
     while mark := _MARK.search(text, at):
         at = mark.end()
         if mark[0] not in ("[", ";"):
             continue
         pieces.append(text[start : mark.start()])
-        depth = int(mark[0] == "[")
-        while depth:
-            if not (bracket := _BRACKET.search(text, at)):
-                line = text.count("\n", 0, mark.start()) + 1
-                raise InputError(
-                    f"The '[' on line {line} of {source} is never closed. End the comment with ']'."
-                )
-            at, depth = bracket.end(), depth + (1 if bracket[0] == "[" else -1)
+        if mark[0] == "[":
+            at = _end_of_comment(text, mark.start(), source)
         if text[mark.start() : at].upper() == UNROOTED:
             pieces.append(UNROOTED)
         start = at
@@ -86,10 +80,20 @@ def statements(text: str, source: object) -> Iterator[str]:
     yield "".join([*pieces, text[start:]])
 
 
+def _end_of_comment(text: str, start: int, source: object) -> int:
+    depth = 0
+    for bracket in _BRACKET.finditer(text, start):
+        depth += 1 if bracket[0] == "[" else -1
+        if depth == 0:
+            return bracket.end()
+    line = text.count("\n", 0, start) + 1
+    raise InputError(f"The '[' on line {line} of {source} is never closed. End the comment with ']'.")
+
+
 def commands(text: str, source: object) -> Iterator[Command]:
     """The commands of a NEXUS file. Names of blocks and commands come in lower case."""
     block = ""
-    for statement in statements(text.lstrip()[6:], source):
+    for statement in statements(text.lstrip()[len("#NEXUS") :], source):
         name, body = [*statement.split(None, 1), "", ""][:2]
         if "*" in name:  # as in exset*name
             name, body = name.partition("*")[0], statement[statement.index("*") :]
@@ -113,7 +117,8 @@ def set_members(text: str, count: int, what: str, named: Mapping[str, NDArray] |
     for word in words(re.sub(r"(?<=\S)\s*+([-\\/])\s*+(?=[\w.])", r"\1", text)):
         key = label_key(word)
         # A number is a position, even where a taxon or set has it as its name.
-        if key == "all" or (key in named and not (key.isdecimal() and len(key) < 10 and int(key) <= count)):
+        is_position = key.isdecimal() and len(key) < 10 and int(key) <= count
+        if key == "all" or (key in named and not is_position):
             chosen[named.get(key, slice(None))] = True
         elif word != ",":
             ends = [str(named[end][0] + 1) if _is_label(end, named) else end for end in key.split("-")]

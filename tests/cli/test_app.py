@@ -9,7 +9,7 @@ import pytest
 
 from likebayes_pm.cli.app import main
 from likebayes_pm.cli.model_catalogue import entries
-from likebayes_pm.cli.terminal import progress_bar, say
+from likebayes_pm.cli.terminal import progress_steps, say
 
 
 def test_help_and_the_list_import_nothing_heavy():
@@ -50,7 +50,7 @@ def test_the_bar_is_redrawn_while_the_work_says_nothing(monkeypatch):
 
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
     monkeypatch.setenv("TERM", "xterm")
-    with progress_bar(2) as steps:
+    with progress_steps(2) as steps:
         steps.advance()
         steps.stage("[/x]: compiling")
         deadline = time.monotonic() + 120

@@ -16,7 +16,7 @@ import likebayes_pm as lb
 from likebayes_pm.cli import running
 from likebayes_pm.cli.app import main
 from likebayes_pm.cli.compiling import compiling_ahead
-from likebayes_pm.cli.terminal import progress_bar
+from likebayes_pm.cli.terminal import progress_steps
 from likebayes_pm.inference.compare import analysis
 from likebayes_pm.results.report import figures as report_figures
 from tests.cluster import dask_cluster
@@ -209,7 +209,7 @@ def test_compiling_is_shown_and_starts_one_helper_that_ends_with_the_block(capsy
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
     models = list(lb.catalogue("mine.py").values())
     for cores, helpers in ((1, 0), (2, 1)):
-        with progress_bar(1) as steps, compiling_ahead(models, cores):
+        with progress_steps(1) as steps, compiling_ahead(models, cores):
             steps.stage("Fitting")
             assert not started
             assert [numba.njit(lambda x: x + 1)(i) for i in range(2)] == [1, 2]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from likebayes_pm.cli.signals import stopping_like_ctrl_c
+from likebayes_pm.cli.process import stopping_like_ctrl_c
 
 ENDLESS = """
 import os, pathlib, time

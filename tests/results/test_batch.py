@@ -12,7 +12,7 @@ from likebayes_pm.results.batch.model_pool import ModelPool
 from likebayes_pm.results.batch.run import run_batch
 from tests.cluster import dask_cluster
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* data sets (failed|gave)")
+pytestmark = pytest.mark.filterwarnings("ignore:.* data sets (failed|gave|from)")
 
 LOCI = {"MN": [81, 18, 1], "=1+1": [30, 20, 30], "typo": [12, -3, 5], "fixed": [100, 0, 0]}
 
@@ -65,6 +65,7 @@ def test_a_seed_depends_on_the_name_alone():
 
     assert seeds(["a", "b"])["b"] == seeds(["b"])["b"]
     assert len({*seeds(["a", "b"]), *seeds(["a", "b"], seed=2)}) == 4
+    assert seeds(["a"], np.random.default_rng(1)).equals(seeds(["a"], np.random.default_rng(1)))
 
 
 def test_an_interrupted_batch_resumes_and_a_changed_one_does_not(files, tmp_path, monkeypatch):
@@ -81,7 +82,8 @@ def test_an_interrupted_batch_resumes_and_a_changed_one_does_not(files, tmp_path
     with pytest.raises(KeyboardInterrupt):
         run()
     monkeypatch.setenv("INTERRUPT_AT", "")
-    assert run() == (1, [3, 5, -1])
+    with pytest.warns(UserWarning, match="Reusing 1 of 3 data sets from .* opens by itself"):
+        assert run() == (1, [3, 5, -1])
     assert run() == (2, [3, 5, -1])
     (files / "a.csv").write_text("n\n1\n3\n")
     assert run() == (1, [4, 5, -1])

@@ -13,8 +13,10 @@ import pymc as pm
 import pytest
 import xarray as xr
 
-from likebayes_pm.results.checkpoints import Checkpoints, files_read
-from likebayes_pm.results.fingerprints import fingerprint
+import likebayes_pm as lb
+from likebayes_pm.cli.model_catalogue import load_build
+from likebayes_pm.results.checkpoints import Checkpoints, files_used
+from likebayes_pm.results.fingerprints import fingerprint, holds_user_code
 
 
 def script(source):
@@ -88,59 +90,71 @@ def test_what_cannot_be_read_never_matches():
 @pytest.mark.slow
 def test_fingerprints_agree_between_processes():
     code = (
-        "from tests.results.test_checkpoints import *; import likebayes_pm as lb;"
+        "from tests.results.test_checkpoints import *;"
         "print(fingerprint([f() for f in FAMILIES.values()], set('abcdef'), lb.hardy_weinberg([81, 18, 1])))"
     )
     runs = [os.environ | {"PYTHONHASHSEED": seed} for seed in "12"]
     assert len({subprocess.check_output([sys.executable, "-c", code], env=env) for env in runs}) == 1
 
 
-def test_a_result_is_computed_once_unless_its_file_is_damaged(tmp_path):
-    calls = []
-
-    def resume():
-        return Checkpoints(tmp_path).resume("key", lambda: calls.append(1) or len(calls))
-
-    assert (resume(), resume()) == (1, 1)
+def test_a_result_is_kept_unless_its_file_is_damaged(tmp_path):
+    assert Checkpoints(tmp_path).get("key") is None
+    Checkpoints(tmp_path).put("key", 1)
+    assert Checkpoints(tmp_path).get("key") == 1
     (tmp_path / "key.nc").write_bytes(b"half")
-    assert (resume(), resume()) == (2, 2)
+    assert Checkpoints(tmp_path).get("key") is None
 
 
-def test_a_result_lapses_when_a_file_that_it_read_changes(tmp_path):
+@pytest.fixture
+def store(tmp_path):
+    return Checkpoints(tmp_path / "kept")
+
+
+def test_a_result_lapses_when_a_file_that_our_readers_opened_changes(tmp_path, store):
     (path := tmp_path / "data.csv").write_text("x\n1\n")
-    with files_read() as files:
-        total = pd.read_csv(path).x.sum()
-    store = Checkpoints(tmp_path / "kept")
+    with files_used() as files:
+        total = lb.read_table(path).x.sum()
+        lb.write_table(pd.DataFrame({"x": [total]}), temporary := tmp_path / "temporary.csv")
+        lb.read_table(temporary)
+        temporary.unlink()
     store.put("key", total, files)
-    assert (list(files), store.get("key")) == ([str(path)], 1)
+    assert store.get("key") == 1
     path.write_text("x\n2\n")
     assert store.get("key") is None
 
 
-def test_a_result_lapses_when_its_folder_gains_a_file_or_a_file_changed_under_it(tmp_path):
-    (folder := tmp_path / "genes").mkdir()
-    store = Checkpoints(tmp_path / "kept")
-    with files_read() as files:
-        count = len(list(folder.glob("*.fasta")))
-    store.put("count", count, files)
-    assert store.get("count") == 0
-    (path := folder / "a.fasta").write_text("old")
-    assert store.get("count") is None
-
-    with files_read() as files:
-        text = path.read_text()
-        path.write_text("newer")
-    store.put("text", text, files)
-    assert store.get("text") is None
+def test_a_result_lapses_if_a_file_changed_while_it_was_computed(tmp_path, store):
+    (path := tmp_path / "a.fasta").write_text(">old\nA")
+    with files_used() as files:
+        sequences = lb.read_fasta(path)
+        path.write_text(">new\nA")
+    store.put("key", sequences, files)
+    assert store.get("key") is None
 
 
-def test_a_module_imported_inside_a_function_counts(tmp_path, monkeypatch):
+def test_a_file_that_a_function_names_counts_whatever_reads_it(tmp_path):
+    path, seen = tmp_path / "rates.csv", set()
+    for content in "ab":
+        path.write_text(content)
+        seen.add(fingerprint(script(f"def f(x): return open({str(path)!r}).read()")))
+        seen.add(fingerprint(script(f"RATES = {str(path)!r}\ndef f(x): return open(RATES).read()")))
+    assert len(seen) == 4
+
+
+def test_a_result_lapses_when_a_module_imported_inside_a_function_changes(tmp_path, store, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    function = script("def f(x):\n  import numpy, absent\n  from my_rates import rate\n  return rate * x")
-    found = []
-    for rate in ("1", "1", "2.5"):
-        (tmp_path / "my_rates.py").write_text(f"rate = {rate}")
-        importlib.invalidate_caches()
-        found.append(fingerprint(function))
-        del sys.modules["my_rates"]
-    assert found[0] == found[1] != found[2]
+    (source := tmp_path / "my_rates.py").write_text("rate = 1")
+    importlib.invalidate_caches()
+    with files_used() as files:
+        value = script("def f(x):\n  from my_rates import rate\n  return rate * x")(2)
+    del sys.modules["my_rates"]
+    store.put("key", value, files)
+    assert store.get("key") == 2
+    source.write_text("rate = 2.5")
+    assert store.get("key") is None
+
+
+def test_user_code_is_told_from_a_library_and_the_catalogue():
+    assert holds_user_code(functools.partial(map, script("def f(x): return x")))
+    assert not holds_user_code(functools.partial(lb.hardy_weinberg, inbreeding="free"))
+    assert not holds_user_code(load_build("hardy_weinberg"))

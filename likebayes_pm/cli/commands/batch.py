@@ -2,44 +2,18 @@
 
 import inspect
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
-from cyclopts.validators import Number
 
 from likebayes_pm.cli.model_catalogue import factory_file, load_build
 from likebayes_pm.cli.options import parse_options
+from likebayes_pm.cli.process import importing_pymc
+from likebayes_pm.cli.settings import BatchSettings
 from likebayes_pm.core.errors import InputError
 
 OWN_HELP = True
-
-
-@dataclass(frozen=True)
-class BatchSettings:
-    out: Annotated[
-        Path | None, Parameter(help="The table to write: .csv, .tsv or .nc; by default NAME-batch.csv.")
-    ] = None
-    overwrite: Annotated[bool, Parameter(help="Replace that table if it exists.")] = False
-    method: Annotated[
-        Literal["ml", "map", "compare"],
-        Parameter(help="Estimates by ML or MAP, or a comparison by evidence and LOO."),
-    ] = "ml"
-    split: Annotated[
-        str | None, Parameter(help="A column, such as population, that splits one table into data sets.")
-    ] = None
-    draws: Annotated[
-        int | None, Parameter(help="Posterior draws in each chain, to compare.", validator=Number(gte=10))
-    ] = None
-    seed: Annotated[int | None, Parameter(help="The random seed.", validator=Number(gte=0))] = None
-    cores: Annotated[
-        int | None,
-        Parameter(help="The number of local processes; by default as many as help.", validator=Number(gte=1)),
-    ] = None
-    scheduler: Annotated[str | None, Parameter(help="The address of a Dask scheduler to fit on.")] = None
-    quiet: Annotated[bool, Parameter(help="Show no progress.")] = False
 
 
 def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=False)]) -> None:
@@ -55,15 +29,17 @@ def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fa
             "[OPTIONS], as in likebayes batch phylogeny genes/*.fasta --tree species.nwk."
         )
     name, *sources = given
-    build = load_build(name)
+    with importing_pymc():
+        build = load_build(name)
     if (first := next(iter(inspect.signature(build).parameters), None)) is None:
         raise InputError(f"The build of {name} takes no data. Give it a first argument for each file.")
     arguments, settings = parse_options(
         build, options, f"likebayes batch {name} DATA...", BatchSettings, [first]
     )
 
-    from likebayes_pm.cli.batching import run
-    from likebayes_pm.io.text import without_pipes
+    with importing_pymc():
+        from likebayes_pm.cli.batching import run
+        from likebayes_pm.io.text import without_pipes
 
     with ExitStack() as copies:
         sources, arguments = without_pipes(sources, copies), without_pipes(arguments, copies)

@@ -9,9 +9,9 @@ from cyclopts import Parameter
 from likebayes_pm.cli.compiling import compiling_ahead
 from likebayes_pm.cli.model_catalogue import built_models, factory_file, load_build
 from likebayes_pm.cli.options import parse_options
+from likebayes_pm.cli.process import importing_pymc
 from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import waiting
-from likebayes_pm.core.collector import heap_set_aside, importing
 from likebayes_pm.core.errors import InputError
 
 OWN_HELP = True
@@ -28,20 +28,22 @@ def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fa
         )
     name, *options = tokens
     stem = factory_file(name).stem
-    with waiting("Loading PyMC"), importing():
+    with waiting("Loading PyMC"), importing_pymc():
         build = load_build(name)
     arguments, settings = parse_options(build, options, f"likebayes run {name}", Settings)
     with waiting("Reading the data"):
         models = built_models(build, arguments, stem)
-        with importing():
+        with importing_pymc():
             from likebayes_pm.cli.running import run
 
     def repeat(seed: int) -> str:
+        if settings.seed is not None:
+            return shlex.join(["likebayes", "run", *tokens])
         flag = "--run-seed" if "seed" in inspect.signature(build).parameters else "--seed"
-        return shlex.join(["likebayes", "run", *tokens, *[flag, str(seed)] * (settings.seed is None)])
+        return shlex.join(["likebayes", "run", *tokens, flag, str(seed)])
 
     local = [] if settings.scheduler else list(models.values())
-    with heap_set_aside(), compiling_ahead(local, settings.cores):
+    with compiling_ahead(local, settings.cores):
         run(stem, models, settings, repeat)
 
 

@@ -22,8 +22,8 @@ _NO_CALL = re.compile(
 _NO_CALL_UNLESS_N = re.compile(r"n[acdr]", re.IGNORECASE)  # not available, called, determined or reported
 _NO_ALLELE = re.compile(r"\.|\?|NA|N[CD]|-9+|00+|0\.0+|(?i:nan|none|missing|--+)")
 _LETTER_CODES = frozenset("NXU")
-_LEAST_FRAGMENT_LENGTH = 50  # numbers from here on are lengths, and not places in a list of alleles
-_LEAST_REPEAT_NUMBER = 5
+_MIN_FRAGMENT_LENGTH = 50  # numbers from here on are lengths, and not places in a list of alleles
+_MIN_REPEAT_NUMBER = 5
 _RARELY_HETEROZYGOUS = 0.25  # of the heterozygotes that equilibrium would give
 
 
@@ -77,7 +77,8 @@ def _is_missing(
     pairs = {call: n for call, n in calls.items() if len(call) == 2 and set(call) <= others | {code}}
     mixed = [n for call, n in pairs.items() if call.count(code) == 1]
     copies, total = 2 * pairs.get((code, code), 0) + sum(mixed), 2 * sum(pairs.values())
-    stands_apart = sum(mixed) <= _RARELY_HETEROZYGOUS * copies * (1 - copies / max(total, 1))
+    expected_heterozygotes = copies * (1 - copies / max(total, 1))
+    stands_apart = sum(mixed) <= _RARELY_HETEROZYGOUS * expected_heterozygotes
     nucleotides = others <= BASES or others <= _INDELS
     numbers = [float(other) for other in others if re.fullmatch(r"\d+(\.\d+)?", other)]
     if code in _LETTER_CODES:
@@ -85,14 +86,13 @@ def _is_missing(
             return code == "N" or not mixed
         heterozygous = any(len(set(call) - {code}) == 2 for call in pairs)
         return not mixed and (nucleotides or heterozygous)
-    if code == "-1" or (len(numbers) == len(others) and min(numbers) >= _LEAST_FRAGMENT_LENGTH):
+    if code == "-1" or (len(numbers) == len(others) and min(numbers) >= _MIN_FRAGMENT_LENGTH):
         return True
-    if code == "0" and len(numbers) == len(others) and min(numbers) < _LEAST_REPEAT_NUMBER:
+    if code == "0" and len(numbers) == len(others) and min(numbers) < _MIN_REPEAT_NUMBER:
         if len(others) == 1 or not copies or not stands_apart:  # a VCF's numbering
             return False
-    elif code == "0" and (
-        others == {"A", "B"} or not (nucleotides or numbers)
-    ):  # blood group 0, a null allele
+    elif code == "0" and (others == {"A", "B"} or not (nucleotides or numbers)):
+        # It may be blood group 0, or a null allele.
         return stands_apart and len(others) > 1
     elif code == "0" and nucleotides:
         return True

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.genotypes.other_formats import table_of_genotypes
-from likebayes_pm.io.tables.columns import in_row_order
+from likebayes_pm.io.tables.columns import along_rows, is_default_index, take_column
 from likebayes_pm.io.tables.margins import (
     may_be_margin,
     refuse_unnamed_total,
     without_margin_columns,
     without_margin_rows,
 )
-from likebayes_pm.io.tables.reading import as_table, find_column, is_default_index, read_table
+from likebayes_pm.io.tables.reading import as_table, read_table
 from likebayes_pm.io.variants.pedigree import MALE, UNKNOWN_SEX, sex_codes
 
 _COUNT = re.compile(r"n|counts?|freq|frequency|number|observed|individuals", re.IGNORECASE)
@@ -30,14 +30,14 @@ _NAMES = re.compile(r"id|name|sample|individual", re.IGNORECASE)
 _HOMOZYGOTE = re.compile(r"(.+)[/| ]?\1")
 
 
-def calls_of(genotypes: Any, sex: Any, population: Any) -> tuple[pd.DataFrame, bool]:
+def call_table(genotypes: Any, sex: Any, population: Any) -> tuple[pd.DataFrame, bool]:
     """A table of ``call`` (text), ``count``, and ``sex`` and ``population`` if known.
 
     The second result says whether the input was already counted, rather than a list of individuals.
     """
     if isinstance(genotypes, str | os.PathLike):
         with table_of_genotypes(genotypes) as path:
-            return calls_of(read_table(path), sex, population)
+            return call_table(read_table(path), sex, population)
     if hasattr(genotypes, "to_pandas"):
         genotypes = genotypes.to_pandas()
     given = {role: value for role, value in (("sex", sex), ("population", population)) if value is not None}
@@ -49,12 +49,12 @@ def calls_of(genotypes: Any, sex: Any, population: Any) -> tuple[pd.DataFrame, b
     if not isinstance(genotypes, pd.DataFrame):
         genotypes = _as_frame(genotypes, population is not None)
     table, roles = _take_roles(genotypes, given)
-    calls, tallied = _from_table(table, roles)
+    calls, is_counted = _from_table(table, roles)
     if "population" in calls:
         calls["population"] = _text(calls["population"])
         if (calls["population"] == "").any():
             raise InputError("Some genotypes have no population. Fill those in, or remove the rows.")
-    return calls, tallied
+    return calls, is_counted
 
 
 def is_male(sexes: Any) -> NDArray:
@@ -106,17 +106,17 @@ def _by_population(genotypes: Mapping, given: dict[str, Any]) -> tuple[pd.DataFr
             "population": np.repeat(names, 3),
         }
         return pd.DataFrame(calls), True
-    parts = [(name, *calls_of(value, None, None)) for name, value in genotypes.items()]
+    parts = [(name, *call_table(value, None, None)) for name, value in genotypes.items()]
     tables = [calls.assign(population=str(name)) for name, calls, _ in parts]
     calls = pd.concat(tables, ignore_index=True)
     if not calls["call"].isin(["0", "1", "2", ""]).all():  # bare counts beside labelled ones
         calls["call"] = calls["call"].replace({"0": "AA", "1": "Aa", "2": "aa"})
-    return calls, all(tallied for *_, tallied in parts)
+    return calls, all(is_counted for *_, is_counted in parts)
 
 
 def _without_total_population(genotypes: Mapping) -> dict:
     counts = {
-        name: calls_of(value, None, None)[0].groupby("call")["count"].sum()
+        name: call_table(value, None, None)[0].groupby("call")["count"].sum()
         for name, value in genotypes.items()
     }
     return {name: genotypes[name] for name in without_margin_rows(pd.DataFrame(counts).T, "genotypes").index}
@@ -131,11 +131,8 @@ def _as_frame(genotypes: Any, has_populations: bool) -> pd.DataFrame:
     if isinstance(genotypes, Mapping):
         return pd.DataFrame({"genotype": list(genotypes), "count": list(genotypes.values())})
     if isinstance(genotypes, pd.Series):
-        return genotypes.to_frame(
-            "count"
-            if genotypes.name is None and len(genotypes) == 3 and genotypes.dtype.kind in "iuf"
-            else genotypes.name or 0
-        )
+        three_counts = genotypes.name is None and len(genotypes) == 3 and genotypes.dtype.kind in "iuf"
+        return genotypes.to_frame("count" if three_counts else genotypes.name or 0)
     values = np.array(genotypes, dtype=object)
     if values.ndim == 1 and len(values) == 3 and not any(isinstance(v, str | tuple) for v in values):
         return pd.DataFrame({"genotype": ["0", "1", "2"], "count": as_counts(values, "genotypes")})
@@ -156,11 +153,8 @@ def _as_frame(genotypes: Any, has_populations: bool) -> pd.DataFrame:
 
 def _refuse_counts(values: Any) -> Any:
     """Unlabelled numbers other than 0, 1, 2 and -9 are probably counts, and 81 must not pass for 8/1."""
-    odd = [
-        v
-        for v in pd.unique(values)
-        if isinstance(v, int | float | np.number) and v == v and v not in (0, 1, 2, -9)
-    ]
+    numbers = [value for value in pd.unique(values) if isinstance(value, int | float | np.number)]
+    odd = [number for number in numbers if pd.notna(number) and number not in (0, 1, 2, -9)]
     if odd:
         raise InputError(
             f"genotypes is a list of {len(values)} numbers with {listing(odd, 3)} among them. "
@@ -174,13 +168,8 @@ def _take_roles(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFram
     roles = {}
     for role, value in given.items():
         if isinstance(value, str):
-            value = find_column(table, value, role)
-            table, value = table.drop(columns=value), table[value]
-        roles[role] = np.asarray(in_row_order(value, table.index, role), dtype=object)
-        if roles[role].shape != (len(table),):
-            raise InputError(
-                f"{role} has shape {roles[role].shape}. Give a value for each of the {len(table)} rows."
-            )
+            table, value = take_column(table, value, role)
+        roles[role] = np.asarray(along_rows(value, table.index, role), dtype=object)
     return table, roles
 
 
@@ -210,7 +199,7 @@ def _from_table(table: pd.DataFrame, roles: dict[str, NDArray]) -> tuple[pd.Data
     if len(table.columns) == 2 and len(numeric) == 1 and numeric[0] == table.columns[1]:
         return long(table.iloc[:, 0], numeric[0])
     if table.shape == (1, 3) and len(numeric) == 3 and isinstance(table.columns, pd.RangeIndex):
-        return calls_of(table.iloc[0].tolist(), None, None)
+        return call_table(table.iloc[0].tolist(), None, None)
     if len(table.columns) == 1 and not _NAMES.fullmatch(str(table.columns[0])):
         return long(*_from_column(table.iloc[:, 0]))
     raise InputError(
@@ -225,7 +214,7 @@ def _from_column(column: pd.Series) -> tuple[Any, Any]:
         # A file without a header, whose first genotype was taken for one.
         letters = set("".join(_text(column)))
         headless = isinstance(column.name, str) and len(column.name) > 1 and set(column.name) <= letters
-        return [column.name] * headless + column.tolist(), None
+        return [column.name, *column.tolist()] if headless else column.tolist(), None
     labels = _text(pd.Series(list(column.index), dtype=object))
     counted = _COUNT.fullmatch(str(column.name))
     if counted or (column.index.dtype.kind not in "iu" and labels.str.fullmatch(_HOMOZYGOTE).any()):
@@ -246,9 +235,8 @@ def _is_square(table: pd.DataFrame) -> bool:
 
 def _from_triangle(table: pd.DataFrame) -> pd.DataFrame:
     names = list(map(_spell, table.columns))
-    counts = np.nan_to_num(as_counts(table, "genotypes", missing=True, labels=[names, names])).astype(
-        np.int64
-    )
+    counts = as_counts(table, "genotypes", missing=True, labels=[names, names])
+    counts = np.nan_to_num(counts).astype(np.int64)
     if np.triu(counts, 1).any() and np.tril(counts, -1).any():
         raise InputError(
             "genotypes is a square table with counts on both sides of the diagonal. Put each heterozygote on "
@@ -260,8 +248,9 @@ def _from_triangle(table: pd.DataFrame) -> pd.DataFrame:
 def _from_wide(table: pd.DataFrame, columns: list[Any], roles: dict[str, NDArray]) -> pd.DataFrame:
     """A column for each genotype, and a row for each population if there are several."""
     others = [column for column in table if column not in columns]
-    for column in others[1:] if others and others[0] == table.columns[0] else others:
-        as_counts(table[column], f"genotypes[{column!r}]")
+    for column in others:
+        if column != table.columns[0]:  # only the first may hold names, so this refuses the slip in another
+            as_counts(table[column], f"genotypes[{column!r}]")
     if len(table) > 1 and not roles:
         roles = {"population": np.asarray(table[others[0]] if others else table.index, dtype=object)}
     counts = as_counts(table[columns], "genotypes", labels=[list(table.index), columns])

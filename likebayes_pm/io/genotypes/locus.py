@@ -21,7 +21,7 @@ from likebayes_pm.io.genotypes.calls import (
     refuse_stray_code,
     split_call,
 )
-from likebayes_pm.io.genotypes.layouts import calls_of, is_male
+from likebayes_pm.io.genotypes.layouts import call_table, is_male
 from likebayes_pm.io.tables.margins import without_margin_rows
 from likebayes_pm.io.tables.reading import is_default_index
 
@@ -60,10 +60,10 @@ def parse_genotypes(
     sex: Any = None,
     population: Any = None,
 ) -> Genotypes:
-    """Tally ``genotypes``; see `hardy_weinberg` for the arguments."""
+    """Count ``genotypes``; see `hardy_weinberg` for the arguments."""
     source = str(genotypes) if isinstance(genotypes, str | os.PathLike) else "genotypes"
     named = None if alleles is None else _distinct_alleles(alleles)
-    calls, tallied = calls_of(genotypes, sex, population)
+    calls, is_counted = call_table(genotypes, sex, population)
     calls["male"] = is_male(calls["sex"]) if sex is not None else False
     grouped = calls.groupby(["call", "male"], sort=False)
     kinds, calls["kind"] = grouped.size().index, grouped.ngroup()
@@ -76,14 +76,14 @@ def parse_genotypes(
         seen |= set(extra)
     if named is None:
         called = {text: call for (text, _), call in parsed.items() if call}
-        named = _alleles(seen, list(called), len(set(called.values())), tallied, source)
+        named = _alleles(seen, list(called), len(set(called.values())), is_counted, source)
         refuse_stray_code(called, source)
     elif unknown := sorted(seen - set(named)):
         raise InputError(
             f"{source} has the unknown alleles {listing(unknown)}; the alleles are {listing(named)}. "
             "Letter case matters. Correct those genotypes, or add the alleles to alleles=."
         )
-    return _tally(calls, parsed, named, extra, sex is not None, source)
+    return _counted(calls, parsed, named, extra, sex is not None, source)
 
 
 def _distinct_alleles(alleles: Sequence[Any]) -> list[str]:
@@ -103,7 +103,10 @@ def _parse(
     blanks = missing.calls | missing.alleles
     parsed: dict[Any, Call] = {}
     for text, male in kinds:
-        call = () if text in blanks else (text,) if male and text in (alleles or ()) else split_call(text)
+        if text in blanks:
+            parsed[text, male] = ()
+            continue
+        call = (text,) if male and text in (alleles or ()) else split_call(text)
         called = tuple(allele for allele in call if allele not in missing.alleles)
         if male and len(set(called)) > 1:
             raise InputError(
@@ -115,7 +118,10 @@ def _parse(
                 f"{source} has the genotype {text!r}, which is not two alleles. Write them as AA, Aa, aa, "
                 "as A/G, or as 0, 1, 2. For phenotypes give phenotypes=; for X-linked males, males= or sex=."
             )
-        parsed[text, male] = called[:1] if male else tuple(sorted(called)) if len(called) == 2 else ()
+        if male:
+            parsed[text, male] = called[:1]
+        else:
+            parsed[text, male] = tuple(sorted(called)) if len(called) == 2 else ()
     return parsed
 
 
@@ -163,7 +169,7 @@ def _called_males(
     return {name: n for name, n in males.items() if name not in missing and not is_no_call(name)}
 
 
-def _alleles(seen: set[str], texts: list[str], kinds: int, tallied: bool, source: str) -> list[str]:
+def _alleles(seen: set[str], texts: list[str], kinds: int, is_counted: bool, source: str) -> list[str]:
     if not seen:
         raise InputError(f"{source} has no called genotype. Give at least one.")
     if len(seen) > MAX_ALLELES:
@@ -175,11 +181,16 @@ def _alleles(seen: set[str], texts: list[str], kinds: int, tallied: bool, source
     names = sorted(seen, key=lambda allele: (float(allele) if numeric else 0, allele))
     if len(names) == 1:
         [only] = names
-        return [only, only.lower()] if only == "A" else ["A", only] if only == "a" else [only, "other"]
+        return ["A", "a"] if only in ("A", "a") else [only, "other"]
     # Any two letters look like a genotype, so a typing slip would otherwise pass as a new allele.
     run_together = any(len(text) == 2 for text in texts) and not seen <= BASES and not numeric
     cased = len({allele.lower() for allele in seen}) < len(seen)
-    if run_together and len(names) > 2 and kinds < len(names) * (len(names) + 1) // 2 and (tallied or cased):
+    if (
+        run_together
+        and len(names) > 2
+        and kinds < len(names) * (len(names) + 1) // 2
+        and (is_counted or cased)
+    ):
         raise InputError(
             f"{source} has unknown or mistyped labels: {listing(texts)} would mean the {len(names)} alleles "
             f"{listing(names)}, with other genotypes absent. Letter case matters. Correct the labels, or "
@@ -192,9 +203,10 @@ def genotype_label(first: str, second: str) -> str:
     return first + second if (first + second).isalpha() and len(first + second) == 2 else f"{first}/{second}"
 
 
-def _tally(
+def _counted(
     calls: pd.DataFrame, parsed: dict[Any, Call], alleles: list[str], males: Any, sexed: bool, source: str
 ) -> Genotypes:
+    """Add up the calls. A row of the table has the diploid genotypes, the haploid ones, then the missing."""
     pairs = list(combinations_with_replacement(alleles, 2))
     cells: dict[Call, int] = {call: i for i, call in enumerate([*pairs, *((a,) for a in alleles), ()])}
     cells |= {(b, a): cells[a, b] for a, b in pairs}
@@ -202,9 +214,8 @@ def _tally(
     labels = [spelled.get(i, genotype_label(*pair)) for i, pair in enumerate(pairs)]
     row, populations = pd.factorize(calls["population"]) if "population" in calls else (0, None)
     cell = np.array([cells[call] for call in parsed.values()], int)[calls["kind"]]
-    table = np.zeros(
-        (1 if populations is None else len(populations), len(pairs) + len(alleles) + 1), np.int64
-    )
+    rows = 1 if populations is None else len(populations)
+    table = np.zeros((rows, len(pairs) + len(alleles) + 1), np.int64)
     np.add.at(table, (row, cell), calls["count"].to_numpy())
     haploid = table[:, len(pairs) : -1]
     if isinstance(males, dict):

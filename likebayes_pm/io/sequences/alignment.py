@@ -86,6 +86,7 @@ class Alignment(Result):
             shown |= shows[row]
         if self.states[0].isdecimal() and all(len(state) == 1 for state in self.states):
             shown = np.logical_or.accumulate(shown[:, ::-1], axis=1)[:, ::-1]
+        # A character that shows fewer than two states is given the first that it does not show.
         lacking = 2 - shown.sum(axis=1, keepdims=True)
         return shown | ((~shown).cumsum(axis=1) <= lacking)
 
@@ -204,7 +205,8 @@ def encode(
     for mark, members in polymorphisms.items():
         members = "".join(synonyms.get(member, member) for member in members)
         if set(members) <= set(states):
-            allowed[f"{{{members}}}"], synonyms[mark] = members, f"{{{members}}}"
+            symbol = "{" + members + "}"
+            allowed[symbol], synonyms[mark] = members, symbol
     symbols = tuple(allowed)
     table = np.full(256, _UNKNOWN, np.uint8)
     for character in seen:
@@ -257,7 +259,8 @@ def _characters(sequences: Mapping[str, str], source: object) -> NDArray:
 def _alphabet(alphabet: str | Sequence[str] | None, letters: Mapping[str, int]) -> tuple[str, str]:
     """The name and states of the alphabet, which is judged from the counts of ``letters`` if not given."""
     if alphabet is None:
-        if 2 * sum(n for c, n in letters.items() if c.isdigit()) > sum(letters.values()):
+        digits = sum(count for letter, count in letters.items() if letter.isdigit())
+        if digits > sum(letters.values()) / 2:
             alphabet = "standard"
         else:
             alphabet = "dna" if dna_likeness(letters) >= DnaLikeness.POSSIBLY else "protein"

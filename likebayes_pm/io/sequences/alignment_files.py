@@ -26,6 +26,7 @@ from likebayes_pm.io.text import FilePath, format_suffix, head, open_text, read_
 _CLUSTAL = re.compile(r"CLUSTAL|MUSCLE|PROBCONS|MSAPROBS|KALIGN|\w.*multiple sequence alignment", re.I)
 _MAF = re.compile(r"##maf|track |(#.*\n\s*)*+a(\s.*)?\n\s*s\s")
 _MAX_CHARACTERS = 2 * MAX_CELLS
+_MAX_SHARE_OF_DOTS = 0.5  # more may stand for matches to the first sequence
 
 
 @checked
@@ -96,27 +97,23 @@ def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None)
         return replace(alignment, **{name: getattr(recoded, name) for name in fields})
     if isinstance(alignment, str | os.PathLike):
         return read_alignment(alignment, alphabet=alphabet)
-    if hasattr(alignment, "taxon_namespace"):
-        return parse_nexus(
-            alignment.as_string("nexus", unquoted_underscores=True, preserve_spaces=True),
-            "the alignment",
-            alphabet,
-            None,
-        )
-    if hasattr(alignment, "to_pandas"):
+    if hasattr(alignment, "taxon_namespace"):  # DendroPy
+        text = alignment.as_string("nexus", unquoted_underscores=True, preserve_spaces=True)
+        return parse_nexus(text, "the alignment", alphabet, None)
+    if hasattr(alignment, "to_pandas"):  # xarray
         alignment = alignment.to_pandas()
     if hasattr(alignment, "to_frame") and not any(
         isinstance(row, list | tuple | np.ndarray) for row in alignment
     ):
         alignment = alignment.to_frame()
-    if hasattr(alignment, "iterrows"):
+    if hasattr(alignment, "iterrows"):  # a DataFrame
         from likebayes_pm.io.sequences.character_tables import table_alignment  # which imports pandas
 
         return table_alignment(alignment, alphabet)
     records: Iterable[tuple[Any, Any]]
     if isinstance(alignment, Mapping) or hasattr(alignment, "items"):
         records = alignment.items()
-    elif hasattr(alignment, "coordinates"):
+    elif hasattr(alignment, "coordinates"):  # Bio.Align
         records = [(record.id, alignment[row]) for row, record in enumerate(alignment.sequences)]
     else:
         items: list[Any] = list(alignment) if isinstance(alignment, Iterable) else [None]
@@ -226,7 +223,7 @@ def _from_records(records: Iterable[tuple[str, str]], alphabet: Any, source: obj
     if repeated := [name for name, count in Counter(name for name, _ in records).items() if count > 1]:
         raise InputError(f"{source} has several sequences named {listing(repeated)}. Give each its own name.")
     dots = [row.count(".") / max(len(row), 1) for _, row in records]
-    if len(dots) > 1 and dots[0] == 0 and max(dots[1:]) > 0.5:
+    if len(dots) > 1 and dots[0] == 0 and max(dots[1:]) > _MAX_SHARE_OF_DOTS:
         raise InputError(
             f"In {source}, {records[int(np.argmax(dots))][0]!r} is mostly '.', which may mean a gap or the "
             "same as the first sequence. Write gaps as '-', or export the sequences in full."

@@ -15,6 +15,8 @@ BLANKS = "X-.~?*"
 UNKNOWN_BASES = "".join(AMBIGUITIES["dna"]) + BLANKS
 DNA_SYMBOLS = "ACGTU" + UNKNOWN_BASES
 
+_NEARLY_ALL, _MAJORITY = 0.9, 0.75  # shares of the letters that are bases or N
+
 
 class DnaLikeness(IntEnum):
     """How much some letters look like DNA or RNA. Every base and nearly every code is an amino acid too."""
@@ -36,10 +38,10 @@ def dna_likeness(counts: Mapping[str, int]) -> DnaLikeness:
             letters[symbol.upper().replace("U", "T")] += count
     share = sum(letters[base] for base in "ACGTN") / max(letters.total(), 1)
     if not set(letters) <= set(DNA_SYMBOLS):
-        return DnaLikeness.PROBABLY if share >= 0.9 else DnaLikeness.NO
-    if share >= 0.9 and len(letters.keys() & set("ACGT")) >= 3:
+        return DnaLikeness.PROBABLY if share >= _NEARLY_ALL else DnaLikeness.NO
+    if share >= _NEARLY_ALL and len(letters.keys() & set("ACGT")) >= 3:
         return DnaLikeness.SURELY
-    return DnaLikeness.PROBABLY if share >= 0.75 else DnaLikeness.POSSIBLY
+    return DnaLikeness.PROBABLY if share >= _MAJORITY else DnaLikeness.POSSIBLY
 
 
 def letter_counts(text: str) -> dict[str, int]:

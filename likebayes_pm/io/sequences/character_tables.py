@@ -1,6 +1,7 @@
 """Tables with a row for each taxon, whose columns are sites, traits, or whole sequences."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,17 +12,15 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.sequences.alignment import MAX_STATES, Alignment, encode
 from likebayes_pm.io.sequences.alphabets import DnaLikeness, dna_likeness, letter_counts
 
-_LONGEST_CODE = 3  # as for countries
-_SHORTEST_SEQUENCE = 20  # of letters that do not look like DNA
+_MAX_CODE_LENGTH = 3  # as for countries
+_MIN_SEQUENCE_LENGTH = 20  # of letters that do not look like DNA
 _BLANKS = ("-", "?")
 
 
 def table_alignment(table: pd.DataFrame, alphabet: str | Sequence[str] | None) -> Alignment:
     """Each column is one character, whose states may be words, unless a lone column holds sequences."""
     taxa = [str(name) for name in table.index]
-    if repeated := sorted(
-        {taxon for taxon, twice in zip(taxa, pd.Index(taxa).duplicated(), strict=True) if twice}
-    ):
+    if repeated := sorted(name for name, count in Counter(taxa).items() if count > 1):
         raise InputError(f"The table has several rows named {listing(repeated)}. Give each its own name.")
     numbers, values = pd.factorize(table.to_numpy(object).ravel())
     labels = [*map(_label, values), "?"]  # a missing value has the number -1
@@ -30,7 +29,7 @@ def table_alignment(table: pd.DataFrame, alphabet: str | Sequence[str] | None) -
         is_text = all(not isinstance(value, int | float | np.number) for value in values)
         if not (table.shape[1] == 1 and is_text and _are_sequences(labels[:-1], alphabet)):
             return _traits(taxa, cells, alphabet)
-    elif alphabet is None and table.shape[1] < _SHORTEST_SEQUENCE and not _is_dna("".join(cells.ravel())):
+    elif alphabet is None and table.shape[1] < _MIN_SEQUENCE_LENGTH and not _is_dna("".join(cells.ravel())):
         alphabet = "standard"
     return encode(dict(zip(taxa, map("".join, cells), strict=True)), alphabet, "the table")
 
@@ -54,9 +53,9 @@ def _are_sequences(cells: list[str], alphabet: str | Sequence[str] | None) -> bo
     if alphabet is not None and alphabet != "standard":
         return isinstance(alphabet, str) or all(len(str(state)) == 1 for state in alphabet)
     longest = max(map(len, cells))
-    if longest <= _LONGEST_CODE or not all(re.fullmatch(r"[A-Za-z0-9.*?~!-]+", cell) for cell in cells):
+    if longest <= _MAX_CODE_LENGTH or not all(re.fullmatch(r"[A-Za-z0-9.*?~!-]+", cell) for cell in cells):
         return False
-    if _is_dna("".join(cells)) or min(map(len, cells)) >= _SHORTEST_SEQUENCE:
+    if _is_dna("".join(cells)) or min(map(len, cells)) >= _MIN_SEQUENCE_LENGTH:
         return True
     if any(len(cell) != longest or cell.istitle() for cell in cells):
         return False

@@ -1,4 +1,4 @@
-"""Clustal and Stockholm alignments: lines of a name and a stretch of its sequence, in blocks."""
+"""Clustal and Stockholm alignments: lines of a name and a chunk of its sequence, in blocks."""
 
 from collections.abc import Iterator
 
@@ -13,14 +13,15 @@ def parse_clustal(text: str, source: object) -> list[tuple[str, str]]:
         if not "".join(words).strip("*:."):
             block.clear()
             continue
-        name, stretch = _row(words[:2] if len(words) == 3 and words[2].isdecimal() else words, number, source)
+        ends_in_count = len(words) == 3 and words[2].isdecimal()
+        name, chunk = _row(words[:2] if ends_in_count else words, number, source)
         if name in block:
             raise InputError(
                 f"Line {number} of {source} repeats {name!r} within a block. Give each sequence its own "
                 "name, and put an empty line between blocks."
             )
         block.add(name)
-        pieces.setdefault(name, []).append(stretch)
+        pieces.setdefault(name, []).append(chunk)
     return [(name, "".join(parts)) for name, parts in pieces.items()]
 
 
@@ -36,8 +37,8 @@ def parse_stockholm(text: str, source: object) -> list[tuple[str, str]]:
                 raise InputError(
                     f"{source} goes on after '//', on line {number}. Put each alignment in a file of its own."
                 )
-            name, stretch = _row(words, number, source)
-            pieces.setdefault(name, []).append(stretch)
+            name, chunk = _row(words, number, source)
+            pieces.setdefault(name, []).append(chunk)
     return [(name, "".join(parts).replace(".", "-")) for name, parts in pieces.items()]
 
 

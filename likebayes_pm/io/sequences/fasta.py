@@ -12,7 +12,7 @@ from likebayes_pm.io.text import FilePath, open_text
 
 MAX_SEQUENCE_LENGTH = 2**31 - 1
 
-_BLOCK = 2**18
+_CHUNK_CHARACTERS = 2**18
 _SYMBOLS = (string.ascii_letters + string.digits + "-.*?~!").encode()
 _COMMENT = re.compile(r"^[;#].*", re.MULTILINE)
 _LAYOUT = re.compile(r"[\s\u200b\ufeff]+")
@@ -52,7 +52,7 @@ def parse_fasta(file: IO[str], path: FilePath, full_names: bool = False) -> Iter
     """`iter_fasta` on a file that is open."""
     name, length, count = None, 0, 0
     pieces: list[str] = []
-    for title, text in _stretches(file):
+    for title, text in _titled_chunks(file):
         if title is not None:
             if name is not None:
                 yield name, _drain(pieces)
@@ -87,14 +87,15 @@ def _name(title: str, full_names: bool) -> str:
 
 
 def _drain(pieces: list[str]) -> str:
+    """Join the pieces and drop them, so that a chromosome is not held twice."""
     whole = "".join(pieces)
     pieces.clear()
     return whole
 
 
-def _stretches(file: IO[str]) -> Iterator[tuple[str | None, str]]:
+def _titled_chunks(file: IO[str]) -> Iterator[tuple[str | None, str]]:
     """Yield titles with the lines after them. The title is None where a sequence goes on from before."""
-    while block := file.read(_BLOCK):
+    while block := file.read(_CHUNK_CHARACTERS):
         block += file.readline(MAX_SEQUENCE_LENGTH)
         if ">" not in block:
             yield None, block

@@ -13,23 +13,18 @@ from likebayes_pm.core.errors import InputError, counted, listing, warn
 from likebayes_pm.io.sequences.alignment import Alignment, check_size, encode
 from likebayes_pm.io.text import FilePath, open_text
 
-LONGEST_FILL = 10_000
+MAX_FILLED_COLUMNS = 10_000
 _COMPLEMENT = bytes.maketrans(b"ACGTUMRYKVHDB", b"TGCAAKYRMBDHV")
 
 # The ways in which a row's name joins a genome and a chromosome. The first that fits is taken.
-_GENOME_AND_CHROM = tuple(
-    map(
-        re.compile,
-        (
-            r"([^#]+#[^#]+)#(.+)",  # a pangenome's HG002#1#chr1
-            r"([^|]+?)(?<!\.gi)\|(.+)",  # UCSC's bar, for a genome with dots in its name
-            r"(GC[AF]_\d+\.\d+)(?:\.(.+))?",  # an assembly's accession
-            r"(?i)(.+?)\.((?:chr|scaffold|contig).*)",
-            r"(?i)([^.]+\.(?:\d{1,3}|h(?:ap)?\d|[mp]at(?:ernal)?))\.(.+)",  # a version or haplotype
-            r"([A-Z]\.[a-z]{3,})\.(.+)",  # D.simulans
-            r"([^.]*)(?:\.(.*))?",
-        ),
-    )
+_GENOME_AND_CHROM = (
+    re.compile(r"([^#]+#[^#]+)#(.+)"),  # a pangenome's HG002#1#chr1
+    re.compile(r"([^|]+?)(?<!\.gi)\|(.+)"),  # UCSC's bar, for a genome with dots in its name
+    re.compile(r"(GC[AF]_\d+\.\d+)(?:\.(.+))?"),  # an assembly's accession
+    re.compile(r"(?i)(.+?)\.((?:chr|scaffold|contig).*)"),
+    re.compile(r"(?i)([^.]+\.(?:\d{1,3}|h(?:ap)?\d|[mp]at(?:ernal)?))\.(.+)"),  # a version or haplotype
+    re.compile(r"([A-Z]\.[a-z]{3,})\.(.+)"),  # D.simulans
+    re.compile(r"([^.]*)(?:\.(.*))?"),
 )
 
 
@@ -47,7 +42,7 @@ def read_maf(path: FilePath, *, reference: str | None = None, chrom: str | None 
     A row named ``hg38.chr1`` belongs to the taxon ``hg38``, and ``HG002.1.chr1`` to ``HG002.1``. Where a
     genome's name has other dots, write ``genome|chromosome``. The reference, by default the first species in
     the file, comes first, and ``positions`` holds its coordinates. A species that a block lacks is missing
-    there. A stretch of the reference between blocks becomes columns of missing data, at most 10,000 of them.
+    there. A part of the reference between blocks becomes columns of missing data, at most 10,000 of them.
 
     A warning tells what is left out: all but the first row of a species in a block, blocks without the
     reference, and the later of two blocks where they overlap.
@@ -67,9 +62,8 @@ def parse_maf(file: IO[str], path: FilePath, reference: str | None, chrom: str |
         else:
             unplaced += 1
     if not blocks or reference is None:
-        raise InputError(
-            f"{path} has no block{f' with the species {reference!r}' if reference else ''}. Check it."
-        )
+        wanted = f" with the species {reference!r}" if reference else ""
+        raise InputError(f"{path} has no block{wanted}. Check it.")
     chroms = list(dict.fromkeys(block[reference].chrom for block in blocks))
     if chrom not in chroms and (chrom is not None or len(chroms) > 1):
         raise InputError(
@@ -86,9 +80,10 @@ def parse_maf(file: IO[str], path: FilePath, reference: str | None, chrom: str |
             texts = {taxon: text.translate(_COMPLEMENT)[::-1] for taxon, text in texts.items()}
         start, bases = block[reference].start, np.frombuffer(texts[reference], np.uint8) != ord("-")
         places = start + np.cumsum(bases) - 1
+        # Columns that an earlier block covers are skipped, and a gap before this block is filled with '?'.
         skip = int(np.searchsorted(places, covered)) if start < covered else 0
         overlapping += skip
-        fill = min(max(start - covered, 0), LONGEST_FILL)
+        fill = min(max(start - covered, 0), MAX_FILLED_COLUMNS)
         sites += fill + len(bases) - skip
         check_size(len(taxa), sites, path)
         positions += [covered + np.arange(fill), np.where(bases, places, -1)[skip:]]
@@ -149,7 +144,8 @@ def _row(fields: list[str], place: str) -> tuple[str, _Row]:
             f"{place} starts {' '.join(['s', *fields])[:50]!r}. "
             "An 's' line needs a name, start, size, strand, source size and text."
         )
-    (start, size, total), text, minus = map(int, numbers), fields[5].encode(), fields[3] == "-"
+    start, size, total = map(int, numbers)
+    text, minus = fields[5].encode(), fields[3] == "-"
     # Only a place on the minus strand is found from the two sizes.
     if minus and (bases := len(text) - text.count(b"-")) != size:
         raise InputError(f"{place} gives the size {size}, but has {counted(bases, 'base')}. Correct either.")

@@ -17,7 +17,7 @@ _POLYMORPHISM = re.compile(r"[({]([^(){}]*)[)}]")
 _MIXED = re.compile(r"mixed\s*\(([^()]*)\)", re.IGNORECASE)
 _KINDS = {"dna": "dna", "rna": "dna", "nucleotide": "dna", "protein": "protein"}
 _KINDS |= {"standard": "standard", "restriction": "standard", "binary": "standard"}
-_PLACEHOLDERS = 128
+_PLACEHOLDERS = 128  # the characters beyond ASCII, each of which can stand for one polymorphism
 _LINK = re.compile(rf"characters\s*=\s*({QUOTED}|[^\s)]+)", re.IGNORECASE)
 # The values that these options of the format command may have.
 _PLAIN_FORMAT = {
@@ -93,8 +93,12 @@ def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None
             f"{source} has 'lset coding={sets.coding}', which says that some patterns were never recorded. "
             "The model is not taken from the file: Mkv or +ASC allows for missing constant characters."
         )
-    left_out = [counted(len(columns) - len(kept), "site")] if len(kept) < len(columns) else []
-    if left_out := left_out + ([f"the taxa {listing(deleted)}"] if deleted else []):
+    left_out = []
+    if len(kept) < len(columns):
+        left_out.append(counted(len(columns) - len(kept), "site"))
+    if deleted:
+        left_out.append(f"the taxa {listing(deleted)}")
+    if left_out:
         warn(f"Left out, as {source} asks: {' and '.join(left_out)}.")
     partitions = {"charsets": sets.charpartition(required=False), "codon": sets.codon_positions}
     return replace(
@@ -116,7 +120,8 @@ def _matrices(text: str, source: object) -> list[_Matrix]:
     for command in commands(text, source):
         block, name, body = command
         if name == "begin":
-            options, mixed, own, link = {key: options[key] for key in options.keys() & {"ntax"}}, "", [], None
+            options = {"ntax": options["ntax"]} if "ntax" in options else {}  # a taxa block sets it for all
+            mixed, own, link = "", [], None
         elif block not in ("taxa", "data", "characters"):
             if name == "link":
                 link = _LINK.search(body) or link

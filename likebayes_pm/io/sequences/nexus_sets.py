@@ -26,21 +26,9 @@ _BLOCKS = ("data", "characters", "sets", "assumptions", "codons", "paup", "mrbay
 _ANALYSES = ("mcmc", "ss", "hsearch", "bandb", "alltrees", "bootstrap", "nj", "lscores", "pscores")
 _ASSUMPTIONS = ("exset", "wtset", "typeset")
 # MrBayes and PAUP* take a command by its first letters.
-_SHORTENED = (
-    "exclude",
-    "include",
-    "delete",
-    "restore",
-    "undelete",
-    "charset",
-    "taxset",
-    "ctype",
-    "weights",
-    "partition",
-    "execute",
-    "assume",
-)
-_SHORTEST = 3
+_SELECTING = ("exclude", "include", "delete", "restore", "undelete")
+_MAY_BE_ABBREVIATED = (*_SELECTING, "charset", "taxset", "ctype", "weights", "partition", "execute", "assume")
+_MIN_ABBREVIATION = 3
 
 CODON_LABELS = {"position1": "1", "position2": "2", "position3": "3", "unknown": "?", "noncoding": "N"}
 """What a codonposset calls each of our partitions."""
@@ -95,8 +83,8 @@ class Sets:
         """Carry out the commands. Where a block starts an analysis, the data are those that it would use."""
         analysed = []
         for block, name, body in commands:
-            if block in ("paup", "mrbayes") and len(name) >= _SHORTEST:
-                name = next((full for full in _SHORTENED if full.startswith(name)), name)
+            if block in ("paup", "mrbayes") and len(name) >= _MIN_ABBREVIATION:
+                name = next((full for full in _MAY_BE_ABBREVIATED if full.startswith(name)), name)
             if name in _ANALYSES:
                 analysed.append((self._excluded.copy(), self._deleted.copy(), self._weights.copy()))
                 if not all(map(np.array_equal, analysed[0], analysed[-1])):
@@ -132,7 +120,8 @@ class Sets:
             if not label or is_model_name(label):
                 known = words(listed) and all(label_key(word) in self._site_names for word in words(listed))
                 name = "+".join(words(listed)) if known else f"subset{len(partition.sites) + 1}"
-                partition.models.update({name: with_counted_frequencies(label)} if label else {})
+                if label:
+                    partition.models[name] = with_counted_frequencies(label)
             if name in partition.sites:
                 raise InputError(
                     f"The partition {chosen!r} of {self.source} lists {name!r} twice. Remove one."
@@ -182,25 +171,24 @@ class Sets:
                 found = found._replace(body=found.body.partition(":")[2])
             self._definitions["charpartition", label_key(found.name)] = found
             self._partition = label_key(found.name) if found.default else self._partition
-        elif (
-            command == "set" and (name := label_key(settings(body).get("partition", "default"))) != "default"
-        ):
-            self._partition = name
+        elif command == "set":
+            name = label_key(settings(body).get("partition", "default"))
             if name.isdecimal():  # MrBayes's own default is number 1
                 names = {str(i): key for i, key in enumerate((key for _, key in self._definitions), 2)}
                 self._partition = names.get(name)
+            elif name != "default":
+                self._partition = name
 
     def _choose_data(self, command: str, body: str) -> None:
         listed = _Definition("", False, False, _ONLY.sub("", body), f"The command {command} of {self.source}")
+        only = bool(_ONLY.search(body))
         if command == "eliminate":
             self._eliminated[self._members(listed)] = True
         elif command in ("exclude", "include"):
-            _mark(self._excluded, self._members(listed), command == "exclude", only=listed.body != body)
+            _mark(self._excluded, self._members(listed), command == "exclude", only)
         elif command in ("delete", "restore", "undelete") and self.taxa:
             listed = listed._replace(body=re.sub(r"/\s*(prune|cleartrees)\b", "", listed.body, flags=re.I))
-            _mark(
-                self._deleted, self._members(listed, taxa=True), command == "delete", bool(_ONLY.search(body))
-            )
+            _mark(self._deleted, self._members(listed, taxa=True), command == "delete", only)
         elif command == "delete":
             self.deletes_unknown_taxa = True
         elif command in ("weights", "wts"):
@@ -237,7 +225,10 @@ class Sets:
             _mark(self._excluded, self._members(found), True, only=True)
             return
         if found.name:  # a whole set replaces the one before, where ctype and weights add to it
-            (self._types if kind == "typeset" else self._weights)[:] = "" if kind == "typeset" else 1
+            if kind == "typeset":
+                self._types[:] = ""
+            else:
+                self._weights[:] = 1
         for label, _, members in self._subsets(found):
             if kind == "typeset":
                 self._types[members] = label.lower()
@@ -317,6 +308,7 @@ def _vector(found: _Definition, count: int) -> list[str]:
 
 
 def _mark(mask: NDArray, members: NDArray, value: bool, only: bool) -> None:
+    """Set ``members`` to ``value`` and, with ``only``, all others to its opposite."""
     if only:
         mask[:] = not value
     mask[members] = value

@@ -14,6 +14,7 @@ _COUNT = re.compile(r"(?:^|(?<=\t)|(?<=  ))\d++$")
 _GENES = re.compile(r"\s*+G[ \t]*+(\d{1,4})\b([ \t\d]*+)$", re.MULTILINE)
 _SEQUENCE_LINE = 10  # a line after the alignment with this many of its characters is no note
 _SEQUENCE_SHARE = 0.95
+_STRICT_NAME_WIDTH = 10
 
 type Records = list[tuple[str, str]]
 type Naming = Callable[[str], list[str]]
@@ -21,7 +22,7 @@ type Naming = Callable[[str], list[str]]
 _NAMINGS: tuple[Naming, ...] = (
     lambda line: line.split(None, 1),  # relaxed: a name ends at its first space
     lambda line: re.split(r"  |\t", line.strip(), maxsplit=1),  # PAML: it ends at two spaces
-    lambda line: [line[:10].strip(), line[10:]],  # strict: it fills ten columns
+    lambda line: [line[:_STRICT_NAME_WIDTH].strip(), line[_STRICT_NAME_WIDTH:]],  # strict
 )
 
 
@@ -59,7 +60,8 @@ def _genes(body: str, sites: int, width: int, source: object) -> tuple[dict[str,
         if sum(sizes) in (sites, sites / 3):
             marks = np.repeat(np.arange(1, len(sizes) + 1), sizes)
     elif listed := re.match(r"[\s\d]*\n", rest):
-        digits, rest = listed[0].split() if count > 9 else "".join(listed[0].split()), rest[listed.end() :]
+        digits = listed[0].split() if count > 9 else "".join(listed[0].split())
+        rest = rest[listed.end() :]
         marks = np.array([int(mark[:12]) for mark in digits], int)
     marks = np.repeat(marks, 3) if 3 * len(marks) == sites else marks
     if len(marks) != sites or set(marks.tolist()) != set(range(1, count + 1)):
@@ -70,6 +72,7 @@ def _genes(body: str, sites: int, width: int, source: object) -> tuple[dict[str,
 
 
 def _records(body: str, taxa: int, sites: int, source: object) -> Records:
+    """Try each way of naming and laying out the sequences, and take the first that fits the header."""
     attempts, with_notes, after = [], [], ""
     for lines in _readings(body):
         for naming in _NAMINGS:
@@ -111,14 +114,14 @@ def _records(body: str, taxa: int, sites: int, source: object) -> Records:
 def _more_data(lines: list[str], records: Records) -> str:
     """The first of these lines that holds a sequence like the ``records``, or its header; "" if all are notes."""
     symbols = dict.fromkeys(map(ord, set("-?").union(*(row for _, row in records))))
-    least, header = min(_SEQUENCE_LINE, len(records[0][1])), ""
+    min_length, header = min(_SEQUENCE_LINE, len(records[0][1])), ""
     for number, line in enumerate(lines):
         header = line if HEADER.match(line) else header
         words = _COUNT.sub("", line.rstrip()).split()
-        for text in ("".join(words), "".join(words[1:]), "".join(line[10:].split())):
+        for text in ("".join(words), "".join(words[1:]), "".join(line[_STRICT_NAME_WIDTH:].split())):
             known = len(text) - len(text.translate(symbols))
-            # The last block of an interleaved file may be short, so the first line needs no least length.
-            if known >= max(_SEQUENCE_SHARE * len(text), least if number else 1) and text.strip("-.?"):
+            # The last block of an interleaved file may be short, so the first line may be of any length.
+            if known >= max(_SEQUENCE_SHARE * len(text), min_length if number else 1) and text.strip("-.?"):
                 return (header or line).strip()
     return ""
 
@@ -146,9 +149,8 @@ def _start(line: str, naming: Naming) -> tuple[str, list[str]]:
 
 def _readings(body: str) -> Iterator[list[str]]:
     """The lines that are not empty: as written, then without the counts of sites at their ends."""
-    lines = [
-        line for line in body.split("\n") if line.strip() not in ("", ">")
-    ]  # PAML may put > above a name
+    # PAML may put a line with just > above a name.
+    lines = [line for line in body.split("\n") if line.strip() not in ("", ">")]
     yield lines
     if 2 * sum(map(body.count, "0123456789")) < len("".join(body.split())):  # else digits are the data
         bare = (line if HEADER.match(line) else _COUNT.sub("", line.rstrip()) for line in lines)

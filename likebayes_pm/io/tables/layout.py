@@ -7,31 +7,32 @@ from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.tables.rows import SAMPLE, Row, check_size, extent, filled
+from likebayes_pm.io.tables.rows import SAMPLE_ROWS, Row, check_size, extent, filled
 from likebayes_pm.io.tables.values import MISSING, is_date, is_missing_number, is_number
 
+_MAX_TITLE_ROWS = 6
+_MIN_ROWS_PER_CATEGORY = 4  # on average, in a column of categories and not of names
+_MAX_DIGITS = 18  # of a whole number that may be a column's name
 _UNIT = re.compile(r"-?|\(\D.*\)|\[\D.*\]")
 
 
 class Layout(NamedTuple):
     names: list[str] | None
+    """The header, if there is one."""
     width: int
     body: Iterator[Row]
+    """The rows below it, still to be read."""
 
 
 def find_layout(rows: Iterable[Row], source: str, header: bool | None, skip: int) -> Layout:
     """Separate the header and the body from titles, comments above them, and empty rows."""
     # A lone "" is how writers mark a missing value in a table of one column.
     rows = (
-        row
-        for row in rows
-        if row[1] and row[0] > skip and (row[1][0].strip() or row[1] == [""] or filled(row[1]))
+        (line, cells)
+        for line, cells in rows
+        if line > skip and cells and (cells[0].strip() or cells == [""] or filled(cells))
     )
-    sample = [(line, list(map(str.strip, cells))) for line, cells in islice(rows, SAMPLE)]
-    comments: list[Row] = []
-    while sample and sample[0][1][0].startswith("#") and sample[0][1][0] not in MISSING:
-        comments.append(sample.pop(0))
-        sample += [(line, list(map(str.strip, cells))) for line, cells in islice(rows, 1)]
+    comments, sample = _comments_and_sample(rows)
     if not any(filled(cells) for _, cells in sample):
         raise InputError(f"{source} holds no table. Give a header and at least one row.")
     width = Counter(len(cells) for _, cells in reversed(sample)).most_common(1)[0][0]
@@ -39,7 +40,8 @@ def find_layout(rows: Iterable[Row], source: str, header: bool | None, skip: int
     sample = _without_titles(sample, width, source, settled=header is not None)
 
     first = sample[0][1]
-    commented = comments[-1][1] if comments and len(comments[-1][1]) == width else None
+    # The header may be the last comment, as in "# x y".
+    commented = comments[-1] if comments and len(comments[-1]) == width else None
     names: list[str] | None = first
     if len(first) == width - 1 and header is not False and _has_row_names(sample[1:]):
         names = ["", *first]
@@ -53,8 +55,19 @@ def find_layout(rows: Iterable[Row], source: str, header: bool | None, skip: int
         names = first
     if header is False or (header is None and names is first and _is_data(sample, width, source)):
         return Layout(None, width, chain(sample, rows))
-    units = len(sample) > 2 and _holds_units(sample[1][1], [cells for _, cells in sample[2:]])
-    return Layout(names, width, chain(sample[1 + units :], rows))
+    has_units = len(sample) > 2 and _holds_units(sample[1][1], [cells for _, cells in sample[2:]])
+    return Layout(names, width, chain(sample[2:] if has_units else sample[1:], rows))
+
+
+def _comments_and_sample(rows: Iterator[Row]) -> tuple[list[list[str]], list[Row]]:
+    """Take the comments at the top, and then the rows from which the layout is judged."""
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
+    comments: list[list[str]] = []
+    for line, cells in stripped:
+        if not cells[0].startswith("#") or cells[0] in MISSING:
+            return comments, [(line, cells), *islice(stripped, SAMPLE_ROWS - 1)]
+        comments.append(cells)
+    return comments, []
 
 
 def _holds_units(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
@@ -89,6 +102,7 @@ def _is_unlike(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
 
 
 def _without_titles(sample: list[Row], width: int, source: str, settled: bool) -> list[Row]:
+    """The rows from the header on. Two possible headers are refused, unless the user has ``settled`` that."""
     typical = sorted(filled(cells) for _, cells in sample)[len(sample) // 2]
 
     def is_title(cells: list[str], below: list[str]) -> bool:
@@ -104,7 +118,7 @@ def _without_titles(sample: list[Row], width: int, source: str, settled: bool) -
     while len(sample) > 1 and is_title(sample[0][1], sample[1][1]):
         sample = sample[1:]
     # A title may also hold separators. Then it shows by a second row that looks like a header.
-    for start in range(min(6, len(sample) - 2), 0, -1):
+    for start in range(min(_MAX_TITLE_ROWS, len(sample) - 2), 0, -1):
         line, cells = sample[start]
         body = [row for _, row in sample[start + 1 :] if len(row) == width]
         if len(cells) != width or not body or not _looks_like_header(cells, body):
@@ -136,7 +150,9 @@ def _looks_like_header(row: Sequence[str], body: Sequence[Sequence[str]]) -> boo
         return False
     if numeric := _numeric_columns(body):
         return not any(is_missing_number(row[j]) for j in numeric if j or len(row) == 1)
-    repetitive = all(4 * len(set(column)) <= len(column) for column in zip(*body, strict=True))
+    repetitive = all(
+        _MIN_ROWS_PER_CATEGORY * len(set(column)) <= len(body) for column in zip(*body, strict=True)
+    )
     return repetitive and not any(cell in MISSING for cell in row[1:] or row) and _is_unlike(row, body)
 
 
@@ -156,13 +172,14 @@ def _is_data(sample: Sequence[Row], width: int, source: str) -> bool:
     if _is_unlike(first, body) or (width > 1 and not first[0]):
         return False
     # Numbers can be names too, of years or allele sizes. Names are distinct, and usually in order.
-    names = [int(first[j]) for j in numeric if first[j].isdecimal() and len(first[j]) < 19]
+    names = [int(first[j]) for j in numeric if first[j].isdecimal() and len(first[j]) <= _MAX_DIGITS]
     steps = {b - a for a, b in pairwise(names)}
-    rising = len(names) == len(numeric) > 1 and min(steps) > 0
-    labelled = len(numeric) < width
-    if labelled and rising and (len(names) > 3 or (len(names) == 3 and len(steps) == 1)):
+    distinct = len(numeric) > 1 and len(set(names)) == len(numeric)
+    rising = distinct and min(steps) > 0
+    beside_labels = len(numeric) < width
+    if beside_labels and rising and (len(names) > 3 or (len(names) == 3 and len(steps) == 1)):
         return False
-    if (labelled and len(set(names)) == len(numeric) > 1) or (rising and (width > 2 or names == [0, 1])):
+    if (beside_labels and distinct) or (rising and (width > 2 or names == [0, 1])):
         raise InputError(
             f"Line {line} of {source} may be a header or data: {listing(first)}. Put a row of names in "
             "words above the data, or say which with read_table(path, header=True) or header=False."

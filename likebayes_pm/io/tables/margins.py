@@ -21,8 +21,11 @@ _TOTAL = (
     r"(grand|row|col|column|overall)? ?(totals?|sums?)"
     r"|totale|totaal|gesamt|insgesamt|summe|итого|всего|合計|合计|总计"
 )
-_SURE = re.compile(rf"{_TOTAL}|means?|median|stdev|std dev|standard (deviation|error)|variance")
-_PART_OF_LABEL = re.compile(r"\b(sub ?)?(totals?|sums?)\b")
+_UNMISTAKABLE_LABEL = re.compile(rf"{_TOTAL}|means?|median|stdev|std dev|standard (deviation|error)|variance")
+_TOTAL_WITHIN_LABEL = re.compile(r"\b(sub ?)?(totals?|sums?)\b")
+_OTHER_SUMS = (
+    rf".*{_TOTAL_WITHIN_LABEL.pattern}.*|all|overall|pooled|combined|margins?|tot|somme|suma|soma|σ|∑"
+)
 
 
 def _count(values: NDArray, axis: int) -> NDArray:
@@ -39,9 +42,7 @@ def _variation(values: NDArray, axis: int, scale: float = 1) -> NDArray:
 
 # What a row may hold, by its label.
 _STATISTICS: dict[str, list[Any]] = {
-    rf"{_TOTAL}|.*{_PART_OF_LABEL.pattern}.*|all|overall|pooled|combined|margins?|tot|somme|suma|soma|σ|∑": [
-        np.nansum
-    ],
+    rf"{_TOTAL}|{_OTHER_SUMS}": [np.nansum],
     r"n|count": [np.nansum, _count],
     r"means?|average|avg": [np.nanmean],
     r"median|50%": [np.nanmedian],
@@ -56,17 +57,17 @@ _STATISTICS: dict[str, list[Any]] = {
 }
 _ANY_LABEL = re.compile("|".join(_STATISTICS))
 _ROUNDING_OF_PARTS = 1e-3
-_FEWEST_SUMS, _FEWEST_STATISTICS = 2, 3  # that must agree, under a label that data could have too
-_ENDS = 1000  # rows at each end of a long table, among which margins are sought
+_MIN_SUMS, _MIN_STATISTICS = 2, 3  # that must agree, under a label that data could have too
+_ROWS_AT_EACH_END = 1000  # of a long table, among which margins are sought
 _LOG_ODDS_AGAINST_CHANCE = np.log(1e4)
 
 
-def _plain(label: Any) -> str:
+def _normalised(label: Any) -> str:
     return " ".join(re.sub(r"[_.:()*]", " ", label).casefold().split()) if isinstance(label, str) else ""
 
 
 def may_be_margin(label: Any) -> bool:
-    return bool(_ANY_LABEL.fullmatch(_plain(label)))
+    return bool(_ANY_LABEL.fullmatch(_normalised(label)))
 
 
 def margin_rows(
@@ -81,7 +82,7 @@ def margin_rows(
 
     ``place`` names a row for a message. With ``any_table``, the rows need not be samples or categories.
     """
-    names = {row: _plain(label) for row, label in sorted(labels.items())}
+    names = {row: _normalised(label) for row, label in sorted(labels.items())}
     subtotals, repeats = _subtotals(names, values), Counter(names.values())
     candidates = [row for row in names if row not in subtotals and repeats[names[row]] == 1]
     while candidates:
@@ -90,7 +91,7 @@ def margin_rows(
         if len(parts) < (1 if values.shape[1] > 1 else 2):
             return []
         errors = {row: _disagreement(names[row], values[row], parts) for row in candidates}
-        sure = [row for row in candidates if _SURE.fullmatch(names[row]) and not errors[row]]
+        sure = [row for row in candidates if _UNMISTAKABLE_LABEL.fullmatch(names[row]) and not errors[row]]
         doubtful = [
             row
             for row in candidates
@@ -138,9 +139,9 @@ def _statistics(name: str) -> list[Callable]:
 def _is_proven(name: str, cells: NDArray, beside_margin: bool) -> bool:
     """Whether agreement is beyond chance, for a label that data could have too, such as All, SD or Max."""
     agreeing = int(np.count_nonzero(np.nan_to_num(cells)))
-    if beside_margin or _PART_OF_LABEL.search(name):
+    if beside_margin or _TOTAL_WITHIN_LABEL.search(name):
         return agreeing > 0
-    return agreeing >= (_FEWEST_SUMS if np.nansum in _statistics(name) else _FEWEST_STATISTICS)
+    return agreeing >= (_MIN_SUMS if np.nansum in _statistics(name) else _MIN_STATISTICS)
 
 
 def _disagreement(name: str, cells: NDArray, parts: NDArray) -> tuple[int, float] | None:
@@ -174,7 +175,7 @@ def _subtotals(names: Mapping[int, str], values: NDArray) -> list[int]:
     found, start = [], 0
     for row, name in names.items():
         if (
-            _PART_OF_LABEL.search(name)
+            _TOTAL_WITHIN_LABEL.search(name)
             and row > start
             and not _disagreement("total", values[row], values[start:row])
         ):
@@ -183,12 +184,12 @@ def _subtotals(names: Mapping[int, str], values: NDArray) -> list[int]:
     return found if len(found) > 1 else []
 
 
-def _labelled(labels: Any) -> dict[int, Any]:
+def _margin_labels(labels: Any) -> dict[int, Any]:
     """The positions and labels that may be those of margins."""
     if labels.dtype.kind in "biufmM":
         return {}
     places = np.arange(len(labels))
-    places = places[(places < _ENDS) | (places >= len(labels) - _ENDS)]
+    places = places[(places < _ROWS_AT_EACH_END) | (places >= len(labels) - _ROWS_AT_EACH_END)]
     outer = (
         label[0] if isinstance(label, tuple) else label for label in np.asarray(labels.take(places), object)
     )
@@ -197,9 +198,9 @@ def _labelled(labels: Any) -> dict[int, Any]:
 
 def row_labels(table: pd.DataFrame) -> dict[int, Any]:
     """The rows that may be margins, by their index or by a first or second column of names or groups."""
-    labels = _labelled(table.index)
+    labels = _margin_labels(table.index)
     for column in range(min(table.shape[1] - 1, 2)):
-        labels = _labelled(table.iloc[:, column]) | labels
+        labels = _margin_labels(table.iloc[:, column]) | labels
     return labels
 
 
@@ -260,10 +261,10 @@ def without_margin_rows(table: Any, what: str) -> Any:
 
 def without_margin_columns(table: pd.DataFrame, what: str) -> pd.DataFrame:
     """A table of counts without the columns that total or summarise its other numeric ones."""
-    if not _labelled(table.columns):
+    if not _margin_labels(table.columns):
         return table
     numbers = _numbers(table)
-    labels = _labelled(numbers.columns)
+    labels = _margin_labels(numbers.columns)
     rows = [None] if len(table) == 1 else table.index.tolist()
     found = margin_rows(labels, numbers.to_numpy().T, rows, lambda j: f"The column {labels[j]!r} of {what}")
     return table.drop(columns=numbers.columns[found])

@@ -1,6 +1,7 @@
 """From delimited text to rows of cells, and finding its separator."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,9 +17,13 @@ MAX_CELLS = 50_000_000
 MAX_COLUMNS = 1_000_000
 ONE_COLUMN = "\0"
 """A separator that text never holds."""
-SAMPLE = 300
+SAMPLE_ROWS = 300
 """How many rows the layout of a table is judged from."""
 
+_SEPARATORS = "\t;,|"  # in order of preference; a space is the last resort
+_MIN_AGREEMENT = 0.5  # the share of lines that a separator must split alike
+_MAX_LINES_OF_WORDS = 3  # a header and titles, in one column of numbers
+_CHUNK_CHARACTERS = 2**14
 _EMPTY_LINE = re.compile(r"\n(?:[^\S\n]+|```.*)(?=\n|\Z)")  # or a Markdown fence
 _DURATION = re.compile(r"-?[\d.]+ (day|hour|minute|second)s?( \+?[\d:.]+)?")
 _DECIMAL_COMMA = re.compile(r"-?\d+(,\d+)?")
@@ -40,25 +45,35 @@ def check_text_size(text: str, source: object) -> None:
 
 
 def lines_of(text: str) -> Iterator[str]:
+    """Each line with its line break. One that is only white space, or a Markdown fence, comes out empty."""
+    return chain.from_iterable(map(io.StringIO, _chunks_of_lines(text)))
+
+
+def _chunks_of_lines(text: str) -> Iterator[str]:
+    """A `StringIO` of the whole text would take four bytes a character."""
     start = 0
     while start < len(text):
-        end = text.find("\n", start + 2**14) + 1 or len(text)
-        *whole, last = _EMPTY_LINE.sub("\n", f"\n{text[start:end]}")[1:].split("\n")
-        yield from [line + "\n" for line in whole]
-        if last:
-            yield last
+        end = text.find("\n", start + _CHUNK_CHARACTERS) + 1 or len(text)
+        yield _EMPTY_LINE.sub("\n", f"\n{text[start:end]}")[1:]
         start = end
 
 
 def split_rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Row]:
+    """Tokenise ``lines``. The separator ``" "`` stands for any run of spaces and tabs."""
     if separator == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
-    quotes: list[int] = []  # the last line read, if it ended inside quotes
-    reader = csv.reader(chain(lines, _note_end(quotes)), delimiter=separator, skipinitialspace=True)
+    exhausted = False
+
+    def note_the_end() -> Iterator[str]:
+        nonlocal exhausted
+        exhausted = True
+        yield from ()
+
+    reader = csv.reader(chain(lines, note_the_end()), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
-            if quotes:
+            if exhausted:  # the reader looks past a row's last line only while a quote is open
                 raise csv.Error("the file ends inside it")
             yield line, cells
             line = reader.line_num + 1
@@ -68,31 +83,27 @@ def split_rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Ro
         ) from None
 
 
-def _note_end(notes: list[int]) -> Iterator[str]:
-    notes.append(1)
-    yield from ()
-
-
 def find_separator(text: str, named_csv: bool = False) -> str:
     """The separator that gives most lines the same number of cells."""
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to say it
         return declared[1]
     written = (line for line in lines_of(text) if line.strip())
-    sample = [line for line in islice(written, 10 * SAMPLE) if not line.startswith("#")][:SAMPLE]
-    agreeing = {separator: _agreeing_share(sample, separator) for separator in "\t;,| "}
-    best = max("\t;,|", key=agreeing.__getitem__)
+    sample = [line for line in islice(written, 10 * SAMPLE_ROWS) if not line.startswith("#")][:SAMPLE_ROWS]
+    agreeing = {separator: _agreeing_share(sample, separator) for separator in _SEPARATORS + " "}
+    best = max(_SEPARATORS, key=agreeing.__getitem__)
     if best == "," and _one_column_of_decimals(sample):
         return ONE_COLUMN
-    if agreeing[best] >= 0.5:
-        spaced = agreeing[" "] == 1 > agreeing[best] and not any(f"{best} " in line for line in sample)
-        return " " if spaced and best == "," else best
+    if agreeing[best] >= _MIN_AGREEMENT:
+        only_spaces_fit_all = agreeing[" "] == 1 and agreeing[best] < 1
+        commas_are_decimal = best == "," and only_spaces_fit_all and not any(", " in line for line in sample)
+        return " " if commas_are_decimal else best
     if agreeing[best] and best in sample[-1] and best in sample[0]:  # a ragged table, to be refused by line
         return best
     if _one_column_with_spaces(sample, named_csv):
         return ONE_COLUMN
     # Spaces also occur within labels, so they need a number or a quote to count as separators.
     hinted = any(is_number(word) or word[0] == '"' for line in sample[1:] for word in line.split())
-    return " " if agreeing[" "] == 1 or (agreeing[" "] >= 0.5 and hinted) else ONE_COLUMN
+    return " " if agreeing[" "] == 1 or (agreeing[" "] >= _MIN_AGREEMENT and hinted) else ONE_COLUMN
 
 
 def _one_column_with_spaces(sample: Sequence[str], named_csv: bool) -> bool:
@@ -117,14 +128,17 @@ def _agreeing_share(sample: Sequence[str], separator: str) -> float:
 
 
 def _one_column_of_decimals(sample: Sequence[str]) -> bool:
+    """Whether the commas are decimal marks in a lone column, and do not follow a row's number."""
     lines = [line.strip() for line in sample]
     numbers = [line for line in lines if _DECIMAL_COMMA.fullmatch(line)]
     others = [line for line in lines if not _DECIMAL_COMMA.fullmatch(line) and not is_missing_number(line)]
     numbered = [line.partition(",")[0] for line in numbers] == [str(i + 1) for i in range(len(numbers))]
-    return bool(numbers) and 1 <= len(others) <= 3 and "," not in "".join(others) and not numbered
+    has_header = 1 <= len(others) <= _MAX_LINES_OF_WORDS and "," not in "".join(others)
+    return bool(numbers) and has_header and not numbered
 
 
 def filled(cells: Sequence[str]) -> int:
+    """The number of cells that are not blank."""
     return sum(map(bool, map(str.strip, cells)))
 
 

@@ -20,6 +20,7 @@ _MISSING_NUMBER = frozenset({"na", "n/a", "n.a.", "nan", "null", "none", "missin
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _WHOLE = re.compile(r"-?[0-9]+([.,]00?)?")  # three zeros may be a thousand
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*( ?(Z|UTC|[+-][\d:]+))?)?")
+_MAX_EXACT_INTEGER = 2**53  # in a float
 _ZERO = pa.scalar("0")
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 
@@ -114,7 +115,7 @@ class Column:
         if numbers is None or decimal != ".":
             cells = _respelled(cells, decimal)
             numbers = _floats(cells)
-        huge = bool((np.abs(numbers) >= 2**53).any())
+        huge = bool((np.abs(numbers) >= _MAX_EXACT_INTEGER).any())
         whole = numbers == np.floor(numbers)
         if (whole | np.isnan(numbers)).all() and _are_identifiers(cells, numbers, huge):
             return as_labels(self.cells)
@@ -152,7 +153,8 @@ def _plain_numbers(cells: pa.Array) -> NDArray | None:
 
 def _respelled(cells: pa.Array, decimal: str) -> pa.Array:
     """Numbers without thousands marks, and with a decimal point and a plain minus sign."""
-    changes = {"," if decimal == "." else ".": "", decimal: ".", "−": "-"} | dict.fromkeys(_SPACES[1:-1], "")
+    thousands = "," if decimal == "." else "."
+    changes = {thousands: "", decimal: ".", "−": "-"} | dict.fromkeys(_SPACES[1:-1], "")
     text = cells.buffers()[2].to_pybytes()
     for old, new in changes.items():
         if old != new and old.encode() in text:
@@ -175,9 +177,12 @@ def decimal_mark(
     """Decide between ``1.5`` and ``1,5`` for a whole table. ``place(row, column)`` names a cell."""
     if given != "," and separator != ";" and all(column.plain or not column.numeric for column in columns):
         return "."
-    found: dict[str, tuple[int, int]] = {}  # where a cell first proves a mark, or has one that may be either
+    # The first cell that proves a mark is kept under "." or ",", and one that may be either under ".?" or ",?".
+    found: dict[str, tuple[int, int]] = {}
     for j, column in enumerate(columns):
-        for mark, other in (".,", ",.") if column.numeric else ():
+        if not column.numeric:
+            continue
+        for mark, other in (".,", ",."):
             fits, also = column.fits[mark], column.fits[other]
             marked = _mask(pc.match_substring(column.cells, mark))
             for kind, rows in {mark: fits & ~also, f"{mark}?": fits & also & marked}.items():

@@ -14,6 +14,7 @@ from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.io.tables.rows import Row, check_size
 
 MAX_UNPACKED_BYTES = 2**30
+_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeError, ValueError)
 
 
 def workbook_rows(stored: IO[bytes], path: Path, sheet: str | None) -> list[Row]:
@@ -34,29 +35,22 @@ def workbook_rows(stored: IO[bytes], path: Path, sheet: str | None) -> list[Row]
             return rows
         except InputError:
             raise
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            KeyError,
-            OSError,
-            SyntaxError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except _DAMAGE as error:
             raise InputError(
                 f"{path} is not a readable workbook ({error}). Save it again as .xlsx."
             ) from None
 
 
 def _choose_sheet(book: Any, sheet: str | None, path: Path) -> str:
-    for page in book.worksheets:
-        page.reset_dimensions()  # some writers record them wrongly
+    for worksheet in book.worksheets:
+        worksheet.reset_dimensions()  # some writers record them wrongly
     if sheet is not None:
-        return choose("sheet", sheet, [page.title for page in book.worksheets])
+        return choose("sheet", sheet, [worksheet.title for worksheet in book.worksheets])
     filled = [
-        page.title
-        for page in book.worksheets
-        if page.sheet_state == "visible" and any(cell is not None for row in page.values for cell in row)
+        worksheet.title
+        for worksheet in book.worksheets
+        if worksheet.sheet_state == "visible"
+        and any(cell is not None for row in worksheet.values for cell in row)
     ]
     if len(filled) > 1:
         raise InputError(
@@ -66,9 +60,9 @@ def _choose_sheet(book: Any, sheet: str | None, path: Path) -> str:
     return (filled or book.sheetnames)[0]
 
 
-def _rows(page: Any, path: Path) -> list[Row]:
+def _rows(worksheet: Any, path: Path) -> list[Row]:
     rows, width = [], 0
-    for line, values in enumerate(page.values, 1):
+    for line, values in enumerate(worksheet.values, 1):
         cells = [_text(value) for value in values]
         while cells and not cells[-1]:
             cells.pop()

@@ -41,7 +41,7 @@ _TREE_NAME = re.compile(rf"(?:{QUOTED}|[^='])*+=")
 def read_tree(path: FilePath, index: int | None = None) -> Tree:
     """Read a tree from a Newick or NEXUS file, which may be compressed.
 
-    Names are kept as written, underscores included. Comments are skipped, and labels of inner nodes, such as
+    Names are kept as written, underscores included. Comments are skipped, and labels of internal nodes, such as
     support values, go to ``labels``. A tree marked ``[&U]`` is unrooted. If the file has several trees,
     ``index`` picks one: 0 is the first and -1 the last.
     """
@@ -74,11 +74,11 @@ def as_tree(tree: Any) -> Tree:
         return _parse(first, "the tree", {})
     if isinstance(tree, str | os.PathLike):
         return read_tree(tree)
-    if hasattr(tree, "seed_node"):
+    if hasattr(tree, "seed_node"):  # DendroPy
         return _convert(
             tree.seed_node, lambda n: (n.child_nodes(), n.taxon.label if n.taxon else n.label, n.edge.length)
         )
-    if hasattr(tree, "root") and hasattr(tree.root, "clades"):
+    if hasattr(tree, "root") and hasattr(tree.root, "clades"):  # Biopython
         return _convert(tree.root, lambda n: (n.clades, n.name or n.confidence, n.branch_length))
     raise InputError(
         f"tree is a {type(tree).__name__}. Give a path, Newick text, or a tree from read_tree, DendroPy "
@@ -165,6 +165,8 @@ def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
 
 
 def _parse(text: str, source: str, table: Mapping[str, str]) -> Tree:
+    """One pass over the tokens. ``previous`` is the last punctuation mark, or "name" or "length"."""
+
     def refuse(at: int, problem: str) -> InputError:
         return InputError(f"Cannot read {source} at {text[max(at - 20, 0) : at + 20].strip()!r}: {problem}.")
 

@@ -10,17 +10,8 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.text import FilePath, read_text
 from likebayes_pm.io.trees.newick import as_tree
 
-_TAGS = (
-    "ALPHABET",
-    "ORDER",
-    "SUBST_MOD",
-    "NRATECATS",
-    "ALPHA",
-    "TRAINING_LNL",
-    "BACKGROUND",
-    "RATE_MAT",
-    "TREE",
-)
+_REQUIRED_TAGS = ("BACKGROUND", "RATE_MAT", "TREE")
+_TAGS = (*_REQUIRED_TAGS, "ALPHABET", "ORDER", "SUBST_MOD", "NRATECATS", "ALPHA", "TRAINING_LNL")
 _OTHER_MODELS = {
     "ALT_SUBST_MOD": "another model on some branches. Fit it without --alt-model",
     "RATE_CONSTS": "rate categories that are not gamma. Fit it with -k and no -K",
@@ -39,7 +30,7 @@ def read_tree_model(path: FilePath) -> dict[str, Any]:
             raise InputError(f"{path} has a line {key}, which asks for {reason}.")
     if 2 * len(fields) < len(pieces):
         raise InputError(f"{path} repeats a line such as 'TREE:'. Put each model in a file of its own.")
-    for key in ("BACKGROUND", "RATE_MAT", "TREE"):
+    for key in _REQUIRED_TAGS:
         if key not in fields:
             raise InputError(f"{path} has no line that starts with '{key}:'. Give a .mod file from phyloFit.")
     matrix = as_numbers(fields["RATE_MAT"].split(), f"RATE_MAT of {path}")

@@ -16,9 +16,9 @@ from likebayes_pm.io.nexus import quoted
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Tree(Result):
-    """A tree with named tips. It is rooted if its outermost fork is two-way.
+    """A tree with named tips. It is rooted if its outermost node has two children.
 
-    Nodes are numbered with the tips first, in the order of ``taxa``, then each inner node after its
+    Nodes are numbered with the tips first, in the order of ``taxa``, then each internal node after its
     children; the root is last. Branch i lies above node i.
     """
 
@@ -28,7 +28,7 @@ class Tree(Result):
     lengths: NDArray
     """The length of each branch; NaN if it has none."""
     labels: tuple[str, ...]
-    """A label, such as a support value, for each inner node; "" if it has none."""
+    """A label, such as a support value, for each internal node; "" if it has none."""
 
     @classmethod
     def from_parents(
@@ -59,8 +59,9 @@ class Tree(Result):
                 f"The parents {listing(parents)} make no tree of these tips. Give one root, whose parent is "
                 "-1, a path to it from every tip, and no tip a child."
             )
+        # Renumber, with the tips first and each internal node after its children.
         number = {node: i for i, node in enumerate(tips)}
-        above, spans, names = [-1] * len(tips), [0.0] * len(tips), []
+        above, new_lengths, names = [-1] * len(tips), [0.0] * len(tips), []
         for node in reversed(order):
             below = [number[child] for child in children[node] if child in number]
             if len(below) == 1:
@@ -70,14 +71,14 @@ class Tree(Result):
                 for child in below:
                     above[child] = len(above)
                 above.append(-1)
-                spans.append(0.0)
+                new_lengths.append(0.0)
                 names.append(labels.get(node, "") if labels else "")
             if node in number:
-                spans[number[node]] += np.nan if lengths is None else lengths[node]
+                new_lengths[number[node]] += np.nan if lengths is None else lengths[node]
         return cls(
             taxa=tuple(tips.values()),
             parents=np.array(above[:-1], np.int32),
-            lengths=np.array(spans[:-1]),
+            lengths=np.array(new_lengths[:-1]),
             labels=tuple(names),
         )
 
@@ -108,13 +109,14 @@ class Tree(Result):
     def splits(self) -> list[frozenset[str]]:
         """The taxa on the smaller side of each branch; on a tie, the side without the first by alphabet."""
         everyone, first = frozenset(self.taxa), min(self.taxa)
+        half = len(everyone) / 2
         return [
-            everyone - clade if (2 * len(clade), first in clade) > (len(everyone), False) else clade
+            everyone - clade if len(clade) > half or (len(clade) == half and first in clade) else clade
             for clade in self.clades()[:-1]
         ]
 
     def node_names(self) -> list[str]:
-        """The taxon of each tip, then ``mrca(A,B)`` for each inner node. A branch is named by its lower node.
+        """The taxon of each tip, then ``mrca(A,B)`` for each internal node. A branch is named by its lower node.
 
         A and B are the first by alphabet of the taxa that come first in each of the node's subtrees.
         """
@@ -143,17 +145,20 @@ class Tree(Result):
         """The tree with the two branches at a two-way root made one. A tree of two tips stays as it is."""
         if not self.is_rooted or len(self.taxa) == 2:
             return self
-        other, top = np.flatnonzero(self.parents == len(self.parents)).tolist()
-        parents, lengths = [*self.parents, top], [*self.lengths, 0.0]
-        parents[other], parents[top], lengths[other] = top, -1, lengths[other] + lengths[top]
+        other, new_root = np.flatnonzero(self.parents == len(self.parents)).tolist()
+        parents, lengths = [*self.parents, new_root], [*self.lengths, 0.0]
+        parents[other], parents[new_root], lengths[other] = new_root, -1, lengths[other] + lengths[new_root]
         labels = self._labels()
-        labels[other] = labels.get(other) or labels[top]
-        return self._rebuild(parents, lengths, labels=labels | {top: ""})
+        labels[other] = labels.get(other) or labels[new_root]
+        return self._rebuild(parents, lengths, labels=labels | {new_root: ""})
 
     def rooted(self, *outgroup: str) -> "Tree":
         """The tree rooted halfway along the branch that separates ``outgroup`` from the other taxa."""
-        inside, sizes, count = self._below(outgroup)[:-1], self._below(self.taxa)[:-1], len(set(outgroup))
-        found = ((inside == count) & (sizes == count)) | ((inside == 0) & (sizes == len(self.taxa) - count))
+        count = len(set(outgroup))
+        inside, sizes = self._below(outgroup)[:-1], self._below(self.taxa)[:-1]
+        above_outgroup = (inside == count) & (sizes == count)
+        above_ingroup = (inside == 0) & (sizes == len(self.taxa) - count)
+        found = above_outgroup | above_ingroup
         if not found.any():
             raise InputError(
                 f"No branch separates {listing(outgroup)} from the rest. Choose another outgroup."
@@ -167,7 +172,8 @@ class Tree(Result):
         while above >= 0:  # reverse the path to the old root; a support value stays with its branch
             node, above = above, parents[above]
             parents[node], below = below, node
-            lengths[node], length, labels[node], label = length, lengths[node], label, old[node]
+            lengths[node], length = length, lengths[node]
+            labels[node], label = label, old[node]
         return self._rebuild(parents, lengths, labels=labels)
 
     @checked

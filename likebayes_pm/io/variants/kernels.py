@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from likebayes_pm._backend.intrinsics import array_data, call_symbol, fold
 from likebayes_pm.core.kernels import kernel
 
 WORDS = 8  # of a bed file, counted at once
 _END = -2  # htslib pads a call of lower ploidy with this
-_SHORTEST_BIM_LINE = 10
-_COMMENT = ord("#")
+_MIN_BIM_LINE_BYTES = 10
+_COMMENT, _SPACE, _LINE_FEED, _RETURN, _MINUS, _ZERO, _NINE = b"# \n\r-09"
+_MAX_DIGITS = 18
 
 
 @intrinsic
@@ -28,23 +29,23 @@ def _count_bits(_: Any, data: Any, offset: Any, masks: Any, first: Any, words: A
     vector = ir.VectorType(word, WORDS)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def call(name: str, result: Any, value: Any) -> Any:
-            kind = ir.FunctionType(result, [vector])
-            callee = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WORDS}i64")
-            return builder.call(callee, [value])
-
         def load(argument: int, place: Any) -> Any:
-            array = context.make_array(signature.args[argument])(context, builder, values[argument])
-            start = builder.bitcast(builder.gep(array.data, [values[argument + 1]]), word.as_pointer())
+            array = array_data(context, builder, signature.args[argument], values[argument])
+            start = builder.bitcast(builder.gep(array, [values[argument + 1]]), word.as_pointer())
             return builder.load(builder.bitcast(builder.gep(start, [place]), vector.as_pointer()), align=1)
 
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(3)]
-        with cgutils.for_range_slice(builder, word(0), values[4], word(WORDS)) as (place, _):
+        def count(place: Any, sums: list[Any]) -> list[Any]:
             bits, mask = load(0, place), load(2, place)
             low, high = builder.and_(bits, mask), builder.and_(builder.lshr(bits, vector([1] * WORDS)), mask)
-            for total, found in zip(sums, (low, high, builder.and_(low, high)), strict=True):
-                builder.store(builder.add(builder.load(total), call("ctpop", vector, found)), total)
-        totals = [call("vector.reduce.add", word, builder.load(total)) for total in sums]
+            return [
+                builder.add(total, call_symbol(builder, f"llvm.ctpop.v{WORDS}i64", vector, [found]))
+                for total, found in zip(sums, (low, high, builder.and_(low, high)), strict=True)
+            ]
+
+        sums = fold(builder, values[4], WORDS, [vector(None)] * 3, count)
+        totals = [
+            call_symbol(builder, f"llvm.vector.reduce.add.v{WORDS}i64", word, [total]) for total in sums
+        ]
         return context.make_tuple(builder, signature.return_type, totals)
 
     return types.UniTuple(types.int64, 3)(data, types.int64, masks, types.int64, types.int64), generate
@@ -76,41 +77,42 @@ def split_bim(data: NDArray, has_centimorgans: bool) -> tuple[int, int, NDArray,
     Returns the number of variants; where a bad line starts, or -1; the positions; and the offsets and bytes
     of the chromosomes, names, first alleles and second alleles, as Arrow keeps text.
     """
-    most = len(data) // _SHORTEST_BIM_LINE + 2
-    positions, offsets = np.empty(most, np.int64), np.empty((4, most), np.int64)
+    max_rows = len(data) // _MIN_BIM_LINE_BYTES + 2
+    positions, offsets = np.empty(max_rows, np.int64), np.empty((4, max_rows), np.int64)
     text, one = np.empty((4, len(data)), np.uint8), np.uint64(1)
     for column in range(4):
         offsets[column, 0] = 0
+    # The fields are chromosome, name, genetic distance, position and two alleles. ``at`` is unsigned, for speed.
     rows, field, line, at = 0, 0, 0, np.uint64(0)
     while at < np.uint64(len(data)):
-        if data[at] <= 32:
-            if data[at] == 10 or data[at] == 13:
+        if data[at] <= _SPACE:
+            if data[at] == _LINE_FEED or data[at] == _RETURN:
                 if field != 0 and field != 6:
                     return rows, line, positions, offsets, text
                 rows, field, line = rows + (field == 6), 0, int(np.int64(at)) + 1
             at += one
             continue
         if field == 0 and data[at] == _COMMENT:
-            while data[at] != 10 and data[at] != 13:
+            while data[at] != _LINE_FEED and data[at] != _RETURN:
                 at += one
             continue
         if field == 2 and not has_centimorgans:
             field = 3
         if field == 2:
-            while data[at] > 32:
+            while data[at] > _SPACE:
                 at += one
         elif field == 3:
-            negative, value, digits = data[at] == 45, 0, 0
+            negative, value, digits = data[at] == _MINUS, 0, 0
             at += np.uint64(negative)
-            while 48 <= data[at] <= 57:
-                value, digits, at = 10 * value + data[at] - 48, digits + 1, at + one
-            if data[at] > 32 or not 0 < digits < 19:
+            while _ZERO <= data[at] <= _NINE:
+                value, digits, at = 10 * value + data[at] - _ZERO, digits + 1, at + one
+            if data[at] > _SPACE or not 0 < digits <= _MAX_DIGITS:
                 return rows, line, positions, offsets, text
             positions[rows] = -value if negative else value
         elif field < 6:
             column = field if field < 2 else field - 2
             end = np.uint64(offsets[column, rows])
-            while data[at] > 32:
+            while data[at] > _SPACE:
                 text[column, end] = data[at]
                 end, at = end + one, at + one
             offsets[column, rows + 1] = end
@@ -145,6 +147,7 @@ def count_calls(calls: NDArray, group: NDArray, k: int, counts: NDArray, row: in
     """
     ploidy, genotypes = calls.shape[1] - 1, k * (k + 1) // 2
     missing = genotypes + 2 * k
+    polyploid = missing + 1
     if ploidy == 2 and counts.shape[1] == 1 and _count_plain(calls.reshape(-1), group, k, counts[row, 0]):
         return True
     for sample in range(len(group)):
@@ -154,8 +157,9 @@ def count_calls(calls: NDArray, group: NDArray, k: int, counts: NDArray, row: in
         low, high = min(a, b), max(a, b)
         if high >= k:
             return False
+        kind: Any
         if ploidy > 2 and calls[sample, 2] != _END:
-            kind = missing + (calls[sample, :ploidy].max() >= 0)
+            kind = polyploid if calls[sample, :ploidy].max() >= 0 else missing
         elif low >= 0:
             kind = low * (2 * k - low - 1) // 2 + high
         elif high < 0:

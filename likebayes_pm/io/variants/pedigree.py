@@ -29,9 +29,8 @@ def read_fam(path: Path) -> pd.DataFrame:
 def sex_codes(values: pd.Series) -> NDArray:
     """`FEMALE`, `MALE` or, for any spelling but those of `SEXES`, `UNKNOWN_SEX`."""
     codes, spellings = pd.factorize(values, use_na_sentinel=False)
-    return np.array([SEXES.get(str(spelling).lower(), UNKNOWN_SEX) for spelling in spellings], np.int64)[
-        codes
-    ]
+    sexes = [SEXES.get(str(spelling).lower(), UNKNOWN_SEX) for spelling in spellings]
+    return np.array(sexes, np.int64)[codes]
 
 
 def has_parent(pedigree: pd.DataFrame) -> NDArray:

@@ -24,7 +24,7 @@ SUFFIXES = (".bed", ".bim", ".fam")
 _MAGIC = b"\x6c\x1b\x01"
 _BUFFER_BYTES = 2**18  # small enough to stay in the processor's cache between reading and counting
 _BIM_BYTES = 2**20
-_LONGEST_LINE = 2**26
+_MAX_LINE_BYTES = 2**26
 _FIRST_VARIANT = re.compile(rb"(?:^|[\r\n])[ \t]*([^#\s][^\r\n]*)")
 _PVAR_HEADER = re.compile(rb"#CHROM\s+POS")
 
@@ -41,7 +41,7 @@ class BedFile:
         pedigree = read_fam(self._fam)
         self.pedigree: pd.DataFrame | None = pedigree
         self.samples = pedigree["IID"].tolist()
-        self._stride = (len(pedigree) + 3) // 4
+        self._stride = (len(pedigree) + 3) // 4  # the bytes of one variant, at two bits a sample
         self.length = self.path.stat().st_size // self._stride
         self._excluded = 0
 
@@ -59,14 +59,12 @@ class BedFile:
     def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
         step = max(1, _BUFFER_BYTES // self._stride)
         buffer = np.zeros(step * self._stride + 8 * WORDS, np.uint8)
-        layout = cache(lambda run: _masks(group // run, groups // run))
+        layout = cache(lambda merged: _masks(group // merged, groups // merged))
 
-        def calls(file: IO[bytes], kept: NDArray, run: int) -> list[Calls]:
+        def calls(file: IO[bytes], kept: NDArray, merged: int) -> list[Calls]:
             variants = len(kept)
-            counts, (masks, spans) = (
-                np.zeros((kinds_of_call(2), variants, groups // run), np.int64),
-                layout(run),
-            )
+            counts = np.zeros((kinds_of_call(2), variants, groups // merged), np.int64)
+            masks, spans = layout(merged)
             for start in range(0, variants, step):
                 stop = min(start + step, variants)
                 wanted = (stop - start) * self._stride
@@ -97,7 +95,7 @@ class BedFile:
     def _sites(self, length: int) -> Iterator[pa.RecordBatch]:
         done, has_centimorgans = 0, True
         with open_bytes(self._bim) as file:
-            while block := file.read(_BIM_BYTES) + file.readline(_LONGEST_LINE):
+            while block := file.read(_BIM_BYTES) + file.readline(_MAX_LINE_BYTES):
                 block = block.removeprefix(codecs.BOM_UTF8)
                 if not done and (first := _FIRST_VARIANT.search(block)):
                     if _PVAR_HEADER.search(block, 0, first.start()):

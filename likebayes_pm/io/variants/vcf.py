@@ -116,10 +116,10 @@ class VcfFile:
 
     def _chunk(self, group: NDArray, groups: int) -> Chunk | None:
         length = chunk_length(groups)
-        two = np.zeros((length, groups, kinds_of_call(2)), np.int64)
-        many: dict[int, dict[int, NDArray]] = defaultdict(dict)
+        biallelic = np.zeros((length, groups, kinds_of_call(2)), np.int64)
+        multiallelic: dict[int, dict[int, NDArray]] = defaultdict(dict)
         sites: list[tuple] = []
-        room = two.size
+        room = biallelic.size  # for the counts of multiallelic variants, which end a chunk early
         while len(sites) < length and room > 0 and (record := self._next(sites)) is not None:
             alt, row = record.ALT, len(sites)
             if len(alt) >= MAX_ALLELES:
@@ -131,11 +131,11 @@ class VcfFile:
             alleles = len(alt) + 1
             if alt and alt[-1] in _ANY_OTHER_ALLELE and calls[:, :-1].max() < len(alt):
                 alleles -= 1  # a placeholder, which nobody has
-            counts = two
+            counts, place = biallelic, row
             if alleles > 2:
-                counts = many[alleles][row] = np.zeros((1, groups, kinds_of_call(alleles)), np.int64)
-                room -= counts.size
-            if not count_calls(calls, group, max(alleles, 2), counts, row if counts is two else 0):
+                counts = multiallelic[alleles][row] = np.zeros((1, groups, kinds_of_call(alleles)), np.int64)
+                place, room = 0, room - counts.size
+            if not count_calls(calls, group, max(alleles, 2), counts, place):
                 raise InputError(
                     f"{self._place(record)} has a call of an allele that ALT does not list. Correct it."
                 )
@@ -146,12 +146,13 @@ class VcfFile:
             return None
         self._last = "{}:{}".format(*sites[-1])
         found = [
-            Calls(np.array(list(rows)), k, np.concatenate(list(rows.values()))) for k, rows in many.items()
+            Calls(np.array(list(rows)), k, np.concatenate(list(rows.values())))
+            for k, rows in multiallelic.items()
         ]
-        plain = np.setdiff1d(np.arange(len(sites)), [row for rows in many.values() for row in rows])
-        found.insert(0, Calls(plain, 2, two[plain]))
+        plain = np.setdiff1d(np.arange(len(sites)), [row for rows in multiallelic.values() for row in rows])
+        found.insert(0, Calls(plain, 2, biallelic[plain]))
         table = pa.record_batch(list(zip(*sites, strict=True)), schema=SITES)
-        return Chunk(table, lambda run: [_merged(own, run) for own in found])
+        return Chunk(table, lambda merged: [_merge_groups(own, merged) for own in found])
 
     def _next(self, sites: list[tuple]) -> Any:
         """The next record, or None after the last. htslib fails on an empty line, or makes a hollow record."""
@@ -291,6 +292,9 @@ def _ends_within_a_call(tail: bytes) -> bool:
     return len(parts) > 1 and parts[-1] < min(parts[:-1])
 
 
-def _merged(calls: Calls, run: int) -> Calls:
-    counts = calls.counts
-    return calls._replace(counts=sum((counts[:, i::run] for i in range(1, run)), counts[:, ::run]))
+def _merge_groups(calls: Calls, merged: int) -> Calls:
+    """Count each ``merged`` successive groups as one."""
+    total = calls.counts[:, ::merged]
+    for offset in range(1, merged):
+        total = total + calls.counts[:, offset::merged]
+    return calls._replace(counts=total)

@@ -7,7 +7,7 @@ import cloudpickle
 
 from likebayes_pm.results.fingerprints import model_structure
 
-_KEPT = 32
+_MAX_COPIES = 32
 
 
 class ModelPool:
@@ -18,15 +18,16 @@ class ModelPool:
 
     def equivalent(self, name: Hashable, model: Any) -> Any:
         """A model equal to ``model``, until the next call with this ``name``."""
+        from likebayes_pm._backend.pymc_names import set_coords  # a batch without models needs no PyMC
+
         digest, data = model_structure(model)
-        copy, slots = self._copies.pop((name, digest), None) or cloudpickle.loads(
-            cloudpickle.dumps((model, data))
-        )
+        kept = self._copies.pop((name, digest), None)
+        copy, slots = kept or cloudpickle.loads(cloudpickle.dumps((model, data)))
         for slot, variable in zip(slots, data, strict=True):
             slot.set_value(variable.get_value())
             slot.tag = variable.tag  # a prior's scale records there which data it came from
-        copy._coords.update(model.coords)
+        set_coords(copy, model.coords)
         self._copies[name, digest] = copy, slots  # now the most recently used
-        if len(self._copies) > _KEPT:
+        if len(self._copies) > _MAX_COPIES:
             del self._copies[next(iter(self._copies))]
         return copy

@@ -4,7 +4,6 @@ import glob
 import hashlib
 import inspect
 import os
-import secrets
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -15,23 +14,19 @@ from typing import Any, Literal
 
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from likebayes_pm import inference
-from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.collector import heap_set_aside
 from likebayes_pm.core.errors import InputError, LikebayesError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import parallel_results, usable_cores
+from likebayes_pm.core.progress import progress_bars
+from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.io.tables.reading import is_default_index
 from likebayes_pm.io.text import FilePath, as_path, compression, without_pipes
 from likebayes_pm.results.batch.model_pool import ModelPool
 from likebayes_pm.results.batch.rows import as_rows, is_model
-from likebayes_pm.results.checkpoints import Checkpoints, FileDigests, files_read
-from likebayes_pm.results.fingerprints import fingerprint
-
-METHODS = ("ml", "map", "compare")
+from likebayes_pm.results.checkpoints import Checkpoints, FileDigests, files_used
+from likebayes_pm.results.fingerprints import fingerprint, holds_user_code
 
 
 @checked
@@ -41,7 +36,7 @@ def run_batch(
     *,
     method: Literal["ml", "map", "compare"] = "ml",
     checkpoint: FilePath | None = None,
-    random_seed: int | None = None,
+    random_seed: RandomSeed = None,
     cores: int | None = None,
     client: Any = None,
     progressbar: bool = True,
@@ -62,7 +57,8 @@ def run_batch(
         ``"ml"`` or ``"map"`` for estimates; ``"compare"`` for evidences, Bayes factors and LOO.
     checkpoint
         A folder that keeps each data set's rows once they are finished. A later call computes only what is
-        missing, failed, or rests on changed data, code or settings.
+        missing, failed, or rests on changed data, code or settings. A file that ``analysis`` finds and opens
+        by itself, and not through likebayes_pm, is not checked.
     random_seed
         With a data set's name, this decides its seed; so its rows depend neither on the other data sets nor
         on the number of workers.
@@ -86,45 +82,43 @@ def run_batch(
             f"analysis is {analysis!r}. Give a function of one data set, and then the data sets."
         )
     usable_cores(cores)
-    seed = (
-        secrets.randbelow(2**31)
-        if random_seed is None
-        else whole_number(random_seed, "random_seed", minimum=0)
-    )
+    seed = resolve_seed(random_seed)
+    chosen_seed = None if random_seed is None else seed  # without one, rows under any seed can be reused
     with ExitStack() as copies:
         # A worker cannot open this process's pipes, and an analysis may read its data once for each model.
         named = without_pipes(named_datasets(datasets), copies)
         outcomes: dict[Hashable, _Outcome] = {}
         store = None if checkpoint is None else Checkpoints(checkpoint)
         if store is not None:
-            settings = fingerprint(analysis, method, options, random_seed)
+            settings = fingerprint(analysis, method, options, chosen_seed)
             keys = {name: fingerprint(settings, name, data) for name, data in named.items()}
             outcomes = {name: _Outcome(**kept) for name, key in keys.items() if (kept := store.get(key))}
         resumed = len(outcomes)
+        if resumed and holds_user_code(analysis):
+            warn(
+                f"Reusing {resumed} of {len(named)} data sets from {checkpoint}. A file that your function finds "
+                "and opens by itself is not checked, so delete that folder if such a file has changed."
+            )
 
         waiting = [(name, data, _seed_of(name, seed)) for name, data in named.items() if name not in outcomes]
         task = _Task(analysis, method, options, watch_files=store is not None)
         finished = parallel_results(task, waiting, cores, client, if_fatal=_failure)
-        with _progress(progressbar) as progress, heap_set_aside(), closing(finished):
-            bar = progress.add_task("Data sets", total=len(named), completed=resumed)
+        with progress_bars(progressbar) as progress, closing(finished):
+            bar = progress.add_task(
+                f"{resumed} of {len(named)} data sets", total=len(named), completed=resumed
+            )
             for position, outcome in finished:
                 name = waiting[position][0]
                 outcomes[name] = outcome
                 if store is not None and outcome.error is None:
                     kept = {"rows": outcome.rows, "warnings": outcome.warnings, "seed": outcome.seed}
                     store.put(keys[name], kept, outcome.files)
-                progress.advance(bar)
+                progress.update(bar, advance=1, description=f"{len(outcomes)} of {len(named)} data sets")
 
     table = _gather({name: outcomes[name] for name in named})
-    table.attrs = {"method": method, "random_seed": random_seed, "resumed": resumed}
+    table.attrs = {"method": method, "random_seed": chosen_seed, "resumed": resumed}
     _warn_of_trouble(outcomes)
     return table
-
-
-def _progress(wanted: bool) -> Progress:
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    return Progress(*columns, console=console, disable=not (wanted and console.is_terminal))
 
 
 def named_datasets(datasets: Any) -> dict[Hashable, Any]:
@@ -166,12 +160,14 @@ def matching_files(where: FilePath) -> list[Path]:
 
 
 def absolute(data: Any) -> Any:
+    """``data`` as an absolute path if it names a file, and else as it is. A bare word stays a label."""
     if isinstance(data, os.PathLike):
         return as_path(data).absolute()
     return os.path.abspath(data) if isinstance(data, str) and "." in data and os.path.isfile(data) else data
 
 
 def _default_names(items: list[Any]) -> list[Any]:
+    """Files are named by their stems if those differ, labels by themselves, and other data by number."""
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return list(range(len(items)))
     names = [os.fspath(item) for item in items]
@@ -182,6 +178,7 @@ def _default_names(items: list[Any]) -> list[Any]:
 
 
 def _seed_of(name: Hashable, seed: int) -> int:
+    """A seed of 31 bits for one data set, which does not depend on the others."""
     return int.from_bytes(hashlib.sha256(f"{seed} {name}".encode(errors="replace")).digest()[:4]) // 2
 
 
@@ -218,7 +215,7 @@ class _Task:
 
     def __call__(self, item: tuple[Hashable, Any, int]) -> _Outcome:
         _, data, seed = item
-        watch: Any = files_read() if self.watch_files else nullcontext({})
+        watch: Any = files_used() if self.watch_files else nullcontext({})
         try:
             with warnings.catch_warnings(record=True) as caught, watch as files:
                 warnings.simplefilter("always", UserWarning)
@@ -232,9 +229,8 @@ class _Task:
             _raise_if_interrupted(error)
             return _failure(error)
         notes = dict.fromkeys(str(w.message) for w in caught if issubclass(w.category, UserWarning))
-        return _Outcome(
-            rows, " ".join(notes) or None, seed if seeded or fitted is not answer else None, None, files
-        )
+        used_seed = seeded or fitted is not answer
+        return _Outcome(rows, " ".join(notes) or None, seed if used_seed else None, files=files)
 
     def _fitted(self, answer: Any, seed: int) -> Any:
         several = isinstance(answer, Mapping) and answer and all(map(is_model, answer.values()))
@@ -277,7 +273,7 @@ def _gather(outcomes: Mapping[Hashable, _Outcome]) -> pd.DataFrame:
             levels |= dict.fromkeys(names)
         parts.append(rows)
     table = pd.concat(parts, ignore_index=True)
-    for column in table.select_dtypes(exclude=["bool", "integer"]) if len(parts) > 1 else ():
+    for column in table.select_dtypes(exclude=["bool", "integer"]):
         # Flags and whole numbers would otherwise turn into objects and floats beside a failure's blanks.
         kinds = {part[column].dtype.kind for part in parts if column in part}
         if kinds in ({"b"}, {"i"}):

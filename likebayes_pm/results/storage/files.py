@@ -1,8 +1,10 @@
 """Saving and loading results.
 
 A file is netCDF-4. Every xarray object in the result is a group of its own, and a posterior's groups stand
-at the root, where ArviZ looks for them. The rest is JSON in a root attribute (`storage_values`). A checksum
-ends the file (`storage_checksum`).
+at the root, where ArviZ looks for them. The rest is JSON in a root attribute (`values`). A checksum
+ends the file (`checksum`).
+
+A result's class is recorded by its public name in ``likebayes_pm``, never by its module, so modules can move.
 """
 
 import importlib

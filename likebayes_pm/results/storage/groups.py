@@ -19,7 +19,8 @@ from likebayes_pm.results.storage.values import Decoder, Encoder, Place, saved_f
 
 _NOTE = "likebayes_note"
 _ARRAYS = "likebayes_arrays"
-_LARGE = 2048  # entries; a smaller array is written faster as JSON than as a variable
+_MIN_VARIABLE_SIZE = 2048  # entries; a smaller array is written faster as JSON than as a variable
+_MAX_NAME_LENGTH, _MAX_LIST_ATTRIBUTE = 200, 1000
 _FORBIDDEN = re.compile(r"[/\s\x00-\x1f\x7f\ud800-\udfff]|^\W|^$")
 _UNSTORABLE_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 # Attributes that netCDF, HDF5 or xarray would act on.
@@ -92,7 +93,7 @@ class GroupWriter(Encoder):
         return super().encode(value, place)
 
     def encode_array(self, array: np.ndarray, place: Place) -> dict[str, Any]:
-        if array.size < _LARGE or not _is_number_type(array.dtype):
+        if array.size < _MIN_VARIABLE_SIZE or not _is_number_type(array.dtype):
             return super().encode_array(array, place)
         name = f"array_{len(self._arrays)}"
         self._arrays[name] = self._variable(
@@ -103,7 +104,7 @@ class GroupWriter(Encoder):
     def _name(self, name: Hashable) -> str:
         """A netCDF name that stands for ``name`` throughout the file."""
         if name not in self._names:
-            stored = _FORBIDDEN.sub(lambda m: m[0] if _inner_space(m) else "_", str(name)[:200])
+            stored = _FORBIDDEN.sub(lambda m: m[0] if _inner_space(m) else "_", str(name)[:_MAX_NAME_LENGTH])
             while stored in self._taken:
                 stored += "_"
             self._names[name] = stored
@@ -150,7 +151,7 @@ class GroupWriter(Encoder):
             note["values"], values = values, _stand_in(values)
             note["checksum"] = _checksum(values)
         encoding: dict[str, Any] = {"_FillValue": None}
-        if values.size >= _LARGE and values.dtype.kind in "biu":
+        if values.size >= _MIN_VARIABLE_SIZE and values.dtype.kind in "biu":
             encoding |= {"zlib": True, "complevel": 1}
         dims = [self._name(dim) for dim in variable.dims]
         return xr.Variable(dims, values, self._attrs(variable.attrs, note, place), encoding)
@@ -178,7 +179,9 @@ def _inner_space(match: re.Match[str]) -> bool:
 def _is_shown(value: Any) -> bool:
     """Whether netCDF can hold ``value`` as an attribute."""
     if isinstance(value, list):
-        return 0 < len(value) < 1000 and all(type(item) is str and _is_plain_text(item) for item in value)
+        return 0 < len(value) < _MAX_LIST_ATTRIBUTE and all(
+            type(item) is str and _is_plain_text(item) for item in value
+        )
     if isinstance(value, int | np.integer):
         return not isinstance(value, bool) and abs(int(value)) < 2**63
     return isinstance(value, float) or _is_plain_text(value)

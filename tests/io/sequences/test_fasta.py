@@ -29,7 +29,7 @@ def path(tmp_path):
     ],
 )
 def test_every_way_of_saving_gives_the_same_sequences(path, content, block, monkeypatch):
-    monkeypatch.setattr(fasta, "_BLOCK", block)
+    monkeypatch.setattr(fasta, "_CHUNK_CHARACTERS", block)
     path.write_bytes(content)
     assert list(read_fasta(path).items()) == [("x/y", "ACgtN-"), ("b", ""), ("c", "MK*")]
     assert next(iter_fasta(path, full_names=True))[0] == "x/y first"

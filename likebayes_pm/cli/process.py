@@ -1,6 +1,7 @@
-"""Ending a command in good order when it is told to stop."""
+"""What the command does to its own process, as a library must not: it handles signals and the collector."""
 
 import _thread
+import gc
 import signal
 import sys
 import threading
@@ -40,3 +41,17 @@ def stopping_like_ctrl_c() -> Iterator[list[int]]:
             sys.unraisablehook = retry_if_lost
             stack.callback(setattr, sys, "unraisablehook", usual_hook)
         yield received
+
+
+@contextmanager
+def importing_pymc() -> Iterator[None]:
+    """Keep the cycle collector off the half a million objects that the block makes, now and afterwards.
+
+    Scanning them would take a fifth of the import's time.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
