@@ -24,7 +24,7 @@ from likebayes_pm.inference.intervals.null_distributions import (
     count_boundaries,
     null_simulation,
 )
-from likebayes_pm.inference.intervals.profile import Profile
+from likebayes_pm.inference.intervals.profile import SCORE_PRECISION, Profile
 from likebayes_pm.inference.intervals.resampling import batches
 from likebayes_pm.inference.model.data_signature import alignment_offsets
 from likebayes_pm.inference.optimise.fit import Fit
@@ -99,10 +99,8 @@ def likelihood_ratio_test(
     null, alternative = _ml_fit(null, "null"), _ml_fit(alternative, "alternative")
     offsets = alignment_offsets({"null": null.data_signature, "alternative": alternative.data_signature})
     shift = offsets["alternative"] - offsets["null"]
-    gain, df = (
-        alternative.log_likelihood - null.log_likelihood + shift,
-        alternative.n_parameters - null.n_parameters,
-    )
+    gain = alternative.log_likelihood - null.log_likelihood + shift
+    df = alternative.n_parameters - null.n_parameters
     if method != "bootstrap":
         _require_nested(gain, df)
     doubts = (
@@ -171,18 +169,15 @@ def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
     warn_of(fit.doubts, "This test")
     with fit.summit() as surface:
         quantities = [surface.quantity(name) for name in values]
-        targets = [
-            np.broadcast_to(
-                as_numbers(by_label(value, labels_of(surface.model, name), name), name), q.estimate.shape
-            )
-            for (name, value), q in zip(values.items(), quantities, strict=True)
-        ]
+        targets = []
+        for (name, value), quantity in zip(values.items(), quantities, strict=True):
+            numbers = as_numbers(by_label(value, labels_of(surface.model, name), name), name)
+            targets.append(np.broadcast_to(numbers, quantity.estimate.shape).ravel())
         profile = Profile(surface, lambda points: np.hstack([q.function(points) for q in quantities]))
-        target = profile.compress(np.concatenate([part.ravel() for part in targets]))
-        scale = np.fmax(
-            abs(target - profile.maximum.values), np.nan_to_num(surface.errors(profile.function), posinf=0)
-        )
-        point = profile.hold(profile.maximum, target, np.where(scale > 0, scale, 1e-6), precision=1e-7)
+        target = profile.compress(np.concatenate(targets))
+        errors = np.nan_to_num(surface.errors(profile.function), posinf=0)
+        scale = np.fmax(abs(target - profile.maximum.values), errors)
+        point = profile.hold(profile.maximum, target, np.where(scale > 0, scale, 1e-6), SCORE_PRECISION)
         if point is None or not np.isfinite(point.log_likelihood):
             raise InputError(
                 f"The model cannot take those values of {listing(values)}. Give values inside their range."

@@ -162,10 +162,8 @@ def _refitted(
             return fit_ml(set_data(work.model, data[0]), random_seed=rng).log_likelihood
         replaced = dict(zip(own, data, strict=True))
         if not fit.point:
-            inputs, log_likelihood = (
-                list(work.terms.data.values()),
-                total(list(work.terms.likelihood.values())),
-            )
+            inputs = list(work.terms.data.values())
+            log_likelihood = total(list(work.terms.likelihood.values()))
             total_of = work.keep("fixed total", lambda: interpret(inputs, [log_likelihood], stable=True))
             return float(total_of(*data)[0])
     with fit.summit() as surface:
@@ -214,10 +212,10 @@ def _group_permutations(null: Fit, alternative: Fit) -> PermutedGains | None:
     """The permutation task, if ``alternative`` is ``null`` with its units divided into more groups."""
     if null.model is None or alternative.model is None or set(null.point) != set(alternative.point):
         return None
-    found = [_groups(fit) for fit in (null, alternative)]
-    if found[0] is None or found[1] is None:
+    in_null, in_alternative = _groups(null), _groups(alternative)
+    if in_null is None or in_alternative is None:
         return None
-    (coarse, null_data), (fine, data) = found[0], found[1]
+    (coarse, null_data), (fine, data) = in_null, in_alternative
     same_order = len(set(coarse)) == 1 or np.array_equal(null_data, data)
     nested = same_order and len(set(zip(coarse, fine, strict=True))) == len(set(fine)) > len(set(coarse))
     return PermutedGains(copy(alternative), null.log_likelihood, coarse, fine) if nested else None

@@ -20,7 +20,7 @@ from likebayes_pm.inference.optimise.surface import LikelihoodSurface
 _PENALTY = 300.0  # the penalty's curvature, in log units over one scale squared
 _MAX_UPDATES = 14  # of the multipliers, in holding the quantities at one value
 _MAX_STEPS = 60  # outwards, in search of a confidence limit
-_PROFILE_PRECISION, _SCORE_PRECISION = 1e-3, 1e-7  # scales; only the profile can be extrapolated from nearby
+_PROFILE_PRECISION, SCORE_PRECISION = 1e-3, 1e-7  # scales; only the profile can be extrapolated from nearby
 
 type RootStatistic = Callable[["ProfilePoint", NDArray], float]
 """The square root of a test statistic for some target values, from a point on the profile beside them."""
@@ -56,6 +56,7 @@ class _InfiniteEstimates:
         outwards = np.isin(np.arange(len(x)), reparam.positions[remote]) * (x - centre)
         with np.errstate(all="ignore"):
             initial, here, further, furthest = function(x + np.outer([-1, 0, 0.25, 0.5], outwards))
+            # A quantity with a finite limit slows down on the way out.
             unbounded = abs(furthest - further) > 0.9 * abs(further - here) + 1e-6 * abs(here)
         self.signs = np.where(unbounded, np.sign(further - here), 0)
         sizes = np.where(np.isfinite(initial) & (initial != 0), abs(initial), 1.0)
@@ -79,7 +80,7 @@ class Profile:
         estimate = self.function(optimum.x[None])[0]
         self.maximum = ProfilePoint(estimate, optimum.value, optimum, np.zeros(len(estimate)))
         self.highest = optimum.value
-        # Only the coordinates that the quantities depend on are hessian_with_step, found at a point off the bounds.
+        # Only the coordinates that the quantities depend on are differenced, found at a point off the bounds.
         reparam = optimum.reparam
         x = reparam.unconstrained(reparam.off_bounds(optimum.u, 0.1) + 1e-3)
         self._columns = np.arange(len(x))
@@ -170,7 +171,7 @@ class Profile:
         error ``error`` sizes the first step.
         """
         test = (
-            (self._root_score, _SCORE_PRECISION)
+            (self._root_score, SCORE_PRECISION)
             if score
             else (self._root_likelihood_ratio, _PROFILE_PRECISION)
         )
@@ -276,9 +277,7 @@ class Profile:
 
     def score(self, point: ProfilePoint) -> float:
         """Rao's statistic at a point of the profile, with the expected information there."""
-        if not self.count_constraints(
-            point
-        ):  # on the quantity's bound, the data are certain or impossible_data_error
+        if not self.count_constraints(point):  # on the quantity's bound, the data are certain or impossible
             return 0.0 if self._root_likelihood_ratio(point, point.values) < 1e-2 else np.inf
         at = self._with_bounds_held(point)
         gradient = at.reparam.pull_back(at.u, self.surface.objective(at.x)[1])[at.interior]

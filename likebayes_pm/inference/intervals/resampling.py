@@ -18,7 +18,7 @@ from scipy.special import ndtr, ndtri
 
 from likebayes_pm.core.checks import check_memory, interval_probability, whole_number
 from likebayes_pm.core.draws import count_draws, evaluate_at, labelled
-from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing, warn
+from likebayes_pm.core.errors import ModelError, ReliabilityWarning, choose, listing, plural, warn
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
@@ -234,7 +234,7 @@ def _require_independent(model: pm.Model, parts: list[Units], latent: Sequence[s
     lagged = {likelihood.rv.name for likelihood in likelihoods(model) if _is_lagged(likelihood)}
     for part in parts:
         if not part.independent or part.name in lagged or latent:
-            reason = f"the {part.unit}s of {part.name} depend on each other"
+            reason = f"the {plural(part.unit)} of {part.name} depend on each other"
         elif part.counts.sum() < 2:
             reason = f"{part.name} is a single {part.unit}"
         else:

@@ -15,12 +15,12 @@ from pymc.distributions.continuous import HalfStudentTRV
 from pymc.distributions.dist_math import check_parameters, factln
 from pymc.distributions.multivariate import DirichletMultinomialRV, MvStudentTRV, quaddist_chol
 from pymc.distributions.shape_utils import maybe_resize
-from pymc.logprob.abstract import _logprob
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.basic import BetaBinomialRV, NegBinomialRV, StudentTRV
 
+from likebayes_pm._backend.pymc_names import dispatch_logprob
 from likebayes_pm.core.graphs import rebuild
 
 _STIRLING_FROM = 1e3  # from here on, the series' second term is below the rounding of a log gamma
@@ -133,7 +133,7 @@ def _density(op: Any, values: Sequence[Variable], *inputs: Variable, **_: Any) -
 
 
 for _accurate in _ACCURATE.values():
-    _logprob.register(_accurate, _density)
+    dispatch_logprob.register(_accurate, _density)
 
 
 def with_accurate_limits(variables: Sequence[Variable]) -> list[Variable]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from likebayes_pm._backend.pymc_names import set_coords
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.graphs import current_values
@@ -79,7 +80,7 @@ def _write(model: pm.Model, new: NewData) -> None:
     for dim, size in lengths.items():
         if hasattr(model.dim_lengths[dim], "set_value"):
             model.dim_lengths[dim].set_value(size)
-    model._coords.update(labels)
+    set_coords(model, labels)
     for name, container in containers.items():
         shape = current_values([container])[0].shape
         for dim, size in zip(model.named_vars_to_dims.get(name, ()), shape, strict=False):

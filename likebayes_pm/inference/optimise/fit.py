@@ -378,7 +378,7 @@ class Fit(Displayed, Result):
             error = self.computed.get("Laplace error", 0.0)
             accuracy = f", by Laplace's method to within about {error:.1g} log units" if error > 1e-3 else ""
             lines.append(f"Integrated out: {listing(self.integrated)}{accuracy}")
-        lines += [f"Note: {objective}." for objective in self.problems]
+        lines += [f"Note: {problem}." for problem in self.problems]
         if "open units" in self.computed:
             lines.append(f"Note: {self.computed['open units']}")
         parameters = [name for name in map(str, self.estimates) if self.is_parameter(name)]

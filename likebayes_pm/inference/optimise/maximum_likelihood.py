@@ -124,7 +124,7 @@ def _family_fit(family: EMStep, starts: Starts, seed: int) -> Maximum | list[Poi
 def _from_maximum(work: Workspace, found: Maximum, seed: int) -> Fit:
     draws = {rv.name: found.point[rv.name][None] for rv in work.model.free_RVs}
     fields = {name: value for name, value in vars(found).items() if name != "point"}
-    return _assemble(work, seed, draws, work.with_deterministics(draws), kind="ml", method="em", **fields)
+    return _assemble(work, seed, draws, kind="ml", method="em", **fields)
 
 
 def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
@@ -137,26 +137,22 @@ def _from_closed_form(work: Workspace, draws: Point, seed: int) -> Fit:
         if draws and np.isfinite(total_log_likelihood(work.model, layout.constrain(layout.centre[None]))[0]):
             raise _no_maximum("ml", boundary or layout.names)
         raise impossible_data_error(work.model, {name: values[0] for name, values in draws.items()})
-    fields = {
-        "log_likelihood": float(log_likelihood),
-        "n_parameters": layout.size,
-        "at_boundary": tuple(boundary),
-    }
     return _assemble(
         work,
         seed,
         draws,
-        work.with_deterministics(draws),
         kind="ml",
         method="closed form",
+        log_likelihood=float(log_likelihood),
+        n_parameters=layout.size,
         converged=True,
-        **fields,
+        at_boundary=tuple(boundary),
     )
 
 
-def _assemble(work: Workspace, seed: int, point: Point, estimates: Point, **fields: Any) -> Fit:
+def _assemble(work: Workspace, seed: int, point: Point, estimates: Point | None = None, **fields: Any) -> Fit:
     """The `Fit` with these ``fields``. ``point`` and ``estimates`` each hold one draw."""
-    model = work.model
+    model, estimates = work.model, estimates or work.with_deterministics(point)
     n_units, unit = sample_size(model)
     fields["n_parameters"] += sum(found.counted_parameters() for found in likelihoods(model))
     if note := ambiguous_units_note(model):
@@ -187,9 +183,8 @@ def _optimise(
     if best is None:
         raise _failure(search)
     optimum, trace = best.refined, best.trace
-    surface = LikelihoodSurface(
-        objective, _within_range(objective, _undo_label_switching(objective, optimum))
-    )
+    tidied = _within_range(objective, _undo_label_switching(objective, optimum))
+    surface = LikelihoodSurface(objective, tidied)
     if trace and optimum.value > trace[-1]:
         trace = [*trace, optimum.value]
     method = "gradient" if step is None else "em"
@@ -243,14 +238,14 @@ def _undo_label_switching(objective: Objective, optimum: Optimum) -> Optimum:
     moved = relabel(symmetries, draws)[0]
     if all(np.array_equal(moved[name], draws[name]) for name in draws):
         return optimum
-    start = optimum.reparam.around(
-        objective.layout.vector({name: values[0] for name, values in moved.items()})
-    )
+    x = objective.layout.vector({name: values[0] for name, values in moved.items()})
+    start = optimum.reparam.around(x)
     with np.errstate(all="ignore"):
         return refine_from(objective, start)
 
 
 def _from_surface(surface: LikelihoodSurface, seed: int, random_starts: bool, **fields: Any) -> Fit:
+    """The `Fit` at an optimiser's maximum, with its boundaries and its count of parameters."""
     objective, optimum = surface.objective, surface.optimum
     layout, reparam, model = objective.layout, optimum.reparam, surface.model
     x = objective.with_latent_modes(optimum.x)
@@ -302,11 +297,9 @@ def _latent_record(objective: Objective, x: NDArray) -> dict[str, Any]:
     """What a fit keeps about the variables that are not parameters."""
     if not objective.hidden:
         return {}
-    model = objective.model
+    model, hidden = objective.model, objective.hidden
     record: dict[str, Any] = {
-        "integrated": tuple(
-            n for n in objective.hidden if n in objective.latent or is_imputed(model, model[n])
-        ),
+        "integrated": tuple(n for n in hidden if n in objective.latent or is_imputed(model, model[n])),
         "hidden": tuple(v.name for v in (*model.free_RVs, *model.deterministics) if objective.is_hidden(v)),
     }
     if objective.laplace is not None:

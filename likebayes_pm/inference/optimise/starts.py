@@ -1,4 +1,4 @@
-"""Where optimisers and chains set out, on the unconstrained scale."""
+"""Where optimisers set out, on the unconstrained scale."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,16 +13,12 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.inference.model.closed_forms import family_starts
 from likebayes_pm.inference.model.density import Target
-from likebayes_pm.inference.model.pointwise import impossible_data_error
 from likebayes_pm.inference.model.simulation import prior_draws
-from likebayes_pm.inference.sampling.nuts import Start, among
 
 type Starts = int | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 RANDOM_STARTS = 8
-_HOPELESS = (
-    1e6  # times the log density at the centre; a chain that starts further down never finds a step size
-)
+"""How many starts a model gets at first, if no family has any."""
 
 
 def given_values(model: pm.Model, point: Mapping[str, Any], argument: str) -> dict[str, Any]:
@@ -78,33 +74,3 @@ def random_starts(
         usable = np.isfinite(target.evaluate(np.nan_to_num(drawn))[0]) & np.isfinite(drawn).all(axis=1)
         points[1::2][usable] = drawn[usable]
     return list(points)
-
-
-def chain_start(
-    model: pm.Model, target: Target, seed: int, chains: int, initvals: Mapping[str, Any] | None = None
-) -> Start:
-    """Starts for chains: the user's values, else the family's, else around PyMC's initial point."""
-    layout, rng = target.layout, np.random.default_rng([seed, 1])
-    given = given_values(model, initvals or {}, "initvals")
-    points = [start | given for start in family_starts(model, rng, chains)] or [given] * bool(given)
-    starts = [layout.vector(point) for point in points] or [layout.centre]
-    for jitter in (0.1 if points else _blind_jitter(target), 0.01, 0.0):
-        start = among(starts, jitter)
-        for _ in range(10):
-            values, _, gradient = target.evaluate(start(rng)[None])
-            if np.isfinite(values[0] + gradient.sum()):
-                return start
-    target.raise_errors(starts[0])
-    raise impossible_data_error(model, layout.point(starts[0]))
-
-
-def _blind_jitter(target: Target) -> float:
-    """PyMC's scatter of 1, or less where that is astronomical, as for a slope on age under a log link."""
-    centre = target.layout.centre
-    offsets = np.random.default_rng(0).uniform(-1, 1, (10, len(centre)))
-    floor = -_HOPELESS * (1 + abs(target.evaluate(centre[None])[0][0]))
-    for jitter in (1.0, 0.1, 0.01):
-        values = target.evaluate(centre + jitter * offsets)[0]
-        if not (values[np.isfinite(values)] < floor).any():
-            break
-    return jitter

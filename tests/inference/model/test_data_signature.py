@@ -9,6 +9,7 @@ import likebayes_pm as lb
 from likebayes_pm.core.protocols import Measure
 from likebayes_pm.inference.model.data_signature import alignment_offsets, data_signature, measures
 
+ROWS = np.array([[9, 4, 2], [6, 6, 3], [11, 1, 3], [7, 5, 3]])
 Y = np.array([0.0, 0.5, 0.0, 1.0, 3.0])
 
 
@@ -131,3 +132,44 @@ def test_a_hurdle_against_a_tobit_has_one_bayes_factor_in_any_unit():
         return found.log_bayes_factor("hurdle", "tobit")[0]
 
     assert log_factor(1000.0) == pytest.approx(log_factor(1.0), abs=1e-3)  # both by quadrature
+
+
+def model_offsets(**models):
+    return alignment_offsets({name: data_signature(model) for name, model in models.items()})
+
+
+def multinomial_rows():
+    with pm.Model() as model:
+        pm.Multinomial("y", 15, pm.Dirichlet("p", np.ones(3)), observed=ROWS)
+    return model
+
+
+@pytest.mark.filterwarnings("error")
+def test_censoring_changes_the_sample_space_and_zero_inflation_does_not():
+    def signature(observe):
+        with pm.Model() as model:
+            observe(pm.Beta("p", 1, 1))
+        return data_signature(model)
+
+    times, counts = [0.5, 1, 3, 3], [0, 0, 3, 4]
+    plain = signature(lambda p: pm.Exponential("y", p, observed=times))
+    censored = signature(lambda p: pm.Censored("y", pm.Exponential.dist(p), upper=3, observed=times))
+    with pytest.raises(lb.ModelError, match="censoring"):
+        alignment_offsets({"plain": plain, "censored": censored})
+    binomial = signature(lambda p: pm.Binomial("y", 10, p, observed=counts))
+    inflated = signature(lambda p: pm.ZeroInflatedBinomial("y", psi=0.7, n=10, p=p, observed=counts))
+    assert alignment_offsets({"binomial": binomial, "inflated": inflated}) == {"binomial": 0, "inflated": 0}
+
+
+def test_a_mixture_of_multinomials_is_on_the_scale_of_one_multinomial():
+    with pm.Model() as mixture:
+        components = pm.Multinomial.dist(15, pm.Dirichlet("p", np.ones((2, 3))))
+        pm.Mixture("y", [0.5, 0.5], components, observed=ROWS)
+    assert model_offsets(one=multinomial_rows(), mixture=mixture) == {"one": 0, "mixture": 0}
+
+
+def test_rows_with_fixed_totals_are_not_compared_with_free_counts():
+    with pm.Model() as free:
+        pm.Poisson("y", pm.Gamma("rate", 2, 1, shape=3), observed=ROWS)
+    with pytest.raises(lb.ModelError, match="not models of the same data"):
+        model_offsets(rows=multinomial_rows(), free=free)
