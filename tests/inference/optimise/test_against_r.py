@@ -34,8 +34,8 @@ def logistic(by_batch):
 def test_estimates_intervals_and_the_score_test_match_glm():
     fit = lb.fit_ml(logistic(by_batch=False))
     assert fit.log_likelihood == pytest.approx(-26.76517777, abs=1e-7)
-    assert fit.estimates.to_array().values == pytest.approx([-1.9461105637, 0.7690908947], rel=1e-6)
-    assert fit.std_errors.to_array().values == pytest.approx([0.3021079452, 0.1035444475], rel=1e-5)
+    assert fit.estimates.to_dataarray().values == pytest.approx([-1.9461105637, 0.7690908947], rel=1e-6)
+    assert fit.std_errors.to_dataarray().values == pytest.approx([0.3021079452, 0.1035444475], rel=1e-5)
     assert fit.interval("slope").values == pytest.approx([0.5749857015, 0.9823074429], rel=1e-5)
     assert lb.score_test(fit, slope=0).statistic == pytest.approx(68.520473, rel=1e-5)
 
