@@ -124,7 +124,7 @@ def test_impossible_data_is_named(genotypes):
 def test_everything_runs_on_one_compilation(line, points, monkeypatch):
     model = line(*points)
     lb.fit_ml(model)
-    monkeypatch.setattr(density, "NativeFunction", lambda *_: pytest.fail("compiled again"))
+    monkeypatch.setattr(density, "CompiledDensity", lambda *_, **__: pytest.fail("compiled again"))
     fit = lb.fit_ml(line(points[0][:20], points[1][:20]))
     fit.interval("slope")
     for kind in ("parametric", "nonparametric"):
