@@ -13,8 +13,8 @@ from scipy import optimize, sparse, stats
 
 import likebayes_pm as lb
 from likebayes_pm.inference.model.workspace import workspace
+from likebayes_pm.inference.optimise.laplace import Colouring, factorise
 from likebayes_pm.inference.optimise.latent import find_latent
-from likebayes_pm.inference.optimise.sparse_hessian import Colouring, factorise
 
 pytestmark = [
     pytest.mark.filterwarnings("error::likebayes_pm.ReliabilityWarning"),

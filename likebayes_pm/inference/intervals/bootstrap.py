@@ -14,7 +14,7 @@ from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.core.seeds import RandomSeed
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.intervals.resampling import bootstrap_interval, resample
-from likebayes_pm.inference.model.label_order import in_model_order
+from likebayes_pm.inference.model.provenance import in_model_order
 from likebayes_pm.inference.optimise.fit import Fit
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
 from likebayes_pm.inference.summaries import fit_table, with_intervals

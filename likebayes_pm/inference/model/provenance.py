@@ -1,6 +1,9 @@
-"""What a result was computed from: priors, fixed values, data checksum, seed and versions."""
+"""What a result was computed from: priors, fixed values, data checksum, seed and versions.
 
-from collections.abc import Mapping
+A result stays valid for a model that lists the labels of a dimension in another order.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -10,6 +13,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from numpy.typing import NDArray
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
@@ -17,12 +21,14 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import DenseTensorType, TensorType
 
 from likebayes_pm.core.errors import listing
+from likebayes_pm.core.factory.building import dimension
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, unwrap
+from likebayes_pm.core.labels import positions
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import checksum
-from likebayes_pm.inference.model.label_order import as_recorded
 from likebayes_pm.inference.model.workspace import workspace
 
+_ON_RECORD = "_on_record"  # ends the name of a dimension that gives the order for checksums
 _MAX_SHOWN = 20  # entries of a fixed value or a prior's parameter
 
 # PyTensor's parameters as PyMC users spell them; "1/" marks a scale that PyMC takes as a rate.
@@ -70,8 +76,53 @@ def other_data(model: pm.Model) -> dict[str, NDArray]:
     return {variable.name: value for variable, value in zip(others, current_values(others), strict=True)}
 
 
+def record_in_order(name: str, labels: Sequence[str]) -> None:
+    """Have checksums list the current model's dimension ``name`` as ``labels``, whatever its own order.
+
+    One model then has one checksum, however it was written.
+    """
+    model = pm.modelcontext(None)
+    if model.coords[model.name_for(name)] != tuple(labels):
+        dimension(name + _ON_RECORD, labels)
+
+
+def recorded_labels(model: pm.Model, dim: str) -> Sequence[Any] | None:
+    """The order that `record_in_order` gave to ``dim``; None if that is the model's own."""
+    return model.coords.get(f"{dim}{_ON_RECORD}")
+
+
+def _as_recorded(model: pm.Model, name: str, value: NDArray) -> NDArray:
+    """The value of the model's variable ``name``, in the order that its checksum takes."""
+    for axis, dim in enumerate(model.named_vars_to_dims.get(name) or ()):
+        if (labels := recorded_labels(model, dim)) is not None:
+            value = value.take(positions(model.coords[dim], labels, name), axis=axis)
+    return value
+
+
+def in_model_order(model: pm.Model, values: Any) -> Any:
+    """A Dataset or DataArray with its labels in the model's order. Anything else is returned as it is."""
+    if not isinstance(values, xr.Dataset | xr.DataArray):
+        return values
+    orders = {}
+    for dim, own in values.indexes.items():
+        wanted = model.coords.get(dim) or ()
+        if tuple(own) != wanted and len(own) == len(wanted) and set(own) == set(wanted):
+            orders[dim] = np.array(positions(list(own), wanted, str(dim)))
+    return values.isel(orders) if orders else values
+
+
+def point_in_model_order(
+    model: pm.Model, point: dict[str, NDArray], estimates: xr.Dataset
+) -> dict[str, NDArray]:
+    """`in_model_order` for plain arrays, which have the labels of ``estimates``."""
+    return {
+        name: in_model_order(model, estimates[name].copy(data=value)).values if np.ndim(value) else value
+        for name, value in point.items()
+    }
+
+
 def _recorded_data(model: pm.Model) -> dict[str, NDArray]:
-    return {name: as_recorded(model, name, value) for name, value in other_data(model).items()}
+    return {name: _as_recorded(model, name, value) for name, value in other_data(model).items()}
 
 
 def _checksums(values: Mapping[str, NDArray]) -> dict[str, str]:

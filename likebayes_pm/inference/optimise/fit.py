@@ -27,8 +27,12 @@ from likebayes_pm.inference.intervals.confidence import (
 )
 from likebayes_pm.inference.intervals.resampling import bootstrap_interval, resample
 from likebayes_pm.inference.model.data_signature import DataSignature, data_signature
-from likebayes_pm.inference.model.label_order import in_model_order, point_in_model_order
-from likebayes_pm.inference.model.provenance import Provenance, changed_inputs
+from likebayes_pm.inference.model.provenance import (
+    Provenance,
+    changed_inputs,
+    in_model_order,
+    point_in_model_order,
+)
 from likebayes_pm.inference.model.workspace import Snapshot, Workspace, workspace
 from likebayes_pm.inference.optimise.boundaries import refine_from
 from likebayes_pm.inference.optimise.objective import Objective
