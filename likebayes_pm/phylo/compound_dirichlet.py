@@ -7,10 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import LogTransform
 from pytensor.graph import Variable
 
+from likebayes_pm._backend.pymc_names import dispatch_default_transform
 from likebayes_pm.core.distributions import SimulatedRV
 
 
@@ -86,6 +86,6 @@ class VectorLog(LogTransform):
         return value.sum(axis=-1)
 
 
-@_default_transform.register(CompoundDirichletRV)
+@dispatch_default_transform.register(CompoundDirichletRV)
 def _transform(op: CompoundDirichletRV, rv: Variable) -> VectorLog:
     return VectorLog()

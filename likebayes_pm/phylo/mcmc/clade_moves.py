@@ -230,7 +230,7 @@ def _leap(
     return height, False
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def leap_tree(
     m: Messages, a: Atlas, rng: np.random.Generator, prior: NDArray, heat: float, height: float, tries: int
 ) -> tuple[float, int]:

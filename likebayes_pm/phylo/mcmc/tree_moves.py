@@ -156,7 +156,7 @@ def move_subtree(
     return top, False
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def move_tree(
     m: Messages, g: Guide, rng: np.random.Generator, prior: NDArray, heat: float, moves: int
 ) -> tuple[float, int]:
@@ -173,6 +173,6 @@ def move_tree(
     return top, accepted
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def log_likelihood(m: Messages) -> float:
     return height_at(m, 0)

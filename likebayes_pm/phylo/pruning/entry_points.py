@@ -10,8 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
-from likebayes_pm.core.linking import external_call
+from likebayes_pm.core.kernels import FAST, inner_kernel, kernel, linked
 from likebayes_pm.phylo.pruning.felsenstein import pruning_kernel
 from likebayes_pm.phylo.pruning.schedule import HEADER, PATTERNS, SITES
 
@@ -38,30 +37,26 @@ def _over_sites(plan: NDArray, terms: NDArray) -> float:
 
 @cache
 def entry_points(four_states: bool) -> EntryPoints:
-    prune, _ = external_call(pruning_kernel(four_states), _ARGUMENTS)
+    prune = linked(pruning_kernel(four_states), _ARGUMENTS)
 
-    def entry(function: Any) -> Any:
-        function.__qualname__ += "_four" if four_states else "_many"
-        return kernel(function)
-
-    @entry
+    @kernel
     def patterns(plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> NDArray:
         return prune((plan, q, root, t, r, w, np.empty(0), np.empty((0, 0, 0))))[0]
 
-    @entry
+    @kernel
     def reverse_patterns(
         plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray, given: NDArray
     ) -> tuple:
         return prune((plan, q, root, t, r, w, given, np.empty((0, 0, 0))))[1:]
 
-    @entry
+    @kernel
     def sites(plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> NDArray:
         terms, out = patterns(plan, q, root, t, r, w), np.empty(plan[SITES])
         for site in range(len(out)):
             out[site] = terms[plan[HEADER + site]]
         return out
 
-    @entry
+    @kernel
     def reverse_sites(
         plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray, given: NDArray
     ) -> tuple:
@@ -70,11 +65,11 @@ def entry_points(four_states: bool) -> EntryPoints:
             summed[plan[HEADER + site]] += given[site]
         return reverse_patterns(plan, q, root, t, r, w, summed)
 
-    @entry
+    @kernel
     def total(plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> float:
         return _over_sites(plan, patterns(plan, q, root, t, r, w))
 
-    @entry
+    @kernel
     def total_and_gradient(
         plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray
     ) -> tuple:

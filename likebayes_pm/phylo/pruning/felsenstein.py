@@ -12,9 +12,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
+from likebayes_pm._backend.intrinsics import madvise
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, load, log, store
 from likebayes_pm.markov.matrices.blocks import fill, padded
@@ -63,7 +63,6 @@ _PLAIN, _INHERITS, _RESCALED = 0.0, 1.0, 2.0
 
 # Memory for a large tree comes fresh from the system at each call. Linux clears it far sooner in huge pages.
 _REUSED_BYTES, _PAGE, _HUGE_PAGES = 2**24, mmap.PAGESIZE, getattr(mmap, "MADV_HUGEPAGE", 0)
-_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
 @inner_kernel
@@ -123,13 +122,13 @@ def _node_states(messages: NDArray, adjoints: NDArray, node: Node, out: NDArray)
                 out[row - node.start, j] += outside * inside
 
 
-@kernel(no_cpython_wrapper=True)
+@inner_kernel(allocates=True)
 def _aligned(length: int) -> NDArray:
     """Uninitialised floats that start on a cache line."""
     space = np.empty(length + 8)
     if _HUGE_PAGES and 8 * length > _REUSED_BYTES:
         start = np.int64(space.ctypes.data)
-        _madvise(start + -start % _PAGE, 8 * length - _PAGE, _HUGE_PAGES)
+        madvise(start + -start % _PAGE, 8 * length - _PAGE, _HUGE_PAGES)
     return space[-np.int64(space.ctypes.data) % 64 // 8 :]
 
 

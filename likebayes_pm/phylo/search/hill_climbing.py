@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.core.simd import element
 from likebayes_pm.phylo.search.branch_newton import SHORTEST, best_length
 from likebayes_pm.phylo.topology.half_edges import (
@@ -43,7 +42,7 @@ def _shift(m: Messages, g: Guide, subtree: int, place: int) -> None:
     regraft(m, g, subtree, place, (t[b[away]], t[b[towards]], t[b[far]], t[b[subtree]]))
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def climb_parsimony(m: Messages, g: Guide, rng: np.random.Generator) -> None:
     """Move subtrees to their cheapest places, breaking ties at random, until that saves nothing."""
     saved = True
@@ -65,7 +64,7 @@ def climb_parsimony(m: Messages, g: Guide, rng: np.random.Generator) -> None:
                 _shift(m, g, subtree, best)
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def shake(m: Messages, g: Guide, rng: np.random.Generator, awake: NDArray, moves: int) -> None:
     """Make random short moves in one neighbourhood of the tree, and wake it."""
     subtree = int(rng.random() * len(m.back))
@@ -121,7 +120,7 @@ def _try_place(
     return top, (closed, t[first], t[first + 1], t[first + 2])
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def climb(
     m: Messages, g: Guide, curve: NDArray, rng: np.random.Generator, awake: NDArray, slack: int
 ) -> float:
