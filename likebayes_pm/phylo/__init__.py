@@ -1,4 +1,13 @@
-"""Phylogenetic likelihood, tree search and the posterior over trees."""
+"""Phylogenetic likelihood, tree search and the posterior over trees.
+
+There are three likelihoods: on a known tree (here), with a hidden chain of trees (`hmm`), and on an unknown tree
+(`topology`). Each has its factory in ``model``, its PyMC distribution in ``distribution``, and in ``routes`` what
+it adds to the inference routes and the report.
+
+A factory combines `site_models` (partitions, over `substitution`) with `branch_lengths` or `clock`, and every
+density is computed by `pruning`. `search` finds the maximum-likelihood tree and `mcmc` samples trees.
+`fitted`, `sites`, `tree_tests` and `plots` work on results.
+"""
 
 from likebayes_pm.core.namespaces import public_names
 

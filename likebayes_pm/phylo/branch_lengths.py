@@ -1,4 +1,4 @@
-"""Adding a tree's branch lengths to a PyMC model: free, fixed, or under a strict clock."""
+"""Adding a tree's branch lengths to a PyMC model, and keeping each length with its branch."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,25 +15,17 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.type import TensorType
 
 from likebayes_pm.core.checks import as_numbers, refuse_entries
-from likebayes_pm.core.errors import InputError, listing, warn
-from likebayes_pm.core.factory.building import claim, data, dimension, length
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.factory.building import claim, dimension, length
 from likebayes_pm.core.factory.parameters import Parameter, is_prior, parameter
-from likebayes_pm.core.factory.supports import NONNEGATIVE, PROBABILITY
+from likebayes_pm.core.factory.supports import NONNEGATIVE
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.labels import positions
-from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.inference.model.label_order import record_in_order
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.io.trees.tree import Tree
-from likebayes_pm.phylo.clock_kernels import clock_lengths, reverse_clock
 from likebayes_pm.phylo.compound_dirichlet import CompoundDirichlet
-
-
-class ClockLengths(KernelOp):
-    signature = "f8(),f8(inner),i4(branch)->f8(branch)"
-    differentiable = (0, 1)
-    kernels = Kernels(clock_lengths, pullback=reverse_clock)
 
 
 def matched_tree(tree: Any, alignment: Alignment) -> Tree:
@@ -107,22 +99,10 @@ def _check_taxa(tree: Tree, alignment: Alignment) -> None:
     )
 
 
-def without_blank_taxa(alignment: Alignment) -> Alignment:
-    """Leave out the taxa without data, which could sit anywhere and so would blur every split.
-
-    They stay if no tree would be left.
-    """
-    blank = dict.fromkeys(alignment.blank_taxa())
-    if not blank or len(alignment.taxa) - len(blank) < 3:
-        return alignment
-    warn(f"Left out of the tree, having only gaps or missing data: {listing(blank)}.")
-    return alignment.select(taxon for taxon in alignment.taxa if taxon not in blank)
-
-
 def without_root(tree: Tree) -> Tree:
-    """``tree.unrooted()``, whose inner nodes get the names that they have in ``tree``, as a dimension.
+    """``tree.unrooted()``. The names that its internal nodes have in ``tree`` become the dimension ``ancestor``.
 
-    The fork that becomes outermost would otherwise take the name of the root, which is another node.
+    The node that becomes outermost would otherwise take the name of the root, which is another node.
     """
     unrooted = tree.unrooted()
     if unrooted is not tree:
@@ -142,7 +122,7 @@ def across_root(tree: Tree, given: Parameter) -> Parameter:
     if isinstance(given, Variable):
         if shape_of(given)[-1:] != (count,):
             return given
-        lengths: Any = _in_order("branch_length", given, tree.node_names()[:-1], "branch")
+        lengths: Any = in_label_order("branch_length", given, tree.node_names()[:-1], "branch")
     else:
         lengths = as_numbers(given, "branch_length")
         if lengths.shape[-1:] != (count,):
@@ -155,7 +135,7 @@ def across_root(tree: Tree, given: Parameter) -> Parameter:
     return lengths[..., source] + lengths[..., joined, None] * (source == kept)
 
 
-def _in_order(name: str, given: Parameter, labels: Sequence[str], dim: str) -> Parameter:
+def in_label_order(name: str, given: Parameter, labels: Sequence[str], dim: str) -> Parameter:
     """A variable of the model, or arithmetic on it, with its last axis matched to the ``labels`` of ``dim``.
 
     Two genes' trees may be written in different orders, and then so are their branches.
@@ -188,7 +168,7 @@ def length_parameter(
         given = written
     return parameter(
         "branch_length",
-        _in_order("branch_length", given, names, "branch"),
+        in_label_order("branch_length", given, names, "branch"),
         default=lambda: CompoundDirichlet.dist(length(branches)),
         support=NONNEGATIVE,
         dims=(*dims, branches),
@@ -204,27 +184,3 @@ def add_lengths(tree: Tree, given: Parameter, rooted: bool, dims: tuple[str, ...
     lengths = length_parameter(names, written, given, dims)
     pm.Deterministic(claim("tree_length"), lengths.sum(axis=-1), dims=dims)
     return pt.concatenate([lengths, pt.zeros_like(lengths)], axis=-1) if single else lengths
-
-
-def add_clock(tree: Tree, root_age: Parameter, age_ratio: Parameter) -> Variable:
-    """Add the ages of a rooted tree's nodes; return the branch lengths that they imply."""
-    names, taxa = tree.node_names(), len(tree.taxa)
-    age = parameter("root_age", root_age, default=lambda: pm.Exponential.dist(1.0), support=NONNEGATIVE)
-    ratios = pt.as_tensor(np.empty(0))
-    if len(names) > taxa + 1:
-        # Beta(m, 1), for a node with m inner nodes in its clade, makes the ages jointly uniform.
-        inner = (np.arange(len(names)) >= taxa).astype(float)
-        for node, parent in enumerate(tree.parents):
-            inner[parent] += inner[node]
-        dims = (dimension("node", names[taxa:-1]),)
-        ratios = parameter(
-            "age_ratio",
-            _in_order("age_ratio", age_ratio, names[taxa:-1], "node"),
-            default=lambda: pm.Beta.dist(data("clade_nodes", inner[taxa:-1], dims), 1.0),
-            support=PROBABILITY,
-            dims=dims,
-        )
-    lengths = ClockLengths()(age, ratios, tree.parents)
-    lengths = pm.Deterministic(claim("branch_length"), lengths, dims=(dimension("branch", names[:-1]),))
-    pm.Deterministic(claim("tree_length"), lengths.sum())
-    return lengths

@@ -1,4 +1,4 @@
-"""Branch lengths under a strict clock, from the root's age and each inner node's share of its parent's."""
+"""Branch lengths under a strict clock, from the root's age and each internal node's share of its parent's."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from likebayes_pm.core.kernels import kernel
 def node_ages(root_age: float, ratios: NDArray, parents: NDArray) -> NDArray:
     taxa = len(parents) - len(ratios)
     if taxa != parents.min():
-        raise ValueError("A clock needs one age ratio for each inner node but the root.")
+        raise ValueError("A clock needs one age ratio for each internal node but the root.")
     ages = np.zeros(len(parents) + 1)
     ages[-1] = root_age
     for node in range(len(parents) - 1, taxa - 1, -1):

@@ -24,12 +24,19 @@ class CompoundDirichletRV(SimulatedRV):
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple:
         return (dist_params[0].ravel()[0],)
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        branches, alpha, beta, concentration = parameters
+    def simulate(
+        self,
+        rng: np.random.Generator,
+        branches: NDArray,
+        alpha: NDArray,
+        beta: NDArray,
+        concentration: NDArray,
+    ) -> NDArray:
         return rng.gamma(alpha, 1 / beta) * rng.dirichlet(np.full(branches, concentration))
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        branches, alpha, beta, concentration = parameters
+    def log_density(
+        self, value: Variable, branches: Variable, alpha: Variable, beta: Variable, concentration: Variable
+    ) -> Variable:
         total, mass = value.sum(axis=-1), branches * concentration
         density = (alpha - mass) * pt.log(total) - beta * total
         density += _power(value, concentration[..., None]).sum(axis=-1)
@@ -39,9 +46,10 @@ class CompoundDirichletRV(SimulatedRV):
         density = pt.switch(pt.all(value >= 0, axis=-1), density, -np.inf)
         return check_parameters(density, alpha > 0, beta > 0, concentration > 0, msg="positive parameters")
 
-    def typical_value(self, rv: Variable, *parameters: Variable) -> Variable:
+    def typical_value(
+        self, rv: Variable, branches: Variable, alpha: Variable, beta: Variable, _: Variable
+    ) -> Variable:
         # A tenth of the mean: under a diffuse prior the mean itself is a saturated tree.
-        branches, alpha, beta, _ = parameters
         return pt.full(rv.shape, (alpha / beta / branches / 10)[..., None])
 
 

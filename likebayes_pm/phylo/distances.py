@@ -15,7 +15,7 @@ from likebayes_pm.phylo.substitution.state_sets import Blocks, has_state_sets
 
 MAX_TAXA = 20_000
 _GRID = np.geomspace(1e-8, 50, 1000)
-_CELLS = 2**22
+_MAX_CELLS = 2**22
 
 type Estimator = Callable[[NDArray], NDArray]
 """From counts of state pairs, as (pair, state, state), to distances."""
@@ -41,17 +41,12 @@ def pairwise_distances(alignment: Any, substitution: str | None = None, **parame
         raise InputError(f"The alignment has {len(alignment.taxa):,} taxa. Give at most {MAX_TAXA:,}.")
     if substitution is None and "rate_matrix" not in parameters:
         substitution = {"dna": "JC69", "protein": "LG"}.get(alignment.alphabet, "Mk")
-    model = (
-        None
-        if substitution == "p"
-        else parse_substitution(substitution, alignment, "rate_matrix" in parameters)
-    )
+    custom = "rate_matrix" in parameters
+    model = None if substitution == "p" else parse_substitution(substitution, alignment, custom)
     if model and has_state_sets(alignment, model) and not alignment.site_states().all():
         blocks = Blocks.of(alignment)
-        estimate, alignment = (
-            _likelihood(alignment, substitution, parameters, blocks.matrix),
-            blocks.alignment,
-        )
+        estimate = _likelihood(alignment, substitution, parameters, blocks.matrix)
+        alignment = blocks.alignment
     else:
         formula = None if parameters else _formula(alignment, substitution)
         estimate = formula or _likelihood(alignment, substitution, parameters)
@@ -67,22 +62,17 @@ def pairwise_distances(alignment: Any, substitution: str | None = None, **parame
 def _pair_counts(alignment: Alignment) -> Iterator[tuple[slice, NDArray]]:
     """For some rows at a time, their counts against themselves and every later row."""
     (taxa, sites), states = alignment.codes.shape, len(alignment.states)
-    height, width = max(1, _CELLS // (taxa * states**2)), max(1, _CELLS // (taxa * states))
-    for first in range(0, taxa, height):
-        rows = slice(first, min(first + height, taxa))
+    n_rows, n_sites = max(1, _MAX_CELLS // (taxa * states**2)), max(1, _MAX_CELLS // (taxa * states))
+    for first in range(0, taxa, n_rows):
+        rows = slice(first, min(first + n_rows, taxa))
         counts = np.zeros(((rows.stop - first) * states, (taxa - first) * states))
-        for site in range(0, sites, width):
-            codes = alignment.codes[first:, None, site : site + width]
-            shown = (
-                (codes == np.arange(states, dtype=np.uint8)[:, None])
-                .astype(np.float32)
-                .reshape(counts.shape[1], -1)
-            )
-            counts += shown[: len(counts)] @ shown.T
-        yield (
-            rows,
-            counts.reshape(-1, states, taxa - first, states).swapaxes(1, 2).reshape(-1, states, states),
-        )
+        for site in range(0, sites, n_sites):
+            codes = alignment.codes[first:, None, site : site + n_sites]
+            one_hot = (codes == np.arange(states, dtype=np.uint8)[:, None]).astype(np.float32)
+            one_hot = one_hot.reshape(counts.shape[1], -1)
+            counts += one_hot[: len(counts)] @ one_hot.T
+        by_pair = counts.reshape(-1, states, taxa - first, states).swapaxes(1, 2)
+        yield rows, by_pair.reshape(-1, states, states)
 
 
 def _differing(counts: NDArray) -> NDArray:
@@ -111,9 +101,8 @@ def _formula(alignment: Alignment, substitution: str | None) -> Estimator | None
         if model.base == "K80":
             transitions[:] = transitions.mean(axis=0)
         classes, products = (pi[:2] + pi[2:])[:, None], (pi[:2] * pi[2:])[:, None]
-        within = _decay(2 * products / classes, transitions + products / classes**2 * transversions).sum(
-            axis=0
-        )
+        within = _decay(2 * products / classes, transitions + products / classes**2 * transversions)
+        within = within.sum(axis=0)
         between = _decay(2 * classes.prod(), transversions)
         return np.where(np.isinf(between), np.inf, within + (1 - (products / classes**2).sum()) * between)
 
@@ -123,38 +112,40 @@ def _formula(alignment: Alignment, substitution: str | None) -> Estimator | None
 def _likelihood(
     alignment: Alignment, substitution: str | None, parameters: dict[str, Any], matrix: NDArray | None = None
 ) -> Estimator:
-    """Maximise over a fine grid of distances, then find the zero of the slope between two of its points.
+    """Maximise over a fine grid of distances, then find the zero of the gradient between two of its points.
 
     ``matrix`` replaces the model's own.
     """
+    # These are slow to import, and the formulas need neither.
     from scipy.linalg import expm
 
-    from likebayes_pm.phylo.substitution.parameters import fixed_evolution
+    from likebayes_pm.phylo.substitution.parameters import fixed_substitution
 
     model = parse_substitution(substitution, alignment, custom="rate_matrix" in parameters)
     if model.variable_only:
         raise InputError(
             f"substitution={substitution!r} conditions on whole columns, not on pairs. Drop +ASC."
         )
-    own, rates, weights = fixed_evolution(alignment, model, parameters)
+    own, rates, weights = fixed_substitution(alignment, model, parameters)
     matrix = own if matrix is None else matrix
     steps = expm(matrix * np.multiply.outer(_GRID, rates)[..., None, None])
     chances = np.maximum(np.einsum("c,tcij->tij", weights, steps), 1e-300).reshape(len(_GRID), -1)
-    slopes = (
-        np.einsum("t,c,tcij->tij", _GRID, weights * rates, steps @ matrix).reshape(len(_GRID), -1) / chances
-    )
+    derivatives = np.einsum("t,c,tcij->tij", _GRID, weights * rates, steps @ matrix)
+    gradients = derivatives.reshape(len(_GRID), -1) / chances
     logs = np.log(chances)
 
     def block(counts: NDArray) -> NDArray:
-        heights = counts @ logs.T
-        best = np.clip(heights.argmax(axis=1), 1, len(_GRID) - 2)
-        low = best - ((counts * slopes[best]).sum(axis=1) < 0)
-        rising, falling = ((counts * slopes[point]).sum(axis=1) for point in (low, low + 1))
+        log_likelihoods = counts @ logs.T
+        best = np.clip(log_likelihoods.argmax(axis=1), 1, len(_GRID) - 2)
+        low = best - ((counts * gradients[best]).sum(axis=1) < 0)
+        rising, falling = ((counts * gradients[point]).sum(axis=1) for point in (low, low + 1))
         found = _GRID[low] + (_GRID[low + 1] - _GRID[low]) * rising / (rising - falling)
-        return np.select([heights.max(axis=1) - heights[:, -1] < 1e-9, rising < 0], [np.inf, 0.0], found)
+        return np.select(
+            [log_likelihoods.max(axis=1) - log_likelihoods[:, -1] < 1e-9, rising < 0], [np.inf, 0.0], found
+        )
 
     def estimate(counts: NDArray) -> NDArray:
-        flat, step = counts.reshape(len(counts), -1), _CELLS // len(_GRID)
+        flat, step = counts.reshape(len(counts), -1), _MAX_CELLS // len(_GRID)
         return np.concatenate([block(flat[start : start + step]) for start in range(0, len(flat), step)])
 
     return estimate

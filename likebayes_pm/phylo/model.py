@@ -3,44 +3,27 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.core.factory.building import building, claim, data, dimension, length
+from likebayes_pm.core.factory.building import building, claim
 from likebayes_pm.core.factory.parameters import Parameter, refuse_unused
 from likebayes_pm.core.options import route
-from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.sequences.alignment_files import as_alignment
 from likebayes_pm.io.trees.newick import as_tree
+from likebayes_pm.phylo.alignment_likelihood import add_alignment
 from likebayes_pm.phylo.branch_lengths import (
     across_root,
-    add_clock,
     add_lengths,
     in_alignment_order,
     numbering_tree,
     without_root,
 )
-from likebayes_pm.phylo.distributions import Phylogenetic
-from likebayes_pm.phylo.likelihood import site_coordinates
-from likebayes_pm.phylo.partitions import (
-    Partitions,
-    add_partition_rates,
-    parameter_names,
-    partition_substitutions,
-    site_partitions,
-)
-from likebayes_pm.phylo.substitution.names import Substitution, parse_substitution, refuse_constant_sites
-from likebayes_pm.phylo.substitution.parameters import (
-    Evolution,
-    Groups,
-    add_partition_models,
-    add_state_sets,
-    add_substitution_model,
-)
-from likebayes_pm.phylo.substitution.state_sets import has_state_sets
+from likebayes_pm.phylo.clock import add_clock
+from likebayes_pm.phylo.distribution import Phylogenetic
+from likebayes_pm.phylo.site_models import SiteModels
+from likebayes_pm.phylo.substitution.names import refuse_constant_sites
+from likebayes_pm.phylo.topology.model import unknown_tree_model, without_blank_taxa
 
 
 @route
@@ -74,7 +57,7 @@ def phylogeny(
     alignment
         A path, an `Alignment`, or anything that `as_alignment` takes. Gaps count as missing.
     tree
-        A path, Newick text, a `Tree`, or a DendroPy or Biopython tree; forks may be many-way. A reversible
+        A path, Newick text, a `Tree`, or a DendroPy or Biopython tree; polytomies are allowed. A reversible
         model without a clock cannot place the root, so the two branches there become one. Without a tree,
         the topology is unknown too.
     substitution
@@ -105,7 +88,7 @@ def phylogeny(
     clock
         Put all tips of a rooted tree at the same distance from the root.
     root_age, age_ratio
-        Under a clock, that distance, and each inner node's age as a share of its parent's. By default
+        Under a clock, that distance, and each internal node's age as a share of its parent's. By default
         Exponential(1), and uniform over the ages that the tree allows.
     partitions
         ``"codon"``, ``"charsets"``, a list of charsets, a label for each site, a partition file of RAxML,
@@ -124,7 +107,6 @@ def phylogeny(
     mixed = isinstance(substitution, str) and substitution.strip().lower() == "mixed"
     if mixed and (tree is not None or alignment.alphabet != "dna"):
         raise InputError("substitution='mixed' is for DNA without a tree. Otherwise compare named models.")
-    substitution = "GTR+G4" if mixed else substitution
     given = {
         "kappa": kappa,
         "exchange_rates": exchange_rates,
@@ -133,33 +115,27 @@ def phylogeny(
         "p_invariant": p_invariant,
     }
     if tree is None:
-        from likebayes_pm.phylo.topology.model import unknown_tree
-
         others = {"rate_matrix": rate_matrix, "partitions": partitions, "partition_share": partition_share}
         others |= {"clock": clock or None, "root_age": root_age, "age_ratio": age_ratio}
         if refused := [f"{key}=" for key, value in others.items() if value is not None]:
             raise InputError(
                 f"{listing(refused)} needs a tree. Give one; search_tree finds one under a plainer model."
             )
-        only = parse_substitution(substitution, alignment)
-        _separate(shared, [only], clock)
-        return unknown_tree(alignment, only, given, branch_length, mixed=mixed, name=name)
+        sites = SiteModels(without_blank_taxa(alignment), "GTR+G4" if mixed else substitution, shared)
+        return unknown_tree_model(sites, given, branch_length, mixed=mixed, name=name)
+
     tree = numbering_tree(as_tree(tree), alignment, branch_length)
-    custom, divided = rate_matrix is not None, None
-    if partitions is None:
-        models = [parse_substitution(substitution, alignment, custom)]
-    else:
-        divided = site_partitions(partitions, alignment)
-        alignment, models = divided.alignment, partition_substitutions(divided, substitution, custom)
-    separate = _separate(shared, models, clock)
-    if models[0].variable_only:
+    sites = SiteModels(alignment, substitution, shared, partitions, rate_matrix)
+    alignment = sites.alignment
+    if sites.variable_only:
         refuse_constant_sites(alignment)
     ages = {"branch_length": branch_length, "root_age": root_age, "age_ratio": age_ratio}
     if clock:
         refuse_unused(ages, ["root_age", "age_ratio"], "A model with a clock")
+        sites.separate.discard("branch_length")
         if not tree.is_rooted:
             raise InputError(
-                "A clock needs a rooted tree, and this one's outermost fork is not two-way. "
+                "A clock needs a rooted tree, and this one's outermost node does not have two children. "
                 "Root it with tree.rooted(outgroup)."
             )
     else:
@@ -167,95 +143,28 @@ def phylogeny(
 
     with building(name) as model:
         observed, dims = add_alignment(alignment)
-        groups, sites = Groups(), length(dims[0])
-        if divided is not None:
-            groups = Groups(dimension("partition", divided.names), separate, divided.sites)
-            sites = data("site_partition", divided.sites, dims[:1])
-        matrices, roots, rates, weights, reversible = _add_models(
-            alignment, divided, models, given, groups, rate_matrix
-        )
-        if (
-            groups.sites is not None
-            and groups.sites.any()
-            and groups.dims("partition_rate")
-            and not groups.dims("branch_length")
-        ):
-            rates = rates * add_partition_rates(partition_share, groups.dim, groups.sites)[:, None]
-        elif partition_share is not None:
-            raise InputError(
-                "partition_share needs partitions that share branch lengths but not rates. Leave it out."
-            )
+        tensors = sites.add_parameters(given, dims[0], partition_share)
         if clock:
             lengths = add_clock(tree, root_age, age_ratio)
         else:
-            if reversible:
+            if tensors.reversible:
                 branch_length, tree = across_root(tree, branch_length), without_root(tree)
                 if len(tree.taxa) == 2:  # one branch, named after the first sequence
                     tree = tree.select(alignment.taxa)
-            lengths = add_lengths(tree, branch_length, not reversible, groups.dims("branch_length"))
+            lengths = add_lengths(
+                tree, branch_length, not tensors.reversible, sites.groups.dims("branch_length")
+            )
         tree, lengths = in_alignment_order(tree, alignment, lengths)
-        if has_state_sets(alignment, models[0]):
-            matrices, roots, sets = add_state_sets(alignment, models[0], dims[0])
-            if divided is None:
-                sites = sets
-            else:  # one group of sites for each set of states in each partition
-                count = len(divided.names)
-                sites, group = sets * count + sites, pt.arange(roots.shape[0] * count)
-                matrices, roots = matrices[group // count], roots[group // count]
-                lengths, rates, weights = (
-                    rows[group % rows.shape[0]] for rows in (pt.atleast_2d(lengths), rates, weights)
-                )
+        process, parts = sites.process(tensors, lengths, dims[0])
         Phylogenetic(
             claim("alignment"),
             tree,
-            matrices,
-            roots,
-            lengths,
-            rates,
-            weights,
-            sites=sites,
+            *process,
+            sites=parts,
             meanings=alignment.meanings,
             reversible=rate_matrix is None,
-            variable_only=models[0].variable_only,
+            variable_only=sites.variable_only,
             observed=observed,
             dims=dims,
         )
     return model
-
-
-def _separate(shared: str | Collection[str], models: list[Substitution], clock: bool) -> set[str]:
-    """The parameters of which each partition has its own copy."""
-    of_models = dict.fromkeys(name for model in models for name in model.parameters)
-    known = ["branch_length", "partition_rate", *of_models]
-    common = parameter_names("shared", shared, known)
-    if len(set(models)) > 1 and (across := [name for name in of_models if name in common]):
-        raise InputError(
-            f"shared lists {listing(across)}, but the partitions have different models. To share it, make it "
-            f"a variable of an enclosing pm.Model and pass that as {across[0]}=."
-        )
-    return set(known) - common - ({"branch_length"} if clock else set())
-
-
-def _add_models(
-    alignment: Alignment,
-    partitions: Partitions | None,
-    models: list[Substitution],
-    given: Mapping[str, Parameter],
-    groups: Groups,
-    rate_matrix: Any,
-) -> Evolution:
-    if partitions is None or len(set(models)) == 1:
-        return add_substitution_model(alignment, models[0], given, groups, rate_matrix)
-    if rate_matrix is not None or len({has_state_sets(alignment, model) for model in models}) > 1:
-        raise InputError(
-            "With rate_matrix=, or Mk with frequencies, all partitions need the same suffixes. "
-            "Give one substitution, or call phylogeny once for each partition."
-        )
-    return add_partition_models(partitions, models, given)
-
-
-def add_alignment(alignment: Alignment) -> tuple[Variable, tuple[str, str]]:
-    """Add the alignment as site by taxon data, with sites numbered from 1; return it and its dimensions."""
-    dims = dimension("site", site_coordinates(alignment)), dimension("taxon", alignment.taxa)
-    dimension("symbol", alignment.symbols)
-    return data("codes", np.asarray(alignment.codes, np.uint8).T, dims), dims

@@ -7,14 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 from numpy.typing import NDArray
-from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import InputError, choose, counted, listing, warn
-from likebayes_pm.core.factory.building import claim, data
-from likebayes_pm.core.factory.parameters import Parameter, flat_dirichlet, parameter
-from likebayes_pm.core.factory.supports import SIMPLEX
 from likebayes_pm.io.sequences.alignment import Alignment, sets_among
 from likebayes_pm.io.sequences.partition_files import PartitionFile, parse_partitions
 from likebayes_pm.io.text import as_path
@@ -33,7 +28,7 @@ class Partitions(NamedTuple):
     """The substitution models that a file names."""
 
 
-def opened(partitions: Any) -> Any:
+def read_if_path(partitions: Any) -> Any:
     """``partitions``, with a path replaced by the file's text. A pipe can be read only once."""
     if isinstance(partitions, os.PathLike) or (isinstance(partitions, str) and partitions not in _KEYWORDS):
         if not os.path.exists(as_path(partitions)):
@@ -46,10 +41,11 @@ def opened(partitions: Any) -> Any:
 
 def site_partitions(partitions: Any, alignment: Alignment) -> Partitions:
     """Divide the sites as the keyword ``partitions`` asks."""
-    partitions = opened(partitions)
+    partitions = read_if_path(partitions)
     models: dict[str, str] = {}
     if isinstance(partitions, PartitionFile):
-        path, ((subsets, models), left_out) = partitions.path, parse_partitions(partitions, alignment)
+        path = partitions.path
+        (subsets, models), left_out = parse_partitions(partitions, alignment)
         if left_out.all():
             raise InputError(f"{path} leaves out every site. Put some in a partition.")
         if left_out.any():
@@ -152,12 +148,3 @@ def partition_frequencies(alignment: Alignment, parts: NDArray) -> NDArray:
 def parameter_names(argument: str, names: str | Collection[str], known: Collection[str]) -> set[str]:
     """Check an argument that lists parameters."""
     return {choose(argument, name, known) for name in ([names] if isinstance(names, str) else names)}
-
-
-def add_partition_rates(given: Parameter, dim: str, parts: NDArray) -> Variable:
-    """Add each partition's share of all substitutions; return the rates, whose mean over sites is 1."""
-    share = parameter(
-        "partition_share", given, default=lambda: flat_dirichlet(dim), support=SIMPLEX, dims=(dim,)
-    )
-    sizes = data("partition_size", np.bincount(parts) / len(parts), (dim,))
-    return pm.Deterministic(claim("partition_rate"), share / sizes, dims=(dim,))

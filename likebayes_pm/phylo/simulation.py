@@ -1,63 +1,71 @@
-"""Drawing alignments down a tree."""
+"""`simulate_alignment`."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import expm
+import pymc as pm
 
-from likebayes_pm.core.checks import refuse_entries
-from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.checks import check_memory, whole_number
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.factory.parameters import Parameter
+from likebayes_pm.core.options import route
+from likebayes_pm.core.seeds import RandomSeed, generator
+from likebayes_pm.io.sequences.alignment import Alignment, check_size, encode
+from likebayes_pm.io.trees.newick import as_tree
+from likebayes_pm.phylo.distribution import known_tree
+from likebayes_pm.phylo.model import phylogeny
+from likebayes_pm.phylo.process import draw_sites
+from likebayes_pm.phylo.substitution.names import parse_substitution
+from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS
 
-_ATTEMPTS = 200
-
-
-class Process(NamedTuple):
-    """The parameters of pruning, symbolic or not. Each has a first axis over partitions, or of length 1."""
-
-    matrices: NDArray
-    roots: NDArray
-    lengths: NDArray
-    rates: NDArray
-    weights: NDArray
-
-    def part(self, index: int) -> "Process":
-        """One partition's parameters, with a first axis of length 1."""
-        return Process(*(array[None, index % len(array)] for array in self))
+_BYTES_A_SITE = 100  # for its label and its random numbers, beside one for each node
 
 
-def draw_sites(
-    rng: np.random.Generator, process: Process, parts: NDArray, parents: NDArray, variable_only: bool = False
-) -> NDArray:
-    """A site by taxon array of states, given the partition of each site."""
-    out = np.empty((len(parts), parents.min()), np.uint8)
-    known = max(map(len, process))
-    bad = (parts < 0) | ((parts >= known) & (known > 1))
-    refuse_entries(bad, parts, "site_partition", f"Number the {known} partitions from 0.")
-    for part in np.unique(parts):
-        wanted = np.flatnonzero(parts == part)
-        for attempt in range(_ATTEMPTS):
-            count = max(len(wanted), min(len(wanted) << attempt, 2**22 // len(parents)))
-            drawn = _columns(rng, process.part(part), parents, count)
-            if variable_only:
-                drawn = drawn[(drawn != drawn[:, :1]).any(axis=1)][: len(wanted)]
-            out[wanted[: len(drawn)]], wanted = drawn, wanted[len(drawn) :]
-            if not len(wanted):
-                break
-        else:
-            raise ModelError("The tree is too short to simulate variable sites on. Lengthen its branches.")
-    return out
+@route
+def simulate_alignment(
+    tree: Any,
+    sites: int,
+    substitution: str | None = None,
+    *,
+    alphabet: Any = None,
+    random_seed: RandomSeed = None,
+    **parameters: Parameter,
+) -> Alignment:
+    """Simulate an alignment along the branches of ``tree``.
 
-
-def _columns(rng: np.random.Generator, process: Process, parents: NDArray, count: int) -> NDArray:
-    matrix, root, lengths, rates, weights = (array[0] for array in process)
-    matrix = matrix - np.diag(matrix.sum(axis=1))
-    below = expm(matrix * np.multiply.outer(lengths, rates)[..., None, None]).cumsum(axis=-1)
-    below = (below[..., :-1] / below[..., -1:]).reshape(len(lengths), -1, len(root) - 1)
-    offsets = rng.choice(len(weights), count, p=weights / weights.sum()) * len(root)
-    states = np.empty((len(parents) + 1, count), np.uint8)
-    states[-1] = rng.choice(len(root), count, p=root / root.sum())
-    for node in range(len(parents) - 1, -1, -1):
-        bounds = below[node].take(offsets + states[parents[node]], axis=0)
-        states[node] = (rng.random(count)[:, None] >= bounds).sum(axis=1)
-    return states[: parents.min()].T
+    ``substitution`` (by default JC69) and ``parameters`` are those of `phylogeny`, each given a value.
+    ``alphabet`` is that of `read_alignment`; Mk has the states 0 and 1 unless it lists others.
+    """
+    tree, sites = as_tree(tree), whole_number(sites, "sites")
+    check_size(len(tree.taxa), sites, "The simulated alignment")
+    check_memory(sites * (len(tree.parents) + _BYTES_A_SITE), f"Simulating {sites:,} sites", "Ask for fewer.")
+    if substitution is None and parameters.get("rate_matrix") is None:
+        substitution = "JC69"
+    base = str(substitution).strip().upper()
+    if not alphabet and base.startswith(PROTEIN_MODELS):
+        alphabet = "protein"
+    elif not alphabet:
+        alphabet = "standard" if base.startswith("MK") else "dna"
+    template = encode(dict.fromkeys(tree.taxa, "?"), alphabet, "the alignment")
+    frequencies = parameters.get("frequencies")
+    if frequencies is None:
+        custom = parameters.get("rate_matrix") is not None
+        frequencies = parse_substitution(substitution, template, custom).frequencies
+    if isinstance(frequencies, str) and frequencies == "counted":
+        raise InputError(
+            "There is no data to count frequencies in. Give numbers, as in frequencies=alignment.frequencies()."
+        )
+    codes = np.zeros((len(tree.taxa), sites), np.uint8)
+    codes[0] = 1  # variable, as +ASC demands
+    template = replace(template, codes=codes, own_states=False)
+    if not parameters.get("clock"):
+        parameters.setdefault("branch_length", "tree")
+    with pm.Model(model=None) as model:
+        phylogeny(template, tree, substitution, **parameters)
+    if model.free_RVs:
+        raise InputError(f"To simulate, give values for {listing(rv.name for rv in model.free_RVs)} too.")
+    found = known_tree(model)
+    [process] = found.processes(None, 1)
+    drawn = draw_sites(generator(random_seed), process, found.parts, found.parents, found.variable_only)
+    return replace(template, codes=np.ascontiguousarray(drawn.T))

@@ -11,13 +11,13 @@ from scipy.special import softmax
 from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.options import route
-from likebayes_pm.phylo.likelihood import KnownTree, known_tree
+from likebayes_pm.phylo.distribution import KnownTree, known_tree
 from likebayes_pm.phylo.pruning.felsenstein import pruning_kernel
-from likebayes_pm.phylo.pruning.ops import PatternTerms, plan_for
-from likebayes_pm.phylo.pruning.schedule import HEADER, PATTERNS
+from likebayes_pm.phylo.pruning.ops import PatternTerms, schedule_for
+from likebayes_pm.phylo.pruning.schedule import PATTERNS, site_patterns
 from likebayes_pm.phylo.pruning.traversal import joins_of
 
-_LARGEST_RESULT = 2**28
+_MAX_PROBABILITIES = 2**28
 
 
 @route
@@ -43,24 +43,22 @@ def site_rates(
     arguments are those of `site_log_likelihoods`.
     """
     found, tail = known_tree(model, name), (1 - interval_probability(prob)) / 2
-    plan = plan_for(found.value, found.parts, found.meanings, found.structure.joins())
-    patterns, prune = plan[HEADER : HEADER + len(found.parts)], PatternTerms(found.meanings.shape[1] <= 4)
-    parts = np.empty(plan[PATTERNS], int)
+    schedule = schedule_for(found.value, found.parts, found.meanings, found.joins())
+    patterns, prune = site_patterns(schedule), PatternTerms(found.meanings.shape[1] <= 4)
+    parts = np.empty(schedule[PATTERNS], int)
     parts[patterns] = found.parts
     rates, shares = [], []
-    for matrices, roots, lengths, speeds, weights in found.processes(result, whole_number(draws, "draws")):
-        terms = np.array(
-            [
-                prune.run(plan, matrices, roots, lengths, r[:, None], w[:, None])[0]
-                for r, w in zip(speeds.T, weights.T, strict=True)
-            ]
-        )
+    for matrices, roots, lengths, category_rates, weights in found.processes(
+        result, whole_number(draws, "draws")
+    ):
+        categories = zip(category_rates.T[..., None], weights.T[..., None], strict=True)
+        terms = np.array([prune.run(schedule, matrices, roots, lengths, *one)[0] for one in categories])
         blank = (terms == 0).all(axis=0)  # a column of missing data, whose terms leave out the weights
         with np.errstate(divide="ignore"):
             terms[:, blank] = np.log(weights[parts[blank] % len(weights)].T)
         _refuse_impossible(found, terms.max(axis=0)[patterns])
         shares.append(softmax(terms, axis=0))
-        rates.append(speeds.T)
+        rates.append(category_rates.T)
     share, values = np.concatenate(shares) / len(shares), np.concatenate(rates)
     table = np.empty((len(parts), 3))
     for part in np.unique(parts):
@@ -78,7 +76,7 @@ def site_rates(
 def ancestral_states(
     model: pm.Model, result: Any = None, *, nodes: Any = None, draws: int = 200, name: str | None = None
 ) -> xr.DataArray:
-    """The probability of each character at each inner node and site, given the whole column.
+    """The probability of each character at each internal node and site, given the whole column.
 
     Rate categories are summed out, and so are the parameters, over ``draws`` draws, if ``result`` is a
     posterior. ``nodes`` lists the nodes to keep, by the names that ``tree.mrca(...)`` gives on the
@@ -86,7 +84,7 @@ def ancestral_states(
     """
     found = known_tree(model, name)
     (sites, taxa), states = found.value.shape, found.meanings.shape[1]
-    if taxa == 2 and len(model.coords.get(found.named("branch"), ())) == 1:
+    if taxa == 2 and len(found.labels("branch")) == 1:
         raise InputError(
             "A reversible model cannot place the ancestor of two sequences. Add an outgroup, or clock=True."
         )
@@ -96,10 +94,10 @@ def ancestral_states(
     number = {label: node for node, label in enumerate(names) if node >= taxa}
     if unknown := [node for node in wanted if node not in number]:
         raise InputError(
-            f"The tree has no inner node {listing(unknown)}. Choose among {listing(number)}. "
+            f"The tree has no internal node {listing(unknown)}. Choose among {listing(number)}. "
             "A two-way root is a node only under a clock or a non-reversible matrix."
         )
-    if len(wanted) * sites * states > _LARGEST_RESULT:
+    if len(wanted) * sites * states > _MAX_PROBABILITIES:
         raise InputError(f"{len(wanted):,} nodes by {sites:,} sites is over 2 GB. Pick fewer with nodes=.")
     # A tip without data, joined above the root, makes the root a join like any other.
     joins, rows = joins_of(found.tree.parents)
@@ -112,12 +110,12 @@ def ancestral_states(
     out, step = np.empty((len(wanted), sites, states)), max(1, 2**23 // (taxa * states))
     for start in range(0, sites, step):
         block = slice(start, start + step)
-        plan = plan_for(codes[block], found.parts[block], meanings, joins, share=False)
-        summed, ones = np.zeros((taxa - 1, plan[PATTERNS], states)), np.ones(plan[PATTERNS])
-        patterns = plan[HEADER : HEADER + len(codes[block])]
+        schedule = schedule_for(codes[block], found.parts[block], meanings, joins, share=False)
+        summed, ones = np.zeros((taxa - 1, schedule[PATTERNS], states)), np.ones(schedule[PATTERNS])
+        patterns = site_patterns(schedule)
         for process in processes:
             arrays = (np.require(array, float, ("C", "W")) for array in process)
-            terms = pruning_kernel(states <= 4)(plan, *arrays, ones, summed)[0]
+            terms = pruning_kernel(states <= 4)(schedule, *arrays, ones, summed)[0]
             _refuse_impossible(found, terms[patterns], start)
         out[:, block] = summed[chosen][:, patterns] / len(processes)
     coords = {"node": wanted, "site": found.site_labels(), "character": list(found.alignment.states)}

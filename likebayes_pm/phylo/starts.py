@@ -1,6 +1,7 @@
 """Starting values, read off the alignment so that they do not depend on the units of a tree file."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,12 +9,26 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.factory.supports import prior_bounds
 from likebayes_pm.core.protocols import Point
+from likebayes_pm.io.sequences.alignment import Alignment
+
+_MAX_PARSIMONY_CODES = 2**20  # a larger alignment is thinned
+
+
+def usual_values(alignment: Alignment) -> dict[str, Any]:
+    """Values of the substitution parameters that are typical of real data."""
+    return {
+        "kappa": 3.0,
+        "exchange_rates": np.array([1, 3, 1, 1, 3, 1]) / 10,
+        "frequencies": 0.98 * alignment.frequencies() + 0.02 / len(alignment.states),
+        "gamma_shape": 0.6,
+        "p_invariant": 0.2,
+    }
 
 
 def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDArray:
     """Substitutions per site on each branch in one of Fitch's reconstructions; never quite zero."""
     taxa, states = codes.shape[1], meanings.shape[1]
-    step = 1 + codes.size // 2**20
+    step = 1 + codes.size // _MAX_PARSIMONY_CODES
     kind = np.min_scalar_type(2**states - 1)
     masks = (meanings.astype(kind) << np.arange(states, dtype=kind)).sum(axis=1, dtype=kind)
     sets = np.empty((len(joins), len(codes[::step])), kind)
@@ -22,11 +37,11 @@ def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDAr
     known[:taxa] = sets[:taxa] != 2**states - 1
     known[:taxa] &= known[:taxa].sum(axis=0) > 1
     pairs = list(enumerate(joins[:, :2].tolist()))[taxa:]
-    for node, (left, right) in pairs:
+    for node, (left, right) in pairs:  # from the tips up: the possible states of each node, as bits
         both = sets[left] & sets[right]
         sets[node], known[node] = np.where(both, both, sets[left] | sets[right]), known[left] | known[right]
     lowest, changes = sets & -sets, np.zeros(len(joins))
-    for node, children in reversed(pairs):
+    for node, children in reversed(pairs):  # from the root down: the parent's state, or else the lowest
         for child in children:
             kept = sets[child] & lowest[node]
             changes[child] = len(kept) - np.count_nonzero(kept)
@@ -34,18 +49,6 @@ def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDAr
     lengths = np.zeros(joins[:, 2].max() + 2)
     lengths[joins[:, 2]] = (changes + 0.3) / (np.count_nonzero(known, axis=1) + 3)
     return lengths[:-1]
-
-
-def clock_start(lengths: NDArray, parents: NDArray) -> tuple[float, NDArray]:
-    """A root age and age ratios whose branches resemble ``lengths``."""
-    ages, children = np.zeros(len(parents) + 1), np.bincount(parents)
-    oldest = np.zeros(len(ages))
-    for node, parent in enumerate(parents):
-        ages[node] = max(ages[node], 1.05 * oldest[node])
-        ages[parent] += (ages[node] + lengths[node]) / children[parent]
-        oldest[parent] = max(oldest[parent], ages[node])
-    ages[-1] = max(ages[-1], 1.05 * oldest[-1])
-    return ages[-1], (ages[:-1] / ages[parents])[parents.min() :]
 
 
 def named_starts(

@@ -11,11 +11,12 @@ from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import route
+from likebayes_pm.core.seeds import RandomSeed, generator
 from likebayes_pm.io.sequences.alignment_files import as_alignment
 from likebayes_pm.io.text import FilePath
 from likebayes_pm.io.trees.newick import as_tree, read_trees
 from likebayes_pm.phylo.model import phylogeny
-from likebayes_pm.phylo.partitions import opened
+from likebayes_pm.phylo.partitions import read_if_path
 from likebayes_pm.phylo.sites import site_log_likelihoods
 
 _TIE = 1e-4  # log-likelihoods closer than this differ only by the optimiser's tolerance
@@ -31,7 +32,7 @@ def clock_test(alignment: Any, tree: Any, substitution: str | None = None, **par
     alignment, tree = as_alignment(alignment), as_tree(tree)
     if "clock" in parameters:
         raise InputError("clock_test fits the model both with and without a clock. Leave clock= out.")
-    parameters["partitions"] = opened(parameters.get("partitions"))
+    parameters["partitions"] = read_if_path(parameters.get("partitions"))
     models = [phylogeny(alignment, tree, substitution, clock=clock, **parameters) for clock in (True, False)]
     return inference.likelihood_ratio_test(*map(inference.fit_ml, models))
 
@@ -44,7 +45,7 @@ def compare_topologies(
     *,
     evidence: bool = True,
     replicates: int = 10_000,
-    random_seed: int | None = None,
+    random_seed: RandomSeed = None,
     **parameters: Any,
 ) -> pd.DataFrame:
     """Compare trees that were chosen beforehand: a mapping by name, a list, or a file of them.
@@ -54,25 +55,26 @@ def compare_topologies(
     Returns
     -------
     pandas.DataFrame
-        ``max_log_likelihood`` and its ``difference`` from the best. From ``replicates`` resamplings of the
-        sites' log-likelihoods: ``bootstrap``, the share in which the tree is best; ``kh_p``, the one-sided
-        Kishino-Hasegawa test against the best other tree; and ``sh_p``, the Shimodaira-Hasegawa test, which
-        allows for that tree having been picked. With ``evidence``: ``log_evidence``, ``log_evidence_se``,
-        ``evidence_reliable``, and the ``probability`` of each tree if all are equally likely beforehand.
+        ``max_log_likelihood`` and its ``difference`` from the best. From ``replicates`` RELL resamplings
+        of the sites' log-likelihoods: ``bootstrap``, the share in which the tree is best; ``kh_p``, the
+        one-sided Kishino-Hasegawa (KH) test against the best other tree; and ``sh_p``, the Shimodaira-Hasegawa
+        (SH) test, which allows for that tree having been picked. With ``evidence``: ``log_evidence``,
+        ``log_evidence_se``, ``evidence_reliable``, and the ``probability`` of each tree if all are equally
+        likely beforehand.
     """
-    alignment, rng = as_alignment(alignment), np.random.default_rng(random_seed)
+    alignment, rng = as_alignment(alignment), generator(random_seed)
     whole_number(replicates, "replicates", maximum=10**6)
     if not isinstance(trees, Mapping):
         listed = read_trees(trees) if isinstance(trees, str) or not isinstance(trees, Iterable) else trees
         trees = {f"tree{number}": tree for number, tree in enumerate(listed, 1)}
     if len(trees) < 2:
         raise InputError(f"There is only {len(trees)} tree to compare. Give two or more.")
-    parameters["partitions"] = opened(parameters.get("partitions"))
+    parameters["partitions"] = read_if_path(parameters.get("partitions"))
     models = {name: phylogeny(alignment, tree, substitution, **parameters) for name, tree in trees.items()}
     terms = np.column_stack(
         [site_log_likelihoods(model, inference.fit_ml(model)) for model in models.values()]
     )
-    table = pd.DataFrame(_resampling_tests(terms, replicates, rng), pd.Index(list(models), name="tree"))
+    table = pd.DataFrame(_rell_tests(terms, replicates, rng), pd.Index(list(models), name="tree"))
     if evidence:
         found = [inference.evidence(model, random_seed=int(rng.integers(2**31))) for model in models.values()]
         table["log_evidence"], table["log_evidence_se"] = [e.log for e in found], [e.se for e in found]
@@ -81,7 +83,8 @@ def compare_topologies(
     return table
 
 
-def _resampling_tests(terms: np.ndarray, replicates: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def _rell_tests(terms: np.ndarray, replicates: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Resample estimated log-likelihoods (RELL), which are site by tree, without fitting again."""
     totals, (patterns, counts) = terms.sum(axis=0), np.unique(terms, axis=0, return_counts=True)
     step = max(1, 2**22 // len(counts))
     sizes = np.diff([*range(0, replicates, step), replicates])

@@ -10,7 +10,7 @@ import pytest
 import likebayes_pm as lb
 from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.optimise.starts import given_values
-from likebayes_pm.phylo.likelihood import known_tree
+from likebayes_pm.phylo.distribution import known_tree
 
 SAVED = Path(__file__).parent / "saved"
 TAXA = ("Homo_sapiens", "Pan", "Gorilla", "Pongo", "Hylobates")

@@ -182,15 +182,6 @@ def test_partitions_and_hidden_states_can_share_gamma_rates():
     )
 
 
-def test_the_clock_prior_is_uniform_over_node_ages():
-    model = lb.phylogeny(SMALL, "(((a,b),c),d);", "JC69", clock=True, root_age=1)
-    lengths = np.array(interpret([], [model["branch_length"]])()[0])
-    assert lengths[[0, 4, 5]].sum() == pytest.approx(lengths[3])
-    # Ages 0 < y < x < 1 have density 2; the ratios (y / x, x) have the Jacobian x.
-    density = interpret([], [pm.logp(model["age_ratio"], np.array([0.3, 0.6])).sum()])()[0]
-    assert np.exp(density) == pytest.approx(2 * 0.6)
-
-
 def test_the_branch_length_prior_is_a_gamma_times_a_dirichlet():
     value, prior = np.array([0.2, 0.5, 1.3]), lb.CompoundDirichlet.dist(3, 2.0, 0.5, 1.5)
     expected = (

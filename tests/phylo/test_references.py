@@ -8,7 +8,8 @@ from scipy.linalg import expm
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain
-from likebayes_pm.phylo.likelihood import KnownTree
+from likebayes_pm.phylo.distribution import known_tree
+from likebayes_pm.phylo.routes import KnownTreeRoutes
 from tests.phylo.oracles import generator
 
 LOGLIK = [f"primates.{m}" for m in ("JC69", "K80", "F81", "HKY85", "TN93", "GTR", "GTR+G4", "GTR+I+G4")]
@@ -48,7 +49,7 @@ def test_log_likelihood(shared, reference, name):
     if "site_log_likelihoods" in expect:
         np.testing.assert_allclose(lb.site_log_likelihoods(model), expect["site_log_likelihoods"], atol=1e-5)
     if "gamma_category_rates" in expect:
-        rates = current_values([model["alignment"].owner.inputs[5]])[0]
+        rates = current_values([known_tree(model).parameters.rates])[0]
         np.testing.assert_allclose(rates[0, :4], expect["gamma_category_rates"], atol=1e-6)
 
 
@@ -152,8 +153,10 @@ def test_the_default_prior_does_not_inflate_a_large_shallow_tree(shared, referen
 @SLOW
 @pytest.mark.parametrize("shape", [0.6, 1e-3])
 def test_a_fit_does_not_rest_on_the_plateau_of_tiny_gamma_shapes(shared, monkeypatch, shape):
-    starts = KnownTree.starts
-    monkeypatch.setattr(KnownTree, "starts", lambda *given: [starts(*given)[0] | {"gamma_shape": shape}])
+    starts = KnownTreeRoutes.starts
+    monkeypatch.setattr(
+        KnownTreeRoutes, "starts", lambda *given: [starts(*given)[0] | {"gamma_shape": shape}]
+    )
     fit = lb.fit_ml(
         lb.phylogeny(shared / "data/phylo/DS1.fasta", shared / "data/phylo/DS1.ml.nwk", "HKY85+G4")
     )

@@ -20,13 +20,14 @@ from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.options import route
 from likebayes_pm.inference.model.label_order import record_in_order
+from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.sequences.alignment_files import as_alignment
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.io.trees.tree import Tree
 from likebayes_pm.markov.matrices.ops import stationary_distribution
+from likebayes_pm.phylo.alignment_likelihood import add_alignment
 from likebayes_pm.phylo.branch_lengths import across_root, length_parameter, matched_tree, numbering_tree
-from likebayes_pm.phylo.distributions import PhyloHMM
-from likebayes_pm.phylo.model import add_alignment
+from likebayes_pm.phylo.hmm.distribution import PhyloHMM
 from likebayes_pm.phylo.partitions import parameter_names
 from likebayes_pm.phylo.substitution.names import parse_substitution
 from likebayes_pm.phylo.substitution.parameters import Groups, add_substitution_model
@@ -84,19 +85,19 @@ def phylo_hmm(
     alignment = alignment.placed() if alignment.positions is None else alignment
     if substitution is None and rate_matrix is None:
         substitution = {"dna": "GTR", "protein": "LG"}.get(alignment.alphabet)
-    model_of_change = parse_substitution(substitution, alignment, custom=rate_matrix is not None)
-    if model_of_change.variable_only:
+    parsed = parse_substitution(substitution, alignment, custom=rate_matrix is not None)
+    if parsed.variable_only:
         raise InputError(
             f"substitution={substitution!r} leaves sites out, but the chain needs all. Drop +ASC."
         )
-    if has_state_sets(alignment, model_of_change) and not alignment.site_states().all():
+    if has_state_sets(alignment, parsed) and not alignment.site_states().all():
         raise InputError(
             "The characters differ in their number of states, and a phylo-HMM has one set for all sites. "
             f"To give every character all of them, use as_alignment(alignment, alphabet={list(alignment.states)})."
         )
     labels, trees = _states(tree, states)
     trees = [numbering_tree(as_tree(one), alignment, branch_length) for one in trees]
-    own = parameter_names("separate", separate, ["branch_length", *model_of_change.parameters])
+    own = parameter_names("separate", separate, ["branch_length", *parsed.parameters])
     given = {
         "kappa": kappa,
         "exchange_rates": exchange_rates,
@@ -109,59 +110,31 @@ def phylo_hmm(
         data("position", alignment.positions, dims[:1])
         dimension("chrom", [alignment.chrom])
         state, following = dimension("state", labels), dimension("next_state", labels)
-        moves = parameter(
-            "transition",
-            transition,
-            default=lambda: flat_dirichlet(following),
-            support=SIMPLEX,
-            dims=(state, following),
+        first, moves = _add_chain(initial, transition, state, following)
+        groups = Groups(state, own)
+        tensors = add_substitution_model(alignment, parsed, given, groups, rate_matrix)
+        matched, lengths, branches = _add_branches(
+            trees, alignment, labels, branch_length, groups, tensors.reversible
         )
-        if isinstance(initial, str) and initial == "stationary":
-            first = stationary_distribution(moves)
-        else:
-            first = parameter(
-                "initial", initial, default=lambda: flat_dirichlet(state), support=SIMPLEX, dims=(state,)
-            )
-        evolution = add_substitution_model(alignment, model_of_change, given, Groups(state, own), rate_matrix)
-        if evolution.reversible and len(trees) == 1:
-            branch_length = across_root(trees[0], branch_length)
-        trees = [one.unrooted() for one in trees] if evolution.reversible else trees
-        as_written = isinstance(branch_length, str) and branch_length == "tree"
-        # Copies of one topology get an axis over states, which shows the routes that labels can be swapped.
-        copies = "branch_length" in own and len(trees) == 1
-        apart = len(trees) > 1 and ("branch_length" in own or as_written)
-        trees = trees * (len(labels) // len(trees))
-        # The likelihood takes tips in the order of the data's columns, and the parameter in the trees' own.
-        matched = [matched_tree(one, alignment) for one in trees]
-        names, written, branches = _branches(matched, labels, apart, not evolution.reversible)
-        recorded = names
-        if len(alignment.taxa) > 2 or not evolution.reversible:  # or else a tree is one branch
-            names, written, _ = _branches(trees, labels, apart, not evolution.reversible)
-            entries = np.array(positions(names, recorded, "branch_length"))
-            branches = [entries[row] for row in branches]
-        lengths = length_parameter(names, written, branch_length, (state,) * copies)
-        record_in_order("branch", recorded)
-        uses = np.array([np.isin(np.arange(len(names)), row) for row in branches], float)
-        rates, totals = evolution.rates, (lengths * uses).sum(axis=-1)
-        alike = (
-            not own
-            and (uses == uses[0]).all()
-            and (rate_matrix is None or shape_of(evolution.matrices)[0] == 1)
-        )
+        entries = np.arange(max(row.max() for row in branches) + 1)
+        uses = np.array([np.isin(entries, row) for row in branches], float)
+        rates, totals = tensors.rates, (lengths * uses).sum(axis=-1)
+        one_matrix = rate_matrix is None or shape_of(tensors.matrices)[0] == 1
+        alike = not own and (uses == uses[0]).all() and one_matrix
         if alike or relative_rate is not None:
-            speeds = _add_rates(relative_rate, labels, alike)
-            rates, totals = rates * speeds[:, None], totals * speeds
+            relative_rates = _add_rates(relative_rate, labels, alike)
+            rates, totals = rates * relative_rates[:, None], totals * relative_rates
         pm.Deterministic(claim("tree_length"), totals, dims=(state,))
         PhyloHMM(
             claim("alignment"),
             matched,
             first,
             moves,
-            evolution.matrices,
-            evolution.roots,
+            tensors.matrices,
+            tensors.roots,
             lengths,
             rates,
-            evolution.weights,
+            tensors.weights,
             sites=length(dims[0]),
             meanings=alignment.meanings,
             branches=branches,
@@ -174,17 +147,11 @@ def phylo_hmm(
 
 def _states(tree: Any, states: int | Sequence[str] | None) -> tuple[list[Any], list[Any]]:
     """The labels of the states, and one tree or one for each."""
-    trees = (
-        list(tree.values())
-        if isinstance(tree, Mapping)
-        else list(tree)
-        if isinstance(tree, list | tuple)
-        else [tree]
-    )
+    trees = list(tree) if isinstance(tree, list | tuple) else [tree]
     if isinstance(tree, Mapping):
         if states is not None:
             raise InputError(f"The trees already name the states {listing(tree)}. Leave states= out.")
-        states = list(tree)
+        states, trees = list(tree), list(tree.values())
     states = max(len(trees), 2) if states is None else states
     named = isinstance(states, Collection) and not isinstance(states, str)
     count: Any = len(states) if named else states  # type: ignore[arg-type]
@@ -192,6 +159,56 @@ def _states(tree: Any, states: int | Sequence[str] | None) -> tuple[list[Any], l
     if len(trees) not in (1, count):
         raise InputError(f"There are {len(trees)} trees for {count} states. Give one tree, or one for each.")
     return list(states if named else range(count)), trees  # type: ignore[arg-type]
+
+
+def _add_chain(
+    initial: Parameter, transition: Parameter, state: str, following: str
+) -> tuple[Variable, Variable]:
+    """Add the hidden chain over these two dimensions; return its initial distribution and transition matrix."""
+    moves = parameter(
+        "transition",
+        transition,
+        default=lambda: flat_dirichlet(following),
+        support=SIMPLEX,
+        dims=(state, following),
+    )
+    if isinstance(initial, str) and initial == "stationary":
+        return stationary_distribution(moves), moves
+    first = parameter(
+        "initial", initial, default=lambda: flat_dirichlet(state), support=SIMPLEX, dims=(state,)
+    )
+    return first, moves
+
+
+def _add_branches(
+    trees: list[Tree],
+    alignment: Alignment,
+    labels: list[Any],
+    given: Parameter,
+    groups: Groups,
+    reversible: bool,
+) -> tuple[list[Tree], Variable, list[NDArray]]:
+    """Add ``branch_length``; return each state's tree, the lengths, and the entry that each branch takes."""
+    if reversible and len(trees) == 1:
+        given = across_root(trees[0], given)
+    if reversible:
+        trees = [one.unrooted() for one in trees]
+    as_written = isinstance(given, str) and given == "tree"
+    apart = len(trees) > 1 and ("branch_length" in groups.separate or as_written)
+    # Copies of one topology get an axis over states, which shows the routes that labels can switch.
+    dims = groups.dims("branch_length") if len(trees) == 1 else ()
+    trees = trees * (len(labels) // len(trees))
+    # The likelihood takes tips in the order of the data's columns, and the parameter in the trees' own.
+    matched = [matched_tree(one, alignment) for one in trees]
+    names, written, branches = _branches(matched, labels, apart, not reversible)
+    recorded = names
+    if len(alignment.taxa) > 2 or not reversible:  # or else a tree is one branch
+        names, written, _ = _branches(trees, labels, apart, not reversible)
+        entries = np.array(positions(names, recorded, "branch_length"))
+        branches = [entries[row] for row in branches]
+    lengths = length_parameter(names, written, given, dims)
+    record_in_order("branch", recorded)
+    return matched, lengths, branches
 
 
 def _branches(

@@ -1,9 +1,10 @@
-"""The hidden states of a phylo-HMM in the coordinates of its reference sequence.
+"""The hidden states of a phylo-HMM in the coordinates of its reference sequence, and their trees.
 
 Each function takes a fit, a posterior or, if every parameter is fixed, None. Intervals are equal-tailed,
 over ``draws`` draws of a posterior. Positions count from 0 and ends are exclusive, as in BED.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,18 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.errors import choose
 from likebayes_pm.core.options import route
+from likebayes_pm.core.seeds import RandomSeed, generator
+from likebayes_pm.io.trees.tree import Tree
 from likebayes_pm.markov.forward.hidden_chain import mean_chain
-from likebayes_pm.phylo.hmm.likelihood import DRAWS, HiddenTrees, hidden_trees
+from likebayes_pm.phylo.fitted import in_branch_order
+from likebayes_pm.phylo.hmm.distribution import DRAWS, HiddenTrees, hidden_trees
 
 _STEPS = 2**16 - 1  # the draws of a track are kept in 16 bits
-_CHUNK = 2**16
-_PATHS = 400
+_CHUNK_SITES = 2**16
+_SAMPLED_PATHS = 400
 
 
-def _number(found: HiddenTrees, state: Any) -> int:
+def _state_number(found: HiddenTrees, state: Any) -> int:
     labels = [str(label) for label in found.states]
     return labels.index(choose("state", str(state), labels))
 
@@ -32,7 +36,7 @@ def _tails(prob: float) -> list[float]:
     return [tail, 1 - tail]
 
 
-def _runs(path: NDArray) -> NDArray:
+def _run_edges(path: NDArray) -> NDArray:
     """Where each run of one state starts, and then where the last ends."""
     return np.flatnonzero(np.diff(path, prepend=-1, append=-1))
 
@@ -52,18 +56,18 @@ def state_track(
     The columns are ``chrom``, ``position``, ``probability``, and its credible ``lower`` and ``upper``.
     """
     found, tails = hidden_trees(model, name), _tails(prob)
-    number, (chrom, positions) = 0 if state is None else _number(found, state), found.reference()
-    kept, chains = np.flatnonzero((positions >= 0) & found.informative), found.chains(result, draws)
+    number, (chrom, positions) = 0 if state is None else _state_number(found, state), found.reference()
+    kept, chains = np.flatnonzero((positions >= 0) & found.has_data), found.chains(result, draws)
     mean, rounded = np.zeros(len(kept)), np.empty((len(chains), len(kept)), np.uint16)
     for row, chain in zip(rounded, chains, strict=True):
         values = chain.smoothed()[kept, number]
         mean += values / len(chains)
         row[:] = np.rint(values * _STEPS)
     bounds = np.tile(mean, (2, 1))
-    for start in range(0, len(kept) * (len(chains) > 1), _CHUNK):
-        bounds[:, start : start + _CHUNK] = (
-            np.quantile(rounded[:, start : start + _CHUNK], tails, axis=0) / _STEPS
-        )
+    if len(chains) > 1:
+        for start in range(0, len(kept), _CHUNK_SITES):
+            chunk = slice(start, start + _CHUNK_SITES)
+            bounds[:, chunk] = np.quantile(rounded[:, chunk], tails, axis=0) / _STEPS
     columns = {"position": positions[kept], "probability": mean, "lower": bounds[0], "upper": bounds[1]}
     return pd.DataFrame({"chrom": pd.Categorical.from_codes(np.zeros(len(kept), int), [chrom]), **columns})
 
@@ -84,13 +88,12 @@ def state_segments(
     run, and the credible ``lower`` and ``upper`` of that. A run within a gap of the reference is left out.
     """
     found, tails = hidden_trees(model, name), _tails(prob)
-    wanted = None if state is None else _number(found, state)
+    wanted = None if state is None else _state_number(found, state)
     chains, (chrom, positions) = found.chains(result, draws), found.reference()
     path = mean_chain(chains).viterbi()[0]
-    edges, sites = _runs(path), np.arange(len(path))
-    shares = np.array(
-        [np.add.reduceat(chain.smoothed()[sites, path], edges[:-1]) for chain in chains]
-    ) / np.diff(edges)
+    edges, sites = _run_edges(path), np.arange(len(path))
+    sums = [np.add.reduceat(chain.smoothed()[sites, path], edges[:-1]) for chain in chains]
+    shares = np.array(sums) / np.diff(edges)
     lower, upper = np.quantile(shares, tails, axis=0)
     table = pd.DataFrame(
         {
@@ -107,6 +110,15 @@ def state_segments(
     return table[chosen].reset_index(drop=True)
 
 
+def _nearest_changes(path: NDArray, changes: NDArray, middles: NDArray) -> NDArray:
+    """The change of ``path`` that is nearest to each of ``changes``, or NaN if none is between its ``middles``."""
+    own = np.concatenate([[-np.inf], _run_edges(path)[1:-1], [np.inf]])
+    following = np.searchsorted(own, changes)
+    sides = np.array([own[following - 1], own[following]])
+    distance = np.where((sides > middles[:-1]) & (sides <= middles[1:]), abs(sides - changes), np.inf)
+    return np.where(distance.min(axis=0) < np.inf, np.choose(distance.argmin(axis=0), sides), np.nan)
+
+
 @route
 def breakpoints(
     model: pm.Model,
@@ -114,7 +126,7 @@ def breakpoints(
     *,
     prob: float = 0.95,
     draws: int = DRAWS,
-    random_seed: int | np.random.Generator | None = 0,
+    random_seed: RandomSeed = 0,
     name: str | None = None,
 ) -> pd.DataFrame:
     """Where the Viterbi path changes state, and how sure that is, judged from sampled paths.
@@ -123,20 +135,15 @@ def breakpoints(
     ``after``, the ``probability`` that a path changes between the middles of the two runs, and the credible
     ``lower`` and ``upper`` position of such a path's nearest change.
     """
-    found, tails, rng = hidden_trees(model, name), _tails(prob), np.random.default_rng(random_seed)
+    found, tails, rng = hidden_trees(model, name), _tails(prob), generator(random_seed)
     chains, (chrom, positions) = found.chains(result, draws), found.reference()
     path = mean_chain(chains).viterbi()[0]
-    edges = _runs(path)
+    edges = _run_edges(path)
     changes, middles = edges[1:-1], (edges[:-1] + edges[1:] - 1) // 2
     nearest = []
     for chain in chains if len(changes) else ():
-        for sampled in chain.sample_paths(rng, -(-_PATHS // len(chains))):
-            own = np.concatenate([[-np.inf], _runs(sampled)[1:-1], [np.inf]])
-            sides = own[np.searchsorted(own, changes) - np.array([[1], [0]])]
-            distance = np.where((sides > middles[:-1]) & (sides <= middles[1:]), abs(sides - changes), np.inf)
-            nearest.append(
-                np.where(distance.min(axis=0) < np.inf, np.choose(distance.argmin(axis=0), sides), np.nan)
-            )
+        for sampled in chain.sample_paths(rng, math.ceil(_SAMPLED_PATHS / len(chains))):
+            nearest.append(_nearest_changes(sampled, changes, middles))
     # A change within a gap of the reference is placed at its next base.
     places = np.minimum.accumulate(np.where(positions < 0, positions.max() + 1, positions)[::-1])[::-1]
     rows = []
@@ -148,3 +155,19 @@ def breakpoints(
     return pd.DataFrame(
         rows, columns=["chrom", "position", "before", "after", "probability", "lower", "upper"]
     )
+
+
+@route
+def state_trees(model: pm.Model, result: Any = None, *, name: str | None = None) -> dict[Any, Tree]:
+    """The tree of each state of a phylo-HMM, with lengths as in `fitted_tree` times the state's rate."""
+    found = hidden_trees(model, name)
+    process = found.process
+    lengths, rates, weights = found.at(result, [process.lengths, process.rates, process.weights])
+    scaled = (lengths * (rates * weights).sum(axis=-1, keepdims=True)).mean(axis=0)
+    trees = {}
+    for state, label in enumerate(found.states):
+        parents, branches = found.trees.tree(state)
+        own = np.append(scaled[state % len(scaled)], 0.0)[branches]
+        tree = Tree.from_parents(dict(enumerate(found.alignment.taxa)), [*parents, -1], [*own, 0.0])
+        trees[label] = in_branch_order(tree, found.labels("branch"))
+    return trees

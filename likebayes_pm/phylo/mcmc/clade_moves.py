@@ -1,9 +1,9 @@
-"""A Metropolis-Hastings move that redraws part of the tree as earlier draws suggest.
+"""The conditional-clade proposal: a Metropolis-Hastings move that redraws part of the tree from earlier draws.
 
-A *leap* draws a new fork for one clade, and then for each part, until it reaches subtrees
-that the tree has already. Every branch that it meets gets a new length. One leap can do the work of several
-regrafts, so it crosses between peaks without visiting the valley. A *deep* leap also redraws the fork of each
-subtree that it reaches, and goes on if that differs.
+It draws a new subsplit for one clade from `ConditionalClades`, and then one for each part, until it reaches
+subtrees that the tree has already. Every branch in that *region* gets a new length. One such move can do the
+work of several SPR moves, so it crosses between modes without visiting the trees between them. A *deep* move also
+redraws the subsplit of each subtree that it reaches, and goes on if that differs.
 """
 
 import math
@@ -14,47 +14,57 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
-from likebayes_pm.phylo.mcmc.conditional_clades import Clades, option_chances, option_rows
-from likebayes_pm.phylo.mcmc.tree_moves import length_odds, tree_length
-from likebayes_pm.phylo.topology.half_edges import Messages, height_at, set_length, sources, spoil, turn
+from likebayes_pm.phylo.mcmc.conditional_clades import ConditionalClades, option_chances, option_rows
+from likebayes_pm.phylo.mcmc.tree_moves import length_prior_ratio, tree_length
+from likebayes_pm.phylo.topology.half_edges import (
+    LinkedTree,
+    child_slots,
+    invalidate,
+    log_likelihood_at,
+    next_edge,
+    set_length,
+)
 
-CLADE, CONTEXT, FORK, END, SOCKET, BRANCH, OPEN, KEY = range(8)
-_FLATTENING = 0.7
+# The columns that describe a branch. EDGE and SOCKET are its lower and upper half-edges. A branch of a region
+# is OPEN if its two parts are in the region too.
+CLADE, CONTEXT, SUBSPLIT, EDGE, SOCKET, BRANCH, OPEN, KEY = range(8)
+_OLD, _NEW = 0, 1
+
+_FLATTENING = 0.7  # the power of the counts, since a short run misjudges the weight of a mode
+_MAX_CONTEXT_WEIGHT, _CONTEXT_PSEUDOCOUNT = 0.85, 3
 
 
-class Atlas(NamedTuple):
-    """`Clades` as a leap reads them, and its working space."""
+class CladeProposal(NamedTuple):
+    """`ConditionalClades` as the move reads them, and its working space."""
 
-    table: Clades
-    running: NDArray
+    table: ConditionalClades
+    cumulative: NDArray
     """The running total of each option's chance, within its clade or context."""
-    trust: NDArray
+    context_weight: NDArray
     """For each context, the share of draws that heed it rather than the clade alone."""
-    where: NDArray
-    """For each clade, the end that last held it."""
+    edge_of: NDArray
+    """For each clade, the half-edge that last held it."""
     present: NDArray
-    """For each end that points at the first tip: its clade, context, fork and key."""
+    """For each half-edge that points at the first tip: its clade, context, subsplit and key."""
     nodes: NDArray
-    """Ends above inner nodes that wait their turn."""
+    """Half-edges above internal nodes that wait their turn."""
     regions: NDArray
-    """The branches that a leap removes, and those that it puts in their place, top first. SOCKET is the other
-    end of the branch; an OPEN one has its two parts in the region too."""
+    """The branches that a move removes, and those that it puts in their place, from the top down."""
     lengths: NDArray
 
 
-def atlas(table: Clades) -> Atlas:
-    """Rare forks get more than their share, since a short run misjudges the weight of a peak."""
+def clade_proposal(table: ConditionalClades) -> CladeProposal:
     taxa = len(table.tips)
     seen = np.bincount(option_rows(table), table.counts, len(table.starts) - 1)[len(table.keys) :]
-    return Atlas(
+    return CladeProposal(
         table,
-        np.append(0.0, option_chances(table, _FLATTENING).cumsum()),
-        0.85 * seen / (seen + 3),
-        np.zeros(len(table.keys), np.int64),
-        np.zeros((4 * taxa, KEY + 1), np.int64),
-        np.zeros(2 * taxa, np.int64),
-        np.zeros((2, 2 * taxa, KEY), np.int64),
-        np.zeros((2, 2 * taxa)),
+        cumulative=np.append(0.0, option_chances(table, _FLATTENING).cumsum()),
+        context_weight=_MAX_CONTEXT_WEIGHT * seen / (seen + _CONTEXT_PSEUDOCOUNT),
+        edge_of=np.zeros(len(table.keys), np.int64),
+        present=np.zeros((4 * taxa, KEY + 1), np.int64),
+        nodes=np.zeros(2 * taxa, np.int64),
+        regions=np.zeros((2, 2 * taxa, KEY), np.int64),
+        lengths=np.zeros((2, 2 * taxa)),
     )
 
 
@@ -68,185 +78,227 @@ def _last_at_most(values: NDArray, low: int, high: int, wanted: float) -> int:
 
 
 @inner_kernel
-def _locate(m: Messages, a: Atlas) -> None:
+def _locate(tree: LinkedTree, proposal: CladeProposal) -> None:
     """Look up each clade of the tree, parts before wholes."""
-    t, here, count = a.table, a.present, 1
-    a.nodes[0] = m.back[0]
-    for end in range(len(m.back)):
-        here[end, CLADE] = -1
-    for i in range(m.taxa - 2):
-        for end in sources(m.taxa, m.back, element(a.nodes, i)):
-            if end >= m.taxa:
-                a.nodes[count], count = end, count + 1
-    for i in range(1, 2 * m.taxa - 2):
-        end = i if i < m.taxa else element(a.nodes, 2 * m.taxa - 3 - i)
-        one, other = sources(m.taxa, m.back, end)
-        key = t.tips[end] if end < m.taxa else here[one, KEY] ^ here[other, KEY]
-        clade = _last_at_most(t.keys, 0, len(t.keys), key)
-        here[end, KEY], here[end, CLADE], here[end, CONTEXT], here[end, FORK] = key, -1, -1, -1
-        if t.keys[clade] != key:
+    table, here, count = proposal.table, proposal.present, 1
+    proposal.nodes[0] = tree.back[0]
+    for edge in range(len(tree.back)):
+        here[edge, CLADE] = -1
+    for i in range(tree.taxa - 2):
+        for edge in child_slots(tree.taxa, tree.back, element(proposal.nodes, i)):
+            if edge >= tree.taxa:
+                proposal.nodes[count], count = edge, count + 1
+    for i in range(1, 2 * tree.taxa - 2):
+        edge = i if i < tree.taxa else element(proposal.nodes, 2 * tree.taxa - 3 - i)
+        one, other = child_slots(tree.taxa, tree.back, edge)
+        key = table.tips[edge] if edge < tree.taxa else here[one, KEY] ^ here[other, KEY]
+        clade = _last_at_most(table.keys, 0, len(table.keys), key)
+        here[edge, KEY], here[edge, CLADE], here[edge, CONTEXT], here[edge, SUBSPLIT] = key, -1, -1, -1
+        if table.keys[clade] != key:
             continue
-        here[end, CLADE], a.where[clade] = clade, end
-        for option in range(t.starts[clade], t.starts[clade + 1]):
-            fork = t.options[option]
-            if t.parts[2 * fork] == here[one, CLADE] or t.parts[2 * fork] == here[other, CLADE]:
-                side = t.parts[2 * fork] == here[other, CLADE]
-                here[end, FORK], here[one, CONTEXT], here[other, CONTEXT] = (
-                    fork,
-                    2 * fork + side,
-                    2 * fork + 1 - side,
-                )
+        here[edge, CLADE], proposal.edge_of[clade] = clade, edge
+        for option in range(table.starts[clade], table.starts[clade + 1]):
+            subsplit = table.options[option]
+            if (
+                table.parts[2 * subsplit] == here[one, CLADE]
+                or table.parts[2 * subsplit] == here[other, CLADE]
+            ):
+                side = table.parts[2 * subsplit] == here[other, CLADE]
+                here[edge, SUBSPLIT] = subsplit
+                here[one, CONTEXT], here[other, CONTEXT] = 2 * subsplit + side, 2 * subsplit + 1 - side
 
 
 @inner_kernel
-def _draw_fork(a: Atlas, rng: np.random.Generator, clade: int, context: int) -> int:
-    t = a.table
-    row = len(t.keys) + context if context >= 0 and rng.random() < a.trust[context] else clade
-    first = element(t.starts, row)
-    return t.options[
-        _last_at_most(a.running, first, element(t.starts, row + 1), a.running[first] + rng.random())
-    ]
+def _draw_subsplit(proposal: CladeProposal, rng: np.random.Generator, clade: int, context: int) -> int:
+    table = proposal.table
+    row = (
+        len(table.keys) + context
+        if context >= 0 and rng.random() < proposal.context_weight[context]
+        else clade
+    )
+    first, stop = element(table.starts, row), element(table.starts, row + 1)
+    mark = proposal.cumulative[first] + rng.random()
+    return table.options[_last_at_most(proposal.cumulative, first, stop, mark)]
 
 
 @inner_kernel
-def _chance(a: Atlas, row: int, fork: int) -> float:
-    t = a.table
-    option = _last_at_most(t.options, element(t.starts, row), element(t.starts, row + 1), fork)
-    return a.running[option + 1] - a.running[option] if t.options[option] == fork else 0.0
+def _chance(proposal: CladeProposal, row: int, subsplit: int) -> float:
+    table = proposal.table
+    option = _last_at_most(
+        table.options, element(table.starts, row), element(table.starts, row + 1), subsplit
+    )
+    return (
+        proposal.cumulative[option + 1] - proposal.cumulative[option]
+        if table.options[option] == subsplit
+        else 0.0
+    )
 
 
 @inner_kernel
-def _gamma(t: Clades, row: NDArray) -> tuple[float, float]:
+def _gamma(table: ConditionalClades, row: NDArray) -> tuple[float, float]:
     """The shape and rate of the length of a region's branch."""
-    mean = t.means[row[CLADE]] * t.by_context[row[CONTEXT]] * t.by_fork[row[FORK]]
-    return t.shapes[row[CLADE]], t.shapes[row[CLADE]] / mean
+    mean = table.means[row[CLADE]] * table.by_context[row[CONTEXT]] * table.by_subsplit[row[SUBSPLIT]]
+    return table.shapes[row[CLADE]], table.shapes[row[CLADE]] / mean
 
 
 @inner_kernel
-def _log_density(a: Atlas, region: NDArray, lengths: NDArray, count: int, deep: bool) -> float:
-    """The log density with which a leap draws this region."""
+def _log_density(proposal: CladeProposal, region: NDArray, lengths: NDArray, count: int, deep: bool) -> float:
+    """The log density with which the move draws this region."""
     total = 0.0
     for i in range(count):
-        clade, context, fork = region[i, CLADE], region[i, CONTEXT], region[i, FORK]
-        if region[i, OPEN] or (deep and fork >= 0):
-            chance = _chance(a, clade, fork)
+        clade, context, subsplit = region[i, CLADE], region[i, CONTEXT], region[i, SUBSPLIT]
+        if region[i, OPEN] or (deep and subsplit >= 0):
+            chance = _chance(proposal, clade, subsplit)
             if context >= 0:
-                chance += a.trust[context] * (_chance(a, len(a.table.keys) + context, fork) - chance)
+                chance += proposal.context_weight[context] * (
+                    _chance(proposal, len(proposal.table.keys) + context, subsplit) - chance
+                )
             total += math.log(chance)
-        shape, rate = _gamma(a.table, region[i])
+        shape, rate = _gamma(proposal.table, region[i])
         total += shape * math.log(rate * lengths[i]) - rate * lengths[i] - math.log(lengths[i])
         total -= math.lgamma(shape)
     return total
 
 
 @inner_kernel
-def _draw_region(m: Messages, a: Atlas, rng: np.random.Generator, top: int, deep: bool) -> int:
-    """Fill in the forks of the new region. Returns its size, or 0 if it is the old one."""
-    new, here, count, i, changed = a.regions[1], a.present, 1, 0, False
+def _draw_region(
+    tree: LinkedTree, proposal: CladeProposal, rng: np.random.Generator, top: int, deep: bool
+) -> int:
+    """Fill in the subsplits of the new region. Returns its size, or 0 if it is the old one."""
+    new, here, count, i, changed = proposal.regions[_NEW], proposal.present, 1, 0, False
     new[0, CLADE], new[0, CONTEXT] = here[top, CLADE], here[top, CONTEXT]
     while i < count:
         clade = new[i, CLADE]
-        end = element(a.where, clade)
-        known = here[end, CLADE] == clade
-        fork = here[end, FORK]
-        if i == 0 or not known or (deep and end >= m.taxa):
-            fork = _draw_fork(a, rng, clade, new[i, CONTEXT])
-        differs = not known or fork != here[end, FORK]
-        new[i, FORK], new[i, END], new[i, OPEN] = fork, end, differs or (deep and i == 0)
+        edge = element(proposal.edge_of, clade)
+        known = here[edge, CLADE] == clade
+        subsplit = here[edge, SUBSPLIT]
+        if i == 0 or not known or (deep and edge >= tree.taxa):
+            subsplit = _draw_subsplit(proposal, rng, clade, new[i, CONTEXT])
+        differs = not known or subsplit != here[edge, SUBSPLIT]
+        new[i, SUBSPLIT], new[i, EDGE], new[i, OPEN] = subsplit, edge, differs or (deep and i == 0)
         changed |= differs
-        for side in range(2 * new[i, OPEN]):
-            new[count, CLADE], new[count, CONTEXT] = a.table.parts[2 * fork + side], 2 * fork + side
+        for side in range(2 if new[i, OPEN] else 0):
+            new[count, CLADE], new[count, CONTEXT] = (
+                proposal.table.parts[2 * subsplit + side],
+                2 * subsplit + side,
+            )
             count += 1
         i += 1
-    return count * changed
+    return count if changed else 0
 
 
 @inner_kernel
-def _old_region(m: Messages, a: Atlas, top: int, size: int) -> bool:
-    """List the branches that the new region replaces, and give it their ends. False if no leap leads back."""
-    old, new, here = a.regions[0], a.regions[1], a.present
+def _old_region(tree: LinkedTree, proposal: CladeProposal, top: int, size: int) -> bool:
+    """List the branches that the new region replaces, and give it their half-edges. False if no move leads back."""
+    old, new, here = proposal.regions[_OLD], proposal.regions[_NEW], proposal.present
     for i in range(size):
         if not new[i, OPEN]:
-            here[new[i, END], OPEN] = -1
-    old[0, END], count, reversible = top, 1, True
+            here[new[i, EDGE], OPEN] = -1  # marks the subtrees that are kept
+    old[0, EDGE], count, reversible = top, 1, True
     for i in range(size):
-        end = old[i, END]
-        for column in range(END):
-            old[i, column] = here[end, column]
-        old[i, SOCKET], old[i, BRANCH], old[i, OPEN] = m.back[end], m.branch[end], here[end, OPEN] + 1
-        a.lengths[0, i], new[i, BRANCH], here[end, OPEN] = m.lengths[m.branch[end]], m.branch[end], 0
+        edge = old[i, EDGE]
+        for column in range(EDGE):
+            old[i, column] = here[edge, column]
+        old[i, SOCKET], old[i, BRANCH], old[i, OPEN] = (
+            tree.back[edge],
+            tree.branch[edge],
+            here[edge, OPEN] + 1,
+        )
+        proposal.lengths[_OLD, i], new[i, BRANCH], here[edge, OPEN] = (
+            tree.lengths[tree.branch[edge]],
+            tree.branch[edge],
+            0,
+        )
         if old[i, OPEN]:
-            old[count, END], old[count + 1, END] = sources(m.taxa, m.back, end)
-            count, reversible = count + 2, reversible and old[i, FORK] >= 0
-    new[0, SOCKET], count, spare = old[0, SOCKET], 1, 0
+            old[count, EDGE], old[count + 1, EDGE] = child_slots(tree.taxa, tree.back, edge)
+            count, reversible = count + 2, reversible and old[i, SUBSPLIT] >= 0
+    new[0, SOCKET], count, reused = old[0, SOCKET], 1, 0
     for i in range(size):
         if new[i, OPEN]:
-            while not old[spare, OPEN]:
-                spare += 1
-            new[i, END], spare = old[spare, END], spare + 1
-            new[count, SOCKET] = turn(m.taxa, new[i, END])
-            new[count + 1, SOCKET], count = turn(m.taxa, new[count, SOCKET]), count + 2
+            while not old[reused, OPEN]:
+                reused += 1
+            new[i, EDGE], reused = old[reused, EDGE], reused + 1
+            new[count, SOCKET] = next_edge(tree.taxa, new[i, EDGE])
+            new[count + 1, SOCKET], count = next_edge(tree.taxa, new[count, SOCKET]), count + 2
     return reversible
 
 
 @inner_kernel
-def _install(m: Messages, a: Atlas, which: int, size: int) -> None:
-    region = a.regions[which]
+def _install(tree: LinkedTree, proposal: CladeProposal, which: int, size: int) -> None:
+    region = proposal.regions[which]
     for i in range(size):
-        end, socket, branch = region[i, END], region[i, SOCKET], region[i, BRANCH]
-        m.back[end], m.back[socket], m.branch[end], m.branch[socket] = socket, end, branch, branch
-        set_length(m, branch, a.lengths[which, i])
-        a.where[region[i, CLADE]] = end
-        for column in range(END):
-            a.present[end, column] = region[i, column]
+        edge, socket, branch = region[i, EDGE], region[i, SOCKET], region[i, BRANCH]
+        tree.back[edge], tree.back[socket], tree.branch[edge], tree.branch[socket] = (
+            socket,
+            edge,
+            branch,
+            branch,
+        )
+        set_length(tree, branch, proposal.lengths[which, i])
+        proposal.edge_of[region[i, CLADE]] = edge
+        for column in range(EDGE):
+            proposal.present[edge, column] = region[i, column]
     for i in range(size):
-        spoil(m, region[i, END])
+        invalidate(tree, region[i, EDGE])
 
 
 @inner_kernel
-def _leap(
-    m: Messages, a: Atlas, rng: np.random.Generator, prior: NDArray, heat: float, height: float, top: int
+def _move_clade(
+    tree: LinkedTree,
+    proposal: CladeProposal,
+    rng: np.random.Generator,
+    prior: NDArray,
+    heat: float,
+    log_lik: float,
+    top: int,
 ) -> tuple[float, bool]:
     deep = rng.random() < 0.5
-    size = _draw_region(m, a, rng, top, deep)
-    if not size or not _old_region(m, a, top, size):
-        return height, False
-    added = log_product = 0.0
+    size = _draw_region(tree, proposal, rng, top, deep)
+    if not size or not _old_region(tree, proposal, top, size):
+        return log_lik, False
+    added = log_factor = 0.0
     for i in range(size):
-        shape, rate = _gamma(a.table, a.regions[1, i])
-        a.lengths[1, i] = rng.standard_gamma(shape) / rate
-        added += a.lengths[1, i] - a.lengths[0, i]
-        log_product += math.log(a.lengths[1, i] / a.lengths[0, i])
-    if not abs(log_product) < np.inf:
-        return height, False
-    odds = length_odds(prior, tree_length(m), added, log_product)
-    odds += _log_density(a, a.regions[0], a.lengths[0], size, deep)
-    odds -= _log_density(a, a.regions[1], a.lengths[1], size, deep)
-    _install(m, a, 1, size)
-    found = height_at(m, top)
-    if math.log(rng.random()) < odds + heat * (found - height):
+        shape, rate = _gamma(proposal.table, proposal.regions[_NEW, i])
+        proposal.lengths[_NEW, i] = rng.standard_gamma(shape) / rate
+        added += proposal.lengths[_NEW, i] - proposal.lengths[_OLD, i]
+        log_factor += math.log(proposal.lengths[_NEW, i] / proposal.lengths[_OLD, i])
+    if not abs(log_factor) < np.inf:
+        return log_lik, False
+    log_ratio = length_prior_ratio(prior, tree_length(tree), added, log_factor)
+    log_ratio += _log_density(proposal, proposal.regions[_OLD], proposal.lengths[_OLD], size, deep)
+    log_ratio -= _log_density(proposal, proposal.regions[_NEW], proposal.lengths[_NEW], size, deep)
+    _install(tree, proposal, _NEW, size)
+    found = log_likelihood_at(tree, top)
+    if math.log(rng.random()) < log_ratio + heat * (found - log_lik):
         return found, True
-    _install(m, a, 0, size)
-    return height, False
+    _install(tree, proposal, _OLD, size)
+    return log_lik, False
 
 
 @kernel(allocates=False)
-def leap_tree(
-    m: Messages, a: Atlas, rng: np.random.Generator, prior: NDArray, heat: float, height: float, tries: int
+def move_clades(
+    tree: LinkedTree,
+    proposal: CladeProposal,
+    rng: np.random.Generator,
+    prior: NDArray,
+    heat: float,
+    log_lik: float,
+    tries: int,
 ) -> tuple[float, int]:
-    """Try leaps at each clade and then within its parts. Returns the log-likelihood and the number accepted.
+    """Try moves at each clade and then within its parts. Returns the log-likelihood and the number accepted.
 
-    No leap within a part changes which parts there are, so this order keeps the posterior, and it reuses messages.
+    No move within a part changes which parts there are, so this order keeps the posterior. It also reuses
+    partial likelihoods.
     """
-    _locate(m, a)
+    _locate(tree, proposal)
     waiting, accepted = 1, 0
     while waiting:
         waiting -= 1
-        top = element(a.nodes, waiting)
-        for _ in range(tries if a.present[top, FORK] >= 0 else 0):
-            height, moved = _leap(m, a, rng, prior, heat, height, top)
+        top = element(proposal.nodes, waiting)
+        for _ in range(tries if proposal.present[top, SUBSPLIT] >= 0 else 0):
+            log_lik, moved = _move_clade(tree, proposal, rng, prior, heat, log_lik, top)
             accepted += moved
-        for end in sources(m.taxa, m.back, top):
-            if end >= m.taxa:
-                a.nodes[waiting], waiting = end, waiting + 1
-    return height, accepted
+        for edge in child_slots(tree.taxa, tree.back, top):
+            if edge >= tree.taxa:
+                proposal.nodes[waiting], waiting = edge, waiting + 1
+    return log_lik, accepted

@@ -12,8 +12,8 @@ from likebayes_pm.core.options import route
 from likebayes_pm.core.result import Result
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.sampling.diagnostics import effective_sample_size
-from likebayes_pm.phylo.mcmc.tree_sample import Forest
-from likebayes_pm.phylo.topology.distributions import log_topologies
+from likebayes_pm.phylo.mcmc.tree_sample import TreeSample
+from likebayes_pm.phylo.topology.distribution import log_topologies
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -45,25 +45,26 @@ def clade_bayes_factor(posterior: Any, taxa: Iterable[str], *, name: str | None 
     If all draws agree, the result is a bound: the other outcome is given three of the effective draws of the
     tree length. In a large tree the prior odds of any clade are tiny, so also read its posterior probability.
     """
-    forest, clade = Forest.of(posterior, name), frozenset([taxa] if isinstance(taxa, str) else taxa)
-    if unknown := clade - set(forest.taxa):
+    trees, clade = TreeSample.of(posterior, name), frozenset([taxa] if isinstance(taxa, str) else taxa)
+    if unknown := clade - set(trees.taxa):
         raise InputError(
-            f"The trees have no taxa {listing(sorted(unknown))}. They have {listing(forest.taxa)}."
+            f"The trees have no taxa {listing(sorted(unknown))}. They have {listing(trees.taxa)}."
         )
-    inside, outside = len(clade), len(forest.taxa) - len(clade)
+    inside, outside = len(clade), len(trees.taxa) - len(clade)
     if min(inside, outside) < 2:
         raise InputError(
             f"Every tree sets {listing(sorted(clade))} apart. Leave two taxa or more on each side."
         )
-    flipped = forest.taxa[0] in clade
-    bits = sum(1 << tip for tip, taxon in enumerate(forest.taxa) if (taxon in clade) != flipped)
-    split = forest.bits.index(bits) if bits in forest.bits else -1
-    present = (forest.splits == split).any(axis=1).reshape(forest.shape).astype(float)
-    log_prior = log_topologies(inside + 1) + log_topologies(outside + 1) - log_topologies(len(forest.taxa))
-    p, bound = float(present.mean()), {0.0: "upper", 1.0: "lower"}.get(present.mean(), "")
-    series = forest.lengths.sum(axis=1).reshape(forest.shape) if bound else present
+    flipped = trees.taxa[0] in clade
+    bits = sum(1 << tip for tip, taxon in enumerate(trees.taxa) if (taxon in clade) != flipped)
+    split = trees.bits.index(bits) if bits in trees.bits else -1
+    present = (trees.splits == split).any(axis=1).reshape(trees.shape).astype(float)
+    log_prior = log_topologies(inside + 1) + log_topologies(outside + 1) - log_topologies(len(trees.taxa))
+    p = float(present.mean())
+    bound = {0.0: "upper", 1.0: "lower"}.get(p, "")
+    series = trees.lengths.sum(axis=1).reshape(trees.shape) if bound else present
     size = min(float(np.nan_to_num(effective_sample_size(series), nan=1.0)), present.size)
-    share = abs(p - min(3 / size, 0.5)) if bound else p
+    share = abs(p - min(3 / size, 0.5)) if bound else p  # the rule of three
     return CladeBayesFactor(
         taxa=clade,
         log=math.log(share / (1 - share)) - log_prior + math.log1p(-math.exp(log_prior)),

@@ -1,10 +1,9 @@
-"""The evidence summed over topologies."""
+"""The evidence (marginal likelihood) summed over topologies, by bridge or stepping-stone sampling."""
 
 import json
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import pairwise, takewhile
 
 import numpy as np
@@ -19,28 +18,24 @@ from likebayes_pm.inference.evidence.bridge import Estimate, solve_bridge
 from likebayes_pm.inference.evidence.marginal_likelihood import Evidence
 from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.sampling.diagnostics import effective_sample_size
-from likebayes_pm.phylo.mcmc.bridge_proposal import Sample, TreeProposal
-from likebayes_pm.phylo.mcmc.chain import Chain
-from likebayes_pm.phylo.mcmc.coupling import log_priors
+from likebayes_pm.phylo.mcmc.bridge_proposal import Draws, TreeProposal
+from likebayes_pm.phylo.mcmc.chain import Chain, Trace
+from likebayes_pm.phylo.mcmc.parameter_moves import PAIRS_OF_BASES, log_priors
 from likebayes_pm.phylo.mcmc.priors import Priors, given_grouping
 from likebayes_pm.phylo.mcmc.sampling import run_chains
-from likebayes_pm.phylo.mcmc.tree_moves import log_likelihood
-from likebayes_pm.phylo.mcmc.tree_sample import Forest
+from likebayes_pm.phylo.mcmc.tree_sample import TreeSample
 from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
-from likebayes_pm.phylo.topology.half_edges import set_process
-from likebayes_pm.phylo.topology.packed_model import JUMPS, Settings
-from likebayes_pm.phylo.topology.workspace import Bench
+from likebayes_pm.phylo.topology.packed_model import PackedModel
 
-_RELIABLE_ERROR, _FEWEST_DRAWS = 0.25, 100
-_STONE_RUNS, _STONE_CYCLES = 6, 60
-
-type Rows = dict[str, NDArray]
-"""As `run_chains` returns them."""
+_RELIABLE_ERROR, _MIN_DRAWS = 0.25, 100
+_MIN_OVERLAP = 0.1  # the share of posterior draws that the bridge's proposal must be able to draw
+_STONE_RUNS, _STONE_CYCLES, _BURN_IN_CYCLES = 6, 60, 300
+_FAILED_BRIDGE = Estimate(np.nan, np.inf, "bridge")
 
 
 def tree_evidence(
     model: pm.Model,
-    settings: Settings,
+    packed: PackedModel,
     priors: Priors,
     *,
     posterior: xr.DataTree | None,
@@ -53,147 +48,128 @@ def tree_evidence(
     if method not in ("auto", "bridge", "stepping_stone"):
         raise ModelError(f"method={method!r} cannot sum over this model's topologies. Use method='auto'.")
     tried: list[Estimate] = []
-    limit, disagree = max(_RELIABLE_ERROR, tolerance), ""
+    limit, disagreement = max(_RELIABLE_ERROR, tolerance), ""
     if method != "stepping_stone":
-        given = None if posterior is None else _given_rows(model, settings, posterior)
-        rows = given or run_chains(settings, priors, random_seed=random_seed, cores=cores)
-        bridge = _bridge_over_models if settings.mixed else _bridge
-        tried.append(bridge(settings, priors, rows, np.random.default_rng(random_seed)))
-        disagree = Forest(settings.alignment.taxa, rows["parents"], rows["edges"]).disagreement
+        trace = None if posterior is None else _trace_of(model, packed, posterior)
+        if trace is None:
+            trace, _ = run_chains(packed, priors, random_seed=random_seed, cores=cores)
+        bridge = _bridge_over_models if packed.mixed else _bridge
+        tried.append(bridge(packed, priors, trace, np.random.default_rng(random_seed)))
+        disagreement = TreeSample(packed.alignment.taxa, trace.parents, trace.lengths).disagreement
     if method != "bridge" and not (tried and tried[0].se <= limit):
-        tried.append(_stepping_stones(settings, priors, random_seed, cores))
+        tried.append(_stepping_stones(packed, priors, random_seed, cores))
     best = min(tried, key=lambda estimate: np.nan_to_num(estimate.se, nan=np.inf))
-    notes = [
-        f"The error of the {e.method} estimate is {e.se:.2g}."
-        if np.isfinite(e.se)
-        else f"The {e.method} estimate failed, as the draws have too little in common."
-        for e in tried
-        if not e.se <= limit
-    ]
-    notes += ["A longer posterior gives bridge sampling a smaller error."] * (not best.se <= limit)
-    disagree *= best.method == "bridge"
-    notes += [f"In the posterior, {disagree}."] * bool(disagree)
-    reliable = bool(best.se <= limit and not disagree)
+    notes = []
+    for estimate in tried:
+        if not np.isfinite(estimate.se):
+            notes.append(f"The {estimate.method} estimate failed, as the draws have too little in common.")
+        elif estimate.se > limit:
+            notes.append(f"The error of the {estimate.method} estimate is {estimate.se:.2g}.")
+    reliable = bool(best.se <= limit)
+    if not reliable:
+        notes.append("A longer posterior gives bridge sampling a smaller error.")
+    if disagreement and best.method == "bridge":
+        notes.append(f"In the posterior, {disagreement}.")
+        reliable = False
     return Evidence(log=best.log, se=best.se, method=best.method, reliable=reliable, notes=tuple(notes))
 
 
-def _given_rows(model: pm.Model, settings: Settings, posterior: xr.DataTree) -> Rows | None:
+def _trace_of(model: pm.Model, packed: PackedModel, posterior: xr.DataTree) -> Trace | None:
     """None if the draws are too few, or record the priors or the likelihood of another model."""
     chains, draws = (posterior["posterior"].sizes[dim] for dim in ("chain", "draw"))
-    own_priors = provenance(model, None).priors
-    if chains * draws < _FEWEST_DRAWS or json.loads(posterior.attrs.get("priors", "null")) not in (
-        None,
-        own_priors,
-    ):
+    recorded_priors = json.loads(posterior.attrs.get("priors", "null"))
+    if chains * draws < _MIN_DRAWS or recorded_priors not in (None, provenance(model, None).priors):
         return None
     found = parameter_draws(model, posterior)
-    point = {name: found[rv.name].reshape(chains, draws, -1) for name, rv in settings.variables.items()}
-    values = np.tile(settings.values, (chains, draws, 1))
-    for name, where in settings.free.items():
+    point = {name: found[rv.name].reshape(chains, draws, -1) for name, rv in packed.variables.items()}
+    values, groups = np.tile(packed.values, (chains, draws, 1)), np.empty((chains, draws, 0), np.int64)
+    for name, where in packed.free.items():
         values[..., where] = point[name]
-    rows, groups = (
-        {"parents": point["topology"], "edges": point["branch_length"], "parameters": values},
-        settings.groups,
-    )
-    if settings.mixed:
-        grouping, gamma = (point[name] for name in JUMPS)
-        rows["model"] = np.concatenate([LEADERS[grouping[..., 0]], gamma], axis=2)
-        groups = _groups_of(settings, rows["model"][0, 0])
+    if packed.mixed:
+        groups = np.concatenate([LEADERS[point["rate_grouping"][..., 0]], point["gamma_rates"]], axis=2)
+        packed = packed.with_groups(groups[0, 0])
+    unknown = np.full((chains, draws), np.nan)
+    trace = Trace(point["topology"], point["branch_length"], values, groups, log_likelihood=unknown)
     if "sample_stats" in posterior.children and "data_log_likelihood" in posterior["sample_stats"]:
         recorded = posterior["sample_stats"].dataset["data_log_likelihood"].values[0, 0]
-        height = _height(settings.bench(), rows["parents"][0, 0], rows["edges"][0, 0], values[0, 0], groups)
-        if not np.isclose(height, recorded, rtol=1e-9):
+        first = trace.parents[0, 0], trace.lengths[0, 0], values[0, 0], packed.groups
+        if not np.isclose(packed.workspace().log_likelihood(*first), recorded, rtol=1e-9):
             return None
-    return rows
+    return trace
 
 
-def _groups_of(settings: Settings, model: NDArray) -> NDArray:
-    return np.concatenate([model[:6], settings.groups[6:-1], model[6:]])
-
-
-def _height(bench: Bench, parents: NDArray, lengths: NDArray, values: NDArray, groups: NDArray) -> float:
-    bench.place(parents, lengths)
-    set_process(bench.messages, values, groups)
-    return log_likelihood(bench.messages)
-
-
-def _bridge_over_models(settings: Settings, priors: Priors, rows: Rows, rng: np.random.Generator) -> Estimate:
+def _bridge_over_models(
+    packed: PackedModel, priors: Priors, trace: Trace, rng: np.random.Generator
+) -> Estimate:
     """The evidence of the commonest substitution model, times its prior over its posterior probability."""
-    models, counts = np.unique(rows["model"].reshape(-1, 7), axis=0, return_counts=True)
-    if counts.max() < _FEWEST_DRAWS:
-        return Estimate(np.nan, np.inf, "bridge")
-    model = models[counts.argmax()]
-    visits, leaders = (rows["model"] == model).all(axis=2), np.unique(model[:6])
-    own = {name: rows[name][visits][None] for name in ("parents", "edges", "parameters")}
-    own["parameters"][..., leaders] /= own["parameters"][..., leaders].sum(axis=2, keepdims=True)
-    found = _bridge(
-        replace(settings, groups=_groups_of(settings, model)), given_grouping(priors, leaders), own, rng
-    )
-    share = visits.mean()
-    variance = (
-        (1 - share) / share / min(effective_sample_size(visits.astype(float)), visits.size)
-        if share < 1
-        else 0.0
-    )
-    return Estimate(
-        found.log - math.log(2 * len(LEADERS) * share), math.sqrt(found.se**2 + variance), "bridge"
-    )
+    models, counts = np.unique(np.concatenate(trace.groups), axis=0, return_counts=True)
+    if counts.max() < _MIN_DRAWS:
+        return _FAILED_BRIDGE
+    commonest = models[counts.argmax()]
+    visits, leaders = (trace.groups == commonest).all(axis=2), np.unique(commonest[:PAIRS_OF_BASES])
+    own = Trace(*(array[visits][None] for array in trace))
+    own.values[..., leaders] /= own.values[..., leaders].sum(axis=2, keepdims=True)
+    found = _bridge(packed.with_groups(commonest), given_grouping(priors, leaders), own, rng)
+    share, variance = visits.mean(), 0.0
+    if share < 1:
+        variance = (1 - share) / share / min(effective_sample_size(visits.astype(float)), visits.size)
+    log_evidence = found.log - math.log(2 * len(LEADERS) * share)
+    return Estimate(log_evidence, math.sqrt(found.se**2 + variance), "bridge")
 
 
-def _bridge(settings: Settings, priors: Priors, rows: Rows, rng: np.random.Generator) -> Estimate:
+def _bridge(packed: PackedModel, priors: Priors, trace: Trace, rng: np.random.Generator) -> Estimate:
     """Each half of the draws fits the proposal for the other."""
-    bench, (a, b, c) = settings.bench(), priors.tables.lengths
+    workspace, (a, b, c) = packed.workspace(), priors.tables.lengths
 
-    def log_ratio(sample: Sample, proposal: TreeProposal) -> NDArray:
-        forest, total = sample.forest, sample.forest.lengths.sum(axis=1)
-        density = log_priors(priors.tables.values, sample.values) + priors.constant
-        density += a * np.log(total) - b * total + c * np.log(forest.lengths).sum(axis=1)
-        for draw in np.flatnonzero(np.isfinite(density)):
-            parents = forest.topologies[forest.which[draw]]
-            density[draw] += _height(
-                bench, parents, forest.lengths[draw], sample.values[draw], settings.groups
-            )
-        return np.nan_to_num(
-            density - proposal.log_density(sample), nan=-np.inf, posinf=np.inf, neginf=-np.inf
-        )
+    def log_ratios(draws: Draws, proposal: TreeProposal) -> NDArray:
+        """Of the unnormalised posterior to the proposal."""
+        trees, total = draws.trees, draws.trees.lengths.sum(axis=1)
+        density = log_priors(priors.tables.values, draws.values) + priors.constant
+        density += a * np.log(total) - b * total + c * np.log(trees.lengths).sum(axis=1)
+        for i in np.flatnonzero(np.isfinite(density)):
+            parents = trees.topologies[trees.which[i]]
+            density[i] += workspace.log_likelihood(parents, trees.lengths[i], draws.values[i], packed.groups)
+        ratios = density - proposal.log_density(draws)
+        return np.where(np.isnan(ratios), -np.inf, ratios)
 
-    axis = int(len(rows["parents"]) == 1)
-    pieces = [np.array_split(rows[name], 2, axis) for name in ("parents", "edges", "parameters")]
+    axis = 1 if len(trace.parents) == 1 else 0  # halve the chains, or the draws of a single chain
+    pieces = [np.array_split(array, 2, axis) for array in (trace.parents, trace.lengths, trace.values)]
     halves = [
-        Sample(Forest(settings.alignment.taxa, parents, lengths), values.reshape(-1, values.shape[-1]))
+        Draws(TreeSample(packed.alignment.taxa, parents, lengths), values.reshape(-1, values.shape[-1]))
         for parents, lengths, values in zip(*pieces, strict=True)
     ]
     found = []
     for fitting, other in (halves, halves[::-1]):
         proposal = TreeProposal(fitting, priors.tables.values)
         with np.errstate(all="ignore"):
-            old, new = (
-                log_ratio(other, proposal),
-                log_ratio(proposal.draw(2 * len(other.values), rng), proposal),
-            )
-        if np.isfinite(old).mean() < 0.1:
-            return Estimate(np.nan, np.inf, "bridge")
+            sampled = log_ratios(other, proposal)
+            proposed = log_ratios(proposal.draw(2 * len(other.values), rng), proposal)
+        if np.isfinite(sampled).mean() < _MIN_OVERLAP:
+            return _FAILED_BRIDGE
         # A tree that the proposal lacks has an infinite ratio, and any large one counts the same.
-        old = np.minimum(old, old[np.isfinite(old)].max() + 10)
-        found.append(solve_bridge(old.reshape(other.forest.shape), new))
+        sampled = np.minimum(sampled, sampled[np.isfinite(sampled)].max() + 10)
+        found.append(solve_bridge(sampled.reshape(other.trees.shape), proposed))
     logs, proposal_errors, posterior_errors = np.transpose(found)
     se = np.sqrt((proposal_errors**2).sum() + posterior_errors.sum() ** 2) / 2
     return Estimate(float(logs.mean()), float(max(se, abs(logs[0] - logs[1]) / 2)), "bridge")
 
 
-def _stepping_stones(settings: Settings, priors: Priors, seed: int, cores: int | None) -> Estimate:
+def _stepping_stones(packed: PackedModel, priors: Priors, seed: int, cores: int | None) -> Estimate:
     """Independent runs from the posterior to the prior (Xie et al. 2011); their spread is the error."""
-    stones = 40 + 4 * len(settings.alignment.taxa)
+    stones = 40 + 4 * len(packed.alignment.taxa)
     heats, interrupted = np.linspace(1, 0, stones + 1) ** 5, threading.Event()
 
     def descend(own: np.random.SeedSequence) -> float:
-        chain, bench, total = Chain(settings, priors.tables, own, 0, 0), settings.bench(), 0.0
-        chain.advance(bench, 300, True)
+        chain, workspace = Chain(packed, priors.tables, own, heated=0, draws=0), packed.workspace()
+        chain.advance(workspace, _BURN_IN_CYCLES, tuning=True)
+        total = 0.0
         for above, heat in takewhile(lambda _: not interrupted.is_set(), pairwise(heats)):
             chain.ladder.heats[0] = heat
-            chain.advance(bench, _STONE_CYCLES // 4, True)
-            tops = np.array([chain.advance(bench, 1, False) for _ in range(_STONE_CYCLES)])
-            total += np.logaddexp.reduce((above - heat) * tops) - math.log(len(tops))
+            chain.advance(workspace, _STONE_CYCLES // 4, tuning=True)
+            log_likelihoods = np.array(
+                [chain.advance(workspace, 1, tuning=False) for _ in range(_STONE_CYCLES)]
+            )
+            total += np.logaddexp.reduce((above - heat) * log_likelihoods) - math.log(_STONE_CYCLES)
         return total
 
     with ThreadPoolExecutor(usable_cores(cores)) as pool:

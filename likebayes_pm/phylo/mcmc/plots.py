@@ -1,14 +1,14 @@
-"""The report's picture of a chain that jumps among substitution models."""
+"""The report's figure of a chain that jumps among substitution models."""
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-_MOST_MODELS = 10
+_MAX_MODELS = 10
 
 
 def plot_models(table: pd.DataFrame) -> Figure:
     """A bar for each of the first rows of `substitution_probabilities`, and one for the rest."""
-    best, rest = table[:_MOST_MODELS], table["probability"][_MOST_MODELS:]
+    best, rest = table[:_MAX_MODELS], table["probability"][_MAX_MODELS:]
     bars = {f"{model} ({name})" if name else str(model): p for model, p, name in best.itertuples()}
     if len(rest):
         bars[f"{len(rest)} more"] = rest.sum()

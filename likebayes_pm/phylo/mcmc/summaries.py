@@ -12,26 +12,28 @@ from likebayes_pm.inference.sampling.diagnostics import effective_sample_size
 from likebayes_pm.io.text import FilePath, format_suffix, text_output
 from likebayes_pm.io.trees.newick import nexus_trees, write_tree
 from likebayes_pm.io.trees.tree import Tree
-from likebayes_pm.phylo.mcmc.tree_sample import Forest, posterior_with
+from likebayes_pm.phylo.mcmc.tree_sample import TreeSample, posterior_with
 from likebayes_pm.phylo.substitution.rate_groupings import NAMES
 
 _CLEAR_LEAD = 2  # Monte Carlo standard errors
 _FAMILIAR = {"111111": "F81", "121121": "HKY85", "121131": "TN93", "123321": "K81", "123456": "GTR"}
 
 
-def _by_split(forest: Forest, splits: Any) -> pd.Index:
-    return pd.Index([forest.members(split) for split in splits], dtype=object, name="split")
+def _by_split(trees: TreeSample, splits: Any) -> pd.Index:
+    return pd.Index([trees.members(split) for split in splits], dtype=object, name="split")
 
 
 @route
 def split_probabilities(posterior: Any, *, name: str | None = None) -> pd.Series:
-    """The probability of each inner split that was sampled, highest first.
+    """The probability of each internal split that was sampled, highest first.
 
     A split is the frozenset of taxa on its smaller side; on a tie, the side without the first by alphabet.
     """
-    forest = Forest.of(posterior, name)
-    inner = range(len(forest.taxa), len(forest.bits))
-    found = pd.Series(forest.frequencies.mean(axis=0)[inner], _by_split(forest, inner), name="probability")
+    trees = TreeSample.of(posterior, name)
+    internal = range(len(trees.taxa), len(trees.bits))
+    found = pd.Series(
+        trees.frequencies.mean(axis=0)[internal], _by_split(trees, internal), name="probability"
+    )
     return found.sort_values(ascending=False, kind="stable")
 
 
@@ -39,44 +41,42 @@ def split_probabilities(posterior: Any, *, name: str | None = None) -> pd.Series
 def split_summary(
     posterior: Any, prob: float = 0.95, *, least: float = 0.01, name: str | None = None
 ) -> pd.DataFrame:
-    """A row for each tip, and each inner split of probability ``least`` or more.
+    """A row for each tip, and each internal split of probability ``least`` or more.
 
     It has the probability, its standard deviation between chains, and the mean and equal-tailed interval of
     the branch's length in the trees that have it.
     """
-    forest, tail = Forest.of(posterior, name), (1 - interval_probability(prob)) / 2
-    table = (
-        pd.DataFrame(forest.frequencies).agg(["mean", "std"]).T.set_axis(["probability", "split_sd"], axis=1)
-    )
+    trees, tail = TreeSample.of(posterior, name), (1 - interval_probability(prob)) / 2
+    frequencies = pd.DataFrame(trees.frequencies)
+    table = pd.DataFrame({"probability": frequencies.mean(), "split_sd": frequencies.std()})
     table = table[table["probability"] >= least]
-    draws = [forest.length_draws[split] for split in table.index]
+    draws = [trees.length_draws[split] for split in table.index]
     table["length_mean"] = [own.mean() for own in draws]
     bounds = np.reshape([np.quantile(own, [tail, 1 - tail]) for own in draws], (-1, 2))
     table[[f"eti{100 * prob:g}_lb", f"eti{100 * prob:g}_ub"]] = bounds
-    return table.set_axis(_by_split(forest, table.index)).sort_values(
-        "probability", ascending=False, kind="stable"
-    )
+    table.index = _by_split(trees, table.index)
+    return table.sort_values("probability", ascending=False, kind="stable")
 
 
 @route
 def split_diagnostics(posterior: Any, *, name: str | None = None) -> pd.Series:
-    """The mean and the largest standard deviation of split frequencies between chains; NaN for one chain.
+    """The average standard deviation of split frequencies between chains (ASDSF), and the largest.
 
-    As in MrBayes, the inner splits that reach 0.1 in some chain count. `sample` reports disagreement at a
-    mean above 0.03 or a largest above 0.1.
+    Both are NaN for one chain. As in MrBayes, the internal splits that reach 0.1 in some chain count. `sample`
+    reports disagreement at an average above 0.03 or a largest above 0.1.
     """
-    return pd.Series(Forest.of(posterior, name).spread)
+    return pd.Series(TreeSample.of(posterior, name).split_sd)
 
 
 @route
 def topology_probabilities(posterior: Any, *, name: str | None = None) -> pd.DataFrame:
     """Each sampled topology, as Newick text, with its probability and the running total; likeliest first."""
-    forest = Forest.of(posterior, name)
-    counts = np.bincount(forest.which)
+    trees = TreeSample.of(posterior, name)
+    counts = np.bincount(trees.which)
     order = np.argsort(-counts, kind="stable")
     return pd.DataFrame(
         {
-            "newick": [forest.tree(forest.topologies[number]).newick() for number in order],
+            "newick": [trees.tree(trees.topologies[number]).newick() for number in order],
             "probability": counts[order] / counts.sum(),
             "cumulative": counts[order].cumsum() / counts.sum(),
         }
@@ -97,34 +97,34 @@ def map_tree(posterior: Any, *, name: str | None = None) -> Tree:
     Among ties, as when no topology repeats, the one with the largest product of split probabilities wins. A
     `ReliabilityWarning` is raised if the winner's lead over the next is within Monte Carlo error.
     """
-    forest = Forest.of(posterior, name)
-    credibility = np.log(forest.frequencies.mean(axis=0))[forest.splits].sum(axis=1)
-    draw = np.lexsort((credibility, np.bincount(forest.which)[forest.which]))[-1]
-    if doubt := _doubt_of_winner(forest, forest.which[draw]):
+    trees = TreeSample.of(posterior, name)
+    credibility = np.log(trees.frequencies.mean(axis=0))[trees.splits].sum(axis=1)
+    draw = np.lexsort((credibility, np.bincount(trees.which)[trees.which]))[-1]
+    if doubt := _doubt_of_winner(trees, trees.which[draw]):
         message = f"The draws do not single out one tree: {doubt}. Use consensus_tree, or run more draws."
         warn(message, ReliabilityWarning)
-    return forest.supported_tree(forest.topologies[forest.which[draw]], forest.splits[draw])
+    return trees.supported_tree(trees.topologies[trees.which[draw]], trees.splits[draw])
 
 
-def _doubt_of_winner(forest: Forest, winner: int) -> str:
+def _doubt_of_winner(trees: TreeSample, winner: int) -> str:
     """A phrase if the commonest topology does not clearly lead the next, or else empty."""
-    counts = np.bincount(forest.which)
+    counts = np.bincount(trees.which)
     if len(counts) == 1:
         return ""
     if counts[winner] == 1:
         return f"each of the {len(counts):,} has another topology"
     rival = np.where(np.arange(len(counts)) == winner, 0, counts).argmax()
-    lead = ((forest.which == winner).astype(float) - (forest.which == rival)).reshape(forest.shape)
+    lead = ((trees.which == winner).astype(float) - (trees.which == rival)).reshape(trees.shape)
     size = min(float(np.nan_to_num(effective_sample_size(lead), nan=lead.size)), lead.size)
     if lead.mean() > _CLEAR_LEAD * lead.std() / np.sqrt(size):
-        return forest.disagreement
+        return trees.disagreement
     return f"the two commonest topologies were drawn {counts[winner]:,} and {counts[rival]:,} times"
 
 
-def _consensus(forest: Forest, least: float) -> tuple[Tree, list[int]]:
+def _consensus(trees: TreeSample, least: float) -> tuple[Tree, list[int]]:
     if not 0 <= least < 1:
         raise InputError(f"least is {least}. Give a probability below 1, such as 0.5 for the majority rule.")
-    taxa, support, bits = len(forest.taxa), forest.frequencies.mean(axis=0), forest.bits
+    taxa, support, bits = len(trees.taxa), trees.frequencies.mean(axis=0), trees.bits
     kept: list[int] = []
     for split in taxa + np.argsort(-support[taxa:], kind="stable"):
         if support[split] <= least or len(kept) == taxa - 3:
@@ -132,14 +132,11 @@ def _consensus(forest: Forest, least: float) -> tuple[Tree, list[int]]:
         if all(bits[split] & bits[other] in (0, bits[split], bits[other]) for other in kept):
             kept.append(int(split))
     splits = [*range(taxa), *sorted(kept, key=lambda split: bits[split].bit_count())]
-    parents = [
-        next(
-            (up for up in range(max(taxa, node + 1), len(splits)) if bits[splits[up]] & bits[split]),
-            len(splits),
-        )
-        for node, split in enumerate(splits)
-    ]
-    return forest.supported_tree(np.array(parents), np.array(splits)), splits
+    parents = []
+    for node, split in enumerate(splits):  # its parent is the smallest larger clade that overlaps it
+        larger = range(max(taxa, node + 1), len(splits))
+        parents.append(next((up for up in larger if bits[splits[up]] & bits[split]), len(splits)))
+    return trees.supported_tree(np.array(parents), np.array(splits)), splits
 
 
 @route
@@ -148,7 +145,7 @@ def consensus_tree(posterior: Any, least: float = 0.5, *, name: str | None = Non
 
     Below 0.5, splits are added in order of probability if they fit those before.
     """
-    return _consensus(Forest.of(posterior, name), least)[0]
+    return _consensus(TreeSample.of(posterior, name), least)[0]
 
 
 @route
@@ -162,11 +159,11 @@ def write_consensus_tree(
     overwrite: bool = False,
 ) -> None:
     """Write `consensus_tree` as NEXUS for FigTree, with each split's probability and length interval."""
-    forest, tail = Forest.of(posterior, name), (1 - interval_probability(prob)) / 2
-    tree, splits = _consensus(forest, least)
-    bounds = np.array([np.quantile(forest.length_draws[split], [0.5, tail, 1 - tail]) for split in splits])
+    trees, tail = TreeSample.of(posterior, name), (1 - interval_probability(prob)) / 2
+    tree, splits = _consensus(trees, least)
+    bounds = np.array([np.quantile(trees.length_draws[split], [0.5, tail, 1 - tail]) for split in splits])
     annotations = {
-        "posterior": forest.frequencies.mean(axis=0)[splits],
+        "posterior": trees.frequencies.mean(axis=0)[splits],
         "length_median": bounds[:, 0],
         f"length_{100 * prob:g}%_interval": bounds[:, 1:],
     }
@@ -176,10 +173,9 @@ def write_consensus_tree(
 @route
 def sampled_trees(posterior: Any, *, name: str | None = None) -> list[Tree]:
     """The tree of each draw, chain after chain."""
-    forest = Forest.of(posterior, name)
-    return [
-        forest.tree(forest.topologies[n], own) for n, own in zip(forest.which, forest.lengths, strict=True)
-    ]
+    trees = TreeSample.of(posterior, name)
+    draws = zip(trees.parents, trees.lengths, strict=True)
+    return [trees.tree(parents, lengths) for parents, lengths in draws]
 
 
 @route
@@ -190,11 +186,11 @@ def write_sampled_trees(
 
     A further suffix such as .gz compresses the file.
     """
-    trees = sampled_trees(posterior, name=name)
+    draws = sampled_trees(posterior, name=name)
     if format_suffix(path) in (".nex", ".nexus", ".t", ".trees"):
-        text = nexus_trees({f"draw{number}": tree for number, tree in enumerate(trees)})
+        text = nexus_trees({f"draw{number}": tree for number, tree in enumerate(draws)})
     else:
-        text = "".join(f"{tree.newick()}\n" for tree in trees)
+        text = "".join(f"{tree.newick()}\n" for tree in draws)
     with text_output(path, overwrite) as file:
         file.write(text)
 
@@ -206,11 +202,10 @@ def substitution_probabilities(posterior: Any, *, name: str | None = None) -> pd
     The index gives the group of each of AC, AG, AT, CG, CT and GT, and +G4 for gamma rates: ``"121121+G4"``.
     ``known_as`` has the usual name of that grouping, if it has one.
     """
-    dataset, prefix = posterior_with(
-        posterior, "rate_grouping", name, "phylogeny(alignment, substitution='mixed')"
-    )
+    made_by = "phylogeny(alignment, substitution='mixed')"
+    dataset, prefix = posterior_with(posterior, "rate_grouping", name, made_by)
     groupings, gammas = (dataset[prefix + key].values.ravel() for key in ("rate_grouping", "gamma_rates"))
-    models = pd.Series([NAMES[g] + "+G4" * int(gamma) for g, gamma in zip(groupings, gammas, strict=True)])
+    models = pd.Series(np.take(NAMES, groupings)) + np.where(gammas, "+G4", "")
     table = models.value_counts(normalize=True).rename_axis("model").to_frame("probability")
     table["known_as"] = [
         _FAMILIAR[model[:6]] + model[6:] if model[:6] in _FAMILIAR else "" for model in table.index

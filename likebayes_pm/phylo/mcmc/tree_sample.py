@@ -12,6 +12,9 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.trees.tree import Tree
 from likebayes_pm.phylo.topology.encoding import canonical, clade_bits
 
+_MIN_DIAGNOSTIC_FREQUENCY = 0.1  # as in MrBayes
+_MAX_ASDSF, _MAX_SPLIT_SD = 0.03, 0.1
+
 
 def posterior_with(result: Any, variable: str, name: str | None, made_by: str) -> tuple[xr.Dataset, str]:
     """The posterior group of a `DataTree` or an `Analysis`, and the prefix of its one ``variable``."""
@@ -25,13 +28,15 @@ def posterior_with(result: Any, variable: str, name: str | None, made_by: str) -
     if not found:
         raise InputError(f"The posterior has no {variable}. Sample {made_by}.")
     names = [prefix.removesuffix("::") for prefix in found]
-    chosen = [prefix for prefix, own in zip(found, names, strict=True) if name in (None, own)]
+    chosen = [
+        prefix for prefix, own in zip(found, names, strict=True) if name in (None, own, f"{prefix}alignment")
+    ]
     if len(chosen) != 1:
         raise InputError(f"The posterior has the alignments {listing(names)}. Pick one with name=.")
     return dataset, chosen[0]
 
 
-class Forest:
+class TreeSample:
     """Draws of trees, chain after chain, in canonical form. A split is held as the bits of one side's taxa."""
 
     def __init__(self, taxa: tuple[str, ...], parents: NDArray, lengths: NDArray) -> None:
@@ -43,8 +48,9 @@ class Forest:
             if (key := row.tobytes()) not in forms:
                 form, branches = canonical(row)
                 forms[key] = numbers.setdefault(form.tobytes(), len(numbers)), branches
-            which.append(forms[key][0])
-            own[:] = own[forms[key][1]]
+            number, branches = forms[key]
+            which.append(number)
+            own[:] = own[branches]
         self.topologies = [np.frombuffer(form, np.int64) for form in numbers]
         self.which = np.array(which)
         """The topology of each draw."""
@@ -54,7 +60,7 @@ class Forest:
         """The split of each branch of each draw. The first splits are the tips."""
 
     @classmethod
-    def of(cls, result: Any, name: str | None = None) -> "Forest":
+    def of(cls, result: Any, name: str | None = None) -> "TreeSample":
         dataset, prefix = posterior_with(result, "topology", name, "phylogeny(alignment) without a tree")
         parents = dataset[f"{prefix}topology"].transpose("chain", "draw", ...)
         if f"{prefix}branch_length" not in dataset:
@@ -77,28 +83,31 @@ class Forest:
         return np.array([np.bincount(chain, minlength=len(self.bits)) for chain in chains]) / self.shape[1]
 
     @cached_property
-    def spread(self) -> dict[str, float]:
-        """How the frequencies of the commoner inner splits vary between chains."""
-        inner = pd.DataFrame(self.frequencies[:, len(self.taxa) :])
-        each = inner.loc[:, inner.max() >= 0.1 * min(1.0, 2 * inner.to_numpy().max(initial=0))].std()
+    def split_sd(self) -> dict[str, float]:
+        """The average (ASDSF) and the largest standard deviation of split frequencies between chains."""
+        internal = pd.DataFrame(self.frequencies[:, len(self.taxa) :])
+        # If every split is rare, the threshold falls with the commonest.
+        threshold = _MIN_DIAGNOSTIC_FREQUENCY * min(1.0, 2 * internal.to_numpy().max(initial=0))
+        each = internal.loc[:, internal.max() >= threshold].std()
         return {"mean_split_sd": float(each.mean()), "max_split_sd": float(each.max())}
 
     @property
     def disagreement(self) -> str:
-        """A phrase if the `spread` is too wide, or else empty."""
-        mean, worst = self.spread.values()
-        return (
-            "the chains disagree on the tree: the standard deviation of split frequencies is "
-            f"{mean:.3f} on average and {worst:.3f} at worst"
-        ) * (mean > 0.03 or worst > 0.1)
+        """A phrase if the `split_sd` is too wide, or else empty."""
+        mean, worst = self.split_sd.values()
+        if mean > _MAX_ASDSF or worst > _MAX_SPLIT_SD:
+            return (
+                "the chains disagree on the tree: the standard deviation of split frequencies is "
+                f"{mean:.3f} on average (ASDSF) and {worst:.3f} at worst"
+            )
+        return ""
 
     @cached_property
     def length_draws(self) -> list[NDArray]:
         """The lengths of each split, in the draws that have it."""
         splits = self.splits.ravel()
-        return np.split(
-            self.lengths.ravel()[splits.argsort(kind="stable")], np.bincount(splits).cumsum()[:-1]
-        )
+        by_split = self.lengths.ravel()[splits.argsort(kind="stable")]
+        return np.split(by_split, np.bincount(splits).cumsum()[:-1])
 
     def members(self, split: int) -> frozenset[str]:
         """The taxa on the smaller side, as in `Tree.splits`."""

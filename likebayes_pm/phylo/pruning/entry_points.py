@@ -28,55 +28,60 @@ class EntryPoints(NamedTuple):
 
 
 @inner_kernel(fastmath=FAST)
-def _over_sites(plan: NDArray, terms: NDArray) -> float:
-    total, counts = 0.0, np.uint64(HEADER + plan[SITES])
+def _over_sites(schedule: NDArray, terms: NDArray) -> float:
+    total, counts = 0.0, np.uint64(HEADER + schedule[SITES])
     for p in range(len(terms)):
-        total += plan[counts + np.uint64(p)] * terms[p]
+        total += schedule[counts + np.uint64(p)] * terms[p]
     return total
 
 
 @cache
 def entry_points(four_states: bool) -> EntryPoints:
+    """The kernels for up to four states, or for more.
+
+    Their arguments are a schedule and the parameters of `likebayes_pm.phylo.pruning.felsenstein`, by their
+    letters there. ``given`` is the weight of each term in the gradient.
+    """
     prune = linked(pruning_kernel(four_states), _ARGUMENTS)
 
     @kernel
-    def patterns(plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> NDArray:
-        return prune((plan, q, root, t, r, w, np.empty(0), np.empty((0, 0, 0))))[0]
+    def patterns(schedule: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> NDArray:
+        return prune((schedule, q, root, t, r, w, np.empty(0), np.empty((0, 0, 0))))[0]
 
     @kernel
     def reverse_patterns(
-        plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray, given: NDArray
+        schedule: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray, given: NDArray
     ) -> tuple:
-        return prune((plan, q, root, t, r, w, given, np.empty((0, 0, 0))))[1:]
+        return prune((schedule, q, root, t, r, w, given, np.empty((0, 0, 0))))[1:]
 
     @kernel
-    def sites(plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> NDArray:
-        terms, out = patterns(plan, q, root, t, r, w), np.empty(plan[SITES])
+    def sites(schedule: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> NDArray:
+        terms, out = patterns(schedule, q, root, t, r, w), np.empty(schedule[SITES])
         for site in range(len(out)):
-            out[site] = terms[plan[HEADER + site]]
+            out[site] = terms[schedule[HEADER + site]]
         return out
 
     @kernel
     def reverse_sites(
-        plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray, given: NDArray
+        schedule: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray, given: NDArray
     ) -> tuple:
-        summed = np.zeros(plan[PATTERNS])
-        for site in range(plan[SITES]):
-            summed[plan[HEADER + site]] += given[site]
-        return reverse_patterns(plan, q, root, t, r, w, summed)
+        summed = np.zeros(schedule[PATTERNS])
+        for site in range(schedule[SITES]):
+            summed[schedule[HEADER + site]] += given[site]
+        return reverse_patterns(schedule, q, root, t, r, w, summed)
 
     @kernel
-    def total(plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> float:
-        return _over_sites(plan, patterns(plan, q, root, t, r, w))
+    def total(schedule: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> float:
+        return _over_sites(schedule, patterns(schedule, q, root, t, r, w))
 
     @kernel
     def total_and_gradient(
-        plan: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray
+        schedule: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray
     ) -> tuple:
-        counts, start = np.empty(plan[PATTERNS]), np.uint64(HEADER + plan[SITES])
+        counts, start = np.empty(schedule[PATTERNS]), np.uint64(HEADER + schedule[SITES])
         for p in range(len(counts)):
-            counts[p] = plan[start + np.uint64(p)]
-        found = prune((plan, q, root, t, r, w, counts, np.empty((0, 0, 0))))
-        return _over_sites(plan, found[0]), found[1], found[2], found[3], found[4], found[5]
+            counts[p] = schedule[start + np.uint64(p)]
+        found = prune((schedule, q, root, t, r, w, counts, np.empty((0, 0, 0))))
+        return _over_sites(schedule, found[0]), found[1], found[2], found[3], found[4], found[5]
 
     return EntryPoints(sites, reverse_sites, patterns, reverse_patterns, total, total_and_gradient)

@@ -1,12 +1,12 @@
-"""The innermost steps of pruning, and their reverse.
+"""The innermost steps of pruning on partial likelihoods, and their reverse.
 
-``messages`` is a flat array of rows. A row holds, for each rate category and then each state at the top of
-a branch, the probability of the tips below. A branch's transposed transition matrices fill ``size``
-consecutive rows, from row ``matrix``; the identity starts at row 1. To *join* is to multiply the messages of
-two children and carry the product up a branch.
+``partials`` is a flat array of rows. A row is one partial likelihood: for each rate category, and then each
+state at the top of a branch, the probability of the tips below. A branch's transposed transition matrices
+fill ``size`` consecutive rows, from row ``matrix``; the identity matrix starts at row 1.
 
-Row r of ``start`` to ``stop`` joins the rows ``plan[pairs + 2r]`` and the next entry.
-``adjoints`` has the same layout, and holds the gradient for each entry.
+A *join* multiplies the partial likelihoods of two children, and then applies the matrices of the branch above.
+Its row r is made from the two rows whose numbers are at ``schedule[pairs + 2r]`` and in the next entry.
+``adjoints`` has the layout of ``partials``, and holds the gradient of the log-likelihood for each entry.
 """
 
 from typing import Any, NamedTuple
@@ -33,14 +33,15 @@ CHUNK = 32
 
 
 class Node(NamedTuple):
-    """The rows of one node."""
+    """The rows of one join, from ``start`` to ``stop``."""
 
-    plan: NDArray
+    schedule: NDArray
     pairs: int
     start: int
     stop: int
     matrix: int
     size: int
+    """The number of states, rounded up to a multiple of 4."""
     stride: int
     """The length of a row: categories times ``size``."""
 
@@ -49,58 +50,53 @@ def _four_states(width: int) -> tuple[Any, Any]:
     """Kernels for ``width / 4`` categories, from column ``first``, whose matrices stay in registers."""
 
     @inner_kernel
-    def join(messages: NDArray, node: Node, first: int) -> float:
-        plan, pairs, start, stop, matrix, _, stride = node
+    def join(partials: NDArray, node: Node, first: int) -> float:
+        schedule, pairs, start, stop, matrix, _, stride = node
         at = matrix * stride + first
-        to0, to1 = load(messages, at, width), load(messages, at + stride, width)
-        to2, to3 = load(messages, at + 2 * stride, width), load(messages, at + 3 * stride, width)
-        least = splat(1.0, width)
+        to0, to1 = load(partials, at, width), load(partials, at + stride, width)
+        to2, to3 = load(partials, at + 2 * stride, width), load(partials, at + 3 * stride, width)
+        smallest = splat(1.0, width)
         for row in range(start, stop):
-            left, right = element(plan, pairs + 2 * row), element(plan, pairs + 2 * row + 1)
-            below = load(messages, left * stride + first, width) * load(
-                messages, right * stride + first, width
-            )
+            left, right = element(schedule, pairs + 2 * row), element(schedule, pairs + 2 * row + 1)
+            below = load(partials, left * stride + first, width)
+            below = below * load(partials, right * stride + first, width)
             above = fma(to1, spread(below, 1, 4), to0 * spread(below, 0, 4))
             above = fma(to3, spread(below, 3, 4), fma(to2, spread(below, 2, 4), above))
-            store(messages, row * stride + first, above)
-            least = select(above > 0.0, minimum(above, least), least)
-        return lane_min(least)
+            store(partials, row * stride + first, above)
+            smallest = select(above > 0.0, minimum(above, smallest), smallest)
+        return lane_min(smallest)
 
     @inner_kernel
-    def transposed(messages: NDArray, stride: int, rows: tuple) -> tuple:
+    def transposed(partials: NDArray, stride: int, rows: tuple) -> tuple:
         """Transpose each category's block of four ``rows``, by multiplying with the identity."""
         out0 = out1 = out2 = out3 = splat(0.0, width)
         for i in range(4):
-            row, unit = rows[i], load(messages, (1 + i) * stride, width)
+            row, unit = rows[i], load(partials, (1 + i) * stride, width)
             out0, out1 = fma(spread(row, 0, 4), unit, out0), fma(spread(row, 1, 4), unit, out1)
             out2, out3 = fma(spread(row, 2, 4), unit, out2), fma(spread(row, 3, 4), unit, out3)
         return out0, out1, out2, out3
 
     @inner_kernel
-    def reverse(messages: NDArray, adjoints: NDArray, node: Node, first: int) -> None:
-        plan, pairs, start, stop, matrix, _, stride = node
+    def reverse(partials: NDArray, adjoints: NDArray, node: Node, first: int) -> None:
+        schedule, pairs, start, stop, matrix, _, stride = node
         at = matrix * stride + first
-        to0, to1 = load(messages, at, width), load(messages, at + stride, width)
-        to2, to3 = load(messages, at + 2 * stride, width), load(messages, at + 3 * stride, width)
-        from0, from1, from2, from3 = transposed(messages, stride, (to0, to1, to2, to3))
+        to0, to1 = load(partials, at, width), load(partials, at + stride, width)
+        to2, to3 = load(partials, at + 2 * stride, width), load(partials, at + 3 * stride, width)
+        from0, from1, from2, from3 = transposed(partials, stride, (to0, to1, to2, to3))
         sum0 = sum1 = sum2 = sum3 = splat(0.0, width)
         for row in range(start, stop):
-            left = element(plan, pairs + 2 * row) * stride + first
-            right = element(plan, pairs + 2 * row + 1) * stride + first
-            a, b = load(messages, left, width), load(messages, right, width)
+            left = element(schedule, pairs + 2 * row) * stride + first
+            right = element(schedule, pairs + 2 * row + 1) * stride + first
+            a, b = load(partials, left, width), load(partials, right, width)
             below, given = a * b, load(adjoints, row * stride + first, width)
-            g0, g1, g2, g3 = (
-                spread(given, 0, 4),
-                spread(given, 1, 4),
-                spread(given, 2, 4),
-                spread(given, 3, 4),
-            )
+            g0, g1 = spread(given, 0, 4), spread(given, 1, 4)
+            g2, g3 = spread(given, 2, 4), spread(given, 3, 4)
             back = fma(g3, from3, fma(g2, from2, fma(g1, from1, g0 * from0)))
             sum0, sum1 = fma(g0, below, sum0), fma(g1, below, sum1)
             sum2, sum3 = fma(g2, below, sum2), fma(g3, below, sum3)
             store(adjoints, left, fma(back, b, load(adjoints, left, width)))
             store(adjoints, right, fma(back, a, load(adjoints, right, width)))
-        for gradient in transposed(messages, stride, (sum0, sum1, sum2, sum3)):
+        for gradient in transposed(partials, stride, (sum0, sum1, sum2, sum3)):
             store(adjoints, at, load(adjoints, at, width) + gradient)
             at += stride
 
@@ -112,77 +108,77 @@ _join4, _reverse4 = _four_states(4)
 
 
 @inner_kernel
-def join_four(messages: NDArray, node: Node, work: NDArray) -> float:
-    """Fill the node's rows for up to four states, and return their least positive entry."""
-    least, grouped = 1.0, node.stride // 16 * 16
+def join_four(partials: NDArray, node: Node, work: NDArray) -> float:
+    """Fill the node's rows for up to four states, and return their smallest positive entry."""
+    smallest, grouped = 1.0, node.stride // 16 * 16
     for first in range(0, grouped, 16):
-        least = min(least, _join16(messages, node, first))
+        smallest = min(smallest, _join16(partials, node, first))
     for first in range(grouped, node.stride, 4):
-        least = min(least, _join4(messages, node, first))
-    return least
+        smallest = min(smallest, _join4(partials, node, first))
+    return smallest
 
 
 @inner_kernel
-def reverse_join_four(messages: NDArray, adjoints: NDArray, node: Node, work: NDArray) -> None:
+def reverse_join_four(partials: NDArray, adjoints: NDArray, node: Node, work: NDArray) -> None:
     """Add the gradients for the children's rows and for the matrices, given those for the node's rows."""
     grouped = node.stride // 16 * 16
     for first in range(0, grouped, 16):
-        _reverse16(messages, adjoints, node, first)
+        _reverse16(partials, adjoints, node, first)
     for first in range(grouped, node.stride, 4):
-        _reverse4(messages, adjoints, node, first)
+        _reverse4(partials, adjoints, node, first)
 
 
 @inner_kernel
-def _products(messages: NDArray, node: Node, start: int, count: int, first: int, work: NDArray) -> None:
-    plan, pairs, _, _, _, size, stride = node
+def _products(partials: NDArray, node: Node, start: int, count: int, first: int, work: NDArray) -> None:
+    """Fill ``work`` with the products of the children's rows, for the category at column ``first``."""
+    schedule, pairs, _, _, _, size, stride = node
     for r in range(count):
-        left = element(plan, pairs + 2 * (start + r)) * stride + first
-        right = element(plan, pairs + 2 * (start + r) + 1) * stride + first
+        left = element(schedule, pairs + 2 * (start + r)) * stride + first
+        right = element(schedule, pairs + 2 * (start + r) + 1) * stride + first
         for j in range(0, size, 4):
-            store(work, r * size + j, load(messages, left + j, 4) * load(messages, right + j, 4))
+            store(work, r * size + j, load(partials, left + j, 4) * load(partials, right + j, 4))
     fill(work, count * size, (count + 3) * size, 0.0)
 
 
 @inner_kernel
-def join_many(messages: NDArray, node: Node, work: NDArray) -> float:
+def join_many(partials: NDArray, node: Node, work: NDArray) -> float:
     """`join_four` for any number of states. It may also write to the three rows after the node's."""
-    size, stride, least = node.size, node.stride, splat(1.0, 4)
+    size, stride, smallest = node.size, node.stride, splat(1.0, 4)
     for start in range(node.start, node.stop, CHUNK):
         count = min(CHUNK, node.stop - start)
-        fill(messages, start * stride, (start + (count + 3) // 4 * 4) * stride, 0.0)
+        fill(partials, start * stride, (start + (count + 3) // 4 * 4) * stride, 0.0)
         for first in range(0, stride, size):
-            _products(messages, node, start, count, first, work)
-            matrix, out = node.matrix * stride + first, start * stride + first
-            add_product(
-                (work, 0, size), 1, (messages, matrix, stride), (messages, out, stride), count, size, size
-            )
+            _products(partials, node, start, count, first, work)
+            matrix = (partials, node.matrix * stride + first, stride)
+            out = (partials, start * stride + first, stride)
+            add_product((work, 0, size), 1, matrix, out, count, size, size)
         for at in range(start * stride, (start + count) * stride, 4):
-            above = load(messages, at, 4)
-            least = minimum(select(above > 0.0, above, 1.0), least)
-    return lane_min(least)
+            above = load(partials, at, 4)
+            smallest = minimum(select(above > 0.0, above, 1.0), smallest)
+    return lane_min(smallest)
 
 
 @inner_kernel
-def reverse_join_many(messages: NDArray, adjoints: NDArray, node: Node, work: NDArray) -> None:
-    plan, pairs, _, _, _, size, stride = node
+def reverse_join_many(partials: NDArray, adjoints: NDArray, node: Node, work: NDArray) -> None:
+    schedule, pairs, _, _, _, size, stride = node
     backs = (CHUNK + 4) * size
     upright = 2 * backs
     for first in range(0, stride, size):
         matrix = node.matrix * stride + first
         fill(work, upright, upright + size * size, 0.0)
-        add_transposed((messages, matrix, stride), (work, upright, size), size)
+        add_transposed((partials, matrix, stride), (work, upright, size), size)
         for start in range(node.start, node.stop, CHUNK):
             count, given = min(CHUNK, node.stop - start), (adjoints, start * stride + first, stride)
-            _products(messages, node, start, count, first, work)
+            _products(partials, node, start, count, first, work)
             add_product((work, 0, 1), size, given, (adjoints, matrix, stride), size, count, size)
             fill(work, backs, upright, 0.0)
             add_product(given, 1, (work, upright, size), (work, backs, size), count, size, size)
             for r in range(count):
-                left = element(plan, pairs + 2 * (start + r)) * stride + first
-                right = element(plan, pairs + 2 * (start + r) + 1) * stride + first
+                left = element(schedule, pairs + 2 * (start + r)) * stride + first
+                right = element(schedule, pairs + 2 * (start + r) + 1) * stride + first
                 for j in range(0, size, 4):
                     back = load(work, backs + r * size + j, 4)
-                    a, b = load(messages, left + j, 4), load(messages, right + j, 4)
+                    a, b = load(partials, left + j, 4), load(partials, right + j, 4)
                     store(adjoints, left + j, fma(back, b, load(adjoints, left + j, 4)))
                     store(adjoints, right + j, fma(back, a, load(adjoints, right + j, 4)))
 
@@ -191,16 +187,16 @@ def _root(width: int) -> tuple[Any, Any]:
     """Kernels for ``width`` columns at the root, whose row p is weighted by ``weights[p * gap:]``."""
 
     @inner_kernel
-    def total(messages: NDArray, node: Node, first: int, weights: NDArray, gap: int, out: NDArray) -> None:
+    def total(partials: NDArray, node: Node, first: int, weights: NDArray, gap: int, out: NDArray) -> None:
         pairs = node.pairs + 2 * node.start
         for p in range(node.stop - node.start):
-            a = load(messages, element(node.plan, pairs + 2 * p) * node.stride + first, width)
-            b = load(messages, element(node.plan, pairs + 2 * p + 1) * node.stride + first, width)
+            a = load(partials, element(node.schedule, pairs + 2 * p) * node.stride + first, width)
+            b = load(partials, element(node.schedule, pairs + 2 * p + 1) * node.stride + first, width)
             out[p] += lane_sum(a * b * load(weights, p * gap + first, width))
 
     @inner_kernel
     def reverse(
-        messages: NDArray,
+        partials: NDArray,
         adjoints: NDArray,
         node: Node,
         first: int,
@@ -213,10 +209,10 @@ def _root(width: int) -> tuple[Any, Any]:
         pairs = node.pairs + 2 * node.start
         weights, summed = load(prior, first, width), load(for_prior, first, width)
         for p in range(node.stop - node.start):
-            left = element(node.plan, pairs + 2 * p) * node.stride + first
-            right = element(node.plan, pairs + 2 * p + 1) * node.stride + first
+            left = element(node.schedule, pairs + 2 * p) * node.stride + first
+            right = element(node.schedule, pairs + 2 * p + 1) * node.stride + first
             scale = load(factors, p * gap + first, width) * element(given, p)
-            a, b = load(messages, left, width) * scale, load(messages, right, width)
+            a, b = load(partials, left, width) * scale, load(partials, right, width)
             summed = fma(a, b, summed)
             store(adjoints, left, fma(weights * scale, b, load(adjoints, left, width)))
             store(adjoints, right, fma(weights, a, load(adjoints, right, width)))
@@ -230,18 +226,18 @@ _total4, _reverse_total4 = _root(4)
 
 
 @inner_kernel
-def root_totals(messages: NDArray, node: Node, weights: NDArray, gap: int, out: NDArray) -> None:
+def root_totals(partials: NDArray, node: Node, weights: NDArray, gap: int, out: NDArray) -> None:
     """Add to ``out`` the weighted sum, over categories and states, of each pair's product."""
     grouped = node.stride // 16 * 16
     for first in range(0, grouped, 16):
-        _total16(messages, node, first, weights, gap, out)
+        _total16(partials, node, first, weights, gap, out)
     for first in range(grouped, node.stride, 4):
-        _total4(messages, node, first, weights, gap, out)
+        _total4(partials, node, first, weights, gap, out)
 
 
 @inner_kernel
 def reverse_root_totals(
-    messages: NDArray,
+    partials: NDArray,
     adjoints: NDArray,
     node: Node,
     prior: NDArray,
@@ -253,6 +249,6 @@ def reverse_root_totals(
     """The reverse of `root_totals` whose weights were ``prior * factors[p * gap:]``."""
     grouped = node.stride // 16 * 16
     for first in range(0, grouped, 16):
-        _reverse_total16(messages, adjoints, node, first, prior, factors, gap, given, for_prior)
+        _reverse_total16(partials, adjoints, node, first, prior, factors, gap, given, for_prior)
     for first in range(grouped, node.stride, 4):
-        _reverse_total4(messages, adjoints, node, first, prior, factors, gap, given, for_prior)
+        _reverse_total4(partials, adjoints, node, first, prior, factors, gap, given, for_prior)

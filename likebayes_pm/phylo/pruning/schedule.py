@@ -1,10 +1,11 @@
-"""The plan of a pruning pass: which messages are distinct, and which two each is made from.
+"""The site-repeat schedule of a pruning pass: the distinct partial likelihoods, and what each is made from.
 
-Columns that agree on the tips of a subtree share that subtree's message, so it is computed once. The plan
-depends on the alignment and the topology alone. It is one int32 vector: a header, then the sections below.
+Columns that agree on the tips of a subtree share that subtree's partial likelihood, so it is computed once.
+The schedule depends on the alignment and the topology alone. It is one int32 vector, so that it can be the
+input of an Op: a header, and then these sections.
 
 =============  ==============================================================================================
-site patterns  the pattern of each site
+site patterns  the pattern (distinct column) of each site
 counts         the number of sites with each pattern
 joins          for each join, the first row of its branch's matrix, and the join above it
 blocks         for each block of patterns: its partition, its first pattern and its first lasting row; for
@@ -14,11 +15,11 @@ blocks         for each block of patterns: its partition, its first pattern and 
 sums           pairs of a row for an ambiguous tip and a row to add to it
 =============  ==============================================================================================
 
-Row 0 is all ones, the message from missing data. The identity matrix follows, then each branch's matrix,
-then the ambiguous tips, then the joins. Blocks are sized so that their rows stay in the processor's cache.
+Row 0 is all ones, the partial likelihood of missing data. The identity matrix follows, then each branch's
+matrix, then the ambiguous tips, then the joins. Blocks are sized so that their rows stay in the processor's cache.
 
 A large tree would leave blocks too narrow for patterns to repeat. Its joins are taken in *stages* instead, which
-all use the same rows; only a join whose parent is in a later stage has lasting rows. The reverse pass computes
+all use the same rows; only a join whose parent is in a later stage has *lasting* rows. The reverse pass computes
 each stage again, which costs less than fetching it from memory.
 """
 
@@ -29,12 +30,19 @@ from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
 from likebayes_pm.markov.matrices.blocks import padded
 
-SITES, PATTERNS, STATES, JOINS, BRANCHES, BLOCKS, WIDEST, MOST_ROWS, FIRST_ROW, SUMS, HEADER = range(11)
+# The entries of the header, of a block's header, and of one join in a block. Each last name is their number.
+SITES, PATTERNS, STATES, JOINS, BRANCHES, BLOCKS, WIDEST, MAX_ROWS, FIRST_ROW, SUMS, HEADER = range(11)
 PART, FIRST_PATTERN, LASTING, BLOCK_HEADER = range(4)
 START, STOP, PAIRS, STAGE, PER_JOIN = range(5)
 
-_NARROWEST = 32
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MIN_BLOCK_WIDTH = 32  # patterns in a block
+_MAX_BLOCK_CODES = 2**23  # patterns times taxa
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # for Fibonacci hashing
+
+
+def site_patterns(schedule: NDArray) -> NDArray:
+    """The pattern of each site."""
+    return schedule[HEADER : HEADER + schedule[SITES]]
 
 
 @inner_kernel
@@ -44,8 +52,8 @@ def matrix_row(branch: int, size: int) -> int:
 
 
 @inner_kernel
-def joins_start(plan: NDArray) -> int:
-    return HEADER + element(plan, SITES) + element(plan, PATTERNS)
+def joins_start(schedule: NDArray) -> int:
+    return HEADER + element(schedule, SITES) + element(schedule, PATTERNS)
 
 
 @inner_kernel
@@ -66,16 +74,13 @@ def distinct_columns(alignment: NDArray, parts: NDArray) -> tuple[NDArray, NDArr
     """The pattern of each site, and one site for each pattern. Patterns are grouped by partition."""
     sites, taxa = alignment.shape
     bits = _table_bits(sites)
-    table, patterns, examples = (
-        np.zeros(1 << bits, np.int32),
-        np.empty(sites, np.int32),
-        np.empty(sites, np.int32),
-    )
+    table = np.zeros(1 << bits, np.int32)  # a hash table with linear probing
+    patterns, examples = np.empty(sites, np.int32), np.empty(sites, np.int32)
     for site in range(sites):
         if parts[site] < 0:
             raise ValueError("A site has a negative partition. Number the partitions from 0.")
     count, following = 0, 0
-    while following < 2**31:
+    while following < 2**31:  # one pass for each partition, which also finds the next
         before, part, following = count, following, 2**31
         for site in range(sites):
             if parts[site] != part:
@@ -102,7 +107,7 @@ def distinct_columns(alignment: NDArray, parts: NDArray) -> tuple[NDArray, NDArr
 
 @inner_kernel
 def _tip_rows(rows: NDArray, joins: NDArray, meanings: NDArray, row: int, sums: NDArray) -> tuple[int, int]:
-    """Replace each 1 of ``rows`` (taxon by code) by that message's row; return the next row and sum."""
+    """Replace each 1 of ``rows`` (taxon by code) by the row of that tip and code; return the next row and sum."""
     states, count = meanings.shape[1], 0
     for taxon in range(len(rows)):
         matrix = matrix_row(np.int64(joins[taxon, 2]), padded(states))
@@ -114,9 +119,9 @@ def _tip_rows(rows: NDArray, joins: NDArray, meanings: NDArray, row: int, sums: 
                 if meanings[code, state]:
                     sums[count], sums[count + 1] = row, matrix + state
                     count += 2
-            if count - before == 2 * states:
+            if count - before == 2 * states:  # missing data
                 rows[taxon, code], count = 0, before
-            elif count - before == 2:
+            elif count - before == 2:  # one state, so a row of the branch's matrix
                 rows[taxon, code], count = sums[before + 1], before
             else:
                 rows[taxon, code], row = row, row + 1
@@ -124,14 +129,21 @@ def _tip_rows(rows: NDArray, joins: NDArray, meanings: NDArray, row: int, sums: 
 
 
 @inner_kernel
-def _plan_block(
-    ids: NDArray, width: int, joins: NDArray, plan: NDArray, at: int, table: NDArray, share: bool, most: int
+def _schedule_block(
+    ids: NDArray,
+    width: int,
+    joins: NDArray,
+    schedule: NDArray,
+    at: int,
+    table: NDArray,
+    share: bool,
+    max_rows: int,
 ) -> int:
     """Write a block of one stage at ``plan[at]``, given its tips' rows; return where it ends.
 
-    Give up with -1 past ``most`` rows, unless the block is too narrow to halve.
+    Give up with -1 past ``max_rows`` rows, unless the block is too narrow to halve.
     """
-    taxa, row, bits = (len(joins) + 1) // 2, element(plan, FIRST_ROW), _table_bits(width)
+    taxa, row, bits = (len(joins) + 1) // 2, element(schedule, FIRST_ROW), _table_bits(width)
     pairs = at + BLOCK_HEADER + PER_JOIN * (taxa - 1) - 2 * row
     for slot in range(1 << bits):
         table[slot] = 0
@@ -145,68 +157,70 @@ def _plan_block(
                     continue
                 slot = _slot((np.int64(left) << 32) + right, bits)
                 while table[slot] >= start and (
-                    plan[pairs + 2 * table[slot]] != left or plan[pairs + 2 * table[slot] + 1] != right
+                    schedule[pairs + 2 * table[slot]] != left
+                    or schedule[pairs + 2 * table[slot] + 1] != right
                 ):
                     slot = (slot + 1) & ((1 << bits) - 1)
                 if table[slot] >= start:
                     ids[node, p] = table[slot]
                     continue
                 table[slot] = row
-            ids[node, p], plan[pairs + 2 * row], plan[pairs + 2 * row + 1] = row, left, right
+            ids[node, p], schedule[pairs + 2 * row], schedule[pairs + 2 * row + 1] = row, left, right
             row += 1
-        plan[entry + START], plan[entry + STOP], plan[entry + PAIRS], plan[entry + STAGE] = (
-            start,
-            row,
-            pairs,
-            0,
-        )
-        if row - plan[FIRST_ROW] > most and width > max(_NARROWEST, most // 32):
+        schedule[entry + START], schedule[entry + STOP] = start, row
+        schedule[entry + PAIRS], schedule[entry + STAGE] = pairs, 0
+        if row - schedule[FIRST_ROW] > max_rows and width > max(_MIN_BLOCK_WIDTH, max_rows // 32):
             return -1
-    plan[at + LASTING] = row - width
+    schedule[at + LASTING] = row - width
     return pairs + 2 * row
 
 
 @inner_kernel
-def _stage_block(joins: NDArray, plan: NDArray, at: int, most: int, moved: NDArray) -> None:
-    """Cut a block into stages of about ``most`` rows, and move each join's rows to their new place."""
-    taxa, first_row, entries = (len(joins) + 1) // 2, element(plan, FIRST_ROW), at + BLOCK_HEADER
+def _stage_block(joins: NDArray, schedule: NDArray, at: int, max_rows: int, moved: NDArray) -> None:
+    """Cut a block into stages of about ``max_rows`` rows, and move each join's rows to their new place."""
+    taxa, first_row, entries = (len(joins) + 1) // 2, element(schedule, FIRST_ROW), at + BLOCK_HEADER
     stage, used, fullest = 0, 0, 0
     for j in range(taxa - 2):
         entry = entries + PER_JOIN * j
-        if used >= most:
+        if used >= max_rows:
             stage, used = j, 0
-        used += plan[entry + STOP] - plan[entry + START]
-        plan[entry + STAGE], fullest = stage, max(fullest, used)
-    plan[entries + PER_JOIN * (taxa - 2) + STAGE] = stage
-    passing = first_row
+        used += schedule[entry + STOP] - schedule[entry + START]
+        schedule[entry + STAGE], fullest = stage, max(fullest, used)
+    schedule[entries + PER_JOIN * (taxa - 2) + STAGE] = stage
+    temporary = first_row
     lasting = first_row + fullest + 4  # a join may write past its rows
-    plan[at + LASTING] = lasting
+    schedule[at + LASTING] = lasting
     for j in range(taxa - 1):
-        entry, above = entries + PER_JOIN * j, element(plan, joins_start(plan) + 2 * j + 1)
-        start, stop, pairs = element(plan, entry + START), element(plan, entry + STOP), plan[entry + PAIRS]
+        entry, above = entries + PER_JOIN * j, element(schedule, joins_start(schedule) + 2 * j + 1)
+        start, stop, pairs = (
+            element(schedule, entry + START),
+            element(schedule, entry + STOP),
+            schedule[entry + PAIRS],
+        )
         for side in range(2):
             child = joins[taxa + j, side] - taxa
             for row in range(start, stop if child >= 0 else start):
-                plan[pairs + 2 * row + side] += moved[child] if plan[pairs + 2 * row + side] else 0
-        if plan[entry + STAGE] == j:
-            passing = first_row
-        if above >= 0 and plan[entries + PER_JOIN * above + STAGE] == plan[entry + STAGE]:
-            moved[j], passing = passing - start, passing + stop - start
+                if schedule[pairs + 2 * row + side]:
+                    schedule[pairs + 2 * row + side] += moved[child]
+        if schedule[entry + STAGE] == j:
+            temporary = first_row
+        if above >= 0 and schedule[entries + PER_JOIN * above + STAGE] == schedule[entry + STAGE]:
+            moved[j], temporary = temporary - start, temporary + stop - start
         else:
             moved[j], lasting = lasting - start, lasting + stop - start
-        plan[entry + START], plan[entry + STOP] = start + moved[j], stop + moved[j]
-        plan[entry + PAIRS] = pairs - 2 * moved[j]
+        schedule[entry + START], schedule[entry + STOP] = start + moved[j], stop + moved[j]
+        schedule[entry + PAIRS] = pairs - 2 * moved[j]
 
 
 @kernel
-def make_plan(
-    alignment: NDArray, parts: NDArray, meanings: NDArray, joins: NDArray, most_rows: int, share: bool
+def make_schedule(
+    alignment: NDArray, parts: NDArray, meanings: NDArray, joins: NDArray, max_rows: int, share: bool
 ) -> NDArray:
-    """Plan the pruning of ``alignment``, a site by taxon array of codes.
+    """Schedule the pruning of ``alignment``, a site by taxon array of codes.
 
     ``parts`` is the partition of each site and ``meanings`` says which states each code allows. ``joins``
     has a row for each tip and then each join: its two children and the branch above it. A block gets about
-    ``most_rows`` rows. Without ``share``, every join has one row for each pattern.
+    ``max_rows`` rows. Without ``share``, every join has one row for each pattern.
     """
     sites, taxa = alignment.shape
     codes, states = meanings.shape
@@ -228,29 +242,36 @@ def make_plan(
     sums = np.empty(2 * taxa * ambiguous, np.int32)
     first_row, summands = _tip_rows(tip_rows, joins, meanings, matrix_row(branches, size), sums)
 
-    blocks = count // _NARROWEST + 1
+    # The header, the site patterns, their counts and the joins.
+    blocks = count // _MIN_BLOCK_WIDTH + 1
     for p in range(1, count):
         blocks += parts[examples[p]] != parts[examples[p - 1]]
     length = (count + 1) * (2 * taxa + 1) + blocks * (BLOCK_HEADER + PER_JOIN * taxa)
-    plan = np.empty(HEADER + sites + length, np.int32)
-    plan[STATES] = states
-    plan[SITES], plan[PATTERNS], plan[JOINS], plan[BRANCHES] = sites, count, taxa - 1, branches
-    plan[BLOCKS], plan[WIDEST], plan[MOST_ROWS], plan[FIRST_ROW] = 0, 0, first_row, first_row
+    schedule = np.empty(HEADER + sites + length, np.int32)
+    schedule[STATES] = states
+    schedule[SITES], schedule[PATTERNS], schedule[JOINS], schedule[BRANCHES] = (
+        sites,
+        count,
+        taxa - 1,
+        branches,
+    )
+    schedule[BLOCKS], schedule[WIDEST], schedule[MAX_ROWS], schedule[FIRST_ROW] = 0, 0, first_row, first_row
     for p in range(count):
-        plan[HEADER + sites + p] = 0
+        schedule[HEADER + sites + p] = 0
     for site in range(sites):
-        plan[HEADER + site] = patterns[site]
-        plan[HEADER + sites + patterns[site]] += 1
+        schedule[HEADER + site] = patterns[site]
+        schedule[HEADER + sites + patterns[site]] += 1
     at = HEADER + sites + count
     for node in range(taxa, len(joins)):
-        plan[at + 2 * (node - taxa)] = matrix_row(np.int64(joins[node, 2]), size)
+        schedule[at + 2 * (node - taxa)] = matrix_row(np.int64(joins[node, 2]), size)
         for side in range(2):
             if joins[node, side] >= taxa:
-                plan[at + 2 * (joins[node, side] - taxa) + 1] = node - taxa
+                schedule[at + 2 * (joins[node, side] - taxa) + 1] = node - taxa
     at += 2 * (taxa - 1)
-    plan[at - 1] = -1
+    schedule[at - 1] = -1
 
-    widest = max(_NARROWEST, min(count, 2**23 // taxa))
+    # The blocks, which are halved until their rows fit.
+    widest = max(_MIN_BLOCK_WIDTH, min(count, _MAX_BLOCK_CODES // taxa))
     ids, table = np.zeros((len(joins), widest), np.int32), np.zeros(1 << _table_bits(widest), np.int32)
     first, moved = 0, np.empty(taxa, np.int32)
     while first < count:
@@ -259,22 +280,25 @@ def make_plan(
             for taxon in range(taxa):
                 ids[taxon, width] = tip_rows[taxon, alignment[examples[first + width], taxon]]
             width += 1
-        end = _plan_block(ids, width, joins, plan, at, table, share, most_rows)
+        end = _schedule_block(ids, width, joins, schedule, at, table, share, max_rows)
         root = at + BLOCK_HEADER + PER_JOIN * (taxa - 2)
-        if end >= 0 and plan[root + START] - first_row > 2 * most_rows:
-            _stage_block(joins, plan, at, most_rows // 2, moved)
+        if end >= 0 and schedule[root + START] - first_row > 2 * max_rows:
+            _stage_block(joins, schedule, at, max_rows // 2, moved)
         # In a large polytomy most rows last.
-        if end < 0 or (plan[root + START] - first_row > 64 * most_rows and width > _NARROWEST):
-            widest = max(_NARROWEST, (width + 1) // 2)
+        if end < 0 or (schedule[root + START] - first_row > 64 * max_rows and width > _MIN_BLOCK_WIDTH):
+            widest = max(_MIN_BLOCK_WIDTH, (width + 1) // 2)
             continue
-        plan[at + PART], plan[at + FIRST_PATTERN] = part, first
-        plan[BLOCKS] += 1
-        plan[WIDEST], plan[MOST_ROWS] = max(plan[WIDEST], width), max(plan[MOST_ROWS], plan[root + START])
+        schedule[at + PART], schedule[at + FIRST_PATTERN] = part, first
+        schedule[BLOCKS] += 1
+        schedule[WIDEST], schedule[MAX_ROWS] = (
+            max(schedule[WIDEST], width),
+            max(schedule[MAX_ROWS], schedule[root + START]),
+        )
         at, first = end, first + width
-    plan[SUMS] = at
+    schedule[SUMS] = at
     result = np.empty(at + summands, np.int32)
     for i in range(len(result)):
-        result[i] = plan[i] if i < at else sums[i - at]
+        result[i] = schedule[i] if i < at else sums[i - at]
     return result
 
 
@@ -290,18 +314,18 @@ def _same(a: NDArray, b: NDArray) -> bool:
 
 
 @kernel
-def current_plan(
+def current_schedule(
     alignment: NDArray,
     parts: NDArray,
     seen_alignment: NDArray,
     seen_parts: NDArray,
-    plan: NDArray,
+    schedule: NDArray,
     meanings: NDArray,
     joins: NDArray,
-    most_rows: int,
+    max_rows: int,
     share: bool,
 ) -> NDArray:
-    """``plan`` if it was made for this very data, else a new one."""
-    if len(plan) and _same(alignment, seen_alignment) and _same(parts, seen_parts):
-        return plan
-    return make_plan(alignment, parts, meanings, joins, most_rows, share)
+    """``schedule`` if it was made for this very data, else a new one."""
+    if len(schedule) and _same(alignment, seen_alignment) and _same(parts, seen_parts):
+        return schedule
+    return make_schedule(alignment, parts, meanings, joins, max_rows, share)

@@ -20,23 +20,23 @@ def joins_of(parents: NDArray, *, reroot: bool = False) -> tuple[NDArray, NDArra
         sizes[parent] += sizes[node]
     if reroot:
         root = next(node for node in range(taxa, root + 1) if 2 * sizes[node] > taxa)
-    order = [(root, -1)]
-    walked, rows = [], np.arange(len(edges))
-    while order:
-        node, branch = order.pop()
-        walked.append((node, branch))
-        order += [edge for edge in edges[node] if edge[1] != branch]
-    joins, weights = [[-1, -1, -1] for _ in range(taxa)], [1] * taxa
-    for node, branch in reversed(walked):
+    waiting = [(root, -1)]
+    preorder, rows = [], np.arange(len(edges))
+    while waiting:
+        node, branch = waiting.pop()
+        preorder.append((node, branch))
+        waiting += [edge for edge in edges[node] if edge[1] != branch]
+    joins, tips_below = [[-1, -1, -1] for _ in range(taxa)], [1] * taxa
+    for node, branch in reversed(preorder):
         below = [int(rows[child]) for child, via in edges[node] if via != branch]
         if len(below) == 3:
-            below.sort(key=weights.__getitem__)
+            below.sort(key=tips_below.__getitem__)
         while len(below) > 1:
             # Pairing distant children keeps each join of a large polytomy a fair sample of the whole.
             half, start = len(below) // 2, len(joins)
             for left, right in zip(below[:half], below[half : 2 * half], strict=True):
                 joins.append([left, right, -1])
-                weights.append(weights[left] + weights[right])
+                tips_below.append(tips_below[left] + tips_below[right])
             below = [*range(start, len(joins)), *below[2 * half :]]
         if below and joins[below[0]][2] >= 0:  # a two-way root that rerooting left with one child
             return joins_of(parents)

@@ -1,7 +1,9 @@
-r"""The likelihood as a function of one branch's length, for Newton's method.
+r"""The best length of one branch, by Newton's method.
 
 In the eigenbasis of Q a pattern's likelihood is :math:`L(0) + \sum_k \theta_k (e^{\lambda_k t} - 1)`, over
 categories and eigenvalues. Taking :math:`L(0)` apart keeps short branches and slow categories accurate.
+
+The working array ``curve`` holds theta for each pattern, then the exponents lambda, then the categories' weights.
 """
 
 import math
@@ -10,48 +12,57 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, log, maximum, splat, store
-from likebayes_pm.phylo.topology.half_edges import Messages, carry, spare
+from likebayes_pm.phylo.pruning.scaling import MAX_SHIFT
+from likebayes_pm.phylo.topology.half_edges import LinkedTree, propagate, spare_branch, spare_slot
 
 SHORTEST, LONGEST = 1e-8, 100.0
+EIGENBASIS = 4
+"""The spare branch whose matrices the caller has replaced by the eigenvectors."""
+
+_MAX_STEPS = 20
+_MIN_GAIN, _NEGLIGIBLE_LOSS = 1e-3, 1e-6  # in log-likelihood
+_MAX_FACTOR = 4  # by which a length changes where the curvature is no guide
+_STEEP_GRADIENT, _ESCAPE_LENGTH = 1e4, 1e-5  # to leave a length near 0 in one step
 
 
 @inner_kernel
-def _common_scale(m: Messages, a: int, b: int, factors: NDArray) -> float:
+def _common_scale(tree: LinkedTree, a: int, b: int, factors: NDArray) -> float:
     """Fill in each category's factor for rows ``a`` and ``b``; return the log of the scale that they share."""
-    categories, top = len(m.rates), -math.inf
+    categories, largest = len(tree.rates), -math.inf
     for c in range(categories):
-        factors[c] = m.exponents[a * categories + c] + m.exponents[b * categories + c]
+        factors[c] = tree.exponents[a * categories + c] + tree.exponents[b * categories + c]
         overlap = 0.0
-        for i in range(c * m.size, (c + 1) * m.size):
-            overlap += abs(m.rows[a * m.stride + i] * m.rows[b * m.stride + i])
-        if overlap > 0 and m.rates[c] > 0:
-            top = max(top, factors[c] + math.frexp(overlap)[1])
-    top = top if top > -math.inf else 0.0
+        for i in range(c * tree.size, (c + 1) * tree.size):
+            overlap += abs(tree.rows[a * tree.stride + i] * tree.rows[b * tree.stride + i])
+        if overlap > 0 and tree.rates[c] > 0:
+            largest = max(largest, factors[c] + math.frexp(overlap)[1])
+    largest = largest if largest > -math.inf else 0.0
     for c in range(categories):
-        factors[c] = math.ldexp(1.0, int(min(factors[c] - top, 900.0)))
-    return top * math.log(2)
+        factors[c] = math.ldexp(1.0, int(min(factors[c] - largest, MAX_SHIFT)))
+    return largest * math.log(2)
 
 
 @inner_kernel
-def _coefficients(m: Messages, curve: NDArray, one: tuple[int, int], other: tuple[int, int]) -> float:
+def _coefficients(tree: LinkedTree, curve: NDArray, one: tuple[int, int], other: tuple[int, int]) -> float:
     """Fill ``curve`` with theta, eight patterns at a time; L(0) takes the place of the zero eigenvalue's."""
-    first, second, stride, size = spare(m.taxa, 0), spare(m.taxa, 1), m.stride, m.size
-    carry(m, first, one, 2 * m.taxa + 1, False)
-    carry(m, second, other, 2 * m.taxa + 1, False)
-    scaled, offset, rows = m.scaled[first] or m.scaled[second], 0.0, m.rows
-    for p in range(m.patterns):
-        a, b = element(m.starts, first) + p, element(m.starts, second) + p
+    first, second, stride, size = spare_slot(tree.taxa, 0), spare_slot(tree.taxa, 1), tree.stride, tree.size
+    propagate(tree, first, one, spare_branch(tree.taxa, EIGENBASIS), False)
+    propagate(tree, second, other, spare_branch(tree.taxa, EIGENBASIS), False)
+    scaled, offset, rows = tree.scaled[first] or tree.scaled[second], 0.0, tree.rows
+    lookup, patterns = tree.lookup, tree.patterns
+    for p in range(patterns):
+        a, b = element(tree.starts, first) + p, element(tree.starts, second) + p
         if scaled:
-            offset += m.counts[p] * _common_scale(m, a, b, m.work)
-        w, x = element(m.lookup, one[0] * m.patterns + p), element(m.lookup, one[1] * m.patterns + p)
-        y, z = element(m.lookup, other[0] * m.patterns + p), element(m.lookup, other[1] * m.patterns + p)
+            offset += tree.counts[p] * _common_scale(tree, a, b, tree.work)
+        w, x = element(lookup, one[0] * patterns + p), element(lookup, one[1] * patterns + p)
+        y, z = element(lookup, other[0] * patterns + p), element(lookup, other[1] * patterns + p)
         at_zero, to = splat(0.0, 4), (p >> 3) * 8 * stride + (p & 7)
-        for c in range(len(m.rates)):
-            factor = element(m.work, c) if scaled else 1.0
+        for c in range(len(tree.rates)):
+            factor = element(tree.work, c) if scaled else 1.0
             for i in range(c * size, (c + 1) * size, 4):
                 left = load(rows, w * stride + i, 4) * load(rows, x * stride + i, 4) * factor
                 right = load(rows, y * stride + i, 4) * load(rows, z * stride + i, 4)
-                at_zero = fma(left * right, load(m.prior, i, 4), at_zero)
+                at_zero = fma(left * right, load(tree.prior, i, 4), at_zero)
                 for k in range(i, i + 4):
                     theta = element(rows, a * stride + k) * factor * element(rows, b * stride + k)
                     store(curve, to + 8 * k, splat(theta, 1))
@@ -60,57 +71,61 @@ def _coefficients(m: Messages, curve: NDArray, one: tuple[int, int], other: tupl
 
 
 @inner_kernel
-def _slopes(m: Messages, curve: NDArray, spectrum: NDArray, t: float) -> tuple[float, float, float]:
+def _derivatives(tree: LinkedTree, curve: NDArray, spectrum: NDArray, t: float) -> tuple[float, float, float]:
     """The log-likelihood and its first two derivatives. ``spectrum`` has the exponents, then their weights."""
-    stride, terms = m.stride, m.work
+    stride, terms = tree.stride, tree.work
     for k in range(1, stride):
         rate, weight = spectrum[k], spectrum[stride + k]
         change = math.expm1(rate * t)
         terms[3 * k], terms[3 * k + 1] = weight * change, weight * rate * (1 + change)
         terms[3 * k + 2] = terms[3 * k + 1] * rate
-    total = slope = bend = splat(0.0, 8)
-    for p in range(0, len(m.counts), 8):
+    total = gradient = curvature = splat(0.0, 8)
+    for p in range(0, len(tree.counts), 8):
         value, first, second = load(curve, p * stride, 8), splat(0.0, 8), splat(0.0, 8)
         for k in range(1, stride):
             theta = load(curve, p * stride + 8 * k, 8)
-            value, first = (
-                fma(theta, element(terms, 3 * k), value),
-                fma(theta, element(terms, 3 * k + 1), first),
-            )
+            value = fma(theta, element(terms, 3 * k), value)
+            first = fma(theta, element(terms, 3 * k + 1), first)
             second = fma(theta, element(terms, 3 * k + 2), second)
-        value, count = maximum(value, 1e-300), load(m.counts, p, 8)
+        value, count = maximum(value, 1e-300), load(tree.counts, p, 8)
         inverse = 1.0 / value
         first = first * inverse
-        total, slope = fma(count, log(value), total), fma(count, first, slope)
-        bend = fma(count, second * inverse - first * first, bend)
-    return lane_sum(total), lane_sum(slope), lane_sum(bend)
+        total, gradient = fma(count, log(value), total), fma(count, first, gradient)
+        curvature = fma(count, second * inverse - first * first, curvature)
+    return lane_sum(total), lane_sum(gradient), lane_sum(curvature)
+
+
+@inner_kernel
+def _next_length(t: float, gradient: float, curvature: float) -> float:
+    """Newton's step, or the maximum n / s of the curve n log t - s t that has the same two derivatives."""
+    s = -curvature * t - gradient
+    if gradient > 0:
+        goal = _MAX_FACTOR * t
+        if curvature < 0:
+            goal = max(t - gradient / curvature, t * (1 + gradient / max(s, gradient / _MAX_FACTOR)))
+        return max(goal, _ESCAPE_LENGTH) if gradient > _STEEP_GRADIENT else goal
+    if curvature < 0:
+        newton = t - gradient / curvature
+        return newton if newton < -_MAX_FACTOR * t else t * (1 + gradient / s)
+    return t / _MAX_FACTOR
 
 
 @inner_kernel
 def best_length(
-    m: Messages, curve: NDArray, one: tuple[int, int], other: tuple[int, int], start: float
+    tree: LinkedTree, curve: NDArray, one: tuple[int, int], other: tuple[int, int], start: float
 ) -> tuple[float, float]:
     """The best length for a branch between two pairs of slots, and the log-likelihood there."""
-    offset, spectrum = _coefficients(m, curve, one, other), curve[len(m.counts) * m.stride :]
-    t, best, top = start, start, -math.inf
-    for _ in range(20):
-        value, slope, bend = _slopes(m, curve, spectrum, t)
-        if value < top:
-            if top - value < 1e-6:
+    offset, spectrum = _coefficients(tree, curve, one, other), curve[len(tree.counts) * tree.stride :]
+    t, best, best_log_lik = start, start, -math.inf
+    for _ in range(_MAX_STEPS):
+        log_lik, gradient, curvature = _derivatives(tree, curve, spectrum, t)
+        if log_lik < best_log_lik:
+            if best_log_lik - log_lik < _NEGLIGIBLE_LOSS:
                 break
             t = (t + best) / 2
             continue
-        best, top = t, value
-        # Where n log t - s t has this slope and bend, its peak is at n / s.
-        decay = -bend * t - slope
-        if slope > 0:
-            goal = max(t - slope / bend, t * (1 + slope / max(decay, slope / 4))) if bend < 0 else 4 * t
-            goal = max(goal, 1e-5) if slope > 1e4 else goal
-        elif bend < 0:
-            goal = t - slope / bend if t - slope / bend < -4 * t else t * (1 + slope / decay)
-        else:
-            goal = t / 4
-        t = min(max(goal, SHORTEST), LONGEST)
-        if abs(slope * (t - best)) < 1e-3:
+        best, best_log_lik = t, log_lik
+        t = min(max(_next_length(t, gradient, curvature), SHORTEST), LONGEST)
+        if abs(gradient * (t - best)) < _MIN_GAIN:
             break
-    return best, top + offset
+    return best, best_log_lik + offset

@@ -1,138 +1,121 @@
-"""The search for the likeliest tree: parsimony starts, climbs, and shakes that leave a local maximum."""
-
-from collections import Counter
+"""The search for the likeliest tree: hill climbing from parsimony trees, and perturbation of the best."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import ModelError
-from likebayes_pm.phylo.search.branch_newton import SHORTEST
-from likebayes_pm.phylo.search.fixed_topology import Candidate, polish
-from likebayes_pm.phylo.search.hill_climbing import climb, climb_parsimony, shake
+from likebayes_pm.phylo.search.branch_newton import EIGENBASIS, SHORTEST
+from likebayes_pm.phylo.search.fixed_topology import FINAL_TOLERANCE, Candidate, fit_on_topology
+from likebayes_pm.phylo.search.hill_climbing import climb_likelihood, climb_parsimony, perturb
 from likebayes_pm.phylo.starts import parsimony_lengths
-from likebayes_pm.phylo.topology.encoding import clade_bits, joins_and_validity, random_topology
-from likebayes_pm.phylo.topology.half_edges import set_process
-from likebayes_pm.phylo.topology.packed_model import Settings
+from likebayes_pm.phylo.topology.encoding import joins_and_validity, random_topology
+from likebayes_pm.phylo.topology.half_edges import GAMMA_SHAPE, set_parameters
+from likebayes_pm.phylo.topology.packed_model import PackedModel, refuse_impossible_data
+from likebayes_pm.phylo.topology.workspace import TreeWorkspace
 
-_BETTER = 0.01
-_LENGTHS_ONLY, _ANY_COST = -(2**30), 2**30
+_MIN_GAIN = 0.01  # in log-likelihood, for one tree to count as better than another
+_SEARCH_TOLERANCE = 1e-3
+_MAX_ROUNDS = 10  # of refitting the substitution model and searching again
+_PERTURBATION_MOVES = (3, 12)  # the range of their number
+_SHAPE_AND_INVARIANT_STARTS = ((0.3, 0.02), (3.0, 0.5))
+_LENGTHS_ONLY, _ANY_COST = -(2**30), 2**30  # values of the slack
 
-
-def impossible() -> ModelError:
-    return ModelError(
-        "The alignment has probability zero on every tree. A state that occurs has frequency 0, or the fixed "
-        "rates forbid a change that occurs. Free those parameters."
-    )
+type Start = tuple[NDArray, NDArray]
+"""The parents and branch lengths of a tree."""
 
 
 class Search:
-    """Climbs on one bench, under the substitution parameters last given to `adopt`."""
+    """Hill climbing in one workspace, under the substitution parameters last given to `set_values`."""
 
-    def __init__(self, settings: Settings, rng: np.random.Generator) -> None:
-        self.settings, self.rng, self.bench = settings, rng, settings.bench()
-        m = self.bench.messages
-        self.curve, self.awake = np.zeros((len(m.counts) + 2) * m.stride), np.zeros(len(m.back), bool)
-        self.adopt(settings.values)
+    def __init__(self, packed: PackedModel, rng: np.random.Generator) -> None:
+        self.packed, self.rng, self.workspace = packed, rng, packed.workspace()
+        tree = self.workspace.tree
+        self.curve = np.zeros((len(tree.counts) + 2) * tree.stride)
+        self.active = np.zeros(len(tree.back), bool)
+        self.set_values(packed.values)
 
-    def adopt(self, values: NDArray) -> None:
-        """Take up parameters, and put their eigenbasis where `likebayes_pm.phylo.search.branch_newton` reads it."""
-        self.values, m = values, self.bench.messages
-        matrix, frequencies, rates, weights = (array[0] for array in self.settings.process(values))
+    def set_values(self, values: NDArray) -> None:
+        """Take up parameters, and put their eigenvectors and eigenvalues where `best_length` reads them."""
+        self.values, tree = values, self.workspace.tree
+        matrix, frequencies, rates, weights = (array[0] for array in self.packed.process(values))
         symmetric = np.sqrt(matrix * matrix.T)
         np.fill_diagonal(symmetric, matrix.diagonal())
         decays, vectors = np.linalg.eigh(-symmetric)
-        states, row = len(matrix), 1 + (2 * m.taxa + 2) * m.size
-        self.bench.table[row : row + states, :, :states] = (vectors * np.sqrt(frequencies)[:, None])[:, None]
-        spectrum = self.curve[-2 * m.stride :].reshape(2, len(rates), m.size)
+        basis, states = vectors * np.sqrt(frequencies)[:, None], len(matrix)
+        self.workspace.spare_matrices[EIGENBASIS, :states, :, :states] = basis[:, None]
+        spectrum = self.curve[-2 * tree.stride :].reshape(2, len(rates), tree.size)
         spectrum[0, :, 1:states], spectrum[1] = -np.outer(rates, decays[1:].clip(0)), weights[:, None]
 
-    def parsimony_start(self) -> tuple[NDArray, NDArray]:
-        bench = self.bench
-        bench.place(random_topology(self.rng, bench.messages.taxa), 0.1)
-        climb_parsimony(bench.messages, bench.guide, self.rng)
-        parents = bench.tree()[0]
-        codes = self.settings.alignment.codes.T
-        return parents, parsimony_lengths(
-            codes, self.settings.alignment.meanings, joins_and_validity(parents)[0]
-        )
+    def parsimony_start(self) -> Start:
+        return parsimony_tree(self.packed, self.workspace, self.rng)
 
     def climb(
-        self, parents: NDArray, lengths: NDArray, *, shakes: int = 0, slack: int | None = None
+        self, parents: NDArray, lengths: NDArray, *, random_moves: int = 0, slack: int | None = None
     ) -> Candidate:
-        """Climb from a tree; with ``shakes``, disturb one neighbourhood and climb only there."""
-        bench, lengths = self.bench, np.maximum(lengths, SHORTEST)
-        bench.place(parents, lengths)
-        set_process(bench.messages, self.values, self.settings.groups)
-        self.awake[:] = not shakes
-        shake(bench.messages, bench.guide, self.rng, self.awake, shakes)
+        """Climb from a tree. With ``random_moves``, perturb one neighbourhood first and climb only there."""
+        workspace, lengths = self.workspace, np.maximum(lengths, SHORTEST)
+        tree, parsimony = workspace.tree, workspace.parsimony
+        workspace.set_tree(parents, lengths)
+        set_parameters(tree, self.values, self.packed.groups)
+        self.active[:] = random_moves == 0
+        perturb(tree, parsimony, self.rng, self.active, random_moves)
         if slack is None:  # parsimony is a worse guide where branches hold many changes
-            slack = int(2 + 0.5 * np.sqrt(np.median(lengths) * self.settings.alignment.n_sites))
-        top = climb(bench.messages, bench.guide, self.curve, self.rng, self.awake, slack)
-        return Candidate(top, *bench.tree(), self.values)
+            slack = int(2 + 0.5 * np.sqrt(np.median(lengths) * self.packed.alignment.n_sites))
+        log_lik = climb_likelihood(tree, parsimony, self.curve, self.rng, self.active, slack)
+        return Candidate(log_lik, *workspace.get_tree(), self.values)
 
-    def refit(self, tree: Candidate, tolerance: float = 1e-3) -> Candidate:
-        found = polish(self.settings, tree, tolerance)
-        if not np.isfinite(found.height):
-            raise impossible()
-        self.adopt(found.values)
+    def refit(self, tree: Candidate, tolerance: float = _SEARCH_TOLERANCE) -> Candidate:
+        """Fit the lengths and the substitution parameters, and take those parameters up."""
+        found = fit_on_topology(self.packed, tree, tolerance)
+        refuse_impossible_data(found.log_likelihood)
+        self.set_values(found.values)
         return found
 
     def fitted(self, parents: NDArray, lengths: NDArray) -> Candidate:
         """The maximum on this topology."""
-        return self.either_peak(self.refit(self.climb(parents, lengths, slack=_LENGTHS_ONLY)))
+        return self.try_both_modes(self.refit(self.climb(parents, lengths, slack=_LENGTHS_ONLY)))
 
-    def either_peak(self, tree: Candidate) -> Candidate:
-        """Under +I+G, slow sites may be put down to the one or the other, and each can be a maximum."""
-        if not {"gamma_shape", "p_invariant"} <= self.settings.free.keys():
+    def try_both_modes(self, tree: Candidate) -> Candidate:
+        """Under +I+G, slow sites may be put down to either, and each explanation can be a local maximum."""
+        if not {"gamma_shape", "p_invariant"} <= self.packed.free.keys():
             return tree
-        for shape_and_share in ((0.3, 0.02), (3.0, 0.5)):
-            start = tree._replace(values=np.append(tree.values[:-2], shape_and_share))
-            found = polish(self.settings, start, 1e-3)
-            tree = found if found.height > tree.height + _BETTER else tree
-        self.adopt(tree.values)
+        for shape_and_invariant in _SHAPE_AND_INVARIANT_STARTS:
+            start = tree._replace(values=np.append(tree.values[:GAMMA_SHAPE], shape_and_invariant))
+            found = fit_on_topology(self.packed, start, _SEARCH_TOLERANCE)
+            if found.log_likelihood > tree.log_likelihood + _MIN_GAIN:
+                tree = found
+        self.set_values(tree.values)
         return tree
 
     def improve(self, best: Candidate, patience: int) -> Candidate:
-        """Shake and climb until ``patience`` tries in a row find nothing better."""
+        """Perturb and climb until ``patience`` tries in a row find nothing better."""
         failures = 0
         while failures < patience:
-            found = self.climb(best.parents, best.lengths, shakes=int(self.rng.integers(3, 12)))
-            failures = 0 if found.height > best.height + _BETTER else failures + 1
-            best = found if found.height > best.height else best
+            moves = int(self.rng.integers(*_PERTURBATION_MOVES))
+            found = self.climb(best.parents, best.lengths, random_moves=moves)
+            failures = 0 if found.log_likelihood > best.log_likelihood + _MIN_GAIN else failures + 1
+            if found.log_likelihood > best.log_likelihood:
+                best = found
         return best
 
-    def run(
-        self, starts: int, patience: int, first: tuple[NDArray, NDArray] | None
-    ) -> tuple[Candidate, NDArray]:
-        """The best tree, and the height reached from each start."""
+    def run(self, starts: int, patience: int, first: Start | None) -> tuple[Candidate, NDArray]:
+        """The best tree, and the log-likelihood reached from each start."""
         tree = self.fitted(*(first or self.parsimony_start()))
-        peaks = [self.refit(self.climb(tree.parents, tree.lengths))]
-        peaks += [self.climb(*self.parsimony_start()) for _ in range(starts - 1)]
-        peaks.sort(key=lambda peak: -peak.height)
-        best = peaks[0]
-        for _ in range(10):
+        maxima = [self.refit(self.climb(tree.parents, tree.lengths))]
+        maxima += [self.climb(*self.parsimony_start()) for _ in range(starts - 1)]
+        best, *others = sorted(maxima, key=lambda tree: -tree.log_likelihood)
+        for _ in range(_MAX_ROUNDS):
             best = self.refit(best)
             found = self.improve(self.climb(best.parents, best.lengths, slack=_ANY_COST), patience)
-            if found.height < best.height + _BETTER:
+            if found.log_likelihood < best.log_likelihood + _MIN_GAIN:
                 break
             best, patience = found, patience // 4
-        best = self.refit(self.either_peak(best), 1e-9)
-        return best, np.array([best.height, *(peak.height for peak in peaks[1:])])
+        best = self.refit(self.try_both_modes(best), FINAL_TOLERANCE)
+        return best, np.array([tree.log_likelihood for tree in (best, *others)])
 
 
-def bootstrap_clades(
-    settings: Settings, values: NDArray, seeds: list[np.random.SeedSequence]
-) -> Counter[int]:
-    """How often each clade has a branch of some length, in a fresh search of resampled sites for each seed."""
-    search, counts = Search(settings, np.random.default_rng(0)), settings.patterns.counts
-    search.adopt(values)
-    tally: Counter[int] = Counter()
-    for seed in seeds:
-        search.rng = np.random.default_rng(seed)
-        search.bench.weigh(search.rng.multinomial(int(counts.sum()), counts / counts.sum()))
-        best = search.improve(search.climb(*search.parsimony_start()), len(settings.alignment.taxa) // 6)
-        lengths = best.lengths * counts.sum()
-        tally.update(
-            bits for bits, length in zip(clade_bits(best.parents), lengths, strict=True) if length > 0.01
-        )
-    return tally
+def parsimony_tree(packed: PackedModel, workspace: TreeWorkspace, rng: np.random.Generator) -> Start:
+    """A local optimum of parsimony from a random topology, with its parsimony branch lengths."""
+    workspace.set_tree(random_topology(rng, workspace.tree.taxa), 0.1)
+    climb_parsimony(workspace.tree, workspace.parsimony, rng)
+    parents, alignment = workspace.get_tree()[0], packed.alignment
+    return parents, parsimony_lengths(alignment.codes.T, alignment.meanings, joins_and_validity(parents)[0])

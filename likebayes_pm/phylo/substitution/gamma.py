@@ -48,24 +48,24 @@ def _mean_below(shape: float, p: float) -> tuple[float, float]:
         step = (offset + x - shape * u - math.log1p(rest)) * (1 + rest) / shape
         u += step
     total = 1 + rest
-    u_slope = ((_digamma(shape + 1) - u) * total - by_shape) / shape
-    return p * rest / total, p * (by_shape + by_u * u_slope) / (total * total)
+    u_derivative = ((_digamma(shape + 1) - u) * total - by_shape) / shape
+    return p * rest / total, p * (by_shape + by_u * u_derivative) / (total * total)
 
 
 @inner_kernel
-def gamma_rates(shape: float, rates: NDArray, slopes: NDArray) -> None:
+def gamma_rates(shape: float, rates: NDArray, derivatives: NDArray) -> None:
     """Fill in the mean rates of equally probable categories, and their derivatives in the shape."""
-    count, below, below_slope = len(rates), 0.0, 0.0
+    count, below, below_derivative = len(rates), 0.0, 0.0
     bounded = min(max(shape, _TINY_SHAPE), _NORMAL_SHAPE)
     for c in range(count):
-        mean, slope = (
-            (1.0, 0.0) if c == count - 1 or not shape >= 0 else _mean_below(bounded, (c + 1) / count)
-        )
-        rates[c], slopes[c] = count * (mean - below), count * (slope - below_slope)
-        below, below_slope = mean, slope
+        mean, derivative = 1.0, 0.0
+        if c < count - 1 and shape >= 0:
+            mean, derivative = _mean_below(bounded, (c + 1) / count)
+        rates[c], derivatives[c] = count * (mean - below), count * (derivative - below_derivative)
+        below, below_derivative = mean, derivative
         if shape > _NORMAL_SHAPE:
             excess = (rates[c] - 1) * math.sqrt(_NORMAL_SHAPE / shape)
-            rates[c], slopes[c] = 1 + excess, -excess / (2 * shape)
+            rates[c], derivatives[c] = 1 + excess, -excess / (2 * shape)
         elif not shape >= 0:
             rates[c] = np.nan
 
@@ -77,10 +77,10 @@ def categories(shapes: NDArray, invariant: NDArray, count: int) -> tuple[NDArray
     Rows are partitions, which share an input of length 1. The mean rate is 1.
     """
     shape = (max(len(shapes), len(invariant)), count + (len(invariant) > 0))
-    rates, weights, slopes = np.zeros(shape), np.zeros(shape), np.empty(count)
+    rates, weights, derivatives = np.zeros(shape), np.zeros(shape), np.empty(count)
     for part in range(shape[0]):
         p = invariant[part % len(invariant)] if len(invariant) else 0.0
-        gamma_rates(shapes[part % len(shapes)], rates[part, :count], slopes)
+        gamma_rates(shapes[part % len(shapes)], rates[part, :count], derivatives)
         for c in range(count):
             rates[part, c], weights[part, c] = rates[part, c] / max(1 - p, 1e-100), (1 - p) / count
         if len(invariant):
@@ -93,13 +93,13 @@ def reverse_categories(
     shapes: NDArray, invariant: NDArray, count: int, for_rates: NDArray, for_weights: NDArray
 ) -> tuple[NDArray, NDArray]:
     for_shapes, for_invariant = np.zeros(len(shapes)), np.zeros(len(invariant))
-    rates, slopes = np.empty(count), np.empty(count)
+    rates, derivatives = np.empty(count), np.empty(count)
     for part in range(len(for_rates)):
         varying = max(1 - invariant[part % len(invariant)], 1e-100) if len(invariant) else 1.0
-        gamma_rates(shapes[part % len(shapes)], rates, slopes)
+        gamma_rates(shapes[part % len(shapes)], rates, derivatives)
         for_p = 0.0
         for c in range(count):
-            for_shapes[part % len(shapes)] += for_rates[part, c] * slopes[c] / varying
+            for_shapes[part % len(shapes)] += for_rates[part, c] * derivatives[c] / varying
             for_p += for_rates[part, c] * rates[c] / (varying * varying) - for_weights[part, c] / count
         if len(invariant):
             for_invariant[part % len(invariant)] += for_p + for_weights[part, count]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +14,17 @@ from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS
 MAX_CATEGORIES = 32
 CUSTOM = "custom"
 
-# For each DNA model: its exchange parameter, and whether it has frequencies.
+# The parameter behind each DNA model's exchange rates.
 _DNA = {
-    "JC69": (None, False),
-    "F81": (None, True),
-    "K80": ("kappa", False),
-    "HKY85": ("kappa", True),
-    "TN93": ("kappa", True),
-    "SYM": ("exchange_rates", False),
-    "GTR": ("exchange_rates", True),
+    "JC69": None,
+    "F81": None,
+    "K80": "kappa",
+    "HKY85": "kappa",
+    "TN93": "kappa",
+    "SYM": "exchange_rates",
+    "GTR": "exchange_rates",
 }
+_EQUAL_FREQUENCIES = ("JC69", "K80", "SYM", "Mk")
 _BASES = (*_DNA, *PROTEIN_MODELS, "Mk")
 _SPELLINGS = {name.upper(): name for name in _BASES}
 _SPELLINGS |= {"JC": "JC69", "K2P": "K80", "HKY": "HKY85", "TN": "TN93", "TRN": "TN93", "REV": "GTR"}
@@ -46,24 +48,24 @@ class Substitution:
     @property
     def exchange(self) -> str | None:
         """The name of the parameter that sets the exchange rates, if any does."""
-        return _DNA.get(self.base, (None,))[0]
+        return _DNA.get(self.base)
 
     @property
     def parameters(self) -> list[str]:
-        has_frequencies = _DNA.get(self.base, (None, self.base != "Mk"))[1] or self.frequencies is not None
-        present = {
-            self.exchange or "": self.exchange is not None,
-            "frequencies": has_frequencies,
-            "gamma_shape": self.categories > 1,
-            "p_invariant": self.invariant,
-        }
-        return [name for name, used in present.items() if used]
+        names = [self.exchange] if self.exchange else []
+        if self.frequencies is not None or self.base not in _EQUAL_FREQUENCIES:
+            names.append("frequencies")
+        if self.categories > 1:
+            names.append("gamma_shape")
+        if self.invariant:
+            names.append("p_invariant")
+        return names
 
     def groups(self, states: int) -> NDArray:
         """For each pair of states, which exchange value it takes, or -1 for a rate of 1."""
         pairs = states * (states - 1) // 2
         if self.exchange == "kappa":
-            return np.array([-1, 0, -1, -1, int(self.base == "TN93"), -1])
+            return np.array([-1, 0, -1, -1, 1 if self.base == "TN93" else 0, -1])
         return np.arange(pairs) if self.exchange or self.base in PROTEIN_MODELS else np.full(pairs, -1)
 
 
@@ -85,14 +87,16 @@ def parse_substitution(text: object, alignment: Alignment, custom: bool = False)
             f"substitution={text!r} is not known. Choose one of {listing(_BASES, 20)}, with any of "
             "+I, +G, +G8, +F, +FO, +FQ and +ASC."
         )
-    base, found = CUSTOM if custom else _SPELLINGS[first], {}
+    base = CUSTOM if custom else _SPELLINGS[first]
+    found: dict[str, Any] = {}
+    value: Any
     for suffix in suffixes:
         suffix = _RAXML_SUFFIXES.get(suffix, suffix)
         gamma = re.fullmatch(r"[GΓ]\(?(\d{1,3})?\)?M?", suffix)
         if gamma and 2 <= int(gamma[1] or 4) <= MAX_CATEGORIES:
             key, value = "categories", int(gamma[1] or 4)
         elif suffix in _FREQUENCIES:
-            key, value = "frequencies", _FREQUENCIES[suffix]  # type: ignore[assignment]
+            key, value = "frequencies", _FREQUENCIES[suffix]
         else:
             key, value = {"I": "invariant", "ASC": "variable_only"}.get(suffix, ""), True
         if not key or key in found:
@@ -103,7 +107,7 @@ def parse_substitution(text: object, alignment: Alignment, custom: bool = False)
         found[key] = value
     if base == "Mk" and found.get("frequencies") == "equal":  # which Mk has anyway
         del found["frequencies"]
-    model = Substitution(text or "This model", base, **found)  # type: ignore[arg-type]
+    model = Substitution(text or "This model", base, **found)
     if model.invariant and model.variable_only:
         raise InputError(f"substitution={text!r} has invariant sites in data without any. Drop +I.")
     needed = "dna" if base in _DNA else "protein" if base in PROTEIN_MODELS else alignment.alphabet

@@ -1,6 +1,6 @@
 """Adding a substitution model's parameters to a PyMC model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -25,13 +25,30 @@ from likebayes_pm.core.factory.priors import UniformOdds
 from likebayes_pm.core.factory.supports import NONNEGATIVE, POSITIVE, PROBABILITY, SIMPLEX
 from likebayes_pm.core.graphs import current_values, interpret, shape_of
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.markov.matrices.ops import stationary_distribution
-from likebayes_pm.phylo.partitions import Partitions, partition_frequencies
-from likebayes_pm.phylo.pruning.ops import RateCategories, ReversibleMatrices
+from likebayes_pm.phylo.partitions import partition_frequencies
+from likebayes_pm.phylo.substitution.gamma import categories, reverse_categories
 from likebayes_pm.phylo.substitution.names import CUSTOM, Substitution
 from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS, protein_model
-from likebayes_pm.phylo.substitution.state_sets import state_sets
+from likebayes_pm.phylo.substitution.reversible import reverse_matrices, reversible_matrices
+
+
+class ReversibleMatrices(KernelOp):
+    """Rate matrices from exchange rates, the rate that each pair of states takes, and frequencies."""
+
+    signature = "f8(a,v),i8(pair),f8(b,k)->f8(part,k,k)"
+    differentiable = (0, 2)
+    kernels = Kernels(reversible_matrices, pullback=reverse_matrices)
+
+
+class RateCategories(KernelOp):
+    """Rates and weights from gamma shapes, proportions of invariant sites, and the number of categories."""
+
+    signature = "f8(a),f8(b),i8()->f8(part,r),f8(part,r)"
+    differentiable = (0, 1)
+    kernels = Kernels(categories, pullback=reverse_categories)
 
 
 @dataclass(frozen=True)
@@ -47,7 +64,7 @@ class Groups:
         return (self.dim,) if name in self.separate else ()
 
 
-class Evolution(NamedTuple):
+class SubstitutionTensors(NamedTuple):
     """A substitution model as tensors, each with a first axis over groups, or of length 1."""
 
     matrices: Variable
@@ -64,7 +81,7 @@ def add_substitution_model(
     groups: Groups | None = None,
     rate_matrix: Any = None,
     roots: Variable | None = None,
-) -> Evolution:
+) -> SubstitutionTensors:
     """Add the parameters of ``substitution`` to the current model. ``given`` has the user's keywords.
 
     ``roots``, with a row for each group, replaces the frequencies of a named model.
@@ -88,47 +105,10 @@ def add_substitution_model(
             roots = _frequencies(alignment, substitution, frequencies, groups, states)
         reversible = _is_reversible(matrices, roots)
     rates, weights = _categories(substitution, given, groups)
-    return Evolution(matrices, roots, rates, weights, reversible)
+    return SubstitutionTensors(matrices, roots, rates, weights, reversible)
 
 
-def add_partition_models(
-    partitions: Partitions, models: Sequence[Substitution], given: Mapping[str, Parameter]
-) -> Evolution:
-    """Add a different model for some partitions. Its name prefixes its parameters, as in ``HKY::kappa``."""
-    distinct = list(dict.fromkeys(models))
-    used = dict.fromkeys(name for model in distinct for name in model.parameters)
-    refuse_unused(given, used, f"Each of {listing(model.name for model in distinct)}")
-    width = max(model.categories + model.invariant for model in distinct)
-    stacks: list[list[Variable]] = [[], [], [], []]
-    order = []
-    for model in distinct:
-        members = [part for part, other in enumerate(models) if other == model]
-        inside = np.isin(partitions.sites, members)
-        with pm.Model(name=model.name):
-            dim = dimension("partition", [partitions.names[part] for part in members])
-            groups = Groups(dim, model.parameters, np.searchsorted(members, partitions.sites[inside]))
-            own = {name: value for name, value in given.items() if name in model.parameters}
-            matrices, roots, rates, weights, _ = add_substitution_model(
-                partitions.alignment.select(sites=inside), model, own, groups
-            )
-        # A model with fewer rate categories than another gets more, of weight 0.
-        padding = np.eye(model.categories + model.invariant, width)
-        for stack, rows in zip(stacks, (matrices, roots, rates @ padding, weights @ padding), strict=True):
-            stack.append(rows[np.arange(len(members)) % rows.shape[0]])
-        order += members
-    matrices, roots, rates, weights = (pt.concatenate(stack)[np.argsort(order)] for stack in stacks)
-    return Evolution(matrices, roots, rates, weights, True)
-
-
-def add_state_sets(alignment: Alignment, substitution: Substitution, site_dim: str) -> tuple[Variable, ...]:
-    """Add the states of each character; return the matrix and frequencies of each set, and each site's set."""
-    frequencies, which = state_sets(alignment)
-    roots = data("state_set_frequencies", frequencies)
-    matrices = ReversibleMatrices()(np.ones((1, 1)), substitution.groups(len(alignment.states)), roots)
-    return matrices, roots, data("site_state_set", which, (site_dim,))
-
-
-def fixed_evolution(
+def fixed_substitution(
     alignment: Alignment, substitution: Substitution, values: Mapping[str, Any]
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The rate matrix, and the categories' rates and weights, at ``values``. Frequencies may be left to count."""
@@ -137,12 +117,12 @@ def fixed_evolution(
     if "frequencies" in substitution.parameters and substitution.base not in (*PROTEIN_MODELS, CUSTOM):
         given.setdefault("frequencies", substitution.frequencies or "counted")
     with pm.Model(model=None) as model:
-        evolution = add_substitution_model(alignment, substitution, given, rate_matrix=matrix)
+        tensors = add_substitution_model(alignment, substitution, given, rate_matrix=matrix)
     if model.free_RVs:
         raise InputError(
             f"{substitution.name} needs values for {listing(rv.name for rv in model.free_RVs)}. Give them."
         )
-    matrices, rates, weights = current_values([evolution.matrices, evolution.rates, evolution.weights])
+    matrices, rates, weights = current_values([tensors.matrices, tensors.rates, tensors.weights])
     return matrices[0] - np.diag(matrices[0].sum(axis=1)), rates[0], weights[0]
 
 

@@ -1,7 +1,8 @@
-"""A topology as a vector of parents, and as linked ends.
+"""An unrooted binary topology as a vector of parents, and as linked half-edges.
 
 With n taxa, nodes 0 to n - 1 are the tips and node 2n - 3 is a three-way root. Branch i lies above node i.
-The inner nodes may come in any order; in the *canonical* one, equal topologies have equal vectors.
+The internal nodes may come in any order; in the *canonical* one, equal topologies have equal vectors.
+`likebayes_pm.phylo.topology.half_edges` describes the half-edges.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from likebayes_pm.core.kernels import kernel
 
 @kernel
 def link(parents: NDArray, back: NDArray, branch: NDArray) -> None:
-    """Fill in the ends of a valid topology. Each inner node's first end points at the root."""
+    """Fill in the half-edges of a valid topology. Each internal node's first one points at the root."""
     root = len(parents)
     taxa = (root + 3) // 2
     used = np.zeros(root + 1, np.int64)
@@ -26,12 +27,13 @@ def link(parents: NDArray, back: NDArray, branch: NDArray) -> None:
 
 @kernel
 def unlink(back: NDArray, branch: NDArray, canonical: bool, parents: NDArray, branches: NDArray) -> None:
-    """Fill in the ``parents`` of linked ends, and which of their ``branches`` lies above each node.
+    """Fill in the ``parents`` of linked half-edges, and which of their ``branches`` lies above each node.
 
-    Unless ``canonical``, the last inner node stays the root and each node takes the number of its branch.
+    Unless ``canonical``, the last internal node stays the root and each node takes the number of its branch.
     """
     root = len(parents)
     taxa = (root + 3) // 2
+    # By node, breadth first: its half-edge that points at the root, its parent, and its lowest tip.
     order, above, first = np.empty(root, np.int64), np.empty(root, np.int64), np.empty(root + 1, np.int64)
     top = taxa + (back[0] - taxa) // 3 * 3 if canonical else len(back) - 3
     for i in range(3):
@@ -66,7 +68,10 @@ def unlink(back: NDArray, branch: NDArray, canonical: bool, parents: NDArray, br
 
 @kernel
 def joins_and_validity(parents: NDArray) -> tuple[NDArray, bool]:
-    """The joins that `make_plan` takes, and whether ``parents`` is a topology; if not, a ladder's joins."""
+    """The joins that `make_schedule` takes, and whether ``parents`` is a topology.
+
+    If it is not, the joins are those of a caterpillar tree, so that pruning stays within its arrays.
+    """
     root = len(parents)
     taxa = (root + 3) // 2
     joins = np.empty((2 * taxa - 1, 3), np.int32)
@@ -113,7 +118,7 @@ def canonical(parents: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def clade_bits(parents: NDArray) -> list[int]:
-    """The tips below each branch of a canonical topology, as bits. None of the inner ones has the first tip."""
+    """The tips below each branch of a canonical topology, as bits. No internal one has the first tip."""
     taxa = (len(parents) + 3) // 2
     bits = [1 << tip for tip in range(taxa)] + [0] * (taxa - 2)
     for node, parent in enumerate(parents.tolist()):

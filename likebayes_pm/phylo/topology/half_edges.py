@@ -1,8 +1,11 @@
-"""Pruning on an unrooted binary tree that changes shape, recomputing only what a change has spoilt.
+"""Pruning on an unrooted binary tree that changes shape, recomputing only what a change has invalidated.
 
-Each branch has two *ends*. With n taxa, end i < n is at tip i, and inner node k holds the three ends from
-n + 3k. An end's message is that of the subtree behind it, carried along its branch. Messages are kept in
-*slots*: one for each end, then each bare tip, then a message of ones, then some spares.
+Each branch is two *half-edges*, one at each of its nodes; in the code, an ``edge`` is a half-edge. With n
+taxa, half-edge i < n is at tip i, and internal node k has the three from n + 3k. The partial likelihood of a
+half-edge is that of the subtree on its own side, propagated to the far end of its branch.
+
+Partial likelihoods are kept in *slots*: one for each half-edge, then one for each tip without its branch, then
+one of ones, then some spares for trial moves. The arithmetic is that of `likebayes_pm.phylo.pruning.partials`.
 """
 
 import math
@@ -24,11 +27,17 @@ from likebayes_pm.phylo.substitution.reversible import reversible_matrix
 SPARE_SLOTS, SPARE_BRANCHES = 7, 5
 IDENTITY = -1
 """The branch of no length."""
+
+# A vector of ``values`` holds the exchange rates, the frequencies, and then these two.
+GAMMA_SHAPE, P_INVARIANT = -2, -1
+# A vector of ``groups`` holds the exchange rate that each pair of states takes, and then these three.
+N_STATES, N_GAMMA_CATEGORIES, GAMMA_ON = -3, -2, -1
+
 _LOG2 = math.log(2)
 
 
-class Messages(NamedTuple):
-    """A tree and its messages. `likebayes_pm.phylo.topology.workspace.Bench` makes one."""
+class LinkedTree(NamedTuple):
+    """A tree as half-edges, with its partial likelihoods. A `TreeWorkspace` makes one."""
 
     taxa: int
     patterns: int
@@ -36,184 +45,200 @@ class Messages(NamedTuple):
     size: int
     stride: int
     first_code: int
-    """The row of the first code's bare message."""
+    """The row for a tip with code 0, without its branch."""
     back: NDArray
-    """The other end of each end's branch."""
+    """The other half-edge of each half-edge's branch."""
     branch: NDArray
     lengths: NDArray
-    fresh: NDArray
+    valid: NDArray
+    """Whether each slot is up to date."""
     scaled: NDArray
+    """Whether each slot has exponents; see `likebayes_pm.phylo.pruning.scaling`."""
     starts: NDArray
     """The first row of each slot."""
     lookup: NDArray
     """For each slot, the row of each pattern."""
     rows: NDArray
     exponents: NDArray
-    plan: NDArray
+    pairs: NDArray
+    """The schedule of one join."""
     stack: NDArray
     counts: NDArray
+    """The number of sites with each pattern, padded with zeros to a multiple of 8."""
     rates: NDArray
     prior: NDArray
-    """The probability of each category and state; then the speed and steps of the series."""
+    """The probability of each category and state; then the speed and steps of the uniformisation series."""
     powers: NDArray
     work: NDArray
 
 
 @kernel(inline="always")
-def turn(taxa: int, end: int) -> int:
-    """The next end of the same inner node."""
-    return end - 2 if (end - taxa) % 3 == 2 else end + 1
+def next_edge(taxa: int, edge: int) -> int:
+    """The next half-edge of the same internal node."""
+    return edge - 2 if (edge - taxa) % 3 == 2 else edge + 1
+
+
+@inner_kernel
+def next_in_tour(tree: LinkedTree, edge: int) -> int:
+    """The next half-edge in an Euler tour of the tree, which meets each once."""
+    other = element(tree.back, edge)
+    return other if other < tree.taxa else next_edge(tree.taxa, other)
 
 
 @kernel(inline="always")
-def spare(taxa: int, number: int) -> int:
+def spare_slot(taxa: int, number: int) -> int:
     return 5 * taxa - 5 + number
 
 
-@inner_kernel
-def sources(taxa: int, back: NDArray, end: int) -> tuple[int, int]:
-    """The two slots whose product is the subtree behind ``end``."""
-    if end < taxa:
-        return 4 * taxa - 6 + end, 5 * taxa - 6
-    following = turn(taxa, end)
-    return element(back, following), element(back, turn(taxa, following))
+@kernel(inline="always")
+def spare_branch(taxa: int, number: int) -> int:
+    return 2 * taxa - 3 + number
 
 
 @inner_kernel
-def set_length(m: Messages, branch: int, length: float) -> None:
-    m.lengths[branch] = length
-    series = Series(m.powers, m.work, m.prior[m.stride], m.size, int(m.prior[m.stride + 1]))
-    transitions(series, length, m.rates, (m.rows, matrix_row(branch, m.size) * m.stride, m.stride))
+def child_slots(taxa: int, back: NDArray, edge: int) -> tuple[int, int]:
+    """The two slots whose product is the partial likelihood at the node of ``edge``."""
+    if edge < taxa:
+        return 4 * taxa - 6 + edge, 5 * taxa - 6
+    following = next_edge(taxa, edge)
+    return element(back, following), element(back, next_edge(taxa, following))
 
 
 @inner_kernel
-def _pair_up(plan: NDArray, lookup: NDArray, patterns: int, a: int, b: int) -> None:
+def set_length(tree: LinkedTree, branch: int, length: float) -> None:
+    """Give a branch a length and its transition matrices. The caller must `invalidate` it."""
+    tree.lengths[branch] = length
+    size, stride = tree.size, tree.stride
+    series = Series(tree.powers, tree.work, tree.prior[stride], size, int(tree.prior[stride + 1]))
+    transitions(series, length, tree.rates, (tree.rows, matrix_row(branch, size) * stride, stride))
+
+
+@inner_kernel
+def _pair_up(pairs: NDArray, lookup: NDArray, patterns: int, a: int, b: int) -> None:
     for p in range(patterns):
         left, right = element(lookup, a * patterns + p), element(lookup, b * patterns + p)
-        plan[np.uint64(2 * p)], plan[np.uint64(2 * p + 1)] = left, right
+        pairs[np.uint64(2 * p)], pairs[np.uint64(2 * p + 1)] = left, right
 
 
 @inner_kernel
-def carry(m: Messages, out: int, pair: tuple[int, int], branch: int, rescaled: bool) -> None:
-    """Fill slot ``out`` with the product of a ``pair`` of slots, carried along ``branch``."""
-    count = m.patterns
-    if out < m.taxa:
-        count = m.codes
+def propagate(tree: LinkedTree, out: int, pair: tuple[int, int], branch: int, may_rescale: bool) -> None:
+    """Fill slot ``out`` with the product of a ``pair`` of slots, propagated along ``branch``."""
+    count, size = tree.patterns, tree.size
+    if out < tree.taxa:  # a tip needs only one row for each code
+        count = tree.codes
         for code in range(count):
-            m.plan[2 * code], m.plan[2 * code + 1] = m.first_code + code, 0
+            tree.pairs[2 * code], tree.pairs[2 * code + 1] = tree.first_code + code, 0
     else:
-        _pair_up(m.plan, m.lookup, count, pair[0], pair[1])
-    start = element(m.starts, out)
-    node = Node(m.plan, -2 * start, start, start + count, matrix_row(branch, m.size), m.size, m.stride)
-    least = join_four(m.rows, node, m.work) if m.size == 4 else join_many(m.rows, node, m.work)
-    inherits = m.scaled[pair[0]] or m.scaled[pair[1]]
-    small = rescaled and least < SMALLEST
-    if inherits or m.scaled[out]:
-        inherit(m.exponents, node)
-    if small:
-        rescale(m.rows, m.exponents, node, False)
-    m.scaled[out] = inherits or small
+        _pair_up(tree.pairs, tree.lookup, count, pair[0], pair[1])
+    start = element(tree.starts, out)
+    node = Node(tree.pairs, -2 * start, start, start + count, matrix_row(branch, size), size, tree.stride)
+    smallest = join_four(tree.rows, node, tree.work) if size == 4 else join_many(tree.rows, node, tree.work)
+    inherits = tree.scaled[pair[0]] or tree.scaled[pair[1]]
+    too_small = may_rescale and smallest < SMALLEST
+    if inherits or tree.scaled[out]:
+        inherit(tree.exponents, node)
+    if too_small:
+        rescale(tree.rows, tree.exponents, node, False)
+    tree.scaled[out] = inherits or too_small
 
 
 @inner_kernel
-def refresh(m: Messages, slot: int) -> None:
+def update_slot(tree: LinkedTree, slot: int) -> None:
     """Bring a slot up to date, and first whatever it is made from."""
-    m.stack[0], top = slot, int(not m.fresh[slot])
-    while top:
-        end = element(m.stack, top - 1)
-        a, b = sources(m.taxa, m.back, end)
-        if m.fresh[a] and m.fresh[b]:
-            carry(m, end, (a, b), element(m.branch, end), True)
-            m.fresh[end], top = True, top - 1
+    tree.stack[0], waiting = slot, int(not tree.valid[slot])
+    while waiting:
+        edge = element(tree.stack, waiting - 1)
+        a, b = child_slots(tree.taxa, tree.back, edge)
+        if tree.valid[a] and tree.valid[b]:
+            propagate(tree, edge, (a, b), element(tree.branch, edge), True)
+            tree.valid[edge] = True
+            waiting -= 1
         else:
-            m.stack[top], top = b if m.fresh[a] else a, top + 1
+            tree.stack[waiting] = b if tree.valid[a] else a
+            waiting += 1
 
 
 @inner_kernel
-def behind(m: Messages, end: int) -> tuple[int, int]:
-    """The `sources` of an end, brought up to date."""
-    pair = sources(m.taxa, m.back, end)
+def updated_children(tree: LinkedTree, edge: int) -> tuple[int, int]:
+    """The `child_slots` of a half-edge, brought up to date."""
+    pair = child_slots(tree.taxa, tree.back, edge)
     for slot in pair:
-        refresh(m, slot)
+        update_slot(tree, slot)
     return pair
 
 
 @inner_kernel
-def spoil(m: Messages, end: int) -> None:
-    """Mark every message that passes along this end's branch as out of date."""
-    m.stack[0], m.stack[1], top = end, m.back[end], 2
-    while top:
-        top -= 1
-        stale = element(m.stack, top)
-        m.fresh[stale], onward = False, element(m.back, stale)
-        for _ in range(2 if onward >= m.taxa else 0):
-            onward = turn(m.taxa, onward)
-            if m.fresh[onward]:
-                m.stack[top], top = onward, top + 1
+def invalidate(tree: LinkedTree, edge: int) -> None:
+    """Mark every partial likelihood that depends on this half-edge's branch as out of date."""
+    tree.stack[0], tree.stack[1], waiting = edge, tree.back[edge], 2
+    while waiting:
+        waiting -= 1
+        stale = element(tree.stack, waiting)
+        tree.valid[stale], onward = False, element(tree.back, stale)
+        for _ in range(2 if onward >= tree.taxa else 0):
+            onward = next_edge(tree.taxa, onward)
+            if tree.valid[onward]:
+                tree.stack[waiting], waiting = onward, waiting + 1
 
 
 @inner_kernel
-def height(m: Messages, a: int, b: int) -> float:
-    """The log-likelihood, given two messages that meet at a point and cover the tree between them."""
-    _pair_up(m.plan, m.lookup, m.patterns, a, b)
-    node, width = Node(m.plan, 0, 0, m.patterns, 0, m.size, m.stride), len(m.counts)
-    totals, shifts, factors = m.work[:width], m.work[width:], m.work[2 * width :]
-    fill(m.work, 0, 2 * width, 0.0)
-    scaled = m.scaled[a] or m.scaled[b]
+def log_likelihood_of(tree: LinkedTree, a: int, b: int) -> float:
+    """The log-likelihood, from two slots that meet at a point and cover the tree between them."""
+    _pair_up(tree.pairs, tree.lookup, tree.patterns, a, b)
+    stride, width = tree.stride, len(tree.counts)
+    node = Node(tree.pairs, 0, 0, tree.patterns, 0, tree.size, stride)
+    totals, shifts, factors = tree.work[:width], tree.work[width:], tree.work[2 * width :]
+    fill(tree.work, 0, 2 * width, 0.0)
+    scaled = tree.scaled[a] or tree.scaled[b]
     if scaled:
-        root_factors(m.rows, m.exponents, node, m.prior, factors, shifts)
-        for p in range(m.patterns):
-            for i in range(m.stride):
-                factors[p * m.stride + i] *= m.prior[i]
-    root_totals(m.rows, node, factors if scaled else m.prior, m.stride * scaled, totals)
+        root_factors(tree.rows, tree.exponents, node, tree.prior, factors, shifts)
+        for p in range(tree.patterns):
+            for i in range(stride):
+                factors[p * stride + i] *= tree.prior[i]
+    root_totals(tree.rows, node, factors if scaled else tree.prior, stride if scaled else 0, totals)
     total = splat(0.0, 8)
     for p in range(0, width, 8):
-        count = load(m.counts, p, 8)
+        count = load(tree.counts, p, 8)
         terms = fma(load(shifts, p, 8), _LOG2, log(load(totals, p, 8)))
         total = fma(count, select(count > 0.0, terms, 0.0), total)
     return lane_sum(total)
 
 
 @inner_kernel
-def height_at(m: Messages, end: int) -> float:
-    """The log-likelihood, computed at one end."""
-    refresh(m, end)
-    carry(m, spare(m.taxa, 0), behind(m, element(m.back, end)), IDENTITY, True)
-    return height(m, end, spare(m.taxa, 0))
+def log_likelihood_at(tree: LinkedTree, edge: int) -> float:
+    """The log-likelihood, computed at one half-edge. That is quickest near the last change."""
+    update_slot(tree, edge)
+    rest = spare_slot(tree.taxa, 0)
+    propagate(tree, rest, updated_children(tree, element(tree.back, edge)), IDENTITY, True)
+    return log_likelihood_of(tree, edge, rest)
 
 
-@inner_kernel
-def tour(taxa: int, back: NDArray, end: int) -> int:
-    """The next end in a walk around the tree, which meets each end once."""
-    other = element(back, end)
-    return other if other < taxa else turn(taxa, other)
+@kernel(allocates=False)
+def tree_log_likelihood(tree: LinkedTree) -> float:
+    return log_likelihood_at(tree, 0)
 
 
 @kernel
-def take_process(m: Messages, matrix: NDArray, frequencies: NDArray, weights: NDArray) -> None:
-    """Take up a reversible process whose category rates are in ``m.rates``, and spoil every message."""
+def set_rate_matrix(tree: LinkedTree, matrix: NDArray, frequencies: NDArray, weights: NDArray) -> None:
+    """Take up a reversible process whose category rates are in ``tree.rates``, and invalidate every slot."""
     series = expand(matrix, np.inf)
     for i in range(len(series.powers)):
-        m.powers[i] = series.powers[i]
-    m.prior[m.stride], m.prior[m.stride + 1] = series.speed, series.steps
-    for c in range(len(m.rates)):
+        tree.powers[i] = series.powers[i]
+    tree.prior[tree.stride], tree.prior[tree.stride + 1] = series.speed, series.steps
+    for c in range(len(tree.rates)):
         for i in range(len(frequencies)):
-            m.prior[c * m.size + i] = frequencies[i] * weights[c]
-    for branch in range(2 * m.taxa - 3):
-        set_length(m, branch, m.lengths[branch])
-    for end in range(len(m.back)):
-        m.fresh[end] = False
+            tree.prior[c * tree.size + i] = frequencies[i] * weights[c]
+    for branch in range(2 * tree.taxa - 3):
+        set_length(tree, branch, tree.lengths[branch])
+    for edge in range(len(tree.back)):
+        tree.valid[edge] = False
 
 
 @kernel
-def set_process(m: Messages, values: NDArray, groups: NDArray) -> None:
-    """`take_process`, from the exchange values, frequencies, gamma shape and share of invariant sites.
-
-    ``groups`` has the exchange value of each pair of states, the number of states and that of gamma
-    categories, and whether their rates differ.
-    """
-    states, count = groups[-3], groups[-2]
-    frequencies, matrix = values[-2 - states : -2], np.empty((states, states))
+def set_parameters(tree: LinkedTree, values: NDArray, groups: NDArray) -> None:
+    """`set_rate_matrix`, from the ``values`` and ``groups`` of a `PackedModel`."""
+    states, count = groups[N_STATES], groups[N_GAMMA_CATEGORIES]
+    frequencies, matrix = values[GAMMA_SHAPE - states : GAMMA_SHAPE], np.empty((states, states))
     reversible_matrix(values, groups, frequencies, matrix)
     blocks = 0.0  # the frequencies sum to 1 in each block of the matrix, and each block has mean rate 1
     for i in range(states):
@@ -221,10 +246,12 @@ def set_process(m: Messages, values: NDArray, groups: NDArray) -> None:
     for i in range(states):
         for j in range(states):
             matrix[i, j] *= blocks
-    varying, weights = max(1 - values[-1], 1e-100), np.empty(len(m.rates))
-    if groups[-1]:
-        gamma_rates(values[-2], m.rates[:count], m.work)
-    for c in range(len(m.rates)):
-        m.rates[c] = (m.rates[c] if groups[-1] else 1.0) / varying if c < count else 0.0
-        weights[c] = varying / count if c < count else values[-1]
-    take_process(m, matrix, frequencies, weights)
+    varying, weights = max(1 - values[P_INVARIANT], 1e-100), np.empty(len(tree.rates))
+    if groups[GAMMA_ON]:
+        gamma_rates(values[GAMMA_SHAPE], tree.rates[:count], tree.work)
+    for c in range(count):
+        tree.rates[c] = (tree.rates[c] if groups[GAMMA_ON] else 1.0) / varying
+        weights[c] = varying / count
+    if len(tree.rates) > count:
+        tree.rates[count], weights[count] = 0.0, values[P_INVARIANT]
+    set_rate_matrix(tree, matrix, frequencies, weights)

@@ -1,40 +1,47 @@
-"""A model with an unknown tree, read off its graph into the arrays that the tree kernels take."""
+"""A model with an unknown tree, read off its graph into the arrays that the search and the sampler take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
+from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.factory.supports import prior_bounds
 from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.io.sequences.alignment import Alignment
-from likebayes_pm.phylo.likelihood import AlignmentLikelihood
+from likebayes_pm.phylo.starts import usual_values
 from likebayes_pm.phylo.substitution.gamma import categories
 from likebayes_pm.phylo.substitution.names import Substitution, parse_substitution
 from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS, protein_model
+from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
 from likebayes_pm.phylo.substitution.reversible import reversible_matrices
 from likebayes_pm.phylo.substitution.state_sets import Blocks, state_sets
-from likebayes_pm.phylo.topology.workspace import Bench, Patterns
+from likebayes_pm.phylo.topology.distribution import UnknownTree
+from likebayes_pm.phylo.topology.half_edges import GAMMA_ON, GAMMA_SHAPE, N_STATES, P_INVARIANT
+from likebayes_pm.phylo.topology.workspace import Patterns, TreeWorkspace
 
 SIMPLEXES = ("exchange_rates", "group_rates", "frequencies")
 JUMPS = ("rate_grouping", "gamma_rates")
+MIXED_GROUPS = [0, 1, 2, 3, 4, 5, GAMMA_ON]
+"""The entries of ``groups`` that a mixed model's chain changes."""
 
 
-@dataclass(frozen=True)
-class Settings:
-    """``values`` and ``groups`` are those of ``set_process``; ``free`` names the stretches that vary."""
-
+@dataclass(frozen=True, kw_only=True)
+class PackedModel:
     alignment: Alignment
     coded: Alignment
-    """The alignment in the states of the kernels' one matrix; see `likebayes_pm.phylo.substitution.state_sets.Blocks`."""
+    """The alignment in the states of the kernels' one matrix; see `Blocks`."""
     patterns: Patterns
     substitution: Substitution
     values: NDArray
+    """The exchange rates, frequencies, gamma shape and share of invariant sites: fixed or starting values."""
     groups: NDArray
+    """The exchange rate that each pair of states takes; then `N_STATES`, `N_GAMMA_CATEGORIES` and `GAMMA_ON`."""
     free: dict[str, slice]
+    """Where each free parameter is in ``values``."""
     variables: dict[str, Variable]
     """The model's free variables, by their names without a prefix."""
     fixed: dict[str, NDArray]
@@ -46,19 +53,43 @@ class Settings:
     def mixed(self) -> bool:
         return "rate_grouping" in self.variables
 
-    def bench(self) -> Bench:
-        return Bench(self.patterns, self.substitution.categories + self.substitution.invariant)
+    @property
+    def prefix(self) -> str:
+        return self.variables["topology"].name.rpartition("::")[0]
 
-    def parts(self, values: NDArray) -> tuple[tuple, tuple]:
-        """The arguments of `reversible_matrices` and of `categories`."""
-        cut, invariant = -2 - self.groups[-3], int(self.substitution.invariant)
-        exchange = values[None, :cut].copy(), self.groups[:-3], values[None, cut:-2].copy()
-        return exchange, (values[-2:-1].copy(), values[-1:][:invariant].copy(), self.substitution.categories)
+    @property
+    def n_parameters(self) -> int:
+        entries = sum(where.stop - where.start for where in self.free.values())
+        constraints = sum(name in SIMPLEXES for name in self.free)
+        return entries - constraints + self.counted + 2 * len(self.alignment.taxa) - 3
+
+    @property
+    def n_units(self) -> int:
+        """The number of sites that have any data."""
+        return int((~self.alignment.meanings.all(axis=1))[self.alignment.codes].any(axis=0).sum())
+
+    def workspace(self) -> TreeWorkspace:
+        return TreeWorkspace(self.patterns, self.substitution.categories + self.substitution.invariant)
+
+    def with_groups(self, mixed_groups: NDArray) -> "PackedModel":
+        """A mixed model held at one substitution model."""
+        groups = self.groups.copy()
+        groups[MIXED_GROUPS] = mixed_groups
+        return replace(self, groups=groups)
+
+    def kernel_arguments(self, values: NDArray) -> tuple[tuple, tuple]:
+        """The arguments of `reversible_matrices`, and those of `categories`."""
+        ends = [GAMMA_SHAPE - self.groups[N_STATES], GAMMA_SHAPE, P_INVARIANT]
+        exchange, frequencies, shape, invariant = np.split(values.copy(), ends)
+        invariant = invariant if self.substitution.invariant else np.empty(0)
+        matrix_arguments = exchange[None], self.groups[:N_STATES], frequencies[None]
+        return matrix_arguments, (shape, invariant, self.substitution.categories)
 
     def process(self, values: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """The rate matrix, frequencies, rates and weights, each with a first axis of length 1."""
-        exchange, variation = self.parts(values)
-        return reversible_matrices(*exchange) * exchange[2].sum(), exchange[2], *categories(*variation)
+        (exchange, pairs, frequencies), variation = self.kernel_arguments(values)
+        matrices = reversible_matrices(exchange, pairs, frequencies) * frequencies.sum()  # 1 for each block
+        return matrices, frequencies, *categories(*variation)
 
     def named(self, values: NDArray) -> Point:
         """The free parameters in rows of ``values``, by their names without a prefix."""
@@ -68,12 +99,12 @@ class Settings:
         }
 
 
-def read_settings(found: AlignmentLikelihood) -> Settings | None:
+def pack_model(found: UnknownTree) -> PackedModel | None:
     """None unless each parameter is fixed or a free variable of its own, and the model holds nothing else."""
-    model, alignment, label = found.model, found.alignment, found.named("substitution")
-    if model.potentials or len(model.observed_RVs) > 1 or label not in model.coords:
+    model, alignment, labels = found.model, found.alignment, found.labels("substitution")
+    if model.potentials or len(model.observed_RVs) > 1 or not labels:
         return None
-    substitution, states = parse_substitution(str(model.coords[label][0]), alignment), len(alignment.states)
+    substitution, states = parse_substitution(str(labels[0]), alignment), len(alignment.states)
     named: dict[str, Any] = {
         name: model.named_vars.get(found.named(name))
         for name in ("topology", "branch_length", "group_rates", *JUMPS, *substitution.parameters)
@@ -83,67 +114,76 @@ def read_settings(found: AlignmentLikelihood) -> Settings | None:
     if (
         len(variables) != len(model.free_RVs)
         or any(random_parents(model, rv.owner.inputs) for rv in variables.values())
-        or found.free(found.inputs[5]) is not variables.get("topology", False)
-        or found.free(found.inputs[2]) is not variables.get("branch_length", False)
+        or found.topology is not variables.get("topology", False)
+        or found.free(found.parameters.lengths) is not variables.get("branch_length", False)
         or (not mixed and named["group_rates"] is not None)
     ):
         return None
-    usual = {
-        "kappa": np.full(1 + (substitution.base == "TN93"), 3.0),
-        "exchange_rates": np.array([1, 3, 1, 1, 3, 1]) / 10,
-        "group_rates": np.array([1, 3, 1, 1, 3, 1]) / 10,
-        "frequencies": 0.98 * alignment.frequencies() + 0.02 / states,
-        "gamma_shape": np.array([0.6]),
-        "p_invariant": np.array([0.2]),
-    }
-    published = protein_model(substitution.base)[0] if substitution.base in PROTEIN_MODELS else np.ones(1)
-    coded, pairs, equal = alignment, substitution.groups(states), np.full(states, 1 / states)
+
+    # What each piece of the values is in a model without such a parameter.
+    exchange = protein_model(substitution.base)[0] if substitution.base in PROTEIN_MODELS else np.ones(1)
+    coded, pairs, frequencies = alignment, substitution.groups(states), np.full(states, 1 / states)
     if alignment.own_states:
         blocks = Blocks.of(alignment)
-        published, pairs = np.unique(blocks.exchange_rates, return_inverse=True)
-        coded, equal = blocks.alignment, blocks.frequencies
-    absent = (published, equal, np.ones(1), np.zeros(1))
-    order = (
-        "group_rates" if mixed else substitution.exchange or "",
-        "frequencies",
-        "gamma_shape",
-        "p_invariant",
-    )
-    pieces: list[NDArray] = []
-    free, fixed, bounds = {}, {}, {}
-    for name, piece in zip(order, absent, strict=True):
+        exchange, pairs = np.unique(blocks.exchange_rates, return_inverse=True)
+        coded, frequencies = blocks.alignment, blocks.frequencies
+    pieces = {
+        "group_rates" if mixed else substitution.exchange or "": exchange,
+        "frequencies": frequencies,
+        "gamma_shape": np.ones(1),
+        "p_invariant": np.zeros(1),
+    }
+    usual = usual_values(alignment)
+    usual["group_rates"] = usual["exchange_rates"]
+    usual["kappa"] = np.full(2 if substitution.base == "TN93" else 1, usual["kappa"])
+    free, fixed, bounds, start = {}, {}, {}, 0
+    for name in pieces:
         if name in variables:
             low, high = bounds[name] = prior_bounds(variables[name]) or (0.0, np.inf)
-            inside = low + (min(high, 2 * low + 1) - low) / 2
-            piece = np.where((low < usual[name]) & (usual[name] < high), usual[name], inside)
-            free[name] = slice(start := sum(map(len, pieces)), start + len(piece))
+            wanted, inside = np.ravel(usual[name]), low + (min(high, 2 * low + 1) - low) / 2
+            pieces[name] = np.where((low < wanted) & (wanted < high), wanted, inside)
+            free[name] = slice(start, start + len(wanted))
         elif name in substitution.parameters:
-            if named[name] is None or random_parents(model, [named[name]]):
+            if named[name] is None or (value := found.constant(named[name])) is None:
                 return None
-            [fixed[name]] = current_values([named[name]])
-            piece = fixed[name].ravel()
-        pieces.append(piece)
-    groups = np.array([*pairs, len(equal), substitution.categories, substitution.categories > 1])
-    values, patterns = np.concatenate(pieces).astype(float), Patterns.of(coded)
-    counted = found.counted_parameters()
-    settings = Settings(
-        alignment, coded, patterns, substitution, values, groups, free, variables, fixed, bounds, counted
+            fixed[name], pieces[name] = value, value.ravel()
+        start += len(pieces[name])
+    packed = PackedModel(
+        alignment=alignment,
+        coded=coded,
+        patterns=Patterns.of(coded),
+        substitution=substitution,
+        values=np.concatenate(list(pieces.values())).astype(float),
+        groups=np.array([*pairs, len(frequencies), substitution.categories, substitution.categories > 1]),
+        free=free,
+        variables=variables,
+        fixed=fixed,
+        bounds=bounds,
+        counted=found.counted_parameters(),
     )
-    return settings if _agrees(found, settings) else None
+    return packed if _agrees(found, packed) else None
 
 
-def _agrees(found: AlignmentLikelihood, settings: Settings) -> bool:
+def _agrees(found: UnknownTree, packed: PackedModel) -> bool:
     """Whether the graph turns the variables into the process as the factory's does."""
-    values = settings.named(settings.values) | {"rate_grouping": np.array(202), "gamma_rates": np.array(1)}
-    point = {rv.name: values[name] for name, rv in settings.variables.items() if name in values}
-    inputs = [found.inputs[i] for i in (0, 1, 3, 4)]
-    theirs, ours = found.at(point, inputs), list(settings.process(settings.values))
-    sets = np.zeros(settings.alignment.n_sites)
-    if settings.alignment.own_states:
-        frequencies, sets = state_sets(settings.alignment)
-        pairs = settings.substitution.groups(len(settings.alignment.states))
+    gtr_with_gamma = {"rate_grouping": np.array(len(LEADERS) - 1), "gamma_rates": np.array(1)}
+    values, p = packed.named(packed.values) | gtr_with_gamma, found.parameters
+    point = {rv.name: values[name] for name, rv in packed.variables.items() if name in values}
+    theirs = found.at(point, [p.matrices, p.roots, p.rates, p.weights])
+    ours, sets = list(packed.process(packed.values)), np.zeros(packed.alignment.n_sites)
+    if packed.alignment.own_states:
+        frequencies, sets = state_sets(packed.alignment)
+        pairs = packed.substitution.groups(len(packed.alignment.states))
         ours[:2] = reversible_matrices(np.ones((1, 1)), pairs, frequencies), frequencies
-    return np.array_equal(current_values([found.inputs[6]])[0], sets) and all(
+    return np.array_equal(current_values([p.parts])[0], sets) and all(
         a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-9, atol=1e-12)
         for a, b in zip(ours, theirs, strict=True)
     )
+
+
+def refuse_impossible_data(log_likelihood: float) -> None:
+    if not np.isfinite(log_likelihood):
+        raise ModelError(
+            "The alignment has probability zero on every tree. A state that occurs has frequency 0, or the "
+            "fixed rates forbid a change that occurs. Free those parameters."
+        )

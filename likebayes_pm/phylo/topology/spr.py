@@ -1,7 +1,8 @@
-"""Cutting off a subtree and attaching it elsewhere, with Fitch's parsimony as a cheap guide to where.
+"""Subtree pruning and regrafting (SPR), with Fitch's parsimony as a cheap guide to where.
 
-Places 0 and 1 are the branch that the subtree leaves, seen from either side. Every other place is a branch
-of the remaining tree, reached from an earlier place. A place at depth 1 makes a nearest-neighbour interchange.
+A *target* is a branch onto which the pruned subtree could be regrafted. Targets 0 and 1 are the branch that it
+leaves, seen from either side, and every other target is reached from an earlier one. An SPR to a target at
+depth 1 is a nearest-neighbour interchange (NNI).
 """
 
 from typing import NamedTuple
@@ -12,36 +13,43 @@ from numpy.typing import NDArray
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
 from likebayes_pm.phylo.topology.half_edges import (
-    Messages,
-    behind,
-    carry,
-    refresh,
+    LinkedTree,
+    child_slots,
+    invalidate,
+    next_edge,
+    propagate,
     set_length,
-    sources,
-    spare,
-    spoil,
-    turn,
+    spare_branch,
+    spare_slot,
+    update_slot,
+    updated_children,
 )
 
-FAR, VIA, BESIDE, SIDE, DEPTH, COST, PATH = range(7)
+# The columns of a target.
+FAR = 0  # the half-edge at its far end
+VIA = 1  # the target before it
+BESIDE = 2  # the slot of the third subtree at the node between those two
+SIDE = 3  # whether it is reached from target 0 or 1
+DEPTH = 4
+COST = 5  # the substitutions that regrafting here adds
+PATH = 6  # working space
 
 
-class Guide(NamedTuple):
-    """State sets as bits, 64 sites to a word, and the places found by the last `survey`."""
+class Parsimony(NamedTuple):
+    """Fitch's state sets as bits, 64 sites to a word, and the targets of the last `list_targets`."""
 
     states: int
     words: int
     sets: NDArray
-    """For each end and then each place, the words of each state in turn."""
-    places: NDArray
-    """By place: the end whose message comes from beyond it, the place before it, the third end at the node
-    between them, whether it descends from place 0 or 1, its depth, and its cost in substitutions."""
-    ready: NDArray
-    """Whether the ends' sets are those of the present topology."""
+    """For each half-edge and then each target, the words of each state in turn."""
+    targets: NDArray
+    valid: NDArray
+    """One flag: whether the half-edges' sets are those of the present topology."""
 
 
 @inner_kernel
 def _fitch(sets: NDArray, states: int, words: int, out: int, a: int, b: int) -> None:
+    """Set ``out`` to the intersection of the sets ``a`` and ``b`` or, where that is empty, their union."""
     area = states * words
     for w in range(words):
         common = 0
@@ -59,110 +67,121 @@ def _cost(sets: NDArray, states: int, words: int, a: int, b: int, subtree: int) 
     for w in range(words):
         common = in_both = in_either = 0
         for i in range(w, area, words):
-            x, y, z = (
-                element(sets, a * area + i),
-                element(sets, b * area + i),
-                element(sets, subtree * area + i),
-            )
+            x, y = element(sets, a * area + i), element(sets, b * area + i)
+            z = element(sets, subtree * area + i)
             common, in_both, in_either = common | (x & y), in_both | (x & y & z), in_either | ((x | y) & z)
         missed = ~(in_both | (~common & in_either))
-        while missed:
+        while missed:  # count its bits
             missed, total = missed & (missed - 1), total + 1
     return total
 
 
 @inner_kernel
-def _all_sets(taxa: int, back: NDArray, g: Guide, order: NDArray) -> None:
+def _all_sets(taxa: int, back: NDArray, parsimony: Parsimony, order: NDArray) -> None:
+    """Compute the sets that point at the first tip, from the other tips inwards, and then the rest."""
     order[0], count, done = back[0], 1, 0
     while done < count:
-        for end in sources(taxa, back, element(order, done)):
-            if end >= taxa:
-                order[count], count = end, count + 1
+        for edge in child_slots(taxa, back, element(order, done)):
+            if edge >= taxa:
+                order[count], count = edge, count + 1
         done += 1
     for i in range(3 * count):
-        end = element(order, count - 1 - i if i < count else (i - count) // 2)
+        edge = element(order, count - 1 - i if i < count else (i - count) // 2)
         for _ in range(0 if i < count else 1 + (i - count) % 2):
-            end = turn(taxa, end)
-        a, b = sources(taxa, back, end)
-        _fitch(g.sets, g.states, g.words, end, a, b)
-    g.ready[0] = True
+            edge = next_edge(taxa, edge)
+        a, b = child_slots(taxa, back, edge)
+        _fitch(parsimony.sets, parsimony.states, parsimony.words, edge, a, b)
+    parsimony.valid[0] = True
 
 
 @inner_kernel
-def survey(m: Messages, g: Guide, subtree: int, radius: int, costs: bool) -> int:
-    """List the places within ``radius`` for the subtree behind an end, nearest first; return their number."""
-    places, near = g.places, len(m.back)
-    if costs and not g.ready[0]:
-        _all_sets(m.taxa, m.back, g, m.stack)
-    ends = sources(m.taxa, m.back, element(m.back, subtree))
+def list_targets(tree: LinkedTree, parsimony: Parsimony, subtree: int, radius: int, with_costs: bool) -> int:
+    """List the targets within ``radius`` for a half-edge's subtree, nearest first; return their number."""
+    targets, near = parsimony.targets, len(tree.back)
+    if with_costs and not parsimony.valid[0]:
+        _all_sets(tree.taxa, tree.back, parsimony, tree.stack)
+    neighbours = child_slots(tree.taxa, tree.back, element(tree.back, subtree))
     for side in range(2):
-        places[side, FAR], places[side, SIDE], places[side, DEPTH] = ends[side], side, 0
+        targets[side, FAR], targets[side, SIDE], targets[side, DEPTH] = neighbours[side], side, 0
     count, k = 2, 0
     while k < count:
-        far = places[k, FAR]
-        if costs:
-            beside = ends[1 - k] if k < 2 else places[k, BESIDE]
-            _fitch(g.sets, g.states, g.words, near + k, beside if k < 2 else near + places[k, VIA], beside)
-            places[k, COST] = _cost(g.sets, g.states, g.words, near + k, far, subtree)
-        if far >= m.taxa and places[k, DEPTH] < radius:
-            onward = sources(m.taxa, m.back, far)
+        far = targets[k, FAR]
+        if with_costs:
+            beside = neighbours[1 - k] if k < 2 else targets[k, BESIDE]
+            _fitch(
+                parsimony.sets,
+                parsimony.states,
+                parsimony.words,
+                near + k,
+                beside if k < 2 else near + targets[k, VIA],
+                beside,
+            )
+            targets[k, COST] = _cost(
+                parsimony.sets, parsimony.states, parsimony.words, near + k, far, subtree
+            )
+        if far >= tree.taxa and targets[k, DEPTH] < radius:
+            onward = child_slots(tree.taxa, tree.back, far)
             for i in range(2):
-                places[count, FAR], places[count, BESIDE], places[count, VIA] = onward[i], onward[1 - i], k
-                places[count, SIDE], places[count, DEPTH] = places[k, SIDE], places[k, DEPTH] + 1
+                targets[count, FAR], targets[count, BESIDE], targets[count, VIA] = onward[i], onward[1 - i], k
+                targets[count, SIDE], targets[count, DEPTH] = targets[k, SIDE], targets[k, DEPTH] + 1
                 count += 1
         k += 1
     return count
 
 
 @kernel(inline="always")
-def landmarks(places: NDArray, place: int) -> tuple[int, int, int]:
-    """The ends left behind by a move to ``place``, on the side away from it and towards it; and its far end."""
-    side = places[place, SIDE]
-    return places[1 - side, FAR], places[side, FAR], places[place, FAR]
+def spr_edges(targets: NDArray, target: int) -> tuple[int, int, int]:
+    """The subtree's two neighbours, away from ``target`` and towards it, and the target's `FAR` half-edge."""
+    side = targets[target, SIDE]
+    return targets[1 - side, FAR], targets[side, FAR], targets[target, FAR]
 
 
 @inner_kernel
-def approach(m: Messages, g: Guide, place: int, closed: float) -> tuple[int, int]:
-    """The two slots that meet at the near end of ``place``, if the gap is ``closed`` with this length."""
-    places, depth = g.places, g.places[place, DEPTH]
-    message = landmarks(places, place)[0]
+def slots_at_target(tree: LinkedTree, parsimony: Parsimony, target: int, closed: float) -> tuple[int, int]:
+    """The two slots that meet at the near end of ``target``, if the gap is ``closed`` with this length."""
+    targets, depth = parsimony.targets, parsimony.targets[target, DEPTH]
+    slot = spr_edges(targets, target)[0]
     for step in range(depth - 1, -1, -1):
-        places[step, PATH], place = place, places[place, VIA]
-    if closed == m.lengths[m.branch[message]]:
-        refresh(m, message)
+        targets[step, PATH], target = target, targets[target, VIA]
+    if closed == tree.lengths[tree.branch[slot]]:
+        update_slot(tree, slot)
     else:
-        set_length(m, 2 * m.taxa - 3, closed)
-        carry(m, spare(m.taxa, 6), behind(m, message), 2 * m.taxa - 3, True)
-        message = spare(m.taxa, 6)
+        set_length(tree, spare_branch(tree.taxa, 0), closed)
+        propagate(
+            tree, spare_slot(tree.taxa, 6), updated_children(tree, slot), spare_branch(tree.taxa, 0), True
+        )
+        slot = spare_slot(tree.taxa, 6)
     beside = 0
     for step in range(depth):
-        beside = places[places[step, PATH], BESIDE]
-        refresh(m, beside)
+        beside = targets[targets[step, PATH], BESIDE]
+        update_slot(tree, beside)
         if step < depth - 1:
-            out = spare(m.taxa, 5 + step % 2)
-            carry(m, out, (message, beside), element(m.branch, places[places[step, PATH], FAR]), True)
-            message = out
-    return message, beside
+            out = spare_slot(tree.taxa, 5 + step % 2)
+            propagate(
+                tree, out, (slot, beside), element(tree.branch, targets[targets[step, PATH], FAR]), True
+            )
+            slot = out
+    return slot, beside
 
 
 @inner_kernel
-def regraft(m: Messages, g: Guide, subtree: int, place: int, lengths: tuple) -> None:
-    """Move a subtree, and with it the branch that led towards ``place``, which becomes the near part of it.
+def apply_spr(tree: LinkedTree, parsimony: Parsimony, subtree: int, target: int, lengths: tuple) -> None:
+    """Move a subtree. The branch that led towards ``target`` moves too, and becomes the target's near part.
 
-    ``lengths`` are those of the closed gap, the near and far parts of the place, and the subtree's own stem.
+    ``lengths`` are those of the closed gap, the near and far parts of the target, and the subtree's own stem.
     """
-    away, towards, far = landmarks(g.places, place)
-    near, first, second = element(m.back, far), element(m.back, towards), element(m.back, away)
+    away, towards, far = spr_edges(parsimony.targets, target)
+    near, first, second = element(tree.back, far), element(tree.back, towards), element(tree.back, away)
     links = (
-        (away, towards, element(m.branch, away)),
-        (first, near, element(m.branch, towards)),
-        (second, far, element(m.branch, far)),
-        (subtree, element(m.back, subtree), element(m.branch, subtree)),
+        (away, towards, element(tree.branch, away)),
+        (first, near, element(tree.branch, towards)),
+        (second, far, element(tree.branch, far)),
+        (subtree, element(tree.back, subtree), element(tree.branch, subtree)),
     )
     for i in range(4):
         a, b, branch = links[i]
-        m.back[a], m.back[b], m.branch[a], m.branch[b] = b, a, branch, branch
-        set_length(m, branch, lengths[i])
+        tree.back[a], tree.back[b], tree.branch[a], tree.branch[b] = b, a, branch, branch
+        set_length(tree, branch, lengths[i])
     for i in range(4):
-        spoil(m, links[i][0])
-    g.ready[0] = False
+        invalidate(tree, links[i][0])
+    parsimony.valid[0] = False

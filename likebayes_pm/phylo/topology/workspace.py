@@ -10,11 +10,17 @@ from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.phylo.pruning.partials import CHUNK
 from likebayes_pm.phylo.pruning.schedule import distinct_columns
 from likebayes_pm.phylo.topology.encoding import link, unlink
-from likebayes_pm.phylo.topology.half_edges import SPARE_BRANCHES, SPARE_SLOTS, Messages
-from likebayes_pm.phylo.topology.spr import PATH, Guide
+from likebayes_pm.phylo.topology.half_edges import (
+    SPARE_BRANCHES,
+    SPARE_SLOTS,
+    LinkedTree,
+    set_parameters,
+    tree_log_likelihood,
+)
+from likebayes_pm.phylo.topology.spr import PATH, Parsimony
 
 MAX_BYTES = 8 * 2**30
-_GUIDE_SITES = 4096
+_MAX_PARSIMONY_SITES = 4096
 
 
 @dataclass(frozen=True)
@@ -40,17 +46,20 @@ def _aligned(length: int) -> NDArray:
     return space[-space.ctypes.data % 64 // 8 :][:length]
 
 
-class Bench:
-    """A tree's `Messages` and `Guide`. After `place`, call ``set_process`` before using the messages."""
+class TreeWorkspace:
+    """The `LinkedTree` and the `Parsimony` of one search or chain."""
 
     def __init__(self, patterns: Patterns, categories: int) -> None:
         self.patterns = patterns
         (taxa, count), (codes, states) = patterns.codes.shape, patterns.meanings.shape
-        size, width, ends = -(-states // 4) * 4, -(-count // 8) * 8, 4 * taxa - 6
+        size, width, edges = -(-states // 4) * 4, -(-count // 8) * 8, 4 * taxa - 6
         stride, first_code = size * categories, 1 + (2 * taxa - 2 + SPARE_BRANCHES) * size
-        heights = np.repeat([codes + 4, count + 4, 0, count + 4], [taxa, ends - taxa, taxa + 1, SPARE_SLOTS])
-        starts = first_code + codes + np.cumsum(heights) - heights
-        total = int(starts[-1] + heights[-1])
+        # Each slot's rows, with four spare since a join may write past them. Bare tips use the codes' rows.
+        slot_rows = np.repeat(
+            [codes + 4, count + 4, 0, count + 4], [taxa, edges - taxa, taxa + 1, SPARE_SLOTS]
+        )
+        starts = first_code + codes + np.cumsum(slot_rows) - slot_rows
+        total = int(starts[-1] + slot_rows[-1])
         if (needed := total * (8 * stride + 8 * categories + 8)) > MAX_BYTES:
             raise InputError(
                 f"Rearranging a tree of {taxa:,} taxa over {count:,} distinct columns needs "
@@ -58,58 +67,66 @@ class Bench:
             )
         index = starts[:, None].astype(np.int32) + np.arange(count, dtype=np.int32)
         index[:taxa] = starts[:taxa, None] + patterns.codes
-        index[ends : ends + taxa], index[ends + taxa] = patterns.codes.astype(np.int32) + first_code, 0
+        index[edges : edges + taxa], index[edges + taxa] = patterns.codes.astype(np.int32) + first_code, 0
         rows = _aligned(total * stride)
-        self.table = rows.reshape(total, categories, size)
-        self.table[0], self.table[1 : 1 + size] = 1.0, np.eye(size)[:, None]
-        self.table[first_code : first_code + codes, :, :states] = patterns.meanings[:, None]
+        table = rows.reshape(total, categories, size)
+        spares = table[first_code - SPARE_BRANCHES * size : first_code]
+        self.spare_matrices = spares.reshape(SPARE_BRANCHES, size, categories, size)
+        table[0], table[1 : 1 + size] = 1.0, np.eye(size)[:, None]
+        table[first_code : first_code + codes, :, :states] = patterns.meanings[:, None]
         work = max(width * (stride + 2), 36 * size * size, 3 * size * (CHUNK + size), 3 * stride)
-        self.messages = Messages(
+        self.tree = LinkedTree(
             *(taxa, count, codes, size, stride, first_code),
-            back=np.zeros(ends, np.int64),
-            branch=np.zeros(ends, np.int64),
+            back=np.zeros(edges, np.int64),
+            branch=np.zeros(edges, np.int64),
             lengths=np.zeros(2 * taxa - 3 + SPARE_BRANCHES),
-            fresh=np.arange(len(starts)) >= ends,
+            valid=np.arange(len(starts)) >= edges,
             scaled=np.zeros(len(starts), bool),
             starts=starts,
             lookup=index.ravel(),
             rows=rows,
             exponents=np.zeros(total * categories),
-            plan=np.zeros(2 * max(count, codes), np.int32),
-            stack=np.zeros(ends + 2, np.int64),
+            pairs=np.zeros(2 * max(count, codes), np.int32),
+            stack=np.zeros(edges + 2, np.int64),
             counts=np.zeros(width),
             rates=np.ones(categories),
             prior=np.concatenate([np.zeros(stride), [1.0, 1.0]]),
             powers=_aligned((40 + states) * size * size),
             work=_aligned(work),
         )
-        self.weigh(patterns.counts)
+        self.set_counts(patterns.counts)
 
-    def weigh(self, counts: NDArray) -> None:
-        """Give the patterns these counts, and guide by an even sample of the sites that tell trees apart."""
-        codes, meanings, taxa = self.patterns.codes, self.patterns.meanings, self.messages.taxa
-        self.messages.counts[: len(counts)] = counts
+    def set_counts(self, counts: NDArray) -> None:
+        """Give the patterns these counts. Parsimony takes an even sample of the informative sites."""
+        codes, meanings, taxa = self.patterns.codes, self.patterns.meanings, self.tree.taxa
+        self.tree.counts[: len(counts)] = counts
         certain = meanings & (meanings.sum(axis=1, keepdims=True) == 1)
         informative = np.sum([state[codes].sum(axis=0) > 1 for state in certain.T], axis=0) > 1
         sites = np.repeat(np.arange(len(counts)), (counts * informative).astype(int))
-        sites = sites[:: 1 + len(sites) // _GUIDE_SITES]
+        sites = sites[:: 1 + len(sites) // _MAX_PARSIMONY_SITES]
         states, words = meanings.shape[1], len(sites) // 64 + 1
         bits = np.ones((taxa, states, 64 * words), bool)
         bits[..., : len(sites)] = meanings[codes[:, sites]].swapaxes(1, 2)
         sets = np.zeros((6 * taxa, states * words), np.int64)
         sets[:taxa] = np.packbits(bits, axis=-1).view(np.int64).reshape(taxa, -1)
-        self.guide = Guide(
-            states, words, sets.ravel(), np.zeros((2 * taxa, PATH + 1), np.int64), np.zeros(1, bool)
-        )
+        targets = np.zeros((2 * taxa, PATH + 1), np.int64)
+        self.parsimony = Parsimony(states, words, sets.ravel(), targets, valid=np.zeros(1, bool))
 
-    def place(self, parents: NDArray, lengths: NDArray | float) -> None:
-        link(np.array(parents, np.int64), self.messages.back, self.messages.branch)
-        self.messages.lengths[: len(parents)] = lengths
-        self.guide.ready[0] = False
+    def set_tree(self, parents: NDArray, lengths: NDArray | float) -> None:
+        """Take up a tree. Call `set_parameters` or `set_rate_matrix` before using its partial likelihoods."""
+        link(np.array(parents, np.int64), self.tree.back, self.tree.branch)
+        self.tree.lengths[: len(parents)] = lengths
+        self.parsimony.valid[0] = False
 
-    def tree(self, canonical: bool = True) -> tuple[NDArray, NDArray]:
+    def get_tree(self, canonical: bool = True) -> tuple[NDArray, NDArray]:
         """The parents and branch lengths now."""
-        m = self.messages
-        parents, branches = np.empty((2, 2 * m.taxa - 3), np.int64)
-        unlink(m.back, m.branch, canonical, parents, branches)
-        return parents, m.lengths[branches]
+        tree = self.tree
+        parents, branches = np.empty((2, 2 * tree.taxa - 3), np.int64)
+        unlink(tree.back, tree.branch, canonical, parents, branches)
+        return parents, tree.lengths[branches]
+
+    def log_likelihood(self, parents: NDArray, lengths: NDArray, values: NDArray, groups: NDArray) -> float:
+        """Take up a tree, and the ``values`` and ``groups`` of a `PackedModel`, and prune."""
+        self.set_tree(parents, lengths)
+        set_parameters(self.tree, values, groups)
+        return tree_log_likelihood(self.tree)

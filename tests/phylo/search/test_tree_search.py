@@ -4,12 +4,11 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.phylo.mcmc.tree_moves import log_likelihood
-from likebayes_pm.phylo.search.hill_climbing import shake
+from likebayes_pm.phylo.search.hill_climbing import perturb
 from likebayes_pm.phylo.search.strategy import Search
-from likebayes_pm.phylo.topology.encoding import canonical, joins_and_validity, random_topology
-from likebayes_pm.phylo.topology.half_edges import set_process
-from likebayes_pm.phylo.topology.packed_model import read_settings
+from likebayes_pm.phylo.topology.encoding import random_topology
+from likebayes_pm.phylo.topology.half_edges import set_parameters, tree_log_likelihood
+from likebayes_pm.phylo.topology.packed_model import pack_model
 
 
 @pytest.fixture(scope="module")
@@ -22,30 +21,11 @@ def as_tree(taxa, parents, lengths=None):
     return lb.Tree.from_parents(dict(enumerate(taxa)), [*parents, -1], lengths)
 
 
-def fixed_tree_height(settings, parents, lengths):
-    tree = as_tree(settings.alignment.taxa, parents, lengths)
-    values = settings.named(settings.values)
-    name = settings.substitution.name
-    return lb.log_likelihood(lb.phylogeny(settings.alignment, tree, name, branch_length="tree", **values))
-
-
-def test_the_canonical_form_is_one_vector_for_each_topology():
-    rng, forms = np.random.default_rng(0), {}
-    for _ in range(400):
-        parents = random_topology(rng, 5)
-        form, branches = canonical(parents)
-        assert joins_and_validity(parents)[1]
-        assert (form > np.arange(7)).all()
-        before, after = as_tree("ABCDE", parents, np.arange(7.0)), as_tree("ABCDE", form, branches)
-        lengths = dict(zip(before.splits(), before.lengths, strict=True))
-        assert lengths == dict(zip(after.splits(), after.lengths, strict=True))
-        forms.setdefault(frozenset(lengths), set()).add(tuple(form))
-    assert [len(own) for own in forms.values()] == [1] * 15
-
-
-@pytest.mark.parametrize("parents", [[5, 5, 5, 5, 5], [4, 4, 5, 5, 4], [4, 4, 5, 5, 9], [0, 4, 5, 5, -1]])
-def test_a_vector_that_is_no_tree_is_noticed(parents):
-    assert not joins_and_validity(np.array(parents))[1]
+def fixed_tree_log_likelihood(packed, parents, lengths):
+    tree = as_tree(packed.alignment.taxa, parents, lengths)
+    values = packed.named(packed.values)
+    name = packed.substitution.name
+    return lb.log_likelihood(lb.phylogeny(packed.alignment, tree, name, branch_length="tree", **values))
 
 
 @pytest.mark.parametrize(
@@ -58,21 +38,23 @@ def test_a_vector_that_is_no_tree_is_noticed(parents):
         pytest.param("LG+G4", "ARNDCQEGHILKMFPSTWYVX", 6, marks=pytest.mark.slow),
     ],
 )
-def test_kept_messages_and_newton_steps_agree_with_pruning_afresh(substitution, letters, taxa):
+def test_kept_partials_and_newton_steps_agree_with_pruning_afresh(substitution, letters, taxa):
     rng = np.random.default_rng(taxa)
     sequences = {f"t{i}": letters[0] + "".join(rng.choice(list(letters), 20)) for i in range(taxa)}
-    settings = read_settings(likelihoods(lb.phylogeny(sequences, None, substitution))[0])
-    search = Search(settings, rng)
-    bench = search.bench
-    bench.place(random_topology(rng, taxa), rng.exponential(0.1, 2 * taxa - 3))
-    set_process(bench.messages, settings.values, settings.groups)
+    packed = pack_model(likelihoods(lb.phylogeny(sequences, None, substitution))[0])
+    search = Search(packed, rng)
+    workspace = search.workspace
+    workspace.set_tree(random_topology(rng, taxa), rng.exponential(0.1, 2 * taxa - 3))
+    set_parameters(workspace.tree, packed.values, packed.groups)
     for _ in range(3):
-        found = log_likelihood(bench.messages)
-        assert found == pytest.approx(fixed_tree_height(settings, *bench.tree()), rel=1e-10)
-        shake(bench.messages, bench.guide, rng, search.awake, 3)
-    assert bench.messages.scaled.any() == (taxa > 100)
-    peak = search.climb(*bench.tree(), slack=2 if taxa < 100 else -(2**40))
-    assert peak.height == pytest.approx(fixed_tree_height(settings, peak.parents, peak.lengths), rel=1e-7)
+        found = tree_log_likelihood(workspace.tree)
+        assert found == pytest.approx(fixed_tree_log_likelihood(packed, *workspace.get_tree()), rel=1e-10)
+        perturb(workspace.tree, workspace.parsimony, rng, search.active, 3)
+    assert workspace.tree.scaled.any() == (taxa > 100)
+    peak = search.climb(*workspace.get_tree(), slack=2 if taxa < 100 else -(2**40))
+    assert peak.log_likelihood == pytest.approx(
+        fixed_tree_log_likelihood(packed, peak.parents, peak.lengths), rel=1e-7
+    )
 
 
 def test_the_search_finds_the_recorded_maximum_and_supports_it(primates):
@@ -141,7 +123,7 @@ def test_three_taxa_have_one_tree(primates):
         ({"substitution": "F81", "frequencies": [0.5, 0.5, 0, 0]}, "probability zero"),
         ({"clock": True}, "needs a tree"),
         ({"branch_length": 0.1}, "cannot be fixed"),
-        ({"start": "(A,B,C,D);"}, "many-way"),
+        ({"start": "(A,B,C,D);"}, "polytomy"),
         ({"bootstrap": -1}, "bootstrap"),
         ({"tree": "((A,B),C,D);"}, "start="),
         ({"substitution": "JC69", "branch_length": pm.Uniform.dist(0, 0.05)}, "range, 0 to 0.05"),

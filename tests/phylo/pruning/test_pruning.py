@@ -7,20 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.special import gammainc
 
 import likebayes_pm as lb
 from likebayes_pm.core.ops import Pullback, Total, TotalAndGradient
-from likebayes_pm.phylo.branch_lengths import ClockLengths
-from likebayes_pm.phylo.pruning.ops import (
-    CurrentPlan,
-    RateCategories,
-    ReversibleMatrices,
-    SiteTerms,
-    plan_for,
-)
-from likebayes_pm.phylo.pruning.schedule import BLOCKS, FIRST_ROW, MOST_ROWS
+from likebayes_pm.phylo.clock import ClockLengths
+from likebayes_pm.phylo.pruning.ops import CurrentSchedule, SiteTerms, schedule_for
+from likebayes_pm.phylo.pruning.schedule import BLOCKS, FIRST_ROW, MAX_ROWS
 from likebayes_pm.phylo.pruning.traversal import joins_of
+from likebayes_pm.phylo.substitution.parameters import ReversibleMatrices
 from tests.phylo.oracles import joint_table, log_space_terms, random_tree, slope
 
 SEEDS = st.integers(0, 2**32)
@@ -42,17 +36,17 @@ def process(rng, states, branches, categories, parts=1):
     ]
 
 
-def plan(codes, tree, states, parts=None, reroot=False):
+def schedule(codes, tree, states, parts=None, reroot=False):
     parts = np.zeros(len(codes)) if parts is None else parts
-    return plan_for(codes, parts, alphabet(states), joins_of(tree.parents, reroot=reroot)[0])
+    return schedule_for(codes, parts, alphabet(states), joins_of(tree.parents, reroot=reroot)[0])
 
 
-def check_gradient(rng, op, planned, arrays, rel=2e-6):
-    total, *gradients = TotalAndGradient(op).run(planned, *arrays)
-    assert total == pytest.approx(op.run(planned, *arrays)[0].sum(), rel=1e-12)
+def check_gradient(rng, op, scheduled, arrays, rel=2e-6):
+    total, *gradients = TotalAndGradient(op).run(scheduled, *arrays)
+    assert total == pytest.approx(op.run(scheduled, *arrays)[0].sum(), rel=1e-12)
     for index, gradient in enumerate(gradients):
         direction = arrays[index] * rng.normal(size=gradient.shape)
-        expected = slope(lambda *a: Total(op).run(planned, *a)[0], arrays, index, direction, 1e-5)
+        expected = slope(lambda *a: Total(op).run(scheduled, *a)[0], arrays, index, direction, 1e-5)
         assert (gradient * direction).sum() == pytest.approx(expected, rel=rel, abs=1e-10 * abs(total) + 1e-8)
 
 
@@ -61,7 +55,7 @@ def test_pruning_equals_the_sum_over_every_ancestral_state(taxa):
     rng = np.random.default_rng(taxa)
     tree, codes = random_tree(rng, taxa), rng.integers(6, size=(6, taxa))
     matrix, root, lengths, *_ = arrays = process(rng, 4, len(tree.parents), 1)
-    [found] = SiteTerms(True).run(plan(codes, tree, 4), *arrays[:3], [[1.0]], [[1.0]])
+    [found] = SiteTerms(True).run(schedule(codes, tree, 4), *arrays[:3], [[1.0]], [[1.0]])
     tables = [joint_table(alphabet(4)[site], tree.parents, matrix[0], root[0], lengths[0]) for site in codes]
     np.testing.assert_allclose(found, np.log([table.sum() for table in tables]), atol=1e-12)
 
@@ -73,23 +67,26 @@ def test_terms_and_gradients_for_any_shape(seed, states, categories, taxa):
     codes = rng.integers(states + 2, size=(60, taxa))[rng.integers(60, size=75)]
     arrays = process(rng, states, len(tree.parents), categories, parts=2)
     arrays[seed % 5] = arrays[seed % 5][:1]  # one parameter is shared
-    planned = plan(codes, tree, states, parts)
+    scheduled = schedule(codes, tree, states, parts)
     for part in range(2):
         own = [array[part % len(array)] for array in arrays]
         expected = log_space_terms(alphabet(states)[codes[parts == part]], tree.parents, *own)
         np.testing.assert_allclose(
-            op.run(planned, *arrays)[0][parts == part], expected, rtol=1e-9, atol=1e-11
+            op.run(scheduled, *arrays)[0][parts == part], expected, rtol=1e-9, atol=1e-11
         )
-    check_gradient(rng, op, planned, arrays)
+    check_gradient(rng, op, scheduled, arrays)
 
 
 def test_the_weighted_gradient():
     rng, op = np.random.default_rng(0), SiteTerms(True)
     tree, weights = random_tree(rng, 4), rng.normal(size=200)
-    planned, arrays = plan(rng.integers(3, size=(200, 4)), tree, 4), process(rng, 4, len(tree.parents), 4)
-    for index, gradient in enumerate(Pullback(op).run(planned, *arrays, weights)):
+    scheduled, arrays = (
+        schedule(rng.integers(3, size=(200, 4)), tree, 4),
+        process(rng, 4, len(tree.parents), 4),
+    )
+    for index, gradient in enumerate(Pullback(op).run(scheduled, *arrays, weights)):
         direction = arrays[index] * rng.normal(size=gradient.shape)
-        expected = slope(lambda *a: op.run(planned, *a)[0] @ weights, arrays, index, direction)
+        expected = slope(lambda *a: op.run(scheduled, *a)[0] @ weights, arrays, index, direction)
         assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-6, abs=1e-7)
 
 
@@ -100,7 +97,7 @@ def test_the_root_does_not_matter_to_a_reversible_model(seed, taxa):
     _, roots, *rest = process(rng, 4, len(tree.parents), 4)
     [matrices] = ReversibleMatrices().run(rng.exponential(size=(1, 6)), range(6), roots)
     found = [
-        SiteTerms(True).run(plan(codes, tree, 4, reroot=r), matrices, roots, *rest) for r in (True, False)
+        SiteTerms(True).run(schedule(codes, tree, 4, reroot=r), matrices, roots, *rest) for r in (True, False)
     ]
     np.testing.assert_allclose(*found, rtol=1e-10, atol=1e-12)
 
@@ -108,7 +105,7 @@ def test_the_root_does_not_matter_to_a_reversible_model(seed, taxa):
 def test_the_probabilities_of_all_columns_sum_to_one():
     rng = np.random.default_rng(1)
     tree, codes = random_tree(rng, 5), np.array(list(itertools.product(range(4), repeat=5)))
-    [terms] = SiteTerms(True).run(plan(codes, tree, 4), *process(rng, 4, len(tree.parents), 5))
+    [terms] = SiteTerms(True).run(schedule(codes, tree, 4), *process(rng, 4, len(tree.parents), 5))
     assert np.exp(terms).sum() == pytest.approx(1, abs=1e-13)
 
 
@@ -121,18 +118,18 @@ def test_a_large_tree_is_rescaled_in_each_category(states):
     codes = np.hstack([np.zeros((3, half), int), rng.integers(states, size=(3, half))])
     matrices, roots, *_ = process(rng, states, 1, 1)
     arrays = [matrices, roots, tree.lengths[None], np.array([[1e-4, 0.01, 9.0, 30.0]]), np.full((1, 4), 0.25)]
-    planned, op = plan(codes, tree, states), SiteTerms(states <= 4)
+    scheduled, op = schedule(codes, tree, states), SiteTerms(states <= 4)
     expected = log_space_terms(alphabet(states)[codes], tree.parents, *(array[0] for array in arrays))
     assert expected.max() < -1000
-    np.testing.assert_allclose(op.run(planned, *arrays)[0], expected, rtol=1e-10)
-    check_gradient(rng, op, planned, arrays)
+    np.testing.assert_allclose(op.run(scheduled, *arrays)[0], expected, rtol=1e-10)
+    check_gradient(rng, op, scheduled, arrays)
 
 
 def test_blocks_change_nothing():
     rng, nothing = np.random.default_rng(3), np.empty(0)
     tree, codes, parts = random_tree(rng, 12), rng.integers(6, size=(300, 12)), np.zeros(300)
     arguments = (codes, parts, codes, parts, nothing, alphabet(4), joins_of(tree.parents)[0])
-    [whole], [pieces] = (CurrentPlan().run(*arguments, rows, True) for rows in (10**6, 100))
+    [whole], [pieces] = (CurrentSchedule().run(*arguments, rows, True) for rows in (10**6, 100))
     assert whole[BLOCKS] == 1
     assert pieces[BLOCKS] > 5
     arrays, op = process(rng, 4, len(tree.parents), 4), TotalAndGradient(SiteTerms(True))
@@ -146,7 +143,9 @@ def test_stages_change_nothing_even_where_rows_are_rescaled(seed, states, catego
     tree, codes, parts = random_tree(rng, taxa), rng.integers(states + 2, size=(45, taxa)), np.zeros(45)
     codes[rng.random(45) < 0.3, : taxa // 2] = states
     arguments = (codes, parts, codes, parts, nothing, alphabet(states), joins_of(tree.parents)[0])
-    [whole], [staged] = (CurrentPlan().run(*arguments, rows, share) for rows in (10**6, rng.integers(1, 150)))
+    [whole], [staged] = (
+        CurrentSchedule().run(*arguments, rows, share) for rows in (10**6, rng.integers(1, 150))
+    )
     arrays, op = process(rng, states, len(tree.parents), categories), TotalAndGradient(SiteTerms(states <= 4))
     arrays[3][0, 0] = 1e-12  # a few changes at this rate call for a rescaling
     for found, expected in zip(op.run(staged, *arrays), op.run(whole, *arrays), strict=True):
@@ -157,18 +156,18 @@ def test_a_large_tree_reuses_its_rows():
     rng, nothing = np.random.default_rng(5), np.empty(0)
     tree, codes, parts = random_tree(rng, 2000), rng.integers(4, size=(32, 2000)), np.zeros(32)
     arguments = (codes, parts, codes, parts, nothing, alphabet(4), joins_of(tree.parents)[0])
-    [whole], [staged] = (CurrentPlan().run(*arguments, rows, True) for rows in (10**6, 4000))
-    assert staged[MOST_ROWS] - staged[FIRST_ROW] < (whole[MOST_ROWS] - whole[FIRST_ROW]) / 5
+    [whole], [staged] = (CurrentSchedule().run(*arguments, rows, True) for rows in (10**6, 4000))
+    assert staged[MAX_ROWS] - staged[FIRST_ROW] < (whole[MAX_ROWS] - whole[FIRST_ROW]) / 5
 
 
 def test_data_that_the_kernels_cannot_index_is_refused():
     rng, tree, codes = np.random.default_rng(6), lb.as_tree("((a,b),c);"), np.eye(3, dtype=int)
     with pytest.raises(ValueError, match="negative partition"):
-        plan(codes, tree, 4, [0, -1, 0])
+        schedule(codes, tree, 4, [0, -1, 0])
     with pytest.raises(ValueError, match="partition that has no parameters"):
-        SiteTerms(True).run(plan(codes, tree, 4, [0, 2**31 - 1, 1]), *process(rng, 4, 4, 1, parts=2))
+        SiteTerms(True).run(schedule(codes, tree, 4, [0, 2**31 - 1, 1]), *process(rng, 4, 4, 1, parts=2))
     with pytest.raises(ValueError, match="each state of the alignment"):
-        SiteTerms(False).run(plan(codes, tree, 6), *process(rng, 9, 4, 1))
+        SiteTerms(False).run(schedule(codes, tree, 6), *process(rng, 9, 4, 1))
     with pytest.raises(ValueError, match="an exchange rate for each pair"):
         ReversibleMatrices().run(np.ones((1, 2)), range(6), np.full((1, 4), 0.25))
     with pytest.raises(ValueError, match="one age ratio"):
@@ -177,8 +176,8 @@ def test_data_that_the_kernels_cannot_index_is_refused():
 
 def test_each_distinct_subtree_pattern_has_one_row():
     tree = lb.as_tree("((a,b),(c,d));")
-    planned = plan(np.array(list(itertools.product(range(4), repeat=4))), tree, 4)
-    assert planned[MOST_ROWS] - planned[FIRST_ROW] == 16 + 16
+    scheduled = schedule(np.array(list(itertools.product(range(4), repeat=4))), tree, 4)
+    assert scheduled[MAX_ROWS] - scheduled[FIRST_ROW] == 16 + 16
 
 
 @pytest.mark.parametrize("exchange", [[1, 1, 1, 1, 1, 1], [1, 4, 1, 1, 4, 1]], ids=["JC69", "K80"])
@@ -187,13 +186,13 @@ def test_gradients_where_eigenvalues_coincide(exchange):
     tree, arrays = random_tree(rng, 6), process(rng, 4, 1, 4)
     arrays[1:3] = np.full((1, 4), 0.25), tree.lengths[None]
     [arrays[0]] = ReversibleMatrices().run([exchange], range(6), arrays[1])
-    check_gradient(rng, SiteTerms(True), plan(rng.integers(4, size=(30, 6)), tree, 4), arrays)
+    check_gradient(rng, SiteTerms(True), schedule(rng.integers(4, size=(30, 6)), tree, 4), arrays)
 
 
 def test_zero_and_tiny_lengths():
     tree, op = lb.as_tree("(a,b);"), TotalAndGradient(SiteTerms(True))
     jc, rest = [np.full((1, 4, 4), 1 / 3), np.full((1, 4), 0.25)], [[[1.0]], [[1.0]]]
-    same, different = plan(np.array([[0, 0]]), tree, 4), plan(np.array([[0, 1]]), tree, 4)
+    same, different = schedule(np.array([[0, 0]]), tree, 4), schedule(np.array([[0, 1]]), tree, 4)
     total, _, _, for_lengths, *_ = op.run(same, *jc, [[0.0, 0.0]], *rest)
     assert total == pytest.approx(np.log(0.25), abs=1e-15)
     np.testing.assert_allclose(for_lengths, -1, rtol=1e-14)
@@ -208,56 +207,6 @@ def test_zero_and_tiny_lengths():
 
 def test_a_change_that_takes_several_steps_keeps_its_relative_accuracy():
     ladder, length = np.eye(6, k=1)[None], 1e-6
-    planned = plan(np.array([[5, 6]]), lb.as_tree("(a,b);"), 6)
-    [terms] = SiteTerms(False).run(planned, ladder, np.eye(6)[:1], [[length, 0.0]], [[1.0]], [[1.0]])
+    scheduled = schedule(np.array([[5, 6]]), lb.as_tree("(a,b);"), 6)
+    [terms] = SiteTerms(False).run(scheduled, ladder, np.eye(6)[:1], [[length, 0.0]], [[1.0]], [[1.0]])
     assert terms[0] == pytest.approx(stats.gamma.logcdf(length, 5), rel=1e-13)
-
-
-@pytest.mark.parametrize("shape", [0.004, 0.05, 0.45, 1.0, 2.1, 30.0, 5e3])
-@pytest.mark.parametrize("count", [2, 4, 16])
-def test_gamma_rates_are_the_means_of_equal_slices(shape, count):
-    def expected(shapes, invariant):
-        cuts = stats.gamma.ppf(np.linspace(0, 1, count + 1), shapes[0])
-        return np.append(count * np.diff(gammainc(shapes[0] + 1, cuts)) / (1 - invariant), 0.0)
-
-    arrays, weights = [np.array([shape]), np.array([0.2])], np.arange(count + 1.0) ** 2
-    rates, shares = RateCategories().run(*arrays, count)
-    np.testing.assert_allclose(rates[0], expected(*arrays), rtol=1e-9, atol=1e-200)
-    np.testing.assert_allclose(shares[0], [0.8 / count] * count + [0.2])
-    for_shape, for_invariant = Pullback(RateCategories()).run(
-        *arrays, count, [weights], [np.eye(count + 1)[-1]]
-    )
-    slopes = [slope(lambda *a: expected(*a) @ weights, arrays, i, arrays[i], 1e-4) for i in range(2)]
-    assert for_shape[0] * shape == pytest.approx(slopes[0], rel=1e-6, abs=1e-8)
-    assert (for_invariant[0] - 1) * 0.2 == pytest.approx(slopes[1], rel=1e-6)
-
-
-def test_gamma_rates_at_the_ends_of_the_range():
-    rates, _ = RateCategories().run([0.0, 1e12, np.inf], np.empty(0), 4)
-    np.testing.assert_allclose(rates, [[0, 0, 0, 4], [1] * 4, [1] * 4], atol=2e-6)
-
-
-@pytest.mark.parametrize("groups", [range(6), [-1, 0, -1, -1, 0, -1]])
-def test_reversible_matrices_and_their_gradient(groups):
-    rng, op = np.random.default_rng(5), ReversibleMatrices()
-    arrays, weights = (
-        [rng.exponential(size=(2, 6)), groups, rng.dirichlet(np.ones(4), 1)],
-        rng.normal(size=(2, 4, 4)),
-    )
-    flow = arrays[2][0, :, None] * op.run(*arrays)[0]
-    np.testing.assert_allclose(flow, flow.swapaxes(1, 2))
-    np.testing.assert_allclose(np.trace(flow, axis1=1, axis2=2), -1)
-    for index, gradient in zip((0, 2), Pullback(op).run(*arrays, weights), strict=True):
-        direction = rng.normal(size=gradient.shape)
-        expected = slope(lambda *a: (op.run(*a)[0] * weights).sum(), arrays, index, direction)
-        assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-6)
-
-
-def test_clock_lengths_and_their_gradient():
-    rng, op, tree = np.random.default_rng(6), ClockLengths(), lb.as_tree("(((a,b),c,d),(e,f));")
-    arrays, weights = [np.array(2.0), np.array([0.5, 0.8, 0.1]), tree.parents], rng.normal(size=9)
-    np.testing.assert_allclose(op.run(*arrays)[0], [0.8, 0.8, 1.6, 1.6, 0.2, 0.2, 0.8, 0.4, 1.8])
-    for index, gradient in enumerate(Pullback(op).run(*arrays, weights)):
-        direction = rng.normal(size=gradient.shape)
-        expected = slope(lambda *a: op.run(*a)[0] @ weights, arrays, index, direction)
-        assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-7)

@@ -1,52 +1,68 @@
-"""What the inference routes need to know about an alignment on a known tree."""
+"""An alignment as the data of a model: adding it, and what all its likelihoods have in common."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pymc as pm
 from numpy.typing import NDArray
+from pytensor.graph import Variable
 
 from likebayes_pm.core.draws import dims_of, labels_of
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.core.graphs import current_values, random_parents
+from likebayes_pm.core.factory.building import data, dimension
+from likebayes_pm.core.graphs import current_values, random_parents, unwrap
 from likebayes_pm.core.labels import positions
-from likebayes_pm.core.likelihoods import find_likelihood
-from likebayes_pm.core.protocols import Figures, NewData, Point, Resampling, SampleSpace, StartingValues
-from likebayes_pm.inference.model.label_order import recorded_labels
+from likebayes_pm.core.protocols import NewData, Point, SampleSpace, StartingValues
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.sequences.alignment_files import as_alignment
 from likebayes_pm.io.sequences.alphabets import STATES
-from likebayes_pm.io.trees.tree import Tree
-from likebayes_pm.phylo.distribution import Structure
-from likebayes_pm.phylo.partitions import partition_frequencies, site_partitions
-from likebayes_pm.phylo.simulation import Process, draw_sites
-from likebayes_pm.phylo.starts import clock_start, named_starts, parsimony_lengths
-from likebayes_pm.phylo.substitution.names import refuse_constant_sites
+from likebayes_pm.phylo.partitions import partition_frequencies
+from likebayes_pm.phylo.process import Process
+from likebayes_pm.phylo.starts import named_starts, usual_values
 from likebayes_pm.phylo.substitution.state_sets import state_sets
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_LARGEST_RESAMPLE = 2**28
-_PLATEAU = 0.05
+_PLATEAU_SHAPE = 0.05
 
 
 def site_coordinates(alignment: Alignment) -> Sequence[int]:
     return alignment.site_numbers.tolist() if alignment.excluded else range(1, alignment.n_sites + 1)
 
 
+def add_alignment(alignment: Alignment) -> tuple[Variable, tuple[str, str]]:
+    """Add the alignment as site by taxon data, with sites numbered from 1; return it and its dimensions."""
+    dims = dimension("site", site_coordinates(alignment)), dimension("taxon", alignment.taxa)
+    dimension("symbol", alignment.symbols)
+    return data("codes", np.asarray(alignment.codes, np.uint8).T, dims), dims
+
+
+def constants(*parameters: Variable) -> list[NDArray]:
+    """The values of those inputs of a distribution that are never random, such as its tree."""
+    return current_values([unwrap(parameter) for parameter in parameters])
+
+
 class AlignmentLikelihood(StartingValues):
-    """For any distribution of a site by taxon array of codes."""
+    """Any distribution of a site by taxon array of codes, whose parameters include a `Process`."""
 
     unit = "site"
 
     @property
+    def process(self) -> Process:
+        return Process(*(getattr(self.parameters, name) for name in Process._fields))
+
+    @cached_property
     def meanings(self) -> NDArray:
-        raise NotImplementedError
+        """The states that each code allows."""
+        return constants(self.parameters.meanings)[0]
+
+    def by_draw(
+        self, result: Any, variables: Sequence[Variable], max_draws: int | None
+    ) -> list[list[NDArray]]:
+        """For each draw of a result, the value of each of ``variables``."""
+        arrays = self.at(result, variables, max_draws)
+        return [[array[draw % len(array)] for array in arrays] for draw in range(max(map(len, arrays)))]
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -55,7 +71,7 @@ class AlignmentLikelihood(StartingValues):
     @cached_property
     def alignment(self) -> Alignment:
         taxa = labels_of(self.model, self.rv.name)[1] or range(self.value.shape[1])
-        symbols = tuple(map(str, self.model.coords.get(self.named("symbol")) or range(len(self.meanings))))
+        symbols = tuple(map(str, self.labels("symbol") or range(len(self.meanings))))
         states = "".join(symbols[: self.meanings.shape[1]])
         return Alignment(
             taxa=tuple(map(str, taxa)),
@@ -81,19 +97,19 @@ class AlignmentLikelihood(StartingValues):
         return np.array(labels) if labels is not None and len(labels) == sites else np.arange(1, sites + 1)
 
     @cached_property
-    def informative(self) -> NDArray:
+    def has_data(self) -> NDArray:
         """Whether each site has any data."""
         return (~self.meanings.all(axis=1)).take(self.value.T).any(axis=0)
 
     def multiplicities(self) -> NDArray:
-        return self.informative.astype(np.int64)
+        return self.has_data.astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
         blank = self.meanings.all(axis=1)
         canonical = np.where(blank, blank.argmax(), np.arange(len(blank))).astype(np.uint8)
         taxa = np.argsort(self.alignment.taxa)
         taxa = taxa[~blank[self.value].all(axis=0)[taxa]]  # one without data adds nothing to the likelihood
-        columns = canonical[self.value[self.informative][:, taxa]]
+        columns = canonical[self.value[self.has_data][:, taxa]]
         return SampleSpace(columns, discrete=True, ordered=not self.independent)
 
     def read(self, data: Any) -> Alignment:
@@ -160,126 +176,20 @@ class AlignmentLikelihood(StartingValues):
 
     def start(self, values: dict[str, Any]) -> Point:
         """A start from the usual values of the substitution parameters, and from ``values``."""
-        counted = 0.98 * self.alignment.frequencies() + 0.02 / self.meanings.shape[1]
-        usual = {"kappa": 3.0, "gamma_shape": 0.6, "p_invariant": 0.2, "frequencies": counted}
-        usual["exchange_rates"] = np.array([1, 3, 1, 1, 3, 1]) / 10
         free = [rv for rv in random_parents(self.model, self.inputs) if rv in self.model.free_RVs]
         shapes = {
             rv.name: tuple(map(len, labels))  # type: ignore[arg-type]
             for rv in free
             if None not in (labels := labels_of(self.model, rv.name))
         }
-        return named_starts(free, shapes, usual | values)
+        return named_starts(free, shapes, usual_values(self.alignment) | values)
 
     def restarts(self, point: Point) -> list[Point]:
         """At a tiny gamma shape one category has all the change, and the likelihood no longer feels the shape."""
         starts = []
         for rv in random_parents(self.model, self.inputs):
-            if (
-                rv.name.rpartition("::")[2] == "gamma_shape"
-                and (point.get(rv.name, np.ones(1)) < _PLATEAU).any()
-            ):
-                shapes = np.where(point[rv.name] < _PLATEAU, 3 * _PLATEAU, point[rv.name])
+            shapes = point.get(rv.name, np.ones(1))
+            if rv.name.rpartition("::")[2] == "gamma_shape" and (shapes < _PLATEAU_SHAPE).any():
+                shapes = np.where(shapes < _PLATEAU_SHAPE, 3 * _PLATEAU_SHAPE, shapes)
                 starts.append(named_starts([rv], {rv.name: shapes.shape}, {"gamma_shape": shapes}))
         return list(filter(None, starts))
-
-
-class KnownTree(AlignmentLikelihood, Resampling, Figures):
-    @cached_property
-    def structure(self) -> Structure:
-        return Structure.of(self.inputs)
-
-    @property
-    def meanings(self) -> NDArray:
-        return self.structure.meanings
-
-    @cached_property
-    def parts(self) -> NDArray:
-        """For each site, the row of the parameters that it takes."""
-        return current_values([self.inputs[5]])[0]
-
-    @property
-    def partitions(self) -> NDArray:
-        """The partition of each site. Under Mk, `parts` divides these further by their sets of states."""
-        if not self.alignment.own_states:
-            return self.parts
-        return self.parts % len(self.model.coords.get(self.named("partition"), [None]))
-
-    @cached_property
-    def tree(self) -> Tree:
-        """The topology, without lengths."""
-        taxa, parents = self.alignment.taxa, self.structure.parents
-        labels = ("",) * (len(parents) + 1 - len(taxa))
-        return Tree(
-            taxa=taxa, parents=np.array(parents), lengths=np.full(len(parents), np.nan), labels=labels
-        )
-
-    def processes(self, result: Any, most: int | None) -> list[Process]:
-        """The numerical parameters at each of at most ``most`` draws."""
-        arrays = self.at(result, self.inputs[:5], most)
-        count = max(map(len, arrays))
-        return [Process(*(array[draw % len(array)] for array in arrays)) for draw in range(count)]
-
-    def sample_space(self) -> SampleSpace:
-        return replace(
-            super().sample_space(), given="each site being variable" * bool(self.structure.variable_only)
-        )
-
-    def replicates(self, point: Point, count: int, rng: np.random.Generator) -> NDArray | None:
-        """Simulated alignments with the observed pattern of missing data."""
-        if self.structure.variable_only:  # blanking could make a site constant
-            return None
-        [process], missing = self.processes(point, 1), self.meanings.all(axis=1)[self.value]
-        drawn = draw_sites(rng, process, np.tile(self.parts, count), self.structure.parents)
-        return np.where(missing, self.value, drawn.reshape(count, *self.value.shape))
-
-    def with_multiplicities(self, counts: NDArray) -> NDArray | None:
-        if self.parts.any() or len(counts) * self.value.size > _LARGEST_RESAMPLE:
-            return None
-        counts = np.where(self.informative, counts, 1).astype(np.int64)  # blank columns keep the length
-        return np.array([np.repeat(self.value, row, axis=0) for row in counts])
-
-    def new_data(self, data: Any, **more: Any) -> NewData:
-        partitions, data = more.pop("partitions", None), self.read(data)
-        names = self.model.coords.get(self.named("partition"))
-        if partitions is not None:
-            if names is None:
-                raise InputError("The model has no partitions. Leave partitions= out, or build a new model.")
-            data, given, parts, _ = site_partitions(partitions, data)
-            order = np.argsort(positions(given, names, "partitions"))
-            more[self.named("site_partition")] = order[parts].astype(np.int32)
-        elif data.n_sites != len(self.parts) and names is not None and len(names) == 1:
-            more[self.named("site_partition")] = np.zeros(data.n_sites, np.int32)
-        elif data.n_sites != len(self.parts) and self.partitions.any():
-            raise InputError(
-                f"The model's partitions cover {len(self.parts)} sites, not {data.n_sites}. Pass partitions=."
-            )
-        new = super().new_data(data, **more)
-        if self.structure.variable_only:
-            refuse_constant_sites(data)
-        return new
-
-    def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
-        parents = self.structure.parents
-        lengths = parsimony_lengths(self.value, self.meanings, self.structure.joins())
-        values: dict[str, Any] = {
-            "branch_length": lengths,
-            "partition_share": np.bincount(self.partitions) / len(self.parts),
-        }
-        if self.named("root_age") in self.model.named_vars:
-            values["root_age"], values["age_ratio"] = clock_start(lengths, parents)
-        if (names := recorded_labels(self.model, self.named("branch"))) is not None:
-            values["branch_length"] = lengths[positions(names, self.labels("branch"), "branch_length")]
-        return [self.start(values)]
-
-    def figures(self, result: Any) -> dict[str, "Figure"]:
-        from likebayes_pm.phylo.plots import plot_site_rates, plot_tree
-
-        pictures = {"The tree": plot_tree(self.model, result, name=self.rv.name)}
-        if self.processes(result, 1)[0].rates.size > 1:
-            pictures["The rate of each site"] = plot_site_rates(self.model, result, name=self.rv.name)
-        return pictures
-
-
-def known_tree(model: pm.Model, name: str | None = None) -> KnownTree:
-    return find_likelihood(model, KnownTree, name, "alignment from phylogeny with a tree")

@@ -1,3 +1,4 @@
+import json
 import math
 import subprocess
 import sys
@@ -20,8 +21,8 @@ from likebayes_pm.phylo.mcmc import sampling
 from likebayes_pm.phylo.mcmc.tree_moves import move_tree
 from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
 from likebayes_pm.phylo.topology.encoding import random_topology
-from likebayes_pm.phylo.topology.half_edges import set_process
-from likebayes_pm.phylo.topology.packed_model import read_settings
+from likebayes_pm.phylo.topology.half_edges import set_parameters
+from likebayes_pm.phylo.topology.packed_model import pack_model
 
 QUIET = {"progressbar": False, "cores": 1, "random_seed": 1}
 pytestmark = pytest.mark.filterwarnings("ignore:The chains disagree")
@@ -83,17 +84,17 @@ def test_without_data_the_sampler_returns_the_prior(prior, total, concentration)
 
 def test_guided_moves_leave_the_prior_alone_when_the_likelihood_has_no_weight(apes):
     sequences = apes.sequences() | {"other": apes.sequences()["Pan"][::-1]}
-    settings, rng = (
-        read_settings(likelihoods(lb.phylogeny(sequences, None, "JC69"))[0]),
+    packed, rng = (
+        pack_model(likelihoods(lb.phylogeny(sequences, None, "JC69"))[0]),
         np.random.default_rng(0),
     )
-    bench, trees = settings.bench(), []
-    bench.messages.counts[:] = 0  # the guide still sees the sites
-    bench.place(random_topology(rng, 6), 0.1)
-    set_process(bench.messages, settings.values, settings.groups)
+    workspace, trees = packed.workspace(), []
+    workspace.tree.counts[:] = 0  # parsimony still sees the sites
+    workspace.set_tree(random_topology(rng, 6), 0.1)
+    set_parameters(workspace.tree, packed.values, packed.groups)
     for _ in range(3000):
-        move_tree(bench.messages, bench.guide, rng, np.array([0, 10.0, 0]), 1.0, 100)
-        trees.append(bench.tree()[0])
+        move_tree(workspace.tree, workspace.parsimony, rng, np.array([0, 10.0, 0]), 1.0, 100)
+        trees.append(workspace.get_tree()[0])
     counts = np.unique(trees, axis=0, return_counts=True)[1]
     assert len(counts) == 105
     assert stats.chisquare(counts).pvalue > 0.001
@@ -110,13 +111,13 @@ def test_without_data_parameters_keep_their_priors_and_the_evidence_is_one():
     model = lb.phylogeny(blank(5), None, "TN93+I+G4", **priors)
     found = lb.sample(model, 1500, thin=4, **QUIET)
     draws = found["posterior"].dataset.isel(draw=slice(None, None, 5))
-    for values, law in [
+    for values, distribution in [
         (draws["kappa"][..., 1], stats.lognorm(0.5, scale=math.e)),
         (draws["frequencies"][..., 0], stats.beta(2, 12)),
         (draws["p_invariant"], stats.beta(2, 5)),
         (draws["gamma_shape"], stats.uniform(1, 2)),
     ]:
-        assert stats.kstest(values.values.ravel(), law.cdf).pvalue > 0.001
+        assert stats.kstest(values.values.ravel(), distribution.cdf).pvalue > 0.001
     assert lb.evidence(model, found, random_seed=0).log == pytest.approx(0, abs=0.05)
 
 
@@ -328,7 +329,7 @@ def test_map_tree_warns_unless_the_draws_single_out_a_tree(posterior):
 def test_one_team_of_chains_owes_nothing_to_the_other(model):
     options = {"draws": 20, "tune": 40, "compute_convergence_checks": False} | QUIET
     three, four = (lb.sample(model, chains=n, **options)["posterior"]["branch_length"] for n in (3, 4))
-    # Chain 3 joins the team of chain 1, and changes its map alone.
+    # Chain 3 joins the team of chain 1, and changes its proposal alone.
     assert [np.array_equal(three[chain], four[chain]) for chain in range(3)] == [True, False, True]
 
 
@@ -390,7 +391,7 @@ lb.sample(model, 1500, random_seed=5, checkpoint=sys.argv[1], progressbar=False)
 def test_a_process_that_is_killed_twice_resumes_with_the_same_draws(tmp_path):
     def done():
         with np.load(tmp_path / "chain0.npz") as file:
-            return len(file["height"])
+            return json.loads(str(file["note"]))["done"]
 
     for rows in (20, 500):
         with subprocess.Popen([sys.executable, "-c", KILLED, tmp_path]) as process:
