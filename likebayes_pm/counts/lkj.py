@@ -41,9 +41,8 @@ class PartialCorrelations(Transform):
 
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
         logs = as_matrix(-_log_cosh(value), self.size, 0.0, symmetric=False)
-        factor = as_matrix(pt.tanh(value), self.size, symmetric=False) * pt.exp(
-            pt.cumsum(logs, axis=-1) - logs
-        )
+        unexplained_sd = pt.exp(pt.cumsum(logs, axis=-1) - logs)
+        factor = as_matrix(pt.tanh(value), self.size, symmetric=False) * unexplained_sd
         return (factor[..., self.pairs[0], :] * factor[..., self.pairs[1], :]).sum(axis=-1)
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
@@ -95,9 +94,8 @@ class Correlations(pm.Continuous):
 
     @classmethod
     def dist(cls, n: int, eta: Any = 1.0, **kwargs: Any) -> Variable:
-        return super().dist(
-            [pt.as_tensor(eta).astype("float64"), pt.as_tensor(np.zeros(n * (n - 1) // 2))], **kwargs
-        )
+        pairs = pt.as_tensor(np.zeros(n * (n - 1) // 2))  # only its length matters
+        return super().dist([pt.as_tensor(eta).astype("float64"), pairs], **kwargs)
 
 
 @_default_transform.register(CorrelationsRV)

@@ -1,4 +1,7 @@
-"""Kernels for rows of counts that are Dirichlet-multinomial, or multinomial at dispersion 0."""
+"""Kernels for multinomial counts: one vector of them, and rows that are Dirichlet-multinomial.
+
+A row's dispersion is 1 / concentration, so that dispersion 0 is the multinomial.
+"""
 
 import math
 
@@ -7,6 +10,43 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.rising import log_rising
+
+_MAX_DISPERSION = 1e100  # the limit is reached long before: all of a row falls in one category
+
+
+@kernel
+def multinomial_log_density(counts: NDArray, probs: NDArray, stratum: NDArray, totals: NDArray) -> float:
+    """One multinomial for each stratum of cells, coefficients included."""
+    if not len(counts) == len(probs) == len(stratum):
+        raise ValueError("The counts and their probabilities differ in length.")
+    left = totals.copy()
+    result = 0.0
+    for cell in range(len(counts)):
+        if counts[cell] < 0 or not probs[cell] >= 0:
+            return -math.inf
+        if counts[cell] > 0:
+            if not 0 <= stratum[cell] < len(totals):
+                raise ValueError("There are counts of males, but n does not give their number.")
+            result += counts[cell] * math.log(probs[cell]) - math.lgamma(counts[cell] + 1.0)
+            left[stratum[cell]] -= counts[cell]
+    for s in range(len(totals)):
+        if left[s] != 0:
+            return -math.inf
+        result += math.lgamma(totals[s] + 1.0)
+    return result
+
+
+@kernel
+def multinomial_pullback(
+    counts: NDArray, probs: NDArray, stratum: NDArray, totals: NDArray, cotangent: float
+) -> NDArray:
+    if len(counts) != len(probs):
+        raise ValueError("The counts and their probabilities differ in length.")
+    gradient = np.zeros(len(probs))
+    for cell in range(len(probs)):
+        if counts[cell] > 0 and probs[cell] > 0:
+            gradient[cell] = cotangent * counts[cell] / probs[cell]
+    return gradient
 
 
 @kernel
@@ -28,7 +68,7 @@ def row_coefficients(counts: NDArray, totals: NDArray) -> NDArray:
 
 
 @kernel
-def _sweep(
+def _terms_and_gradient(
     counts: NDArray, constant: NDArray, group: NDArray, probs: NDArray, dispersion: NDArray, weights: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
     """Each row's term, and the gradient of their weighted sum."""
@@ -39,8 +79,7 @@ def _sweep(
         g, total, term = group[row], 0.0, constant[row]
         if not 0 <= g < len(probs):
             raise ValueError("A row belongs to a group that has no probabilities.")
-        # Beyond this the limit is reached: all of a row falls in one category.
-        step = min(dispersion[g], 1e100)
+        step = min(dispersion[g], _MAX_DISPERSION)
         for k in range(counts.shape[1]):
             if counts[row, k] > 0:
                 value, d_prob, d_step = log_rising(probs[g, k], step, float(counts[row, k]))
@@ -58,7 +97,7 @@ def _sweep(
 def row_terms(
     counts: NDArray, constant: NDArray, group: NDArray, probs: NDArray, dispersion: NDArray
 ) -> NDArray:
-    return _sweep(counts, constant, group, probs, dispersion, np.ones(len(counts)))[0]
+    return _terms_and_gradient(counts, constant, group, probs, dispersion, np.ones(len(counts)))[0]
 
 
 @kernel
@@ -72,7 +111,9 @@ def row_total(
 def row_gradient(
     counts: NDArray, constant: NDArray, group: NDArray, probs: NDArray, dispersion: NDArray
 ) -> tuple[float, NDArray, NDArray]:
-    terms, d_probs, d_dispersion = _sweep(counts, constant, group, probs, dispersion, np.ones(len(counts)))
+    terms, d_probs, d_dispersion = _terms_and_gradient(
+        counts, constant, group, probs, dispersion, np.ones(len(counts))
+    )
     return terms.sum(), d_probs, d_dispersion
 
 
@@ -80,5 +121,5 @@ def row_gradient(
 def row_pullback(
     counts: NDArray, constant: NDArray, group: NDArray, probs: NDArray, dispersion: NDArray, weights: NDArray
 ) -> tuple[NDArray, NDArray]:
-    _, d_probs, d_dispersion = _sweep(counts, constant, group, probs, dispersion, weights)
+    _, d_probs, d_dispersion = _terms_and_gradient(counts, constant, group, probs, dispersion, weights)
     return d_probs, d_dispersion

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    import xarray as xr
     from matplotlib.figure import Figure
 
 DATA, MODEL, ACCENT = "#b8c2cc", "#1f5fa8", "#c2491d"
-_MOST_CATEGORIES = 30
-_LEVELS = (0.025, 0.5, 0.975)
+_MAX_CATEGORIES = 30
+_MAX_LABEL_LENGTH, _MAX_UPRIGHT_TEXT = 24, 45  # in characters: of one tick label, and of all together
+_MAX_COUNT_BINS = 70
+_MIN_SIMULATIONS = 1000
 
 
 def new_figure(width: float = 6.4, height: float = 3.8, panels: int = 1) -> tuple["Figure", Any]:
@@ -26,39 +27,39 @@ def new_figure(width: float = 6.4, height: float = 3.8, panels: int = 1) -> tupl
 
 
 def label_categories(axes: Any, labels: Sequence[Any], places: Any = None) -> None:
-    names = [str(label)[:24] for label in labels]
-    turned = {"rotation": 60, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 45 else {}
+    names = [str(label)[:_MAX_LABEL_LENGTH] for label in labels]
+    crowded = sum(map(len, names)) > _MAX_UPRIGHT_TEXT
+    turned = {"rotation": 60, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axes.set_xticks(range(len(names)) if places is None else places, names, parse_math=False, **turned)
 
 
-def intervals(axes: Any, x: Any, draws: NDArray, label: str, color: Any = MODEL) -> None:
+def draw_intervals(axes: Any, x: Any, draws: NDArray, label: str, color: Any = MODEL) -> None:
     """The median and the central 95% of ``draws``, whose first axis runs over the draws."""
-    low, middle, high = np.quantile(draws, _LEVELS, axis=0)
+    low, middle, high = np.quantile(draws, (0.025, 0.5, 0.975), axis=0)
     axes.errorbar(x, middle, [middle - low, high - middle], fmt="o", ms=3.5, color=color, label=label)
 
 
-def repeated(draws: NDArray) -> NDArray:
+def repeat_draws(draws: NDArray) -> NDArray:
     """Enough rows to simulate from, even given a fit's single one."""
-    return draws[np.arange(max(len(draws), 1000)) % len(draws)]
+    return draws[np.arange(max(len(draws), _MIN_SIMULATIONS)) % len(draws)]
 
 
-def predictive_counts(total: int, probs: NDArray) -> NDArray:
-    return np.random.default_rng(0).multinomial(total, repeated(probs / probs.sum(axis=-1, keepdims=True)))
-
-
-def _largest(sizes: NDArray, axes: Any, most: int = _MOST_CATEGORIES, kind: str = "commonest") -> NDArray:
-    if len(sizes) > most:
-        axes.set_title(f"The {most} {kind} of {len(sizes)}", fontsize="medium")
-    return np.sort(np.argsort(-sizes, kind="stable")[:most])
+def largest_categories(
+    sizes: NDArray, axes: Any, limit: int = _MAX_CATEGORIES, kind: str = "commonest"
+) -> NDArray:
+    """The positions of the categories to show. The title says so if some are left out."""
+    if len(sizes) > limit:
+        axes.set_title(f"The {limit} {kind} of {len(sizes)}", fontsize="medium")
+    return np.sort(np.argsort(-sizes, kind="stable")[:limit])
 
 
 def observed_and_expected(
     labels: Sequence[Any], counts: NDArray, simulated: NDArray, unit: str = "Count"
 ) -> "Figure":
     figure, axes = new_figure()
-    shown = _largest(counts, axes)
+    shown = largest_categories(counts, axes)
     axes.bar(range(len(shown)), counts[shown], color=DATA, label="Observed")
-    intervals(axes, range(len(shown)), simulated[:, shown], "Predicted, with 95% range")
+    draw_intervals(axes, range(len(shown)), simulated[:, shown], "Predicted, with 95% range")
     label_categories(axes, [labels[i] for i in shown])
     axes.set_ylabel(unit)
     axes.legend(frameon=False)
@@ -68,10 +69,10 @@ def observed_and_expected(
 def row_shares(labels: Sequence[Any], table: NDArray, simulated: NDArray) -> "Figure":
     figure, axes = new_figure()
     shares, predicted = (t / np.maximum(t.sum(axis=1, keepdims=True), 1) for t in (table[:2000], simulated))
-    shown = _largest(shares.sum(axis=0), axes, 20)
+    shown = largest_categories(shares.sum(axis=0), axes, 20)
     x = np.arange(len(shown)) - np.random.default_rng(0).uniform(0.1, 0.35, (len(shares), len(shown)))
     axes.scatter(x, shares[:, shown], s=8, color="#66727e", alpha=0.6, linewidths=0, label="Rows")
-    intervals(axes, range(len(shown)), predicted[:, shown], "Predicted, with 95% range")
+    draw_intervals(axes, range(len(shown)), predicted[:, shown], "Predicted, with 95% range")
     label_categories(axes, [labels[i] for i in shown])
     axes.set_ylabel("Share of the row")
     axes.legend(frameon=False)
@@ -86,39 +87,26 @@ def histogram(values: NDArray, frequencies: NDArray | None, simulated: NDArray) 
     reach = np.quantile(simulated, [0.005, 0.995])
     low, high = min(ends[0], reach[0]), max(ends[1], reach[1])
     if values.dtype.kind == "i":
-        width = np.ceil((high - low + 1) / 70)
+        width = np.ceil((high - low + 1) / _MAX_COUNT_BINS)
         edges = np.arange(np.floor(low) - 0.5, high + 0.5 + width, width)
         axes.xaxis.get_major_locator().set_params(integer=True)
     else:
         edges = np.linspace(low, high, int(np.clip(np.sqrt(len(values)), 8, 40)) + 1)
-    heights = np.histogram(values, edges, weights=frequencies)[0]
+    observed = np.histogram(values, edges, weights=frequencies)[0]
     predicted = np.array([np.histogram(row, edges)[0] for row in simulated]) * (total / simulated.shape[1])
     # Give a smaller simulation the spread of a full one.
     average = predicted.mean(axis=0)
     predicted = average + (predicted - average) * np.sqrt(simulated.shape[1] / total)
     centres = (edges[1:] + edges[:-1]) / 2
-    axes.bar(centres, heights, 0.92 * np.diff(edges), color=DATA, label="Observed")
-    intervals(axes, centres, predicted, "Predicted, with 95% range")
+    axes.bar(centres, observed, 0.92 * np.diff(edges), color=DATA, label="Observed")
+    draw_intervals(axes, centres, predicted, "Predicted, with 95% range")
     axes.set(xlabel="Count" if values.dtype.kind == "i" else "Value", ylabel="Frequency")
     axes.legend(frameon=False)
     return figure
 
 
-def population_frequencies(draws: "xr.DataArray", allele_counts: NDArray) -> "Figure":
-    figure, axes = new_figure()
-    shown = _largest(allele_counts.sum(axis=0), axes, 6)[: 1 if allele_counts.shape[1] == 2 else None]
-    shares = allele_counts / np.maximum(allele_counts.sum(axis=1, keepdims=True), 1)
-    for place, allele in enumerate(shown):
-        x = np.arange(len(shares)) + 0.6 * ((place + 0.5) / len(shown) - 0.5)
-        intervals(axes, x, draws.values[..., allele], f"Allele {draws['allele'].values[allele]}", f"C{place}")
-        axes.plot(x, shares[:, allele], "k_", ms=9, label=None if place else "In the sample")
-    label_categories(axes, draws["population"].values.tolist())
-    axes.set_ylabel("Frequency, with 95% interval")
-    plain_legend(figure.legend(frameon=False, loc="outside right upper"))
-    return figure
-
-
 def plain_legend(legend: Any) -> None:
+    """Keep users' labels from being read as TeX."""
     for text in legend.get_texts():
         text.set_parse_math(False)
 
@@ -145,10 +133,10 @@ def ellipses(names: Sequence[Any], values: NDArray, mean: NDArray, covariance: N
 def class_profiles(answers: Sequence[str], weights: NDArray, probs: NDArray) -> "Figure":
     """``probs`` is draw by class by answer."""
     figure, axes = new_figure(7, 4.2)
-    shown = _largest(np.ptp(probs.mean(axis=0), axis=0), axes, kind="most telling")
+    shown = largest_categories(np.ptp(probs.mean(axis=0), axis=0), axes, kind="most telling")
     for k, weight in enumerate(weights.mean(axis=0)):
         x = np.arange(len(shown)) + 0.5 * ((k + 0.5) / weights.shape[1] - 0.5)
-        intervals(axes, x, probs[:, k, shown], f"Class {k} ({weight:.0%})", f"C{k}")
+        draw_intervals(axes, x, probs[:, k, shown], f"Class {k} ({weight:.0%})", f"C{k}")
         axes.plot(x, np.median(probs[:, k, shown], axis=0), color=f"C{k}", linewidth=0.6)
     label_categories(axes, [answers[i] for i in shown])
     axes.set(ylabel="Probability of the answer", ylim=(-0.03, 1.03))

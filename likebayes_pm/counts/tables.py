@@ -30,6 +30,7 @@ ROW_NAME = re.compile(
     r"(\w+[ _.])?id|name|row|index|sample|subject|individual|population|pop|year|month|week|day|date|time",
     re.IGNORECASE,
 )
+_MIN_NUMBERED_ROWS = 5  # fewer counts could run 1, 2, 3, ... by chance
 
 
 def load_counts(data: Any) -> Any:
@@ -90,7 +91,9 @@ def _as_series(table: pd.DataFrame) -> pd.Series | None:
     table = with_row_names(table)
     if table.shape[1] == 2 and _COUNT_NAME.fullmatch(str(table.columns[1])):
         table = table.set_index(table.columns[0])
-    return table.iloc[:, 0] if table.shape[1] == 1 else table.iloc[0] if len(table) == 1 else None
+    if table.shape[1] == 1:
+        return table.iloc[:, 0]
+    return table.iloc[0] if len(table) == 1 else None
 
 
 def is_count_table(data: Any) -> bool:
@@ -106,14 +109,10 @@ def category_counts(counts: Any, what: str, labels: Sequence[Any] | None = None)
         raise InputError(f"{what} is not one list of counts. Give a count for each category.")
     if isinstance(counts, pd.DataFrame):
         counts = without_margin_rows(_as_series(counts), what)
-    series = (
-        counts
-        if isinstance(counts, pd.Series)
-        else pd.Series(counts if isinstance(counts, Mapping) else list(counts))
-    )
-    bare = is_default_index(series.index) and not isinstance(counts, Mapping)
+    series = pd.Series(counts if isinstance(counts, pd.Series | Mapping) else list(counts))
+    unlabelled = is_default_index(series.index) and not isinstance(counts, Mapping)
     if is_text(series):
-        series, bare = series.value_counts().sort_index(), False
+        series, unlabelled = series.value_counts().sort_index(), False
     found = plain_labels(series.index)
     values = as_counts(series, what, labels=[found])
     if not values.any():
@@ -124,15 +123,14 @@ def category_counts(counts: Any, what: str, labels: Sequence[Any] | None = None)
                 f"{what} has the one category {listing(found)}. Give two or more, with 0 if unseen."
             )
         return values, found
-    if bare:
+    if unlabelled:
         if len(values) != len(labels):
             raise InputError(f"{what} has {len(values)} counts. Give one for each of {listing(labels)}.")
         return values, list(labels)
     mentioned = set(map(str, found))
     absent = [label for label in labels if str(label) not in mentioned]
-    return np.append(values, np.zeros(len(absent), np.int64))[positions(found + absent, labels, what)], list(
-        labels
-    )
+    values = np.append(values, np.zeros(len(absent), np.int64))
+    return values[positions(found + absent, labels, what)], list(labels)
 
 
 @dataclass(frozen=True)
@@ -147,7 +145,7 @@ class CountTable:
 
 def _refuse_row_numbers(frame: pd.DataFrame) -> None:
     first = frame.iloc[:, 0]
-    numbered = first.dtype.kind in "iu" and len(first) > 4 and (np.diff(first) == 1).all()
+    numbered = first.dtype.kind in "iu" and len(first) >= _MIN_NUMBERED_ROWS and (np.diff(first) == 1).all()
     if numbered and isinstance(first.name, str):
         raise InputError(
             f"The first column of table, {first.name!r}, runs from {first.iloc[0]} to {first.iloc[-1]} as if it "
@@ -173,9 +171,8 @@ def count_table(
     named = with_row_names(frame)
     if named is frame:
         _refuse_row_numbers(frame)
-    if any(
-        dtype.kind not in "iuf" for dtype in named.dtypes
-    ):  # name a slip, and not the total that it spoils
+    if any(dtype.kind not in "iuf" for dtype in named.dtypes):
+        # Name a mistyped cell now, before the total that it spoils is blamed.
         as_numbers(named, "table", labels=[named.index, named.columns])
     frame = without_margin_columns(named, "table")
     rows, columns = plain_labels(frame.index), plain_labels(frame.columns)

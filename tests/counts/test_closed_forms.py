@@ -1,6 +1,7 @@
 """Exact posteriors and estimates against quadrature and the textbook, and that they step aside when wrong."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import integrate, stats
@@ -258,3 +259,9 @@ def test_counts_observed_against_other_totals_are_refused(build, name, same, oth
     for route in (lb.evidence, lb.fit_ml):
         with pytest.raises(lb.ModelError, match="set_data"):
             route(pm.observe(build(), {name: np.array(other)}))
+
+
+def test_collinear_columns_are_named():
+    x, z = np.random.default_rng(0).normal(size=(2, 10))
+    with pytest.raises(lb.ModelError, match="'x', 'y' are constant or collinear"):
+        lb.fit_ml(lb.multivariate_normal(pd.DataFrame({"x": x, "y": 0.3 * x + 1, "z": z})))

@@ -1,4 +1,4 @@
-"""A latent class model of a frequency table is that of its subjects, at a cost free of their number."""
+"""Latent classes: other programs' fits, and frequency tables against the lists that they stand for."""
 
 import itertools
 
@@ -88,3 +88,25 @@ def test_a_table_is_resampled_by_subject():
         for data in (TABLE, RATINGS)
     ]
     np.testing.assert_allclose(*errors, rtol=0.1)
+
+
+def test_classes_of_the_carcinoma_ratings():
+    table = lb.read_table(lb.example_data("carcinoma.csv"))
+    fits = {k: lb.fit_ml(lb.latent_class(table, classes=k)) for k in (1, 2, 3, 4)}
+    assert [fit.log_likelihood for fit in fits.values()] == pytest.approx(
+        [-524.4648, -317.2568, -293.7050, -289.2858], abs=1e-3
+    )
+    assert min(fits, key=lambda k: fits[k].bic) == 3
+    memberships = lb.state_probabilities(fits[3].model, fits[3])
+    np.testing.assert_allclose(memberships.mean("subject"), fits[3].estimates["weights"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["lca_carcinoma", pytest.param("lca_gss82", marks=pytest.mark.slow)])
+def test_latent_class_references(shared, reference, name):
+    case = reference("counts", name)
+    for expect in case["expect"]["fits"]:
+        fit = lb.fit_ml(lb.latent_class(shared / case["data"][0], classes=expect["classes"]))
+        assert (fit.log_likelihood, fit.n_parameters, fit.bic) == pytest.approx(
+            (expect["loglik"], expect["parameters"], expect["bic"]), abs=1e-3
+        )
+        assert np.sort(fit.estimates["weights"])[::-1] == pytest.approx(expect["weights"], abs=0.002)

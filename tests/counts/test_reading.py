@@ -4,102 +4,15 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 
 import likebayes_pm as lb
 from likebayes_pm.counts.latent_class.answers import read_answers
 from likebayes_pm.counts.tables import category_counts
 from likebayes_pm.counts.univariate.observations import read_observations
 from likebayes_pm.io.genotypes.locus import parse_genotypes
+from tests.counts.helpers import saved
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def saved(tmp_path, data):
-    if not isinstance(data, str):
-        return data
-    (tmp_path / "data.csv").write_text(data, newline="")
-    return tmp_path / "data.csv"
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        (3, 2, 1),
-        np.array([3.0, 2.0, 1.0]),
-        pd.Series([3, 2, 1]),
-        {"aa": 1, "Aa": 2, "AA": 3},
-        {"G/G": 1, "A/G": 1, "G|A": 1, "A/A": 3},
-        {2: 1, 1: 2, 0: 3},
-        {("A", "A"): 3, ("A", "B"): 2, ("B", "B"): 1},
-        {"NN": 1, "MN": 2, "MM": 3},
-        {"+/+": 3, "+/-": 2, "-/-": 1},
-        {"A2A2": 1, "A1A2": 2, "A1A1": 3},
-        {"102/102": 1, "98/102": 2, "98/98": 3},
-        pd.Series({"aa": 1, "Aa": 2, "AA": 3}),
-        pd.Series([0, 0, 0, 1, 1, 2]).value_counts().iloc[::-1],
-        pd.Series(["aa", "Aa", "aA", "AA", "AA", "AA"]).value_counts(),
-        xr.DataArray([1, 2, 3], {"g": ["aa", "Aa", "AA"]}),
-        ["aa", "Aa", "aA", "AA", "AA", "AA", None, "NA"],
-        ["GG", "AG", "GA", "AA", "AA", "AA", "NN", "--"],
-        ["1/1", "0|1", "1/0", "0/0", "0/0", "0|0", "./.", "./1"],
-        [2, 1, 1, 0, 0, 0, np.nan],
-        pd.Series([2, 1, 1, 0, 0, 0], list("uvwxyz")),
-        [["A", "A"]] * 3 + [["A", "G"], ["G", "A"], ["G", "G"]],
-        [[3, 2], [0, 1]],
-        "genotype,count\naa,1\nAa,2\nAA,3\n",
-        "\ufeffLocus 7\r\n\r\nGenotype;N\r\naa;1\r\nAa;2\r\nAA;3\r\nTotal;6\r\n",
-        "aa,1\nAa,2\nAA,3\n",
-        "aa,Aa,AA\n1,2,3\n",
-        "locus,AA,Aa,aa\nMN,3,2,1\n",
-        "3,2,1\n",
-        "3\n2\n1\n",
-        "aa\nAa\nAa\nAA\nAA\nAA\n",
-        "rs12\nG/G\nA/G\nA/G\nA/A\nA/A\nA/A\n",
-        "id\tgenotype\na\t2\nb\t1\nc\t1\nd\t0\ne\t0\nf\t0\ng\tNA\n",
-        "id,Allele 1,Allele 2\n1,T,T\n2,C,T\n3,T,C\n4,C,C\n5,C,C\n6,C,C\n7,,\n",
-        "allele1,allele2,count\n1,1,3\n1,2,2\n2,2,1\n",
-        ",A,B\nA,3,\nB,2,1\n",
-    ],
-)
-def test_genotype_spellings(tmp_path, data):
-    assert lb.genotype_counts(saved(tmp_path, data)).tolist() == [3, 2, 1]
-
-
-@given(st.lists(st.tuples(st.integers(1, 12), st.integers(1, 12)), min_size=1), st.sampled_from("/| "))
-def test_any_list_of_calls_is_counted_whole(pairs, separator):
-    found = parse_genotypes([f"{a}{separator}{b}" for a, b in pairs], alleles=range(1, 13))
-    square = np.zeros((12, 12), int)
-    np.add.at(square, tuple(np.sort(pairs).T - 1), 1)
-    assert found.counts[0].tolist() == square[np.triu_indices(12)].tolist()
-
-
-@given(st.lists(st.text("AaG012/|. -", max_size=4) | st.none() | st.integers(-1, 3), max_size=6))
-def test_any_list_is_read_or_refused_cleanly(calls):
-    try:
-        counts = lb.genotype_counts(calls)
-    except lb.InputError:
-        return
-    assert counts.sum() + counts.attrs["left_out"] in (
-        len(calls),
-        sum(c for c in calls if isinstance(c, int)),
-    )
-
-
-def test_sexes_and_populations(tmp_path):
-    path = saved(tmp_path, "Pop,sex,genotype\nx,F,Aa\nx,M,a\ny,female,AA\ny,male,AA\nx,m,a/.\n")
-    found = parse_genotypes(path, sex="sex", population="pop")
-    assert (found.populations, found.counts.tolist(), found.males.tolist()) == (
-        ["x", "y"],
-        [[0, 1, 0], [1, 0, 0]],
-        [[0, 2], [1, 0]],
-    )
-    wide = pd.DataFrame({"site": ["x", "y"], "aa": [1, 4], "Aa": [2, 5], "AA": [3, 6]})
-    for data in (wide, wide.set_index("site"), {"x": [3, 2, 1], "y": {"aa": 4, "AA": 6, "Aa": 5}}):
-        found = parse_genotypes(data)
-        assert (found.populations, found.counts.tolist()) == (["x", "y"], [[3, 2, 1], [6, 5, 4]])
 
 
 @pytest.mark.parametrize(
@@ -218,20 +131,6 @@ def test_numbered_categories_with_a_count_column_are_one_vector(tmp_path):
     model = lb.multinomial(saved(tmp_path, "face,count\n1,8\n2,12\n3,9\n"))
     assert model.coords["category"] == (1, 2, 3)
     assert model["observed_counts"].get_value().tolist() == [8, 12, 9]
-
-
-@pytest.mark.parametrize(
-    "calls",
-    [
-        {"allele1": ["A", "A", "0"], "allele2": ["A", "G", "0"]},
-        ["A A", "A G", "0 0"],
-        ["A/A", "A/G", "NA/NA"],
-        {"allele1": [120, 120, -9], "allele2": [120, 124, -9]},
-    ],
-)
-def test_other_programs_marks_for_no_call_are_not_alleles(calls):
-    found = parse_genotypes(calls)
-    assert (found.counts.tolist(), found.left_out) == ([[1, 1, 0]], 1)
 
 
 SORTED = pd.DataFrame({"genotype": ["AA", "A", "a"], "sex": list("FMM")}, [2, 0, 1])

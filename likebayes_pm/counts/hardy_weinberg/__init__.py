@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Hardy-Weinberg equilibrium: the model of a locus, its tests, and scans of a genome."""

@@ -11,7 +11,7 @@ from scipy.special import chdtrc, xlogy
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.counts.hardy_weinberg.exact_kernels import log_evidence_free
-from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, Method, against_rivals, log_factorials
+from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, Method, log_bayes_factors, log_factorials
 from likebayes_pm.counts.hardy_weinberg.locus import read_locus
 
 
@@ -49,10 +49,9 @@ class HardyWeinbergTest(Result):
     @property
     def rival(self) -> str:
         """The alternative to equilibrium that has the greater evidence."""
-        inbred = (
-            self.log_evidence_inbreeding is not None and self.log_evidence_inbreeding > self.log_evidence_free
-        )
-        return "inbreeding" if inbred else "free genotype frequencies"
+        if self.log_evidence_inbreeding is not None and self.log_evidence_inbreeding > self.log_evidence_free:
+            return "inbreeding"
+        return "free genotype frequencies"
 
     @property
     def log_bayes_factor(self) -> float:
@@ -109,23 +108,23 @@ def hardy_weinberg_test(
     """
     test = ExactTest.checked(method, replicates, random_seed)
     locus = read_locus(genotypes, alleles=alleles, males=males, sex=sex)
-    counts, male = locus.single("hardy_weinberg_test"), locus.cells.sex == 1
-    found = test.assess(counts[None, ~male], counts[None, male], len(locus.alleles))
+    counts, cells = locus.single("hardy_weinberg_test"), locus.cells
+    table, male_counts = counts[None, cells.sex == 0], counts[None, cells.sex == 1]
+    diploids, haploids = int(table.sum()), int(male_counts.sum())
+    found = test.assess(table, male_counts, len(locus.alleles))
+
     freq = found.copies[:, 0] / found.copies.sum()
-    totals = np.bincount(locus.cells.sex, counts, minlength=2)
-    expected = (
-        totals[locus.cells.sex]
-        * 2 ** locus.cells.heterozygous()
-        * (freq ** locus.cells.copies()).prod(axis=1)
-    )
-    k = int((freq > 0).sum())
-    df = int(totals[0] > 0) * (k * (k - 1) // 2 + int(totals[1] > 0) * (k - 1))
+    sample_size = np.where(cells.sex == 0, diploids, haploids)
+    expected = sample_size * 2 ** cells.heterozygous() * (freq ** cells.copies()).prod(axis=1)
+    df = _degrees_of_freedom(int((freq > 0).sum()), diploids, haploids)
     seen, wanted = counts[expected > 0], expected[expected > 0]
     pearson = float(((seen - wanted) ** 2 / wanted).sum()) if df else np.nan
     ratio = max(2 * float(xlogy(seen, seen / wanted).sum()), 0.0) if df else np.nan
-    free = log_evidence_free(int(totals[0]), int(totals[1]), len(locus.alleles), log_factorials())
+
+    free = log_evidence_free(diploids, haploids, len(locus.alleles), log_factorials())
     evidence = free + found.log_bayes_factor.item()
-    _, [against_inbreeding] = against_rivals(counts[None, ~male], counts[None, male], found, unseen=True)
+    _, [against_inbreeding] = log_bayes_factors(table, male_counts, found, unseen=True)
+    inbred = None if np.isnan(against_inbreeding) else float(evidence - against_inbreeding)
     return HardyWeinbergTest(
         genotypes=pd.DataFrame(
             {"observed": counts, "expected": expected}, pd.Index(locus.labels, name="genotype")
@@ -144,7 +143,12 @@ def hardy_weinberg_test(
         likelihood_ratio_p=float(chdtrc(df, ratio)),
         log_evidence=evidence,
         log_evidence_free=free,
-        log_evidence_inbreeding=None
-        if np.isnan(against_inbreeding)
-        else float(evidence - against_inbreeding),
+        log_evidence_inbreeding=inbred,
     )
+
+
+def _degrees_of_freedom(alleles: int, diploids: int, haploids: int) -> int:
+    """One for each heterozygote, and with males one more for each free allele frequency."""
+    if not diploids:
+        return 0
+    return alleles * (alleles - 1) // 2 + (alleles - 1 if haploids else 0)

@@ -1,7 +1,10 @@
-"""Kernels for Hardy-Weinberg's exact test and Bayes factor.
+"""Kernels for Hardy-Weinberg's exact test with two alleles, and for the summaries of any genotype table.
 
 A table holds the genotypes 11, 12, ..., 22, ..., and ``males`` the hemizygous males by allele. Given the
-allele counts, a table's probability is proportional to 2^heterozygotes over the factorials of all its cells.
+allele counts, a table's probability is proportional to its *weight*: 2^heterozygotes over the factorials of
+all its cells (Levene 1949). With two alleles a table is (x, h, y), the homozygotes around the heterozygotes,
+and neighbouring tables' weights follow by the recurrence of Wigginton, Cutler and Abecasis (2005).
+
 ``tables`` and ``males`` have a column for each locus, and ``logs`` is a table of log factorials.
 """
 
@@ -17,20 +20,21 @@ from likebayes_pm.core.simd import any_lane, exp, fma, load, log, maximum, selec
 
 _LOG_2 = math.log(2)
 _LOG10_E = 1 / math.log(10)
-_NEGLIGIBLE = 1e-13
-_UNTIED = 1 + 1e-11
-_LEAST_LOG = -600.0  # below this, weights relative to the observed table could overflow
-_EXACT_LOGS = 20_000  # individuals up to which a table's probability is good to 1e-10
-_LEAST_COMPLEMENT = 0.01
+_NEGLIGIBLE = 1e-13  # a table's weight, relative to the sum so far
+_UNTIED = 1 + 1e-11  # a table is likelier than the observed one only beyond this ratio
+_MIN_LOG_PROB = -600.0  # below this, weights relative to the observed table could overflow
+_MAX_QUICK_SAMPLE = 20_000  # individuals up to which a table's probability is good to 1e-10
+_MIN_COMPLEMENT = 0.01  # a smaller p-value would lose digits as one minus a sum
+_MIN_QUICK_LOG_PROB = -20  # a less probable table is sure to have such a p-value
 _BLOCK = 256
 # Where a block keeps each table's further values, after its four `_factors`.
-_WEIGHT, _LIKELIER, _OWN = 4 * _BLOCK, 5 * _BLOCK, 6 * _BLOCK
+_WEIGHT, _LIKELIER, _LOG_PROB = 4 * _BLOCK, 5 * _BLOCK, 6 * _BLOCK
 
 
 @kernel(inline="always")
-def log_factorial(n: int, logs: NDArray, listed: bool = False) -> float:
-    """With ``listed``, the caller vouches that ``n`` is within ``logs``."""
-    return logs[np.uint64(n)] if listed or n < len(logs) else math.lgamma(n + 1.0)
+def log_factorial(n: int, logs: NDArray, tabulated: bool = False) -> float:
+    """With ``tabulated``, the caller vouches that ``n`` is within ``logs``."""
+    return logs[np.uint64(n)] if tabulated or n < len(logs) else math.lgamma(n + 1.0)
 
 
 @kernel(inline="always")
@@ -64,7 +68,7 @@ def _factors(x: int, h: int, y: int, up: bool) -> tuple[float, float, float, flo
 
 
 @kernel
-def _outward(weight: float, p: float, q: float, r: float, s: float) -> float:
+def _weight_beyond(weight: float, p: float, q: float, r: float, s: float) -> float:
     """The summed weights of all the tables beyond one, going away from the mode."""
     total = 0.0
     while weight > _NEGLIGIBLE * total:
@@ -103,16 +107,16 @@ def log_tail(a: int, b: int, limit: float, logs: NDArray) -> float:
                 x = middle
         h, y = a - 2 * x, x + (b - a) // 2
         p, q, r, s = _factors(x, h, y, x < mode)
-        result += math.exp(_log_weight(x, h, y, logs) - limit) * (1 + _outward(1.0, p, q, r, s))
+        result += math.exp(_log_weight(x, h, y, logs) - limit) * (1 + _weight_beyond(1.0, p, q, r, s))
     return math.log(result) + limit - total
 
 
 @kernel
-def _by_tails(x: int, h: int, y: int, own: float, logs: NDArray) -> tuple[float, float]:
-    """The log p-value of (x, h, y), whose own log probability is ``own``, and that table's share of it."""
-    if own < _LEAST_LOG:
-        log_p = log_tail(2 * x + h, 2 * y + h, own + tie_tolerance(2 * (x + h + y)), logs)
-        return log_p, math.exp(own - log_p)
+def _by_tails(x: int, h: int, y: int, log_prob: float, logs: NDArray) -> tuple[float, float]:
+    """The log p-value of (x, h, y), whose own log probability is ``log_prob``, and that table's share of it."""
+    if log_prob < _MIN_LOG_PROB:
+        log_p = log_tail(2 * x + h, 2 * y + h, log_prob + tie_tolerance(2 * (x + h + y)), logs)
+        return log_p, math.exp(log_prob - log_p)
     up = _rises(x, h, y)
     p, q, r, s = _factors(x, h, y, up)
     likelier, weight = 0.0, p * q / (r * s)
@@ -120,9 +124,9 @@ def _by_tails(x: int, h: int, y: int, own: float, logs: NDArray) -> tuple[float,
         likelier += weight
         p, q, r, s = p - 1, q - 1, r + 1, s + 1
         weight *= p * q / (r * s)
-    tails = 1 + weight + _outward(weight, p - 1, q - 1, r + 1, s + 1)
+    tails = 1 + weight + _weight_beyond(weight, p - 1, q - 1, r + 1, s + 1)
     p, q, r, s = _factors(x, h, y, not up)
-    tails += _outward(1.0, p, q, r, s)
+    tails += _weight_beyond(1.0, p, q, r, s)
     return -math.log1p(likelier / tails), 1 / tails
 
 
@@ -152,24 +156,24 @@ def _eight_steps(block: NDArray, i: int) -> bool:
 
 
 @kernel
-def two_allele_tests(tables: NDArray, own: NDArray, logs: NDArray, results: NDArray) -> None:
+def two_allele_tests(tables: NDArray, log_prob: NDArray, logs: NDArray, results: NDArray) -> None:
     """Fill the first rows of ``results`` with the p-value, the mid-p and the p-value's log to base 10.
 
-    ``own`` holds each table's log probability. Most p-values are large, and are one minus the few likelier
+    ``log_prob`` holds each table's log probability. Most p-values are large, and are one minus the few likelier
     tables. Small p-values and large samples would lose digits that way, and sum their tails instead.
     """
     block, waiting = np.zeros(7 * _BLOCK), np.empty(_BLOCK // 8, np.int64)
-    for start in range(0, len(own), _BLOCK):
+    for start in range(0, len(log_prob), _BLOCK):
         check_signals()
         xs, hs, ys = tables[0, start:], tables[1, start:], tables[2, start:]
-        logged, size = own[start:], min(_BLOCK, len(own) - start)
+        log_probs, size = log_prob[start:], min(_BLOCK, len(log_prob) - start)
         for i in range(size):
             x, h, y = xs[i], hs[i], ys[i]
             p, q, r, s = _factors(x, h, y, _rises(x, h, y))
             block[i], block[_BLOCK + i], block[2 * _BLOCK + i], block[3 * _BLOCK + i] = p, q, r, s
-            quick = (x + h + y < _EXACT_LOGS) & (logged[i] > -20)
+            quick = (x + h + y < _MAX_QUICK_SAMPLE) & (log_probs[i] > _MIN_QUICK_LOG_PROB)
             block[_WEIGHT + i], block[_LIKELIER + i] = 1.0 if quick else 0.0, 0.0 if quick else math.inf
-            block[_OWN + i] = max(logged[i], _LEAST_LOG)
+            block[_LOG_PROB + i] = max(log_probs[i], _MIN_LOG_PROB)
         left = (size + 7) // 8
         for place in range(left):
             waiting[place] = 8 * place
@@ -179,43 +183,49 @@ def two_allele_tests(tables: NDArray, own: NDArray, logs: NDArray, results: NDAr
                 waiting[left] = waiting[place]
                 left += _eight_steps(block, waiting[place])
         for i in range(0, size, 8):
-            observed = exp(load(block, _OWN + i, 8))
+            observed = exp(load(block, _LOG_PROB + i, 8))
             rest = 1.0 - observed * load(block, _LIKELIER + i, 8)
             store(block, i, rest)
             store(block, _BLOCK + i, rest - observed * 0.5)
         for i in range(0, size, 8):
-            store(block, 2 * _BLOCK + i, log(maximum(load(block, i, 8), _LEAST_COMPLEMENT)) * _LOG10_E)
+            store(block, 2 * _BLOCK + i, log(maximum(load(block, i, 8), _MIN_COMPLEMENT)) * _LOG10_E)
         exact, mid, log10 = results[0, start:], results[1, start:], results[2, start:]
         for i in range(size):
             exact[i], mid[i], log10[i] = block[i], block[_BLOCK + i], block[2 * _BLOCK + i]
         for eight in range(0, size, 8):
-            if any_lane(load(block, eight, 8) <= _LEAST_COMPLEMENT):
+            if any_lane(load(block, eight, 8) <= _MIN_COMPLEMENT):
                 for i in range(eight, min(eight + 8, size)):
-                    if exact[i] <= _LEAST_COMPLEMENT:
-                        log_p, share = _by_tails(xs[i], hs[i], ys[i], logged[i], logs)
+                    if exact[i] <= _MIN_COMPLEMENT:
+                        log_p, share = _by_tails(xs[i], hs[i], ys[i], log_probs[i], logs)
                         exact[i], log10[i] = math.exp(log_p), log_p * _LOG10_E
                         mid[i] = exact[i] * (1 - share / 2)
 
 
 @kernel(inline="always")
-def _log_shares(n: int, k: int, logs: NDArray, listed: bool) -> float:
-    """The log number of ways to share ``n`` alike things among ``k`` kinds."""
-    whole = log_factorial(n + k - 1, logs, listed)
-    return whole - log_factorial(n, logs, listed) - log_factorial(k - 1, logs, listed)
+def _log_compositions(n: int, k: int, logs: NDArray, tabulated: bool) -> float:
+    """The log number of ways in which ``k`` counts can add up to ``n``."""
+    whole = log_factorial(n + k - 1, logs, tabulated)
+    return whole - log_factorial(n, logs, tabulated) - log_factorial(k - 1, logs, tabulated)
 
 
 @kernel
 def log_evidence_free(diploids: int, males: int, k: int, logs: NDArray) -> float:
     """Under uniform priors on free frequencies, all tables of one size are equally probable."""
-    return -_log_shares(diploids, k * (k + 1) // 2, logs, False) - _log_shares(males, k, logs, False)
+    return -_log_compositions(diploids, k * (k + 1) // 2, logs, False) - _log_compositions(
+        males, k, logs, False
+    )
 
 
 @kernel(inline="always")
-def _summarise(tables: NDArray, males: NDArray, k: int, logs: NDArray, usual: bool, found: Any) -> None:
-    copies, own, inbreeding, log_bayes_factor = found
-    sexed = not usual and len(males) > 0
-    for v in range(len(own)):
-        n, haploid, heterozygotes, earlier, unlike, weight = 0, 0, 0, 0.0, 0.0, 0.0
+def _summarise(
+    tables: NDArray, males: NDArray, k: int, logs: NDArray, small_diploid: bool, results: Any
+) -> None:
+    """``small_diploid`` vouches that there are no males, and that every factorial is tabulated."""
+    copies, log_prob, inbreeding, log_bayes_factor = results
+    sexed = not small_diploid and len(males) > 0
+    for v in range(len(log_prob)):
+        n, haploid, heterozygotes, weight = 0, 0, 0, 0.0
+        earlier, unlike_pairs = 0.0, 0.0  # the diploids' copies so far, and their pairs of different alleles
         for i in range(k):
             diploid = 0
             for j in range(k):
@@ -224,33 +234,35 @@ def _summarise(tables: NDArray, males: NDArray, k: int, logs: NDArray, usual: bo
                 diploid += 2 * count if i == j else count
                 if i <= j:
                     n += count
-                    heterozygotes += count * (i != j)
-                    weight -= log_factorial(count, logs, usual)
+                    heterozygotes += count if i != j else 0
+                    weight -= log_factorial(count, logs, small_diploid)
             single = males[i, v] if sexed else 0
             haploid += single
-            unlike, earlier = unlike + earlier * diploid, earlier + diploid
-            weight += log_factorial(diploid + single, logs, usual)
+            unlike_pairs, earlier = unlike_pairs + earlier * diploid, earlier + diploid
+            weight += log_factorial(diploid + single, logs, small_diploid)
             weight -= log_factorial(single, logs) if sexed else 0.0
             copies[i, v] = diploid + single
-        weight += heterozygotes * _LOG_2 + log_factorial(n, logs, usual)
-        weight -= log_factorial(2 * n + haploid, logs, usual)
+        weight += heterozygotes * _LOG_2 + log_factorial(n, logs, small_diploid)
+        weight -= log_factorial(2 * n + haploid, logs, small_diploid)
         # Under equilibrium and a uniform prior, all allele counts are equally probable.
-        odds = _log_shares(n, k * (k + 1) // 2, logs, usual) - _log_shares(2 * n + haploid, k, logs, usual)
+        odds = _log_compositions(n, k * (k + 1) // 2, logs, small_diploid) - _log_compositions(
+            2 * n + haploid, k, logs, small_diploid
+        )
         if sexed:
             weight += log_factorial(haploid, logs)
-            odds += _log_shares(haploid, k, logs, False)
-        own[v], log_bayes_factor[v] = weight, weight + odds
-        inbreeding[v] = 1 - 2.0 * n * heterozygotes / unlike
+            odds += _log_compositions(haploid, k, logs, False)
+        log_prob[v], log_bayes_factor[v] = weight, weight + odds
+        inbreeding[v] = 1 - 2.0 * n * heterozygotes / unlike_pairs
 
 
 @kernel
-def summarise(tables: NDArray, males: NDArray, k: int, largest: int, logs: NDArray, found: Any) -> None:
-    """Fill the arrays ``found``: each allele's copies, the table's log probability given those, its
+def summarise(tables: NDArray, males: NDArray, k: int, largest: int, logs: NDArray, results: Any) -> None:
+    """Fill the arrays ``results``: each allele's copies, the table's log probability given those, its
     inbreeding coefficient and its log Bayes factor.
 
     ``males`` may have no rows. No count exceeds ``largest``.
     """
     if k == 2 and not len(males) and 6 * largest + 2 < len(logs):  # compiled without loops or branches
-        _summarise(tables, males, 2, logs, True, found)
+        _summarise(tables, males, 2, logs, True, results)
     else:
-        _summarise(tables, males, k, logs, False, found)
+        _summarise(tables, males, k, logs, False, results)

@@ -10,15 +10,15 @@ from scipy.special import gammaln
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
-from likebayes_pm.counts.hardy_weinberg import exact_kernels
-from likebayes_pm.counts.hardy_weinberg import multiallelic_kernels as table_kernels
+from likebayes_pm.counts.hardy_weinberg import exact_kernels, multiallelic_kernels
 from likebayes_pm.counts.hardy_weinberg.inbreeding_kernels import log_factors_against_inbreeding
 from likebayes_pm.counts.hardy_weinberg.monte_carlo import TableSampler
 
 type Method = Literal["auto", "enumeration", "monte_carlo"]
 
-_STEPS = {"auto": 10**6, "enumeration": 2 * 10**9, "monte_carlo": 0}
-_MOST_INDIVIDUALS = 10**10
+_MAX_STEPS = {"auto": 10**6, "enumeration": 2 * 10**9, "monte_carlo": 0}  # of enumeration, by method
+_BOUND_SLACK = 20  # enumeration is tried while its rough bound is within this factor of the steps allowed
+_MAX_INDIVIDUALS = 10**10
 
 
 @cache
@@ -27,7 +27,7 @@ def log_factorials() -> NDArray:
 
 
 class Assessment(NamedTuple):
-    """Arrays whose last axis runs over the tables."""
+    """Arrays whose last axis runs over the loci. Most are fields of `HardyWeinbergTest`."""
 
     copies: NDArray
     inbreeding: NDArray
@@ -50,7 +50,7 @@ class ExactTest:
     def checked(cls, method: str, replicates: int, random_seed: Any) -> "ExactTest":
         seed = int(np.random.default_rng(random_seed).integers(2**62))
         return cls(
-            choose("method", method, _STEPS), whole_number(replicates, "replicates", maximum=10**9), seed
+            choose("method", method, _MAX_STEPS), whole_number(replicates, "replicates", maximum=10**9), seed
         )
 
     def assess(self, tables: NDArray, males: NDArray | None, alleles: int) -> Assessment:
@@ -60,44 +60,50 @@ class ExactTest:
         """
         loci, logs = len(tables), log_factorials()
         tables = np.ascontiguousarray(tables.T, np.int64)
-        sexed = males is not None and males.any()
-        males = np.ascontiguousarray(males.T if males is not None and sexed else tables[:0], np.int64)
-        if (largest := max(tables.max(initial=0), males.max(initial=0))) > _MOST_INDIVIDUALS:
+        if males is None or not males.any():
+            males = np.zeros((loci, 0), np.int64)
+        males = np.ascontiguousarray(males.T, np.int64)
+        if (largest := max(tables.max(initial=0), males.max(initial=0))) > _MAX_INDIVIDUALS:
             raise InputError(
-                f"A genotype has over {_MOST_INDIVIDUALS:,} individuals, the limit. Check the counts."
+                f"A genotype has over {_MAX_INDIVIDUALS:,} individuals, the limit. Check the counts."
             )
         copies, tests, se = np.empty((alleles, loci), np.int64), np.empty((3, loci)), np.zeros(loci)
         simulated = np.zeros(loci, bool)
-        own, inbreeding, log_bayes_factor = np.empty((3, loci))
-        summaries = copies, own, inbreeding, log_bayes_factor
+        log_prob, inbreeding, log_bayes_factor = np.empty((3, loci))
+        summaries = copies, log_prob, inbreeding, log_bayes_factor
         exact_kernels.summarise(tables, males, alleles, largest, logs, summaries)
         if alleles == 2 and self.method != "monte_carlo":
-            exact_kernels.two_allele_tests(tables, own, logs, tests)  # wrong where there are males
-            others = np.flatnonzero(males.any(axis=0)) if sexed else np.arange(0)
+            exact_kernels.two_allele_tests(tables, log_prob, logs, tests)
+            # That holds for diploids only, so the loci with males are tested again.
+            others = np.flatnonzero(males.any(axis=0)) if len(males) else np.arange(0)
         else:
             others = np.arange(loci)
         if len(others):
-            log_p, error = self._general(own[others], males[:, others].sum(axis=0), copies.T[others])
-            p, observed = np.exp(log_p), np.exp(np.minimum(own[others], log_p))
+            log_p, error = self._by_locus(log_prob[others], males[:, others].sum(axis=0), copies.T[others])
+            p, observed = np.exp(log_p), np.exp(np.minimum(log_prob[others], log_p))
             se[others], simulated[others] = p * error, error != 0
             tests[:, others] = p, p - observed / 2, log_p / np.log(10)
         return Assessment(copies, inbreeding, tests[0], tests[1], tests[2], se, log_bayes_factor, simulated)
 
-    def _general(self, own: NDArray, males: NDArray, copies: NDArray) -> tuple[NDArray, NDArray]:
-        """The log p-values of tables whose log probabilities are ``own``, and the relative errors."""
-        log_p, se = np.zeros((2, len(own)))
+    def _by_locus(self, log_prob: NDArray, males: NDArray, copies: NDArray) -> tuple[NDArray, NDArray]:
+        """The log p-values of tables whose log probabilities are ``log_prob``, and the relative errors."""
+        log_p, se = np.zeros((2, len(log_prob)))
         for v, (counts, haploid) in enumerate(zip(np.sort(copies), males, strict=True)):
             if len(seen := counts[counts > 0]) > 1:
-                log_p[v], se[v] = self._one(seen, haploid, own[v] + exact_kernels.tie_tolerance(seen.sum()))
-        return np.where(log_p > -1e-10, 0.0, log_p), se
+                log_p[v], se[v] = self._one_locus(
+                    seen, haploid, log_prob[v] + exact_kernels.tie_tolerance(seen.sum())
+                )
+        return np.where(log_p > -1e-10, 0.0, log_p), se  # all the tables may not add up to exactly 1
 
-    def _one(self, copies: NDArray, males: int, limit: float) -> tuple[float, float]:
-        logs, steps = log_factorials(), _STEPS[self.method]
+    def _one_locus(self, copies: NDArray, males: int, limit: float) -> tuple[float, float]:
+        logs, steps = log_factorials(), _MAX_STEPS[self.method]
         if steps and len(copies) == 2 and not males:
             return exact_kernels.log_tail(copies[0], copies[1], limit, logs), 0.0
-        if steps and (len(copies) == 2 or _log_most_steps(copies, males) < np.log(20 * steps)):
-            steps = _STEPS["enumeration"] if len(copies) == 2 else steps
-            if not np.isnan(log_p := table_kernels.enumerated_log_p(copies, males, limit, steps, logs)):
+        if steps and (len(copies) == 2 or _log_steps_bound(copies, males) < np.log(_BOUND_SLACK * steps)):
+            steps = _MAX_STEPS["enumeration"] if len(copies) == 2 else steps
+            if not np.isnan(
+                log_p := multiallelic_kernels.enumerated_log_p(copies, males, limit, steps, logs)
+            ):
                 return log_p, 0.0
         if self.method == "enumeration":
             raise InputError(
@@ -108,9 +114,11 @@ class ExactTest:
         return TableSampler(copies, int(males), limit, rng, logs).log_p(self.replicates)
 
 
-def against_rivals(tables: NDArray, males: NDArray | None, found: Assessment, *, unseen: bool) -> NDArray:
-    """The log Bayes factors for equilibrium against free genotype frequencies and, in a second row, against
-    inbreeding. Alleles that nobody has count only with ``unseen``.
+def log_bayes_factors(tables: NDArray, males: NDArray | None, found: Assessment, *, unseen: bool) -> NDArray:
+    """The log Bayes factors for equilibrium against each of its two rivals, with a column for each locus.
+
+    The first row is against free genotype frequencies, and the second against inbreeding. Alleles that nobody
+    has count only with ``unseen``.
 
     With two alleles the rivals are one model, and the second row is NaN. With many, a uniform prior on free
     frequencies is spread so thin that equilibrium beats it even where it plainly fails.
@@ -120,30 +128,29 @@ def against_rivals(tables: NDArray, males: NDArray | None, found: Assessment, *,
     alleles = np.full(len(tables), k) if unseen else np.maximum((copies > 0).sum(axis=1), 2)
 
     def log_prior_odds(k: Any) -> NDArray:
-        free = _log_shares(diploids, k * (k + 1) // 2) + _log_shares(haploids, k)
-        return free - _log_shares(2 * diploids + haploids, k)
+        free = _log_compositions(diploids, k * (k + 1) // 2) + _log_compositions(haploids, k)
+        return free - _log_compositions(2 * diploids + haploids, k)
 
     factors = np.full((2, len(tables)), np.nan)
     factors[0] = found.log_bayes_factor + (log_prior_odds(alleles) - log_prior_odds(k))
     if (many := alleles > 2).any():
         commonest = np.argsort(-copies[many], axis=1)
         homozygotes = tables[many][:, np.equal(*np.triu_indices(k))]
-        carriers, twice = (
+        carriers, homozygotes = (
             np.ascontiguousarray(np.take_along_axis(counts, commonest, axis=1), float)
             for counts in (copies[many] - homozygotes, homozygotes)
         )
-        factors[1, many] = log_factors_against_inbreeding(
-            carriers, twice, diploids[many] * 1.0, alleles[many]
-        )
+        sizes = diploids[many].astype(float)
+        factors[1, many] = log_factors_against_inbreeding(carriers, homozygotes, sizes, alleles[many])
     return factors
 
 
-def _log_shares(n: Any, kinds: Any) -> NDArray:
-    """The log number of ways to share ``n`` alike things among so many ``kinds``."""
-    return gammaln(n + kinds) - gammaln(n + 1) - gammaln(kinds)
+def _log_compositions(n: Any, k: Any) -> NDArray:
+    """The log number of ways in which ``k`` counts can add up to ``n``."""
+    return gammaln(n + k) - gammaln(n + 1) - gammaln(k)
 
 
-def _log_most_steps(copies: NDArray, males: int) -> float:
+def _log_steps_bound(copies: NDArray, males: int) -> float:
     """The log of a rough bound on the partial tables that enumeration visits."""
     rare, partners = copies[:-2], np.arange(len(copies) - 1, 1, -1)
     pairings = gammaln(rare + partners + 1) - gammaln(rare + 1) - gammaln(partners + 1) - np.log(2)

@@ -1,4 +1,4 @@
-"""Kernels for individuals tallied into cells: the multinomial density and Hardy-Weinberg's cells."""
+"""Kernels for the probabilities of genotypes, given allele frequencies and the inbreeding coefficient."""
 
 import math
 
@@ -8,41 +8,6 @@ from numpy.typing import NDArray
 from likebayes_pm.core.kernels import kernel
 
 _ROUNDING = 1e-12  # at the least allowed inbreeding, a homozygote's probability is 0 but for rounding
-
-
-@kernel
-def tally_log_density(counts: NDArray, probs: NDArray, stratum: NDArray, totals: NDArray) -> float:
-    """One multinomial for each stratum of cells, coefficients included."""
-    if not len(counts) == len(probs) == len(stratum):
-        raise ValueError("The counts and their probabilities differ in length.")
-    left = totals.copy()
-    result = 0.0
-    for cell in range(len(counts)):
-        if counts[cell] < 0 or not probs[cell] >= 0:
-            return -math.inf
-        if counts[cell] > 0:
-            if not 0 <= stratum[cell] < len(totals):
-                raise ValueError("There are counts of males, but n does not give their number.")
-            result += counts[cell] * math.log(probs[cell]) - math.lgamma(counts[cell] + 1.0)
-            left[stratum[cell]] -= counts[cell]
-    for s in range(len(totals)):
-        if left[s] != 0:
-            return -math.inf
-        result += math.lgamma(totals[s] + 1.0)
-    return result
-
-
-@kernel
-def tally_pullback(
-    counts: NDArray, probs: NDArray, stratum: NDArray, totals: NDArray, cotangent: float
-) -> NDArray:
-    if len(counts) != len(probs):
-        raise ValueError("The counts and their probabilities differ in length.")
-    gradient = np.zeros(len(probs))
-    for cell in range(len(probs)):
-        if counts[cell] > 0 and probs[cell] > 0:
-            gradient[cell] = cotangent * counts[cell] / probs[cell]
-    return gradient
 
 
 @kernel

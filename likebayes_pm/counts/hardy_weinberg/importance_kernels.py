@@ -1,7 +1,8 @@
-"""Kernels that sample the rare tables behind a very small exact p-value.
+"""Kernels for importance sampling of the rare genotype tables behind a very small exact p-value.
 
-A table is drawn cell by cell. Each cell's distribution, given the earlier cells, is raised to a ``power``
-below 1, which flattens it; a negative power favours its extremes. See `table_kernels` for the terms.
+A table is drawn cell by cell. Each cell's distribution, given the earlier cells, is tempered: raised to a
+``power`` below 1, which flattens it; a negative power favours its extremes. The arguments are as in
+`multiallelic_kernels`.
 """
 
 import math
@@ -15,9 +16,9 @@ from likebayes_pm.counts.hardy_weinberg.exact_kernels import log_factorial
 from likebayes_pm.counts.hardy_weinberg.multiallelic_kernels import log_table_constant
 
 _LOG_2 = math.log(2)
-_MOST_BINS = 128
+_MAX_BINS = 128
 _REACH = 7.0  # standard deviations of the flattened distribution, beyond which no count is proposed
-_FEWEST_REACHED = 12
+_MIN_REACH = 12  # counts, for a distribution too narrow to be near normal
 _HOMOZYGOTES = -1
 
 
@@ -52,17 +53,17 @@ def _draw(
     if low >= high:
         return low, 0.0
     if power > 0:
-        reach = _REACH * math.sqrt(variance / power) + _FEWEST_REACHED / power
+        reach = _REACH * math.sqrt(variance / power) + _MIN_REACH / power
         low, high = int(max(float(low), mean - reach)), int(min(float(high), mean + reach))
-    width = (high - low) // _MOST_BINS + 1
-    used, top, mass = (high - low) // width + 1, -math.inf, 0.0
+    width = (high - low) // _MAX_BINS + 1
+    used, largest, mass = (high - low) // width + 1, -math.inf, 0.0
     for place in range(used):
         bins[place] = power * _log_weight(
             min(low + place * width + width // 2, high), good, total, taken, logs
         )
-        top = max(top, bins[place])
+        largest = max(largest, bins[place])
     for place in range(used):
-        bins[place] = math.exp(bins[place] - top) * min(width, high + 1 - low - place * width)
+        bins[place] = math.exp(bins[place] - largest) * min(width, high + 1 - low - place * width)
         mass += bins[place]
     place, left = 0, uniform * mass
     while place < used - 1 and left >= bins[place]:
@@ -74,12 +75,12 @@ def _draw(
 
 
 @kernel
-def flattened_tables(
+def tempered_tables(
     copies: NDArray, males: int, power: float, draws: int, rng: np.random.Generator, logs: NDArray
 ) -> NDArray:
     """The log probability of each table drawn, and in a second row that of proposing it."""
     k, constant = len(copies), log_table_constant(copies, males, logs)
-    found, bins, left = np.empty((2, draws)), np.empty(_MOST_BINS), copies.copy()
+    found, bins, left = np.empty((2, draws)), np.empty(_MAX_BINS), copies.copy()
     for table in range(draws):
         check_signals()
         total, value, proposed = 0, constant, 0.0
@@ -89,14 +90,17 @@ def flattened_tables(
         for i in range(-1, k):  # the males, and then each allele
             partners = males
             if i >= 0:
-                count, chance = _draw(left[i], total, _HOMOZYGOTES, power, rng.random(), bins, logs)
+                count, log_chance = _draw(left[i], total, _HOMOZYGOTES, power, rng.random(), bins, logs)
                 partners, total = left[i] - 2 * count, total - left[i]
-                value, proposed = value + partners * _LOG_2 - log_factorial(count, logs), proposed + chance
+                value, proposed = (
+                    value + partners * _LOG_2 - log_factorial(count, logs),
+                    proposed + log_chance,
+                )
             pool, total = total, total - partners
             for j in range(i + 1, k):
-                count, chance = _draw(left[j], pool, partners, power, rng.random(), bins, logs)
+                count, log_chance = _draw(left[j], pool, partners, power, rng.random(), bins, logs)
                 pool, partners = pool - left[j], partners - count
                 left[j] -= count
-                value, proposed = value - log_factorial(count, logs), proposed + chance
+                value, proposed = value - log_factorial(count, logs), proposed + log_chance
         found[0, table], found[1, table] = value, proposed
     return found

@@ -20,8 +20,8 @@ from likebayes_pm.core.kernels import inner_kernel, kernel
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 _NEGLIGIBLE_DROP = 12.0  # in log density, from the highest node
-_FEWEST_USEFUL_NODES = 8
-_MOST_REFINEMENTS = 40
+_MIN_USEFUL_NODES = 8
+_MAX_REFINEMENTS = 40
 
 
 @inner_kernel
@@ -32,13 +32,12 @@ def _log_integral(plain: NDArray, shifted: NDArray, shift: float, total: float) 
     for i in range(len(plain)):
         multiplier += (plain[i] + 1) / total
     for _ in range(100):
-        reached, slope = 0.0, 0.0
+        reached, derivative = 0.0, 0.0
         for i in range(len(plain)):
             x, curvature = _peak(plain[i] + 1, shifted[i], shift, multiplier)
-            reached, slope = reached + x, slope + x * x / curvature
-        step = (
-            (reached - total) * reached / (total * slope)
-        )  # Newton's, on 1 / reached, which is nearly linear
+            reached, derivative = reached + x, derivative + x * x / curvature
+        # Newton's step on 1 / reached, which is nearly linear in the multiplier.
+        step = (reached - total) * reached / (total * derivative)
         multiplier = max(multiplier + step, multiplier / 2)
         if abs(step) * total < 1e-2 * math.sqrt(multiplier * total):
             break
@@ -78,7 +77,7 @@ def _log_mass(
 ) -> float:
     """Integrate `_log_density` from ``low`` to ``high``, narrowing the range until its one peak fills it."""
     centre, radius = (low + high) / 2, (high - low) / 2
-    for _ in range(_MOST_REFINEMENTS):
+    for _ in range(_MAX_REFINEMENTS):
         centre, radius = (low + high) / 2, (high - low) / 2
         for node in range(len(logs)):
             logs[node] = _log_density(centre + radius * _NODES[node], carriers, homozygotes, diploids)
@@ -87,26 +86,26 @@ def _log_mass(
             first += 1
         while last > first and logs[last] < least:
             last -= 1
-        if last - first + 1 >= _FEWEST_USEFUL_NODES:
+        if last - first + 1 >= _MIN_USEFUL_NODES:
             break
         low = centre + radius * _NODES[first - 1] if first > 0 else low
         high = centre + radius * _NODES[last + 1] if last < len(logs) - 1 else high
-    top, mass = logs.max(), 0.0
+    largest, mass = logs.max(), 0.0
     for node in range(len(logs)):
-        mass += _WEIGHTS[node] * math.exp(logs[node] - top)
-    return top + math.log(mass * radius)
+        mass += _WEIGHTS[node] * math.exp(logs[node] - largest)
+    return largest + math.log(mass * radius)
 
 
 @kernel
 def log_factors_against_inbreeding(
     carriers: NDArray, homozygotes: NDArray, diploids: NDArray, alleles: NDArray
 ) -> NDArray:
-    """Each row is a locus, of which only so many first ``alleles`` count. Hemizygous males are carriers too."""
+    """Each row is a locus, of which the first ``alleles`` columns count. Hemizygous males are carriers too."""
     factors, logs = np.empty(len(diploids)), np.empty(len(_NODES))
     for v in range(len(diploids)):
         check_signals()
-        own, twice, n = carriers[v, : alleles[v]], homozygotes[v, : alleles[v]], diploids[v]
-        excess = _log_mass(1 / (1 - alleles[v]), 0.0, own, twice, n, logs)
-        deficit = _log_mass(0.0, 1.0, own, twice, n, logs)
-        factors[v] = _log_integral(own, twice, 0.0, 1.0)[0] - np.logaddexp(excess, deficit)
+        carrying, homozygous, n = carriers[v, : alleles[v]], homozygotes[v, : alleles[v]], diploids[v]
+        excess = _log_mass(1 / (1 - alleles[v]), 0.0, carrying, homozygous, n, logs)
+        deficit = _log_mass(0.0, 1.0, carrying, homozygous, n, logs)
+        factors[v] = _log_integral(carrying, homozygous, 0.0, 1.0)[0] - np.logaddexp(excess, deficit)
     return factors

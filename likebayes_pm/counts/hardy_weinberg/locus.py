@@ -35,6 +35,7 @@ class Cells(NamedTuple):
         return cls(np.column_stack([first, second, np.arange(len(first))]), np.zeros(len(first), np.int64))
 
     def with_males(self) -> "Cells":
+        """These cells, and one for the hemizygous males of each allele."""
         alleles = np.arange(self.alleles)
         males = np.column_stack([alleles, np.full_like(alleles, -1), len(self.sex) + alleles])
         return Cells(np.vstack([self.pairs, males]), np.append(self.sex, np.ones_like(alleles)))
@@ -48,30 +49,36 @@ class Cells(NamedTuple):
         return bool(self.sex[-1])
 
     @property
-    def transparent(self) -> bool:
+    def is_codominant(self) -> bool:
         """Whether every genotype has a cell of its own, so that alleles can be counted."""
         return len(self.pairs) == len(self.sex)
 
-    def apart(self) -> "Cells":
+    def totals(self, counts: Any) -> Any:
+        """The numbers of diploids and of hemizygous males in ``counts``, along the last axis."""
+        return (counts[..., None] * (self.sex[:, None] == [0, 1])).sum(axis=-2)
+
+    def one_per_genotype(self) -> "Cells":
         """The same genotypes, each in its own cell."""
         return Cells(
             np.column_stack([self.pairs[:, :2], np.arange(len(self.pairs))]), self.sex[self.pairs[:, 2]]
         )
 
     def copies(self) -> NDArray:
-        """Cell by allele: the copies that one individual carries. Only for `transparent` cells."""
+        """Cell by allele: the copies that one individual carries. Only for `is_codominant` cells."""
         copies = np.zeros((len(self.sex), self.alleles), np.int64)
         copies[self.pairs[:, 2]] = (self.pairs[:, :2, None] == np.arange(self.alleles)).sum(axis=1)
         return copies
 
     def heterozygous(self) -> NDArray:
-        """For each cell, 1 if it holds heterozygotes. Only for `transparent` cells."""
+        """For each cell, 1 if it holds heterozygotes. Only for `is_codominant` cells."""
         first, second, cell = self.pairs.T
         return np.bincount(cell, (first != second) & (second >= 0))
 
 
 @dataclass(frozen=True)
 class Locus:
+    """The data of one locus. ``labels`` name its cells."""
+
     alleles: list[str]
     labels: list[str]
     cells: Cells
@@ -98,6 +105,7 @@ def read_locus(
     sex: Any = None,
     population: Any = None,
 ) -> Locus:
+    """The arguments are those of `hardy_weinberg`."""
     if phenotypes is not None:
         if sex is not None or population is not None:
             raise InputError(
@@ -155,17 +163,15 @@ def allele_names(model: pm.Model, rv: Variable, cells: Cells) -> list[str]:
     return [str(a) for a in model.coords.get(f"{prefix}{separator}allele") or range(1, cells.alleles + 1)]
 
 
-def reread(data: Any, model: pm.Model, rv: Variable, cells: Cells, **more: Any) -> Locus:
+def read_like(data: Any, model: pm.Model, rv: Variable, cells: Cells, **more: Any) -> Locus:
     """Read other data against the alleles and cells that ``rv`` already has."""
     alleles = allele_names(model, rv, cells)
-    if cells.transparent:
+    if cells.is_codominant:
         locus = read_locus(data, alleles=alleles, **more)
     else:
         females = Cells(cells.pairs[cells.pairs[:, 1] >= 0], cells.sex[cells.sex == 0])
-        labels = [str(label) for label in labels_of(model, rv.name)[-1] or range(len(cells.sex))][
-            : len(females.sex)
-        ]
-        locus = _count_phenotypes(data, more.get("males"), alleles, labels, females)
+        labels = [str(label) for label in labels_of(model, rv.name)[-1] or range(len(cells.sex))]
+        locus = _count_phenotypes(data, more.get("males"), alleles, labels[: len(females.sex)], females)
     if locus.cells.x_linked != cells.x_linked:
         need = "is X-linked; pass males= or sex= too" if cells.x_linked else "has no males; leave them out"
         raise InputError(f"The model {need}.")

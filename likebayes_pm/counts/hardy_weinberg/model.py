@@ -14,7 +14,7 @@ from likebayes_pm.core.factory.supports import SIMPLEX, is_random
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.options import route
 from likebayes_pm.counts.hardy_weinberg.genotypes import HardyWeinberg, min_inbreeding
-from likebayes_pm.counts.hardy_weinberg.locus import Locus, read_locus
+from likebayes_pm.counts.hardy_weinberg.locus import read_locus
 from likebayes_pm.counts.hardy_weinberg.populations import Subpopulations
 from likebayes_pm.counts.lkj import CORRELATION
 
@@ -80,9 +80,8 @@ def hardy_weinberg(
             refuse_unused({"fst": fst}, ["allele_freq", "inbreeding"], "A single population")
             observed = data("observed_genotypes", locus.counts[0], [cell])
             f = _inbreeding(inbreeding, freq, len(locus.alleles))
-            HardyWeinberg(
-                "genotypes", freq, _totals(observed, locus), f, locus.cells, observed=observed, dims=cell
-            )
+            totals = locus.cells.totals(observed)
+            HardyWeinberg("genotypes", freq, totals, f, locus.cells, observed=observed, dims=cell)
         else:
             if not (isinstance(inbreeding, int | float) and inbreeding == 0):
                 raise InputError(
@@ -91,16 +90,9 @@ def hardy_weinberg(
                 )
             dims = (dimension("population", locus.populations), cell)
             observed = data("observed_genotypes", locus.counts, dims)
-            drift = probability("fst", fst)
-            Subpopulations(
-                "genotypes", freq, drift, locus.cells, _totals(observed, locus), observed=observed, dims=dims
-            )
+            drift, totals = probability("fst", fst), locus.cells.totals(observed)
+            Subpopulations("genotypes", freq, drift, locus.cells, totals, observed=observed, dims=dims)
     return model
-
-
-def _totals(observed: Variable, locus: Locus) -> Variable:
-    """The numbers of diploids and of hemizygous males, along the last axis."""
-    return (observed[..., None] * (locus.cells.sex[:, None] == [0, 1])).sum(axis=-2)
 
 
 def _inbreeding(given: Parameter, freq: Variable, alleles: int) -> Variable:

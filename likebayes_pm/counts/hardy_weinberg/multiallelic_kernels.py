@@ -1,5 +1,7 @@
 """Kernels for the exact test with many alleles or with hemizygous males: enumeration and Monte Carlo.
 
+The Monte Carlo tables are independent, each built from hypergeometric draws (Huber et al. 2006).
+
 ``copies`` holds the counts of the alleles that occur, rarest first. ``limit`` is the greatest log probability
 of a table that counts towards the p-value. See `exact_kernels` for the rest.
 """
@@ -102,7 +104,7 @@ def enumerated_log_p(copies: NDArray, males: int, limit: float, budget: int, log
 
 @kernel
 def _hypergeometric(good: int, total: int, taken: int, rng: np.random.Generator, logs: NDArray) -> int:
-    """By inversion, working outwards from the mode."""
+    """A hypergeometric draw, by inversion outwards from the mode."""
     bad = total - good
     least, most = max(0, taken - bad), min(good, taken)
     if least == most:
@@ -130,7 +132,7 @@ def _hypergeometric(good: int, total: int, taken: int, rng: np.random.Generator,
 
 
 @kernel
-def _deal(
+def _remove_sample(
     left: NDArray, start: int, total: int, taken: int, rng: np.random.Generator, logs: NDArray
 ) -> float:
     """Remove ``taken`` random copies from the ``total`` in ``left[start:]``; return their log factorials."""
@@ -157,7 +159,7 @@ def simulated_hits(
         for i in range(len(copies)):
             left[i] = copies[i]
             total += copies[i]
-        value = constant - _deal(left, 0, total, males, rng, logs)
+        value = constant - _remove_sample(left, 0, total, males, rng, logs)
         total -= males
         for i in range(len(copies)):
             # Each diploid has a first and a second place; a homozygote has this allele in both.
@@ -165,7 +167,7 @@ def simulated_hits(
             homozygotes = _hypergeometric(first, total // 2, left[i] - first, rng, logs)
             partners = left[i] - 2 * homozygotes
             value += partners * _LOG_2 - log_factorial(homozygotes, logs)
-            value -= _deal(left, i + 1, total - left[i], partners, rng, logs)
+            value -= _remove_sample(left, i + 1, total - left[i], partners, rng, logs)
             total -= left[i] + partners
         hits += value <= limit
     return hits

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""The latent class model. `model` holds the factory."""

@@ -18,6 +18,7 @@ from likebayes_pm.io.tables.margins import without_margin_columns
 from likebayes_pm.io.tables.reading import as_table, is_default_index, text_label
 
 MAX_LEVELS = 1000
+_MAX_PLAUSIBLE_LEVELS = 20  # a column with more different values may be names or measurements
 _FREQUENCY = re.compile(r"freq|frequency|count", re.IGNORECASE)
 
 
@@ -33,6 +34,7 @@ class Answers:
 
     @property
     def repeats(self) -> NDArray:
+        """The frequencies, which are ones for a list of subjects."""
         return np.ones(len(self.codes), np.int64) if self.frequencies is None else self.frequencies
 
 
@@ -50,11 +52,8 @@ def read_answers(
         )
     frame, frequencies = take_column(frame, frequencies, "frequencies")
     first = frame.columns[0]
-    if (
-        first not in (items or ())
-        and frame[first].is_unique
-        and (len(frame) > 20 or ROW_NAME.fullmatch(str(first)))
-    ):
+    like_names = len(frame) > _MAX_PLAUSIBLE_LEVELS or ROW_NAME.fullmatch(str(first))
+    if like_names and first not in (items or ()) and frame[first].is_unique:
         frame = frame.set_index(first)
     frame = without_margin_columns(frame, "table")
     if items is not None and not (is_default_index(frame.columns) and len(items) == frame.shape[1]):
@@ -90,7 +89,7 @@ def _levels(columns: list[tuple[NDArray, Any]], names: list[Any]) -> list[str]:
         if not len(seen):
             raise InputError(f"Nobody answered the item {name!r}. Remove that column.")
         refuse_stray_word(codes, seen, f"The item {name!r}")
-        if len(seen) > max(20, len(codes) / 2):
+        if len(seen) > max(_MAX_PLAUSIBLE_LEVELS, len(codes) / 2):
             raise InputError(
                 f"The item {name!r} has {len(seen):,} different answers in {len(codes):,} rows, so it does "
                 "not look categorical. Remove it, or group its values."

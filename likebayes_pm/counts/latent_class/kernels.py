@@ -9,11 +9,12 @@ from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.simd import element, exp, lane_max, lane_sum, load, maximum, select, store
 
 _LANES = 4
+_UNDERFLOW = -600.0  # a class this far below the likeliest, in log probability, gets no members
 
 
 @kernel
 def distinct_rows(answers: NDArray, repeats: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """The distinct rows, the sum of the ``repeats`` of each, and which of them each row is."""
+    """The distinct rows, the sum of the ``repeats`` of each, and which of them each row is, by hashing."""
     rows, items = answers.shape
     if len(repeats) != rows:
         raise ValueError("The answers and their frequencies differ in length.")
@@ -55,16 +56,16 @@ def expectations(patterns: NDArray, counts: NDArray, weights: NDArray, probs: ND
         raise ValueError("The answers, the weights and the item probabilities differ in shape.")
     # Classes fill whole vectors. A missing answer uses the spare first row of its item, whose log is 0.
     width = (classes + _LANES - 1) // _LANES * _LANES
-    logs, tallies = np.zeros((items, levels + 1, width)), np.zeros((items, levels + 1, width))
+    logs, answer_counts = np.zeros((items, levels + 1, width)), np.zeros((items, levels + 1, width))
     log_weights, members = np.full(width, -math.inf), np.zeros(width)
     for k in range(classes):
         log_weights[k] = math.log(weights[k])
         for item in range(items):
             for level in range(levels):
                 logs[item, level + 1, k] = math.log(probs[k, item, level])
-    terms, shares = np.empty(len(patterns)), np.empty((len(patterns), width))
-    for u in range(len(patterns)):
-        top = -math.inf
+    terms, memberships = np.empty(len(patterns)), np.empty((len(patterns), width))
+    for u in range(len(patterns)):  # the log joint probability of the pattern and each class
+        largest = -math.inf
         for k in range(0, width, _LANES):
             joint = load(log_weights, k, _LANES)
             for item in range(items):
@@ -72,32 +73,32 @@ def expectations(patterns: NDArray, counts: NDArray, weights: NDArray, probs: ND
                 if not -1 <= answer < levels:
                     raise ValueError("An answer is not one of the levels.")
                 joint += load(logs, (item * (levels + 1) + answer + 1) * width + k, _LANES)
-            store(shares, u * width + k, joint)
-            top = max(top, lane_max(joint))
-        terms[u] = top
-    for u in range(len(patterns)):
+            store(memberships, u * width + k, joint)
+            largest = max(largest, lane_max(joint))
+        terms[u] = largest
+    for u in range(len(patterns)):  # normalise over the classes
         total = 0.0
         for k in range(0, width, _LANES):
-            gap = load(shares, u * width + k, _LANES) - terms[u]
-            weight = select(gap > -600.0, exp(maximum(gap, -600.0)), 0.0)
-            store(shares, u * width + k, weight)
+            gap = load(memberships, u * width + k, _LANES) - terms[u]
+            weight = select(gap > _UNDERFLOW, exp(maximum(gap, _UNDERFLOW)), 0.0)
+            store(memberships, u * width + k, weight)
             total += lane_sum(weight)
         terms[u] = terms[u] + math.log(total) if total > 0 else -math.inf
         for k in range(0, width, _LANES):
-            store(shares, u * width + k, load(shares, u * width + k, _LANES) / max(total, 1.0))
-    for u in range(len(patterns)):
+            store(memberships, u * width + k, load(memberships, u * width + k, _LANES) / max(total, 1.0))
+    for u in range(len(patterns)):  # add up the expected counts
         for k in range(0, width, _LANES):
-            share = load(shares, u * width + k, _LANES) * counts[u]
-            store(members, k, load(members, k, _LANES) + share)
+            expected = load(memberships, u * width + k, _LANES) * counts[u]
+            store(members, k, load(members, k, _LANES) + expected)
             for item in range(items):
                 place = (item * (levels + 1) + element(patterns, u * items + item) + 1) * width + k
-                store(tallies, place, load(tallies, place, _LANES) + share)
+                store(answer_counts, place, load(answer_counts, place, _LANES) + expected)
     answers = np.empty(probs.shape)
     for k in range(classes):
         for item in range(items):
             for level in range(levels):
-                answers[k, item, level] = tallies[item, level + 1, k]
-    return terms, shares[:, :classes], members[:classes].copy(), answers
+                answers[k, item, level] = answer_counts[item, level + 1, k]
+    return terms, memberships[:, :classes], members[:classes].copy(), answers
 
 
 @kernel
@@ -166,9 +167,9 @@ def em_update(patterns: NDArray, counts: NDArray, weights: NDArray, probs: NDArr
     for step in range(steps):
         terms, _, weights, answers = expectations(patterns, counts, weights, probs)
         first = _total(terms, counts) if step == 0 else first
-        people = weights.sum()
+        subjects = weights.sum()
         for k in range(len(weights)):
-            weights[k] /= people
+            weights[k] /= subjects
             for item in range(probs.shape[1]):
                 asked = 0.0
                 for level in range(probs.shape[2]):

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""What the Poisson, binomial, normal and gamma models share: independent observations of one quantity."""

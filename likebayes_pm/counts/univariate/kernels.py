@@ -1,6 +1,9 @@
-"""Kernels for one count: a truncated mixture of negative binomials or of beta-binomials.
+"""Kernels for one count, from a truncated mixture of negative binomials or of beta-binomials.
 
 The Poisson and the binomial are the cases of dispersion 0, and zero inflation is a component of mean 0.
+A ``mixture`` is the tuple (weights, means, dispersion, has_trials), and a ``size`` is the count's exposure or
+number of trials. A ``gradient`` has three entries for each component: all the weights' first, then the
+means', then the components' parts of the dispersion's.
 """
 
 import math
@@ -12,8 +15,10 @@ from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.rising import log_rising, stirling_remainders
 
 UNBOUNDED = 2**62
-_LONGEST_TAIL = 1_000_000
+_MAX_TAIL = 1_000_000
 _LARGE_COUNT = 1_000_000  # beyond this, terms of size y log(y) would cancel and leave rounding errors
+_NEGLIGIBLE_LOG = 45  # a term this far below the largest is lost in the rounding of a sum
+_MAX_DISPERSION = 1e100  # the limiting distribution is reached long before
 
 
 @kernel
@@ -25,7 +30,7 @@ def _negative_binomial(
     z = mean * dispersion
     value, _, d_dispersion = log_rising(1.0, dispersion, y)
     growth = math.log1p(z)
-    if z < 1e-5:
+    if z < 1e-5:  # near the Poisson limit, log(1 + z) / dispersion needs its series
         value -= mean * (1 - z * (1 / 2 - z / 3))
         d_dispersion += mean * mean * (1 / 2 - z * (2 / 3 - z * 3 / 4))
     else:
@@ -69,107 +74,115 @@ def _large_negative_binomial(
 @kernel
 def _beta_binomial(y: float, trials: float, prob: float, dispersion: float) -> tuple[float, float, float]:
     """The log probability without its binomial coefficient, and its two derivatives."""
-    hits, misses = log_rising(prob, dispersion, y), log_rising(1 - prob, dispersion, trials - y)
+    successes, failures = log_rising(prob, dispersion, y), log_rising(1 - prob, dispersion, trials - y)
     both = log_rising(1.0, dispersion, trials)
-    return hits[0] + misses[0] - both[0], hits[1] - misses[1], hits[2] + misses[2] - both[2]
+    return (
+        successes[0] + failures[0] - both[0],
+        successes[1] - failures[1],
+        successes[2] + failures[2] - both[2],
+    )
 
 
 @kernel
-def _mixture(y: float, size: float, law: tuple, slopes: NDArray) -> float:
-    """The untruncated log probability. ``slopes`` gets its derivatives: weights, means, then dispersion."""
-    weights, means, dispersion, trials = law
-    k, top = len(weights), -math.inf
-    slopes.fill(0.0)
-    if y < 0 or (trials and y > size):
-        return top
+def _log_prob(y: float, size: float, mixture: tuple, gradient: NDArray) -> float:
+    """The untruncated log probability. Its derivatives are written to ``gradient``."""
+    weights, means, dispersion, has_trials = mixture
+    k, largest = len(weights), -math.inf
+    gradient.fill(0.0)
+    if y < 0 or (has_trials and y > size):
+        return largest
     for c in range(k):
-        if trials:
+        if has_trials:
             found = _beta_binomial(y, size, means[c], dispersion)
         elif y > _LARGE_COUNT:
             found = _large_negative_binomial(y, size, means[c], dispersion)
         else:
             found = _negative_binomial(y, size, means[c], dispersion)
-        slopes[c], slopes[k + c], slopes[2 * k + c] = found
+        gradient[c], gradient[k + c], gradient[2 * k + c] = found
         if weights[c] > 0:
-            top = max(top, slopes[c])
-    if not top > -math.inf:
-        slopes.fill(0.0)
+            largest = max(largest, gradient[c])
+    if not largest > -math.inf:
+        gradient.fill(0.0)
         return -math.inf
     total = 0.0
     for c in range(k):
-        slopes[c] = math.exp(min(slopes[c] - top, 300.0))
-        total += weights[c] * slopes[c]
+        gradient[c] = math.exp(min(gradient[c] - largest, 300.0))
+        total += weights[c] * gradient[c]
     for c in range(k):
-        slopes[c] /= total
-        share = weights[c] * slopes[c]
-        slopes[k + c] = share * slopes[k + c] if share > 0 else 0.0
-        slopes[2 * k + c] = share * slopes[2 * k + c] if share > 0 else 0.0
-    constant = math.lgamma(size + 1) - math.lgamma(size - y + 1) if trials else 0.0
-    if trials or y <= _LARGE_COUNT:
+        gradient[c] /= total
+        share = weights[c] * gradient[c]
+        gradient[k + c] = share * gradient[k + c] if share > 0 else 0.0
+        gradient[2 * k + c] = share * gradient[2 * k + c] if share > 0 else 0.0
+    constant = math.lgamma(size + 1) - math.lgamma(size - y + 1) if has_trials else 0.0
+    if has_trials or y <= _LARGE_COUNT:
         constant -= math.lgamma(y + 1)
-    return top + math.log(total) + constant
+    return largest + math.log(total) + constant
 
 
 @kernel
-def _log_sum(first: int, last: int, size: float, law: tuple, mean_slopes: NDArray) -> float:
-    """The log probability of ``first`` to ``last``, stopping once the rest is negligible, and its slopes."""
-    slopes, top, total = np.empty(len(mean_slopes)), -math.inf, 0.0
-    past_peaks = size * law[1].max()
-    mean_slopes.fill(0.0)
+def _log_range(first: int, last: int, size: float, mixture: tuple, mean_gradient: NDArray) -> float:
+    """The log probability of ``first`` to ``last``, stopping once the rest is negligible, and its gradient."""
+    gradient, largest, total = np.empty(len(mean_gradient)), -math.inf, 0.0
+    _, means, _, has_trials = mixture
+    last_mode = size * means.max()
+    mean_gradient.fill(0.0)
     for y in range(first, last + 1):
-        value = _mixture(float(y), size, law, slopes)
+        value = _log_prob(float(y), size, mixture, gradient)
         if value > -math.inf:
-            shrink, weight = math.exp(min(top - value, 0.0)), math.exp(min(value - top, 0.0))
-            top, total = max(top, value), total * shrink + weight
-            for i in range(len(slopes)):
-                mean_slopes[i] = mean_slopes[i] * shrink + weight * slopes[i]
-        if y > past_peaks and not law[3] and not value > top - 45:
+            shrink, weight = math.exp(min(largest - value, 0.0)), math.exp(min(value - largest, 0.0))
+            largest, total = max(largest, value), total * shrink + weight
+            for i in range(len(gradient)):
+                mean_gradient[i] = mean_gradient[i] * shrink + weight * gradient[i]
+        if y > last_mode and not has_trials and not value > largest - _NEGLIGIBLE_LOG:
             break
-    for i in range(len(slopes)):
-        mean_slopes[i] /= max(total, 1.0)
-    return top + math.log(total)
+    for i in range(len(gradient)):
+        mean_gradient[i] /= max(total, 1.0)
+    return largest + math.log(total)
 
 
 @kernel
-def _log_kept(lower: int, upper: int, size: float, law: tuple, slopes: NDArray) -> float:
-    """The log probability of the range that truncation keeps, and its slopes."""
+def _log_kept(lower: int, upper: int, size: float, mixture: tuple, gradient: NDArray) -> float:
+    """The log probability of the range that truncation keeps, and its gradient."""
     if upper < UNBOUNDED:
-        return _log_sum(lower, upper, size, law, slopes)
-    log_cut = _log_sum(0, lower - 1, size, law, slopes)
+        return _log_range(lower, upper, size, mixture, gradient)
+    log_cut = _log_range(0, lower - 1, size, mixture, gradient)
     kept = -math.expm1(log_cut)
     # The complement of a sum loses its digits. That of one term does not, however long the tail.
-    if kept < 1e-6 and (lower > 1 or len(law[0]) > 1):
-        return _log_sum(lower, lower + _LONGEST_TAIL, size, law, slopes)
-    for i in range(len(slopes)):
-        slopes[i] *= -math.exp(log_cut) / kept
+    one_term = lower == 1 and len(mixture[0]) == 1
+    if kept < 1e-6 and not one_term:
+        return _log_range(lower, lower + _MAX_TAIL, size, mixture, gradient)
+    for i in range(len(gradient)):
+        gradient[i] *= -math.exp(log_cut) / kept
     return math.log(kept)
 
 
 @kernel
-def _sweep(values: NDArray, sizes: NDArray, law: tuple, bounds: NDArray, cotangent: NDArray) -> tuple:
-    weights, means, dispersion, trials = law
+def _log_probs_and_gradient(
+    values: NDArray, sizes: NDArray, mixture: tuple, bounds: NDArray, cotangent: NDArray
+) -> tuple:
+    weights, means, dispersion, has_trials = mixture
     if len(values) != len(sizes) or len(weights) != len(means) or len(bounds) != 2:
         raise ValueError("The counts and their sizes, or the weights and their means, differ in length.")
     width = 3 * len(weights)
     result, gradient = np.full(len(values), -math.inf), np.zeros(width)
     valid = dispersion >= 0
     for c in range(len(weights)):
-        valid = valid and weights[c] >= 0 and 0 <= means[c] <= (1.0 if trials else 1e300)
+        valid = valid and weights[c] >= 0 and 0 <= means[c] <= (1.0 if has_trials else 1e300)
     if not valid:
         return result, gradient
-    slopes, kept_slopes = np.empty(width), np.zeros(width)
+    gradient, kept_gradient = np.empty(width), np.zeros(width)
     lower, upper = bounds[0], bounds[1]
     kept, kept_size = 0.0, math.nan
     for i in range(len(values)):
         if not lower <= values[i] <= upper:
             continue
         if (lower > 0 or upper < UNBOUNDED) and sizes[i] != kept_size:
-            kept, kept_size = _log_kept(lower, upper, sizes[i], law, kept_slopes), sizes[i]
-        value = _mixture(float(values[i]), sizes[i], law, slopes)
+            kept, kept_size = _log_kept(lower, upper, sizes[i], mixture, kept_gradient), sizes[i]
+        value = _log_prob(float(values[i]), sizes[i], mixture, gradient)
         if value > -math.inf:
             result[i] = value - kept
             for j in range(width):
-                gradient[j] += cotangent[i] * (slopes[j] - kept_slopes[j])
+                gradient[j] += cotangent[i] * (gradient[j] - kept_gradient[j])
     return result, gradient
 
 
@@ -181,11 +194,11 @@ def count_log_probs(
     means: NDArray,
     dispersion: float,
     bounds: NDArray,
-    trials: int,
+    has_trials: int,
 ) -> NDArray:
-    """The log probability of each value. ``sizes`` are numbers of trials if ``trials``, else exposures."""
-    law = (weights, means, min(dispersion, 1e100), trials)
-    return _sweep(values, sizes, law, bounds, np.zeros(len(values)))[0]
+    """The log probability of each value. ``sizes`` are numbers of trials if ``has_trials``, else exposures."""
+    mixture = (weights, means, min(dispersion, _MAX_DISPERSION), has_trials)
+    return _log_probs_and_gradient(values, sizes, mixture, bounds, np.zeros(len(values)))[0]
 
 
 @kernel
@@ -196,28 +209,27 @@ def count_pullback(
     means: NDArray,
     dispersion: float,
     bounds: NDArray,
-    trials: int,
+    has_trials: int,
     cotangent: NDArray,
 ) -> tuple[NDArray, NDArray, float]:
-    law, k = (weights, means, min(dispersion, 1e100), trials), len(weights)
-    gradient = _sweep(values, sizes, law, bounds, cotangent)[1]
+    mixture, k = (weights, means, min(dispersion, _MAX_DISPERSION), has_trials), len(weights)
+    gradient = _log_probs_and_gradient(values, sizes, mixture, bounds, cotangent)[1]
     return gradient[:k].copy(), gradient[k : 2 * k].copy(), gradient[2 * k :].sum()
 
 
 @kernel
 def distinct_counts(values: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """The distinct (value, size) pairs, and which of them each observation is."""
+    """The distinct (value, size) pairs, and which of them each observation is, by open-address hashing."""
     if len(values) != len(sizes):
-        raise ValueError("The counts and their exposures or trials differ in length.")
+        raise ValueError("The counts and their exposures or has_trials differ in length.")
     slots = 2
     while slots < 2 * len(values):
         slots *= 2
-    table, bits = np.zeros(slots, np.int32), sizes.view(np.int64)
+    table, size_bits = np.zeros(slots, np.int32), sizes.view(np.int64)
     first, index, found = np.empty(len(values), np.int64), np.empty(len(values), np.int64), 0
     for i in range(len(values)):
-        slot = ((values[i] + (bits[i] ^ (bits[i] >> 32)) * 1_000_003) * 0x2545F4914F6CDD1D >> 30) & (
-            slots - 1
-        )
+        key = values[i] + (size_bits[i] ^ (size_bits[i] >> 32)) * 1_000_003
+        slot = (key * 0x2545F4914F6CDD1D >> 30) & (slots - 1)
         while table[slot] and (
             values[first[table[slot] - 1]] != values[i] or sizes[first[table[slot] - 1]] != sizes[i]
         ):

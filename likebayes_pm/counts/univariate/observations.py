@@ -27,7 +27,7 @@ _VALUE_NAME = re.compile(r"counts?|value|depth|coverage|multiplicity|k", re.IGNO
 _TIME_NAME = re.compile(r"year|month|week|day|time", re.IGNORECASE)
 
 # These could be exposures too, so they are frequencies only beside the ascending values of a histogram.
-_TALLY_NAME = re.compile(r"n|count|number|sites|bases|positions|k-?mers", re.IGNORECASE)
+_HISTOGRAM_NAME = re.compile(r"n|count|number|sites|bases|positions|k-?mers", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -82,30 +82,16 @@ def read_observations(
         data = _only_column(with_row_names(data), what)
     rows = data.index if isinstance(data, pd.Series) else None
     labels = None if rows is None or is_default_index(rows) or rows.has_duplicates else plain_labels(rows)
-    values = np.atleast_1d(
-        (as_counts if discrete else as_durations)(data, what, missing=True, labels=[labels])
-    )
+    convert = as_counts if discrete else as_durations
+    values = np.atleast_1d(convert(data, what, missing=True, labels=[labels]))
     if values.ndim != 1:
         raise InputError(f"{what} has shape {values.shape}. Give one list, and frequencies= for a table.")
     rows = pd.RangeIndex(len(values)) if rows is None else rows
     kept = ~np.isnan(values)
-    if sizes is None and size_name == "trials":
-        raise InputError("trials is None. Give the number of trials behind each count.")
-    sizes = 1.0 if sizes is None else sizes
-    if size_name == "exposure":
-        sizes = along_rows(sizes, rows, size_name) if isinstance(sizes, Mapping) else sizes
-        sizes = in_days(sizes, size_name, dates=False)
-    if np.ndim(sizes) or isinstance(sizes, Mapping):
-        sizes = np.where(kept, along_rows(sizes, rows, size_name), 1)
-    sizes = (as_counts if size_name == "trials" else as_numbers)(sizes, size_name, labels=[labels])
-    refuse_entries(
-        sizes <= 0, sizes, size_name, "Give a number above 0, or remove that observation.", [labels]
-    )
+    sizes = _read_sizes(sizes, size_name, rows, kept, labels)
     if size_name == "trials":
-        too_many = np.nan_to_num(values) > sizes
-        refuse_entries(
-            too_many, np.nan_to_num(values).astype(np.int64), what, "That is more than its trials.", [labels]
-        )
+        successes = np.nan_to_num(values).astype(np.int64)
+        refuse_entries(successes > sizes, successes, what, "That is more than its trials.", [labels])
     if frequencies is not None:
         frequencies = as_counts(along_rows(frequencies, rows, "frequencies"), "frequencies", labels=[labels])
         if np.ptp(sizes) > 0:
@@ -119,6 +105,24 @@ def read_observations(
     if not found.sum(1):
         raise InputError(f"{what} has no observations. Give at least one.")
     return replace(found, values=found.values.astype(np.int64)) if discrete else found
+
+
+def _read_sizes(sizes: Any, what: str, rows: pd.Index, kept: NDArray, labels: list[Any] | None) -> NDArray:
+    """The exposure or the trials: one number, or one for each row. Only the ``kept`` rows need theirs."""
+    if sizes is None:
+        if what == "trials":
+            raise InputError("trials is None. Give the number of trials behind each count.")
+        return np.array(1.0)
+    if isinstance(sizes, Mapping):
+        sizes = along_rows(sizes, rows, what)
+    if what == "exposure":
+        sizes = in_days(sizes, what, dates=False)
+    if np.ndim(sizes):
+        sizes = np.where(kept, along_rows(sizes, rows, what), 1)
+    convert = as_counts if what == "trials" else as_numbers
+    sizes = convert(sizes, what, labels=[labels])
+    refuse_entries(sizes <= 0, sizes, what, "Give a number above 0, or remove that observation.", [labels])
+    return sizes
 
 
 def _find_frequencies(data: Any, what: str, discrete: bool) -> tuple[Any, Any]:
@@ -140,7 +144,7 @@ def _find_frequencies(data: Any, what: str, discrete: bool) -> tuple[Any, Any]:
             if (
                 _VALUE_NAME.fullmatch(str(values.name))
                 and ascending
-                and _TALLY_NAME.fullmatch(str(second.name))
+                and _HISTOGRAM_NAME.fullmatch(str(second.name))
             ):
                 return values.to_numpy(), second.to_numpy()
         data = _only_column(data, what)

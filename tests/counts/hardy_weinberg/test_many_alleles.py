@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 
 import likebayes_pm as lb
 from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, against_rivals
-from tests.counts.hardy_weinberg.test_scan import write_vcf
+from tests.counts.helpers import write_vcf
 
 pytestmark = pytest.mark.filterwarnings("error")
 

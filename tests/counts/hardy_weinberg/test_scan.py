@@ -1,12 +1,10 @@
 """Scans of VCF, BCF and bed files, against direct counts, the single-locus test and PLINK's tables."""
 
-import csv
 import io
 import re
 import tracemalloc
 from collections import Counter
 
-import bed_reader
 import cyvcf2
 import numpy as np
 import pandas as pd
@@ -18,35 +16,10 @@ from scipy import stats
 import likebayes_pm as lb
 from likebayes_pm.cli.app import main
 from likebayes_pm.cli.commands.hardy_weinberg_scan import command
-from likebayes_pm.counts.scan_output import stream_scan
-from likebayes_pm.io.tables.values import escape_formula
+from tests.counts.helpers import GENOTYPES, write_bed, write_vcf
 
 pytestmark = pytest.mark.filterwarnings("error")
-GENOTYPES = ["n_AA", "n_Aa", "n_aa"]
 LEFT_OUT = ["n_missing", "n_half", "n_haploid", "n_polyploid"]
-
-
-def write_vcf(path, records, chrom="1", identifier="."):
-    """``records`` holds an ALT and the calls of each variant."""
-    samples = "\t".join(f"s{i}" for i in range(len(records[0][1])))
-    lines = [
-        "##fileformat=VCFv4.3",
-        f"##contig=<ID={chrom}>",
-        '##FORMAT=<ID=GT,Number=1,Type=String,Description="Genotype">',
-        f"#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\t{samples}",
-    ]
-    lines += [
-        "\t".join([chrom, str(i), identifier, "A", alt, ".", ".", ".", "GT", *calls])
-        for i, (alt, calls) in enumerate(records, 1)
-    ]
-    path.write_text("\n".join(lines) + "\n")
-    return path
-
-
-def write_bed(path, dosages, **properties):
-    """Another library writes the file. ``dosages`` is sample by variant, and -127 is missing."""
-    bed_reader.to_bed(path, dosages.astype(np.int8), properties, num_threads=1)
-    return path
 
 
 def test_odd_calls_are_left_out_and_reported(tmp_path):
@@ -256,41 +229,6 @@ def test_departures_are_counted_and_plotted(tmp_path, capsys):
     assert [text.get_text() for text in uniform.get_legend().get_texts()] == ["$x", "_x"]
 
 
-def written(table, **options):
-    stream_scan([table], file := io.BytesIO(), **options)
-    return file.getvalue().decode()
-
-
-def test_numbers_are_written_as_python_writes_them():
-    rng = np.random.default_rng(0)
-    edges = np.concatenate([2.0 ** np.arange(-1074, 1024), 10.0 ** np.arange(-323, 309)])
-    values = np.concatenate(
-        [np.frombuffer(rng.bytes(200_000)), rng.normal(0, 30, 9000), np.arange(-2000, 2000) / 1000, [np.inf]]
-    )
-    values = np.concatenate([values[~np.isnan(values)], edges, np.nextafter(edges, 0)])
-    cells = written(pd.DataFrame({"x": values})).split()[1:]
-    assert list(map(float, cells)) == values.tolist()
-    # Beyond 2**53 a shorter number can lie exactly midway to the next float. Python takes it, and we do not.
-    small = [(cell, value) for cell, value in zip(cells, values.tolist(), strict=True) if abs(value) < 2**53]
-    assert np.mean([cell == repr(value).removesuffix(".0") for cell, value in small]) > 0.999
-    six = np.array(written(pd.DataFrame({"x": values[:30_000]}), digits=6).split()[1:], float)
-    assert six.tolist() == [float(f"{value:.6g}") for value in values[:30_000]]
-    whole = [0, -1, 9, 10, 10**14, 2**63 - 1, -(2**63)]
-    assert written(pd.DataFrame({"n": whole, "x": np.nan})) == "n\tx\n" + "".join(f"{n}\t\n" for n in whole)
-
-
-@given(st.lists(st.text(" \t\n\",;=-a'é\u2003", max_size=5), min_size=1), st.sampled_from(",\t"))
-def test_text_is_written_as_text(cells, separator):
-    table = (
-        pd.DataFrame({"a": ["x", *cells], "b": True, "c": [None, *cells]}).iloc[::-1].reset_index(drop=True)
-    )
-    rows = list(csv.reader(io.StringIO(written(table, separator=separator)), delimiter=separator))
-    assert rows[:0:-1] == [
-        ["x", "True", ""],
-        *([escape_formula(cell), "True", escape_formula(cell)] for cell in cells),
-    ]
-
-
 def beside_plink(shared, case, **options):
     scan = lb.hardy_weinberg_scan(shared / case["data"][0], by_allele=True, **options)
     plink = pd.read_csv(shared / case["expect"]["table"], sep="\t", dtype={"CHROM": str})
@@ -371,3 +309,11 @@ def test_the_files_of_the_vcf_specification(shared, reference, name):
     for (chrom, pos, calls), (_, row) in zip(case["expect"], scan.iterrows(), strict=True):
         assert (row["chrom"], row["pos"]) == (str(chrom), pos)
         assert Counter(row[GENOTYPES + LEFT_OUT].to_dict()) == Counter(map(column, Counter(calls).elements()))
+
+
+def test_an_allele_that_nobody_has_changes_no_interval(tmp_path):
+    calls = ["0/0", "0/1", "1/1", "1/1"]
+    unseen = ",".join("A" + "C" * length for length in range(1, 40))
+    records = [("G", calls), (f"G,{unseen}", calls), ("G", ["0/0"] * 4), (unseen, ["0/0"] * 4)]
+    bounds = lb.hardy_weinberg_scan(write_vcf(tmp_path / "a.vcf", records)).filter(like="allele_freq")
+    assert bounds[1::2].to_numpy() == pytest.approx(bounds[::2].to_numpy())

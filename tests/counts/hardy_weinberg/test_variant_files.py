@@ -3,43 +3,20 @@
 import bz2
 import contextlib
 import gzip
-import os
 import shutil
 import subprocess
 
-import cyvcf2
 import numpy as np
 import pandas as pd
 import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.cli.app import main
-from tests.counts.hardy_weinberg.test_scan import GENOTYPES, write_bed, write_vcf
+from tests.counts.helpers import FUZZED, GENOTYPES, counts, fileset, mutations, piped, rewritten, write_vcf
 
 pytestmark = pytest.mark.filterwarnings("error")
 WITH_MALES = [*GENOTYPES, "n_male_A", "n_male_a"]
 TEXTBOOK = ["0/0"] * 81 + ["0/1"] * 18 + ["1/1"]
-
-
-def fileset(folder, fam, bim, dosages):
-    """``dosages`` has a row for each variant."""
-    path = write_bed(folder / "a.bed", np.array(dosages).T)
-    path.with_suffix(".fam").write_text(fam)
-    path.with_suffix(".bim").write_text(bim)
-    return path
-
-
-def counts(scan, columns=GENOTYPES):
-    return scan[columns].to_numpy().tolist()
-
-
-@contextlib.contextmanager
-def piped(content):
-    reading, writing = os.pipe()
-    os.write(writing, content)
-    os.close(writing)
-    yield f"/dev/fd/{reading}"
-    os.close(reading)
 
 
 @pytest.fixture
@@ -198,15 +175,6 @@ def test_far_positions_filters_and_absent_genotypes(tmp_path):
             lb.hardy_weinberg_scan(path)
 
 
-def rewritten(path, mode):
-    source = cyvcf2.VCF(str(path))
-    writer = cyvcf2.Writer(str(path.with_suffix(".out")), source, mode=mode)
-    for record in source:
-        writer.write_record(record)
-    writer.close()
-    return path.with_suffix(".out").read_bytes()
-
-
 def test_variants_come_through_a_pipe_in_any_compression_but_never_cut_short(tmp_path):
     path = write_vcf(tmp_path / "a.vcf", [("G", TEXTBOOK)] * 50)
     plain, clean = path.read_bytes(), lb.hardy_weinberg_scan(path)
@@ -239,39 +207,6 @@ def test_other_formats_get_advice_that_fits(tmp_path, read, name, content, advic
         read(tmp_path / name)
 
 
-def mutations(content, count, seed=0):
-    """Copies of ``content`` with up to three stretches deleted, repeated or replaced."""
-    rng = np.random.default_rng(seed)
-    pieces = [
-        b"",
-        b"\n",
-        b"\t",
-        b" ",
-        b",",
-        b"#",
-        b"0",
-        b"-9",
-        b"NA",
-        b".",
-        b"/",
-        b'"',
-        b"\xff",
-        b"\0",
-        b"9" * 25,
-    ]
-    for _ in range(count):
-        changed = content
-        for _ in range(rng.integers(1, 4)):
-            start = rng.integers(len(changed) + 1)
-            stop = start + rng.choice([0, 1, 1, 3, 12])
-            piece = 2 * changed[start:stop] if rng.random() < 0.2 else pieces[rng.integers(len(pieces))]
-            changed = changed[:start] + piece + changed[stop:]
-        yield changed
-
-
-FUZZED = 25
-
-
 @pytest.mark.parametrize("name", ["a.bed", "a.bim", "a.fam", "within.txt", "sex.csv", "a.vcf"])
 def test_a_mutated_file_gives_a_scan_or_an_input_error(two_families, tmp_path, name):
     (tmp_path / "within.txt").write_text("".join(f"{f} {i} {f[0]}\n" for f, i in ROWS))
@@ -288,3 +223,73 @@ def test_a_mutated_file_gives_a_scan_or_an_input_error(two_families, tmp_path, n
             scan = lb.hardy_weinberg_scan(vcf if name == "a.vcf" else two_families, **options)
             assert (scan["pos"] >= 0).all()
             assert not (scan["exact_p"] > 1).any()
+
+
+CALLS = ["0/0", "0/1", "1/1", "1/1"]
+
+
+@pytest.mark.parametrize("kind", [0x20, 0x27, 0x00, 0x01])
+def test_a_bcf_whose_calls_are_not_integers_is_refused(tmp_path, kind):
+    content = bytearray(gzip.decompress(rewritten(write_vcf(tmp_path / "a.vcf", [("G", CALLS)] * 3), "wb")))
+    path = tmp_path / "a.bcf"
+    path.write_bytes(content)
+    assert counts(lb.hardy_weinberg_scan(path)) == [[1, 1, 2]] * 3
+    assert content[-9] == 0x21  # two bytes for each of the last record's samples
+    content[-9] = kind
+    path.write_bytes(content)
+    with pytest.raises(lb.InputError, match=r"Record 3.*damaged GT"):
+        lb.hardy_weinberg_scan(path)
+
+
+def test_a_header_that_lacks_a_sample_is_refused(tmp_path):
+    path = write_vcf(tmp_path / "a.vcf", [("G", CALLS)])
+    path.write_text(path.read_text().replace("\ts1", ""))
+    with pytest.raises(lb.InputError, match="a call for each sample"):
+        lb.hardy_weinberg_scan(path)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("record", [1, 9000, 19_999])  # in the first block of text, a later one and the last
+def test_surplus_calls_are_refused_in_any_record(tmp_path, pack, record):
+    path = write_vcf(tmp_path / "a.vcf", [("G", CALLS)] * 20_000)
+    lines = path.read_bytes().splitlines()
+    lines[record - 20_000] += b"\t0/1"
+    position = lines[record - 20_000].split()[1].decode()
+    path.write_bytes(pack(b"\n".join(lines)))
+    with pytest.raises(lb.InputError, match=f":{position} .* has 5 calls, but the header names 4 samples"):
+        lb.hardy_weinberg_scan(path)
+
+
+def test_an_empty_line_does_not_hide_two_records_on_one_line(tmp_path):
+    path = write_vcf(tmp_path / "a.vcf", [("G", CALLS)] * 4)
+    *lines, third, fourth = path.read_text().splitlines()
+    path.write_text("\n".join([*lines, "", third + "\t", fourth, ""]))
+    assert counts(lb.hardy_weinberg_scan(path)) == [[1, 1, 2]] * 4
+    path.write_text("\n".join([*lines, "", third + fourth, ""]))
+    with pytest.raises(lb.InputError):
+        lb.hardy_weinberg_scan(path)
+
+
+def test_exchanged_sexes_are_refused(tmp_path):
+    path = write_vcf(tmp_path / "a.vcf", [("G", ["0", "1", "0/1", "0/0"])], "X")
+    with pytest.raises(lb.InputError, match="exchanged"):
+        lb.hardy_weinberg_scan(path, sex=[2, 2, 1, 1])
+
+
+def test_a_scan_says_when_it_leaves_out_males(tmp_path):
+    path = fileset(tmp_path, "f a 0 0 1 -9\nf b 0 0 2 -9\n", "X a 0 5 G A\n", [[0, 1]])
+    assert "only females" in lb.hardy_weinberg_scan(path).attrs["notes"][0]
+    assert not lb.hardy_weinberg_scan(path, sex=True).attrs["notes"]
+
+
+@pytest.mark.parametrize("population", [[1, 1, -9, 1], ["a", "a", "NONE", "a"]])
+def test_the_missing_codes_of_plink_are_no_population(tmp_path, population):
+    path = write_vcf(tmp_path / "a.vcf", [("G", CALLS)])
+    assert counts(lb.hardy_weinberg_scan(path, population=population)) == [[1, 1, 1]]
+
+
+def test_a_pedigree_may_spell_out_its_columns(tmp_path):
+    rows = "f\ts0\t0\t0\tx\nf\ts1\t0\t0\tx\nf\ts2\ts0\ts1\tx\ng\ts3\t0\t0\tx\n"
+    (tmp_path / "a.ped").write_text("Family ID\tIndividual ID\tPaternal ID\tMaternal ID\tPopulation\n" + rows)
+    path = write_vcf(tmp_path / "a.vcf", [("G", CALLS)])
+    assert counts(lb.hardy_weinberg_scan(path, population=tmp_path / "a.ped")) == [[1, 1, 1]]

@@ -1,4 +1,4 @@
-"""Credible intervals of a million allele frequencies, at a small part of SciPy's cost for each."""
+"""Beta quantiles for the credible intervals of a million allele frequencies, far faster than SciPy's."""
 
 import math
 from statistics import NormalDist
@@ -11,7 +11,7 @@ from likebayes_pm.core.rising import log_rising
 from likebayes_pm.core.simd import exp, load, maximum, minimum, store
 
 _BLOCK = 256
-_SLOTS = 2**16
+_SLOTS = 2**16  # in the hash table of intervals that have been solved for
 
 
 @kernel(fastmath=FAST)
@@ -20,6 +20,7 @@ def _logit_quantiles(block: NDArray, z: float) -> None:
 
     ``block`` holds the shapes a, the shapes b, and room for the lower and the upper quantiles.
     """
+    # Hermite polynomials of the normal quantile z. Below, g1 to g4 are the standardised cumulants.
     he2, he3, he4 = z * z - 1, z**3 - 3 * z, z**4 - 6 * z * z + 3
     he5 = z * he4 - 4 * he3
     for i in range(_BLOCK):
@@ -75,14 +76,14 @@ def _lower_odds(a: float, b: float, tail: float, odds: float) -> float:
 
 @kernel
 def _intervals(copies: NDArray, tail: float, z: float, large: int, known: NDArray) -> NDArray:
-    """``known`` has slots for the shapes and ends of intervals with a shape below ``large``."""
+    """``known`` is a hash table of (a, b, lower, upper), for intervals with a shape below ``large``."""
     alleles, loci = copies.shape
     result, block = np.empty((3, loci)), np.ones(4 * _BLOCK)
     for start in range(0, loci, _BLOCK):
         share, lower, upper = result[0, start:], result[1, start:], result[2, start:]
         size, small = min(_BLOCK, loci - start), 0
-        for allele in range(alleles):
-            own, shapes = copies[allele, start:], block[_BLOCK * (allele > 0) :]
+        for allele in range(alleles):  # the first allele gives the shape a, and the others add up to b
+            own, shapes = copies[allele, start:], block[_BLOCK * min(allele, 1) :]
             for i in range(size):
                 shapes[i] = own[i] + (shapes[i] + 1 if allele > 1 else 1.0)
         for i in range(size):
@@ -95,7 +96,9 @@ def _intervals(copies: NDArray, tail: float, z: float, large: int, known: NDArra
                 store(block, place, odds / (odds + load(block, _BLOCK + i, 8)))
         for i in range(size):
             lower[i], upper[i] = block[2 * _BLOCK + i], block[3 * _BLOCK + i]
-        for i in range(size if small else 0):
+        if not small:
+            continue
+        for i in range(size):
             a, b = block[i], block[_BLOCK + i]
             if a < large or b < large:
                 slot = ((int(a) * 1_000_003 + int(b)) * 0x2545F4914F6CDD1D >> 40) & (_SLOTS - 1)
@@ -117,7 +120,7 @@ class BetaIntervals:
     def __init__(self, prob: float) -> None:
         self.tail = (1 - prob) / 2
         self.z = -NormalDist().inv_cdf(self.tail)
-        self.large = int(45 * max(1, self.z / 2) ** 3)
+        self.large = int(45 * max(1, self.z / 2) ** 3)  # the shape from which the expansion is that good
         self.known = np.zeros((_SLOTS, 4))
 
     def __call__(self, copies: NDArray) -> NDArray:

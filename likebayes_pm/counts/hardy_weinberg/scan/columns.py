@@ -10,20 +10,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, against_rivals
+from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, log_bayes_factors
 from likebayes_pm.counts.hardy_weinberg.scan.beta_intervals import BetaIntervals
-from likebayes_pm.counts.hardy_weinberg.scan.ploidy import Counted, against_the_rest
+from likebayes_pm.counts.hardy_weinberg.scan.ploidy import Counted
 
 type Columns = dict[str, Any]
 """By name: NumPy arrays of 64-bit numbers, and Arrow arrays of text."""
 
-_PIECE = 2**13  # rows whose working arrays stay in the processor's cache
+_CHUNK_ROWS = 2**13  # rows whose working arrays stay in the processor's cache
 _FREQUENCY = ("allele_freq", "allele_freq_lower", "allele_freq_upper")
 _LEFT_OUT = ("n_missing", "n_half", "n_haploid", "n_polyploid")
 
 
 @dataclass(frozen=True)
 class Scanner:
+    """Turns genotype tables into the columns that `hardy_weinberg_scan` describes."""
+
     test: ExactTest
     intervals: BetaIntervals
     by_allele: bool
@@ -37,8 +39,8 @@ class Scanner:
         found = assessment._asdict()
         del found["simulated"]
         if k > 2:
-            found["log_bayes_factor"] = np.fmin(*against_rivals(tables, males, assessment, unseen=False))
-        pooled, pooled_males = against_the_rest(tables, males, k, 0)
+            found["log_bayes_factor"] = np.fmin(*log_bayes_factors(tables, males, assessment, unseen=False))
+        pooled, pooled_males = _against_the_rest(tables, males, k, 0)
         counts = dict(zip(("n_AA", "n_Aa", "n_aa"), pooled.T, strict=True))
         if pooled_males is not None:
             counts |= dict(zip(("n_male_A", "n_male_a"), pooled_males.T.astype(np.int64), strict=True))
@@ -61,40 +63,56 @@ class Scanner:
         return found
 
     def of_counts(self, tables: NDArray, males: NDArray | None, k: int) -> Iterator[Columns]:
-        for start in range(0, len(tables), _PIECE):
-            rows = slice(start, start + _PIECE)
+        for start in range(0, len(tables), _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
             yield self.columns(tables[rows], None if males is None else males[rows], k, {})
 
     def of_sites(
         self, sites: pa.RecordBatch, counted: list[Counted], populations: list[str] | None
     ) -> Columns:
-        width, parts = len(populations or [0]), []
+        """The rows of a chunk of a variant file, by site, then population, then allele."""
+        n_populations, parts = 1 if populations is None else len(populations), []
         for variants, k, tables, males, left_out in counted:
-            place = (variants[:, None] * width + np.arange(width)).ravel() if width > 1 else variants
+            row = variants
+            if n_populations > 1:
+                row = (variants[:, None] * n_populations + np.arange(n_populations)).ravel()
             reasons = dict(zip(_LEFT_OUT, left_out, strict=True))
-            for allele in range(k if self.by_allele and k > 2 else 1):
-                tested = (
-                    (*against_the_rest(tables, males, k, allele), 2) if self.by_allele else (tables, males, k)
-                )
+            tested = 2 if self.by_allele else k
+            for allele in range(k if tested < k else 1):
+                counts = _against_the_rest(tables, males, k, allele) if self.by_allele else (tables, males)
                 keys = {
-                    "place": place,
-                    "allele": np.full(len(place), allele),
-                    "n_alleles": np.full(len(place), tested[2]),
+                    "row": row,
+                    "allele": np.full(len(row), allele),
+                    "n_alleles": np.full(len(row), tested),
                 }
-                parts.append(keys | self.columns(*tested, reasons))
+                parts.append(keys | self.columns(*counts, tested, reasons))
         columns = parts[0]
         if len(parts) > 1:
             columns = {name: np.concatenate([part[name] for part in parts]) for name in columns}
-            order = np.argsort(columns["place"], kind="stable")
+            order = np.argsort(columns["row"], kind="stable")
             columns = {name: values[order] for name, values in columns.items()}
-        place, alleles = columns.pop("place"), columns.pop("allele")
-        if len(place) > len(sites):
-            sites = sites.take(place // width)
+        row, alleles = columns.pop("row"), columns.pop("allele")
+        if len(row) > len(sites):
+            sites = sites.take(row // n_populations)
         labels = {name: sites[name] for name in sites.column_names}
         labels["pos"] = labels["pos"].to_numpy().copy()
         if populations is not None:
-            labels["population"] = pa.array(populations, pa.large_string()).take(place % width)
+            labels["population"] = pa.array(populations, pa.large_string()).take(row % n_populations)
         return labels | {"allele": _allele_names(sites, alleles)} | columns
+
+
+def _against_the_rest(
+    tables: NDArray, males: NDArray | None, k: int, allele: int
+) -> tuple[NDArray, NDArray | None]:
+    """The counts with every allele but one pooled."""
+    if k == 2 and allele == 0:
+        return tables, males
+    first, second = np.triu_indices(k)
+    others = (first != allele).astype(int) + (second != allele)
+    pooled = np.stack([tables[..., others == n].sum(axis=-1) for n in range(3)], axis=-1)
+    if males is not None:
+        males = np.stack([males[..., allele], males.sum(axis=-1) - males[..., allele]], axis=-1)
+    return pooled, males
 
 
 def _allele_names(sites: pa.RecordBatch, alleles: NDArray) -> pa.Array:

@@ -1,4 +1,4 @@
-"""What a Hardy-Weinberg scan found, in a table and in a picture."""
+"""The departures from equilibrium that a scan found: counted by population, and plotted."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 MAX_P = 1e-6
 _GREY = "#8894a0"
 _GRID = 1000  # points closer than this share of an axis are drawn as one
+_MAX_NAMED_CHROMOSOMES = 30
 
 
-def _columns(scan: Any, *names: str) -> pd.DataFrame:
+def _read_scan(scan: Any, *names: str) -> pd.DataFrame:
     if isinstance(scan, str | os.PathLike):
         scan = read_table(scan, text=["chrom", "population"])
     if not isinstance(scan, pd.DataFrame):
@@ -45,7 +46,7 @@ def hardy_weinberg_departures(scan: Any, *, max_p: float = MAX_P) -> pd.DataFram
     p-value of at most ``max_p``: the ``departures``, and among them those with an ``excess`` or a ``deficit``
     of heterozygotes. ``scan`` is the table from `hardy_weinberg_scan`, or its file.
     """
-    scan = _columns(scan, "exact_p", "inbreeding")
+    scan = _read_scan(scan, "exact_p", "inbreeding")
     departs, inbreeding = scan["exact_p"].to_numpy() <= _threshold(max_p), scan["inbreeding"].to_numpy()
     events = {
         "variants": np.ones(len(scan), bool),
@@ -60,23 +61,23 @@ def hardy_weinberg_departures(scan: Any, *, max_p: float = MAX_P) -> pd.DataFram
 
 
 def plot_hardy_weinberg_scan(scan: Any, *, max_p: float = MAX_P) -> "Figure":
-    """A scan's p-values along the genome, its heterozygosities, and its mid-p values against uniform ones.
+    """A scan's Manhattan plot, its heterozygosities, and a Q-Q plot of its mid-p values.
 
     ``scan`` is the table from `hardy_weinberg_scan`, or its file. Variants with an exact p-value of at most
     ``max_p`` are marked. Monomorphic ones are left out, and rare ones keep the last panel below its diagonal.
     """
     from matplotlib.figure import Figure
 
-    scan = _columns(scan, "n_AA", "n_Aa", "n_aa", "inbreeding", "exact_p", "mid_p", "log10_exact_p")
+    scan = _read_scan(scan, "n_AA", "n_Aa", "n_aa", "inbreeding", "exact_p", "mid_p", "log10_exact_p")
     limit = _threshold(max_p)
     scan = scan[scan["inbreeding"].notna() | (scan["exact_p"] < 1)]
     if scan.empty:
         raise InputError("No variant of the scan is polymorphic, so there is nothing to plot.")
     figure = Figure(figsize=(10, 7), layout="constrained")
-    panels = figure.subplot_mosaic("gg;hq")
-    _along_the_genome(panels["g"], scan, limit)
-    _heterozygosity(panels["h"], scan, limit)
-    _against_uniform(panels["q"], scan)
+    panels = figure.subplot_mosaic([["genome", "genome"], ["heterozygosity", "qq"]])
+    _manhattan_plot(panels["genome"], scan, limit)
+    _heterozygosity(panels["heterozygosity"], scan, limit)
+    _qq_plot(panels["qq"], scan)
     for axes in panels.values():
         axes.spines[["top", "right"]].set_visible(False)
     return figure
@@ -89,15 +90,15 @@ def _dots(axes: Any, x: NDArray, y: NDArray, color: Any) -> None:
         axes.plot(x[shown], y[shown], ".", ms=3.5, mew=0, color=color, rasterized=True)
 
 
-def _along_the_genome(axes: Any, scan: pd.DataFrame, limit: float) -> None:
-    heights, departs = -scan["log10_exact_p"].to_numpy(), scan["exact_p"].to_numpy() <= limit
+def _manhattan_plot(axes: Any, scan: pd.DataFrame, limit: float) -> None:
+    scores, departs = -scan["log10_exact_p"].to_numpy(), scan["exact_p"].to_numpy() <= limit
     if {"chrom", "pos"} <= set(scan):
         codes, names = pd.factorize(scan["chrom"], use_na_sentinel=False)
         spans = scan["pos"].groupby(codes).agg(["min", "max"]).to_numpy(float).T
         widths = spans[1] - spans[0] + 1
         starts = np.cumsum([0, *(widths + 0.01 * widths.sum())])[:-1]
         x = scan["pos"].to_numpy() + (starts - spans[0])[codes]
-        named = np.sort(np.argsort(-widths, kind="stable")[:30])
+        named = np.sort(np.argsort(-widths, kind="stable")[:_MAX_NAMED_CHROMOSOMES])
         label_categories(axes, names[named], (starts + widths / 2)[named])
         axes.set_xlabel("Chromosome")
     else:
@@ -105,8 +106,8 @@ def _along_the_genome(axes: Any, scan: pd.DataFrame, limit: float) -> None:
         axes.set_xlabel("Polymorphic variant")
     for parity, color in enumerate((MODEL, _GREY)):
         own = ~departs & (codes % 2 == parity)
-        _dots(axes, x[own], heights[own], color)
-    _dots(axes, x[departs], heights[departs], ACCENT)
+        _dots(axes, x[own], scores[own], color)
+    _dots(axes, x[departs], scores[departs], ACCENT)
     axes.axhline(-np.log10(limit), color=ACCENT, linewidth=0.8, linestyle="--", label=f"p = {limit:g}")
     axes.set_ylabel("−log₁₀ exact p")
     axes.legend(frameon=False, loc="upper right")
@@ -125,12 +126,12 @@ def _heterozygosity(axes: Any, scan: pd.DataFrame, limit: float) -> None:
     axes.legend(frameon=False, loc="upper right")
 
 
-def _against_uniform(axes: Any, scan: pd.DataFrame) -> None:
+def _qq_plot(axes: Any, scan: pd.DataFrame) -> None:
     from matplotlib import colormaps
 
     # Where the p-value underflows, its log stands in for that of the mid-p, which is within a factor of 2.
-    heights = -np.log10(scan["mid_p"].where(scan["mid_p"] > 0)).fillna(scan["log10_exact_p"])
-    groups = list(heights.groupby(scan["population"].array)) if "population" in scan else [(None, heights)]
+    scores = -np.log10(scan["mid_p"].where(scan["mid_p"] > 0)).fillna(scan["log10_exact_p"])
+    groups = list(scores.groupby(scan["population"].array)) if "population" in scan else [(None, scores)]
     colors = colormaps["tab10" if len(groups) <= 10 else "tab20"]
     for i, (_, own) in enumerate(groups):
         expected = -np.log10((np.arange(len(own)) + 0.5) / len(own))

@@ -27,11 +27,16 @@ class Panel:
     notes: list[str]
 
     @property
+    def n_populations(self) -> int:
+        return 1 if self.populations is None else len(self.populations)
+
+    @property
     def groups(self) -> int:
-        return self.sexes * len(self.populations or [0])
+        return self.sexes * self.n_populations
 
 
 def read_panel(file: VariantFile, population: Any, column: str | None, sex: Any, nonfounders: bool) -> Panel:
+    """The arguments are those of `hardy_weinberg_scan`; ``column`` is its ``population_column``."""
     names, group, notes = None, np.zeros(len(file.samples), np.int64), []
     tables = [] if file.pedigree is None else [file.pedigree]
     if population is not None:
@@ -64,9 +69,9 @@ def read_panel(file: VariantFile, population: Any, column: str | None, sex: Any,
             "nonfounders=True (--nonfounders) tests them too."
         )
     tested = sexes[group >= 0]
-    width = int(tested.max()) + 1
-    group = np.where(group >= 0, width * group + sexes, -1).astype(np.int64)
-    return Panel(group, names, width, int(np.count_nonzero(tested == UNKNOWN_SEX)), notes)
+    n_sexes = int(tested.max()) + 1
+    group = np.where(group >= 0, n_sexes * group + sexes, -1).astype(np.int64)
+    return Panel(group, names, n_sexes, int(np.count_nonzero(tested == UNKNOWN_SEX)), notes)
 
 
 def _given_sexes(table: pd.DataFrame, tested: NDArray, samples: list[str]) -> NDArray:

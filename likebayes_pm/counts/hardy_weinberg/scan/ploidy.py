@@ -1,12 +1,11 @@
-"""What a chromosome's name says about its ploidy.
+"""From the calls in a variant file to the diploid genotypes and hemizygous males that a test counts.
 
-From the calls in a variant file to the diploid genotypes and hemizygous males that a test counts.
+What counts depends on the chromosome, which is known by its name, and on each sample's sex.
 """
 
 import re
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +34,11 @@ _BY_ACCESSION = (
 )
 _AFTER_AUTOSOMES = {1: X, 2: HAPLOID, 3: AUTOSOME, 4: HAPLOID}  # PLINK's numbers for X, Y, XY and MT
 _PREFIX = re.compile(r"^(CHROMOSOME|CHROM|CHR)[_-]?")
+
+# A wrong ploidy shows in the heterozygotes: their number at equilibrium from which it can be told, and the
+# share of that number which gives it away.
+_ENOUGH_TO_JUDGE_MALES, _FEW_HETEROZYGOTES = 30, 0.25
+_ENOUGH_TO_JUDGE_HAPLOIDS, _MANY_HETEROZYGOTES = 100, 0.5
 
 
 def chromosome_kind(chromosome: str, autosomes: int, plink: bool) -> int:
@@ -66,6 +70,16 @@ class Counted(NamedTuple):
     """Missing, half, haploid and polyploid calls."""
 
 
+# Along its last axis, `Calls.counts` has the kinds of call that `_call_slices` gives, and then these two.
+_MISSING, _POLYPLOID = -2, -1
+
+
+def _call_slices(alleles: int) -> tuple[slice, slice, slice]:
+    """Where the diploid genotypes, the haploid calls and the half calls are counted."""
+    genotypes = alleles * (alleles + 1) // 2
+    return slice(genotypes), slice(genotypes, genotypes + alleles), slice(genotypes + alleles, _MISSING)
+
+
 @dataclass
 class Ploidy:
     """Counts the chunks of one file, and remembers the chromosomes that it met."""
@@ -76,8 +90,8 @@ class Ploidy:
     """Whether the format writes every haploid call as a homozygote."""
     x_range: tuple[int, int] | None
     autosomes: int
-    met: dict[str, int] = field(default_factory=dict)
-    """The kind of each chromosome so far."""
+    chromosomes: dict[str, int] = field(default_factory=dict)
+    """The kind of each chromosome met so far."""
     found_x_linked: bool = False
 
     def count(self, chunk: Chunk) -> list[Counted]:
@@ -88,8 +102,8 @@ class Ploidy:
 
     def notes(self) -> list[str]:
         """What the user should know of the chromosomes so far."""
-        notes, unrecognised = [], [name for name, kind in self.met.items() if kind == UNRECOGNISED]
-        named_x = any(kind == X and not name[-1].isdigit() for name, kind in self.met.items())
+        notes, unrecognised = [], [name for name, kind in self.chromosomes.items() if kind == UNRECOGNISED]
+        named_x = any(kind == X and not name[-1].isdigit() for name, kind in self.chromosomes.items())
         if self.found_x_linked and self.panel.unknown_sex:
             notes.append(
                 f"Counted {counted(self.panel.unknown_sex, 'sample')} of unknown sex as missing on X, which "
@@ -112,9 +126,9 @@ class Ploidy:
         encoded = runs.values.dictionary_encode()
         names = encoded.dictionary.to_pylist()
         for name in names:
-            if name not in self.met:
-                self.met[name] = chromosome_kind(name, self.autosomes, self.diploid_coded)
-        by_name = np.array([self.met[name] for name in names])
+            if name not in self.chromosomes:
+                self.chromosomes[name] = chromosome_kind(name, self.autosomes, self.diploid_coded)
+        by_name = np.array([self.chromosomes[name] for name in names])
         if self.diploid_coded:
             by_name[by_name == UNRECOGNISED] = AUTOSOME
         elif not self.test_males:
@@ -128,7 +142,8 @@ class Ploidy:
         return kinds
 
     def _count(self, calls: Calls, kinds: NDArray | None, sexes: int) -> Counted:
-        k, g = calls.alleles, calls.alleles * (calls.alleles + 1) // 2
+        k, (diploid, haploid, half) = calls.alleles, _call_slices(calls.alleles)
+        # Variant by population by sex by kind of call.
         counts = calls.counts.reshape(len(calls.rows), -1, sexes, calls.counts.shape[-1])
         males = np.zeros((*counts.shape[:2], k), np.int64) if self.test_males else None
         if kinds is not None:
@@ -142,27 +157,29 @@ class Ploidy:
             _refuse_heterozygous(counts[linked, :, MALE], k)
             hemizygous = _as_haploid(counts[linked, :, MALE], k)
             if males is not None:
-                males[linked] = hemizygous[..., g : g + k] + hemizygous[..., g + k : -2]
-                hemizygous[..., g:-2] = 0
+                males[linked] = hemizygous[..., haploid] + hemizygous[..., half]
+                hemizygous[..., haploid] = hemizygous[..., half] = 0
             counts[linked, :, MALE] = hemizygous
             if sexes > UNKNOWN_SEX:
-                counts[linked, :, UNKNOWN_SEX, -2] += counts[linked, :, UNKNOWN_SEX, :-2].sum(axis=-1)
-                counts[linked, :, UNKNOWN_SEX, :-2] = 0
+                unsexed = counts[:, :, UNKNOWN_SEX]
+                unsexed[linked, :, _MISSING] += unsexed[linked, :, :_MISSING].sum(axis=-1)
+                unsexed[linked, :, :_MISSING] = 0
+        # Over such short axes, adding slices is much faster than NumPy's sum.
         counts = reduce(np.add, (counts[:, :, sex] for sex in range(sexes)))
         rows = counts.reshape(-1, counts.shape[-1])
-        half, haploid = (reduce(np.add, rows.T[start : start + k]) for start in (g + k, g))
-        by_row = None if males is None else males.reshape(-1, k)
-        return Counted(calls.rows, k, rows[:, :g], by_row, (rows[:, -2], half, haploid, rows[:, -1]))
+        n_half, n_haploid = reduce(np.add, rows.T[half]), reduce(np.add, rows.T[haploid])
+        left_out = rows[:, _MISSING], n_half, n_haploid, rows[:, _POLYPLOID]
+        return Counted(
+            calls.rows, k, rows[:, diploid], None if males is None else males.reshape(-1, k), left_out
+        )
 
     def _x_linked(self, counts: NDArray, kinds: NDArray, k: int) -> NDArray:
         """The variants at which males have one copy: as the file says, unless it cannot or the user did."""
         on_x = kinds == X
         if self.diploid_coded:
             return on_x
-        g, males = k * (k + 1) // 2, counts[:, :, MALE]
-        diploid, haploid, half = (
-            counts[..., start:stop].sum(axis=(1, 3)).T for start, stop in pairwise([0, g, g + k, g + 2 * k])
-        )
+        # Each of these is sex by variant.
+        diploid, haploid, half = (counts[..., calls].sum(axis=(1, 3)).T for calls in _call_slices(k))
         surplus = (haploid - diploid)[:, on_x].sum(axis=1)
         if surplus[FEMALE] > 0 > surplus[MALE]:
             raise InputError(
@@ -176,8 +193,8 @@ class Ploidy:
         if self.x_range is not None:
             return on_x | acts_as_x
         linked = acts_as_x | (on_x & (haploid[MALE] + half[MALE] > diploid[MALE]))
-        seen, expected = _heterozygotes(males[on_x & ~linked], k)
-        if expected > 30 and seen < 0.25 * expected:
+        seen, expected = _heterozygotes(counts[on_x & ~linked, :, MALE], k)
+        if expected > _ENOUGH_TO_JUDGE_MALES and seen < _FEW_HETEROZYGOTES * expected:
             raise InputError(
                 f"Males have diploid calls on X, but only {seen:.0f} are heterozygous where {expected:.0f} "
                 "would be expected, so they are probably hemizygous. Give the first and last X-linked "
@@ -198,7 +215,7 @@ def _heterozygotes(counts: NDArray, k: int) -> tuple[float, float]:
 
 def _refuse_heterozygous(counts: NDArray, k: int) -> None:
     seen, expected = _heterozygotes(counts, k)
-    if expected > 100 and seen > 0.5 * expected:
+    if expected > _ENOUGH_TO_JUDGE_HAPLOIDS and seen > _MANY_HETEROZYGOTES * expected:
         raise InputError(
             f"{seen:.0f} calls that should be haploid (males on X, or Y or MT) are heterozygous, of "
             f"{expected:.0f} expected in diploids. Check the sexes; leave pseudo-autosomal regions out of "
@@ -209,22 +226,9 @@ def _refuse_heterozygous(counts: NDArray, k: int) -> None:
 def _as_haploid(counts: NDArray, k: int) -> NDArray:
     """Read homozygotes as haploid calls and heterozygotes as missing, as PLINK does."""
     first, second = np.triu_indices(k)
-    g, result = len(first), counts.copy()
-    result[..., g : g + k] += counts[..., np.flatnonzero(first == second)]
-    result[..., -2] += counts[..., np.flatnonzero(first != second)].sum(axis=-1)
-    result[..., :g] = 0
+    diploid, haploid, _ = _call_slices(k)
+    result = counts.copy()
+    result[..., haploid] += counts[..., np.flatnonzero(first == second)]
+    result[..., _MISSING] += counts[..., np.flatnonzero(first != second)].sum(axis=-1)
+    result[..., diploid] = 0
     return result
-
-
-def against_the_rest(
-    tables: NDArray, males: NDArray | None, k: int, allele: int
-) -> tuple[NDArray, NDArray | None]:
-    """The counts with every allele but one pooled."""
-    if k == 2 and allele == 0:
-        return tables, males
-    first, second = np.triu_indices(k)
-    others = (first != allele).astype(int) + (second != allele)
-    pooled = np.stack([tables[..., others == n].sum(axis=-1) for n in range(3)], axis=-1)
-    return pooled, None if males is None else np.stack(
-        [males[..., allele], males.sum(axis=-1) - males[..., allele]], axis=-1
-    )

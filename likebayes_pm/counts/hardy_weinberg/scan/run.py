@@ -100,7 +100,10 @@ def iter_hardy_weinberg_scan(source: Any, **options: Any) -> Iterator[pd.DataFra
     given.apply_defaults()
     with ExitStack() as stack:
         scan = _Scan(SimpleNamespace(**given.arguments), stack)
-        yield from map(_frame, scan.parts()) if scan.files else [scan.whole()]
+        if scan.files:
+            yield from map(_frame, scan.parts())
+        else:  # a table of counts is in memory already
+            yield scan.whole()
 
 
 class _Scan:
@@ -120,9 +123,11 @@ class _Scan:
         self.files: list[tuple[VariantFile, Panel, Ploidy]] = []
         for file in files:
             panel = read_panel(file, population, given.population_column, sex, given.nonfounders)
-            coded, autosomes = file.pedigree is not None, whole_number(given.autosomes, "autosomes")
-            x_range = _x_range(given.x_range, coded or sex is not None)
-            self.files.append((file, panel, Ploidy(panel, sex is not None, coded, x_range, autosomes)))
+            diploid_coded, autosomes = file.pedigree is not None, whole_number(given.autosomes, "autosomes")
+            x_range = _x_range(given.x_range, diploid_coded or sex is not None)
+            self.files.append(
+                (file, panel, Ploidy(panel, sex is not None, diploid_coded, x_range, autosomes))
+            )
         if not self.files and any(value is not None for value in (given.population, sex, given.x_range)):
             raise InputError(
                 "population=, sex= and x_range= need a VCF, BCF or bed file. With counts, give each "
@@ -146,18 +151,22 @@ class _Scan:
 
     def _refuse_unused_sexes(self) -> None:
         ploidies = [ploidy for *_, ploidy in self.files]
-        met = {name: kind for ploidy in ploidies for name, kind in ploidy.met.items()}
+        chromosomes = {name: kind for ploidy in ploidies for name, kind in ploidy.chromosomes.items()}
         wanted = any(ploidy.test_males or ploidy.x_range for ploidy in ploidies)
-        if wanted and set(met.values()) == {UNRECOGNISED} and not any(p.found_x_linked for p in ploidies):
+        if (
+            wanted
+            and set(chromosomes.values()) == {UNRECOGNISED}
+            and not any(p.found_x_linked for p in ploidies)
+        ):
             raise InputError(
-                f"sex= and x_range= apply to X, but the names {listing(met, 3)} do not say which chromosome "
+                f"sex= and x_range= apply to X, but the names {listing(chromosomes, 3)} do not say which chromosome "
                 "that is. Rename it X, as with bcftools annotate --rename-chrs; or, for autosomes, leave them out."
             )
 
     def whole(self) -> pd.DataFrame:
         if self.files:
-            rows = sum(file.length * panel.groups // panel.sexes for file, panel, _ in self.files)
-            frame = _frame(_joined(self.parts(), rows))
+            rows = sum(file.length * panel.n_populations for file, panel, _ in self.files)
+            frame = _frame(_concatenate(self.parts(), rows))
             frame.attrs["notes"] = self.notes
             return frame
         names, tables, males, k = self.counts
@@ -165,7 +174,7 @@ class _Scan:
         first = next(parts)
         kept = select_columns([*names, *first], self.wanted)
         computed = ({name: part[name] for name in kept if name in part} for part in chain([first], parts))
-        columns = dict(names.items()) | _joined(computed, len(tables))
+        columns = dict(names.items()) | _concatenate(computed, len(tables))
         return pd.DataFrame({name: columns[name] for name in kept}, names.index, copy=False)
 
 
@@ -199,29 +208,35 @@ def _x_range(given: Any, sexes_are_known: bool) -> tuple[int, int] | None:
     return whole_number(given[0], "x_range[0]", minimum=0), whole_number(given[1], "x_range[1]")
 
 
-def _joined(parts: Iterable[Columns], room: int) -> Columns:
+def _concatenate(parts: Iterable[Columns], capacity: int) -> Columns:
     """Copy each part's numbers, while they are in the processor's cache, into columns that grow if need be."""
     columns: Columns = {}
     rows = 0
     for part in parts:
         end = rows + len(next(iter(part.values()), ()))
-        room = room if end <= room else 2 * end
+        if end > capacity:
+            capacity = 2 * end
         for name, values in part.items():
             if isinstance(values, pa.Array):
                 columns.setdefault(name, []).append(values)
                 continue
-            if name not in columns or len(columns[name]) < room:
-                earlier, columns[name] = columns[name][:rows] if rows else (), np.empty(room, values.dtype)
+            if name not in columns or len(columns[name]) < capacity:
+                earlier = columns[name][:rows] if rows else ()
+                columns[name] = np.empty(capacity, values.dtype)
                 columns[name][:rows] = earlier
             columns[name][rows:end] = values
         rows = end
     return {
-        name: pa.chunked_array(own) if isinstance(own, list) else own[:rows] for name, own in columns.items()
+        name: pa.chunked_array(values) if isinstance(values, list) else values[:rows]
+        for name, values in columns.items()
     }
 
 
 def _frame(columns: Columns) -> pd.DataFrame:
     return pd.DataFrame(
-        {name: own if isinstance(own, np.ndarray) else pd.array(own, "str") for name, own in columns.items()},
+        {
+            name: values if isinstance(values, np.ndarray) else pd.array(values, "str")
+            for name, values in columns.items()
+        },
         copy=False,
     )

@@ -45,11 +45,13 @@ def by_sample(given: Any, file: VariantFile, what: str, column: str | None) -> p
     table = _with_names(as_table(given, what, text=True), file, what)
     name, family = _named(table, _SAMPLE, table.columns[0]), _named(table, ["fid"], None)
     others = [other for other in table if other not in (name, family)]
-    is_fam = list(table.columns) == FAM_COLUMNS
-    default = "FID" if is_fam else others[0] if len(others) == 1 else what
+    if list(table.columns) == FAM_COLUMNS:
+        default = "FID"
+    else:
+        default = others[0] if len(others) == 1 else what
     column = find_column(table, column or _named(table, _USUAL[what], default), f"The {what} table")
-    found = table[[parent for parent in ("PAT", "MAT") if {"PAT", "MAT"} <= set(table)]]
-    found = found.assign(value=table[column], listed=True)
+    parents = ["PAT", "MAT"] if {"PAT", "MAT"} <= set(table) else []
+    found = table[parents].assign(value=table[column], listed=True)
     families = None if family in (None, name) else table[family]
     listed, samples = _keys(table[name], families, file, what, column == family)
     found = found.set_axis(listed).sort_values("value", kind="stable")  # a value before a blank

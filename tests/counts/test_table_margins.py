@@ -1,87 +1,19 @@
-"""Totals, summaries and codes for no call are not data; data that merely resembles them is."""
+"""Totals and summaries in a table are not data; data that merely resembles them is."""
 
 import contextlib
-import datetime
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.times import as_durations, as_times
 from likebayes_pm.counts.latent_class.answers import read_answers
 from likebayes_pm.counts.tables import category_counts, count_table, load_counts
 from likebayes_pm.counts.univariate.observations import read_observations
 from likebayes_pm.io.genotypes.locus import parse_genotypes
-from tests.counts.hardy_weinberg.test_variant_files import FUZZED, mutations, piped
-from tests.counts.test_reading import saved
+from tests.counts.helpers import FUZZED, mutations, saved
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def locus(first, mixed, second):
-    return [first] * 25 + [mixed] * 50 + [second] * 25
-
-
-LENGTHS, SNP = locus("120/120", "120/122", "122/122"), locus("AA", "AG", "GG")
-
-
-@pytest.mark.parametrize(
-    ("called", "codes"),
-    [
-        (LENGTHS, ["000/000", "0/0", "0/0 120/0", "122/000", "-1/-1", "-/-", "-9", "0", "N/N", "-99/-99"]),
-        (locus("01/01", "01/02", "02/02"), ["00/00", "00/00 01/00", "0000"]),
-        (locus("9/9", "9/11", "11/11"), ["0/0", "0/0 0/0 0/0 0/0 9/0"]),
-        (locus("II", "DI", "DD"), ["--", "00", "NN", "NC", "-- -- -- -- D-"]),
-        (locus("AA", "AB", "BB"), ["NC", "--", "NN", "00", "NoCall", "NN NC", "-/-", "nc"]),
-        (SNP, ["NC", "NN AN", "XX", "UU", "-9", "-/-", "A0", "---", "Undetermined", "?/?", "N", "None"]),
-        (locus(0, 1, 2), ["NC", "-9", "--"]),
-    ],
-)
-def test_codes_for_no_call_are_left_out(called, codes):
-    for missing in codes:
-        found = lb.genotype_counts(called + missing.split() * 5)
-        assert (found.tolist(), found.attrs["left_out"]) == ([25, 50, 25], 5 * len(missing.split())), missing
-
-
-@pytest.mark.parametrize(
-    "calls",
-    [
-        locus("MM", "MN", "NN"),
-        locus("NN", "ND", "DD"),
-        locus("+/+", "+/-", "-/-"),
-        locus("A/A", "A/-", "-/-"),
-        locus("0/0", "0/1", "1/1"),
-        locus("-4/-4", "-4/0", "0/0"),
-        locus("0/0", "0/1", "1/1") + locus("2/2", "0/2", "1/2"),
-        locus("AA", "A0", "00") + locus("BB", "B0", "AB"),
-        locus("XX", "XY", "YY") + locus("ZZ", "XZ", "YZ"),
-    ],
-)
-def test_alleles_that_look_like_such_codes_are_kept(calls):
-    assert lb.genotype_counts(calls).sum() == len(calls)
-
-
-@pytest.mark.parametrize(
-    "calls",
-    [
-        locus("1/1", "1/2", "2/2") + ["0/0"] * 9 + ["1/0"],
-        SNP + ["A-"] * 9,
-        [*locus("9/9", "9/11", "11/11"), "9/0"],
-    ],
-)
-def test_a_doubtful_code_is_refused_until_the_alleles_are_named(calls):
-    with pytest.raises(lb.InputError, match="may stand for a missing call"):
-        lb.genotype_counts(calls)
-    alleles = lb.hardy_weinberg_test(calls[:100]).allele_freq.index
-    assert lb.genotype_counts(calls, alleles=alleles).tolist() == [25, 50, 25]
-
-
-def test_other_codes_for_no_call():
-    with pytest.raises(lb.InputError, match="'FL', whose letters occur in no other"):
-        lb.genotype_counts([*SNP, "FL"])
-    assert parse_genotypes(SNP, males=["A", "G", "G", "NA", "N", "0", "-"]).males.tolist() == [[1, 2]]
 
 
 TABLE = pd.DataFrame({"AA": [81, 52, 30, 7], "Aa": [18, 40, 50, 9], "aa": [1, 8, 21, 13]}, list("wxyz"))
@@ -204,28 +136,6 @@ def test_a_doubtful_margin_is_refused(data, message):
         lb.multinomial(data)
 
 
-def test_dates_and_durations_reach_the_factories(tmp_path):
-    times = [
-        datetime.datetime(1970, 1, 2),
-        datetime.datetime(1970, 1, 3, 12),
-        datetime.datetime(1970, 1, 4, 6),
-    ]
-    lines = "".join(f"{time}\n" for time in times)
-    for text in (lines, f"time\n{lines}", f"event time\n{lines}", "".join(f"{time},a\n" for time in times)):
-        assert as_times(lb.read_table(saved(tmp_path, text)).iloc[:, 0], "times").tolist() == [1, 2.5, 3.25]
-    for cells in (["1 days", "3 days 12:00:00", "4 days"], ["3 legs", "4 legs", "6 legs"]):
-        assert lb.read_table(saved(tmp_path, "\n".join(["x", *cells])))["x"].tolist() == cells
-    book = openpyxl.Workbook()
-    for row in [("time", "wait"), *((time, time - times[0]) for time in times)]:
-        book.active.append(row)
-    book.save(tmp_path / "a.xlsx")
-    table = lb.read_table(tmp_path / "a.xlsx")
-    assert as_times(table["time"], "times").tolist() == [1, 2.5, 3.25]
-    assert as_durations(table["wait"], "waits").tolist() == [0, 1.5, 2.25]
-    with piped((tmp_path / "a.xlsx").read_bytes()) as pipe:
-        assert lb.read_table(pipe).equals(table)
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -244,3 +154,55 @@ def test_a_mutated_table_gives_counts_or_an_input_error(tmp_path, text):
             assert np.all(count_table(tmp_path / "a.csv").counts >= 0)
         with contextlib.suppress(lb.InputError):
             assert len(lb.hardy_weinberg_scan(tmp_path / "a.csv"))
+
+
+def colonies(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    return read_observations(tmp_path / "a.csv", "counts", discrete=True, column="n").values.tolist()
+
+
+@pytest.mark.parametrize("header", ["plate", ""])
+@pytest.mark.parametrize("names", ["ABC", "579"])
+def test_a_sum_without_a_name_is_refused(tmp_path, header, names):
+    text = f"{header},n\n" + "".join(f"{name},{n}\n" for name, n in zip(names, (12, 15, 9), strict=True))
+    assert colonies(tmp_path, text + ",35\n") == [12, 15, 9, 35]
+    with pytest.raises(lb.InputError, match="no name"):
+        colonies(tmp_path, text + ",36\n")
+
+
+@pytest.mark.parametrize("row", ["CV,0.25", "CV (%),25"])
+def test_a_coefficient_of_variation_is_a_summary(tmp_path, row):
+    assert colonies(tmp_path, f"plate,n\nA,12\nB,15\nC,9\nMean,12\n{row}\n") == [12, 15, 9]
+
+
+TALLIES = pd.DataFrame({"a": [31, 52, 18, 77], "b": [40, 13, 66, 25], "c": [9, 21, 35, 12]}, list("wxyz"))
+
+
+@pytest.mark.parametrize(
+    ("parts", "place", "message"),
+    [("abc", 1, "other {}s"), ("abc", 2, "other {}s"), ("ab", 2, "{}s before"), ("bc", 1, "{}s after")],
+)
+def test_a_total_in_the_middle_of_a_table_is_refused(parts, place, message):
+    table = TALLIES.copy()
+    table.insert(place, "seen", table[list(parts)].sum(axis=1))
+    for kind, turned in (("column", table), ("row", table.T)):
+        with pytest.raises(
+            lb.InputError, match=f"{kind} 'seen' of table is the sum of the {message.format(kind)}"
+        ):
+            count_table(turned)
+    assert count_table(table.to_numpy()).counts.shape == (4, 4)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[[31, 71, 40]], [[1, 2, 1], [0, 3, 3], [2, 2, 0]], [[25, 50, 25], [60, 120, 60], [200, 400, 200]]],
+)
+def test_a_sum_by_chance_or_by_mendels_ratio_is_data(rows):
+    assert count_table(pd.DataFrame(rows, columns=["AA", "Aa", "aa"])).counts.tolist() == rows
+
+
+def test_rounded_percentages_are_not_counts():
+    table = pd.DataFrame({"type": list("ABC"), "count": [7, 7, 7], "%": [33, 33, 33]})
+    with pytest.raises(lb.InputError, match="percentages"):
+        count_table(table)
+    assert count_table(table.rename(columns={"%": "5% salt"})).counts.sum() == 120
