@@ -13,8 +13,8 @@ from likebayes_pm.core.factory.parameters import FREE, Parameter
 from likebayes_pm.core.factory.priors import probability
 from likebayes_pm.core.factory.supports import PROBABILITY
 from likebayes_pm.core.options import route
-from likebayes_pm.counts.poisson import observe_successes
-from likebayes_pm.counts.univariate.observations import Observed, read_observations
+from likebayes_pm.counts.binomial import observe_successes
+from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
 
 def predictive_values(*, prevalence: float, sensitivity: float, specificity: float) -> pd.Series:
@@ -66,11 +66,15 @@ def diagnostic_test(
     studies = {key: _study(key, value) for key, value in given.items() if value is not None}
     with building(name) as model:
         share = probability("prevalence", prevalence)
-        hit, clear = probability("sensitivity", sensitivity), probability("specificity", specificity)
+        true_positive, true_negative = (
+            probability("sensitivity", sensitivity),
+            probability("specificity", specificity),
+        )
         derived = {
-            key: pm.Deterministic(key, value) for key, value in _by_bayes_rule(share, hit, clear).items()
+            key: pm.Deterministic(key, value)
+            for key, value in _by_bayes_rule(share, true_positive, true_negative).items()
         }
-        rates = {"survey": derived["positive_rate"], "diseased": hit, "healthy": 1 - clear}
+        rates = {"survey": derived["positive_rate"], "diseased": true_positive, "healthy": 1 - true_negative}
         for key, observed in studies.items():
             with building(key):
                 observe_successes("positives", observed, rates[key])

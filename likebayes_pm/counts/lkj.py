@@ -70,17 +70,16 @@ class CorrelationsRV(SimulatedRV):
     dtype = "float64"
     _print_name = ("LKJ", "\\operatorname{LKJ}")
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
+    def simulate(self, rng: np.random.Generator, eta: NDArray, pairs: NDArray) -> NDArray:
         """The correlations of a Wishart matrix with 2 eta + size - 1 degrees of freedom (Bartlett's form)."""
-        size = size_of(len(parameters[1]))
+        size = size_of(len(pairs))
         factor = np.tril(rng.normal(size=(size, size)), -1)
-        factor += np.diag(np.sqrt(rng.chisquare(2 * parameters[0] + size - 1 - np.arange(size))))
+        factor += np.diag(np.sqrt(rng.chisquare(2 * eta + size - 1 - np.arange(size))))
         factor /= np.linalg.norm(factor, axis=1, keepdims=True)
         return (factor @ factor.T)[np.tril_indices(size, -1)]
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        eta, zeros = parameters
-        size = size_of(zeros.type.shape[-1])
+    def log_density(self, value: Variable, eta: Variable, pairs: Variable) -> Variable:
+        size = size_of(pairs.type.shape[-1])
         shapes = eta + (size - 2 - np.tril_indices(size, -1)[1]) / 2
         volume = (0.5 * np.log(np.pi) + pt.gammaln(shapes) - pt.gammaln(shapes + 0.5)).sum()
         log_det = 2 * pt.log(pt.diagonal(pt.linalg.cholesky(as_matrix(value, size)))).sum()

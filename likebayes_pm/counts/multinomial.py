@@ -1,4 +1,4 @@
-"""Independent individuals tallied into cells: the multinomial, and what other tallies share with it."""
+"""The multinomial model of counts over categories."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,54 +11,33 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.conjugate import (
     Conjugate,
-    combine,
-    dirichlet_update,
     fixed_prior,
     log_multinomial_coefficient,
 )
 from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.factory.building import building, data, dimension
+from likebayes_pm.core.factory.parameters import FREE, Parameter, flat_dirichlet, parameter
+from likebayes_pm.core.factory.supports import SIMPLEX
 from likebayes_pm.core.ops import KernelOp, Kernels
+from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Resampling, SampleSpace
-from likebayes_pm.counts import plots as pictures
-from likebayes_pm.counts import simplex_plots as ternary
-from likebayes_pm.counts.hardy_weinberg import genotype_kernels as tally_kernels
-from likebayes_pm.counts.tables import category_counts
-from likebayes_pm.counts.totals import free_simplex, totals_are_fixed
+from likebayes_pm.counts import multinomial_kernels, plots, simplex_plots
+from likebayes_pm.counts.closed_forms import dirichlet_posterior, free_simplex, totals_are_fixed
+from likebayes_pm.counts.dirichlet_multinomial import table_model
+from likebayes_pm.counts.tables import category_counts, count_table, is_count_table, load_counts
 
 
 class MultinomialDensity(KernelOp):
+    """Of counts, their probabilities, the stratum of each cell, and the total of each stratum."""
+
     signature = "i8(c),f8(c),i8(c),i8(s)->f8()"
     differentiable = (1,)
-    kernels = Kernels(tally_kernels.tally_log_density, pullback=tally_kernels.tally_pullback)
+    kernels = Kernels(
+        multinomial_kernels.multinomial_log_density, pullback=multinomial_kernels.multinomial_pullback
+    )
 
 
-class TallyRV(SimulatedRV):
-    likelihood = "likebayes_pm.counts.multinomial:TallyLikelihood"
-    name = "tally"
-    signature = "(c),()->(c)"
-    dtype = "int64"
-    _print_name = ("Tally", "\\operatorname{Tally}")
-
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        probs, total = parameters
-        return rng.multinomial(total, probs / probs.sum())
-
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        probs, total = parameters
-        return MultinomialDensity()(value, probs, pt.zeros_like(value), total[None])
-
-
-class Tally(pm.Discrete):
-    """The multinomial counts of ``n`` individuals, each one unit to LOO, BIC and the bootstrap."""
-
-    rv_op = TallyRV()
-
-    @classmethod
-    def dist(cls, probs: Any, n: Any, **kwargs: Any) -> Variable:
-        return super().dist([pt.as_tensor(probs), pt.as_tensor(n)], **kwargs)
-
-
-class CellLikelihood(Resampling, Figures):
+class CellCountsLikelihood(Resampling, Figures):
     """For a vector of counts over labelled cells, whose probabilities a subclass gives."""
 
     unit = "individual"
@@ -105,46 +84,100 @@ class CellLikelihood(Resampling, Figures):
 
     def figures(self, result: Any) -> dict[str, Any]:
         [probs] = self.at(result, [self.cell_probs()], max_draws=500)
-        figure = pictures.observed_and_expected(self.cell_labels(), self.value, self.simulated(probs))
+        figure = plots.observed_and_expected(self.cell_labels(), self.value, self.simulated(probs))
         return {"Observed counts and the model's predictions": figure}
 
     def simulated(self, probs: NDArray) -> NDArray:
         """Data sets for a predictive check, spread evenly over the rows of ``probs``."""
-        return pictures.predictive_counts(self.value.sum(), probs)
+        probs = plots.repeat_draws(probs / probs.sum(axis=-1, keepdims=True))
+        return np.random.default_rng(0).multinomial(self.value.sum(), probs)
 
 
-class TallyLikelihood(CellLikelihood, ClosedForms):
+class MultinomialLikelihood(CellCountsLikelihood, ClosedForms):
     def cell_probs(self) -> Variable:
-        return self.inputs[0]
+        return self.parameters.probs
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         counts, _ = category_counts(data, "counts", self.cell_labels())
         return NewData({self.data_name(self.observed): counts})
 
     def replicates(self, point: Point, count: int, rng: np.random.Generator) -> NDArray | None:
-        free = self.free(self.inputs[0])
+        free = self.free(self.parameters.probs)
         return None if free is None else rng.multinomial(self.value.sum(), point[free.name], size=count)
 
     def _fixed_totals(self) -> bool:
-        return totals_are_fixed(self, self.inputs[1], self.value.sum())
+        return totals_are_fixed(self, self.parameters.n, self.value.sum())
 
     def conjugate(self) -> Conjugate | None:
         if not self._fixed_totals():
             return None
-        prior = fixed_prior(self.model, self.inputs[0], pm.Dirichlet)
-        if prior is None:
-            return None
-        name, [concentration] = prior
-        return combine([dirichlet_update(name, concentration, self.value)], self.log_orderings())
+        return dirichlet_posterior(self, self.parameters.probs, self.value, self.log_orderings())
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
-        if not self._fixed_totals() or (free := free_simplex(self, self.inputs[0])) is None:
+        if not self._fixed_totals() or (free := free_simplex(self, self.parameters.probs)) is None:
             return None
         return {free.name: data / data.sum(axis=-1, keepdims=True)}
 
     def figures(self, result: Any) -> dict[str, Any]:
         figures = super().figures(result)
-        if len(self.value) == 3 and (prior := fixed_prior(self.model, self.inputs[0], pm.Dirichlet)):
-            figure = ternary.simplex_panels(self.cell_labels(), self.value, prior[1][0])
+        if len(self.value) == 3 and (prior := fixed_prior(self.model, self.parameters.probs, pm.Dirichlet)):
+            figure = simplex_plots.simplex_panels(self.cell_labels(), self.value, prior[1][0])
             figures["Prior, likelihood and posterior on the simplex"] = figure
         return figures
+
+
+class TallyRV(SimulatedRV):
+    likelihood = MultinomialLikelihood
+    name = "tally"
+    signature = "(c),()->(c)"
+    dtype = "int64"
+    _print_name = ("Tally", "\\operatorname{Tally}")
+
+    def simulate(self, rng: np.random.Generator, probs: NDArray, n: NDArray) -> NDArray:
+        return rng.multinomial(n, probs / probs.sum())
+
+    def log_density(self, value: Variable, probs: Variable, n: Variable) -> Variable:
+        return MultinomialDensity()(value, probs, pt.zeros_like(value), n[None])
+
+
+class Tally(pm.Discrete):
+    """The multinomial counts of ``n`` individuals, each one unit to LOO, BIC and the bootstrap."""
+
+    rv_op = TallyRV()
+
+    @classmethod
+    def dist(cls, probs: Any, n: Any, **kwargs: Any) -> Variable:
+        return super().dist([pt.as_tensor(probs), pt.as_tensor(n)], **kwargs)
+
+
+@route
+def multinomial(counts: Any, *, groups: Any = None, probs: Parameter = FREE, name: str = "") -> pm.Model:
+    r"""Individuals that fall independently into categories.
+
+    .. math:: P(n) = \frac{N!}{\prod_k n_k!} \prod_k p_k^{n_k}
+
+    Parameters
+    ----------
+    counts
+        A count for each category (a sequence, mapping, Series or two-column table), a list of the labels
+        seen, or a table with a row for each sample, as for `dirichlet_multinomial`.
+    groups
+        For a table: a label for each row, or the name of the column that holds them. Each group gets its
+        own ``probs``.
+    probs
+        :math:`p`. Uniform by default; any Dirichlet prior has an exact posterior and evidence.
+    name
+        A prefix for the variables, to use the factory twice in one model.
+    """
+    counts = load_counts(counts)
+    if groups is not None or is_count_table(counts):
+        return table_model(count_table(counts, groups), probs, None, name)
+    values, labels = category_counts(counts, "counts")
+    with building(name) as model:
+        category = dimension("category", labels)
+        p = parameter(
+            "probs", probs, default=lambda: flat_dirichlet(category), support=SIMPLEX, dims=[category]
+        )
+        observed = data("observed_counts", values, [category])
+        Tally("counts", p, observed.sum(), observed=observed, dims=category)
+    return model

@@ -24,7 +24,7 @@ from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.labels import by_label, positions
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Resampling, SampleSpace
-from likebayes_pm.counts import plots as pictures
+from likebayes_pm.counts import plots
 from likebayes_pm.counts.lkj import CORRELATION, Correlations, as_matrix, size_of
 from likebayes_pm.counts.tables import load_counts, plain_labels, with_row_names
 from likebayes_pm.io.tables.reading import as_table, is_default_index
@@ -40,21 +40,106 @@ def covariance(sd: NDArray, correlation: NDArray) -> NDArray:
     return matrix * np.outer(sd, sd)
 
 
+class CorrelatedNormalLikelihood(ClosedForms, Resampling, Figures):
+    unit = "row"
+
+    @property
+    def _moments(self) -> list[Variable]:
+        return [self.parameters.mean, self.parameters.sd, self.parameters.correlation]
+
+    def sample_space(self) -> SampleSpace:
+        return SampleSpace(
+            self.value, discrete=False, ordered=False, columns=labels_of(self.model, self.rv.name)[1]
+        )
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        values, rows, _ = _read(data, labels_of(self.model, self.rv.name)[1])
+        return NewData({self.data_name(self.observed): values}, {self.pointwise_dims(1)[0]: rows})
+
+    def with_multiplicities(self, counts: NDArray) -> NDArray:
+        return np.stack([np.repeat(self.value, row, axis=0) for row in counts])
+
+    def closed_form_ml(self, data: NDArray) -> Point | None:
+        mean, sd, correlation = map(self.free, self._moments)
+        if mean is None or sd is None or correlation is None or mean.ndim + sd.ndim + correlation.ndim != 3:
+            return None
+        whole = isinstance(correlation.owner.op, Correlations) or (
+            data.shape[-1] == 2 and prior_bounds(correlation) == (-1, 1)
+        )
+        if not whole or prior_bounds(mean) != (-np.inf, np.inf) or prior_bounds(sd) != (0, np.inf):
+            return None
+        if len(data) == 1:
+            self._refuse_collinear(data[0])
+        centre, spread = data.mean(axis=1), data.std(axis=1)
+        standard = (data - centre[:, None]) / spread[:, None]
+        pairs = (standard.mT @ standard)[:, *np.tril_indices(data.shape[-1], -1)] / data.shape[1]
+        return {mean.name: centre, sd.name: spread, correlation.name: pairs}
+
+    def _refuse_collinear(self, values: NDArray) -> None:
+        involved = np.ptp(values, axis=0) == 0
+        if not involved.any():
+            variances, directions = np.linalg.eigh(np.corrcoef(values.T))
+            involved = (abs(directions[:, variances < _SINGULAR]) > np.sqrt(_SINGULAR)).any(axis=1)
+        if involved.any():
+            names = np.array(labels_of(self.model, self.rv.name)[1] or range(len(involved)), dtype=object)
+            raise ModelError(
+                f"The likelihood has no maximum, because in these {len(values):,} rows the columns "
+                f"{listing(names[involved])} are constant or collinear. Drop a column, or add rows."
+            )
+
+    def conjugate(self) -> Conjugate | None:
+        prior = fixed_prior(self.model, self.parameters.mean, pm.Normal)
+        sd, correlation = self.constant(self.parameters.sd), self.constant(self.parameters.correlation)
+        if prior is None or sd is None or correlation is None:
+            return None
+        # In units of sd, so that variables on very different scales leave the matrices well conditioned.
+        name, (centre, width) = prior[0], (value / sd for value in prior[1])
+        values, matrix = self.value / sd, covariance(np.ones(len(sd)), correlation)
+        precision = len(values) * np.linalg.inv(matrix)
+        spread = np.linalg.inv(precision + np.diag(width**-2))
+        mean = spread @ (precision @ values.mean(axis=0) + centre / width**2)
+        joint = (
+            stats.multivariate_normal.logpdf(values, mean, matrix).sum()
+            + stats.norm.logpdf(mean, centre, width).sum()
+        )
+        log_evidence = joint + 0.5 * np.linalg.slogdet(2 * np.pi * spread)[1] - len(values) * np.log(sd).sum()
+        return Conjugate(
+            (name,), float(log_evidence), lambda rng, n: {name: sd * rng.multivariate_normal(mean, spread, n)}
+        )
+
+    def statistics(self, data: NDArray) -> dict[str, float]:
+        standard = (data - data.mean(axis=0)) / data.std(axis=0)
+        return {
+            "strongest correlation": abs(np.tril(standard.T @ standard, -1)).max() / len(data),
+            "mean skewness": np.mean(standard**3),
+            "mean kurtosis": np.mean(standard**4),
+        }
+
+    def figures(self, result: Any) -> dict[str, Any]:
+        mean, sd, correlation = (
+            draws.mean(axis=0) for draws in self.at(result, self._moments, max_draws=500)
+        )
+        names = labels_of(self.model, self.rv.name)[1] or range(len(mean))
+        figure = plots.ellipses(names, self.value, mean, covariance(sd, correlation))
+        return {"The data and the fitted 50% and 95% ellipses": figure}
+
+
 class CorrelatedNormalRV(SimulatedRV):
-    likelihood = "likebayes_pm.counts.multivariate_normal:CorrelatedNormalLikelihood"
+    likelihood = CorrelatedNormalLikelihood
     name = "correlated_normal"
     signature = "(d),(d),(p),(t)->(t,d)"
     dtype = "float64"
     _print_name = ("CorrelatedNormal", "\\operatorname{CorrelatedNormal}")
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        mean, sd, correlation, rows = parameters
-        return mean + sd * rng.multivariate_normal(
-            0 * mean, covariance(np.ones(len(sd)), correlation), len(rows)
-        )
+    def simulate(
+        self, rng: np.random.Generator, mean: NDArray, sd: NDArray, correlation: NDArray, rows: NDArray
+    ) -> NDArray:
+        matrix = covariance(np.ones(len(sd)), correlation)
+        return mean + sd * rng.multivariate_normal(np.zeros(len(sd)), matrix, len(rows))
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        mean, sd, correlation, _ = parameters
+    def log_density(
+        self, value: Variable, mean: Variable, sd: Variable, correlation: Variable, rows: Variable
+    ) -> Variable:
         size = size_of(correlation.type.shape[-1])
         factor = pt.linalg.cholesky(as_matrix(correlation, size))
         standard = pt.linalg.solve_triangular(factor, ((value - mean) / sd).T, lower=True)
@@ -141,93 +226,10 @@ def _correlation(given: Parameter, names: list[Any]) -> Variable:
         support=CORRELATION,
         dims=[pair],
     )
-    if (
-        not is_random(pairs)
-        and np.linalg.eigvalsh(covariance(np.ones(size), current_values([pairs])[0]))[0] < _SINGULAR
-    ):
-        raise InputError(
-            "correlation is not positive definite, so no data has a density under it. Weaken it."
-        )
-    return pt.specify_shape(pairs, len(lower[0]))
-
-
-class CorrelatedNormalLikelihood(ClosedForms, Resampling, Figures):
-    unit = "row"
-
-    def sample_space(self) -> SampleSpace:
-        return SampleSpace(
-            self.value, discrete=False, ordered=False, columns=labels_of(self.model, self.rv.name)[1]
-        )
-
-    def new_data(self, data: Any, **more: Any) -> NewData:
-        values, rows, _ = _read(data, labels_of(self.model, self.rv.name)[1])
-        return NewData({self.data_name(self.observed): values}, {self.pointwise_dims(1)[0]: rows})
-
-    def with_multiplicities(self, counts: NDArray) -> NDArray:
-        return np.stack([np.repeat(self.value, row, axis=0) for row in counts])
-
-    def closed_form_ml(self, data: NDArray) -> Point | None:
-        mean, sd, correlation = (self.free(variable) for variable in self.inputs[:3])
-        if mean is None or sd is None or correlation is None or mean.ndim + sd.ndim + correlation.ndim != 3:
-            return None
-        whole = isinstance(correlation.owner.op, Correlations) or (
-            data.shape[-1] == 2 and prior_bounds(correlation) == (-1, 1)
-        )
-        if not whole or prior_bounds(mean) != (-np.inf, np.inf) or prior_bounds(sd) != (0, np.inf):
-            return None
-        if len(data) == 1:
-            self._refuse_collinear(data[0])
-        centre, spread = data.mean(axis=1), data.std(axis=1)
-        standard = (data - centre[:, None]) / spread[:, None]
-        pairs = (standard.mT @ standard)[:, *np.tril_indices(data.shape[-1], -1)] / data.shape[1]
-        return {mean.name: centre, sd.name: spread, correlation.name: pairs}
-
-    def _refuse_collinear(self, values: NDArray) -> None:
-        involved = np.ptp(values, axis=0) == 0
-        if not involved.any():
-            variances, directions = np.linalg.eigh(np.corrcoef(values.T))
-            involved = (abs(directions[:, variances < _SINGULAR]) > np.sqrt(_SINGULAR)).any(axis=1)
-        if involved.any():
-            names = np.array(labels_of(self.model, self.rv.name)[1] or range(len(involved)), dtype=object)
-            raise ModelError(
-                f"The likelihood has no maximum, because in these {len(values):,} rows the columns "
-                f"{listing(names[involved])} are constant or collinear. Drop a column, or add rows."
+    if not is_random(pairs):
+        fixed = covariance(np.ones(size), current_values([pairs])[0])
+        if np.linalg.eigvalsh(fixed)[0] < _SINGULAR:
+            raise InputError(
+                "correlation is not positive definite, so no data has a density under it. Weaken it."
             )
-
-    def conjugate(self) -> Conjugate | None:
-        prior, sd, correlation = (
-            fixed_prior(self.model, self.inputs[0], pm.Normal),
-            *map(self.constant, self.inputs[1:3]),
-        )
-        if prior is None or sd is None or correlation is None:
-            return None
-        # In units of sd, so that variables on very different scales leave the matrices well conditioned.
-        name, (centre, width) = prior[0], (value / sd for value in prior[1])
-        values, matrix = self.value / sd, covariance(np.ones(len(sd)), correlation)
-        precision = len(values) * np.linalg.inv(matrix)
-        spread = np.linalg.inv(precision + np.diag(width**-2))
-        mean = spread @ (precision @ values.mean(axis=0) + centre / width**2)
-        joint = (
-            stats.multivariate_normal.logpdf(values, mean, matrix).sum()
-            + stats.norm.logpdf(mean, centre, width).sum()
-        )
-        log_evidence = joint + 0.5 * np.linalg.slogdet(2 * np.pi * spread)[1] - len(values) * np.log(sd).sum()
-        return Conjugate(
-            (name,), float(log_evidence), lambda rng, n: {name: sd * rng.multivariate_normal(mean, spread, n)}
-        )
-
-    def statistics(self, data: NDArray) -> dict[str, float]:
-        standard = (data - data.mean(axis=0)) / data.std(axis=0)
-        return {
-            "strongest correlation": abs(np.tril(standard.T @ standard, -1)).max() / len(data),
-            "mean skewness": np.mean(standard**3),
-            "mean kurtosis": np.mean(standard**4),
-        }
-
-    def figures(self, result: Any) -> dict[str, Any]:
-        mean, sd, correlation = (
-            draws.mean(axis=0) for draws in self.at(result, self.inputs[:3], max_draws=500)
-        )
-        names = labels_of(self.model, self.rv.name)[1] or range(len(mean))
-        figure = pictures.ellipses(names, self.value, mean, covariance(sd, correlation))
-        return {"The data and the fitted 50% and 95% ellipses": figure}
+    return pt.specify_shape(pairs, len(lower[0]))

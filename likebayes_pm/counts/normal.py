@@ -1,21 +1,103 @@
-"""Factories for continuous measurements of one quantity."""
+"""The normal model of measurements, and its conjugate priors."""
 
-from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 from pytensor.graph import Variable
+from scipy.special import ndtr
 
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.conjugate import Conjugate, fixed_prior, gamma_update
 from likebayes_pm.core.factory.building import building
-from likebayes_pm.core.factory.parameters import FREE, Parameter, parameter
-from likebayes_pm.core.factory.priors import UniformOdds, mean_and_sd
-from likebayes_pm.core.factory.scales import Rate, Spread, data_scale
-from likebayes_pm.core.factory.supports import POSITIVE
+from likebayes_pm.core.factory.parameters import FREE, Parameter
+from likebayes_pm.core.factory.priors import RootInverseGamma, mean_and_sd
+from likebayes_pm.core.factory.scales import Spread, data_scale
 from likebayes_pm.core.options import route
-from likebayes_pm.counts.univariate.distributions import LAWS, observe
-from likebayes_pm.counts.univariate.observations import Observed, read_observations
+from likebayes_pm.core.protocols import Likelihood, Point
+from likebayes_pm.counts.univariate.distributions import observe
+from likebayes_pm.counts.univariate.family import ContinuousFamily, unrestricted
+from likebayes_pm.counts.univariate.reading import Observed, read_observations
+
+_HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+
+
+class NormalFamily(ContinuousFamily):
+    name = "normal"
+    parameter_names = ("mean", "sd")
+
+    def log_probs(self, values: Variable, sizes: Variable, mean: Variable, sd: Variable) -> Variable:
+        return pt.switch(sd > 0, -0.5 * ((values - mean) / sd) ** 2 - pt.log(sd) - _HALF_LOG_2PI, -np.inf)
+
+    def draw(self, rng: np.random.Generator, sizes: NDArray, mean: NDArray, sd: NDArray) -> NDArray:
+        return rng.normal(mean, sd, sizes.shape)
+
+    def cdf(self, values: NDArray, mean: NDArray, sd: NDArray) -> NDArray:
+        return ndtr((values - mean) / sd)
+
+    def closed_form_ml(self, likelihood: Likelihood, data: Observed) -> Point | None:
+        point, mean = {}, likelihood.constant(likelihood.parameters.mean)
+        if mean is None:
+            if (name := unrestricted(likelihood, likelihood.parameters.mean, -np.inf, np.inf)) is None:
+                return None
+            mean = point[name] = data.mean(data.values)
+        if likelihood.constant(likelihood.parameters.sd) is None:
+            if (name := unrestricted(likelihood, likelihood.parameters.sd, 0, np.inf)) is None:
+                return None
+            point[name] = np.sqrt(data.mean((data.values - mean[..., None]) ** 2))
+        return point
+
+    def conjugate(self, likelihood: Likelihood, data: Observed) -> Conjugate | None:
+        """Normal, inverse-gamma or normal-inverse-gamma, as the mean, the sd or both are unknown."""
+        sd = likelihood.constant(likelihood.parameters.sd)
+        sd_prior = fixed_prior(likelihood.model, likelihood.parameters.sd, RootInverseGamma)
+        prior = _mean_prior(likelihood, likelihood.parameters.mean, likelihood.parameters.sd)
+        if prior is None or (sd is None and sd_prior is None):
+            return None
+        name, centre, width = prior
+        n, average = data.sum(1), data.mean(data.values)
+        growth = 1 + n * width**2  # the factor by which the data raise the precision of the mean
+        squares = data.sum((data.values - average) ** 2) + n * (average - centre) ** 2 / growth
+        constant = -n * _HALF_LOG_2PI - 0.5 * np.log(growth)
+        if sd_prior is None:
+            assert sd is not None
+            precision = Conjugate((), float(-n * np.log(sd) - squares / (2 * sd**2)), lambda rng, count: {})
+        else:
+            sd_name, (shape, rate) = sd_prior
+            precision = gamma_update(sd_name, shape, rate, n / 2, squares / 2)
+
+        def draw(rng: np.random.Generator, count: int) -> dict[str, NDArray]:
+            draws = {key: value**-0.5 for key, value in precision.draw(rng, count).items()}
+            if name is not None:
+                scale = next(iter(draws.values()), sd) * width / np.sqrt(growth)
+                draws[name] = rng.normal(average + (centre - average) / growth, scale, count)
+            return draws
+
+        names = precision.names if name is None else (*precision.names, name)
+        return Conjugate(names, float(precision.log_evidence + constant), draw)
+
+
+def _mean_prior(likelihood: Likelihood, mean: Variable, sd: Variable) -> tuple[str | None, Any, Any] | None:
+    """The name, centre and width of a prior Normal(centre, width * sd); a fixed mean has width 0."""
+    if (fixed := likelihood.constant(mean)) is not None:
+        return None, fixed, 0.0
+    free = likelihood.free(mean)
+    if free is None or not isinstance(free.owner.op, pm.Normal):
+        return None
+    mu, sigma = free.owner.op.dist_params(free.owner)
+    centre, width, unit = likelihood.constant(mu), likelihood.constant(sigma), likelihood.constant(sd)
+    if unit is None:
+        if sigma.owner_op != pt.mul or len(sigma.owner.inputs) != 2 or sd not in sigma.owner.inputs:
+            return None
+        width, unit = (
+            likelihood.constant(sigma.owner.inputs[sigma.owner.likelihood.parameters.mean is sd]),
+            np.ones(()),
+        )
+    return None if centre is None or width is None else (free.name, centre, width / unit)
+
+
+NORMAL = NormalFamily()
 
 
 @route
@@ -37,54 +119,5 @@ def normal(
     observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
     with building(name) as model:
         scale = data_scale("measurements", Spread.of(observed.values, observed.frequencies))
-        observe("values", "normal", observed, *mean_and_sd(mean, sd, scale))
+        observe("values", NORMAL, observed, *mean_and_sd(mean, sd, scale))
     return model
-
-
-@route
-def exponential(
-    values: Any, *, rate: Parameter = FREE, column: str | None = None, frequencies: Any = None, name: str = ""
-) -> pm.Model:
-    """Independent waiting times with a constant ``rate``.
-
-    By default the rate is exponential, with one over the data's mean as its mean. Any Gamma prior has an
-    exact posterior and evidence. The other arguments are as for `poisson`.
-    """
-    observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
-    with building(name) as model:
-        _observe_gamma(observed, pt.constant(1.0, dtype="float64"), rate)
-    return model
-
-
-@route
-def gamma(
-    values: Any,
-    *,
-    shape: Parameter = FREE,
-    rate: Parameter = FREE,
-    column: str | None = None,
-    frequencies: Any = None,
-    name: str = "",
-) -> pm.Model:
-    """Independent gamma measurements, with mean ``shape`` / ``rate``.
-
-    By default shape / (1 + shape) is uniform, and the rate is exponential with ``shape`` over the data's mean
-    as its mean. With a fixed shape, any Gamma prior on the rate has an exact posterior and evidence. The
-    other arguments are as for `poisson`.
-    """
-    observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
-    with building(name) as model:
-        _observe_gamma(observed, parameter("shape", shape, default=UniformOdds.dist, support=POSITIVE), rate)
-    return model
-
-
-def _observe_gamma(observed: Observed, shape: Variable, rate: Parameter) -> None:
-    LAWS["gamma"].admit(observed, "values", shape)
-    scale = data_scale("waiting times", Rate(observed.sum(1), observed.sum(observed.values)))
-
-    def default() -> Variable:
-        if not scale.summary.has_scale:
-            raise InputError("The values are all 0, so they give rate no scale. Give rate= a prior.")
-        return pm.Exponential.dist(scale=shape * scale.data("rate_prior_scale", attrgetter("rate")))
-
-    observe("values", "gamma", observed, shape, parameter("rate", rate, default=default, support=POSITIVE))

@@ -1,31 +1,117 @@
-"""Factories for counts of events and of successes."""
+"""The Poisson model of counts of events, and its negative binomial, zero-inflated and mixture forms."""
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 from pytensor.graph import Variable
+from scipy.special import gammaln, xlogy
 
 from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.conjugate import Conjugate, combine, gamma_update
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.building import building, dimension
-from likebayes_pm.core.factory.ordering import is_symmetric
+from likebayes_pm.core.factory.ordering import SortedRV, is_symmetric
 from likebayes_pm.core.factory.parameters import FREE, Parameter, flat_dirichlet, parameter
 from likebayes_pm.core.factory.priors import UniformOdds, probability
 from likebayes_pm.core.factory.scales import Rate, data_scale
-from likebayes_pm.core.factory.supports import NONNEGATIVE, POSITIVE, SIMPLEX
+from likebayes_pm.core.factory.supports import NONNEGATIVE, POSITIVE, SIMPLEX, prior_bounds
+from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.options import route
-from likebayes_pm.counts.univariate.count_family import MAX_RANGE
-from likebayes_pm.counts.univariate.distributions import LAWS, observe
+from likebayes_pm.core.protocols import Likelihood, Point
+from likebayes_pm.counts.closed_forms import free_simplex
+from likebayes_pm.counts.univariate.count_family import MAX_RANGE, CountFamily, within_bounds
+from likebayes_pm.counts.univariate.distributions import observe
+from likebayes_pm.counts.univariate.family import gamma_prior
 from likebayes_pm.counts.univariate.kernels import UNBOUNDED
-from likebayes_pm.counts.univariate.observations import Observed, read_observations
+from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
 type Range = tuple[int | None, int | None] | None
 
 MAX_COMPONENTS = 50
-ALL_COUNTS = np.array([0, UNBOUNDED])
+_MAX_MEAN = 1e18  # NumPy draws no Poisson count with a mean much beyond this
+
+
+class PoissonFamily(CountFamily):
+    """Mixtures of negative binomials, whose means are rates and whose dispersion is 1 / alpha."""
+
+    name = "events"
+    size_name = "exposure"
+    has_trials = 0
+
+    def draw_component(
+        self, rng: np.random.Generator, sizes: NDArray, means: NDArray, dispersion: float
+    ) -> NDArray:
+        spread = rng.gamma(1 / dispersion, dispersion, sizes.shape) if dispersion > 0 else 1.0
+        return rng.poisson(np.minimum(means * sizes * spread, _MAX_MEAN))
+
+    def _log_constant(self, data: Observed) -> float:
+        return float(data.sum(xlogy(data.values, data.sizes) - gammaln(data.values + 1.0)))
+
+    def conjugate(self, likelihood: Likelihood, data: Observed) -> Conjugate | None:
+        prior = gamma_prior(likelihood, likelihood.parameters.means)
+        if prior is None or not self.is_single(likelihood):
+            return None
+        update = gamma_update(*prior, data.sum(data.values), data.sum(data.sizes))
+        return combine([update], self._log_constant(data))
+
+    def components(self, likelihood: Likelihood) -> Variable | None:
+        rates = likelihood.parameters.means
+        return rates if rates.name is not None and shape_of(rates)[0] > 1 else None
+
+    def starts(
+        self, likelihood: Likelihood, data: Observed, rng: np.random.Generator, count: int | None
+    ) -> list[Point]:
+        """The overall rate; for a mixture, rates at even quantiles of the data and then at random ones."""
+        rates = likelihood.free(likelihood.parameters.means)
+        if rates is None or not _takes_any_rates(rates):
+            return []
+        if rates.ndim == 0:
+            overall = (data.sum(data.values) + 0.5) / data.sum(data.sizes)
+            return [{rates.name: overall * factor} for factor in np.exp(rng.normal(0, 0.1, count or 1))]
+        [k] = shape_of(rates)
+        levels = np.sort(rng.uniform(size=(count or 4 * k, k)))
+        levels[: count or 1] = (np.arange(k) + 0.5) / k
+        found = np.quantile(
+            (data.values + 0.5) / data.sizes, levels, weights=data.frequencies, method="inverted_cdf"
+        )
+        # The factors part rates that tie, which EM could never separate.
+        return [{rates.name: point * (1 + 0.1 * np.arange(k))} for point in found]
+
+    def em_step(
+        self, likelihood: Likelihood, data: Observed
+    ) -> Callable[[Point], tuple[float, Point]] | None:
+        weights = free_simplex(likelihood, likelihood.parameters.weights)
+        rates = likelihood.free(likelihood.parameters.means)
+        if weights is None or rates is None or not self.is_plain(likelihood) or not _takes_any_rates(rates):
+            return None
+        constant = self._log_constant(data)
+
+        def step(point: Point) -> tuple[float, Point]:
+            rate = point[rates.name][:, None]
+            with np.errstate(divide="ignore"):
+                joint = np.log(point[weights.name])[:, None] + xlogy(data.values, rate) - rate * data.sizes
+            total = np.logaddexp.reduce(joint)
+            share = np.exp(joint - total)
+            fitted = data.sum(share * data.values) / np.maximum(data.sum(share * data.sizes), 1e-300)
+            order = np.argsort(fitted) if isinstance(rates.owner.op, SortedRV) else slice(None)
+            following = {weights.name: data.mean(share)[order], rates.name: fitted[order]}
+            return constant + float(data.sum(total)), following
+
+        return step
+
+
+def _takes_any_rates(rates: Variable) -> bool:
+    """Whether the prior allows all positive rates, in increasing order if it sorts them."""
+    unsorted = rates.owner.likelihood.parameters.weights if isinstance(rates.owner.op, SortedRV) else rates
+    return prior_bounds(unsorted) == (0, np.inf)
+
+
+POISSON = PoissonFamily()
 
 
 @route
@@ -67,7 +153,7 @@ def poisson(
     observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
         mean = rate_parameter("rate", rate, observed)
-        observe("counts", "events", observed, *_inflated(mean, zero_inflation), 0.0, bounds)
+        observe("counts", POISSON, observed, *_zero_inflated(mean, zero_inflation), 0.0, bounds)
     return model
 
 
@@ -93,7 +179,7 @@ def negative_binomial(
     with building(name) as model:
         centre = rate_parameter("mean", mean, observed)
         shape = parameter("alpha", alpha, default=UniformOdds.dist, support=POSITIVE)
-        observe("counts", "events", observed, *_inflated(centre, zero_inflation), 1 / shape, bounds)
+        observe("counts", POISSON, observed, *_zero_inflated(centre, zero_inflation), 1 / shape, bounds)
     return model
 
 
@@ -123,96 +209,34 @@ def poisson_mixture(
         shares = parameter(
             "weights", weights, default=lambda: flat_dirichlet(dim), support=SIMPLEX, dims=[dim]
         )
-        alike = all(is_symmetric(given, (k,), (0,)) for given in (weights, rate))
-        observe(
-            "counts",
-            "events",
-            observed,
-            shares,
-            rate_parameter("rate", rate, observed, (dim,), alike),
-            0.0,
-            bounds,
-        )
+        exchangeable = all(is_symmetric(given, (k,), (0,)) for given in (weights, rate))
+        rates = rate_parameter("rate", rate, observed, (dim,), ordered=exchangeable)
+        observe("counts", POISSON, observed, shares, rates, 0.0, bounds)
     return model
-
-
-@route
-def binomial(
-    successes: Any,
-    trials: Any,
-    *,
-    prob: Parameter = FREE,
-    column: str | None = None,
-    frequencies: Any = None,
-    name: str = "",
-) -> pm.Model:
-    """Successes in independent trials that share one probability.
-
-    ``successes`` is one count, or several in any form that `poisson` takes; ``trials`` is one number, one
-    for each count, or a column's name. ``prob`` is uniform by default, and any Beta prior has an exact
-    posterior and evidence.
-    """
-    observed = read_observations(
-        successes, "successes", discrete=True, column=column, frequencies=frequencies, trials=trials
-    )
-    with building(name) as model:
-        observe_successes("successes", observed, probability("prob", prob))
-    return model
-
-
-@route
-def beta_binomial(
-    successes: Any,
-    trials: Any,
-    *,
-    prob: Parameter = FREE,
-    concentration: Parameter = FREE,
-    column: str | None = None,
-    frequencies: Any = None,
-    name: str = "",
-) -> pm.Model:
-    """Binomial counts whose probabilities vary as Beta(concentration × prob, concentration × (1 − prob)).
-
-    The model also reports ``overdispersion``, 1 / (1 + concentration), the correlation between two trials
-    of one count; it is uniform by default. The other arguments are as for `binomial`.
-    """
-    observed = read_observations(
-        successes, "successes", discrete=True, column=column, frequencies=frequencies, trials=trials
-    )
-    with building(name) as model:
-        mean = probability("prob", prob)
-        strength = parameter("concentration", concentration, default=UniformOdds.dist, support=POSITIVE)
-        pm.Deterministic("overdispersion", 1 / (1 + strength))
-        observe_successes("successes", observed, mean, 1 / strength)
-    return model
-
-
-def observe_successes(name: str, observed: Observed, prob: Variable, dispersion: Any = 0.0) -> None:
-    observe(name, "trials", observed, np.ones(1), pt.atleast_1d(prob), dispersion, ALL_COUNTS)
 
 
 def read_events(
     counts: Any, exposure: Any, truncate: Range, column: str | None, frequencies: Any
-) -> tuple[Observed, Any]:
+) -> tuple[Observed, NDArray]:
+    """The counts that ``truncate`` keeps, and its two bounds."""
     if truncate is not None and (not isinstance(truncate, tuple | list) or len(truncate) != 2):
         raise InputError(f"truncate is {truncate!r}. Give the least and greatest count, such as (1, None).")
     low, high = truncate or (None, None)
     lower = 0 if low is None else whole_number(low, "truncate[0]", minimum=0, maximum=MAX_RANGE)
-    upper = (
-        UNBOUNDED
-        if high is None
-        else whole_number(high, "truncate[1]", minimum=lower + 1, maximum=lower + MAX_RANGE)
-    )
+    upper = UNBOUNDED
+    if high is not None:
+        upper = whole_number(high, "truncate[1]", minimum=lower + 1, maximum=lower + MAX_RANGE)
     observed = read_observations(
         counts, "counts", discrete=True, column=column, frequencies=frequencies, exposure=exposure
     )
     bounds = np.array([lower, upper])
-    return LAWS["events"].admit(observed, "counts", None, None, None, bounds), bounds
+    return within_bounds(observed, "counts", bounds), bounds
 
 
 def rate_parameter(
     name: str, given: Parameter, observed: Observed, dims: tuple[str, ...] = (), ordered: bool = False
 ) -> Variable:
+    """A rate whose default prior is exponential, with the data's overall rate as its mean."""
     scale = data_scale("counts", Rate(observed.sum(observed.values), observed.sum(observed.sizes)))
 
     def default() -> Variable:
@@ -221,8 +245,8 @@ def rate_parameter(
     return parameter(name, given, default=default, support=NONNEGATIVE, dims=dims, ordered=ordered)
 
 
-def _inflated(mean: Variable, zero_inflation: Parameter) -> tuple[Any, Variable]:
-    """The weights and means of the components."""
+def _zero_inflated(mean: Variable, zero_inflation: Parameter) -> tuple[Any, Variable]:
+    """Zero inflation as a mixture: the weights and means of its components."""
     if isinstance(zero_inflation, int | float) and zero_inflation == 0:
         return np.ones(1), pt.atleast_1d(mean)
     zeros = probability("zero_inflation", zero_inflation)

@@ -17,7 +17,7 @@ from likebayes_pm.core.factory.parameters import FREE, Parameter, parameter
 from likebayes_pm.core.factory.priors import UniformOdds
 from likebayes_pm.core.factory.supports import POSITIVE
 from likebayes_pm.core.options import route
-from likebayes_pm.counts.poisson import Range, rate_parameter, read_events
+from likebayes_pm.counts.poisson import POISSON, Range, rate_parameter, read_events
 from likebayes_pm.counts.tables import load_counts
 from likebayes_pm.counts.univariate.distributions import observe
 
@@ -96,19 +96,13 @@ def read_depth(
         )
     with building(name) as model:
         mean = rate_parameter("depth", depth, observed)
-        shape = (
-            None if alpha is None else parameter("alpha", alpha, default=UniformOdds.dist, support=POSITIVE)
-        )
-        pm.Deterministic("unsequenced", pt.exp(-mean if shape is None else -shape * pt.log1p(mean / shape)))
-        observe(
-            "depths",
-            "events",
-            observed,
-            np.ones(1),
-            pt.atleast_1d(mean),
-            0.0 if shape is None else 1 / shape,
-            bounds,
-        )
+        if alpha is None:
+            dispersion, log_unsequenced = 0.0, -mean
+        else:
+            shape = parameter("alpha", alpha, default=UniformOdds.dist, support=POSITIVE)
+            dispersion, log_unsequenced = 1 / shape, -shape * pt.log1p(mean / shape)
+        pm.Deterministic("unsequenced", pt.exp(log_unsequenced))
+        observe("depths", POISSON, observed, np.ones(1), pt.atleast_1d(mean), dispersion, bounds)
     return model
 
 
@@ -123,4 +117,6 @@ def _depths_and_sites(table: Any) -> tuple[Any, Any]:
             table = table.iloc[:, ::-1]
         elif len(depths) == len(sites) == 1:
             table = table[depths + sites]
-    return tuple(np.asarray(table).T) if np.ndim(table) == 2 and np.shape(table)[1] == 2 else (table, None)
+    if np.ndim(table) == 2 and np.shape(table)[1] == 2:
+        return tuple(np.asarray(table).T)
+    return table, None

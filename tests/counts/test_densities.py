@@ -19,7 +19,7 @@ from likebayes_pm.core.rising import log_rising
 from likebayes_pm.counts.dirichlet_multinomial import RowTerms
 from likebayes_pm.counts.hardy_weinberg.genotypes import GenotypeProbs
 from likebayes_pm.counts.hardy_weinberg.locus import Cells
-from likebayes_pm.counts.latent_class.distributions import ClassTerms, DistinctRows
+from likebayes_pm.counts.latent_class.likelihoods import ClassTerms, DistinctRows
 from likebayes_pm.counts.lkj import PartialCorrelations
 from likebayes_pm.counts.multinomial import MultinomialDensity
 from likebayes_pm.counts.univariate.count_family import CountLogProbs, DistinctCounts

@@ -9,7 +9,7 @@ import pytest
 import likebayes_pm as lb
 from likebayes_pm.counts.latent_class.answers import read_answers
 from likebayes_pm.counts.tables import category_counts, count_table, load_counts
-from likebayes_pm.counts.univariate.observations import read_observations
+from likebayes_pm.counts.univariate.reading import read_observations
 from likebayes_pm.io.genotypes.locus import parse_genotypes
 from tests.counts.helpers import FUZZED, mutations, saved
 

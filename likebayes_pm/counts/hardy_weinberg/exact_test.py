@@ -10,6 +10,7 @@ from scipy.special import gammaln
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
+from likebayes_pm.core.seeds import generator
 from likebayes_pm.counts.hardy_weinberg import exact_kernels, multiallelic_kernels
 from likebayes_pm.counts.hardy_weinberg.inbreeding_kernels import log_factors_against_inbreeding
 from likebayes_pm.counts.hardy_weinberg.monte_carlo import TableSampler
@@ -48,7 +49,7 @@ class ExactTest:
 
     @classmethod
     def checked(cls, method: str, replicates: int, random_seed: Any) -> "ExactTest":
-        seed = int(np.random.default_rng(random_seed).integers(2**62))
+        seed = int(generator(random_seed).integers(2**62))
         return cls(
             choose("method", method, _MAX_STEPS), whole_number(replicates, "replicates", maximum=10**9), seed
         )

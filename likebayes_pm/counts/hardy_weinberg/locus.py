@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
 from numpy.typing import NDArray
-from pytensor.graph import Variable
 
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.counts.tables import category_counts
 from likebayes_pm.io.genotypes.calls import split_call
 from likebayes_pm.io.genotypes.locus import genotype_label, parse_genotypes
@@ -158,21 +159,34 @@ def _phenotype_cells(phenotypes: Any, alleles: Sequence[Any] | None) -> tuple[li
     return names, [str(label) for label in phenotypes], Cells(pairs, np.zeros(len(phenotypes), np.int64))
 
 
-def allele_names(model: pm.Model, rv: Variable, cells: Cells) -> list[str]:
-    prefix, separator, _ = rv.name.rpartition("::")
-    return [str(a) for a in model.coords.get(f"{prefix}{separator}allele") or range(1, cells.alleles + 1)]
+class LocusLikelihood(Likelihood):
+    """For a distribution that has the ``pairs`` and ``sex`` of `Cells` among its parameters."""
 
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(*current_values([self.parameters.pairs, self.parameters.sex]))
 
-def read_like(data: Any, model: pm.Model, rv: Variable, cells: Cells, **more: Any) -> Locus:
-    """Read other data against the alleles and cells that ``rv`` already has."""
-    alleles = allele_names(model, rv, cells)
-    if cells.is_codominant:
-        locus = read_locus(data, alleles=alleles, **more)
-    else:
-        females = Cells(cells.pairs[cells.pairs[:, 1] >= 0], cells.sex[cells.sex == 0])
-        labels = [str(label) for label in labels_of(model, rv.name)[-1] or range(len(cells.sex))]
-        locus = _count_phenotypes(data, more.get("males"), alleles, labels[: len(females.sex)], females)
-    if locus.cells.x_linked != cells.x_linked:
-        need = "is X-linked; pass males= or sex= too" if cells.x_linked else "has no males; leave them out"
-        raise InputError(f"The model {need}.")
-    return locus
+    @property
+    def alleles(self) -> list[str]:
+        return [str(allele) for allele in self.labels("allele") or range(1, self.cells.alleles + 1)]
+
+    @property
+    def conditions_on(self) -> str:
+        return "each individual's sex" if self.cells.x_linked else ""
+
+    def read(self, data: Any, **more: Any) -> Locus:
+        """Read other data against the model's alleles and cells."""
+        cells = self.cells
+        if cells.is_codominant:
+            locus = read_locus(data, alleles=self.alleles, **more)
+        else:
+            females = Cells(cells.pairs[cells.pairs[:, 1] >= 0], cells.sex[cells.sex == 0])
+            labels = labels_of(self.model, self.rv.name)[-1] or range(len(cells.sex))
+            phenotypes = [str(label) for label in labels[: len(females.sex)]]
+            locus = _count_phenotypes(data, more.get("males"), self.alleles, phenotypes, females)
+        if locus.cells.x_linked != cells.x_linked:
+            need = (
+                "is X-linked; pass males= or sex= too" if cells.x_linked else "has no males; leave them out"
+            )
+            raise InputError(f"The model {need}.")
+        return locus

@@ -1,7 +1,11 @@
-"""The law of one observation, which `samples` turns into distributions of lists and of frequency tables."""
+"""The distribution of one observation, with its closed forms. Each model's module defines its own `Family`.
 
-from collections.abc import Callable, Sequence
-from typing import Any
+`distributions` turns any family into the random variables of a list and of a frequency table.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -11,84 +15,97 @@ from pytensor.graph import Variable
 from likebayes_pm.core.conjugate import Conjugate, fixed_prior
 from likebayes_pm.core.factory.supports import prior_bounds
 from likebayes_pm.core.protocols import Likelihood, Point
-from likebayes_pm.counts.univariate.observations import Observed
+from likebayes_pm.counts.univariate.reading import Observed
 
 
+@dataclass(frozen=True)
 class Family:
-    """A law's arithmetic, and its closed forms as read from the graph by ``reader``.
+    """A distribution's arithmetic and closed forms. A *size* is an observation's exposure or number of trials.
 
-    ``inputs`` are always the law's own parameters. A size is an observation's exposure or number of trials.
+    The arithmetic takes the family's parameters last, in the order of ``parameter_names``. The closed forms
+    are those of `core.protocols`, and find the same parameters by name in ``likelihood.parameters``.
     """
 
-    signature: str
-    discrete: bool
-    size_name: str | None = None
+    name: ClassVar[str]
+    """As `Observations` and `FrequencyTable` take it."""
+    parameter_names: ClassVar[tuple[str, ...]]
+    signature: ClassVar[str]
+    """The axes of the parameters."""
+    discrete: ClassVar[bool]
+    size_name: ClassVar[str | None] = None
 
-    def log_probs(self, values: Variable, sizes: Variable, *inputs: Variable) -> Variable:
+    def log_probs(self, values: Variable, sizes: Variable, /, *parameters: Any, **_: Any) -> Variable:
         raise NotImplementedError
 
-    def draw(self, rng: np.random.Generator, sizes: NDArray, *inputs: NDArray) -> NDArray:
+    def draw(self, rng: np.random.Generator, sizes: NDArray, /, *parameters: Any, **_: Any) -> NDArray:
         """One observation for each of ``sizes``."""
         raise NotImplementedError
 
-    def cell_probs(self, values: NDArray, size: float, *inputs: NDArray) -> NDArray:
+    def cell_probs(self, values: NDArray, size: float, *parameters: NDArray) -> NDArray:
         """The probability of each row of a frequency table with these increasing ``values``."""
         raise NotImplementedError
 
-    def admit(self, observed: Observed, what: str, *inputs: Any) -> Observed:
-        """Refuse or drop what the law cannot produce."""
+    def admit(self, observed: Observed, what: str, parameters: Any) -> Observed:
+        """Refuse or drop the new data that cannot arise with these ``parameters``, which are by name."""
         return observed
 
-    def limits(self, size: float, *inputs: Any) -> tuple[float, float]:
-        """The least and the greatest possible count."""
-        return 0, np.inf
-
-    def conjugate(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Conjugate | None:
+    def conjugate(self, likelihood: Likelihood, data: Observed) -> Conjugate | None:
         return None
 
-    def closed_form_ml(self, reader: Likelihood, inputs: Sequence[Variable], data: Observed) -> Point | None:
+    def closed_form_ml(self, likelihood: Likelihood, data: Observed) -> Point | None:
         return None
 
     def starts(
-        self,
-        reader: Likelihood,
-        inputs: Sequence[Variable],
-        data: Observed,
-        rng: np.random.Generator,
-        count: int | None,
+        self, likelihood: Likelihood, data: Observed, rng: np.random.Generator, count: int | None
     ) -> list[Point]:
         return []
 
     def em_step(
-        self, reader: Likelihood, inputs: Sequence[Variable], data: Observed
+        self, likelihood: Likelihood, data: Observed
     ) -> Callable[[Point], tuple[float, Point]] | None:
         return None
 
-    def components(self, inputs: Sequence[Variable]) -> Variable | None:
+    def components(self, likelihood: Likelihood) -> Variable | None:
         """For a mixture, the parameter with an entry for each component."""
         return None
 
 
-def unrestricted(reader: Likelihood, variable: Variable, lower: float, upper: float) -> str | None:
+class ContinuousFamily(Family):
+    """A measurement whose distribution has two parameters."""
+
+    signature = "(),()"
+    discrete = False
+
+    def cdf(self, values: NDArray, /, *parameters: Any, **_: Any) -> NDArray:
+        raise NotImplementedError
+
+    def cell_probs(self, values: NDArray, size: float, *parameters: NDArray) -> NDArray:
+        """A measurement is tabulated at the nearest of ``values``."""
+        return np.diff(self.cdf((values[1:] + values[:-1]) / 2, *parameters), prepend=0, append=1)
+
+
+def unrestricted(likelihood: Likelihood, variable: Variable, lower: float, upper: float) -> str | None:
     """The name of ``variable`` if it is one free number whose prior covers exactly this range."""
-    free = reader.free(variable)
+    free = likelihood.free(variable)
     return free.name if free is not None and free.ndim == 0 and prior_bounds(free) == (lower, upper) else None
 
 
-def gamma_prior(reader: Likelihood, variable: Variable) -> tuple[str, NDArray, NDArray] | None:
+def gamma_prior(likelihood: Likelihood, variable: Variable) -> tuple[str, NDArray, NDArray] | None:
     """The name, shape and rate of one number with a fixed Gamma or Exponential prior."""
-    if found := fixed_prior(reader.model, variable, pm.Gamma):
+    if found := fixed_prior(likelihood.model, variable, pm.Gamma):
         name, (shape, scale) = found
-    elif found := fixed_prior(reader.model, variable, pm.Exponential):
+    elif found := fixed_prior(likelihood.model, variable, pm.Exponential):
         name, (shape, scale) = found[0], (np.ones(()), *found[1])
     else:
         return None
-    return (name, shape, 1 / scale) if reader.model[name].ndim == 0 else None
+    return (name, shape, 1 / scale) if likelihood.model[name].ndim == 0 else None
 
 
-def beta_prior(reader: Likelihood, variable: Variable) -> tuple[str, Any, Any] | None:
+def beta_prior(likelihood: Likelihood, variable: Variable) -> tuple[str, Any, Any] | None:
     """The name and the two shapes of one number with a fixed Beta or Uniform(0, 1) prior."""
-    name = unrestricted(reader, variable, 0, 1)
-    if name is not None and (found := fixed_prior(reader.model, variable, pm.Beta)):
+    name = unrestricted(likelihood, variable, 0, 1)
+    if name is not None and (found := fixed_prior(likelihood.model, variable, pm.Beta)):
         return name, found[1][0], found[1][1]
-    return (name, 1.0, 1.0) if name is not None and fixed_prior(reader.model, variable, pm.Uniform) else None
+    return (
+        (name, 1.0, 1.0) if name is not None and fixed_prior(likelihood.model, variable, pm.Uniform) else None
+    )

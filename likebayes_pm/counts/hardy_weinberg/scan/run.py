@@ -159,8 +159,9 @@ class _Scan:
             and not any(p.found_x_linked for p in ploidies)
         ):
             raise InputError(
-                f"sex= and x_range= apply to X, but the names {listing(chromosomes, 3)} do not say which chromosome "
-                "that is. Rename it X, as with bcftools annotate --rename-chrs; or, for autosomes, leave them out."
+                f"sex= and x_range= apply to X, but the names {listing(chromosomes, 3)} do not say which "
+                "chromosome that is. Rename it X, as with bcftools annotate --rename-chrs; or, for autosomes, "
+                "leave them out."
             )
 
     def whole(self) -> pd.DataFrame:

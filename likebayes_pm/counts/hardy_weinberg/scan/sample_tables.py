@@ -45,10 +45,9 @@ def by_sample(given: Any, file: VariantFile, what: str, column: str | None) -> p
     table = _with_names(as_table(given, what, text=True), file, what)
     name, family = _named(table, _SAMPLE, table.columns[0]), _named(table, ["fid"], None)
     others = [other for other in table if other not in (name, family)]
-    if list(table.columns) == FAM_COLUMNS:
+    default = others[0] if len(others) == 1 else what
+    if list(table.columns) == FAM_COLUMNS:  # its families are the populations
         default = "FID"
-    else:
-        default = others[0] if len(others) == 1 else what
     column = find_column(table, column or _named(table, _USUAL[what], default), f"The {what} table")
     parents = ["PAT", "MAT"] if {"PAT", "MAT"} <= set(table) else []
     found = table[parents].assign(value=table[column], listed=True)
