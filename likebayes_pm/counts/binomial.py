@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 from scipy.special import gammaln
 
-from likebayes_pm.core.conjugate import Conjugate, beta_update, combine
+from likebayes_pm.core.conjugate import Conjugate, beta_posterior, combine
 from likebayes_pm.core.factory.building import building
 from likebayes_pm.core.factory.parameters import FREE, Parameter, parameter
 from likebayes_pm.core.factory.priors import UniformOdds, probability
@@ -18,7 +18,7 @@ from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.counts.univariate.count_family import ALL_COUNTS, CountFamily
 from likebayes_pm.counts.univariate.distributions import observe
-from likebayes_pm.counts.univariate.family import beta_prior
+from likebayes_pm.counts.univariate.family import free_number
 from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
 
@@ -38,12 +38,13 @@ class BinomialFamily(CountFamily):
         return rng.binomial(sizes.astype(np.int64), means)
 
     def conjugate(self, likelihood: Likelihood, data: Observed) -> Conjugate | None:
-        prior = beta_prior(likelihood, likelihood.parameters.means)
-        if prior is None or not self.is_single(likelihood):
+        prob = free_number(likelihood, likelihood.parameters.means)
+        if prob is None or not self.is_single(likelihood):
             return None
         successes, failures = data.values, data.sizes - data.values
         constant = data.sum(gammaln(data.sizes + 1) - gammaln(successes + 1.0) - gammaln(failures + 1))
-        return combine([beta_update(*prior, data.sum(successes), data.sum(failures))], float(constant))
+        posterior = beta_posterior(likelihood.model, prob, data.sum(successes), data.sum(failures))
+        return combine([posterior], float(constant))
 
 
 BINOMIAL = BinomialFamily()

@@ -1,12 +1,11 @@
-"""What the closed forms of multinomial counts share: fixed totals, and probabilities that are Dirichlet."""
+"""What the closed forms of multinomial counts read off the graph: fixed totals, and free probabilities."""
 
 import numpy as np
 import pymc as pm
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, fixed_prior
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.protocols import Likelihood
 
@@ -31,16 +30,3 @@ def free_simplex(likelihood: Likelihood, probs: Variable) -> Variable | None:
     """The variable that ``probs`` simply is, if it may range over the whole simplex."""
     free = likelihood.free(probs)
     return free if free is not None and isinstance(free.owner.op, pm.Dirichlet) else None
-
-
-def dirichlet_posterior(
-    likelihood: Likelihood, probs: Variable, counts: NDArray, log_constant: float
-) -> Conjugate | None:
-    """The posterior of ``probs`` if its prior is a fixed Dirichlet.
-
-    The log-likelihood must be ``log_constant`` plus the sum of ``counts * log(probs)``.
-    """
-    if (prior := fixed_prior(likelihood.model, probs, pm.Dirichlet)) is None:
-        return None
-    name, [concentration] = prior
-    return combine([dirichlet_update(name, concentration, counts)], log_constant)

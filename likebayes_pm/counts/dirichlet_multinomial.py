@@ -10,6 +10,8 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.conjugate import (
     Conjugate,
+    combine,
+    dirichlet_posterior,
     draw_dirichlet,
     log_multinomial_coefficient,
 )
@@ -33,7 +35,7 @@ from likebayes_pm.core.protocols import (
     StartingValues,
 )
 from likebayes_pm.counts import multinomial_kernels, plots
-from likebayes_pm.counts.closed_forms import dirichlet_posterior, free_simplex, totals_are_fixed
+from likebayes_pm.counts.closed_forms import free_simplex, totals_are_fixed
 from likebayes_pm.counts.tables import CountTable, count_table
 
 
@@ -110,8 +112,8 @@ class CountRowsLikelihood(ClosedForms, StartingValues, Resampling, Figures):
         free = free_simplex(self, self.parameters.probs)
         if not self._fixed_totals() or free is None or not self._is_multinomial():
             return None
-        sums = self._by_group(self.value, free)
-        return dirichlet_posterior(self, free, sums, log_multinomial_coefficient(self.value))
+        posterior = dirichlet_posterior(self.model, free, self._by_group(self.value, free))
+        return combine([posterior], log_multinomial_coefficient(self.value))
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
         free = free_simplex(self, self.parameters.probs)

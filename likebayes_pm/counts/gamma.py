@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 from scipy.special import gammainc, gammaln, xlogy
 
 from likebayes_pm.core.checks import refuse_entries
-from likebayes_pm.core.conjugate import Conjugate, combine, gamma_update
+from likebayes_pm.core.conjugate import Conjugate, combine, gamma_posterior
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.building import building
 from likebayes_pm.core.factory.parameters import FREE, Parameter, parameter
@@ -21,11 +21,7 @@ from likebayes_pm.core.factory.supports import POSITIVE
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Likelihood, Point
 from likebayes_pm.counts.univariate.distributions import observe
-from likebayes_pm.counts.univariate.family import (
-    ContinuousFamily,
-    gamma_prior,
-    unrestricted,
-)
+from likebayes_pm.counts.univariate.family import ContinuousFamily, free_number, unrestricted
 from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
 
@@ -55,11 +51,11 @@ class GammaFamily(ContinuousFamily):
 
     def conjugate(self, likelihood: Likelihood, data: Observed) -> Conjugate | None:
         shape = likelihood.constant(likelihood.parameters.shape)
-        prior = gamma_prior(likelihood, likelihood.parameters.rate)
-        if shape is None or prior is None:
+        rate = free_number(likelihood, likelihood.parameters.rate)
+        if shape is None or rate is None:
             return None
-        update = gamma_update(*prior, shape * data.sum(1), data.sum(data.values))
-        return combine([update], float(data.sum(xlogy(shape - 1, data.values) - gammaln(shape))))
+        posterior = gamma_posterior(likelihood.model, rate, shape * data.sum(1), data.sum(data.values))
+        return combine([posterior], float(data.sum(xlogy(shape - 1, data.values) - gammaln(shape))))
 
 
 GAMMA = GammaFamily()

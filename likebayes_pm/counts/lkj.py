@@ -9,10 +9,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 
+from likebayes_pm._backend.pymc_names import dispatch_default_transform
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.factory.supports import Support
 
@@ -97,6 +97,6 @@ class Correlations(pm.Continuous):
         return super().dist([pt.as_tensor(eta).astype("float64"), pairs], **kwargs)
 
 
-@_default_transform.register(CorrelationsRV)
+@dispatch_default_transform.register(CorrelationsRV)
 def _transform(op: CorrelationsRV, rv: Variable) -> Transform:
     return PartialCorrelations(size_of(rv.owner.inputs[-1].type.shape[-1]))

@@ -11,6 +11,8 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.conjugate import (
     Conjugate,
+    combine,
+    dirichlet_posterior,
     fixed_prior,
     log_multinomial_coefficient,
 )
@@ -22,7 +24,7 @@ from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Resampling, SampleSpace
 from likebayes_pm.counts import multinomial_kernels, plots, simplex_plots
-from likebayes_pm.counts.closed_forms import dirichlet_posterior, free_simplex, totals_are_fixed
+from likebayes_pm.counts.closed_forms import free_simplex, totals_are_fixed
 from likebayes_pm.counts.dirichlet_multinomial import table_model
 from likebayes_pm.counts.tables import category_counts, count_table, is_count_table, load_counts
 
@@ -111,7 +113,8 @@ class MultinomialLikelihood(CellCountsLikelihood, ClosedForms):
     def conjugate(self) -> Conjugate | None:
         if not self._fixed_totals():
             return None
-        return dirichlet_posterior(self, self.parameters.probs, self.value, self.log_orderings())
+        posterior = dirichlet_posterior(self.model, self.parameters.probs, self.value)
+        return combine([posterior], self.log_orderings())
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
         if not self._fixed_totals() or (free := free_simplex(self, self.parameters.probs)) is None:

@@ -27,7 +27,8 @@ from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Re
 from likebayes_pm.counts import plots
 from likebayes_pm.counts.lkj import CORRELATION, Correlations, as_matrix, size_of
 from likebayes_pm.counts.tables import load_counts, plain_labels, with_row_names
-from likebayes_pm.io.tables.reading import as_table, is_default_index
+from likebayes_pm.io.tables.columns import is_default_index
+from likebayes_pm.io.tables.reading import as_table
 
 MAX_VARIABLES = 100
 _SINGULAR = 1e-12  # an eigenvalue of a correlation matrix that is 0 but for rounding

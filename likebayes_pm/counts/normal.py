@@ -90,10 +90,8 @@ def _mean_prior(likelihood: Likelihood, mean: Variable, sd: Variable) -> tuple[s
     if unit is None:
         if sigma.owner_op != pt.mul or len(sigma.owner.inputs) != 2 or sd not in sigma.owner.inputs:
             return None
-        width, unit = (
-            likelihood.constant(sigma.owner.inputs[sigma.owner.likelihood.parameters.mean is sd]),
-            np.ones(()),
-        )
+        left, right = sigma.owner.inputs
+        width, unit = likelihood.constant(right if left is sd else left), np.ones(())
     return None if centre is None or width is None else (free.name, centre, width / unit)
 
 

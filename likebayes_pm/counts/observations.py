@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pymc as pm
 from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import choose
@@ -14,7 +15,7 @@ from likebayes_pm.counts.univariate.distributions import FamilyDistribution, Fre
 _FAMILIES = {family.name: family for family in (POISSON, BINOMIAL, NORMAL, GAMMA)}
 
 
-class Observations(FamilyDistribution):
+class Observations(pm.Distribution):
     """Independent observations, one for each of ``sizes`` (their exposures or trials; else ones).
 
     ``law`` is "normal" (the ``inputs`` are mean and sd), "gamma" (shape and rate), "events" (a mixture of
@@ -25,10 +26,10 @@ class Observations(FamilyDistribution):
     @classmethod
     def dist(cls, law: str, sizes: Any, *inputs: Any, **kwargs: Any) -> Variable:
         family = _FAMILIES[choose("law", law, _FAMILIES)]
-        return super().dist(ObservationsRV.of(family), [sizes, *inputs], **kwargs)
+        return FamilyDistribution.dist(ObservationsRV.of(family), [sizes, *inputs], **kwargs)
 
 
-class FrequencyTable(FamilyDistribution):
+class FrequencyTable(pm.Distribution):
     """How often each of ``values`` occurs among ``n`` `Observations` of one ``size``.
 
     The density is that of the observations written out in any one order, so that a table and its list have
@@ -38,4 +39,4 @@ class FrequencyTable(FamilyDistribution):
     @classmethod
     def dist(cls, law: str, n: Any, values: Any, size: Any, /, *inputs: Any, **kwargs: Any) -> Variable:
         family = _FAMILIES[choose("law", law, _FAMILIES)]
-        return super().dist(FrequencyTableRV.of(family), [n, values, size, *inputs], **kwargs)
+        return FamilyDistribution.dist(FrequencyTableRV.of(family), [n, values, size, *inputs], **kwargs)

@@ -12,7 +12,7 @@ from pytensor.graph import Variable
 from scipy.special import gammaln, xlogy
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.conjugate import Conjugate, combine, gamma_update
+from likebayes_pm.core.conjugate import Conjugate, combine, gamma_posterior
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.building import building, dimension
 from likebayes_pm.core.factory.ordering import SortedRV, is_symmetric
@@ -26,7 +26,7 @@ from likebayes_pm.core.protocols import Likelihood, Point
 from likebayes_pm.counts.closed_forms import free_simplex
 from likebayes_pm.counts.univariate.count_family import MAX_RANGE, CountFamily, within_bounds
 from likebayes_pm.counts.univariate.distributions import observe
-from likebayes_pm.counts.univariate.family import gamma_prior
+from likebayes_pm.counts.univariate.family import free_number
 from likebayes_pm.counts.univariate.kernels import UNBOUNDED
 from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
@@ -53,11 +53,11 @@ class PoissonFamily(CountFamily):
         return float(data.sum(xlogy(data.values, data.sizes) - gammaln(data.values + 1.0)))
 
     def conjugate(self, likelihood: Likelihood, data: Observed) -> Conjugate | None:
-        prior = gamma_prior(likelihood, likelihood.parameters.means)
-        if prior is None or not self.is_single(likelihood):
+        rate = free_number(likelihood, likelihood.parameters.means)
+        if rate is None or not self.is_single(likelihood):
             return None
-        update = gamma_update(*prior, data.sum(data.values), data.sum(data.sizes))
-        return combine([update], self._log_constant(data))
+        posterior = gamma_posterior(likelihood.model, rate, data.sum(data.values), data.sum(data.sizes))
+        return combine([posterior], self._log_constant(data))
 
     def components(self, likelihood: Likelihood) -> Variable | None:
         rates = likelihood.parameters.means

@@ -13,15 +13,9 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts, as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
-from likebayes_pm.io.tables.columns import in_row_order
+from likebayes_pm.io.tables.columns import along_rows, is_default_index, take_column
 from likebayes_pm.io.tables.margins import refuse_unnamed_total, without_margin_columns, without_margin_rows
-from likebayes_pm.io.tables.reading import (
-    as_table,
-    find_column,
-    is_default_index,
-    read_table,
-    refuse_number_or_column,
-)
+from likebayes_pm.io.tables.reading import as_table, read_table
 
 FREQUENCY_NAME = re.compile(r"freq|frequency|frequencies|occurrences", re.IGNORECASE)
 _COUNT_NAME = re.compile(rf"{FREQUENCY_NAME.pattern}|n|counts?|number|observed", re.IGNORECASE)
@@ -56,27 +50,6 @@ def with_row_names(table: pd.DataFrame) -> pd.DataFrame:
     first = table.columns[0]
     names = len(table.columns) > 1 and (is_text(table[first]) or ROW_NAME.fullmatch(str(first)))
     return table.set_index(first) if names else table
-
-
-def take_column(table: Any, value: Any, what: str) -> tuple[Any, Any]:
-    """If ``value`` names a column of ``table``, split that off."""
-    refuse_number_or_column(table, value, what)
-    if not isinstance(value, str):
-        return table, value
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(f"{what}={value!r} names a column, but the data is not a table. Give the values.")
-    value = find_column(table, value, what)
-    return table.drop(columns=value), table[value]
-
-
-def along_rows(value: Any, rows: pd.Index, what: str) -> Any:
-    """One value for each row: by label from a mapping or a labelled Series, else by position."""
-    value = in_row_order(value, rows, what)
-    if np.shape(value) != (len(rows),):
-        raise InputError(
-            f"{what} has shape {np.shape(value)}. Give one value for each of the {len(rows)} rows."
-        )
-    return np.asarray(value)
 
 
 def plain_labels(index: Any) -> list[Any]:

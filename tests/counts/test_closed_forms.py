@@ -208,7 +208,7 @@ def test_the_units_add_up_to_the_likelihood(build):
         ),
     ],
 )
-def test_em_steps_climb_the_likelihood(build):
+def test_em_steps_raise_the_likelihood(build):
     model = build()
     step = likelihoods(model)[0].em_step()
     draws = pm.draw(model.free_RVs, random_seed=1, mode="FAST_COMPILE")

@@ -245,7 +245,7 @@ SMALL_MODELS = {
 
 
 def test_a_zero_truncated_tail_may_be_of_any_length():
-    """As alpha falls the law tends to the logarithmic series, here with its mass spread up to 10⁹."""
+    """As alpha falls the distribution tends to the logarithmic series, here with its mass spread up to 10⁹."""
     model = lb.negative_binomial([1, 5], mean=1, alpha=1e-9, truncate=(1, None))
     assert lb.log_likelihood(model) == pytest.approx(stats.logser.logpmf([1, 5], 1 - 1e-9).sum(), abs=1e-6)
 

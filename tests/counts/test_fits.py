@@ -67,7 +67,7 @@ EVERY_FACTORY = {
 
 
 @pytest.mark.parametrize("name", EVERY_FACTORY)
-def test_pictures_draw_the_data(name):
+def test_figures_draw_the_data(name):
     model = EVERY_FACTORY[name]()
     values = pm.draw(model.free_RVs, random_seed=1, mode="FAST_COMPILE")
     figures = likelihoods(model)[0].figures(

@@ -91,6 +91,7 @@ def test_a_table_is_resampled_by_subject():
 
 
 def test_classes_of_the_carcinoma_ratings():
+    """Two to four classes have the maxima of R's poLCA 1.6.0.1, as the best of 100 starts."""
     table = lb.read_table(lb.example_data("carcinoma.csv"))
     fits = {k: lb.fit_ml(lb.latent_class(table, classes=k)) for k in (1, 2, 3, 4)}
     assert [fit.log_likelihood for fit in fits.values()] == pytest.approx(

@@ -9,6 +9,7 @@ from likebayes_pm.counts.univariate.kernels import UNBOUNDED, count_log_probs, c
 
 
 def test_the_negative_binomial_equals_mass():
+    """The recorded values are those of R's MASS::glm.nb."""
     fit = lb.fit_ml(lb.negative_binomial(lb.example_data("na12878_exome_depth.csv")))
     assert fit.log_likelihood == pytest.approx(-4727.194728259478, abs=1e-6)
     assert [fit.estimates[name].item() for name in ("mean", "alpha")] == pytest.approx(

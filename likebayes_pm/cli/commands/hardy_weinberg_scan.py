@@ -73,25 +73,26 @@ def command(
     from likebayes_pm.counts.hardy_weinberg.scan.columns import select_columns
     from likebayes_pm.counts.hardy_weinberg.scan.departures import MAX_P, hardy_weinberg_departures
     from likebayes_pm.counts.hardy_weinberg.scan.run import iter_hardy_weinberg_scan
-    from likebayes_pm.counts.scan_output import stream_scan, write_scan
+    from likebayes_pm.io.tables.writing import separator_for, write_parts
+    from likebayes_pm.io.text import bytes_output
 
-    tally: Any = None
+    departures: Any = None
     limit = MAX_P if max_p is None else max_p
 
     def parts() -> Iterator[Any]:
-        nonlocal tally
+        nonlocal departures
         for part in iter_hardy_weinberg_scan(**options):
             found = hardy_weinberg_departures(part, max_p=limit)
-            tally = found if tally is None else tally.add(found, fill_value=0)
+            departures = found if departures is None else departures.add(found, fill_value=0)
             yield part if columns is None else part[select_columns(part, columns)]
 
     if out is None:
-        stream_scan(parts(), sys.stdout.buffer, digits=digits)
+        write_parts(parts(), sys.stdout.buffer, digits=digits)
     else:
-        with waiting("Scanning"):
-            rows = write_scan(parts(), out, overwrite, digits)
+        with waiting("Scanning"), bytes_output(out, overwrite) as file:
+            rows = write_parts(parts(), file, separator=separator_for(out, "\t"), digits=digits)
         print(f"Wrote {rows:,} rows to {out}.", end=" ")
     if out is not None or max_p is not None:
         stream = sys.stderr if out is None else sys.stdout
         print(f"A departure has an exact p of at most {limit:g}.", file=stream)
-        print(plain(tally.astype(int).rename_axis(None).to_string()).plain, file=stream)
+        print(plain(departures.astype(int).rename_axis(None).to_string()).plain, file=stream)

@@ -1,1 +1,7 @@
-"""Hardy-Weinberg equilibrium: the model of a locus, its tests, and scans of a genome."""
+"""Hardy-Weinberg equilibrium.
+
+- The model: the factory is in `model`, its data in `locus`, and its distributions in `genotypes` (one
+  population) and `populations` (several, with F_ST).
+- The tests of one locus: `classical_tests` reports what `exact_test` computes, by the kernels or `monte_carlo`.
+- `scan` runs `exact_test` on every variant of a genome.
+"""

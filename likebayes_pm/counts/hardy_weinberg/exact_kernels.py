@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import check_signals, kernel
 from likebayes_pm.core.simd import any_lane, exp, fma, load, log, maximum, select, splat, store
 
 _LOG_2 = math.log(2)

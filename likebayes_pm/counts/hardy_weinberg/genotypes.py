@@ -15,6 +15,8 @@ from scipy.special import xlogy
 
 from likebayes_pm.core.conjugate import (
     Conjugate,
+    combine,
+    dirichlet_posterior,
     log_multinomial_coefficient,
 )
 from likebayes_pm.core.distributions import SimulatedRV
@@ -22,7 +24,7 @@ from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.protocols import ClosedForms, EMStep, NewData, Point, SampleSpace
 from likebayes_pm.counts import plots
-from likebayes_pm.counts.closed_forms import dirichlet_posterior, free_simplex, totals_are_fixed
+from likebayes_pm.counts.closed_forms import free_simplex, totals_are_fixed
 from likebayes_pm.counts.hardy_weinberg import genotype_kernels
 from likebayes_pm.counts.hardy_weinberg.locus import Cells, LocusLikelihood
 from likebayes_pm.counts.hardy_weinberg.plots import de_finetti
@@ -38,7 +40,7 @@ class GenotypeProbs(KernelOp):
 def draw_by_sex(
     rng: np.random.Generator, probs: NDArray, sex: NDArray, totals: NDArray, size: int
 ) -> NDArray:
-    """``size`` vectors of counts with the given number of each sex. ``probs`` has one row, or one for each vector."""
+    """``size`` samples with the given number of each sex. ``probs`` has one row, or one for each sample."""
     parts = [(probs[..., sex == s], total) for s, total in enumerate(totals) if (sex == s).any()]
     draws = [rng.multinomial(total, p / p.sum(axis=-1, keepdims=True), size=size) for p, total in parts]
     return draws[0] if len(draws) == 1 else np.concatenate(draws, axis=-1)
@@ -106,9 +108,8 @@ class HardyWeinbergLikelihood(LocusLikelihood, CellCountsLikelihood, ClosedForms
         if not self._fixed_totals() or self.inbreeding != 0 or not self.cells.is_codominant:
             return None
         constant = self.log_orderings() + np.log(2) * self.value @ self.cells.heterozygous()
-        return dirichlet_posterior(
-            self, self.parameters.allele_freq, self.value @ self.cells.copies(), constant
-        )
+        alleles = self.value @ self.cells.copies()
+        return combine([dirichlet_posterior(self.model, self.parameters.allele_freq, alleles)], constant)
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
         if not self._fixed_totals() or self.free_freq is None or not self.cells.is_codominant:

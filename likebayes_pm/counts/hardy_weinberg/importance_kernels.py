@@ -10,8 +10,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.counts.hardy_weinberg.exact_kernels import log_factorial
 from likebayes_pm.counts.hardy_weinberg.multiallelic_kernels import log_table_constant
 

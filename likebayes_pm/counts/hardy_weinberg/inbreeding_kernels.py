@@ -15,8 +15,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 _NEGLIGIBLE_DROP = 12.0  # in log density, from the highest node
@@ -71,7 +70,7 @@ def _log_density(f: float, carriers: NDArray, homozygotes: NDArray, diploids: fl
     return value + diploids * math.log1p(-f) + math.log1p(-rarest)
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _log_mass(
     low: float, high: float, carriers: NDArray, homozygotes: NDArray, diploids: float, logs: NDArray
 ) -> float:

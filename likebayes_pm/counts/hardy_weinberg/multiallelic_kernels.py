@@ -11,8 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import check_signals, kernel
 from likebayes_pm.counts.hardy_weinberg.exact_kernels import log_factorial, log_tail
 
 _LOG_2 = math.log(2)

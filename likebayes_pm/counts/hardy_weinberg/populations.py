@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.conjugate import Conjugate, draw_dirichlet
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_posterior, draw_dirichlet
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.graphs import current_values
@@ -17,7 +17,7 @@ from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, SampleSpace
 from likebayes_pm.core.seeds import generator
-from likebayes_pm.counts.closed_forms import dirichlet_posterior, free_simplex, totals_are_fixed
+from likebayes_pm.counts.closed_forms import free_simplex, totals_are_fixed
 from likebayes_pm.counts.dirichlet_multinomial import RowCoefficients, RowTerms, draw_row_probs, heterogeneity
 from likebayes_pm.counts.hardy_weinberg import plots
 from likebayes_pm.counts.hardy_weinberg.genotypes import GenotypeProbs, draw_by_sex
@@ -62,7 +62,9 @@ class SubpopulationsLikelihood(LocusLikelihood, ClosedForms, Figures):
             return None
         counts = _allele_counts(self.observed, self.cells.alleles, given.pairs, given.sex, given.totals)
         alleles, log_lists = current_values(counts)
-        return dirichlet_posterior(self, given.allele_freq, alleles.sum(axis=0), log_lists.sum())
+        return combine(
+            [dirichlet_posterior(self.model, given.allele_freq, alleles.sum(axis=0))], log_lists.sum()
+        )
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
         free = free_simplex(self, self.parameters.allele_freq)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
-from likebayes_pm.counts.tables import ROW_NAME, along_rows, load_counts, plain_labels, take_column
-from likebayes_pm.io.tables.columns import refuse_stray_word
+from likebayes_pm.counts.tables import ROW_NAME, load_counts, plain_labels
+from likebayes_pm.io.tables.columns import along_rows, is_default_index, refuse_stray_word, take_column
 from likebayes_pm.io.tables.margins import without_margin_columns
-from likebayes_pm.io.tables.reading import as_table, is_default_index, text_label
+from likebayes_pm.io.tables.reading import as_table, text_label
 
 MAX_LEVELS = 1000
 _MAX_PLAUSIBLE_LEVELS = 20  # a column with more different values may be names or measurements

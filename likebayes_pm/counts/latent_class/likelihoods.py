@@ -14,7 +14,12 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, draw_dirichlet, fixed_prior
+from likebayes_pm.core.conjugate import (
+    Conjugate,
+    combine,
+    dirichlet_posterior,
+    draw_dirichlet,
+)
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import random_parents, shape_of
@@ -284,9 +289,7 @@ class LatentClassLikelihood(ClosedForms, EMStep, Resampling, HiddenStates, Figur
         answers, repeats = self.split(self.value)
         if not counts or sum(n.sum() for n in counts.values()) < repeats @ (answers >= 0).sum(axis=1):
             return None
-        priors = [fixed_prior(self.model, self.model[name], pm.Dirichlet) for name in counts]
-        updates = [dirichlet_update(p[0], p[1][0], counts[p[0]]) for p in priors if p is not None]
-        return combine(updates) if len(updates) == len(priors) else None
+        return combine([dirichlet_posterior(self.model, self.model[name], n) for name, n in counts.items()])
 
     def state_probabilities(self, result: Any, **options: Any) -> xr.DataArray:
         """Each subject's class probabilities, averaged over a posterior's draws."""

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.conjugate import Conjugate, fixed_prior
+from likebayes_pm.core.conjugate import Conjugate
 from likebayes_pm.core.factory.supports import prior_bounds
 from likebayes_pm.core.protocols import Likelihood, Point
 from likebayes_pm.counts.univariate.reading import Observed
@@ -84,28 +83,13 @@ class ContinuousFamily(Family):
         return np.diff(self.cdf((values[1:] + values[:-1]) / 2, *parameters), prepend=0, append=1)
 
 
-def unrestricted(likelihood: Likelihood, variable: Variable, lower: float, upper: float) -> str | None:
-    """The name of ``variable`` if it is one free number whose prior covers exactly this range."""
+def free_number(likelihood: Likelihood, variable: Variable) -> Variable | None:
+    """The free scalar that ``variable`` simply is. The closed forms hold for one value shared by all the data."""
     free = likelihood.free(variable)
-    return free.name if free is not None and free.ndim == 0 and prior_bounds(free) == (lower, upper) else None
+    return free if free is not None and free.ndim == 0 else None
 
 
-def gamma_prior(likelihood: Likelihood, variable: Variable) -> tuple[str, NDArray, NDArray] | None:
-    """The name, shape and rate of one number with a fixed Gamma or Exponential prior."""
-    if found := fixed_prior(likelihood.model, variable, pm.Gamma):
-        name, (shape, scale) = found
-    elif found := fixed_prior(likelihood.model, variable, pm.Exponential):
-        name, (shape, scale) = found[0], (np.ones(()), *found[1])
-    else:
-        return None
-    return (name, shape, 1 / scale) if likelihood.model[name].ndim == 0 else None
-
-
-def beta_prior(likelihood: Likelihood, variable: Variable) -> tuple[str, Any, Any] | None:
-    """The name and the two shapes of one number with a fixed Beta or Uniform(0, 1) prior."""
-    name = unrestricted(likelihood, variable, 0, 1)
-    if name is not None and (found := fixed_prior(likelihood.model, variable, pm.Beta)):
-        return name, found[1][0], found[1][1]
-    return (
-        (name, 1.0, 1.0) if name is not None and fixed_prior(likelihood.model, variable, pm.Uniform) else None
-    )
+def unrestricted(likelihood: Likelihood, variable: Variable, lower: float, upper: float) -> str | None:
+    """The name of ``variable`` if it is a `free_number` whose prior covers exactly this range."""
+    free = free_number(likelihood, variable)
+    return free.name if free is not None and prior_bounds(free) == (lower, upper) else None

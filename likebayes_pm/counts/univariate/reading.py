@@ -12,16 +12,8 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.times import as_durations, in_days
-from likebayes_pm.counts.tables import (
-    FREQUENCY_NAME,
-    ROW_NAME,
-    along_rows,
-    load_counts,
-    plain_labels,
-    take_column,
-    with_row_names,
-)
-from likebayes_pm.io.tables.reading import is_default_index
+from likebayes_pm.counts.tables import FREQUENCY_NAME, ROW_NAME, load_counts, plain_labels, with_row_names
+from likebayes_pm.io.tables.columns import along_rows, is_default_index, take_column
 
 _VALUE_NAME = re.compile(r"counts?|value|depth|coverage|multiplicity|k", re.IGNORECASE)
 _TIME_NAME = re.compile(r"year|month|week|day|time", re.IGNORECASE)

@@ -1,7 +1,9 @@
 """Fits and posteriors of one locus, against gene counting, quadrature and simulation."""
 
 import numpy as np
+import pymc as pm
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import likebayes_pm as lb
@@ -52,3 +54,21 @@ def test_fst_is_recovered():
         .values
     )
     assert 0.9 < ((low < local) & (local < high)).mean() < 0.995
+
+
+def test_a_de_finetti_diagram_goes_on_the_given_axes():
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert lb.plot_de_finetti([81, 18, 1], ax=right) is figure
+    assert right.has_data()
+    assert not left.has_data()
+
+
+def test_population_frequencies_pick_their_locus_by_name():
+    with pm.Model() as model:
+        lb.hardy_weinberg({"a": [9, 1, 0], "b": [7, 3, 0]}, allele_freq=0.5, fst=0.2, name="first")
+        lb.hardy_weinberg({"c": [0, 1, 9], "d": [0, 3, 7]}, allele_freq=0.5, fst=0.2, name="second")
+    draws = lb.population_frequencies(model, name="second", random_seed=1)
+    assert draws["population"].values.tolist() == ["c", "d"]
+    with pytest.raises(lb.InputError, match="'first', 'second'"):
+        lb.population_frequencies(model)

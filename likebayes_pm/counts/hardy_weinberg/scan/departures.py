@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.counts.plots import ACCENT, MODEL, label_categories, plain_legend
-from likebayes_pm.io.tables.reading import find_column, read_table
+from likebayes_pm.io.tables.columns import find_column
+from likebayes_pm.io.tables.reading import read_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -22,8 +22,8 @@ from likebayes_pm.counts.hardy_weinberg.scan.columns import Columns, Scanner, se
 from likebayes_pm.counts.hardy_weinberg.scan.panel import Panel, read_panel
 from likebayes_pm.counts.hardy_weinberg.scan.ploidy import UNRECOGNISED, Ploidy
 from likebayes_pm.io.genotypes.count_tables import count_rows
-from likebayes_pm.io.genotypes.other_formats import rereadable, table_of_genotypes
-from likebayes_pm.io.text import FilePath
+from likebayes_pm.io.genotypes.other_formats import table_of_genotypes
+from likebayes_pm.io.text import FilePath, regular_file
 from likebayes_pm.io.variants.chunks import VariantFile
 from likebayes_pm.io.variants.formats import open_variants
 
@@ -117,7 +117,9 @@ class _Scan:
         self.notes: list[str] = []
         self.counts, files = _open(given.source, stack)
         sex, population = (
-            stack.enter_context(rereadable(value)) if _is_path(value) else value  # each file reads them anew
+            stack.enter_context(regular_file(value))
+            if _is_path(value)
+            else value  # each file reads them anew
             for value in (None if given.sex is False else given.sex, given.population)
         )
         self.files: list[tuple[VariantFile, Panel, Ploidy]] = []
@@ -190,7 +192,7 @@ def _open(source: Any, stack: ExitStack) -> tuple[Any, list[VariantFile]]:
         return count_rows(source), []
     paths, files = source if listed else [source], []
     for path in paths:
-        real = stack.enter_context(rereadable(path))
+        real = stack.enter_context(regular_file(path))
         if file := open_variants(real):
             files.append(file)
             continue

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.io.genotypes.other_formats import rereadable
-from likebayes_pm.io.tables.reading import as_table, find_column, is_default_index, read_table
-from likebayes_pm.io.text import as_path, format_suffix
+from likebayes_pm.io.tables.columns import find_column, is_default_index
+from likebayes_pm.io.tables.reading import as_table, read_table
+from likebayes_pm.io.text import as_path, format_suffix, regular_file
 from likebayes_pm.io.variants.chunks import VariantFile
 from likebayes_pm.io.variants.pedigree import FAM_COLUMNS, read_fam
 
@@ -77,7 +77,7 @@ def _read_file(path: Path, file: VariantFile, what: str, column: str | None) -> 
         also = ", and name its column with population_column=" if what == "population" else ""
         raise InputError(f"{what} is '{path}', and there is no such file. Give a table of samples{also}.")
     known = [*_SAMPLE, *_USUAL[what], (column or what).lower()]
-    with rereadable(path) as real:
+    with regular_file(path) as real:
         with suppress(InputError):
             table = as_table(real, what, text=True)
             if _named(table, known, None) is not None:
