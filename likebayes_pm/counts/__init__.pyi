@@ -28,12 +28,12 @@ from .multivariate_normal import multivariate_normal as multivariate_normal
 from .normal import normal as normal
 from .observations import FrequencyTable as FrequencyTable
 from .observations import Observations as Observations
+from .plots import plot_simplex as plot_simplex
 from .poisson import negative_binomial as negative_binomial
 from .poisson import poisson as poisson
 from .poisson import poisson_mixture as poisson_mixture
 from .shotgun import read_depth as read_depth
 from .shotgun import reads_needed as reads_needed
 from .shotgun import shotgun_coverage as shotgun_coverage
-from .simplex_plots import plot_simplex as plot_simplex
 from .tag_survival import Survivors as Survivors
 from .tag_survival import tag_survival as tag_survival

@@ -23,7 +23,7 @@ from likebayes_pm.core.factory.supports import SIMPLEX
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Resampling, SampleSpace
-from likebayes_pm.counts import multinomial_kernels, plots, simplex_plots
+from likebayes_pm.counts import multinomial_kernels, plots
 from likebayes_pm.counts.closed_forms import free_simplex, totals_are_fixed
 from likebayes_pm.counts.dirichlet_multinomial import table_model
 from likebayes_pm.counts.tables import category_counts, count_table, is_count_table, load_counts
@@ -124,7 +124,7 @@ class MultinomialLikelihood(CellCountsLikelihood, ClosedForms):
     def figures(self, result: Any) -> dict[str, Any]:
         figures = super().figures(result)
         if len(self.value) == 3 and (prior := fixed_prior(self.model, self.parameters.probs, pm.Dirichlet)):
-            figure = simplex_plots.simplex_panels(self.cell_labels(), self.value, prior[1][0])
+            figure = plots.simplex_panels(self.cell_labels(), self.value, prior[1][0])
             figures["Prior, likelihood and posterior on the simplex"] = figure
         return figures
 

@@ -1,4 +1,4 @@
-"""Kernels for multinomial counts: one vector of them, and rows that are Dirichlet-multinomial.
+"""Kernels for multinomial counts: their density, that of Dirichlet-multinomial rows, and counting like rows.
 
 A row's dispersion is 1 / concentration, so that dispersion 0 is the multinomial.
 """
@@ -123,3 +123,36 @@ def row_pullback(
 ) -> tuple[NDArray, NDArray]:
     _, d_probs, d_dispersion = _terms_and_gradient(counts, constant, group, probs, dispersion, weights)
     return d_probs, d_dispersion
+
+
+@kernel
+def distinct_rows(rows: NDArray, repeats: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct rows, the sum of the ``repeats`` of each, and which of them each row is, by hashing."""
+    n, width = rows.shape
+    if len(repeats) != n:
+        raise ValueError("The rows and their frequencies differ in length.")
+    slots = 2
+    while slots < 2 * n:
+        slots *= 2
+    table, index = np.zeros(slots, np.int32), np.empty(n, np.int64)
+    patterns, counts, found = np.empty((n, width), rows.dtype), np.zeros(n), 0
+    for row in range(n):
+        key = 0
+        for column in range(width):
+            key = (key + rows[row, column] + 2) * 0x2545F4914F6CDD1D
+        slot = (key >> 32) & (slots - 1)
+        while table[slot]:
+            differences = 0
+            for column in range(width):
+                differences += patterns[table[slot] - 1, column] != rows[row, column]
+            if differences == 0:
+                break
+            slot = (slot + 1) & (slots - 1)
+        if not table[slot]:
+            for column in range(width):
+                patterns[found, column] = rows[row, column]
+            found += 1
+            table[slot] = found
+        index[row] = table[slot] - 1
+        counts[index[row]] += repeats[row]
+    return patterns[:found].copy(), counts[:found].copy(), index

@@ -79,7 +79,7 @@ class PoissonFamily(CountFamily):
         found = np.quantile(
             (data.values + 0.5) / data.sizes, levels, weights=data.frequencies, method="inverted_cdf"
         )
-        # The factors part rates that tie, which EM could never separate.
+        # The factors separate tied rates, which EM never would.
         return [{rates.name: point * (1 + 0.1 * np.arange(k))} for point in found]
 
     def em_step(
@@ -107,7 +107,7 @@ class PoissonFamily(CountFamily):
 
 def _takes_any_rates(rates: Variable) -> bool:
     """Whether the prior allows all positive rates, in increasing order if it sorts them."""
-    unsorted = rates.owner.likelihood.parameters.weights if isinstance(rates.owner.op, SortedRV) else rates
+    unsorted = rates.owner.inputs[0] if isinstance(rates.owner.op, SortedRV) else rates
     return prior_bounds(unsorted) == (0, np.inf)
 
 

@@ -2,6 +2,6 @@
 
 - The model: the factory is in `model`, its data in `locus`, and its distributions in `genotypes` (one
   population) and `populations` (several, with F_ST).
-- The tests of one locus: `classical_tests` reports what `exact_test` computes, by the kernels or `monte_carlo`.
+- The tests of one locus: `classical_tests` reports what `exact_test` computes.
 - `scan` runs `exact_test` on every variant of a genome.
 """

@@ -10,8 +10,12 @@ from scipy.special import chdtrc, xlogy
 
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
-from likebayes_pm.counts.hardy_weinberg.exact_kernels import log_evidence_free
-from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, Method, log_bayes_factors, log_factorials
+from likebayes_pm.counts.hardy_weinberg.exact_test import (
+    ExactTest,
+    Method,
+    log_bayes_factors,
+    log_evidence_free,
+)
 from likebayes_pm.counts.hardy_weinberg.locus import read_locus
 
 
@@ -121,7 +125,7 @@ def hardy_weinberg_test(
     pearson = float(((seen - wanted) ** 2 / wanted).sum()) if df else np.nan
     ratio = max(2 * float(xlogy(seen, seen / wanted).sum()), 0.0) if df else np.nan
 
-    free = log_evidence_free(diploids, haploids, len(locus.alleles), log_factorials())
+    free = float(log_evidence_free(diploids, haploids, len(locus.alleles)))
     evidence = free + found.log_bayes_factor.item()
     _, [against_inbreeding] = log_bayes_factors(table, male_counts, found, unseen=True)
     inbred = None if np.isnan(against_inbreeding) else float(evidence - against_inbreeding)

@@ -207,14 +207,6 @@ def _log_compositions(n: int, k: int, logs: NDArray, tabulated: bool) -> float:
     return whole - log_factorial(n, logs, tabulated) - log_factorial(k - 1, logs, tabulated)
 
 
-@kernel
-def log_evidence_free(diploids: int, males: int, k: int, logs: NDArray) -> float:
-    """Under uniform priors on free frequencies, all tables of one size are equally probable."""
-    return -_log_compositions(diploids, k * (k + 1) // 2, logs, False) - _log_compositions(
-        males, k, logs, False
-    )
-
-
 @kernel(inline="always")
 def _summarise(
     tables: NDArray, males: NDArray, k: int, logs: NDArray, small_diploid: bool, results: Any

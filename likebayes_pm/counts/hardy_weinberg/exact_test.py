@@ -1,25 +1,39 @@
-"""Hardy-Weinberg's exact test and Bayes factor for any number of tables: one locus and a scan both use it."""
+"""Hardy-Weinberg's exact test and Bayes factor for any number of tables: one locus and a scan both use them.
 
+The p-value comes from enumeration or, where the tables are too many, from Monte Carlo, with importance
+sampling if it is very small.
+"""
+
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln
+from scipy.special import gammaln, logsumexp
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, choose
 from likebayes_pm.core.seeds import generator
 from likebayes_pm.counts.hardy_weinberg import exact_kernels, multiallelic_kernels
+from likebayes_pm.counts.hardy_weinberg.importance_kernels import tempered_tables
 from likebayes_pm.counts.hardy_weinberg.inbreeding_kernels import log_factors_against_inbreeding
-from likebayes_pm.counts.hardy_weinberg.monte_carlo import TableSampler
+from likebayes_pm.counts.hardy_weinberg.multiallelic_kernels import simulated_hits
 
 type Method = Literal["auto", "enumeration", "monte_carlo"]
 
 _MAX_STEPS = {"auto": 10**6, "enumeration": 2 * 10**9, "monte_carlo": 0}  # of enumeration, by method
 _BOUND_SLACK = 20  # enumeration is tried while its rough bound is within this factor of the steps allowed
 _MAX_INDIVIDUALS = 10**10
+
+_MIN_HITS = 10  # with fewer, the relative error of a plain count is over a third
+_WANTED_ERROR, _WORST_ERROR = 0.3, 0.6  # relative errors of importance sampling
+_MAX_ROUNDS = 8
+_LOG_P_BEYOND_DOUBT = math.log(1e-30)  # below this, no threshold in use calls for more rounds
+_WEIGHTED_DRAWS = (1000, 100_000)  # the least and the most
+_PILOT_DRAWS, _PILOT_ROUNDS = 24, 12
+_MIN_POWER = -8.0
 
 
 @cache
@@ -129,8 +143,7 @@ def log_bayes_factors(tables: NDArray, males: NDArray | None, found: Assessment,
     alleles = np.full(len(tables), k) if unseen else np.maximum((copies > 0).sum(axis=1), 2)
 
     def log_prior_odds(k: Any) -> NDArray:
-        free = _log_compositions(diploids, k * (k + 1) // 2) + _log_compositions(haploids, k)
-        return free - _log_compositions(2 * diploids + haploids, k)
+        return -log_evidence_free(diploids, haploids, k) - _log_compositions(2 * diploids + haploids, k)
 
     factors = np.full((2, len(tables)), np.nan)
     factors[0] = found.log_bayes_factor + (log_prior_odds(alleles) - log_prior_odds(k))
@@ -146,6 +159,11 @@ def log_bayes_factors(tables: NDArray, males: NDArray | None, found: Assessment,
     return factors
 
 
+def log_evidence_free(diploids: Any, haploids: Any, k: Any) -> NDArray:
+    """Under uniform priors on free genotype frequencies, all tables of one size are equally probable."""
+    return -_log_compositions(diploids, k * (k + 1) // 2) - _log_compositions(haploids, k)
+
+
 def _log_compositions(n: Any, k: Any) -> NDArray:
     """The log number of ways in which ``k`` counts can add up to ``n``."""
     return gammaln(n + k) - gammaln(n + 1) - gammaln(k)
@@ -156,3 +174,64 @@ def _log_steps_bound(copies: NDArray, males: int) -> float:
     rare, partners = copies[:-2], np.arange(len(copies) - 1, 1, -1)
     pairings = gammaln(rare + partners + 1) - gammaln(rare + 1) - gammaln(partners + 1) - np.log(2)
     return float(pairings.sum() + np.log(np.minimum(copies[:-1], males) + 1).sum())
+
+
+@dataclass(frozen=True)
+class TableSampler:
+    """Draws genotype tables with one locus's allele counts. The fields are as in `multiallelic_kernels`."""
+
+    copies: NDArray
+    males: int
+    limit: float
+    rng: np.random.Generator
+    logs: NDArray
+
+    def log_p(self, replicates: int) -> tuple[float, float]:
+        """The log p-value and the p-value's relative error, which is NaN if it is only an upper bound."""
+        hits = simulated_hits(self.copies, self.males, self.limit, replicates, self.rng, self.logs)
+        p = (hits + 1) / (replicates + 1)
+        if hits >= _MIN_HITS:
+            return math.log(p), math.sqrt(max(p * (1 - p), 1 / replicates) / replicates) / p
+        log_p, error = self._by_importance(int(np.clip(replicates // 5, *_WEIGHTED_DRAWS)))
+        # The observed table counts towards p, and a plain count is itself a valid p-value.
+        ceiling = math.log(p) if math.isnan(error) else 0.0
+        return min(max(log_p, self.limit), ceiling), error
+
+    def _by_importance(self, draws: int) -> tuple[float, float]:
+        power, tables = self._power(), np.empty((2, 0))
+        for _ in range(_MAX_ROUNDS):
+            tables = np.hstack([tables, self._draw(power, draws)])
+            log_prob, log_proposal = tables
+            log_p, error = _log_mean_weight((log_prob - log_proposal)[log_prob <= self.limit], len(log_prob))
+            if error < _WANTED_ERROR or log_p < _LOG_P_BEYOND_DOUBT:
+                break
+        if error < _WORST_ERROR:
+            return log_p, error
+        # Chernoff's bound: no table within the limit has a probability above P**power * limit**(1 - power).
+        if power < 0:
+            power = 0.0
+            log_prob, log_proposal = self._draw(power, draws)
+        log_moment = logsumexp(power * log_prob - log_proposal) - math.log(len(log_prob))
+        return log_moment + (1 - power) * self.limit, math.nan
+
+    def _power(self) -> float:
+        """The power at which half of the tables are within the limit, by bisection on a signed log scale."""
+        scale = float(self.copies.sum())
+        low, high = np.arcsinh([_MIN_POWER * scale, scale])
+        for _ in range(_PILOT_ROUNDS):
+            middle = (low + high) / 2
+            within = np.median(self._draw(math.sinh(middle) / scale, _PILOT_DRAWS)[0]) <= self.limit
+            low, high = (middle, high) if within else (low, middle)
+        return math.sinh((low + high) / 2) / scale
+
+    def _draw(self, power: float, draws: int) -> NDArray:
+        return tempered_tables(self.copies, self.males, power, draws, self.rng, self.logs)
+
+
+def _log_mean_weight(log_weights: NDArray, draws: int) -> tuple[float, float]:
+    """The log of the mean weight, with 0 for the draws that are not given, and its relative error."""
+    if not len(log_weights):
+        return 0.0, math.inf
+    total = logsumexp(log_weights)
+    variance = math.exp(logsumexp(2 * log_weights) - 2 * total) - 1 / draws
+    return total - math.log(draws), math.sqrt(max(variance, draws**-2.0))

@@ -10,17 +10,15 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.counts.hardy_weinberg.locus import read_locus
 from likebayes_pm.counts.plots import (
     ACCENT,
+    CORNERS,
     MODEL,
+    draw_dirichlet_regions,
     draw_intervals,
+    draw_triangle,
     label_categories,
     largest_categories,
     new_figure,
     plain_legend,
-)
-from likebayes_pm.counts.simplex_plots import (
-    CORNERS,
-    draw_dirichlet_regions,
-    draw_triangle,
     prior_concentration,
 )
 

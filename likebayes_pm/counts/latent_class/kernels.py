@@ -13,39 +13,6 @@ _UNDERFLOW = -600.0  # a class this far below the likeliest, in log probability,
 
 
 @kernel
-def distinct_rows(answers: NDArray, repeats: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """The distinct rows, the sum of the ``repeats`` of each, and which of them each row is, by hashing."""
-    rows, items = answers.shape
-    if len(repeats) != rows:
-        raise ValueError("The answers and their frequencies differ in length.")
-    slots = 2
-    while slots < 2 * rows:
-        slots *= 2
-    table, index = np.zeros(slots, np.int32), np.empty(rows, np.int64)
-    patterns, counts, found = np.empty((rows, items), answers.dtype), np.zeros(rows), 0
-    for row in range(rows):
-        key = 0
-        for item in range(items):
-            key = (key + answers[row, item] + 2) * 0x2545F4914F6CDD1D
-        slot = (key >> 32) & (slots - 1)
-        while table[slot]:
-            differences = 0
-            for item in range(items):
-                differences += patterns[table[slot] - 1, item] != answers[row, item]
-            if differences == 0:
-                break
-            slot = (slot + 1) & (slots - 1)
-        if not table[slot]:
-            for item in range(items):
-                patterns[found, item] = answers[row, item]
-            found += 1
-            table[slot] = found
-        index[row] = table[slot] - 1
-        counts[index[row]] += repeats[row]
-    return patterns[:found].copy(), counts[:found].copy(), index
-
-
-@kernel
 def expectations(patterns: NDArray, counts: NDArray, weights: NDArray, probs: NDArray) -> tuple:
     """The E step: each pattern's log probability and memberships, and the expected members and answers.
 

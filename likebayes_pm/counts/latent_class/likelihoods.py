@@ -39,6 +39,7 @@ from likebayes_pm.counts import plots
 from likebayes_pm.counts.closed_forms import free_simplex
 from likebayes_pm.counts.latent_class import kernels
 from likebayes_pm.counts.latent_class.answers import Answers, read_answers
+from likebayes_pm.counts.multinomial_kernels import distinct_rows
 from likebayes_pm.inference.optimise.em import maximise_by_em
 from likebayes_pm.inference.sampling.label_switching import Labelling, LabelSymmetry
 
@@ -51,7 +52,7 @@ _STARTS_PER_CLASS, _MAX_STARTS = 10, 40
 
 class DistinctRows(KernelOp):
     signature = "i2(t,m),f8(t)->i2(u,m),f8(u),i8(t)"
-    kernels = Kernels(kernels.distinct_rows)
+    kernels = Kernels(distinct_rows)
 
 
 class ClassTerms(LikelihoodOp):

@@ -1,5 +1,5 @@
 """What the Poisson, binomial, normal and gamma models share: independent observations of one quantity.
 
 A model defines a `family` (for counts, a `count_family`), reads its data with `reading`, and calls
-`distributions.observe`. `likelihoods` serves the routes, for lists and frequency tables alike.
+`distributions.observe`, which serves lists and frequency tables alike.
 """

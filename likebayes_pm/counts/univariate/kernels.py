@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.core.rising import log_rising, stirling_remainders
+from likebayes_pm.counts.multinomial_kernels import distinct_rows
 
 UNBOUNDED = 2**62
 _MAX_TAIL = 1_000_000
@@ -98,6 +99,7 @@ def _log_prob(y: float, size: float, mixture: tuple, gradient: NDArray) -> float
             found = _large_negative_binomial(y, size, means[c], dispersion)
         else:
             found = _negative_binomial(y, size, means[c], dispersion)
+        # Until the next loop, the weight's entry holds the component's log probability.
         gradient[c], gradient[k + c], gradient[2 * k + c] = found
         if weights[c] > 0:
             largest = max(largest, gradient[c])
@@ -160,16 +162,17 @@ def _log_kept(lower: int, upper: int, size: float, mixture: tuple, gradient: NDA
 def _log_probs_and_gradient(
     values: NDArray, sizes: NDArray, mixture: tuple, bounds: NDArray, cotangent: NDArray
 ) -> tuple:
+    """Each log probability, and the gradient of their sum weighted by ``cotangent``."""
     weights, means, dispersion, has_trials = mixture
     if len(values) != len(sizes) or len(weights) != len(means) or len(bounds) != 2:
         raise ValueError("The counts and their sizes, or the weights and their means, differ in length.")
     width = 3 * len(weights)
-    result, gradient = np.full(len(values), -math.inf), np.zeros(width)
+    result, summed = np.full(len(values), -math.inf), np.zeros(width)
     valid = dispersion >= 0
     for c in range(len(weights)):
         valid = valid and weights[c] >= 0 and 0 <= means[c] <= (1.0 if has_trials else 1e300)
     if not valid:
-        return result, gradient
+        return result, summed
     gradient, kept_gradient = np.empty(width), np.zeros(width)
     lower, upper = bounds[0], bounds[1]
     kept, kept_size = 0.0, math.nan
@@ -182,8 +185,8 @@ def _log_probs_and_gradient(
         if value > -math.inf:
             result[i] = value - kept
             for j in range(width):
-                gradient[j] += cotangent[i] * (gradient[j] - kept_gradient[j])
-    return result, gradient
+                summed[j] += cotangent[i] * (gradient[j] - kept_gradient[j])
+    return result, summed
 
 
 @kernel
@@ -219,27 +222,15 @@ def count_pullback(
 
 @kernel
 def distinct_counts(values: NDArray, sizes: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """The distinct (value, size) pairs, and which of them each observation is, by open-address hashing."""
+    """The distinct (value, size) pairs, and which of them each observation is."""
     if len(values) != len(sizes):
-        raise ValueError("The counts and their exposures or has_trials differ in length.")
-    slots = 2
-    while slots < 2 * len(values):
-        slots *= 2
-    table, size_bits = np.zeros(slots, np.int32), sizes.view(np.int64)
-    first, index, found = np.empty(len(values), np.int64), np.empty(len(values), np.int64), 0
+        raise ValueError("The counts and their exposures or trials differ in length.")
+    rows, bits = np.empty((len(values), 2), np.int64), sizes.view(np.int64)
     for i in range(len(values)):
-        key = values[i] + (size_bits[i] ^ (size_bits[i] >> 32)) * 1_000_003
-        slot = (key * 0x2545F4914F6CDD1D >> 30) & (slots - 1)
-        while table[slot] and (
-            values[first[table[slot] - 1]] != values[i] or sizes[first[table[slot] - 1]] != sizes[i]
-        ):
-            slot = (slot + 1) & (slots - 1)
-        if not table[slot]:
-            first[found] = i
-            found += 1
-            table[slot] = found
-        index[i] = table[slot] - 1
-    kept_values, kept_sizes = np.empty(found, np.int64), np.empty(found)
-    for u in range(found):
-        kept_values[u], kept_sizes[u] = values[first[u]], sizes[first[u]]
-    return kept_values, kept_sizes, index
+        # A round size differs from others only in its high bits. Folding them down spreads the hashes.
+        rows[i, 0], rows[i, 1] = values[i], bits[i] ^ (bits[i] >> 32)
+    distinct, _, index = distinct_rows(rows, np.ones(len(values)))
+    distinct_sizes = np.empty(len(distinct))
+    for i in range(len(values)):
+        distinct_sizes[index[i]] = sizes[i]
+    return distinct[:, 0].copy(), distinct_sizes, index

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 import likebayes_pm as lb
-from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, against_rivals
+from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, log_bayes_factors
 from tests.counts.helpers import write_vcf
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -61,7 +61,7 @@ def test_at_equilibrium_five_in_a_hundred_are_rejected():
     null = tables(8, 80, 0, count=400)
     found = ExactTest("auto", 100, 1).assess(null, None, 8)
     assert (found.exact_p <= 0.05).mean() == pytest.approx(0.05, abs=0.03)  # under three standard errors
-    assert (np.fmin(*against_rivals(null, None, found, unseen=False)) > 0).mean() > 0.85
+    assert (np.fmin(*log_bayes_factors(null, None, found, unseen=False)) > 0).mean() > 0.85
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_the_factor_against_inbreeding_equals_its_integral(alleles, people, inbr
     equilibrium, inbred = (
         logsumexp(np.log(genotype_probs(freq, f)) @ table[0] - np.log(freq) @ (shape - 1)) for f in (0, drawn)
     )
-    factor = against_rivals(table, None, found, unseen=True)[1].item()
+    factor = log_bayes_factors(table, None, found, unseen=True)[1].item()
     assert factor == pytest.approx(equilibrium - inbred, abs=0.15)  # Laplace's error, and the simulation's
 
 
