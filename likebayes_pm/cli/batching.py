@@ -11,7 +11,8 @@ from likebayes_pm.cli.model_catalogue import Build, named_models
 from likebayes_pm.cli.settings import BatchSettings
 from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import InputError, counted
-from likebayes_pm.io.tables.reading import find_column, read_table
+from likebayes_pm.io.tables.columns import find_column
+from likebayes_pm.io.tables.reading import read_table
 from likebayes_pm.io.tables.writing import write_table
 from likebayes_pm.io.text import check_output, format_suffix
 from likebayes_pm.results.batch.run import absolute, matching_files, named_datasets, run_batch

@@ -19,7 +19,7 @@ from likebayes_pm.core.protocols import OwnRoutes
 from likebayes_pm.core.seeds import resolve_seed
 from likebayes_pm.inference.compare.analysis import Analysis
 from likebayes_pm.inference.compare.comparison import Comparison, compare
-from likebayes_pm.io.text import as_path, atomic_output, check_output
+from likebayes_pm.io.text import as_path, atomic_output, check_output, make_folder
 from likebayes_pm.results.checkpoints import Checkpoints
 from likebayes_pm.results.fingerprints import fingerprint
 from likebayes_pm.results.report.content import Report
@@ -40,7 +40,7 @@ def run(
     for setting, value in sampling.items():  # `sample` would refuse an absurd one only after the ML fit
         if value:
             whole_number(value, setting)
-    _make_folder(folder)
+    make_folder(folder, "Choose another with --out.")
     store = Checkpoints(folder / "checkpoints" / fingerprint(sampling, settings.seed)[:16])
     try:
         # The models were built just now, so their keys cover whatever files and code they were built from.
@@ -70,14 +70,6 @@ def run(
     print_report(report)
     extras = [path for paths in writers.values() for path in paths]
     print(f"\nReport:  {page}\nResults: {results}", *(f"         {path}" for path in extras), sep="\n")
-
-
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"Cannot make the folder {folder}: {reason}. Choose another with --out.") from None
 
 
 def _check_outputs(paths: list[Path], overwrite: bool) -> None:

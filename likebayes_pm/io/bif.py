@@ -15,7 +15,7 @@ from likebayes_pm.io.text import FilePath, as_path, read_text, text_output
 MAX_CHARACTERS = 2**27
 MAX_PARENTS = 29
 MAX_TABLE_ENTRIES = 2**24
-"""The most entries that the tables of one network may have together."""
+"""For all the tables of one network together."""
 
 _SUM_TOLERANCE = 2e-3  # three decimals of a few states; a sum further from one is a mistake
 _ROUNDING = 1e-14

@@ -213,6 +213,16 @@ def _already_exists(path: Path) -> InputError:
     )
 
 
+def make_folder(path: FilePath, way_out: str = "Choose another.") -> Path:
+    folder = as_path(path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"Cannot make the folder {folder}: {reason}. {way_out}") from None
+    return folder
+
+
 def check_output(path: FilePath, overwrite: bool = False) -> Path:
     """Refuse a path that `atomic_output` could not write. Call it before long work; it creates nothing."""
     path = as_path(path)

@@ -20,7 +20,7 @@ _HIGHEST_SCORE = 1000
 
 
 def runs(mask: ArrayLike) -> tuple[NDArray, NDArray]:
-    """The starts and ends of the longest stretches in which ``mask`` is true."""
+    """The starts and ends of the longest runs in which ``mask`` is true."""
     edges = np.flatnonzero(np.diff(np.asarray(mask, dtype=bool), prepend=False, append=False))
     return edges[::2], edges[1::2]
 

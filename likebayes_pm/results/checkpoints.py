@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.text import FilePath, as_path, check_output, is_pipe, on_read
+from likebayes_pm.io.text import FilePath, check_output, is_pipe, make_folder, on_read
 from likebayes_pm.results.fingerprints import file_digest, is_library_file
 from likebayes_pm.results.storage.files import load, save
 
@@ -27,11 +27,7 @@ class Checkpoints:
     """A folder of results by key."""
 
     def __init__(self, folder: FilePath) -> None:
-        self.folder = as_path(folder)
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from None
+        self.folder = make_folder(folder)
         check_output(self._path("probe"), overwrite=True)
 
     def _path(self, key: str) -> Path:

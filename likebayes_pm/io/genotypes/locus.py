@@ -22,8 +22,8 @@ from likebayes_pm.io.genotypes.calls import (
     split_call,
 )
 from likebayes_pm.io.genotypes.layouts import call_table, is_male
+from likebayes_pm.io.tables.columns import is_default_index
 from likebayes_pm.io.tables.margins import without_margin_rows
-from likebayes_pm.io.tables.reading import is_default_index
 
 MAX_ALLELES = 300
 

@@ -123,23 +123,6 @@ def split_bim(data: NDArray, has_centimorgans: bool) -> tuple[int, int, NDArray,
 
 
 @kernel
-def _count_plain(calls: NDArray, group: NDArray, k: int, counts: NDArray) -> bool:
-    """Count one group in a loop that vectorises, if every call is 0/0, 0/1, 1/1 or wholly missing."""
-    size, called, missing, first, both = 0, 0, 0, 0, 0
-    for sample in range(len(group)):
-        a, b, kept = calls[3 * sample], calls[3 * sample + 1], group[sample] >= 0
-        size += kept
-        called += kept & ((a | b) >> 1 == 0)
-        missing += kept & (a < 0) & (b < 0)
-        first += kept & ((a | b) == 0)
-        both += kept & (a == 1) & (b == 1)
-    if called + missing < size:
-        return False
-    counts[0], counts[1], counts[k], counts[-2] = first, called - first - both, both, missing
-    return True
-
-
-@kernel
 def count_calls(calls: NDArray, group: NDArray, k: int, counts: NDArray, row: int) -> bool:
     """Add one record to ``counts[row]``; False if a call names an allele beyond the ``k``.
 
@@ -148,8 +131,6 @@ def count_calls(calls: NDArray, group: NDArray, k: int, counts: NDArray, row: in
     ploidy, genotypes = calls.shape[1] - 1, k * (k + 1) // 2
     missing = genotypes + 2 * k
     polyploid = missing + 1
-    if ploidy == 2 and counts.shape[1] == 1 and _count_plain(calls.reshape(-1), group, k, counts[row, 0]):
-        return True
     for sample in range(len(group)):
         if group[sample] < 0:
             continue

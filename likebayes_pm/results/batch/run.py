@@ -21,7 +21,7 @@ from likebayes_pm.core.options import checked
 from likebayes_pm.core.parallel import parallel_results, usable_cores
 from likebayes_pm.core.progress import progress_bars
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
-from likebayes_pm.io.tables.reading import is_default_index
+from likebayes_pm.io.tables.columns import is_default_index
 from likebayes_pm.io.text import FilePath, as_path, compression, without_pipes
 from likebayes_pm.results.batch.model_pool import ModelPool
 from likebayes_pm.results.batch.rows import as_rows, is_model

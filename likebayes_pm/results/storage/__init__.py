@@ -1,5 +1,5 @@
 """The saved format.
 
 `files` has `save` and `load`, and describes the file. `values` turns results into JSON, and `groups` arrays
-into netCDF groups, which `hdf5` reads back. `checksum` guards the whole.
+into netCDF groups, which `hdf5` writes, checksums and reads back.
 """

@@ -2,7 +2,7 @@
 
 A file is netCDF-4. Every xarray object in the result is a group of its own, and a posterior's groups stand
 at the root, where ArviZ looks for them. The rest is JSON in a root attribute (`values`). A checksum
-ends the file (`checksum`).
+ends the file (`hdf5`).
 
 A result's class is recorded by its public name in ``likebayes_pm``, never by its module, so modules can move.
 """
@@ -10,20 +10,24 @@ A result's class is recorded by its public name in ``likebayes_pm``, never by it
 import importlib
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import h5netcdf
 import xarray as xr
 
 from likebayes_pm.core.errors import InputError, LikebayesError
 from likebayes_pm.core.options import route
 from likebayes_pm.io.text import FilePath, as_path, bytes_output, check_output, head, open_bytes
-from likebayes_pm.results.storage.checksum import HDF5_SIGNATURE, checksum_trailer, fails_checksum
 from likebayes_pm.results.storage.groups import GroupReader, GroupWriter
-from likebayes_pm.results.storage.hdf5 import read_groups
+from likebayes_pm.results.storage.hdf5 import (
+    HDF5_SIGNATURE,
+    checksum_trailer,
+    fails_checksum,
+    netcdf_bytes,
+    read_groups,
+)
 from likebayes_pm.results.storage.values import TooNewError
 
 FORMAT = 1
@@ -57,22 +61,11 @@ def save(result: Any, path: FilePath, *, overwrite: bool = False) -> Path:
         ) from None
     groups, version = writer.finish(), importlib.import_module("likebayes_pm").__version__
     groups["/"].attrs |= {_FORMAT_KEY: FORMAT, _VERSION_KEY: version, _CONTENT_KEY: content}
-    netcdf = _as_netcdf(groups)
+    netcdf = netcdf_bytes(groups)
     with bytes_output(path, overwrite) as file:
         file.write(netcdf)
         file.write(checksum_trailer(netcdf))
     return path
-
-
-def _as_netcdf(groups: Mapping[str, xr.Dataset]) -> bytes:
-    """Made in memory, since HDF5 crashes the process after a write that fails, as on a full disk."""
-    content = io.BytesIO()
-    if len(groups) > 1 or groups["/"].variables:
-        xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
-    else:  # several times faster, which counts in a batch that saves each gene
-        with h5netcdf.File(content, "w") as file:
-            file.attrs.update(groups["/"].attrs)
-    return content.getvalue()
 
 
 @route
