@@ -18,7 +18,7 @@ FOLDER = Path("unknown_tree-results")
 @pytest.fixture
 def apes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report_figures, "_MOST_MODELS", 0)
+    monkeypatch.setattr(report_figures, "MAX_MODELS", 0)
     found = lb.read_alignment(lb.example_data("primates.nex")).select(APES, slice(0, 300))
     lb.write_alignment(found, "apes.fasta")
     return found

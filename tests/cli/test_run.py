@@ -53,7 +53,7 @@ def analysed(monkeypatch):
 
     analyse.count, analyse.stop = 0, None
     monkeypatch.setattr(analysis, "fit_ml", analyse)
-    monkeypatch.setattr(report_figures, "_MOST_MODELS", 0)
+    monkeypatch.setattr(report_figures, "MAX_MODELS", 0)
     return analyse
 
 
