@@ -7,8 +7,8 @@ import pandas as pd
 
 import likebayes_pm as lb
 from benchmarks.harness import SHARED, Row, benchmark, best_time, rscript, run, timed
-from likebayes_pm.markov.wright_fisher_process import kernels as allele_kernels
-from likebayes_pm.markov.wright_fisher_process.fixation import grid_for
+from likebayes_pm.markov.wright_fisher import kernels as allele_kernels
+from likebayes_pm.markov.wright_fisher.fixation import grid_for
 
 MOVES = [(1, 2), (1, 4), (2, 1), (2, 3), (2, 4), (3, 2), (3, 4)]
 

@@ -1,4 +1,10 @@
-"""Markov chains and processes, and the forward algorithm."""
+"""Markov chains and processes, and the forward algorithm.
+
+The models are in ``discrete_time/`` (`markov_chain`), ``ctmc/``, ``wright_fisher/`` and ``poisson_process.py``.
+``chain.py`` and ``chain_analysis.py`` answer questions about a chain whose parameters are known or fitted.
+``forward/`` and ``matrices/`` hold the numerical methods, which hidden Markov models and phylogenies use too.
+``sequences.py``, ``grouping.py`` and ``allowed_moves.py`` read users' input.
+"""
 
 from likebayes_pm.core.namespaces import public_names
 

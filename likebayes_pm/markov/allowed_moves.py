@@ -1,4 +1,4 @@
-"""Matrices of probabilities in which only some entries are allowed."""
+"""Allowed moves between states, and matrices of probabilities with structural zeros at the others."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -92,6 +92,7 @@ def stochastic_matrix(
         return parameter(name, values, default=default, support=SIMPLEX, dims=dims)
     if not free:
         concentration = _concentration(name, given, mask.shape)
+    # The matrix is gathered from one vector: a 0, a 1, and then the rows that have a choice.
     pieces, index = [pt.constant([0.0, 1.0], dtype="float64")], mask.astype(np.int64)
     for row in np.flatnonzero(mask.sum(axis=1) > 1):
         columns = np.flatnonzero(mask[row])

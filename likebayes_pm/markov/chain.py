@@ -11,18 +11,20 @@ from numpy.typing import NDArray
 from scipy.linalg import expm
 
 from likebayes_pm.core.checks import as_counts, refuse_entries, whole_number
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.supports import NONNEGATIVE, SIMPLEX
 from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
 from likebayes_pm.core.options import checked, route
 from likebayes_pm.core.protocols import Likelihood
+from likebayes_pm.core.seeds import RandomSeed, generator
 from likebayes_pm.core.times import as_durations, as_times
 from likebayes_pm.markov.chain_analysis import ChainAnalysis
 from likebayes_pm.markov.forward.hidden_chain import draw_from_rows, simulate_path
 from likebayes_pm.markov.matrices.ops import MatrixExponential
 
 MAX_SIMULATED = 10**8
-_MOST_SUMMED = 512  # states; the series for more would hold gigabytes of powers
+_MAX_UNIFORMISED_STATES = 512  # the series for more would hold gigabytes of powers
+_DIAGONAL_TOLERANCE = 1e-2  # relative; published rate matrices are rounded
 
 
 def _one_axis(values: NDArray, what: str) -> NDArray:
@@ -101,14 +103,14 @@ class Chain(ChainAnalysis):
         cells, counts = np.unique(codes[:-1] * k + codes[1:], return_counts=True)
         with np.errstate(divide="ignore"):
             total = np.log(self._matrix[:, cells // k, cells % k]) @ counts
-            if start is not None or self._initial is not None:
-                total += np.log(self._start(start)[:, codes[0]])
-        return self._label(total if log else np.exp(total))
+        return self._path_probability(total, codes[0], start, log)
 
-    def simulate(self, length: int, count: int = 1, start: Any = None, random_seed: Any = None) -> NDArray:
+    def simulate(
+        self, length: int, count: int = 1, start: Any = None, random_seed: RandomSeed = None
+    ) -> NDArray:
         """``count`` rows of ``length`` states. Under a posterior each row follows a draw of its own."""
         refuse_long_simulation(whole_number(length, "length") * whole_number(count, "count"), "states")
-        rng, initial = np.random.default_rng(random_seed), self._start(start)
+        rng, initial = generator(random_seed), self._start(start)
         moves = np.where(np.arange(length) == 0, -1, 0)
         draws = rng.integers(len(initial), size=count)
         paths = [simulate_path(rng, initial[[draw]], self._matrix[[draw]], moves) for draw in draws]
@@ -126,7 +128,7 @@ class ContinuousChain(ChainAnalysis):
         As for `Chain`.
     """
 
-    _what = "rates"
+    _argument = "rates"
 
     def __init__(self, rates: Any, initial: Any = None, states: Sequence[Any] | None = None) -> None:
         super().__init__(rates, initial, states)
@@ -145,7 +147,7 @@ class ContinuousChain(ChainAnalysis):
     def _exponentials(self, times: NDArray) -> NDArray:
         count, k = self._matrix.shape[:2]
         self._check_size(times.size)
-        if k > _MOST_SUMMED:
+        if k > _MAX_UNIFORMISED_STATES:
             return expm(self._matrix[:, None] * times.reshape(-1, 1, 1)).clip(0, 1)
         group = np.repeat(np.arange(count), times.size)
         return MatrixExponential().run(self._matrix, group, np.tile(times, count))[0].reshape(count, -1, k, k)
@@ -179,17 +181,17 @@ class ContinuousChain(ChainAnalysis):
         with np.errstate(divide="ignore"):
             for before, after, gap in zip(codes[:-1], codes[1:], gaps, strict=True):
                 total += np.log(self._exponentials(gap)[:, 0, before, after])
-            if start is not None or self._initial is not None:
-                total += np.log(self._start(start)[:, codes[0]])
-        return self._label(total if log else np.exp(total))
+        return self._path_probability(total, codes[0], start, log)
 
-    def simulate(self, time: Any, count: int = 1, start: Any = None, random_seed: Any = None) -> pd.DataFrame:
+    def simulate(
+        self, time: Any, count: int = 1, start: Any = None, random_seed: RandomSeed = None
+    ) -> pd.DataFrame:
         """Histories of ``count`` subjects, as the columns ``subject``, ``time`` and ``state``.
 
         With one ``time``, the rows are the start and every jump until then. With a list they are visits at
         those times, which `ctmc` can read. Under a posterior each subject follows a draw of its own.
         """
-        rng, initial = np.random.default_rng(random_seed), self._start(start)
+        rng, initial = generator(random_seed), self._start(start)
         draws = rng.integers(len(initial), size=whole_number(count, "count", maximum=MAX_SIMULATED))
         if np.ndim(time) == 0:
             subject, time, codes = self._jumps(rng, initial, draws, float(lengths_of_time(time, "time")))
@@ -200,9 +202,8 @@ class ContinuousChain(ChainAnalysis):
             for draw in np.unique(draws):
                 [steps] = MatrixExponential().run(self._matrix[[draw]], np.zeros(len(gaps)), gaps)
                 moves = np.tile(np.arange(-1, len(gaps)), (draws == draw).sum())
-                paths[draws == draw] = simulate_path(rng, initial[[draw]], steps, moves).reshape(
-                    -1, len(gaps) + 1
-                )
+                path = simulate_path(rng, initial[[draw]], steps, moves)
+                paths[draws == draw] = path.reshape(-1, len(gaps) + 1)
             subject, time, codes = np.arange(count).repeat(len(gaps) + 1), np.tile(time, count), paths.ravel()
         return pd.DataFrame({"subject": subject, "time": time, "state": np.array(self.states)[codes]})
 
@@ -234,10 +235,24 @@ def rate_matrix(matrix: NDArray, labels: Any) -> NDArray:
     moves = NONNEGATIVE.check(matrix * ~diagonal, "rates", labels)
     filled = moves - diagonal * moves.sum(axis=-1, keepdims=True)
     rule = "A diagonal entry must be 0, or minus the sum of the rest of its row."
-    refuse_entries(
-        (matrix != 0) & ~np.isclose(matrix, filled, rtol=1e-2, atol=0), matrix, "rates", rule, labels
-    )
+    wrong = (matrix != 0) & ~np.isclose(matrix, filled, rtol=_DIAGONAL_TOLERANCE, atol=0)
+    refuse_entries(wrong, matrix, "rates", rule, labels)
     return filled
+
+
+class ChainLikelihood(Likelihood):
+    """A likelihood that contains a Markov chain, seen or hidden, for `fitted_chain` to find."""
+
+    def chain(self, result: Any) -> Chain | ContinuousChain:
+        """The chain at a fit or at each draw of a posterior, with any covariates at their means."""
+        raise NotImplementedError
+
+    def covariate_names(self) -> list[Any]:
+        return self.labels("covariate")
+
+    def chain_at(self, result: Any, covariates: Mapping[Any, Any]) -> Chain | ContinuousChain:
+        """The chain at these values of some of the covariates. Only a family with covariates needs this."""
+        raise NotImplementedError
 
 
 @route
@@ -254,7 +269,7 @@ def fitted_chain(
     ----------
     model
         From `markov_chain`, `ctmc` or `hidden_markov`. A chain of order 2 or more comes back as a
-        first-order chain whose states are words, and a hidden chain with ``positions`` as a continuous one.
+        first-order chain whose states are k-mers, and a hidden chain with ``positions`` as a continuous one.
     result
         Not needed if every parameter is fixed. A posterior is thinned evenly to 256 MB of matrices.
     name
@@ -267,6 +282,9 @@ def fitted_chain(
         return found.chain(result)
     if not isinstance(covariates, Mapping | pd.Series):
         raise InputError(f"covariates is {covariates!r}. Give each value by name, as in {{'age': 50}}.")
-    if not (isinstance(found, Likelihood) and found.labels("covariate")):
+    if not (names := found.covariate_names()):
         raise InputError("The model has no covariates. Leave covariates= out.")
-    return found.chain(result, dict(covariates))  # type: ignore[attr-defined]
+    covariates = dict(covariates)
+    if unknown := [name for name in covariates if name not in names]:
+        raise InputError(f"covariates has {listing(unknown)}. The model's are {listing(names)}.")
+    return found.chain_at(result, covariates)

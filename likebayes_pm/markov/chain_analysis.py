@@ -1,7 +1,4 @@
-"""What follows from which moves are possible, whatever their probabilities.
-
-What discrete-time and continuous-time chains have in common: classes, equilibrium and absorption.
-"""
+"""What discrete-time and continuous-time chains have in common: classes, equilibrium and absorption."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -18,6 +15,10 @@ from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.factory.supports import SIMPLEX
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.markov.matrices.stationary_kernels import stationary
+
+
+MAX_STATES = 4096
+_MAX_ENTRIES = 2**25
 
 
 def communicating_classes(possible: NDArray) -> list[NDArray]:
@@ -44,11 +45,9 @@ def reachable(possible: NDArray) -> NDArray:
     return np.isfinite(csgraph.shortest_path(csr_array(possible), unweighted=True))
 
 
-MAX_STATES = 4096
-_MAX_ENTRIES = 2**25
 
 
-def most_draws(states: int) -> int:
+def max_draws_for(states: int) -> int:
     """How many posterior draws of a chain fit in 256 MB."""
     return max(1, _MAX_ENTRIES // states**2)
 
@@ -60,7 +59,7 @@ class ChainAnalysis:
     and ``draw``, so `summary` gives its credible intervals.
     """
 
-    _what = "transition"
+    _argument = "transition"
 
     def __init__(self, matrix: Any, initial: Any = None, states: Sequence[Any] | None = None) -> None:
         self._draws: dict[str, int] = {}
@@ -69,17 +68,14 @@ class ChainAnalysis:
             matrix = matrix.transpose(*self._draws, ...)
         states = _row_labels(matrix) if states is None else list(states)
         if states is not None:
-            matrix = by_label(matrix, [states, states], self._what)
-        values = as_numbers(matrix, self._what)
+            matrix = by_label(matrix, [states, states], self._argument)
+        values = as_numbers(matrix, self._argument)
         k = values.shape[-1] if values.ndim else 0
         self.states = list(range(k)) if states is None else states
-        if (
-            values.shape[len(self._draws) :] != (k, k)
-            or len(set(self.states)) != k
-            or not 0 < k <= MAX_STATES
-        ):
+        square = values.shape[len(self._draws) :] == (k, k)
+        if not (square and len(set(self.states)) == k and 0 < k <= MAX_STATES):
             raise InputError(
-                f"{self._what} has shape {values.shape} for the states {listing(self.states)}. Give a square "
+                f"{self._argument} has shape {values.shape} for the states {listing(self.states)}. Give a square "
                 f"matrix, from row to column, over at most {MAX_STATES} distinct states."
             )
         labels = [*[None] * len(self._draws), self.states, self.states]
@@ -151,6 +147,14 @@ class ChainAnalysis:
             raise InputError(f"{what} has shape {values.shape}. Give a state, or {k} probabilities.")
         return np.broadcast_to(SIMPLEX.check(values, what).reshape(-1, k), (len(self._matrix), k))
 
+    def _path_probability(self, log_moves: NDArray, first: int, start: Any, log: bool) -> xr.DataArray:
+        """From the log probability of a path's moves, and of its ``first`` state unless that is taken as given."""
+        total = log_moves
+        if start is not None or self._initial is not None:
+            with np.errstate(divide="ignore"):
+                total = total + np.log(self._start(start)[:, first])
+        return self._label(total if log else np.exp(total))
+
     # Structure
 
     @cached_property
@@ -178,14 +182,10 @@ class ChainAnalysis:
         A period of 0 means that the chain never returns. Under a posterior, a move is possible if any draw
         gives it a positive probability.
         """
-        rows = [
-            (
-                tuple(self.states[i] for i in members),
-                is_closed(self._possible, members),
-                self._period(members),
-            )
-            for members in self._classes
-        ]
+        rows = []
+        for members in self._classes:
+            states = tuple(self.states[i] for i in members)
+            rows.append((states, is_closed(self._possible, members), self._period(members)))
         return pd.DataFrame(rows, columns=["states", "recurrent", "period"]).rename_axis("class")
 
     @property
@@ -210,7 +210,7 @@ class ChainAnalysis:
 
     # Equilibrium
 
-    def _settled(self, members: NDArray) -> NDArray:
+    def _stationary_within(self, members: NDArray) -> NDArray:
         shares = np.zeros(self._matrix.shape[:2])
         for row, moves in zip(shares, self._moves, strict=True):
             row[members] = stationary(np.ascontiguousarray(moves[np.ix_(members, members)]))
@@ -223,15 +223,15 @@ class ChainAnalysis:
                 f"The chain has a stationary distribution for each of its closed classes, "
                 f"{listing(self._names(self._closed))}. long_run() gives the one reached from each state."
             )
-        return self._label(self._settled(self._closed[0]), state=self.states)
+        return self._label(self._stationary_within(self._closed[0]), state=self.states)
 
     def long_run(self) -> xr.DataArray:
         """The long-run share of time in each ``next_state``, starting from each ``state``.
 
         Each row is a stationary distribution, and every stationary distribution is a mixture of the rows.
         """
-        settled = np.stack([self._settled(members) for members in self._closed], axis=1)
-        return self._label(self._hit(self._closed) @ settled, state=self.states, next_state=self.states)
+        settled = np.stack([self._stationary_within(members) for members in self._closed], axis=1)
+        return self._label(self._hitting_probabilities(self._closed) @ settled, state=self.states, next_state=self.states)
 
     def sojourn_times(self) -> xr.DataArray:
         """The mean length of one stay in each state; ``inf`` for an absorbing one."""
@@ -248,24 +248,24 @@ class ChainAnalysis:
     def _targets(self, into: Any) -> list[NDArray]:
         return self._closed if into is None else list(pd.unique(self._codes(into, "into"))[:, None])
 
-    def _paths(self, targets: Sequence[NDArray]) -> tuple[NDArray, NDArray]:
+    def _reachable_before(self, targets: Sequence[NDArray]) -> tuple[NDArray, NDArray]:
         """Which states are targets, and what can be reached from where once the targets stop the chain."""
         stops = np.isin(np.arange(len(self.states)), np.concatenate(targets))
         return stops, reachable(self._possible & ~stops[:, None])
 
-    def _solve(self, among: NDArray, gains: NDArray) -> NDArray:
+    def _expected_until_exit(self, among: NDArray, gains: NDArray) -> NDArray:
         """The expected sum of ``gains``, which accrue by state and unit of time, until leaving ``among``."""
         leaving = self._moves[:, among]
         return np.linalg.solve(
             leaving.sum(axis=-1)[..., None] * np.eye(among.sum()) - leaving[..., among], gains
         )
 
-    def _hit(self, targets: Sequence[NDArray]) -> NDArray:
-        stops, reach = self._paths(targets)
+    def _hitting_probabilities(self, targets: Sequence[NDArray]) -> NDArray:
+        stops, reach = self._reachable_before(targets)
         among = reach[:, stops].any(axis=1) & ~stops
         ends = np.stack([np.isin(np.arange(len(stops)), group) for group in targets], axis=1).astype(float)
         found = np.repeat(ends[None], len(self._matrix), axis=0)
-        found[:, among] = self._solve(among, self._moves[:, among] @ ends)
+        found[:, among] = self._expected_until_exit(among, self._moves[:, among] @ ends)
         return found
 
     def absorption_probabilities(self, into: Any = None) -> xr.DataArray:
@@ -274,18 +274,19 @@ class ChainAnalysis:
         Given states as ``into``, the probability that each is the first of them to be reached.
         """
         targets = self._targets(into)
-        return self._label(self._hit(targets), state=self.states, into=self._names(targets))
+        return self._label(self._hitting_probabilities(targets), state=self.states, into=self._names(targets))
 
     def absorption_times(self, into: Any = None) -> xr.DataArray:
         """From each ``state``, the mean time to enter a closed class, or any of the states ``into``.
 
         It is ``inf`` where that may never happen.
         """
-        stops, reach = self._paths(self._targets(into))
-        certain = ~reach[:, ~reach[:, stops].any(axis=1)].any(axis=1)
+        stops, reach = self._reachable_before(self._targets(into))
+        stranded = ~reach[:, stops].any(axis=1)
+        certain = ~reach[:, stranded].any(axis=1)
         among = certain & ~stops
         times = np.tile(np.where(stops, 0, np.inf), (len(self._matrix), 1))
-        times[:, among] = self._solve(among, np.ones((len(times), among.sum(), 1)))[..., 0]
+        times[:, among] = self._expected_until_exit(among, np.ones((len(times), among.sum(), 1)))[..., 0]
         return self._label(times, state=self.states)
 
 

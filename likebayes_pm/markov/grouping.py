@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
-from likebayes_pm.io.tables.reading import find_column, text_label
+from likebayes_pm.io.tables.columns import find_column, text_label
 
 _SUFFIX = "s?(id|name|no|number)?"
 SEQUENCE_NAMES = re.compile(
@@ -21,6 +21,8 @@ POPULATION_NAMES = re.compile(f"(rep|replicate|series|locus|loci|snp|variant|mar
 
 _TIME_NAMES = re.compile("t|time|timepoint|step|date|day|year|visit|generation|pos|position|start")
 _CALENDAR_NAMES = re.compile("year|season|quarter|month|week|weekday|day|date|hour|minute")
+
+_SUSPECT_REPEATS = 0.25  # the share of rows that repeat a time
 
 
 def sequence_columns(
@@ -47,7 +49,9 @@ def sequence_columns(
     """
     if given is False:
         return []
-    listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    listed = given if isinstance(given, list | tuple) else [given]
+    if given is None:
+        listed = []
     chosen = [find_column(table, name, f"For {argument}=, the table") for name in listed]
     taken = {_plain(name) for name in used if isinstance(name, str | int)}
     spare = [name for name in table.columns if name not in chosen and _plain(name) not in taken]
@@ -60,10 +64,11 @@ def sequence_columns(
     groups = _combined(table, chosen)
 
     def ambiguous(name: Any) -> InputError:
+        suggestion = [*chosen, name] if chosen else name
+        otherwise = "drop that column" if chosen else f"give {argument}=False or drop that column"
         return InputError(
             f"The column {name!r} appears to divide the table into separate sequences. If it does, give "
-            f"{argument}={[*chosen, name] if chosen else name!r}. If not, "
-            f"{'drop that column' if chosen else f'give {argument}=False or drop that column'}."
+            f"{argument}={suggestion!r}. If not, {otherwise}."
         )
 
     for name in spare:
@@ -73,7 +78,7 @@ def sequence_columns(
                 raise ambiguous(name)
             chosen, groups = [*chosen, name], finer
     # Whatever its name, a column is suspect if many times repeat, and never within one of its values.
-    if 4 * _repeats(groups, moments) >= len(table):
+    if _repeats(groups, moments) >= _SUSPECT_REPEATS * len(table):
         for name in spare:
             finer = None if _CALENDAR_NAMES.fullmatch(_plain(name)) else _divided(groups, table[name])
             if finer is not None and not _repeats(finer, moments):

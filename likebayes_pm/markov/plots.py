@@ -1,5 +1,6 @@
-"""Pictures of chains: the transition graph, and states and allele frequencies over time."""
+"""Plots of chains: the transition graph, and states and allele frequencies over time."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,14 +15,14 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from likebayes_pm.core.checks import as_numbers
-from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
-from likebayes_pm.core.options import route
 from likebayes_pm.markov.chain import Chain, ContinuousChain, lengths_of_time
 from likebayes_pm.markov.chain_analysis import ChainAnalysis
 
-_MOST_NODES = 6
+_MAX_NODES = 6
+
+_MAX_TICKS = 24
 _RADIUS = 0.2
-_INK = "#33404d"
+INK = "#33404d"
 
 
 def axes_for(ax: Axes | None, size: tuple[float, float]) -> tuple[Any, Axes]:
@@ -44,7 +45,7 @@ def plot_transitions(
     matrix = np.maximum(chain._matrix.mean(axis=0), 0)
     names = [str(label) for label in (chain.states if labels is None else labels)]
     figure, ax = axes_for(ax, (5.6, 3.0 if len(matrix) < 3 else 5.2))
-    if len(matrix) > _MOST_NODES:
+    if len(matrix) > _MAX_NODES:
         _heat_map(ax, matrix, names, "rate" if isinstance(chain, ContinuousChain) else "probability")
     else:
         _graph(ax, matrix, names)
@@ -54,7 +55,7 @@ def plot_transitions(
 
 def _heat_map(ax: Axes, matrix: NDArray, names: list[str], quantity: str) -> None:
     ax.figure.colorbar(ax.imshow(matrix, cmap="Blues", vmin=0), ax=ax, label=quantity, shrink=0.8)
-    ticks = range(0, len(names), -(-len(names) // 24))
+    ticks = range(0, len(names), math.ceil(len(names) / _MAX_TICKS))
     ax.set_xticks(ticks, [names[i] for i in ticks], rotation=90, parse_math=False)
     ax.set_yticks(ticks, [names[i] for i in ticks], parse_math=False)
     ax.set(xlabel="to", ylabel="from")
@@ -81,13 +82,13 @@ def _graph(ax: Axes, matrix: NDArray, names: list[str]) -> None:
             label = start * (1 + 3.2 * _RADIUS)
         else:
             along = (end - start) / abs(end - start)
-            bend = 0.13j * along * (matrix[j, i] > 0)
-            first, last = start + _RADIUS * along + bend / 2, end - _RADIUS * along + bend / 2
-            points = np.array([first, (2 * first + last) / 3 + bend, (first + 2 * last) / 3 + bend, last])
+            offset = 0.13j * along * (matrix[j, i] > 0)
+            first, last = start + _RADIUS * along + offset / 2, end - _RADIUS * along + offset / 2
+            points = np.array([first, (2 * first + last) / 3 + offset, (first + 2 * last) / 3 + offset, last])
             label = np.dot([0.343, 0.441, 0.189, 0.027], points)  # 30% along, clear of the crossings
         path = Path(np.column_stack([points.real, points.imag]), [Path.MOVETO, *[Path.CURVE4] * 3])
         width = 0.6 + 2.2 * matrix[i, j] / matrix.max()
-        ax.add_patch(FancyArrowPatch(path=path, arrowstyle="-|>", mutation_scale=14, lw=width, color=_INK))
+        ax.add_patch(FancyArrowPatch(path=path, arrowstyle="-|>", mutation_scale=14, lw=width, color=INK))
         box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
         ax.text(label.real, label.imag, _number(matrix[i, j]), ha="center", va="center", size=9, bbox=box)
     reach = np.concatenate([places * 0.5, places * (1 + 3.2 * _RADIUS * (np.diag(matrix) > 0))])
@@ -117,20 +118,10 @@ def plot_occupancy(chain: Any, time: Any, start: Any = None, ax: Axes | None = N
     return figure
 
 
-@route
-def plot_allele_frequencies(
-    model: Any, result: Any = None, *, name: str | None = None, ax: Axes | None = None
-) -> Figure:
-    """The samples of a `wright_fisher` model, and the population's frequency with its 95% band."""
-    return pick_likelihood(
-        [s for s in likelihoods(model) if hasattr(s, "trajectory_plot")], name, "Wright-Fisher population"
-    ).trajectory_plot(result, ax)
-
-
-def trajectories(
+def draw_trajectories(
     paths: pd.DataFrame, samples: pd.DataFrame, label: str, ago: bool, ax: Axes | None
 ) -> Figure:
-    """Each sample has its own 95% interval, under a uniform prior and with no other sample."""
+    """Each series' frequency as a band, and each sample with its own 95% interval under a uniform prior."""
     figure, ax = axes_for(ax, (6.4, 3.8))
     for series, path in paths.groupby("series", sort=False):
         [line] = ax.plot(path["time"], path["mean"], label="population")
@@ -140,7 +131,7 @@ def trajectories(
         ends = betaincinv(count + 1, size - count + 1, [[0.025], [0.975]])
         ax.vlines(time, *ends, color=line.get_color(), lw=0.8)
         [dots] = ax.plot(
-            time, count / size, "o", color=line.get_color(), mec=_INK, clip_on=False, label="sample"
+            time, count / size, "o", color=line.get_color(), mec=INK, clip_on=False, label="sample"
         )
     ax.legend(handles=[line, dots], frameon=False)
     ax.set_xlabel(label, parse_math=False)

@@ -10,18 +10,24 @@ from scipy import special, stats
 from likebayes_pm.core.checks import as_counts, as_numbers, whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.supports import NONNEGATIVE
+from likebayes_pm.core.seeds import RandomSeed, generator
+from likebayes_pm.io.tables.columns import number_column, time_column
+from likebayes_pm.io.tables.reading import numbered_table
 from likebayes_pm.markov.chain import lengths_of_time, refuse_long_simulation
-from likebayes_pm.markov.columns import number_column, numbered_table, time_column
 from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 
-_TALLY_NAMES = {"count", "counts", "frequency", "events"}
+_COUNT_COLUMNS = {"count", "counts", "frequency", "events"}
 
 
 def waiting_times(events: Any, time: Any, by: Any = None) -> tuple[NDArray, NDArray]:
-    """From a table with a row for each event: when each wait for the next in its sequence began, and its length."""
+    """The start and the length of each wait between successive events.
+
+    ``events`` is a table with a row for each event, and ``time`` names its column of times. ``by`` names the
+    columns that tell sequences apart, such as subjects; no wait spans two sequences.
+    """
     table = numbered_table(events, "events")
     for name in table.columns:
-        if str(name).casefold() in _TALLY_NAMES and (number_column(table, name, "events") != 1).any():
+        if str(name).casefold() in _COUNT_COLUMNS and (number_column(table, name, "events") != 1).any():
             raise InputError(
                 f"The column {name!r} counts events. Give a row for each event, or model the counts with poisson."
             )
@@ -55,7 +61,7 @@ class PoissonProcess:
         return self.rate * _axis(lengths_of_time(time, "time"), "time")
 
     def count_probability(self, count: Any, time: Any = 1) -> xr.DataArray:
-        """The probability of exactly ``count`` events in a stretch of length ``time``."""
+        """The probability of exactly ``count`` events in an interval of length ``time``."""
         counts = _axis(as_counts(count, "count"), "count")
         return xr.apply_ufunc(lambda mean, k: stats.poisson.pmf(k, mean), self._expected(time), counts)
 
@@ -67,9 +73,9 @@ class PoissonProcess:
         """The mean time until that many ``events``."""
         return whole_number(events, "events") / self.rate
 
-    def simulate(self, time: float, random_seed: Any = None) -> NDArray:
+    def simulate(self, time: float, random_seed: RandomSeed = None) -> NDArray:
         """The times of the events from 0 to ``time``, under one draw of the rate."""
-        rng, end = np.random.default_rng(random_seed), float(lengths_of_time(time, "time").max())
+        rng, end = generator(random_seed), float(lengths_of_time(time, "time").max())
         expected = rng.choice(self.rate.values.ravel()) * end
         refuse_long_simulation(expected, "events")
         return np.sort(rng.uniform(0, end, rng.poisson(expected)))

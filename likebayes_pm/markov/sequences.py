@@ -1,6 +1,5 @@
 """Sequences of symbols, from text, lists, tables or FASTA files, as integer codes."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
@@ -14,17 +13,17 @@ from numpy.typing import NDArray
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.sequences.alphabets import UNKNOWN_BASES, DnaLikeness, dna_likeness
 from likebayes_pm.io.sequences.fasta import iter_fasta
-from likebayes_pm.io.tables.columns import refuse_stray_word
-from likebayes_pm.io.text import head, open_text, regular_file
+from likebayes_pm.io.tables.columns import pick_column, refuse_stray_word
+from likebayes_pm.io.tables.reading import numbered_table
+from likebayes_pm.io.text import head, names_a_file, open_text, regular_file
 from likebayes_pm.markov.chain_analysis import MAX_STATES
-from likebayes_pm.markov.columns import numbered_table, table_column
 from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 
 MISSING = -1
 
-_SHORTEST_SEQUENCE = 10
-_SHORTEST_WORD = 3  # in shorter labels, such as the genotypes AA and Aa, letter case has a meaning
-_FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w{0,5}$")
+_MIN_SEQUENCE_LENGTH = 10
+_MIN_WORD_LENGTH = 3  # in shorter labels, such as the genotypes AA and Aa, letter case has a meaning
+_CHUNK = 2**20  # characters counted at a time
 _SEPARATED = re.compile(r"\s*+[^\s,;](?:[\s,;]++[^\s,;])++[\s,;]*+")
 _NO_SEPARATORS = str.maketrans("", "", " \t\r\n,;")
 
@@ -44,13 +43,21 @@ def plain_label(value: Any) -> Any:
     return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text) else text
 
 
+def plain_labels(values: Iterable[Any]) -> list[Any]:
+    """Labels as ints if all of them spell one, or else all as text."""
+    labels = [plain_label(value) for value in values]
+    return labels if all(isinstance(label, int) for label in labels) else list(map(str, labels))
+
+
 def sorted_labels(values: Iterable[Any]) -> list[Any]:
     """Distinct labels in natural order (2 before 10, "1-5" before "6+"), all ints or all text."""
-    labels = list({plain_label(value) for value in values})
-    if all(isinstance(label, int) for label in labels):
-        return sorted(labels)
-    parts = {text: re.split("([0-9]{1,15})", text) for text in map(str, labels)}
-    return sorted(parts, key=lambda t: ([int(p) if i % 2 else p for i, p in enumerate(parts[t])], t))
+
+    def natural(label: Any) -> tuple[list[Any], str]:
+        parts = re.split("([0-9]{1,15})", label)  # the numbers are at the odd places
+        return [int(part) if i % 2 else part for i, part in enumerate(parts)], label
+
+    labels = plain_labels(set(map(plain_label, values)))
+    return sorted(labels) if all(isinstance(label, int) for label in labels) else sorted(labels, key=natural)
 
 
 def state_labels(states: Any, found: Iterable[Any]) -> list[Any]:
@@ -60,8 +67,7 @@ def state_labels(states: Any, found: Iterable[Any]) -> list[Any]:
         _refuse_respellings(labels)
     else:
         whole = isinstance(states, int | np.integer)
-        labels = [plain_label(state) for state in islice(range(states) if whole else states, MAX_STATES + 1)]
-        labels = labels if all(isinstance(label, int) for label in labels) else list(map(str, labels))
+        labels = plain_labels(islice(range(states) if whole else states, MAX_STATES + 1))
     if not 2 <= len(labels) <= MAX_STATES:
         raise InputError(
             f"The states are {listing(labels)}, but a chain needs from 2 to {MAX_STATES} of them. "
@@ -75,7 +81,7 @@ def _refuse_respellings(labels: Sequence[Any]) -> None:
     spellings: dict[str, Any] = {}
     for label in labels:
         word = unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
-        if len(word) >= _SHORTEST_WORD and spellings.setdefault(word, label) != label:
+        if len(word) >= _MIN_WORD_LENGTH and spellings.setdefault(word, label) != label:
             raise InputError(
                 f"The states {spellings[word]!r} and {label!r} look like one, spelled in two ways. Spell it one "
                 "way, or list all the states to keep them apart (states=, or symbols= for a hidden chain)."
@@ -90,7 +96,7 @@ def read_sequences(
         raise InputError(
             f"{len(states):,} states are listed, and the limit is {MAX_STATES:,}. Group them into classes."
         )
-    runs = [_packed(run, states) for run in _runs(sequences, states, column, by)]
+    runs = [_without_separators(run, states) for run in _each_sequence(sequences, states, column, by)]
     starts = np.cumsum([0, *map(len, runs)])
     if not starts[-1]:
         raise InputError("sequences is empty. Give at least one symbol.")
@@ -125,7 +131,7 @@ def read_sequences(
     return Sequences(codes, np.unique(starts)[:-1], labels)
 
 
-def _packed(run: Any, states: Any) -> Any:
+def _without_separators(run: Any, states: Any) -> Any:
     """Text without the separators of "H, D, D" or of DNA in blocks, unless they are among the ``states``."""
     if not isinstance(run, str) or not (marks := {mark for mark in " \t\r\n,;" if mark in run}):
         return run
@@ -147,8 +153,8 @@ def _characters(text: str) -> tuple[NDArray, list[str], NDArray]:
     points: NDArray = np.frombuffer(text.encode(encoding), dtype)
     size = int(points.max()) + 1
     counts = np.zeros(size, np.int64)
-    for start in range(0, len(text), 2**20):
-        counts += np.bincount(points[start : start + 2**20], minlength=size)
+    for start in range(0, len(text), _CHUNK):
+        counts += np.bincount(points[start : start + _CHUNK], minlength=size)
     present = np.flatnonzero(counts)
     ranks = np.maximum(np.cumsum(counts > 0) - 1, 0).astype(np.min_scalar_type(len(present)))
     return ranks[points], [chr(point) for point in present], counts[present]
@@ -160,15 +166,14 @@ def _is_dna(found: Sequence[str], counts: NDArray, states: Any) -> bool:
     return dna_likeness(dict(zip(found, counts.tolist(), strict=True))) == DnaLikeness.SURELY
 
 
-def _runs(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:
+def _each_sequence(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:
     """Each sequence as a string of one-character symbols, or as a one-dimensional array of labels."""
-    named = isinstance(sequences, str) and len(sequences) < 4096 and _FILE_NAME.search(sequences)
-    if named or isinstance(sequences, os.PathLike):
+    if names_a_file(sequences):
         with regular_file(sequences) as path:
             with open_text(path) as file:
                 fasta = re.match(r"(\s*[;#].*\n)*+\s*>", head(file))
             if not fasta:
-                return _table_runs(path, column, by)
+                return _table_sequences(path, column, by)
             if column is not None or by:
                 raise InputError(
                     f"column= and by= are for a table, and {sequences} is FASTA. Leave them out."
@@ -177,26 +182,24 @@ def _runs(sequences: Any, states: Any, column: Any, by: Any) -> list[Any]:
     if isinstance(sequences, pd.Series) and sequences.index.nlevels > 1:
         sequences, column = sequences.to_frame("symbol"), "symbol"
     if isinstance(sequences, pd.DataFrame) or column is not None or (by is not None and by is not False):
-        return _table_runs(sequences, column, by)
+        return _table_sequences(sequences, column, by)
     if isinstance(sequences, Mapping):
-        return [_one_run(sequence) for sequence in sequences.values()]
+        return [_one_sequence(sequence) for sequence in sequences.values()]
     if isinstance(sequences, str):
         return ["".join(sequences.splitlines())]
     if not isinstance(sequences, Iterable):
         raise InputError(f"sequences is {sequences!r}. Give a string, a list of symbols, several, or a file.")
     if _is_text(sequences) or (isinstance(sequences, pd.Series) and sequences.dtype != object):
-        return [_one_run(sequences)]
-    if (
-        hasattr(sequences, "__array__")
-        and (array := np.asarray(sequences)).ndim == 1
-        and array.dtype != object
-    ):
-        return [array]
+        return [_one_sequence(sequences)]
+    if hasattr(sequences, "__array__"):
+        array = np.asarray(sequences)
+        if array.ndim == 1 and array.dtype != object:
+            return [array]
     items = list(sequences)
     if all(isinstance(item, str) for item in items):
         return items if _are_sequences(items, states) else [items]
     nested = any(isinstance(item, Iterable) and not isinstance(item, str) for item in items)
-    return [_one_run(item) for item in items] if nested else [items]
+    return [_one_sequence(item) for item in items] if nested else [items]
 
 
 def _is_text(sequence: Any) -> bool:
@@ -204,7 +207,7 @@ def _is_text(sequence: Any) -> bool:
     return isinstance(sequence, str) or hasattr(sequence, "reverse_complement")
 
 
-def _one_run(sequence: Any) -> Any:
+def _one_sequence(sequence: Any) -> Any:
     if _is_text(sequence):
         return str(getattr(sequence, "seq", sequence))
     if (run := np.asarray(sequence, dtype=None if hasattr(sequence, "dtype") else object)).ndim != 1:
@@ -231,15 +234,15 @@ def _are_sequences(items: list[str], states: Any) -> bool:
     return False
 
 
-def _table_runs(source: Any, column: Any, by: Any) -> list[Any]:
+def _table_sequences(source: Any, column: Any, by: Any) -> list[Any]:
     table = numbered_table(source, "sequences", text=True)
     groups = sequence_columns(table, by, "by", used=list(table) if table.shape[1] == 1 else [column])
     others = [name for name in table.columns if name not in groups]
     if column is None and len(others) != 1:
         raise InputError(f"The table has the columns {listing(others, 20)}. Name the one to use in column=.")
-    values = table_column(table, others[0] if column is None else column, "column")
+    values = pick_column(table, others[0] if column is None else column, "column")
     if not groups:
-        if values.is_unique and values.dropna().map(len).mean() >= _SHORTEST_SEQUENCE:
+        if values.is_unique and values.dropna().map(len).mean() >= _MIN_SEQUENCE_LENGTH:
             raise InputError(
                 f"The table's entries, such as {values.dropna().iloc[0][:20]!r}, all differ, so they look "
                 "like whole sequences. Give those as a FASTA file or a list; a table holds one symbol a row."

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import Maximum
-from likebayes_pm.hmm.emissions.normal_chunk_kernels import sweep_stretches
-from likebayes_pm.hmm.emissions.normal_kernels import normal_lanes, normal_solver
+from likebayes_pm.hmm.emissions.normal_chunk_kernels import sweep_chunks
+from likebayes_pm.hmm.emissions.normal_kernels import normal_coefficients, normal_solver
 from likebayes_pm.inference.optimise.em import run_em
 from likebayes_pm.markov.forward.hidden_chain import simulate_path
 from likebayes_pm.markov.forward.log_space import GRADIENT, TOTAL
@@ -29,13 +29,13 @@ def test_stretches_equal_the_recursion_in_logs(seed, states, steps, starts):
     values = np.where(rng.random(steps) < 0.1, np.nan, rng.normal(size=steps))
     values[rng.integers(steps)] = 1e4  # beyond the range of a float in all states but one
     moves = -((rng.random(steps) < starts) | (np.arange(steps) == 0)).astype(np.int32)
-    arguments = initial, transition, moves, values, normal_lanes(mean, sd, states)[1]
-    total, d_initial, d_transition, moments = sweep_stretches(*arguments, True)
+    arguments = initial, transition, moves, values, normal_coefficients(mean, sd, states)[1]
+    total, d_initial, d_transition, moments = sweep_chunks(*arguments, True)
     expected = normal_solver(0)(initial, transition, mean, sd, values, moves, GRADIENT)
     found = total, d_initial, d_transition, moments[1] / sd, (moments[2] - moments[0]) / sd, moments[:1]
     for ours, exact in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, exact, rtol=1e-6, atol=1e-5)  # logs of 1e8 lose the rest
-    assert sweep_stretches(*arguments, False)[0] == total == pytest.approx(expected[0], rel=1e-12)
+    assert sweep_chunks(*arguments, False)[0] == total == pytest.approx(expected[0], rel=1e-12)
 
 
 @pytest.mark.parametrize("case", ["forgets", "remembers", "gap", "one way"])
@@ -46,7 +46,7 @@ def test_a_long_normal_series_is_exact_whether_or_not_the_chain_forgets(case):
     initial, mean, sd = np.array([[1.0, 0.0]]), np.array([0, apart]), np.ones(2)
     values, moves = rng.normal(mean[path_of(rng, transition[0], 20_000)]), np.zeros(20_000, np.int32)
     moves[0], values[12_000 : 13_000 if case == "gap" else 0] = -1, np.nan
-    [total, *_] = sweep_stretches(initial, transition, moves, values, normal_lanes(mean, sd, 2)[1], True)
+    [total, *_] = sweep_chunks(initial, transition, moves, values, normal_coefficients(mean, sd, 2)[1], True)
     assert np.isnan(total) == (case != "forgets")
     arguments = initial, transition, mean, sd, values, moves
     expected = normal_solver(0)(*arguments, GRADIENT)

@@ -15,10 +15,11 @@ from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.markov.forward import log_space as logspace
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain, simulate_path
-from likebayes_pm.markov.forward.ops import forward_terms, leave_one_out_terms
+from likebayes_pm.markov.forward.ops import forward_terms
 from likebayes_pm.markov.forward.scaled import lanes_for
 from likebayes_pm.markov.forward.tables import solver
 from likebayes_pm.markov.forward.viterbi import wide_viterbi
+from likebayes_pm.markov.forward.ops import as_leave_one_out
 
 seeds = st.integers(0, 2**32)
 
@@ -198,7 +199,7 @@ def test_the_ops_run_the_kernels():
     terms = forward_terms(*inputs, chain.rows, chain.moves, states=3)
     outputs = [
         terms,
-        leave_one_out_terms(*inputs, chain.rows, chain.moves, states=3),
+        as_leave_one_out(forward_terms(*inputs, chain.rows, chain.moves, states=3)),
         pt.grad(terms.sum(), inputs[2]),
     ]
     found = interpret(inputs, outputs)(*chain.arrays[:3])

@@ -12,8 +12,8 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.core.ops import Pullback
-from likebayes_pm.markov.wright_fisher_process.distribution import AlleleCountLeaveOneOut, AlleleCountTerms
-from likebayes_pm.markov.wright_fisher_process.generation_kernels import frequencies, generation
+from likebayes_pm.markov.wright_fisher.distribution import AlleleCountLeaveOneOut, AlleleCountTerms
+from likebayes_pm.markov.wright_fisher.generation_kernels import frequencies, generation
 
 SAMPLES = pd.DataFrame({"time": [0, 3, 4, 11], "count": [0, 3, 2, 9], "size": [6, 10, 8, 12]})
 

@@ -24,7 +24,7 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 @kernel(forceinline=True)
 def _poisson(y: float, exposure: float, rate: float, _: float, log_rate: float, __: float) -> tuple:
     if y == 0:
-        return -rate * exposure if rate >= 0 else np.nan, -exposure, 0.0
+        return (-rate * exposure if rate >= 0 else np.nan), -exposure, 0.0
     return y * log_rate - rate * exposure, y / rate - exposure, 0.0
 
 

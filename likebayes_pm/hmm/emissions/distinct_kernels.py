@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
-_MIX = np.uint64(0x9E3779B97F4A7C15)
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 
 
 @kernel
@@ -29,7 +29,8 @@ def distinct_rows(steps: NDArray, values: int, discrete: bool) -> tuple[NDArray,
             index[t] = -1
             continue
         index[t] = _place(slots, bits, found) if discrete else found
-        found += index[t] == found
+        if index[t] == found:  # a new row
+            found += 1
         if discrete and 4 * found > len(slots):
             slots = np.full(4 * len(slots), -1, np.int32)
             for row in range(found):

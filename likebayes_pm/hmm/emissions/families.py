@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.factory.supports import NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, Support
-from likebayes_pm.hmm.emissions.normal_kernels import normal_lanes, normal_solver, normal_viterbi
+from likebayes_pm.hmm.emissions.normal_kernels import normal_coefficients, normal_solver, normal_viterbi
 from likebayes_pm.hmm.emissions.ops import (
     DensityTable,
     DistinctRows,
@@ -28,7 +28,7 @@ from likebayes_pm.markov.forward.hidden_chain import HiddenChain, draw_from_rows
 from likebayes_pm.markov.forward.log_space import GRADIENT, check_layout
 from likebayes_pm.markov.forward.ops import forward_terms
 from likebayes_pm.markov.forward.scaled import lanes_for
-from likebayes_pm.markov.forward.viterbi import MOST_LANES
+from likebayes_pm.markov.forward.viterbi import MAX_VITERBI_LANES
 
 type Parameters = dict[str, Any]
 
@@ -258,11 +258,11 @@ class NormalEmission(Emission):
     def viterbi(
         self, steps: Steps, initial: NDArray, transition: NDArray, parameters: Parameters
     ) -> tuple[NDArray, float]:
-        if not (self.columns or self.by_sequence) and self.states <= MOST_LANES:
+        if not (self.columns or self.by_sequence) and self.states <= MAX_VITERBI_LANES:
             start, matrices, mean, sd, values = _plain(initial, transition, *parameters.values(), steps.value)
             check_layout(start, matrices, steps.moves, len(mean), len(values))
             width, path = lanes_for(self.states), np.empty(len(values), np.int32)
-            valid, lanes = normal_lanes(mean, sd, width)
+            valid, lanes = normal_coefficients(mean, sd, width)
             if valid and len(path):
                 log_joint = normal_viterbi(width)(start, matrices, steps.moves, (values, lanes), path)
                 if np.isfinite(log_joint):

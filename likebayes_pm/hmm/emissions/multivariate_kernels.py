@@ -43,11 +43,8 @@ def _evaluate(steps: NDArray, mean: NDArray, covariance: NDArray, weights: NDArr
     states, size = mean.shape
     if steps.shape[1] != size or covariance.shape != (states, size, size):
         raise ValueError("The emission parameters do not match the data's variables.")
-    logs, d_mean, d_covariance = (
-        np.empty((len(steps), states)),
-        np.zeros(mean.shape),
-        np.zeros(covariance.shape),
-    )
+    logs = np.empty((len(steps), states))
+    d_mean, d_covariance = np.zeros(mean.shape), np.zeros(covariance.shape)
     precisions, constants = np.empty(covariance.shape), np.empty(states)
     residual, scaled = np.empty(size), np.empty(size)
     for row in range(len(steps)):

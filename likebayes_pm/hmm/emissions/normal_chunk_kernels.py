@@ -1,12 +1,12 @@
-"""Forward and backward sweeps of a long normal series, eight stretches at a time in SIMD lanes.
+"""Forward and backward sweeps of a long normal series, eight chunks at a time in SIMD lanes.
 
-Most chains soon forget where they began. So each stretch sets out from a guess, a margin before its own steps,
-and its backward sweep a margin after them. The answer stands only if every stretch then agrees with its
+Most chains soon forget where they began. So each chunk sets out from a guess, a margin before its own steps,
+and its backward sweep a margin after them. The answer stands only if every chunk then agrees with its
 neighbours where they meet, to within rounding, and no probability came near those that are dropped.
 Otherwise the caller uses `likebayes_pm.markov.forward.scaled`, which takes one step at a time.
 
-The working arrays are flat, by step, then state if they have one, then lane. ``shape`` is the array from
-`likebayes_pm.hmm.emissions.normal_kernels.normal_lanes`.
+The working arrays are flat, by step, then state if they have one, then lane. ``coefficients`` is the array from
+`likebayes_pm.hmm.emissions.normal_kernels.normal_coefficients`.
 """
 
 import numpy as np
@@ -17,85 +17,84 @@ from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, select, splat, store
 
-FEWEST_STEPS = 2048
+MIN_CHUNKED_STEPS = 2048
 
 _LANES = 8
-_LONGEST = 1024
+_MAX_CHUNK = 1024
 _MARGIN = 96
 _AGREEMENT = 1e-12
-_LEAST = 1e-30
-_LOG_DROPPED = (
-    -250.0
-)  # a density this far below a step's largest is 48 digits too small to show beside _LEAST
+_MIN_PROBABILITY = 1e-30
+# A density this far below a step's largest is 48 digits too small to show beside _MIN_PROBABILITY.
+_LOG_DROPPED = -250.0
 _MOVE, _START, _OUTSIDE = 0.0, 1.0, 2.0
 
 
 @inner_kernel
-def _gather(values: NDArray, moves: NDArray, first: int, length: int, shown: NDArray, kinds: NDArray) -> None:
-    """Lay out the stretches side by side. Steps beyond the series are missing."""
-    span = len(shown) // _LANES
-    stop, starts = first + (_LANES - 1) * length + span, False
-    inside = first >= 0 and stop <= len(moves)
-    for t in range(first, stop if inside else first):
-        starts |= element(moves, t) < 0
+def _gather(
+    values: NDArray, moves: NDArray, first: int, length: int, observations: NDArray, kinds: NDArray
+) -> None:
+    """Lay out the chunks side by side. Steps beyond the series are missing."""
+    span = len(observations) // _LANES
+    stop = first + (_LANES - 1) * length + span
+    inside, starts = first >= 0 and stop <= len(moves), False
+    if inside:
+        for t in range(first, stop):
+            starts |= element(moves, t) < 0
     for i in range(span):
         if inside and not starts:
             store(kinds, i * _LANES, splat(_MOVE, _LANES))
             for j in range(_LANES):
-                shown[np.uintp(i * _LANES + j)] = element(values, first + j * length + i)
+                observations[np.uintp(i * _LANES + j)] = element(values, first + j * length + i)
             continue
         for j in range(_LANES):
             t, at = first + j * length + i, np.uintp(i * _LANES + j)
             if 0 <= t < len(moves):
-                shown[at], kinds[at] = element(values, t), _START if element(moves, t) < 0 else _MOVE
+                observations[at], kinds[at] = element(values, t), _START if element(moves, t) < 0 else _MOVE
             else:
-                shown[at], kinds[at] = np.nan, _OUTSIDE
+                observations[at], kinds[at] = np.nan, _OUTSIDE
 
 
 @inner_kernel
-def _advance(initial: NDArray, matrix: NDArray, shape: NDArray, buffers: tuple, end: int) -> float:
+def _forward(initial: NDArray, matrix: NDArray, coefficients: NDArray, buffers: tuple, end: int) -> float:
     """Fill in the forward variables. Return the log-likelihood of the steps from the margin to ``end``, or NaN."""
-    shown, kinds, scales, emitted, alphas = buffers
-    states, width = initial.shape[1], shape.shape[1]
+    observations, kinds, scales, emitted, alphas = buffers
+    states, width = initial.shape[1], coefficients.shape[1]
     row, total = states * _LANES, splat(0.0, _LANES)
-    least = product = scale = splat(1.0, _LANES)
-    for i in range(len(shown) // _LANES):
-        y, kind, top = (
-            load(shown, i * _LANES, _LANES),
-            load(kinds, i * _LANES, _LANES),
-            splat(-np.inf, _LANES),
-        )
+    smallest = product = scale = splat(1.0, _LANES)
+    for i in range(len(observations) // _LANES):
+        y, kind = load(observations, i * _LANES, _LANES), load(kinds, i * _LANES, _LANES)
+        largest = splat(-np.inf, _LANES)
         for k in range(states):
-            z = (y - element(shape, k)) * element(shape, width + k)
-            log = select(y == y, fma(z * z, -0.5, element(shape, 2 * width + k)), 0.0)
+            z = (y - element(coefficients, k)) * element(coefficients, width + k)
+            log = select(y == y, fma(z * z, -0.5, element(coefficients, 2 * width + k)), 0.0)
             store(emitted, i * row + k * _LANES, log)
-            top = simd.maximum(log, top)
+            largest = simd.maximum(log, largest)
         mass = splat(0.0, _LANES)
         for k in range(states):
-            chance, at = splat(0.0 if i else 1 / states, _LANES), i * row + k * _LANES
-            for m in range(states if i else 0):
-                chance = fma(
-                    load(alphas, (i - 1) * row + m * _LANES, _LANES), element(matrix, m * states + k), chance
-                )
-            chance *= scale
-            least = simd.minimum(select(kind == _MOVE, chance, 1.0), least)
-            log = load(emitted, at, _LANES) - top
+            probability, at = splat(0.0 if i else 1 / states, _LANES), i * row + k * _LANES
+            if i > 0:
+                for m in range(states):
+                    before = load(alphas, (i - 1) * row + m * _LANES, _LANES)
+                    probability = fma(before, element(matrix, m * states + k), probability)
+            probability *= scale
+            smallest = simd.minimum(select(kind == _MOVE, probability, 1.0), smallest)
+            log = load(emitted, at, _LANES) - largest
             density = select(log > _LOG_DROPPED, simd.exp(simd.maximum(log, _LOG_DROPPED)), 0.0)
-            alpha = select(kind == _MOVE, chance, element(initial, k)) * density
+            alpha = select(kind == _MOVE, probability, element(initial, k)) * density
             store(emitted, at, density)
             store(alphas, at, alpha)
             mass += alpha
-        least, scale = simd.minimum(mass, least), 1.0 / mass
+        smallest, scale = simd.minimum(mass, smallest), 1.0 / mass
         store(scales, i * _LANES, scale)
         if _MARGIN <= i < end:
-            total, product = total + top, product * select(kind == _OUTSIDE, 1.0, mass)
+            total, product = total + largest, product * select(kind == _OUTSIDE, 1.0, mass)
             if i % 8 == 7 or i == end - 1:
                 total, product = total + simd.log(product), splat(1.0, _LANES)
-    return lane_sum(total) if simd.lane_min(least) > _LEAST else np.nan
+    return lane_sum(total) if simd.lane_min(smallest) > _MIN_PROBABILITY else np.nan
 
 
 @inner_kernel
-def _retreat(matrix: NDArray, buffers: tuple, start: int, stop: int, own: bool, sums: tuple) -> None:
+def _backward(matrix: NDArray, buffers: tuple, start: int, stop: int, own: bool, sums: tuple) -> None:
     """Carry ``beta`` back. Over ``own`` steps, add to the gradient and leave state probabilities in ``alphas``."""
     _, kinds, scales, emitted, alphas = buffers
     beta, entering, d_initial, d_matrix = sums
@@ -105,32 +104,32 @@ def _retreat(matrix: NDArray, buffers: tuple, start: int, stop: int, own: bool, 
         starting = own and simd.any_lane(kind == _START)
         for k in range(0, row, _LANES):
             later = load(beta, k, _LANES) * scale
-            chance = later * load(emitted, i * row + k, _LANES)
-            store(entering, k, chance)
+            probability = later * load(emitted, i * row + k, _LANES)
+            store(entering, k, probability)
             if own:
                 store(alphas, i * row + k, later * load(alphas, i * row + k, _LANES))
             if starting:
-                store(d_initial, k, load(d_initial, k, _LANES) + select(kind == _START, chance, 0.0))
+                store(d_initial, k, load(d_initial, k, _LANES) + select(kind == _START, probability, 0.0))
         scale = select(kind == _MOVE, load(scales, (i - 1) * _LANES, _LANES), 0.0)
         for m in range(states):
             alpha, earlier = load(alphas, (i - 1) * row + m * _LANES, _LANES) * scale, splat(0.0, _LANES)
             for k in range(states):
-                chance, at = load(entering, k * _LANES, _LANES), m * row + k * _LANES
-                earlier = fma(chance, element(matrix, m * states + k), earlier)
+                probability, at = load(entering, k * _LANES, _LANES), m * row + k * _LANES
+                earlier = fma(probability, element(matrix, m * states + k), earlier)
                 if own:
-                    store(d_matrix, at, fma(alpha, chance, load(d_matrix, at, _LANES)))
+                    store(d_matrix, at, fma(alpha, probability, load(d_matrix, at, _LANES)))
             store(beta, m * _LANES, select(kind == _MOVE, earlier, 1.0))
 
 
 @inner_kernel
-def _add_moments(shape: NDArray, buffers: tuple, states: int, end: int, moments: NDArray) -> None:
-    shown, _, _, _, probabilities = buffers
+def _add_moments(coefficients: NDArray, buffers: tuple, states: int, end: int, moments: NDArray) -> None:
+    observations, _, _, _, probabilities = buffers
     for k in range(states):
         count = first = second = splat(0.0, _LANES)
         for at in range(_MARGIN * _LANES, end * _LANES, _LANES):
-            y = load(shown, at, _LANES)
+            y = load(observations, at, _LANES)
             weight = select(y == y, load(probabilities, at * states + k * _LANES, _LANES), 0.0)
-            z = select(weight > 0.0, (y - shape[0, k]) * shape[1, k], 0.0)
+            z = select(weight > 0.0, (y - coefficients[0, k]) * coefficients[1, k], 0.0)
             count, first, second = count + weight, fma(weight, z, first), fma(weight * z, z, second)
         moments[0, k] += lane_sum(count)
         moments[1, k] += lane_sum(first)
@@ -138,8 +137,8 @@ def _add_moments(shape: NDArray, buffers: tuple, states: int, end: int, moments:
 
 
 @inner_kernel
-def _meet(begins: NDArray, ends: NDArray, carried: NDArray, first: bool) -> bool:
-    """Whether each stretch begins as the one before it ends. ``carried`` holds the end of the last so far."""
+def _chunks_agree(begins: NDArray, ends: NDArray, carried: NDArray, first: bool) -> bool:
+    """Whether each chunk begins as the one before it ends. ``carried`` holds the end of the last so far."""
     agree = True
     for k in range(len(carried)):
         for j in range(_LANES):
@@ -150,43 +149,44 @@ def _meet(begins: NDArray, ends: NDArray, carried: NDArray, first: bool) -> bool
 
 
 @kernel
-def sweep_stretches(
-    initial: NDArray, transition: NDArray, moves: NDArray, values: NDArray, shape: NDArray, reverse: bool
+def sweep_chunks(
+    initial: NDArray,
+    transition: NDArray,
+    moves: NDArray,
+    values: NDArray,
+    coefficients: NDArray,
+    reverse: bool,
 ) -> tuple[float, NDArray, NDArray, NDArray]:
     """The log-likelihood under one start and one matrix, or NaN if it would not be exact.
 
     With ``reverse``, its gradients for those two follow, and each state's weighted sums of 1, z and z².
     """
-    states, rounds = initial.shape[1], (len(moves) - 1) // (_LANES * _LONGEST) + 1
+    states, rounds = initial.shape[1], (len(moves) - 1) // (_LANES * _MAX_CHUNK) + 1
     length, row = (len(moves) - 1) // (_LANES * rounds) + 1, states * _LANES
     end = _MARGIN + length
-    span = end + _MARGIN * reverse
+    span = end + _MARGIN if reverse else end
     flat, area = span * _LANES, span * row
     space = np.zeros(3 * flat + 2 * area + (4 + states) * row + 8)
-    space = space[-np.int64(space.ctypes.data) % 64 // 8 :]  # from a cache line
-    shown, kinds, alphas, rest = (
-        space[:flat],
-        space[flat:],
-        space[3 * flat + area :],
-        space[3 * flat + 2 * area :],
-    )
-    buffers = shown, kinds, space[2 * flat :], space[3 * flat :], alphas
+    space = space[-np.int64(space.ctypes.data) % 64 // 8 :]  # aligned to a cache line of 64 bytes
+    observations, kinds, scales, emitted = space[:flat], space[flat:], space[2 * flat :], space[3 * flat :]
+    alphas, rest = space[3 * flat + area :], space[3 * flat + 2 * area :]
+    buffers = observations, kinds, scales, emitted, alphas
     beta, last_beta = rest[:row], rest[row:]
     sums = beta, rest[2 * row :], rest[3 * row :], rest[4 * row :]
-    total, moments, carried = 0.0, np.zeros(shape.shape), np.zeros((2, states))
+    total, moments, carried = 0.0, np.zeros(coefficients.shape), np.zeros((2, states))
     for turn in range(rounds):
         check_signals()
-        _gather(values, moves, turn * _LANES * length - _MARGIN, length, shown, kinds)
-        total += _advance(initial, transition, shape, buffers, end)
-        exact = _meet(alphas[(_MARGIN - 1) * row :], alphas[(end - 1) * row :], carried[0], turn == 0)
+        _gather(values, moves, turn * _LANES * length - _MARGIN, length, observations, kinds)
+        total += _forward(initial, transition, coefficients, buffers, end)
+        exact = _chunks_agree(alphas[(_MARGIN - 1) * row :], alphas[(end - 1) * row :], carried[0], turn == 0)
         if reverse:
             beta.fill(1.0)
-            _retreat(transition, buffers, end, span, np.bool_(False), sums)
+            _backward(transition, buffers, end, span, np.bool_(False), sums)
             for k in range(row):
                 last_beta[k] = beta[k]
-            _retreat(transition, buffers, np.int64(_MARGIN), end, np.bool_(True), sums)
-            exact &= _meet(beta, last_beta, carried[1], turn == 0)
-            _add_moments(shape, buffers, states, end, moments)
+            _backward(transition, buffers, np.int64(_MARGIN), end, np.bool_(True), sums)
+            exact &= _chunks_agree(beta, last_beta, carried[1], turn == 0)
+            _add_moments(coefficients, buffers, states, end, moments)
         if not (exact and abs(total) < np.inf):
             total = np.nan
             break

@@ -15,7 +15,7 @@ from likebayes_pm.core import simd
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.hmm.emissions.density_kernels import LOG_ROOT_TWO_PI, density_kernels
 from likebayes_pm.hmm.emissions.distinct_kernels import distinct_rows
-from likebayes_pm.hmm.emissions.normal_chunk_kernels import FEWEST_STEPS, sweep_stretches
+from likebayes_pm.hmm.emissions.normal_chunk_kernels import MIN_CHUNKED_STEPS, sweep_chunks
 from likebayes_pm.markov.forward.log_space import (
     GRADIENT,
     LEAVE_ONE_OUT,
@@ -29,7 +29,7 @@ from likebayes_pm.markov.forward.tables import SOLVER_TYPES, linked
 from likebayes_pm.markov.forward.viterbi import viterbi_kernel
 
 NORMAL_SOLVER_TYPES = (*SOLVER_TYPES[:2], *[numba.float64[::1]] * 3, numba.int32[::1], numba.int64)
-_STRETCH_TYPES = (*SOLVER_TYPES[:2], numba.int32[::1], numba.float64[::1], SOLVER_TYPES[0], numba.boolean)
+_CHUNK_TYPES = (*SOLVER_TYPES[:2], numba.int32[::1], numba.float64[::1], SOLVER_TYPES[0], numba.boolean)
 
 _BATCH = 128  # steps whose densities are computed together; a power of two that divides a block of the sweep
 
@@ -99,35 +99,39 @@ def _exact_solver() -> Any:
 
 
 @kernel
-def normal_lanes(mean: NDArray, sd: NDArray, width: int) -> tuple[bool, NDArray]:
+def normal_coefficients(mean: NDArray, sd: NDArray, width: int) -> tuple[bool, NDArray]:
     """Whether the parameters are valid and fit; and rows of means, 1 / sd and log constants."""
-    valid, shape = len(sd) == len(mean) <= width, np.zeros((3, width))
+    valid, coefficients = len(sd) == len(mean) <= width, np.zeros((3, width))
     for k in range(width):
-        shape[2, k] = -np.inf
+        coefficients[2, k] = -np.inf
         if valid and k < len(mean):
             valid = 1e-300 < sd[k] < np.inf and abs(mean[k]) < np.inf
-            shape[0, k], shape[1, k], shape[2, k] = mean[k], 1 / sd[k], -math.log(sd[k]) - LOG_ROOT_TWO_PI
-    return valid, shape
+            coefficients[0, k], coefficients[1, k], coefficients[2, k] = (
+                mean[k],
+                1 / sd[k],
+                -math.log(sd[k]) - LOG_ROOT_TWO_PI,
+            )
+    return valid, coefficients
 
 
 @cache
 def normal_viterbi(width: int) -> Any:
-    """The Viterbi kernel whose source is the values and the array from `normal_lanes`."""
+    """The Viterbi kernel whose source is the values and the array from `normal_coefficients`."""
 
     @inner_kernel(forceinline=True)
     def log_emit(source: tuple, t: int) -> Any:
-        y, shape = source[0][np.uintp(t)], source[1]
+        y, coefficients = source[0][np.uintp(t)], source[1]
         if np.isnan(y):
             return simd.splat(0.0, width)
-        z = (y - simd.load(shape, 0, width)) * simd.load(shape, width, width)
-        return simd.fma(z * z, -0.5, simd.load(shape, 2 * width, width))
+        z = (y - simd.load(coefficients, 0, width)) * simd.load(coefficients, width, width)
+        return simd.fma(z * z, -0.5, simd.load(coefficients, 2 * width, width))
 
     return viterbi_kernel(width, log_emit)
 
 
 @inner_kernel
 def _next_batch(
-    values: NDArray, start: int, shape: NDArray, emissions: NDArray, offsets: NDArray, logs: NDArray
+    values: NDArray, start: int, coefficients: NDArray, emissions: NDArray, offsets: NDArray, logs: NDArray
 ) -> None:
     """Fill in the scaled emissions of the next steps and their offsets, with steps in the lanes.
 
@@ -136,13 +140,15 @@ def _next_batch(
     for i in range(min(_BATCH, len(values) - start)):
         offsets[i] = values[np.uintp(start + i)]
     for i in range(0, _BATCH, 8):
-        y, top = simd.load(offsets, i, 8), simd.splat(-np.inf, 8)
+        y, largest = simd.load(offsets, i, 8), simd.splat(-np.inf, 8)
         for k in range(len(logs)):
-            z = (y - shape[0, k]) * shape[1, k]
-            log = simd.select(y == y, simd.fma(z * z, -0.5, shape[2, k]), 0.0)  # NaN is unequal to itself
+            z = (y - coefficients[0, k]) * coefficients[1, k]
+            log = simd.select(
+                y == y, simd.fma(z * z, -0.5, coefficients[2, k]), 0.0
+            )  # NaN is unequal to itself
             simd.store(logs, k * _BATCH + i, log)
-            top = simd.maximum(log, top)
-        simd.store(offsets, i, top)
+            largest = simd.maximum(log, largest)
+        simd.store(offsets, i, largest)
     for k in range(len(logs)):
         for i in range(0, _BATCH, 8):
             log = simd.load(logs, k * _BATCH + i, 8) - simd.load(offsets, i, 8)
@@ -161,29 +167,29 @@ def normal_solver(width: int) -> Any:
     if width == 0:
         return _exact_solver()
     solve_exactly = linked(_exact_solver(), NORMAL_SOLVER_TYPES)
-    stretches = linked(sweep_stretches, _STRETCH_TYPES)
+    chunks = linked(sweep_chunks, _CHUNK_TYPES)
 
     @inner_kernel(forceinline=True)
     def emit(source: tuple, t: int) -> tuple:
-        values, shape, _, emissions, offsets, logs = source
+        values, coefficients, _, emissions, offsets, logs = source
         i = t & (_BATCH - 1)
         if i == 0:
-            _next_batch(values, t, shape, emissions, offsets, logs)
+            _next_batch(values, t, coefficients, emissions, offsets, logs)
         return simd.load(emissions, i * width, width), offsets[np.uintp(i)]
 
     @inner_kernel(forceinline=True)
-    def absorb(source: tuple, t: int, influence: Any, emitted: Any) -> None:
-        values, shape, moments = source[:3]
+    def accumulate(source: tuple, t: int, influence: Any, emitted: Any) -> None:
+        values, coefficients, moments = source[:3]
         y = values[np.uintp(t)]
         if not np.isnan(y):
-            z = (y - simd.load(shape, 0, width)) * simd.load(shape, width, width)
+            z = (y - simd.load(coefficients, 0, width)) * simd.load(coefficients, width, width)
             # A state at the floor has no real weight, and its huge z must not lend it any.
             weight = simd.select(emitted > 2 * EMISSION_FLOOR, influence * emitted, 0.0)
             simd.store(moments, 0, simd.load(moments, 0, width) + weight)
             simd.store(moments, width, simd.fma(weight, z, simd.load(moments, width, width)))
             simd.store(moments, 2 * width, simd.fma(weight * z, z, simd.load(moments, 2 * width, width)))
 
-    sweep = sweep_kernel(width, emit, absorb)
+    sweep = sweep_kernel(width, emit, accumulate)
 
     @kernel
     def solve_in_lanes(
@@ -197,19 +203,24 @@ def normal_solver(width: int) -> Any:
     ) -> tuple:
         states = len(mean)
         check_layout(initial, transition, moves, states, len(values))
-        (valid, shape), moments = normal_lanes(mean, sd, np.int64(width)), np.zeros((3, width))
+        valid, coefficients = normal_coefficients(mean, sd, np.int64(width))
+        moments = np.zeros((3, width))  # each state's weighted sums of 1, z and z²
         if valid and at_most_one(initial) and at_most_one(transition):
             total, d_initial, d_transition, extra = np.nan, initial, transition, moments
-            if want <= GRADIENT and len(values) >= FEWEST_STEPS and len(initial) == len(transition) == 1:
-                total, d_initial, d_transition, moments = stretches(
-                    (initial, transition, moves, values, shape, want == GRADIENT)
+            if want <= GRADIENT and len(values) >= MIN_CHUNKED_STEPS and len(initial) == len(transition) == 1:
+                total, d_initial, d_transition, moments = chunks(
+                    (initial, transition, moves, values, coefficients, want == GRADIENT)
                 )
             exact = not np.isnan(total)
             if not exact:
                 moments.fill(0.0)
                 batch = np.zeros((_BATCH, width)), np.zeros(_BATCH), np.zeros((states, _BATCH))
                 exact, total, d_initial, d_transition, extra = sweep(
-                    initial, transition, moves, (values, shape, moments, batch[0], batch[1], batch[2]), want
+                    initial,
+                    transition,
+                    moves,
+                    (values, coefficients, moments, batch[0], batch[1], batch[2]),
+                    want,
                 )
             d_mean, d_sd = np.empty(states), np.empty(states)
             if want != LEAVE_ONE_OUT:

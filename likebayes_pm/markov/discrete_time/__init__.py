@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Markov chains of any order in discrete time: the factory (``model``), its ``distribution`` and ``kernels``."""

@@ -1,7 +1,7 @@
 """The distribution of sequences under a Markov chain of any order, and its closed forms."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -17,10 +17,12 @@ from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp, Total
 from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, Resampling, SampleSpace
 from likebayes_pm.markov.allowed_moves import Block, free_blocks
-from likebayes_pm.markov.chain import Chain
-from likebayes_pm.markov.chain_analysis import MAX_STATES, most_draws
+from likebayes_pm.markov.chain import Chain, ChainLikelihood
+from likebayes_pm.markov.chain_analysis import MAX_STATES, max_draws_for
 from likebayes_pm.markov.discrete_time import kernels
 from likebayes_pm.markov.sequences import read_sequences
+
+_MAX_PLOTTED_CONTEXTS = 256
 
 
 class ContextCounts(KernelOp):
@@ -50,12 +52,21 @@ class MarkovSequenceRV(SimulatedRV):
     dtype = "int32"
     _print_name = ("MarkovSequence", "\\operatorname{MarkovSequence}")
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        initial, transition, template, starts, given, _ = parameters
+    def simulate(
+        self,
+        rng: np.random.Generator,
+        initial: NDArray,
+        transition: NDArray,
+        template: NDArray,
+        starts: NDArray,
+        given: NDArray,
+        shape: NDArray,
+    ) -> NDArray:
         return kernels.simulate(initial, transition, template, starts, int(given), rng.random(len(template)))
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        initial, transition, _, starts, given, shape = parameters
+    def log_density(
+        self, value: Any, initial: Any, transition: Any, template: Any, starts: Any, given: Any, shape: Any
+    ) -> Variable:
         counts = ContextCounts()(value, starts, given, shape[0], shape[1])
         return SequenceTerms()(initial, transition, value, starts, given, counts)
 
@@ -70,9 +81,9 @@ class MarkovSequence(pm.Discrete):
     Parameters
     ----------
     initial : (K**m,) tensor
-        :math:`\Pi`, over the words of m symbols in dictionary order.
+        :math:`\Pi`, over the k-mers of m symbols in dictionary order.
     transition : (K**m, K) tensor
-        :math:`T`, from a word to the next symbol.
+        :math:`T`, from a k-mer to the next symbol.
     template : int or (position,) tensor
         The length, or codes whose missing and ``given`` symbols every simulation keeps.
     starts : (sequence,) tensor
@@ -96,58 +107,67 @@ class MarkovSequence(pm.Discrete):
         return super().dist([initial, transition, template.astype("int32"), *integers], **kwargs)
 
 
-def word_moves(words: int, states: int) -> tuple[NDArray, NDArray]:
-    """Where each entry of a higher-order transition matrix goes in the matrix from word to word."""
-    return np.arange(words)[:, None], np.arange(words * states).reshape(words, states) % words
+def kmer_moves(kmers: int, states: int) -> tuple[NDArray, NDArray]:
+    """Where each entry of a higher-order transition matrix goes in the matrix from k-mer to k-mer."""
+    return np.arange(kmers)[:, None], np.arange(kmers * states).reshape(kmers, states) % kmers
 
 
-def _word_probabilities(steps: NDArray) -> NDArray:
-    """From the next symbol's probabilities after each short context, (..., context, symbol), to words'."""
-    words, start = np.ones((*steps.shape[:-2], 1)), 0
+def _kmer_probabilities(steps: NDArray) -> NDArray:
+    """From the next symbol's probabilities after each short context, (..., context, symbol), to k-mers'."""
+    kmers, start = np.ones((*steps.shape[:-2], 1)), 0
     while start < steps.shape[-2]:
-        level = steps[..., start : start + words.shape[-1], :]
-        words, start = (words[..., None] * level).reshape(*steps.shape[:-2], -1), start + words.shape[-1]
-    return words
+        level = steps[..., start : start + kmers.shape[-1], :]
+        kmers, start = (kmers[..., None] * level).reshape(*steps.shape[:-2], -1), start + kmers.shape[-1]
+    return kmers
 
 
-def _shares(counts: NDArray) -> NDArray:
+def _proportions(counts: NDArray) -> NDArray:
     """Counts as proportions; uniform where there are none, since then every value is as likely."""
     counts = counts + (counts.sum(axis=-1, keepdims=True) == 0)
     return counts / counts.sum(axis=-1, keepdims=True)
 
 
-class SequenceLikelihood(ClosedForms, Resampling, Figures):
+class Design(NamedTuple):
+    """What the kernels need to know besides the symbols and the probabilities."""
+
+    starts: NDArray
+    given: int
+    kmers: int
+    states: int
+
+
+class SequenceLikelihood(ChainLikelihood, ClosedForms, Resampling, Figures):
     unit = "time step"
     independent = False
 
     @cached_property
-    def _design(self) -> tuple[NDArray, int, int, int]:
-        """The starts, the number of symbols given, and the numbers of words and states."""
-        (starts, given), shape = current_values(self.inputs[3:5]), shape_of(self.inputs[1])
-        return np.array(starts), int(given), shape[-2], shape[-1]
+    def design(self) -> Design:
+        starts, given = current_values([self.parameters.starts, self.parameters.given])
+        return Design(np.array(starts), int(given), *shape_of(self.parameters.transition)[-2:])
 
     def _counts(self, codes: NDArray) -> NDArray:
-        return ContextCounts().run(codes, *self._design)[0]
+        """(context, symbol): the short contexts, and then the k-mers."""
+        return ContextCounts().run(codes, *self.design)[0]
 
     def pointwise(self) -> Variable:
-        initial, transition, _, starts, given, _ = self.inputs
-        return SequenceLeaveOneOut()(initial, transition, self.observed, starts, given)
+        own = self.parameters
+        return SequenceLeaveOneOut()(own.initial, own.transition, self.observed, own.starts, own.given)
 
     def multiplicities(self) -> NDArray:
-        counted = kernels.contexts(np.array(self.value, np.int32), *self._design) >= 0
+        counted = kernels.contexts(np.array(self.value, np.int32), *self.design) >= 0
         return counted.astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
-        given, labels = self._design[1], self.labels("next_state")
+        given = self.design.given
         return SampleSpace(
             self.value[self.value >= 0],
             discrete=True,
-            labels=list(map(str, labels)) or None,
-            given=f"the first {given} symbols" if given > 1 else "the first symbol" * given,
+            labels=list(map(str, self.labels("next_state"))) or None,
+            given={0: "", 1: "the first symbol"}.get(given, f"the first {given} symbols"),
         )
 
     def statistics(self, data: NDArray) -> dict[str, float]:
-        """Measures of memory, by which too low an order shows."""
+        """Measures of serial dependence, which reveal too low an order."""
         seen, found = data >= 0, {}
         for lag in (1, 2, 3):
             pairs = seen[lag:] & seen[:-lag]
@@ -156,53 +176,59 @@ class SequenceLikelihood(ClosedForms, Resampling, Figures):
         return found | {"longest run": np.diff(ends)[seen[ends[:-1]]].max()}
 
     def new_data(self, data: Any, **more: Any) -> NewData:
-        codes, starts, _ = read_sequences(data, self.labels("next_state") or self._design[3], **more)
-        values = {self.data_name(self.observed): codes, self.data_name(self.inputs[3]): starts}
+        codes, starts, _ = read_sequences(data, self.labels("next_state") or self.design.states, **more)
+        values = {self.data_name(self.observed): codes, self.data_name(self.parameters.starts): starts}
         return NewData(values, {dims_of(self.model, self.rv.name, 1)[0]: range(len(codes))})
 
     def _fixed_part(self) -> float | None:
         """The log-likelihood with the free probabilities at 1; None unless the closed forms apply."""
-        initial, transition = self.constant(self.inputs[0]), self.constant(self.inputs[1])
-        _, _, words, states = self._design
+        initial, transition = (
+            self.constant(self.parameters.initial),
+            self.constant(self.parameters.transition),
+        )
+        _, _, kmers, states = self.design
         if transition is None:
-            if (found := free_blocks(self.model, self.inputs[1])) is None:
+            if (found := free_blocks(self.model, self.parameters.transition)) is None:
                 return None
-            transition = np.ones((words, states)) if found[1] is None else found[1]
+            _, mask = found
+            transition = np.ones((kmers, states)) if mask is None else mask
         counts = self._counts(self.value)
         if initial is None:
-            if self.free(self.inputs[0]) is None:
+            if self.free(self.parameters.initial) is None:
                 return None
-            initial, counts[:-words] = np.ones(words), 0
+            initial = np.ones(kmers)
+            counts[:-kmers] = 0
         nothing = np.empty(0)
         return float(Total(SequenceTerms()).run(initial, transition, nothing, nothing, 0, counts)[0])
 
     def _blocks(self) -> list[Block]:
-        return (free_blocks(self.model, self.inputs[1]) or ([], None))[0]
+        found = free_blocks(self.model, self.parameters.transition)
+        return [] if found is None else found[0]
 
     def conjugate(self) -> Conjugate | None:
         if (fixed := self._fixed_part()) is None:
             return None
-        counts, words = self._counts(self.value), self._design[2]
+        short, full = np.split(self._counts(self.value), [-self.design.kmers])
+        updates = [(variable, dirichlet_update, full[index]) for variable, index in self._blocks()]
+        if self.free(self.parameters.initial) is not None:
+            updates.append((self.parameters.initial, _initial_update, short))
         parts = []
-        for variable, index in self._blocks():
+        for variable, update, counts in updates:
             if (prior := fixed_prior(self.model, variable, pm.Dirichlet)) is None:
                 return None
-            parts.append(dirichlet_update(prior[0], prior[1][0], counts[-words:][index]))
-        if self.free(self.inputs[0]) is not None:
-            if (prior := fixed_prior(self.model, self.inputs[0], pm.Dirichlet)) is None:
-                return None
-            parts.append(_initial_update(prior[0], prior[1][0], counts[:-words]))
+            name, [concentration] = prior
+            parts.append(update(name, concentration, counts))
         return combine(parts, fixed)
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
         if self._fixed_part() is None:
             return None
-        design = self._design
-        counts = np.stack([ContextCounts().run(codes, *design)[0] for codes in data])
-        short, full = counts[:, : -design[2]], counts[:, -design[2] :]
-        point = {v.name: _shares(np.stack([one[index] for one in full])) for v, index in self._blocks()}
-        if (initial := self.free(self.inputs[0])) is not None:
-            point[initial.name] = _word_probabilities(_shares(short))
+        short, full = np.split(
+            np.stack([self._counts(codes) for codes in data]), [-self.design.kmers], axis=1
+        )
+        point = {v.name: _proportions(np.stack([one[index] for one in full])) for v, index in self._blocks()}
+        if (initial := self.free(self.parameters.initial)) is not None:
+            point[initial.name] = _kmer_probabilities(_proportions(short))
         return point
 
     def replicates(self, point: Point, count: int, rng: np.random.Generator) -> NDArray:
@@ -210,29 +236,31 @@ class SequenceLikelihood(ClosedForms, Resampling, Figures):
         return self.rv.owner.op.rng_fn(rng, *parameters, (count,))
 
     def chain(self, result: Any) -> Chain:
-        _, given, words, states = self._design
-        if words > MAX_STATES:
-            raise ModelError(f"The chain has {words:,} words; at most {MAX_STATES} can be analysed.")
-        initial, transition = self.at(result, self.inputs[:2], most_draws(max(words, states)))
-        labels = self.labels("context" if words > states else "next_state") or range(max(words, states))
-        if words == 1:
+        """The first-order chain whose states are the k-mers."""
+        _, given, kmers, states = self.design
+        if kmers > MAX_STATES:
+            raise ModelError(f"The chain has {kmers:,} contexts; at most {MAX_STATES} can be analysed.")
+        size, own = max(kmers, states), self.parameters
+        initial, transition = self.at(result, [own.initial, own.transition], max_draws_for(size))
+        labels = self.labels("context" if kmers > states else "next_state") or range(size)
+        if kmers == 1:
             return Chain.from_draws(transition[:, 0], transition.repeat(states, axis=1), labels, result)
-        matrix = np.zeros((len(transition), words, words))
-        matrix[:, *word_moves(words, states)] = transition
+        matrix = np.zeros((len(transition), kmers, kmers))
+        matrix[:, *kmer_moves(kmers, states)] = transition
         return Chain.from_draws(None if given else initial, matrix, labels, result)
 
     def figures(self, result: Any) -> dict[str, Any]:
         from likebayes_pm.markov.plots import plot_transitions
 
-        if self._design[2] > 256:
+        if self.design.kmers > _MAX_PLOTTED_CONTEXTS:
             return {}
         return {"Transition probabilities": plot_transitions(self.chain(result))}
 
 
 def _initial_update(name: str, concentration: NDArray, counts: NDArray) -> Conjugate:
-    """A Dirichlet over words is one independent Dirichlet for each prefix, so short sequences count too."""
+    """A Dirichlet over k-mers is one independent Dirichlet for each prefix, so short sequences count too."""
     prior = kernels.prefix_sums(np.array(concentration, float), counts.shape[1])[1:].reshape(counts.shape)
     steps = dirichlet_update(name, prior, counts)
     return Conjugate(
-        (name,), steps.log_evidence, lambda rng, n: {name: _word_probabilities(steps.draw(rng, n)[name])}
+        (name,), steps.log_evidence, lambda rng, n: {name: _kmer_probabilities(steps.draw(rng, n)[name])}
     )

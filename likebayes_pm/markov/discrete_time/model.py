@@ -17,12 +17,14 @@ from likebayes_pm.core.factory.parameters import Parameter, flat_dirichlet, para
 from likebayes_pm.core.factory.supports import SIMPLEX
 from likebayes_pm.core.options import route
 from likebayes_pm.markov.allowed_moves import allowed_mask, stochastic_matrix
-from likebayes_pm.markov.discrete_time.distribution import MarkovSequence, word_moves
+from likebayes_pm.markov.discrete_time.distribution import MarkovSequence, kmer_moves
 from likebayes_pm.markov.matrices.ops import stationary_distribution
 from likebayes_pm.markov.sequences import Sequences, read_sequences
 
 MAX_PROBABILITIES = 2**22
-MAX_STATIONARY_WORDS = 1024
+MAX_STATIONARY_KMERS = 1024
+
+_MAX_ORDER = 21  # at which two states reach MAX_PROBABILITIES
 
 
 @route
@@ -58,9 +60,9 @@ def markov_chain(
         The symbols, in order. By default, those in the data.
     allowed
         The possible moves, as from-to pairs or a boolean matrix. Staying put is a move like any other.
-    initial : (word,) parameter or "stationary"
+    initial : (context,) parameter or "stationary"
         :math:`\Pi`, the distribution of the first ``order`` symbols. Default prior: uniform.
-    transition : (word, next_state) parameter
+    transition : (context, next_state) parameter
         :math:`T`. Default prior: each row uniform.
     given
         Condition on this many symbols at each beginning, at least ``order``, in place of ``initial``.
@@ -72,10 +74,8 @@ def markov_chain(
     name
         A prefix for the variables and dimensions.
     """
-    order, given = (
-        whole_number(order, "order", minimum=0, maximum=21),
-        whole_number(given, "given", minimum=0),
-    )
+    order = whole_number(order, "order", minimum=0, maximum=_MAX_ORDER)
+    given = whole_number(given, "given", minimum=0)
     if 0 < given < order:
         raise InputError(f"given is {given}, below the order {order}. Give 0, or at least {order}.")
     read = read_sequences(sequences, states, column=column, by=by, missing=missing)
@@ -87,23 +87,21 @@ def markov_chain(
         )
     mask = None if allowed is None else _context_mask(allowed, read, order)
     with building(name) as model:
-        words = (
-            dimension("state", read.states)
-            if order == 1
-            else dimension("context", _words(read.states, order))
-        )
-        matrix = stochastic_matrix(
-            "transition", transition, (words, dimension("next_state", read.states)), mask
-        )
+        if order == 1:
+            context = dimension("state", read.states)
+        else:
+            context = dimension("context", _kmer_labels(read.states, order))
+        dims = context, dimension("next_state", read.states)
+        matrix = stochastic_matrix("transition", transition, dims, mask)
         if order == 0 or given:
             chain = "A chain of order 0" if order == 0 else "A chain whose first symbols are given"
             refuse_unused({"initial": initial}, ["transition"], chain)
             start = pt.full((k**order,), 1 / k**order, dtype="float64")
         elif isinstance(initial, str) and initial == "stationary":
-            start = _stationary_words(matrix, k**order, k)
+            start = _stationary_kmers(matrix, k**order, k)
         else:
             start = parameter(
-                "initial", initial, default=lambda: flat_dirichlet(words), support=SIMPLEX, dims=[words]
+                "initial", initial, default=lambda: flat_dirichlet(context), support=SIMPLEX, dims=[context]
             )
         position = claim("position")
         model.add_coord(position, length=len(read.codes))
@@ -115,10 +113,10 @@ def markov_chain(
     return model
 
 
-def _words(states: Sequence[Any], order: int) -> list[str]:
+def _kmer_labels(states: Sequence[Any], order: int) -> list[str]:
     names = list(map(str, states))
     joint = "" if all(len(name) == 1 for name in names) else ","
-    return [joint.join(word) for word in itertools.product(names, repeat=order)] if order else ["any"]
+    return [joint.join(kmer) for kmer in itertools.product(names, repeat=order)] if order else ["any"]
 
 
 def _context_mask(allowed: Any, read: Sequences, order: int) -> NDArray:
@@ -138,12 +136,12 @@ def _context_mask(allowed: Any, read: Sequences, order: int) -> NDArray:
     return np.tile(mask, (len(mask) ** (order - 1), 1))
 
 
-def _stationary_words(transition: Variable, words: int, states: int) -> Variable:
-    if words > MAX_STATIONARY_WORDS:
+def _stationary_kmers(transition: Variable, kmers: int, states: int) -> Variable:
+    if kmers > MAX_STATIONARY_KMERS:
         raise InputError(
-            f'initial="stationary" is limited to {MAX_STATIONARY_WORDS} words, and this chain has {words:,}. '
+            f'initial="stationary" is limited to {MAX_STATIONARY_KMERS} contexts, and this chain has {kmers:,}. '
             "Leave initial free, or lower the order."
         )
-    if words > states:
-        transition = pt.zeros((words, words))[word_moves(words, states)].set(transition)
+    if kmers > states:
+        transition = pt.zeros((kmers, kmers))[kmer_moves(kmers, states)].set(transition)
     return stationary_distribution(transition)

@@ -18,12 +18,12 @@ from likebayes_pm.markov.forward.log_space import (
     check_layout,
     forward,
 )
-from likebayes_pm.markov.forward.path_sampling import walk, walk_back
+from likebayes_pm.markov.forward.path_sampling import draw_path, sample_backward
 from likebayes_pm.markov.forward.scaled import lanes_for
 from likebayes_pm.markov.forward.tables import solver
-from likebayes_pm.markov.forward.viterbi import MOST_LANES, padded_logs, table_viterbi, wide_viterbi
+from likebayes_pm.markov.forward.viterbi import MAX_VITERBI_LANES, padded_logs, table_viterbi, wide_viterbi
 
-_WORTH_LANES = 100  # steps; shorter chains do not repay compiling the SIMD kernel
+_MIN_SIMD_STEPS = 100  # steps; shorter chains do not repay compiling the SIMD kernel
 
 
 class ExpectedCounts(NamedTuple):
@@ -38,7 +38,8 @@ class ExpectedCounts(NamedTuple):
     """(row, state)"""
 
 
-def _array(values: Any, dtype: type, ndim: int) -> NDArray:
+def kernel_array(values: Any, dtype: type, ndim: int) -> NDArray:
+    """``values`` as the writable C array that kernels are compiled for, with leading axes added up to ``ndim``."""
     array = np.require(values, dtype, ["C", "W", "E"])
     return array.reshape((1,) * (ndim - array.ndim) + array.shape)
 
@@ -58,13 +59,13 @@ class HiddenChain:
         rows: ArrayLike | None = None,
         moves: ArrayLike | None = None,
     ) -> None:
-        self.initial, self.transition = _array(initial, float, 2), _array(transition, float, 3)
-        self.log_emission = _array(log_emission, float, 2)
-        self.rows = _array(np.arange(len(self.log_emission)) if rows is None else rows, np.int32, 1)
+        self.initial, self.transition = kernel_array(initial, float, 2), kernel_array(transition, float, 3)
+        self.log_emission = kernel_array(log_emission, float, 2)
+        self.rows = kernel_array(np.arange(len(self.log_emission)) if rows is None else rows, np.int32, 1)
         if moves is None:
             moves = np.zeros(len(self.rows), np.int32)
             moves[:1] = -1
-        self.moves = _array(moves, np.int32, 1)
+        self.moves = kernel_array(moves, np.int32, 1)
 
     @property
     def arrays(self) -> tuple[NDArray, ...]:
@@ -72,7 +73,7 @@ class HiddenChain:
 
     def solve(self, want: int) -> Solution:
         """See `likebayes_pm.markov.forward.log_space.solve`."""
-        width = lanes_for(self.initial.shape[1]) if len(self.rows) >= _WORTH_LANES else 0
+        width = lanes_for(self.initial.shape[1]) if len(self.rows) >= _MIN_SIMD_STEPS else 0
         return solver(width)(*self.arrays, True, want)
 
     def log_likelihood(self) -> float:
@@ -110,7 +111,7 @@ class HiddenChain:
         path, states = np.empty(len(self.rows), np.int32), self.initial.shape[1]
         if not len(path):
             return path, 0.0
-        if states > MOST_LANES or len(path) < _WORTH_LANES:
+        if states > MAX_VITERBI_LANES or len(path) < _MIN_SIMD_STEPS:
             log_joint = wide_viterbi(*self.arrays, path)
         else:
             width = lanes_for(states)
@@ -128,7 +129,7 @@ class HiddenChain:
             logs = np.log(self.transition)
         paths = np.empty((count, len(self.rows)), np.int64)
         for path in paths:
-            path[:] = walk_back(filtered, logs, self.moves, rng.random(len(path)))
+            path[:] = sample_backward(filtered, logs, self.moves, rng.random(len(path)))
         return paths
 
     def _log_filtered(self) -> NDArray:
@@ -154,9 +155,15 @@ def mean_chain(chains: Iterable[HiddenChain]) -> HiddenChain:
     for chain in chains:
         with np.errstate(divide="ignore"):
             logs = np.log(chain.initial), np.log(chain.transition), chain.log_emission
-        sums, count = [total + part for total, part in zip(sums, logs, strict=True)], count + 1
+        sums = [total + part for total, part in zip(sums, logs, strict=True)]
+        count += 1
     initial, transition, table = (total / count for total in sums)
     return HiddenChain(np.exp(initial), np.exp(transition), table, chain.rows, chain.moves)
+
+
+def count_moves(path: NDArray, states: int) -> NDArray:
+    """(state, next_state): how often a path makes each move."""
+    return np.bincount(path[:-1] * states + path[1:], minlength=states**2).reshape(states, states)
 
 
 def draw_from_rows(rng: np.random.Generator, weights: NDArray) -> NDArray:
@@ -169,10 +176,7 @@ def simulate_path(
     rng: np.random.Generator, initial: ArrayLike, transition: ArrayLike, moves: ArrayLike
 ) -> NDArray:
     """One draw of the hidden states, with no data; the arguments are those of `HiddenChain`."""
-    starts, matrices, steps = (
-        _array(initial, float, 2),
-        _array(transition, float, 3),
-        _array(moves, np.int32, 1),
-    )
+    starts, matrices = kernel_array(initial, float, 2), kernel_array(transition, float, 3)
+    steps = kernel_array(moves, np.int32, 1)
     check_layout(starts, matrices, steps, starts.shape[1], len(steps))
-    return walk(starts, matrices, steps, rng.random(len(steps)))
+    return draw_path(starts, matrices, steps, rng.random(len(steps)))

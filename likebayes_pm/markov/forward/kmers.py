@@ -1,6 +1,6 @@
 """Several steps at once, for a chain with one transition matrix and few kinds of observation.
 
-With A the transition matrix and D(x) the diagonal matrix of a symbol's emissions, the word x1 ... xn is one
+With A the transition matrix and D(x) the diagonal matrix of a symbol's emissions, the k-mer x1 ... xn is one
 move by A D(x1) A ... D(xn) A. The products form a tree: node 0 is A, and node ``n * symbols + x + 1`` extends
 node ``n`` by symbol ``x``. Symbol 0 is a missing observation, and symbol ``r + 1`` is emission row ``r``.
 """
@@ -11,48 +11,52 @@ from numpy.typing import NDArray
 from likebayes_pm.core.kernels import kernel
 from likebayes_pm.markov.forward.scaled import TRANSITION_FLOOR, floored
 
-_MOST_FLOATS = 2**14  # the products, their transposes and their gradients should stay in the level 2 cache
+_MAX_FLOATS = 2**14  # the products, their transposes and their gradients should stay in the level 2 cache
+
+_MAX_LENGTH = 8
 
 
 @kernel
-def plan_words(symbols: int, states: int, steps: int) -> tuple[int, int]:
-    """The longest word that repays the cost of the products, and the number of products."""
+def choose_kmer_length(symbols: int, states: int, steps: int) -> tuple[int, int]:
+    """The longest k-mer that repays the cost of the products, and the number of products."""
     length, nodes = 0, 1
-    while length < 8:
+    while length < _MAX_LENGTH:
         more = nodes * symbols + 1
-        if more * states**2 > _MOST_FLOATS or 4 * more * states**3 > steps:
+        if more * states**2 > _MAX_FLOATS or 4 * more * states**3 > steps:
             break
         length, nodes = length + 1, more
     return length, nodes
 
 
 @kernel
-def word_products(matrix: NDArray, table: NDArray, offsets: NDArray, nodes: int) -> tuple[NDArray, NDArray]:
-    """Each word's matrix, and the sum of its symbols' ``offsets``."""
+def kmer_products(matrix: NDArray, table: NDArray, offsets: NDArray, nodes: int) -> tuple[NDArray, NDArray]:
+    """Each k-mer's matrix, and the sum of its symbols' ``offsets``."""
     states, symbols = len(matrix), len(table)
     products, sums = np.zeros((nodes, states, states)), np.zeros(nodes)
-    for node in range(nodes):
+    for i in range(states):
+        for j in range(states):
+            products[0, i, j] = floored(matrix[i, j], TRANSITION_FLOOR)
+    for node in range(1, nodes):
         parent, symbol = (node - 1) // symbols, (node - 1) % symbols
-        if node:
-            sums[node] = sums[parent] + offsets[symbol]
+        sums[node] = sums[parent] + offsets[symbol]
         for i in range(states):
             for j in range(states):
-                entry = 0.0 if node else matrix[i, j]
-                for k in range(states if node else 0):
+                entry = 0.0
+                for k in range(states):
                     entry += products[parent, i, k] * table[symbol, k] * products[0, k, j]
                 products[node, i, j] = floored(entry, TRANSITION_FLOOR)
     return products, sums
 
 
 @kernel
-def spell(rows: NDArray, moves: NDArray, length: int, symbols: int, sums: NDArray) -> tuple:
-    """The shorter chain's rows and moves, and the sum of the offsets of the symbols inside its words."""
+def shorten_chain(rows: NDArray, moves: NDArray, length: int, symbols: int, sums: NDArray) -> tuple:
+    """The rows and moves of the chain that moves by k-mers, and the sum of the offsets of the symbols in those."""
     steps, one = np.uintp(len(rows)), np.uintp(1)
     starts = 0
     for move in moves:
         starts += move < 0
-    most = min(len(rows), len(rows) // (length + 1) + 2 * starts)
-    new_rows, new_moves = np.empty(most, np.int32), np.empty(most, np.int32)
+    capacity = min(len(rows), len(rows) // (length + 1) + 2 * starts)
+    new_rows, new_moves = np.empty(capacity, np.int32), np.empty(capacity, np.int32)
     t, count, total = np.uintp(0), np.uintp(0), 0.0
     while t < steps:
         node = np.intp(moves[t])
@@ -68,7 +72,7 @@ def spell(rows: NDArray, moves: NDArray, length: int, symbols: int, sums: NDArra
 
 
 @kernel
-def unspell(products: NDArray, table: NDArray, d_products: NDArray, d_table: NDArray) -> NDArray:
+def kmer_pullback(products: NDArray, table: NDArray, d_products: NDArray, d_table: NDArray) -> NDArray:
     """Pass the products' gradient down the tree: add to ``d_table``, and return the gradient for A."""
     states, symbols = products.shape[1], len(table)
     for node in range(len(products) - 1, 0, -1):

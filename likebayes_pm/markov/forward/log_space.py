@@ -23,11 +23,14 @@ from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 
 TOTAL, GRADIENT, SMOOTHED, LEAVE_ONE_OUT, FILTERED = range(5)
-"""What a solver is asked for. All but the first and the last include the gradient."""
+"""What a solver is asked for. All but `TOTAL` and `FILTERED` need the backward pass, and include the gradient."""
 
 type Solution = tuple[float, NDArray, NDArray, NDArray, NDArray]
 
 _LOG_CAP = 600.0  # the derivative at an exact zero can exceed every float; capped, 0 times it is still 0
+_LOG_NEGLIGIBLE = -40.0  # a term this far below another is lost in the rounding of their sum
+_NEAR_UNDERFLOW = 1e-280
+_LOG_SAFE_FACTOR = 300.0  # below this factor, whatever a scaled term lost to underflow is negligible
 
 
 @kernel
@@ -42,8 +45,9 @@ def check_layout(initial: NDArray, transition: NDArray, moves: NDArray, states: 
 
 
 @kernel
-def within(indices: NDArray, least: int, beyond: int) -> bool:
-    outside, low, high = False, np.int32(least), np.int32(beyond)
+def within(indices: NDArray, start: int, stop: int) -> bool:
+    """Whether every index is in ``range(start, stop)``."""
+    outside, low, high = False, np.int32(start), np.int32(stop)
     for t in range(len(indices)):
         outside |= (indices[t] < low) | (indices[t] >= high)
     return not outside
@@ -59,10 +63,11 @@ def check_chain(
 
 
 @inner_kernel(_nrt=True)
-def _all_between(values: NDArray, least: float) -> bool:
+def _all_between(values: NDArray, minimum: float) -> bool:
+    """Whether every value is at least ``minimum``, and neither ``inf`` nor NaN."""
     valid = True
     for value in values.ravel():
-        valid &= (value >= least) & (value < np.inf)
+        valid &= (value >= minimum) & (value < np.inf)
     return valid
 
 
@@ -81,28 +86,28 @@ def logs_of(emission: NDArray, log: bool) -> NDArray:
 def log_add(a: float, b: float) -> float:
     if a < b:
         a, b = b, a
-    return a if b - a < -40 or b == -np.inf else a + math.log1p(math.exp(b - a))
+    return a if b - a < _LOG_NEGLIGIBLE or b == -np.inf else a + math.log1p(math.exp(b - a))
 
 
 @inner_kernel(_nrt=True)
-def _exponentials(logs: NDArray, out: NDArray) -> float:
-    """Fill ``out`` with ``exp(logs - top)`` and return ``top``, the largest of ``logs``."""
-    top = -np.inf
+def _scaled_exp(logs: NDArray, out: NDArray) -> float:
+    """Fill ``out`` with ``exp(logs - largest)`` and return ``largest``, the largest of ``logs``."""
+    largest = -np.inf
     for k in range(len(logs)):
-        top = max(top, logs[k])
+        largest = max(largest, logs[k])
     for k in range(len(logs)):
-        out[k] = math.exp(logs[k] - top) if logs[k] > -np.inf else 0.0
-    return top
+        out[k] = math.exp(logs[k] - largest) if logs[k] > -np.inf else 0.0
+    return largest
 
 
 @inner_kernel(fastmath=FAST, _nrt=True)
 def _propagate(logs: NDArray, matrix: NDArray, backward: bool, weights: NDArray, out: NDArray) -> float:
-    """``out = log(exp(logs) @ matrix)``, or with its transpose; ``weights`` is as `_exponentials` leaves it.
+    """``out = log(exp(logs) @ matrix)``, or with its transpose; ``weights`` is as `_scaled_exp` leaves it.
 
     One matrix product serves every entry except those that it would underflow, which are summed in logs.
     """
     states = len(logs)
-    top = _exponentials(logs, weights)
+    largest = _scaled_exp(logs, weights)
     for j in range(states):
         out[j] = 0.0
     for i in range(states):
@@ -116,15 +121,15 @@ def _propagate(logs: NDArray, matrix: NDArray, backward: bool, weights: NDArray,
             for j in range(states):
                 out[j] += weight * matrix[i, j]
     for j in range(states):
-        if out[j] > 1e-280:
-            out[j] = math.log(out[j]) + top
+        if out[j] > _NEAR_UNDERFLOW:
+            out[j] = math.log(out[j]) + largest
             continue
         out[j] = -np.inf
         for i in range(states):
             entry = matrix[j, i] if backward else matrix[i, j]
             if entry > 0 and logs[i] > -np.inf:
                 out[j] = log_add(out[j], logs[i] + math.log(entry))
-    return top
+    return largest
 
 
 @kernel
@@ -139,9 +144,8 @@ def forward(
     check_chain(initial, transition, log_emission, rows, moves)
     steps, states = len(rows), log_emission.shape[1]
     terms, predicted = np.empty(steps), np.empty((steps, states))
-    if not (_all_between(initial, 0.0) and _all_between(transition, 0.0)) or not _all_between(
-        log_emission, -np.inf
-    ):
+    valid = _all_between(initial, 0.0) and _all_between(transition, 0.0)
+    if not (valid and _all_between(log_emission, -np.inf)):
         terms.fill(-np.inf)
         predicted.fill(-np.inf)
         return terms, predicted
@@ -155,18 +159,18 @@ def forward(
             _propagate(filtered, transition[moves[t]], np.bool_(False), weights, predicted[t])
         for k in range(states):
             filtered[k] = predicted[t, k] + (log_emission[rows[t], k] if rows[t] >= 0 else 0.0)
-        terms[t] = _log_sum(filtered, weights)
+        terms[t] = _log_sum_exp(filtered, weights)
         for k in range(states):
             filtered[k] = filtered[k] - terms[t] if terms[t] > -np.inf else predicted[t, k]
     return terms, predicted
 
 
 @inner_kernel(_nrt=True)
-def _log_sum(logs: NDArray, scratch: NDArray) -> float:
-    top, total = _exponentials(logs, scratch), 0.0
+def _log_sum_exp(logs: NDArray, scratch: NDArray) -> float:
+    largest, total = _scaled_exp(logs, scratch), 0.0
     for k in range(len(logs)):
         total += scratch[k]
-    return top + math.log(total)
+    return largest + math.log(total)
 
 
 @inner_kernel(_nrt=True)
@@ -192,48 +196,51 @@ def _backward(
                 beta[k] = -np.inf
             if share > 0:
                 beta[k] = log_add(beta[k], math.log(share))
-            shown = log_emission[rows[t], k] if rows[t] >= 0 else 0.0
-            entering[k] = shown + beta[k] - terms[t]
+            emitted = log_emission[rows[t], k] if rows[t] >= 0 else 0.0
+            entering[k] = emitted + beta[k] - terms[t]
             influence[t, k] = predicted[t, k] + beta[k] - terms[t]
             if rows[t] >= 0:
-                d_emission[rows[t], k] += sign * _capped(influence[t, k] + (shown if log else 0.0))
+                d_emission[rows[t], k] += sign * _capped_exp(influence[t, k] + (emitted if log else 0.0))
             if moves[t] < 0:
-                d_initial[-1 - moves[t], k] += sign * _capped(entering[k])
+                d_initial[-1 - moves[t], k] += sign * _capped_exp(entering[k])
         if moves[t] < 0:
             continue
-        top = _propagate(entering, transition[moves[t]], np.bool_(True), scaled, beta)
+        largest = _propagate(entering, transition[moves[t]], np.bool_(True), scaled, beta)
         target = d_transition[moves[t]]
         for i in range(states):
             before = predicted[t - 1, i] - terms[t - 1]
             before += log_emission[rows[t - 1], i] if rows[t - 1] >= 0 else 0.0
-            if before + top < 300:  # then whatever `scaled` lost to underflow is negligible
-                factor = sign * math.exp(before + top)
+            if before + largest < _LOG_SAFE_FACTOR:
+                factor = sign * math.exp(before + largest)
                 for j in range(states):
                     target[i, j] += factor * scaled[j]
             else:
                 for j in range(states):
-                    target[i, j] += sign * _capped(before + entering[j])
+                    target[i, j] += sign * _capped_exp(before + entering[j])
     return influence
 
 
 @inner_kernel(_nrt=True)
-def _capped(log: float) -> float:
+def _capped_exp(log: float) -> float:
     return math.exp(min(log, _LOG_CAP))
 
 
 @inner_kernel(_nrt=True)
-def _reverse(chain: tuple, log: bool, weights: NDArray, reverse: bool) -> tuple:
+def _forward_backward(chain: tuple, log: bool, weights: NDArray, reverse: bool) -> tuple:
+    """The log-likelihood, the gradient of the weighted terms if ``reverse``, and the last pass's table."""
     initial, transition, log_emission, rows, moves = chain
     terms, predicted = forward(initial, transition, log_emission, rows, moves)
     sums = np.zeros(initial.shape), np.zeros(transition.shape), np.zeros(log_emission.shape)
-    total, signed = 0.0, False
+    total, has_negative = 0.0, False
     for t in range(len(terms)):
         total += terms[t]
-        signed |= weights[t] < (weights[t + 1] if t + 1 < len(terms) and moves[t + 1] >= 0 else 0.0)
+        continues = t + 1 < len(terms) and moves[t + 1] >= 0
+        has_negative |= weights[t] < (weights[t + 1] if continues else 0.0)
     influence = predicted
     if reverse and total > -np.inf:
-        for part in range(1 + signed):
-            influence = _backward(chain, log, terms, predicted, weights, 1.0 - 2 * part, sums)
+        for part in range(2 if has_negative else 1):
+            sign = -1.0 if part else 1.0
+            influence = _backward(chain, log, terms, predicted, weights, sign, sums)
     return total, sums, influence
 
 
@@ -255,21 +262,22 @@ def solve(
     """
     log_emission = logs_of(emission, log)
     chain = initial, transition, log_emission, rows, moves
-    total, sums, table = _reverse(chain, log, np.ones(len(rows)), TOTAL < want < FILTERED)
+    total, sums, table = _forward_backward(chain, log, np.ones(len(rows)), TOTAL < want < FILTERED)
     steps, states = table.shape
     if want == LEAVE_ONE_OUT:
         influence, table, scratch = table, np.zeros((steps, 1)), np.empty(states)
         for t in range(steps):
             check_signals()
             if rows[t] >= 0:
-                table[t, 0] = -_log_sum(influence[t], scratch)
+                table[t, 0] = -_log_sum_exp(influence[t], scratch)
     elif want >= SMOOTHED:
         scratch = np.empty(states)
         for t in range(steps):
             check_signals()
-            for k in range(states if rows[t] >= 0 else 0):
-                table[t, k] += log_emission[rows[t], k]
-            term = _log_sum(table[t], scratch) if want == FILTERED else 0.0
+            if rows[t] >= 0:
+                for k in range(states):
+                    table[t, k] += log_emission[rows[t], k]
+            term = _log_sum_exp(table[t], scratch) if want == FILTERED else 0.0
             for k in range(states):
                 table[t, k] = math.exp(table[t, k] - term)
     if total == -np.inf:
@@ -295,6 +303,5 @@ def weighted_gradient(
     weights: NDArray,
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The gradient of ``weights @ step_terms(...)``."""
-    return _reverse((initial, transition, logs_of(emission, log), rows, moves), log, weights, len(rows) > 0)[
-        1
-    ]
+    chain = initial, transition, logs_of(emission, log), rows, moves
+    return _forward_backward(chain, log, weights, len(rows) > 0)[1]

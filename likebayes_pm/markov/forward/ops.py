@@ -22,7 +22,10 @@ from likebayes_pm.markov.forward.tables import SOLVER_TYPES, linked, solver
 
 @cache
 def answer_kernel(solve: Any, argument_types: tuple, want: int) -> Any:
-    """The kernel for an Op: it passes the Op's inputs and ``want`` to ``solve``, and picks out the answer."""
+    """The kernel for an Op: it passes the Op's inputs and ``want`` to ``solve``, and picks out the answer.
+
+    The six inputs have no names of their own, since they differ between a table of emissions and normal ones.
+    """
     call = linked(solve, argument_types)
 
     def total(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> float:
@@ -99,35 +102,46 @@ def forward_terms(
     states: int | None = None,
     log: bool = True,
 ) -> Variable:
-    r"""The log-likelihood of a hidden Markov chain, one term :math:`\log p(y_t \mid y_{<t})` a step.
+    r"""The log-likelihood of a hidden Markov chain, summed over every path, as one term a step.
 
     .. math:: p(y) = \sum_z \pi_{z_1} e_1(z_1) \prod_{t=2}^{T} a_{z_{t-1} z_t} e_t(z_t)
 
     Parameters
     ----------
-    initial : (state,) or (n, state)
+    initial : (state,) or (n, state) tensor
         :math:`\pi`, the distribution of the state that emits a sequence's first observation.
-    transition : (state, state) or (m, state, state)
+    transition : (state, state) or (m, state, state) tensor
         :math:`a`, from row to column. Zeros are allowed.
-    emission : (row, state)
-        :math:`\log e`; with ``log=False``, :math:`e` itself, whose gradient is also right at an exact 0.
+    emission : (row, state) tensor
+        :math:`\log e_t(k)`, the log probability or density of an observation in each state.
     rows : (step,) integers, optional
-        The row of ``emission`` that each step shows, or -1 if it is missing. By default one row a step.
+        The row of ``emission`` that each step shows, or -1 for a missing observation. By default step t shows
+        row t. Steps with equal observations can share a row, which is faster.
     moves : (step,) integers, optional
-        ``i >= 0`` enters the step by ``transition[i]``, and ``-1 - j`` starts a new sequence from
-        ``initial[j]``. By default there is one sequence and one matrix.
-    states
-        The number of states, if the shapes do not fix it. Up to 32 then run in SIMD lanes.
+        How each step is entered: ``i >= 0`` by ``transition[i]``, and ``-1 - j`` as the start of a new sequence
+        from ``initial[j]``. By default there is one sequence and one matrix.
+    states : int, optional
+        The number of states K, if the static shapes do not give it. A known K up to 32 takes a faster kernel.
+    log : bool
+        If False, ``emission`` is :math:`e_t(k)` itself. The gradient is then right at an exact 0 too.
 
     Returns
     -------
     (step,) tensor
-        In nats, with ``-inf`` where no path fits. Nothing underflows. A plain sum of the terms, with its
-        gradient, costs one forward and one backward pass.
+        :math:`\log p(y_t \mid y_{<t})` in nats, constants included; ``-inf`` where no path fits. Nothing
+        underflows. It is differentiable in the first three arguments. Return it unchanged from a density: its
+        plain sum and that sum's gradient then cost one forward and one backward pass.
 
     Notes
     -----
-    The forward algorithm of Durbin et al. (1998, section 3.2) without an end state; O(T K^2) time.
+    The forward algorithm of Durbin et al. (1998, section 3.2) without an end state; O(T K^2) time for T steps.
+
+    Examples
+    --------
+    >>> log_emission = np.log([[0.9, 0.2], [0.1, 0.8]])
+    >>> terms = forward_terms(np.array([0.5, 0.5]), np.array([[0.7, 0.3], [0.4, 0.6]]), log_emission)
+    >>> np.exp(terms.eval()).round(4)
+    array([0.55  , 0.3482])
     """
     initial, transition = pt.atleast_2d(initial), pt.atleast_3d(transition)
     emission = pt.as_tensor(emission)
@@ -137,11 +151,6 @@ def forward_terms(
     return ForwardTerms(lanes_for(states))(initial, transition, emission, rows, moves, np.array(log))
 
 
-def leave_one_out_terms(*arguments: Any, **options: Any) -> Variable:
-    """log p(y_t | all other steps), for the arguments of `forward_terms`."""
-    return as_leave_one_out(forward_terms(*arguments, **options))
-
-
 def as_leave_one_out(terms: Variable) -> Variable:
-    """The leave-one-out terms of the chain whose forward terms are ``terms``."""
+    """From the output of `forward_terms`, the same chain's log p(y_t | all other steps), which LOO needs."""
     return LeaveOneOut(terms.owner.op)(*terms.owner.inputs)

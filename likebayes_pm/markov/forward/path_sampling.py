@@ -25,7 +25,7 @@ def _pick(weights: NDArray, uniform: float) -> int:
 
 
 @kernel
-def walk(initial: NDArray, transition: NDArray, moves: NDArray, uniforms: NDArray) -> NDArray:
+def draw_path(initial: NDArray, transition: NDArray, moves: NDArray, uniforms: NDArray) -> NDArray:
     """One path of the chain itself, from a uniform number for each step."""
     path = np.empty(len(moves), np.int64)
     for t in range(len(moves)):
@@ -35,19 +35,20 @@ def walk(initial: NDArray, transition: NDArray, moves: NDArray, uniforms: NDArra
 
 
 @kernel
-def walk_back(log_filtered: NDArray, log_transition: NDArray, moves: NDArray, uniforms: NDArray) -> NDArray:
-    """One path given the data, drawn from the last step to the first."""
+def sample_backward(
+    log_filtered: NDArray, log_transition: NDArray, moves: NDArray, uniforms: NDArray
+) -> NDArray:
+    """One path given the data: the second half of forward filtering, backward sampling (FFBS)."""
     steps, states = log_filtered.shape
     path, weights = np.empty(steps, np.int64), np.empty(states)
     for t in range(steps - 1, -1, -1):
         check_signals()
-        linked, top = t < steps - 1 and moves[t + 1] >= 0, -np.inf
+        linked, largest = t < steps - 1 and moves[t + 1] >= 0, -np.inf
         for k in range(states):
-            weights[k] = log_filtered[t, k] + (
-                log_transition[moves[t + 1], k, path[t + 1]] if linked else 0.0
-            )
-            top = max(top, weights[k])
+            log_move = log_transition[moves[t + 1], k, path[t + 1]] if linked else 0.0
+            weights[k] = log_filtered[t, k] + log_move
+            largest = max(largest, weights[k])
         for k in range(states):
-            weights[k] = math.exp(weights[k] - top)
+            weights[k] = math.exp(weights[k] - largest)
         path[t] = _pick(weights, uniforms[t])
     return path

@@ -1,11 +1,11 @@
-"""Scaled forward and backward sweeps with the states in SIMD lanes, for any kind of emission.
+"""The scaled forward-backward algorithm (Rabiner 1989), with the states in SIMD lanes, for any emission.
 
 Scaling alone can be wrong: a state whose probability underflows is lost, however well it fits later data.
-So tiny inputs are raised to a floor, which keeps every product a normal float and every zero a true one, and
-a sweep gives up if a predicted probability comes near enough to a floor to feel it. The caller then uses
-`likebayes_pm.markov.forward.log_space`, which also describes the arrays.
+So tiny inputs are raised to a floor, which keeps every product a normal float and every zero a true one. A
+sweep gives up if a predicted probability comes so near a floor that the floor could affect it. The caller then
+uses `likebayes_pm.markov.forward.log_space`, which also describes the arrays.
 
-Only a block of steps is kept at a time, and recomputed from a checkpoint on the way back.
+Only a block of steps is kept at a time. The backward pass recomputes each block from a checkpoint.
 """
 
 import math
@@ -19,17 +19,22 @@ from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.markov.forward.log_space import FILTERED, LEAVE_ONE_OUT, SMOOTHED, TOTAL
 
-_RESCALE = 1e-15
-_LEAST = 1e-45
-TRANSITION_FLOOR = 1e-65  # 20 digits below _LEAST
-EMISSION_FLOOR = 1e-110  # as far below after a rescaling, which multiplies by at most 1 / _LEAST
+_RESCALE_BELOW = 1e-15
+_MIN_PROBABILITY = 1e-45
+TRANSITION_FLOOR = 1e-65  # 20 digits below _MIN_PROBABILITY
+EMISSION_FLOOR = 1e-110  # as far below after a rescaling, which multiplies by at most 1 / _MIN_PROBABILITY
 LOG_EMISSION_FLOOR = math.log(EMISSION_FLOOR)
+MAX_GRADIENT = 1e250  # a larger one may have overflowed on the way
+_MAX_INFLUENCE = 1e80  # beyond it, the emission floor would show in a leave-one-out term
+_MAX_LANES = 32
 _BLOCK_FLOATS = 2**16
 
 
 def lanes_for(states: int | None) -> int:
     """The vector width that holds ``states``; 0 if that is unknown or too many for this method."""
-    return 0 if states is None or states > 32 else max(2, 1 << (states - 1).bit_length())
+    if states is None or states > _MAX_LANES:
+        return 0
+    return max(2, 2 ** (states - 1).bit_length())
 
 
 @kernel
@@ -53,10 +58,8 @@ def at_most_one(rows: NDArray) -> bool:
 @inner_kernel(_nrt=True)
 def _pad(initial: NDArray, transition: NDArray, width: int) -> tuple[NDArray, NDArray, NDArray]:
     starts = np.zeros((len(initial), width))
-    matrices, transposes = (
-        np.zeros((len(transition), width, width)),
-        np.zeros((len(transition), width, width)),
-    )
+    matrices = np.zeros((len(transition), width, width))
+    transposes = np.zeros(matrices.shape)
     for i in range(initial.shape[1]):
         for n in range(len(initial)):
             starts[n, i] = floored(initial[n, i], EMISSION_FLOOR)
@@ -79,7 +82,7 @@ def _unpad(d_starts: NDArray, d_matrices: NDArray, d_initial: NDArray, d_transit
             for j in range(d_initial.shape[1]):
                 d_transition[m, i, j] = d_matrices[m, i, j]
                 total += d_matrices[m, i, j]
-    return total < 1e250
+    return total < MAX_GRADIENT
 
 
 @inner_kernel(_nrt=True)
@@ -100,27 +103,27 @@ def _tabulate(block: tuple, start: int, stop: int, want: int, table: NDArray) ->
             total = 0.0
             for k in range(influence.shape[1]):
                 total += influence[t, k]
-            if not total < 1e80:
+            if not total < _MAX_INFLUENCE:
                 return False
             table[start + t, 0] = offsets[t] - math.log(total)
     return True
 
 
-def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
+def sweep_kernel(width: int, emit: Any, accumulate: Any) -> Any:
     """A kernel that sweeps a chain, and returns whether its answers are exact, followed by those answers.
 
     ``emit(source, t)`` gives step t's emissions as a vector, each 0 or from `EMISSION_FLOOR` to 1, and the
-    log of the factor that was taken out. ``absorb(source, t, influence, emitted)`` receives the derivative of
+    log of the factor that was taken out. ``accumulate(source, t, influence, emitted)`` receives the derivative of
     the log-likelihood for that vector, and the vector; their product is the smoothed state distribution.
     """
 
     @inner_kernel
-    def advance(
+    def forward_block(
         starts: NDArray, matrices: NDArray, moves: NDArray, source: tuple, block: tuple, start: int, stop: int
     ) -> float:
         """Go on from ``alphas[0]``, filling the block. Return the log of all factors taken out, or NaN."""
         alphas, predictions, emitted, scales, offsets = block
-        alpha, least, total = simd.load(alphas, 0, width), simd.splat(1.0, width), 0.0
+        alpha, smallest, total = simd.load(alphas, 0, width), simd.splat(1.0, width), 0.0
         for i in range(stop - start):
             move = moves[np.uintp(start + i)]
             if move < 0:
@@ -128,12 +131,12 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
                 predicted = simd.load(starts, (-1 - move) * width, width)
             else:
                 predicted = simd.weighted_rows(alpha, matrices, move * width * width)
-                least = simd.minimum(simd.select(predicted > 0.0, predicted, 1.0), least)
+                smallest = simd.minimum(simd.select(predicted > 0.0, predicted, 1.0), smallest)
             emission, offset = emit(source, start + i)
             alpha, scale = predicted * emission, 1.0
-            if not simd.any_lane(alpha > _RESCALE):
+            if not simd.any_lane(alpha > _RESCALE_BELOW):
                 mass = simd.lane_sum(alpha)
-                if not mass > _LEAST:
+                if not mass > _MIN_PROBABILITY:
                     return np.nan
                 scale = 1 / mass
                 alpha *= scale
@@ -143,10 +146,10 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
             simd.store(predictions, i * width, predicted)
             simd.store(emitted, i * width, emission)
             scales[i], offsets[i] = scale, offset
-        return total if simd.lane_min(least) > _LEAST else np.nan
+        return total if simd.lane_min(smallest) > _MIN_PROBABILITY else np.nan
 
     @inner_kernel
-    def retreat(
+    def backward_block(
         transposes: NDArray, moves: NDArray, source: tuple, block: tuple, start: int, stop: int, sums: tuple
     ) -> None:
         """Go back through a block, adding to the gradient. Each prediction is replaced by its influence."""
@@ -161,20 +164,18 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
             emission = simd.load(emitted, i * width, width)
             influence = (simd.load(predictions, i * width, width) * scales[at]) * beta
             simd.store(predictions, i * width, influence)
-            absorb(source, start + i, influence, emission)
+            accumulate(source, start + i, influence, emission)
             entering = (emission * scales[at]) * beta
             ends = move < 0
             if ends:
-                simd.store(
-                    d_starts, (-1 - move) * width, simd.load(d_starts, (-1 - move) * width, width) + entering
-                )
+                row = (-1 - move) * width
+                simd.store(d_starts, row, simd.load(d_starts, row, width) + entering)
             else:
                 beta = simd.weighted_rows(entering, transposes, move * width * width)
                 for k in range(width):
                     row = (move * width + k) * width
-                    simd.store(
-                        d_matrices, row, simd.fma(alphas[at, k], entering, simd.load(d_matrices, row, width))
-                    )
+                    so_far = simd.load(d_matrices, row, width)
+                    simd.store(d_matrices, row, simd.fma(alphas[at, k], entering, so_far))
         simd.store(carried, 0, beta)
 
     @kernel
@@ -199,14 +200,14 @@ def sweep_kernel(width: int, emit: Any, absorb: Any) -> Any:
             b = visit if visit < count else 2 * count - 2 - visit
             start, stop = b * size, min(steps, (b + 1) * size)
             simd.store(alphas, 0, simd.load(checkpoints, b * width, width))
-            part = advance(starts, matrices, moves, source, block, start, stop)
+            part = forward_block(starts, matrices, moves, source, block, start, stop)
             if not abs(part) < np.inf:
                 return False, np.nan, d_initial, d_transition, table
             if visit < count:
                 total += part
                 simd.store(checkpoints, (b + 1) * width, simd.load(alphas, (stop - start) * width, width))
             if back and visit >= count - 1:
-                retreat(transposes, moves, source, block, start, stop, sums)
+                backward_block(transposes, moves, source, block, start, stop, sums)
             if want == FILTERED or (want >= SMOOTHED and visit >= count - 1):
                 exact &= _tabulate(block, start, stop, want, table)
         total += math.log(simd.lane_sum(simd.load(checkpoints, count * width, width)))

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from likebayes_pm.core import simd
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.linking import external_call
-from likebayes_pm.markov.forward.kmers import plan_words, spell, unspell, word_products
+from likebayes_pm.markov.forward.kmers import choose_kmer_length, kmer_products, kmer_pullback, shorten_chain
 from likebayes_pm.markov.forward.log_space import GRADIENT, TOTAL, Solution, check_chain, logs_of, solve
-from likebayes_pm.markov.forward.scaled import LOG_EMISSION_FLOOR, at_most_one, sweep_kernel
+from likebayes_pm.markov.forward.scaled import LOG_EMISSION_FLOOR, MAX_GRADIENT, at_most_one, sweep_kernel
 
 _F8, _I4 = numba.float64, numba.int32
 SOLVER_TYPES = (_F8[:, ::1], _F8[:, :, ::1], _F8[:, ::1], _I4[::1], _I4[::1], numba.boolean, numba.int64)
@@ -33,19 +33,18 @@ def _scale_rows(log_emission: NDArray, width: int) -> tuple[NDArray, NDArray]:
     count, states = log_emission.shape
     flat, offsets = np.zeros((count + 1) * width + 8), np.zeros(count + 1)
     for row in range(count):
-        top, valid = -np.inf, True
+        largest, valid = -np.inf, True
         for k in range(states):
-            top = max(top, log_emission[row, k])
+            largest = max(largest, log_emission[row, k])
             valid &= log_emission[row, k] < np.inf
-        top = 0.0 if top == -np.inf else top
-        offsets[row + 1] = top if valid else np.nan
+        largest = 0.0 if largest == -np.inf else largest
+        offsets[row + 1] = largest if valid else np.nan
         for k in range(states):
-            flat[(row + 1) * width + k] = log_emission[row, k] - top
+            flat[(row + 1) * width + k] = log_emission[row, k] - largest
     for start in range(0, len(flat) - 8, 8):
         logs = simd.load(flat, start, 8)
-        simd.store(
-            flat, start, simd.select(logs > -np.inf, simd.exp(simd.maximum(logs, LOG_EMISSION_FLOOR)), 0.0)
-        )
+        scaled = simd.exp(simd.maximum(logs, LOG_EMISSION_FLOOR))
+        simd.store(flat, start, simd.select(logs > -np.inf, scaled, 0.0))
     return flat[:-8].reshape((count + 1, width)), offsets
 
 
@@ -55,11 +54,10 @@ def _unscale_rows(table: NDArray, offsets: NDArray, d_table: NDArray, log: bool,
     total = 0.0
     for row in range(len(d_emission)):
         for k in range(d_emission.shape[1]):
-            d_emission[row, k] = d_table[row + 1, k] * (
-                table[row + 1, k] if log else math.exp(-offsets[row + 1])
-            )
+            factor = table[row + 1, k] if log else math.exp(-offsets[row + 1])
+            d_emission[row, k] = d_table[row + 1, k] * factor
             total += d_emission[row, k]
-    return total < 1e250
+    return total < MAX_GRADIENT
 
 
 @cache
@@ -76,12 +74,12 @@ def solver(width: int) -> Any:
         return simd.load(table, row * width, width), offsets[np.uintp(row)]
 
     @inner_kernel(forceinline=True)
-    def absorb(source: tuple, t: int, influence: Any, emitted: Any) -> None:
+    def accumulate(source: tuple, t: int, influence: Any, emitted: Any) -> None:
         _, _, rows, d_table = source
         at = (rows[np.uintp(t)] + 1) * width
         simd.store(d_table, at, simd.load(d_table, at, width) + influence)
 
-    sweep = sweep_kernel(width, emit, absorb)
+    sweep = sweep_kernel(width, emit, accumulate)
 
     @kernel
     def solve_in_lanes(
@@ -97,22 +95,22 @@ def solver(width: int) -> Any:
         if emission.shape[1] <= width and at_most_one(transition):
             table, offsets = _scale_rows(logs_of(emission, log), np.int64(width))
             d_table, d_emission = np.zeros(table.shape), np.zeros(emission.shape)
-            length, nodes = plan_words(len(table), emission.shape[1], len(rows))
-            words = length > 0 and len(transition) == 1 and want <= GRADIENT
-            products, word_rows, word_moves, inside = transition, rows, moves, 0.0
-            if words:
-                products, sums = word_products(transition[0], table, offsets, nodes)
-                word_rows, word_moves, inside = spell(rows, moves, length, len(table), sums)
-            source = table, offsets, word_rows, d_table
+            length, nodes = choose_kmer_length(len(table), emission.shape[1], len(rows))
+            use_kmers = length > 0 and len(transition) == 1 and want <= GRADIENT
+            products, kmer_rows, kmer_moves, kmer_offset = transition, rows, moves, 0.0
+            if use_kmers:
+                products, sums = kmer_products(transition[0], table, offsets, nodes)
+                kmer_rows, kmer_moves, kmer_offset = shorten_chain(rows, moves, length, len(table), sums)
+            source = table, offsets, kmer_rows, d_table
             exact, total, d_initial, d_transition, by_step = sweep(
-                initial, products, word_moves, source, want
+                initial, products, kmer_moves, source, want
             )
             if exact and want != TOTAL:
-                if words:
-                    d_transition = unspell(products, table, d_transition, d_table)
+                if use_kmers:
+                    d_transition = kmer_pullback(products, table, d_transition, d_table)
                 exact = _unscale_rows(table, offsets, d_table, log, d_emission)
-            if exact and abs(inside) < np.inf:
-                return total + inside, d_initial, d_transition, d_emission, by_step
+            if exact and abs(kmer_offset) < np.inf:
+                return total + kmer_offset, d_initial, d_transition, d_emission, by_step
         return solve_exactly((initial, transition, emission, rows, moves, log, want))
 
     return solve_in_lanes

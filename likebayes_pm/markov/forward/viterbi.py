@@ -14,7 +14,9 @@ from likebayes_pm.core import simd
 from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
-MOST_LANES = 8
+MAX_VITERBI_LANES = 8
+
+_SIGNAL_INTERVAL = 4096  # steps; checking for Ctrl-C takes as long as a step
 
 
 @kernel
@@ -32,7 +34,7 @@ def padded_logs(values: NDArray, rows: int, columns: int, log: bool) -> NDArray:
 
 
 @inner_kernel
-def _close(scores: NDArray, path: NDArray, t: int) -> float:
+def _end_sequence(scores: NDArray, path: NDArray, t: int) -> float:
     """End a sequence at step ``t`` in its best state."""
     last = 0
     for k in range(len(scores)):
@@ -42,7 +44,7 @@ def _close(scores: NDArray, path: NDArray, t: int) -> float:
 
 
 @inner_kernel
-def _trace(pointers: NDArray, moves: NDArray, path: NDArray) -> None:
+def _trace_back(pointers: NDArray, moves: NDArray, path: NDArray) -> None:
     """Follow the pointers back from the end of each sequence, which ``path`` already has."""
     state = np.uintp(path[-1])
     for t in range(len(moves) - 1, 0, -1):
@@ -55,7 +57,7 @@ def viterbi_kernel(width: int, log_emit: Any) -> Any:
     """A kernel for at most ``width`` states, whose log emissions at step t are ``log_emit(source, t)``."""
 
     @inner_kernel
-    def advance(
+    def recursion(
         starts: NDArray,
         matrices: NDArray,
         moves: NDArray,
@@ -66,12 +68,13 @@ def viterbi_kernel(width: int, log_emit: Any) -> Any:
     ) -> float:
         scores, total = simd.splat(0.0, width), 0.0
         for t in range(len(moves)):
-            if t % 4096 == 0:  # a step takes no longer than the check
+            if t % _SIGNAL_INTERVAL == 0:
                 check_signals()
             move = moves[np.uintp(t)]
             if move < 0:
                 simd.store(last, 0, scores)
-                total += _close(last, path, t - 1) if t else 0.0
+                if t > 0:
+                    total += _end_sequence(last, path, t - 1)
                 best = simd.load(starts, (-1 - move) * width, width)
             else:
                 at, origin = move * width * width, simd.splat(0.0, width)
@@ -83,7 +86,7 @@ def viterbi_kernel(width: int, log_emit: Any) -> Any:
                 simd.store(pointers, t * width, origin)
             scores = best + log_emit(source, t)
         simd.store(last, 0, scores)
-        return total + _close(last, path, len(moves) - 1)
+        return total + _end_sequence(last, path, len(moves) - 1)
 
     @kernel
     def best_path(
@@ -91,11 +94,10 @@ def viterbi_kernel(width: int, log_emit: Any) -> Any:
     ) -> float:
         size, log = np.int64(width), np.bool_(False)
         starts = padded_logs(initial.reshape((len(initial), 1, initial.shape[1])), np.int64(1), size, log)
+        matrices = padded_logs(transition, size, size, log)
         pointers = np.empty((len(moves), width), np.int8)
-        total = advance(
-            starts, padded_logs(transition, size, size, log), moves, source, pointers, path, np.empty(width)
-        )
-        _trace(pointers, moves, path)
+        total = recursion(starts, matrices, moves, source, pointers, path, np.empty(width))
+        _trace_back(pointers, moves, path)
         return total
 
     return best_path
@@ -126,19 +128,19 @@ def wide_viterbi(
     for t in range(steps):
         check_signals()
         for j in range(states):
-            best[j], origin[j] = -np.inf if moves[t] >= 0 else math.log(initial[-1 - moves[t], j]), 0
-        for i in range(states if moves[t] >= 0 else 0):
-            score, move = scores[i], np.uintp(moves[t])
-            for j in range(states):
-                candidate = logs[move, i, j] + score
-                origin[j] = i if candidate > best[j] else origin[j]
-                best[j] = candidate if candidate > best[j] else best[j]
+            best[j] = -np.inf if moves[t] >= 0 else math.log(initial[-1 - moves[t], j])
+            origin[j] = 0
+        if moves[t] >= 0:
+            for i in range(states):
+                score, move = scores[i], np.uintp(moves[t])
+                for j in range(states):
+                    candidate = logs[move, i, j] + score
+                    origin[j] = i if candidate > best[j] else origin[j]
+                    best[j] = candidate if candidate > best[j] else best[j]
         for j in range(states):
-            scores[j], pointers[t, j] = (
-                best[j] + (log_emission[rows[t], j] if rows[t] >= 0 else 0.0),
-                origin[j],
-            )
+            scores[j] = best[j] + (log_emission[rows[t], j] if rows[t] >= 0 else 0.0)
+            pointers[t, j] = origin[j]
         if t == steps - 1 or moves[t + 1] < 0:
-            total += _close(scores, path, t)
-    _trace(pointers, moves, path)
+            total += _end_sequence(scores, path, t)
+    _trace_back(pointers, moves, path)
     return total

@@ -1,1 +1,5 @@
-"""TODO: say what this package holds."""
+"""Stationary distributions and matrix exponentials, with their gradients.
+
+``ops`` has the PyTensor functions. ``stationary_kernels`` and ``expm_kernels`` are behind them, the second by
+``uniformisation``, which multiplies small matrices with ``blocks``.
+"""

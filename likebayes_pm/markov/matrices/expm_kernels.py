@@ -18,10 +18,12 @@ from likebayes_pm.markov.matrices.uniformisation import (
     transitions,
 )
 
+_ROW_SUM_ROUNDING = 1e-14  # relative to the diagonal
+
 
 @kernel
 def by_group(group: NDArray, groups: int) -> tuple[NDArray, NDArray]:
-    """Positions sorted by group, leaving out negative groups, and where each group's begin and end."""
+    """A counting sort: the positions of group g are ``order[edges[g]:edges[g + 1]]``. Negative groups are left out."""
     edges = np.zeros(groups + 2, np.int64)
     for g in group:
         if g >= groups:
@@ -40,14 +42,14 @@ def by_group(group: NDArray, groups: int) -> tuple[NDArray, NDArray]:
 
 @inner_kernel(_nrt=True)
 def _conserving(rates: NDArray) -> tuple[NDArray, float]:
-    """A rate matrix that begins with ``rates`` less a multiple of the identity; and that multiple, or NaN."""
+    """Write ``rates`` as c I plus the top left block of a true rate matrix. Return that matrix, and c or NaN."""
     k, growth, conserves, valid = len(rates), 0.0, True, True
     sums = np.zeros(k)
     for i in range(k):
         for j in range(k):
             sums[i] += rates[i, j]
             valid &= abs(rates[i, j]) < 1e300 and (i == j or rates[i, j] >= 0)
-        if abs(sums[i]) <= 1e-14 * abs(rates[i, i]):
+        if abs(sums[i]) <= _ROW_SUM_ROUNDING * abs(rates[i, i]):
             sums[i] = 0.0
         growth, conserves = max(growth, sums[i]), conserves and sums[i] == 0
     if conserves or not valid:
@@ -68,7 +70,7 @@ def exponentials(
     k, reverse = rates.shape[1], len(cotangent) > 0
     if rates.shape[2] != k or len(group) != len(times):
         raise ValueError("A matrix exponential needs square matrices, and one group for each time.")
-    out, for_rates, for_times = np.empty((len(times), k, k)), np.zeros(rates.shape), np.zeros(len(times))
+    out, d_rates, d_times = np.empty((len(times), k, k)), np.zeros(rates.shape), np.zeros(len(times))
     out.fill(np.nan)
     order, edges = by_group(group, len(rates))
     if len(order) < len(times):
@@ -82,7 +84,7 @@ def exponentials(
         if not (longest >= 0 and growth >= 0):
             continue
         series = expand(matrix, longest)
-        size, for_powers = series.size, np.zeros(len(series.powers) if reverse else 0)
+        size, d_powers = series.size, np.zeros(len(series.powers) if reverse else 0)
         for t in own:
             check_signals()
             if not 0 <= times[t] < np.inf:
@@ -97,16 +99,14 @@ def exponentials(
                 for i in range(k):
                     for j in range(k):
                         block[j * size + i] = cotangent[t, i, j] * factor
-                        for_times[t] += growth * cotangent[t, i, j] * out[t, i, j]
-                for_times[t] += reverse_transitions(
-                    series, times[t], one, (block, 0, size), for_powers, unused
-                )
+                        d_times[t] += growth * cotangent[t, i, j] * out[t, i, j]
+                d_times[t] += reverse_transitions(series, times[t], one, (block, 0, size), d_powers, unused)
         if reverse:
-            reverse_expand(series, for_powers, for_rates[g])
+            reverse_expand(series, d_powers, d_rates[g])
             for i in range(k):  # here the diagonal is an input of its own
                 for j in range(k):
-                    for_rates[g, i, j] = for_powers[(size + j) * size + i] / series.speed
-    return out, for_rates, for_times
+                    d_rates[g, i, j] = d_powers[(size + j) * size + i] / series.speed
+    return out, d_rates, d_times
 
 
 @kernel
@@ -118,5 +118,5 @@ def exponential(rates: NDArray, group: NDArray, times: NDArray) -> NDArray:
 def exponential_pullback(
     rates: NDArray, group: NDArray, times: NDArray, cotangent: NDArray
 ) -> tuple[NDArray, NDArray]:
-    _, for_rates, for_times = exponentials(rates, group, times, cotangent)
-    return for_rates, for_times
+    _, d_rates, d_times = exponentials(rates, group, times, cotangent)
+    return d_rates, d_times

@@ -6,7 +6,7 @@ and neither coinciding eigenvalues nor a non-reversible Q is a special case. The
 a time, such as a branch of a tree, then costs a dozen vector operations for four states.
 
 Matrices are padded to ``size``, a multiple of four, and stored transposed: row j holds P(i -> j) for each i,
-which in pruning is the message from a tip in state j.
+which in pruning is the partial likelihood of a tip in state j, carried up its branch.
 """
 
 import math
@@ -19,11 +19,13 @@ from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, splat, store
 from likebayes_pm.markov.matrices.blocks import Matrix, add_product, add_transposed, copy, fill, padded
 
-_LONGEST = 4.0  # the largest x that is summed directly; a longer time is halved and then squared
-_SETTLED = 32  # halvings; after 2**32 times the mean wait for its slowest move, a process has settled
-_MOST_STEPS = 90  # a change that takes more moves than this has a probability below 1e-80 in the series
+_MAX_X = 4.0  # the largest x that is summed directly; a longer time is halved and then squared
+_SETTLED_HALVINGS = (
+    32  # halvings; after 2**32 times the mean wait for its slowest move, a process has settled
+)
+_MAX_STEPS = 90  # a change that takes more moves than this has a probability below 1e-80 in the series
 # The largest x at which the term x**n / n! is below rounding error.
-_REACH = np.array([0.0] + [(2.0**-54 * math.factorial(n)) ** (1 / n) for n in range(1, 36)])
+_MAX_X_BY_TERMS = np.array([0.0] + [(2.0**-54 * math.factorial(n)) ** (1 / n) for n in range(1, 36)])
 _INVERSE_FACTORIAL = np.array([1 / math.factorial(n) for n in range(128)])
 
 
@@ -38,13 +40,13 @@ class Series(NamedTuple):
     """The uniformisation rate, mu."""
     size: int
     steps: int
-    """The most moves that it can take to get from one state to another."""
+    """An upper bound on the number of moves needed to get from one state to another."""
 
 
 @inner_kernel
-def _terms(x: float, steps: int) -> int:
+def _term_count(x: float, steps: int) -> int:
     n = 1
-    while element(_REACH, n) < min(x, _LONGEST):
+    while element(_MAX_X_BY_TERMS, n) < min(x, _MAX_X):
         n += 1
     return n + steps
 
@@ -62,17 +64,17 @@ def expand(rate_matrix: NDArray, longest: float) -> Series:
             if i != j:
                 leaving += rate_matrix[i, j]
                 if rate_matrix[i, j] == 0:
-                    steps = min(states - 1, _MOST_STEPS)
+                    steps = min(states - 1, _MAX_STEPS)
                 else:
                     slowest = min(slowest, rate_matrix[i, j])
         speed = max(speed, leaving)
-    terms = _terms(speed * longest, steps) + 1
+    terms = _term_count(speed * longest, steps) + 1
     powers = np.empty(terms * area)
     fill(powers, 0, terms * area, 0.0)
     for i in range(size):
         leaving = 0.0
-        for j in range(states if i < states else 0):
-            if i != j:
+        for j in range(states):
+            if i < states and i != j:
                 leaving += rate_matrix[i, j]
                 powers[area + j * size + i] = rate_matrix[i, j] / speed
         powers[i * size + i], powers[area + i * size + i] = 1.0, 1 - leaving / speed
@@ -81,8 +83,8 @@ def expand(rate_matrix: NDArray, longest: float) -> Series:
         add_product((powers, at - area, size), 1, (powers, area, size), (powers, at, size), size, size, size)
         for e in range(at, at + area, 16):
             store(powers, e, load(powers, e, 16) * (1 / n))
-    halvings, x = 0, min(speed * longest, speed / slowest * _LONGEST * 2.0**_SETTLED, 1e300)
-    while x > _LONGEST:
+    halvings, x = 0, min(speed * longest, speed / slowest * _MAX_X * 2.0**_SETTLED_HALVINGS, 1e300)
+    while x > _MAX_X:
         x, halvings = x / 2, halvings + 1
     return Series(powers, np.empty((halvings + 4) * area), speed, size, steps)
 
@@ -90,13 +92,13 @@ def expand(rate_matrix: NDArray, longest: float) -> Series:
 @inner_kernel
 def _halved(series: Series, time: float) -> tuple[float, int]:
     x, halvings = series.speed * time, 0
-    while x > _LONGEST and (halvings + 5) * series.size * series.size <= len(series.work):
+    while x > _MAX_X and (halvings + 5) * series.size * series.size <= len(series.work):
         x, halvings = x / 2, halvings + 1
-    return min(x, _LONGEST), halvings
+    return min(x, _MAX_X), halvings
 
 
 @inner_kernel
-def _sum(series: Series, x: float, terms: int) -> None:
+def _sum_series(series: Series, x: float, terms: int) -> None:
     """Put the series at the start of ``work``, by Horner's rule."""
     area = series.size * series.size
     for e in range(0, area, 16):
@@ -129,84 +131,82 @@ def transitions(series: Series, length: float, rates: NDArray, out: Matrix) -> N
     size, fastest = series.size, 0.0
     for rate in rates:
         fastest = max(fastest, rate)
-    terms = _terms(series.speed * (length * fastest), series.steps)
+    terms = _term_count(series.speed * (length * fastest), series.steps)
     for c in range(len(rates)):
         x, halvings = _halved(series, length * element(rates, c))
-        _sum(series, x, terms)
+        _sum_series(series, x, terms)
         if halvings:
             _square(series, halvings)
         copy((series.work, halvings * size * size, size), (out[0], out[1] + c * size, out[2]), size, size)
 
 
 @inner_kernel
-def _reverse_product(
-    a: Matrix, b: Matrix, product: Matrix, for_a: Matrix, for_b: Matrix, spare: Matrix
-) -> None:
+def _reverse_product(a: Matrix, b: Matrix, product: Matrix, d_a: Matrix, d_b: Matrix, spare: Matrix) -> None:
     """Add the gradients for square ``a`` and ``b``, given that for their product."""
     size = a[2]
     fill(spare[0], spare[1], spare[1] + size * size, 0.0)
     add_transposed(b, spare, size)
-    add_product(product, 1, spare, for_a, size, size, size)
-    add_product((a[0], a[1], 1), size, product, for_b, size, size, size)
+    add_product(product, 1, spare, d_a, size, size, size)
+    add_product((a[0], a[1], 1), size, product, d_b, size, size, size)
 
 
 @inner_kernel
 def reverse_transitions(
-    series: Series, length: float, rates: NDArray, gradient: Matrix, for_powers: NDArray, for_rates: NDArray
+    series: Series, length: float, rates: NDArray, gradient: Matrix, d_powers: NDArray, d_rates: NDArray
 ) -> float:
     """Carry back the ``gradient`` for the output of `transitions`, and return that for ``length``."""
     powers, work, size = series.powers, series.work, series.size
-    area, fastest, for_length = size * size, 0.0, 0.0
+    area, fastest, d_length = size * size, 0.0, 0.0
     for rate in rates:
         fastest = max(fastest, rate)
-    terms = _terms(series.speed * (length * fastest), series.steps)
+    terms = _term_count(series.speed * (length * fastest), series.steps)
     spare = (work, len(work) - area, size)
     for c in range(len(rates)):
         x, halvings = _halved(series, length * element(rates, c))
         here, there, scale = len(work) - 2 * area, len(work) - 3 * area, series.speed
         copy((gradient[0], gradient[1] + c * size, gradient[2]), (work, here, size), size, size)
         if halvings:
-            _sum(series, x, terms)
+            _sum_series(series, x, terms)
             _square(series, halvings - 1)
         for s in range(halvings - 1, -1, -1):
             root, back = (work, s * area, size), (work, there, size)
             fill(work, there, there + area, 0.0)
             _reverse_product(root, root, (work, here, size), back, back, spare)
             here, there, scale = there, here, scale / 2
-        slope, damping = splat(0.0, 16), math.exp(-x)
+        d_x, damping = splat(0.0, 16), math.exp(-x)
         for e in range(0, area, 16):
             weight, derivative, power = damping, splat(0.0, 16), load(powers, e, 16)
             given, order = load(work, here + e, 16), 1.0
             for at in range(e, terms * area, area):
-                store(for_powers, at, fma(given, weight, load(for_powers, at, 16)))
+                store(d_powers, at, fma(given, weight, load(d_powers, at, 16)))
                 following = load(powers, at + area, 16)
                 derivative = fma(following * order - power, weight, derivative)
                 weight, power, order = weight * x, following, order + 1
-            slope = fma(given, derivative, slope)
-        for_time = lane_sum(slope) * scale
-        for_length += for_time * element(rates, c)
-        for_rates[c] += for_time * length
-    return for_length
+            d_x = fma(given, derivative, d_x)
+        d_time = lane_sum(d_x) * scale
+        d_length += d_time * element(rates, c)
+        d_rates[c] += d_time * length
+    return d_length
 
 
 @inner_kernel
-def reverse_expand(series: Series, for_powers: NDArray, for_matrix: NDArray) -> None:
-    """Add the gradient for the off-diagonal rates. The second of ``for_powers`` is left with that for R."""
+def reverse_expand(series: Series, d_powers: NDArray, d_matrix: NDArray) -> None:
+    """Add the gradient for the off-diagonal rates. The second of ``d_powers`` is left with that for R."""
     powers, size = series.powers, series.size
     area = size * size
     for n in range(len(powers) // area - 1, 1, -1):
         at = n * area
         for e in range(at, at + area, 16):
-            store(for_powers, e, load(for_powers, e, 16) * (1 / n))
+            store(d_powers, e, load(d_powers, e, 16) * (1 / n))
         _reverse_product(
             (powers, at - area, size),
             (powers, area, size),
-            (for_powers, at, size),
-            (for_powers, at - area, size),
-            (for_powers, area, size),
+            (d_powers, at, size),
+            (d_powers, at - area, size),
+            (d_powers, area, size),
             (series.work, 0, size),
         )
-    for i in range(len(for_matrix)):
-        for j in range(len(for_matrix)):
-            change = for_powers[area + j * size + i] - for_powers[area + i * size + i]
-            for_matrix[i, j] += change / series.speed
+    for i in range(len(d_matrix)):
+        for j in range(len(d_matrix)):
+            change = d_powers[area + j * size + i] - d_powers[area + i * size + i]
+            d_matrix[i, j] += change / series.speed

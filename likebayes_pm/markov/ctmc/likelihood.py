@@ -1,6 +1,6 @@
 """What the inference routes can ask of a continuous-time chain seen at visits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -17,40 +17,45 @@ from likebayes_pm.core.graphs import current_values, unwrap
 from likebayes_pm.core.protocols import Figures, HiddenStates, NewData, Point, SampleSpace, StartingValues
 from likebayes_pm.core.times import as_dates
 from likebayes_pm.markov.allowed_moves import free_blocks
-from likebayes_pm.markov.chain import ContinuousChain
-from likebayes_pm.markov.chain_analysis import most_draws
-from likebayes_pm.markov.continuous_time.distribution import RateMatrices, hidden_chain
-from likebayes_pm.markov.continuous_time.visits import Layout, Visits
+from likebayes_pm.markov.chain import ChainLikelihood, ContinuousChain
+from likebayes_pm.markov.chain_analysis import max_draws_for
+from likebayes_pm.markov.ctmc.distribution import RateMatrices, hidden_chain
+from likebayes_pm.markov.ctmc.visits import VisitColumns, Visits, intervals
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain, mean_chain
 from likebayes_pm.markov.forward.ops import as_leave_one_out
 
+_DRAWS = 200  # of a posterior, for decoding
+_START_SCATTER = 0.3  # the sd of the log rates among further starts
+_START_ERROR = 0.3  # about how often a state is misclassified at the start
 
-class PanelLikelihood(StartingValues, Figures):
+
+class PanelLikelihood(ChainLikelihood, StartingValues, Figures):
     """The unit is the subject; or the visit, if there is just one subject."""
 
     unit = "subject"
 
     def __init__(self, model: Any, rv: Variable) -> None:
         super().__init__(model, rv)
-        self.group, self.exact = current_values(self.inputs[2:4])
-        self.who = np.cumsum(self.group < 0) - 1
-        if self.who[-1] == 0:
+        self.group, self.exact = current_values([self.parameters.group, self.parameters.exact])
+        self._columns = getattr(unwrap(self.parameters.schedule).tag, "columns", None)
+        self.subject_of = np.cumsum(self.group < 0) - 1
+        if self.subject_of[-1] == 0:
             self.unit, self.independent = "visit", False
 
     @cached_property
     def states(self) -> list[Any]:
         return self.labels("state") or list(range(len(self.exact)))
 
-    @cached_property
-    def layout(self) -> Layout:
-        if (layout := getattr(unwrap(self.inputs[1]).tag, "layout", None)) is None:
+    @property
+    def columns(self) -> VisitColumns:
+        if self._columns is None:
             raise ModelError(f"{self.rv.name} was not built by ctmc, so it has no columns to read by.")
-        return layout
+        return self._columns
 
     @property
     def rate_inputs(self) -> list[Variable] | None:
         """The rates, effects, covariate patterns and moves, if the rate matrices are made from those."""
-        rates = unwrap(self.inputs[0])
+        rates = unwrap(self.parameters.rates)
         return rates.owner.inputs if isinstance(rates.owner_op, RateMatrices) else None
 
     def visit_terms(self, terms: Variable) -> Variable:
@@ -61,39 +66,40 @@ class PanelLikelihood(StartingValues, Figures):
         terms = self.rv.owner.op.log_density(self.observed, *self.inputs)
         if not self.independent:
             return self.visit_terms(terms)
-        who = pt.cumsum((self.inputs[2] < 0).astype("int64")) - 1
-        return pt.zeros((who[-1] + 1,))[who].inc(terms)
+        subject_of = pt.cumsum((self.parameters.group < 0).astype("int64")) - 1
+        return pt.zeros((subject_of[-1] + 1,))[subject_of].inc(terms)
 
     def pointwise_dims(self, ndim: int) -> tuple[str, ...]:
         return (self.named("subject"),) if self.independent else super().pointwise_dims(ndim)
 
     def conditional(self) -> bool:
+        """Whether each subject's first state is taken as given."""
         return True
 
     def multiplicities(self) -> NDArray:
-        counted = np.bincount(self.who) > 1 if self.independent else self.group >= 0
+        counted = np.bincount(self.subject_of) > 1 if self.independent else self.group >= 0
         return (counted | (not self.conditional())).astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
-        given = ["each subject's first state"] * self.conditional()
+        given = ["each subject's first state"] if self.conditional() else []
         given += [f"exactly timed entry to {self.states[state]}" for state in np.flatnonzero(self.exact)]
         ranks = np.argsort(np.argsort(list(map(str, self.states))))
-        visits = np.column_stack([self.who, self.value[:, 1], ranks[self.value[:, 0].astype(int)]])
+        visits = np.column_stack([self.subject_of, self.value[:, 1], ranks[self.value[:, 0].astype(int)]])
         return SampleSpace(visits, discrete=not self.exact.any(), given=" and ".join(given))
 
     def statistics(self, data: NDArray) -> dict[str, float]:
         states, last = data[:, 0], np.roll(self.group < 0, -1)
-        ends = {
-            f"share last seen in {label}": np.mean(states[last] == i)
-            for i, label in enumerate(self.states[:5])
-        }
-        return {
-            "changes of state": (np.diff(states) != 0)[~last[:-1]].sum(),
-            **(ends if self.independent else {}),
-        }
+        found = {"changes of state": (np.diff(states) != 0)[~last[:-1]].sum()}
+        if self.independent:
+            for code, label in enumerate(self.states[:5]):
+                found[f"share last seen in {label}"] = np.mean(states[last] == code)
+        return found
 
     def design_values(self, visits: Visits) -> dict[str, NDArray]:
-        values = {self.data_name(self.observed): visits.values, self.data_name(self.inputs[2]): visits.group}
+        values = {
+            self.data_name(self.observed): visits.values,
+            self.data_name(self.parameters.group): visits.group,
+        }
         if visits.patterns.size:
             values[self.named("covariate_patterns")] = visits.patterns
         return values
@@ -101,7 +107,7 @@ class PanelLikelihood(StartingValues, Figures):
     def new_data(self, data: Any, **more: Any) -> NewData:
         if more:
             raise InputError(f"New visits are read as the first were. Leave out {', '.join(more)}.")
-        _, visits = self.layout.read(data)
+        _, visits = self.columns.read(data)
         visit = dims_of(self.model, self.rv.name, 2)[0]
         coords = {visit: range(len(visits.group)), self.named("subject"): visits.subjects}
         return NewData(self.design_values(visits), coords)
@@ -112,7 +118,7 @@ class PanelLikelihood(StartingValues, Figures):
             return {}
         rates, effects, _, moves = self.rate_inputs
         [moves] = current_values([moves])
-        _, before, after, gaps = Visits(self.value, [], self.group, np.empty(0), np.empty(0)).intervals()
+        _, before, after, gaps = intervals(self.value, self.group)
         changes = np.full(moves.shape, 0.5)
         np.add.at(changes, (before, after), 1)
         spent = np.bincount(before, gaps, len(moves)) + gaps.mean()
@@ -120,33 +126,39 @@ class PanelLikelihood(StartingValues, Figures):
         if (free := self.free(rates)) is not None and gaps.any():
             point[free.name] = (changes / spent[:, None])[moves >= 0][moves[moves >= 0].argsort()]
         if (free := self.free(effects)) is not None:
-            point[free.name] = np.zeros((len(self.layout.covariates), moves.max() + 1))
+            point[free.name] = np.zeros((len(self.columns.covariates), moves.max() + 1))
         return point
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
-        start = self.crude_start()
-        rates = self.named("rates")
-        scattered = [
-            start
-            | {name: start[name] * rng.lognormal(0, 0.3, len(start[name])) for name in {rates} & set(start)}
-            for _ in range((count or 1) - 1)
-        ]
-        return [start, *scattered]
+        start, rates = self.crude_start(), self.named("rates")
+        points = [dict(start) for _ in range(count or 1)]
+        if rates in start:
+            for point in points[1:]:
+                point[rates] = start[rates] * rng.lognormal(0, _START_SCATTER, len(start[rates]))
+        return points
 
-    def chain(self, result: Any, covariates: Mapping[Any, Any] | None = None) -> ContinuousChain:
-        matrices = self.inputs[0]
-        if self.rate_inputs is not None and hasattr(unwrap(self.inputs[1]).tag, "layout"):
+    def chain(self, result: Any) -> ContinuousChain:
+        return self.chain_at(result, {})
+
+    def covariate_names(self) -> list[Any]:
+        return [] if self._columns is None else list(self._columns.levels)
+
+    def chain_at(self, result: Any, covariates: Mapping[Any, Any]) -> ContinuousChain:
+        matrices, max_draws = self.parameters.rates, max_draws_for(len(self.states))
+        if self.rate_inputs is not None and self._columns is not None:
             rates, effects, _, moves = self.rate_inputs
-            matrices = RateMatrices()(rates, effects, self.layout.pattern(covariates or {})[None], moves)
-        start = [] if self.conditional() else [self.inputs[5][0]]
-        drawn, *initial = self.at(result, [matrices, *start], most_draws(len(self.states)))
-        return ContinuousChain.from_draws(initial[0] if initial else None, drawn[:, 0], self.states, result)
+            matrices = RateMatrices()(rates, effects, self.columns.pattern(covariates)[None], moves)
+        if self.conditional():
+            initial, [drawn] = None, self.at(result, [matrices], max_draws)
+        else:
+            initial, drawn = self.at(result, [self.parameters.initial[0], matrices], max_draws)
+        return ContinuousChain.from_draws(initial, drawn[:, 0], self.states, result)
 
     def figures(self, result: Any) -> dict[str, Any]:
         from likebayes_pm.markov.plots import plot_occupancy, plot_transitions
 
         chain, times, first = self.chain(result), self.value[:, 1], self.group < 0
-        longest = (times - times[first][self.who]).max()
+        longest = (times - times[first][self.subject_of]).max()
         start = np.bincount(self.value[first, 0].astype(int), minlength=len(self.states)) / first.sum()
         return {
             "Rates of the moves": plot_transitions(chain),
@@ -156,47 +168,50 @@ class PanelLikelihood(StartingValues, Figures):
 
 class HiddenPanelLikelihood(PanelLikelihood, HiddenStates):
     def conditional(self) -> bool:
-        return (initial := self.constant(self.inputs[5])) is not None and len(initial) > 1
+        return (initial := self.constant(self.parameters.initial)) is not None and len(initial) > 1
 
     def visit_terms(self, terms: Variable) -> Variable:
         return as_leave_one_out(terms)
 
     def design_values(self, visits: Visits) -> dict[str, NDArray]:
-        return super().design_values(visits) | {self.data_name(self.inputs[6]): visits.known}
+        return super().design_values(visits) | {self.data_name(self.parameters.known): visits.known}
 
     def crude_start(self) -> Point:
         """Errors start rare, which keeps each hidden state with its recorded name."""
-        blocks, _ = free_blocks(self.model, self.inputs[4]) or ([], None)
-        point, weights = super().crude_start(), np.eye(len(self.states)) + 0.3 / len(self.states)
+        blocks, _ = free_blocks(self.model, self.parameters.misclassification) or ([], None)
+        point, weights = super().crude_start(), np.eye(len(self.states)) + _START_ERROR / len(self.states)
         for variable, index in blocks:
             point[variable.name] = weights[index] / weights[index].sum(axis=-1, keepdims=True)
         return point
 
-    def _chains(self, result: Any, draws: int) -> Any:
-        initial, steps, emission, rows, moves = hidden_chain(self.observed, *self.inputs)
+    def _chains(self, result: Any, draws: int) -> Iterator[HiddenChain]:
+        own = self.parameters
+        initial, steps, emission, rows, moves = hidden_chain(
+            self.observed, own.rates, own.group, own.exact, own.misclassification, own.initial, own.known
+        )
         rows, moves = current_values([rows, moves])
         _, group, gaps = steps.owner.inputs
         design = current_values([group, gaps])
-        drawn = self.at(result, [initial, self.inputs[0], pt.log(emission)], whole_number(draws, "draws"))
+        drawn = self.at(result, [initial, own.rates, pt.log(emission)], whole_number(draws, "draws"))
         for start, rates, log_emission in zip(*drawn, strict=True):
             yield HiddenChain(start, steps.owner.op.run(rates, *design)[0], log_emission, rows, moves)
 
     def _by_visit(self, values: NDArray, name: str) -> xr.DataArray:
         visit, state = dims_of(self.model, self.rv.name, 2)[0], self.named("state")
-        subjects = np.array(self.labels("subject") or range(self.who[-1] + 1))
-        dated = hasattr(unwrap(self.inputs[1]).tag, "layout") and self.layout.dated
+        subjects = np.array(self.labels("subject") or range(self.subject_of[-1] + 1))
+        dated = self._columns is not None and self._columns.dated
         times = as_dates(self.value[:, 1]) if dated else self.value[:, 1]
-        coords = {"subject": (visit, subjects[self.who]), "time": (visit, times)}
+        coords = {"subject": (visit, subjects[self.subject_of]), "time": (visit, times)}
         array = xr.DataArray(values, coords, (visit, state)[: values.ndim], name)
         return array if values.ndim == 1 else array.assign_coords({state: self.states})
 
-    def state_probabilities(self, result: Any, draws: int = 200) -> xr.DataArray:  # type: ignore[override]
+    def state_probabilities(self, result: Any, draws: int = _DRAWS) -> xr.DataArray:  # type: ignore[override]
         total = sum(chain.smoothed() for chain in self._chains(result, draws))
         recorded = self.value[:, 0].astype(int)
         total = np.where(self.exact[recorded, None], np.eye(len(self.states))[recorded], total)
         return self._by_visit(total / total.sum(axis=1, keepdims=True), "probability")
 
-    def viterbi(self, result: Any, draws: int = 200) -> xr.DataArray:  # type: ignore[override]
+    def viterbi(self, result: Any, draws: int = _DRAWS) -> xr.DataArray:  # type: ignore[override]
         """The most probable path; under a posterior, the one with the greatest expected log probability."""
         path, _ = mean_chain(self._chains(result, draws)).viterbi()
         recorded = self.value[:, 0].astype(int)

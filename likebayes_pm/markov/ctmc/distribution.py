@@ -10,7 +10,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp
-from likebayes_pm.markov.continuous_time import kernels
+from likebayes_pm.markov.ctmc import kernels
 from likebayes_pm.markov.forward.hidden_chain import draw_from_rows, simulate_path
 from likebayes_pm.markov.forward.ops import forward_terms
 from likebayes_pm.markov.matrices.ops import MatrixExponential
@@ -49,10 +49,13 @@ def _simulate_visits(
     starts = np.minimum(schedule[:, 0], len(initial) - 1)
     states = simulate_path(rng, initial, steps, np.where(first, -1 - starts, np.arange(len(group))))
     arrivals = np.flatnonzero(~first & exact[states] & ~exact[np.roll(states, 1)])
+    if not len(arrivals):
+        return np.column_stack([states, times])
     before, after = states[arrivals - 1], states[arrivals]
+    # Each arrival's time is drawn by bisection on its distribution function.
     goal = rng.random(len(arrivals)) * steps[arrivals, before, after]
     waits = gaps[arrivals] / 2
-    for halving in range(2, _BISECTIONS if len(arrivals) else 0):
+    for halving in range(2, _BISECTIONS):
         [arrived] = MatrixExponential().run(rates, group[arrivals], waits)
         waits += np.sign(goal - arrived[np.arange(len(waits)), before, after]) * gaps[arrivals] / 2**halving
     times[arrivals] = times[arrivals - 1] + waits
@@ -60,18 +63,18 @@ def _simulate_visits(
 
 
 class PanelRV(SimulatedRV):
-    likelihood = "likebayes_pm.markov.continuous_time.likelihood:PanelLikelihood"
+    likelihood = "likebayes_pm.markov.ctmc.likelihood:PanelLikelihood"
     name = "panel"
     signature = "(g,k,k),(t,f),(t),(k)->(t,f)"
     dtype = "float64"
     _print_name = ("Panel", "\\operatorname{Panel}")
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        rates, schedule, group, exact = parameters
+    def simulate(
+        self, rng: np.random.Generator, rates: NDArray, schedule: NDArray, group: NDArray, exact: NDArray
+    ) -> NDArray:
         return _simulate_visits(rng, rates, schedule, group, exact, np.eye(len(exact)))
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        rates, _, group, exact = parameters
+    def log_density(self, value: Any, rates: Any, schedule: Any, group: Any, exact: Any) -> Variable:
         return PanelTerms()(rates, value, group, exact)
 
 
@@ -105,28 +108,34 @@ class Panel(pm.Continuous):
         return super().dist(inputs, **kwargs)
 
 
-def hidden_chain(value: Variable, *parameters: Variable) -> list[Variable]:
+def hidden_chain(
+    value: Any, rates: Any, group: Any, exact: Any, misclassification: Any, initial: Any, known: Any
+) -> list[Variable]:
     """The first five arguments of `forward_terms` for a `HiddenPanel`, with plain emission probabilities.
 
-    At an exactly timed arrival the hidden state is the one just before it, which emits the rate of arrival.
+    The emission table has a block of K rows, one for each recorded state, for each kind of visit:
+
+    - block 0, a visit that may be misclassified
+    - block 1, a visit known to be right
+    - block 2 + g, an exactly timed arrival under the rate matrix g. The hidden state is then the one just
+      before the arrival, and it emits the rate of arrival.
     """
-    rates, _, group, exact, misclassification, initial, known = parameters
-    k, here = rates.shape[-1], pt.arange(group.shape[0])
-    first, before = group < 0, pt.maximum(here - 1, 0)
+    k, visit = rates.shape[-1], pt.arange(group.shape[0])
+    first, before = group < 0, pt.maximum(visit - 1, 0)
     recorded, times = value[:, 0].astype("int64"), value[:, 1]
     states = pt.minimum(pt.maximum(recorded, 0), k - 1)
     steps = MatrixExponential()(rates, pt.maximum(group, 0), pt.where(first, 0, times - times[before]))
     emission = pt.concatenate([misclassification.T, pt.eye(k), (rates * exact).mT.reshape((-1, k))])
-    ended = exact[states] & ~first
-    rows = pt.where(
-        ended, pt.where(ended & exact[states[before]], -1, (2 + group) * k + states), known * k + states
-    )
-    moves = pt.where(first, -1 - pt.minimum(states, initial.shape[0] - 1), here)
-    return [initial, steps, emission, pt.where(pt.eq(states, recorded), rows, -2), moves]  # -2 is refused
+    arrived = exact[states] & ~first
+    rows = pt.where(arrived, 2 + group, known) * k + states
+    rows = pt.where(arrived & exact[states[before]], -1, rows)  # it had arrived already, so this says nothing
+    rows = pt.where(pt.eq(states, recorded), rows, -2)  # no such state, which the kernel refuses
+    moves = pt.where(first, -1 - pt.minimum(states, initial.shape[0] - 1), visit)
+    return [initial, steps, emission, rows, moves]
 
 
 class HiddenPanelRV(SimulatedRV):
-    likelihood = "likebayes_pm.markov.continuous_time.likelihood:HiddenPanelLikelihood"
+    likelihood = "likebayes_pm.markov.ctmc.likelihood:HiddenPanelLikelihood"
     name = "hidden_panel"
     signature = "(g,k,k),(t,f),(t),(k),(k,k),(n,k),(t)->(t,f)"
     dtype = "float64"
@@ -139,8 +148,20 @@ class HiddenPanelRV(SimulatedRV):
         visits[~known, 0] = recorded[~known]
         return visits
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        initial, steps, emission, rows, moves = hidden_chain(value, *parameters)
+    def log_density(
+        self,
+        value: Variable,
+        rates: Variable,
+        schedule: Variable,
+        group: Variable,
+        exact: Variable,
+        misclassification: Variable,
+        initial: Variable,
+        known: Variable,
+    ) -> Variable:
+        initial, steps, emission, rows, moves = hidden_chain(
+            value, rates, group, exact, misclassification, initial, known
+        )
         return forward_terms(initial, steps, emission, rows, moves, log=False)
 
 

@@ -14,7 +14,7 @@ from scipy import linalg, stats
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.ops import Pullback
-from likebayes_pm.markov.continuous_time.distribution import PanelTerms, RateMatrices
+from likebayes_pm.markov.ctmc.distribution import PanelTerms, RateMatrices
 
 CAV = lb.example_data("cav.csv")
 COLUMNS = {"subject": "PTNUM", "time": "years"}

@@ -53,9 +53,9 @@ def interval_of(nodes: NDArray, x: float) -> tuple[int, float]:
 
 @inner_kernel(_nrt=True)
 def _binomial_row(p: float, n: int, low: int, high: int, row: NDArray) -> None:
-    """Fill ``row[0]`` with binomial probabilities and ``row[1]`` with their slopes in ``p``.
+    """Fill ``row[0]`` with binomial probabilities and ``row[1]`` with their derivatives in ``p``.
 
-    Both come from the binomial of n - 1 trials, which keeps the slopes right at p = 0 and 1.
+    Both come from the binomial of n - 1 trials, which keeps the derivatives right at p = 0 and 1.
     """
     fewer, mode = row[2], min(int(p * n), n - 1)
     fewer[mode] = total = 1.0
@@ -88,25 +88,25 @@ def _step_variance(grid: int) -> float:
 
 @inner_kernel(_nrt=True)
 def _walk_length(nodes: NDArray, p: float, copies: float) -> tuple[int, float, float, float]:
-    """The whole steps, the share of one more, and that share's slopes in ``p`` and in ``copies``.
+    """The whole steps, the share of one more, and that share's derivatives in ``p`` and in ``copies``.
 
     A step keeps the mean and multiplies the heterozygosity by 1 - c, as a generation does by 1 - 1/copies.
     """
     (j, share), c = interval_of(nodes, p), _step_variance(len(nodes) - 1)
     left, right = nodes[j], nodes[j + 1]
     if j == 0:
-        ratio, slope = (1 - p) / (1 - right), -1 / (1 - p)
+        ratio, derivative = (1 - p) / (1 - right), -1 / (1 - p)
     elif j == len(nodes) - 2:
-        ratio, slope = p / left, 1 / p
+        ratio, derivative = p / left, 1 / p
     else:
         shared = (1 - share) * left * (1 - left) + share * right * (1 - right)
-        ratio, slope = p * (1 - p) / shared, (1 - 2 * p) / (p * (1 - p)) - (1 - left - right) / shared
+        ratio, derivative = p * (1 - p) / shared, (1 - 2 * p) / (p * (1 - p)) - (1 - left - right) / shared
     needed = math.log(ratio) + math.log1p(-1 / copies)
     if needed >= 0:
         return 0, 0.0, 0.0, 0.0
     steps = int(needed / math.log1p(-c))
     rest = math.expm1(needed - steps * math.log1p(-c))
-    return steps, -rest / c, -(1 + rest) / c * slope, -(1 + rest) / c / (copies * (copies - 1))
+    return steps, -rest / c, -(1 + rest) / c * derivative, -(1 + rest) / c / (copies * (copies - 1))
 
 
 @inner_kernel(_nrt=True)
@@ -124,9 +124,9 @@ def _neutral_walk(nodes: NDArray) -> NDArray:
 
 @inner_kernel(fastmath=FAST, _nrt=True)
 def _grid_row(nodes: NDArray, p: float, copies: float, walk: NDArray, work: NDArray, row: NDArray) -> None:
-    """Fill ``row`` with probabilities and their slopes in ``p`` and ``copies``. ``work`` is left at zero."""
+    """Fill ``row`` with probabilities and their derivatives in ``p`` and ``copies``. ``work`` is left at zero."""
     j, share = interval_of(nodes, p)
-    steps, part, by_p, by_copies = _walk_length(nodes, p, copies)
+    steps, part, d_p, d_copies = _walk_length(nodes, p, copies)
     low, high, up, stay, down = j, j + 1, walk[0], walk[1], walk[2]
     work[0, 0, j + 1] = work[1, 0, j + 2] = 1.0
     for step in range(steps + 1):
@@ -142,17 +142,17 @@ def _grid_row(nodes: NDArray, p: float, copies: float, walk: NDArray, work: NDAr
         left, right = left + part * more_left, right + part * more_right
         more = (1 - share) * more_left + share * more_right
         row[0, m] = max((1 - share) * left + share * right, 0.0)
-        row[1, m], row[2, m] = (right - left) / (nodes[j + 1] - nodes[j]) + by_p * more, by_copies * more
+        row[1, m], row[2, m] = (right - left) / (nodes[j + 1] - nodes[j]) + d_p * more, d_copies * more
         work[0, 0, m + 1] = work[0, 1, m + 1] = work[1, 0, m + 1] = work[1, 1, m + 1] = 0.0
 
 
 @kernel
 def generation(
-    nodes: NDArray, fitness: NDArray, mutation: NDArray, copies: float, exact: bool, slopes: bool
+    nodes: NDArray, fitness: NDArray, mutation: NDArray, copies: float, exact: bool, derivatives: bool
 ) -> tuple[NDArray, int, NDArray]:
     """The band, its ``reach`` below the diagonal, and its nonzero runs as (diagonal, first state, end).
 
-    The band's first axis holds the probabilities and, with ``slopes``, their derivatives in the row's
+    The band's first axis holds the probabilities and, with ``derivatives``, their derivatives in the row's
     expected frequency and (on a grid) in ``copies``.
     """
     size = len(nodes)
@@ -166,7 +166,10 @@ def generation(
             j, steps = interval_of(nodes, p)[0], _walk_length(nodes, p, copies)[0]
             spans[i, 0], spans[i, 1] = max(j - steps - 1, 0), min(j + steps + 2, size - 1)
         reach, ahead = max(reach, i - spans[i, 0]), max(ahead, spans[i, 1] - i)
-    band = np.zeros((1 if not slopes else 2 if exact else 3, reach + ahead + 1, size))
+    layers = 1
+    if derivatives:
+        layers = 2 if exact else 3
+    band = np.zeros((layers, reach + ahead + 1, size))
     row, runs, count = np.zeros((3, size)), np.empty((band.shape[1] * (size // _GAP + 1), 3), np.int64), 0
     latest = np.full(band.shape[1], -1)
     walk, work = _neutral_walk(nodes), np.zeros((2, 2, size + 2))
@@ -179,7 +182,9 @@ def generation(
             if row[0, j] > _NEGLIGIBLE or abs(row[1, j]) > _NEGLIGIBLE:
                 d = j - i + reach
                 if latest[d] < 0 or i - runs[latest[d], 2] >= _GAP:
-                    runs[count, 0], runs[count, 1], latest[d], count = d, i, count, count + 1
+                    runs[count, 0], runs[count, 1] = d, i
+                    latest[d] = count
+                    count += 1
                 runs[latest[d], 2] = i + 1
                 for layer in range(len(band)):
                     band[layer, d, i] = row[layer, j]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
-from likebayes_pm.markov.wright_fisher_process.generation_kernels import (
+from likebayes_pm.markov.wright_fisher.generation_kernels import (
     expected_frequency,
     frequencies,
     generation,
@@ -19,16 +19,19 @@ from likebayes_pm.markov.wright_fisher_process.generation_kernels import (
 )
 
 _TINY = 1e-250  # smaller probabilities are dropped, as subnormal numbers are slow
-_COARSEST = 64
-_RAREST, _WIDEST_LOG_ODDS = 1e-12, 40.0  # of the starts of several series
-_LEAST_START_SD = 0.03
+_MIN_INTERVALS = 64
+_MIN_START, _MAX_LOG_ODDS = 1e-12, 40.0  # of the starts of several series
+_MIN_START_SD = 0.03
 
 RESOLUTION = 3.2  # intervals for each square root of the gene copies: two to a standard deviation
 MAX_HISTORY = 2**27  # generations times states, all of which the gradient keeps
 
+# The model's parameters reach the kernels as one vector: three fitnesses, two mutation rates, and then these.
+COPIES, START, ORIGIN, START_VARIANCE = 5, 6, 7, 8
+
 
 @inner_kernel(fastmath=FAST, _nrt=True)
-def _advance(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: NDArray) -> None:
+def _next_generation(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: NDArray) -> None:
     after.fill(0.0)
     for run in range(len(runs)):
         d, low, high = runs[run, 0], runs[run, 1], runs[run, 2]
@@ -40,51 +43,51 @@ def _advance(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: N
 
 
 @inner_kernel(fastmath=FAST, _nrt=True)
-def _retreat(
+def _previous_generation(
     band: NDArray,
     reach: int,
     runs: NDArray,
     before: NDArray,
     later: NDArray,
     earlier: NDArray,
-    for_band: NDArray,
+    d_band: NDArray,
 ) -> None:
-    """The reverse of `_advance`: from the cotangent ``later`` to ``earlier``, adding to ``for_band``."""
+    """The reverse of `_next_generation`: from the cotangent ``later`` to ``earlier``, adding to ``d_band``."""
     earlier.fill(0.0)
     for run in range(len(runs)):
         d, low, high = runs[run, 0], runs[run, 1], runs[run, 2]
         moves, source, target = band[d, low:high], before[low:high], later[low + d - reach :]
-        back, slopes = earlier[low:high], for_band[d, low:high]
+        back, d_moves = earlier[low:high], d_band[d, low:high]
         for i in range(len(moves)):
             back[i] += moves[i] * target[i]
-            slopes[i] += source[i] * target[i]
+            d_moves[i] += source[i] * target[i]
 
 
 @inner_kernel(_nrt=True)
-def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, chances: NDArray) -> float:
-    """Fill ``chances`` with each state's probability of the sample, over the sample's predicted probability.
+def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, emission: NDArray) -> float:
+    """Fill ``emission`` with each state's probability of the sample, over the sample's predicted probability.
 
     Returns the log of that predicted probability.
     """
     if not 0 <= count <= size:
         return -np.inf
     largest = -np.inf
-    for i in range(len(chances)):
-        chances[i] = (count * logs[0, i] if count else 0.0) + (
-            (size - count) * logs[1, i] if count < size else 0.0
-        )
+    for i in range(len(emission)):
+        carriers = count * logs[0, i] if count else 0.0
+        others = (size - count) * logs[1, i] if count < size else 0.0
+        emission[i] = carriers + others
         if predicted[i] > 0:
-            largest = max(largest, chances[i])
+            largest = max(largest, emission[i])
     if largest == -np.inf:
         return largest
     total = 0.0
-    for i in range(len(chances)):
-        chances[i] = math.exp(min(chances[i] - largest, 300.0))
-        total += chances[i] * predicted[i]
-    for i in range(len(chances)):
-        chances[i] = min(chances[i] / total, 1 / _TINY)
-    ways = math.lgamma(size + 1.0) - math.lgamma(count + 1.0) - math.lgamma(size - count + 1.0)
-    return ways + largest + math.log(total)
+    for i in range(len(emission)):
+        emission[i] = math.exp(min(emission[i] - largest, 300.0))
+        total += emission[i] * predicted[i]
+    for i in range(len(emission)):
+        emission[i] = min(emission[i] / total, 1 / _TINY)
+    log_binomial = math.lgamma(size + 1.0) - math.lgamma(count + 1.0) - math.lgamma(size - count + 1.0)
+    return log_binomial + largest + math.log(total)
 
 
 @inner_kernel(_nrt=True)
@@ -103,21 +106,21 @@ def _first_distribution(nodes: NDArray, start: float, variance: float, exact: bo
         first[0, j], first[0, j + 1] = 1 - share, share
         first[1, j], first[1, j + 1] = -1 / (nodes[j + 1] - nodes[j]), 1 / (nodes[j + 1] - nodes[j])
     else:
-        _logit_normal(nodes, min(max(start, _RAREST), 1 - _RAREST), start_sd(variance), first)
+        _logit_normal(nodes, min(max(start, _MIN_START), 1 - _MIN_START), start_sd(variance), first)
     return first
 
 
 @kernel
 def start_sd(variance: float) -> float:
     """The sd of the log odds at the series' beginnings. Its small floor keeps the likelihood smooth."""
-    return math.sqrt(variance + _LEAST_START_SD**2)
+    return math.sqrt(variance + _MIN_START_SD**2)
 
 
 @inner_kernel(_nrt=True)
 def _logit_normal(nodes: NDArray, median: float, sd: float, first: NDArray) -> None:
     """Fill the rows of `_first_distribution`, by a sum over log odds that do not move with the parameters."""
-    centre, spacing = math.log(median / (1 - median)), min(_LEAST_START_SD / 1.5, 4 / len(nodes))
-    low, high = max(centre - 7 * sd, -_WIDEST_LOG_ODDS), min(centre + 7 * sd, _WIDEST_LOG_ODDS)
+    centre, spacing = math.log(median / (1 - median)), min(_MIN_START_SD / 1.5, 4 / len(nodes))
+    low, high = max(centre - 7 * sd, -_MAX_LOG_ODDS), min(centre + 7 * sd, _MAX_LOG_ODDS)
     totals = np.zeros(3)
     for point in range(math.ceil(low / spacing), math.floor(high / spacing) + 1):
         z = (point * spacing - centre) / sd
@@ -137,7 +140,9 @@ def _logit_normal(nodes: NDArray, median: float, sd: float, first: NDArray) -> N
 @kernel
 def unpack(parameters: NDArray) -> tuple[NDArray, NDArray, float, float, float, float]:
     """Three fitnesses, two mutation rates, the gene copies, the start, the origin and the start's variance."""
-    return parameters[:3], parameters[3:5], parameters[5], parameters[6], parameters[7], parameters[8]
+    fitness, mutation = parameters[:3], parameters[3:COPIES]
+    start, variance = parameters[START], parameters[START_VARIANCE]
+    return fitness, mutation, parameters[COPIES], start, parameters[ORIGIN], variance
 
 
 @kernel
@@ -166,7 +171,7 @@ def _valid(
 
 
 @kernel
-def sweep(
+def forward_backward(
     counts: NDArray,
     sizes: NDArray,
     times: NDArray,
@@ -175,11 +180,12 @@ def sweep(
     grid: int,
     weights: NDArray,
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """The terms log p(count | earlier counts) and, unless ``weights`` is empty, three more answers.
+    """The terms log p(count | earlier counts), a gradient, leave-one-out terms, and the states' probabilities.
 
-    They are the gradient of the weighted terms for the ``parameters`` (see `unpack`); and,
-    with weights of 1, each log p(count | all others) and each sample's distribution over the states.
-    A fraction of a generation, which a free origin gives, mixes the two whole numbers around it.
+    The last three need ``weights``, one a sample. The gradient is that of the weighted sum of the terms, for the
+    ``parameters`` (see `unpack`). The other two, log p(count | all other counts) and P(state | all counts) at each
+    sample, need weights of 1. A fraction of a generation, which a free origin gives, mixes the two whole numbers
+    of generations around it.
     """
     samples, reverse = len(counts), len(weights) > 0
     if not (len(sizes) == len(times) == len(first) == samples and samples and first[0]):
@@ -187,11 +193,8 @@ def sweep(
     for t in range(samples):
         if not first[t] and times[t] < times[t - 1]:
             raise ValueError("The samples of a series are out of order. Use likebayes_pm.set_data.")
-    terms, gradient, left_out = (
-        np.full(samples, -np.inf),
-        np.zeros(len(parameters)),
-        np.full(samples, -np.inf),
-    )
+    terms, left_out = np.full(samples, -np.inf), np.full(samples, -np.inf)
+    gradient = np.zeros(len(parameters))
     fitness, mutation, copies, start, origin, variance = unpack(parameters)
     gaps = waits(times, first, origin)
     if not (_valid(fitness, mutation, copies, start, gaps, grid) and variance < np.inf):
@@ -208,38 +211,38 @@ def sweep(
     for t in range(samples):
         edges[t + 1] = edges[t] + 1 + math.ceil(max(gaps[t], 0.0))
     history = np.empty((edges[-1] if reverse else 2, size))
-    predicted, chances, now = np.zeros((samples, size)), np.ones((samples, size)), np.empty(size)
+    predicted, emission, now = np.zeros((samples, size)), np.ones((samples, size)), np.empty(size)
     for t in range(samples):
-        row, last = edges[t] % len(history), edges[t] % len(history)
+        row = last = edges[t] % len(history)
         for i in range(size):
             history[row, i] = beginning[0, i] if first[t] else now[i]
         for step in range(edges[t] + 1, edges[t + 1]):
             check_signals()
             last, row = row, step % len(history)
-            _advance(band, reach, runs, history[last], history[row])
+            _next_generation(band, reach, runs, history[last], history[row])
         short = math.ceil(gaps[t]) - gaps[t]
         for i in range(size):
             predicted[t, i] = (1 - short) * history[row, i] + short * history[last, i]
         if gaps[t] >= 0:
-            terms[t] = _observe(counts[t], sizes[t], logs, predicted[t], chances[t])
+            terms[t] = _observe(counts[t], sizes[t], logs, predicted[t], emission[t])
         elif counts[t] == 0:
             terms[t] = 0.0
         if terms[t] == -np.inf:
             return terms, gradient, left_out, predicted
         for i in range(size):
-            now[i] = predicted[t, i] * chances[t, i]
+            now[i] = predicted[t, i] * emission[t, i]
     if not reverse:
         return terms, gradient, left_out, predicted
 
-    for_band, later, earlier, seen = np.zeros(band.shape), np.zeros(size), np.empty(size), np.empty(size)
+    d_band, later, earlier, seen = np.zeros(band.shape), np.zeros(size), np.empty(size), np.empty(size)
     for t in range(samples - 1, -1, -1):
         mean = without = 0.0
         for i in range(size):
-            mean += later[i] * (predicted[t, i] * chances[t, i])
+            mean += later[i] * (predicted[t, i] * emission[t, i])
         for i in range(size):
             later[i] += weights[t] - mean
             without += later[i] * predicted[t, i]
-            seen[i] = min(max(later[i] * chances[t, i], -1 / _TINY), 1 / _TINY)
+            seen[i] = min(max(later[i] * emission[t, i], -1 / _TINY), 1 / _TINY)
             predicted[t, i] *= seen[i]
         left_out[t] = terms[t] - np.log(without)
         if gaps[t] < 0:
@@ -250,87 +253,87 @@ def sweep(
         for i in range(size):
             later[i] = (1 - short) * seen[i]
             if gaps[t] > 0 and (first[t] or times[t - 1] < origin):
-                gradient[7] -= seen[i] * (history[end, i] - history[end - 1, i])
+                gradient[ORIGIN] -= seen[i] * (history[end, i] - history[end - 1, i])
         for step in range(end - 1, edges[t] - 1, -1):
             check_signals()
-            _retreat(band, reach, runs, history[step], later, earlier, for_band)
+            _previous_generation(band, reach, runs, history[step], later, earlier, d_band)
             later, earlier = earlier, later
-            for i in range(size if step == end - 1 else 0):
-                later[i] += short * seen[i]
+            if step == end - 1:
+                for i in range(size):
+                    later[i] += short * seen[i]
         if first[t]:
             for i in range(size):
-                gradient[6] += later[i] * beginning[1, i]
-                gradient[8] += later[i] * beginning[2, i]
+                gradient[START] += later[i] * beginning[1, i]
+                gradient[START_VARIANCE] += later[i] * beginning[2, i]
             later.fill(0.0)
-    _chain_rule(nodes, fitness, mutation, bands, for_band, gradient)
+    _chain_rule(nodes, fitness, mutation, bands, d_band, gradient)
     return terms, gradient, left_out, predicted
 
 
 @inner_kernel(_nrt=True)
 def _chain_rule(
-    nodes: NDArray, fitness: NDArray, mutation: NDArray, bands: NDArray, for_band: NDArray, gradient: NDArray
+    nodes: NDArray, fitness: NDArray, mutation: NDArray, bands: NDArray, d_band: NDArray, gradient: NDArray
 ) -> None:
     """From the band's cotangent to the gradient for the three fitnesses, two mutation rates and copies."""
     sums = np.zeros((3, len(nodes)))
     for layer in range(1, len(bands)):
-        for d in range(len(for_band)):
+        for d in range(len(d_band)):
             for i in range(len(nodes)):
-                sums[layer, i] += for_band[d, i] * bands[layer, d, i]
+                sums[layer, i] += d_band[d, i] * bands[layer, d, i]
     for i in range(len(nodes)):
         x, y = nodes[i], 1 - nodes[i]
         _, selected, mean_fitness = expected_frequency(x, fitness, mutation)
-        slope = sums[1, i] * (1 - mutation[0] - mutation[1]) / mean_fitness if mean_fitness > 0 else 0.0
-        gradient[0] -= slope * selected * y * y
-        gradient[1] += slope * x * y * (1 - 2 * selected)
-        gradient[2] += slope * x * x * (1 - selected)
+        derivative = sums[1, i] * (1 - mutation[0] - mutation[1]) / mean_fitness if mean_fitness > 0 else 0.0
+        gradient[0] -= derivative * selected * y * y
+        gradient[1] += derivative * x * y * (1 - 2 * selected)
+        gradient[2] += derivative * x * x * (1 - selected)
         gradient[3] += sums[1, i] * (1 - selected)
         gradient[4] -= sums[1, i] * selected
-        gradient[5] += sums[2, i]
+        gradient[COPIES] += sums[2, i]
 
 
 @kernel
 def grid_at(grid: int, parameters: NDArray, sizes: NDArray) -> tuple[int, float, float]:
-    """The grid to use, the weight of the grid twice as fine, and that weight's slope in the copies.
+    """The number of intervals to use, the weight of the grid twice as fine, and its derivative in the copies.
 
-    A negative ``grid`` is the finest of a ladder of grids that follow the population's size, since a small
-    population is slow on a fine one. Each rung fades into the next, which keeps the likelihood smooth.
+    A small population is slow on a fine grid. So a negative ``grid`` is only an upper limit, which is halved for
+    as long as the population's size allows. Neighbouring grids are blended, which keeps the likelihood smooth.
     """
     _, _, copies, _, origin, _ = unpack(parameters)
-    rung = abs(grid)
-    while grid < 0 and rung >= 2 * _COARSEST:
+    intervals = abs(grid)
+    while grid < 0 and intervals >= 2 * _MIN_INTERVALS:
         # In a large population only the variance matters, unless a single copy must be resolved.
-        enough = (rung // 2 / (2.0 if rung > 256 and origin == -np.inf else RESOLUTION)) ** 2
+        enough = (intervals // 2 / (2.0 if intervals > 256 and origin == -np.inf else RESOLUTION)) ** 2
         if copies >= 1.5 * enough or 2 * sizes.max() > enough:
             break
         if copies > enough:
             x = 2 * (copies / enough - 1)
-            return rung // 2, x * x * (3 - 2 * x), 12 * x * (1 - x) / enough
-        rung //= 2
-    return rung, 0.0, 0.0
+            return intervals // 2, x * x * (3 - 2 * x), 12 * x * (1 - x) / enough
+        intervals //= 2
+    return intervals, 0.0, 0.0
 
 
 @inner_kernel(_nrt=True)
-def _blend(
-    counts: NDArray,
-    sizes: NDArray,
-    times: NDArray,
-    first: NDArray,
-    parameters: NDArray,
-    grid: int,
-    weights: NDArray,
+def _on_blended_grids(
+    samples: tuple, parameters: NDArray, grid: int, weights: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """The first three answers of `sweep`, on the grid or grids of `grid_at`."""
-    rung, share, slope = grid_at(grid, parameters, sizes)
-    terms, gradient, left_out, _ = sweep(counts, sizes, times, first, parameters, rung, weights)
+    """The first three answers of `forward_backward`, on the grid or grids of `grid_at`."""
+    counts, sizes, times, first = samples
+    intervals, share, d_share = grid_at(grid, parameters, sizes)
+    terms, gradient, left_out, _ = forward_backward(
+        counts, sizes, times, first, parameters, intervals, weights
+    )
     if share > 0:
-        fine = sweep(counts, sizes, times, first, parameters, 2 * rung, weights)
+        fine_terms, fine_gradient, fine_left_out, _ = forward_backward(
+            counts, sizes, times, first, parameters, 2 * intervals, weights
+        )
         for i in range(len(gradient)):
-            gradient[i] += share * (fine[1][i] - gradient[i])
+            gradient[i] += share * (fine_gradient[i] - gradient[i])
         for t in range(len(terms)):
-            if len(weights) and terms[t] > -np.inf and fine[0][t] > -np.inf:
-                gradient[5] += slope * weights[t] * (fine[0][t] - terms[t])
-            terms[t] = (1 - share) * terms[t] + share * fine[0][t]
-            left_out[t] = (1 - share) * left_out[t] + share * fine[2][t]
+            if len(weights) and terms[t] > -np.inf and fine_terms[t] > -np.inf:
+                gradient[COPIES] += d_share * weights[t] * (fine_terms[t] - terms[t])
+            terms[t] = (1 - share) * terms[t] + share * fine_terms[t]
+            left_out[t] = (1 - share) * left_out[t] + share * fine_left_out[t]
     return terms, gradient, left_out
 
 
@@ -338,7 +341,7 @@ def _blend(
 def terms(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> NDArray:
-    return _blend(counts, sizes, times, first, parameters, grid, np.empty(0))[0]
+    return _on_blended_grids((counts, sizes, times, first), parameters, grid, np.empty(0))[0]
 
 
 @kernel
@@ -352,7 +355,7 @@ def total(
 def total_and_gradient(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> tuple[float, NDArray]:
-    found = _blend(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))
+    found = _on_blended_grids((counts, sizes, times, first), parameters, grid, np.ones(len(counts)))
     return found[0].sum(), found[1]
 
 
@@ -366,11 +369,11 @@ def pullback(
     grid: int,
     weights: NDArray,
 ) -> NDArray:
-    return _blend(counts, sizes, times, first, parameters, grid, weights)[1]
+    return _on_blended_grids((counts, sizes, times, first), parameters, grid, weights)[1]
 
 
 @kernel
 def leave_one_out(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> NDArray:
-    return _blend(counts, sizes, times, first, parameters, grid, np.ones(len(counts)))[2]
+    return _on_blended_grids((counts, sizes, times, first), parameters, grid, np.ones(len(counts)))[2]

@@ -13,8 +13,8 @@ from likebayes_pm.core.factory.supports import NONNEGATIVE, PROBABILITY, Support
 from likebayes_pm.core.options import checked
 from likebayes_pm.markov.chain import Chain
 from likebayes_pm.markov.chain_analysis import MAX_STATES
-from likebayes_pm.markov.wright_fisher_process.generation_kernels import frequencies, generation
-from likebayes_pm.markov.wright_fisher_process.kernels import RESOLUTION
+from likebayes_pm.markov.wright_fisher.generation_kernels import frequencies, generation
+from likebayes_pm.markov.wright_fisher.kernels import RESOLUTION
 
 SELECTION = Support("a selection coefficient of -1 or more", -1.0)
 POPULATION = Support("a number of diploid individuals, at least 1", 1.0)
@@ -22,7 +22,10 @@ POPULATION = Support("a number of diploid individuals, at least 1", 1.0)
 MAX_EXACT_SIZE = 5000
 MAX_GRID = 4000
 
-_USUAL_EXACT_SIZE = 200
+_AUTO_EXACT_SIZE = 200  # the largest population for which method="auto" takes the exact chain
+_MIN_GRID = 200
+_MIN_FREE_SIZE_GRID = 1024
+_MAX_GENERATIONS = 1e12
 _MAX_BAND = 2**24
 
 
@@ -43,17 +46,17 @@ def grid_for(
     return int(grid_rule(method, population_size, sample_size))
 
 
-def grid_rule(method: str, size: Any, sample_size: Any, most: float = MAX_GRID, xp: Any = np) -> Any:
+def grid_rule(method: str, size: Any, sample_size: Any, maximum: float = MAX_GRID, xp: Any = np) -> Any:
     """The number of grid intervals, or 0 for the exact chain. ``xp`` is NumPy or PyTensor.
 
     The spacing is half the standard deviation of a generation's drift, or of the largest sample. A ``size``
-    that is not fixed (None) gets a negative number, which stands for a ladder of grids up to that one.
+    that is not fixed (None) gets a negative number, which is an upper limit; see `kernels.grid_at`.
     """
     needed = xp.ceil(RESOLUTION * xp.sqrt(2.0 * xp.maximum(0 if size is None else size, sample_size)))
     if size is None:
-        return -xp.clip(needed, 1024, most)
-    limit = {"auto": _USUAL_EXACT_SIZE, "exact": np.inf, "grid": 0}[method]
-    return xp.where((size <= limit) & (2 * size % 1 <= 0), 0, xp.clip(needed, 200, most))
+        return -xp.clip(needed, _MIN_FREE_SIZE_GRID, maximum)
+    limit = {"auto": _AUTO_EXACT_SIZE, "exact": np.inf, "grid": 0}[method]
+    return xp.where((size <= limit) & (2 * size % 1 <= 0), 0, xp.clip(needed, _MIN_GRID, maximum))
 
 
 def genotype_fitness(selection: Any, dominance: Any) -> list[Any]:
@@ -73,10 +76,8 @@ def _fitness(selection: float, dominance: float, fitness: Any = None) -> NDArray
         if (selection, dominance) != (0, 0.5):
             raise InputError("fitness replaces selection and dominance. Give one or the other.")
         return checked_fitness(fitness)
-    s, h = (
-        SELECTION.check(as_numbers(selection, "selection"), "selection"),
-        as_numbers(dominance, "dominance"),
-    )
+    s = SELECTION.check(as_numbers(selection, "selection"), "selection")
+    h = as_numbers(dominance, "dominance")
     return checked_fitness(genotype_fitness(s, h), "(1, 1 + dominance * selection, 1 + selection)")
 
 
@@ -153,7 +154,9 @@ def fixation(
 
 def _fate(size: float, selection: float, dominance: float, start: float, method: str) -> tuple[float, ...]:
     # One copy must be resolved, so the grid has no cap. Selection widens the band in proportion to it.
-    grid = grid_for(str(method), size) and int(grid_rule("grid", size, 0, np.inf))
+    """The three answers of `fixation`, by first-step analysis of the absorbing chain."""
+    exact = grid_for(str(method), size) == 0
+    grid = 0 if exact else int(grid_rule("grid", size, 0, np.inf))
     fitness, copies = _fitness(selection, dominance), 2.0 * size
     if grid > MAX_GRID and grid * (12 + grid * np.ptp(fitness) / fitness.max() / 8) > _MAX_BAND:
         raise InputError(
@@ -170,13 +173,11 @@ def _fate(size: float, selection: float, dominance: float, start: float, method:
     band[reach] = np.where(inner, -band.sum(axis=0), 1)
     layout = np.stack([np.roll(diagonal, d - reach) for d, diagonal in enumerate(band)])[::-1]
     widths = reach, len(band) - 1 - reach
-    chance, duration = solve_banded(widths, layout, np.column_stack([nodes == 1, inner]).astype(float)).T
-    weighted = solve_banded(widths, layout, chance * inner)
+    fixes, duration = solve_banded(widths, layout, np.column_stack([nodes == 1, inner]).astype(float)).T
+    weighted = solve_banded(widths, layout, fixes * inner)
     at = 1 / copies if np.isnan(start) else start
-    probability, mean, joint = (
-        float(np.interp(at, nodes, values)) for values in (chance, duration, weighted)
-    )
-    if not 0 <= mean < 1e12:
+    probability, mean, joint = (float(np.interp(at, nodes, values)) for values in (fixes, duration, weighted))
+    if not 0 <= mean < _MAX_GENERATIONS:
         raise InputError(
             f"With population_size {size:g}, selection {selection:g} and dominance {dominance:g}, the allele "
             "stays polymorphic for over 10^12 generations, too long to compute. Try weaker selection."

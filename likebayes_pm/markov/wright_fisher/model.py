@@ -16,15 +16,15 @@ from likebayes_pm.core.factory.supports import NONNEGATIVE, POSITIVE, PROBABILIT
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.options import route
 from likebayes_pm.core.times import as_durations, shown_time
-from likebayes_pm.markov.wright_fisher_process.distribution import UNIFORM, AlleleCounts
-from likebayes_pm.markov.wright_fisher_process.fixation import (
+from likebayes_pm.markov.wright_fisher.distribution import UNIFORM, AlleleCounts
+from likebayes_pm.markov.wright_fisher.fixation import (
     SELECTION,
     checked_fitness,
     genotype_fitness,
     grid_for,
     grid_rule,
 )
-from likebayes_pm.markov.wright_fisher_process.samples import SampleColumns, Samples, spread_entries
+from likebayes_pm.markov.wright_fisher.samples import SampleColumns, Samples, spread_entries
 
 _MAX_SIZE_FROM_ONE_COPY = 10**7
 _ADDED_START_VARIANCE = 9.0  # in log odds; with 1, neutral series from a rare allele are rejected more often
@@ -155,7 +155,7 @@ def wright_fisher(
         known_birth = None if birth is None else _fixed(birth)
         beginning = -np.inf if known_birth is None else known_birth
         columns.refuse_long(samples, beginning, abs(intervals) or 2 * (known_size or 1))
-        generations = samples.times * columns.pace
+        generations = samples.times * columns.generations_per_unit
         span = generations.max() - (generations.min() if known_birth is None else known_birth)
         weights = _fitness(selection, dominance, fitness, max(span, 1))
         sample = [dimension("time_point", len(samples.counts))]
@@ -167,7 +167,7 @@ def wright_fisher(
         AlleleCounts(
             "allele_counts",
             sizes,
-            data("sample_time", samples.times, sample) * columns.pace,
+            data("sample_time", samples.times, sample) * columns.generations_per_unit,
             individuals,
             weights,
             rates,
@@ -201,25 +201,25 @@ def _default_starts(samples: Samples) -> tuple[Variable, Variable]:
 
 def _origin(origin: Parameter, samples: Samples, columns: SampleColumns) -> Variable:
     """The origin, in generations."""
-    pace = columns.pace
+    per_unit = columns.generations_per_unit
     if not (isinstance(origin, Variable) or is_free(origin)):
         origin = columns.as_times(origin, "origin")
     sighted = samples.times[samples.counts > 0] if samples.counts.any() else samples.times
-    sighting = sighted[np.argmin(sighted * pace)]
+    sighting = sighted[np.argmin(sighted * per_unit)]
 
     def default() -> Variable:
-        earliest = sighting - 2 * max(np.ptp(samples.times * pace), 1) / pace
+        earliest = sighting - 2 * max(np.ptp(samples.times * per_unit), 1) / per_unit
         ends = data("origin_range", sorted([earliest, sighting]))
         return pm.Uniform.dist(ends[0], ends[1])
 
     variable = parameter("origin", origin, default=default, support=REAL)
-    if (value := _fixed(variable)) is not None and (value - sighting) * pace > 0 and samples.counts.any():
+    if (value := _fixed(variable)) is not None and (value - sighting) * per_unit > 0 and samples.counts.any():
         raise InputError(
             f"origin is {shown_time(value, samples.dated)}, after the allele was seen at time "
             f"{shown_time(sighting, samples.dated)}. Give an earlier origin, "
             "or check ago=, which says whether times count backwards."
         )
-    return variable * pace
+    return variable * per_unit
 
 
 def _fitness(selection: Parameter, dominance: Parameter, fitness: Parameter, generations: float) -> Variable:

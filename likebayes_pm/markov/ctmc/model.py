@@ -22,8 +22,10 @@ from likebayes_pm.core.options import route
 from likebayes_pm.markov.allowed_moves import ARROW, allowed_mask, is_mask, move_pairs, stochastic_matrix
 from likebayes_pm.markov.chain import rate_matrix
 from likebayes_pm.markov.chain_analysis import reachable
-from likebayes_pm.markov.continuous_time.distribution import HiddenPanel, Panel, RateMatrices
-from likebayes_pm.markov.continuous_time.visits import Layout, Visits
+from likebayes_pm.markov.ctmc.distribution import HiddenPanel, Panel, RateMatrices
+from likebayes_pm.markov.ctmc.visits import VisitColumns, Visits, intervals
+
+_RATE_PRIOR_SIGMA = 1.5
 
 
 @route
@@ -85,37 +87,37 @@ def ctmc(
     name
         A prefix for the variables and dimensions.
     """
-    named = (
-        []
-        if allowed is None or is_mask(allowed)
-        else [s for pair in move_pairs(allowed, "allowed") for s in pair]
+    named = []
+    if allowed is not None and not is_mask(allowed):
+        named = [end for pair in move_pairs(allowed, "allowed") for end in pair]
+    columns = VisitColumns(
+        subject, time, state, known, initial is None, states, dict.fromkeys(_listed(covariates))
     )
-    columns = dict.fromkeys(_several(covariates))
-    layout, visits = Layout(subject, time, state, known, initial is None, states, columns).read(table, named)
-    labels = layout.states
-    timed = allowed_mask([(s, s) for s in _several(exact)], labels, "exact").any(axis=1)
-    moves, rates = _moves(allowed, rates, labels, timed)
+    columns, visits = columns.read(table, named)
+    labels = columns.states
+    is_exact = allowed_mask([(s, s) for s in _listed(exact)], labels, "exact").any(axis=1)
+    moves, rates = _moves(allowed, rates, labels, is_exact)
     listed = _listed_moves(moves, named, labels)
-    confused = misclassified is not None or misclassification is not None
-    errors = _errors(misclassified, labels, timed) if confused else np.eye(len(labels), dtype=bool)
-    if known is not None and not confused:
+    has_errors = misclassified is not None or misclassification is not None
+    errors = _errors(misclassified, labels, is_exact) if has_errors else np.eye(len(labels), dtype=bool)
+    if known is not None and not has_errors:
         raise InputError("known marks visits without error, but no errors are modelled. Give misclassified=.")
-    _refuse_impossible(visits, labels, moves, timed, errors)
+    _refuse_impossible(visits, labels, moves, is_exact, errors)
     with building(name) as model:
         state_dim = dimension("state", labels)
         dimension("subject", visits.subjects)
-        matrices = _rate_matrices(rates, effects, listed, layout, visits)
+        matrices = _rate_matrices(rates, effects, listed, columns, visits)
         visit = claim("visit")
         model.add_coord(visit, length=len(visits.group))
         dims = (visit, dimension("field", ["state", "time"]))
         values = data("visit_records", visits.values, dims)
-        values.tag.layout = layout
-        design = matrices, values, data("visit_pattern", visits.group, [visit]), timed
-        if not confused and initial is None:
+        values.tag.columns = columns
+        design = matrices, values, data("visit_pattern", visits.group, [visit]), is_exact
+        if not has_errors and initial is None:
             Panel("visits", *design, observed=values, dims=dims)
             return model
         recording = start = np.eye(len(labels))
-        if confused:
+        if has_errors:
             axes = state_dim, dimension("recorded_state", labels)
             recording = stochastic_matrix("misclassification", misclassification, axes, errors)
         if initial is not None:
@@ -131,14 +133,16 @@ def ctmc(
     return model
 
 
-def _several(given: Any) -> list[Any]:
-    return [] if given is None else [given] if np.isscalar(given) else list(given)
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return [given] if np.isscalar(given) else list(given)
 
 
-def _moves(allowed: Any, rates: Parameter, labels: list[Any], timed: NDArray) -> tuple[NDArray, Parameter]:
+def _moves(allowed: Any, rates: Parameter, labels: list[Any], is_exact: NDArray) -> tuple[NDArray, Parameter]:
     """The allowed moves, and ``rates`` as `parameter` takes it."""
     apart = ~np.eye(len(labels), dtype=bool)
-    moves = apart & (~timed[:, None] if allowed is None else allowed_mask(allowed, labels))
+    moves = apart & (~is_exact[:, None] if allowed is None else allowed_mask(allowed, labels))
     if isinstance(rates, Mapping) and not any(isinstance(row, Mapping) for row in rates.values()):
         pairs = move_pairs(list(rates), "rates")
         moves = moves if allowed is not None else apart & allowed_mask(pairs, labels, "rates")
@@ -148,11 +152,10 @@ def _moves(allowed: Any, rates: Parameter, labels: list[Any], timed: NDArray) ->
     ):
         matrix = rate_matrix(as_numbers(by_label(rates, [labels] * 2, "rates"), "rates"), [labels] * 2)
         moves = moves if allowed is not None else matrix > 0
-        refuse_entries(
-            (matrix > 0) & ~moves, matrix, "rates", "That move is not allowed; make it 0.", [labels] * 2
-        )
+        rule = "That move is not allowed; make it 0."
+        refuse_entries((matrix > 0) & ~moves, matrix, "rates", rule, [labels] * 2)
         rates = {f"{labels[a]}{ARROW}{labels[b]}": matrix[a, b] for a, b in np.argwhere(moves)}
-    if leaving := [label for label, bad in zip(labels, timed & moves.any(axis=1), strict=True) if bad]:
+    if leaving := [label for label, bad in zip(labels, is_exact & moves.any(axis=1), strict=True) if bad]:
         raise InputError(f"exact has {listing(leaving)}, which can be left. Allow no moves out of it.")
     if not moves.any():
         raise InputError("No move between two states is allowed. List at least one in allowed=.")
@@ -168,8 +171,9 @@ def _listed_moves(moves: NDArray, named: list[Any], labels: list[Any]) -> NDArra
     return np.array([pair for pair in pairs if moves[pair]])
 
 
-def _errors(misclassified: Any, labels: list[Any], timed: NDArray) -> NDArray:
-    same, living = np.eye(len(labels), dtype=bool), np.outer(~timed, ~timed)
+def _errors(misclassified: Any, labels: list[Any], is_exact: NDArray) -> NDArray:
+    """(true, recorded): whether each state can be recorded as each other, or as itself."""
+    same, living = np.eye(len(labels), dtype=bool), np.outer(~is_exact, ~is_exact)
     errors = same | (
         living if misclassified is None else allowed_mask(misclassified, labels, "misclassified")
     )
@@ -182,43 +186,46 @@ def _errors(misclassified: Any, labels: list[Any], timed: NDArray) -> NDArray:
 
 
 def _refuse_impossible(
-    visits: Visits, labels: list[Any], moves: NDArray, timed: NDArray, errors: NDArray
+    visits: Visits, labels: list[Any], moves: NDArray, is_exact: NDArray, errors: NDArray
 ) -> None:
-    at, before, after, gaps = visits.intervals()
+    at, before, after, gaps = intervals(visits.values, visits.group)
     possible = (errors.T @ reachable(moves) @ errors)[before, after]
-    at_once = (errors.T @ (errors | (moves & timed)))[before, after]
+    at_once = (errors.T @ (errors | (moves & is_exact)))[before, after]
     for fine, advice in [
         (possible, "No allowed moves lead there. Add to allowed= or misclassified=, or correct the data."),
         (at_once | (gaps > 0), "A change takes time. Correct one of the two rows."),
     ]:
         if not fine.all():
-            more = f" ({(~fine).sum() - 1} more like it)" * bool((~fine).sum() > 1)
+            others = (~fine).sum() - 1
+            more = f" ({others} more like it)" if others else ""
             raise InputError(f"{visits.describe(at[fine.argmin()], labels)}{more}. {advice}")
     if not gaps.any():
         raise InputError("No time passes between any two visits of a subject. Check time= and subject=.")
 
 
 def _rate_matrices(
-    rates: Parameter, effects: Parameter, listed: NDArray, layout: Layout, visits: Visits
+    rates: Parameter, effects: Parameter, listed: NDArray, columns: VisitColumns, visits: Visits
 ) -> Variable:
-    move = dimension("move", [f"{layout.states[a]}{ARROW}{layout.states[b]}" for a, b in listed])
-    at, before, after, gaps = visits.intervals()
+    """Add ``rates`` and ``effects``, and return a rate matrix for each pattern of covariates."""
+    move = dimension("move", [f"{columns.states[a]}{ARROW}{columns.states[b]}" for a, b in listed])
+    at, before, after, gaps = intervals(visits.values, visits.group)
 
-    pace = data_scale("changes of state", Rate((before != after).sum(), gaps.sum()))
+    crude_rate = data_scale("changes of state", Rate((before != after).sum(), gaps.sum()))
 
     def rate_prior() -> Variable:
-        return pm.LogNormal.dist(pace.data("log_rate_scale", lambda changes: np.log(changes.rate)), 1.5)
+        log_median = crude_rate.data("log_rate_scale", lambda changes: np.log(changes.rate))
+        return pm.LogNormal.dist(log_median, _RATE_PRIOR_SIGMA)
 
     baseline = parameter("rates", rates, default=rate_prior, support=NONNEGATIVE, dims=[move])
-    index = np.full((len(layout.states),) * 2, -1)
+    index = np.full((len(columns.states),) * 2, -1)
     index[*listed.T] = np.arange(len(listed))
-    if not layout.levels:
+    if not columns.levels:
         refuse_unused({"effects": effects}, ["rates"], "A chain without covariates")
         return RateMatrices()(baseline, np.empty((0, len(listed))), visits.patterns, index)
-    covariate = dimension("covariate", layout.covariates)
-    data("covariate_mean", layout.centres, [covariate])
-    design = visits.patterns[visits.group[at]] + layout.centres
-    scale = data_scale("covariates", Spread.of(design), tuple(layout.covariates), observed=False)
+    covariate = dimension("covariate", columns.covariates)
+    data("covariate_mean", columns.centres, [covariate])
+    design = visits.patterns[visits.group[at]] + columns.centres
+    scale = data_scale("covariates", Spread.of(design), tuple(columns.covariates), observed=False)
 
     def effect_prior() -> Variable:
         binary, steps = [len(np.unique(column)) == 2 for column in design.T], np.ptp(design, axis=0)
@@ -227,5 +234,7 @@ def _rate_matrices(
         )
         return pm.Normal.dist(0, pt.expand_dims(sd, 1))
 
-    slopes = parameter("effects", effects, default=effect_prior, support=REAL, dims=[covariate, move])
-    return RateMatrices()(baseline, slopes, data("covariate_patterns", visits.patterns), index)
+    log_hazard_ratios = parameter(
+        "effects", effects, default=effect_prior, support=REAL, dims=[covariate, move]
+    )
+    return RateMatrices()(baseline, log_hazard_ratios, data("covariate_patterns", visits.patterns), index)

@@ -13,8 +13,8 @@ from likebayes_pm.core.interrupts import check_signals
 from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 from likebayes_pm.markov.matrices.expm_kernels import by_group, exponentials
 
-_REACH = 50.0  # beyond this rate * t, the whole matrix is found by squaring
-_TERMS = 140  # enough for that reach
+_MAX_MEAN_JUMPS = 50.0  # beyond this rate * t, the whole matrix is found by squaring
+_MAX_TERMS = 140  # enough for that many jumps
 _PRECISION = 1e-17
 
 
@@ -41,16 +41,16 @@ def rate_matrices_pullback(
     rates: NDArray, effects: NDArray, patterns: NDArray, moves: NDArray, cotangent: NDArray
 ) -> tuple[NDArray, NDArray]:
     factors = rate_matrices(np.ones(len(rates)), effects, patterns, moves)
-    for_rates, for_effects = np.zeros(len(rates)), np.zeros(effects.shape)
+    d_rates, d_effects = np.zeros(len(rates)), np.zeros(effects.shape)
     for g in range(len(patterns)):
         for i in range(len(moves)):
             for j in range(len(moves)):
                 if moves[i, j] >= 0:
-                    slope = (cotangent[g, i, j] - cotangent[g, i, i]) * factors[g, i, j]
-                    for_rates[moves[i, j]] += slope
+                    d_rate = (cotangent[g, i, j] - cotangent[g, i, i]) * factors[g, i, j]
+                    d_rates[moves[i, j]] += d_rate
                     for c in range(len(effects)):
-                        for_effects[c, moves[i, j]] += slope * rates[moves[i, j]] * patterns[g, c]
-    return for_rates, for_effects
+                        d_effects[c, moves[i, j]] += d_rate * rates[moves[i, j]] * patterns[g, c]
+    return d_rates, d_effects
 
 
 @inner_kernel(_nrt=True)
@@ -93,26 +93,31 @@ def _poisson_weights(mean: float, distance: int, weights: NDArray) -> int:
 
 
 @inner_kernel(fastmath=FAST, _nrt=True)
-def _extend(powers: NDArray, for_powers: NDArray, jumps: NDArray, row: int, have: int, want: int) -> None:
+def _extend_powers(
+    powers: NDArray, d_powers: NDArray, jumps: NDArray, row: int, computed: int, want: int
+) -> None:
     """``powers[row, j, n]`` is entry (row, j) of the n-th power of ``jumps``."""
-    for n in range(have, want):
+    for n in range(computed, want):
         for j in range(len(jumps)):
             entry = 1.0 if n == 0 and j == row else 0.0
-            for m in range(len(jumps) if n else 0):
-                entry += powers[row, m, n - 1] * jumps[m, j]
-            powers[row, j, n], for_powers[row, j, n] = entry, 0.0
+            if n > 0:
+                for m in range(len(jumps)):
+                    entry += powers[row, m, n - 1] * jumps[m, j]
+            powers[row, j, n], d_powers[row, j, n] = entry, 0.0
 
 
 @inner_kernel(fastmath=FAST, _nrt=True)
-def _unwind(powers: NDArray, for_powers: NDArray, jumps: NDArray, have: NDArray, gradient: NDArray) -> None:
+def _powers_pullback(
+    powers: NDArray, d_powers: NDArray, jumps: NDArray, computed: NDArray, gradient: NDArray
+) -> None:
     for row in range(len(jumps)):
-        for n in range(have[row] - 1, 0, -1):
+        for n in range(computed[row] - 1, 0, -1):
             for m in range(len(jumps)):
                 before, inner = powers[row, m, n - 1], 0.0
                 for j in range(len(jumps)):
-                    inner += for_powers[row, j, n] * jumps[m, j]
-                    gradient[m, j] += before * for_powers[row, j, n]
-                for_powers[row, m, n - 1] += inner
+                    inner += d_powers[row, j, n] * jumps[m, j]
+                    gradient[m, j] += before * d_powers[row, j, n]
+                d_powers[row, m, n - 1] += inner
 
 
 @inner_kernel(_nrt=True)
@@ -122,34 +127,39 @@ def _long_interval(
     """One term by squaring. ``rates`` and ``gradient`` hold one matrix each."""
     k = rates.shape[1]
     ending = np.zeros((1, k, k))
+    if timed:
+        for m in range(k):
+            ending[0, start, m] = rates[0, m, end]
+    else:
+        ending[0, start, end] = 1.0
+    matrix, d_rates, _ = exponentials(rates, np.zeros(1, np.int64), np.full(1, gap), ending)
+    probability = 0.0
     for m in range(k):
-        ending[0, start, m] = rates[0, m, end] if timed else 1.0 * (m == end)
-    matrix, for_rates, _ = exponentials(rates, np.zeros(1, np.int64), np.full(1, gap), ending)
-    chance = 0.0
-    for m in range(k):
-        chance += matrix[0, start, m] * ending[0, start, m]
-    if chance > 0:
+        probability += matrix[0, start, m] * ending[0, start, m]
+    if probability > 0:
         for m in range(k):
             for j in range(k):
-                gradient[0, m, j] += weight / chance * for_rates[0, m, j]
+                gradient[0, m, j] += weight / probability * d_rates[0, m, j]
             if timed:
-                gradient[0, m, end] += weight / chance * matrix[0, start, m]
-    return chance
+                gradient[0, m, end] += weight / probability * matrix[0, start, m]
+    return probability
 
 
 @inner_kernel(fastmath=FAST, _nrt=True)
-def _sweep(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weights: NDArray) -> tuple:
+def _terms_and_gradient(
+    rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weights: NDArray
+) -> tuple:
     """The terms and, unless ``weights`` is empty, the gradient of their weighted sum."""
     k = rates.shape[1]
     if len(group) != len(visits) or len(exact) != k or (len(group) and group[0] >= 0):
         raise ValueError("The visits do not match their design. Change both, with likebayes_pm.set_data.")
     terms, gradient = np.zeros(len(visits)), np.zeros(rates.shape)
-    jumps, poisson, have = np.empty((k, k)), np.empty(k + _TERMS), np.zeros(k, np.int64)
-    powers, for_powers = np.empty((k, k, k + _TERMS)), np.empty((k, k, k + _TERMS))
+    jumps, poisson, computed = np.empty((k, k)), np.empty(k + _MAX_TERMS), np.zeros(k, np.int64)
+    powers, d_powers = np.empty((k, k, k + _MAX_TERMS)), np.empty((k, k, k + _MAX_TERMS))
     order, edges = by_group(group, len(rates))
     for g in range(len(rates)):
         rate = _uniformise(rates[g], jumps)
-        have.fill(0)
+        computed.fill(0)
         for t in order[edges[g] : edges[g + 1]]:
             check_signals()
             start, end, gap = int(visits[t - 1, 0]), int(visits[t, 0]), visits[t, 1] - visits[t - 1, 1]
@@ -157,35 +167,39 @@ def _sweep(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weig
                 terms[t] = -np.inf
                 continue
             timed, weight = exact[end] and not exact[start], weights[t] if len(weights) else 0.0
-            if rate * gap <= _REACH:
+            if rate * gap <= _MAX_MEAN_JUMPS:
                 count = _poisson_weights(rate * gap, k - 1, poisson)
-                if count > have[start]:
-                    _extend(powers, for_powers, jumps, start, have[start], count)
-                    have[start] = count
+                if count > computed[start]:
+                    _extend_powers(powers, d_powers, jumps, start, computed[start], count)
+                    computed[start] = count
                 # An exactly timed arrival comes from any state m, at the rate from there.
                 first, last = (0, k) if timed else (end, end + 1)
-                chance = 0.0
+                probability = 0.0
                 for m in range(first, last):
                     factor = rates[g, m, end] if timed else 1.0
                     for n in range(count):
-                        chance += factor * poisson[n] * powers[start, m, n]
-                for m in range(first, last if weight != 0 and chance > 0 else first):
-                    factor = weight / (chance * rate) * (rates[g, m, end] if timed else 1.0)
-                    for n in range(count):
-                        for_powers[start, m, n] += factor * poisson[n]
-                    for n in range(count if timed else 0):
-                        gradient[g, m, end] += weight / chance * poisson[n] * powers[start, m, n]
+                        probability += factor * poisson[n] * powers[start, m, n]
+                if weight != 0 and probability > 0:
+                    for m in range(first, last):
+                        factor = weight / (probability * rate) * (rates[g, m, end] if timed else 1.0)
+                        for n in range(count):
+                            d_powers[start, m, n] += factor * poisson[n]
+                        if timed:
+                            for n in range(count):
+                                gradient[g, m, end] += weight / probability * poisson[n] * powers[start, m, n]
             else:
-                chance = _long_interval(rates[g : g + 1], gap, start, end, timed, weight, gradient[g : g + 1])
-            terms[t] = math.log(chance) if chance > 0 else -np.inf
+                probability = _long_interval(
+                    rates[g : g + 1], gap, start, end, timed, weight, gradient[g : g + 1]
+                )
+            terms[t] = math.log(probability) if probability > 0 else -np.inf
         if len(weights):
-            _unwind(powers, for_powers, jumps, have, gradient[g])
+            _powers_pullback(powers, d_powers, jumps, computed, gradient[g])
     return terms, gradient
 
 
 @kernel
 def terms(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray) -> NDArray:
-    return _sweep(rates, visits, group, exact, np.empty(0))[0]
+    return _terms_and_gradient(rates, visits, group, exact, np.empty(0))[0]
 
 
 @kernel
@@ -195,10 +209,10 @@ def total(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray) -> fl
 
 @kernel
 def total_and_gradient(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray) -> tuple:
-    found, gradient = _sweep(rates, visits, group, exact, np.ones(len(visits)))
+    found, gradient = _terms_and_gradient(rates, visits, group, exact, np.ones(len(visits)))
     return found.sum(), gradient
 
 
 @kernel
 def pullback(rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weights: NDArray) -> NDArray:
-    return _sweep(rates, visits, group, exact, weights)[1]
+    return _terms_and_gradient(rates, visits, group, exact, weights)[1]

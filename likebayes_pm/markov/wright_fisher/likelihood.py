@@ -1,6 +1,7 @@
 """What can be asked of a Wright-Fisher model, including the population's frequency over time."""
 
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,24 +18,32 @@ from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Figures, NewData, Point, SampleSpace, StartingValues
 from likebayes_pm.core.times import shown_time
-from likebayes_pm.markov.wright_fisher_process import kernels
-from likebayes_pm.markov.wright_fisher_process.distribution import AlleleCountLeaveOneOut
-from likebayes_pm.markov.wright_fisher_process.generation_kernels import frequencies
-from likebayes_pm.markov.wright_fisher_process.samples import SampleColumns, spread_entries
+from likebayes_pm.markov.wright_fisher import kernels
+from likebayes_pm.markov.wright_fisher.distribution import AlleleCountLeaveOneOut
+from likebayes_pm.markov.wright_fisher.generation_kernels import frequencies
+from likebayes_pm.markov.wright_fisher.kernels import COPIES, ORIGIN
+from likebayes_pm.markov.wright_fisher.samples import SampleColumns, spread_entries
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _PLOTTED_TIMES = 80
+_PLOTTED_DRAWS = 40
+_TIME_ROUNDING = 1e-6  # generations
+_WHAT = "Wright-Fisher population"
 
 
 def _summarise(samples: list[NDArray], drawn: NDArray, grid: int, prob: float) -> NDArray:
     """The mean and the interval's ends of the frequency at each sample, over draws of the parameters."""
-    finest, weights = frequencies(drawn[0, 5], abs(grid)), np.ones(len(samples[0]))
+    finest, weights = frequencies(drawn[0, COPIES], abs(grid)), np.ones(len(samples[0]))
     mean, below = np.zeros(len(weights)), np.zeros((len(weights), len(finest)))
     for parameters in np.array(drawn):
-        rung = kernels.grid_at(grid, parameters, samples[1])[0]
-        terms, _, _, shares = kernels.sweep(*samples, parameters, rung, weights)
+        intervals = kernels.grid_at(grid, parameters, samples[1])[0]
+        terms, _, _, shares = kernels.forward_backward(*samples, parameters, intervals, weights)
         if not np.isfinite(terms.sum()):
             raise ModelError("The counts have probability zero at these values, or the times span too long.")
-        nodes = frequencies(parameters[5], rung)
+        nodes = frequencies(parameters[COPIES], intervals)
         mean += shares @ nodes / len(drawn)
         below += shares.cumsum(axis=1)[:, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, finest)] / len(drawn)
     return np.array([mean, *(finest[(below >= p).argmax(axis=1)] for p in ((1 - prob) / 2, (1 + prob) / 2))])
@@ -47,21 +56,30 @@ class AlleleLikelihood(StartingValues, Figures):
     @property
     def columns(self) -> SampleColumns:
         plain = SampleColumns("time", "count", "size", None, 1.0)
-        return getattr(unwrap(self.inputs[0]).tag, "columns", plain)
+        return getattr(unwrap(self.parameters.sizes).tag, "columns", plain)
+
+    @cached_property
+    def design(self) -> list[NDArray]:
+        """Each sample's size and generation, whether it is the first of its series; and the grid."""
+        own = self.parameters
+        return current_values([own.sizes, own.generations, own.first, own.grid])
+
+    def _series_names(self, series: NDArray) -> NDArray:
+        return np.array(self.labels("series") or range(series.max() + 1))[series]
 
     def pointwise(self) -> Variable:
         return AlleleCountLeaveOneOut()(self.observed, *self.inputs)
 
     def multiplicities(self) -> NDArray:
-        [sizes] = current_values(self.inputs[:1])
+        [sizes] = current_values([self.parameters.sizes])
         return (sizes > 0).astype(np.int64)
 
     def sample_space(self) -> SampleSpace:
-        [sizes] = current_values(self.inputs[:1])
+        [sizes] = current_values([self.parameters.sizes])
         return SampleSpace(self.value[sizes > 0], discrete=True)
 
     def statistics(self, data: NDArray) -> dict[str, float]:
-        sizes, first = current_values([self.inputs[0], self.inputs[2]])
+        sizes, _, first, _ = self.design
         shares, series = data[sizes > 0] / sizes[sizes > 0], np.cumsum(first)[sizes > 0]
         linked = np.diff(series) == 0
         changes, middles = np.diff(shares)[linked], (shares[1:] + shares[:-1])[linked] / 2
@@ -76,10 +94,15 @@ class AlleleLikelihood(StartingValues, Figures):
         if more:
             raise InputError(f"New samples are read as the first were. Leave out {', '.join(more)}.")
         samples = self.columns.read(data)
-        self.columns.refuse_long(samples, -np.inf, max(abs(int(current_values(self.inputs[4:])[0])), 1))
-        names = map(self.data_name, [self.observed, *self.inputs[:3]])
+        own, (*_, grid) = self.parameters, self.design
+        self.columns.refuse_long(samples, -np.inf, max(abs(int(grid)), 1))
         coords = {dims_of(self.model, self.rv.name, 1)[0]: range(len(samples.counts))}
-        values = dict(zip(names, samples[:4], strict=True))
+        values = {
+            self.data_name(self.observed): samples.counts,
+            self.data_name(own.sizes): samples.sizes,
+            self.data_name(own.generations): samples.times,
+            self.data_name(own.first): samples.first,
+        }
         starts = [name for name in self.model.named_vars if name.rpartition("::")[2] == "first_log_odds"]
         if starts == [self.named("first_log_odds")]:  # starts that other calls share stay as they are
             values[starts[0]] = spread_entries(samples.first_log_odds())
@@ -87,7 +110,7 @@ class AlleleLikelihood(StartingValues, Figures):
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         """Near neutrality, where all data is possible; strong selection can make it underflow."""
-        sizes, times, first = current_values(self.inputs[:3])
+        sizes, times, first, _ = self.design
         scale, free = 0.5 / max(np.ptp(times), 10), {rv.name for rv in self.model.free_RVs}
         points = [
             {"selection": rng.normal(0, scale, ()), "relative_fitness": rng.normal(1, scale, 2)}
@@ -101,21 +124,23 @@ class AlleleLikelihood(StartingValues, Figures):
         return [{self.named(n): v for n, v in point.items() if self.named(n) in free} for point in points]
 
     def sampler_settings(self) -> dict[str, Any]:
-        """The median start is known the better the less the starts vary, and that funnel needs shorter steps."""
+        """The less the starts vary, the better their median is known. That funnel needs shorter steps."""
         return {"target_accept": 0.95} if self.named("initial_variance") in self.model.named_vars else {}
 
     def allele_frequencies(self, result: Any, times: Any, prob: float, draws: int) -> pd.DataFrame:
-        sizes, sampled, first, grid = current_values([*self.inputs[:3], self.inputs[4]])
-        [drawn], pace = self.at(result, self.inputs[3:4], draws), self.columns.pace
+        sizes, sampled, first, grid = self.design
+        [drawn] = self.at(result, [self.parameters.population], draws)
+        per_unit = self.columns.generations_per_unit
         series, counts, shown = np.cumsum(first) - 1, self.value, np.ones(len(sizes), bool)
         if times is not None:
-            asked = np.ravel(self.columns.as_times(times, "times")) * pace
-            if drawn[0, 7] == -np.inf and (asked < sampled[first].max() - 1e-6).any():
-                raise InputError(
-                    f"times has {shown_time(asked.min() / pace, self.columns.dated)}, before a first "
-                    "sample. Only a model with origin= reaches back there; leave that time out."
-                )
-            asked = asked if drawn[0, 7] > -np.inf else np.maximum(asked, sampled[first].max())
+            asked = np.ravel(self.columns.as_times(times, "times")) * per_unit
+            if drawn[0, ORIGIN] == -np.inf:
+                if (asked < sampled[first].max() - _TIME_ROUNDING).any():
+                    raise InputError(
+                        f"times has {shown_time(asked.min() / per_unit, self.columns.dated)}, before a first "
+                        "sample. Only a model with origin= reaches back there; leave that time out."
+                    )
+                asked = np.maximum(asked, sampled[first].max())
             # An empty sample stands at each time that is asked for.
             series = np.r_[series, np.arange(first.sum()).repeat(len(asked))]
             sampled = np.r_[sampled, np.tile(asked, first.sum())]
@@ -125,28 +150,25 @@ class AlleleLikelihood(StartingValues, Figures):
             first = np.diff(series, prepend=-1) != 0
         arrays = [np.array(x) for x in (counts, sizes, sampled, first)]
         mean, lower, upper = _summarise(arrays, drawn, int(grid), prob)[:, shown]
-        names = np.array(self.labels("series") or range(first.sum()))[series[shown]]
-        table = {"series": names, "time": self.columns.shown(sampled[shown] / pace), "mean": mean}
-        return pd.DataFrame(table | {"lower": lower, "upper": upper})
+        table = {
+            "series": self._series_names(series)[shown],
+            "time": self.columns.shown(sampled[shown] / per_unit),
+        }
+        return pd.DataFrame(table | {"mean": mean, "lower": lower, "upper": upper})
 
-    def trajectory_plot(self, result: Any, ax: Any = None) -> Any:
-        from likebayes_pm.markov.plots import trajectories
+    def trajectory_plot(self, result: Any, ax: "Axes | None" = None) -> "Figure":
+        from likebayes_pm.markov.plots import draw_trajectories
 
-        sizes, sampled, first = current_values(self.inputs[:3])
-        pace, seen, origin = (
-            self.columns.pace,
-            sizes > 0,
-            self.at(result, self.inputs[3:4], 40)[0][:, 7].min(),
-        )
+        sizes, sampled, first, _ = self.design
+        [drawn] = self.at(result, [self.parameters.population], _PLOTTED_DRAWS)
+        per_unit, origin = self.columns.generations_per_unit, drawn[:, ORIGIN].min()
         start = sampled[first].max() if origin == -np.inf else min(origin, sampled.min())
         between = start + np.floor(np.linspace(0, sampled.max() - start, _PLOTTED_TIMES))
-        paths = self.allele_frequencies(
-            result, np.union1d(between, sampled[sampled >= start]) / pace, 0.95, 40
-        )
-        names = np.array(self.labels("series") or range(first.sum()))[np.cumsum(first) - 1]
-        times = self.columns.shown(sampled / pace)
+        plotted = np.union1d(between, sampled[sampled >= start]) / per_unit
+        paths = self.allele_frequencies(result, plotted, 0.95, _PLOTTED_DRAWS)
+        names, times = self._series_names(np.cumsum(first) - 1), self.columns.shown(sampled / per_unit)
         samples = pd.DataFrame({"series": names, "time": times, "count": self.value, "size": sizes})
-        return trajectories(paths, samples[seen], str(self.columns.time), pace < 0, ax)
+        return draw_trajectories(paths, samples[sizes > 0], str(self.columns.time), per_unit < 0, ax)
 
     def figures(self, result: Any) -> dict[str, Any]:
         return {"Allele frequency over time": self.trajectory_plot(result)}
@@ -179,5 +201,13 @@ def allele_frequencies(
     DataFrame
         ``series``, ``time``, the ``mean``, and ``lower`` and ``upper``, an equal-tailed ``prob`` interval.
     """
-    found = find_likelihood(model, AlleleLikelihood, name, "Wright-Fisher population")
+    found = find_likelihood(model, AlleleLikelihood, name, _WHAT)
     return found.allele_frequencies(result, times, interval_probability(prob), whole_number(draws, "draws"))
+
+
+@route
+def plot_allele_frequencies(
+    model: pm.Model, result: Any = None, *, name: str | None = None, ax: "Axes | None" = None
+) -> "Figure":
+    """The samples of a `wright_fisher` model, and the population's frequency with its 95% band."""
+    return find_likelihood(model, AlleleLikelihood, name, _WHAT).trajectory_plot(result, ax)

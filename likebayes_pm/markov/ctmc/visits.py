@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.times import shown_time, time_kind
-from likebayes_pm.markov.columns import numbered_table, refuse_blanks, table_column, time_column
+from likebayes_pm.io.tables.columns import pick_column, refuse_blanks, time_column
+from likebayes_pm.io.tables.reading import numbered_table
 from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 from likebayes_pm.markov.sequences import plain_label, sorted_labels, state_labels
 
@@ -18,6 +19,24 @@ MAX_PANEL_STATES = 128
 MAX_LEVELS = 64
 
 _YES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+class Intervals(NamedTuple):
+    """The time between each two successive visits of a subject."""
+
+    visit: NDArray
+    """The position of the later visit."""
+    before: NDArray
+    after: NDArray
+    """The codes of the states recorded at the two visits."""
+    gaps: NDArray
+
+
+def intervals(values: NDArray, group: NDArray) -> Intervals:
+    """From the fields of `Visits` of those names."""
+    visit = np.flatnonzero(group >= 0)
+    before, after = values[visit - 1], values[visit]
+    return Intervals(visit, before[:, 0].astype(int), after[:, 0].astype(int), after[:, 1] - before[:, 1])
 
 
 class Visits(NamedTuple):
@@ -34,12 +53,6 @@ class Visits(NamedTuple):
     dated: bool = False
     """Whether the times were dates."""
 
-    def intervals(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-        """For each visit but a subject's first: its position, the state before, its state, and the gap."""
-        at = np.flatnonzero(self.group >= 0)
-        before, after = self.values[at - 1], self.values[at]
-        return at, before[:, 0].astype(int), after[:, 0].astype(int), after[:, 1] - before[:, 1]
-
     def describe(self, visit: int, states: Sequence[Any]) -> str:
         (before, start), (after, end) = self.values[visit - 1 : visit + 1]
         subject = self.subjects[(self.group[:visit] < 0).sum() - 1]
@@ -51,8 +64,11 @@ class Visits(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """How a table is read. The first reading settles the last four fields, for every later one."""
+class VisitColumns:
+    """How a table of visits is read.
+
+    The first reading settles ``states``, ``levels``, ``centres`` and ``dated``, and new data is read against those.
+    """
 
     subject: Any
     time: Any
@@ -68,25 +84,24 @@ class Layout:
     @property
     def covariates(self) -> list[str]:
         """A label for each effect: a number's name, or ``name=level`` for each category but the first."""
-        return [
-            label
-            for name, levels in self.levels.items()
-            for label in ([str(name)] if levels is None else [f"{name}={level}" for level in levels[1:]])
-        ]
+        labels = []
+        for name, levels in self.levels.items():
+            labels += [str(name)] if levels is None else [f"{name}={level}" for level in levels[1:]]
+        return labels
 
     def encode(self, table: pd.DataFrame, name: Any) -> NDArray:
         """One covariate's columns, (row, effect)."""
         if (levels := self.levels[name]) is None:
             return time_column(table, name, "covariates")[:, None]
-        column = table_column(table, name, "covariates")
+        column = pick_column(table, name, "covariates")
         refuse_blanks(column)
         return _codes(column, levels)[:, None] == np.arange(1, len(levels))
 
     def read(self, table: Any, named: Sequence[Any] = ()) -> tuple[Self, Visits]:
-        """The settled layout and the visits. ``named`` are states that the data need not show."""
+        """A settled copy of these columns, and the visits. ``named`` are states that the data need not show."""
         table = numbered_table(table, text=[*np.ravel(np.array(self.subject, object)), self.state])
-        table = table[table_column(table, self.state, "state").notna()]
-        recorded = table_column(table, self.state, "state")
+        table = table[pick_column(table, self.state, "state").notna()]
+        recorded = pick_column(table, self.state, "state")
         if recorded.empty:
             raise InputError(f"The column {recorded.name} is empty. Name the column of states in state=.")
         states = state_labels(self.states, [*recorded.unique(), *named])
@@ -96,7 +111,7 @@ class Layout:
                 "Check state=, or group the values into classes."
             )
         times = time_column(table, self.time, "time")
-        dated = time_kind(table_column(table, self.time, "time").iloc[:1], "time") == "date"
+        dated = time_kind(pick_column(table, self.time, "time").iloc[:1], "time") == "date"
         who, subjects = self._subjects(table, times)
         order = np.lexsort((times, who))
         table, first = table.iloc[order], np.diff(who[order], prepend=-1) != 0
@@ -104,12 +119,12 @@ class Layout:
             raise InputError(
                 "No subject has two visits with a state. Give one row a visit, and check subject=."
             )
-        settled, group = replace(self, states=states, dated=dated), np.full(len(table), -1)
-        settled, patterns, group[~first] = settled._patterns(table.iloc[np.flatnonzero(~first) - 1])
+        # A visit's covariates hold over the interval that it starts.
+        starts, group = table.iloc[np.flatnonzero(~first) - 1], np.full(len(table), -1)
+        settled, patterns, group[~first] = replace(self, states=states, dated=dated)._patterns(starts)
         values = np.column_stack([_codes(recorded, states), times])[order]
-        return settled, Visits(
-            values, subjects, group, patterns, self._known(table) | (first & self.first_known), dated
-        )
+        known = self._known(table) | (first & self.first_known)
+        return settled, Visits(values, subjects, group, patterns, known, dated)
 
     def _subjects(self, table: pd.DataFrame, times: NDArray) -> tuple[NDArray, list[Any]]:
         others = [self.time, self.state, self.known, *self.levels]
@@ -119,7 +134,7 @@ class Layout:
     def _known(self, table: pd.DataFrame) -> NDArray:
         if self.known is None:
             return np.zeros(len(table), bool)
-        refuse_blanks(column := table_column(table, self.known, "known"))
+        refuse_blanks(column := pick_column(table, self.known, "known"))
         spelled = column.map(lambda value: str(plain_label(value)).lower())
         return np.array(list(_YES.values()))[_codes(spelled, list(_YES))]
 
@@ -136,8 +151,6 @@ class Layout:
 
     def pattern(self, covariates: Mapping[Any, Any]) -> NDArray:
         """One row of ``patterns`` for these values; a covariate left out is at its centre."""
-        if unknown := [name for name in covariates if name not in self.levels]:
-            raise InputError(f"covariates has {listing(unknown)}. The model's are {listing(self.levels)}.")
         row = pd.DataFrame({name: [value] for name, value in covariates.items()}, index=[1])
         parts = [
             self.encode(row, name)[0] if name in row else np.full(len(levels) - 1 if levels else 1, np.nan)
@@ -147,7 +160,7 @@ class Layout:
 
 
 def _levels(table: pd.DataFrame, name: Any) -> list[Any] | None:
-    column = table_column(table, name, "covariates")
+    column = pick_column(table, name, "covariates")
     values = column.dropna().unique()
     if len(values) < 2:
         raise InputError(f"The covariate {name} never varies, so it can have no effect. Leave it out.")

@@ -11,8 +11,8 @@ from scipy.special import expit, logit
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp
-from likebayes_pm.markov.wright_fisher_process import kernels
-from likebayes_pm.markov.wright_fisher_process.generation_kernels import expected_frequency
+from likebayes_pm.markov.wright_fisher import kernels
+from likebayes_pm.markov.wright_fisher.generation_kernels import expected_frequency
 
 UNIFORM = -1
 """In place of a starting frequency: all are equally likely."""
@@ -32,18 +32,25 @@ class AlleleCountLeaveOneOut(KernelOp):
 
 
 class AlleleCountsRV(SimulatedRV):
-    likelihood = "likebayes_pm.markov.wright_fisher_process.likelihood:AlleleLikelihood"
+    likelihood = "likebayes_pm.markov.wright_fisher.likelihood:AlleleLikelihood"
     name = "allele_counts"
     signature = "(t),(t),(t),(p),()->(t)"
     dtype = "int64"
     _print_name = ("AlleleCounts", "\\operatorname{AlleleCounts}")
 
-    def simulate(self, rng: np.random.Generator, *inputs: NDArray) -> NDArray:
+    def simulate(
+        self,
+        rng: np.random.Generator,
+        sizes: NDArray,
+        generations: NDArray,
+        first: NDArray,
+        population: NDArray,
+        grid: NDArray,
+    ) -> NDArray:
         """Always from the exact chain, with the number of gene copies rounded."""
-        sizes, times, first, parameters, _ = inputs
-        fitness, mutation, copies, start, origin, variance = kernels.unpack(parameters)
+        fitness, mutation, copies, start, origin, variance = kernels.unpack(population)
         copies, counts, number = round(min(copies, 2.0**53)), np.zeros(len(sizes), np.int64), 0
-        for t, gap in enumerate(kernels.waits(times, first, origin)):
+        for t, gap in enumerate(kernels.waits(generations, first, origin)):
             if first[t] and start < 0:
                 number = int((copies + 1) * rng.random())
             elif first[t]:
@@ -55,8 +62,11 @@ class AlleleCountsRV(SimulatedRV):
                 counts[t] = rng.binomial(sizes[t], number / copies)
         return counts
 
-    def log_density(self, value: Variable, *inputs: Variable) -> Variable:
-        return AlleleCountTerms()(value, *inputs)
+    def log_density(
+        self, value: Any, sizes: Any, generations: Any, first: Any, population: Any, grid: Any
+    ) -> Variable:
+        """``population`` is the vector of parameters that `kernels.unpack` takes apart."""
+        return AlleleCountTerms()(value, sizes, generations, first, population, grid)
 
 
 class AlleleCounts(pm.Discrete):
@@ -80,7 +90,7 @@ class AlleleCounts(pm.Discrete):
         Where each independent series begins.
     grid
         The number of intervals of frequency; 0 for the exact chain, which has no gradient in the size.
-        A negative number is the most intervals, and a smaller population then uses fewer.
+        With ``-n`` there are at most n intervals, and a smaller population uses fewer.
     start_variance : optional
         Each series then has a start of its own, whose log odds are normal around those of ``start``.
     """
@@ -105,10 +115,12 @@ class AlleleCounts(pm.Discrete):
         sizes = pt.as_tensor(sizes).astype("int64")
         first = pt.eq(pt.arange(sizes.shape[0]), 0) if first is None else pt.as_tensor(first).astype("bool")
         copies = 2 * pt.maximum(_real(population_size), 1)
-        rest = [copies, UNIFORM if start is None else start, -np.inf if origin is None else origin]
-        rest.append(-1 if start_variance is None else start_variance)
-        parts = [_real(fitness), _real(mutation) * np.ones(2), pt.stack([_real(value) for value in rest])]
-        inputs = [sizes, _real(generations), first, pt.concatenate(parts), pt.as_tensor(grid).astype("int64")]
+        start = UNIFORM if start is None else start
+        origin = -np.inf if origin is None else origin
+        start_variance = -1 if start_variance is None else start_variance
+        scalars = pt.stack([_real(value) for value in (copies, start, origin, start_variance)])
+        population = pt.concatenate([_real(fitness), _real(mutation) * np.ones(2), scalars])
+        inputs = [sizes, _real(generations), first, population, pt.as_tensor(grid).astype("int64")]
         return super().dist(inputs, **kwargs)
 
 

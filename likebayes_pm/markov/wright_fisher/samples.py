@@ -11,9 +11,10 @@ from likebayes_pm.core.checks import as_counts, refuse_entries
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.scales import Spread
 from likebayes_pm.core.times import TimeKind, as_dates, as_times, time_kind
-from likebayes_pm.markov.columns import number_column, numbered_table, table_column, time_column
+from likebayes_pm.io.tables.columns import number_column, pick_column, time_column
+from likebayes_pm.io.tables.reading import numbered_table
 from likebayes_pm.markov.grouping import POPULATION_NAMES, sequence_codes, sequence_columns
-from likebayes_pm.markov.wright_fisher_process.kernels import MAX_HISTORY, waits
+from likebayes_pm.markov.wright_fisher.kernels import MAX_HISTORY, waits
 
 
 class Samples(NamedTuple):
@@ -46,20 +47,20 @@ def spread_entries(spread: Spread) -> NDArray:
 
 @dataclass(frozen=True)
 class SampleColumns:
-    """Which columns of a table hold the samples, and how many generations pass in a unit of its time."""
+    """Which columns of a table hold the samples, and how its times convert to generations."""
 
     time: Any
     count: Any
     size: Any
     series: Any
-    pace: float
+    generations_per_unit: float
     """Negative if times count backwards."""
     dated: bool = False
     """Whether the model's times are dates."""
 
     def read(self, table: Any) -> Samples:
         table = numbered_table(table, text=list(np.ravel(np.array(self.series, object))))
-        table = table[table_column(table, self.count, "count").notna()]
+        table = table[pick_column(table, self.count, "count").notna()]
         if table.empty:
             raise InputError(f"The table has no value of {self.count}. Give at least one sample.")
         rows = [table.index]
@@ -68,15 +69,15 @@ class SampleColumns:
         rule = f"That is more than its {self.size}, which must count gene copies: two for each diploid."
         refuse_entries(counts > sizes, counts, str(self.count), rule, rows)
         times = time_column(table, self.time, "time")
-        clock = time_kind(table_column(table, self.time, "time").iloc[:1], "time")
-        if clock == "date" and self.pace < 0:
+        clock = time_kind(pick_column(table, self.time, "time").iloc[:1], "time")
+        if clock == "date" and self.generations_per_unit < 0:
             raise InputError(f"{self.time} holds dates, which count forwards. Leave ago= out.")
         used = [self.time, self.count, self.size]
         columns = sequence_columns(
             table, self.series, "series", used=used, times=times, names=POPULATION_NAMES
         )
         which, names = sequence_codes(table, columns)
-        order = np.lexsort((times * self.pace, which))
+        order = np.lexsort((times * self.generations_per_unit, which))
         first = np.diff(which[order], prepend=-1) != 0
         return Samples(counts[order], sizes[order], times[order], first, list(map(str, names)), clock)
 
@@ -93,7 +94,9 @@ class SampleColumns:
 
     def refuse_long(self, samples: Samples, origin: float, states: float) -> None:
         """Refuse more generations than the gradient can keep. ``origin`` is in generations, or ``-inf``."""
-        generations = np.maximum(waits(samples.times * self.pace, samples.first, origin), 1).sum()
+        generations = np.maximum(
+            waits(samples.times * self.generations_per_unit, samples.first, origin), 1
+        ).sum()
         if generations * states > MAX_HISTORY:
             raise InputError(
                 f"The samples span {generations:,.0f} generations; on {states:,.0f} frequencies the limit is "
