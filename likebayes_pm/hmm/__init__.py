@@ -1,4 +1,11 @@
-"""Hidden Markov models."""
+"""Hidden Markov models.
+
+``model.py`` is the factory. It reads the data with ``series.py`` and ``per_step.py``, and builds the chain with
+``transitions.py`` and the ``emissions/``, for the ``distribution.py``. ``likelihood.py`` is what the inference
+routes see; it reads the model through ``arrays.py`` and runs Baum-Welch in ``fitting/``. ``decoding.py``,
+``forecast.py`` and ``plots.py`` ask questions of a fitted model. ``cpg/`` finds CpG islands. The forward
+algorithm itself is in `likebayes_pm.markov.forward`.
+"""
 
 from likebayes_pm.core.namespaces import public_names
 

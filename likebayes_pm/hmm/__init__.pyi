@@ -1,12 +1,12 @@
 from .cpg.islands import cpg_islands as cpg_islands
 from .cpg.model import CpGModel as CpGModel
 from .cpg.model import train_cpg_model as train_cpg_model
+from .cpg.plots import plot_track as plot_track
 from .decoding import filtered_probabilities as filtered_probabilities
-from .decoding import forecast as forecast
 from .decoding import posterior_decoding as posterior_decoding
 from .decoding import sample_paths as sample_paths
 from .distribution import HiddenMarkov as HiddenMarkov
+from .forecast import forecast as forecast
 from .model import hidden_markov as hidden_markov
 from .number_of_states import compare_states as compare_states
 from .plots import plot_states as plot_states
-from .plots import plot_track as plot_track

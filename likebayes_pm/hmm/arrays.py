@@ -19,8 +19,8 @@ from likebayes_pm.core.graphs import (
 )
 from likebayes_pm.core.ops import KernelOp
 from likebayes_pm.core.protocols import Likelihood
-from likebayes_pm.hmm.emissions.families import Emission, Steps
-from likebayes_pm.hmm.fitting.baum_welch import CHAIN, Estimate
+from likebayes_pm.hmm.emissions.base import Emission, Steps
+from likebayes_pm.hmm.fitting.baum_welch import Estimate
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain
 
 
@@ -42,12 +42,13 @@ class ModelArrays:
     ) -> None:
         self.model, self._full_name = likelihood.model, likelihood.named
         self.emission: Emission = likelihood.rv.owner.op.emission
-        graphs = [likelihood.observed, *likelihood.inputs]
+        inputs = likelihood.parameters
+        graphs = [likelihood.observed, inputs.initial, inputs.transition, inputs.moves, *inputs.rest]
         if replacements:
             graphs = substitute(graphs, replacements)
         self._observed, initial, transition, self._moves, *rest = graphs
         own, self._known = self.emission.split(rest)
-        self.variables: dict[str, Variable] = dict(zip(CHAIN, (initial, transition), strict=True)) | own
+        self.variables: dict[str, Variable] = {"initial": initial, "transition": transition} | own
 
     def variable(self, name: str) -> Any:
         """The variable that the same call of the factory made under ``name``, or None."""
@@ -73,18 +74,20 @@ class ModelArrays:
         """The parameters that no random variable enters."""
         return {name: _value(v) for name, v in self.variables.items() if not random_parents(self.model, [v])}
 
-    def _draws(self, result: Any, most: int | None) -> dict[str, NDArray]:
+    def _draws(self, result: Any, max_draws: int | None) -> dict[str, NDArray]:
         parents = random_parents(self.model, self.variables.values())
-        return parameter_draws(self.model, result, [rv for rv in parents if rv in self.model.free_RVs], most)
+        return parameter_draws(
+            self.model, result, [rv for rv in parents if rv in self.model.free_RVs], max_draws
+        )
 
-    def count(self, result: Any, most: int | None) -> int:
+    def count(self, result: Any, max_draws: int | None) -> int:
         """How many draws `estimates` gives."""
-        return max(map(len, self._draws(result, most).values()), default=1)
+        return max(map(len, self._draws(result, max_draws).values()), default=1)
 
-    def estimates(self, result: Any, most: int | None) -> Iterator[Estimate]:
-        """The parameters at each of at most ``most`` draws of a result, one draw at a time."""
+    def estimates(self, result: Any, max_draws: int | None) -> Iterator[Estimate]:
+        """The parameters at each draw of a result, thinned to ``max_draws``, one draw at a time."""
         varying = {name: v for name, v in self.variables.items() if name not in self.fixed}
-        draws = self._draws(result, most)
+        draws = self._draws(result, max_draws)
         plain = all(unwrap(variable) in self.model.free_RVs for variable in varying.values())
         if not plain:
             inputs, outputs = in_terms_of_values(self.model, list(varying.values()))
@@ -97,19 +100,5 @@ class ModelArrays:
                 found = function(*values)
             yield self.fixed | dict(zip(varying, found, strict=True))
 
-    def own(self, estimate: Estimate) -> Estimate:
-        """The emission's parameters, in their order."""
-        return {name: estimate[name] for name in self.emission.supports}
-
-    def chain(self, estimate: Estimate) -> HiddenChain:
-        return self.emission.chain(
-            self.steps, estimate["initial"], estimate["transition"], self.own(estimate)
-        )
-
-    def viterbi(self, estimate: Estimate) -> tuple[NDArray, float]:
-        return self.emission.viterbi(
-            self.steps, estimate["initial"], estimate["transition"], self.own(estimate)
-        )
-
-    def chains(self, result: Any, most: int | None) -> Iterator[HiddenChain]:
-        return map(self.chain, self.estimates(result, most))
+    def chains(self, result: Any, max_draws: int | None) -> Iterator[HiddenChain]:
+        return (self.emission.chain(self.steps, estimate) for estimate in self.estimates(result, max_draws))

@@ -1,39 +1,161 @@
-"""Questions about a fitted hidden Markov model's states and its future.
+"""Decoding: questions about a fitted hidden Markov model's states.
 
 Each takes a fit, a posterior or a mapping of values as ``result``, or None if every parameter is fixed. A
-posterior's uncertainty is carried through. ``observed`` picks one of several observed variables.
+posterior's uncertainty is carried through. ``observed`` picks one of several hidden Markov likelihoods.
 """
 
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
+from numpy.typing import NDArray
 
-from likebayes_pm.core.checks import interval_probability, whole_number
-from likebayes_pm.core.errors import InputError, ModelError, choose, listing
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
 from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import HiddenStates
+from likebayes_pm.core.seeds import RandomSeed, generator
+from likebayes_pm.core.times import as_dates
 from likebayes_pm.hmm.arrays import ModelArrays
-from likebayes_pm.hmm.likelihood import DRAWS, HiddenMarkovLikelihood
-from likebayes_pm.hmm.per_step import read_per_step
-from likebayes_pm.hmm.series import Series
-from likebayes_pm.markov.forward.hidden_chain import simulate_path
+from likebayes_pm.hmm.emissions.base import Emission
+from likebayes_pm.hmm.series import Reading
+from likebayes_pm.markov.forward.hidden_chain import HiddenChain, mean_chain
 
-_MOST_VALUES = 2 * 10**8
+DRAWS = 500
+"""How many draws of a posterior a decoding uses by default."""
+
+_MAX_VALUES = 2 * 10**8
 
 
-def find_hidden_markov(model: pm.Model, observed: str | None) -> HiddenMarkovLikelihood:
-    found = {
-        s.rv.name: s for s in likelihoods(model) if isinstance(s, HiddenMarkovLikelihood) and not s.is_path
-    }
+class HiddenMarkovStates(HiddenStates):
+    """The half of `HiddenMarkovLikelihood` that decodes the states, and labels the results."""
+
+    @cached_property
+    def arrays(self) -> ModelArrays:
+        return ModelArrays(self)
+
+    @property
+    def emission(self) -> Emission:
+        return self.rv.owner.op.emission
+
+    @property
+    def is_path(self) -> bool:
+        """Whether this is the known path of a supervised model, rather than its observations."""
+        return self.rv.name == self.named("path") and self.arrays.variable("observed_path") is not None
+
+    @property
+    def reading(self) -> tuple[Reading, dict[str, Any]]:
+        """How the factory read its data, and those of its arguments for each step that suit other data too."""
+        return getattr(self.observed.tag, "reading", (Reading(), {}))
+
+    # Labels
+
+    def dim(self, name: str) -> str:
+        """The full name of one of the factory's dimensions, or the user's own name for the steps."""
+        dims = self.model.named_vars_to_dims.get(self.rv.name)
+        return dims[0] if name == "step" and dims and dims[0] else self.named(name)
+
+    def labels(self, dim: str) -> list[Any]:
+        shown = "state" if dim == "symbol" and self.is_path else dim
+        labels, states = list(self.model.coords.get(self.dim(shown)) or ()), self.emission.states
+        return list(range(states)) if dim == "state" and len(labels) != states else labels
+
+    def by_step(self, values: NDArray, dims: Sequence[str], name: str) -> xr.DataArray:
+        """Label an array over the steps, noting each step's sequence if there are several."""
+        coords: dict[str, Any] = {self.dim(dim): found for dim in dims if (found := self.labels(dim))}
+        names, starts = self.labels("sequence"), self.arrays.variable("sequence_start")
+        if len(names) > 1 and starts is not None:
+            lengths = np.diff(current_values([starts])[0], append=len(self.value))
+            coords[self.dim("sequence")] = self.dim("step"), np.repeat(names, lengths)
+        coords |= self._index_coordinate()
+        return xr.DataArray(values, coords, [d if d == "draw" else self.dim(d) for d in dims], name)
+
+    def _index_coordinate(self) -> dict[str, Any]:
+        """An ``index=`` whose values repeat, and so cannot be the steps' labels, with its own name and type."""
+        if (recorded := self.arrays.variable("step_index")) is None:
+            return {}
+        [index], original = current_values([recorded]), recorded.tag.index
+        if len(index) != len(self.value) or np.isnan(index).all():
+            return {}
+        if original.dtype.kind == "M":
+            index = as_dates(index)
+        elif original.dtype.kind in "iu" and (index % 1 == 0).all():
+            index = index.astype(np.int64)
+        name = "index" if original.name in (None, "step", "state", "sequence", "draw") else str(original.name)
+        return {self.dim(name): (self.dim("step"), index)}
+
+    def state_labels(self, path: NDArray) -> NDArray:
+        labels = self.labels("state")
+        return path if labels == list(range(len(labels))) else np.array(labels)[path]
+
+    # Hidden states
+
+    def hidden_states(self) -> int | None:
+        return self.emission.states if self.arrays.variable("observed_path") is None else None
+
+    def state_dims(self) -> tuple[str, ...]:
+        dims = self.dim("state"), self.dim("next_state")
+        return dims if self.hidden_states() and all(dim in self.model.coords for dim in dims) else ()
+
+    def chains(self, result: Any, draws: int) -> Iterable[HiddenChain]:
+        return self.arrays.chains(result, whole_number(draws, "draws"))
+
+    def averaged(self, tables: Iterable[NDArray], name: str) -> xr.DataArray:
+        """The mean of (step, state) tables, of which only one is held at a time."""
+        tables = iter(tables)
+        total, count = next(tables), 1
+        for table in tables:
+            total += table
+            count += 1
+        return self.by_step(total / count if count > 1 else total, ("step", "state"), name)
+
+    def state_probabilities(self, result: Any, draws: int = DRAWS) -> xr.DataArray:  # type: ignore[override]
+        """P(state | all the data) at each step, averaged over ``draws`` draws of a posterior."""
+        return self.averaged((chain.smoothed() for chain in self.chains(result, draws)), "state_probability")
+
+    def viterbi(self, result: Any, draws: int = DRAWS) -> xr.DataArray:  # type: ignore[override]
+        """The most probable path; its log probability jointly with the data is ``attrs["log_joint"]``.
+
+        Under a posterior it is the path with the greatest expected log probability. The coordinate
+        ``support`` then gives the share of draws whose own best path agrees at each step.
+        """
+        support = {}
+        if self.arrays.count(result, whole_number(draws, "draws")) == 1:
+            [estimate] = self.arrays.estimates(result, 1)
+            path, log_joint = self.emission.viterbi(self.arrays.steps, estimate)
+        else:
+            path, log_joint, share = _consensus(self.chains(result, draws))
+            support["support"] = self.dim("step"), share
+        found = self.by_step(self.state_labels(path), ("step",), "viterbi_path")
+        found.coords.update(support)
+        found.attrs["log_joint"] = log_joint
+        return found
+
+
+def _consensus(chains: Iterable[HiddenChain]) -> tuple[NDArray, float, NDArray]:
+    """The path with the greatest mean log probability; that mean; and how often each chain's own agrees."""
+    votes: Any = 0
+
+    def vote(chain: HiddenChain) -> HiddenChain:
+        nonlocal votes
+        votes += chain.viterbi()[0][:, None] == np.arange(chain.initial.shape[1])
+        return chain
+
+    path, log_joint = mean_chain(map(vote, chains)).viterbi()
+    return path, log_joint, votes[np.arange(len(path)), path] / votes[0].sum()
+
+
+def find_hidden_markov(model: pm.Model, observed: str | None) -> Any:
+    """The `HiddenMarkovLikelihood` that a user's call is about."""
+    found = [each for each in likelihoods(model, HiddenMarkovStates) if not each.is_path]
     if not found:
         raise ModelError("The model has no hidden Markov likelihood. Build one with hidden_markov.")
-    if observed is None and len(found) > 1:
-        raise InputError(f"The model has hidden states behind {listing(found)}. Choose one with observed=.")
-    return found[choose("observed", observed or next(iter(found)), found)]
+    return pick_likelihood(found, observed, "hidden Markov likelihood", keyword="observed")
 
 
 @route
@@ -44,9 +166,9 @@ def posterior_decoding(
 
     Unlike `viterbi`, this need not be a possible path.
     """
-    shortcut = find_hidden_markov(model, observed)
-    table = shortcut.state_probabilities(result, draws).values
-    found = shortcut.by_step(shortcut.state_labels(table.argmax(axis=1)), ("step",), "most_probable_state")
+    hmm = find_hidden_markov(model, observed)
+    table = hmm.state_probabilities(result, draws).values
+    found = hmm.by_step(hmm.state_labels(table.argmax(axis=1)), ("step",), "most_probable_state")
     return found.assign_coords(probability=(found.dims[0], table.max(axis=1)))
 
 
@@ -58,21 +180,17 @@ def filtered_probabilities(
 
     The parameters are still those of ``result``, which has seen the whole series.
     """
-    shortcut = find_hidden_markov(model, observed)
-    return shortcut.averaged(
-        (chain.filtered() for chain in shortcut.chains(result, draws)), "filtered_probability"
-    )
+    hmm = find_hidden_markov(model, observed)
+    return hmm.averaged((chain.filtered() for chain in hmm.chains(result, draws)), "filtered_probability")
 
 
-def _shares(total: int, parts: int) -> list[int]:
+def split_evenly(total: int, parts: int) -> list[int]:
     return np.diff(np.arange(parts + 1) * total // parts).tolist()
 
 
-def _check_size(draws: int, steps: int) -> None:
-    if whole_number(draws, "draws") * steps > _MOST_VALUES:
-        raise InputError(
-            f"{draws:,} draws of {steps:,} steps is over {_MOST_VALUES:,} values. Ask for fewer."
-        )
+def check_draws(draws: int, steps: int) -> None:
+    if whole_number(draws, "draws") * steps > _MAX_VALUES:
+        raise InputError(f"{draws:,} draws of {steps:,} steps is over {_MAX_VALUES:,} values. Ask for fewer.")
 
 
 @route
@@ -81,118 +199,12 @@ def sample_paths(
     result: Any = None,
     *,
     draws: int = 100,
-    random_seed: Any = None,
+    random_seed: RandomSeed = None,
     observed: str | None = None,
 ) -> xr.DataArray:
     """Whole hidden paths given the data, by draw and step. Under a posterior each has its own parameters."""
-    shortcut, rng = find_hidden_markov(model, observed), np.random.default_rng(random_seed)
-    _check_size(draws, len(shortcut.value))
-    likelihood = shortcut.likelihood
-    shares = _shares(draws, likelihood.count(result, draws))
-    paths = [
-        chain.sample_paths(rng, n) for chain, n in zip(likelihood.chains(result, draws), shares, strict=True)
-    ]
-    return shortcut.by_step(shortcut.state_labels(np.concatenate(paths)), ("draw", "step"), "path")
-
-
-@route
-def forecast(
-    model: pm.Model,
-    result: Any = None,
-    steps: int = 1,
-    *,
-    draws: int = 4000,
-    prob: float = 0.95,
-    sequence: Any = None,
-    random_seed: Any = None,
-    observed: str | None = None,
-    **future: Any,
-) -> xr.Dataset:
-    """The states and observations of the next ``steps`` steps.
-
-    Parameters
-    ----------
-    sequence
-        Which sequence to continue, if there are several.
-    **future
-        The ``exposure``, ``trials``, ``positions``, ``covariates`` or other values of those steps, if the
-        model has any.
-
-    Returns
-    -------
-    xarray.Dataset
-        Over ``horizon``, from 1: ``state_probability``, which is exact at given parameters, and ``draws``
-        simulated futures as ``observations``. From these, numbers have their ``mean`` and the ``lower`` and
-        ``upper`` ends of an equal-tailed ``prob`` interval; symbols have ``symbol_probability``.
-    """
-    shortcut, rng = find_hidden_markov(model, observed), np.random.default_rng(random_seed)
-    _check_size(draws, whole_number(steps, "steps"))
-    tail = (1 - interval_probability(prob)) / 2
-    likelihood, number = _extended(shortcut, steps, sequence, future)
-    moves = np.append(-1, likelihood.steps.moves[len(likelihood.steps.moves) - steps + 1 :])
-    known = {key: values[-steps:] for key, values in likelihood.known.items()}
-    shares = _shares(draws, likelihood.count(result, min(draws, DRAWS)))
-    states, futures = [], []
-    for estimate, count in zip(likelihood.estimates(result, len(shares)), shares, strict=True):
-        states.append(likelihood.chain(estimate).smoothed()[-steps:].copy())
-        path = simulate_path(rng, states[-1][0], estimate["transition"], np.tile(moves, count))
-        repeated = {key: np.tile(values, count) for key, values in known.items()}
-        values = likelihood.emission.emit(
-            rng, path, np.full(len(path), number), likelihood.own(estimate), repeated
-        )
-        futures.append(values.reshape(count, steps, *values.shape[1:]))
-    simulated, state = np.concatenate(futures), shortcut.dim("state")
-    dims = ("horizon", shortcut.dim("variable"))[: simulated.ndim - 1]
-    found = xr.Dataset(
-        {
-            "state_probability": (("horizon", state), np.mean(states, axis=0)),
-            "observations": (("draw", *dims), simulated),
-        },
-        {"horizon": np.arange(1, steps + 1), state: shortcut.labels("state")},
-    )
-    if likelihood.emission.name == "categorical":
-        symbol, symbols = shortcut.dim("symbol"), shortcut.labels("symbol")
-        frequencies = [np.bincount(column, minlength=len(symbols)) / draws for column in simulated.T]
-        found["symbol_probability"] = xr.DataArray(frequencies, {symbol: symbols}, ("horizon", symbol))
-        return found.assign(observations=(("draw", "horizon"), np.array(symbols)[simulated]))
-    lower, upper = np.quantile(simulated, [tail, 1 - tail], axis=0, method="inverted_cdf")
-    found = found.assign(mean=(dims, simulated.mean(axis=0)), lower=(dims, lower), upper=(dims, upper))
-    found.attrs["prob"] = prob
-    return found.assign_coords({dim: shortcut.labels("variable") for dim in dims[1:]})
-
-
-def _extended(
-    shortcut: HiddenMarkovLikelihood, steps: int, sequence: Any, future: dict[str, Any]
-) -> tuple[ModelArrays, int]:
-    """The likelihood of the data up to the end of one sequence, followed by missing steps; and its number."""
-    named = shortcut.likelihood.variable
-    if named("sequence_start") is None or named("observed_path") is not None:
-        raise ModelError(
-            "forecast needs a model from hidden_markov without path=. Build one at your estimates."
-        )
-    names = shortcut.labels("sequence")
-    if sequence is None and len(names) > 1:
-        raise InputError(f"The model has the sequences {listing(names)}. Choose one with sequence=.")
-    number = (
-        0
-        if sequence is None
-        else list(map(str, names)).index(choose("sequence", str(sequence), map(str, names)))
-    )
-    [starts] = current_values([named("sequence_start")])
-    end = np.append(starts, len(shortcut.value))[number + 1]
-    blank = np.full(
-        (steps, *shortcut.value.shape[1:]), -1 if shortcut.likelihood.emission.discrete else np.nan
-    )
-    added = shortcut.step_data(Series(blank, np.zeros(1, int), [0]), future) | {"observed_values": blank}
-    values = {key: np.concatenate([current_values([named(key)])[0][:end], new]) for key, new in added.items()}
-    if "positions" in values:
-        read_per_step(
-            Series(np.zeros(steps + 1), np.zeros(1, int), [0]), {"positions": values["positions"][end - 1 :]}
-        )
-    replacements = {
-        named(key): value for key, value in (values | {"sequence_start": starts[: number + 1]}).items()
-    }
-    replacements[shortcut.model.dim_lengths[shortcut.dim("step")]] = end + steps
-    return ModelArrays(
-        shortcut, {old: pt.constant(new, dtype=old.dtype) for old, new in replacements.items()}
-    ), number
+    hmm, rng = find_hidden_markov(model, observed), generator(random_seed)
+    check_draws(draws, len(hmm.value))
+    counts = split_evenly(draws, hmm.arrays.count(result, draws))
+    paths = [chain.sample_paths(rng, n) for chain, n in zip(hmm.chains(result, draws), counts, strict=True)]
+    return hmm.by_step(hmm.state_labels(np.concatenate(paths)), ("draw", "step"), "path")

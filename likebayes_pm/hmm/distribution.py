@@ -11,12 +11,10 @@ from pytensor.graph import Variable
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.graphs import shape_of
-from likebayes_pm.hmm.emissions.families import FAMILIES, CategoricalEmission, Emission, sequence_index
+from likebayes_pm.hmm.emissions.base import Emission, sequence_index
+from likebayes_pm.hmm.emissions.families import FAMILIES, CategoricalEmission
 from likebayes_pm.markov.forward.hidden_chain import simulate_path
 from likebayes_pm.markov.forward.ops import SequenceMoves
-
-KNOWN = {"poisson": "exposure", "negative_binomial": "exposure", "binomial": "trials"}
-"""The value that a family takes for each step."""
 
 
 class HiddenMarkovRV(SimulatedRV):
@@ -28,35 +26,30 @@ class HiddenMarkovRV(SimulatedRV):
 
     def __init__(self, emission: Emission, inplace: bool | None = None) -> None:
         self.emission = emission
-        inputs = [
-            "n,state",
-            "m,state,state",
-            "step",
-            *(",".join(emission.dims(p)) for p in emission.supports),
-        ]
+        inputs = ["n,state", "m,state,state", "step"]
+        inputs += [",".join(emission.dims(name)) for name in emission.supports]
         inputs += ["step"] * len(emission.known)
-        signature = f"({'),('.join(inputs)})->(step{',variable' * emission.columns})"
-        super().__init__(
-            "hidden_markov",
-            dtype=emission.dtype,
-            inplace=inplace,
-            signature=signature,
-        )
+        output = "step,variable" if emission.columns else "step"
+        signature = f"({'),('.join(inputs)})->({output})"
+        super().__init__("hidden_markov", dtype=emission.dtype, inplace=inplace, signature=signature)
 
-    def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        initial, transition, moves, *rest = parameters
+    def simulate(
+        self, rng: np.random.Generator, initial: NDArray, transition: NDArray, moves: NDArray, *rest: NDArray
+    ) -> NDArray:
         path = simulate_path(rng, initial, transition, moves)
         values = self.emission.emit(rng, path, sequence_index(moves), *self.emission.split(rest))
         return values.astype(self.dtype, copy=False)
 
-    def log_density(self, value: Variable, *parameters: Variable) -> Variable:
-        initial, transition, moves, *rest = parameters
+    def log_density(
+        self, value: Variable, initial: Variable, transition: Variable, moves: Variable, *rest: Variable
+    ) -> Variable:
         if moves.ndim > 1:
             raise NotImplementedError(
                 "HiddenMarkov has no density for a batch. Join the series, with moves=."
             )
         own, known = self.emission.split(rest)
-        return self.emission.terms(self.emission.prepare(value, moves, known), initial, transition, own)
+        steps = self.emission.prepare(value, moves, known)
+        return self.emission.terms(steps, {"initial": initial, "transition": transition} | own)
 
 
 class HiddenMarkov(pm.Distribution):
@@ -95,16 +88,15 @@ class HiddenMarkov(pm.Distribution):
         **parameters: Any,
     ) -> Variable:
         given = {name: pt.as_tensor(value).astype("float64") for name, value in parameters.items()}
-        initial, transition = (
-            pt.atleast_2d(initial).astype("float64"),
-            pt.atleast_3d(transition).astype("float64"),
-        )
+        initial = pt.atleast_2d(initial).astype("float64")
+        transition = pt.atleast_3d(transition).astype("float64")
         if isinstance(emission, str):
             emission = _described(emission, shape_of(transition)[-1], given)
         if moves is None:
             if steps is None and shape is None:
                 raise InputError("HiddenMarkov needs the length of its series. Give steps= or observed=.")
-            steps = pt.atleast_1d(shape)[-1 - emission.columns] if steps is None else steps
+            if steps is None:
+                steps = pt.atleast_1d(shape)[-2 if emission.columns else -1]
             moves = SequenceMoves()([0], steps)
         moves = pt.as_tensor(moves).astype("int32")
         known = [given[n] if given[n].ndim else pt.full(moves.shape, given[n]) for n in emission.known]
@@ -115,7 +107,7 @@ class HiddenMarkov(pm.Distribution):
 
 def _described(name: str, states: int, given: dict[str, Variable]) -> Emission:
     family = FAMILIES[choose("emission", name, FAMILIES)]
-    known = tuple(key for key in given if key == KNOWN.get(name))
+    known = tuple(key for key in given if key == family.size)
     needed = [*family(states).supports, *(("trials",) if name == "binomial" else known)]
     if set(given) != set(needed):
         raise InputError(f"A {name} emission takes {listing(needed)}, but was given {listing(given)}.")

@@ -16,21 +16,22 @@ from likebayes_pm.core.factory.building import building, claim, data, dimension
 from likebayes_pm.core.factory.parameters import Parameter, refuse_unused
 from likebayes_pm.core.options import route
 from likebayes_pm.core.times import in_days
-from likebayes_pm.hmm.distribution import KNOWN, HiddenMarkov
+from likebayes_pm.hmm.distribution import HiddenMarkov
+from likebayes_pm.hmm.emissions.base import Emission
 from likebayes_pm.hmm.emissions.custom import custom_emission
-from likebayes_pm.hmm.emissions.families import FAMILIES, CategoricalEmission, Emission
+from likebayes_pm.hmm.emissions.families import FAMILIES, CategoricalEmission
 from likebayes_pm.hmm.emissions.priors import add_emission, full_dims
 from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step, repeated_index
 from likebayes_pm.hmm.series import Reading, Series, as_codes, is_table, read_numbers, read_symbols
 from likebayes_pm.hmm.state_names import check_state_names
 from likebayes_pm.hmm.transitions import add_dynamics
 from likebayes_pm.markov.allowed_moves import allowed_mask
-from likebayes_pm.markov.sequences import plain_label
+from likebayes_pm.markov.sequences import plain_labels
 
 MAX_STATES = 1000
-_MOST_CORRELATED = 50
-_MOST_VARYING_STATES = 32
-_MOST_ENTRIES = 10**9
+_MAX_CORRELATED = 50
+_MAX_VARYING_STATES = 32
+_MAX_ENTRIES = 10**9
 
 
 @route
@@ -128,20 +129,15 @@ def hidden_markov(
     by_sequence = [by_sequence] if isinstance(by_sequence, str) else list(by_sequence)
     if pd.api.types.is_scalar(exposure) and not isinstance(exposure, str):
         exposure = np.asarray(in_days(exposure, "exposure", dates=False)).item()
-    sizes = {"exposure": exposure, "trials": trials}
-    arguments = (
-        sizes | dict(per_step or {}) | {"positions": positions, "covariates": covariates, "path": path}
-    )
-    reusable = {key: value for key, value in arguments.items() if _is_reusable(value)}
-    named = [
-        name for value in reusable.values() for name in np.ravel(value).tolist() if isinstance(name, str)
-    ]
+    for_emission = {"exposure": exposure, "trials": trials} | dict(per_step or {})
+    for_chain = {"positions": positions, "covariates": covariates, "path": path}
+    reusable = {key: value for key, value in (for_emission | for_chain).items() if _is_reusable(value)}
     reading = Reading(column, by, index, symbols, missing)
     if is_table(observations):
-        reading = replace(
-            reading, used=tuple(named), positions=positions if isinstance(positions, str) else None
-        )
-    known = {key: value for key, value in (sizes | dict(per_step or {})).items() if value is not None}
+        entries = [entry for value in reusable.values() for entry in np.ravel(value).tolist()]
+        named = tuple(entry for entry in entries if isinstance(entry, str))
+        reading = replace(reading, used=named, positions=positions if isinstance(positions, str) else None)
+    known = {key: value for key, value in for_emission.items() if value is not None}
     layout = {"states": len(labels), "known": tuple(known), "by_sequence": by_sequence}
     if isinstance(emission, str):
         series, family = _read_for_family(observations, reading, emission, layout)
@@ -149,11 +145,10 @@ def hidden_markov(
         series, family = _read_for_function(observations, reading, emission, layout, parameters, discrete)
     chain = {"initial": initial, "transition": transition, "switch_rates": switch_rates, "effects": effects}
     used = ["initial", "transition" if positions is None else "switch_rates", *family.supports]
-    refuse_unused(
-        chain | parameters, used + ["effects"] * (covariates is not None), "This hidden Markov model"
-    )
+    accepted = used if covariates is None else [*used, "effects"]
+    refuse_unused(chain | parameters, accepted, "This hidden Markov model")
     for key in by_sequence:
-        choose("by_sequence", key, used[:2] if family.name == "multivariate_normal" else used)
+        choose("by_sequence", key, used[:2] if family.multivariate else used)
     if path is not None and family.by_sequence:
         raise InputError("path= cannot be combined with an emission in by_sequence. Fit each sequence apart.")
     _check_size(len(series.values), len(labels), positions is not None or covariates is not None)
@@ -170,33 +165,23 @@ def hidden_markov(
         start, matrices, moves, symmetric = add_dynamics(
             chain, mask, series.starts, by_sequence, places, matrix
         )
+        symmetric = symmetric and path is None
         own = add_emission(
-            family,
-            parameters,
-            series.numbers(),
-            known.get("exposure"),
-            symmetric and path is None,
-            series.starts,
+            family, parameters, series.numbers(), known.get("exposure"), symmetric, series.starts
         )
-        check_state_names(labels, ordered, family, parameters, own, symmetric and path is None)
+        check_state_names(labels, ordered, family, parameters, own, symmetric)
         if series.index is not None and (places_in_sequence := repeated_index(series)) is not None:
             recorded = data("step_index", places_in_sequence, dims[:1])
             recorded.tag.index = series.index[:0]
         own |= {key: data(key, values, dims[:1]) for key, values in known.items()}
         if visited is not None:
             # The path is a chain that shows its states; given it, each step starts afresh in a known state.
-            shown, identity = data("observed_path", visited, dims[:1]), np.eye(len(labels))
+            step, identity = dims[:1], np.eye(len(labels))
+            shown = data("observed_path", visited, step)
             claim("path")
             exact = CategoricalEmission(len(labels), symbols=len(labels))
             HiddenMarkov(
-                "path",
-                start,
-                matrices,
-                exact,
-                moves=moves,
-                symbol_probs=identity,
-                observed=shown,
-                dims=dims[:1],
+                "path", start, matrices, exact, moves=moves, symbol_probs=identity, observed=shown, dims=step
             )
             start, matrices, moves = identity, identity, -1 - shown
         observed = data("observed_values", series.values, dims)
@@ -216,10 +201,10 @@ def _is_reusable(given: Any) -> bool:
 def _state_labels(states: Any) -> list[Any]:
     if isinstance(states, str) or not np.iterable(states):
         return list(range(whole_number(states, "states", maximum=MAX_STATES)))
-    labels = [plain_label(state) for state in islice(states, MAX_STATES + 1)]
+    labels = plain_labels(islice(states, MAX_STATES + 1))
     if not 1 <= len(labels) <= MAX_STATES:
         raise InputError(f"states lists {'too many' if labels else 'no'} names. Give 1 to {MAX_STATES:,}.")
-    return labels if all(isinstance(label, int) for label in labels) else list(map(str, labels))
+    return labels
 
 
 def _refuse_symbols(reading: Reading) -> None:
@@ -230,7 +215,7 @@ def _refuse_symbols(reading: Reading) -> None:
 def _read_for_family(observations: Any, reading: Reading, name: str, layout: dict) -> tuple[Series, Emission]:
     family = FAMILIES[choose("emission", name, FAMILIES)]
     bare = family(layout["states"])
-    if extra := [key for key in layout["known"] if key != KNOWN.get(name)]:
+    if extra := [key for key in layout["known"] if key != family.size]:
         raise InputError(f"A {name} emission takes no {extra[0]}. Leave it out, or choose another emission.")
     if name == "binomial" and not layout["known"]:
         raise InputError("A binomial emission needs trials=: one number, one for each step, or a column.")
@@ -239,11 +224,11 @@ def _read_for_family(observations: Any, reading: Reading, name: str, layout: dic
         series = read_symbols(observations, reading)
         return series, CategoricalEmission(symbols=len(series.symbols or ()), **layout)
     _refuse_symbols(reading)
-    series = read_numbers(observations, reading, discrete=bare.discrete, rows=name == "multivariate_normal")
+    series = read_numbers(observations, reading, discrete=bare.discrete, rows=family.multivariate)
     count = len(series.variables or [0])
-    if name == "multivariate_normal" and not 2 <= count <= _MOST_CORRELATED:
+    if family.multivariate and not 2 <= count <= _MAX_CORRELATED:
         raise InputError(
-            f"A multivariate normal emission takes 2 to {_MOST_CORRELATED} variables, and observations has "
+            f"A multivariate normal emission takes 2 to {_MAX_CORRELATED} variables, and observations has "
             f'{count}. Use emission="normal", under which variables are independent given the state.'
         )
     return series, family(columns=count > 1, **layout)
@@ -271,13 +256,13 @@ def _read_for_function(
 
 
 def _check_size(steps: int, states: int, varying: bool) -> None:
-    if varying and states > _MOST_VARYING_STATES:
+    if varying and states > _MAX_VARYING_STATES:
         raise InputError(
-            f"states is {states}, but covariates and positions allow {_MOST_VARYING_STATES}. Use fewer."
+            f"states is {states}, but covariates and positions allow {_MAX_VARYING_STATES}. Use fewer."
         )
-    if steps * states * (states if varying else 1) > _MOST_ENTRIES:
+    if steps * states * (states if varying else 1) > _MAX_ENTRIES:
         raise InputError(
-            f"{steps:,} steps of {states} states need tables of over {_MOST_ENTRIES:,} numbers. "
+            f"{steps:,} steps of {states} states need tables of over {_MAX_ENTRIES:,} numbers. "
             "Use fewer states, or split the data."
         )
 
@@ -295,7 +280,7 @@ def _add_dimensions(
     """Add every dimension, and return those of the observations."""
     if series.labels is None:  # a million labels would cost more than the likelihood
         pm.modelcontext(None).add_coord(claim("step"), length=len(series.values))
-    paired = series.variables if family.name == "multivariate_normal" else None
+    paired = series.variables if family.multivariate else None
     for name, labels in {
         "step": series.labels,
         "sequence": series.names,

@@ -14,6 +14,8 @@ from likebayes_pm.io.text import is_pipe, regular_file
 
 _SETTINGS = ("draws", "tune", "chains", "cores", "random_seed", "progressbar", "client", "tolerance")
 
+_MAX_COMPARED = 20
+
 
 @route
 def compare_states(observations: Any, states: Iterable[int] | int = 4, **options: Any) -> Comparison:
@@ -23,14 +25,14 @@ def compare_states(observations: Any, states: Iterable[int] | int = 4, **options
     ``cores``, ``random_seed``, ``progressbar``, ``client`` and ``tolerance`` go to `compare`, and every other
     option to `hidden_markov`. The models are named "1 state", "2 states" and so on.
     """
-    listed = (
-        states if isinstance(states, Iterable) else range(1, whole_number(states, "states", maximum=20) + 1)
-    )
+    listed = states
+    if not isinstance(listed, Iterable):
+        listed = range(1, whole_number(states, "states", maximum=_MAX_COMPARED) + 1)
     counts = [whole_number(count, "A number of states", maximum=MAX_STATES) for count in listed]
     if len(set(counts)) < 2:
         raise InputError(f"states is {states!r}. Give two numbers or more to compare, such as [2, 3].")
     settings = {key: options.pop(key) for key in _SETTINGS if key in options}
     piped = isinstance(observations, str | os.PathLike) and is_pipe(observations)
     with regular_file(observations) if piped else nullcontext(observations) as source:
-        models = {f"{k} state{'s' * (k > 1)}": hidden_markov(source, k, **options) for k in counts}
+        models = {"1 state" if k == 1 else f"{k} states": hidden_markov(source, k, **options) for k in counts}
     return compare(models, **settings)

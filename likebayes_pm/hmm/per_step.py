@@ -22,7 +22,7 @@ def read_per_step(series: Series, given: Mapping[str, Any]) -> dict[str, NDArray
     found = {}
     observed = np.nan_to_num(series.numbers(), nan=-1).reshape(len(series.values), -1).max(axis=1)
     for name, values in given.items():
-        values = series.beside(values, name)
+        values = series.per_step(values, name)
         values = values if name == "trials" else in_days(values, name, dates=name != "exposure")
         numbers = as_numbers(values, name, missing=name in ("exposure", "trials"))
         if numbers.ndim != 1:
@@ -46,7 +46,7 @@ def read_covariates(
     series: Series, given: Any, expected: Sequence[Any] | None = None
 ) -> tuple[NDArray, list[Any]]:
     """A (step, covariate) matrix and its labels; in the order of ``expected`` for a model that has some."""
-    values = series.beside(given, "covariates")
+    values = series.per_step(given, "covariates")
     if isinstance(values, pd.Series) and values.name is not None:
         values = values.to_frame()
     names = list(values.columns) if isinstance(values, pd.DataFrame) else None
@@ -75,7 +75,7 @@ def read_path(series: Series, given: Any, states: Sequence[Any]) -> NDArray:
         given = list(given)
     elif isinstance(given, list | tuple) and len(given) == len(series.starts) < len(series.values):
         given = [list(part) if isinstance(part, str) else part for part in given]
-    values = np.asarray(series.beside(given, "path"), dtype=object)
+    values = np.asarray(series.per_step(given, "path"), dtype=object)
     codes, found = pd.factorize(values)
     index = {str(state): code for code, state in enumerate(states)}
     path = np.array([*(index.get(str(plain_label(label)), -1) for label in found), -1], np.int32)[codes]

@@ -14,8 +14,8 @@ from likebayes_pm.core.checks import Labels, as_counts, as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.times import as_durations, in_days, time_kind
-from likebayes_pm.io.tables.columns import in_row_order
-from likebayes_pm.io.tables.reading import as_table, find_column, refuse_number_or_column
+from likebayes_pm.io.tables.columns import find_column, in_row_order, refuse_number_or_column
+from likebayes_pm.io.tables.reading import as_table
 from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
 from likebayes_pm.markov.sequences import plain_label, read_sequences
 
@@ -67,7 +67,7 @@ class Series:
         """The values as floats, with NaN where missing."""
         return with_nan(self.values)
 
-    def beside(self, given: Any, what: str) -> Any:
+    def per_step(self, given: Any, what: str) -> Any:
         """One entry or row for each step, from a column name, a number, or values laid out like the data."""
         if isinstance(given, str) or (isinstance(given, list | tuple) and self._has_columns(given)):
             if self.table is None:
@@ -189,7 +189,7 @@ def _labels_of_list(series: Series, observations: Any, reading: Reading) -> list
     if isinstance(observations, pd.Series) and len(observations) == len(series.values):
         series.rows = observations.index
     if reading.index is not None:
-        series.index = pd.Index(series.beside(reading.index, "index"))
+        series.index = pd.Index(series.per_step(reading.index, "index"))
     return _step_labels(series.rows if series.index is None else series.index)
 
 
@@ -206,11 +206,9 @@ def _step_labels(index: Any) -> list[Any] | None:
     index = pd.Index(index)
     if not index.is_unique or index.hasnans or index.nlevels > 1 or index.equals(pd.RangeIndex(len(index))):
         return None
-    return (
-        list(index.to_numpy())
-        if index.dtype.kind == "M" and index.tz is None
-        else [label if isinstance(label, int | float) else str(label) for label in index.tolist()]
-    )
+    if index.dtype.kind == "M" and index.tz is None:
+        return list(index.to_numpy())
+    return [label if isinstance(label, int | float) else str(label) for label in index.tolist()]
 
 
 def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, Any]:
@@ -218,29 +216,20 @@ def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, A
     rows, variables = table.index, list(table.columns)
     if levels := [name for name in rows.names if name is not None and name not in variables]:
         table = table.assign(**{str(name): rows.get_level_values(name) for name in levels})
-    index = (
-        find_column(table, reading.index, "observations")
-        if np.ndim(reading.index) == 0 and reading.index is not None
-        else None
-    )
+    index = None
+    if reading.index is not None and np.ndim(reading.index) == 0:
+        index = find_column(table, reading.index, "observations")
     wanted = reading.column if pd.api.types.is_list_like(reading.column) else [reading.column]
     columns = [find_column(table, name, "observations") for name in wanted if name is not None]
     clock = index if reading.positions is None else find_column(table, reading.positions, "observations")
-    by = sequence_columns(
-        table,
-        reading.by,
-        "by",
-        used=[*(variables if len(variables) == 1 else columns), index, *reading.used],
-        times=None if clock is None else table[clock],
-    )
+    used = [*(variables if len(variables) == 1 else columns), index, *reading.used]
+    by = sequence_columns(table, reading.by, "by", used=used, times=None if clock is None else table[clock])
     if reading.column is None:
         columns = [name for name in variables if name not in (*by, index)]
         if len(columns) != 1 and not (several and columns):
             raise InputError(f"observations has the columns {listing(columns, 20)}. Name yours in column=.")
-    series = Series(
-        np.empty(len(table)), np.zeros(1, np.int64), [0], variables=columns if len(columns) > 1 else None
-    )
-    series.rows = rows
+    series = Series(np.empty(len(table)), np.zeros(1, np.int64), [0], rows=rows)
+    series.variables = columns if len(columns) > 1 else None
     if by:
         codes, names = sequence_codes(table, by)
         series.order, series.names = np.argsort(codes, kind="stable"), [plain_label(name) for name in names]
@@ -248,7 +237,7 @@ def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, A
         table = table.iloc[series.order]
     series.table = table
     if reading.index is not None:
-        series.index = pd.Index(series.beside(reading.index, "index") if index is None else table[index])
+        series.index = pd.Index(series.per_step(reading.index, "index") if index is None else table[index])
         series.labels = _step_labels(series.index)
         if reading.by is not False:
             _refuse_disorder(series.index, series.starts)
@@ -290,17 +279,12 @@ def _from_lists(observations: Any, rows: bool) -> tuple[Series, Any]:
         names, parts = [plain_label(name) for name in observations], list(observations.values())
     elif getattr(observations, "ndim", 1) > 2 or getattr(observations, "dtype", object) == np.dtype(object):
         items = list(observations)
-        nested = (
-            len(items) > 0 and pd.api.types.is_list_like(items[0]) and not (rows and np.ndim(items[0]) == 1)
-        )
-        names, parts = (list(range(len(items))), items) if nested else (names, [items])
-    lengths = [_length(part) for part in parts]
-    if not parts or not all(lengths):
-        where = (
-            f"Sequence {names[[bool(n) for n in lengths].index(False)]!r} of observations"
-            if parts[1:]
-            else "observations"
-        )
+        parts = [items]
+        if items and pd.api.types.is_list_like(items[0]) and not (rows and np.ndim(items[0]) == 1):
+            names, parts = list(range(len(items))), items
+    empty = [name for name, part in zip(names, parts, strict=True) if not _length(part)]
+    if empty or not parts:
+        where = f"Sequence {empty[0]!r} of observations" if len(parts) > 1 else "observations"
         raise InputError(f"{where} is empty or not a series. Give each sequence at least one value.")
     variables = getattr(parts[0], "columns", None)
     if len(parts) > 1:

@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.ordering import SortedRV
 from likebayes_pm.core.factory.parameters import Parameter, is_prior
-from likebayes_pm.hmm.emissions.families import Emission
+from likebayes_pm.hmm.emissions.base import Emission
 from likebayes_pm.hmm.emissions.priors import treats_states_alike
 
 _SIZES = dict.fromkeys(["low", "small", "short", "slow", "quiet"], 0)
@@ -32,7 +32,7 @@ def check_state_names(
     They would otherwise fall on the states in order of size, or at random.
     """
     key = next((name for name, v in variables.items() if isinstance(v.owner_op, SortedRV)), None)
-    if len(names) == 1 or (key is not None and (ordered or _rise(names))):
+    if len(names) == 1 or (key is not None and (ordered or _are_increasing(names))):
         return
     if ordered:
         raise InputError(
@@ -44,7 +44,7 @@ def check_state_names(
         or treats_states_alike(name, given.get(name), support, emission.dims(name))
         for name, support in emission.supports.items()
     )
-    if alike and not _merely_count(names):
+    if alike and not _are_numbering(names):
         first = next(iter(emission.supports))
         by_size = f"List them in increasing order of {key} and add ordered=True; or give" if key else "Give"
         raise InputError(
@@ -54,7 +54,7 @@ def check_state_names(
         )
 
 
-def _merely_count(names: Sequence[Any]) -> bool:
+def _are_numbering(names: Sequence[Any]) -> bool:
     """Whether they are A, B, C, or differ only in a number that rises, as S1, S2 and S3 do."""
     texts = [str(name).casefold() for name in names]
     if texts == list(ascii_lowercase[: len(texts)]):
@@ -65,7 +65,7 @@ def _merely_count(names: Sequence[Any]) -> bool:
     )
 
 
-def _rise(names: Sequence[Any]) -> bool:
+def _are_increasing(names: Sequence[Any]) -> bool:
     """Whether the names themselves say that they are in increasing order, as "low" and "high" do."""
     sizes = [_SIZES.get(str(name).casefold(), -1) for name in names]
     return sizes[0] >= 0 and all(a < b for a, b in pairwise(sizes))

@@ -15,12 +15,14 @@ from likebayes_pm.core.factory.ordering import is_symmetric
 from likebayes_pm.core.factory.parameters import Parameter, flat_dirichlet, is_free, parameter
 from likebayes_pm.core.factory.scales import Rate, Spread, data_scale
 from likebayes_pm.core.factory.supports import NONNEGATIVE, REAL, SIMPLEX
-from likebayes_pm.hmm.emissions.families import sequence_index
+from likebayes_pm.hmm.emissions.base import sequence_index
 from likebayes_pm.hmm.emissions.ops import DistinctRows, side_by_side
 from likebayes_pm.hmm.emissions.priors import full_dims, treats_states_alike
 from likebayes_pm.markov.allowed_moves import ARROW, stochastic_matrix
 from likebayes_pm.markov.forward.ops import SequenceMoves
 from likebayes_pm.markov.matrices.ops import MatrixExponential, stationary_distribution
+
+_MAX_LOG_EFFECT = 300  # keeps its exponential finite
 
 
 class Dynamics(NamedTuple):
@@ -46,7 +48,8 @@ def add_dynamics(
     alike = [is_symmetric(mask, mask.shape, (0, 1))]
 
     def add(name: str, dims: tuple[str, ...], support: Any, default: Any) -> Variable:
-        dims = ("sequence",) * (name in by_sequence) + dims
+        """Add a parameter, and note whether it treats the states alike."""
+        dims = ("sequence", *dims) if name in by_sequence else dims
         value = given[name]
         if len(mask) == 1 and (value is None or is_free(value)):
             value = np.ones((1,) * len(dims))
@@ -66,15 +69,13 @@ def add_dynamics(
         base = add("transition", ("state", "next_state"), SIMPLEX, lambda: flat_dirichlet(state))
     else:
         gaps, others = np.delete(np.diff(positions), starts[1:] - 1), len(mask) - 1
-        pace = data_scale("gaps", Rate(len(gaps), gaps.sum()), observed=False)
-        rates = add(
-            "switch_rates",
-            ("move",),
-            NONNEGATIVE,
-            lambda: pm.Gamma.dist(
-                1.0, 1 / pace.data("switch_rates_prior_mean", lambda steps: steps.rate / others)
-            ),
-        )
+        step_rate = data_scale("gaps", Rate(len(gaps), gaps.sum()), observed=False)
+
+        def rate_prior() -> Variable:
+            mean = step_rate.data("switch_rates_prior_mean", lambda steps: steps.rate / others)
+            return pm.Gamma.dist(1.0, 1 / mean)
+
+        rates = add("switch_rates", ("move",), NONNEGATIVE, rate_prior)
         base = _generator(pt.tensordot(rates, place, 1))
     if isinstance(given["initial"], str) and given["initial"] == "stationary":
         initial = stationary_distribution(base)
@@ -88,7 +89,7 @@ def add_dynamics(
         return Dynamics(initial, base, moves, all(alike))
 
     # One matrix for each distinct combination of sequence, gap and covariates.
-    columns = [number * int(base.ndim == 3)]
+    columns = [number if base.ndim == 3 else pt.zeros_like(number)]
     if positions is not None:
         at = data("positions", positions, [step])
         columns.append(pt.where(moves < 0, 0.0, at - pt.concatenate([at[:1], at[:-1]])))
@@ -104,17 +105,16 @@ def add_dynamics(
     if covariates is not None:
         names = pm.modelcontext(None).coords[covariate[0]]
         scale = data_scale("covariates", Spread.of(covariates), names, observed=False)
-        effects = add(
-            "effects",
-            ("covariate", "move"),
-            REAL,
-            lambda: pm.Normal.dist(0.0, scale.data("effects_prior_sd", _per_sd, covariate)[:, None]),
-        )
+
+        def effect_prior() -> Variable:
+            return pm.Normal.dist(0.0, scale.data("effects_prior_sd", _per_sd, covariate)[:, None])
+
+        effects = add("effects", ("covariate", "move"), REAL, effect_prior)
         logs = pt.tensordot(conditions[:, -covariates.shape[1] :] @ effects, place, 1)
-        matrices = matrices[group] * pt.exp(pt.minimum(logs, 300))
-        matrices = (
-            matrices / matrices.sum(axis=-1, keepdims=True) if positions is None else _generator(matrices)
-        )
+        matrices = matrices[group] * pt.exp(pt.minimum(logs, _MAX_LOG_EFFECT))
+            matrices = matrices / matrices.sum(axis=-1, keepdims=True)
+        else:
+            matrices = _generator(matrices)
         group = pt.arange(conditions.shape[0])
     if positions is not None:
         matrices = MatrixExponential()(matrices, group, conditions[:, 1])

@@ -16,7 +16,6 @@ from likebayes_pm.core.factory.supports import SIMPLEX
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.markov.matrices.stationary_kernels import stationary
 
-
 MAX_STATES = 4096
 _MAX_ENTRIES = 2**25
 
@@ -43,8 +42,6 @@ def class_period(possible: NDArray, members: NDArray) -> int:
 def reachable(possible: NDArray) -> NDArray:
     """Whether each column's state can be reached from each row's, in any number of moves or none."""
     return np.isfinite(csgraph.shortest_path(csr_array(possible), unweighted=True))
-
-
 
 
 def max_draws_for(states: int) -> int:
@@ -231,7 +228,9 @@ class ChainAnalysis:
         Each row is a stationary distribution, and every stationary distribution is a mixture of the rows.
         """
         settled = np.stack([self._stationary_within(members) for members in self._closed], axis=1)
-        return self._label(self._hitting_probabilities(self._closed) @ settled, state=self.states, next_state=self.states)
+        return self._label(
+            self._hitting_probabilities(self._closed) @ settled, state=self.states, next_state=self.states
+        )
 
     def sojourn_times(self) -> xr.DataArray:
         """The mean length of one stay in each state; ``inf`` for an absorbing one."""

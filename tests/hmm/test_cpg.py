@@ -10,8 +10,8 @@ import pytest
 import likebayes_pm as lb
 from benchmarks import cpg as annotated
 from likebayes_pm.cli.commands.cpg_islands import command
-from likebayes_pm.hmm.cpg.islands import _stretches, island_probabilities
-from likebayes_pm.hmm.cpg.model import human_model, word_rows
+from likebayes_pm.hmm.cpg.islands import _runs_above, island_probabilities
+from likebayes_pm.hmm.cpg.model import human_model, kmer_rows
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain
 
 
@@ -44,14 +44,14 @@ def test_a_planted_island_is_found_and_described():
 @pytest.mark.parametrize("block", [101, 5500, 10_999])
 def test_blocks_change_nothing(block):
     model = human_model()
-    rows = word_rows(PLANTED, 0, len(PLANTED), model.order)
+    rows = kmer_rows(PLANTED, 0, len(PLANTED), model.order)
     whole = HiddenChain(model.initial, model.transition, model.log_emission(), rows).smoothed()[:, -1]
     done = []
     blocks = list(island_probabilities(PLANTED, model, advance=done.append, block=block))
     np.testing.assert_allclose(np.concatenate([part for _, part in blocks]), whole, rtol=1e-9)
     assert sum(done) == pytest.approx(len(PLANTED))
     joined, unbroken = (
-        [(start, len(p)) for start, p in _stretches(iter(b), 0.5)] for b in (blocks, [(0, whole)])
+        [(start, len(p)) for start, p in _runs_above(iter(b), 0.5)] for b in (blocks, [(0, whole)])
     )
     assert joined == unbroken
 

@@ -1,4 +1,4 @@
-"""Decoding, forecasts and pictures, at given values and under a posterior."""
+"""Decoding, forecasts and figures, at given values and under a posterior."""
 
 import numpy as np
 import pytest
@@ -88,7 +88,7 @@ def test_a_forecast_of_symbols():
 
 
 @pytest.mark.parametrize("steps", [5, 4000])
-def test_the_picture_shows_the_series_and_keeps_labels_as_text(tmp_path, steps):
+def test_the_figure_shows_the_series_and_keeps_labels_as_text(tmp_path, steps):
     counts = np.resize(COUNTS, steps)
     figure = lb.plot_states(lb.hidden_markov(counts, ["$\\bad$", "b"], **CHAIN, rate=[2, 8]))
     figure.savefig(tmp_path / "states.png")

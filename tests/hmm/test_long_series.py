@@ -1,4 +1,4 @@
-"""The shortcuts for long series against the general kernels and optimiser, and the search for maxima."""
+"""The methods for long series against the general kernels and optimiser, and the search for maxima."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def path_of(rng, transition, steps):
 
 
 @given(st.integers(0, 2**32), st.integers(1, 5), st.integers(1, 9000), st.sampled_from([0, 0.01, 0.5]))
-def test_stretches_equal_the_recursion_in_logs(seed, states, steps, starts):
+def test_chunks_equal_the_recursion_in_logs(seed, states, steps, starts):
     rng = np.random.default_rng(seed)
     initial, transition = rng.dirichlet(np.ones(states), 1), rng.dirichlet(np.full(states, 3), (1, states))
     mean, sd = rng.normal(size=states), rng.uniform(0.5, 2, states)
@@ -62,14 +62,15 @@ def counts(transition=MOVES, rates=(2, 8, 20), steps=4000):
 
 def finished(model):
     [likelihood] = likelihoods(model)
-    return likelihood.em_finish()(likelihood.starts(np.random.default_rng(0), 1)[0])
+    rng = np.random.default_rng(0)
+    return likelihood.fit_by_em(rng, likelihood.starts(rng, 1)[0])
 
 
 @pytest.mark.parametrize("initial", ["free", "stationary", [1 / 3] * 3])
 def test_em_alone_finishes_where_no_nearby_point_is_better(initial):
     model = lb.hidden_markov(counts(), 3, emission="poisson", initial=initial)
     fit = lb.fit_ml(model)
-    assert "_summit" not in vars(fit)  # so nothing was compiled
+    assert "_surface" not in vars(fit)  # so nothing was compiled
     assert (fit.n_parameters, fit.at_boundary) == ((11, ("initial",)) if initial == "free" else (9, ()))
     assert lb.log_likelihood(model, **fit.point) == pytest.approx(fit.log_likelihood, abs=1e-8)
     rng = np.random.default_rng(0)

@@ -15,11 +15,10 @@ from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.markov.forward import log_space as logspace
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain, simulate_path
-from likebayes_pm.markov.forward.ops import forward_terms
+from likebayes_pm.markov.forward.ops import as_leave_one_out, forward_terms
 from likebayes_pm.markov.forward.scaled import lanes_for
 from likebayes_pm.markov.forward.tables import solver
 from likebayes_pm.markov.forward.viterbi import wide_viterbi
-from likebayes_pm.markov.forward.ops import as_leave_one_out
 
 seeds = st.integers(0, 2**32)
 

@@ -199,7 +199,7 @@ def test_reference_horses(reference, shared, locus, method, tolerance):
         assert found == pytest.approx(point["exact_chain_log_likelihood"], abs=tolerance)
 
 
-def test_the_picture_shows_the_samples_on_the_users_time_axis():
+def test_the_figure_shows_the_samples_on_the_users_time_axis():
     table = SAMPLES.assign(time=100 - 5 * SAMPLES.time)
     model = lb.wright_fisher(table, generation_time=5, ago=True, population_size=10, selection=0.4)
     [ax] = lb.plot_allele_frequencies(model).axes

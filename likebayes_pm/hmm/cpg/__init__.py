@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""CpG islands: the hidden Markov ``model`` and its training, calling ``islands`` with it, and ``plots``."""

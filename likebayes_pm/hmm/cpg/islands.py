@@ -1,7 +1,4 @@
-"""Exact posterior decoding of a sequence too long to hold a table for, a block at a time.
-
-Calling CpG islands along chromosomes.
-"""
+"""Calling CpG islands along chromosomes, by exact posterior decoding a block at a time."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,18 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import checked
-from likebayes_pm.hmm.cpg.model import CpGModel, dna_records, human_model, word_rows
+from likebayes_pm.core.progress import progress_bars
+from likebayes_pm.hmm.cpg.model import CpGModel, dna_records, human_model, kmer_rows
 from likebayes_pm.io.tracks import runs
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain
 from likebayes_pm.markov.forward.log_space import GRADIENT
 
 BLOCK = 2**18
+
+_FIRST_PASS = 0.4  # its share of the work, for the progress bar
 
 
 def smooth_in_blocks(
@@ -46,25 +44,21 @@ def smooth_in_blocks(
     futures = np.ones((len(starts) + 1, states))
 
     def chain(number: int, first: NDArray) -> HiddenChain:
-        shown = np.append(
-            rows(starts[number], min(starts[number] + block, steps)), np.int32(len(log_emission))
-        )
+        block_rows = rows(starts[number], min(starts[number] + block, steps))
         with np.errstate(divide="ignore"):
-            return HiddenChain(
-                first, transition, np.vstack([log_emission, np.log(futures[number + 1])]), shown
-            )
+            table = np.vstack([log_emission, np.log(futures[number + 1])])
+        return HiddenChain(first, transition, table, np.append(block_rows, np.int32(len(log_emission))))
 
     for number in reversed(range(1, len(starts))):
         # The likelihood is linear in the initial distribution, so its gradient is the vector wanted.
         futures[number] = chain(number, np.full(states, 1 / states)).solve(GRADIENT)[1][0]
-        advance(0.4 * min(block, steps - starts[number]))
+        advance(_FIRST_PASS * min(block, steps - starts[number]))
     for number, start in enumerate(starts):
         table = chain(number, initial).smoothed()
-        initial = np.divide(
-            table[-1], futures[number + 1], out=np.zeros(states), where=futures[number + 1] > 0
-        )
+        future = futures[number + 1]
+        initial = np.divide(table[-1], future, out=np.zeros(states), where=future > 0)
         initial /= initial.sum()
-        advance((0.6 if number else 1.0) * (len(table) - 1))
+        advance((1 - _FIRST_PASS if number else 1.0) * (len(table) - 1))
         yield start, table[:-1]
 
 
@@ -121,24 +115,13 @@ def cpg_islands(
         raise InputError(
             f"model is a {type(model).__name__}. Give the result of train_cpg_model, or leave it out."
         )
-    model, console, rows = model or human_model(), Console(stderr=True), []
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-    )
-    with Progress(
-        *columns,
-        console=console,
-        transient=True,
-        disable=not (progressbar and (console.is_terminal or console.is_jupyter)),
-    ) as bar:
+    model, rows = model or human_model(), []
+    with progress_bars(progressbar) as bar:
         task = bar.add_task("Reading", total=None)
         for name, sequence in dna_records(fasta):
             bar.update(task, description=name, total=len(sequence) + 1, completed=0)
             blocks = island_probabilities(sequence, model, skip_masked, partial(bar.advance, task))
-            rows += [(name, *island) for island in _call(sequence, blocks, threshold, min_length)]
+            rows += [(name, *island) for island in _islands(sequence, blocks, threshold, min_length)]
             del sequence
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
@@ -151,15 +134,15 @@ def island_probabilities(
     block: int = BLOCK,
 ) -> Iterator[tuple[int, NDArray]]:
     """Yield each block's first position, and the probability that each of its bases is in an island."""
-    rows = partial(word_rows, sequence, order=model.order, skip_masked=skip_masked)
-    island = 1.0 * (np.arange(len(model.initial)) >= len(model.initial) - model.island_states)
+    rows = partial(kmer_rows, sequence, order=model.order, skip_masked=skip_masked)
+    island = model.is_island().astype(float)
     for start, table in smooth_in_blocks(
         model.initial, model.transition, model.log_emission(), rows, len(sequence), advance, block
     ):
         yield start, table @ island
 
 
-def _stretches(blocks: Iterator[tuple[int, NDArray]], threshold: float) -> Iterator[tuple[int, NDArray]]:
+def _runs_above(blocks: Iterator[tuple[int, NDArray]], threshold: float) -> Iterator[tuple[int, NDArray]]:
     """The start and the probabilities of each run above the threshold, joined across blocks."""
     pieces: list[NDArray] = []
     first = last = 0
@@ -168,20 +151,22 @@ def _stretches(blocks: Iterator[tuple[int, NDArray]], threshold: float) -> Itera
             if pieces and offset + start > last:
                 yield first, np.concatenate(pieces)
                 pieces = []
-            first, last = first if pieces else int(offset + start), offset + end
+            if not pieces:
+                first = int(offset + start)
+            last = offset + end
             pieces.append(probabilities[start:end].astype(np.float32))
     if pieces:
         yield first, np.concatenate(pieces)
 
 
-def _call(
+def _islands(
     sequence: str, blocks: Iterator[tuple[int, NDArray]], threshold: float, min_length: int
 ) -> Iterator[tuple]:
-    for start, probabilities in _stretches(blocks, threshold):
+    for start, probabilities in _runs_above(blocks, threshold):
         bases = sequence[start : start + len(probabilities)].upper()
         left, right = bases.find("CG"), bases.rfind("CG") + 2
         if left < 0 or right - left < min_length:
             continue
-        c, g, cpg = (bases.count(word, left, right) for word in ("C", "G", "CG"))
+        c, g, cpg = (bases.count(kmer, left, right) for kmer in ("C", "G", "CG"))
         length, probability = right - left, min(probabilities[left:right].mean(dtype=float), 1.0)
         yield start + left, start + right, probability, cpg, (c + g) / length, cpg * length / (c * g)

@@ -1,7 +1,6 @@
 """The hidden Markov model of CpG islands, and its training on annotated DNA."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,12 +17,16 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.sequences.alphabets import DNA_SYMBOLS
 from likebayes_pm.io.sequences.fasta import iter_fasta
+from likebayes_pm.io.text import names_a_file
 from likebayes_pm.io.tracks import read_bed
-from likebayes_pm.markov.forward.hidden_chain import HiddenChain
+from likebayes_pm.markov.forward.hidden_chain import HiddenChain, count_moves
 
 _UNKNOWN_IN_ISLAND = 0.5  # an island survives a few ambiguous bases, but not a gap in the assembly
 _NOT_DNA = re.compile(f"[^{re.escape(DNA_SYMBOLS + DNA_SYMBOLS.lower())}]")
-_MOST_TRAINING_BASES = 10**8
+_MAX_TRAINING_BASES = 10**8
+
+_TOLERANCE = 1e-7  # the gain in log-likelihood, for each base, at which training stops
+_CHUNK = 2**20  # bases checked at a time
 
 
 def _code_table(bases: dict[str, int]) -> bytes:
@@ -53,11 +56,14 @@ class CpGModel(Result):
         """How many bases make a context."""
         return self.base_probs.shape[1].bit_length() // 2
 
+    def is_island(self) -> NDArray:
+        """Whether each state is an island."""
+        return np.arange(len(self.initial)) >= len(self.initial) - self.island_states
+
     def log_emission(self) -> NDArray:
-        """By the rows of `word_rows`, and state."""
-        states = len(self.initial)
-        unknown = np.where(np.arange(states) < states - self.island_states, 1, _UNKNOWN_IN_ISLAND)
-        return np.log(np.vstack([self.base_probs.reshape(states, -1).T, unknown]))
+        """By the rows of `kmer_rows`, and state."""
+        unknown = np.where(self.is_island(), _UNKNOWN_IN_ISLAND, 1)
+        return np.log(np.vstack([self.base_probs.reshape(len(self.initial), -1).T, unknown]))
 
 
 @cache
@@ -69,22 +75,22 @@ def human_model() -> CpGModel:
     return CpGModel(**arrays, island_states=values["island_states"])
 
 
-def word_rows(sequence: str, start: int, stop: int, order: int, skip_masked: bool = False) -> NDArray:
-    """Each base with its context as one number; the number after the last if any of them is unknown."""
+def kmer_rows(sequence: str, start: int, stop: int, order: int, skip_masked: bool = False) -> NDArray:
+    """Each base with its context, as the number of that k-mer; or the next number if any base is unknown."""
     text = "N" * max(order - start, 0) + sequence[max(start - order, 0) : stop]
     codes = np.frombuffer(text.encode("ascii").translate(_CODES[skip_masked]), np.uint8)
-    words, unknown = codes[: stop - start].astype(np.int16), codes[: stop - start].copy()
+    kmers, unknown = codes[: stop - start].astype(np.int16), codes[: stop - start].copy()
     for shift in range(1, order + 1):
-        words *= 4
-        words += codes[shift : stop - start + shift]
+        kmers *= 4
+        kmers += codes[shift : stop - start + shift]
         unknown |= codes[shift : stop - start + shift]
-    words[unknown > 3] = 4 ** (order + 1)
-    return words
+    kmers[unknown > 3] = 4 ** (order + 1)
+    return kmers
 
 
 def dna_records(source: Any) -> Iterator[tuple[str, str]]:
     """Names and sequences from a FASTA path, a mapping, Biopython records, or the bases themselves."""
-    if isinstance(source, os.PathLike) or _names_a_file(source):
+    if names_a_file(source):
         records: Any = iter_fasta(source)
     elif isinstance(source, str) or hasattr(source, "reverse_complement"):
         records = [(getattr(source, "id", "sequence"), source)]
@@ -105,18 +111,10 @@ def dna_records(source: Any) -> Iterator[tuple[str, str]]:
         del record, sequence  # before the next chromosome is read
 
 
-def _names_a_file(source: Any) -> bool:
-    return (
-        isinstance(source, str)
-        and len(source) < 1000
-        and (os.path.exists(source) or bool(_NOT_DNA.search(source)))
-    )
-
-
 def _check_dna(name: str, sequence: str) -> None:
-    for start in range(0, len(sequence), 2**20):
-        rest = sequence[start : start + 2**20].encode().translate(None, b"ACGTNacgtn")
-        if rest and (found := _NOT_DNA.search(sequence, start, start + 2**20)):
+    for start in range(0, len(sequence), _CHUNK):
+        rest = sequence[start : start + _CHUNK].encode().translate(None, b"ACGTNacgtn")
+        if rest and (found := _NOT_DNA.search(sequence, start, start + _CHUNK)):
             raise InputError(
                 f"Sequence {name!r} has {found[0]!r} at position {found.start() + 1}, which is not a base or "
                 "an ambiguity code. Give DNA."
@@ -150,22 +148,21 @@ def train_cpg_model(
         whole_number(background_states, "background_states", maximum=24),
         whole_number(island_states, "island_states", maximum=8),
     ]
-    words, inside, moves = _annotated(fasta, islands, order)
+    kmers, inside, moves = _annotated(fasta, islands, order)
     kinds = np.repeat([False, True], sizes)
     count = 4 ** (order + 1) + 1
-    rows = words + count * inside.astype(np.int32)
-    path = _first_path(words, inside, sizes)
+    rows = kmers + count * inside.astype(np.int32)
+    path = _first_path(kmers, inside, sizes)
     emitted = np.bincount(rows * len(kinds) + path, minlength=2 * count * len(kinds)).reshape(-1, len(kinds))
-    moved = np.bincount(path[:-1] * len(kinds) + path[1:], minlength=len(kinds) ** 2).reshape(len(kinds), -1)
+    moved = count_moves(path, len(kinds))
     model, before = _from_counts(moved, emitted, sizes[1]), -np.inf
     for _ in range(whole_number(iterations, "iterations")):
         logs = model.log_emission()
         table = np.vstack([np.where(kinds == kind, logs, -np.inf) for kind in (False, True)])
-        total, _, [moved], emitted = HiddenChain(
-            model.initial, model.transition, table, rows, moves
-        ).expected_counts()
+        chain = HiddenChain(model.initial, model.transition, table, rows, moves)
+        total, _, [moved], emitted = chain.expected_counts()
         model = _from_counts(moved, emitted, sizes[1])
-        if total - before < 1e-7 * len(rows):
+        if total - before < _TOLERANCE * len(rows):
             break
         before = total
     return model
@@ -177,19 +174,18 @@ def _annotated(fasta: Any, islands: Any, order: int) -> tuple[NDArray, NDArray, 
         raise InputError(
             f"islands lacks the columns {listing(missing)}. Give a BED file or a table like one."
         )
-    words: list[NDArray] = []
+    kmers: list[NDArray] = []
     inside, names = [], []
     for name, sequence in dna_records(fasta):
-        if sum(map(len, words)) + len(sequence) > _MOST_TRAINING_BASES:
+        if sum(map(len, kmers)) + len(sequence) > _MAX_TRAINING_BASES:
             raise InputError(
-                f"fasta has over {_MOST_TRAINING_BASES:,} bases. A few million are enough to train on."
+                f"fasta has over {_MAX_TRAINING_BASES:,} bases. A few million are enough to train on."
             )
         names.append(name)
-        words.append(word_rows(sequence, 0, len(sequence), order))
+        kmers.append(kmer_rows(sequence, 0, len(sequence), order))
         inside.append(np.zeros(len(sequence), bool))
-        for start, end in as_counts(
-            table.loc[table["chrom"].astype(str) == name, ["start", "end"]], "islands"
-        ):
+        own = table[table["chrom"].astype(str) == name]
+        for start, end in as_counts(own[["start", "end"]], "islands"):
             if end > len(sequence):
                 raise InputError(
                     f"An island ends at {end:,}, past the end of {name!r}. Use the same assembly."
@@ -200,19 +196,18 @@ def _annotated(fasta: Any, islands: Any, order: int) -> tuple[NDArray, NDArray, 
             f"Training needs both islands and background. The sequences are {listing(names)} and the "
             f"islands are on {listing(table['chrom'].unique())}; names must match exactly."
         )
-    moves = np.concatenate([-(np.arange(len(part)) == 0).astype(np.int32) for part in words])
-    return np.concatenate(words).astype(np.int32), np.concatenate(inside), moves
+    moves = np.concatenate([np.where(np.arange(len(part)) == 0, -1, 0) for part in kmers], dtype=np.int32)
+    return np.concatenate(kmers).astype(np.int32), np.concatenate(inside), moves
 
 
-def _first_path(words: NDArray, inside: NDArray, sizes: list[int]) -> NDArray:
+def _first_path(kmers: NDArray, inside: NDArray, sizes: list[int]) -> NDArray:
     """Split each kind of base into states by the G+C content of the hundred bases that it lies among."""
-    strong = np.isin(words % 4, (1, 2))
-    content = np.add.reduceat(strong, np.arange(0, len(words), 100), dtype=float).repeat(100)[: len(words)]
-    path = np.empty(len(words), np.int32)
+    strong = np.isin(kmers % 4, (1, 2))
+    content = np.add.reduceat(strong, np.arange(0, len(kmers), 100), dtype=float).repeat(100)[: len(kmers)]
+    path = np.empty(len(kmers), np.int32)
     for chosen, size, first in ((~inside, sizes[0], 0), (inside, sizes[1], sizes[0])):
-        path[chosen] = first + np.searchsorted(
-            np.quantile(content[chosen], np.arange(1, size) / size), content[chosen]
-        )
+        cuts = np.quantile(content[chosen], np.arange(1, size) / size)
+        path[chosen] = first + np.searchsorted(cuts, content[chosen])
     return path
 
 

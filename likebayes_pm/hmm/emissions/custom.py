@@ -19,7 +19,7 @@ from pytensor.graph.traversal import ancestors
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.factory.supports import REAL, Support
 from likebayes_pm.core.graphs import interpret
-from likebayes_pm.hmm.emissions.families import Emission, Parameters
+from likebayes_pm.hmm.emissions.base import Emission, Parameters
 from likebayes_pm.hmm.emissions.ops import library
 
 
@@ -31,6 +31,7 @@ class CustomEmission(Emission):
     """
 
     name = "custom"
+    built_in = False
     exact_update = False
 
     function: Callable[..., Variable]
@@ -52,19 +53,19 @@ class CustomEmission(Emission):
     def table(self, distinct: Any, parameters: Parameters) -> Any:
         if library(distinct, *parameters.values()) is np:
             return _table_function(self)(distinct, *parameters.values())[0]
-        extra = len(self.known) + bool(self.by_sequence)
+        # The result has the axes (row, state), and then the variable if there are several.
+        extra = len(self.known) + bool(self.by_sequence)  # the columns after the observations
         value = distinct[:, None, : -extra or None] if self.columns else distinct[:, 0, None]
-        at = {
-            n: v[distinct[:, -1].astype("int64")] if n in self.by_sequence else v[None]
-            for n, v in parameters.items()
-        }
-        at |= {n: distinct[:, i - extra, *[None] * (1 + self.columns)] for i, n in enumerate(self.known)}
         value = value.astype("int64") if self.discrete else value
-        logs = (
-            self.function(value, **at)
-            if self.is_density
-            else pm.logp(self.function(**at), value, warn_rvs=False)
-        )
+        at = {}
+        for name, values in parameters.items():
+            at[name] = values[distinct[:, -1].astype("int64")] if name in self.by_sequence else values[None]
+        for column, name in enumerate(self.known, -extra):
+            at[name] = distinct[:, column, None, None] if self.columns else distinct[:, column, None]
+        if self.is_density:
+            logs = self.function(value, **at)
+        else:
+            logs = pm.logp(self.function(**at), value, warn_rvs=False)
         return logs.sum(axis=2) if logs.ndim == 3 else logs
 
     def draw(self, rng: np.random.Generator, at: Parameters) -> NDArray:
@@ -79,8 +80,8 @@ class CustomEmission(Emission):
 
     def placeholders(self) -> Parameters:
         """Symbolic parameters and known values with one row a step."""
-        at = {name: pt.tensor(shape=(None,) * (1 + self.columns)) for name in self.names}
-        return at | {name: pt.tensor(shape=(None,) + (1,) * self.columns) for name in self.known}
+        at = {name: pt.tensor(shape=(None, None) if self.columns else (None,)) for name in self.names}
+        return at | {name: pt.tensor(shape=(None, 1) if self.columns else (None,)) for name in self.known}
 
 
 @lru_cache(32)
@@ -116,15 +117,15 @@ def custom_emission(given: Any, names: tuple[str, ...], discrete: bool, **layout
             f"emission returned {made!r}. Return a distribution made with .dist(), or name the first "
             "argument `value` and return its log-density as a PyTensor expression."
         )
-    if outside := [
-        v.name
-        for v in ancestors([made])
-        if v.name
-        and (isinstance(v, SharedVariable) or isinstance(v.owner_op, MeasurableOp))
-        and hasattr(v, "ndim")
-    ]:
+    if outside := [variable.name for variable in ancestors([made]) if _belongs_to_a_model(variable)]:
         raise InputError(
             f"emission uses the model's {listing(outside)} directly. Make that an argument of the function, "
             "and pass it to hidden_markov by name, or in per_step= if it is data."
         )
     return emission if emission.is_density else replace(emission, counts=not made.dtype.startswith("float"))
+
+
+def _belongs_to_a_model(variable: Variable) -> bool:
+    """Whether this is a model's named data or random variable."""
+    data_or_random = isinstance(variable, SharedVariable) or isinstance(variable.owner_op, MeasurableOp)
+    return bool(variable.name) and data_or_random and hasattr(variable, "ndim")

@@ -85,7 +85,7 @@ _FAMILIES = {
 }
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _logs(values: NDArray) -> NDArray:
     logs = np.empty(values.shape)
     for i in range(values.size):
@@ -93,7 +93,7 @@ def _logs(values: NDArray) -> NDArray:
     return logs
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _checked_logs(steps: NDArray, first: NDArray, second: NDArray, known: bool) -> tuple[NDArray, NDArray]:
     groups = max(len(first), len(second))
     fits = first.shape[1:] == second.shape[1:] and 0 <= steps.shape[1] - first.shape[2] - known <= 1

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.kernels import inner_kernel, kernel
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _invert(covariance: NDArray, values: NDArray, precision: NDArray) -> float:
     """Invert the covariance of the observed variables; return the log of the density's constant.
 
@@ -37,7 +37,7 @@ def _invert(covariance: NDArray, values: NDArray, precision: NDArray) -> float:
     return constant
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _evaluate(steps: NDArray, mean: NDArray, covariance: NDArray, weights: NDArray) -> tuple:
     """The table, and the gradient of its sum under ``weights`` unless they are empty."""
     states, size = mean.shape

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, select, splat, store
 
 MIN_CHUNKED_STEPS = 2048

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import inner_kernel, kernel, linked
 from likebayes_pm.hmm.emissions.density_kernels import LOG_ROOT_TWO_PI, density_kernels
 from likebayes_pm.hmm.emissions.distinct_kernels import distinct_rows
 from likebayes_pm.hmm.emissions.normal_chunk_kernels import MIN_CHUNKED_STEPS, sweep_chunks
@@ -25,7 +25,7 @@ from likebayes_pm.markov.forward.log_space import (
     weighted_gradient,
 )
 from likebayes_pm.markov.forward.scaled import EMISSION_FLOOR, LOG_EMISSION_FLOOR, at_most_one, sweep_kernel
-from likebayes_pm.markov.forward.tables import SOLVER_TYPES, linked
+from likebayes_pm.markov.forward.tables import SOLVER_TYPES
 from likebayes_pm.markov.forward.viterbi import viterbi_kernel
 
 NORMAL_SOLVER_TYPES = (*SOLVER_TYPES[:2], *[numba.float64[::1]] * 3, numba.int32[::1], numba.int64)
@@ -36,7 +36,7 @@ _BATCH = 128  # steps whose densities are computed together; a power of two that
 _table, _pullback = density_kernels("normal")
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _as_table(mean: NDArray, sd: NDArray, values: NDArray) -> tuple:
     steps, rows = distinct_rows(values.reshape((-1, 1)), np.int64(1), np.bool_(False))
     inputs = steps, mean.reshape((1, -1, 1)), sd.reshape((1, -1, 1)), np.bool_(False)

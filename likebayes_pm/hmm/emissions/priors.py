@@ -25,7 +25,8 @@ from likebayes_pm.core.factory.priors import MEAN_PRIOR_WIDTH, UniformOdds, mean
 from likebayes_pm.core.factory.scales import DataScale, Rate, Spread, data_scale
 from likebayes_pm.core.factory.supports import Support
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.hmm.emissions.families import CORRELATION, Emission
+from likebayes_pm.hmm.emissions.base import Emission
+from likebayes_pm.hmm.emissions.families import CORRELATION
 
 VINE = "correlation_vine"
 
@@ -40,9 +41,8 @@ def treats_states_alike(name: str, given: Parameter, support: Support, dims: tup
     if not (given is None or isinstance(given, str | Variable)):
         given = fixed_value(name, given, support, full)
     shape = [len(model.coords[dim]) for dim in full]
-    return is_symmetric(
-        given, shape, [i for i, dim in enumerate(dims) if dim in ("state", "next_state", "move")]
-    )
+    state_axes = [axis for axis, dim in enumerate(dims) if dim in ("state", "next_state", "move")]
+    return is_symmetric(given, shape, state_axes)
 
 
 def add_emission(
@@ -61,7 +61,7 @@ def add_emission(
         for name, support in supports.items()
     )
     free = [n for n in supports if given.get(n) is None or is_free(given[n]) or is_prior(given[n])]
-    ordered = free[0] if symmetric and free and emission.name != "custom" and emission.states > 1 else None
+    ordered = free[0] if symmetric and free and emission.built_in and emission.states > 1 else None
     scale = _data_scale(emission, values, exposure, starts)
     variables = {}
     if emission.states == 1 and scale is not None and "sd" in supports and not emission.by_sequence:
@@ -76,14 +76,9 @@ def add_emission(
         if name == "correlation" and support is CORRELATION:
             variables[name] = _correlation(given.get(name), dims)
             continue
-        default = _default_prior(emission, name, scale)
+        default, increasing = _default_prior(emission, name, scale), name == ordered and len(dims) == 1
         variables[name] = parameter(
-            name,
-            given.get(name),
-            default=default,
-            support=support,
-            dims=dims,
-            ordered=name == ordered and len(dims) == 1,
+            name, given.get(name), default=default, support=support, dims=dims, ordered=increasing
         )
     return variables
 
@@ -92,7 +87,7 @@ def _data_scale(
     emission: Emission, values: NDArray, exposure: NDArray | None, starts: NDArray
 ) -> DataScale | None:
     """The summary of the series that gives the default priors their scale, if they need one."""
-    if emission.name == "custom" or {"symbol_probs", "prob"} & set(emission.supports):
+    if not emission.built_in or {"symbol_probs", "prob"} & set(emission.supports):
         return None
     columns = pm.modelcontext(None).coords[full_dims(("variable",))[0]] if emission.columns else None
     if emission.discrete:
@@ -104,14 +99,14 @@ def _data_scale(
 
 
 def _default_prior(emission: Emission, name: str, scale: DataScale | None) -> Callable[[], Variable]:
-    dims = full_dims(("variable",) * emission.columns)
+    dims = full_dims(("variable",)) if emission.columns else ()
 
     def recorded(what: str, setting: Callable[[Any], Any]) -> Variable:
         assert scale is not None
         return scale.data(f"{name}_prior_{what}", setting, dims)
 
     def prior() -> Variable:
-        if emission.name == "custom":
+        if not emission.built_in:
             raise InputError(f"{name} has no default prior. Give a value, a prior or a model variable.")
         if name == "symbol_probs":
             return flat_dirichlet(full_dims(("symbol",))[0])

@@ -1,7 +1,6 @@
 """Guesses for a user's own emission, which has no estimator, from draws of its priors."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -12,13 +11,15 @@ from scipy.stats import median_abs_deviation
 
 from likebayes_pm.hmm.arrays import ModelArrays
 from likebayes_pm.hmm.emissions.families import NegativeBinomialEmission, NormalEmission
-from likebayes_pm.hmm.fitting.baum_welch import BaumWelch, Estimate, relabelled, shares
-from likebayes_pm.hmm.fitting.search import Search
+from likebayes_pm.hmm.fitting.baum_welch import BaumWelch, Estimate, relabelled
+from likebayes_pm.hmm.fitting.search import Search, default_guesses
 
 _PRIOR_DRAWS = 300
 
+_IMPOSSIBLE = -1e100  # a finite stand-in for the log of 0
 
-def custom_guesses(likelihood: ModelArrays, em: BaumWelch, rng: np.random.Generator) -> list[Estimate]:
+
+def custom_guesses(arrays: ModelArrays, em: BaumWelch, rng: np.random.Generator) -> list[Estimate]:
     """Estimates for ``em``, the likeliest first.
 
     Whole draws seldom suit every state at once, and never a rare one. So a built-in emission finds
@@ -26,35 +27,28 @@ def custom_guesses(likelihood: ModelArrays, em: BaumWelch, rng: np.random.Genera
     """
     states = em.emission.states
     names = [name for name in em.emission.supports if name not in em.fixed]
-    sticky = shares((0.2 / states + 0.8 * np.eye(states)) * em.mask)
-    chain = {"initial": np.full((1, states), 1 / states), "transition": sticky[None]}
+    sticky = 0.2 / states + 0.8 * np.eye(states)
     if not names:
-        return [chain | em.fixed]
-    drawn = pm.draw(
-        [likelihood.variables[n] for n in names], _PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE"
-    )
-    draws = {
-        n: v[:, 0] if n in likelihood.emission.by_sequence else v for n, v in zip(names, drawn, strict=True)
-    }
+        return [em.guess(sticky, {})]
+    drawn = pm.draw([arrays.variables[n] for n in names], _PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE")
+    draws = {n: v[:, 0] if n in arrays.emission.by_sequence else v for n, v in zip(names, drawn, strict=True)}
     regimes = list(_regimes(em, rng)) if 1 < states < np.count_nonzero(em.steps.rows >= 0) else []
-    guesses, heights = [], []
-    suits = np.empty((len(regimes), _PRIOR_DRAWS, states, states))  # how well a draw's state suits a regime
+    guesses, log_likelihoods = [], []
+    fits = np.empty((len(regimes), _PRIOR_DRAWS, states, states))  # how well a draw's state fits a regime
     for draw in range(_PRIOR_DRAWS):
-        guesses.append(chain | {name: values[draw] for name, values in draws.items()} | em.fixed)
-        hidden = em.chain(guesses[-1])
-        heights.append(hidden.log_likelihood())
-        for suit, (_, weights) in zip(suits, regimes, strict=True):
-            suit[draw] = (
-                np.nan_to_num(hidden.log_emission.T, nan=-1e100, neginf=-1e100, posinf=-1e100) @ weights
-            )
-    for suit, (found, _) in zip(suits, regimes, strict=True):
-        each, regime = linear_sum_assignment(suit.max(axis=0), maximize=True)
-        best = suit.argmax(axis=0)[each, regime]
-        moves = shares((relabelled(found, regime)["transition"] + 1e-6) * em.mask)
-        own = {name: values[best, each] for name, values in draws.items()}
-        guesses.append(chain | {"transition": moves} | own | em.fixed)
-        heights.append(em.chain(guesses[-1]).log_likelihood())
-    return [guesses[i] for i in np.argsort(-np.array(heights), kind="stable")]
+        guesses.append(em.guess(sticky, {name: values[draw] for name, values in draws.items()}))
+        chain = em.chain(guesses[-1])
+        log_likelihoods.append(chain.log_likelihood())
+        logs = np.nan_to_num(chain.log_emission.T, nan=_IMPOSSIBLE, neginf=_IMPOSSIBLE, posinf=_IMPOSSIBLE)
+        for fit, (_, weights) in zip(fits, regimes, strict=True):
+            fit[draw] = logs @ weights
+    for fit, (found, _) in zip(fits, regimes, strict=True):
+        each, regime = linear_sum_assignment(fit.max(axis=0), maximize=True)
+        best = fit.argmax(axis=0)[each, regime]
+        [moves] = relabelled(found, regime)["transition"] + 1e-6
+        guesses.append(em.guess(moves, {name: values[best, each] for name, values in draws.items()}))
+        log_likelihoods.append(em.chain(guesses[-1]).log_likelihood())
+    return [guesses[i] for i in np.argsort(-np.array(log_likelihoods), kind="stable")]
 
 
 def _regimes(em: BaumWelch, rng: np.random.Generator) -> Iterator[tuple[Estimate, NDArray]]:
@@ -69,12 +63,10 @@ def _regimes(em: BaumWelch, rng: np.random.Generator) -> Iterator[tuple[Estimate
     shared = {} if emission.discrete or not np.all(noise > 0) else {"sd": np.array([noise] * emission.states)}
     for series, fixed in ((values, {}), (smoothed, shared)):
         steps = emission.prepare(series, em.steps.moves.clip(-1), {})
-        simple = replace(
-            em, emission=emission, steps=steps, fixed=fixed, mask=np.ones_like(em.mask), stationary=False
-        )
+        simple = BaumWelch(emission, steps, fixed, np.ones_like(em.mask))
         search = Search(simple, rng)
-        best = search.split_and_merged(search.maxima(min(6 * emission.states, 30), thorough=False))[0]
-        if best.height > -np.inf:
+        best = search.split_and_merge(search.maxima(default_guesses(emission.states), thorough=False))[0]
+        if best.log_likelihood > -np.inf:
             weights = np.zeros((len(em.steps.distinct), emission.states))
             np.add.at(weights, em.steps.rows[seen], simple.chain(best.estimate).smoothed()[seen])
             yield best.estimate, weights

@@ -1,8 +1,7 @@
-"""The ML fit of a long series by Baum-Welch alone, where the maximum is plainly regular.
+"""The ML fit of a long series by Baum-Welch alone, where the maximum is clearly regular.
 
-That spares compiling the model's density, and the passes over the data that its curvature would take. EM's
-slowest rate of convergence is the largest share of information that the hidden states take away (Dempster,
-Laird and Rubin 1977), and some stretches of the data suffice to find it. Well below 1, it rules out a ridge.
+That saves compiling the model's density, and the passes over the data that its curvature would take. The fit is
+accepted if EM has come to rest away from any boundary, and converges fast enough to rule out a ridge.
 """
 
 import numpy as np
@@ -10,112 +9,86 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.protocols import Maximum, Point
 from likebayes_pm.hmm.fitting.baum_welch import BaumWelch, Estimate
-from likebayes_pm.hmm.fitting.variables import Fitting
-from likebayes_pm.inference.optimise.em import run_em
+from likebayes_pm.hmm.fitting.excerpts import Excerpts
+from likebayes_pm.hmm.fitting.variables import FreeVariables
+from likebayes_pm.inference.optimise.em import EMRun, convergence_rate, run_em
 
-_FEWEST_STEPS = 2000
-_MOST_PARAMETERS = 200
+_MIN_STEPS = 2000
 _HEAD = 5000  # observations; later ones say nothing of the first state
-_CYCLES = 15
-_SLOWEST = 0.95
+_MAX_CYCLES = 15
+_MAX_LAST_CHANGE = 1e-2  # of an entry's distance from its bounds
+_MAX_CONVERGENCE_RATE = 0.95
 
 
-def can_finish(fitting: Fitting) -> bool:
-    """Whether the series is long, the labels need no settling, and the start is simple to estimate."""
-    em = fitting.exact
+def can_finish(variables: FreeVariables) -> bool:
+    """Whether the series is long, there is no label switching, and the start is simple to estimate."""
+    em = variables.exact
     return (
         em is not None
-        and fitting.likelihood.seen.sum() >= _FEWEST_STEPS
-        and (fitting.ordered is not None or not em.symmetric)
-        and ("initial" not in fitting.free or (em.steps.moves < 0).sum() == 1)
+        and variables.arrays.seen.sum() >= _MIN_STEPS
+        and (variables.ordered is not None or not em.symmetric)
+        and ("initial" not in variables.free or (em.steps.moves < 0).sum() == 1)
     )
 
 
-def finish(fitting: Fitting, start: Point) -> Maximum | Point:
+def finish(excerpts: Excerpts, start: Point) -> Maximum | Point:
     """The maximum above ``start``; or else a point from which the general optimiser should go on."""
-    em, initial = fitting.exact, fitting.free.get("initial")
-    assert em is not None
-    if not all(fitting.holds(name, values) for name, values in start.items()):
+    variables, seen = excerpts.variables, excerpts.arrays.seen
+    initial = variables.free.get("initial")
+    if not all(variables.is_interior(name, values) for name, values in start.items()):
         return start
-    calls: list[tuple[Point, Point]] = []
+    head = excerpts.of_steps(slice(np.flatnonzero(seen)[:_HEAD][-1] + 1))
+    last_step: list[Point] = []
 
     def step(point: Point) -> tuple[float, Point]:
-        total, following = fitting.step(point)
-        calls.append((point, following))
-        return total, following
+        log_likelihood, following = variables.step(point)
+        last_step[:] = point, following
+        return log_likelihood, following
 
     def at_vertex(point: Point) -> Point:
         """The likelihood of one sequence is linear in ``initial``, so one state takes all of it."""
         if initial is None:
             return point
-        even = np.full((1, em.emission.states), 1 / em.emission.states)
-        [shares] = head.step(fitting.estimate(point) | {"initial": even})[1]["initial"]
-        return point | {initial.name: np.eye(len(shares))[shares.argmax()].reshape(point[initial.name].shape)}
+        _, following = head.step(variables.estimate(point) | {"initial": head.uniform_initial})
+        vertex = np.eye(head.emission.states)[following["initial"].argmax()]
+        return point | {initial.name: vertex.reshape(point[initial.name].shape)}
 
-    def same_vertex(a: Point, b: Point) -> bool:
-        return initial is None or np.array_equal(a[initial.name], b[initial.name])
-
-    seen = fitting.likelihood.seen
-    head = fitting.simpler(slice(np.flatnonzero(seen)[:_HEAD][-1] + 1))
     tolerance, point, trace = max(1e-7, 1e-10 * seen.sum()), at_vertex(start), []
-    for _ in range(2):
-        point, heights, converged = run_em(step, point, tolerance, _CYCLES)
-        trace += heights
-        if not np.isfinite(trace[-1]):
+    for _ in range(2):  # the best vertex can change as the other parameters do
+        run = run_em(step, point, tolerance, _MAX_CYCLES)
+        trace += run.trace
+        if not np.isfinite(run.log_likelihood):
             return start
-        point, before = at_vertex(point), point
-        if same_vertex(point, before):
+        point = at_vertex(run.point)
+        if same_vertex := initial is None or np.array_equal(point[initial.name], run.point[initial.name]):
             break
-    estimate, (last, following) = fitting.estimate(point), map(fitting.estimate, calls[-1])
-    names = [name for name in ("transition", *em.emission.supports) if name not in em.fixed]
-    sizes = {name: _sizes(em, estimate, name) for name in names}
-    steady = all(
-        ((abs(following[name] - last[name]) < 1e-2 * _sizes(em, last, name)) | ~_varies(em, name)).all()
-        for name in names
-    )
-    if not (
-        converged
-        and same_vertex(point, before)
-        and steady
-        and _rate(fitting.excerpt, estimate, sizes) < _SLOWEST
-    ):
+    if not (run.converged and same_vertex and _is_regular(excerpts, point, *last_step)):
         return point if initial is None else point | {initial.name: start[initial.name]}
-    return Maximum(
-        point,
-        trace[-1],
-        sum(fitting.dimension(name, values) for name, values in point.items()),
-        converged=True,
-        at_boundary=() if initial is None else (initial.name,),
-        trace=np.array(trace),
-        maxima=np.array(trace[-1:]),
-    )
+    n_parameters = sum(variables.dimension(name, values) for name, values in point.items())
+    return EMRun(point, trace, True).as_maximum(n_parameters, () if initial is None else (initial.name,))
+
+
+def _is_regular(excerpts: Excerpts, point: Point, before: Point, after: Point) -> bool:
+    """Whether EM's last step, from ``before`` to ``after``, was small, and ``point`` is on no ridge."""
+    em = excerpts.variables.exact
+    assert em is not None
+    estimate, before, after = map(excerpts.variables.estimate, (point, before, after))
+    names = [name for name in ("transition", *em.emission.supports) if name not in em.fixed]
+    for name in names:
+        small = abs(after[name] - before[name]) < _MAX_LAST_CHANGE * _scales(em, before, name)
+        if not (small | ~_varies(em, name)).all():
+            return False
+    # Some chunks of the data suffice for the rate.
+    excerpt, scales = excerpts.first, {name: _scales(em, estimate, name) for name in names}
+    estimate = estimate | {"initial": excerpt.uniform_initial} | excerpt.fixed
+    return convergence_rate(lambda moved: excerpt.step(moved)[1], estimate, scales) < _MAX_CONVERGENCE_RATE
 
 
 def _varies(em: BaumWelch, name: str) -> NDArray:
     return em.mask & (em.mask.sum(axis=1, keepdims=True) > 1) if name == "transition" else np.array(True)
 
 
-def _sizes(em: BaumWelch, estimate: Estimate, name: str) -> NDArray:
+def _scales(em: BaumWelch, estimate: Estimate, name: str) -> NDArray:
     """The scale of each entry: its distance from its bounds, or for a normal's mean, the sd."""
     values = estimate["sd" if name == "mean" else name]
     return np.minimum(values, 1 - values) if name == "prob" else values * _varies(em, name)
-
-
-def _rate(em: BaumWelch, estimate: Estimate, sizes: Estimate) -> float:
-    """The largest eigenvalue of the Jacobian of an EM step, from differences."""
-    entries = [(name, index) for name, size in sizes.items() for index in zip(*np.nonzero(size), strict=True)]
-    if len(entries) > _MOST_PARAMETERS:
-        return np.inf
-    estimate = estimate | {"initial": np.full((1, em.emission.states), 1 / em.emission.states)} | em.fixed
-
-    def image(moved: Estimate) -> NDArray:
-        following = em.step(estimate | moved)[1]
-        return np.array([following[name][index] / sizes[name][index] for name, index in entries])
-
-    centre, columns = image({}), []
-    for name, index in entries:
-        values = estimate[name].copy()
-        values[index] -= 1e-6 * sizes[name][index]  # downwards, so that no probabilities sum to over 1
-        columns.append((centre - image({name: values})) / 1e-6)
-    jacobian = np.reshape(columns, (len(entries), len(entries)))
-    return float(abs(np.linalg.eigvals(jacobian)).max(initial=0)) if np.isfinite(jacobian).all() else np.inf

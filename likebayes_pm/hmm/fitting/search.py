@@ -1,5 +1,6 @@
 """The search for a hidden Markov likelihood's local maxima, by Baum-Welch from many guesses."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import batched, pairwise
@@ -7,36 +8,45 @@ from itertools import batched, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.hmm.fitting.baum_welch import BaumWelch, Estimate, relabelled, shares
+from likebayes_pm.hmm.fitting.baum_welch import BaumWelch, Estimate, proportions, relabelled
 from likebayes_pm.hmm.fitting.split_merge import moving_sum, needs_every_state, split_merge_guesses
+from likebayes_pm.markov.forward.hidden_chain import count_moves
 
 _PSEUDO_COUNT = 0.02  # keeps starting values off the boundary, where an optimiser could not leave it
-_TRIAL, _LONGEST = 12, 300  # iterations
-_CLOSE = 0.15
+_TRIAL_ITERATIONS, _MAX_ITERATIONS = 12, 300
+_TOLERANCE = 1e-3  # the gain in log-likelihood at which a run stops
+_MIN_MOVE = 0.005  # added to a guess's transition probabilities
+_CLOSE = 0.15  # of the distance between states, within which two runs have met
 _SHORT = 2000  # steps
-_ROUNDS, _IDLE_ROUNDS = 8, 3  # of variations: in all, and in a row that find no better
-_SAME = 0.05
+_MAX_ROUNDS, _IDLE_ROUNDS = 8, 3  # of perturbations: in all, and in a row that find no better
+_SAME = 0.05  # log units within which two maxima count as one
 _PATIENCE = 30  # iterations at its present gain in which a run must be able to come near the best
 _BROAD_GUESSES = 10  # for each run that collapsed
-_FEWEST_MEASUREMENTS = 5  # of each variable, in a narrow state
+_MIN_MEASUREMENTS = 5  # of each variable, in a narrow state
 
 NEAR = 4.0
 """Log units below the best within which another maximum is worth a start."""
 
 
+def default_guesses(states: int) -> int:
+    return min(6 * states, 30)
+
+
 @dataclass(eq=False)
 class Run:
-    """One climb. Its ``height`` is ``-inf`` if a state has collapsed onto one value."""
+    """EM from one guess. Its ``log_likelihood`` is ``-inf`` if a state has collapsed onto one value."""
 
     first: Estimate
     estimate: Estimate
-    height: float = -np.inf
+    log_likelihood: float = -np.inf
     done: bool = False
     gain: float = np.inf
     """In its last iteration."""
 
 
 class Search:
+    """A multi-start search on one data set. Its methods take and return runs, best first."""
+
     def __init__(self, em: BaumWelch, rng: np.random.Generator) -> None:
         self.em, self.rng, self.emission = em, rng, em.emission
         self.varying = [name for name in em.emission.supports if name not in em.fixed]
@@ -49,20 +59,16 @@ class Search:
         """Distinct local maxima near the best, best first.
 
         Several mean a rugged likelihood, as when there are more states than the data need. A ``thorough``
-        search of a short series then tries variations of the best, for as long as that finds better.
+        search of a short series then tries perturbations of the best, for as long as that finds better.
         """
-        runs = self._race([self._guess(kind) for kind in range(guesses)])
+        runs = self._best_runs([self._guess(kind) for kind in range(guesses)])
         if thorough and len(runs) > 1 and self.sorts and self.short:
             idle = 0
-            for _ in range(_ROUNDS):
-                best = runs[0].height
-                runs = _near(
-                    runs
-                    + self._race(
-                        [self._vary(runs[i % min(len(runs), 3)].estimate) for i in range(2 * guesses)]
-                    )
-                )
-                idle = idle + 1 if runs[0].height < best + _SAME else 0
+            for _ in range(_MAX_ROUNDS):
+                best = runs[0].log_likelihood
+                leaders = [runs[i % min(len(runs), 3)].estimate for i in range(2 * guesses)]
+                runs = _near_best(runs + self._best_runs([self._perturb(leader) for leader in leaders]))
+                idle = idle + 1 if runs[0].log_likelihood < best + _SAME else 0
                 # Only a likelihood with many maxima near the best is worth several idle rounds.
                 if idle >= (_IDLE_ROUNDS if len(runs) > self.emission.states else 1):
                     break
@@ -76,11 +82,10 @@ class Search:
         """
         guesses = min(_BROAD_GUESSES * len(self.collapses), 200 if self.short else 40)
         trials = [Run(guess, guess) for guess in map(self._broad_guess, range(guesses))]
-        found = sorted(
-            runs + self._climb(trials, _LONGEST, prune=not self.short), key=lambda run: -run.height
-        )
-        regular = [run for run in found if run.height > -np.inf and (run in runs or not self._spurious(run))]
-        return _near(regular) if regular else runs
+        found = runs + self._iterate(trials, _MAX_ITERATIONS, prune=not self.short)
+        found = sorted((run for run in found if run.log_likelihood > -np.inf), key=_best_first)
+        regular = [run for run in found if run in runs or not self._spurious(run)]
+        return _near_best(regular) if regular else runs
 
     def _broad_guess(self, kind: int) -> Estimate:
         """A collapsed estimate with that state made broad; or, two times in three, with every state."""
@@ -99,35 +104,38 @@ class Search:
                 guess["correlation"][state] = np.eye(len(centre))
             guess["transition"][0, :, state] = rng.dirichlet(np.ones(states)) * (1 if broad.all() else 0.3)
             guess["transition"][0, state] = rng.dirichlet(np.ones(states))
-        transition = shares((guess["transition"] + 0.005) * self.em.mask)
-        return guess | {"initial": np.full((1, states), 1 / states), "transition": transition} | self.em.fixed
+        return self.em.guess(guess["transition"][0] + _MIN_MOVE, guess)
 
-    def resumed(self, runs: list[Run], iterations: int = _LONGEST) -> list[Run]:
-        """The maxima of another search, climbed and ranked on this one's data."""
-        return _near(self._climb([Run(run.first, run.estimate) for run in runs], iterations))
+    def resume(self, runs: list[Run], iterations: int = _MAX_ITERATIONS) -> list[Run]:
+        """The maxima of another search, iterated and ranked on this one's data."""
+        return _near_best(self._iterate([Run(run.first, run.estimate) for run in runs], iterations))
 
     def is_settled(self, run: Run) -> bool:
-        """Whether `split_and_merged` is plainly not worth its time."""
-        if self.emission.states == 1 or not self.varying or run.height == -np.inf:
+        """Whether `split_and_merge` is plainly not worth its time."""
+        if self.emission.states == 1 or not self.varying or run.log_likelihood == -np.inf:
             return True
         return self._has_one_score and needs_every_state(self.em, run.estimate, self._one_score)
 
-    def split_and_merged(self, runs: list[Run]) -> list[Run]:
+    def split_and_merge(self, runs: list[Run]) -> list[Run]:
         """Move one state of the best maximum to where it is needed more, for as long as that finds better."""
-        if runs[0].height == -np.inf:
+        if runs[0].log_likelihood == -np.inf:
             return runs
         for _ in range(2 * self.emission.states):
             best = runs[0]
             scores = [self._one_score] if self._has_one_score else [self._score(), self._score()]
             trials = [Run(guess, guess) for guess in split_merge_guesses(self.em, best.estimate, scores)]
-            trials = self._climb([best, *trials], _TRIAL, prune=True)
-            trials = self._climb(
-                [best, *[run for run in trials if run is not best][:3]], _LONGEST, prune=True
+            trials = self._iterate([best, *trials], _TRIAL_ITERATIONS, prune=True)
+            trials = self._iterate(
+                [best, *[run for run in trials if run is not best][:3]], _MAX_ITERATIONS, prune=True
             )
-            better = [run for run in trials if run.height > best.height + _SAME and not self._spurious(run)]
+            better = [
+                run
+                for run in trials
+                if run.log_likelihood > best.log_likelihood + _SAME and not self._spurious(run)
+            ]
             if not better:
                 break
-            runs = _near([better[0], *runs])
+            runs = _near_best([better[0], *runs])
             runs = self._distinct(runs)
         return runs
 
@@ -138,18 +146,20 @@ class Search:
         occupancy = self.em.chain(run.estimate).expected_counts().emission.sum(axis=0)
         sd = run.estimate["sd"].reshape(len(occupancy), -1)
         narrow = (sd < sd[occupancy.argmax()]).any(axis=1)
-        return bool((narrow & (occupancy < _FEWEST_MEASUREMENTS * sd.shape[1])).any())
+        return bool((narrow & (occupancy < _MIN_MEASUREMENTS * sd.shape[1])).any())
 
-    def _race(self, guesses: list[Estimate]) -> list[Run]:
+    def _best_runs(self, guesses: list[Estimate]) -> list[Run]:
         """Every guess gets a few iterations, and the better third many; the others only if those collapse."""
-        runs = self._climb([Run(guess, guess) for guess in guesses], _TRIAL, prune=not self.short)
-        for third in batched(runs, -(-len(guesses) // 3)):
-            found = _near(self._climb(list(third), _LONGEST, prune=not self.short))
-            if found[0].height > -np.inf:
+        runs = self._iterate(
+            [Run(guess, guess) for guess in guesses], _TRIAL_ITERATIONS, prune=not self.short
+        )
+        for third in batched(runs, math.ceil(len(guesses) / 3)):
+            found = _near_best(self._iterate(list(third), _MAX_ITERATIONS, prune=not self.short))
+            if found[0].log_likelihood > -np.inf:
                 return found
         return runs[:1]
 
-    def _vary(self, estimate: Estimate) -> Estimate:
+    def _perturb(self, estimate: Estimate) -> Estimate:
         """Give one state the emissions of another, or of a mixture of two, and new moves in and out."""
         rng, states = self.rng, self.emission.states
         (changed, copied, other), share = rng.integers(states, size=3), rng.random() ** 3
@@ -158,27 +168,28 @@ class Search:
             varied[name][changed] = (1 - share) * estimate[name][copied] + share * estimate[name][other]
         [matrix] = varied["transition"]
         matrix[:, changed] = 0.3 * rng.dirichlet(np.full(states, 0.3))
-        matrix[changed] = rng.dirichlet(
-            np.full(states, 0.3) + 2 * (np.arange(states) == changed) * rng.integers(2)
-        )
-        initial = rng.dirichlet(np.full(states, 0.3), 1) + 0.01
-        chain = {"initial": shares(initial), "transition": shares((matrix[None] + 0.005) * self.em.mask)}
-        return varied | chain | self.em.fixed
+        concentration = np.full(states, 0.3)
+        concentration[changed] += 2 * rng.integers(2)  # half the time, the state tends to last
+        matrix[changed] = rng.dirichlet(concentration)
+        initial = proportions(rng.dirichlet(np.full(states, 0.3), 1) + 0.01)
+        return self.em.guess(matrix + _MIN_MOVE, varied) | {"initial": initial} | self.em.fixed
 
-    def _climb(self, runs: list[Run], iterations: int, prune: bool = False) -> list[Run]:
+    def _iterate(self, runs: list[Run], iterations: int, prune: bool = False) -> list[Run]:
         """Iterate side by side until the gains are small, dropping any run that has met a better one.
 
         With ``prune``, a run waits while it is too slow to come near the best, which may yet collapse.
         """
         for iteration in range(iterations):
-            least = max(run.height for run in runs) - NEAR if prune else -np.inf
-            active = [run for run in runs if not run.done and not run.height + _PATIENCE * run.gain < least]
+            cutoff = max(run.log_likelihood for run in runs) - NEAR if prune else -np.inf
+            active = [
+                run for run in runs if not run.done and not run.log_likelihood + _PATIENCE * run.gain < cutoff
+            ]
             if not active:
                 break
             for run in active:
                 self._advance(run)
-            runs.sort(key=lambda run: -run.height)
-            if self.varying and len(runs) > 1 and (0 < iteration < _TRIAL or iteration % 10 == 9):
+            runs.sort(key=_best_first)
+            if self.varying and len(runs) > 1 and (0 < iteration < _TRIAL_ITERATIONS or iteration % 10 == 9):
                 runs = self._distinct(runs)
         return runs
 
@@ -188,20 +199,20 @@ class Search:
         if collapsed.any() and np.isfinite(total):
             self.collapses.append((following, collapsed))
         if collapsed.any() or not np.isfinite(total):
-            run.height, run.estimate, run.done = -np.inf, run.first, True
+            run.log_likelihood, run.estimate, run.done = -np.inf, run.first, True
         else:
-            run.gain = total - run.height
-            run.done, run.height, run.estimate = run.gain < 1e-3, total, following
+            run.gain = total - run.log_likelihood
+            run.done, run.log_likelihood, run.estimate = run.gain < _TOLERANCE, total, following
 
     def _collapsed(self, estimate: Estimate) -> NDArray:
         """Which states have shrunk onto one value."""
         if "sd" not in self.varying:
             return np.zeros(self.emission.states, bool)
-        return ~(estimate["sd"] > self.least_sd).reshape(self.emission.states, -1).all(axis=1)
+        return ~(estimate["sd"] > self.min_sd).reshape(self.emission.states, -1).all(axis=1)
 
     @cached_property
-    def least_sd(self) -> NDArray:
-        """For each variable, a spread far below the least gap between two of its values."""
+    def min_sd(self) -> NDArray:
+        """For each variable, a spread far below the cutoff gap between two of its values."""
         gaps = np.diff(np.sort(self.em.steps.distinct, axis=0), axis=0)
         return 1e-3 * np.min(gaps, axis=0, where=gaps > 0, initial=np.inf)
 
@@ -212,9 +223,7 @@ class Search:
             estimates = [relabelled(e, self.emission.order(e[self.varying[0]])) for e in estimates]
         met = np.tri(len(runs), k=-1, dtype=bool)
         for name in (*self.varying, "transition"):
-            values = np.array([estimate[name] for estimate in estimates]).reshape(
-                len(runs), self.emission.states, -1
-            )
+            values = np.reshape([each[name] for each in estimates], (len(runs), self.emission.states, -1))
             if name == "transition":
                 values, scales = np.sqrt(values), np.full(values.shape[:2], 0.5)
             elif name == self.varying[0]:
@@ -228,7 +237,7 @@ class Search:
     @property
     def _has_one_score(self) -> bool:
         """Symbols and several variables have a new random score each time."""
-        return self.emission.name != "categorical" and not self.emission.columns
+        return not self.emission.categorical and not self.emission.columns
 
     @cached_property
     def _one_score(self) -> NDArray:
@@ -243,7 +252,7 @@ class Search:
     def _guess(self, kind: int) -> Estimate:
         """The estimate from a made-up path. Successive kinds look for different sorts of state."""
         em, rng, states, rows = self.em, self.rng, self.emission.states, self.em.steps.rows
-        symbols = self.emission.name == "categorical"
+
         score = self._one_score if self._has_one_score else self._score()
         if kind % 6 == 5 and not self.emission.discrete:  # states that differ in spread
             score = abs(score)
@@ -257,20 +266,26 @@ class Search:
             path = rng.permutation(states)[path]
         size = len(em.steps.distinct) + 1  # with a row for the missing steps
         counts = np.bincount(path * size + rows + 1, minlength=size * states).reshape(states, size)[:, 1:]
-        weights = (
-            counts + counts.sum(axis=0) * ((0.3 if symbols else 0.003) / states) + symbols * _PSEUDO_COUNT
-        )
-        moves = np.bincount(path[:-1] * states + path[1:], minlength=states**2).reshape(1, states, states)
+        # Every state gets a little of every observation, so that it rules none out.
+        if self.emission.categorical:
+            weights = counts + counts.sum(axis=0) * (0.3 / states) + _PSEUDO_COUNT
+        else:
+            weights = counts + counts.sum(axis=0) * (0.003 / states)
         with np.errstate(all="ignore"):
             own = self.emission.estimate(em.steps.distinct, weights.T, em.fixed)
-        chain = {"initial": np.full((1, states), 1 / states), "transition": shares((moves + 0.5) * em.mask)}
-        return chain | own | em.fixed
+        return em.guess(count_moves(path, states) + 0.5, own)
 
 
-def _near(runs: list[Run]) -> list[Run]:
-    runs = sorted(runs, key=lambda run: -run.height)
-    least = runs[0].height - NEAR
-    return runs[:1] + [run for above, run in pairwise(runs) if least < run.height < above.height - _SAME]
+def _best_first(run: Run) -> float:
+    return -run.log_likelihood
+
+
+def _near_best(runs: list[Run]) -> list[Run]:
+    runs = sorted(runs, key=_best_first)
+    cutoff = runs[0].log_likelihood - NEAR
+    return runs[:1] + [
+        run for above, run in pairwise(runs) if cutoff < run.log_likelihood < above.log_likelihood - _SAME
+    ]
 
 
 def _classes(rng: np.random.Generator, score: NDArray, count: int, kind: int) -> NDArray:
@@ -281,15 +296,15 @@ def _classes(rng: np.random.Generator, score: NDArray, count: int, kind: int) ->
         cuts = rng.dirichlet(np.full(count, 3.0)).cumsum()[:-1] * len(sample)
         return _ranks(sample[cuts.astype(int)], score)
     centres = sample[((np.arange(count) + 0.5) / count * len(sample)).astype(int)]
-    for k in range(1, count if kind else 0):  # k-means++ seeding
-        distance = ((sample[:, None] - centres[:k]) ** 2).min(axis=1) + 1e-300
-        centres[k] = rng.choice(sample, p=distance / distance.sum())
+    if kind > 0:
+        for k in range(1, count):  # k-means++ seeding
+            distance = ((sample[:, None] - centres[:k]) ** 2).min(axis=1) + 1e-300
+            centres[k] = rng.choice(sample, p=distance / distance.sum())
     centres.sort()
     for _ in range(5):
         nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, sample)
-        centres = (np.bincount(nearest, sample, count) + centres) / (
-            np.bincount(nearest, minlength=count) + 1
-        )
+        sizes = np.bincount(nearest, minlength=count)
+        centres = (np.bincount(nearest, sample, count) + centres) / (sizes + 1)
     return _ranks((centres[1:] + centres[:-1]) / 2, score)
 
 

@@ -1,4 +1,4 @@
-"""Guesses that free one hidden state by merging it into another, and spend it where the data fit worst.
+"""Split-and-merge EM: merge two hidden states, and spend the freed one where the data fit worst.
 
 Baum-Welch cannot move a state across the data. So a local maximum often has two states for one common regime
 and none for a rare one, and only such a jump leaves it.
@@ -10,18 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.hmm.fitting.baum_welch import BaumWelch, Estimate, shares
-from likebayes_pm.markov.forward.hidden_chain import ExpectedCounts
+from likebayes_pm.hmm.fitting.baum_welch import BaumWelch, Estimate, proportions
+from likebayes_pm.markov.forward.hidden_chain import ExpectedCounts, count_moves
 
-STRETCH = 500
+CHUNK = 500
 """The steps in each of the pieces that a long series is searched in."""
 
 _COSTLY_MERGE = 1000.0  # log units
 _RIVAL_MERGE = 100.0  # log units within which the second cheapest merge is tried too
-_ODD_WINDOWS = 3
-_SHORTEST_SPREAD = 16  # steps in which a change of spread can show
+_WORST_WINDOWS = 3
+_MIN_SPREAD_WINDOW = 16  # steps in which a change of spread can show
 _LASTING = 1.5  # variance of a window's sum, against that of independent steps
-_FLOOR = 0.02  # added to each count of moves
+_PSEUDO_COUNT = 0.02  # added to each count of moves
 
 
 class Merge(NamedTuple):
@@ -39,14 +39,14 @@ def needs_every_state(em: BaumWelch, estimate: Estimate, score: NDArray) -> bool
     loss = chain.log_likelihood() - merges[0].log_likelihood if merges else np.inf
     if loss < _COSTLY_MERGE:
         return False
-    worst = oddness_by_stretch(standardised(score, chain.smoothed().argmax(axis=1), seen) * seen).max()
+    worst = misfit_by_chunk(standardised(score, chain.smoothed().argmax(axis=1), seen) * seen).max()
     return bool(loss > 10 * worst**2 / 2)  # a window gains about half its squared z-score, and may recur
 
 
-def oddness_by_stretch(residuals: NDArray) -> NDArray:
-    """For each stretch, the largest z-score of the mean residual in any block of 5, 25, 125 or 500 steps."""
-    sums = np.pad(residuals, (0, -len(residuals) % STRETCH))
-    count, size, largest = len(sums) // STRETCH, 1, []
+def misfit_by_chunk(residuals: NDArray) -> NDArray:
+    """For each chunk, the largest z-score of the mean residual in any block of 5, 25, 125 or 500 steps."""
+    sums = np.pad(residuals, (0, -len(residuals) % CHUNK))
+    count, size, largest = len(sums) // CHUNK, 1, []
     for factor in (5, 5, 5, 4):
         sums, size = sums.reshape(-1, factor) @ np.ones(factor), size * factor
         largest.append(abs(sums).reshape(count, -1).max(axis=1) / np.sqrt(size))
@@ -54,7 +54,7 @@ def oddness_by_stretch(residuals: NDArray) -> NDArray:
 
 
 def split_merge_guesses(em: BaumWelch, estimate: Estimate, scores: list[NDArray]) -> list[Estimate]:
-    """Guesses near ``estimate`` with one state moved. ``scores`` each give a telling number for every step."""
+    """Guesses near ``estimate`` with one state moved. ``scores`` are from `Search._score`."""
     guesses, seen = [], em.steps.rows >= 0
     with np.errstate(all="ignore"):
         for _, freed, kept, merged in _cheapest_merges(em, estimate):
@@ -65,7 +65,10 @@ def split_merge_guesses(em: BaumWelch, estimate: Estimate, scores: list[NDArray]
                 residuals = standardised(score, path, seen) * seen
                 guesses += [
                     _with_new_state(em, merged, counts, np.where(chosen, freed, path), freed)
-                    for chosen in (*_odd_windows(residuals, em.emission.discrete), *_halves(residuals, path))
+                    for chosen in (
+                        *_worst_windows(residuals, em.emission.discrete),
+                        *_halves(residuals, path),
+                    )
                     if chosen.any()
                 ]
     return guesses
@@ -89,13 +92,13 @@ def moving_sum(values: NDArray, reach: int) -> NDArray:
 
 
 def _cheapest_merges(em: BaumWelch, estimate: Estimate) -> list[Merge]:
-    """Pool each state with the one whose emission suits its observations next best."""
+    """Pool each state with the one whose emission fits its observations next best."""
     chain = em.chain(estimate)
     counts = chain.expected_counts()
-    suits = counts.emission.T @ chain.log_emission.clip(-1e100)
-    np.fill_diagonal(suits, -np.inf)
+    cross_fit = counts.emission.T @ chain.log_emission.clip(-1e100)
+    np.fill_diagonal(cross_fit, -np.inf)
     occupancy, merges = counts.emission.sum(axis=0), []
-    for pair in {frozenset(pair) for pair in enumerate(suits.argmax(axis=1).tolist())}:
+    for pair in {frozenset(pair) for pair in enumerate(cross_fit.argmax(axis=1).tolist())}:
         freed, kept = sorted(pair, key=lambda state: occupancy[state])
         weights, [moves] = counts.emission.copy(), counts.transition.copy()
         weights[:, [freed, kept]] = weights[:, [freed, kept]].sum(axis=1, keepdims=True)
@@ -116,23 +119,21 @@ def _windows(steps: int) -> Iterator[tuple[int, float]]:
         reach = 3 * reach + 1
 
 
-def _odd_windows(residuals: NDArray, discrete: bool) -> Iterator[NDArray]:
+def _worst_windows(residuals: NDArray, discrete: bool) -> Iterator[NDArray]:
     """Masks of the windows that stray furthest from their states: a few in level, and one in spread."""
     sizes = abs(residuals) - abs(residuals).mean()
     # A state fitted to one measurement would have no spread.
-    for values, shortest, count in (
-        (residuals, 1 if discrete else 3, _ODD_WINDOWS),
-        (sizes, _SHORTEST_SPREAD, 1),
-    ):
+    level, spread = (residuals, 1 if discrete else 3, _WORST_WINDOWS), (sizes, _MIN_SPREAD_WINDOW, 1)
+    for values, shortest, count in (level, spread):
         reaches = {r: sd for r, sd in _windows(len(values)) if 2 * r + 1 >= shortest}
         if not reaches:
             continue
-        oddness = np.array([abs(moving_sum(values, reach)) / sd for reach, sd in reaches.items()])
+        misfit = np.array([abs(moving_sum(values, reach)) / sd for reach, sd in reaches.items()])
         for _ in range(count):
-            row, centre = np.unravel_index(oddness.argmax(), oddness.shape)
+            row, centre = np.unravel_index(misfit.argmax(), misfit.shape)
             reach, distance = list(reaches)[row], abs(np.arange(len(values)) - centre)
             yield distance <= reach
-            for others, other_reach in zip(oddness, reaches, strict=True):
+            for others, other_reach in zip(misfit, reaches, strict=True):
                 others[distance <= reach + other_reach] = 0
 
 
@@ -156,10 +157,10 @@ def _with_new_state(
     everywhere = np.bincount(rows, minlength=len(counts.emission) + 1)[1:]
     taken = np.bincount(rows[path == new], minlength=len(counts.emission) + 1)[1:]
     weights = counts.emission * (1 - taken / everywhere.clip(1))[:, None]
-    weights[:, new] = taken + 0.1 * shares(everywhere)  # so that it rules no value out
-    on_path = np.bincount(path[:-1] * states + path[1:], minlength=states**2).reshape(states, states)
+    weights[:, new] = taken + 0.1 * proportions(everywhere)  # so that it rules no value out
+    on_path = count_moves(path, states)
     [moves] = counts.transition
-    moves = shares(moves + _FLOOR) * (on_path.sum(axis=1) - on_path[:, new])[:, None]
+    moves = proportions(moves + _PSEUDO_COUNT) * (on_path.sum(axis=1) - on_path[:, new])[:, None]
     moves[new], moves[:, new] = on_path[new], on_path[:, new]
     return _from_counts(em, merged, weights, moves)
 
@@ -168,8 +169,4 @@ def _from_counts(em: BaumWelch, before: Estimate, weights: NDArray, moves: NDArr
     """The estimate from (row, state) ``weights``; a state without any stays as it was ``before``."""
     own = em.emission.estimate(em.steps.distinct, weights, em.fixed)
     own = {name: np.where(np.isnan(values), before[name], values) for name, values in own.items()}
-    chain = {
-        "initial": shares(np.ones((1, len(moves)))),
-        "transition": shares((moves + _FLOOR) * em.mask)[None],
-    }
-    return chain | own | em.fixed
+    return em.guess(moves + _PSEUDO_COUNT, own)

@@ -15,45 +15,46 @@ from likebayes_pm.core.protocols import Point
 from likebayes_pm.hmm.emissions.priors import VINE, vine_of
 from likebayes_pm.hmm.fitting.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.fitting.custom_starts import custom_guesses
-from likebayes_pm.hmm.fitting.search import NEAR, Run, Search
-from likebayes_pm.hmm.fitting.variables import Fitting, bounds_of
+from likebayes_pm.hmm.fitting.excerpts import Excerpts
+from likebayes_pm.hmm.fitting.search import NEAR, Run, Search, default_guesses
+from likebayes_pm.hmm.fitting.variables import bounds_of
 
-_MOST_MAXIMA = 8
-_WIDENINGS = 4  # of a long series' excerpt
-_RANKING = 4  # iterations on all of a long series
+_MAX_STARTS = 8
+_MAX_WIDENINGS = 4  # of a long series' excerpt
+_RANKING_ITERATIONS = 4  # iterations on all of a long series
 
 
 class Starts:
-    def __init__(self, fitting: Fitting) -> None:
-        self.fitting, self.likelihood = fitting, fitting.likelihood
-        self.model, self.emission = fitting.model, fitting.emission
+    def __init__(self, excerpts: Excerpts) -> None:
+        self.excerpts, self.variables, self.arrays = excerpts, excerpts.variables, excerpts.arrays
+        self.model, self.emission = self.arrays.model, self.arrays.emission
         self._priors: dict[tuple[str, ...], Callable[..., list[NDArray]]] = {}
 
     def find(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         """The best maxima that a search finds: each once, or in turn until there are ``count``."""
-        em = self.fitting.excerpt
+        em = self.excerpts.first
         states = self.emission.states
-        if self.emission.name == "custom":
-            kept = custom_guesses(self.likelihood, em, rng)[: count or 4 + 2 * states]
+        if not self.emission.built_in:
+            kept = custom_guesses(self.arrays, em, rng)[: count or 4 + 2 * states]
             return [self._labellings(estimate, em)[0] for estimate in kept]
-        guesses = 1 if states == 1 else max(min(6 * states, 30), count or 0)
+        guesses = 1 if states == 1 else max(default_guesses(states), count or 0)
         maxima = self._maxima(rng, guesses, thorough=count is None)
-        points = [point for run in maxima[:_MOST_MAXIMA] for point in self._labellings(run.estimate, em)]
-        if count is None and self.fitting.exact is None and em.symmetric:
+        points = [point for run in maxima[:_MAX_STARTS] for point in self._labellings(run.estimate, em)]
+        if count is None and self.variables.exact is None and em.symmetric:
             points += map(self._complete, self._exchanged(maxima[0].estimate))
         return points if count is None else [points[i % len(points)] for i in range(count)]
 
     def why_no_maximum(self) -> str | None:
         """The observation onto which a state shrinks, if the search sees that happen."""
-        if "sd" not in self.emission.supports or self.emission.name == "custom":
+        if "sd" not in self.emission.supports or not self.emission.built_in:
             return None
-        search = Search(self.fitting.excerpt, np.random.default_rng(0))
+        search = Search(self.excerpts.first, np.random.default_rng(0))
         search.maxima(6, thorough=False)
-        values = self.likelihood.steps.value.reshape(len(self.likelihood.seen), -1)
+        values = self.arrays.steps.value.reshape(len(self.arrays.seen), -1)
         if search.collapses:
             estimate, collapsed = search.collapses[0]
             state = collapsed.argmax()
-            variable = np.argmin(np.atleast_1d(estimate["sd"][state]) / search.least_sd)
+            variable = np.argmin(np.atleast_1d(estimate["sd"][state]) / search.min_sd)
             column = values[:, variable]
             step = np.nanargmin(abs(column - np.atleast_1d(estimate["mean"][state])[variable]))
         elif np.nanmax(column := values[:, 0]) == np.nanmin(column):
@@ -70,34 +71,38 @@ class Starts:
         )
 
     def _maxima(self, rng: np.random.Generator, guesses: int, thorough: bool) -> list[Run]:
-        """The search of a short series; or of a long one's excerpt, with the stretches that it fails to explain."""
-        search = Search(self.fitting.excerpt, rng)
+        """The search of a short series; or of a long one's excerpt, with the chunks that it fails to explain."""
+        search = Search(self.excerpts.first, rng)
         first = search.maxima(guesses, thorough)
         if search.collapses:
             first = search.regular_maxima(first)
         if search.is_settled(first[0]):
             return first
-        if not self.fitting.is_long:
-            return search.split_and_merged(first)
-        runs, searched = first, self.fitting.telling
+        if not self.excerpts.is_long:
+            return search.split_and_merge(first)
+        runs, searched = first, self.excerpts.first_chunks
         leaders: list[Run] = []
-        for _ in range(_WIDENINGS):
-            if len(odd := self.fitting.unexplained(runs[0].estimate, searched)):
-                searched = np.append(searched, odd)
-                search = Search(self.fitting.of_stretches(searched), rng)
-                runs = search.resumed(runs)
+        for _ in range(_MAX_WIDENINGS):
+            if len(misfitted := self.excerpts.misfitted_chunks(runs[0].estimate, searched)):
+                searched = np.append(searched, misfitted)
+                search = Search(self.excerpts.of_chunks(searched), rng)
+                runs = search.resume(runs)
             elif leaders:
                 break
-            leader, runs = runs[0], search.split_and_merged(runs)
+            leader, runs = runs[0], search.split_and_merge(runs)
             if runs[0] is leader:
                 break
             leaders.append(leader)
         # An excerpt makes too much of rare states, so all the data decide.
-        return Search(self.fitting.whole, rng).resumed([runs[0], *leaders], _RANKING) if leaders else runs
+        return (
+            Search(self.excerpts.whole, rng).resume([runs[0], *leaders], _RANKING_ITERATIONS)
+            if leaders
+            else runs
+        )
 
     def _exchanged(self, estimate: Estimate) -> Iterator[Estimate]:
         """The other order of each pair of states that nearly tie, which a gradient could not cross over to."""
-        if (name := self.fitting.ordered) is None:
+        if (name := self.variables.ordered) is None:
             return
         estimate = relabelled(estimate, self.emission.order(estimate[name]))
         key = estimate[name]
@@ -111,19 +116,19 @@ class Starts:
         """Starts for the labellings that fit the data equally and are about the best under the priors.
 
         Priors that treat all states alike give only the increasing one. Priors that barely tell them apart
-        give several, so that chains which cannot move between them are seen to disagree.
+        give several, so that R-hat reveals the label switching if chains cannot move between them.
         """
         varying = [name for name in self.emission.supports if name not in em.fixed]
         if not varying or not em.symmetric:
             return [self._complete(estimate)]
-        best = tuple(self.emission.order(estimate[self.fitting.ordered or varying[0]]))
+        best = tuple(self.emission.order(estimate[self.variables.ordered or varying[0]]))
         point = self._complete(relabelled(estimate, np.array(best)))
-        names = [name for name in point if not _alike(self.model[name])]
-        if self.fitting.ordered or not names:
+        names = [name for name in point if not _is_exchangeable(self.model[name])]
+        if self.variables.ordered or not names:
             return [point]
         density, found = self._log_prior(tuple(names)), {}
 
-        def height(order: tuple) -> float:
+        def log_prior(order: tuple) -> float:
             if order not in found:
                 point = self._complete(relabelled(estimate, np.array(order)))
                 [log] = density(*(point[name] for name in names))
@@ -131,9 +136,9 @@ class Starts:
             return found[order][0]
 
         # Swap pairs of states for as long as that helps. The first of equals stays.
-        while (better := max([best, *_swaps(best)], key=height)) != best:
+        while (better := max([best, *_swaps(best)], key=log_prior)) != best:
             best = better
-        near = {log: point for log, point in reversed(found.values()) if log > height(best) - NEAR}
+        near = {log: point for log, point in reversed(found.values()) if log > log_prior(best) - NEAR}
         return [near[log] for log in sorted(near, reverse=True)] or [point]
 
     def _log_prior(self, names: tuple[str, ...]) -> Callable[..., list[NDArray]]:
@@ -163,25 +168,23 @@ class Starts:
         """A start for the model's own variables, inside their priors, from one for the simpler model."""
         estimate = dict(estimate)
         if "symbol_probs" in estimate:
-            estimate["symbol_probs"] = (
-                0.9999 * estimate["symbol_probs"] + 0.0001 / estimate["symbol_probs"].shape[-1]
-            )
-        point = self.fitting.point(estimate)
-        for name, rv in self.fitting.free.items():
+            probs = estimate["symbol_probs"]
+            estimate["symbol_probs"] = 0.9999 * probs + 0.0001 / probs.shape[-1]  # off the boundary
+        point = self.variables.point(estimate)
+        for name, rv in self.variables.free.items():
             if name not in CHAIN:
-                point[rv.name] = _inside(point[rv.name], bounds_of(rv), name == self.fitting.ordered)
-        vine, rates = self.likelihood.variable(VINE), self.likelihood.variable("switch_rates")
+                point[rv.name] = _inside(point[rv.name], bounds_of(rv), name == self.variables.ordered)
+        vine, rates = self.arrays.variable(VINE), self.arrays.variable("switch_rates")
         if vine in self.model.free_RVs:
             point[vine.name] = vine_of(estimate["correlation"])
-        if (
-            rates in self.model.free_RVs
-            and (scale := self.likelihood.variable("switch_rates_prior_mean")) is not None
-        ):
-            changes = estimate["transition"][0][~np.eye(len(self.fitting.mask), dtype=bool)]
-            if len(changes) == self.fitting.shape(rates)[-1]:
-                point[rates.name] = changes * (len(self.fitting.mask) - 1) * current_values([scale])[0]
+        scale = self.arrays.variable("switch_rates_prior_mean")
+        if rates in self.model.free_RVs and scale is not None:
+            changes = estimate["transition"][0][~np.eye(len(self.variables.mask), dtype=bool)]
+            if len(changes) == self.variables.shape(rates)[-1]:
+                point[rates.name] = changes * (len(self.variables.mask) - 1) * current_values([scale])[0]
         return {
-            name: np.broadcast_to(v, self.fitting.shape(self.model[name])).copy() for name, v in point.items()
+            name: np.broadcast_to(v, self.variables.shape(self.model[name])).copy()
+            for name, v in point.items()
         }
 
 
@@ -190,14 +193,12 @@ def _swaps(order: tuple) -> Iterator[tuple]:
         yield (*order[:i], order[j], *order[i + 1 : j], order[i], *order[j + 1 :])
 
 
-def _alike(rv: Variable) -> bool:
+def _is_exchangeable(rv: Variable) -> bool:
     """Whether a prior has scalar parameters, so that it cannot prefer one state to another."""
     op = rv.owner.op
-    return (
-        hasattr(op, "signature")
-        and op.signature is not None
-        and all(unwrap(p).ndim == 0 for p in op.dist_params(rv.owner))
-    )
+    if getattr(op, "signature", None) is None:
+        return False
+    return all(unwrap(parameter).ndim == 0 for parameter in op.dist_params(rv.owner))
 
 
 def _inside(values: NDArray, bounds: tuple[float, float] | None, increasing: bool) -> NDArray:

@@ -9,8 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
+from likebayes_pm.core.kernels import FAST, check_signals, inner_kernel, kernel
 from likebayes_pm.markov.matrices.expm_kernels import by_group, exponentials
 
 _MAX_MEAN_JUMPS = 50.0  # beyond this rate * t, the whole matrix is found by squaring
@@ -53,7 +52,7 @@ def rate_matrices_pullback(
     return d_rates, d_effects
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _uniformise(rates: NDArray, jumps: NDArray) -> float:
     """Fill ``jumps`` with A = I + Q / rate, and return the rate."""
     k = len(rates)
@@ -74,7 +73,7 @@ def _uniformise(rates: NDArray, jumps: NDArray) -> float:
     return rate
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _poisson_weights(mean: float, distance: int, weights: NDArray) -> int:
     """Fill ``weights`` with as many Poisson probabilities as matter, and return that number.
 
@@ -92,7 +91,7 @@ def _poisson_weights(mean: float, distance: int, weights: NDArray) -> int:
     return len(weights)
 
 
-@inner_kernel(fastmath=FAST, _nrt=True)
+@inner_kernel(fastmath=FAST, allocates=True)
 def _extend_powers(
     powers: NDArray, d_powers: NDArray, jumps: NDArray, row: int, computed: int, want: int
 ) -> None:
@@ -106,7 +105,7 @@ def _extend_powers(
             powers[row, j, n], d_powers[row, j, n] = entry, 0.0
 
 
-@inner_kernel(fastmath=FAST, _nrt=True)
+@inner_kernel(fastmath=FAST, allocates=True)
 def _powers_pullback(
     powers: NDArray, d_powers: NDArray, jumps: NDArray, computed: NDArray, gradient: NDArray
 ) -> None:
@@ -120,7 +119,7 @@ def _powers_pullback(
                 d_powers[row, m, n - 1] += inner
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _long_interval(
     rates: NDArray, gap: float, start: int, end: int, timed: bool, weight: float, gradient: NDArray
 ) -> float:
@@ -145,7 +144,7 @@ def _long_interval(
     return probability
 
 
-@inner_kernel(fastmath=FAST, _nrt=True)
+@inner_kernel(fastmath=FAST, allocates=True)
 def _terms_and_gradient(
     rates: NDArray, visits: NDArray, group: NDArray, exact: NDArray, weights: NDArray
 ) -> tuple:

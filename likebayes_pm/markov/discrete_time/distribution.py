@@ -45,68 +45,6 @@ class SequenceLeaveOneOut(KernelOp):
     kernels = Kernels(kernels.leave_one_out)
 
 
-class MarkovSequenceRV(SimulatedRV):
-    likelihood = "likebayes_pm.markov.discrete_time.distribution:SequenceLikelihood"
-    name = "markov_sequence"
-    signature = "(w),(w,k),(t),(s),(),(2)->(t)"
-    dtype = "int32"
-    _print_name = ("MarkovSequence", "\\operatorname{MarkovSequence}")
-
-    def simulate(
-        self,
-        rng: np.random.Generator,
-        initial: NDArray,
-        transition: NDArray,
-        template: NDArray,
-        starts: NDArray,
-        given: NDArray,
-        shape: NDArray,
-    ) -> NDArray:
-        return kernels.simulate(initial, transition, template, starts, int(given), rng.random(len(template)))
-
-    def log_density(
-        self, value: Any, initial: Any, transition: Any, template: Any, starts: Any, given: Any, shape: Any
-    ) -> Variable:
-        counts = ContextCounts()(value, starts, given, shape[0], shape[1])
-        return SequenceTerms()(initial, transition, value, starts, given, counts)
-
-
-class MarkovSequence(pm.Discrete):
-    r"""Sequences of the codes 0 to K - 1 from a Markov chain of order m, end to end; -1 is missing.
-
-    .. math:: p(x) = \Pi_{x_1 \dots x_m} \prod_{t > m} T_{x_{t-m} \dots x_{t-1},\, x_t}
-
-    The density has one term a position. The chain begins anew after a missing symbol.
-
-    Parameters
-    ----------
-    initial : (K**m,) tensor
-        :math:`\Pi`, over the k-mers of m symbols in dictionary order.
-    transition : (K**m, K) tensor
-        :math:`T`, from a k-mer to the next symbol.
-    template : int or (position,) tensor
-        The length, or codes whose missing and ``given`` symbols every simulation keeps.
-    starts : (sequence,) tensor
-        Where each sequence begins.
-    given : int
-        How many symbols at each beginning are conditioned on.
-    """
-
-    rv_op = MarkovSequenceRV()
-
-    @classmethod
-    def dist(
-        cls, initial: Any, transition: Any, template: Any, starts: Any = (0,), given: Any = 0, **kwargs: Any
-    ) -> Variable:
-        template, transition = pt.as_tensor(template), pt.as_tensor(transition).astype("float64")
-        template = pt.zeros((template,)) if template.ndim == 0 else template
-        # The shape goes apart from the matrix, so that the counts can be seen to depend on data alone.
-        shape = kwargs.pop("matrix_shape", transition.shape[-2:])
-        integers = [pt.as_tensor(value).astype("int64") for value in (starts, given, shape)]
-        initial = pt.as_tensor(initial).astype("float64")
-        return super().dist([initial, transition, template.astype("int32"), *integers], **kwargs)
-
-
 def kmer_moves(kmers: int, states: int) -> tuple[NDArray, NDArray]:
     """Where each entry of a higher-order transition matrix goes in the matrix from k-mer to k-mer."""
     return np.arange(kmers)[:, None], np.arange(kmers * states).reshape(kmers, states) % kmers
@@ -264,3 +202,65 @@ def _initial_update(name: str, concentration: NDArray, counts: NDArray) -> Conju
     return Conjugate(
         (name,), steps.log_evidence, lambda rng, n: {name: _kmer_probabilities(steps.draw(rng, n)[name])}
     )
+
+
+class MarkovSequenceRV(SimulatedRV):
+    likelihood = SequenceLikelihood
+    name = "markov_sequence"
+    signature = "(w),(w,k),(t),(s),(),(2)->(t)"
+    dtype = "int32"
+    _print_name = ("MarkovSequence", "\\operatorname{MarkovSequence}")
+
+    def simulate(
+        self,
+        rng: np.random.Generator,
+        initial: NDArray,
+        transition: NDArray,
+        template: NDArray,
+        starts: NDArray,
+        given: NDArray,
+        shape: NDArray,
+    ) -> NDArray:
+        return kernels.simulate(initial, transition, template, starts, int(given), rng.random(len(template)))
+
+    def log_density(
+        self, value: Any, initial: Any, transition: Any, template: Any, starts: Any, given: Any, shape: Any
+    ) -> Variable:
+        counts = ContextCounts()(value, starts, given, shape[0], shape[1])
+        return SequenceTerms()(initial, transition, value, starts, given, counts)
+
+
+class MarkovSequence(pm.Discrete):
+    r"""Sequences of the codes 0 to K - 1 from a Markov chain of order m, end to end; -1 is missing.
+
+    .. math:: p(x) = \Pi_{x_1 \dots x_m} \prod_{t > m} T_{x_{t-m} \dots x_{t-1},\, x_t}
+
+    The density has one term a position. The chain begins anew after a missing symbol.
+
+    Parameters
+    ----------
+    initial : (K**m,) tensor
+        :math:`\Pi`, over the k-mers of m symbols in dictionary order.
+    transition : (K**m, K) tensor
+        :math:`T`, from a k-mer to the next symbol.
+    template : int or (position,) tensor
+        The length, or codes whose missing and ``given`` symbols every simulation keeps.
+    starts : (sequence,) tensor
+        Where each sequence begins.
+    given : int
+        How many symbols at each beginning are conditioned on.
+    """
+
+    rv_op = MarkovSequenceRV()
+
+    @classmethod
+    def dist(
+        cls, initial: Any, transition: Any, template: Any, starts: Any = (0,), given: Any = 0, **kwargs: Any
+    ) -> Variable:
+        template, transition = pt.as_tensor(template), pt.as_tensor(transition).astype("float64")
+        template = pt.zeros((template,)) if template.ndim == 0 else template
+        # The shape goes apart from the matrix, so that the counts can be seen to depend on data alone.
+        shape = kwargs.pop("matrix_shape", transition.shape[-2:])
+        integers = [pt.as_tensor(value).astype("int64") for value in (starts, given, shape)]
+        initial = pt.as_tensor(initial).astype("float64")
+        return super().dist([initial, transition, template.astype("int32"), *integers], **kwargs)

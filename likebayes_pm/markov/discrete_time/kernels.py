@@ -25,7 +25,7 @@ def short_contexts(kmers: int, states: int) -> int:
     return short
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _next_context(context: int, symbol: int, short: int, kmers: int, states: int) -> int:
     if context < short:
         return context * states + 1 + symbol
@@ -58,7 +58,7 @@ def contexts(codes: NDArray, starts: NDArray, given: int, kmers: int, states: in
     return found
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _weighted_counts(codes: NDArray, where: NDArray, weights: NDArray, kmers: int, states: int) -> NDArray:
     counts = np.zeros((short_contexts(kmers, states) + kmers, states))
     for t in range(len(codes)):
@@ -85,7 +85,7 @@ def prefix_sums(initial: NDArray, states: int) -> NDArray:
     return sums
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _table(initial: NDArray, transition: NDArray) -> NDArray:
     """The probability of each symbol after each context."""
     kmers, states = transition.shape
@@ -102,7 +102,7 @@ def _table(initial: NDArray, transition: NDArray) -> NDArray:
     return table
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _log(probability: float) -> float:
     return math.log(probability) if probability > 0 else -np.inf
 

@@ -19,8 +19,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
+from likebayes_pm.core.kernels import FAST, check_signals, inner_kernel, kernel
 
 TOTAL, GRADIENT, SMOOTHED, LEAVE_ONE_OUT, FILTERED = range(5)
 """What a solver is asked for. All but `TOTAL` and `FILTERED` need the backward pass, and include the gradient."""
@@ -62,7 +61,7 @@ def check_chain(
         raise ValueError("An observation is not among the symbols or rows of the emission table.")
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _all_between(values: NDArray, minimum: float) -> bool:
     """Whether every value is at least ``minimum``, and neither ``inf`` nor NaN."""
     valid = True
@@ -89,7 +88,7 @@ def log_add(a: float, b: float) -> float:
     return a if b - a < _LOG_NEGLIGIBLE or b == -np.inf else a + math.log1p(math.exp(b - a))
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _scaled_exp(logs: NDArray, out: NDArray) -> float:
     """Fill ``out`` with ``exp(logs - largest)`` and return ``largest``, the largest of ``logs``."""
     largest = -np.inf
@@ -100,7 +99,7 @@ def _scaled_exp(logs: NDArray, out: NDArray) -> float:
     return largest
 
 
-@inner_kernel(fastmath=FAST, _nrt=True)
+@inner_kernel(fastmath=FAST, allocates=True)
 def _propagate(logs: NDArray, matrix: NDArray, backward: bool, weights: NDArray, out: NDArray) -> float:
     """``out = log(exp(logs) @ matrix)``, or with its transpose; ``weights`` is as `_scaled_exp` leaves it.
 
@@ -165,7 +164,7 @@ def forward(
     return terms, predicted
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _log_sum_exp(logs: NDArray, scratch: NDArray) -> float:
     largest, total = _scaled_exp(logs, scratch), 0.0
     for k in range(len(logs)):
@@ -173,7 +172,7 @@ def _log_sum_exp(logs: NDArray, scratch: NDArray) -> float:
     return largest + math.log(total)
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _backward(
     chain: tuple, log: bool, terms: NDArray, predicted: NDArray, weights: NDArray, sign: float, sums: tuple
 ) -> NDArray:
@@ -220,12 +219,12 @@ def _backward(
     return influence
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _capped_exp(log: float) -> float:
     return math.exp(min(log, _LOG_CAP))
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _forward_backward(chain: tuple, log: bool, weights: NDArray, reverse: bool) -> tuple:
     """The log-likelihood, the gradient of the weighted terms if ``reverse``, and the last pass's table."""
     initial, transition, log_emission, rows, moves = chain

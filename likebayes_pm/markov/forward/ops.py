@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import kernel, linked
 from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp
 from likebayes_pm.markov.forward.log_space import (
     GRADIENT,
@@ -17,7 +17,7 @@ from likebayes_pm.markov.forward.log_space import (
     weighted_gradient,
 )
 from likebayes_pm.markov.forward.scaled import lanes_for
-from likebayes_pm.markov.forward.tables import SOLVER_TYPES, linked, solver
+from likebayes_pm.markov.forward.tables import SOLVER_TYPES, solver
 
 
 @cache

@@ -5,11 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _pick(weights: NDArray, uniform: float) -> int:
     """The index on which ``uniform`` falls; never one of weight zero."""
     total = 0.0

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.markov.forward.log_space import FILTERED, LEAVE_ONE_OUT, SMOOTHED, TOTAL
 
 _RESCALE_BELOW = 1e-15
@@ -55,7 +54,7 @@ def at_most_one(rows: NDArray) -> bool:
     return valid
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _pad(initial: NDArray, transition: NDArray, width: int) -> tuple[NDArray, NDArray, NDArray]:
     starts = np.zeros((len(initial), width))
     matrices = np.zeros((len(transition), width, width))
@@ -70,7 +69,7 @@ def _pad(initial: NDArray, transition: NDArray, width: int) -> tuple[NDArray, ND
     return starts, matrices, transposes
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _unpad(d_starts: NDArray, d_matrices: NDArray, d_initial: NDArray, d_transition: NDArray) -> bool:
     """Copy the gradient out of its lanes, and say whether it is finite."""
     total = 0.0
@@ -85,7 +84,7 @@ def _unpad(d_starts: NDArray, d_matrices: NDArray, d_initial: NDArray, d_transit
     return total < MAX_GRADIENT
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _tabulate(block: tuple, start: int, stop: int, want: int, table: NDArray) -> bool:
     """Fill a block's rows of the table of `solve`; False if the floor would show in them."""
     alphas, influence, emitted, _, offsets = block

@@ -1,7 +1,6 @@
 """The fast forward algorithm for emissions given as a table, falling back on the log scale where it must."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -10,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
-from likebayes_pm.core.kernels import inner_kernel, kernel
-from likebayes_pm.core.linking import external_call
+from likebayes_pm.core.kernels import inner_kernel, kernel, linked
 from likebayes_pm.markov.forward.kmers import choose_kmer_length, kmer_products, kmer_pullback, shorten_chain
 from likebayes_pm.markov.forward.log_space import GRADIENT, TOTAL, Solution, check_chain, logs_of, solve
 from likebayes_pm.markov.forward.scaled import LOG_EMISSION_FLOOR, MAX_GRADIENT, at_most_one, sweep_kernel
@@ -20,14 +18,7 @@ _F8, _I4 = numba.float64, numba.int32
 SOLVER_TYPES = (_F8[:, ::1], _F8[:, :, ::1], _F8[:, ::1], _I4[::1], _I4[::1], numba.boolean, numba.int64)
 
 
-def linked(dispatcher: Any, argument_types: Sequence[Any]) -> Any:
-    """``dispatcher`` for other kernels to call with a tuple of arguments, without compiling it again."""
-    call, symbol = external_call(dispatcher, argument_types)
-    call.__qualname__ = symbol  # a kernel that captures this is cached under that name
-    return call
-
-
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _scale_rows(log_emission: NDArray, width: int) -> tuple[NDArray, NDArray]:
     """Emissions in lanes, relative to each row's largest, and the log of that. Row 0 is for missing steps."""
     count, states = log_emission.shape
@@ -48,7 +39,7 @@ def _scale_rows(log_emission: NDArray, width: int) -> tuple[NDArray, NDArray]:
     return flat[:-8].reshape((count + 1, width)), offsets
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _unscale_rows(table: NDArray, offsets: NDArray, d_table: NDArray, log: bool, d_emission: NDArray) -> bool:
     """Turn the gradient for the scaled table into that for the emissions, and say whether it is finite."""
     total = 0.0

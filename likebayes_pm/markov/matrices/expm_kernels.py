@@ -9,8 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.markov.matrices.uniformisation import (
     expand,
     reverse_expand,
@@ -23,7 +22,7 @@ _ROW_SUM_ROUNDING = 1e-14  # relative to the diagonal
 
 @kernel
 def by_group(group: NDArray, groups: int) -> tuple[NDArray, NDArray]:
-    """A counting sort: the positions of group g are ``order[edges[g]:edges[g + 1]]``. Negative groups are left out."""
+    """A counting sort: group g has the positions ``order[edges[g]:edges[g + 1]]``; negative ones are left out."""
     edges = np.zeros(groups + 2, np.int64)
     for g in group:
         if g >= groups:
@@ -40,7 +39,7 @@ def by_group(group: NDArray, groups: int) -> tuple[NDArray, NDArray]:
     return order, edges
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _conserving(rates: NDArray) -> tuple[NDArray, float]:
     """Write ``rates`` as c I plus the top left block of a true rate matrix. Return that matrix, and c or NaN."""
     k, growth, conserves, valid = len(rates), 0.0, True, True

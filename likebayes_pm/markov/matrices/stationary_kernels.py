@@ -6,11 +6,10 @@ Only entries off the diagonal are read, so one kernel serves transition matrices
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _reduce(matrix: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Remove states one by one, redirecting the moves through each.
 
@@ -42,7 +41,7 @@ def _reduce(matrix: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     return moves, order, exits
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _balance(moves: NDArray, order: NDArray, exits: NDArray) -> NDArray:
     k = len(order)
     weights = np.zeros(k)

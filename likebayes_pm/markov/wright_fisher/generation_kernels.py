@@ -51,7 +51,7 @@ def interval_of(nodes: NDArray, x: float) -> tuple[int, float]:
     return low, (x - nodes[low]) / (nodes[high] - nodes[low])
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _binomial_row(p: float, n: int, low: int, high: int, row: NDArray) -> None:
     """Fill ``row[0]`` with binomial probabilities and ``row[1]`` with their derivatives in ``p``.
 
@@ -72,7 +72,7 @@ def _binomial_row(p: float, n: int, low: int, high: int, row: NDArray) -> None:
         before = here
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _binomial_span(p: float, n: int) -> tuple[int, int]:
     """Counts outside this range are negligible, by Bernstein's inequality."""
     log_odds = -math.log(_NEGLIGIBLE)
@@ -80,13 +80,13 @@ def _binomial_span(p: float, n: int) -> tuple[int, int]:
     return max(0, int(n * p - width)), min(n, int(n * p + width) + 1)
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _step_variance(grid: int) -> float:
     """The variance of a step of the walk over x (1 - x). At this size a step has a normal's kurtosis."""
     return (math.pi / grid) ** 2 / 3
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _walk_length(nodes: NDArray, p: float, copies: float) -> tuple[int, float, float, float]:
     """The whole steps, the share of one more, and that share's derivatives in ``p`` and in ``copies``.
 
@@ -109,7 +109,7 @@ def _walk_length(nodes: NDArray, p: float, copies: float) -> tuple[int, float, f
     return steps, -rest / c, -(1 + rest) / c * derivative, -(1 + rest) / c / (copies * (copies - 1))
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _neutral_walk(nodes: NDArray) -> NDArray:
     """The probabilities of going up, staying and going down, with a zero column at each end."""
     walk = np.zeros((3, len(nodes) + 2))
@@ -122,7 +122,7 @@ def _neutral_walk(nodes: NDArray) -> NDArray:
     return walk
 
 
-@inner_kernel(fastmath=FAST, _nrt=True)
+@inner_kernel(fastmath=FAST, allocates=True)
 def _grid_row(nodes: NDArray, p: float, copies: float, walk: NDArray, work: NDArray, row: NDArray) -> None:
     """Fill ``row`` with probabilities and their derivatives in ``p`` and ``copies``. ``work`` is left at zero."""
     j, share = interval_of(nodes, p)

@@ -9,8 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
+from likebayes_pm.core.kernels import FAST, check_signals, inner_kernel, kernel
 from likebayes_pm.markov.wright_fisher.generation_kernels import (
     expected_frequency,
     frequencies,
@@ -30,7 +29,7 @@ MAX_HISTORY = 2**27  # generations times states, all of which the gradient keeps
 COPIES, START, ORIGIN, START_VARIANCE = 5, 6, 7, 8
 
 
-@inner_kernel(fastmath=FAST, _nrt=True)
+@inner_kernel(fastmath=FAST, allocates=True)
 def _next_generation(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: NDArray) -> None:
     after.fill(0.0)
     for run in range(len(runs)):
@@ -42,7 +41,7 @@ def _next_generation(band: NDArray, reach: int, runs: NDArray, before: NDArray, 
         after[i] = after[i] if after[i] > _TINY else 0.0
 
 
-@inner_kernel(fastmath=FAST, _nrt=True)
+@inner_kernel(fastmath=FAST, allocates=True)
 def _previous_generation(
     band: NDArray,
     reach: int,
@@ -63,7 +62,7 @@ def _previous_generation(
             d_moves[i] += source[i] * target[i]
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, emission: NDArray) -> float:
     """Fill ``emission`` with each state's probability of the sample, over the sample's predicted probability.
 
@@ -90,7 +89,7 @@ def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, emission:
     return log_binomial + largest + math.log(total)
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _first_distribution(nodes: NDArray, start: float, variance: float, exact: bool) -> NDArray:
     """The distribution at a series' beginning, and in two more rows its derivatives in ``start`` and ``variance``.
 
@@ -116,7 +115,7 @@ def start_sd(variance: float) -> float:
     return math.sqrt(variance + _MIN_START_SD**2)
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _logit_normal(nodes: NDArray, median: float, sd: float, first: NDArray) -> None:
     """Fill the rows of `_first_distribution`, by a sum over log odds that do not move with the parameters."""
     centre, spacing = math.log(median / (1 - median)), min(_MIN_START_SD / 1.5, 4 / len(nodes))
@@ -157,7 +156,7 @@ def waits(times: NDArray, first: NDArray, origin: float) -> NDArray:
     return found
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _valid(
     fitness: NDArray, mutation: NDArray, copies: float, start: float, gaps: NDArray, grid: int
 ) -> bool:
@@ -270,7 +269,7 @@ def forward_backward(
     return terms, gradient, left_out, predicted
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _chain_rule(
     nodes: NDArray, fitness: NDArray, mutation: NDArray, bands: NDArray, d_band: NDArray, gradient: NDArray
 ) -> None:
@@ -313,7 +312,7 @@ def grid_at(grid: int, parameters: NDArray, sizes: NDArray) -> tuple[int, float,
     return intervals, 0.0, 0.0
 
 
-@inner_kernel(_nrt=True)
+@inner_kernel(allocates=True)
 def _on_blended_grids(
     samples: tuple, parameters: NDArray, grid: int, weights: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:

@@ -1,0 +1,113 @@
+"""Forecasts of a hidden Markov model: its states and observations after the end of a sequence."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+
+from likebayes_pm.core.checks import interval_probability, whole_number
+from likebayes_pm.core.errors import InputError, ModelError, choose, listing
+from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.options import route
+from likebayes_pm.core.seeds import RandomSeed, generator
+from likebayes_pm.hmm.arrays import ModelArrays
+from likebayes_pm.hmm.decoding import DRAWS, check_draws, find_hidden_markov, split_evenly
+from likebayes_pm.hmm.likelihood import HiddenMarkovLikelihood
+from likebayes_pm.hmm.per_step import read_per_step
+from likebayes_pm.hmm.series import Series
+from likebayes_pm.markov.forward.hidden_chain import simulate_path
+
+
+@route
+def forecast(
+    model: pm.Model,
+    result: Any = None,
+    steps: int = 1,
+    *,
+    draws: int = 4000,
+    prob: float = 0.95,
+    sequence: Any = None,
+    random_seed: RandomSeed = None,
+    observed: str | None = None,
+    **future: Any,
+) -> xr.Dataset:
+    """The states and observations of the next ``steps`` steps.
+
+    Parameters
+    ----------
+    sequence
+        Which sequence to continue, if there are several.
+    **future
+        The ``exposure``, ``trials``, ``positions``, ``covariates`` or other values of those steps, if the
+        model has any.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``horizon``, from 1: ``state_probability``, which is exact at given parameters, and ``draws``
+        simulated futures as ``observations``. From these, numbers have their ``mean`` and the ``lower`` and
+        ``upper`` ends of an equal-tailed ``prob`` interval; symbols have ``symbol_probability``.
+    """
+    hmm, rng = find_hidden_markov(model, observed), generator(random_seed)
+    check_draws(draws, whole_number(steps, "steps"))
+    tail = (1 - interval_probability(prob)) / 2
+    arrays, number = _extended(hmm, steps, sequence, future)
+    moves = np.append(-1, arrays.steps.moves[len(arrays.steps.moves) - steps + 1 :])
+    known = {key: values[-steps:] for key, values in arrays.known.items()}
+    counts = split_evenly(draws, arrays.count(result, min(draws, DRAWS)))
+    states, futures = [], []
+    for estimate, count in zip(arrays.estimates(result, len(counts)), counts, strict=True):
+        states.append(hmm.emission.chain(arrays.steps, estimate).smoothed()[-steps:].copy())
+        path = simulate_path(rng, states[-1][0], estimate["transition"], np.tile(moves, count))
+        repeated = {key: np.tile(values, count) for key, values in known.items()}
+        values = hmm.emission.emit(rng, path, np.full(len(path), number), estimate, repeated)
+        futures.append(values.reshape(count, steps, *values.shape[1:]))
+    simulated, state = np.concatenate(futures), hmm.dim("state")
+    dims = ("horizon", hmm.dim("variable"))[: simulated.ndim - 1]
+    found = xr.Dataset(
+        {
+            "state_probability": (("horizon", state), np.mean(states, axis=0)),
+            "observations": (("draw", *dims), simulated),
+        },
+        {"horizon": np.arange(1, steps + 1), state: hmm.labels("state")},
+    )
+    if hmm.emission.categorical:
+        symbol, symbols = hmm.dim("symbol"), hmm.labels("symbol")
+        frequencies = [np.bincount(column, minlength=len(symbols)) / draws for column in simulated.T]
+        found["symbol_probability"] = xr.DataArray(frequencies, {symbol: symbols}, ("horizon", symbol))
+        return found.assign(observations=(("draw", "horizon"), np.array(symbols)[simulated]))
+    lower, upper = np.quantile(simulated, [tail, 1 - tail], axis=0, method="inverted_cdf")
+    found = found.assign(mean=(dims, simulated.mean(axis=0)), lower=(dims, lower), upper=(dims, upper))
+    found.attrs["prob"] = prob
+    return found.assign_coords({dim: hmm.labels("variable") for dim in dims[1:]})
+
+
+def _extended(
+    hmm: HiddenMarkovLikelihood, steps: int, sequence: Any, future: dict[str, Any]
+) -> tuple[ModelArrays, int]:
+    """The data up to the end of one sequence, followed by missing steps; and that sequence's number."""
+    named = hmm.arrays.variable
+    if named("sequence_start") is None or named("observed_path") is not None:
+        raise ModelError(
+            "forecast needs a model from hidden_markov without path=. Build one at your estimates."
+        )
+    names = hmm.labels("sequence")
+    if sequence is None and len(names) > 1:
+        raise InputError(f"The model has the sequences {listing(names)}. Choose one with sequence=.")
+    texts = list(map(str, names))
+    number = 0 if sequence is None else texts.index(choose("sequence", str(sequence), texts))
+    [starts] = current_values([named("sequence_start")])
+    end = np.append(starts, len(hmm.value))[number + 1]
+    blank = np.full((steps, *hmm.value.shape[1:]), -1 if hmm.emission.discrete else np.nan)
+    added = hmm.step_data(Series(blank, np.zeros(1, int), [0]), future) | {"observed_values": blank}
+    values = {key: np.concatenate([current_values([named(key)])[0][:end], new]) for key, new in added.items()}
+    if "positions" in values:  # they must not fall from the last observed step
+        joined = Series(np.zeros(steps + 1), np.zeros(1, int), [0])
+        read_per_step(joined, {"positions": values["positions"][end - 1 :]})
+    values["sequence_start"] = starts[: number + 1]
+    replacements = {named(key): value for key, value in values.items()}
+    replacements[hmm.model.dim_lengths[hmm.dim("step")]] = end + steps
+    constants = {old: pt.constant(new, dtype=old.dtype) for old, new in replacements.items()}
+    return ModelArrays(hmm, constants), number
