@@ -1,6 +1,6 @@
 """The hidden chain of `hidden_markov`: its start, and transitions that may vary from step to step."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,14 +68,7 @@ def add_dynamics(
             )
         base = add("transition", ("state", "next_state"), SIMPLEX, lambda: flat_dirichlet(state))
     else:
-        gaps, others = np.delete(np.diff(positions), starts[1:] - 1), len(mask) - 1
-        step_rate = data_scale("gaps", Rate(len(gaps), gaps.sum()), observed=False)
-
-        def rate_prior() -> Variable:
-            mean = step_rate.data("switch_rates_prior_mean", lambda steps: steps.rate / others)
-            return pm.Gamma.dist(1.0, 1 / mean)
-
-        rates = add("switch_rates", ("move",), NONNEGATIVE, rate_prior)
+        rates = add("switch_rates", ("move",), NONNEGATIVE, _switch_rate_prior(positions, starts, len(mask)))
         base = _generator(pt.tensordot(rates, place, 1))
     if isinstance(given["initial"], str) and given["initial"] == "stationary":
         initial = stationary_distribution(base)
@@ -88,33 +81,22 @@ def add_dynamics(
             moves = pt.where(moves < 0, start, number if base.ndim == 3 else 0)
         return Dynamics(initial, base, moves, all(alike))
 
-    # One matrix for each distinct combination of sequence, gap and covariates.
+    # One matrix for each distinct row of conditions: the sequence, the gap, and then the covariates.
     columns = [number if base.ndim == 3 else pt.zeros_like(number)]
     if positions is not None:
         at = data("positions", positions, [step])
         columns.append(pt.where(moves < 0, 0.0, at - pt.concatenate([at[:1], at[:-1]])))
     if covariates is not None:
-        covariate = full_dims(("covariate",))
-        columns.append(
-            data("covariates", covariates, [step, *covariate])
-            - data("covariate_centre", covariates.mean(axis=0), covariate)
-        )
+        [covariate] = full_dims(("covariate",))
+        values = data("covariates", covariates, [step, covariate])
+        columns.append(values - data("covariate_centre", covariates.mean(axis=0), [covariate]))
     conditions, index = DistinctRows()(side_by_side(columns), 0, np.array(True))
-    group = conditions[:, 0].astype("int64")
-    matrices = pt.atleast_3d(base)
+    matrices, group = pt.atleast_3d(base), conditions[:, 0].astype("int64")
     if covariates is not None:
-        names = pm.modelcontext(None).coords[covariate[0]]
-        scale = data_scale("covariates", Spread.of(covariates), names, observed=False)
-
-        def effect_prior() -> Variable:
-            return pm.Normal.dist(0.0, scale.data("effects_prior_sd", _per_sd, covariate)[:, None])
-
-        effects = add("effects", ("covariate", "move"), REAL, effect_prior)
+        effects = add("effects", ("covariate", "move"), REAL, _effect_prior(covariates, covariate))
         logs = pt.tensordot(conditions[:, -covariates.shape[1] :] @ effects, place, 1)
-        matrices = matrices[group] * pt.exp(pt.minimum(logs, _MAX_LOG_EFFECT))
-            matrices = matrices / matrices.sum(axis=-1, keepdims=True)
-        else:
-            matrices = _generator(matrices)
+        scaled = matrices[group] * pt.exp(pt.minimum(logs, _MAX_LOG_EFFECT))
+        matrices = scaled / scaled.sum(axis=-1, keepdims=True) if positions is None else _generator(scaled)
         group = pt.arange(conditions.shape[0])
     if positions is not None:
         matrices = MatrixExponential()(matrices, group, conditions[:, 1])
@@ -139,5 +121,22 @@ def _generator(rates: Variable) -> Variable:
     return rates - pt.eye(rates.shape[-1]) * rates.sum(axis=-1, keepdims=True)
 
 
-def _per_sd(spread: Spread) -> NDArray:
-    return 1 / np.sqrt(np.where(spread.variance > 0, spread.variance, 1.0))
+def _switch_rate_prior(positions: NDArray, starts: NDArray, states: int) -> Callable[[], Variable]:
+    """Exponential, with one change of state expected in a gap of the mean length."""
+    gaps = np.delete(np.diff(positions), starts[1:] - 1)
+    scale = data_scale("gaps", Rate(len(gaps), gaps.sum()), observed=False)
+
+    def mean(steps: Rate) -> NDArray:
+        return steps.rate / (states - 1)
+
+    return lambda: pm.Gamma.dist(1.0, 1 / scale.data("switch_rates_prior_mean", mean))
+
+
+def _effect_prior(covariates: NDArray, dim: str) -> Callable[[], Variable]:
+    """Normal around 0, with an sd of 1 for each sd of the covariate."""
+    scale = data_scale("covariates", Spread.of(covariates), pm.modelcontext(None).coords[dim], observed=False)
+
+    def sd(spread: Spread) -> NDArray:
+        return 1 / np.sqrt(np.where(spread.variance > 0, spread.variance, 1.0))
+
+    return lambda: pm.Normal.dist(0.0, scale.data("effects_prior_sd", sd, [dim])[:, None])

@@ -186,7 +186,7 @@ class Emission:
         return self._from_sums(values, sizes, total, fixed)
 
     def _from_sums(self, values: NDArray, sizes: Any, total: Any, fixed: Mapping[str, NDArray]) -> Parameters:
-        """The estimate, given ``total(terms)``: for each state, the weighted sum of the terms over observed rows."""
+        """The estimate, given ``total(terms)``: each state's weighted sum of the terms over observed rows."""
         [name] = self.supports
         return {name: total(values) / total(sizes)}
 
