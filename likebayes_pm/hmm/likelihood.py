@@ -145,7 +145,9 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
             kept = {name: value for name, value in kept.items() if isinstance(value, int | float | np.number)}
         elif np.ndim(reading.index):
             reading = replace(reading, index=None)
-        changes = {key: more.pop(key) for key in ("column", "by", "index", "missing") if key in more}
+        changes: dict[str, Any] = {
+            key: more.pop(key) for key in ("column", "by", "index", "missing") if key in more
+        }
         if "positions" in more:
             changes["positions"] = more["positions"] if isinstance(more["positions"], str) else None
         reading = replace(reading, **changes)

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, fixed_prior
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_posterior, dirichlet_update, fixed_prior
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import ModelError
@@ -147,15 +147,12 @@ class SequenceLikelihood(ChainLikelihood, ClosedForms, Resampling, Figures):
         if (fixed := self._fixed_part()) is None:
             return None
         short, full = np.split(self._counts(self.value), [-self.design.kmers])
-        updates = [(variable, dirichlet_update, full[index]) for variable, index in self._blocks()]
+        parts = [dirichlet_posterior(self.model, variable, full[index]) for variable, index in self._blocks()]
         if self.free(self.parameters.initial) is not None:
-            updates.append((self.parameters.initial, _initial_update, short))
-        parts = []
-        for variable, update, counts in updates:
-            if (prior := fixed_prior(self.model, variable, pm.Dirichlet)) is None:
+            if (prior := fixed_prior(self.model, self.parameters.initial, pm.Dirichlet)) is None:
                 return None
             name, [concentration] = prior
-            parts.append(update(name, concentration, counts))
+            parts.append(_initial_update(name, concentration, short))
         return combine(parts, fixed)
 
     def closed_form_ml(self, data: NDArray) -> Point | None:
