@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import likebayes_pm as lb
 from benchmarks import cpg as annotated
@@ -160,3 +161,11 @@ def test_the_textbook_tables_score_as_recorded(reference, shared):
         assert np.count_nonzero(np.diff(called, prepend=False) & called) == pytest.approx(
             expect[name]["calls"], abs=1
         )
+
+
+def test_a_track_alone_goes_on_the_users_axes():
+    intervals, ax = pd.DataFrame({"chrom": ["a"], "start": [2], "end": [6]}), Figure().subplots()
+    assert lb.plot_track(intervals, ax=ax) is ax.figure
+    assert [(bar.get_x(), bar.get_width()) for bar in ax.patches] == [(2, 4)]
+    with pytest.raises(lb.InputError, match="two panels"):
+        lb.plot_track(intervals, sequence="ACGTACGT", ax=ax)

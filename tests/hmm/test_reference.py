@@ -121,3 +121,40 @@ def test_posteriordb(reference, shared, name):
         sd = case["expect"]["sd"][label]
         assert draws.mean() == pytest.approx(mean, abs=4 * sd * np.sqrt(1 / az.ess(draws) + 1e-4))
         assert draws.std() == pytest.approx(sd, rel=0.1)
+
+
+# The tests below need no shared folder. Their figures are from hmmlearn 0.3.3: a PoissonHMM, GaussianHMM or
+# CategoricalHMM with these startprob_, transmat_ and emission parameters, on the example data in file order.
+CHAIN = {"initial": [0.6, 0.4], "transition": [[0.9, 0.1], [0.3, 0.7]]}
+EXAMPLES = {
+    "poisson": ("earthquakes.csv", {"column": "count", "rate": [15, 26]}),
+    "normal": ("faithful.csv", {"column": "waiting", "mean": [55, 80], "sd": [6, 5]}),
+    "categorical": ("alofi_rain.csv", {"symbol_probs": [[0.7, 0.2, 0.1], [0.2, 0.3, 0.5]]}),
+}
+
+
+@pytest.mark.parametrize(
+    ("emission", "score", "log_joint", "steps_in_state_1", "expected_steps"),
+    [  # score(y), decode(y)[0], decode(y)[1].sum() and predict_proba(y)[:, 1].sum()
+        ("poisson", -345.3240421378, -352.5947845758, 43, 40.0318012990),
+        ("normal", -1207.8013840055, -1214.9221935028, 175, 174.3648591483),
+        ("categorical", -1079.8331231566, -1213.5236004436, 349, 374.1415691974),
+    ],
+)
+def test_the_example_data_agree_with_hmmlearn(emission, score, log_joint, steps_in_state_1, expected_steps):
+    file, options = EXAMPLES[emission]
+    model = lb.hidden_markov(lb.example_data(file), 2, emission=emission, **CHAIN, **options)
+    path = lb.viterbi(model)
+    assert lb.log_likelihood(model) == pytest.approx(score, abs=1e-8)  # both are exact up to rounding
+    assert path.attrs["log_joint"] == pytest.approx(log_joint, abs=1e-8)
+    assert path.values.sum() == steps_in_state_1
+    assert lb.state_probabilities(model).values[:, 1].sum() == pytest.approx(expected_steps, abs=1e-8)
+
+
+def test_the_earthquake_fit_agrees_with_hmmlearn():
+    # PoissonHMM(2, init_params="", n_iter=5000, tol=1e-12).fit(y), from the values above
+    model = lb.hidden_markov(lb.example_data("earthquakes.csv"), 2, emission="poisson", column="count")
+    fit = lb.fit_ml(model, method="em")
+    assert fit.log_likelihood == pytest.approx(-341.8787010, abs=1e-6)
+    np.testing.assert_allclose(fit.estimates["rate"], [15.420763, 26.018238], rtol=1e-4)
+    np.testing.assert_allclose(np.diag(fit.estimates["transition"]), [0.928374, 0.880966], rtol=1e-4)

@@ -127,3 +127,35 @@ def test_emissions_with_and_without_a_point_mass_are_not_compared():
     hurdle = lb.hidden_markov(y, emission=pm.HurdleGamma, psi=pm.Beta.dist(1, 1), alpha=2.0, beta=scale)
     with pytest.raises(lb.ModelError, match="depend on the unit"):
         lb.compare({"hurdle": hurdle, "plain": lb.hidden_markov(y, emission=pm.Exponential, lam=scale)})
+
+
+BINS = pd.DataFrame(
+    {"chrom": list("aaaabbbb"), "start": [0, 5, 10, 15] * 2, "reads": [3, 4, 9, 8, 1, 0, 5, 6], "size": 2.5}
+)
+
+
+def depth(table, **options):
+    return lb.hidden_markov(table, emission="poisson", **{"column": "reads"} | options)
+
+
+def test_a_whole_number_that_also_names_a_column_is_refused():
+    headerless = BINS.set_axis(range(4), axis=1)
+    with pytest.raises(lb.InputError, match="exposure='3' for the column"):
+        depth(headerless, column=2, by=0, exposure=3)
+    with pytest.raises(lb.InputError, match="exposure='3' for the column"):
+        lb.poisson(headerless, column=2, exposure=3)
+    for given, expected in [("3", 2.5), (3.0, 3), (7, 7)]:
+        assert (depth(headerless, column=2, by=0, exposure=given)["exposure"].get_value() == expected).all()
+
+
+@pytest.mark.parametrize(
+    "start", [[0, 10, 15, 5], pd.date_range("2024", periods=4)[::-1], [f"2024-01-0{d}" for d in "1324"]]
+)
+def test_rows_out_of_the_order_of_their_index_are_refused(start):
+    with pytest.raises(lb.InputError, match="Sort the rows"):
+        depth(BINS.assign(start=np.tile(start, 2)), index="start")
+
+
+@pytest.mark.parametrize("start", [[0, 5, 10, 15], [15, 10, 5, 0], [1, 2, 1, 2], list("zxyw")])
+def test_an_index_may_restart_count_down_repeat_or_be_text(start):
+    assert depth(BINS.assign(start=start * 2), index="start")["sequence_start"].get_value().tolist() == [0, 4]

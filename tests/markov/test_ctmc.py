@@ -131,7 +131,26 @@ def test_units_of_time_change_no_conclusion():
     )
 
 
+CAV_RATES = [[0, 0.15, 0, 0.05], [0.2, 0, 0.3, 0.08], [0, 0.15, 0, 0.3], [0, 0, 0, 0]]
+CAV_ERRORS = [[0.9, 0.1, 0, 0], [0.1, 0.8, 0.1, 0], [0, 0.1, 0.9, 0], [0, 0, 0, 1]]
+
+
+# msm 1.7: msm(state ~ years, PTNUM, data = cav, qmatrix = CAV_RATES, fixedpars = TRUE, ...)$minus2loglik
+@pytest.mark.parametrize(
+    ("options", "deviance"),
+    [
+        ({}, 3999.67156819),
+        ({"exact": 4}, 3985.52061745),  # deathexact = 4
+        ({"exact": 4, "misclassification": CAV_ERRORS}, 4083.51757034),  # and ematrix, obstrue = firstobs
+    ],
+)
+def test_the_cav_likelihood_agrees_with_msm(options, deviance):
+    model = lb.ctmc(CAV, **COLUMNS, rates=CAV_RATES, **options)
+    assert -2 * lb.log_likelihood(model) == pytest.approx(deviance, abs=1e-5)  # the file's times are rounded
+
+
 def test_the_cav_fit_agrees_with_msm():
+    # msm 1.7: the call above with deathexact = 4 and free rates, by BFGS with reltol = 1e-15; and sojourn.msm
     model = lb.ctmc(CAV, **COLUMNS, allowed=MOVES, exact=4)
     fit = lb.fit_ml(model)
     assert -2 * fit.log_likelihood == pytest.approx(3968.7978812, abs=1e-4)

@@ -119,6 +119,7 @@ def test_a_stationary_start_of_order_2_is_unchanged_by_a_step():
 
 
 def test_rain_at_alofi():
+    # R's markovchain 0.9.1: the logLikelihood of markovchainFit(method = "mle"), and its steadyStates
     model = lb.markov_chain(RAIN, given=1)
     fit = lb.fit_ml(model)
     assert (fit.log_likelihood, fit.n_parameters) == (pytest.approx(-1040.4185473), 6)
@@ -203,9 +204,9 @@ def test_the_sampled_posterior_of_a_stationary_chain_matches_quadrature():
     )
 
 
-def test_tables_that_do_not_fit_the_words_are_refused():
+def test_tables_that_do_not_fit_the_contexts_are_refused():
     codes, starts, halves = [0, 1, 1, 0], [0], np.full((4, 2), 0.5)
-    with pytest.raises(ValueError, match="a row for each word"):
+    with pytest.raises(ValueError, match="a row for each context"):
         SequenceTerms().run(np.full(3, 1 / 3), halves[:3], codes, starts, 0, np.zeros((5, 2)))
     with pytest.raises(ValueError, match="another shape"):
         TotalAndGradient(SequenceTerms()).run(np.full(4, 0.25), halves, codes, starts, 0, np.zeros((3, 2)))

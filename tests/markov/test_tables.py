@@ -10,7 +10,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.times import as_times
+from likebayes_pm.core.times import as_durations, as_times
 from likebayes_pm.markov.poisson_process import waiting_times
 
 DAY_0 = pd.Timestamp("2024-02-20")
@@ -150,3 +150,23 @@ def test_absurd_numbers_of_states_are_refused():
         lb.markov_chain("AB", states=range(10**10))
     with pytest.raises(lb.InputError, match="too many"):
         lb.hidden_markov([1, 2], range(10**10), emission="poisson")
+
+
+def test_dates_written_as_eight_digits_are_not_taken_for_numbers():
+    visits = pd.DataFrame({"subject": 1, "time": [20231230, 20240102, 20240301], "state": [1, 2, 1]})
+    with pytest.raises(lb.InputError, match="all spell dates"):
+        lb.ctmc(visits)
+    assert as_times([20000000, 20000101], "time").tolist() == [20000000, 20000101]
+
+
+def test_long_durations_and_unbroken_dates_are_read():
+    assert as_durations(["2 weeks", "6 months", "1.5 years"], "t") == pytest.approx(
+        [14, 182.62125, 547.86375]
+    )
+    assert as_times(["01FEB1970"], "t") == 31
+
+
+@pytest.mark.parametrize("times", [["2024-01-01", "2024-03-01"], ["0 days", "60 days"]])
+def test_a_generation_is_not_assumed_to_last_a_day(times):
+    with pytest.raises(lb.InputError, match="generation_time=14"):
+        lb.wright_fisher(pd.DataFrame({"time": times, "count": [3, 5], "size": 10}))

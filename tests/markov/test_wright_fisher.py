@@ -151,6 +151,15 @@ def test_fixation_in_large_populations():
     np.testing.assert_allclose(grid[[0, 2]], exact[[0, 2]], rtol=0.01)
 
 
+def test_the_example_series_agrees_with_hmmlearn():
+    # hmmlearn 0.3.3: score and predict_proba of MultinomialHMM(201, n_trials=100), with a uniform start, the
+    # emissions (x, 1 - x) at x = i / 200, and the 20th power of the matrix of scipy.stats.binom probabilities.
+    model = lb.wright_fisher(lb.example_data("allele_series.csv"), population_size=100, selection=0.04)
+    assert lb.log_likelihood(model) == pytest.approx(-41.1421549858, abs=1e-8)
+    means = lb.allele_frequencies(model)["mean"].to_numpy()[[0, 5, 10]]
+    np.testing.assert_allclose(means, [0.1091531280, 0.5311970209, 0.9081060726], atol=1e-8)
+
+
 def moths(shared, **options):
     path = shared / "data/markov/medionigra.csv"
     return lb.wright_fisher(
