@@ -12,11 +12,11 @@ import pymc as pm
 import xarray as xr
 from scipy.special import softmax
 
+from likebayes_pm._backend.source_digests import short_hash
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing, warn
 from likebayes_pm.core.factory.scales import require_same_scales
 from likebayes_pm.core.factory.supports import NONNEGATIVE
-from likebayes_pm.core.kernels import short_hash
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route

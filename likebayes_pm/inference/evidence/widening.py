@@ -8,7 +8,6 @@ import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import support_point
 from pymc.distributions.mixture import MixtureRV
-from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.distributions.timeseries import RandomWalkRV
 from pymc.distributions.truncated import TruncatedRV
@@ -16,6 +15,7 @@ from pymc.logprob.transforms import LogTransform
 from pytensor.graph import Apply, Variable
 from pytensor.tensor.random.op import RandomVariable
 
+from likebayes_pm._backend.pymc_names import LKJCholeskyCovRV
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.factory.ordering import SortedRV
 from likebayes_pm.core.factory.priors import RootInverseGamma, UniformOdds
@@ -94,7 +94,7 @@ def _scaled(dist: Variable, width: Variable) -> Any:
     if isinstance(op, TruncatedRV):
         base = _scaled(op.base_rv_op.make_node(*inputs[:-2]).out, width)
         return None if base is None else pm.Truncated.dist(base, *inputs[-2:])
-    if isinstance(op, _LKJCholeskyCovRV):
+    if isinstance(op, LKJCholeskyCovRV):
         _, order, eta, sds = inputs
         sds = _scaled(sds, width)
         return None if sds is None else op.rv_op(order, eta / width**2, sds)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.multivariate import CARRV, ICARRV, _LKJCholeskyCovRV
-from pymc.logprob.abstract import _logprob
+from pymc.distributions.multivariate import CARRV, ICARRV
 from pytensor.graph import Apply, Variable
 from pytensor.sparse import SparseTensorType
 from scipy.sparse.csgraph import connected_components, laplacian
 
+from likebayes_pm._backend.pymc_names import LKJCholeskyCovRV, dispatch_logprob
 from likebayes_pm.core.factory.supports import is_random
 from likebayes_pm.core.graphs import current_values, rebuild
 
@@ -29,11 +29,13 @@ class NormalisedICAR(ICARRV):
     """``pm.ICAR`` on a connected graph, which its soft sum-to-zero constraint makes a proper normal."""
 
 
-@_logprob.register(NormalisedCAR)
+@dispatch_logprob.register(NormalisedCAR)
 def _car_density(op: NormalisedCAR, values: Sequence[Variable], *inputs: Any, **_: Any) -> Variable:
     rng, size, mean, adjacency, alpha, tau, symmetric = inputs
     # PyMC sums tau over its last axis, which cannot be done for many draws at once if it has none.
-    density = _logprob(pm.CAR.rv_op, values, rng, size, mean, adjacency, alpha, pt.atleast_1d(tau), symmetric)
+    density = dispatch_logprob(
+        pm.CAR.rv_op, values, rng, size, mean, adjacency, alpha, pt.atleast_1d(tau), symmetric
+    )
     return density + (pt.log(_matrix(adjacency).sum(axis=1)) - _LOG_TWO_PI).sum() / 2
 
 
@@ -43,7 +45,7 @@ def _matrix(adjacency: Variable) -> Variable:
     return dense.squeeze(tuple(range(dense.ndim - 2)))
 
 
-@_logprob.register(NormalisedICAR)
+@dispatch_logprob.register(NormalisedICAR)
 def _icar_density(op: NormalisedICAR, values: Sequence[Variable], *inputs: Any, **options: Any) -> Variable:
     *_, adjacency, sigma, _ = inputs
     neighbours = current_values([adjacency])[0].astype(float)
@@ -51,7 +53,7 @@ def _icar_density(op: NormalisedICAR, values: Sequence[Variable], *inputs: Any, 
     # Adding 1/n to every entry turns the Laplacian's one zero eigenvalue into 1 and leaves the others.
     log_determinant = np.linalg.slogdet(laplacian(neighbours) + 1 / sites)[1]
     constant = (log_determinant + np.log(sites)) / 2 - (sites - 1) * (pt.log(sigma) + _LOG_TWO_PI / 2)
-    return _logprob(pm.ICAR.rv_op, values, *inputs) + constant
+    return dispatch_logprob(pm.ICAR.rv_op, values, *inputs) + constant
 
 
 def icar_defect(variable: Variable) -> str | None:
@@ -101,7 +103,7 @@ def with_simulators(variables: Sequence[Variable]) -> list[Variable]:
             _, size, order, eta = inputs
             batch = tuple(size) if node.out.ndim > 2 else ()
             return _correlation_factor(batch, order.sum(), eta.sum())
-        if isinstance(node.op, _LKJCholeskyCovRV):
+        if isinstance(node.op, LKJCholeskyCovRV):
             _, order, eta, sds = inputs
             factor = sds[..., None] * _correlation_factor(tuple(sds.shape)[:-1], order, eta)
             return factor[..., *pt.tril_indices(order)]

@@ -9,12 +9,12 @@ from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import MixtureRV
-from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.transforms import ChainedTransform, Ordered
 from pymc.logprob.transforms import CircularTransform, LogTransform, Transform
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
+from likebayes_pm._backend.pymc_names import LKJCholeskyCovRV
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.factory.ordering import is_symmetric
 from likebayes_pm.core.factory.supports import default_transform, is_random, prior_bounds
@@ -80,7 +80,7 @@ def transform_steps(model: pm.Model, rv: Variable) -> list[Transform]:
 
 def _may_be_unnormalised(variable: Variable) -> bool:
     op = getattr(variable.owner_op, "base_rv_op", variable.owner_op)
-    if isinstance(op, _LKJCholeskyCovRV):  # only the positive part of its sd_dist counts
+    if isinstance(op, LKJCholeskyCovRV):  # only the positive part of its sd_dist counts
         bounds = prior_bounds(variable.owner.inputs[-1])
         return bounds is None or bounds[0] < 0
     return isinstance(op, CustomDistRV) or (isinstance(op, CustomSymbolicDistRV) and not op.inline_logprob)

@@ -11,11 +11,11 @@ import pymc as pm
 from numpy.typing import NDArray
 from pymc.exceptions import SamplingError
 
+from likebayes_pm._backend.graphs import compiling
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.protocols import Point
-from likebayes_pm.core.store import tidy_sources
 from likebayes_pm.inference.evidence.bridge import Estimate
 from likebayes_pm.inference.evidence.tempering import pool_runs
 from likebayes_pm.inference.model.prior_mass import is_normalised
@@ -30,7 +30,7 @@ def quiet_pymc() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:
-        with tidy_sources():
+        with compiling():
             yield
     finally:
         logger.setLevel(level)
