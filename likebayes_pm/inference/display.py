@@ -26,7 +26,7 @@ class Table(pd.DataFrame):
     def _constructor(self) -> type:
         return Table
 
-    def _shown(self) -> pd.DataFrame:
+    def _as_text(self) -> pd.DataFrame:
         shown = pd.DataFrame(self).map(number)
         for column in self.columns:
             if str(column).startswith("ess_"):
@@ -36,10 +36,10 @@ class Table(pd.DataFrame):
         return shown
 
     def __repr__(self) -> str:
-        return self._shown().to_string(max_rows=pd.get_option("display.max_rows"))
+        return self._as_text().to_string(max_rows=pd.get_option("display.max_rows"))
 
     def _repr_html_(self) -> str:
-        return self._shown().to_html(max_rows=pd.get_option("display.max_rows"), border=0)
+        return self._as_text().to_html(max_rows=pd.get_option("display.max_rows"), border=0)
 
 
 class Displayed:
@@ -54,5 +54,7 @@ class Displayed:
 
     def _repr_html_(self) -> str:
         lines, table = self._display()
-        text = f"<p><strong>{escape(lines[0])}</strong>{''.join(f'<br>{escape(line)}' for line in lines[1:])}</p>"
-        return f"<div>{text}{'' if table is None or table.empty else table._repr_html_()}</div>"
+        heading = f"<strong>{escape(lines[0])}</strong>"
+        text = "<br>".join([heading, *map(escape, lines[1:])])
+        rows = "" if table is None or table.empty else table._repr_html_()
+        return f"<div><p>{text}</p>{rows}</div>"

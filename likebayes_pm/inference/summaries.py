@@ -35,6 +35,7 @@ def entries(dataset: xr.Dataset) -> pd.Series:
 
 
 def fit_table(estimates: xr.Dataset, errors: xr.Dataset | None) -> Table:
+    """A row for each entry, with its estimate and any standard error."""
     table = Table({"estimate": entries(estimates)})
     if errors is not None:
         table["std_error"] = entries(errors)
@@ -99,7 +100,8 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}
         found = arviz_summary(xr.DataTree.from_dict({group: posterior}), names, ci_prob=prob, **settings)
-    for name in set(angle_names(tree, group)).intersection(names) if "mean" in found["summary"] else ():
+    angles = set(angle_names(tree, group)).intersection(names) if "mean" in found["summary"] else ()
+    for name in angles:
         mean = circular_mean(posterior[name])
         found[name].loc[{"summary": "mean"}] = mean.sel({dim: found[name][dim] for dim in mean.indexes})
     # ArviZ's own table mislabels a matrix's entries if an earlier variable has its last dimension.

@@ -23,7 +23,7 @@ from markdown_it import MarkdownIt
 import likebayes_pm as lb
 from likebayes_pm.results.plots.selection import live_model
 from likebayes_pm.results.report import figures as report_figures
-from likebayes_pm.results.report import tables as sheets
+from likebayes_pm.results.report import tables
 from likebayes_pm.results.report.writing import markdown_text
 from tests.results.reported import AWKWARD, awkward_comparison, branches, coin, coin_comparison, coins
 
@@ -145,16 +145,16 @@ def test_failed_diagnostics_stand_beside_the_conclusion(tmp_path):
     assert '<td class="flagged">1.300</td>' in (tmp_path / "doubtful.html").read_text("utf-8")
 
 
-def test_a_picture_that_fails_costs_only_itself(monkeypatch, tmp_path):
+def test_a_figure_that_fails_costs_only_itself(monkeypatch, tmp_path):
     monkeypatch.setattr(report_figures, "likelihoods", lambda model, protocol: 1 / 0)
-    with pytest.warns(RuntimeWarning, match="No picture: ZeroDivisionError"):
+    with pytest.warns(RuntimeWarning, match="No figure: ZeroDivisionError"):
         text = words(coin_comparison().report(tmp_path / "r.html").read_text("utf-8"))
-    assert "No picture: ZeroDivisionError" in text
+    assert "No figure: ZeroDivisionError" in text
     assert "SHA-256" in text
 
 
 def test_a_figure_too_large_as_svg_becomes_png(monkeypatch):
-    monkeypatch.setattr(report_figures, "_LARGEST_SVG", 100)
+    monkeypatch.setattr(report_figures, "_MAX_SVG_BYTES", 100)
     image = report_figures.embedded(lb.plot_comparison(coin_comparison()), "")
     assert base64.b64decode(image.source.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
 
@@ -171,7 +171,7 @@ def test_the_csv_keeps_full_precision(tmp_path):
 
 
 def test_the_loo_difference_has_the_paired_error():
-    found = sheets.loo_differences(coin_comparison()).loc["fair"]
+    found = tables.loo_differences(coin_comparison()).loc["fair"]
     # Left out, a head has probability 15/21 and a tail 5/21 under the uniform prior.
     terms = np.log(0.5) - np.log(np.repeat([15 / 21, 5 / 21], [15, 5]))
     assert list(found) == pytest.approx([terms.sum(), np.sqrt(20) * terms.std(ddof=1)], abs=0.15)
@@ -179,7 +179,7 @@ def test_the_loo_difference_has_the_paired_error():
 
 def test_a_narrow_interval_shows_two_different_ends():
     row = {"mean": 1e4, "sd": 1e-3, "eti95_lb": 0.312341, "eti95_ub": 0.312349, "ess_bulk": 9.0, "r_hat": 1.0}
-    [cells] = sheets.estimates_sheet([pd.DataFrame([row], ["x"])]).rows
+    [cells] = tables.estimates_sheet([pd.DataFrame([row], ["x"])]).rows
     assert cells[4] == "(0.312341, 0.312349)"
 
 

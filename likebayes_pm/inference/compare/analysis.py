@@ -1,8 +1,12 @@
-"""Every route on one model, in one call."""
+"""Every route on one model, in one call.
+
+`analyse` is three steps, which `compare` also takes one at a time so as to save each: `with_fit`,
+`with_posterior` and `with_evidence`.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,20 +16,20 @@ import pymc as pm
 import xarray as xr
 
 from likebayes_pm.core.draws import parameter_draws
-from likebayes_pm.core.errors import LikebayesError, ModelError, ReliabilityWarning, listing
+from likebayes_pm.core.errors import LikebayesError, ModelError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.options import route
 from likebayes_pm.core.result import Result, live_field
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
-from likebayes_pm.inference.compare.loo import loo
+from likebayes_pm.inference.compare.loo import psis_loo
 from likebayes_pm.inference.compare.predictive_check import check_problems, routine_check
 from likebayes_pm.inference.display import Displayed, Table
-from likebayes_pm.inference.evidence.marginal_likelihood import Evidence, evidence, method_named
+from likebayes_pm.inference.evidence.marginal_likelihood import TOLERANCE, Evidence, evidence, method_named
 from likebayes_pm.inference.model.circular import angle_names, circular_mean, nearest_turn
 from likebayes_pm.inference.model.data_signature import DataSignature, data_signature
-from likebayes_pm.inference.model.pointwise import ambiguous_units_note
 from likebayes_pm.inference.model.prior_mass import require_proper
 from likebayes_pm.inference.model.provenance import Provenance, provenance
 from likebayes_pm.inference.model.roles import require_split
+from likebayes_pm.inference.model.units import ambiguous_units_note
 from likebayes_pm.inference.model.workspace import workspace
 from likebayes_pm.inference.optimise.fit import Fit
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
@@ -37,8 +41,6 @@ from likebayes_pm.inference.sampling.label_switching import (
 )
 from likebayes_pm.inference.sampling.sample import sample
 from likebayes_pm.inference.summaries import entries, summary
-
-TOLERANCE = 0.015
 
 type OnStage = Callable[[str], None] | None
 
@@ -110,8 +112,10 @@ class Analysis(Displayed, Result):
 
     def _display(self) -> tuple[list[str], Table]:
         lines = [self.evidence._display()[0][0] if self.evidence else "No evidence"]
-        lines += [f"Maximum log-likelihood {self.fit.log_likelihood:.4f}"] if self.fit else []
-        lines += [self.latent_note] if self.latent_note else []
+        if self.fit is not None:
+            lines.append(f"Maximum log-likelihood {self.fit.log_likelihood:.4f}")
+        if self.latent_note:
+            lines.append(self.latent_note)
         return [*lines, *self.notes, *(f"Warning: {problem}." for problem in self.problems)], self.summary()
 
 
@@ -180,7 +184,8 @@ def with_fit(model: pm.Model, random_seed: RandomSeed, evidence_method: str, on_
         fit, notes = _optional(
             "No maximum-likelihood fit, and so no AIC or BIC", lambda: fit_ml(model, random_seed=seed)
         )
-    if note := ambiguous_units_note(model):
+    # A fit has already looked into whether the units are ambiguous.
+    if note := ambiguous_units_note(model) if fit is None else fit.computed.get("open units"):
         notes = (*notes, note)
     return Analysis(
         fit=fit,
@@ -205,10 +210,10 @@ def with_posterior(started: Analysis, on_stage: OnStage, **sampling: Any) -> Ana
     with _stage("sampling the posterior", on_stage):
         posterior = sample(model, random_seed=started.provenance.random_seed, **settings)
         sampled = replace(started, posterior=posterior, diagnostics=diagnose(posterior))
-        return _with_one_labelling(sampled, posterior)
+        return _with_posterior_labelling(sampled, posterior)
 
 
-def _with_one_labelling(analysis: Analysis, posterior: xr.DataTree) -> Analysis:
+def _with_posterior_labelling(analysis: Analysis, posterior: xr.DataTree) -> Analysis:
     """Move the ML fit of a hand-written mixture to the labelling in which the posterior was drawn."""
     fit, model = analysis.fit, analysis.model
     if fit is None or posterior.attrs.get("method") not in ("nuts", "smc"):
@@ -244,9 +249,13 @@ def with_evidence(
             model, posterior, evidence_method, tolerance=tolerance, random_seed=seed, cores=cores
         )
     with _stage("cross-validating", on_stage):
-        accuracy, notes = _optional("No LOO", lambda: loo(model, posterior))
-    check = None
-    # A user's distribution may have no simulator, or a broken one. The report tries again and says why.
-    with suppress(Exception):
+        accuracy, notes = _optional("No LOO", lambda: psis_loo(model, posterior))
+    try:
         check = routine_check(model, posterior, seed)
+    except LikebayesError:  # the data cannot be simulated, or are too large; the report says which
+        check = None
+    except Exception as error:  # a fault in a user's simulator should not cost the finished analysis
+        check, note = None, f"No predictive check: {type(error).__name__}: {error}"
+        warn(note, RuntimeWarning)
+        notes = (*notes, note)
     return replace(started, evidence=found, loo=accuracy, check=check, notes=(*started.notes, *notes))

@@ -19,11 +19,10 @@ from likebayes_pm.inference.sampling.diagnostics import require_fixed_meaning
 _OVERHEAD = 20  # the memory for each draw's place and its model's name, in numbers
 
 
-def _shares(probabilities: pd.Series, draws: int, rng: np.random.Generator) -> dict[str, int]:
-    """Draws for each model, each within one of its due."""
-    cuts = np.floor(
-        np.append(0, probabilities.cumsum()) * whole_number(draws, "draws") + rng.uniform(0.01, 0.99)
-    )
+def _draws_by_model(probabilities: pd.Series, draws: int, rng: np.random.Generator) -> dict[str, int]:
+    """How many draws each model gives, by systematic sampling, so that each is within one of its due."""
+    due = np.append(0, probabilities.cumsum()) * whole_number(draws, "draws")
+    cuts = np.floor(due + rng.uniform(0.01, 0.99))
     return {str(name): int(n) for name, n in zip(probabilities.index, np.diff(cuts), strict=True) if n}
 
 
@@ -75,21 +74,15 @@ def average(
     draws: int,
     rng: np.random.Generator,
 ) -> xr.DataTree:
+    """The posterior of the variables ``names`` under the mixture of the models; see `Comparison.average`."""
     available = {model: _variables(analyses[model]) for model in probabilities.index}
-    shares = _shares(probabilities, draws, rng)
-    if not names:
-        names = [
-            name
-            for name, array in next(iter(available.values())).items()
-            if all(name in found and _entries(found[name]) == _entries(array) for found in available.values())
-            and not any(found[name].attrs.get("positional") for found in available.values())
-            and any("draw" in found[name].dims for found in available.values())
-        ]
+    counts = _draws_by_model(probabilities, draws, rng)
+    names = names or _shared_names(list(available.values()))
     for name in names:
         for found in available.values():
             if name in found:
                 require_fixed_meaning(found[name])
-        if lacking := [model for model in shares if name not in available[model]]:
+        if lacking := [model for model in counts if name not in available[model]]:
             raise InputError(
                 f"{listing(lacking)} has no variable {name!r}, so it cannot be averaged. Fix it there, or add it "
                 "as a pm.Deterministic, or compare only the models that have it."
@@ -99,9 +92,9 @@ def average(
             "The models share no variable. Add the quantity of interest to each as a pm.Deterministic."
         )
     parts = {}
-    for model, count in shares.items():
+    for model, count in counts.items():
         dataset = xr.Dataset({name: available[model][name] for name in names})
-        require_room(draws, sum(prod(_entries(array).values()) for array in dataset.values()) + _OVERHEAD)
+        require_room(draws, sum(prod(_sizes(array).values()) for array in dataset.values()) + _OVERHEAD)
         total = dataset.sizes.get("draw", 1)
         chosen = rng.choice(total, count, replace=count > total)
         parts[model] = dataset.map(
@@ -111,7 +104,18 @@ def average(
     return _pooled(parts, "posterior", rng)
 
 
-def _entries(array: xr.DataArray) -> dict:
+def _shared_names(models: list[dict[str, xr.DataArray]]) -> list[str]:
+    """The variables that all ``models`` have, with one shape and a fixed meaning, and that some model samples."""
+    names = []
+    for name, first in models[0].items():
+        arrays = [variables[name] for variables in models if name in variables]
+        alike = all(_sizes(array) == _sizes(first) and not array.attrs.get("positional") for array in arrays)
+        if len(arrays) == len(models) and alike and any("draw" in array.dims for array in arrays):
+            names.append(name)
+    return names
+
+
+def _sizes(array: xr.DataArray) -> dict:
     return {dim: size for dim, size in array.sizes.items() if dim != "draw"}
 
 
@@ -123,8 +127,9 @@ def predict(
     rng: np.random.Generator,
     more: dict,
 ) -> xr.DataTree:
+    """Posterior predictive draws under the mixture of the models; see `Comparison.predict`."""
     parts: dict[str, xr.Dataset] = {}
-    for name, count in _shares(probabilities, draws, rng).items():
+    for name, count in _draws_by_model(probabilities, draws, rng).items():
         analysis = analyses[name]
         if analysis.model is None:
             raise ModelError("Predictions need the models. Pass them by name: load(path, models).")
@@ -134,10 +139,9 @@ def predict(
         part = tree["posterior_predictive"].to_dataset().isel(chain=0, drop=True).drop_vars("draw")
         # Rivals may name the same data differently; the first model's names and labels serve for all.
         first = next(iter(parts.values()), part)
-        if (
-            len(part) == len(first) == 1
-            and (a := first[next(iter(first))]).shape[1:] == (b := part[next(iter(part))]).shape[1:]
-        ):
-            part = xr.Dataset({a.name: (a.dims, b.values)}, a.coords)
+        if len(part) == len(first) == 1:
+            [template], [simulated] = first.values(), part.values()
+            if template.shape[1:] == simulated.shape[1:]:
+                part = xr.Dataset({template.name: (template.dims, simulated.values)}, template.coords)
         parts[name] = part
     return _pooled(parts, "posterior_predictive", rng)

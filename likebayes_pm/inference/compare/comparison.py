@@ -36,25 +36,31 @@ from likebayes_pm.inference.compare.analysis import (
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.model.data_signature import alignment_offsets
 
-_FOR_EVIDENCE = ("evidence_method", "tolerance")
-_SHOWN = ["log_evidence", "log_evidence_se", "log_bayes_factor", "probability", "elpd_loo", "aic", "bic"]
+_EVIDENCE_SETTINGS = ("evidence_method", "tolerance")
+_PRINTED_COLUMNS = [
+    "log_evidence",
+    "log_evidence_se",
+    "log_bayes_factor",
+    "probability",
+    "elpd_loo",
+    "aic",
+    "bic",
+]
 
 
 def strength(log_bayes_factor: float) -> str:
     """Kass and Raftery's (1995) words for a Bayes factor, with their cuts at 3, 20 and 150."""
+    if np.isnan(log_bayes_factor):
+        return "unknown"
     words = ("barely worth mentioning", "positive", "strong", "very strong")
-    return (
-        "unknown"
-        if np.isnan(log_bayes_factor)
-        else words[np.searchsorted(np.log([3, 20, 150]), abs(log_bayes_factor))]
-    )
+    return words[np.searchsorted(np.log([3, 20, 150]), abs(log_bayes_factor))]
 
 
 def factor_text(log: float) -> str:
     """A Bayes factor from its log, even where it is too large for a float."""
-    if abs(log) < 11 or not np.isfinite(log):
+    if abs(log) < 11 or not np.isfinite(log):  # up to about 60,000, and without decimals from 100
         return f"{np.exp(log):,.0f}" if log > 4.6 else f"{np.exp(log):.3g}"
-    power = int(np.floor(log / np.log(10) + 0.002))
+    power = int(np.floor(log / np.log(10) + 0.002))  # so that 9.96e5 does not print as 10.0e5
     return f"{np.exp(log - power * np.log(10)):.1f}e{power}"
 
 
@@ -77,12 +83,12 @@ class Comparison(Displayed, Result):
     @property
     def best(self) -> str:
         """The name of the most probable model."""
-        if self._impasse:
-            raise ModelError(self._impasse)
+        if self._why_undecided:
+            raise ModelError(self._why_undecided)
         return self.table.index[0]
 
     @property
-    def _impasse(self) -> str:
+    def _why_undecided(self) -> str:
         """Why the models have no probabilities; empty if they have."""
         if self.failed:
             return (
@@ -99,8 +105,8 @@ class Comparison(Displayed, Result):
     @property
     def conclusion(self) -> str:
         """The outcome in a plain sentence, with a second if any of it is in doubt."""
-        if self._impasse:
-            return self._impasse
+        if self._why_undecided:
+            return self._why_undecided
         ranked = self.table.sort_values("log_evidence", ascending=False)
         first = ranked.index[0]
         if len(ranked) == 1:
@@ -152,8 +158,8 @@ class Comparison(Displayed, Result):
         return averaging.predict(self.analyses, self._weights(), data, draws, rng, more)
 
     def _weights(self) -> pd.Series:
-        if self._impasse:
-            raise ModelError(f"The models cannot be averaged. {self._impasse}")
+        if self._why_undecided:
+            raise ModelError(f"The models cannot be averaged. {self._why_undecided}")
         if doubtful := _doubtful(self.analyses):
             message = f"The average rests on the evidence for {', '.join(doubtful)}, which is not reliable."
             warn(message, ReliabilityWarning)
@@ -168,7 +174,7 @@ class Comparison(Displayed, Result):
 
     def _display(self) -> tuple[list[str], Table]:
         warned = [f"Warning, {name}: {text}." for name, text in self.table["problems"].items() if text]
-        return [self.conclusion, *self.notes, *warned], Table(self.table[_SHOWN])
+        return [self.conclusion, *self.notes, *warned], Table(self.table[_PRINTED_COLUMNS])
 
 
 def _failed(table: pd.DataFrame) -> pd.Series:
@@ -236,35 +242,40 @@ def compare(
     offsets, odds = alignment_offsets(signatures), _prior_odds(prior_probabilities, list(models))
     require_same_scales({name: signature.prior_scales for name, signature in signatures.items()})
     seed = resolve_seed(random_seed)
-    done = {name: m for name, m in models.items() if isinstance(m, Analysis) and m.evidence is not None}
-    waiting = {name: model for name, model in models.items() if name not in done}
+    waiting = {
+        name: model
+        for name, model in models.items()
+        if not isinstance(model, Analysis) or model.evidence is None
+    }
     live = {name: m.model if isinstance(m, Analysis) else m for name, m in waiting.items()}
     if orphans := [name for name, model in live.items() if model is None]:
         raise InputError(f"The analysis of {listing(orphans)} is unfinished. Load it with its model.")
     # One model's chains already fill four cores, so models go to other processes only when there are more.
-    spread = client is not None or usable_cores(cores) > 4
-    steps = _Steps(settings, seed, cores, None if spread else on_stage)
+    in_parallel = client is not None or usable_cores(cores) > 4
+    steps = _Steps(settings, seed, cores, None if in_parallel else on_stage)
 
     def run(
         step: Callable[[_Job], Analysis], hook: Callable[[str, Analysis], None] | None, names: list[str]
     ) -> None:
         jobs = [(name, waiting[name]) for name in names]
-        for position, analysis in (
-            parallel_results(step, jobs, cores, client) if spread else enumerate(map(step, jobs))
-        ):
+        results = parallel_results(step, jobs, cores, client) if in_parallel else enumerate(map(step, jobs))
+        for position, analysis in results:
             name = names[position]
             waiting[name] = _attach(analysis, live[name])
             if hook is not None:
                 hook(name, waiting[name])
 
-    for names in [list(waiting)] if spread else [[name] for name in waiting]:
+    # In parallel all the models take each step together. Otherwise each is finished before the next begins.
+    batches = [list(waiting)] if in_parallel else [[name] for name in waiting]
+    for names in batches:
+        # A step is taken on its own only if a hook wants its result.
         for step, hook in ((steps.fit, on_fitted), (steps.sample, on_sampled)):
             if hook is not None:
                 run(step, hook, names)
         run(steps.finish, on_finish, names)
     analyses = dict(models) | waiting
     result = replace(_tabulate(analyses, offsets, odds), random_seed=seed if waiting else None)
-    if result._impasse or _doubtful(analyses):
+    if result._why_undecided or _doubtful(analyses):
         warn(result.conclusion, ReliabilityWarning)
     return result
 
@@ -274,7 +285,10 @@ type _Job = tuple[str, pm.Model | Analysis]
 
 @dataclass(frozen=True)
 class _Steps:
-    """The steps of an analysis under one comparison's settings. Each makes up any before it that are not done."""
+    """The steps of an analysis under one comparison's settings.
+
+    Each first takes any earlier one that is not done.
+    """
 
     settings: dict[str, Any]
     seed: int
@@ -289,15 +303,14 @@ class _Steps:
 
     def sample(self, job: _Job) -> Analysis:
         name, started = job[0], self.fit(job)
-        settings = {key: value for key, value in self.settings.items() if key not in _FOR_EVIDENCE}
-        if (folder := settings.pop("checkpoint", None)) and any(
-            s.saves_chains() for s in likelihoods(started.model, OwnRoutes)
-        ):
+        settings = {key: value for key, value in self.settings.items() if key not in _EVIDENCE_SETTINGS}
+        folder = settings.pop("checkpoint", None)
+        if folder and any(family.saves_chains() for family in likelihoods(started.model, OwnRoutes)):
             settings["checkpoint"] = Path(folder).expanduser() / short_hash(name)
         return with_posterior(started, self._announce(name), cores=self.cores, **settings)
 
     def finish(self, job: _Job) -> Analysis:
-        settings = {key: value for key, value in self.settings.items() if key in _FOR_EVIDENCE}
+        settings = {key: value for key, value in self.settings.items() if key in _EVIDENCE_SETTINGS}
         return with_evidence(self.sample(job), self._announce(job[0]), cores=self.cores, **settings)
 
     def _announce(self, name: str) -> OnStage:
@@ -323,7 +336,7 @@ def _prior_odds(given: Any, names: list[str]) -> np.ndarray:
     return odds / odds.sum()
 
 
-def _row(analysis: Analysis, offset: float) -> dict[str, Any]:
+def _table_row(analysis: Analysis, offset: float) -> dict[str, Any]:
     fit, found, accuracy, checks = analysis.fit, analysis.evidence, analysis.loo, analysis.diagnostics
     return {
         "log_evidence": found.log + offset if found else np.nan,
@@ -343,21 +356,21 @@ def _row(analysis: Analysis, offset: float) -> dict[str, Any]:
 
 
 def _tabulate(analyses: dict[str, Analysis], offsets: Mapping[str, float], odds: np.ndarray) -> Comparison:
+    """``offsets`` put the models' log-likelihoods on one scale, and ``odds`` are their prior probabilities."""
     table = pd.DataFrame(
-        [_row(a, offsets[name]) for name, a in analyses.items()], pd.Index(analyses, name="model")
+        [_table_row(a, offsets[name]) for name, a in analyses.items()], pd.Index(analyses, name="model")
     )
     failed = _failed(table)
     logs = table["log_evidence"].mask(failed)
     leader = logs.fillna(-np.inf).idxmax()
-    errors = np.hypot(table["log_evidence_se"], table["log_evidence_se"][leader]).where(
-        table.index != leader, 0.0
-    )
+    is_leader = table.index == leader
+    errors = np.hypot(table["log_evidence_se"], table["log_evidence_se"][leader]).mask(is_leader, 0.0)
     table.insert(2, "log_bayes_factor", logs - logs[leader])
     table.insert(3, "log_bayes_factor_se", errors.mask(failed))
     with np.errstate(divide="ignore", invalid="ignore"):
         table.insert(4, "probability", softmax(logs.to_numpy() + np.log(odds)))  # all NaN if one is
-    best = (table.index == leader) & table["probability"].notna()
-    words = table["log_bayes_factor"].map(strength).mask(table.index == leader, "unknown")
+    best = is_leader & table["probability"].notna()
+    words = table["log_bayes_factor"].map(strength).mask(is_leader, "unknown")
     table.insert(5, "strength", words.mask(best, "best"))
     table["reliable"] &= ~failed
     table["prior_probability"] = odds

@@ -1,7 +1,11 @@
-"""Leave-one-out cross-validation over the units that each likelihood declares."""
+"""Leave-one-out cross-validation (LOO) over the units that each likelihood declares.
+
+The method is Pareto-smoothed importance sampling, PSIS (Vehtari, Gelman and Gabry 2017).
+"""
 
 import warnings
 from collections.abc import Iterable
+from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,69 +16,22 @@ from numpy.typing import NDArray
 from likebayes_pm.core.draws import count_draws, parameter_draws
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
 from likebayes_pm.core.options import route
-from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.seeds import RandomSeed
 from likebayes_pm.inference.compare.unreached import unreached_units
 from likebayes_pm.inference.evidence.given_draws import MIN_DRAWS, as_posterior, require_own_posterior
-from likebayes_pm.inference.model.pointwise import (
-    Units,
-    ambiguous_units_note,
-    count_units,
-    group_by_unit,
-    grouped_terms,
-    pointwise_terms,
-    units,
-)
-from likebayes_pm.inference.model.roles import imputed_jointly, require_split, role
+from likebayes_pm.inference.model.pointwise import grouped_terms
+from likebayes_pm.inference.model.roles import imputed_jointly, require_split
+from likebayes_pm.inference.model.units import ambiguous_units_note, count_units, group_by_unit, units
 from likebayes_pm.inference.sampling.diagnostics import relative_efficiency
+from likebayes_pm.inference.sampling.sample import sample
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
 
-_MOST_STORED = 2 * 10**7
-_MOST_COMPUTED = 6 * 10**7
-_AT_ONCE = 2**21
-_FEWEST_DRAWS = 400
-_MOST_LISTED = 10**6
-
-
-def stored_terms(model: pm.Model, draws: Point, shape: tuple[int, int]) -> xr.Dataset | None:
-    """The ``log_likelihood`` group, with one term for each unit; None if it would be too large."""
-    if any(role(model, term) is None for term in model.potentials) or imputed_jointly(model):
-        return None
-    parts = units(model)
-    if (
-        not parts
-        or sum(max(p.counts.size, p.counts.sum()) for p in parts) * shape[0] * shape[1] > _MOST_STORED
-    ):
-        return None
-    terms = pointwise_terms(model, draws)
-    arrays = {part.name: _by_unit(model, part, terms[part.name], shape) for part in parts}
-    return xr.Dataset(arrays, {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])})
-
-
-def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int]) -> xr.DataArray:
-    # A unit without data, such as a column of gaps, has probability 1 in every draw, and az.loo rejects that.
-    counts = np.where((terms == 0).all(axis=0), 0, part.counts)
-    attrs = {"unit": part.unit}
-    labels = {
-        d: list(c)
-        for d, n in zip(part.dims, counts.shape, strict=True)
-        if (c := model.coords.get(d)) and len(c) == n
-    }
-    if (counts == 1).all():
-        return xr.DataArray(
-            terms.reshape(*shape, *counts.shape), labels, ("chain", "draw", *part.dims), attrs=attrs
-        )
-    which = np.repeat(np.arange(counts.size), counts.ravel())
-    dim = f"{part.name}_{part.unit.replace(' ', '_')}"
-    kept = (
-        np.array(labels[part.dims[0]])[which]
-        if counts.ndim == 1 and labels and counts.max() == 1
-        else np.arange(len(which))
-    )
-    values = terms.reshape(*shape, -1)[..., which]
-    return xr.DataArray(values, {dim: kept}, ("chain", "draw", dim), attrs=attrs)
+_MAX_TERMS = 6 * 10**7  # over all draws; a longer sample is thinned
+_TERMS_IN_A_BLOCK = 2**21
+_MIN_THINNED_DRAWS = 400
+_MAX_LISTED_UNITS = 10**6  # with more, ``elpd_i`` has an entry for each kind of unit
 
 
 @route
@@ -99,9 +56,17 @@ def loo(
         Draws from any sampler. They are checked against the model's density, and refused if they are not of
         its posterior. By default `sample` makes them, with ``random_seed`` and ``cores``.
     """
-    from arviz_stats.utils import ELPDDataLOO
+    result = psis_loo(model, posterior, random_seed, cores)
+    if note := ambiguous_units_note(model):
+        warn(note, ReliabilityWarning)
+    return result
 
-    from likebayes_pm.inference.sampling.sample import sample  # which imports this module
+
+def psis_loo(
+    model: pm.Model, posterior: xr.DataTree | None, random_seed: RandomSeed = None, cores: int | None = None
+) -> "ELPDData":
+    """`loo` without its warning of ambiguous units, for an analysis, which already has a note of them."""
+    from arviz_stats.utils import ELPDDataLOO
 
     require_split(model)
     if names := [rv.name for rv in imputed_jointly(model)]:
@@ -125,25 +90,17 @@ def loo(
         )
     else:
         posterior = xr.DataTree.from_dict({"posterior": xr.Dataset(coords={"chain": [0], "draw": [0]})})
-    dataset = posterior["posterior"].to_dataset()
-    stride = -(-dataset.sizes["chain"] * dataset.sizes["draw"] * len(counts) // _MOST_COMPUTED)
-    dataset = dataset.isel(draw=slice(None, None, stride))
-    shape = dataset.sizes["chain"], dataset.sizes["draw"]
-    if stride > 1 and shape[0] * shape[1] < _FEWEST_DRAWS:
-        raise ModelError(
-            f"LOO handles up to {_MOST_COMPUTED // _FEWEST_DRAWS:,} terms, and this model has {len(counts):,}. "
-            "Compare by evidence or BIC, or score held-out data with lb.score."
-        )
+    dataset = _thinned(posterior["posterior"].to_dataset(), len(counts))
     draws, efficiency = parameter_draws(model, dataset), relative_efficiency(dataset)
-    size, step = count_draws(draws), max(1, _AT_ONCE // len(counts))
+    size, step = count_draws(draws), max(1, _TERMS_IN_A_BLOCK // len(counts))
     blocks, which = _distinct(
         grouped_terms(model, groups, {name: values[i : i + step] for name, values in draws.items()})
         for i in range(0, size, step)
     )
-    columns = (
-        np.concatenate([block[:, places[i]] for block, places in blocks]) for i in range(which.max() + 1)
-    )
-    found = [(*_leave_out(column, efficiency), column.min()) for column in columns]
+    found = []
+    for distinct in range(which.max() + 1):
+        terms = np.concatenate([block[:, places[distinct]] for block, places in blocks])
+        found.append((*_leave_out(terms, efficiency), terms.min()))
     elpd, fitted, pareto_k, lowest = np.array(found)[which].T
     counts, good_k = counts[counts > 0], min(1 - 1 / np.log10(max(size, 100)), 0.7)
     if model.free_RVs and size < MIN_DRAWS:
@@ -159,11 +116,9 @@ def loo(
                 "discrete latent variable, refit without each such term, or compare by evidence.",
                 ReliabilityWarning,
             )
-    if note := ambiguous_units_note(model):
-        warn(note, ReliabilityWarning)
 
     estimate = float(counts @ elpd)
-    listed = counts if total <= _MOST_LISTED else 1
+    listed = counts if total <= _MAX_LISTED_UNITS else 1
     return ELPDDataLOO(
         elpd=estimate,
         se=float(np.sqrt(counts @ (elpd - estimate / total) ** 2 * total / (total - 1))),
@@ -176,6 +131,18 @@ def loo(
         elpd_i=xr.DataArray(np.repeat(elpd, listed), dims=unit, name="elpd_i", attrs={"unit": unit}),
         pareto_k=xr.DataArray(np.repeat(pareto_k, listed), dims=unit, name="pareto_k"),
     )
+
+
+def _thinned(dataset: xr.Dataset, terms: int) -> xr.Dataset:
+    """As many of the draws as fit in memory with this many terms each."""
+    stride = ceil(dataset.sizes["chain"] * dataset.sizes["draw"] * terms / _MAX_TERMS)
+    dataset = dataset.isel(draw=slice(None, None, stride))
+    if stride > 1 and dataset.sizes["chain"] * dataset.sizes["draw"] < _MIN_THINNED_DRAWS:
+        raise ModelError(
+            f"LOO handles up to {_MAX_TERMS // _MIN_THINNED_DRAWS:,} terms, and this model has {terms:,}. "
+            "Compare by evidence or BIC, or score held-out data with lb.score."
+        )
+    return dataset
 
 
 def _leave_out(terms: NDArray, efficiency: float) -> tuple[float, float, float]:
@@ -196,6 +163,7 @@ def _leave_out(terms: NDArray, efficiency: float) -> tuple[float, float, float]:
 
 
 def _log_sum(logs: NDArray) -> float:
+    """SciPy's ``logsumexp`` without its overhead, which would be paid for every unit."""
     return float(logs.max() + np.log(np.exp(logs - logs.max()).sum()))
 
 
@@ -209,7 +177,10 @@ def _distinct(blocks: Iterable[NDArray]) -> tuple[list[tuple[NDArray, NDArray]],
     first = which = np.zeros(0, dtype=int)
     for block in blocks:
         if not kept or (len(first) < len(which) and (block != block.take(first[which], axis=1)).any()):
-            keys = np.column_stack([block[0], block[-1], block.sum(axis=0), *[which] * bool(kept)])
-            _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+            # Columns count as equal if they agree in these, and were equal in the earlier blocks.
+            keys = [block[0], block[-1], block.sum(axis=0)]
+            if kept:
+                keys.append(which)
+            _, first, which = np.unique(np.column_stack(keys), axis=0, return_index=True, return_inverse=True)
         kept.append((block.take(first, axis=1), which))
     return [(block, then[first]) for block, then in kept], which

@@ -22,11 +22,14 @@ from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.model.new_data import with_data
-from likebayes_pm.inference.model.pointwise import count_units, pointwise_terms, total_log_likelihood, units
+from likebayes_pm.inference.model.pointwise import pointwise_terms, total_log_likelihood
 from likebayes_pm.inference.model.roles import likelihood_potentials, require_split
 from likebayes_pm.inference.model.simulation import predictive_draws
+from likebayes_pm.inference.model.units import count_units, units
 from likebayes_pm.inference.model.workspace import workspace
 
+_MAX_SCORED_DRAWS = 4000
+_MAX_SCORED_TERMS = 5 * 10**7  # over all draws
 _OVERHEAD = 50  # what each simulation costs in memory beyond its values, in numbers
 
 
@@ -68,24 +71,20 @@ def score(
     ``data`` and ``more`` are as in `set_data`. The model itself is left as it was.
     """
     require_split(model)
-    draws = parameter_draws(model, result, max_draws=4000)
+    draws = parameter_draws(model, result, max_draws=_MAX_SCORED_DRAWS)
     with with_data(model, data, observed, more):
         _check_sizes(model, draws)
         parts = units(model)
-        count = count_draws(draws)
-        stride = max(1, count * sum(part.counts.size for part in parts) // (5 * 10**7))
+        stride = max(1, count_draws(draws) * sum(part.counts.size for part in parts) // _MAX_SCORED_TERMS)
         terms = pointwise_terms(model, {name: values[::stride] for name, values in draws.items()})
         densities = {part.name: _log_mean(terms[part.name]) for part in parts}
-        dims = {part.name: part.dims for part in parts}
-        sizes = {dim: n for part in parts for dim, n in zip(part.dims, part.counts.shape, strict=True)}
-        coords = {dim: list(c) for dim, n in sizes.items() if (c := model.coords.get(dim)) and len(c) == n}
+        coords = {dim: labels for part in parts for dim, labels in part.labels(model).items()}
+        elpd = sum(part.counts[part.counts > 0] @ densities[part.name][part.counts > 0] for part in parts)
         n_units, unit = count_units(model, parts)
         return Score(
             log_density=float(_log_mean(total_log_likelihood(model, draws))),
-            elpd=float(
-                sum(part.counts[part.counts > 0] @ densities[part.name][part.counts > 0] for part in parts)
-            ),
-            pointwise=xr.Dataset({name: (dims[name], values) for name, values in densities.items()}, coords),
+            elpd=float(elpd),
+            pointwise=xr.Dataset({part.name: (part.dims, densities[part.name]) for part in parts}, coords),
             n_units=n_units,
             unit=unit,
         )
@@ -141,14 +140,13 @@ def predict(
             chosen = rng.choice(available, draws, replace=draws > available)
             values = {name: array[chosen] for name, array in values.items()}
         simulated = predictive_draws(model, values, rng, draws)
-        groups = {
-            "posterior_predictive": labelled(
-                model, {n: v[None] for n, v in simulated.items()}, ("chain", "draw")
-            )
-        }
+        one_chain = {name: array[None] for name, array in simulated.items()}
+        groups = {"posterior_predictive": labelled(model, one_chain, ("chain", "draw"))}
         seen = {
-            s.rv.name: _with_gaps(s)
-            for s in likelihoods(model)
-            if s.value.shape == simulated[s.rv.name].shape[1:]
+            likelihood.rv.name: _with_gaps(likelihood)
+            for likelihood in likelihoods(model)
+            if likelihood.value.shape == simulated[likelihood.rv.name].shape[1:]
         }
-        return xr.DataTree.from_dict(groups | ({"observed_data": labelled(model, seen)} if seen else {}))
+        if seen:
+            groups["observed_data"] = labelled(model, seen)
+        return xr.DataTree.from_dict(groups)

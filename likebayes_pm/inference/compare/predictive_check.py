@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from likebayes_pm.core.errors import ModelError, listing
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import RandomSeed
 from likebayes_pm.inference.compare.prediction import predict
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.model.roles import likelihood_potentials
 
-_SIMULATIONS, _FEWEST_SIMULATIONS, _MOST_SIMULATED_VALUES = 200, 40, 10**7
+_SIMULATIONS, _MIN_SIMULATIONS, _MAX_SIMULATED_VALUES = 200, 40, 10**7
 _FALSE_ALARMS = 0.05  # the chance, at most, that a true model misses any of its statistics
 
 
@@ -32,9 +33,8 @@ class PredictiveCheck(Displayed, Result):
     """The simulated data, for ArviZ's ``plot_ppc_*`` functions."""
 
     def _display(self) -> tuple[list[str], Table]:
-        return [
-            "Posterior predictive check: a p-value near 0 or 1 marks a feature that the model misses."
-        ], Table(self.table)
+        heading = "Posterior predictive check: a p-value near 0 or 1 marks a feature that the model misses."
+        return [heading], Table(self.table)
 
 
 @route
@@ -52,20 +52,18 @@ def predictive_check(
     chooses its own.
     """
     replicates = predict(model, result, draws=draws, random_seed=random_seed)
+
+    def measure(likelihood: Likelihood, data: NDArray) -> dict[str, float]:
+        with np.errstate(all="ignore"):
+            if statistics:
+                return {name: statistic(data) for name, statistic in statistics.items()}
+            return likelihood.statistics(data)
+
     rows = {}
     for likelihood in likelihoods(model):
         simulated = replicates["posterior_predictive"].dataset[likelihood.rv.name].values[0]
-
-        def measure(data: NDArray, likelihood: Any = likelihood) -> dict[str, float]:
-            with np.errstate(all="ignore"):
-                return (
-                    {name: f(data) for name, f in statistics.items()}
-                    if statistics
-                    else likelihood.statistics(data)
-                )
-
-        spread = pd.DataFrame([measure(data) for data in simulated], dtype=float)
-        for name, seen in measure(likelihood.value).items():
+        spread = pd.DataFrame([measure(likelihood, data) for data in simulated], dtype=float)
+        for name, seen in measure(likelihood, likelihood.value).items():
             values = spread[name].dropna().to_numpy()
             if np.isfinite(seen) and len(values) and not np.allclose(values, seen, rtol=1e-12, atol=0):
                 above = np.mean(values > seen) + np.mean(values == seen) / 2
@@ -82,7 +80,7 @@ def routine_check(model: pm.Model, posterior: xr.DataTree | None, random_seed: i
             f"The likelihood includes the Potential {listing(names)}, which cannot be simulated."
         )
     size = sum(likelihood.value.size for likelihood in likelihoods(model))
-    if (draws := min(_SIMULATIONS, _MOST_SIMULATED_VALUES // max(size, 1))) < _FEWEST_SIMULATIONS:
+    if (draws := min(_SIMULATIONS, _MAX_SIMULATED_VALUES // max(size, 1))) < _MIN_SIMULATIONS:
         raise ModelError("The data are too large to simulate by default. Use predictive_check.")
     return predictive_check(model, posterior, draws=draws, random_seed=random_seed).table
 

@@ -20,7 +20,7 @@ from likebayes_pm.inference.model.closed_forms import own_route
 from likebayes_pm.inference.model.data_signature import alignment_offsets
 
 _TOLERANCE = 0.03
-_MOST_WIDTHS = 1000
+_MAX_WIDTHS = 1000
 
 
 @route
@@ -49,8 +49,8 @@ def prior_sensitivity(
             'prior_sensitivity needs models by name, such as {"neutral": first, "selected": second}.'
         )
     factors = POSITIVE.check(as_numbers(widths, "widths").ravel(), "widths")
-    if len(factors) > _MOST_WIDTHS:
-        raise InputError(f"widths has {len(factors):,} entries. Give at most {_MOST_WIDTHS}.")
+    if len(factors) > _MAX_WIDTHS:
+        raise InputError(f"widths has {len(factors):,} entries. Give at most {_MAX_WIDTHS}.")
     offsets = alignment_offsets({name: check_comparable(model, "auto") for name, model in models.items()})
     if trees := [name for name, model in models.items() if own_route(model, "evidence") is not None]:
         raise ModelError(f"The priors of {listing(trees)} cannot be widened. Give the model a fixed tree.")

@@ -16,12 +16,13 @@ from pytensor.graph.traversal import ancestors
 from likebayes_pm.core.draws import count_draws
 from likebayes_pm.core.ops import LikelihoodOp
 from likebayes_pm.core.protocols import Point
-from likebayes_pm.inference.model import closed_forms as exact
-from likebayes_pm.inference.model.pointwise import Units, grouped_terms, log_prior_terms
+from likebayes_pm.inference.model import closed_forms
+from likebayes_pm.inference.model.pointwise import grouped_terms, log_prior_terms
+from likebayes_pm.inference.model.units import Units
 from likebayes_pm.inference.model.workspace import workspace
 
 _MOVES = 64  # of each coordinate
-_MOST_COORDINATES, _MOST_CONTINUOUS_ENTRIES = 40, 2
+_MAX_COORDINATES, _MAX_CONTINUOUS_ENTRIES = 40, 2
 _MARGIN = 2.0  # how far a unit's log density must fall below its lowest in the draws
 _NEGLIGIBLE = 0.05  # share of the moves
 
@@ -31,7 +32,7 @@ def unreached_units(
 ) -> NDArray:
     """A flag for each column of `grouped_terms`, given its ``counts`` of units and its ``lowest`` term."""
     flagged, rng = np.zeros(len(counts), dtype=bool), np.random.default_rng(0)
-    if not (coordinates := list(_coordinates(model, draws))[:_MOST_COORDINATES]):
+    if not (coordinates := list(_coordinates(model, draws))[:_MAX_COORDINATES]):
         return flagged
     rows = rng.choice(count_draws(draws), _MOVES)
     start = {name: values[rows] for name, values in draws.items()}
@@ -43,11 +44,12 @@ def unreached_units(
             continue
         terms = grouped_terms(model, groups, {key: values[allowed] for key, values in moved.items()})
         terms = np.where(np.isnan(terms), -np.inf, terms)
+        # For each move, the unit that it harms most, and the chance of accepting it without that unit.
         worst = (terms - lowest).argmin(axis=1)
         beyond = (terms - lowest).min(axis=1) < -_MARGIN
         remaining = counts - (np.arange(len(counts)) == worst[:, None])
         change = prior_change[allowed] + ((terms - before[allowed]) * remaining).sum(1, where=remaining > 0)
-        accepted = np.nan_to_num(np.exp(np.minimum(change, 0))) * beyond
+        accepted = np.where(beyond, np.nan_to_num(np.exp(np.minimum(change, 0))), 0.0)
         flagged |= np.bincount(worst, accepted, len(counts)) > _NEGLIGIBLE * _MOVES
     return flagged
 
@@ -55,14 +57,14 @@ def unreached_units(
 def _coordinates(model: pm.Model, draws: Point) -> Iterator[tuple[str, int]]:
     """The entries worth moving: discrete variables first, and within a variable those that vary least."""
     work = workspace(model)
-    if exact.own_route(model, "sample") is not None:
+    if closed_forms.own_route(model, "sample") is not None:
         return
     # A family's compiled likelihood is positive throughout the range of its parameters.
     compiled = any(isinstance(v.owner_op, LikelihoodOp) for v in ancestors(work.terms.likelihood.values()))
     continuous = [] if compiled else [name for name in draws if name not in work.discrete]
     for name in (*work.discrete, *continuous):
         entries = np.argsort(draws[name].std(axis=0), axis=None, kind="stable")
-        for entry in entries if name in work.discrete else entries[:_MOST_CONTINUOUS_ENTRIES]:
+        for entry in entries if name in work.discrete else entries[:_MAX_CONTINUOUS_ENTRIES]:
             yield name, int(entry)
 
 

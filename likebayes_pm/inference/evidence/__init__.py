@@ -2,5 +2,6 @@
 
 `marginal_likelihood` chooses among the estimators: `quadrature`, `bridge` sampling with its `proposals` (run on
 a model by `adaptive_bridge`), and the stepping stones and SMC of `tempering`. `fundamental_domain` and
-`sign_symmetry` count the copies of a symmetric posterior. `given_draws` checks a posterior that a user supplies.
+`sign_symmetry` count the copies of a symmetric posterior. `given_draws` checks a posterior that a user supplies,
+and `widening` rescales a model's priors.
 """

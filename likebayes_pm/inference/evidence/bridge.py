@@ -14,6 +14,9 @@ from scipy.special import expit
 from likebayes_pm.inference.evidence.proposals import Normal, NormalMixture, Proposal, SkewedMargins
 from likebayes_pm.inference.sampling.diagnostics import effective_sample_size
 
+_MIN_PROPOSALS = 500
+_MAX_ITERATIONS = 500
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -34,7 +37,7 @@ class Draws:
     """Points as (chain, draw, coordinate), with the log density at each."""
 
     points: NDArray
-    values: NDArray
+    log_density: NDArray
 
     @property
     def flat(self) -> NDArray:
@@ -42,8 +45,10 @@ class Draws:
 
     def halves(self) -> tuple["Draws", "Draws"]:
         """Two independent parts. Neighbouring draws are alike, so the cut runs between chains if it can."""
-        axis = int(len(self.values) == 1)
-        parts = zip(np.array_split(self.points, 2, axis), np.array_split(self.values, 2, axis), strict=True)
+        axis = 1 if len(self.log_density) == 1 else 0
+        parts = zip(
+            np.array_split(self.points, 2, axis), np.array_split(self.log_density, 2, axis), strict=True
+        )
         first, second = (Draws(*part) for part in parts)
         return first, second
 
@@ -58,7 +63,7 @@ def bridge(
     """
     first, second = draws.halves()
     logs, proposal_errors, posterior_errors = np.array(
-        [_one_way(density, *pair, kind, rng, effort) for pair in ((first, second), (second, first))]
+        [_bridge_half(density, *pair, kind, rng, effort) for pair in ((first, second), (second, first))]
     ).T
     # Both halves err by the same mismatch between them, so their posterior terms are taken as fully correlated.
     se = np.sqrt((proposal_errors**2).sum() + posterior_errors.sum() ** 2) / 2
@@ -68,50 +73,65 @@ def bridge(
     return Estimate(float(logs.mean()), float(max(se, abs(logs[0] - logs[1]) / 4)), method)
 
 
-def _normal(density: LogDensity, draws: Draws) -> Normal:
+def _best_normal(density: LogDensity, draws: Draws) -> Normal:
     """The normal from the moments or the one from the gradients, whichever follows the density better."""
     points = draws.flat
     candidates = [Normal.from_moments(points)]
     some = points[:: max(1, len(points) // max(150, 10 * points.shape[1]))]
     if len(some) >= 10 * points.shape[1] and np.isfinite(gradients := density(some)[1]).all():
         candidates.append(Normal.from_gradients(some, gradients))
-    return min(candidates, key=lambda normal: np.var(draws.values.ravel() - normal.log_density(points)))
+    return min(candidates, key=lambda normal: np.var(draws.log_density.ravel() - normal.log_density(points)))
 
 
-def _one_way(
+def _bridge_half(
     density: LogDensity, fitting: Draws, other: Draws, kind: str, rng: np.random.Generator, effort: float
 ) -> tuple[float, float, float]:
+    """`solve_bridge` for the draws ``other``, with a proposal fitted to the draws ``fitting``."""
     proposal: Proposal
     if kind == "mixture":
         proposal = NormalMixture(fitting.flat, rng)
     elif kind == "margins":
         proposal = SkewedMargins(fitting.flat, np.nan_to_num(density(fitting.flat)[1]))
     else:
-        proposal = normal = _normal(density, fitting)
-    old, new = other.flat, proposal.draw(max(int(effort * other.values.size), 500), rng)
-    at_old, at_new = other.values.ravel(), density(new)[0]
+        proposal = normal = _best_normal(density, fitting)
+    drawn = other.flat
+    proposed = proposal.draw(max(int(effort * len(drawn)), _MIN_PROPOSALS), rng)
+    at_drawn, at_proposed = other.log_density.ravel(), density(proposed)[0]
     if kind == "warp3":
-        at_old = np.logaddexp(at_old, density(2 * normal.mean - old)[0]) - np.log(2)
-        at_new = np.logaddexp(at_new, density(2 * normal.mean - new)[0]) - np.log(2)
-    ratios = (at_old - proposal.log_density(old)).reshape(other.values.shape)
-    return solve_bridge(ratios, at_new - proposal.log_density(new))
+        at_drawn = np.logaddexp(at_drawn, density(2 * normal.mean - drawn)[0]) - np.log(2)
+        at_proposed = np.logaddexp(at_proposed, density(2 * normal.mean - proposed)[0]) - np.log(2)
+    ratios = (at_drawn - proposal.log_density(drawn)).reshape(other.log_density.shape)
+    return solve_bridge(ratios, at_proposed - proposal.log_density(proposed))
 
 
-def solve_bridge(old: NDArray, new: NDArray) -> tuple[float, float, float]:
-    """From log ratios of density to proposal: the log constant, and the errors due to each sample."""
-    if not np.isfinite(old).all() or not np.isfinite(new).any():
+def solve_bridge(drawn: NDArray, proposed: NDArray) -> tuple[float, float, float]:
+    """Meng and Wong's fixed-point iteration for the optimal bridge.
+
+    ``drawn``, as (chain, draw), and ``proposed`` are the log ratios of the density to the proposal, at draws of
+    each. Returns the log normalising constant, its standard error due to the proposal's draws, and that due to
+    the density's; or NaN with infinite errors if the two do not overlap.
+    """
+    if not np.isfinite(drawn).all() or not np.isfinite(proposed).any():
         return np.nan, np.inf, np.inf
-    odds = np.log(min(float(effective_sample_size(old)), old.size) / len(new))
-    log = float(np.median(old))
-    for _ in range(500):
+    log_odds = np.log(capped_sample_size(drawn) / len(proposed))
+    log = float(np.median(drawn))
+    for _ in range(_MAX_ITERATIONS):
         # The chance that each point came from the other sample, given the constant.
-        as_old, as_new = expit(new - log + odds), expit(log - old - odds)
+        as_drawn, as_proposed = expit(proposed - log + log_odds), expit(log - drawn - log_odds)
         with np.errstate(divide="ignore"):
-            change = float(np.log(as_old.mean()) - np.log(as_new.mean()) - odds)
+            change = float(np.log(as_drawn.mean()) - np.log(as_proposed.mean()) - log_odds)
         log += change
         if abs(change) < 1e-9:
-            errors = as_old.std() / as_old.mean() / np.sqrt(len(new)), as_new.std() / as_new.mean()
-            return log, errors[0], errors[1] / np.sqrt(min(float(effective_sample_size(as_new)), old.size))
+            proposal_error = as_drawn.std() / as_drawn.mean() / np.sqrt(len(proposed))
+            posterior_error = (
+                as_proposed.std() / as_proposed.mean() / np.sqrt(capped_sample_size(as_proposed))
+            )
+            return log, proposal_error, posterior_error
         if not np.isfinite(log):
             break
     return np.nan, np.inf, np.inf
+
+
+def capped_sample_size(series: NDArray) -> float:
+    """The effective sample size of a (chain, draw) array, but no more than its number of draws."""
+    return min(float(effective_sample_size(series)), series.size)

@@ -25,10 +25,10 @@ from likebayes_pm.inference.sampling.label_switching import (
     relabel,
 )
 
-_FREE_CROSSING = 0.2  # of transitions; independent draws change sign in half
+_FREE_CROSSING = 0.2  # the share of transitions that change sign; for independent draws it is a half
 
 
-def angles(layout: Layout) -> NDArray:
+def circular_coordinates(layout: Layout) -> NDArray:
     """Which unconstrained coordinates the density is periodic in."""
     mask, space = np.zeros(layout.size, dtype=bool), layout.space
     for rv, where in zip(space.rvs, layout.slices, strict=True):
@@ -46,7 +46,7 @@ def wrap(points: NDArray, circular: NDArray, centre: NDArray | float = 0.0) -> N
 
 
 @dataclass(frozen=True)
-class Repeats:
+class Symmetries:
     """The symmetries of a posterior, besides the turns of its angles."""
 
     labels: list[LabelSymmetry] = field(default_factory=list)
@@ -56,13 +56,13 @@ class Repeats:
         return bool(self.labels or self.signs)
 
 
-def find_repeats(model: pm.Model, target: Target) -> Repeats:
+def find_all_symmetries(model: pm.Model, target: Target) -> Symmetries:
     """The label and sign symmetries that can be counted independently of one another."""
     layout, labels = target.layout, find_symmetries(model, target)
     permuted = {name for symmetry in labels for name in symmetry.axes}
     places = dict(zip(layout.names, layout.slices, strict=True))
     # Under a transform a flip may be a relabelling in disguise, as it is for two weights that sum to one.
-    barred = angles(layout)
+    barred = circular_coordinates(layout)
     for name in permuted:
         barred[places[name]] |= model.rvs_to_transforms[model[name]] is not None
     signs = [flip for flip in find_sign_flips(target) if not barred[flip.coordinates].any()]
@@ -70,34 +70,36 @@ def find_repeats(model: pm.Model, target: Target) -> Repeats:
     for flip in signs:
         flipped[flip.coordinates] = True
     signless = frozenset(name for name in permuted if flipped[places[name]].any())
-    return Repeats([replace(symmetry, signless=signless) for symmetry in labels], signs)
+    return Symmetries([replace(symmetry, signless=signless) for symmetry in labels], signs)
 
 
 class FundamentalDomain:
     """The copy around ``points``, which are (chain, draw, coordinate). They are kept, folded, as ``points``."""
 
-    def __init__(self, target: Target, repeats: Repeats, points: NDArray) -> None:
+    def __init__(self, target: Target, symmetries: Symmetries, points: NDArray) -> None:
         self.target, layout, flat = target, target.layout, points.reshape(-1, points.shape[-1])
         self.labellings: list[Labelling] = []
-        if repeats.labels:
-            values, self.labellings = relabel(repeats.labels, layout.constrain(flat), best_draw(target, flat))
+        if symmetries.labels:
+            values, self.labellings = relabel(
+                symmetries.labels, layout.constrain(flat), best_draw(target, flat)
+            )
             flat = layout.unconstrain(values)
         # A lone coordinate that the chains carry freely through zero is one mode, best left whole.
-        self.sides = [
+        self.half_spaces = [
             (flip, _leading_axis(flat[:, flip.own]))
-            for flip in repeats.signs
+            for flip in symmetries.signs
             if len(flip.coordinates) > 1 or np.diff(flat[:, flip.own[0]] > 0).mean() < _FREE_CROSSING
         ]
-        self.circular = angles(layout)
+        self.circular = circular_coordinates(layout)
         self.centre = np.zeros(layout.size)
         self.centre[self.circular] = np.angle(np.exp(1j * flat[:, self.circular]).mean(axis=0))
         self.points: NDArray = self._fold_coordinates(flat).reshape(points.shape)
 
     @property
     def log_copies(self) -> float:
-        return sum(labelling.symmetry.log_copies for labelling in self.labellings) + len(self.sides) * np.log(
-            2
-        )
+        """The log of the number of copies that make up the whole density."""
+        labellings = sum(labelling.symmetry.log_copies for labelling in self.labellings)
+        return labellings + len(self.half_spaces) * np.log(2)
 
     def fold(self, points: NDArray) -> NDArray:
         """The image in this copy of each row of ``points``."""
@@ -109,8 +111,8 @@ class FundamentalDomain:
         return self._fold_coordinates(points)
 
     def _fold_coordinates(self, points: NDArray) -> NDArray:
-        points = points.copy() if self.sides else points
-        for flip, axis in self.sides:
+        points = points.copy() if self.half_spaces else points
+        for flip, axis in self.half_spaces:
             points[np.ix_(points[:, flip.own] @ axis < 0, flip.coordinates)] *= -1
         return wrap(points, self.circular, self.centre)
 
@@ -120,7 +122,7 @@ class FundamentalDomain:
         values = self.target.layout.constrain(points) if self.labellings else {}
         for labelling in self.labellings:
             densities[~labelling.holds(values)] = -np.inf
-        for flip, axis in self.sides:
+        for flip, axis in self.half_spaces:
             densities[points[:, flip.own] @ axis < 0] = -np.inf
         densities[(abs(points[:, self.circular] - self.centre[self.circular]) > np.pi).any(axis=1)] = -np.inf
         return densities, gradients

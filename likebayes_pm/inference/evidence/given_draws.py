@@ -1,7 +1,7 @@
 """Whether draws are of a model's posterior, judged from the model's own density and not from their records.
 
-Take a one-to-one move T of the parameters, with Jacobian J. Under the density p, a Metropolis step accepts the
-move and its inverse equally often:
+Take a one-to-one move T of the parameters, with Jacobian J. By detailed balance under the density p, a
+Metropolis step accepts the move and its inverse equally often:
 
     E min(1, J p(T x) / p(x)) = E min(1, p(T⁻¹ x) / (J p(x)))
 
@@ -26,12 +26,12 @@ from likebayes_pm.core.graphs import interpret_draws
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.evidence.fundamental_domain import (
     FundamentalDomain,
-    Repeats,
-    angles,
-    find_repeats,
+    Symmetries,
+    circular_coordinates,
+    find_all_symmetries,
 )
 from likebayes_pm.inference.evidence.proposals import Normal
-from likebayes_pm.inference.model import closed_forms as exact
+from likebayes_pm.inference.model import closed_forms
 from likebayes_pm.inference.model.density import Target
 from likebayes_pm.inference.model.provenance import changed_inputs
 from likebayes_pm.inference.model.space import Layout
@@ -42,13 +42,14 @@ from likebayes_pm.inference.sampling.diagnostics import effective_sample_size
 MIN_DRAWS = 80
 """Fewer cannot show whose posterior they are."""
 
-_MOST_DRAWS, _MOST_INTERPRETED_DRAWS = 2000, 600
-_MOST_NUMBERS = 2 * 10**6
-_SHORTEST_CHAIN = 20
+_MAX_DRAWS, _MAX_INTERPRETED_DRAWS = 2000, 600
+_MAX_NUMBERS = 2 * 10**6
+_MIN_CHAIN_LENGTH = 20
 _SIGNIFICANT = 6.0  # standard errors
 _NEGLIGIBLE = 0.15  # a shift in posterior standard deviations, or a relative error in a variance
-_MOST_WHITENED = 200  # coordinates; with more, correlations are ignored
+_MAX_WHITENED = 200  # coordinates; with more, correlations are ignored
 _COORDINATES_TRIED = 6
+_MAX_IMPOSSIBLE = 0.02  # the share of draws that may have rounded to a bound
 
 type LogDensity = Callable[[NDArray], NDArray]
 
@@ -89,7 +90,7 @@ def require_own_posterior(model: pm.Model, posterior: xr.DataTree) -> None:
 
 def posterior_defect(model: pm.Model, posterior: xr.DataTree) -> str | None:
     """What shows that these are not draws of the model's posterior, in words; None if nothing does."""
-    if not model.free_RVs or exact.own_route(model, "sample") is not None:
+    if not model.free_RVs or closed_forms.own_route(model, "sample") is not None:
         return None
     work, dataset = workspace(model), posterior["posterior"].dataset
     for name in (rv.name for rv in model.free_RVs if rv.name in dataset):
@@ -105,21 +106,21 @@ def posterior_defect(model: pm.Model, posterior: xr.DataTree) -> str | None:
     if shape[0] * shape[1] < MIN_DRAWS:
         return None
     with np.errstate(all="ignore"):
-        if (conjugate := exact.conjugate(model)) is not None:
-            return _against_exact(conjugate, _thinned(values, shape, _MOST_DRAWS))
+        if (conjugate := closed_forms.conjugate(model)) is not None:
+            return _defect_against_exact(conjugate, _thinned(values, shape, _MAX_DRAWS))
         try:
             target = work.target()
         except ModelError:  # discrete parameters, or no gradient
-            return _by_coordinates(model, _thinned(values, shape, _MOST_INTERPRETED_DRAWS))
-        return _by_gradient(model, target, _thinned(values, shape, _MOST_DRAWS))
+            return _defect_by_coordinates(model, _thinned(values, shape, _MAX_INTERPRETED_DRAWS))
+        return _defect_by_gradient(model, target, _thinned(values, shape, _MAX_DRAWS))
 
 
-def _thinned(values: Point, shape: tuple[int, int], most: int) -> Point:
-    """At most about ``most`` draws, as (chain, draw, ...). Very short chains are joined into one."""
+def _thinned(values: Point, shape: tuple[int, int], max_draws: int) -> Point:
+    """At most about ``max_draws`` draws, as (chain, draw, ...). Very short chains are joined into one."""
     size = sum(array[0].size for array in values.values())
-    most = min(most, max(_MOST_NUMBERS // size, 4 * MIN_DRAWS))
-    chains = shape[0] if min(shape[1], most // shape[0]) >= _SHORTEST_CHAIN else 1
-    stride = max(1, shape[0] * shape[1] // most)
+    max_draws = min(max_draws, max(_MAX_NUMBERS // size, 4 * MIN_DRAWS))
+    chains = shape[0] if min(shape[1], max_draws // shape[0]) >= _MIN_CHAIN_LENGTH else 1
+    stride = max(1, shape[0] * shape[1] // max_draws)
     return {name: array.reshape(chains, -1, *array.shape[1:])[:, ::stride] for name, array in values.items()}
 
 
@@ -132,8 +133,8 @@ def _significant(differences: NDArray, draws: NDArray) -> bool:
     return bool(abs(differences.mean()) > _SIGNIFICANT * error)
 
 
-def _against_exact(conjugate: Conjugate, values: Point) -> str | None:
-    """Compare the shares of the draws below three points with those of exact draws."""
+def _defect_against_exact(conjugate: Conjugate, values: Point) -> str | None:
+    """Compare the draws' empirical distribution function with that of exact draws, at three quantiles."""
     shape = next(iter(values.values())).shape[:2]
     references = conjugate.draw(np.random.default_rng(0), shape[0] * shape[1])
     for name, array in values.items():
@@ -152,17 +153,17 @@ def _unconstrained(layout: Layout, values: Point) -> tuple[NDArray, str | None]:
     """Points as (chain, draw, coordinate), and any defect that is plain from them alone."""
     shape = next(iter(values.values())).shape[:2]
     flat = {name: array.reshape(-1, *array.shape[2:]) for name, array in values.items()}
-    # A share that has rounded to 0 would make the whole simplex undefined.
+    # A proportion that has rounded to 0 would make the whole simplex undefined.
     points = layout.unconstrain({name: np.where(array == 0, 1e-300, array) for name, array in flat.items()})
     defect = None
     if (outside := np.isnan(points).any(axis=0)).any():
-        defect = f"some values of {_name(layout, outside)!r} lie outside its range"
+        defect = f"some values of {_variable_name(layout, outside)!r} lie outside its range"
     elif (points == points[0]).all() and not workspace(layout.space.model).discrete:
         defect = "every draw is the same"
     return np.nan_to_num(points, posinf=36, neginf=-36).reshape(*shape, -1), defect
 
 
-def _name(layout: Layout, weights: NDArray) -> str:
+def _variable_name(layout: Layout, weights: NDArray) -> str:
     """The variable that has the largest of ``weights``, which are by coordinate."""
     largest = np.argmax(weights)
     return next(name for name, where in zip(layout.names, layout.slices, strict=True) if largest < where.stop)
@@ -184,21 +185,22 @@ def _unbalanced(
 
 
 def _impossible(densities: NDArray) -> str | None:
-    # A few draws may have rounded to a bound.
     share = np.mean(~(densities > -np.inf))
-    return f"{share:.0%} of them are impossible under the model" if share > 0.02 else None
+    return f"{share:.0%} of them are impossible under the model" if share > _MAX_IMPOSSIBLE else None
 
 
-def _by_gradient(model: pm.Model, target: Target, values: Point) -> str | None:
+def _defect_by_gradient(model: pm.Model, target: Target, values: Point) -> str | None:
     points, defect = _unconstrained(target.layout, values)
-    if defect or not (defect := _within(FundamentalDomain(target, Repeats(), points))):
+    if defect:
         return defect
+    if (defect := _defect_in_domain(FundamentalDomain(target, Symmetries(), points))) is None:
+        return None
     # Draws that were given one labelling are out of balance at its border, unless the density ends there too.
-    repeats = find_repeats(model, target)
-    return _within(FundamentalDomain(target, repeats, points)) if repeats else defect
+    symmetries = find_all_symmetries(model, target)
+    return _defect_in_domain(FundamentalDomain(target, symmetries, points)) if symmetries else defect
 
 
-def _within(domain: FundamentalDomain) -> str | None:
+def _defect_in_domain(domain: FundamentalDomain) -> str | None:
     """The first half of each chain suggests moves, through its gradients, and the second half tests them."""
     points, size = domain.points, domain.points.shape[-1]
     densities, gradients = domain.density(points.reshape(-1, size))
@@ -209,7 +211,7 @@ def _within(domain: FundamentalDomain) -> str | None:
     centre, scale = first.mean(axis=0), first.std(axis=0) + 1e-12 * (1e-3 + abs(first).max(axis=0))
     whitened, gradients = (points - centre) / scale, np.nan_to_num(gradients.reshape(points.shape)) * scale
     factor = None
-    if size <= _MOST_WHITENED:
+    if size <= _MAX_WHITENED:
         factor = Normal.from_moments(whitened[:, :half].reshape(-1, size)).factor
         whitened, gradients = whitened @ np.linalg.inv(factor).T, gradients @ factor
 
@@ -228,7 +230,7 @@ def _within(domain: FundamentalDomain) -> str | None:
             there, back = (restored(tested * np.exp(s) if stretch else tested + s) for s in (step, -step))
             log_jacobian = step.sum() if stretch else 0.0
             if _unbalanced(lambda x: domain.density(x)[0], tested, at_tested, (there, back), log_jacobian):
-                return _misplaced(_name(domain.target.layout, abs(direction)), stretch)
+                return _misplaced(_variable_name(domain.target.layout, abs(direction)), stretch)
     return None
 
 
@@ -245,7 +247,7 @@ def _misplaced(name: str, stretch: bool) -> str:
     )
 
 
-def _by_coordinates(model: pm.Model, values: Point) -> str | None:
+def _defect_by_coordinates(model: pm.Model, values: Point) -> str | None:
     """Without a gradient, move a few coordinates in turn: the first of some variables, and others spread out."""
     work = workspace(model)
     space, terms = work.space(), work.terms
@@ -258,14 +260,14 @@ def _by_coordinates(model: pm.Model, values: Point) -> str | None:
         return interpret_draws(space.inputs, terms.with_data([joint]), stable=True)
 
     function = work.keep("interpreted density", build)
-    flat, circular = points.reshape(-1, layout.size), angles(layout)
-    low, high, whole = flat.min(axis=0), flat.max(axis=0), np.zeros(layout.size, dtype=bool)
+    flat, circular = points.reshape(-1, layout.size), circular_coordinates(layout)
+    low, high, integer = flat.min(axis=0), flat.max(axis=0), np.zeros(layout.size, dtype=bool)
     for name, where in zip(layout.names, layout.slices, strict=True):
-        whole[where] = name in work.discrete
+        integer[where] = name in work.discrete
 
     def density(rows: NDArray) -> NDArray:
         # An integer beyond those drawn might index past an array. The balance holds within any range.
-        inside = np.where(whole, np.clip(rows, low, high), rows)
+        inside = np.where(integer, np.clip(rows, low, high), rows)
         [found] = function(*layout.split(inside))
         return np.where((inside == rows).all(axis=1) & ~np.isnan(found), found, -np.inf)
 
@@ -274,10 +276,12 @@ def _by_coordinates(model: pm.Model, values: Point) -> str | None:
     firsts = [where.start for where in layout.slices[:_COORDINATES_TRIED]]
     for coordinate in np.unique([*firsts, *np.linspace(0, layout.size - 1, _COORDINATES_TRIED).astype(int)]):
         unit, column = np.arange(layout.size) == coordinate, points[..., coordinate, None]
-        step = max(1, round(column.std() / 2)) if whole[coordinate] else column.std() / 2
+        step = max(1, round(column.std() / 2)) if integer[coordinate] else column.std() / 2
         if _unbalanced(density, points, densities, (points + step * unit, points - step * unit), 0.0):
-            return _misplaced(_name(layout, unit), False)
+            return _misplaced(_variable_name(layout, unit), False)
         there, back = (points + (np.exp(s) - 1) * (column - column.mean()) * unit for s in (0.5, -0.5))
-        if not (whole | circular)[coordinate] and _unbalanced(density, points, densities, (there, back), 0.5):
-            return _misplaced(_name(layout, unit), True)
+        if not (integer | circular)[coordinate] and _unbalanced(
+            density, points, densities, (there, back), 0.5
+        ):
+            return _misplaced(_variable_name(layout, unit), True)
     return None

@@ -1,7 +1,7 @@
 """The evidence, or marginal likelihood, of any model, by the cheapest method that can be trusted."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from numbers import Real
 
 import numpy as np
@@ -13,29 +13,28 @@ from likebayes_pm.core.options import route
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.display import Displayed
-from likebayes_pm.inference.evidence.adaptive_bridge import MISSED_MODE, Bridging, is_long_enough
+from likebayes_pm.inference.evidence.adaptive_bridge import MISSED_MODE, AdaptiveBridge, is_long_enough
 from likebayes_pm.inference.evidence.bridge import Estimate
-from likebayes_pm.inference.evidence.fundamental_domain import find_repeats
+from likebayes_pm.inference.evidence.fundamental_domain import find_all_symmetries
 from likebayes_pm.inference.evidence.given_draws import as_posterior, require_own_posterior
 from likebayes_pm.inference.evidence.quadrature import Mode, find_modes, promising_starts, quadrature
-from likebayes_pm.inference.evidence.tempering import smc, stepping_stone, tempered
-from likebayes_pm.inference.model import closed_forms as exact
-from likebayes_pm.inference.model import prior_mass as priors
-from likebayes_pm.inference.model.corrections import with_constants
+from likebayes_pm.inference.evidence.tempering import discrete_evidence, smc, stepping_stone, tempered
+from likebayes_pm.inference.model import closed_forms, prior_mass
 from likebayes_pm.inference.model.pointwise import total_log_likelihood
 from likebayes_pm.inference.model.provenance import Provenance, provenance
 from likebayes_pm.inference.model.roles import require_split
 from likebayes_pm.inference.model.workspace import workspace
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
 from likebayes_pm.inference.optimise.starts import starting_points
-from likebayes_pm.inference.sampling.discrete import discrete_evidence
 from likebayes_pm.inference.sampling.starts import chain_start, sampler_settings
 
 METHODS = ("auto", "exact", "quadrature", "bridge", "warp3", "stepping_stone", "smc", "laplace", "bic")
 
+TOLERANCE = 0.015
+
 _RELIABLE_ERROR = 0.1
 _QUADRATURE_STARTS = 16
-_LARGEST_FOR_SMC, _LARGEST_FOR_LONG_SMC = 40, 5
+_MAX_SIZE_FOR_SMC, _MAX_SIZE_FOR_LONG_SMC = 40, 5  # parameters
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -56,7 +55,9 @@ class Evidence(Displayed, Result):
 
     def _display(self) -> tuple[list[str], None]:
         error = f" ± {self.se:.2g}" if self.se > 1e-6 else ""
-        trust = ", an approximation" if self.approximate else "" if self.reliable else ", NOT RELIABLE"
+        trust = "" if self.reliable else ", NOT RELIABLE"
+        if self.approximate:
+            trust = ", an approximation"
         return [f"Log evidence {self.log:.4f}{error} ({self.method}{trust})", *self.notes], None
 
 
@@ -71,7 +72,7 @@ def evidence(
     posterior: xr.DataTree | None = None,
     method: str = "auto",
     *,
-    tolerance: float = 0.015,
+    tolerance: float = TOLERANCE,
     random_seed: RandomSeed = None,
     cores: int | None = None,
 ) -> Evidence:
@@ -106,10 +107,10 @@ def evidence(
     seed = resolve_seed(random_seed)
     require_split(model)
     if method != "bic":
-        priors.require_proper(model)
+        prior_mass.require_proper(model)
     if posterior is not None:
         posterior = as_posterior(model, posterior)
-    if (route := exact.own_route(model, "evidence")) is not None:
+    if (route := closed_forms.own_route(model, "evidence")) is not None:
         result = route(posterior=posterior, method=method, tolerance=tolerance, random_seed=seed, cores=cores)
     else:
         with np.errstate(all="ignore"):
@@ -121,24 +122,16 @@ def evidence(
     return replace(result, provenance=provenance(model, seed))
 
 
+@dataclass
 class _Estimator:
-    def __init__(
-        self,
-        model: pm.Model,
-        posterior: xr.DataTree | None,
-        tolerance: float,
-        rng: np.random.Generator,
-        cores: int | None,
-    ) -> None:
-        self.model, self.posterior, self.tolerance, self.rng, self.cores = (
-            model,
-            posterior,
-            tolerance,
-            rng,
-            cores,
-        )
-        self.work = workspace(model)
-        self.notes: list[str] = []
+    """Tries the estimators that suit a model, cheapest first, until one passes its checks."""
+
+    model: pm.Model
+    posterior: xr.DataTree | None
+    tolerance: float
+    rng: np.random.Generator
+    cores: int | None
+    notes: list[str] = field(default_factory=list)
 
     def run(self, method: str) -> Evidence:
         if method in ("auto", "exact") and (log := self._exact()) is not None:
@@ -149,8 +142,7 @@ class _Estimator:
             log = -fit_ml(self.model).bic / 2 if method == "bic" else self._laplace()
             return Evidence(log=log, se=np.nan, method=method, reliable=False, approximate=True)
         tried: list[Estimate] = []
-        for attempt in self._attempts(method):
-            estimate = attempt()
+        for estimate in self._estimates(method):
             estimate = replace(estimate, problems=(*estimate.problems, *self._doubts(estimate, tried)))
             tried.append(estimate)
             if not estimate.problems:
@@ -158,6 +150,7 @@ class _Estimator:
             self.notes.append(
                 f"The {estimate.method} estimate failed a check: {'; '.join(estimate.problems)}."
             )
+        # A finite estimate first, then the fewest failed checks, then the smallest error.
         best = min(
             tried, key=lambda e: (not np.isfinite(e.log), len(e.problems), np.nan_to_num(e.se, nan=np.inf))
         )
@@ -171,48 +164,43 @@ class _Estimator:
         elif not estimate.se <= max(_RELIABLE_ERROR, self.tolerance):
             yield f"its error is {estimate.se:.2g}"
         for part in earlier:
-            if part.problems == (MISSED_MODE,) and estimate.log < part.log - 4 * np.hypot(
-                estimate.se, part.se
-            ):
+            margin = 4 * np.hypot(estimate.se, part.se)
+            if part.problems == (MISSED_MODE,) and estimate.log < part.log - margin:
                 yield "it is less than the mass that bridge sampling found in one mode"
 
-    def _attempts(self, method: str) -> Iterator[Callable[[], Estimate]]:
-        if self.work.discrete and method in ("auto", "smc"):
-            if with_constants(self.model.basic_RVs) != self.model.basic_RVs:
-                raise ModelError(
-                    "With discrete parameters the evidence cannot use pm.CAR or pm.ICAR. Write it as a "
-                    "pm.MvNormal, or sum the discrete parameters out."
-                )
-            yield lambda: discrete_evidence(self.model, self.rng)
+    def _estimates(self, method: str) -> Iterator[Estimate]:
+        """Each estimate in turn. It is computed only when it is asked for."""
+        if workspace(self.model).discrete and method in ("auto", "smc"):
+            yield discrete_evidence(self.model, self.rng)
             return
-        target = self.work.target()
+        target = workspace(self.model).target()
         size = target.layout.size
         chain_start(self.model, target, 0, 1)  # refuses impossible data, naming it
         if method == "quadrature" and size > 2:
             raise ModelError(f'Quadrature handles one or two parameters, not {size}. Use method="auto".')
         if method == "quadrature" or (method == "auto" and size <= 2):
-            yield lambda: self._normalised(quadrature(target, self._modes()))
+            yield self._normalised(quadrature(target, self._modes()))
         if method in ("auto", "bridge", "warp3"):
-            yield lambda: self._normalised(self._bridge(method))
-        if method == "smc" or (method == "auto" and size <= _LARGEST_FOR_SMC):
-            yield lambda: smc(self.model, target, self.rng, particles=1000, runs=12).estimate
-            if size <= _LARGEST_FOR_LONG_SMC:  # few of 1,000 particles may start under a narrow peak
-                yield lambda: smc(self.model, target, self.rng, particles=10_000, runs=12).estimate
+            yield self._normalised(self._bridge(method))
+        if method == "smc" or (method == "auto" and size <= _MAX_SIZE_FOR_SMC):
+            yield smc(self.model, target, self.rng, particles=1000, runs=12).estimate
+            if size <= _MAX_SIZE_FOR_LONG_SMC:  # few of 1,000 particles may start under a narrow peak
+                yield smc(self.model, target, self.rng, particles=10_000, runs=12).estimate
         elif method in ("auto", "stepping_stone"):
-            yield lambda: stepping_stone(
+            yield stepping_stone(
                 self.model, target, self.rng, 1000, self.cores, **sampler_settings(self.model)
             )
 
     def _exact(self) -> float | None:
         if not self.model.free_RVs:
             return float(total_log_likelihood(self.model, {})[0])
-        conjugate = exact.conjugate(self.model)
+        conjugate = closed_forms.conjugate(self.model)
         return None if conjugate is None else conjugate.log_evidence
 
     def _modes(self) -> list[Mode]:
-        target = self.work.target()
-        starts, blind = starting_points(self.model, target, None, self.rng)
-        if blind:
+        target = workspace(self.model).target()
+        starts, are_random = starting_points(self.model, target, None, self.rng)
+        if are_random:
             starts += promising_starts(self.model, target, self.rng)
         elif target.layout.size <= 2:
             starts = starting_points(self.model, target, _QUADRATURE_STARTS, self.rng)[0]
@@ -223,15 +211,15 @@ class _Estimator:
             raise ModelError(
                 "The posterior has no smooth mode for Laplace's approximation. Use another method."
             )
-        best, repeats = modes[0], find_repeats(self.model, self.work.target())
-        copies = sum(symmetry.log_copies for symmetry in repeats.labels)
+        best, symmetries = modes[0], find_all_symmetries(self.model, workspace(self.model).target())
+        copies = sum(symmetry.log_copies for symmetry in symmetries.labels)
         off_zero = abs(best.x) > np.linalg.norm(best.root, axis=1) / 10  # a mode at zero is its own image
-        copies += np.log(2) * sum(off_zero[flip.own].any() for flip in repeats.signs)
+        copies += np.log(2) * sum(off_zero[flip.own].any() for flip in symmetries.signs)
         return self._normalised(Estimate(best.log_mass + copies, 0.0, "laplace")).log
 
     def _bridge(self, method: str) -> Estimate:
-        bridging = Bridging(self.model, self.rng, self.cores)
-        bridging.economise(self.tolerance)
+        bridging = AdaptiveBridge(self.model, self.rng, self.cores)
+        bridging.shorten_for(self.tolerance)
         as_given = self.posterior is not None and method != "auto"
         if self.posterior is not None and as_given:
             require_own_posterior(self.model, self.posterior)
@@ -240,19 +228,19 @@ class _Estimator:
         else:
             chains = bridging.healthy_chains(self.posterior)
         estimate = bridging.estimate(
-            chains, ["warp3"] if method == "warp3" else None, self.tolerance, not as_given
+            chains, ["warp3"] if method == "warp3" else None, self.tolerance, may_sample=not as_given
         )
         self.notes += bridging.notes
         return estimate
 
     def _normalised(self, estimate: Estimate) -> Estimate:
         """Divide by the total mass of the prior."""
-        if not (names := priors.unknown_mass(self.model)):
-            return replace(estimate, log=estimate.log - priors.known_log_mass(self.model))
-        bridging = Bridging(self.model, self.rng, self.cores, tempered(0.0))
-        mass = bridging.estimate(bridging.healthy_chains(None), None, self.tolerance / 2, more=True)
+        if not (names := prior_mass.unknown_mass(self.model)):
+            return replace(estimate, log=estimate.log - prior_mass.known_log_mass(self.model))
+        bridging = AdaptiveBridge(self.model, self.rng, self.cores, tempered(0.0))
+        mass = bridging.estimate(bridging.healthy_chains(None), None, self.tolerance / 2, may_sample=True)
         if not mass.se < _RELIABLE_ERROR or any("disagree" in problem for problem in mass.problems):
-            raise priors.improper(f"{listing(names)}, whose total mass could not be found,")
+            raise prior_mass.improper(f"{listing(names)}, whose total mass could not be found,")
         self.notes.append(
             f"Through {listing(names)} the prior has log mass {mass.log:.3f}, which was divided out."
         )

@@ -15,6 +15,8 @@ class Proposal(Protocol):
 
 
 class Normal:
+    """A multivariate normal. ``factor`` is the Cholesky factor of its covariance."""
+
     def __init__(self, mean: NDArray, sd: NDArray, eigenvalues: NDArray, axes: NDArray) -> None:
         """The covariance is given by the eigenvectors ``axes`` of its form in units of ``sd``."""
         self.mean = mean
@@ -41,10 +43,10 @@ class Normal:
     def from_gradients(cls, points: NDArray, gradients: NDArray) -> "Normal":
         """The normal whose gradient best matches these. For a normal density it has no sampling noise at all."""
         mean, sd = points.mean(axis=0), points.std(axis=0) + 1e-300
-        slopes = np.linalg.lstsq((points - mean) / sd, (gradients - gradients.mean(axis=0)) * sd, rcond=None)[
-            0
-        ]
-        precisions, axes = np.linalg.eigh(-(slopes + slopes.T) / 2)
+        # The gradient of a normal is linear in the point, and its coefficients are the Hessian.
+        centred = (gradients - gradients.mean(axis=0)) * sd
+        hessian = np.linalg.lstsq((points - mean) / sd, centred, rcond=None)[0]
+        precisions, axes = np.linalg.eigh(-(hessian + hessian.T) / 2)
         variances = 1 / np.maximum(precisions, 1e-3)
         shift = (axes * variances) @ axes.T @ (gradients.mean(axis=0) * sd)
         return cls(mean + sd * shift, sd, variances, axes)
@@ -63,17 +65,20 @@ class NormalMixture:
     def __init__(self, points: NDArray, rng: np.random.Generator) -> None:
         points = points[:: max(1, len(points) // 4000)]
         count, size = points.shape
+        # About ten draws for each parameter of the mixture.
         components = int(np.clip(count // (5 * (size + 2) * (size + 3)), 1, 6))
         scaled = points / (points.std(axis=0) + 1e-300)
         seeds = scaled[rng.choice(count, components, replace=False)]
-        shares = np.eye(components)[((scaled[:, None] - seeds) ** 2).sum(axis=2).argmin(axis=1)].T
+        responsibilities = np.eye(components)[((scaled[:, None] - seeds) ** 2).sum(axis=2).argmin(axis=1)].T
         for _ in range(15 if components > 1 else 1):
-            shares = shares[shares.sum(axis=1) > min(3 * size, count / 2 / components)]
+            responsibilities = responsibilities[
+                responsibilities.sum(axis=1) > min(3 * size, count / 2 / components)
+            ]
             # A little of every draw in each component keeps it from collapsing onto a stuck chain.
-            self.parts = [Normal.from_moments(points, share + 1 / count) for share in shares]
-            self.weights = shares.sum(axis=1) / shares.sum()
+            self.parts = [Normal.from_moments(points, row + 1 / count) for row in responsibilities]
+            self.weights = responsibilities.sum(axis=1) / responsibilities.sum()
             joint = self._joint(points)
-            shares = np.exp(joint - logsumexp(joint, axis=0))
+            responsibilities = np.exp(joint - logsumexp(joint, axis=0))
 
     def _joint(self, points: NDArray) -> NDArray:
         return np.log(self.weights)[:, None] + np.array([part.log_density(points) for part in self.parts])
@@ -91,17 +96,18 @@ class NormalMixture:
 class SkewedMargins:
     """A normal copula over margins fitted to the gradient, for many weakly dependent, skewed coordinates.
 
-    The mean of a coordinate's gradient, given that coordinate, is the slope of its marginal log density. Regressing
+    The mean of a coordinate's gradient, given that coordinate, is the derivative of its marginal log density. Regressing
     it on 1, x and exp(x) is exact for the log of a gamma variable, such as a short branch, with far less noise
     than moments have. Each margin is then mapped to a normal one by a piecewise-linear function.
     """
 
     def __init__(self, points: NDArray, gradients: NDArray) -> None:
-        self._knots = [self._margin(x, slope) for x, slope in zip(points.T, gradients.T, strict=True)]
+        self._knots = [self._margin(x, gradient) for x, gradient in zip(points.T, gradients.T, strict=True)]
         self._normal = Normal.from_moments(self._to_normal(points)[0])
 
     @staticmethod
-    def _margin(x: NDArray, slope: NDArray) -> tuple[NDArray, NDArray]:
+    def _margin(x: NDArray, gradient: NDArray) -> tuple[NDArray, NDArray]:
+        """The knots of the map from one coordinate to a standard normal, and its values there."""
         mean, sd = x.mean(), x.std() + 1e-300
         rate = np.copysign(min(sd, 1.5), -((x - mean) ** 3).sum()) / sd  # rises towards the short tail
 
@@ -113,13 +119,13 @@ class SkewedMargins:
         # Regression needs little dependence on the other coordinates; Stein's identity, which needs none,
         # gives the same coefficients with the noise of moments.
         design = basis(x)
-        coefficients = np.linalg.lstsq(design, slope, rcond=None)[0]
-        if np.var(slope - design @ coefficients) * sd**2 > 1.5:
+        coefficients = np.linalg.lstsq(design, gradient, rcond=None)[0]
+        if np.var(gradient - design @ coefficients) * sd**2 > 1.5:
             derivatives = np.array([0.0, len(x) / sd, rate * design[:, 2].sum()])
             coefficients = -np.linalg.lstsq(design.T @ design, derivatives, rcond=None)[0]
         edges = np.linspace(x.min() - sd, x.max() + sd, 201)
-        heights = np.cumsum(basis(edges[:-1]) @ coefficients) * (edges[1] - edges[0])
-        mass = np.exp(heights - heights.max())
+        log_density = np.cumsum(basis(edges[:-1]) @ coefficients) * (edges[1] - edges[0])
+        mass = np.exp(log_density - log_density.max())
         below = np.cumsum(mass)[:-1] / mass.sum()
         kept = (below > 1e-6) & (below < 1 - 1e-6) & (mass[:-1] > 1e-12)
         if kept.sum() < 2:
@@ -128,20 +134,20 @@ class SkewedMargins:
         return _extended(knots, 1e6 * sd, knots), _extended(scores, 1e6 * sd, knots)
 
     def _to_normal(self, points: NDArray) -> tuple[NDArray, NDArray]:
-        scores, log_slope = np.empty_like(points), np.zeros(len(points))
+        scores, log_jacobian = np.empty_like(points), np.zeros(len(points))
         for i, (knots, values) in enumerate(self._knots):
             scores[:, i] = np.interp(points[:, i], knots, values)
             piece = np.clip(np.searchsorted(knots, points[:, i]) - 1, 0, len(knots) - 2)
-            log_slope += np.log(np.diff(values) / np.diff(knots))[piece]
-        return scores, log_slope
+            log_jacobian += np.log(np.diff(values) / np.diff(knots))[piece]
+        return scores, log_jacobian
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray:
         scores = self._normal.draw(count, rng).T
         return np.column_stack([np.interp(z, v, k) for z, (k, v) in zip(scores, self._knots, strict=True)])
 
     def log_density(self, points: NDArray) -> NDArray:
-        scores, log_slope = self._to_normal(points)
-        return self._normal.log_density(scores) + log_slope
+        scores, log_jacobian = self._to_normal(points)
+        return self._normal.log_density(scores) + log_jacobian
 
 
 def _extended(values: NDArray, reach: float, knots: NDArray) -> NDArray:

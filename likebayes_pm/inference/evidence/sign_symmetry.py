@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.inference.model.density import Target
+from likebayes_pm.inference.sampling.label_switching import probe_points, same_density
 
 _ZERO_GRADIENT = 1e-8
-_MOST_PAIRED = 12
+_MAX_PARTNERS = 12  # earlier variables with which each is tried
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,13 @@ class SignFlip:
 def find_sign_flips(target: Target) -> list[SignFlip]:
     """Independent flips, which generate the density's sign symmetries."""
     layout = target.layout
-    probes = layout.centre + np.random.default_rng(0).uniform(-1, 1, (2, layout.size))
-    unflippable = _reach(target, probes[0], np.zeros(layout.size, dtype=bool))
+    probes = probe_points(target)
+    unflippable = _pulled_from_zero(target, probes[0], np.zeros(layout.size, dtype=bool))
     if unflippable.all() or not np.isfinite(values := target.evaluate(probes)[0]).all():
         return []
 
     def holds(block: NDArray) -> bool:
-        return np.allclose(
-            target.evaluate(np.where(block, -probes, probes))[0], values, rtol=1e-11, atol=1e-8
-        )
+        return same_density(target.evaluate(np.where(block, -probes, probes))[0], values)
 
     flips, left = [], ~unflippable
     for block in _blocks(target, probes[0], unflippable):
@@ -49,7 +48,7 @@ def find_sign_flips(target: Target) -> list[SignFlip]:
         block[where] = left[where]
         if not block.any():
             continue
-        partner = next((other for other in anchors[:_MOST_PAIRED] if holds(block | other)), None)
+        partner = next((other for other in anchors[:_MAX_PARTNERS] if holds(block | other)), None)
         if partner is None:
             anchors.append(block)
         else:
@@ -57,7 +56,7 @@ def find_sign_flips(target: Target) -> list[SignFlip]:
     return flips
 
 
-def _reach(target: Target, probe: NDArray, moved: NDArray) -> NDArray:
+def _pulled_from_zero(target: Target, probe: NDArray, moved: NDArray) -> NDArray:
     """The coordinates that the gradient draws away from zero, in turn, once ``moved`` are at ``probe``."""
     while not moved.all():
         gradient = target.evaluate(np.where(moved, probe, 0.0)[None])[2][0]
@@ -72,6 +71,8 @@ def _blocks(target: Target, probe: NDArray, unflippable: NDArray) -> list[NDArra
     labels = np.full(len(probe), -1)
     for seed in np.flatnonzero(~unflippable):
         if labels[seed] < 0:
-            block = _reach(target, probe, unflippable | (np.arange(len(probe)) == seed)) & ~unflippable
+            block = (
+                _pulled_from_zero(target, probe, unflippable | (np.arange(len(probe)) == seed)) & ~unflippable
+            )
             labels[block | np.isin(labels, labels[block & (labels >= 0)])] = seed
     return [labels == label for label in np.unique(labels[labels >= 0])]

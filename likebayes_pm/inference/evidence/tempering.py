@@ -1,11 +1,13 @@
-"""From the prior to the posterior through tempered densities: stepping stones and sequential Monte Carlo.
+"""The evidence through power posteriors: stepping-stone sampling and sequential Monte Carlo (SMC).
 
-Both give the evidence relative to the normalised prior, and neither needs to know about modes or labels.
+A power posterior is the prior times the likelihood raised to a power between 0 and 1. Both methods give the
+evidence relative to the normalised prior, and neither needs to know about modes or label switching.
 """
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -13,25 +15,31 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
-from likebayes_pm.inference.evidence.bridge import Estimate
-from likebayes_pm.inference.evidence.fundamental_domain import angles, wrap
+from likebayes_pm.core.errors import ModelError
+from likebayes_pm.inference.evidence.bridge import Estimate, capped_sample_size
+from likebayes_pm.inference.evidence.fundamental_domain import circular_coordinates, wrap
 from likebayes_pm.inference.evidence.proposals import Normal, NormalMixture
+from likebayes_pm.inference.model.corrections import with_constants
 from likebayes_pm.inference.model.density import POSTERIOR, Target, Weights
 from likebayes_pm.inference.model.prior_mass import is_normalised
 from likebayes_pm.inference.model.simulation import prior_draws
-from likebayes_pm.inference.sampling.diagnostics import effective_sample_size, max_rhat
+from likebayes_pm.inference.sampling.diagnostics import max_rhat
+from likebayes_pm.inference.sampling.discrete import quiet_pymc
 from likebayes_pm.inference.sampling.nuts import among, run_nuts
 
-_MOST_STEPS = 500
-_LEAPFROGS = 8
-_SEPARATE_CHAINS = 1.1  # R-hat of the log-likelihood
+_MAX_POWERS = 500
+_MAX_RHAT = 1.1  # of the log-likelihood, at any power
+_STONE_ESS, _SMC_ESS = 0.7, 0.6  # the relative effective sample size that a step in the power keeps
+_MIN_PILOT_PARTICLES = 1000
+_LEAPFROG_STEPS, _TARGET_ACCEPTANCE = 8, 0.7
+_MAX_UNMOVED = 0.2  # the share of particles that may stay where resampling put them
 
 
 def tempered(power: float) -> Weights:
     return POSTERIOR._replace(likelihood=power)
 
 
-def draws_from_prior(model: pm.Model, target: Target, count: int, rng: np.random.Generator) -> NDArray:
+def _prior_points(model: pm.Model, target: Target, count: int, rng: np.random.Generator) -> NDArray:
     """Unconstrained draws: exact, or by NUTS if there is no simulator or something else changes the prior."""
     if is_normalised(model):
         with suppress(NotImplementedError):
@@ -61,22 +69,18 @@ def stepping_stone(
     model: pm.Model, target: Target, rng: np.random.Generator, draws: int, cores: int | None, **settings: Any
 ) -> Estimate:
     """Xie et al.'s (2011) product of ratios between neighbouring powers, with NUTS at each power."""
-    points = draws_from_prior(model, target, 4 * draws, rng)
+    points = _prior_points(model, target, 4 * draws, rng)
     power = log = variance = 0.0
     problems: tuple[str, ...] = ()
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_POWERS):
         likelihoods = target.evaluate(points, tempered(power))[1]
-        if power > 0 and max_rhat({"": likelihoods.reshape(4, -1)})[1] > _SEPARATE_CHAINS:
+        if power > 0 and max_rhat({"": likelihoods.reshape(4, -1)})[1] > _MAX_RHAT:
             problems = ("its chains settled in modes of unequal likelihood",)
-        following = _next_power(power, likelihoods, 0.7)
+        following = _next_power(power, likelihoods, _STONE_ESS)
         logs = (following - power) * likelihoods
         ratios = np.exp(logs - logs.max())
         log += logs.max() + np.log(ratios.mean())
-        variance += (
-            ratios.var()
-            / ratios.mean() ** 2
-            / min(float(effective_sample_size(ratios.reshape(4, -1))), len(ratios))
-        )
+        variance += ratios.var() / ratios.mean() ** 2 / capped_sample_size(ratios.reshape(4, -1))
         if (power := following) == 1.0 or not np.isfinite(log):
             return Estimate(float(log), float(np.sqrt(variance)), "stepping stone", problems)
         start = among(rng.choice(points, 100, p=ratios / ratios.sum()))
@@ -84,7 +88,7 @@ def stepping_stone(
         points = run_nuts(
             target, start, draws=draws, seed=seed, cores=cores, weights=tempered(power), **settings
         ).flat
-    return Estimate(np.nan, np.inf, "stepping stone", (f"{_MOST_STEPS} steps did not reach the posterior",))
+    return Estimate(np.nan, np.inf, "stepping stone", (f"{_MAX_POWERS} steps did not reach the posterior",))
 
 
 @dataclass(frozen=True)
@@ -114,21 +118,20 @@ def smc(model: pm.Model, target: Target, rng: np.random.Generator, particles: in
     A pilot run alongside chooses the powers and tunes the moves. The others never tune on their own particles,
     which keeps their estimates of the evidence unbiased.
     """
-    pilot = max(particles, 1000)
-    points = wrap(draws_from_prior(model, target, pilot + runs * particles, rng), angles(target.layout))
+    pilot = max(particles, _MIN_PILOT_PARTICLES)
+    points = wrap(
+        _prior_points(model, target, pilot + runs * particles, rng), circular_coordinates(target.layout)
+    )
     groups = np.split(np.arange(len(points)), pilot + particles * np.arange(runs))
     power, logs, step = 0.0, np.zeros(runs + 1), 0.5
     likelihoods = target.evaluate(points, tempered(power))[1]
-    for _ in range(_MOST_STEPS):
-        following = _next_power(power, likelihoods[:pilot], 0.6)
+    for _ in range(_MAX_POWERS):
+        following = _next_power(power, likelihoods[:pilot], _SMC_ESS)
         for run, group in enumerate(groups):
             weights = (following - power) * likelihoods[group]
             logs[run] += logsumexp(weights) - np.log(len(group))
-            if np.isfinite(weights).any():  # systematic resampling
-                marks = (rng.random() + np.arange(len(group))) / len(group)
-                points[group] = points[
-                    group[np.minimum(np.searchsorted(np.cumsum(softmax(weights)), marks), len(group) - 1)]
-                ]
+            if np.isfinite(weights).any():
+                points[group] = points[group[_systematic_resample(softmax(weights), rng)]]
         power = following
         likelihoods, step = _move(target, tempered(power), points, pilot, step, rng)
         if power == 1.0:
@@ -136,17 +139,39 @@ def smc(model: pm.Model, target: Target, rng: np.random.Generator, particles: in
     return Particles(points[pilot:].reshape(runs, particles, -1), np.full(runs, np.nan))
 
 
+def _systematic_resample(probabilities: NDArray, rng: np.random.Generator) -> NDArray:
+    count = len(probabilities)
+    marks = (rng.random() + np.arange(count)) / count
+    return np.minimum(np.searchsorted(np.cumsum(probabilities), marks), count - 1)
+
+
+class _State(NamedTuple):
+    """Particles, and what `Target.evaluate` gives at each."""
+
+    points: NDArray
+    log_density: NDArray
+    log_likelihood: NDArray
+    gradient: NDArray
+
+
 def _move(
     target: Target, weights: Weights, points: NDArray, pilot: int, step: float, rng: np.random.Generator
 ) -> tuple[NDArray, float]:
-    """Move ``points`` in place until most have moved; return their log-likelihoods and the next step size."""
-    state = [points, *target.evaluate(points, weights)]
-    mixture, factor = NormalMixture(points[:pilot], rng), Normal.from_moments(points[:pilot]).factor
-    circular = angles(target.layout)
+    """Move ``points`` in place, by independence Metropolis and Hamiltonian steps, until most have moved.
 
-    def accept(proposed: list[NDArray], correction: NDArray) -> float:
-        chosen = np.log(rng.random(len(points))) < proposed[1] - state[1] + correction
-        chosen &= (abs(proposed[0][:, circular]) <= np.pi).all(axis=1)  # particles keep to one turn
+    Both kinds are tuned on the first ``pilot`` points. Returns the log-likelihoods and the next step size.
+    """
+
+    def at(positions: NDArray) -> _State:
+        return _State(positions, *target.evaluate(positions, weights))
+
+    state = at(points)
+    mixture, factor = NormalMixture(points[:pilot], rng), Normal.from_moments(points[:pilot]).factor
+    circular = circular_coordinates(target.layout)
+
+    def accept(proposed: _State, log_hastings: NDArray) -> float:
+        chosen = np.log(rng.random(len(points))) < proposed.log_density - state.log_density + log_hastings
+        chosen &= (abs(proposed.points[:, circular]) <= np.pi).all(axis=1)  # particles keep to one turn
         for current, new in zip(state, proposed, strict=True):
             current[chosen] = new[chosen]
         return float(chosen[:pilot].mean())
@@ -155,21 +180,53 @@ def _move(
     for _ in range(5):
         for _ in range(2):
             jumps = mixture.draw(len(points), rng)
-            correction = mixture.log_density(points) - mixture.log_density(jumps)
-            unmoved *= 1 - accept([jumps, *target.evaluate(jumps, weights)], correction)
-        if unmoved < 0.2:
+            unmoved *= 1 - accept(at(jumps), mixture.log_density(points) - mixture.log_density(jumps))
+        if unmoved < _MAX_UNMOVED:
             break
         # Hamiltonian steps of varied length, in the scale of the pilot's covariance.
         sizes = step * np.exp(rng.uniform(-1, 0.3, (len(points), 1)))
-        momentum = first = rng.standard_normal(points.shape)
+        momentum = initial = rng.standard_normal(points.shape)
         proposed = state
-        for _ in range(_LEAPFROGS):
-            momentum = momentum + sizes / 2 * proposed[3] @ factor
-            position = proposed[0] + sizes * momentum @ factor.T
-            proposed = [position, *target.evaluate(position, weights)]
-            momentum = momentum + sizes / 2 * proposed[3] @ factor
-        rate = accept(proposed, ((first**2).sum(axis=1) - (momentum**2).sum(axis=1)) / 2)
-        step *= float(np.exp(1.5 * (rate - 0.7)))
-        if (unmoved := unmoved * (1 - rate)) < 0.2:
+        for _ in range(_LEAPFROG_STEPS):
+            momentum = momentum + sizes / 2 * proposed.gradient @ factor
+            proposed = at(proposed.points + sizes * momentum @ factor.T)
+            momentum = momentum + sizes / 2 * proposed.gradient @ factor
+        rate = accept(proposed, ((initial**2).sum(axis=1) - (momentum**2).sum(axis=1)) / 2)
+        step *= float(np.exp(1.5 * (rate - _TARGET_ACCEPTANCE)))
+        unmoved *= 1 - rate
+        if unmoved < _MAX_UNMOVED:
             break
-    return state[2], step
+    return state.log_likelihood, step
+
+
+def discrete_evidence(model: pm.Model, rng: np.random.Generator, runs: int = 8) -> Estimate:
+    """For discrete parameters: PyMC's SMC with its symmetric Metropolis kernel, whose rounded proposals stay valid."""
+    if with_constants(model.basic_RVs) != model.basic_RVs:
+        raise ModelError(
+            "With discrete parameters the evidence cannot use pm.CAR or pm.ICAR. Write it as a "
+            "pm.MvNormal, or sum the discrete parameters out."
+        )
+    if not is_normalised(model):
+        raise ModelError(
+            "With discrete parameters the evidence needs a prior that can be simulated: no prior Potential, no "
+            "transform of your own, no CustomDist. Remove those, or sum the discrete parameters out."
+        )
+    # An initval would start every particle at the same place.
+    initial = dict(model.rvs_to_initial_values)
+    model.rvs_to_initial_values.update(dict.fromkeys(initial))
+    try:
+        with quiet_pymc(), warnings.catch_warnings(action="ignore"):
+            trace = pm.sample_smc(
+                1000,
+                kernel=pm.smc.MH,
+                model=model,
+                chains=runs,
+                cores=1,
+                random_seed=int(rng.integers(2**31)),
+                progressbar=False,
+                compute_convergence_checks=False,
+                return_inferencedata=False,
+            )
+    finally:
+        model.rvs_to_initial_values.update(initial)
+    return pool_runs(np.array([stages[-1] for stages in trace.report.log_marginal_likelihood], dtype=float))

@@ -120,10 +120,10 @@ def _scaled_uniform(dist: Variable, width: Variable) -> Variable | None:
     _, size, lower, upper = dist.owner.inputs
     if is_random(lower) or is_random(upper):
         return None
-    least, most = current_values([lower.min(), upper.max()])
-    if least >= -1 and most <= 1:
+    lowest, highest = current_values([lower.min(), upper.max()])
+    if lowest >= -1 and highest <= 1:
         return None
-    centre = lower if least >= 0 else (lower + upper) / 2
+    centre = lower if lowest >= 0 else (lower + upper) / 2
     return pm.Uniform.dist(centre + width * (lower - centre), centre + width * (upper - centre), size=size)
 
 

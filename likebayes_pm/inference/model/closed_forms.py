@@ -14,8 +14,8 @@ from pytensor.graph.basic import equal_computations
 from likebayes_pm.core.conjugate import Conjugate, combine
 from likebayes_pm.core.factory.supports import default_transform, is_random
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
-from likebayes_pm.core.protocols import ClosedForms, EMStep, Maximum, OwnRoutes, Point, StartingValues
+from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.protocols import ClosedForms, OwnRoutes, Point, StartingValues
 from likebayes_pm.inference.model.roles import latent_variables
 
 
@@ -81,14 +81,6 @@ def closed_form_ml(model: pm.Model, data: Mapping[str, NDArray] | None = None) -
         return None
     estimates = {name: values for part in found for name, values in part.items()}
     return {rv.name: estimates[rv.name] for rv in model.free_RVs}
-
-
-def em_maximum(model: pm.Model, rng: np.random.Generator, starts: int | None) -> Maximum | None:
-    """The family's own EM fit, if its likelihood is the only one and covers every parameter."""
-    if not has_plain_likelihood(model) or (family := sole_likelihood(model, EMStep)) is None:
-        return None
-    found = family.em_maximum(rng, starts)
-    return found if found is not None and _covers_once(model, list(found.point)) else None
 
 
 def own_route(model: pm.Model, route: str) -> Callable[..., Any] | None:

@@ -79,6 +79,7 @@ def transform_steps(model: pm.Model, rv: Variable) -> list[Transform]:
 
 
 def _may_be_unnormalised(variable: Variable) -> bool:
+    """Whether a density is written by hand, or is one that PyMC does not always normalise."""
     op = getattr(variable.owner_op, "base_rv_op", variable.owner_op)
     if isinstance(op, LKJCholeskyCovRV):  # only the positive part of its sd_dist counts
         bounds = prior_bounds(variable.owner.inputs[-1])
@@ -90,7 +91,7 @@ def unknown_mass(model: pm.Model) -> list[str]:
     """The terms that leave the prior's total mass to be estimated."""
     names = [term.name for term in model.potentials if role(model, term) == "prior"]
     names += [rv.name for rv in model.free_RVs if any(map(_may_be_unnormalised, own_graph(model, rv)))]
-    return names + [rv.name for rv in custom_transformed(model) if _log_sorted_share(model, rv) is None]
+    return names + [rv.name for rv in custom_transformed(model) if _log_ordered_mass(model, rv) is None]
 
 
 def is_normalised(model: pm.Model) -> bool:
@@ -100,17 +101,20 @@ def is_normalised(model: pm.Model) -> bool:
 
 def known_log_mass(model: pm.Model) -> float:
     """The log of the prior's total mass, if `unknown_mass` names nothing."""
-    return sum(_log_sorted_share(model, rv) or 0.0 for rv in custom_transformed(model))
+    return sum(_log_ordered_mass(model, rv) or 0.0 for rv in custom_transformed(model))
 
 
-def _log_sorted_share(model: pm.Model, rv: Variable) -> float | None:
+def _log_ordered_mass(model: pm.Model, rv: Variable) -> float | None:
     """An ordered transform keeps 1/K! of an exchangeable prior. For anything else the share is not known."""
     *before, last = transform_steps(model, rv)
     default = default_transform(rv)
     if not isinstance(last, Ordered) or rv.owner.op.ndim_supp or rv.ndim == 0:
         return None
-    own = [LogTransform] if last.positive and not before else [type(t) for t in before]
-    if own != [type(default)] * (default is not None) or (last.positive and before):
+    # Apart from the ordering, the transform must be the variable's default one.
+    steps = [type(step) for step in before]
+    if last.positive:
+        steps.append(LogTransform)
+    if steps != ([] if default is None else [type(default)]) or (last.positive and before):
         return None
     shape, op = shape_of(rv), rv.owner.op
     if getattr(op, "signature", None) is None or isinstance(op, MixtureRV):

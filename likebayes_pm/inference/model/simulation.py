@@ -22,8 +22,8 @@ from likebayes_pm.core.protocols import Point, Resampling
 from likebayes_pm.inference.model.corrections import with_simulators
 from likebayes_pm.inference.model.workspace import workspace
 
-_MOST_DRAWS = 10**8
-_MOST_NUMBERS = 10**9  # 8 GB
+_MAX_DRAWS = 10**8
+_MAX_NUMBERS = 10**9  # 8 GB
 
 
 def _sampler(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., list[NDArray]]:
@@ -48,13 +48,13 @@ def prior_draws(model: pm.Model, count: int, rng: np.random.Generator) -> Point:
 
 
 def _prior_sampler(model: pm.Model, count: int) -> Callable[..., list[NDArray]]:
-    if (together := _all_at_once(model, count)) is not None:
-        return _sampler([], together)
+    if (batched := _batched_prior(model, count)) is not None:
+        return _sampler([], batched)
     one = _sampler([], substitute(model.free_RVs, {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}))
     return lambda rng: [np.stack(column) for column in zip(*(one(rng) for _ in range(count)), strict=True)]
 
 
-def _all_at_once(model: pm.Model, count: int) -> list[Variable] | None:
+def _batched_prior(model: pm.Model, count: int) -> list[Variable] | None:
     """The free variables with a first axis of ``count`` draws, or None if their distributions do not allow it."""
     roots = [rv for rv in model.free_RVs if not random_parents(model, rv.owner.inputs)]
     children = [rv for rv in model.free_RVs if rv not in roots]
@@ -82,8 +82,8 @@ def predictive_draws(
     """
     work, rvs = workspace(model), list(model.observed_RVs)
     size = sum(likelihood.value.size for likelihood in likelihoods(model))
-    if count > (most := min(_MOST_DRAWS, _MOST_NUMBERS // max(size, 1))):
-        raise InputError(f"{count:,} simulated data sets would not fit in memory. Ask for at most {most:,}.")
+    if count > (limit := min(_MAX_DRAWS, _MAX_NUMBERS // max(size, 1))):
+        raise InputError(f"{count:,} simulated data sets would not fit in memory. Ask for at most {limit:,}.")
     single = all(len(values) == 1 for values in draws.values())
     given = [rv for rv in model.free_RVs if rv.name in draws]
     family = sole_likelihood(model, Resampling)

@@ -13,13 +13,15 @@ from pymc.distributions.censored import CensoredRV
 from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.protocols import Point
-from likebayes_pm.inference.compare.loo import stored_terms
 from likebayes_pm.inference.model.circular import mark_angles
-from likebayes_pm.inference.model.pointwise import log_prior_terms, units
+from likebayes_pm.inference.model.pointwise import log_prior_terms, pointwise_terms
 from likebayes_pm.inference.model.provenance import other_data, provenance
+from likebayes_pm.inference.model.roles import imputed_jointly, role
+from likebayes_pm.inference.model.units import Units, units
 from likebayes_pm.inference.model.workspace import workspace
 
-_LARGEST_STORED_DATA = 10**7
+_MAX_STORED_DATA = 10**7  # values in one array
+_MAX_STORED_TERMS = 2 * 10**7  # pointwise log-likelihoods, over all draws
 _LEADING = ("chain", "draw")
 _ARVIZ_NAMES = {
     "logp": "lp",
@@ -52,7 +54,7 @@ def posterior_tree(
         ),
         **_data_groups(model),
     }
-    if log_likelihood and (terms := stored_terms(model, values, shape)) is not None:
+    if log_likelihood and (terms := _log_likelihood_group(model, values, shape)) is not None:
         groups["log_likelihood"] = terms
         if _terms_add_up(model) and (priors := _log_priors(model, values)):
             groups["log_prior"] = _by_chain(model, priors, shape)
@@ -79,9 +81,38 @@ def _data_groups(model: pm.Model) -> dict[str, xr.Dataset]:
             constant[rv.name] = (observed[rv.name] < current_values([upper])[0]).astype(int)
     groups = {}
     for group, arrays in (("observed_data", observed), ("constant_data", constant)):
-        if kept := {name: v.copy() for name, v in arrays.items() if v.size <= _LARGEST_STORED_DATA}:
+        if kept := {name: v.copy() for name, v in arrays.items() if v.size <= _MAX_STORED_DATA}:
             groups[group] = labelled(model, kept)
     return groups
+
+
+def _log_likelihood_group(model: pm.Model, draws: Point, shape: tuple[int, int]) -> xr.Dataset | None:
+    """One term for each unit; None if the model has no such terms, or they would be too many."""
+    if any(role(model, term) is None for term in model.potentials) or imputed_jointly(model):
+        return None
+    parts = units(model)
+    in_each_draw = sum(max(part.counts.size, part.counts.sum()) for part in parts)
+    if not parts or in_each_draw * shape[0] * shape[1] > _MAX_STORED_TERMS:
+        return None
+    terms = pointwise_terms(model, draws)
+    arrays = {part.name: _by_unit(model, part, terms[part.name], shape) for part in parts}
+    return xr.Dataset(arrays, {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])})
+
+
+def _by_unit(model: pm.Model, part: Units, terms: NDArray, shape: tuple[int, int]) -> xr.DataArray:
+    """Each of ``terms`` repeated for as many units as it stands for."""
+    # A unit without data, such as a column of gaps, has probability 1 in every draw, and az.loo rejects that.
+    counts = np.where((terms == 0).all(axis=0), 0, part.counts)
+    labels, attrs = part.labels(model), {"unit": part.unit}
+    if (counts == 1).all():
+        return xr.DataArray(
+            terms.reshape(*shape, *counts.shape), labels, (*_LEADING, *part.dims), attrs=attrs
+        )
+    which = np.repeat(np.arange(counts.size), counts.ravel())
+    dim = f"{part.name}_{part.unit.replace(' ', '_')}"
+    keeps_labels = counts.ndim == 1 and labels and counts.max() == 1
+    index = np.array(labels[part.dims[0]])[which] if keeps_labels else np.arange(len(which))
+    return xr.DataArray(terms.reshape(*shape, -1)[..., which], {dim: index}, (*_LEADING, dim), attrs=attrs)
 
 
 def _terms_add_up(model: pm.Model) -> bool:
@@ -101,10 +132,8 @@ def _log_priors(model: pm.Model, draws: Point) -> dict[str, NDArray]:
     terms = log_prior_terms(model, draws)
     if not all(np.isfinite(term).all() for term in terms.values()):
         return {}
-    # A term keeps its axes only if they are the first of its variable's, whose labels it then takes.
-    return {
-        name: term
-        if name in draws and term.shape == draws[name].shape[: term.ndim]
-        else term.reshape(len(term), -1).sum(axis=1)
-        for name, term in terms.items()
-    }
+    for name, term in terms.items():
+        # A term keeps its axes only if they are the first of its variable's, whose labels it then takes.
+        if name not in draws or term.shape != draws[name].shape[: term.ndim]:
+            terms[name] = term.reshape(len(term), -1).sum(axis=1)
+    return terms

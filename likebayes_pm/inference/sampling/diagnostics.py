@@ -1,7 +1,8 @@
-"""How far a posterior sample can be trusted, in a few numbers from ArviZ."""
+"""Convergence diagnostics of a posterior: R-hat, effective sample size (ESS), divergences and E-BFMI."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,12 +15,12 @@ from likebayes_pm.inference.model.circular import unwrapped
 
 GOOD_RHAT, ALARMING_RHAT = 1.01, 1.05
 GOOD_ESS = 400
-_GOOD_BFMI, _FEWEST_FOR_BFMI = 0.3, 100
+_GOOD_BFMI, _MIN_DRAWS_FOR_BFMI = 0.3, 100
 _ALARMING_SHARE = 0.01  # of the transitions
-_FEWEST_DRAWS = 4  # in a chain, for R-hat or ESS to exist
+_MIN_DRAWS = 4  # in a chain, for R-hat or ESS to exist
 
 
-def _varying(draws: NDArray) -> NDArray:
+def _varying_columns(draws: NDArray) -> NDArray:
     """The columns of (chain, draw, ...) that are finite and not constant, as (column, chain, draw)."""
     columns = np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0).astype(float)
     with np.errstate(invalid="ignore"):
@@ -33,7 +34,7 @@ def max_rhat(draws: Mapping[str, NDArray], method: str = "split") -> tuple[str, 
 
     found = {}
     for name, values in draws.items():
-        if len(columns := _varying(values)) and values.shape[0] > 1 and values.shape[1] >= _FEWEST_DRAWS:
+        if len(columns := _varying_columns(values)) and values.shape[0] > 1 and values.shape[1] >= _MIN_DRAWS:
             with np.errstate(all="ignore"):
                 found[name] = float(np.nan_to_num(array_stats.rhat(columns, method=method), nan=1.0).max())
     return max(found.items(), key=lambda item: item[1], default=("", np.nan))
@@ -47,6 +48,7 @@ def effective_sample_size(series: NDArray, method: str = "mean") -> NDArray:
 
 
 def require_fixed_meaning(array: xr.DataArray) -> xr.DataArray:
+    """Refuse a ``positional`` variable, such as the branch lengths of a tree whose topology varies."""
     if array.attrs.get("positional"):
         raise InputError(
             f"An entry of {array.name} means another thing in each draw. Use split_summary for branches, or "
@@ -69,17 +71,23 @@ def numeric_draws(posterior: xr.Dataset) -> dict[str, NDArray]:
 
 
 def relative_efficiency(posterior: xr.Dataset) -> float:
-    """The mean effective share of the draws, as ArviZ passes it to Pareto smoothing."""
-    sizes = [
-        effective_sample_size(c) for values in numeric_draws(posterior).values() if len(c := _varying(values))
-    ]
+    """The mean ESS over the number of draws: the ``r_eff`` of Pareto-smoothed importance sampling."""
+    varying = [_varying_columns(values) for values in numeric_draws(posterior).values()]
+    sizes = [effective_sample_size(columns) for columns in varying if len(columns)]
     if not sizes or posterior.sizes["chain"] == 1:
         return 1.0
-    return float(
-        np.nan_to_num(
-            np.concatenate(sizes).mean() / posterior.sizes["chain"] / posterior.sizes["draw"], nan=1.0
+    efficiency = np.concatenate(sizes).mean() / posterior.sizes["chain"] / posterior.sizes["draw"]
+    return float(np.nan_to_num(efficiency, nan=1.0))
+
+
+def require_posterior(result: Any) -> xr.DataTree:
+    """``result`` if it is a posterior, or the posterior of an analysis."""
+    tree = result if isinstance(result, xr.DataTree) else getattr(result, "posterior", None)
+    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
+        raise InputError(
+            f"This {type(result).__name__} has no posterior. Give the result of sample or analyse."
         )
-    )
+    return tree
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -101,20 +109,22 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     and at most 1% should reach the maximum tree depth. E-BFMI should be at least 0.3. A circular variable is
     judged on its circle.
     """
-    tree = posterior if isinstance(posterior, xr.DataTree) else getattr(posterior, "posterior", None)
-    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
-        raise InputError(f"This {type(posterior).__name__} has no posterior. Give the result of sample.")
+    tree = require_posterior(posterior)
     dataset = unwrapped(tree)
     total = dataset.sizes["chain"] * dataset.sizes["draw"]
     if tree.attrs.get("method") == "exact":
         return Diagnostics(max_r_hat=1.0, min_ess=float(total), divergences=0, problems=())
     draws = numeric_draws(dataset)
     name, rhat = max_rhat(draws, "rank")
-    sizes = {n: effective_sample_size(c, "bulk").min() for n, v in draws.items() if len(c := _varying(v))}
+    sizes = {
+        variable: effective_sample_size(columns, "bulk").min()
+        for variable, values in draws.items()
+        if len(columns := _varying_columns(values))
+    }
     slowest, ess = min(sizes.items(), key=lambda item: item[1], default=("", np.nan))
     divergences, too_deep = _failed_transitions(tree)
     problems = []
-    if dataset.sizes["draw"] < _FEWEST_DRAWS:
+    if dataset.sizes["draw"] < _MIN_DRAWS:
         problems.append("the chains are too short to be checked")
     elif _never_moved(draws):
         problems.append("the chains never moved")
@@ -165,7 +175,11 @@ def _lowest_bfmi(tree: xr.DataTree) -> float:
     from arviz_stats.base import array_stats
 
     energy = tree["sample_stats"].data_vars.get("energy") if "sample_stats" in tree.children else None
-    if energy is None or tree.attrs.get("method") == "metropolis" or energy.sizes["draw"] < _FEWEST_FOR_BFMI:
+    if (
+        energy is None
+        or tree.attrs.get("method") == "metropolis"
+        or energy.sizes["draw"] < _MIN_DRAWS_FOR_BFMI
+    ):
         return np.nan
     with np.errstate(all="ignore"):
         return float(np.min(array_stats.bfmi(energy.transpose("chain", ..., "draw").values)))

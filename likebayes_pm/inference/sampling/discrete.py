@@ -1,12 +1,10 @@
 """Models with discrete parameters, which have no gradient: PyMC's own steps sample them."""
 
 import logging
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
 from pymc.exceptions import SamplingError
@@ -16,9 +14,6 @@ from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.protocols import Point
-from likebayes_pm.inference.evidence.bridge import Estimate
-from likebayes_pm.inference.evidence.tempering import pool_runs
-from likebayes_pm.inference.model.prior_mass import is_normalised
 from likebayes_pm.inference.optimise.starts import given_values
 from likebayes_pm.inference.sampling.options import for_pymc
 
@@ -73,31 +68,3 @@ def compound_steps(
         ) from error
     statistics = {str(name): array.values for name, array in tree["sample_stats"].items() if array.ndim == 2}
     return parameter_draws(model, tree), statistics
-
-
-def discrete_evidence(model: pm.Model, rng: np.random.Generator, runs: int = 8) -> Estimate:
-    """PyMC's SMC with its symmetric Metropolis kernel, whose rounded proposals stay valid."""
-    if not is_normalised(model):
-        raise ModelError(
-            "With discrete parameters the evidence needs a prior that can be simulated: no prior Potential, no "
-            "transform of your own, no CustomDist. Remove those, or sum the discrete parameters out."
-        )
-    # An initval would start every particle at the same place.
-    initial = dict(model.rvs_to_initial_values)
-    model.rvs_to_initial_values.update(dict.fromkeys(initial))
-    try:
-        with quiet_pymc(), warnings.catch_warnings(action="ignore"):
-            trace = pm.sample_smc(
-                1000,
-                kernel=pm.smc.MH,
-                model=model,
-                chains=runs,
-                cores=1,
-                random_seed=int(rng.integers(2**31)),
-                progressbar=False,
-                compute_convergence_checks=False,
-                return_inferencedata=False,
-            )
-    finally:
-        model.rvs_to_initial_values.update(initial)
-    return pool_runs(np.array([stages[-1] for stages in trace.report.log_marginal_likelihood], dtype=float))

@@ -1,8 +1,8 @@
-"""Label symmetry: finding it, and giving draws one labelling.
+"""Label switching: finding a posterior's label symmetries, and relabelling draws to undo it.
 
-A mixture or hidden Markov model with exchangeable priors has K! copies of every mode. The symmetry is found by
-trial, since a hand-written model does not declare it: the density must be unchanged when axes of length K
-are permuted together.
+A mixture or hidden Markov model with exchangeable priors has K! copies of every mode. A hand-written model does
+not declare this, so it is found by trial: the density must be unchanged when some axes of length K are
+permuted together. Draws are relabelled by pivotal reordering (Marin, Mengersen and Robert 2005).
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,9 +22,15 @@ from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import HiddenStates, Point
 from likebayes_pm.inference.model.density import Target
 
+_MAX_STATES = 30  # longer axes are not tried
+_MAX_AXES = 20  # of one length
+_MAX_AXES_FOR_ALL_SUBSETS = 6
+
 
 @dataclass(frozen=True)
 class LabelSymmetry:
+    """Axes that can be permuted together without changing the density."""
+
     states: int
     axes: Mapping[str, tuple[int, ...]]
     """For each variable that has any, its axes that run over states."""
@@ -38,6 +44,7 @@ class LabelSymmetry:
         return lgamma(self.states + 1)
 
     def apply(self, draws: Point, order: NDArray) -> Point:
+        """``draws`` with their states put in this order."""
         return {
             name: permute(v, order, [a + 1 for a in self.axes.get(name, ())]) for name, v in draws.items()
         }
@@ -59,24 +66,22 @@ class LabelSymmetry:
 
 
 class Labelling:
-    """One labelling in every K!: that in which a draw's states lie nearest to those of a pivot."""
+    """The one of a draw's K! labellings in which its states lie nearest to those of a pivot draw."""
 
     def __init__(self, symmetry: LabelSymmetry, draws: Point, best: int = 0) -> None:
         self.symmetry = symmetry
         features = symmetry.features(draws)
         self.pivot, self.scale = features[best], features.std(axis=(0, 1)) + 1e-12
         if len(features) > 1:
+            # Refine the pivot to the median of some draws, once they are aligned with it.
             some = features[:: max(1, len(features) // 500)]
             for _ in range(4):
                 aligned = np.take_along_axis(some, self._orders(some)[:, :, None], axis=1)
                 self.pivot = np.median(aligned, axis=0)
                 self.scale = np.sqrt(((aligned - self.pivot) ** 2).mean(axis=(0, 1))) + 1e-12
         # Number the states along the feature that separates them best.
-        leading = (
-            np.argmax(self.pivot.std(axis=0) / self.scale)
-            if len(features) > 1
-            else np.argmax(self.pivot.std(axis=0))
-        )
+        separation = self.pivot.std(axis=0)
+        leading = np.argmax(separation / self.scale if len(features) > 1 else separation)
         self.pivot = self.pivot[np.argsort(self.pivot[:, leading], kind="stable")]
 
     def _orders(self, features: NDArray) -> NDArray:
@@ -139,7 +144,7 @@ def declared_symmetries(model: pm.Model, target: Target) -> list[LabelSymmetry]:
     ]
     if not groups:
         return []
-    probes = _probes(target)
+    probes = target.layout.constrain(probe_points(target))
 
     def over(dims: Collection[str]) -> LabelSymmetry | None:
         axes = {
@@ -149,11 +154,9 @@ def declared_symmetries(model: pm.Model, target: Target) -> list[LabelSymmetry]:
         }
         lengths = {probes[name].shape[axis + 1] for name, found in axes.items() for axis in found}
         symmetry = LabelSymmetry(max(lengths, default=0), axes)
-        return (
-            symmetry
-            if len(lengths) == 1 and symmetry.states > 1 and _holds(symmetry, target, probes)
-            else None
-        )
+        if len(lengths) == 1 and symmetry.states > 1 and _holds(symmetry, target, probes):
+            return symmetry
+        return None
 
     separate = list(filter(None, map(over, dict.fromkeys(groups))))
     # Likelihoods that share parameters can only be relabelled together.
@@ -162,7 +165,7 @@ def declared_symmetries(model: pm.Model, target: Target) -> list[LabelSymmetry]:
 
 def find_symmetries(model: pm.Model, target: Target) -> list[LabelSymmetry]:
     """Every label symmetry of the posterior, declared or not."""
-    found, probes = declared_symmetries(model, target), _probes(target)
+    found, probes = declared_symmetries(model, target), target.layout.constrain(probe_points(target))
     terms = (*model.observed_RVs, *model.potentials)
     used = {rv.name for rv in random_parents(model, [v for term in terms for v in term.owner.inputs])}
     for symmetry in _candidates(probes):
@@ -175,27 +178,35 @@ def find_symmetries(model: pm.Model, target: Target) -> list[LabelSymmetry]:
 
 def _candidates(probes: Point) -> Iterator[LabelSymmetry]:
     places = [(name, axis, n) for name, values in probes.items() for axis, n in enumerate(values.shape[1:])]
-    for states in sorted({n for *_, n in places if 2 <= n <= 30}):
+    for states in sorted({n for *_, n in places if 2 <= n <= _MAX_STATES}):
         matching = [(name, axis) for name, axis, n in places if n == states]
+        if len(matching) > _MAX_AXES:
+            continue
         # Smallest sets first, so that two independent symmetries are not mistaken for one joint one.
-        sizes = range(1, len(matching) + 1) if len(matching) <= 6 else [len(matching) - 1, len(matching)]
-        for size in sizes if len(matching) <= 20 else ():
+        smallest = 1 if len(matching) <= _MAX_AXES_FOR_ALL_SUBSETS else len(matching) - 1
+        for size in range(smallest, len(matching) + 1):
             for chosen in combinations(matching, size):
                 yield LabelSymmetry(
                     states, {name: tuple(a for n, a in chosen if n == name) for name, _ in chosen}
                 )
 
 
-def _probes(target: Target) -> Point:
-    layout = target.layout
-    return layout.constrain(layout.centre + np.random.default_rng(0).uniform(-1, 1, (2, layout.size)))
+def probe_points(target: Target) -> NDArray:
+    """Two arbitrary unconstrained points, at which to test whether a symmetry holds."""
+    return target.layout.centre + np.random.default_rng(0).uniform(-1, 1, (2, target.layout.size))
+
+
+def same_density(first: NDArray, second: NDArray) -> bool:
+    """Whether log densities are equal up to rounding."""
+    return np.allclose(first, second, rtol=1e-11, atol=1e-8)
 
 
 def _holds(symmetry: LabelSymmetry, target: Target, probes: Point) -> bool:
+    """Whether the density at ``probes`` is unchanged by two permutations that generate all the others."""
     orders = (np.arange(symmetry.states), *generating_orders(symmetry.states))
     moved = [symmetry.apply(probes, order) for order in orders]
     points = target.layout.unconstrain({name: np.concatenate([m[name] for m in moved]) for name in probes})
     if not np.isfinite(points).all():
         return False
     values = target.evaluate(points)[0].reshape(3, -1)
-    return bool(np.isfinite(values).all() and np.allclose(values, values[0], rtol=1e-11, atol=1e-8))
+    return bool(np.isfinite(values).all() and same_density(values, values[0]))

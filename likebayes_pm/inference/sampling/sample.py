@@ -20,7 +20,7 @@ from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.evidence.tempering import smc
-from likebayes_pm.inference.model import closed_forms as exact
+from likebayes_pm.inference.model import closed_forms
 from likebayes_pm.inference.model.circular import circular_parameters
 from likebayes_pm.inference.model.density import Target
 from likebayes_pm.inference.model.prior_mass import require_proper
@@ -34,8 +34,8 @@ from likebayes_pm.inference.sampling.options import flattened, for_nutpie
 from likebayes_pm.inference.sampling.starts import chain_start, posterior_chains
 
 _CHAINS = 4
-_STATISTICS = 8  # numbers that a sampler records with each draw
-_AT_THE_CUT = 0.02  # the least distance of a draw from the end of a circle, over the median distance
+_STATISTICS_PER_DRAW = 8  # numbers that a sampler records with each draw
+_NEAR_THE_END = 0.02  # a draw's distance from the end of an angle's range, over the median distance
 
 
 @route
@@ -82,9 +82,9 @@ def sample(
     seed, settings = resolve_seed(random_seed), flattened(settings)
     chains = _CHAINS if chains is None else whole_number(chains, "chains")
     steps = whole_number(draws, "draws") + (0 if tune is None else whole_number(tune, "tune", minimum=0))
-    usable_cores(cores)
-    each = sum(prod(shape_of(rv)) for rv in model.free_RVs) + _STATISTICS
-    require_room(chains * steps, each)
+    usable_cores(cores)  # refuses a bad value, even where the sampler has no use for it
+    numbers_per_draw = sum(prod(shape_of(rv)) for rv in model.free_RVs) + _STATISTICS_PER_DRAW
+    require_room(chains * steps, numbers_per_draw)
     log_likelihood = settings.pop("log_likelihood", log_likelihood)  # from idata_kwargs
     checked = settings.pop("compute_convergence_checks", True)
     options: dict[str, Any] = {
@@ -95,17 +95,18 @@ def sample(
         "progressbar": not settings.pop("quiet", False) and progressbar,
         "initvals": initvals,
     }
-    if (route := exact.own_route(model, "sample")) is not None:
+    if (route := closed_forms.own_route(model, "sample")) is not None:
         tree = route(**options, random_seed=seed, method=method, log_likelihood=log_likelihood, **settings)
     else:
         run = _run(model, method, seed, options, settings)
         shape = chains, draws
         tree = posterior_tree(model, run.values, shape, run.method, seed, run.statistics, log_likelihood)
         tree.attrs.update(run.attrs)
-    # A tree's free variables have no fixed meaning, so its Deterministics are judged too.
-    judged = None if route else [rv.name for rv in model.free_RVs]
-    for message in alarms(tree, judged) if checked else ():
-        warn(message, ReliabilityWarning)
+    if checked:
+        # A tree's free variables have no fixed meaning, so its Deterministics are judged too.
+        judged = None if route else [rv.name for rv in model.free_RVs]
+        for message in alarms(tree, judged):
+            warn(message, ReliabilityWarning)
     return tree
 
 
@@ -124,7 +125,7 @@ def _run(model: pm.Model, method: str, seed: int, options: dict[str, Any], setti
         raise ModelError(
             "Every parameter is fixed, so there is no posterior. Use log_likelihood, or free one."
         )
-    work, rng = workspace(model), np.random.default_rng(seed)
+    work = workspace(model)
     chains, draws, initvals = options["chains"], options["draws"], options["initvals"]
     if method == "auto" and work.discrete:
         return _Run("metropolis", *compound_steps(model, seed, **options, **settings), {})
@@ -132,28 +133,19 @@ def _run(model: pm.Model, method: str, seed: int, options: dict[str, Any], setti
     if not isinstance(initvals, Mapping | None):
         raise InputError(f"initvals is a {type(initvals).__name__}. Give one dictionary for all the chains.")
     given_values(model, initvals or {}, "initvals")
-    if method == "auto" and (conjugate := exact.conjugate(model)) is not None:
-        _require_room_for_all(model, conjugate.draw(np.random.default_rng(0), 1), chains * draws)
-        drawn = conjugate.draw(rng, chains * draws)
+    if method == "auto" and (conjugate := closed_forms.conjugate(model)) is not None:
+        _require_room_with_deterministics(model, conjugate.draw(np.random.default_rng(0), 1), chains * draws)
+        drawn = conjugate.draw(np.random.default_rng(seed), chains * draws)
         return _Run("exact", {rv.name: drawn[rv.name] for rv in model.free_RVs}, {}, {})
     target = work.target()
-    _require_room_for_all(model, target.layout.constrain(target.layout.centre[None]), chains * draws)
+    _require_room_with_deterministics(
+        model, target.layout.constrain(target.layout.centre[None]), chains * draws
+    )
     if method == "smc":
-        require_proper(model)
-        chain_start(model, target, seed, 1)  # refuses impossible data, naming it
-        with np.errstate(all="ignore"):
-            particles = smc(model, target, rng, draws, chains)
-        points = np.random.default_rng(seed).permutation(particles.points, axis=1).reshape(chains * draws, -1)
-        attrs: dict[str, Any] = {
-            "log_evidence": particles.estimate.log,
-            "log_evidence_se": particles.estimate.se,
-        }
-        if not np.isfinite(particles.logs).all():
-            attrs["problems"] = "the particles did not all reach the posterior"
-        return _Run("smc", _labelled_alike(model, target, points), {}, attrs)
+        return _run_smc(model, target, seed, chains, draws)
     run = posterior_chains(model, target, seed=seed, **options, **settings)
-    values, attrs = _labelled_alike(model, target, run.flat), {"tune": run.tune}
-    if names := _cut_circles(model, values):
+    values, attrs = _relabelled(model, target, run.flat), {"tune": run.tune}
+    if names := _truncated_angles(model, values):
         attrs["problems"] = (
             f"the circular {listing(names)} reaches the end of its range, which no chain can cross"
         )
@@ -161,7 +153,19 @@ def _run(model: pm.Model, method: str, seed: int, options: dict[str, Any], setti
     return _Run("nuts", values, run.statistics, attrs)
 
 
-def _cut_circles(model: pm.Model, values: Point) -> list[str]:
+def _run_smc(model: pm.Model, target: Target, seed: int, chains: int, draws: int) -> _Run:
+    require_proper(model)
+    chain_start(model, target, seed, 1)  # refuses impossible data, naming it
+    with np.errstate(all="ignore"):
+        particles = smc(model, target, np.random.default_rng(seed), draws, chains)
+    points = np.random.default_rng(seed).permutation(particles.points, axis=1).reshape(chains * draws, -1)
+    attrs: dict[str, Any] = {"log_evidence": particles.estimate.log, "log_evidence_se": particles.estimate.se}
+    if not np.isfinite(particles.logs).all():
+        attrs["problems"] = "the particles did not all reach the posterior"
+    return _Run("smc", _relabelled(model, target, points), {}, attrs)
+
+
+def _truncated_angles(model: pm.Model, values: Point) -> list[str]:
     """The periodic variables that were sampled on an interval, and whose draws press against its ends.
 
     Part of such a posterior lies beyond the end. If every chain starts on one side, they agree and are wrong.
@@ -169,20 +173,20 @@ def _cut_circles(model: pm.Model, values: Point) -> list[str]:
     names = []
     for name, (lower, period) in circular_parameters(workspace(model)).items():
         distances = np.minimum(values[name] - lower, lower + period - values[name])
-        pressed = distances.min(axis=0) < _AT_THE_CUT * np.median(distances, axis=0)
+        pressed = distances.min(axis=0) < _NEAR_THE_END * np.median(distances, axis=0)
         if pressed.any() and not isinstance(model.rvs_to_transforms[model[name]], CircularTransform):
             names.append(name)
     return names
 
 
-def _require_room_for_all(model: pm.Model, one_draw: Point, count: int) -> None:
+def _require_room_with_deterministics(model: pm.Model, one_draw: Point, count: int) -> None:
     """Deterministics are stored too, and may be far larger than the parameters."""
     sizes = [values.size for values in workspace(model).with_deterministics(one_draw).values()]
     require_room(count, sum(sizes))
 
 
-def _labelled_alike(model: pm.Model, target: Target, points: NDArray) -> Point:
-    """The variables at unconstrained ``points``, with one labelling of any exchangeable states."""
+def _relabelled(model: pm.Model, target: Target, points: NDArray) -> Point:
+    """The variables at unconstrained ``points``, with any label switching undone."""
     values = target.layout.constrain(points)
     if symmetries := declared_symmetries(model, target):
         return relabel(symmetries, values, best_draw(target, points))[0]

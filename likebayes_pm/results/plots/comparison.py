@@ -11,9 +11,10 @@ from likebayes_pm.inference.compare.comparison import Comparison
 from likebayes_pm.inference.compare.predictive_check import PredictiveCheck, statistic_labels
 from likebayes_pm.results.plots import panels
 from likebayes_pm.results.plots.panels import BLUE, FONT, INK, MUTED, ORANGE, PALE
-from likebayes_pm.results.report.tables import loo_differences, missed, shown
+from likebayes_pm.results.report.tables import cell, loo_differences, outside_range
 
 _ROW = 0.28  # inches
+_FAR_LEFT, _FAR_RIGHT = -0.9, 1.9  # a statistic beyond these is an arrow; its simulations span 0 to 1
 
 
 @route
@@ -50,29 +51,31 @@ def _shortfalls(axes: Axes, values: NDArray, errors: NDArray) -> None:
     axes.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
 
 
-def plot_predictive_check(check: PredictiveCheck) -> Figure:
-    """Where each statistic of the data falls among its simulated values, each row on a scale of its own."""
+def plot_predictive_check(check: PredictiveCheck, *, ax: Axes | None = None) -> Figure:
+    """Where each statistic of the data falls among its simulated values, each row on a scale of its own.
+
+    ``ax`` is the axes to draw on; by default a new figure is made.
+    """
     if not isinstance(check, PredictiveCheck):
         raise InputError(f"check is a {type(check).__name__}. Give the result of predictive_check.")
     if (table := check.table).empty:
         raise ModelError("No statistic varies between the simulated data sets, so there is nothing to plot.")
     observed, low, high = (table[column].to_numpy() for column in ("observed", "lower", "upper"))
     with np.errstate(all="ignore"):
-        places = np.nan_to_num((observed - low) / (high - low), nan=0.5).clip(-0.9, 1.9)
-    rows, outside = np.arange(len(table)), missed(table).to_numpy()
-    figure = Figure(figsize=(panels.WIDTH, 0.34 * len(table) + 0.55))
+        places = np.nan_to_num((observed - low) / (high - low), nan=0.5).clip(_FAR_LEFT, _FAR_RIGHT)
+    rows, outside = np.arange(len(table)), outside_range(table).to_numpy()
     labels = statistic_labels(table)
     left = 0.3 + 0.075 * min(max(map(len, labels)), 44)
-    axes = panels.add_panel(figure, left, 0.05, 6, 0.34 * len(table) + 0.1)
+    axes = panels.single_panel(ax, 0.34 * len(table) + 0.55, (left, 0.05, 6, 0.34 * len(table) + 0.1))
     band: dict = {"color": PALE, "lw": 7}
     axes.hlines(rows, -1, 2, color=PALE, lw=0.6)
     axes.hlines(rows, 0, 1, **band)
     for row, place, out in zip(rows, places, outside, strict=True):
         colour = ORANGE if out else BLUE
-        axes.plot(place, row, "<" if place == -0.9 else ">" if place == 1.9 else "o", color=colour, ms=5)
-        axes.text(place, row - 0.2, shown(observed[row]), color=colour, fontsize=FONT - 1.5, ha="center")
+        axes.plot(place, row, {_FAR_LEFT: "<", _FAR_RIGHT: ">"}.get(place, "o"), color=colour, ms=5)
+        axes.text(place, row - 0.2, cell(observed[row]), color=colour, fontsize=FONT - 1.5, ha="center")
         for x, value, side in ((-0.02, low[row], "right"), (1.02, high[row], "left")):
-            axes.text(x, row + 0.38, shown(value), color=MUTED, fontsize=FONT - 1.5, ha=side)
+            axes.text(x, row + 0.38, cell(value), color=MUTED, fontsize=FONT - 1.5, ha=side)
     panels.label_rows(axes, labels, 44)
     axes.set(xlim=(-1.05, 2.05), ylim=(len(table) - 0.45, -0.7))
     axes.xaxis.set_visible(False)
@@ -80,5 +83,8 @@ def plot_predictive_check(check: PredictiveCheck) -> Figure:
     axes.tick_params(labelcolor=INK)
     dot = {"marker": "o", "ls": "", "ms": 5}
     keys = {"95% of simulations": band, "Observed": dot | {"color": BLUE}}
-    panels.legend(figure, keys | ({"Observed, outside": dot | {"color": ORANGE}} if outside.any() else {}))
+    if outside.any():
+        keys["Observed, outside"] = dot | {"color": ORANGE}
+    figure = panels.figure_of(axes)
+    panels.legend(ax or figure, keys)
     return figure

@@ -1,9 +1,11 @@
 """Plots of one model's posterior: intervals, the prior beside it, and how its chains mixed."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from pymc.distributions.transforms import Ordered
@@ -13,6 +15,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.model.circular import nearest_turn
+from likebayes_pm.inference.model.prior_mass import transform_steps
 from likebayes_pm.inference.model.roles import likelihood_potentials
 from likebayes_pm.inference.model.simulation import prior_draws
 from likebayes_pm.inference.model.workspace import workspace
@@ -22,36 +25,38 @@ from likebayes_pm.results.plots.panels import BLUE, CHAINS, FONT, INK, MUTED, OR
 from likebayes_pm.results.plots.selection import (
     Names,
     entries_of,
-    featured,
     live_model,
     ml_estimate,
     ml_estimates,
-    numeric,
+    numeric_variables,
     posterior_of,
-    worth_panels,
+    variables_to_plot,
+    varying_entries,
 )
 
-_MOST_LABELLED = 40
-_MOST_SCREENED = 2000
+_MAX_LABELLED = 40
+_MAX_SCREENED = 2000
+_TRACE_POINTS = 250
 _ML: dict[str, Any] = {"color": ORANGE, "marker": "D", "ms": 3.5, "ls": ""}
 
 
 @route
-def plot_estimates(result: Any, name: str) -> Figure:
+def plot_estimates(result: Any, name: str, *, ax: Axes | None = None) -> Figure:
     """The ML estimate of each entry of a variable, beside its posterior median and 95% credible interval.
 
     ``result`` is an `Analysis` or a posterior. More than 40 entries are sorted by size and left unnamed.
+    ``ax`` is the axes to draw on; by default a new figure is made.
     """
-    [array] = numeric(posterior_of(result), name)
+    [array] = numeric_variables(posterior_of(result), name)
     draws = array.values.reshape(array.shape[0] * array.shape[1], -1).astype(float)
     low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
     fitted, estimates = ml_estimates(result), np.full(len(middle), np.nan)
     if name in fitted:
         estimates = fitted[name].broadcast_like(like := array[0, 0]).reindex_like(like).values.ravel()
     places = np.arange(len(middle))
-    if len(places) <= _MOST_LABELLED:
-        figure = Figure(figsize=(panels.WIDTH, 0.19 * len(places) + 1))
-        axes = panels.add_panel(figure, 2.7, 0.5, 6.6, 0.19 * len(places) + 0.1)
+    if len(places) <= _MAX_LABELLED:
+        rows = 0.19 * len(places)  # inches
+        axes = panels.single_panel(ax, rows + 1, (2.7, 0.5, 6.6, rows + 0.1))
         axes.hlines(places, low, high, color=PALE, lw=5)
         axes.plot(middle, places, "|", color=BLUE, ms=8, mew=1.5)
         axes.plot(estimates, places, **_ML)
@@ -59,8 +64,7 @@ def plot_estimates(result: Any, name: str) -> Figure:
         axes.set_xlabel(name, fontsize=FONT, color=INK, parse_math=False)
     else:
         order = np.argsort(middle)
-        figure = Figure(figsize=(panels.WIDTH, 3.2))
-        axes = panels.add_panel(figure, 0.8, 0.5, 8.5, 2.3)
+        axes = panels.single_panel(ax, 3.2, (0.8, 0.5, 8.5, 2.3))
         axes.fill_between(places + 1, low[order], high[order], step="mid", color=PALE, lw=0)
         axes.plot(places + 1, estimates[order], "D", color=ORANGE, ms=1.2)
         axes.plot(places + 1, middle[order], color=BLUE, lw=1.2)
@@ -70,7 +74,10 @@ def plot_estimates(result: Any, name: str) -> Figure:
         "95% credible interval": {"color": PALE, "lw": 5},
         "Posterior median": {"color": BLUE},
     }
-    panels.legend(figure, keys | ({"ML estimate": _ML} if np.isfinite(estimates).any() else {}))
+    if np.isfinite(estimates).any():
+        keys["ML estimate"] = _ML
+    figure = panels.figure_of(axes)
+    panels.legend(ax or figure, keys)
     return figure
 
 
@@ -82,7 +89,7 @@ def plot_prior_posterior(result: Any, var_names: Names = None, *, most: int = 8)
     ``most`` entries of ``var_names`` are drawn; by default the smallest variables come first.
     """
     posterior = posterior_of(result)
-    chosen = featured(worth_panels(posterior, var_names), whole_number(most, "most"))
+    chosen = varying_entries(variables_to_plot(posterior, var_names), whole_number(most, "most"))
     model = live_model(result)
     prior = {} if model is None else _prior(model)
     figure, grid = panels.grid(len(chosen))
@@ -91,26 +98,26 @@ def plot_prior_posterior(result: Any, var_names: Names = None, *, most: int = 8)
         scale = Scale.of(draws)
         values, discrete = scale(draws).ravel(), draws.dtype.kind != "f"
         edges = _bins(values, discrete)
-        heights = np.histogram(values, edges)[0] / np.diff(edges) / values.size
-        axes.stairs(heights, edges, fill=True, color=PALE, lw=0)
-        axes.stairs(heights, edges, color=BLUE, lw=0.9)
+        density = np.histogram(values, edges)[0] / np.diff(edges) / values.size
+        axes.stairs(density, edges, fill=True, color=PALE, lw=0)
+        axes.stairs(density, edges, color=BLUE, lw=0.9)
         limits = edges[0] - 0.15 * np.ptp(edges), edges[-1] + 0.15 * np.ptp(edges)
-        top = heights.max()
-        if entry.name in prior and (before := _finite(scale(entry.of(prior[entry.name])))).size:
+        tallest = density.max()
+        if entry.name in prior and (prior_values := _finite(scale(entry.of(prior[entry.name])))).size:
             if posterior[entry.name].attrs.get("circular"):
-                before = nearest_turn(before, values.mean())
+                prior_values = nearest_turn(prior_values, values.mean())
             if discrete:
                 places = (edges[1:] + edges[:-1]) / 2
-                curve = np.histogram(before, edges)[0] / np.diff(edges) / before.size
+                curve = np.histogram(prior_values, edges)[0] / np.diff(edges) / prior_values.size
             else:
-                curve = sample_density(before, places := np.linspace(*limits, 60))
+                curve = sample_density(prior_values, places := np.linspace(*limits, 60))
             keys["Prior"] = {"color": INK, "ls": "--", "lw": 1}
             axes.plot(places, curve, **keys["Prior"])
-            top = min(max(top, curve.max()), 2 * top)
+            tallest = min(max(tallest, curve.max()), 2 * tallest)
         if limits[0] <= (estimate := scale(ml_estimate(result, entry))) <= limits[1]:
             keys["ML estimate"] = {"color": ORANGE, "lw": 1.3}
             axes.axvline(float(estimate), **keys["ML estimate"])
-        axes.set(xlim=limits, ylim=(-0.03 * top, 1.05 * top))
+        axes.set(xlim=limits, ylim=(-0.03 * tallest, 1.05 * tallest))
         scale.label(axes.set_xticks, limits)
         panels.hide_y(axes)
         panels.set_title(axes, entry.label)
@@ -130,8 +137,8 @@ def _prior(model: pm.Model) -> Point:
     count = np.clip(2_000_000 // sum(values.size for values in first.values()), 200, 4000)
     with np.errstate(all="ignore"):
         draws = work.with_deterministics(prior_draws(model, int(count), rng))
-    for rv, transform in model.rvs_to_transforms.items():
-        if any(isinstance(step, Ordered) for step in getattr(transform, "transform_list", [transform])):
+    for rv in model.free_RVs:
+        if any(isinstance(step, Ordered) for step in transform_steps(model, rv)):
             rises = np.diff(draws[rv.name])
             if (rises > 0).any() and (rises < 0).any():  # only the transform orders it
                 return {}
@@ -170,14 +177,14 @@ def plot_chains(result: Any, var_names: Names = None, *, most: int = 4) -> Figur
     ``result`` is an `Analysis` or a posterior. Chains that agree overlap in the upper row and are level in the
     lower one (Vehtari et al. 2021). Of a very large model, the first 2,000 entries are screened.
     """
-    screened = featured(numeric(posterior_of(result), var_names), _MOST_SCREENED)
+    screened = varying_entries(numeric_variables(posterior_of(result), var_names), _MAX_SCREENED)
     sizes = effective_sample_size(np.stack([draws for _, draws in screened]).astype(float), "bulk")
     slowest = np.argsort(sizes, kind="stable")[: whole_number(most, "most")]
     figure, grid = panels.grid(2 * len(slowest), across=len(slowest), gutter=0.55)
     for i, trace, ranks in zip(slowest, grid, grid[len(slowest) :], strict=False):
         entry, draws = screened[i]
         scale = Scale.of(draws)
-        steps = np.arange(0, draws.shape[1], -(-draws.shape[1] // 250))
+        steps = np.arange(0, draws.shape[1], ceil(draws.shape[1] / _TRACE_POINTS))
         edges, places = np.linspace(0, 1, 11), (rankdata(draws).reshape(draws.shape) - 0.5) / draws.size
         for chain, (values, own) in enumerate(zip(draws, places, strict=True)):
             colour = CHAINS[chain % len(CHAINS)]

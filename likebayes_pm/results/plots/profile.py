@@ -16,10 +16,10 @@ from likebayes_pm.inference.intervals.confidence import critical_value
 from likebayes_pm.inference.optimise.fit import Fit
 from likebayes_pm.results.plots import panels
 from likebayes_pm.results.plots.panels import BLUE, MUTED, ORANGE
-from likebayes_pm.results.plots.selection import Entry, Names, entries_of, worth_panels
+from likebayes_pm.results.plots.selection import Entry, Names, entries_of, variables_to_plot
 
 _POINTS = 9
-_DEPTH = 4.2
+_DEPTH = 4.2  # of the vertical axis, below the maximum
 
 
 def profile_curves(fit: Fit, var_names: Names = None, most: int = 4) -> list[tuple[Entry, xr.Dataset]]:
@@ -29,7 +29,7 @@ def profile_curves(fit: Fit, var_names: Names = None, most: int = 4) -> list[tup
         reported = fit.reported
         arrays = [
             array
-            for array in worth_panels(reported, var_names)
+            for array in variables_to_plot(reported, var_names)
             if array.dtype.kind == "f" and fit.is_parameter(str(array.name))
         ]
         # A few more than are wanted, since an entry may be fixed by the model's structure.
@@ -63,14 +63,14 @@ def plot_likelihood_profiles(result: Any, var_names: Names = None, *, most: int 
     figure, grid = panels.grid(len(curves), gutter=0.45)
     for axes, (entry, curve) in zip(grid, curves, strict=True):
         estimate = float(entry.of(fit.estimates[entry.name].values))
-        heights = (
-            curve["log_likelihood" if fit.kind == "ml" else "log_posterior"].values - curve.attrs["maximum"]
+        drops = (
+            curve.attrs["maximum"] - curve["log_likelihood" if fit.kind == "ml" else "log_posterior"].values
         )
-        known = np.isfinite(heights)
+        known = np.isfinite(drops)
         values, first = np.unique([estimate, *curve["value"].values[known]], return_index=True)
         if len(values) > 1:
             # The signed root of the drop is nearly straight, so few points give the curve closely.
-            roots = np.sign(values - estimate) * np.sqrt(np.maximum(-np.append(0, heights[known])[first], 0))
+            roots = np.sign(values - estimate) * np.sqrt(np.maximum(np.append(0, drops[known])[first], 0))
             fine = np.linspace(values[0], values[-1], 200)
             axes.plot(fine, -(PchipInterpolator(values, roots)(fine) ** 2), **line)
             axes.plot(values, -(roots**2), ".", color=BLUE, ms=4)

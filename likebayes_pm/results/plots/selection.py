@@ -10,15 +10,15 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import InputError, ModelError, choose
+from likebayes_pm.core.errors import ModelError, choose
 from likebayes_pm.inference.compare.analysis import Analysis
 from likebayes_pm.inference.model.circular import unwrapped
 from likebayes_pm.inference.model.provenance import provenance
-from likebayes_pm.inference.sampling.diagnostics import require_fixed_meaning, summarisable
+from likebayes_pm.inference.sampling.diagnostics import require_fixed_meaning, require_posterior, summarisable
 
 type Names = Sequence[str] | str | None
 
-FEW = 16
+MAX_ENTRIES = 16
 """A variable with more entries than this is shown as a whole, not entry by entry."""
 
 
@@ -49,7 +49,7 @@ def entries_of(array: xr.DataArray) -> Iterator[Entry]:
         yield Entry(str(array.name), sel, index)
 
 
-def numeric(dataset: xr.Dataset, var_names: Names = None) -> list[xr.DataArray]:
+def numeric_variables(dataset: xr.Dataset, var_names: Names = None) -> list[xr.DataArray]:
     """The named variables in that order; by default all that a summary has, the smallest first."""
     if var_names is None:
         return sorted((dataset[name] for name in summarisable(dataset)), key=lambda array: array.size)
@@ -60,35 +60,31 @@ def numeric(dataset: xr.Dataset, var_names: Names = None) -> list[xr.DataArray]:
     return [require_fixed_meaning(arrays[choose("var_names", name, arrays)]) for name in names]
 
 
-def worth_panels(dataset: xr.Dataset, var_names: Names) -> list[xr.DataArray]:
+def variables_to_plot(dataset: xr.Dataset, var_names: Names) -> list[xr.DataArray]:
     """The named variables; by default those with few entries, if there are any."""
-    arrays, draws = numeric(dataset, var_names), dataset.sizes.get("chain", 1) * dataset.sizes.get("draw", 1)
-    small = [
-        a for a in arrays if a.size <= FEW * draws and (draws == 1 or np.ptp(a.values * 1.0, (0, 1)).any())
-    ]
+    arrays = numeric_variables(dataset, var_names)
+    draws = dataset.sizes.get("chain", 1) * dataset.sizes.get("draw", 1)
+    small = [array for array in arrays if array.size <= MAX_ENTRIES * draws]
+    if draws > 1:  # a constant has nothing to show
+        small = [array for array in small if np.ptp(array.values.astype(float), axis=(0, 1)).any()]
     return small if small and var_names is None else arrays
 
 
 def posterior_of(result: Any) -> xr.Dataset:
     """The draws of an analysis or a posterior, with chain and draw as the first axes and angles `unwrapped`."""
-    tree = getattr(result, "posterior", None) if not isinstance(result, xr.DataTree) else result
-    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
-        raise InputError(
-            f"This {type(result).__name__} has no posterior. Give the result of analyse or sample."
-        )
-    return unwrapped(tree).transpose("chain", "draw", ...)
+    return unwrapped(require_posterior(result)).transpose("chain", "draw", ...)
 
 
-def featured(arrays: Sequence[xr.DataArray], most: int) -> list[tuple[Entry, NDArray]]:
-    """The first ``most`` entries whose draws are finite and vary, each with its (chain, draw) array."""
+def varying_entries(arrays: Sequence[xr.DataArray], count: int) -> list[tuple[Entry, NDArray]]:
+    """The first ``count`` entries whose draws are finite and vary, each with its (chain, draw) array."""
     pairs = ((e, e.of(array.values)) for array in arrays for e in entries_of(array))
-    found = list(islice(((entry, draws) for entry, draws in pairs if varies(draws)), most))
+    found = list(islice(((entry, draws) for entry, draws in pairs if _varies(draws)), count))
     if not found:
         raise ModelError("No parameter varies in this posterior, so there is nothing to plot.")
     return found
 
 
-def varies(draws: NDArray) -> bool:
+def _varies(draws: NDArray) -> bool:
     values = draws.astype(float)
     return bool(np.isfinite(values).all() and np.ptp(values) > 1e-12 * abs(values).max())
 

@@ -11,8 +11,8 @@ from likebayes_pm.core.errors import LikebayesError, counted, listing, warn
 from likebayes_pm.inference.compare.analysis import Analysis
 from likebayes_pm.inference.compare.comparison import Comparison
 from likebayes_pm.inference.compare.predictive_check import PredictiveCheck, check_problems, routine_check
-from likebayes_pm.results.plots.selection import FEW, live_model
-from likebayes_pm.results.report import tables as sheets
+from likebayes_pm.results.plots.selection import MAX_ENTRIES, live_model
+from likebayes_pm.results.report import tables
 from likebayes_pm.results.report.methods import methods_paragraph, priors_sheet, series
 
 ESTIMATES = (
@@ -26,7 +26,7 @@ CHECKS = (
 NO_PARAMETERS = "This model has no free parameters."
 NEEDS_MODEL = "the model as it was analysed; give it with load(path, models)"
 
-_MOST_ROWS = 5000
+_MAX_ROWS = 5000
 
 
 def attempt[T](what: str, make: Callable[[], T]) -> tuple[T | None, str]:
@@ -42,7 +42,7 @@ def attempt[T](what: str, make: Callable[[], T]) -> tuple[T | None, str]:
 
 
 @dataclass
-class ModelPart:
+class ModelSection:
     """The report's text on one model."""
 
     name: str
@@ -50,37 +50,38 @@ class ModelPart:
 
     @cached_property
     def by_variable(self) -> dict[str, pd.DataFrame]:
-        return sheets.estimates_by_variable(self.analysis)
+        return tables.estimates_by_variable(self.analysis)
 
     @property
     def long_variables(self) -> dict[str, pd.DataFrame]:
-        return sheets.split_long(self.by_variable, FEW)[1]
+        return tables.split_long(self.by_variable, MAX_ENTRIES)[1]
 
     @property
-    def gist(self) -> str:
+    def parameter_count(self) -> str:
         fit = self.analysis.fit
         return "" if fit is None else counted(fit.n_parameters, "free parameter")
 
     @cached_property
-    def estimates(self) -> sheets.Sheet:
+    def estimates(self) -> tables.Sheet:
         problems = self.analysis.fit.problems if self.analysis.fit else ()
         note = f"In the ML fit, {'; '.join(problems)}." if problems else ""
-        short = sheets.split_long(self.by_variable, FEW)[0]
-        return sheets.estimates_sheet(short, f"{self.analysis.latent_note} {note}".strip())
+        short = tables.split_long(self.by_variable, MAX_ENTRIES)[0]
+        return tables.estimates_sheet(short, f"{self.analysis.latent_note} {note}".strip())
 
     @cached_property
-    def long(self) -> dict[str, sheets.Sheet]:
+    def long(self) -> dict[str, tables.Sheet]:
         """The tables of the variables with many entries, by caption."""
-        cut = f"These are the first {_MOST_ROWS:,}; the CSV report has them all."
+        cut = f"These are the first {_MAX_ROWS:,}; the CSV report has them all."
         return {
-            f"Table of the {len(rows):,} entries of {name}": sheets.estimates_sheet(
-                [rows.iloc[:_MOST_ROWS]], cut * (len(rows) > _MOST_ROWS)
+            f"Table of the {len(rows):,} entries of {name}": tables.estimates_sheet(
+                [rows.iloc[:_MAX_ROWS]], cut if len(rows) > _MAX_ROWS else ""
             )
             for name, rows in self.long_variables.items()
         }
 
     @cached_property
     def _checked(self) -> tuple[PredictiveCheck | None, str]:
+        """The predictive check, made now if the analysis has none; or else the reason why there is none."""
         analysis, table, reason = self.analysis, self.analysis.check, ""
         if table is None:
             if (model := live_model(analysis)) is None:
@@ -108,15 +109,16 @@ class ModelPart:
         return self._checked[1]
 
     @property
-    def checks(self) -> sheets.Sheet | None:
-        return None if self.check is None else sheets.checks_sheet(self.check.table)
+    def checks(self) -> tables.Sheet | None:
+        return None if self.check is None else tables.checks_sheet(self.check.table)
 
     @property
     def verdict(self) -> str:
         if self.check is None:
             return "not checked"
-        total, misses = len(self.check.table), int(sheets.missed(self.check.table).sum())
-        return f"{f'misses {misses}' if misses else f'matches {total}'} of {counted(total, 'statistic')}"
+        total, misses = len(self.check.table), int(tables.outside_range(self.check.table).sum())
+        outcome = f"misses {misses}" if misses else f"matches {total}"
+        return f"{outcome} of {counted(total, 'statistic')}"
 
 
 class Report:
@@ -124,11 +126,11 @@ class Report:
 
     def __init__(self, comparison: Comparison, title: str | None = None, command: str | None = None) -> None:
         self.comparison, self.command = comparison, command
-        self.models = [ModelPart(name, comparison.analyses[name]) for name in comparison.table.index]
+        self.models = [ModelSection(name, comparison.analyses[name]) for name in comparison.table.index]
         self.title = title or ("Model comparison" if len(self.models) > 1 else "Model analysis")
         self.conclusion, self.notes = comparison.conclusion, comparison.notes
-        self.evidence, self.criteria = sheets.evidence_sheet(comparison), sheets.criteria_sheet(comparison)
-        self.diagnostics = sheets.diagnostics_sheet(comparison)
+        self.evidence, self.criteria = tables.evidence_sheet(comparison), tables.criteria_sheet(comparison)
+        self.diagnostics = tables.diagnostics_sheet(comparison)
         self.methods, self.priors = methods_paragraph(comparison), priors_sheet(comparison)
 
     @property

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
@@ -16,12 +17,12 @@ from likebayes_pm.results.plots.comparison import plot_comparison, plot_predicti
 from likebayes_pm.results.plots.posterior import plot_chains, plot_estimates, plot_prior_posterior
 from likebayes_pm.results.plots.profile import plot_likelihood_profiles
 from likebayes_pm.results.plots.selection import live_model
-from likebayes_pm.results.report.content import NEEDS_MODEL, ModelPart, Report, attempt
+from likebayes_pm.results.report.content import NEEDS_MODEL, ModelSection, Report, attempt
 
-_MOST_MODELS = 6
-_MOST_VARIABLES = 4
-_MOST_PROFILED = 150  # parameters in the model; each point of a curve is a fit of all the others
-_LARGEST_SVG = 500_000  # bytes
+MAX_MODELS = 6
+_MAX_VARIABLES = 4
+_MAX_PROFILED = 150  # parameters in the model; each point of a curve is a fit of all the others
+_MAX_SVG_BYTES = 500_000
 _PIXELS = 100  # to the inch
 # Text stays text, which is quicker, smaller, and drawn by the browser in any script.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "likebayes", "text.usetex": False, "savefig.bbox": None}
@@ -40,10 +41,10 @@ class Image:
 @dataclass
 class ModelImages:
     estimates: list[Image] = field(default_factory=list)
-    shapes: list[Image] = field(default_factory=list)
+    densities: list[Image] = field(default_factory=list)
     chains: list[Image] = field(default_factory=list)
     checks: list[Image] = field(default_factory=list)
-    pictures: list[Image] = field(default_factory=list)
+    family: list[Image] = field(default_factory=list)
 
 
 def embedded(figure: Figure, caption: str) -> Image:
@@ -52,7 +53,7 @@ def embedded(figure: Figure, caption: str) -> Image:
     figure.savefig(
         buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
     )
-    if buffer.tell() > _LARGEST_SVG:
+    if buffer.tell() > _MAX_SVG_BYTES:
         kind, buffer = "png", io.BytesIO()
         figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
     width, height = (round(_PIXELS * inches) for inches in figure.get_size_inches())
@@ -66,26 +67,26 @@ def _image(what: str, caption: str, plot: Callable[[], Figure]) -> Image:
     return image or Image(reason)
 
 
-def _shapes(analysis: Analysis, most: int) -> list[Image]:
+def _density_images(analysis: Analysis, panels: int) -> list[Image]:
     caption = (
         "Posterior densities. The lower and flatter a prior lies beneath one, the more the data have said."
     )
     if live_model(analysis) is None:
         caption = f"Posterior densities. Drawing the priors needs {NEEDS_MODEL}."
-    images = [_image("posterior plot", caption, lambda: plot_prior_posterior(analysis, most=2 * most))]
-    if analysis.fit is not None and analysis.fit.n_parameters <= _MOST_PROFILED:
+    images = [_image("posterior plot", caption, lambda: plot_prior_posterior(analysis, most=2 * panels))]
+    if analysis.fit is not None and analysis.fit.n_parameters <= _MAX_PROFILED:
         caption = "Profile log-likelihoods: the best fit at each value. No prior enters them."
-        images.append(_image("profiles", caption, lambda: plot_likelihood_profiles(analysis, most=most)))
+        images.append(_image("profiles", caption, lambda: plot_likelihood_profiles(analysis, most=panels)))
     elif analysis.fit is not None:
         images.append(Image("Profiles take long with so many parameters. Use plot_likelihood_profiles."))
     return images
 
 
-def _pictures(analysis: Analysis) -> list[Image]:
+def _family_images(analysis: Analysis) -> list[Image]:
     if (model := live_model(analysis)) is None:
         return []
     images, reason = attempt(
-        "picture",
+        "figure",
         lambda: [
             embedded(figure, f"{caption.rstrip('.')}.")
             for likelihood in likelihoods(model, Figures)
@@ -95,23 +96,23 @@ def _pictures(analysis: Analysis) -> list[Image]:
     return [Image(reason)] if images is None else images
 
 
-def _model_images(part: ModelPart, most: int) -> ModelImages:
-    """``most`` is the number of panels in a row."""
-    analysis, images = part.analysis, ModelImages(pictures=_pictures(part.analysis))
+def _model_images(part: ModelSection, panels: int) -> ModelImages:
+    """``panels`` is the number of panels in a row."""
+    analysis, images = part.analysis, ModelImages(family=_family_images(part.analysis))
     if (check := part.check) is not None:
         caption = "Each statistic among its simulated values, on a scale of its own."
         images.checks = [_image("plot", caption, lambda: plot_predictive_check(check))]
     if analysis.posterior is not None:
-        images.shapes = _shapes(analysis, most)
+        images.densities = _density_images(analysis, panels)
         images.estimates = [
-            _image("plot", f"Estimates of each {name}.", lambda name=name: plot_estimates(analysis, name))  # type: ignore[misc]
-            for name in list(part.long_variables)[:_MOST_VARIABLES]
+            _image("plot", f"Estimates of each {name}.", partial(plot_estimates, analysis, name))
+            for name in list(part.long_variables)[:_MAX_VARIABLES]
         ]
         if analysis.posterior.attrs.get("method") != "exact":
             caption = (
                 "The parameters that mixed most slowly. The traces should overlap, and the ranks be level."
             )
-            images.chains = [_image("trace plot", caption, lambda: plot_chains(analysis, most=most))]
+            images.chains = [_image("trace plot", caption, lambda: plot_chains(analysis, most=panels))]
     return images
 
 
@@ -123,9 +124,9 @@ def draw(report: Report) -> tuple[list[Image], dict[str, ModelImages]]:
         overview = []
         if len(report.models) > 1:
             overview.append(_image("plot", caption, lambda: plot_comparison(report.comparison)))
-        if len(report.models) > _MOST_MODELS:
-            overview.append(Image(f"The figures below are of the {_MOST_MODELS} most probable models."))
-        return overview, {
-            part.name: _model_images(part, 2 if rank else 4) if rank < _MOST_MODELS else ModelImages()
-            for rank, part in enumerate(report.models)
-        }
+        if len(report.models) > MAX_MODELS:
+            overview.append(Image(f"The figures below are of the {MAX_MODELS} most probable models."))
+        images = {part.name: ModelImages() for part in report.models}
+        for rank, part in enumerate(report.models[:MAX_MODELS]):
+            images[part.name] = _model_images(part, panels=4 if rank == 0 else 2)
+        return overview, images

@@ -8,19 +8,26 @@ from likebayes_pm.inference.compare.analysis import Analysis
 from likebayes_pm.inference.compare.comparison import Comparison
 from likebayes_pm.results.report.tables import Sheet
 
-_FITS = {"closed form": "in closed form", "gradient": "by L-BFGS", "em": "by EM"}
+_FITS = {
+    "closed form": "in closed form",
+    "gradient": "by L-BFGS",
+    "em": "by expectation-maximisation (EM)",
+    "tree search": "by a tree search with NNI and SPR moves",
+}
 _SAMPLERS = {
-    "nuts": "the No-U-Turn sampler of nutpie",
+    "nuts": "the No-U-Turn sampler (NUTS) of nutpie",
     "metropolis": "PyMC's Metropolis, Gibbs and NUTS steps",
     "smc": "sequential Monte Carlo",
+    "tree moves": "Markov chain Monte Carlo over tree topologies and branch lengths",
 }
 _EVIDENCES = {
     "exact": "in closed form",
-    "quadrature": "by quadrature",
+    "quadrature": "by numerical quadrature",
     "bridge": "by bridge sampling (Meng and Wong 1996)",
+    "bridge (warp3)": "by Warp-III bridge sampling (Meng and Schilling 2002)",
     "stepping stone": "by stepping-stone sampling (Xie et al. 2011)",
     "smc": "by sequential Monte Carlo",
-    "laplace": "by Laplace's approximation",
+    "laplace": "by the Laplace approximation",
     "bic": "by the BIC approximation",
 }
 _FIXED, _SETTING = "fixed at", "a setting of a prior:"
@@ -32,14 +39,14 @@ def series(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
-def _sentence(form: str, analyses: Mapping[str, Analysis], phrase: Callable[[Analysis], object]) -> str:
+def _sentence(form: str, analyses: Mapping[str, Analysis], phrase: Callable[[Analysis], str]) -> str:
     """Fill in ``form`` with a phrase, or with several and the models that each holds for."""
     groups = defaultdict(list)
     for name, analysis in analyses.items():
         if text := phrase(analysis):
             groups[text].append(name)
     parts = [
-        str(text) if len(names) == len(analyses) else f"{text} for {series([f'“{name}”' for name in names])}"
+        text if len(names) == len(analyses) else f"{text} for {series([f'“{name}”' for name in names])}"
         for text, names in groups.items()
     ]
     return form.format("; ".join(parts)) if parts else ""
@@ -51,7 +58,7 @@ def _sampling(analysis: Analysis) -> str:
     sizes, attrs = analysis.posterior["posterior"].sizes, analysis.posterior.attrs
     if (method := attrs.get("method", "MCMC")) == "exact":
         return f"exactly, with {sizes['chain'] * sizes['draw']:,} independent draws"
-    warm_up = f" after {attrs['tune']:,} of warm-up" if attrs.get("tune") else ""
+    warm_up = f" after {attrs['tune']:,} warm-up iterations" if attrs.get("tune") else ""
     chains = f"{counted(sizes['chain'], 'chain')} of {sizes['draw']:,} draws{warm_up}"
     return f"with {_SAMPLERS.get(method, method)} ({chains})"
 
@@ -64,22 +71,30 @@ def _fitting(analysis: Analysis) -> str:
     return _FITS.get(fit.method, f"by {fit.method}") + starts + latent
 
 
+def _evidence(analysis: Analysis) -> str:
+    if analysis.evidence is None:
+        return ""
+    method = analysis.evidence.method
+    return _EVIDENCES.get(method) or _EVIDENCES.get(method.partition(" (")[0], f"by {method}")
+
+
+def _left_out(analysis: Analysis) -> str:
+    loo = analysis.loo
+    return "" if loo is None else counted(loo.n_data_points, str(loo.elpd_i.dims[0]))
+
+
 def _software(analysis: Analysis) -> str:
     return series([f"{_LIBRARIES.get(name, name)} {v}" for name, v in analysis.provenance.versions.items()])
 
 
 def methods_paragraph(comparison: Comparison) -> str:
     analyses = comparison.analyses
-    sentences: dict[str, Callable[[Analysis], object]] = {
+    sentences: dict[str, Callable[[Analysis], str]] = {
         "Likelihoods were maximised {}.": _fitting,
         "Posteriors were sampled {}.": _sampling,
-        "Under the priors listed below, the evidence (marginal likelihood) was computed {}.": lambda a: (
-            a.evidence and _EVIDENCES.get(a.evidence.method.partition(" (")[0], f"by {a.evidence.method}")
-        ),
+        "Under the priors listed below, the evidence (marginal likelihood) was computed {}.": _evidence,
         "Leave-one-out cross-validation (LOO) used Pareto-smoothed importance sampling (Vehtari et al. 2017), "
-        "leaving out each of {}.": lambda a: (
-            a.loo is not None and counted(a.loo.n_data_points, str(a.loo.elpd_i.dims[0]))
-        ),
+        "leaving out each of {}.": _left_out,
         "Credible intervals are {}.": lambda a: "equal-tailed and hold 95% of the posterior",
         "The random seed was {}.": lambda a: str(a.provenance.random_seed),
         "The software was {}.": _software,

@@ -22,6 +22,8 @@ class Flagged(str):
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table whose cells are already text."""
+
     columns: list[str]
     rows: list[list[str]]
     text: tuple[str, ...] = field(default=("Model",))
@@ -31,7 +33,8 @@ class Sheet:
     note: str = ""
 
 
-def shown(value: float, form: str | None = None, failed: bool = False) -> str:
+def cell(value: float, form: str | None = None, failed: bool = False) -> str:
+    """A number as text, in the format ``form`` or else to about four figures. It is `Flagged` if it ``failed``."""
     if pd.isna(value):
         return MISSING
     text = number(float(value)) if form is None else format(value + 0.0, form)
@@ -41,7 +44,7 @@ def shown(value: float, form: str | None = None, failed: bool = False) -> str:
 def with_error(value: float, error: float) -> str:
     """Two decimals, or three where the error needs them. An error below 0.0005 is left out."""
     if not (np.isfinite(value) and error >= 5e-4):
-        return shown(value, ".2f")
+        return cell(value, ".2f")
     decimals = 3 if error < 0.005 else 2
     return f"{value:.{decimals}f} ± {error:.{decimals}f}"
 
@@ -49,38 +52,45 @@ def with_error(value: float, error: float) -> str:
 def probability_text(probability: float) -> str:
     if 0.9995 <= probability < 1 + 1e-9:
         return ">0.999"
-    return "<0.001" if probability < 0.0005 else shown(probability, ".3f")
+    return "<0.001" if probability < 0.0005 else cell(probability, ".3f")
 
 
 def evidence_sheet(comparison: Comparison) -> Sheet:
-    table, rows = comparison.table, []
-    alone, decided = len(table) == 1, not comparison.failed and table["probability"].notna().all()
+    table = comparison.table
+    has_rivals = len(table) > 1
+    decided = not comparison.failed and table["probability"].notna().all()
+    rows = []
     for name, row in table.iterrows():
-        evidence, log = with_error(row.log_evidence, row.log_evidence_se), row.log_bayes_factor
+        evidence = with_error(row.log_evidence, row.log_evidence_se)
         rows.append([str(name), evidence if row.reliable else Flagged(f"{evidence} (!)")])
-        if not alone and not decided:
-            rows[-1] += [MISSING] * 3 + [""]
-        elif not alone:
-            rows[-1] += [
-                "0" if row.strength == "best" else with_error(log, row.log_bayes_factor_se),
-                MISSING if np.isnan(log) else "1" if row.strength == "best" else f"1 : {factor_text(-log)}",
-                probability_text(row.probability) if row.prior_probability < 1 else "1",
-                "" if row.strength == "best" else row.strength,
-            ]
-    columns = ["Model", "Log evidence", "Log Bayes factor", "Bayes factor", "Probability", "Evidence against"]
-    odds = table["prior_probability"]
-    priors = ", ".join(f"{name} {value:.3g}" for name, value in odds.items())
+        if has_rivals:
+            rows[-1] += _bayes_factor_cells(row) if decided else [MISSING, MISSING, MISSING, ""]
+    columns = ["Model", "Log evidence"]
     notes = ["Logs are natural, and ± is one standard error of the computation."]
-    if not alone:
-        notes += [
-            "Bayes factors are against the model of greatest evidence, in the words of Kass and Raftery (1995).",
-            f"Prior probabilities: {priors}."
-            if np.ptp(odds)
-            else "The models had equal prior probabilities.",
-        ]
-    notes += ["(!) marks a value that is not reliable."] * (not table["reliable"].all())
-    best = 0 if decided and not alone else None
-    return Sheet(columns[: len(rows[0])], rows, ("Model", columns[-1]), best, " ".join(notes))
+    if has_rivals:
+        columns += ["Log Bayes factor", "Bayes factor", "Probability", "Evidence against"]
+        notes.append(
+            "Bayes factors are against the model of greatest evidence, in the words of Kass and Raftery (1995)."
+        )
+        odds = table["prior_probability"]
+        priors = ", ".join(f"{name} {value:.3g}" for name, value in odds.items())
+        notes.append(
+            f"Prior probabilities: {priors}." if np.ptp(odds) else "The models had equal prior probabilities."
+        )
+    if not table["reliable"].all():
+        notes.append("(!) marks a value that is not reliable.")
+    best = 0 if decided and has_rivals else None
+    return Sheet(columns, rows, ("Model", "Evidence against"), best, " ".join(notes))
+
+
+def _bayes_factor_cells(row: pd.Series) -> list[str]:
+    """A model's log Bayes factor, Bayes factor, probability and strength of evidence."""
+    probability = probability_text(row.probability) if row.prior_probability < 1 else "1"
+    if row.strength == "best":
+        return ["0", "1", probability, ""]
+    log = row.log_bayes_factor
+    factor = MISSING if np.isnan(log) else f"1 : {factor_text(-log)}"
+    return [with_error(log, row.log_bayes_factor_se), factor, probability, row.strength]
 
 
 def loo_differences(comparison: Comparison) -> pd.DataFrame:
@@ -107,15 +117,15 @@ def criteria_sheet(comparison: Comparison) -> Sheet:
     table, differences = comparison.table, loo_differences(comparison)
     columns = {
         "Model": list(map(str, table.index)),
-        "Parameters": [shown(value, ",.0f") for value in table["n_parameters"]],
-        "Max. log-likelihood": [shown(value, ".2f") for value in table["max_log_likelihood"]],
-        "AIC": [shown(value, ".1f") for value in table["aic"]],
-        "BIC": [shown(value, ".1f") for value in table["bic"]],
-        "LOO elpd": [shown(value, ".1f") for value in table["elpd_loo"]],
+        "Parameters": [cell(value, ",.0f") for value in table["n_parameters"]],
+        "Max. log-likelihood": [cell(value, ".2f") for value in table["max_log_likelihood"]],
+        "AIC": [cell(value, ".1f") for value in table["aic"]],
+        "BIC": [cell(value, ".1f") for value in table["bic"]],
+        "LOO elpd": [cell(value, ".1f") for value in table["elpd_loo"]],
     }
     if len(differences) > 1:
         columns["LOO difference"] = [
-            shown(gap, ".1f") + (f" ± {error:.1f}" if error > 0 else "")
+            cell(gap, ".1f") + (f" ± {error:.1f}" if error > 0 else "")
             for gap, error in differences.reindex(table.index).to_numpy()
         ]
     note = "Lower AIC and BIC are better; so is a higher elpd, the log predictive density of data left out."
@@ -135,10 +145,10 @@ def estimates_by_variable(analysis: Analysis) -> dict[str, pd.DataFrame]:
 
 
 def split_long(
-    estimates: Mapping[str, pd.DataFrame], most: int
+    estimates: Mapping[str, pd.DataFrame], max_entries: int
 ) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]:
-    """The variables that fit in one short table, and the others: those of over ``most`` entries."""
-    long = {name: rows for name, rows in estimates.items() if len(rows) > most}
+    """The variables that fit in one short table, and the others: those of over ``max_entries`` entries."""
+    long = {name: rows for name, rows in estimates.items() if len(rows) > max_entries}
     return [rows for name, rows in estimates.items() if name not in long], long
 
 
@@ -147,12 +157,12 @@ def estimates_sheet(parts: list[pd.DataFrame], note: str = "", brief: bool = Fal
     rows = [
         [
             str(row.Index),
-            shown(_without_noise(getattr(row, "ml", np.nan), row.eti95_ub - row.eti95_lb)),
-            shown(row.mean),
-            shown(row.sd),
+            cell(_without_noise(getattr(row, "ml", np.nan), row.eti95_ub - row.eti95_lb)),
+            cell(row.mean),
+            cell(row.sd),
             _interval(row.eti95_lb, row.eti95_ub),
-            shown(row.ess_bulk if row.sd > 0 else np.nan, ",.0f", row.ess_bulk < GOOD_ESS),
-            shown(row.r_hat if row.sd > 0 else np.nan, ".3f", row.r_hat > GOOD_RHAT),
+            cell(row.ess_bulk if row.sd > 0 else np.nan, ",.0f", row.ess_bulk < GOOD_ESS),
+            cell(row.r_hat if row.sd > 0 else np.nan, ".3f", row.r_hat > GOOD_RHAT),
         ]
         for part in parts
         for row in part.itertuples()
@@ -168,7 +178,7 @@ def _without_noise(estimate: float, width: float) -> float:
 
 def _interval(low: float, high: float) -> str:
     """With as many figures as it takes to tell the ends apart."""
-    ends = shown(low), shown(high)
+    ends = cell(low), cell(high)
     if low < high < low + abs(low) / 100 and high - low > 1e-12 * abs(low):
         digits = 2 + int(np.ceil(np.log10(abs(low) / (high - low))))
         ends = f"{low:.{digits}g}", f"{high:.{digits}g}"
@@ -193,10 +203,10 @@ def diagnostics_sheet(comparison: Comparison) -> Sheet:
         rows.append(
             [
                 str(name),
-                shown(row.max_r_hat, ".3f", row.max_r_hat > GOOD_RHAT),
-                shown(ess, ",.0f", ess < GOOD_ESS),
-                shown(row.divergences, ",.0f", row.divergences > 0),
-                shown(shape, ".2f", loo is not None and loo.warning),
+                cell(row.max_r_hat, ".3f", row.max_r_hat > GOOD_RHAT),
+                cell(ess, ",.0f", ess < GOOD_ESS),
+                cell(row.divergences, ",.0f", row.divergences > 0),
+                cell(shape, ".2f", loo is not None and loo.warning),
                 row.evidence_method if row.reliable else Flagged(f"{row.evidence_method} (!)"),
                 _fit_verdict(fit),
             ]
@@ -217,7 +227,7 @@ def diagnostics_sheet(comparison: Comparison) -> Sheet:
     return Sheet(columns, rows, note=note)
 
 
-def missed(checks: pd.DataFrame) -> pd.Series:
+def outside_range(checks: pd.DataFrame) -> pd.Series:
     """Which statistics of a predictive check lie outside their simulated range."""
     return (checks["observed"] < checks["lower"]) | (checks["observed"] > checks["upper"])
 
@@ -226,10 +236,12 @@ def checks_sheet(checks: pd.DataFrame) -> Sheet:
     rows = [
         [
             label,
-            shown(row.observed, failed=out),
+            cell(row.observed, failed=out),
             _interval(row.lower, row.upper),
-            shown(row.p_value, ".3f", out),
+            cell(row.p_value, ".3f", out),
         ]
-        for label, row, out in zip(statistic_labels(checks), checks.itertuples(), missed(checks), strict=True)
+        for label, row, out in zip(
+            statistic_labels(checks), checks.itertuples(), outside_range(checks), strict=True
+        )
     ]
-    return Sheet(["Statistic", "Observed", "95% of simulations", "Share above"], rows, ("Statistic",))
+    return Sheet(["Statistic", "Observed", "95% of simulations", "Predictive p-value"], rows, ("Statistic",))

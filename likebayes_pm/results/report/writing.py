@@ -12,7 +12,7 @@ from likebayes_pm.inference.compare.analysis import Analysis
 from likebayes_pm.inference.compare.comparison import Comparison, compare
 from likebayes_pm.io.tables.writing import table_text
 from likebayes_pm.io.text import FilePath, check_output, format_suffix, text_output
-from likebayes_pm.results.report import content as report_content
+from likebayes_pm.results.report import content
 from likebayes_pm.results.report.content import Report
 from likebayes_pm.results.report.tables import Flagged
 
@@ -72,7 +72,7 @@ def write_rendered(report: Report, form: str, path: Path, overwrite: bool = True
 def _render(report: Report, form: str) -> str:
     if form == "csv":
         return table_text(report.frame())
-    values = {"report": report, "words": report_content}
+    values = {"report": report, "words": content}
     if form == "html":
         from likebayes_pm.results.report.figures import draw
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import likebayes_pm as lb
-from likebayes_pm.inference.model.pointwise import ambiguous_units_note
+from likebayes_pm.inference.model.units import ambiguous_units_note
 
 FIRST, SECOND = np.random.default_rng(1).normal(size=(2, 12))
 
