@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 from scipy import stats
 
 import likebayes_pm as lb
@@ -119,6 +120,19 @@ def test_a_statistic_outside_its_range_is_drawn_outside_the_band():
     row = check.table.iloc[0]
     assert heads == pytest.approx((15 - row.lower) / (row.upper - row.lower))
     assert first == 1
+
+
+def test_single_panel_plots_draw_on_the_given_axes():
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    check = lb.predictive_check(coin(None), None, {"heads": np.sum}, random_seed=1)
+    assert lb.plot_predictive_check(check, ax=left) is figure
+    assert lb.plot_estimates(awkward_comparison().analyses["=1+1"], "branch_length", ax=right) is figure
+    assert figure.axes == [left, right]
+    assert [label.get_text() for label in left.get_yticklabels()] == ["heads"]
+    assert [label.get_text() for label in right.get_yticklabels()] == AWKWARD
+    assert left.get_legend() is not None
+    assert not figure.legends
 
 
 def test_the_wrong_kind_of_result_is_refused():

@@ -185,7 +185,8 @@ def with_fit(model: pm.Model, random_seed: RandomSeed, evidence_method: str, on_
             "No maximum-likelihood fit, and so no AIC or BIC", lambda: fit_ml(model, random_seed=seed)
         )
     # A fit has already looked into whether the units are ambiguous.
-    if note := ambiguous_units_note(model) if fit is None else fit.computed.get("open units"):
+    note = ambiguous_units_note(model) if fit is None else fit.computed.get("open units")
+    if note:
         notes = (*notes, note)
     return Analysis(
         fit=fit,

@@ -4,7 +4,7 @@ The method is Pareto-smoothed importance sampling, PSIS (Vehtari, Gelman and Gab
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -12,16 +12,20 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
+from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.draws import count_draws, parameter_draws
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
+from likebayes_pm.core.ops import LikelihoodOp
 from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import Point
 from likebayes_pm.core.seeds import RandomSeed
-from likebayes_pm.inference.compare.unreached import unreached_units
 from likebayes_pm.inference.evidence.given_draws import MIN_DRAWS, as_posterior, require_own_posterior
-from likebayes_pm.inference.model.pointwise import grouped_terms
+from likebayes_pm.inference.model import closed_forms
+from likebayes_pm.inference.model.pointwise import grouped_terms, log_prior_terms
 from likebayes_pm.inference.model.roles import imputed_jointly, require_split
-from likebayes_pm.inference.model.units import ambiguous_units_note, count_units, group_by_unit, units
+from likebayes_pm.inference.model.units import Units, ambiguous_units_note, count_units, group_by_unit, units
+from likebayes_pm.inference.model.workspace import workspace
 from likebayes_pm.inference.sampling.diagnostics import relative_efficiency
 from likebayes_pm.inference.sampling.sample import sample
 
@@ -32,6 +36,12 @@ _MAX_TERMS = 6 * 10**7  # over all draws; a longer sample is thinned
 _TERMS_IN_A_BLOCK = 2**21
 _MIN_THINNED_DRAWS = 400
 _MAX_LISTED_UNITS = 10**6  # with more, ``elpd_i`` has an entry for each kind of unit
+
+# For `_unreached_units`
+_MOVES = 64  # of each coordinate
+_MAX_COORDINATES, _MAX_CONTINUOUS_ENTRIES = 40, 2
+_MARGIN = 2.0  # how far a unit's log density must fall below its lowest in the draws
+_NEGLIGIBLE = 0.05  # share of the moves
 
 
 @route
@@ -107,7 +117,7 @@ def psis_loo(
         pareto_k = np.full_like(pareto_k, np.inf)
     else:
         with np.errstate(all="ignore"):
-            unreached = unreached_units(model, groups, draws, counts, lowest)
+            unreached = _unreached_units(model, groups, draws, counts, lowest)
         if unreached.any():
             pareto_k[unreached] = np.inf
             warn(
@@ -184,3 +194,71 @@ def _distinct(blocks: Iterable[NDArray]) -> tuple[list[tuple[NDArray, NDArray]],
             _, first, which = np.unique(np.column_stack(keys), axis=0, return_index=True, return_inverse=True)
         kept.append((block.take(first, axis=1), which))
     return [(block, then[first]) for block, then in kept], which
+
+
+def _unreached_units(
+    model: pm.Model, groups: list[list[Units]], draws: Point, counts: NDArray, lowest: NDArray
+) -> NDArray:
+    """Flag the units whose leave-one-out posterior lies partly where the full posterior has no draws.
+
+    Importance weights only reweigh the draws that there are. If one unit alone rules out some parameter values,
+    as a sighting rules out an empty site, no draw has them. The weights then look healthy, and the unit seems
+    better predicted than it is. So coordinates are moved, one at a time, to see whether a Metropolis step without
+    the unit would go there.
+
+    ``counts`` and ``lowest`` give each column of `grouped_terms` its number of units and its lowest term.
+    """
+    flagged, rng = np.zeros(len(counts), dtype=bool), np.random.default_rng(0)
+    if not (coordinates := list(_coordinates(model, draws))[:_MAX_COORDINATES]):
+        return flagged
+    rows = rng.choice(count_draws(draws), _MOVES)
+    start = {name: values[rows] for name, values in draws.items()}
+    prior, before = _log_prior(model, start), grouped_terms(model, groups, start)
+    for name, entry in coordinates:
+        moved = start | {name: _moved(start[name], draws[name], entry, rng)}
+        prior_change = _log_prior(model, moved) - prior
+        if not (allowed := np.isfinite(prior_change)).any():
+            continue
+        terms = grouped_terms(model, groups, {key: values[allowed] for key, values in moved.items()})
+        terms = np.where(np.isnan(terms), -np.inf, terms)
+        # For each move, the unit that it harms most, and the chance of accepting it without that unit.
+        worst = (terms - lowest).argmin(axis=1)
+        beyond = (terms - lowest).min(axis=1) < -_MARGIN
+        remaining = counts - (np.arange(len(counts)) == worst[:, None])
+        change = prior_change[allowed] + ((terms - before[allowed]) * remaining).sum(1, where=remaining > 0)
+        accepted = np.where(beyond, np.nan_to_num(np.exp(np.minimum(change, 0))), 0.0)
+        flagged |= np.bincount(worst, accepted, len(counts)) > _NEGLIGIBLE * _MOVES
+    return flagged
+
+
+def _coordinates(model: pm.Model, draws: Point) -> Iterator[tuple[str, int]]:
+    """The entries worth moving: discrete variables first, and within a variable those that vary least."""
+    work = workspace(model)
+    if closed_forms.own_route(model, "sample") is not None:
+        return
+    # A family's compiled likelihood is positive throughout the range of its parameters.
+    compiled = any(isinstance(v.owner_op, LikelihoodOp) for v in ancestors(work.terms.likelihood.values()))
+    continuous = [] if compiled else [name for name in draws if name not in work.discrete]
+    for name in (*work.discrete, *continuous):
+        entries = np.argsort(draws[name].std(axis=0), axis=None, kind="stable")
+        for entry in entries if name in work.discrete else entries[:_MAX_CONTINUOUS_ENTRIES]:
+            yield name, int(entry)
+
+
+def _moved(start: NDArray, draws: NDArray, entry: int, rng: np.random.Generator) -> NDArray:
+    """``start`` with one entry shifted by about two standard deviations of its ``draws``."""
+    moved = start.reshape(len(start), -1).copy()
+    steps = rng.normal(size=len(start))
+    spread = 2 * draws.reshape(len(draws), -1)[:, entry].std()
+    if start.dtype.kind == "f":
+        moved[:, entry] += spread * steps
+    else:
+        # An integer above all those drawn might index past an array.
+        ends = moved[:, entry] + np.sign(steps) * np.maximum(1, np.round(spread * abs(steps)))
+        moved[:, entry] = np.clip(ends, min(0, draws.min()), draws.max())
+    return moved.reshape(start.shape)
+
+
+def _log_prior(model: pm.Model, draws: Point) -> NDArray:
+    terms = log_prior_terms(model, draws).values()
+    return np.sum([term.reshape(len(term), -1).sum(axis=1) for term in terms], axis=0)

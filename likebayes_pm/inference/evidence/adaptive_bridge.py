@@ -110,7 +110,7 @@ class AdaptiveBridge:
     def estimate(
         self, chains: Chains, kinds: list[str] | None, tolerance: float, may_sample: bool
     ) -> Estimate:
-        """Bridge with each kind of proposal in turn; then lengthen the chains until the error is in ``tolerance``."""
+        """Try each kind of proposal; then, if allowed, draw more until the error is within ``tolerance``."""
         size = self.target.layout.size
         if not kinds:
             kinds = (
@@ -161,7 +161,7 @@ class AdaptiveBridge:
     def _best_bridge(
         self, domain: FundamentalDomain, draws: Draws, kinds: list[str], tolerance: float
     ) -> tuple[str, Estimate]:
-        """The kind of proposal with the smallest error, and its estimate. The first within ``tolerance`` will do."""
+        """The first kind of proposal within ``tolerance``, or else the best, and its estimate."""
         attempts = [(kind, 1.0) for kind in kinds]
         if len(kinds) > 1 and self.target.layout.size <= _MAX_SIZE_FOR_QUICK_TRY:
             attempts.insert(0, ("normal", 0.25))  # a quarter of the proposals is often enough

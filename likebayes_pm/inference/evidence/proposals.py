@@ -96,9 +96,9 @@ class NormalMixture:
 class SkewedMargins:
     """A normal copula over margins fitted to the gradient, for many weakly dependent, skewed coordinates.
 
-    The mean of a coordinate's gradient, given that coordinate, is the derivative of its marginal log density. Regressing
-    it on 1, x and exp(x) is exact for the log of a gamma variable, such as a short branch, with far less noise
-    than moments have. Each margin is then mapped to a normal one by a piecewise-linear function.
+    The mean of a coordinate's gradient, given that coordinate, is the derivative of its marginal log density.
+    Regressing it on 1, x and exp(x) is exact for the log of a gamma variable, such as a short branch, with far
+    less noise than moments have. Each margin is then mapped to a normal one by a piecewise-linear function.
     """
 
     def __init__(self, points: NDArray, gradients: NDArray) -> None:

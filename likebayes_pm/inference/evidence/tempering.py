@@ -200,7 +200,7 @@ def _move(
 
 
 def discrete_evidence(model: pm.Model, rng: np.random.Generator, runs: int = 8) -> Estimate:
-    """For discrete parameters: PyMC's SMC with its symmetric Metropolis kernel, whose rounded proposals stay valid."""
+    """PyMC's SMC with its symmetric Metropolis kernel, whose proposals stay valid when rounded."""
     if with_constants(model.basic_RVs) != model.basic_RVs:
         raise ModelError(
             "With discrete parameters the evidence cannot use pm.CAR or pm.ICAR. Write it as a "

@@ -20,7 +20,7 @@ _ALARMING_SHARE = 0.01  # of the transitions
 _MIN_DRAWS = 4  # in a chain, for R-hat or ESS to exist
 
 
-def _varying_columns(draws: NDArray) -> NDArray:
+def varying_columns(draws: NDArray) -> NDArray:
     """The columns of (chain, draw, ...) that are finite and not constant, as (column, chain, draw)."""
     columns = np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0).astype(float)
     with np.errstate(invalid="ignore"):
@@ -34,7 +34,7 @@ def max_rhat(draws: Mapping[str, NDArray], method: str = "split") -> tuple[str, 
 
     found = {}
     for name, values in draws.items():
-        if len(columns := _varying_columns(values)) and values.shape[0] > 1 and values.shape[1] >= _MIN_DRAWS:
+        if len(columns := varying_columns(values)) and values.shape[0] > 1 and values.shape[1] >= _MIN_DRAWS:
             with np.errstate(all="ignore"):
                 found[name] = float(np.nan_to_num(array_stats.rhat(columns, method=method), nan=1.0).max())
     return max(found.items(), key=lambda item: item[1], default=("", np.nan))
@@ -72,7 +72,7 @@ def numeric_draws(posterior: xr.Dataset) -> dict[str, NDArray]:
 
 def relative_efficiency(posterior: xr.Dataset) -> float:
     """The mean ESS over the number of draws: the ``r_eff`` of Pareto-smoothed importance sampling."""
-    varying = [_varying_columns(values) for values in numeric_draws(posterior).values()]
+    varying = [varying_columns(values) for values in numeric_draws(posterior).values()]
     sizes = [effective_sample_size(columns) for columns in varying if len(columns)]
     if not sizes or posterior.sizes["chain"] == 1:
         return 1.0
@@ -119,7 +119,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     sizes = {
         variable: effective_sample_size(columns, "bulk").min()
         for variable, values in draws.items()
-        if len(columns := _varying_columns(values))
+        if len(columns := varying_columns(values))
     }
     slowest, ess = min(sizes.items(), key=lambda item: item[1], default=("", np.nan))
     divergences, too_deep = _failed_transitions(tree)

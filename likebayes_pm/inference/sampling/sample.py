@@ -144,7 +144,8 @@ def _run(model: pm.Model, method: str, seed: int, options: dict[str, Any], setti
     if method == "smc":
         return _run_smc(model, target, seed, chains, draws)
     run = posterior_chains(model, target, seed=seed, **options, **settings)
-    values, attrs = _relabelled(model, target, run.flat), {"tune": run.tune}
+    values = _relabelled(model, target, run.flat)
+    attrs: dict[str, Any] = {"tune": run.tune}
     if names := _truncated_angles(model, values):
         attrs["problems"] = (
             f"the circular {listing(names)} reaches the end of its range, which no chain can cross"

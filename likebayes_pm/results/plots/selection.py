@@ -14,7 +14,12 @@ from likebayes_pm.core.errors import ModelError, choose
 from likebayes_pm.inference.compare.analysis import Analysis
 from likebayes_pm.inference.model.circular import unwrapped
 from likebayes_pm.inference.model.provenance import provenance
-from likebayes_pm.inference.sampling.diagnostics import require_fixed_meaning, require_posterior, summarisable
+from likebayes_pm.inference.sampling.diagnostics import (
+    require_fixed_meaning,
+    require_posterior,
+    summarisable,
+    varying_columns,
+)
 
 type Names = Sequence[str] | str | None
 
@@ -78,15 +83,10 @@ def posterior_of(result: Any) -> xr.Dataset:
 def varying_entries(arrays: Sequence[xr.DataArray], count: int) -> list[tuple[Entry, NDArray]]:
     """The first ``count`` entries whose draws are finite and vary, each with its (chain, draw) array."""
     pairs = ((e, e.of(array.values)) for array in arrays for e in entries_of(array))
-    found = list(islice(((entry, draws) for entry, draws in pairs if _varies(draws)), count))
+    found = list(islice(((entry, draws) for entry, draws in pairs if len(varying_columns(draws))), count))
     if not found:
         raise ModelError("No parameter varies in this posterior, so there is nothing to plot.")
     return found
-
-
-def _varies(draws: NDArray) -> bool:
-    values = draws.astype(float)
-    return bool(np.isfinite(values).all() and np.ptp(values) > 1e-12 * abs(values).max())
 
 
 def ml_estimates(result: Any) -> xr.Dataset:

@@ -171,6 +171,19 @@ def test_a_missed_predictive_check_is_among_the_warnings(tmp_path):
     assert coin_comparison().analyses["biased"].problems == ()
 
 
+def test_a_broken_simulator_is_reported_and_costs_only_the_predictive_check():
+    def broken(rng=None, size=None):
+        raise KeyError("no such column")
+
+    with pm.Model() as model:
+        pm.CustomDist("y", logp=lambda y: -y, random=broken, observed=[0.5, 1.0, 2.0])
+    with pytest.warns(RuntimeWarning, match="No predictive check: KeyError"):
+        found = lb.analyse(model, **QUIET)
+    assert found.check is None
+    assert found.evidence.log == pytest.approx(-3.5)
+    assert "no such column" in repr(found)
+
+
 def test_a_refused_fit_costs_only_the_information_criteria(monkeypatch, tmp_path):
     def refuse(model, **options):
         raise lb.ModelError("The integral is too costly.")

@@ -1,7 +1,23 @@
+"""Leave-one-out cross-validation."""
+
+import arviz as az
 import numpy as np
 import pytest
 
+import likebayes_pm as lb
 from likebayes_pm.inference.compare.loo import _distinct, _leave_out
+
+
+@pytest.mark.filterwarnings("error")
+def test_loo_leaves_out_individuals(genotypes):
+    model = genotypes([81, 18, 1])
+    posterior = lb.sample(model, random_seed=1, progressbar=False)
+    found, theirs = lb.loo(model, posterior), az.loo(posterior)
+    # Leaving one person out of the Beta(181, 21) posterior, the predictive probabilities are exact.
+    exact = 81 * np.log(179 * 180) + 18 * np.log(2 * 180 * 20) + np.log(19 * 20) - 100 * np.log(200 * 201)
+    assert (found.n_data_points, found.elpd_i.dims) == (100, ("individual",))
+    assert found.elpd == pytest.approx(exact, abs=0.1)
+    assert (found.elpd, found.se, found.p) == pytest.approx((theirs.elpd, theirs.se, theirs.p))
 
 
 def test_tails_that_cannot_be_smoothed():

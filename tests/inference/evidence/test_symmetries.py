@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import likebayes_pm as lb
-from likebayes_pm.inference.evidence.sign_symmetry import find_sign_flips
+from likebayes_pm.inference.evidence.fundamental_domain import find_sign_flips
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,8 +1,8 @@
-import arviz as az
+"""Each sampler draws from the posterior."""
+
 import numpy as np
 import pymc as pm
 import pytest
-import xarray as xr
 from scipy import stats
 
 import likebayes_pm as lb
@@ -37,17 +37,6 @@ def test_nuts_matches_the_exact_posterior_on_any_number_of_cores(genotypes):
     assert lb.diagnose(one).problems == ()
 
 
-def test_a_summary_prints_what_matters_and_stores_everything():
-    posterior = lb.sample(binomial(1990, 2000), draws=50_000, random_seed=1, log_likelihood=False)
-    table = lb.summary(posterior, kind="stats")
-    assert posterior.attrs["method"] == "exact"
-    printed = [float(word) for word in repr(table).split()[-2:]]
-    np.testing.assert_allclose(printed, stats.beta.interval(0.95, 1991, 11), atol=1e-4)
-    assert "0.9973" in table._repr_html_()
-    assert table.loc["p", "mean"] == float(posterior["posterior"]["p"].mean())
-    assert "eti97.5_lb" in lb.summary(posterior, prob=0.975, kind="stats")
-
-
 def test_a_potential_turns_the_exact_route_off():
     model = binomial(3, 10)
     with model:
@@ -64,50 +53,9 @@ def test_smc_ignores_an_initial_value(tmp_path):
     assert lb.load(tmp_path / "smc.nc").attrs["log_evidence"] == posterior.attrs["log_evidence"]
 
 
-def test_loo_leaves_out_individuals(genotypes):
-    model = genotypes([81, 18, 1])
-    posterior = lb.sample(model, random_seed=1, progressbar=False)
-    found, theirs = lb.loo(model, posterior), az.loo(posterior)
-    # Leaving one person out of the Beta(181, 21) posterior, the predictive probabilities are exact.
-    exact = 81 * np.log(179 * 180) + 18 * np.log(2 * 180 * 20) + np.log(19 * 20) - 100 * np.log(200 * 201)
-    assert (found.n_data_points, found.elpd_i.dims) == (100, ("individual",))
-    assert found.elpd == pytest.approx(exact, abs=0.1)
-    assert (found.elpd, found.se, found.p) == pytest.approx((theirs.elpd, theirs.se, theirs.p))
-
-
 def test_a_posterior_of_other_data_is_refused(line, line_posterior, points):
     with pytest.raises(lb.ModelError, match="other data"):
         lb.loo(line(points[0], points[1] + 1), line_posterior[1])
-
-
-def test_new_data_of_another_size_is_scored_and_predicted(line_posterior):
-    model, posterior = line_posterior
-    x, y = np.array([0.0, 1, 10]), np.array([1.0, 1.2, 6])
-    draws = {name: v.values.reshape(-1, 1) for name, v in posterior["posterior"].items()}
-    densities = stats.norm.pdf(y, draws["intercept"] + draws["slope"] * x, draws["sd"])
-    result = lb.score(model, posterior, y, x=x)
-    assert result.log_density == pytest.approx(np.log(densities.prod(axis=1).mean()))
-    assert (result.n_units, result.elpd) == (3, pytest.approx(np.log(densities.mean(axis=0)).sum()))
-    predicted = lb.predict(model, posterior, y, x=x, random_seed=1)["posterior_predictive"]["response"]
-    expected = (draws["intercept"] + draws["slope"] * x).mean(axis=0)
-    np.testing.assert_allclose(predicted.mean(("chain", "draw")), expected, atol=0.15)
-    assert len(model.coords["row"]) == len(model["x"].get_value()) == 30
-
-
-def test_refused_data_leaves_the_model_as_it_was(line, points, genotypes):
-    model = line(*points)
-    with pytest.raises(lb.InputError, match="Give x too"):
-        lb.set_data(model, [1.0, 2.0])
-    np.testing.assert_array_equal(model["y"].get_value(), points[1])
-    with pytest.raises(lb.InputError, match=r"counts\[1\] is 1.5"):
-        lb.set_data(genotypes([1, 2, 1]), [1, 1.5, 2])
-
-
-def test_a_predictive_check_sees_an_outlier(line, points):
-    model = line(points[0], np.append(points[1][:-1], 30))
-    table = lb.predictive_check(model, lb.fit_ml(model), random_seed=1).table
-    assert table.loc[("response", "maximum"), "p_value"] < 0.02
-    assert 0.2 < table.loc[("response", "mean"), "p_value"] < 0.8
 
 
 @pytest.mark.slow
@@ -136,14 +84,7 @@ def test_discrete_parameters_are_sampled_and_summed():
         lb.fit_ml(model)
 
 
-def test_a_summary_labels_a_matrix_rightly_after_a_vector_over_its_last_dimension():
-    noise = np.random.default_rng(0).normal(0, 1e-9, (2, 10, 2, 3))
-    draws = xr.Dataset(
-        {
-            "vector": (("chain", "draw", "j"), noise[:, :, 0]),
-            "matrix": (("chain", "draw", "i", "j"), noise + np.arange(6).reshape(2, 3)),
-        },
-        {"i": ["a", "b"], "j": ["x", "y", "z"]},
-    )
-    means = lb.summary(draws)["mean"]
-    assert [round(means[f"matrix[{i}, {j}]"]) for i in "ab" for j in "xyz"] == list(range(6))
+def test_a_conjugate_prior_without_a_transform_is_still_exact():
+    model = binomial(3, 10, default_transform=None)
+    assert lb.sample(model, 10, random_seed=1).attrs["method"] == "exact"
+    assert lb.evidence(model).log == pytest.approx(-np.log(11))  # every count is equally probable
