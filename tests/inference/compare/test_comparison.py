@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import likebayes_pm as lb
+from likebayes_pm.inference.compare import analysis as analysis_module
 from likebayes_pm.inference.compare.comparison import factor_text, strength
 from tests.results.reported import coin_comparison, coins
 
@@ -189,7 +190,7 @@ def test_a_refused_fit_costs_only_the_information_criteria(monkeypatch, tmp_path
         raise lb.ModelError("The integral is too costly.")
 
     fair = coin_comparison().analyses["fair"]
-    monkeypatch.setattr("likebayes_pm.inference.compare.analysis.fit_ml", refuse)
+    monkeypatch.setattr(analysis_module, "fit_ml", refuse)
     found = lb.compare(coins() | {"fair": fair}, random_seed=11)
     row, whole = found.table.loc["biased"], coin_comparison().table.loc["biased"]
     assert row[["log_evidence", "elpd_loo"]].tolist() == whole[["log_evidence", "elpd_loo"]].tolist()
@@ -211,7 +212,7 @@ def test_an_analysis_kept_halfway_is_finished_without_repeating_anything(hook, d
         lb.compare({"biased": lb.load(tmp_path / "half.nc")})
     whole = coin_comparison()
     for route in done:
-        monkeypatch.delattr(f"likebayes_pm.inference.compare.analysis.{route}")
+        monkeypatch.delattr(analysis_module, route)
     found = lb.compare(whole.analyses | {"biased": lb.load(tmp_path / "half.nc", coins()["biased"])})
     assert found.table.equals(whole.table)
 
