@@ -16,9 +16,7 @@ from likebayes_pm.alignment.lattice.backward import NEGLIGIBLE, forward_backward
 from likebayes_pm.alignment.lattice.forward import DM, IM, MM, Lattice, forward
 from likebayes_pm.alignment.pair.transitions import pair_lattice
 from likebayes_pm.alignment.profile.paths import count_path
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import kernel
-from likebayes_pm.core.linking import external_call
+from likebayes_pm.core.kernels import check_signals, kernel, linked
 
 KINDS = ("global", "local", "unrelated", "aligned", "unaligned")
 """Three models of pairs, and two of a profile's members."""
@@ -115,7 +113,7 @@ def _unit_kernel(classes: tuple[int, ...]) -> Any:
 
 def _by_symbol(function: Any, *examples: Any) -> Any:
     """A call to a large kernel that does not compile it again; it takes a tuple of arguments like these."""
-    return external_call(function, [numba.typeof(example) for example in examples])[0]
+    return linked(function, [numba.typeof(example) for example in examples])
 
 
 @kernel

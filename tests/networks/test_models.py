@@ -1,4 +1,4 @@
-"""bayesian_network: its densities and gradients, its shortcuts, and every route on it."""
+"""bayesian_network: its densities and gradients, its closed forms, and every route on it."""
 
 import math
 import runpy
@@ -11,6 +11,7 @@ import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy import stats
 from scipy.special import betaln, comb, logsumexp
 
@@ -34,20 +35,20 @@ LINEAR = lb.gaussian_network(
 MEASURED = LINEAR.simulate(30, random_seed=0)
 
 
-def with_gaps(table, share=0.2):
+def with_missing(table, share=0.2):
     return table.mask(np.random.default_rng(0).random(table.shape) < share)
 
 
-def shortcut(model):
+def likelihood_of(model):
     [found] = likelihoods(model)
     return found
 
 
-def climb(model, steps):
+def em_steps(model, steps):
     """EM from the family's own start: the log-likelihoods and the last point."""
     step, point, values = (
-        shortcut(model).em_step(),
-        shortcut(model).starts(np.random.default_rng(0), None)[0],
+        likelihood_of(model).em_step(),
+        likelihood_of(model).starts(np.random.default_rng(0), None)[0],
         [],
     )
     for _ in range(steps):
@@ -76,10 +77,12 @@ def test_discrete_terms_and_gradients_equal_sums_over_the_joint(seed):
     weighted = op.pullback_kernel()(*arguments, weights)
     for node, table in tables.items():  # a probability is linear in each table, so one difference is exact
         other = rng.dirichlet(np.ones(table.shape[-1]), table.shape[:-1])
-        slopes = probabilities(tables | {node: other}) / wanted - 1
-        assert np.vdot(layout.split(gradient)[node], other - table) == pytest.approx(slopes.sum(), abs=1e-9)
+        derivatives = probabilities(tables | {node: other}) / wanted - 1
+        assert np.vdot(layout.split(gradient)[node], other - table) == pytest.approx(
+            derivatives.sum(), abs=1e-9
+        )
         assert np.vdot(layout.split(weighted)[node], other - table) == pytest.approx(
-            slopes @ weights, abs=1e-9
+            derivatives @ weights, abs=1e-9
         )
 
 
@@ -131,40 +134,44 @@ def test_gaussian_queries_follow_the_normal_formulas():
     ],
 )
 def test_the_exact_evidence_is_the_score(table, graph, size, score):
-    found = shortcut(lb.bayesian_network(table, graph, prior_sample_size=size)).conjugate().log_evidence
+    found = likelihood_of(lb.bayesian_network(table, graph, prior_sample_size=size)).conjugate().log_evidence
     assert found == pytest.approx(lb.score_network(table, graph, score=score, prior_sample_size=size))
 
 
 def test_the_exact_gaussian_posterior_is_the_models_own():
     model = lb.bayesian_network(MEASURED, LINEAR)
-    draws = shortcut(model).conjugate().draw(np.random.default_rng(0), 20_000)
+    draws = likelihood_of(model).conjugate().draw(np.random.default_rng(0), 20_000)
     density = model.compile_fn(model.dlogp(), inputs=model.value_vars, mode="FAST_COMPILE")
     points = [
         {"sd_log__": np.log(s), "weight": w, "intercept": i}
         for i, w, s in zip(*(d[:1500] for d in draws.values()), strict=True)
     ]
-    slopes, flat = (
+    derivatives, flat = (
         np.array(list(map(density, points))),
         np.array([np.concatenate(list(p.values())) for p in points]),
     )
-    # Integration by parts: under the true posterior E[slope] = 0 and E[slope * (x - mean)] = -1.
-    for values, wanted in [(slopes, 0), (slopes * (flat - flat.mean(axis=0)), -1)]:
+    # Integration by parts: under the true posterior E[score] = 0 and E[score * (x - mean)] = -1.
+    for values, wanted in [(derivatives, 0), (derivatives * (flat - flat.mean(axis=0)), -1)]:
         assert (abs(values.mean(axis=0) - wanted) < 4 * stats.sem(values)).all()
 
 
-def test_shortcuts_step_aside_or_stay_right():
-    assert shortcut(lb.bayesian_network(with_gaps(THREE), CHAIN)).conjugate() is None
-    assert shortcut(lb.bayesian_network(with_gaps(MEASURED), LINEAR)).conjugate() is None
-    assert shortcut(lb.bayesian_network(MEASURED, LINEAR, weight=pm.Normal.dist(1, 1))).conjugate() is None
-    assert shortcut(lb.bayesian_network(MEASURED, LINEAR, weight=pm.HalfNormal.dist(1))).em_step() is None
-    assert shortcut(pm.do(lb.bayesian_network(MEASURED, LINEAR), {"sd": np.ones(3)})).conjugate() is None
+def test_closed_forms_step_aside_or_stay_right():
+    assert likelihood_of(lb.bayesian_network(with_missing(THREE), CHAIN)).conjugate() is None
+    assert likelihood_of(lb.bayesian_network(with_missing(MEASURED), LINEAR)).conjugate() is None
+    assert (
+        likelihood_of(lb.bayesian_network(MEASURED, LINEAR, weight=pm.Normal.dist(1, 1))).conjugate() is None
+    )
+    assert (
+        likelihood_of(lb.bayesian_network(MEASURED, LINEAR, weight=pm.HalfNormal.dist(1))).em_step() is None
+    )
+    assert likelihood_of(pm.do(lb.bayesian_network(MEASURED, LINEAR), {"sd": np.ones(3)})).conjugate() is None
     model, terms = lb.bayesian_network(THREE, CHAIN), lb.score_network(THREE, CHAIN, score="k2", by_node=True)
-    fixed = shortcut(pm.do(model, {"ligand_probs": np.array([0.5, 0.5])})).conjugate()
+    fixed = likelihood_of(pm.do(model, {"ligand_probs": np.array([0.5, 0.5])})).conjugate()
     assert fixed.log_evidence == pytest.approx(terms[1:].sum() + 20 * math.log(0.5))
-    new = shortcut(model).new_data(CELLS[["kinase", "ligand", "receptor"]][100:150].astype(str))
+    new = likelihood_of(model).new_data(CELLS[["kinase", "ligand", "receptor"]][100:150].astype(str))
     pm.set_data(new.values, model=model, coords=new.coords)
     wanted = lb.score_network(CELLS[list(THREE)][100:150], CHAIN, score="k2")
-    assert shortcut(model).conjugate().log_evidence == pytest.approx(wanted)
+    assert likelihood_of(model).conjugate().log_evidence == pytest.approx(wanted)
 
 
 def test_a_shared_table_makes_a_homogeneous_markov_chain():
@@ -174,14 +181,14 @@ def test_a_shared_table_makes_a_homogeneous_markov_chain():
         lb.bayesian_network(
             table, "X -> Y -> Z", tables={"X": {"b": 0.25, "a": 0.75}, "Y": move, "Z": move}, name="m"
         )
-    assert shortcut(model).closed_form_ml(shortcut(model).value[None])["move"][0] == pytest.approx(
+    assert likelihood_of(model).closed_form_ml(likelihood_of(model).value[None])["move"][0] == pytest.approx(
         np.array([[3 / 5, 2 / 5], [1 / 3, 2 / 3]])
     )
-    assert math.exp(shortcut(model).conjugate().log_evidence) == pytest.approx(0.75**3 * 0.25 / 60 / 12)
+    assert math.exp(likelihood_of(model).conjugate().log_evidence) == pytest.approx(0.75**3 * 0.25 / 60 / 12)
 
 
 def test_fixed_tables_in_any_order_give_the_likelihood_and_the_hidden_states():
-    table = with_gaps(CELLS[:15]).drop(columns="kinase").iloc[:, ::-1]
+    table = with_missing(CELLS[:15]).drop(columns="kinase").iloc[:, ::-1]
     tables = {node: own.iloc[::-1, ::-1] for node, own in PATHWAY.tables.items()}
     model = lb.bayesian_network(table, PATHWAY, hidden="kinase", tables=tables)
     rows = [row for _, row in table.iterrows()]
@@ -193,9 +200,9 @@ def test_fixed_tables_in_any_order_give_the_likelihood_and_the_hidden_states():
     assert lb.viterbi(model).to_pandas().to_dict("records") == best
 
 
-def test_em_climbs_to_the_frequencies_of_a_saturated_network():
+def test_em_converges_to_the_frequencies_of_a_saturated_network():
     table = pd.DataFrame({"A": [*"aaab", "a", "b", None], "B": [*"xxyy", None, None, None]})
-    values, point = climb(lb.bayesian_network(table, "B -> A"), 300)
+    values, point = em_steps(lb.bayesian_network(table, "B -> A"), 300)
     assert np.diff(values).min() > -1e-12
     assert point["B_probs"] @ point["A_probs"] == pytest.approx([4 / 6, 2 / 6])
     assert point["B_probs"][0] == pytest.approx(4 / 6 * 2 / 3)
@@ -204,9 +211,9 @@ def test_em_climbs_to_the_frequencies_of_a_saturated_network():
 def test_gaussian_em_recovers_two_hidden_nodes_on_their_fixed_scale():
     graph = "X -> G -> H, G -> A, G -> B, H -> C, H -> D, H -> E"
     truth = lb.gaussian_network(graph, weight=1.0, intercept=dict.fromkeys("XABCDE", 2.0) | {"G": -2, "H": 0})
-    table = with_gaps(truth.simulate(3000, random_seed=0).drop(columns=["G", "H"]), 0.1)
+    table = with_missing(truth.simulate(3000, random_seed=0).drop(columns=["G", "H"]), 0.1)
     model = lb.bayesian_network(table, graph, hidden=["G", "H"])
-    values, point = climb(model, 150)
+    values, point = em_steps(model, 150)
     assert np.diff(values).min() > -1e-8
     assert lb.log_likelihood(model, **point) == pytest.approx(values[-1], abs=1e-3)
     found = lb.fitted_network(model, point)
@@ -221,14 +228,14 @@ def test_loo_has_one_term_a_row_and_matches_the_closed_form():
     found = lb.loo(model, lb.sample(model, random_seed=0, progressbar=False))
     whole = lb.score_network(THREE, CHAIN, score="k2")
     exact = sum(whole - lb.score_network(THREE.drop(index=row), CHAIN, score="k2") for row in range(20))
-    assert (found.n_data_points, shortcut(model).unit) == (20, "row")
+    assert (found.n_data_points, likelihood_of(model).unit) == (20, "row")
     assert found.elpd == pytest.approx(exact, abs=0.3)
 
 
 def test_new_rows_resampling_and_predictive_checks():
     table = CELLS[list(THREE)]
     model, sparse = lb.bayesian_network(table, CHAIN), lb.bayesian_network(table, "ligand -> receptor")
-    fit, new = lb.fit_ml(model), with_gaps(THREE)
+    fit, new = lb.fit_ml(model), with_missing(THREE)
     wanted = sum(lb.fitted_network(model, fit).query(row).log_evidence for _, row in new.iterrows())
     assert lb.score(model, fit, new).elpd == pytest.approx(wanted)
     share = (table["ligand"] == "present").mean()
@@ -274,7 +281,7 @@ def test_awkward_names_and_labels_are_kept(tmp_path):
         "row": ("only",),
     }
     assert network.query({"dN/dS": "TRUE"}).marginals["dN/dS"][True] == 1
-    [figure] = shortcut(model).figures(posterior).values()
+    [figure] = likelihood_of(model).figures(posterior).values()
     assert {text.get_text() for text in figure.axes[0].texts} == set(table)
 
 
@@ -285,6 +292,13 @@ def test_a_drawing_shows_each_likely_edge_with_its_probability():
     assert set(texts) == {"A", "B", "C", "0.60 (0.30)", "1.00"}
     assert texts["A"] == texts["C"] > texts["B"]
     assert "0.10" in {text.get_text() for text in lb.plot_network("A -> C", edges).axes[0].texts}
+
+
+def test_a_network_is_drawn_on_given_axes():
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert lb.plot_network("A -> B", ax=right) is figure
+    assert ([text.get_text() for text in right.texts], len(left.texts)) == (["A", "B"], 0)
 
 
 @pytest.mark.parametrize(
@@ -357,7 +371,7 @@ def test_arviz_puts_each_entry_of_a_table_under_its_own_label(graph):
     assert az.summary(posterior, kind="stats", round_to="none")["mean"].to_dict() == pytest.approx(
         dict(means)
     )
-    assert shortcut(model).conjugate().log_evidence == pytest.approx(
+    assert likelihood_of(model).conjugate().log_evidence == pytest.approx(
         lb.score_network(CELLS, graph, score="k2")
     )
 
@@ -365,18 +379,18 @@ def test_arviz_puts_each_entry_of_a_table_under_its_own_label(graph):
 def test_a_typed_graph_is_read_whole():
     models = lb.catalogue("gene_network", graph="A → B")
     assert list(models) == ["network", "independent"]
-    assert shortcut(models["network"]).parents["B"] == ("A",)
+    assert likelihood_of(models["network"]).parents["B"] == ("A",)
     with pytest.raises(lb.InputError, match="has 'A B'"):
         lb.catalogue("gene_network", graph="A B")
 
 
 def test_the_catalogue_ranks_its_graphs():
     evidence = {
-        name: shortcut(m).conjugate().log_evidence for name, m in lb.catalogue("learned_network").items()
+        name: likelihood_of(m).conjugate().log_evidence for name, m in lb.catalogue("learned_network").items()
     }
     assert evidence["best graph"] > evidence["best forest"] > evidence["independent"]
-    assert lb.markov_equivalent(shortcut(lb.catalogue("learned_network")["best graph"]).parents, PATHWAY)
-    independent = shortcut(lb.catalogue("gene_network")["independent"]).conjugate().log_evidence
+    assert lb.markov_equivalent(likelihood_of(lb.catalogue("learned_network")["best graph"]).parents, PATHWAY)
+    independent = likelihood_of(lb.catalogue("gene_network")["independent"]).conjugate().log_evidence
     assert independent == pytest.approx(-sum(math.log(10 * math.comb(9, k)) for k in (5, 2, 3, 5, 5)))
 
 
@@ -405,7 +419,7 @@ def test_nuts_and_the_evidence_with_missing_cells_match_a_sum_over_completions()
 
 @pytest.mark.slow
 @pytest.mark.parametrize("hidden", [["G"], ["G", "H"]])
-def test_hidden_nodes_get_one_labelling_and_the_whole_evidence(hidden):
+def test_hidden_nodes_have_no_label_switching_and_the_whole_evidence(hidden):
     children = {"G": "ABC", "H": "DEF"}
     graph = {child: node for node in hidden for child in children[node]}
     tables = dict.fromkeys(graph, np.array([[0.95, 0.05], [0.1, 0.9]])) | dict.fromkeys(hidden, (0.6, 0.4))
@@ -428,7 +442,7 @@ def test_hidden_nodes_get_one_labelling_and_the_whole_evidence(hidden):
 @pytest.mark.slow
 def test_a_hidden_gaussian_node_by_every_route():
     graph = "H -> A, H -> B, H -> C"
-    table = with_gaps(lb.gaussian_network(graph, weight=2, intercept=50).simulate(200, random_seed=0), 0.1)
+    table = with_missing(lb.gaussian_network(graph, weight=2, intercept=50).simulate(200, random_seed=0), 0.1)
     model = lb.bayesian_network(table.drop(columns="H"), graph, hidden="H")
     by_em, by_gradient = (lb.fit_ml(model, method=method, random_seed=0) for method in ("em", "gradient"))
     assert by_em.log_likelihood == pytest.approx(by_gradient.log_likelihood, abs=1e-4)
@@ -442,7 +456,7 @@ def test_a_hidden_gaussian_node_by_every_route():
 @pytest.mark.slow
 @pytest.mark.parametrize(("table", "graph"), [(THREE, CHAIN), (MEASURED, LINEAR)])
 def test_plain_pymc_samples_predicts_and_scores(table, graph):
-    model = lb.bayesian_network(gappy := with_gaps(table, 0.1), graph)
+    model = lb.bayesian_network(gappy := with_missing(table, 0.1), graph)
     with model:
         posterior = pm.sample(200, tune=300, chains=1, nuts_sampler="pymc", random_seed=0, progressbar=False)
         terms = pm.compute_log_likelihood(posterior, progressbar=False).log_likelihood["rows"]

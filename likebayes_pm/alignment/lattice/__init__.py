@@ -1,1 +1,5 @@
-"""Dynamic programming for pair and profile HMMs: forward, Viterbi, backward and posterior decoding."""
+"""Dynamic programming on the lattice that pair and profile HMMs share.
+
+`forward` has the forward and Viterbi recursions, `backward` the posterior probabilities and expected counts,
+`traceback` the best and sampled paths, and `decoding` the maximum expected accuracy alignment.
+"""

@@ -23,8 +23,7 @@ from likebayes_pm.alignment.lattice.forward import (
     move_to_match,
     restore_block,
 )
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 
 NEGLIGIBLE = 1e-14
 """The posterior probability below which a state is not followed further back."""

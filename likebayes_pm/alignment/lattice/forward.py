@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.core.simd import element as at
 
 MM, MI, MD, IM, II, DM, DD = range(7)

@@ -19,8 +19,7 @@ from likebayes_pm.alignment.lattice.forward import (
     restore_block,
     top_level,
 )
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 
 _WAITING, _DONE = (
     -1,

@@ -1,1 +1,5 @@
-"""Pair HMMs: pairwise alignment (`align`), and the PyMC model of unaligned pairs (`model`)."""
+"""Pair HMMs.
+
+`align` aligns two sequences at fixed `transitions` and `emissions`. `model` is the PyMC factory, built from
+`distribution` and the `substitution` variables.
+"""

@@ -31,7 +31,12 @@ from likebayes_pm.alignment.profile.paths import DELETE, INSERT, count_path
 from likebayes_pm.alignment.profile.plan7 import global_lattices
 from likebayes_pm.alignment.profile.priors import EmissionPrior
 from likebayes_pm.alignment.sequences import as_sequences
-from likebayes_pm.core.conjugate import Conjugate, beta_update, combine, dirichlet_update, fixed_prior
+from likebayes_pm.core.conjugate import (
+    Conjugate,
+    beta_posterior,
+    combine,
+    dirichlet_posterior,
+)
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.factory.supports import prior_bounds
@@ -155,15 +160,12 @@ class ProfileLikelihood(SequenceLikelihood, ClosedForms, EMStep, HiddenStates, F
                 constant += xlogy(counts[key], value).sum()
             else:
                 constant += (xlogy(counts[key][:, 0], value) + xlog1py(counts[key][:, 1], -value)).sum()
-        parts = []
-        for key, rv in self._free.items():
-            prior = fixed_prior(self.model, rv, pm.Dirichlet if key == "emission" else pm.Beta)
-            if prior is None:
-                return None
-            if key == "emission":
-                parts.append(dirichlet_update(rv.name, prior[1][0], counts[key]))
-            else:
-                parts.append(beta_update(rv.name, *prior[1], *counts[key].T))
+        parts = [
+            dirichlet_posterior(self.model, rv, counts[key])
+            if key == "emission"
+            else beta_posterior(self.model, rv, *counts[key].T)
+            for key, rv in self._free.items()
+        ]
         return combine(parts, constant)
 
     def closed_form_ml(self, data: NDArray) -> Point | None:

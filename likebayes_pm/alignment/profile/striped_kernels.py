@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.alignment.lattice.forward import DD, DM, II, IM, MD, MI, MM
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import check_signals, kernel
 from likebayes_pm.core.simd import (
     element,
     fma,

@@ -1,1 +1,5 @@
-"""Discrete networks: their probability tables, queries, Gibbs sampling and likelihood."""
+"""Discrete networks.
+
+`network` has known `probability_tables`, and answers queries exactly or by `gibbs` sampling. `distribution` is
+the likelihood of rows, with missing cells summed out.
+"""

@@ -15,13 +15,18 @@ from pytensor.tensor.basic import Join
 from pytensor.tensor.shape import Reshape
 from scipy.special import xlogy
 
-from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_update, fixed_prior
+from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_posterior
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp
 from likebayes_pm.core.protocols import ClosedForms, EMStep, HiddenStates, Maximum, Point, SampleSpace
-from likebayes_pm.inference.optimise.em import finish_em, run_em
+from likebayes_pm.inference.optimise.em import (
+    ROUGH_TOLERANCE,
+    from_one_start,
+    maximise_by_em,
+    run_em,
+)
 from likebayes_pm.networks.columns import encode
 from likebayes_pm.networks.discrete import likelihood_kernels
 from likebayes_pm.networks.discrete.likelihood_kernels import sum_components
@@ -36,6 +41,7 @@ from likebayes_pm.networks.states import state_dimension
 
 _STARTS, _STEPS_A_START = 12, 30  # with a hidden node
 _MAX_DRAWS = 100
+_ROUNDING = 1e-13
 _SURELY_SMALL_BITS = 20  # a component with at most 2**20 joint states needs no check of its junction tree
 
 
@@ -137,11 +143,8 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
         counts, _, components, _ = self.missing
         if self.tables is None or len(components):
             return None
-        parts = []
-        for name, own in self._by_variable(counts).items():
-            if (prior := fixed_prior(self.model, self.model[name], pm.Dirichlet)) is None:
-                return None
-            parts.append(dirichlet_update(name, prior[1][0], own))
+        free = self._by_variable(counts)
+        parts = [dirichlet_posterior(self.model, self.model[name], own) for name, own in free.items()]
         by_node = self.layout.split(counts)
         fixed = {node: table for node, table in self.tables.items() if not isinstance(table, Variable)}
         return combine(parts, sum(xlogy(by_node[node].ravel(), t.ravel()).sum() for node, t in fixed.items()))
@@ -171,7 +174,7 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
 
         return None if self.tables is None else step
 
-    def em_finish(self) -> Callable[[Point], Maximum | Point] | None:
+    def fit_by_em(self, rng: np.random.Generator, starts: int | Point | None) -> Maximum | list[Point] | None:
         """Missing cells alone need no compiled density, which would be made anew for each graph."""
         if self.hidden or (step := self.em_step()) is None:
             return None
@@ -179,24 +182,21 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
 
         def is_table(name: str, values: NDArray) -> bool:
             inside = name in seen and values.shape == seen[name].shape and (values > 0).all()
-            return bool(inside and np.allclose(values.sum(axis=-1), 1, rtol=0, atol=1e-13))
+            return bool(inside and np.allclose(values.sum(axis=-1), 1, rtol=0, atol=_ROUNDING))
 
         def finish(start: Point) -> Maximum | Point:
-            if not all(map(is_table, start, start.values())):
+            if (
+                not all(map(is_table, start, start.values()))
+                or (found := maximise_by_em(step, [start])) is None
+            ):
                 return start
-            near, hill_climb, _ = run_em(step, start, tolerance=1e-6)
-            if not np.isfinite(hill_climb[-1]):
-                return start
-            point, rest, converged = finish_em(step, near)
-            on_edge = tuple(name for name, table in point.items() if not table.all())
             # Only curvature can tell whether a row of a table that is never wholly observed is determined.
-            if not (converged and (on_edge or all(counts.any(axis=-1).all() for counts in seen.values()))):
-                return near
-            free = sum(table.size - table.size // table.shape[-1] for table in point.values())
-            trace = np.array([*hill_climb, *(value for value in rest if value > hill_climb[-1])])
-            return Maximum(point, rest[-1], free, True, on_edge, trace, np.array(rest[-1:]))
+            determined = all(counts.any(axis=-1).all() for counts in seen.values())
+            if found.converged and (found.at_boundary or determined):
+                return found
+            return run_em(step, start, ROUGH_TOLERANCE).point
 
-        return finish if seen else None
+        return from_one_start(self, finish, rng, starts) if seen else None
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         """A few smoothed EM steps from the observed counts, and from random ones if a node is hidden."""

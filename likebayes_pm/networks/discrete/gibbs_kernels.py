@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import check_signals, kernel
 from likebayes_pm.networks.junction_tree.cliques import build_junction_tree
 from likebayes_pm.networks.junction_tree.families import FamilyIndex, min_entries
 from likebayes_pm.networks.junction_tree.propagation import collect, trace_back

@@ -12,6 +12,7 @@ from likebayes_pm.networks.junction_tree.families import (
     index_families,
     known_log_probability,
     min_entries,
+    read_row,
 )
 from likebayes_pm.networks.junction_tree.propagation import collect, distribute
 
@@ -98,8 +99,7 @@ def row_terms(
     for cell in range(len(theta)):
         log_theta[cell] = np.log(theta[cell])
     for row in range(len(codes)):
-        for node in range(len(sizes)):
-            state[node] = codes[row, node] if sizes[node] > 1 else 0
+        read_row(codes, row, sizes, state)
         terms[row] = known_log_probability(index, state, log_theta)
     for link in range(len(links)):
         terms[links[link, 0]] += logs[links[link, 1]]
@@ -160,8 +160,7 @@ def weighted_gradient(
         np.zeros(len(sizes), np.int64),
     )
     for row in range(len(codes)):
-        for node in range(len(sizes)):
-            state[node] = codes[row, node] if sizes[node] > 1 else 0
+        read_row(codes, row, sizes, state)
         count_known(index, state, row_weights[row], gradient)
     for link in range(len(links)):
         weights[links[link, 1]] += row_weights[links[link, 0]]

@@ -15,6 +15,7 @@ from likebayes_pm.networks.junction_tree.families import (
     FamilyIndex,
     count_known,
     index_families,
+    read_row,
 )
 
 # The columns of ``components``. The (node, code) pairs of one lie in ``cells`` from START to END: first its
@@ -102,8 +103,7 @@ def find_components(
     state, seen, found = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
     used = distinct = linked = np.int64(0)
     for row in range(len(codes)):
-        for node in range(nodes):
-            state[node] = codes[row, node] if sizes[node] > 1 else 0
+        read_row(codes, row, sizes, state)
         count_known(index, state, 1.0, counts)
         if missing == 0:
             continue

@@ -1,1 +1,1 @@
-"""Linear Gaussian networks: their queries and likelihood."""
+"""Linear Gaussian networks: `network` has known parameters, and `distribution` is the likelihood of rows."""

@@ -56,6 +56,13 @@ def index_families(families: NDArray, sizes: NDArray) -> FamilyIndex:
     return FamilyIndex(sizes, families, strides, starts, first, holders)
 
 
+@inner_kernel(forceinline=True)
+def read_row(codes: NDArray, row: int, sizes: NDArray, state: NDArray) -> None:
+    """Copy a row of ``codes`` to ``state``. A node with one state is known even where its cell is missing."""
+    for node in range(len(sizes)):
+        state[node] = codes[row, node] if sizes[node] > 1 else 0
+
+
 @inner_kernel
 def known_cell(families: NDArray, strides: NDArray, state: NDArray, node: int) -> int:
     """The place of ``state`` within the table of ``node``, or -1 if a member of its family is unknown."""
@@ -69,7 +76,7 @@ def known_cell(families: NDArray, strides: NDArray, state: NDArray, node: int) -
     return cell
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def known_log_probability(index: FamilyIndex, state: NDArray, log_theta: NDArray) -> float:
     """The sum of ``log_theta`` over the families that are wholly known."""
     families, strides, starts = index.families, index.strides, index.starts

@@ -187,7 +187,7 @@ def distribute(
     return marginals
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def trace_back(
     sizes: NDArray, tree: JunctionTree, state: NDArray, potentials: NDArray, uniforms: NDArray
 ) -> None:

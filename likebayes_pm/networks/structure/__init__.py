@@ -1,1 +1,5 @@
-"""Structure learning: scores of graphs, the search for the best, and the posterior over graphs."""
+"""Structure learning under `scores` and `constraints`.
+
+`search` finds the best graph. `posterior` averages over graphs, exactly or by structure `mcmc`. The exact
+methods and the sampler first score all `parent_sets`.
+"""

@@ -166,10 +166,7 @@ def graph_posterior(
     workers, rngs = usable_cores(cores), np.random.default_rng(seed).spawn(chains)
     constraints = scorer.constraints(required, forbidden, max_parents)
     if max_parents is None and not exact:
-        affordable = max(
-            k for k in range(constraints.max_parents + 1) if count_sets(nodes, k) <= _AFFORDABLE_SETS
-        )
-        constraints = replace(constraints, max_parents=max(affordable, constraints.max_required))
+        constraints = _affordable(constraints)
     chosen = edge_odds if isinstance(edge_odds, Mapping) else {}
     by_default = edge_odds is None or isinstance(edge_odds, Mapping)
     odds = scorer.default_edge_odds() if by_default else checked_edge_odds(edge_odds)
@@ -252,6 +249,13 @@ def edge_probabilities(
         "data_checksum": found.data_checksum,
     }
     return found.edges
+
+
+def _affordable(constraints: Constraints) -> Constraints:
+    """The constraints with ``max_parents`` low enough that every candidate parent set can be scored quickly."""
+    nodes, limits = len(constraints.required), range(constraints.max_parents + 1)
+    affordable = max(limit for limit in limits if count_sets(nodes, limit) <= _AFFORDABLE_SETS)
+    return replace(constraints, max_parents=max(affordable, constraints.max_required))
 
 
 def _log_odds(nodes: list[str], usual: float, chosen: Mapping[tuple[str, str], float]) -> NDArray:

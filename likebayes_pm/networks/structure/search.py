@@ -147,7 +147,7 @@ def learn_network(
 
 def _start(scorer: Scorer, constraints: Constraints, start: Graph) -> NDArray:
     graph = edge_matrix(scorer.nodes, start, "start") | constraints.required
-    as_parents(scorer.parents(graph))
+    as_parents(scorer.parents(graph))  # refuses a cycle
     if (graph & constraints.forbidden).any() or graph.sum(axis=1).max() > constraints.max_parents:
         raise InputError("start has a forbidden edge or more than max_parents parents. Remove those edges.")
     return graph

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.networks.structure.score_kernels import K2, ScoreData, score_set
 
 TOLERANCE = 1e-6

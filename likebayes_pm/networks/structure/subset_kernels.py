@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.interrupts import check_signals
-from likebayes_pm.core.kernels import kernel
+from likebayes_pm.core.kernels import check_signals, kernel
 from likebayes_pm.networks.structure.score_kernels import (
     GAUSSIAN,
     ScoreData,
@@ -81,13 +80,13 @@ def score_subsets(
     return found
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def without(mask: int, node: int) -> int:
     """The place of a set among those that lack ``node``: its mask with that bit squeezed out."""
     return (mask >> (node + 1) << node) | (mask & ((1 << node) - 1))
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def zeta_transform(table: NDArray, add: bool) -> None:
     """Replace each set's log value by the greatest, or the log of the sum, over its subsets."""
     bit = 1

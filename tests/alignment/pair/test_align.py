@@ -38,7 +38,7 @@ def test_forward_posterior_and_viterbi_equal_those_of_every_listed_alignment(x, 
     assert found.log_probability == pytest.approx(math.log(total), abs=1e-12)
     frequency = {base: ((x + y).count(base) + 10) / (len(x + y) + 40) for base in "ACGT"}
     unrelated = stop**2 * math.prod((1 - stop) * frequency[base] for base in x + y)
-    if mode == "global":  # strangers then have the same law of lengths
+    if mode == "global":  # strangers then have the same distribution of lengths
         background = np.array([frequency[base] for base in "ACGT"])
         strangers = replace(found, scheme=found.scheme | {"joint": np.outer(background, background)})
         unrelated = sum(p for _, p in listed(strangers))

@@ -26,7 +26,7 @@ def unrelated(share, count=1):
 
 
 @pytest.mark.parametrize("share", [0.0, 0.3, 1.0])
-def test_the_unrelated_density_mixes_two_laws_of_lengths(share):
+def test_the_unrelated_density_mixes_two_distributions_of_lengths(share):
     pairs, stop = [([0, 1, 2], [3, 1]), ([2], [2, 2, 0, 1]), ([], [1, 3]), ([], [])], 1 / 1.8
     background = JOINT.sum(axis=1)
     expected = [

@@ -1,4 +1,4 @@
-"""Building, training and aligning to profiles; scoring matrices; the pictures."""
+"""Building, training and aligning to profiles; scoring matrices; the figures."""
 
 import itertools
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 import likebayes_pm as lb
 from likebayes_pm.alignment.alphabets import DNA
@@ -184,3 +185,12 @@ def test_the_dot_plot_shows_the_posterior_and_the_chosen_pairs(tmp_path):
         figure.axes[0].lines[0].get_xydata()[:, ::-1] - 1, matched_pairs(found.rows, found.ranges)
     )
     figure.savefig(tmp_path / "dots.png", dpi=30)  # the name is text, not mathematics
+
+
+def test_the_logo_and_the_dot_plot_draw_on_given_axes(globin):
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert lb.plot_logo(globin, ax=left) is figure
+    assert lb.plot_dots(lb.align_pair("ACGTACGT", "ACGACGT"), ax=right) is figure
+    assert left.get_xlim() == (0.5, len(globin) + 0.5)
+    assert right.images[0].get_array().shape == (8, 7)
