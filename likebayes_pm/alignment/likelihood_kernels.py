@@ -84,10 +84,9 @@ def _unit_kernel(classes: tuple[int, ...]) -> Any:
         move_counts: NDArray,
     ) -> float:
         if kind == _ALIGNED:
-            whole = count_path(row, 1.0, emission_counts, move_counts)
-            return (
-                _log_product(odds, emission_counts) + _log_product(moves, move_counts) if whole else -np.inf
-            )
+            if not count_path(row, 1.0, emission_counts, move_counts):
+                return -np.inf
+            return _log_product(odds, emission_counts) + _log_product(moves, move_counts)
         half = len(row) if kind == _UNALIGNED else len(row) // 2
         x, y = _unpadded(row[:half]), _unpadded(row[half:])
         if not (_codes_below(x, len(odds)) and _codes_below(y, len(odds))):
@@ -160,11 +159,8 @@ def _evaluator(classes: int) -> Any:
         ):
             raise ValueError("The parameters of this pair or profile HMM do not fit each other or its data.")
         terms, with_gradient = np.empty(len(rows)), len(weights) > 0
-        d_odds, d_moves, d_background = (
-            np.zeros(odds.shape),
-            np.zeros(moves.shape),
-            np.zeros(background.shape),
-        )
+        d_odds, d_moves = np.zeros(odds.shape), np.zeros(moves.shape)
+        d_background = np.zeros(background.shape)
         (flat_odds, min_odds), (flat_moves, min_move) = _floored(odds), _floored(moves)
         safe_odds, safe_moves = flat_odds.reshape(odds.shape), flat_moves.reshape(moves.shape)
         smallest, log_background = min(min_odds, min_move), np.empty(background.shape)

@@ -6,8 +6,6 @@ from .discrete.network import NetworkQuery as NetworkQuery
 from .discrete.network import discrete_network as discrete_network
 from .discrete.network import read_network as read_network
 from .discrete.network import write_network as write_network
-from .fitted import fitted_network as fitted_network
-from .fitted import query_posterior as query_posterior
 from .gaussian.distribution import GaussianNetworkRows as GaussianNetworkRows
 from .gaussian.network import GaussianNetwork as GaussianNetwork
 from .gaussian.network import gaussian_network as gaussian_network
@@ -20,6 +18,8 @@ from .graphs import moral_graph as moral_graph
 from .graphs import network_graph as network_graph
 from .graphs import parameter_count as parameter_count
 from .model import bayesian_network as bayesian_network
+from .model import fitted_network as fitted_network
+from .model import query_posterior as query_posterior
 from .plots import plot_network as plot_network
 from .structure.posterior import GraphPosterior as GraphPosterior
 from .structure.posterior import edge_probabilities as edge_probabilities

@@ -1,4 +1,4 @@
-"""The factory for a Bayesian network with a known graph and unknown parameters."""
+"""A Bayesian network with a known graph and unknown parameters: its factory, and queries of its results."""
 
 import itertools
 import math
@@ -12,13 +12,16 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from scipy.special import logsumexp, softmax
 
+from likebayes_pm.core.checks import interval_probability, whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.building import building, data, dimension
 from likebayes_pm.core.factory.parameters import Parameter, is_free, parameter, refuse_unused
 from likebayes_pm.core.factory.priors import RootInverseGamma
 from likebayes_pm.core.factory.scales import Spread, data_scale
 from likebayes_pm.core.factory.supports import NONNEGATIVE, POSITIVE, REAL, SIMPLEX
+from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import route
 from likebayes_pm.networks.columns import (
     Kind,
@@ -31,7 +34,7 @@ from likebayes_pm.networks.columns import (
     row_labels,
 )
 from likebayes_pm.networks.discrete.distribution import NetworkRows, check_missing_cells
-from likebayes_pm.networks.discrete.network import Network
+from likebayes_pm.networks.discrete.network import Evidence, Network
 from likebayes_pm.networks.discrete.probability_tables import table_values
 from likebayes_pm.networks.gaussian.distribution import GaussianNetworkRows
 from likebayes_pm.networks.gaussian.network import GaussianNetwork, by_edge, edge_array, edge_label
@@ -44,7 +47,8 @@ from likebayes_pm.networks.graphs import (
     names,
     network_graph,
 )
-from likebayes_pm.networks.junction_tree.layout import Layout
+from likebayes_pm.networks.junction_tree.layout import Layout, impossible_evidence
+from likebayes_pm.networks.likelihood import RowLikelihood
 from likebayes_pm.networks.states import States, by_node, state_dimension, state_labels, table_name
 from likebayes_pm.networks.structure.scores import checked_prior_sample_size
 
@@ -244,3 +248,67 @@ def _gaussian(frame: pd.DataFrame, parents: Parents, size: float, given: dict[st
     GaussianNetworkRows(
         "rows", intercept, weight, all_sd, edges, ~pt.isnan(observed), observed=observed, dims=axes
     )
+
+
+@route
+def fitted_network(
+    model: pm.Model, result: Any = None, *, name: str | None = None
+) -> Network | GaussianNetwork:
+    """The network of a `bayesian_network` model at a fit, or at the mean of a posterior.
+
+    No result is needed if every parameter is fixed. ``name`` picks one network of several in a model.
+    """
+    return find_likelihood(model, RowLikelihood, name, "Bayesian network").network(result)
+
+
+@route
+def query_posterior(
+    model: pm.Model,
+    posterior: Any,
+    evidence: Evidence = None,
+    *,
+    nodes: Any = None,
+    prob: float = 0.95,
+    draws: int = 4000,
+    name: str | None = None,
+) -> pd.DataFrame:
+    """A query of a `bayesian_network` model, with the uncertainty that its parameters leave.
+
+    The exact query is repeated at up to ``draws`` draws of the posterior.
+
+    Returns
+    -------
+    DataFrame
+        A row for each state of each unobserved node, or of ``nodes``; for a Gaussian node, one for its
+        conditional ``"mean"`` and one for its ``"sd"``. The columns are the posterior ``mean`` and ``sd`` of
+        that answer and its equal-tailed interval, ``eti95_lb`` to ``eti95_ub``. ``predictive`` is the answer
+        for a new row, whose evidence also counts towards the parameters. ``attrs["log_evidence"]`` is the log
+        predictive probability of the evidence.
+    """
+    tail = (1 - interval_probability(prob)) / 2
+    network = find_likelihood(model, RowLikelihood, name, "Bayesian network")
+    wanted = network.nodes if nodes is None else known_nodes(nodes, network.nodes, "nodes")
+    cells, values, logs = network.answers(posterior, evidence, whole_number(draws, "draws"))
+    if len(logs) == 1 and model.free_RVs:
+        raise InputError(
+            "One point has no interval. Give a posterior, or use fitted_network(...).query(...)."
+        )
+    if (logs == -np.inf).all():
+        raise impossible_evidence(evidence)
+    values, weights = values[logs > -np.inf], softmax(logs[logs > -np.inf])
+    lower, upper = np.quantile(values, [tail, 1 - tail], axis=0)
+    table = pd.DataFrame(
+        {
+            "mean": values.mean(axis=0),
+            "sd": values.std(axis=0),
+            f"eti{100 * prob:g}_lb": lower,
+            f"eti{100 * prob:g}_ub": upper,
+            "predictive": network.predictive(values, weights),
+        },
+        pd.MultiIndex.from_tuples(cells, names=["node", "state"]),
+    )
+    rank = {node: place for place, node in enumerate(wanted)}
+    kept = [i for i, (node, _) in enumerate(cells) if node in rank]
+    table = table.iloc[sorted(kept, key=lambda i: rank[cells[i][0]])]
+    table.attrs = {"log_evidence": float(logsumexp(logs) - np.log(len(logs)))}
+    return table

@@ -98,9 +98,8 @@ def _fill_row(lattice: Lattice, odds: NDArray, above: NDArray, row: NDArray, vit
         t, u = column * (1 + 6 * classes), (column + 1) * (1 + 6 * classes)  # and their moves
         first_delete = _sum_or_max(first_delete * at(moves, t + DD), match * at(moves, t + MD), viterbi)
         if classes == 2:
-            second_delete = _sum_or_max(
-                second_delete * at(moves, t + 6 + DD), match * at(moves, t + 6 + MD), viterbi
-            )
+            opened = match * at(moves, t + 6 + MD)
+            second_delete = _sum_or_max(second_delete * at(moves, t + 6 + DD), opened, viterbi)
         match, inserts = at(above, h) * at(moves, t + MM), 0.0
         for c in range(classes):
             ins, tc, uc = 1 + 2 * c, t + 6 * c, u + 6 * c

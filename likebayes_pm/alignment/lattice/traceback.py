@@ -21,10 +21,8 @@ from likebayes_pm.alignment.lattice.forward import (
 )
 from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 
-_WAITING, _DONE = (
-    -1,
-    -2,
-)  # in place of a state: the traceback has not reached the path's end, or is past its start
+# In place of a state: the traceback has not reached the path's end, or has passed its start.
+_WAITING, _DONE = -1, -2
 
 
 @kernel

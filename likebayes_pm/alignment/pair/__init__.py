@@ -1,5 +1,5 @@
 """Pair HMMs.
 
 `align` aligns two sequences at fixed `transitions` and `emissions`. `model` is the PyMC factory, built from
-`distribution` and the `substitution` variables.
+`distribution`.
 """

@@ -22,8 +22,12 @@ from likebayes_pm.alignment.likelihood import (
     draw_categories,
 )
 from likebayes_pm.alignment.pair.align import PairAlignment, PairParameters, align_under
-from likebayes_pm.alignment.pair.emissions import adjusted_joints, pair_compositions
-from likebayes_pm.alignment.pair.substitution import ADJUSTED_MATRIX, COMPOSITION
+from likebayes_pm.alignment.pair.emissions import (
+    ADJUSTED_MATRIX,
+    COMPOSITION,
+    adjusted_joints,
+    pair_compositions,
+)
 from likebayes_pm.alignment.pair.transitions import pair_odds, pair_transitions
 from likebayes_pm.alignment.plots import plot_dots
 from likebayes_pm.alignment.sequences import StringPair, as_pairs, two_sequences
@@ -275,7 +279,6 @@ class PairHMM(pm.Discrete):
             pt.as_tensor(x).astype("float64") for x in (joint, opens, extends, mean_length, linked_lengths)
         )
         opens, extends, joint = pt.atleast_1d(opens), pt.atleast_1d(extends), pt.atleast_Nd(joint, n=3)
-        op = PairHMMRV(
-            find_alphabet(alphabet).name, choose("mode", mode, _MODES), pt.get_vector_length(opens)
-        )
+        mode, classes = choose("mode", mode, _MODES), pt.get_vector_length(opens)
+        op = PairHMMRV(find_alphabet(alphabet).name, mode, classes)
         return super().dist([op, joint, opens, extends, mean_length, linked_lengths, count, width], **options)

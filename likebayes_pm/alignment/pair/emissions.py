@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtri
 
 from likebayes_pm.alignment.alphabets import PROTEIN, Alphabet, find_alphabet, refuse_dna_as_protein
 from likebayes_pm.alignment.score_matrices import SCORE_MATRICES, matrix_probabilities, with_margins
@@ -22,6 +21,9 @@ from likebayes_pm.phylo.substitution.reversible import reversible_matrices
 _DEFAULT_DISTANCE = {"DNA": 0.3, "protein": 1.0}
 _G_TEST_LEVEL = 0.01
 _SATURATED_DISTANCE = 1e6  # a greater one gives the same probabilities, and could overflow
+
+COMPOSITION, ADJUSTED_MATRIX = "composition", "adjusted_pair_probabilities"
+"""The names of a model's ``pm.Data`` that follow the composition of its pairs."""
 
 
 def choose_substitution(
@@ -92,6 +94,8 @@ def pair_compositions(alphabet: Alphabet, codes: NDArray) -> NDArray:
     Under any frequencies but a pair's own, a bias common to two unrelated sequences would count as homology.
     A pair takes the pooled composition unless a G-test rejects it, so that similar pairs do not fit noise.
     """
+
+    from scipy.special import chdtri  # slow to import, and align_pair does not need it
 
     counts = np.array([alphabet.counts(pair.ravel()) for pair in codes])
     own = np.array([alphabet.composition(row) for row in counts])

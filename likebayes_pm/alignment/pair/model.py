@@ -1,24 +1,39 @@
 """The pair HMM as a model of unaligned pairs."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph import Variable
 
-from likebayes_pm.alignment.alphabets import AlphabetName
+from likebayes_pm.alignment.alphabets import Alphabet, AlphabetName
 from likebayes_pm.alignment.pair.distribution import PairHMM, encoded_pairs
-from likebayes_pm.alignment.pair.emissions import choose_substitution, pair_compositions
-from likebayes_pm.alignment.pair.substitution import joint_variable
+from likebayes_pm.alignment.pair.emissions import (
+    ADJUSTED_MATRIX,
+    COMPOSITION,
+    adjusted_joints,
+    choose_substitution,
+    matrix_joint,
+    pair_compositions,
+    parse_model,
+    refuse_others,
+    residue_order,
+)
 from likebayes_pm.alignment.pair.transitions import gap_classes
-from likebayes_pm.alignment.score_matrices import SCORE_MATRICES
+from likebayes_pm.alignment.score_matrices import SCORE_MATRICES, matrix_probabilities
 from likebayes_pm.alignment.sequences import as_pairs
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.building import building, claim, data, dimension, length
 from likebayes_pm.core.factory.parameters import Parameter, parameter, refuse_unused
-from likebayes_pm.core.factory.supports import PROBABILITY
+from likebayes_pm.core.factory.supports import NONNEGATIVE, PROBABILITY
 from likebayes_pm.core.options import route
+from likebayes_pm.markov.matrices.ops import MatrixExponential, transition_matrices
+from likebayes_pm.phylo.substitution.names import Substitution
+from likebayes_pm.phylo.substitution.parameters import add_substitution_model
 
 _GAP_PRIORS = {
     "gap_open": (1.0, 9.0),
@@ -27,6 +42,10 @@ _GAP_PRIORS = {
     "long_gap_extend": (18.0, 2.0),
 }
 _LINKED_LENGTHS_PRIOR = partial(pm.Beta.dist, 0.5, 0.5)  # most data sets are near one end or the other
+
+# DNA saturates near 1.5 substitutions a site. With much weight beyond that, the related model would explain
+# unrelated pairs too, and win whenever their lengths happened to be alike.
+_DISTANCE_PRIORS = {"DNA": partial(pm.HalfNormal.dist, 0.4), "protein": partial(pm.Exponential.dist, 1.0)}
 
 
 def _is_zero(value: Parameter) -> bool:
@@ -130,7 +149,7 @@ def pair_hmm(
         pair = dimension("sequence_pair", pairs)
         dims = pair, dimension("member", "xy"), dimension("residue_number", range(1, codes.shape[2] + 1))
         distance_dims = () if shared_distance else (pair,)
-        joint = joint_variable(
+        joint = _joint_variable(
             substitution,
             letters,
             given,
@@ -164,3 +183,55 @@ def pair_hmm(
             dims=dims,
         )
     return model
+
+
+def _joint_variable(
+    name: str,
+    alphabet: Alphabet,
+    given: Mapping[str, Parameter],
+    distance_dims: tuple[str, ...] | None,
+    sequences: Sequence[str],
+    compositions: NDArray | None,
+) -> Variable:
+    """Add the parameters of a substitution model, and return the ``joint`` of `PairHMM`.
+
+    ``distance_dims`` is None for unrelated sequences, which keep only the model's frequencies. Any
+    ``compositions``, one for all pairs or one each, take the place of those frequencies.
+    """
+    if name in SCORE_MATRICES and compositions is not None:
+        refuse_others(given, [], name)
+        return data(ADJUSTED_MATRIX, adjusted_joints(matrix_probabilities(name), compositions))
+    if name in SCORE_MATRICES:
+        return data("pair_probabilities", matrix_joint(name, sequences, given)[None])
+    model, pooled = parse_model(name, alphabet, "".join(sequences))
+    order, given = residue_order(alphabet), dict(given)
+    own = None if compositions is None else data(COMPOSITION, compositions)[:, order.argsort()]
+    if distance_dims is None:
+        refuse_others(given, {"frequencies"} & set(model.parameters), f"The unrelated {name} model")
+        base = model.base
+        if model.exchange is not None:
+            base = "F81" if "frequencies" in model.parameters else "JC69"
+        unrelated = Substitution(name, base, frequencies=model.frequencies)
+        roots = add_substitution_model(pooled, unrelated, given, roots=own).roots
+        return roots[:, order, None] * roots[:, None, order]
+    distance = parameter(
+        "distance",
+        given.pop("distance"),
+        default=_DISTANCE_PRIORS[alphabet.name],
+        support=NONNEGATIVE,
+        dims=distance_dims,
+    )
+    evolution, times = add_substitution_model(pooled, model, given, roots=own), pt.atleast_1d(distance)
+    roots = evolution.roots
+    if own is not None:  # either it or the distance may have one row for all pairs
+        rows = pt.arange(pt.maximum(own.shape[0], times.shape[0]))
+        which = rows % own.shape[0]
+        changes = MatrixExponential()(evolution.matrices, which, times[rows % times.shape[0]])
+        roots = own[which]
+    elif model.categories > 1 or model.invariant:
+        by_rate = transition_matrices(evolution.matrices[0], times[:, None] * evolution.rates)
+        changes = (by_rate * evolution.weights[:, :, None, None]).sum(axis=1)
+    else:
+        changes = transition_matrices(evolution.matrices[0], times)
+    joint = roots[:, :, None] * changes
+    return joint if (order[:-1] < order[1:]).all() else joint[:, order][:, :, order]

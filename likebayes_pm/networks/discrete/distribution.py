@@ -185,10 +185,8 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
             return bool(inside and np.allclose(values.sum(axis=-1), 1, rtol=0, atol=_ROUNDING))
 
         def finish(start: Point) -> Maximum | Point:
-            if (
-                not all(map(is_table, start, start.values()))
-                or (found := maximise_by_em(step, [start])) is None
-            ):
+            found = maximise_by_em(step, [start]) if all(map(is_table, start, start.values())) else None
+            if found is None:
                 return start
             # Only curvature can tell whether a row of a table that is never wholly observed is determined.
             determined = all(counts.any(axis=-1).all() for counts in seen.values())

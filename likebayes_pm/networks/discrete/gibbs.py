@@ -22,9 +22,7 @@ from likebayes_pm.networks.states import state_dimension, table_name
 _BARRIER = 1e-4  # an entry below this can wall off part of the distribution for a whole run
 _STICKY = 0.05  # and one below this slows the chain
 _BARRIER_ENTRIES, _STICKY_ENTRIES = 2**21, 2**11  # the largest junction tree of a block that joins each kind
-_START_PENALTIES = np.geomspace(
-    0.1, 1e-12, 300
-)  # stand-ins for the zeros, while annealing to a possible state
+_START_PENALTIES = np.geomspace(0.1, 1e-12, 300)  # replace the zeros, to anneal towards a possible state
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

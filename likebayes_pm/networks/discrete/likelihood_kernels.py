@@ -154,11 +154,8 @@ def weighted_gradient(
     row_weights: NDArray,
 ) -> NDArray:
     index = index_families(families, sizes)
-    gradient, weights, state = (
-        np.zeros(len(counts)),
-        np.zeros(len(components)),
-        np.zeros(len(sizes), np.int64),
-    )
+    gradient, weights = np.zeros(len(counts)), np.zeros(len(components))
+    state = np.zeros(len(sizes), np.int64)
     for row in range(len(codes)):
         read_row(codes, row, sizes, state)
         count_known(index, state, row_weights[row], gradient)

@@ -128,20 +128,15 @@ def find_components(
                     end += 1
             slot = digest * 48_271 % _HASH_PRIME % len(slots)
             while slots[slot]:
-                component = slots[slot] - 1
-                if components[component, END] - components[component, START] == count and _same(
-                    cells, components[component, START], used, count
-                ):
+                other = components[slots[slot] - 1]
+                if other[END] - other[START] == count and _same(cells, other[START], used, count):
                     break
                 slot = (slot + 1) % len(slots)
             if slots[slot] == 0:
                 if distinct == len(components):
                     components = _resized(components, 2 * distinct)
-                components[distinct, START], components[distinct, BORDER], components[distinct, END] = (
-                    used,
-                    border,
-                    end,
-                )
+                new = components[distinct]
+                new[START], new[BORDER], new[END] = used, border, end
                 distinct += 1
                 slots[slot], used = distinct, end
             components[slots[slot] - 1, ROWS] += 1

@@ -116,11 +116,9 @@ class GaussianLikelihood(RowLikelihood, ClosedForms, EMStep):
         for name, rv in free.items():
             if self.transform(rv) != transforms[name] or shape_of(rv) != point[name].shape:
                 return None
-        centre = (
-            self.constant(self.model[self.named("centre")])
-            if self.hidden_count
-            else np.zeros(len(self.nodes))
-        )
+        centre: Any = np.zeros(len(self.nodes))
+        if self.hidden_count:
+            centre = self.constant(self.model[self.named("centre")])
         found = self.at(point, self._variables)
         same = all(np.allclose(a[0], b) for a, b in zip(found, self._parameters(point, centre), strict=True))
         return centre if same else None

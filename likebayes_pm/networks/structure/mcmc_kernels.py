@@ -64,7 +64,8 @@ def _draw_parent_set(
 ) -> tuple[float, int]:
     """The log total weight of the parent sets with ``needed`` but not ``banned``, and a draw from them.
 
-    Whole chunks are summed at once, as their weights are stored relative to their first set.
+    Whole chunks are summed at once, as their weights are stored relative to their first set. ``sums`` is
+    scratch space, with a row for each chunk: the total before it, its scale, its start and its end.
     """
     first, masks, scores = candidates
     beta, weights = tempered
@@ -201,11 +202,9 @@ def sample_graphs(
             )
             rejected[replica] += (1 - accept) / draws
             if replica % 2 == sweep % 2 and rng.random() < accept:
+                colder, hotter = chosen[replica], chosen[replica + 1]
                 for node in range(nodes):
-                    chosen[replica, node], chosen[replica + 1, node] = (
-                        chosen[replica + 1, node],
-                        chosen[replica, node],
-                    )
+                    colder[node], hotter[node] = hotter[node], colder[node]
         for node in range(nodes):
             recorded[sweep, node] = chosen[0, node]
     return recorded, rejected

@@ -147,8 +147,6 @@ def score_set(data: ScoreData, members: NDArray, pseudocount: float) -> float:
     size = len(members)
     factor, value = np.empty((size, size)), data.constants[size]
     for k in range(size):
-        value += (
-            data.log_det_weights[size] * extend_cholesky(data, members[: k + 1], factor)
-            + data.offsets[members[k]]
-        )
+        log_pivot = extend_cholesky(data, members[: k + 1], factor)
+        value += data.log_det_weights[size] * log_pivot + data.offsets[members[k]]
     return value

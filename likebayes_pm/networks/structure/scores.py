@@ -104,18 +104,14 @@ class Scorer:
         in proportion to the odds. These odds therefore bound the number of false edges.
         """
         pairs = math.comb(len(self.nodes), 2)
-        return (
-            min(1.0, _PAIRS_PER_ROOT_ROW * math.sqrt(self.data.rows) / pairs)
-            if self.data.rows and pairs
-            else 1.0
-        )
+        if not (self.data.rows and pairs):
+            return 1.0
+        return min(1.0, _PAIRS_PER_ROOT_ROW * math.sqrt(self.data.rows) / pairs)
 
     def constraints(self, required: Graph, forbidden: Graph, max_parents: int | None) -> Constraints:
         """`graph_constraints`, within which a Gaussian BIC has a maximum."""
-        constraints, rows = (
-            graph_constraints(self.nodes, required, forbidden, max_parents),
-            int(self.data.rows),
-        )
+        constraints = graph_constraints(self.nodes, required, forbidden, max_parents)
+        rows = int(self.data.rows)
         if max_parents is None and self.data.kind == GAUSSIAN and self.name == "bic":
             limit = max(rows // _ROWS_PER_PARENT, 1, constraints.max_required)
             constraints = replace(constraints, max_parents=min(constraints.max_parents, limit))

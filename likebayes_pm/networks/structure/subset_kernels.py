@@ -58,10 +58,8 @@ def score_subsets(
         if data.kind == GAUSSIAN:
             log_det[depth + 1] = log_det[depth] + extend_cholesky(data, members[: depth + 1], factor)
             offset[depth + 1] = offset[depth] + data.offsets[node]
-            values[found, 0] = (
-                data.constants[depth + 1] + data.log_det_weights[depth + 1] * log_det[depth + 1]
-            )
-            values[found, 0] += offset[depth + 1]
+            weighted = data.log_det_weights[depth + 1] * log_det[depth + 1]
+            values[found, 0] = data.constants[depth + 1] + weighted + offset[depth + 1]
         else:
             rows, groups = kept[depth, 0, : kept_rows[depth]], kept[depth, 1]
             counts = scratch[: kept_groups[depth] * data.sizes[node]]
@@ -94,9 +92,9 @@ def zeta_transform(table: NDArray, add: bool) -> None:
         for start in range(0, len(table), 2 * bit):
             for mask in range(start, start + bit):
                 high, low = max(table[mask], table[mask + bit]), min(table[mask], table[mask + bit])
-                table[mask + bit] = (
-                    high + math.log1p(math.exp(low - high)) if add and low > high - _NEGLIGIBLE else high
-                )
+                if add and low > high - _NEGLIGIBLE:
+                    high += math.log1p(math.exp(low - high))
+                table[mask + bit] = high
         bit *= 2
 
 

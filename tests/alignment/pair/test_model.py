@@ -8,6 +8,7 @@ import likebayes_pm as lb
 from likebayes_pm.alignment.alphabets import DNA
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values
+from likebayes_pm.core.likelihoods import likelihoods
 
 PEPTIDES = "CTRPNNNTRKSIIRPQIGPGQAFYATGDIGDIRQAHC", "CGRPNNHRIKGLRIGPGRAFFAMGAIRGGEIRQAHC"
 DNA_PAIR = "ACGTCGCAAGGCTTAACCGT", "ACGTGCAAGGATTAACGCGT"
