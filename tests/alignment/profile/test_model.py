@@ -31,6 +31,14 @@ def test_an_aligned_profile_has_its_evidence_and_estimates_in_closed_form():
     assert lb.log_likelihood(model, **best) == pytest.approx(by_hand, abs=1e-12)
 
 
+def test_a_uniform_prior_has_the_closed_form_of_a_flat_beta():
+    uniform, beta = (
+        likelihoods(lb.profile_hmm(SITES, insert_open=prior))[0].conjugate().log_evidence
+        for prior in (pm.Uniform.dist(0, 1), pm.Beta.dist(1, 1))
+    )
+    assert uniform == pytest.approx(beta, abs=1e-12)
+
+
 def test_credible_intervals_of_a_profile_are_those_of_the_conjugate_posterior():
     model = lb.profile_hmm(SITES)
     result = lb.sample(model, random_seed=1, progressbar=False)
