@@ -266,18 +266,6 @@ class EMStep(StartingValues):
         ``starts`` is what the user gave: a number of starts, one complete point, or None. Where the maximum is
         not plain, return points for the general optimiser to go on from.
         """
-        from likebayes_pm.inference.optimise.em import from_one_start
-
-        if (finish := self.em_finish()) is not None:
-            return from_one_start(self, finish, rng, starts)
-        return None if isinstance(starts, dict) else self.em_maximum(rng, starts)
-
-    def em_maximum(self, rng: np.random.Generator, starts: int | None) -> Maximum | None:
-        """The whole fit by EM, exact on its boundaries, where that spares compiling the model's density."""
-        return None
-
-    def em_finish(self) -> Callable[[Point], Maximum | Point] | None:
-        """Like `em_maximum`, from one start. Where the maximum is not plain, it gives a point to go on from."""
         return None
 
 

@@ -108,7 +108,7 @@ def maximise_by_em(step: Step, starts: Sequence[Point]) -> Maximum | None:
     best, *others = sorted(runs, key=lambda run: -run.log_likelihood)
     if not np.isfinite(best.log_likelihood):
         return None
-    final = finish_em(step, best.point)
+    final = _converge_fully(step, best.point)
     return Maximum(
         point=final.point,
         log_likelihood=final.log_likelihood,
@@ -120,8 +120,8 @@ def maximise_by_em(step: Step, starts: Sequence[Point]) -> Maximum | None:
     )
 
 
-def finish_em(step: Step, point: Point) -> EMRun:
-    """Converge fully. EM only approaches a boundary, so put there whatever is tiny and still shrinking."""
+def _converge_fully(step: Step, point: Point) -> EMRun:
+    """EM only approaches a boundary, so put there whatever is tiny and still shrinking."""
     interior = run_em(step, point, _FINAL_TOLERANCE)
     following, tables = step(interior.point)[1], {}
     for name, table in interior.point.items():
