@@ -19,11 +19,12 @@ def against_phastcons(work: str, option: str, arguments: Callable[[], dict]) -> 
         options = [option, "fit", "--no-post-probs", "--require-informative", "none", "--lnl", "lnl"]
         command = [program("phastCons"), *options, "a.fa", NEUTRAL]
         theirs = min(timed(lambda: run(command, cwd=folder))[1] for _ in range(3))
-        height = float(re.findall(r"lnL = (\S+)", Path(folder, "lnl").read_text())[0])
+        their_maximum = float(re.findall(r"lnL = (\S+)", Path(folder, "lnl").read_text())[0])
     runs = [timed(lambda: lb.fit_ml(lb.phylo_hmm(FASTA, **arguments()))) for _ in range(4)]
     (fit, first), ours = runs[0], min(seconds for _, seconds in runs)
     _, again = timed(lambda: lb.fit_ml(fit.model))
-    note = f"log-likelihood {fit.log_likelihood - height:+.2f} on theirs; first {first:.1f} s, refit {again:.2f} s"
+    note = f"log-likelihood {fit.log_likelihood - their_maximum:+.2f} on theirs"
+    note += f"; first {first:.1f} s, refit {again:.2f} s"
     return Row(f"95,927 columns of 4 mammals, {work}", ours, "phastCons", theirs, 5, note=note)
 
 

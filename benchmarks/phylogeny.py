@@ -119,13 +119,12 @@ def maximum_likelihood() -> Iterator[Row]:
                 "-keep-ident",
             ]
             printed, theirs = timed(lambda c=command, f=folder: run(c, cwd=f))
-        height = float(re.findall(r"BEST SCORE FOUND : (\S+)", printed)[-1])
+        their_maximum = float(re.findall(r"BEST SCORE FOUND : (\S+)", printed)[-1])
         model = lb.phylogeny(alignment, tree, substitution)
         _, first = timed(lambda m=model: lb.fit_ml(m))
         fit, ours = timed(lambda m=model: lb.fit_ml(m))
-        note = (
-            f"log-likelihood {fit.log_likelihood - height:+.3f} on theirs; the first fit takes {first:.2f} s"
-        )
+        gain = fit.log_likelihood - their_maximum
+        note = f"log-likelihood {gain:+.3f} on theirs; the first fit takes {first:.2f} s"
         yield Row(f"{name} {substitution}, maximum likelihood", ours, "IQ-TREE", theirs, 2, note=note)
 
 

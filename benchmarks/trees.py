@@ -46,7 +46,7 @@ def _search(file: str, ours: str, theirs: str, within: float) -> Row:
     """IQ-TREE runs its default search on one thread. We are timed from the file to the fit, once warm."""
     iqtree, alignment = program("iqtree2", "iqtree"), lb.read_alignment(DATA / file)
     lb.search_tree(alignment.select(alignment.taxa[:5]), ours)
-    rows, heights = [], []
+    rows, our_maxima = [], []
     for seed in SEEDS:
         with TemporaryDirectory() as folder:
             path = _fasta(alignment, Path(folder) / "alignment.fasta")
@@ -56,12 +56,16 @@ def _search(file: str, ours: str, theirs: str, within: float) -> Row:
             with suppress(subprocess.TimeoutExpired):
                 run(command, timeout=PATIENCE * own if PATIENCE else None)
             seconds, log = cpu_seconds() - start, path.with_suffix(".fasta.log").read_text()
-        height = max(map(float, re.findall(r"(?:BEST SCORE|best score|BETTER TREE)[^:]*: (-[\d.]+)", log)))
-        rows.append((own, seconds, fit.log_likelihood - height))
-        heights.append(round(fit.log_likelihood, 2))
+        their_maximum = max(
+            map(float, re.findall(r"(?:BEST SCORE|best score|BETTER TREE)[^:]*: (-[\d.]+)", log))
+        )
+        rows.append((own, seconds, fit.log_likelihood - their_maximum))
+        our_maxima.append(round(fit.log_likelihood, 2))
     own, seconds, gain = map(statistics.median, zip(*rows, strict=True))
     note = f"log-likelihood {gain:+.3f} against IQ-TREE's, {min(row[2] for row in rows):+.3f} at worst"
-    note += f"; ours {heights}" + f"; IQ-TREE stopped at {PATIENCE:g} times ours" * bool(PATIENCE)
+    note += f"; ours {our_maxima}"
+    if PATIENCE:
+        note += f"; IQ-TREE stopped at {PATIENCE:g} times ours"
     note += "; SHORT OF ITS LIKELIHOOD" * (gain < -within)
     return Row(
         f"search {file}, {ours}", own, "IQ-TREE", seconds, 2.0 if gain >= -within else np.inf, note=note

@@ -10,9 +10,9 @@ from .hmm.tracks import breakpoints as breakpoints
 from .hmm.tracks import state_segments as state_segments
 from .hmm.tracks import state_track as state_track
 from .hmm.tracks import state_trees as state_trees
-from .mcmc.clade_odds import CladeBayesFactor as CladeBayesFactor
-from .mcmc.clade_odds import clade_bayes_factor as clade_bayes_factor
 from .mcmc.step import TreeStep as TreeStep
+from .mcmc.summaries import CladeBayesFactor as CladeBayesFactor
+from .mcmc.summaries import clade_bayes_factor as clade_bayes_factor
 from .mcmc.summaries import consensus_tree as consensus_tree
 from .mcmc.summaries import credible_topologies as credible_topologies
 from .mcmc.summaries import map_tree as map_tree

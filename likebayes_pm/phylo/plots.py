@@ -1,8 +1,9 @@
-"""Figures of trees and of site rates."""
+"""Figures of trees, of site rates and of the probabilities of substitution models."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -14,15 +15,12 @@ from likebayes_pm.core.checks import interval_probability
 from likebayes_pm.core.options import route
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.io.trees.tree import Tree
+from likebayes_pm.markov.plots import axes_for
 from likebayes_pm.phylo.distribution import known_tree
 from likebayes_pm.phylo.fitted import length_draws
 from likebayes_pm.phylo.sites import site_rates
 
-_MAX_NAMES = 200
-
-
-def _axes(ax: Axes | None, height: float) -> Any:
-    return Figure(figsize=(8, height), layout="constrained").add_subplot() if ax is None else ax
+_MAX_NAMES, _MAX_MODELS = 200, 10
 
 
 @route
@@ -40,11 +38,11 @@ def plot_tree(
         tree = found.tree.with_lengths(draws.mean(axis=0))
         bounds = np.quantile(draws, [tail, 1 - tail], axis=0) if np.ptp(draws, axis=0).any() else None
     tree = as_tree(tree)
-    axes = _axes(ax, float(np.clip(1.2 + 0.24 * len(tree.taxa), 2.5, 24)))
+    figure, axes = axes_for(ax, (8, float(np.clip(1.2 + 0.24 * len(tree.taxa), 2.5, 24))))
     _draw_tree(axes, tree, bounds)
     if bounds is not None:
         axes.set_title(f"Mean branch lengths, with {100 * prob:g}% credible intervals", fontsize=10)
-    return axes.figure
+    return figure
 
 
 def _draw_tree(axes: Axes, tree: Tree, bounds: NDArray | None = None) -> None:
@@ -102,7 +100,7 @@ def plot_site_rates(
     """Draw each site's mean relative rate, and their running mean over ``window`` sites."""
     rates = site_rates(model, result, draws=50, name=name)["mean"]
     window = window or max(1, len(rates) // 120) * 3
-    axes = _axes(ax, 3)
+    figure, axes = axes_for(ax, (8, 3))
     axes.plot(rates, ".", color="tab:blue", markersize=3, alpha=0.5, rasterized=True, label="Each site")
     smooth = rates.rolling(window, center=True, min_periods=1).mean()
     axes.plot(smooth, color="0.1", linewidth=1.2, label=f"Mean of {window} sites")
@@ -111,7 +109,21 @@ def plot_site_rates(
     axes.margins(x=0.01)
     axes.spines[["right", "top"]].set_visible(False)
     if ax is None:
-        axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)
+        figure.legend(loc="outside upper right", ncols=2, frameon=False)
     else:
         axes.legend(ncols=2, frameon=False)
-    return axes.figure
+    return figure
+
+
+def plot_models(table: pd.DataFrame) -> Figure:
+    """A bar for each of the first rows of `substitution_probabilities`, and one for the rest."""
+    best, rest = table[:_MAX_MODELS], table["probability"][_MAX_MODELS:]
+    bars = {f"{model} ({name})" if name else str(model): p for model, p, name in best.itertuples()}
+    if len(rest):
+        bars[f"{len(rest)} more"] = rest.sum()
+    figure = Figure(figsize=(8, 0.8 + 0.24 * len(bars)), layout="constrained")
+    axes = figure.add_subplot(xlabel="Posterior probability")
+    axes.bar_label(axes.barh(list(bars), list(bars.values())), fmt="%.3f", padding=3)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure

@@ -10,7 +10,7 @@ import likebayes_pm as lb
 
 
 def random_tree(rng, taxa):
-    """A tree with forks of two to four branches."""
+    """A tree whose nodes have two to four children."""
     parents, roots = [-1] * taxa, list(range(taxa))
     while len(roots) > 1:
         for _ in range(min(len(roots), rng.choice([2, 2, 2, 3, 4]))):
@@ -49,7 +49,7 @@ def log_space_terms(tips, parents, matrix, root, lengths, rates=(1.0,), weights=
         return logsumexp(below[-1] + np.log(root) + np.log(weights)[:, None, None], axis=(0, 2))
 
 
-def slope(function, arrays, index, direction, step=1e-6):
+def finite_difference(function, arrays, index, direction, step=1e-6):
     """The central difference of ``function(*arrays)`` along ``direction`` in one argument."""
     ends = [
         [a + sign * step * direction if i == index else a for i, a in enumerate(arrays)] for sign in (1, -1)

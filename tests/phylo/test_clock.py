@@ -8,7 +8,7 @@ import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.ops import Pullback
 from likebayes_pm.phylo.clock import ClockLengths
-from tests.phylo.oracles import slope
+from tests.phylo.oracles import finite_difference
 
 SMALL = {"a": "ACGTAC-TGA", "b": "ACGTTCRTGA", "c": "ATGTACGTCA", "d": "GTGTACGNCC"}
 
@@ -19,7 +19,7 @@ def test_clock_lengths_and_their_gradient():
     np.testing.assert_allclose(op.run(*arrays)[0], [0.8, 0.8, 1.6, 1.6, 0.2, 0.2, 0.8, 0.4, 1.8])
     for index, gradient in enumerate(Pullback(op).run(*arrays, weights)):
         direction = rng.normal(size=gradient.shape)
-        expected = slope(lambda *a: op.run(*a)[0] @ weights, arrays, index, direction)
+        expected = finite_difference(lambda *a: op.run(*a)[0] @ weights, arrays, index, direction)
         assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-7)
 
 

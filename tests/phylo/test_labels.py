@@ -13,15 +13,17 @@ QUARTET = "((a:0.1,b:0.2):0.05,(c:0.3,d:0.15):0.1);"
 
 @pytest.mark.parametrize("scale", [None, 2.0])
 def test_genes_share_branch_lengths_by_name(scale):
-    heights = []
+    log_likelihoods = []
     for order in ("abcd", "dbac"):
         with pm.Model() as model:
             lb.phylogeny(ROWS, QUARTET, "JC69", name="first")
             lengths = model["first::branch_length"]
             lengths = lengths if scale is None else scale * lengths
             lb.phylogeny({t: ROWS[t] for t in order}, QUARTET, "JC69", branch_length=lengths, name="second")
-        heights.append(lb.log_likelihood(model, **{"first::branch_length": [0.1, 0.2, 0.3, 0.4, 0.5]}))
-    assert heights[1] == pytest.approx(heights[0], abs=1e-12)
+        log_likelihoods.append(
+            lb.log_likelihood(model, **{"first::branch_length": [0.1, 0.2, 0.3, 0.4, 0.5]})
+        )
+    assert log_likelihoods[1] == pytest.approx(log_likelihoods[0], abs=1e-12)
 
 
 def test_lengths_of_another_tree_are_refused():

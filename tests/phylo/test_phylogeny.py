@@ -21,24 +21,26 @@ QUARTET = "((a:0.1,b:0.2):0.05,(c:0.3,d:0.15):0.1);"
 PI = [0.32, 0.29, 0.12, 0.27]
 
 
-def height(alignment, tree, substitution=None, **parameters):
+def log_likelihood(alignment, tree, substitution=None, **parameters):
     return lb.log_likelihood(lb.phylogeny(alignment, tree, substitution, branch_length="tree", **parameters))
 
 
 def test_recorded_figures_for_the_primates():
     # From phangorn 2.11.1 and IQ-TREE 2.0.7.
     gtr = {"exchange_rates": [1.4, 6.5, 0.8, 0.6, 9, 1], "frequencies": PI, "gamma_shape": 0.8}
-    assert height(PRIMATES, TREE, "GTR+I+G4", p_invariant=0.25, **gtr) == pytest.approx(
+    assert log_likelihood(PRIMATES, TREE, "GTR+I+G4", p_invariant=0.25, **gtr) == pytest.approx(
         -5747.488898, abs=1e-5
     )
-    assert height(PRIMATES, TREE, "hky", kappa=4.5, frequencies=PI) == pytest.approx(-6352.984077, abs=1e-5)
+    assert log_likelihood(PRIMATES, TREE, "hky", kappa=4.5, frequencies=PI) == pytest.approx(
+        -6352.984077, abs=1e-5
+    )
     fit = lb.fit_ml(lb.phylogeny(PRIMATES, TREE, "JC"))
     assert (fit.log_likelihood, fit.n_parameters) == (pytest.approx(-6424.2024, abs=1e-3), 21)
 
 
 def test_the_textbooks_transition_probabilities():
     for pair, expected in (("AA", 1 / 4 + 3 / 4 * np.exp(-0.4)), ("AC", 1 / 4 - 1 / 4 * np.exp(-0.4))):
-        found = height(dict(zip("xy", pair, strict=True)), "(x:0.1,y:0.2);", "JC69")
+        found = log_likelihood(dict(zip("xy", pair, strict=True)), "(x:0.1,y:0.2);", "JC69")
         assert found == pytest.approx(np.log(expected / 4), abs=1e-14)
 
 
@@ -60,7 +62,7 @@ def test_tips_are_matched_by_name_and_survive_saving(tmp_path):
     names = dict(zip("abcd", ["Mus musculus", "A_b", "x/y", "d"], strict=True))
     rows = {names[taxon]: SMALL[taxon] for taxon in "dbca"}
     tree = "(('Mus musculus':0.1,A_b:0.2):0.05,(x/y:0.3,d:0.15):0.1);"
-    assert height(rows, tree, "JC69") == pytest.approx(height(SMALL, QUARTET, "JC69"))
+    assert log_likelihood(rows, tree, "JC69") == pytest.approx(log_likelihood(SMALL, QUARTET, "JC69"))
     lb.save(lb.fit_ml(lb.phylogeny(rows, tree, "JC69")), tmp_path / "fit.nc")
     assert set(names.values()) < set(lb.load(tmp_path / "fit.nc").estimates["branch"].values)
     with pytest.raises(lb.InputError, match=r"no sequence: 'Mus_musculus'.*no tip: 'Mus musculus'"):
@@ -92,16 +94,18 @@ def test_an_impossible_column_is_named():
 
 
 def test_polytomies_and_rna():
-    resolved = height(SMALL, "((a:0.1,b:0.2):0,c:0.3,d:0.15);", "JC69")
+    resolved = log_likelihood(SMALL, "((a:0.1,b:0.2):0,c:0.3,d:0.15);", "JC69")
     rna = {taxon: row.lower().replace("t", "u") for taxon, row in SMALL.items()}
-    assert height(rna, "(a:0.1,b:0.2,c:0.3,d:0.15);", "JC69") == pytest.approx(resolved, abs=1e-12)
+    assert log_likelihood(rna, "(a:0.1,b:0.2,c:0.3,d:0.15);", "JC69") == pytest.approx(resolved, abs=1e-12)
 
 
 def test_spellings_and_frequencies():
     counted = lb.as_alignment(SMALL).frequencies()
-    expected = height(SMALL, QUARTET, "HKY85+G4", kappa=3, gamma_shape=0.5, frequencies=counted)
-    assert height(SMALL, QUARTET, "hky+F+G", kappa=3, gamma_shape=0.5) == pytest.approx(expected)
-    assert height(SMALL, QUARTET, "K2P", kappa=3) == pytest.approx(height(SMALL, QUARTET, "HKY+FQ", kappa=3))
+    expected = log_likelihood(SMALL, QUARTET, "HKY85+G4", kappa=3, gamma_shape=0.5, frequencies=counted)
+    assert log_likelihood(SMALL, QUARTET, "hky+F+G", kappa=3, gamma_shape=0.5) == pytest.approx(expected)
+    assert log_likelihood(SMALL, QUARTET, "K2P", kappa=3) == pytest.approx(
+        log_likelihood(SMALL, QUARTET, "HKY+FQ", kappa=3)
+    )
     protein = {taxon: row.replace("R", "L") + "E" for taxon, row in SMALL.items()}
     assert [rv.name for rv in lb.phylogeny(protein, QUARTET, "JTT").free_RVs] == ["branch_length"]
     assert "frequencies" in [rv.name for rv in lb.phylogeny(protein, QUARTET, "JTT+FO").free_RVs]
@@ -134,7 +138,7 @@ def test_partitions_are_the_sum_of_their_parts():
     rates *= sizes.sum() / (rates @ sizes)
     model = lb.phylogeny(PRIMATES, TREE, "HKY+F", branch_length="tree", partitions="codon")
     expected = sum(
-        height(
+        log_likelihood(
             PRIMATES.select(sites=rf"{i + 1}-.\3"),
             TREE.with_lengths(TREE.lengths * rates[i]),
             "HKY+F",
@@ -146,10 +150,10 @@ def test_partitions_are_the_sum_of_their_parts():
         expected
     )
     everything = ["branch_length", "partition_rate", "kappa"]
-    same = height(
+    same = log_likelihood(
         PRIMATES, TREE, "K80", kappa=4.5, partitions={"x": "1-400", "y": slice(400, None)}, shared=everything
     )
-    assert same == pytest.approx(height(PRIMATES, TREE, "K80", kappa=4.5))
+    assert same == pytest.approx(log_likelihood(PRIMATES, TREE, "K80", kappa=4.5))
     assert lb.phylogeny(PRIMATES, TREE, "JC", partitions="codon", shared=())["branch_length"].ndim == 2
 
 
@@ -173,7 +177,7 @@ def test_partition_files(tmp_path, text):
 
 def test_partitions_and_hidden_states_can_share_gamma_rates():
     fixed = {"branch_length": "tree", "gamma_shape": 0.5}
-    expected = height(SMALL, QUARTET, "JC+G", gamma_shape=0.5)
+    expected = log_likelihood(SMALL, QUARTET, "JC+G", gamma_shape=0.5)
     parts = lb.phylogeny(SMALL, QUARTET, "JC+G", partitions=list("xy" * 5), shared=list(fixed), **fixed)
     assert lb.log_likelihood(parts, partition_share=[0.5, 0.5]) == pytest.approx(expected)
     states = lb.phylo_hmm(SMALL, QUARTET, "JC+G", **fixed)
@@ -196,10 +200,10 @@ def test_a_compiled_density_notices_new_data():
     model = lb.phylogeny(SMALL, QUARTET, "JC69", branch_length="tree")
     density = pm.compile([], model.logp(), mode=pm.pytensorf.get_mode("NUMBA"))
     assert Total in {type(node.op) for node in density.maker.fgraph.apply_nodes}
-    assert density() == pytest.approx(height(SMALL, QUARTET, "JC69"))
+    assert density() == pytest.approx(log_likelihood(SMALL, QUARTET, "JC69"))
     for other in (dict(zip("acbd", SMALL.values(), strict=True)), {t: row[:7] for t, row in SMALL.items()}):
         lb.set_data(model, other)
-        assert density() == lb.log_likelihood(model) == pytest.approx(height(other, QUARTET, "JC69"))
+        assert density() == lb.log_likelihood(model) == pytest.approx(log_likelihood(other, QUARTET, "JC69"))
 
 
 def test_two_genes_share_one_kappa():

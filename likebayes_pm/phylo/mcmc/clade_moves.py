@@ -19,10 +19,11 @@ from likebayes_pm.phylo.mcmc.tree_moves import length_prior_ratio, tree_length
 from likebayes_pm.phylo.topology.half_edges import (
     LinkedTree,
     child_slots,
+    connect,
     invalidate,
+    list_internal_nodes,
     log_likelihood_at,
     next_edge,
-    set_length,
 )
 
 # The columns that describe a branch. EDGE and SOCKET are its lower and upper half-edges. A branch of a region
@@ -80,14 +81,10 @@ def _last_at_most(values: NDArray, low: int, high: int, wanted: float) -> int:
 @inner_kernel
 def _locate(tree: LinkedTree, proposal: CladeProposal) -> None:
     """Look up each clade of the tree, parts before wholes."""
-    table, here, count = proposal.table, proposal.present, 1
-    proposal.nodes[0] = tree.back[0]
+    table, here = proposal.table, proposal.present
+    list_internal_nodes(tree.taxa, tree.back, proposal.nodes)
     for edge in range(len(tree.back)):
         here[edge, CLADE] = -1
-    for i in range(tree.taxa - 2):
-        for edge in child_slots(tree.taxa, tree.back, element(proposal.nodes, i)):
-            if edge >= tree.taxa:
-                proposal.nodes[count], count = edge, count + 1
     for i in range(1, 2 * tree.taxa - 2):
         edge = i if i < tree.taxa else element(proposal.nodes, 2 * tree.taxa - 3 - i)
         one, other = child_slots(tree.taxa, tree.back, edge)
@@ -99,23 +96,18 @@ def _locate(tree: LinkedTree, proposal: CladeProposal) -> None:
         here[edge, CLADE], proposal.edge_of[clade] = clade, edge
         for option in range(table.starts[clade], table.starts[clade + 1]):
             subsplit = table.options[option]
-            if (
-                table.parts[2 * subsplit] == here[one, CLADE]
-                or table.parts[2 * subsplit] == here[other, CLADE]
-            ):
-                side = table.parts[2 * subsplit] == here[other, CLADE]
+            first_part = table.parts[2 * subsplit]
+            if first_part in (here[one, CLADE], here[other, CLADE]):
+                side = first_part == here[other, CLADE]
                 here[edge, SUBSPLIT] = subsplit
                 here[one, CONTEXT], here[other, CONTEXT] = 2 * subsplit + side, 2 * subsplit + 1 - side
 
 
 @inner_kernel
 def _draw_subsplit(proposal: CladeProposal, rng: np.random.Generator, clade: int, context: int) -> int:
-    table = proposal.table
-    row = (
-        len(table.keys) + context
-        if context >= 0 and rng.random() < proposal.context_weight[context]
-        else clade
-    )
+    table, row = proposal.table, clade
+    if context >= 0 and rng.random() < proposal.context_weight[context]:
+        row = len(table.keys) + context
     first, stop = element(table.starts, row), element(table.starts, row + 1)
     mark = proposal.cumulative[first] + rng.random()
     return table.options[_last_at_most(proposal.cumulative, first, stop, mark)]
@@ -123,15 +115,10 @@ def _draw_subsplit(proposal: CladeProposal, rng: np.random.Generator, clade: int
 
 @inner_kernel
 def _chance(proposal: CladeProposal, row: int, subsplit: int) -> float:
-    table = proposal.table
-    option = _last_at_most(
-        table.options, element(table.starts, row), element(table.starts, row + 1), subsplit
-    )
-    return (
-        proposal.cumulative[option + 1] - proposal.cumulative[option]
-        if table.options[option] == subsplit
-        else 0.0
-    )
+    table, cumulative = proposal.table, proposal.cumulative
+    first, stop = element(table.starts, row), element(table.starts, row + 1)
+    option = _last_at_most(table.options, first, stop, subsplit)
+    return cumulative[option + 1] - cumulative[option] if table.options[option] == subsplit else 0.0
 
 
 @inner_kernel
@@ -150,9 +137,8 @@ def _log_density(proposal: CladeProposal, region: NDArray, lengths: NDArray, cou
         if region[i, OPEN] or (deep and subsplit >= 0):
             chance = _chance(proposal, clade, subsplit)
             if context >= 0:
-                chance += proposal.context_weight[context] * (
-                    _chance(proposal, len(proposal.table.keys) + context, subsplit) - chance
-                )
+                in_context = _chance(proposal, len(proposal.table.keys) + context, subsplit)
+                chance += proposal.context_weight[context] * (in_context - chance)
             total += math.log(chance)
         shape, rate = _gamma(proposal.table, region[i])
         total += shape * math.log(rate * lengths[i]) - rate * lengths[i] - math.log(lengths[i])
@@ -178,10 +164,8 @@ def _draw_region(
         new[i, SUBSPLIT], new[i, EDGE], new[i, OPEN] = subsplit, edge, differs or (deep and i == 0)
         changed |= differs
         for side in range(2 if new[i, OPEN] else 0):
-            new[count, CLADE], new[count, CONTEXT] = (
-                proposal.table.parts[2 * subsplit + side],
-                2 * subsplit + side,
-            )
+            context = 2 * subsplit + side
+            new[count, CLADE], new[count, CONTEXT] = proposal.table.parts[context], context
             count += 1
         i += 1
     return count if changed else 0
@@ -199,16 +183,10 @@ def _old_region(tree: LinkedTree, proposal: CladeProposal, top: int, size: int) 
         edge = old[i, EDGE]
         for column in range(EDGE):
             old[i, column] = here[edge, column]
-        old[i, SOCKET], old[i, BRANCH], old[i, OPEN] = (
-            tree.back[edge],
-            tree.branch[edge],
-            here[edge, OPEN] + 1,
-        )
-        proposal.lengths[_OLD, i], new[i, BRANCH], here[edge, OPEN] = (
-            tree.lengths[tree.branch[edge]],
-            tree.branch[edge],
-            0,
-        )
+        old[i, SOCKET] = tree.back[edge]
+        old[i, BRANCH] = new[i, BRANCH] = tree.branch[edge]
+        old[i, OPEN], here[edge, OPEN] = here[edge, OPEN] + 1, 0
+        proposal.lengths[_OLD, i] = tree.lengths[tree.branch[edge]]
         if old[i, OPEN]:
             old[count, EDGE], old[count + 1, EDGE] = child_slots(tree.taxa, tree.back, edge)
             count, reversible = count + 2, reversible and old[i, SUBSPLIT] >= 0
@@ -227,14 +205,8 @@ def _old_region(tree: LinkedTree, proposal: CladeProposal, top: int, size: int) 
 def _install(tree: LinkedTree, proposal: CladeProposal, which: int, size: int) -> None:
     region = proposal.regions[which]
     for i in range(size):
-        edge, socket, branch = region[i, EDGE], region[i, SOCKET], region[i, BRANCH]
-        tree.back[edge], tree.back[socket], tree.branch[edge], tree.branch[socket] = (
-            socket,
-            edge,
-            branch,
-            branch,
-        )
-        set_length(tree, branch, proposal.lengths[which, i])
+        edge = region[i, EDGE]
+        connect(tree, edge, region[i, SOCKET], region[i, BRANCH], proposal.lengths[which, i])
         proposal.edge_of[region[i, CLADE]] = edge
         for column in range(EDGE):
             proposal.present[edge, column] = region[i, column]

@@ -17,9 +17,7 @@ CYCLES, MOVES_ACCEPTED, SWAPS_ACCEPTED, MOVES_TRIED, CLADE_MOVES_ACCEPTED, COUNT
 MAX_STEP = 5.0
 
 _MOVES_PER_TAXON = 3  # NNI and SPR moves in a cycle; half as many beside conditional-clade moves
-_CLADE_MOVES = (
-    8  # for each clade in a cycle; most draw the present subsplit again, which costs next to nothing
-)
+_CLADE_MOVES = 8  # for each clade in a cycle; most draw the present subsplit again, which costs little
 _JUMPS = 7  # in a cycle: one that switches gamma rates, and six that split or merge
 _TARGET_ACCEPTANCE, _ADAPTATION_RATE = 0.33, 0.1
 
@@ -145,3 +143,13 @@ def run_cycles(
                 if rung == 0:
                     ladder.counters[SWAPS_ACCEPTED] += 1
         ladder.counters[CYCLES] += 1
+
+
+def acceptance_rates(counters: NDArray) -> dict[str, float]:
+    return {
+        "topology_acceptance": counters[MOVES_ACCEPTED] / max(counters[MOVES_TRIED], 1),
+        "swap_acceptance": 2
+        * counters[SWAPS_ACCEPTED]
+        / counters[CYCLES],  # one is offered every other cycle
+        "clade_moves_per_cycle": counters[CLADE_MOVES_ACCEPTED] / counters[CYCLES],
+    }

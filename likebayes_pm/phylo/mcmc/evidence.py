@@ -20,8 +20,8 @@ from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.sampling.diagnostics import effective_sample_size
 from likebayes_pm.phylo.mcmc.bridge_proposal import Draws, TreeProposal
 from likebayes_pm.phylo.mcmc.chain import Chain, Trace
-from likebayes_pm.phylo.mcmc.parameter_moves import PAIRS_OF_BASES, log_priors
-from likebayes_pm.phylo.mcmc.priors import Priors, given_grouping
+from likebayes_pm.phylo.mcmc.parameter_moves import PAIRS_OF_BASES, PriorTables, log_priors
+from likebayes_pm.phylo.mcmc.priors import given_grouping
 from likebayes_pm.phylo.mcmc.sampling import run_chains
 from likebayes_pm.phylo.mcmc.tree_sample import TreeSample
 from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
@@ -36,7 +36,7 @@ _FAILED_BRIDGE = Estimate(np.nan, np.inf, "bridge")
 def tree_evidence(
     model: pm.Model,
     packed: PackedModel,
-    priors: Priors,
+    priors: PriorTables,
     *,
     posterior: xr.DataTree | None,
     method: str,
@@ -99,7 +99,7 @@ def _trace_of(model: pm.Model, packed: PackedModel, posterior: xr.DataTree) -> T
 
 
 def _bridge_over_models(
-    packed: PackedModel, priors: Priors, trace: Trace, rng: np.random.Generator
+    packed: PackedModel, priors: PriorTables, trace: Trace, rng: np.random.Generator
 ) -> Estimate:
     """The evidence of the commonest substitution model, times its prior over its posterior probability."""
     models, counts = np.unique(np.concatenate(trace.groups), axis=0, return_counts=True)
@@ -117,14 +117,14 @@ def _bridge_over_models(
     return Estimate(log_evidence, math.sqrt(found.se**2 + variance), "bridge")
 
 
-def _bridge(packed: PackedModel, priors: Priors, trace: Trace, rng: np.random.Generator) -> Estimate:
+def _bridge(packed: PackedModel, priors: PriorTables, trace: Trace, rng: np.random.Generator) -> Estimate:
     """Each half of the draws fits the proposal for the other."""
-    workspace, (a, b, c) = packed.workspace(), priors.tables.lengths
+    workspace, (a, b, c) = packed.workspace(), priors.lengths
 
     def log_ratios(draws: Draws, proposal: TreeProposal) -> NDArray:
         """Of the unnormalised posterior to the proposal."""
         trees, total = draws.trees, draws.trees.lengths.sum(axis=1)
-        density = log_priors(priors.tables.values, draws.values) + priors.constant
+        density = log_priors(priors.values, draws.values) + priors.constant
         density += a * np.log(total) - b * total + c * np.log(trees.lengths).sum(axis=1)
         for i in np.flatnonzero(np.isfinite(density)):
             parents = trees.topologies[trees.which[i]]
@@ -140,7 +140,7 @@ def _bridge(packed: PackedModel, priors: Priors, trace: Trace, rng: np.random.Ge
     ]
     found = []
     for fitting, other in (halves, halves[::-1]):
-        proposal = TreeProposal(fitting, priors.tables.values)
+        proposal = TreeProposal(fitting, priors.values)
         with np.errstate(all="ignore"):
             sampled = log_ratios(other, proposal)
             proposed = log_ratios(proposal.draw(2 * len(other.values), rng), proposal)
@@ -154,13 +154,13 @@ def _bridge(packed: PackedModel, priors: Priors, trace: Trace, rng: np.random.Ge
     return Estimate(float(logs.mean()), float(max(se, abs(logs[0] - logs[1]) / 2)), "bridge")
 
 
-def _stepping_stones(packed: PackedModel, priors: Priors, seed: int, cores: int | None) -> Estimate:
+def _stepping_stones(packed: PackedModel, priors: PriorTables, seed: int, cores: int | None) -> Estimate:
     """Independent runs from the posterior to the prior (Xie et al. 2011); their spread is the error."""
     stones = 40 + 4 * len(packed.alignment.taxa)
     heats, interrupted = np.linspace(1, 0, stones + 1) ** 5, threading.Event()
 
     def descend(own: np.random.SeedSequence) -> float:
-        chain, workspace = Chain(packed, priors.tables, own, heated=0, draws=0), packed.workspace()
+        chain, workspace = Chain(packed, priors, own, heated=0, draws=0), packed.workspace()
         chain.advance(workspace, _BURN_IN_CYCLES, tuning=True)
         total = 0.0
         for above, heat in takewhile(lambda _: not interrupted.is_set(), pairwise(heats)):

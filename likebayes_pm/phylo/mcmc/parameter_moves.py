@@ -23,6 +23,8 @@ class PriorTables(NamedTuple):
     """A row for each of the ``values`` of a `PackedModel`."""
     jumping: bool
     """Whether the chain jumps among substitution models."""
+    constant: float
+    """What the tables leave out of the log density of the topology, the lengths and the logs of the values."""
 
 
 @inner_kernel

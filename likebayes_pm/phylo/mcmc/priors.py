@@ -1,7 +1,6 @@
 """The priors that the compiled sampler knows, read off the model's graph into `PriorTables`."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -34,12 +33,6 @@ KNOWN_PRIORS = (
     "and no hierarchy or Potential"
 )
 _UNBOUNDED = {LOWER: 1e-300, UPPER: 1e300}
-
-
-class Priors(NamedTuple):
-    tables: PriorTables
-    constant: float
-    """What the tables leave out of the log density of the topology, the lengths and the logs of the values."""
 
 
 def _parameters(rv: Variable) -> list[NDArray]:
@@ -90,7 +83,7 @@ def _length_prior(rv: Variable, branches: int) -> tuple[NDArray, float] | None:
     return np.array([alpha - branches * c, beta, c - 1]), constant
 
 
-def read_priors(packed: PackedModel) -> Priors | None:
+def read_priors(packed: PackedModel) -> PriorTables | None:
     """None if a prior is not among the `KNOWN_PRIORS`."""
     taxa, table = len(packed.alignment.taxa), np.zeros((len(packed.values), PRIOR_COLUMNS))
     if (found := _length_prior(packed.variables["branch_length"], 2 * taxa - 3)) is None:
@@ -109,14 +102,14 @@ def read_priors(packed: PackedModel) -> Priors | None:
         for column, value in (_UNBOUNDED | columns).items():
             table[where, column] = np.ravel(value)
         constant += np.broadcast_to(np.ravel(normaliser), where.stop - where.start).sum()
-    return Priors(PriorTables(lengths, table, packed.mixed), float(constant))
+    return PriorTables(lengths, table, packed.mixed, float(constant))
 
 
-def given_grouping(priors: Priors, leaders: NDArray) -> Priors:
+def given_grouping(priors: PriorTables, leaders: NDArray) -> PriorTables:
     """The priors of a mixed model held at one grouping, whose ``leaders``' rates are flat Dirichlet."""
-    table = priors.tables.values.copy()
+    table = priors.values.copy()
     table[:PAIRS_OF_BASES] = 0
     for column, value in (_UNBOUNDED | {POWER: 1, SIMPLEX_NUMBER: 1}).items():
         table[leaders, column] = value
     constant = priors.constant + math.lgamma(len(leaders)) - math.lgamma(PAIRS_OF_BASES)
-    return Priors(PriorTables(priors.tables.lengths, table, False), constant)
+    return PriorTables(priors.lengths, table, False, constant)

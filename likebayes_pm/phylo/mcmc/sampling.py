@@ -24,13 +24,9 @@ from likebayes_pm.io.text import FilePath, as_path
 from likebayes_pm.phylo.mcmc.chain import Chain, Trace
 from likebayes_pm.phylo.mcmc.conditional_clades import ConditionalClades, learn_clades
 from likebayes_pm.phylo.mcmc.coupling import (
-    CLADE_MOVES_ACCEPTED,
-    CYCLES,
-    MOVES_ACCEPTED,
-    MOVES_TRIED,
-    SWAPS_ACCEPTED,
+    acceptance_rates,
 )
-from likebayes_pm.phylo.mcmc.priors import Priors
+from likebayes_pm.phylo.mcmc.parameter_moves import PriorTables
 from likebayes_pm.phylo.mcmc.tree_sample import TreeSample
 from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
 from likebayes_pm.phylo.topology.half_edges import GAMMA_ON
@@ -45,7 +41,7 @@ _MAX_THIN, _MAX_HEATED = 10**6, 100
 
 def run_chains(
     packed: PackedModel,
-    priors: Priors,
+    priors: PriorTables,
     *,
     random_seed: int,
     draws: int = 1000,
@@ -68,10 +64,12 @@ def run_chains(
     folder = None if checkpoint is None else _folder(checkpoint)
     run = np.array([str((random_seed, draws, tune, thin, heated, packed.mixed, *packed.alignment.taxa))])
     patterns = vars(packed.patterns).values()
-    key = checksum([run.view(np.uint32), *patterns, packed.values, packed.groups, *priors.tables[:2]])
+    key = checksum(
+        [run.view(np.uint32), *patterns, packed.values, packed.groups, priors.lengths, priors.values]
+    )
 
     def begin(number: int) -> Chain:
-        chain = Chain(packed, priors.tables, seeds[number], heated, tune + draws)
+        chain = Chain(packed, priors, seeds[number], heated, tune + draws)
         if folder and (path := folder / f"chain{number}.npz").exists():
             chain.resume(path, key, chains)
         return chain
@@ -86,10 +84,7 @@ def run_chains(
                 return
             bar.update(tasks[number], completed=chain.done)
 
-    with (
-        progress_bars(progressbar) as bar,
-        ThreadPoolExecutor(usable_cores(cores)) as pool,
-    ):
+    with progress_bars(progressbar) as bar, ThreadPoolExecutor(usable_cores(cores)) as pool:
         tasks = [bar.add_task(f"chain {number}", total=tune + draws) for number in range(chains)]
         try:
             running = list(pool.map(begin, range(chains)))
@@ -126,7 +121,7 @@ def _folder(checkpoint: FilePath) -> Path:
 def sample_trees(
     model: pm.Model,
     packed: PackedModel,
-    priors: Priors,
+    priors: PriorTables,
     *,
     initvals: Any = None,
     log_likelihood: bool = False,
@@ -155,22 +150,13 @@ def sample_trees(
     posterior = posterior_tree(
         model, point, shape, "tree moves", options["random_seed"], statistics, log_likelihood
     )
-    posterior.attrs.update(
-        tune=_DEFAULT_TUNE if options.get("tune") is None else options["tune"],
-        topology_acceptance=counters[MOVES_ACCEPTED] / max(counters[MOVES_TRIED], 1),
-        swap_acceptance=2 * counters[SWAPS_ACCEPTED] / counters[CYCLES],
-        clade_moves_per_cycle=counters[CLADE_MOVES_ACCEPTED] / counters[CYCLES],
-    )
+    tune = _DEFAULT_TUNE if options.get("tune") is None else options["tune"]
+    posterior.attrs.update(acceptance_rates(counters), tune=tune)
     return _with_diagnostics(posterior, packed.prefix)
 
 
 def sample_with_pymc(
-    model: pm.Model,
-    prefix: str,
-    *,
-    random_seed: int,
-    log_likelihood: bool = False,
-    **options: Any,
+    model: pm.Model, prefix: str, *, random_seed: int, log_likelihood: bool = False, **options: Any
 ) -> xr.DataTree:
     """For any priors: PyMC's NUTS for the continuous variables, beside `TreeStep`."""
     if own := {"thin", "heated", "checkpoint"} & set(options):
@@ -179,9 +165,8 @@ def sample_with_pymc(
         )
     point, statistics = compound_steps(model, random_seed, **options)
     shape = options["chains"], options["draws"]
-    return _with_diagnostics(
-        posterior_tree(model, point, shape, "metropolis", random_seed, statistics, log_likelihood), prefix
-    )
+    posterior = posterior_tree(model, point, shape, "metropolis", random_seed, statistics, log_likelihood)
+    return _with_diagnostics(posterior, prefix)
 
 
 def _with_diagnostics(tree: xr.DataTree, prefix: str) -> xr.DataTree:

@@ -139,7 +139,7 @@ def _schedule_block(
     share: bool,
     max_rows: int,
 ) -> int:
-    """Write a block of one stage at ``plan[at]``, given its tips' rows; return where it ends.
+    """Write a block of one stage at ``schedule[at]``, given its tips' rows; return where it ends.
 
     Give up with -1 past ``max_rows`` rows, unless the block is too narrow to halve.
     """

@@ -105,12 +105,30 @@ def child_slots(taxa: int, back: NDArray, edge: int) -> tuple[int, int]:
 
 
 @inner_kernel
+def list_internal_nodes(taxa: int, back: NDArray, out: NDArray) -> None:
+    """Fill ``out`` with each internal node's half-edge that points at the first tip, parents before children."""
+    out[0], count = back[0], 1
+    for i in range(taxa - 2):
+        for edge in child_slots(taxa, back, element(out, i)):
+            if edge >= taxa:
+                out[count], count = edge, count + 1
+
+
+@inner_kernel
 def set_length(tree: LinkedTree, branch: int, length: float) -> None:
     """Give a branch a length and its transition matrices. The caller must `invalidate` it."""
     tree.lengths[branch] = length
     size, stride = tree.size, tree.stride
     series = Series(tree.powers, tree.work, tree.prior[stride], size, int(tree.prior[stride + 1]))
     transitions(series, length, tree.rates, (tree.rows, matrix_row(branch, size) * stride, stride))
+
+
+@inner_kernel
+def connect(tree: LinkedTree, a: int, b: int, branch: int, length: float) -> None:
+    """Join two half-edges by a branch. The caller must `invalidate` it once the tree is whole again."""
+    tree.back[a], tree.back[b] = b, a
+    tree.branch[a] = tree.branch[b] = branch
+    set_length(tree, branch, length)
 
 
 @inner_kernel

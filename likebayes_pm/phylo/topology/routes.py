@@ -13,7 +13,8 @@ from likebayes_pm.core.protocols import Figures, OwnRoutes
 from likebayes_pm.io.tables.writing import write_table
 from likebayes_pm.io.trees.newick import write_tree
 from likebayes_pm.phylo.mcmc.evidence import tree_evidence
-from likebayes_pm.phylo.mcmc.priors import KNOWN_PRIORS, Priors, read_priors
+from likebayes_pm.phylo.mcmc.parameter_moves import PriorTables
+from likebayes_pm.phylo.mcmc.priors import KNOWN_PRIORS, read_priors
 from likebayes_pm.phylo.mcmc.sampling import sample_trees, sample_with_pymc
 from likebayes_pm.phylo.mcmc.summaries import (
     consensus_tree,
@@ -49,7 +50,7 @@ class UnknownTreeRoutes(UnknownTree, OwnRoutes, Figures):
     def jumping(self) -> bool:
         return all(self.model.named_vars.get(self.named(name)) in self.model.free_RVs for name in JUMPS)
 
-    def _compiled(self) -> tuple[PackedModel, Priors] | None:
+    def _compiled(self) -> tuple[PackedModel, PriorTables] | None:
         """What the compiled sampler needs, if it knows this model and its priors."""
         packed = pack_model(self)
         if packed is None or (priors := read_priors(packed)) is None:
@@ -92,8 +93,7 @@ class UnknownTreeRoutes(UnknownTree, OwnRoutes, Figures):
         return found
 
     def figures(self, result: Any) -> dict[str, "Figure"]:
-        from likebayes_pm.phylo.mcmc.plots import plot_models  # Matplotlib is slow to import
-        from likebayes_pm.phylo.plots import plot_tree
+        from likebayes_pm.phylo.plots import plot_models, plot_tree  # Matplotlib is slow to import
 
         if isinstance(result, TreeFit):
             return {"The maximum-likelihood tree": plot_tree(result.tree)}

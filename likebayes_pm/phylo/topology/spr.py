@@ -15,7 +15,9 @@ from likebayes_pm.core.simd import element
 from likebayes_pm.phylo.topology.half_edges import (
     LinkedTree,
     child_slots,
+    connect,
     invalidate,
+    list_internal_nodes,
     next_edge,
     propagate,
     set_length,
@@ -48,9 +50,9 @@ class Parsimony(NamedTuple):
 
 
 @inner_kernel
-def _fitch(sets: NDArray, states: int, words: int, out: int, a: int, b: int) -> None:
-    """Set ``out`` to the intersection of the sets ``a`` and ``b`` or, where that is empty, their union."""
-    area = states * words
+def _fitch(sets: NDArray, states: int, words: int, out: int, pair: tuple[int, int]) -> None:
+    """Set ``out`` to the intersection of a ``pair`` of sets or, where that is empty, their union."""
+    (a, b), area = pair, states * words
     for w in range(words):
         common = 0
         for i in range(w, area, words):
@@ -79,26 +81,25 @@ def _cost(sets: NDArray, states: int, words: int, a: int, b: int, subtree: int) 
 @inner_kernel
 def _all_sets(taxa: int, back: NDArray, parsimony: Parsimony, order: NDArray) -> None:
     """Compute the sets that point at the first tip, from the other tips inwards, and then the rest."""
-    order[0], count, done = back[0], 1, 0
-    while done < count:
-        for edge in child_slots(taxa, back, element(order, done)):
-            if edge >= taxa:
-                order[count], count = edge, count + 1
-        done += 1
-    for i in range(3 * count):
-        edge = element(order, count - 1 - i if i < count else (i - count) // 2)
-        for _ in range(0 if i < count else 1 + (i - count) % 2):
+    sets, states, words = parsimony.sets, parsimony.states, parsimony.words
+    list_internal_nodes(taxa, back, order)
+    for i in range(taxa - 3, -1, -1):
+        edge = element(order, i)
+        _fitch(sets, states, words, edge, child_slots(taxa, back, edge))
+    for i in range(taxa - 2):
+        edge = element(order, i)
+        for _ in range(2):
             edge = next_edge(taxa, edge)
-        a, b = child_slots(taxa, back, edge)
-        _fitch(parsimony.sets, parsimony.states, parsimony.words, edge, a, b)
+            _fitch(sets, states, words, edge, child_slots(taxa, back, edge))
     parsimony.valid[0] = True
 
 
 @inner_kernel
 def list_targets(tree: LinkedTree, parsimony: Parsimony, subtree: int, radius: int, with_costs: bool) -> int:
     """List the targets within ``radius`` for a half-edge's subtree, nearest first; return their number."""
-    targets, near = parsimony.targets, len(tree.back)
-    if with_costs and not parsimony.valid[0]:
+    states, words, sets, targets, valid = parsimony
+    near = len(tree.back)  # the set at the near end of target k is number near + k
+    if with_costs and not valid[0]:
         _all_sets(tree.taxa, tree.back, parsimony, tree.stack)
     neighbours = child_slots(tree.taxa, tree.back, element(tree.back, subtree))
     for side in range(2):
@@ -108,17 +109,9 @@ def list_targets(tree: LinkedTree, parsimony: Parsimony, subtree: int, radius: i
         far = targets[k, FAR]
         if with_costs:
             beside = neighbours[1 - k] if k < 2 else targets[k, BESIDE]
-            _fitch(
-                parsimony.sets,
-                parsimony.states,
-                parsimony.words,
-                near + k,
-                beside if k < 2 else near + targets[k, VIA],
-                beside,
-            )
-            targets[k, COST] = _cost(
-                parsimony.sets, parsimony.states, parsimony.words, near + k, far, subtree
-            )
+            before = beside if k < 2 else near + targets[k, VIA]
+            _fitch(sets, states, words, near + k, (before, beside))
+            targets[k, COST] = _cost(sets, states, words, near + k, far, subtree)
         if far >= tree.taxa and targets[k, DEPTH] < radius:
             onward = child_slots(tree.taxa, tree.back, far)
             for i in range(2):
@@ -146,20 +139,18 @@ def slots_at_target(tree: LinkedTree, parsimony: Parsimony, target: int, closed:
     if closed == tree.lengths[tree.branch[slot]]:
         update_slot(tree, slot)
     else:
-        set_length(tree, spare_branch(tree.taxa, 0), closed)
-        propagate(
-            tree, spare_slot(tree.taxa, 6), updated_children(tree, slot), spare_branch(tree.taxa, 0), True
-        )
+        gap, pair = spare_branch(tree.taxa, 0), updated_children(tree, slot)
         slot = spare_slot(tree.taxa, 6)
+        set_length(tree, gap, closed)
+        propagate(tree, slot, pair, gap, True)
     beside = 0
     for step in range(depth):
-        beside = targets[targets[step, PATH], BESIDE]
+        target = targets[step, PATH]
+        beside = targets[target, BESIDE]
         update_slot(tree, beside)
         if step < depth - 1:
             out = spare_slot(tree.taxa, 5 + step % 2)
-            propagate(
-                tree, out, (slot, beside), element(tree.branch, targets[targets[step, PATH], FAR]), True
-            )
+            propagate(tree, out, (slot, beside), element(tree.branch, targets[target, FAR]), True)
             slot = out
     return slot, beside
 
@@ -180,8 +171,7 @@ def apply_spr(tree: LinkedTree, parsimony: Parsimony, subtree: int, target: int,
     )
     for i in range(4):
         a, b, branch = links[i]
-        tree.back[a], tree.back[b], tree.branch[a], tree.branch[b] = b, a, branch, branch
-        set_length(tree, branch, lengths[i])
+        connect(tree, a, b, branch, lengths[i])
     for i in range(4):
         invalidate(tree, links[i][0])
     parsimony.valid[0] = False

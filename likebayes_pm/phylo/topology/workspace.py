@@ -1,5 +1,6 @@
 """The arrays in which one tree is rearranged."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,7 @@ class Patterns:
 
 
 def _aligned(length: int) -> NDArray:
+    """Zeros that start on a cache line."""
     space = np.zeros(length + 8)
     return space[-space.ctypes.data % 64 // 8 :][:length]
 
@@ -52,12 +54,11 @@ class TreeWorkspace:
     def __init__(self, patterns: Patterns, categories: int) -> None:
         self.patterns = patterns
         (taxa, count), (codes, states) = patterns.codes.shape, patterns.meanings.shape
-        size, width, edges = -(-states // 4) * 4, -(-count // 8) * 8, 4 * taxa - 6
+        size, width, edges = 4 * math.ceil(states / 4), 8 * math.ceil(count / 8), 4 * taxa - 6
         stride, first_code = size * categories, 1 + (2 * taxa - 2 + SPARE_BRANCHES) * size
         # Each slot's rows, with four spare since a join may write past them. Bare tips use the codes' rows.
-        slot_rows = np.repeat(
-            [codes + 4, count + 4, 0, count + 4], [taxa, edges - taxa, taxa + 1, SPARE_SLOTS]
-        )
+        slots = [taxa, edges - taxa, taxa + 1, SPARE_SLOTS]
+        slot_rows = np.repeat([codes + 4, count + 4, 0, count + 4], slots)
         starts = first_code + codes + np.cumsum(slot_rows) - slot_rows
         total = int(starts[-1] + slot_rows[-1])
         if (needed := total * (8 * stride + 8 * categories + 8)) > MAX_BYTES:

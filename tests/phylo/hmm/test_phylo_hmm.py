@@ -160,3 +160,19 @@ def test_states_with_their_own_frequencies_are_found_and_labelled_alike():
     result = lb.sample(model, 400, random_seed=1, progressbar=False, cores=1)
     assert lb.summary(result)["r_hat"].max() < 1.03
     assert lb.breakpoints(model, result)["position"].tolist() == [pytest.approx(400, abs=10)]
+
+
+def test_recorded_figures_of_phastcons():
+    # PHAST 1.6: phastCons --transitions 0.02,0.01 --rho 0.3 --require-informative none
+    #   --most-conserved elements.bed --lnl lnl hmrc.fasta hmrc.mod
+    alignment, neutral = lb.example_data("hmrc.fasta"), lb.read_tree_model(lb.example_data("hmrc.mod"))
+    model = lb.phylo_hmm(alignment, relative_rate=0.3, transition=[[0.98, 0.02], [0.01, 0.99]], **neutral)
+    # The rows of the file's rounded matrix do not quite sum to zero, and phastCons uses them as they are.
+    assert lb.log_likelihood(model) == pytest.approx(-32523.4110, abs=0.01)
+    elements = lb.state_segments(model, state=0)[["start", "end"]].values.tolist()
+    assert elements == [[1292, 1469], [1509, 1666], [7396, 7590], [9783, 9873], [9959, 10197]]
+    track = lb.state_track(model).set_index("position")["probability"]
+    recorded = {1000: 0.006, 1500: 0.008, 2000: 0.092, 3000: 0.022, 3500: 0.200, 5000: 0.319}
+    assert track[list(recorded)].tolist() == pytest.approx(
+        list(recorded.values()), abs=0.001
+    )  # three decimals

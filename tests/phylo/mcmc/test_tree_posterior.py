@@ -196,6 +196,17 @@ def test_a_hierarchy_is_sampled_through_pymc(apes):
         lb.evidence(model, found)
 
 
+def test_recorded_figures_of_mrbayes(posterior):
+    # MrBayes 3.2.7a: lset nst=2; prset statefreqpr=fixed(equal) brlenspr=unconstrained:exp(10);
+    #   mcmc ngen=400000 nchains=1 samplefreq=20; sump; sumt
+    # Each tolerance is about four Monte Carlo standard errors of the difference.
+    splits, means = lb.split_probabilities(posterior).to_dict(), posterior["posterior"].dataset.mean()
+    assert splits[frozenset(["Homo_sapiens", "Pan"])] == pytest.approx(0.848, abs=0.025)
+    assert splits[frozenset(["Pongo", "Hylobates"])] == pytest.approx(0.9975, abs=0.004)
+    assert means["tree_length"].item() == pytest.approx(0.4477, abs=0.006)
+    assert means["kappa"].item() == pytest.approx(9.67, abs=0.6)
+
+
 def test_the_evidence_of_blank_data_is_one():
     model = lb.phylogeny(blank(5), None, "F81")
     found = lb.evidence(model, lb.sample(model, 500, **QUIET), random_seed=0)

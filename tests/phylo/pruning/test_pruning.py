@@ -15,7 +15,7 @@ from likebayes_pm.phylo.pruning.ops import CurrentSchedule, SiteTerms, schedule_
 from likebayes_pm.phylo.pruning.schedule import BLOCKS, FIRST_ROW, MAX_ROWS
 from likebayes_pm.phylo.pruning.traversal import joins_of
 from likebayes_pm.phylo.substitution.parameters import ReversibleMatrices
-from tests.phylo.oracles import joint_table, log_space_terms, random_tree, slope
+from tests.phylo.oracles import finite_difference, joint_table, log_space_terms, random_tree
 
 SEEDS = st.integers(0, 2**32)
 
@@ -46,7 +46,9 @@ def check_gradient(rng, op, scheduled, arrays, rel=2e-6):
     assert total == pytest.approx(op.run(scheduled, *arrays)[0].sum(), rel=1e-12)
     for index, gradient in enumerate(gradients):
         direction = arrays[index] * rng.normal(size=gradient.shape)
-        expected = slope(lambda *a: Total(op).run(scheduled, *a)[0], arrays, index, direction, 1e-5)
+        expected = finite_difference(
+            lambda *a: Total(op).run(scheduled, *a)[0], arrays, index, direction, 1e-5
+        )
         assert (gradient * direction).sum() == pytest.approx(expected, rel=rel, abs=1e-10 * abs(total) + 1e-8)
 
 
@@ -86,7 +88,7 @@ def test_the_weighted_gradient():
     )
     for index, gradient in enumerate(Pullback(op).run(scheduled, *arrays, weights)):
         direction = arrays[index] * rng.normal(size=gradient.shape)
-        expected = slope(lambda *a: op.run(scheduled, *a)[0] @ weights, arrays, index, direction)
+        expected = finite_difference(lambda *a: op.run(scheduled, *a)[0] @ weights, arrays, index, direction)
         assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-6, abs=1e-7)
 
 

@@ -7,7 +7,7 @@ from scipy.special import gammainc
 
 from likebayes_pm.core.ops import Pullback
 from likebayes_pm.phylo.substitution.parameters import RateCategories, ReversibleMatrices
-from tests.phylo.oracles import slope
+from tests.phylo.oracles import finite_difference
 
 
 @pytest.mark.parametrize("shape", [0.004, 0.05, 0.45, 1.0, 2.1, 30.0, 5e3])
@@ -24,9 +24,11 @@ def test_gamma_rates_are_the_means_of_equal_slices(shape, count):
     for_shape, for_invariant = Pullback(RateCategories()).run(
         *arrays, count, [weights], [np.eye(count + 1)[-1]]
     )
-    slopes = [slope(lambda *a: expected(*a) @ weights, arrays, i, arrays[i], 1e-4) for i in range(2)]
-    assert for_shape[0] * shape == pytest.approx(slopes[0], rel=1e-6, abs=1e-8)
-    assert (for_invariant[0] - 1) * 0.2 == pytest.approx(slopes[1], rel=1e-6)
+    derivatives = [
+        finite_difference(lambda *a: expected(*a) @ weights, arrays, i, arrays[i], 1e-4) for i in range(2)
+    ]
+    assert for_shape[0] * shape == pytest.approx(derivatives[0], rel=1e-6, abs=1e-8)
+    assert (for_invariant[0] - 1) * 0.2 == pytest.approx(derivatives[1], rel=1e-6)
 
 
 def test_gamma_rates_at_the_ends_of_the_range():
@@ -46,5 +48,5 @@ def test_reversible_matrices_and_their_gradient(groups):
     np.testing.assert_allclose(np.trace(flow, axis1=1, axis2=2), -1)
     for index, gradient in zip((0, 2), Pullback(op).run(*arrays, weights), strict=True):
         direction = rng.normal(size=gradient.shape)
-        expected = slope(lambda *a: (op.run(*a)[0] * weights).sum(), arrays, index, direction)
+        expected = finite_difference(lambda *a: (op.run(*a)[0] * weights).sum(), arrays, index, direction)
         assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-6)
