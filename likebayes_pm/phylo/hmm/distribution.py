@@ -19,7 +19,7 @@ from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.protocols import HiddenStates, NewData
 from likebayes_pm.io.trees.newick import as_tree
-from likebayes_pm.markov.chain import Chain
+from likebayes_pm.markov.chain import Chain, ChainLikelihood
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain, mean_chain, simulate_path
 from likebayes_pm.markov.forward.ops import as_leave_one_out, forward_terms
 from likebayes_pm.phylo.alignment_likelihood import AlignmentLikelihood, constants
@@ -161,7 +161,7 @@ class PhyloHMM(pm.Discrete):
         return super().dist([*process, *chain, pt.as_tensor(sites).astype("int64"), *structure], **kwargs)
 
 
-class HiddenTrees(AlignmentLikelihood, HiddenStates):
+class HiddenTrees(AlignmentLikelihood, HiddenStates, ChainLikelihood):
     """An observed `PhyloHMM` variable."""
 
     independent = False

@@ -169,6 +169,7 @@ def test_recorded_figures_of_phastcons():
     model = lb.phylo_hmm(alignment, relative_rate=0.3, transition=[[0.98, 0.02], [0.01, 0.99]], **neutral)
     # The rows of the file's rounded matrix do not quite sum to zero, and phastCons uses them as they are.
     assert lb.log_likelihood(model) == pytest.approx(-32523.4110, abs=0.01)
+    np.testing.assert_allclose(lb.fitted_chain(model, None).stationary(), [1 / 3, 2 / 3])
     elements = lb.state_segments(model, state=0)[["start", "end"]].values.tolist()
     assert elements == [[1292, 1469], [1509, 1666], [7396, 7590], [9783, 9873], [9959, 10197]]
     track = lb.state_track(model).set_index("position")["probability"]
