@@ -19,8 +19,9 @@ from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
 from likebayes_pm.core.protocols import HiddenStates, Point, Resampling
 from likebayes_pm.inference.intervals.resampling import Task, simulate_from
 from likebayes_pm.inference.model.new_data import set_data
-from likebayes_pm.inference.model.pointwise import pointwise_terms, units
+from likebayes_pm.inference.model.pointwise import pointwise_terms
 from likebayes_pm.inference.model.terms import total
+from likebayes_pm.inference.model.units import units
 from likebayes_pm.inference.optimise.fit import Fit
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
 from likebayes_pm.inference.optimise.multistart import maximise

@@ -27,15 +27,10 @@ from likebayes_pm.core.protocols import Likelihood, Point, Resampling
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.intervals.confidence import as_interval, warn_of
 from likebayes_pm.inference.model import closed_forms
-from likebayes_pm.inference.model.pointwise import (
-    Units,
-    ambiguous_units_note,
-    group_by_unit,
-    grouped_terms,
-    units,
-)
+from likebayes_pm.inference.model.pointwise import grouped_terms
 from likebayes_pm.inference.model.roles import is_censored, latent_variables, predictions
 from likebayes_pm.inference.model.simulation import predictive_draws
+from likebayes_pm.inference.model.units import Units, ambiguous_units_note, group_by_unit, units
 from likebayes_pm.inference.model.workspace import Workspace
 from likebayes_pm.inference.optimise.boundaries import snap_to_bounds
 from likebayes_pm.inference.optimise.curvature import jacobian

@@ -16,14 +16,10 @@ from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import EMStep, Maximum, Point, StartingValues
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.model import closed_forms
-from likebayes_pm.inference.model.pointwise import (
-    ambiguous_units_note,
-    impossible_data_error,
-    sample_size,
-    total_log_likelihood,
-)
+from likebayes_pm.inference.model.pointwise import impossible_data_error, total_log_likelihood
 from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.model.roles import is_imputed, likelihood_parameters, require_split, role
+from likebayes_pm.inference.model.units import ambiguous_units_note, sample_size
 from likebayes_pm.inference.model.workspace import Workspace, workspace
 from likebayes_pm.inference.optimise.boundaries import refine_from
 from likebayes_pm.inference.optimise.em import Step
