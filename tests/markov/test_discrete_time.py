@@ -27,9 +27,9 @@ def random_chain(rng, order, k=3):
 
 def probability(runs, initial, transition, order, k=3):
     """From the definition; a run shorter than the order sums over its continuations."""
-    words, table = initial.reshape((k,) * order), transition.reshape((k,) * (order + 1))
+    kmers, table = initial.reshape((k,) * order), transition.reshape((k,) * (order + 1))
     return math.prod(
-        words[tuple(run[:order])].sum()
+        kmers[tuple(run[:order])].sum()
         * math.prod(table[tuple(run[t - order : t + 1])] for t in range(order, len(run)))
         for run in runs
     )
@@ -71,7 +71,7 @@ def test_the_weighted_gradient_matches_differences():
     assert found == pytest.approx((up - down) / 2e-7, rel=1e-6)
 
 
-def test_simulated_words_have_their_probabilities():
+def test_simulated_sequences_have_their_probabilities():
     initial, transition = random_chain(np.random.default_rng(1), 2, k=2)
     draws = pm.draw(
         lb.MarkovSequence.dist(initial, transition, 4, size=5000), mode="FAST_COMPILE", random_seed=1

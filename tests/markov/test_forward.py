@@ -115,7 +115,7 @@ def test_gradients_match_finite_differences_even_at_exact_zeros(seed, log):
 @pytest.mark.parametrize(
     ("matrices", "zeros", "starts"), [(1, 0, 0), (1, 0.3, 0.01), (1, 0, 0.7), (3, 0.3, 1e-4)]
 )
-def test_lanes_blocks_and_words_agree_with_the_log_scale(states, matrices, zeros, starts):
+def test_lanes_blocks_and_kmers_agree_with_the_log_scale(states, matrices, zeros, starts):
     chain = random_chain(states, 70_001, states, matrices, zeros=zeros, starts=starts)  # three blocks or more
     for want in range(4):
         fast, exact = (solver(width)(*chain.arrays, True, want) for width in (lanes_for(states), 0))

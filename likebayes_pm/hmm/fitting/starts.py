@@ -9,12 +9,16 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions.distribution import support_point
 from pytensor.graph import Variable
+from scipy.ndimage import median_filter
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import median_abs_deviation
 
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, substitute, unwrap
 from likebayes_pm.core.protocols import Point
+from likebayes_pm.hmm.arrays import ModelArrays
+from likebayes_pm.hmm.emissions.families import NegativeBinomialEmission, NormalEmission
 from likebayes_pm.hmm.emissions.priors import VINE, vine_of
 from likebayes_pm.hmm.fitting.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
-from likebayes_pm.hmm.fitting.custom_starts import custom_guesses
 from likebayes_pm.hmm.fitting.excerpts import Excerpts
 from likebayes_pm.hmm.fitting.search import NEAR, Run, Search, default_guesses
 from likebayes_pm.hmm.fitting.variables import bounds_of
@@ -22,6 +26,9 @@ from likebayes_pm.hmm.fitting.variables import bounds_of
 _MAX_STARTS = 8
 _MAX_WIDENINGS = 4  # of a long series' excerpt
 _RANKING_ITERATIONS = 4  # iterations on all of a long series
+_PRIOR_DRAWS = 300
+
+_IMPOSSIBLE = -1e100  # a finite stand-in for the log of 0
 
 
 class Starts:
@@ -35,7 +42,7 @@ class Starts:
         em = self.excerpts.first
         states = self.emission.states
         if not self.emission.built_in:
-            kept = custom_guesses(self.arrays, em, rng)[: count or 4 + 2 * states]
+            kept = _custom_guesses(self.arrays, em, rng)[: count or 4 + 2 * states]
             return [self._labellings(estimate, em)[0] for estimate in kept]
         guesses = 1 if states == 1 else max(default_guesses(states), count or 0)
         maxima = self._maxima(rng, guesses, thorough=count is None)
@@ -214,3 +221,56 @@ def _inside(values: NDArray, bounds: tuple[float, float] | None, increasing: boo
         step = 1e-7 * min(np.ptp(values), 1e4 * margin)
         values = np.sort(values) + max(step, 4 * np.spacing(abs(values).max()), 1e-300) * rank
     return values
+
+
+def _custom_guesses(arrays: ModelArrays, em: BaumWelch, rng: np.random.Generator) -> list[Estimate]:
+    """Estimates for a user's own emission, which has no estimator, from draws of its priors; likeliest first.
+
+    Whole draws seldom suit every state at once, and never a rare one. So a built-in emission finds
+    the regimes, and in further guesses each state takes the draw that best suits one of them.
+    """
+    states = em.emission.states
+    names = [name for name in em.emission.supports if name not in em.fixed]
+    sticky = 0.2 / states + 0.8 * np.eye(states)
+    if not names:
+        return [em.guess(sticky, {})]
+    drawn = pm.draw([arrays.variables[n] for n in names], _PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE")
+    draws = {n: v[:, 0] if n in arrays.emission.by_sequence else v for n, v in zip(names, drawn, strict=True)}
+    regimes = list(_regimes(em, rng)) if 1 < states < np.count_nonzero(em.steps.rows >= 0) else []
+    guesses, log_likelihoods = [], []
+    fits = np.empty((len(regimes), _PRIOR_DRAWS, states, states))  # how well a draw's state fits a regime
+    for draw in range(_PRIOR_DRAWS):
+        guesses.append(em.guess(sticky, {name: values[draw] for name, values in draws.items()}))
+        chain = em.chain(guesses[-1])
+        log_likelihoods.append(chain.log_likelihood())
+        logs = np.nan_to_num(chain.log_emission.T, nan=_IMPOSSIBLE, neginf=_IMPOSSIBLE, posinf=_IMPOSSIBLE)
+        for fit, (_, weights) in zip(fits, regimes, strict=True):
+            fit[draw] = logs @ weights
+    for fit, (found, _) in zip(fits, regimes, strict=True):
+        each, regime = linear_sum_assignment(fit.max(axis=0), maximize=True)
+        best = fit.argmax(axis=0)[each, regime]
+        [moves] = relabelled(found, regime)["transition"] + 1e-6
+        guesses.append(em.guess(moves, {name: values[best, each] for name, values in draws.items()}))
+        log_likelihoods.append(em.chain(guesses[-1]).log_likelihood())
+    return [guesses[i] for i in np.argsort(-np.array(log_likelihoods), kind="stable")]
+
+
+def _regimes(em: BaumWelch, rng: np.random.Generator) -> Iterator[tuple[Estimate, NDArray]]:
+    """Fits of a built-in emission to the same values, each with its (row, state) weights for ``em``."""
+    family = NegativeBinomialEmission if em.emission.discrete else NormalEmission
+    emission = family(em.emission.states, em.emission.columns)
+    values, seen = em.steps.value, em.steps.rows >= 0
+    smoothed = values.copy()  # without the lone outliers for which heavy tails are often chosen
+    smoothed[seen] = median_filter(values[seen], 3, axes=0)
+    # Smoothing makes neighbours alike. With the raw noise as every state's sd, no state is spent on that.
+    noise = median_abs_deviation(np.diff(values[seen], axis=0), scale="normal") / np.sqrt(2)
+    shared = {} if emission.discrete or not np.all(noise > 0) else {"sd": np.array([noise] * emission.states)}
+    for series, fixed in ((values, {}), (smoothed, shared)):
+        steps = emission.prepare(series, em.steps.moves.clip(-1), {})
+        simple = BaumWelch(emission, steps, fixed, np.ones_like(em.mask))
+        search = Search(simple, rng)
+        best = search.split_and_merge(search.maxima(default_guesses(emission.states), thorough=False))[0]
+        if best.log_likelihood > -np.inf:
+            weights = np.zeros((len(em.steps.distinct), emission.states))
+            np.add.at(weights, em.steps.rows[seen], simple.chain(best.estimate).smoothed()[seen])
+            yield best.estimate, weights

@@ -219,9 +219,9 @@ def forward_backward(
             check_signals()
             last, row = row, step % len(history)
             _next_generation(band, reach, runs, history[last], history[row])
-        short = math.ceil(gaps[t]) - gaps[t]
+        shortfall = math.ceil(gaps[t]) - gaps[t]  # the part of the last generation that has not passed
         for i in range(size):
-            predicted[t, i] = (1 - short) * history[row, i] + short * history[last, i]
+            predicted[t, i] = (1 - shortfall) * history[row, i] + shortfall * history[last, i]
         if gaps[t] >= 0:
             terms[t] = _observe(counts[t], sizes[t], logs, predicted[t], emission[t])
         elif counts[t] == 0:
@@ -233,33 +233,35 @@ def forward_backward(
     if not reverse:
         return terms, gradient, left_out, predicted
 
-    d_band, later, earlier, seen = np.zeros(band.shape), np.zeros(size), np.empty(size), np.empty(size)
+    # The backward pass. It turns each row of ``predicted`` into the distribution given all the counts.
+    d_band, later, earlier, d_predicted = np.zeros(band.shape), np.zeros(size), np.empty(size), np.empty(size)
     for t in range(samples - 1, -1, -1):
-        mean = without = 0.0
+        # ``later`` is the derivative of the later terms for the distribution just after this sample.
+        mean = others_only = 0.0
         for i in range(size):
             mean += later[i] * (predicted[t, i] * emission[t, i])
         for i in range(size):
             later[i] += weights[t] - mean
-            without += later[i] * predicted[t, i]
-            seen[i] = min(max(later[i] * emission[t, i], -1 / _TINY), 1 / _TINY)
-            predicted[t, i] *= seen[i]
-        left_out[t] = terms[t] - np.log(without)
+            others_only += later[i] * predicted[t, i]
+            d_predicted[i] = min(max(later[i] * emission[t, i], -1 / _TINY), 1 / _TINY)
+            predicted[t, i] *= d_predicted[i]
+        left_out[t] = terms[t] - np.log(others_only)
         if gaps[t] < 0:
             predicted[t].fill(0.0)
             predicted[t, 0], left_out[t] = 1.0, 0.0
         end = edges[t + 1] - 1
-        short = math.ceil(gaps[t]) - gaps[t] if gaps[t] > 0 else 0.0
+        shortfall = math.ceil(gaps[t]) - gaps[t] if gaps[t] > 0 else 0.0
         for i in range(size):
-            later[i] = (1 - short) * seen[i]
+            later[i] = (1 - shortfall) * d_predicted[i]
             if gaps[t] > 0 and (first[t] or times[t - 1] < origin):
-                gradient[ORIGIN] -= seen[i] * (history[end, i] - history[end - 1, i])
+                gradient[ORIGIN] -= d_predicted[i] * (history[end, i] - history[end - 1, i])
         for step in range(end - 1, edges[t] - 1, -1):
             check_signals()
             _previous_generation(band, reach, runs, history[step], later, earlier, d_band)
             later, earlier = earlier, later
             if step == end - 1:
                 for i in range(size):
-                    later[i] += short * seen[i]
+                    later[i] += shortfall * d_predicted[i]
         if first[t]:
             for i in range(size):
                 gradient[START] += later[i] * beginning[1, i]

@@ -29,6 +29,9 @@ from likebayes_pm.markov.wright_fisher.samples import SampleColumns, Samples, sp
 _MAX_SIZE_FROM_ONE_COPY = 10**7
 _ADDED_START_VARIANCE = 9.0  # in log odds; with 1, neutral series from a rare allele are rejected more often
 
+_MAX_SELECTION_SD = 0.5
+_SELECTION_OVER_SPAN = 20  # the default prior's sd of s, times the generations spanned
+
 
 @route
 def wright_fisher(
@@ -154,7 +157,8 @@ def wright_fisher(
             )
         known_birth = None if birth is None else _fixed(birth)
         beginning = -np.inf if known_birth is None else known_birth
-        columns.refuse_long(samples, beginning, abs(intervals) or 2 * (known_size or 1))
+        frequencies = abs(intervals) if intervals else 2 * (known_size or 1)
+        columns.refuse_long(samples, beginning, frequencies)
         generations = samples.times * columns.generations_per_unit
         span = generations.max() - (generations.min() if known_birth is None else known_birth)
         weights = _fitness(selection, dominance, fitness, max(span, 1))
@@ -226,7 +230,9 @@ def _fitness(selection: Parameter, dominance: Parameter, fitness: Parameter, gen
     scale = data_scale("generations", Rate(1, generations), observed=False)
 
     def sd() -> Variable:
-        return scale.data("selection_scale", lambda spans: min(0.5, 20 * spans.rate))
+        return scale.data(
+            "selection_scale", lambda span: min(_MAX_SELECTION_SD, _SELECTION_OVER_SPAN * span.rate)
+        )
 
     if fitness is None:
         s = parameter(
