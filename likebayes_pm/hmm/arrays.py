@@ -15,23 +15,11 @@ from likebayes_pm.core.graphs import (
     interpret,
     random_parents,
     substitute,
-    unwrap,
 )
-from likebayes_pm.core.ops import KernelOp
 from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.hmm.emissions.base import Emission, Steps
 from likebayes_pm.hmm.fitting.baum_welch import Estimate
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain
-
-
-def _value(variable: Variable) -> NDArray:
-    """Like `current_values`, but a millisecond sooner for data that only passes through a kernel."""
-    inner = unwrap(variable)
-    if isinstance(inner.owner_op, KernelOp):
-        value = inner.owner.op.run(*map(_value, inner.owner.inputs))[inner.index]
-    else:
-        [value] = current_values([inner])
-    return value.reshape((1,) * (variable.ndim - value.ndim) + value.shape)
 
 
 class ModelArrays:
@@ -56,11 +44,11 @@ class ModelArrays:
 
     @cached_property
     def known(self) -> dict[str, NDArray]:
-        return {name: _value(variable) for name, variable in self._known.items()}
+        return _values_by_name(self._known)
 
     @cached_property
     def steps(self) -> Steps:
-        return self.emission.prepare(_value(self._observed), _value(self._moves), self.known)
+        return self.emission.prepare(*current_values([self._observed, self._moves]), self.known)
 
     @cached_property
     def seen(self) -> NDArray:
@@ -72,7 +60,9 @@ class ModelArrays:
     @cached_property
     def fixed(self) -> Estimate:
         """The parameters that no random variable enters."""
-        return {name: _value(v) for name, v in self.variables.items() if not random_parents(self.model, [v])}
+        return _values_by_name(
+            {name: v for name, v in self.variables.items() if not random_parents(self.model, [v])}
+        )
 
     def _draws(self, result: Any, max_draws: int | None) -> dict[str, NDArray]:
         parents = random_parents(self.model, self.variables.values())
@@ -88,17 +78,14 @@ class ModelArrays:
         """The parameters at each draw of a result, thinned to ``max_draws``, one draw at a time."""
         varying = {name: v for name, v in self.variables.items() if name not in self.fixed}
         draws = self._draws(result, max_draws)
-        plain = all(unwrap(variable) in self.model.free_RVs for variable in varying.values())
-        if not plain:
-            inputs, outputs = in_terms_of_values(self.model, list(varying.values()))
-            function = interpret([v for v in inputs if v.name in draws], outputs)
+        inputs, outputs = in_terms_of_values(self.model, list(varying.values()))
+        function = interpret([v for v in inputs if v.name in draws], outputs)
         for values in zip(*draws.values(), strict=True) if draws else [()]:
-            point = dict(zip(draws, values, strict=True))
-            if plain:
-                found = [point[unwrap(v).name][(None,) * (v.ndim - unwrap(v).ndim)] for v in varying.values()]
-            else:
-                found = function(*values)
-            yield self.fixed | dict(zip(varying, found, strict=True))
+            yield self.fixed | dict(zip(varying, function(*values), strict=True))
 
     def chains(self, result: Any, max_draws: int | None) -> Iterator[HiddenChain]:
         return (self.emission.chain(self.steps, estimate) for estimate in self.estimates(result, max_draws))
+
+
+def _values_by_name(variables: Mapping[str, Variable]) -> dict[str, NDArray]:
+    return dict(zip(variables, current_values(list(variables.values())), strict=True))
