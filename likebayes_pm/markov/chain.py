@@ -13,7 +13,7 @@ from scipy.linalg import expm
 from likebayes_pm.core.checks import as_counts, refuse_entries, whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.supports import NONNEGATIVE, SIMPLEX
-from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
+from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import checked, route
 from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.core.seeds import RandomSeed, generator
@@ -277,7 +277,7 @@ def fitted_chain(
     covariates
         The value of each covariate; one left out is at its mean.
     """
-    found = pick_likelihood([s for s in likelihoods(model) if hasattr(s, "chain")], name, "Markov chain")
+    found = find_likelihood(model, ChainLikelihood, name, "Markov chain")
     if covariates is None:
         return found.chain(result)
     if not isinstance(covariates, Mapping | pd.Series):
