@@ -25,7 +25,7 @@ RUN = [
 @pytest.fixture(autouse=True)
 def apes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report_figures, "_MOST_MODELS", 0)
+    monkeypatch.setattr(report_figures, "MAX_MODELS", 0)
     found = lb.read_alignment(lb.example_data("primates.nex")).select(APES, slice(0, 300))
     Path("apes.fasta").write_text("".join(f">{name}\n{row}\n" for name, row in found.sequences().items()))
     return found
@@ -63,7 +63,7 @@ def test_a_tree_file_is_not_replaced_unasked(capsys):
 
 
 def test_a_mixed_run_reports_its_substitution_models(monkeypatch):
-    monkeypatch.setattr(report_figures, "_MOST_MODELS", 1)
+    monkeypatch.setattr(report_figures, "MAX_MODELS", 1)
     assert main([*RUN[:5], "mixed", *RUN[6:], "--seed", "1"]) == 0
     folder = Path("unknown_tree-results")
     expected = lb.substitution_probabilities(lb.load(folder / "results.nc").analyses["mixed"])
