@@ -21,7 +21,8 @@ SECTIONS = {
 }
 HEADER = """# API reference
 
-Every name here is an attribute of `likebayes_pm`. In Python, `help(lb.name)` describes each argument.
+Every name here is an attribute of `likebayes_pm`, and of the namespace in its section's heading.
+In Python, `help(lb.name)` describes each argument.
 `python docs/make_api.py` writes this page from the docstrings.
 """
 
@@ -72,7 +73,7 @@ def reference() -> str:
     lines = [HEADER]
     for package, title in SECTIONS.items():
         names = sorted(public_names(package), key=lambda item: (item[0][0].isupper(), item[0]))
-        lines += [f"## {title}\n", *(entry(*item) for item in names), ""]
+        lines += [f"## {title} (`lb.{package}`)\n", *(entry(*item) for item in names), ""]
     return "\n".join(lines)
 
 
