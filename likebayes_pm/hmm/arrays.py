@@ -48,7 +48,8 @@ class ModelArrays:
 
     @cached_property
     def steps(self) -> Steps:
-        return self.emission.prepare(*current_values([self._observed, self._moves]), self.known)
+        value, moves = current_values([self._observed, self._moves])
+        return self.emission.prepare(value, moves, self.known)
 
     @cached_property
     def seen(self) -> NDArray:
