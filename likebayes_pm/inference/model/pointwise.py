@@ -15,9 +15,6 @@ from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.model.roles import latent_variables, likelihood_parameters, require_split
 from likebayes_pm.inference.model.terms import total
 from likebayes_pm.inference.model.units import Units, units
-from likebayes_pm.inference.model.units import ambiguous_units_note as ambiguous_units_note  # MOVED
-from likebayes_pm.inference.model.units import group_by_unit as group_by_unit  # MOVED
-from likebayes_pm.inference.model.units import sample_size as sample_size  # MOVED
 from likebayes_pm.inference.model.workspace import workspace
 
 
