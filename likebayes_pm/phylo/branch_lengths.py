@@ -21,7 +21,7 @@ from likebayes_pm.core.factory.parameters import Parameter, is_prior, parameter
 from likebayes_pm.core.factory.supports import NONNEGATIVE
 from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.core.labels import positions
-from likebayes_pm.inference.model.label_order import record_in_order
+from likebayes_pm.inference.model.provenance import record_in_order
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.io.trees.tree import Tree

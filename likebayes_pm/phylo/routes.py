@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.protocols import Figures, Point, Resampling
-from likebayes_pm.inference.model.label_order import recorded_labels
+from likebayes_pm.inference.model.provenance import recorded_labels
 from likebayes_pm.phylo.clock import clock_start
 from likebayes_pm.phylo.distribution import KnownTree
 from likebayes_pm.phylo.process import draw_sites

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.text import FilePath, as_path, format_suffix, open_bytes, regular_file
-from likebayes_pm.io.text import regular_file as rereadable  # noqa: F401  # MOVED
 
 _SNIFFED_BYTES = 2**21  # a Genepop file lists all its loci before its first population
 _BY_LOCUS = (

@@ -19,9 +19,6 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.options import checked
 from likebayes_pm.io.tables.body import Body, read_body
-from likebayes_pm.io.tables.columns import find_column as find_column  # MOVED
-from likebayes_pm.io.tables.columns import is_default_index as is_default_index  # MOVED
-from likebayes_pm.io.tables.columns import refuse_number_or_column as refuse_number_or_column  # MOVED
 from likebayes_pm.io.tables.columns import text_label
 from likebayes_pm.io.tables.layout import find_layout
 from likebayes_pm.io.tables.margins import margin_rows, may_be_margin, row_labels

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.supports import SIMPLEX
-from likebayes_pm.io.tables.reading import as_table, find_column, is_default_index
+from likebayes_pm.io.tables.columns import find_column, is_default_index
+from likebayes_pm.io.tables.reading import as_table
 from likebayes_pm.networks.states import States, code_of, plain_label, spelling
 
 

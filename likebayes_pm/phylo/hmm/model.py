@@ -19,7 +19,7 @@ from likebayes_pm.core.factory.supports import NONNEGATIVE, SIMPLEX
 from likebayes_pm.core.graphs import shape_of
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.options import route
-from likebayes_pm.inference.model.label_order import record_in_order
+from likebayes_pm.inference.model.provenance import record_in_order
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.sequences.alignment_files import as_alignment
 from likebayes_pm.io.trees.newick import as_tree

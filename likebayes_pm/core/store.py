@@ -1,1 +1,0 @@
-from likebayes_pm._backend.graphs import compiling as tidy_sources  # noqa: F401  # MOVED
