@@ -29,7 +29,7 @@ def test_snippets_keep_their_order_and_line_numbers():
     assert as_script(page).split("\n") == ["", "", "x = 1", "", "", "", "", "", "y = x", ""]
 
 
-@pytest.mark.slow
+@pytest.mark.manual
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_snippets_of_a_page_run_in_order(page, tmp_path):
     script = tmp_path / f"{page.name}.py"
