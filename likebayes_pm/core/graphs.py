@@ -18,6 +18,7 @@ from pytensor.graph import Apply, Constant, Variable, graph_replace, vectorize_g
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
@@ -27,8 +28,8 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.flat_graphs import FlatGraph, flatten
 from likebayes_pm.core.reuse import reuse
 
-_CHECKS = "local_check_parameter_to_ninf_switch"
-_BATCH_BYTES = 2**21
+_FAILED_CHECKS_TO_MINUS_INF = "local_check_parameter_to_ninf_switch"
+_BATCH_BYTES = 2**21  # of output, for the draws that are evaluated at once
 
 
 def _mode(*rewrites: str) -> Mode:
@@ -46,7 +47,7 @@ class _Evaluator:
 
     def __reduce__(self) -> tuple:
         maker = self.function.maker
-        if not isinstance(maker.linker, type(_mode().linker)):
+        if not isinstance(maker.linker, VMLinker):
             raise PicklingError("The graph was rewritten for Numba.")
         return _relink, (flatten(maker.fgraph.inputs, maker.fgraph.outputs)[0],)
 
@@ -57,10 +58,10 @@ def _relink(graph: FlatGraph) -> _Evaluator:
 
 def _evaluator(stable: bool, inputs: list[Variable], outputs: list[Variable]) -> _Evaluator:
     if any(map(_has_loop, ancestors(outputs))):
-        return _Evaluator(inputs, outputs, pytensor.compile.get_mode("NUMBA").including(_CHECKS))
+        return _Evaluator(inputs, outputs, pytensor.compile.get_mode("NUMBA").including(_FAILED_CHECKS_TO_MINUS_INF))
     rewrites = ["minimum_compile", "merge", "py_only", "inline_ofg_expansion"]
     if stable:
-        rewrites += ["canonicalize", "stabilize", "specialize", "ShapeOpt", _CHECKS]
+        rewrites += ["canonicalize", "stabilize", "specialize", "ShapeOpt", _FAILED_CHECKS_TO_MINUS_INF]
     return _Evaluator(inputs, outputs, _mode(*rewrites))
 
 

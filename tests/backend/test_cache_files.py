@@ -13,7 +13,7 @@ from numba.core import codegen
 
 from likebayes_pm._backend import cache_files
 from likebayes_pm._backend.cache_files import cache_folder, read_entry, write_entry
-from likebayes_pm.core import store
+from likebayes_pm._backend.graphs import compiling
 from likebayes_pm.core.kernels import kernel
 
 DAMAGES = {
@@ -36,7 +36,7 @@ def triple(x):
 
 def comes_from_disk(value=2):
     """Run the kernel as a new process would."""
-    compiled = kernel(triple)
+    compiled = kernel(triple, cache=True)
     assert compiled(value) == 3 * value
     return bool(compiled.stats.cache_hits)
 
@@ -100,10 +100,10 @@ def test_generated_sources_go_elsewhere_when_the_cache_is_full(home, monkeypatch
     def full_at_home(dir):
         return open("/dev/full", "wb") if dir.is_relative_to(home) else usual(dir=dir)
 
-    with store.tidy_sources():
+    with compiling():
         assert pytensor.config.generated_src_dir == str(home / "sources")
     monkeypatch.setattr(tempfile, "TemporaryFile", full_at_home)
-    with store.tidy_sources():
+    with compiling():
         assert pytensor.config.generated_src_dir == str(cache_files.spare_directory() / "sources")
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from likebayes_pm._backend.choice import chosen_backend
 from likebayes_pm.core.kernels import check_signals, kernel
 
 
@@ -15,7 +16,7 @@ class Sums(NamedTuple):
     second: np.ndarray
 
 
-@kernel
+@kernel(cache=True)
 def unchecked(steps):
     total = 0.0
     for step in range(steps):
@@ -23,14 +24,14 @@ def unchecked(steps):
     return Sums(np.full(1, total), np.ones(1))
 
 
-@kernel
+@kernel(cache=True)
 def checked(done, steps):
     for step in range(steps):
         check_signals()
         done[0] = step + 1
 
 
-@kernel
+@kernel(cache=True)
 def calling(done, steps):
     checked(done, steps)
     return done.copy(), done.copy()
@@ -47,6 +48,7 @@ def pressing_ctrl_c_soon():
         signal.signal(signal.SIGVTALRM, usual)
 
 
+@pytest.mark.skipif(chosen_backend() == "stock", reason="Numba itself mishandles this signal")
 def test_a_kernel_that_returns_arrays_raises_a_plain_keyboard_interrupt():
     unchecked(1)
     with pytest.raises(KeyboardInterrupt), pressing_ctrl_c_soon():

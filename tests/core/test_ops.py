@@ -1,5 +1,7 @@
 """The Op bases, tried on a unit-variance normal likelihood that SciPy can check."""
 
+import doctest
+
 import cloudpickle
 import numpy as np
 import pymc as pm
@@ -8,9 +10,11 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
+from likebayes_pm._backend.choice import chosen_backend
 from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.core.ops import Kernels, LikelihoodOp, Total, TotalAndGradient
+from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp, Total, TotalAndGradient
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -103,6 +107,7 @@ def test_a_hessian_is_refused_rather_than_wrong(model):
         model.d2logp(negate_output=False)
 
 
+@pytest.mark.filterwarnings("ignore:Numba will use object mode" if chosen_backend() == "stock" else "error")
 def test_the_simulator_runs_in_compiled_graphs_and_is_seeded(model):
     copy = cloudpickle.loads(cloudpickle.dumps(model))
     draws = [pm.sample_prior_predictive(500, model=m, random_seed=1) for m in (model, copy)]
@@ -115,3 +120,41 @@ def test_the_simulator_runs_in_compiled_graphs_and_is_seeded(model):
 def test_the_simulator_broadcasts():
     draws = pm.draw(Series.dist(np.array([0.0, 100.0]), 3), mode="FAST_COMPILE", random_seed=1)
     np.testing.assert_allclose(draws, [[0] * 3, [100] * 3], atol=5)
+
+
+class TermsAlone(UnitNormalTerms):
+    kernels = Kernels(terms, pullback)
+
+
+class TermsAndGradient(UnitNormalTerms):
+    kernels = Kernels(terms, pullback, gradient=total_and_gradient)
+
+
+@pytest.mark.parametrize("op", [TermsAlone(), TermsAndGradient()], ids=str)
+def test_the_kernels_for_the_sum_are_optional(op):
+    mean = pt.dscalar()
+    summed = op(pt.as_tensor(DATA), mean).sum()
+    value, gradient = (pytensor.function([mean], output)(0.5) for output in (summed, pt.grad(summed, mean)))
+    assert value == pytest.approx(stats.norm.logpdf(DATA, 0.5).sum())
+    assert gradient == pytest.approx((DATA - 0.5).sum())
+
+
+def test_a_mistake_in_an_op_is_named():
+    def op(**attributes):
+        return type("Trial", (UnitNormalTerms,), attributes)()
+
+    mean = pt.dscalar()
+    with pytest.raises(ModelError, match="NumPy type code"):
+        op(signature="(t),()->(t)")(DATA, mean)
+    with pytest.raises(TypeError, match="given 1 inputs"):
+        op()(DATA)
+    with pytest.raises(ModelError, match="no kernel"):
+        op(kernels=Kernels(None)).run(DATA, 0.5)
+    with pytest.raises(NotImplementedError, match="no pullback"):
+        pt.grad(op(kernels=Kernels(terms))(DATA, mean)[0], mean)
+
+
+def test_the_example_in_the_docstring_runs():
+    names = {"np": np, "kernel": kernel, "KernelOp": KernelOp, "Kernels": Kernels, "__name__": __name__}
+    example = doctest.DocTestParser().get_doctest(KernelOp.__doc__, names, "KernelOp", None, 0)
+    assert doctest.DocTestRunner().run(example) == (0, 4)

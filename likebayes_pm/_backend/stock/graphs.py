@@ -12,6 +12,7 @@ import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph import Variable
 from pytensor.link.numba.dispatch import numba_funcify
+from pytensor.link.vm import VMLinker
 
 
 class CompiledDensity:
@@ -124,8 +125,8 @@ def caching_ops() -> AbstractContextManager:
 
 
 def python_linker() -> Any:
-    """The linker for a `Mode` that runs each Op's ``perform`` method."""
-    return "py"
+    """The linker for a `Mode` that runs each Op's ``perform`` method, and only the chosen branch of an ``ifelse``."""
+    return VMLinker(use_cloop=False, c_thunks=False)
 
 
 def rewriting_environment() -> str | None:
