@@ -20,7 +20,7 @@ WORKLOADS = {
     "negative binomial": """
 model = lb.negative_binomial([0, 9, 2, 14, 1, 5, 3, 22, 7, 0])
 lb.fit_ml(model)
-lb.sample(model, cores=1, random_seed=1, progressbar=False)
+lb.sample(model, draws=5000, cores=1, random_seed=1, progressbar=False)
 """,
     "HMM": """
 import pandas as pd
@@ -57,14 +57,6 @@ from likebayes_pm._backend.fast import codegen
 codegen._refuse_shapes = codegen.arrayobj.raise_with_shape_context
 """,
     ),
-    "plain messages for Split and SpecifyShape": (
-        "phylogeny",
-        "first",
-        """
-from likebayes_pm._backend.fast import terse_ops
-terse_ops.TERSE = terse_ops.WalkingGraphRewriter(terse_ops.node_rewriter([])(lambda graph, node: None))
-""",
-    ),
     "no wrappers or reference counts": (
         "tree search",
         "first",
@@ -74,7 +66,7 @@ kernels._savings = lambda inner, allocates: {}
 """,
     ),
     "one compilation for all constants": (
-        "HMM",
+        "tree search",
         "first",
         """
 from likebayes_pm._backend.fast import kernels
@@ -120,14 +112,6 @@ density.CompiledDensity = graphs.CompiledDensity
         """
 from likebayes_pm._backend.fast import rewriting
 rewriting.rewriting_environment = lambda: None
-""",
-    ),
-    "an interpreter without the C runner": (
-        "negative binomial",
-        "first",
-        """
-from likebayes_pm._backend.fast import rewriting
-rewriting.python_linker = lambda: rewriting.VMLinker(use_cloop=False, c_thunks=False)
 """,
     ),
 }

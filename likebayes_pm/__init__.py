@@ -4,6 +4,7 @@ Each subpackage lists its public names in its ``__init__.pyi``. They are gathere
 first use, so ``import likebayes_pm`` does not import PyMC.
 """
 
+import importlib as _importlib
 import time as _time
 from typing import Any
 
@@ -20,13 +21,27 @@ _HOMES = {
     for name in package.__all__
 }
 __all__ = sorted(_HOMES)
+_NAMESPACES = (
+    "alignment",
+    "counts",
+    "extend",
+    "hmm",
+    "inference",
+    "io",
+    "markov",
+    "networks",
+    "phylo",
+    "results",
+)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "extend":  # it imports PyMC
+        return _importlib.import_module("likebayes_pm.extend")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_HOMES[name], name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_NAMESPACES]

@@ -69,3 +69,39 @@ def second_has_changed(builder: Any) -> Any:
     before = builder.load(last_seen)
     builder.store(now, last_seen)
     return builder.and_(builder.icmp_signed("!=", before, seconds(0)), builder.icmp_signed("!=", now, before))
+
+
+WORDS = 8  # of 64 bits, which `count_bit_pairs` takes at once
+
+
+@intrinsic
+def count_bit_pairs(_: Any, data: Any, offset: Any, masks: Any, first: Any, words: Any) -> Any:
+    """Over masked pairs of bits: how many have the low bit set, the high bit, and both.
+
+    It reads ``words`` from ``data[offset]`` and from word ``first`` of ``masks``, rounded up to `WORDS`. The
+    rows of a PLINK bed file are not aligned, and LLVM's own vectorised loop is slow on ones this short.
+    """
+    word = ir.IntType(64)
+    vector = ir.VectorType(word, WORDS)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def load(argument: int, place: Any) -> Any:
+            array = array_data(context, builder, signature.args[argument], values[argument])
+            start = builder.bitcast(builder.gep(array, [values[argument + 1]]), word.as_pointer())
+            return builder.load(builder.bitcast(builder.gep(start, [place]), vector.as_pointer()), align=1)
+
+        def count(place: Any, sums: list[Any]) -> list[Any]:
+            bits, mask = load(0, place), load(2, place)
+            low, high = builder.and_(bits, mask), builder.and_(builder.lshr(bits, vector([1] * WORDS)), mask)
+            return [
+                builder.add(total, call_symbol(builder, f"llvm.ctpop.v{WORDS}i64", vector, [found]))
+                for total, found in zip(sums, (low, high, builder.and_(low, high)), strict=True)
+            ]
+
+        sums = fold(builder, values[4], WORDS, [vector(None)] * 3, count)
+        totals = [
+            call_symbol(builder, f"llvm.vector.reduce.add.v{WORDS}i64", word, [total]) for total in sums
+        ]
+        return context.make_tuple(builder, signature.return_type, totals)
+
+    return types.UniTuple(types.int64, 3)(data, types.int64, masks, types.int64, types.int64), generate

@@ -58,7 +58,9 @@ def _relink(graph: FlatGraph) -> _Evaluator:
 
 def _evaluator(stable: bool, inputs: list[Variable], outputs: list[Variable]) -> _Evaluator:
     if any(map(_has_loop, ancestors(outputs))):
-        return _Evaluator(inputs, outputs, pytensor.compile.get_mode("NUMBA").including(_FAILED_CHECKS_TO_MINUS_INF))
+        return _Evaluator(
+            inputs, outputs, pytensor.compile.get_mode("NUMBA").including(_FAILED_CHECKS_TO_MINUS_INF)
+        )
     rewrites = ["minimum_compile", "merge", "py_only", "inline_ofg_expansion"]
     if stable:
         rewrites += ["canonicalize", "stabilize", "specialize", "ShapeOpt", _FAILED_CHECKS_TO_MINUS_INF]

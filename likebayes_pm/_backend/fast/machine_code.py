@@ -1,7 +1,7 @@
 """A graph as one native function, which only compiled code calls.
 
 PyTensor would wrap the function for Python and so optimise it twice. A later process loads it from the cache
-without rewriting the graph or visiting its Ops.
+without rewriting the graph or visiting its Ops. `density` gives the time saved.
 """
 
 import pickle
@@ -24,7 +24,6 @@ from likebayes_pm._backend.cache_files import load_object, save_object
 from likebayes_pm._backend.fast.codegen import can_be_cached, dump_compiled, lean_compiler, load_compiled
 from likebayes_pm._backend.fast.kernels import address_of
 from likebayes_pm._backend.fast.ops import LINKED_OPS, caching_ops, link_op
-from likebayes_pm._backend.fast.terse_ops import TERSE
 from likebayes_pm._backend.source_digests import source_digest
 
 
@@ -61,7 +60,7 @@ class MachineCode:
 def compile_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> MachineCode:
     """Rewrite as ``pm.compile`` does, then compile, or load what the same rewritten graph gave before."""
     linked_ops: dict[str, Op] = {}
-    mode = Mode(_BareLinker(), get_mode("NUMBA").provided_optimizer.register((TERSE, 1000)))
+    mode = Mode(_BareLinker(), get_mode("NUMBA").provided_optimizer)
     token = LINKED_OPS.set(linked_ops)
     try:
         function, key = pm.compile(inputs, outputs, mode=mode, on_unused_input="ignore").vm.jit_fn

@@ -37,6 +37,7 @@ def _numba_type(dtype: str, ndim: int) -> Any:
 
 
 def _call_by_symbol(op: Any, **_: Any) -> tuple[Any, str]:
+    """The Op's Numba function, and a cache key that follows its source."""
     call = link_op(op)
     LINKED_OPS.get({})[call.symbol] = op
     names = [f"x{i}" for i in range(len(op.input_slots))]
@@ -50,16 +51,14 @@ def _call_by_symbol(op: Any, **_: Any) -> tuple[Any, str]:
         for name, slot in zip(results, op.output_slots, strict=True)
     ]
     lines = [
+        f"def run_kernel({', '.join(names)}):",
         f"{', '.join(results)} = call(({', '.join(arguments)},))  # {call.symbol}",
         f"return {', '.join(outputs)}",
     ]
-    return from_source("run_kernel", names, lines, call=call)
-
-
-def from_source(name: str, arguments: list[str], lines: list[str], **names: Any) -> tuple[Any, str]:
-    """An Op's Numba function, and a cache key that follows its source."""
-    source = "\n    ".join([f"def {name}({', '.join(arguments)}):", *lines])
-    function = compile_numba_function_src(source, name, {"__name__": __name__, "np": np, **names})
+    source = "\n    ".join(lines)
+    function = compile_numba_function_src(
+        source, "run_kernel", {"__name__": __name__, "np": np, "call": call}
+    )
     return numba_njit(function), short_hash(source)
 
 
