@@ -13,7 +13,7 @@ __all__ = ["FAST", "check_signals", "inner_kernel", "kernel", "linked"]
 FAST = frozenset({"arcp", "contract", "reassoc", "nsz"})
 """Flags for ``kernel(fastmath=FAST)``: sums may be reordered and vectorised, but NaN and inf still work."""
 
-_DEFAULTS = {"nogil": True, "fastmath": False, "error_model": "numpy"}
+_DEFAULTS: dict[str, Any] = {"nogil": True, "fastmath": False, "error_model": "numpy"}
 
 
 def kernel(

@@ -154,7 +154,10 @@ def dump_compiled(result: CompileResult) -> tuple:
 
 
 def load_compiled(dumped: tuple) -> CompileResult:
-    """Load a function without readying Numba's compiler. A later scan of a small VCF takes 0.72 s, against 0.91 s."""
+    """Load a function without readying Numba's compiler.
+
+    A later scan of a small VCF takes 0.72 s, against 0.91 s.
+    """
     with lean_compiler() as context:
         rtsys.initialize(context)
         _, kind, data = dumped[0]

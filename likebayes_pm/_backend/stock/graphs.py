@@ -125,7 +125,7 @@ def caching_ops() -> AbstractContextManager:
 
 
 def python_linker() -> Any:
-    """The linker for a `Mode` that runs each Op's ``perform`` method, and only the chosen branch of an ``ifelse``."""
+    """A linker that runs each Op's ``perform`` method, and only the chosen branch of an ``ifelse``."""
     return VMLinker(use_cloop=False, c_thunks=False)
 
 
