@@ -3,52 +3,15 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from likebayes_pm._backend.intrinsics import array_data, call_symbol, fold
+from likebayes_pm._backend.intrinsics import count_bit_pairs
 from likebayes_pm.core.kernels import kernel
 
-WORDS = 8  # of a bed file, counted at once
 _END = -2  # htslib pads a call of lower ploidy with this
 _MIN_BIM_LINE_BYTES = 10
 _COMMENT, _SPACE, _LINE_FEED, _RETURN, _MINUS, _ZERO, _NINE = b"# \n\r-09"
 _MAX_DIGITS = 18
-
-
-@intrinsic
-def _count_bits(_: Any, data: Any, offset: Any, masks: Any, first: Any, words: Any) -> Any:
-    """Over masked pairs of bits: how many have the low bit set, the high bit, and both.
-
-    It reads ``words`` from ``data[offset]`` and from word ``first`` of ``masks``, rounded up to `WORDS`. The
-    rows of a bed file are not aligned, and LLVM's own vectorised loop is slow on ones this short.
-    """
-    word = ir.IntType(64)
-    vector = ir.VectorType(word, WORDS)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def load(argument: int, place: Any) -> Any:
-            array = array_data(context, builder, signature.args[argument], values[argument])
-            start = builder.bitcast(builder.gep(array, [values[argument + 1]]), word.as_pointer())
-            return builder.load(builder.bitcast(builder.gep(start, [place]), vector.as_pointer()), align=1)
-
-        def count(place: Any, sums: list[Any]) -> list[Any]:
-            bits, mask = load(0, place), load(2, place)
-            low, high = builder.and_(bits, mask), builder.and_(builder.lshr(bits, vector([1] * WORDS)), mask)
-            return [
-                builder.add(total, call_symbol(builder, f"llvm.ctpop.v{WORDS}i64", vector, [found]))
-                for total, found in zip(sums, (low, high, builder.and_(low, high)), strict=True)
-            ]
-
-        sums = fold(builder, values[4], WORDS, [vector(None)] * 3, count)
-        totals = [
-            call_symbol(builder, f"llvm.vector.reduce.add.v{WORDS}i64", word, [total]) for total in sums
-        ]
-        return context.make_tuple(builder, signature.return_type, totals)
-
-    return types.UniTuple(types.int64, 3)(data, types.int64, masks, types.int64, types.int64), generate
 
 
 @kernel
@@ -64,7 +27,7 @@ def count_bed(
         first, words, size = spans[group, 0], spans[group, 1] - spans[group, 0], spans[group, 2]
         for v in range(start, stop):
             offset = (v - start) * stride + 8 * first
-            low, high, both = _count_bits(data, offset, masks, group * masks.shape[1] + first, words)
+            low, high, both = count_bit_pairs(data, offset, masks, group * masks.shape[1] + first, words)
             # The two bits are 11 for two copies of the second allele, 10 for one, 00 for none, 01 if missing.
             counts[0, v, group], counts[1, v, group] = both, high - both
             counts[2, v, group], counts[7, v, group] = size - low - high + both, low - both

@@ -14,10 +14,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from likebayes_pm._backend.intrinsics import WORDS
 from likebayes_pm.core.errors import InputError, counted
 from likebayes_pm.io.text import is_pipe, open_bytes
 from likebayes_pm.io.variants.chunks import SITES, Calls, Chunk, chunk_length, kinds_of_call
-from likebayes_pm.io.variants.kernels import WORDS, count_bed, split_bim
+from likebayes_pm.io.variants.kernels import count_bed, split_bim
 from likebayes_pm.io.variants.pedigree import read_fam
 
 SUFFIXES = (".bed", ".bim", ".fam")
