@@ -2,20 +2,16 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.distribution import _support_point
-from pymc.logprob.abstract import _logprob
-from pytensor.graph import Apply, Variable
-from pytensor.link.numba.dispatch.basic import numba_njit
-from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
+from pytensor.graph import Variable
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape_i
 
 import likebayes_pm.core.ops  # noqa: F401  (registers the rewrites that densities rely on)
-from likebayes_pm.core.likelihoods import likelihood_class
+from likebayes_pm._backend.graphs import register_simulator
+from likebayes_pm._backend.pymc_names import dispatch_logprob, dispatch_support_point
 
 
 class SimulatedRV(RandomVariable):
@@ -60,10 +56,6 @@ class SimulatedRV(RandomVariable):
             return super()._supp_shape_from_params(dist_params, param_shapes)
         return [lengths[name] for name in self.output_sig]
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The process that unpickles this imports the class, and with it any step method for ``pm.sample``.
-        return vars(self) | {"_likelihood": likelihood_class(self)}
-
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> NDArray:
         *parameters, size = arguments
         shapes = [np.shape(parameter) for parameter in parameters]
@@ -80,31 +72,15 @@ class SimulatedRV(RandomVariable):
         return draws.reshape((*size, *draws.shape[1:]))
 
 
-@_logprob.register(SimulatedRV)
+@dispatch_logprob.register(SimulatedRV)
 def _log_density(op: SimulatedRV, values: Any, rng: Any, size: Any, *parameters: Any, **_: Any) -> Variable:
     return op.log_density(*values, *parameters)
 
 
-@_support_point.register(SimulatedRV)
+@dispatch_support_point.register(SimulatedRV)
 def _typical_value(op: SimulatedRV, rv: Variable, rng: Any, size: Any, *parameters: Any) -> Variable:
     # The shape comes from a copy, so that the value can take the place of ``rv`` in a graph.
     return op.typical_value(rv.owner.clone().default_output(), *parameters)
 
 
-@numba_core_rv_funcify.register(SimulatedRV)
-def _call_simulator(op: SimulatedRV, node: Apply) -> tuple[Any, None]:
-    """Let a compiled graph call back to ``simulate``, seeded from the graph's own generator."""
-    scalar = numba.from_dtype(np.dtype(op.dtype))
-    draw_type = numba.types.Array(scalar, op.ndim_supp, "C") if op.ndim_supp else scalar
-
-    def simulate(seed: Any, parameters: tuple) -> Any:
-        draw = op.simulate(np.random.default_rng(seed), *map(np.array, parameters))
-        return np.require(draw, op.dtype, ["C", "W"])[()]
-
-    def draw_one(rng: np.random.Generator, *parameters: Any) -> Any:
-        seed = rng.integers(0, 2**62)
-        with numba.objmode(draw=draw_type):
-            draw = simulate(seed, parameters)
-        return draw
-
-    return numba_njit(draw_one), None
+register_simulator(SimulatedRV)

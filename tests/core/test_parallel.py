@@ -34,9 +34,9 @@ def test_one_core_means_this_process():
 
 def test_by_default_only_long_work_leaves_this_process(monkeypatch):
     monkeypatch.setattr(parallel.joblib, "cpu_count", lambda: 2)
-    monkeypatch.setattr(parallel, "_WORTH_WORKERS", float("inf"))
+    monkeypatch.setattr(parallel, "_SECONDS_WORTH_WORKERS", float("inf"))
     assert set(parallel_map(lambda _: os.getpid(), range(5))) == {os.getpid()}
-    monkeypatch.setattr(parallel, "_WORTH_WORKERS", 0)
+    monkeypatch.setattr(parallel, "_SECONDS_WORTH_WORKERS", 0)
     here = [pid == os.getpid() for pid in parallel_map(lambda _: os.getpid(), range(5))]
     assert here == [True, True, False, False, False]
 

@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point, support_point
-from pymc.distributions.transforms import Ordered, _default_transform
-from pymc.logprob.abstract import MeasurableOp, _logprob
+from pymc.distributions.distribution import support_point
+from pymc.distributions.transforms import Ordered
+from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 
+from likebayes_pm._backend.pymc_names import (
+    dispatch_default_transform,
+    dispatch_logprob,
+    dispatch_support_point,
+)
 from likebayes_pm.core.factory.supports import default_transform, is_random, prior_bounds
 from likebayes_pm.core.graphs import current_values, shape_of, unwrap
 
@@ -98,7 +103,7 @@ class OrderedWithin(Transform):
         return self.ordered.log_jac_det(value) + inner.sum(axis=-1)
 
 
-@_default_transform.register(SortedRV)
+@dispatch_default_transform.register(SortedRV)
 def _sorted_transform(op: SortedRV, rv: Variable) -> Transform:
     [dist] = rv.owner.inputs
     bounds = prior_bounds(dist)
@@ -108,14 +113,14 @@ def _sorted_transform(op: SortedRV, rv: Variable) -> Transform:
     return OrderedWithin(default_transform(dist), ascending=bounds is None or bounds[0] > -np.inf)
 
 
-@_logprob.register(SortedRV)
+@dispatch_logprob.register(SortedRV)
 def _sorted_logp(op: SortedRV, values: Sequence[Variable], dist: Variable, **_: Any) -> Variable:
     [value] = values
     density = pm.logp(dist, value).sum() + pt.gammaln(value.shape[-1] + 1.0)
     return pt.switch(pt.all(value[1:] >= value[:-1]), density, -np.inf)
 
 
-@_support_point.register(SortedRV)
+@dispatch_support_point.register(SortedRV)
 def _sorted_support_point(op: SortedRV, rv: Variable, dist: Variable) -> Variable:
     centre = support_point(dist)
     count = centre.shape[-1]

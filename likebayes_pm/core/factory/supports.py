@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform, SimplexTransform
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
+from likebayes_pm._backend.pymc_names import dispatch_default_transform
 from likebayes_pm.core.checks import Labels, refuse_entries
 from likebayes_pm.core.graphs import current_values
 
@@ -49,7 +49,7 @@ SIMPLEX = Support("probabilities that sum to 1", 0.0, 1.0, simplex=True)
 
 
 def default_transform(dist: Variable) -> Any:
-    return _default_transform(dist.owner.op, dist)
+    return dispatch_default_transform(dist.owner.op, dist)
 
 
 def is_random(variable: Variable) -> bool:
