@@ -241,7 +241,7 @@ class LatentClassLikelihood(ClosedForms, EMStep, Resampling, HiddenStates, Figur
         found = maximise_by_em(step, [{"weights": weights, "probs": probs} for weights, probs in arrays])
         if found is None:
             return None
-        # Of the equal maxima that label switching makes, report the one that the other routes would.
+        # Of the equal maxima that label switching makes, report the one that the optimiser would.
         draws = {name: value[None] for name, value in self._point(**found.point).items()}
         symmetry = LabelSymmetry(classes, dict.fromkeys(draws, (0,)))
         point = {name: value[0] for name, value in Labelling(symmetry, draws).relabel(draws).items()}

@@ -32,13 +32,9 @@ from likebayes_pm.inference.model.roles import require_split
 from likebayes_pm.inference.model.units import ambiguous_units_note
 from likebayes_pm.inference.model.workspace import workspace
 from likebayes_pm.inference.optimise.fit import Fit
-from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
+from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml, relabelled_fit
 from likebayes_pm.inference.sampling.diagnostics import Diagnostics, diagnose
-from likebayes_pm.inference.sampling.label_switching import (
-    declared_symmetries,
-    find_symmetries,
-    labelled_like,
-)
+from likebayes_pm.inference.sampling.label_switching import find_symmetries, labelled_like
 from likebayes_pm.inference.sampling.sample import sample
 from likebayes_pm.inference.summaries import entries, summary
 
@@ -215,24 +211,22 @@ def with_posterior(started: Analysis, on_stage: OnStage, **sampling: Any) -> Ana
 
 
 def _with_posterior_labelling(analysis: Analysis, posterior: xr.DataTree) -> Analysis:
-    """Move the ML fit of a hand-written mixture to the labelling in which the posterior was drawn."""
+    """Move the ML fit of a mixture to the posterior's labelling.
+
+    A family's states need this too: draws order them by what best separates them, which one point cannot tell.
+    """
     fit, model = analysis.fit, analysis.model
     if fit is None or posterior.attrs.get("method") not in ("nuts", "smc"):
         return analysis
-    if declared_symmetries(model, target := workspace(model).target()):  # a family orders its own states
-        return analysis
     draws = parameter_draws(model, posterior)
-    start = labelled_like(find_symmetries(model, target), fit.point, draws)
+    start = labelled_like(find_symmetries(model, workspace(model).target()), fit.point, draws)
     if all(np.array_equal(start[name], fit.point[name], equal_nan=True) for name in start):
         return analysis
     try:
-        moved = fit_ml(model, starts=start)
+        return replace(analysis, fit=relabelled_fit(replace(fit, model=model), start))
     except LikebayesError:
         note = "The ML estimates list the exchangeable components in another order than the posterior."
         return replace(analysis, notes=(*analysis.notes, note))
-    if "agreeing starts" in fit.computed:  # the record of the search stays that of the first fit
-        moved.computed["agreeing starts"] = fit.computed["agreeing starts"]
-    return replace(analysis, fit=replace(moved, maxima=fit.maxima, provenance=fit.provenance))
 
 
 def with_evidence(

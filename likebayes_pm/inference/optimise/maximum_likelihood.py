@@ -98,6 +98,22 @@ def fit_map(model: pm.Model, *, starts: Starts = None, random_seed: RandomSeed =
     return _optimise(workspace(model), "map", None, starts, resolve_seed(random_seed))
 
 
+def relabelled_fit(fit: Fit, point: Point) -> Fit:
+    """An ML fit moved to ``point``, the same maximum in another labelling. The record of its search is kept."""
+    work = workspace(fit.model)
+    moved = _optimise(work, "ml", None, point, 0, fit.integrated, keep_labelling=True)
+    if "agreeing starts" in fit.computed:
+        moved.computed["agreeing starts"] = fit.computed["agreeing starts"]
+    return replace(
+        moved,
+        method=fit.method,
+        n_parameters=fit.n_parameters,
+        trace=fit.trace,
+        maxima=fit.maxima,
+        provenance=fit.provenance,
+    )
+
+
 def _em_family(model: pm.Model, method: str) -> EMStep | None:
     """The likelihood whose EM the fit should use, if any."""
     family = sole_likelihood(model, EMStep) if closed_forms.has_plain_likelihood(model) else None
@@ -166,7 +182,13 @@ def _assemble(work: Workspace, seed: int, point: Point, estimates: Point | None 
 
 
 def _optimise(
-    work: Workspace, kind: str, step: Step | None, starts: Starts, seed: int, latent: Sequence[str] = ()
+    work: Workspace,
+    kind: str,
+    step: Step | None,
+    starts: Starts,
+    seed: int,
+    latent: Sequence[str] = (),
+    keep_labelling: bool = False,
 ) -> Fit:
     """The general route: optimise the compiled density from several starts."""
     model, rng = work.model, np.random.default_rng(seed)
@@ -179,8 +201,8 @@ def _optimise(
     if best is None:
         raise _failure(search)
     optimum, trace = best.refined, best.trace
-    tidied = _within_range(objective, _undo_label_switching(objective, optimum))
-    surface = LikelihoodSurface(objective, tidied)
+    ordered = optimum if keep_labelling else _undo_label_switching(objective, optimum)
+    surface = LikelihoodSurface(objective, _within_range(objective, ordered))
     if trace and optimum.value > trace[-1]:
         trace = [*trace, optimum.value]
     method = "gradient" if step is None else "em"
@@ -227,7 +249,7 @@ def _within_range(objective: Objective, optimum: Optimum) -> Optimum:
 
 
 def _undo_label_switching(objective: Objective, optimum: Optimum) -> Optimum:
-    """The same optimum, with exchangeable components in the order that a posterior has them."""
+    """The same optimum, with exchangeable components in an order that does not depend on the start."""
     if not (symmetries := declared_symmetries(objective.model, objective.target)):
         return optimum
     draws = objective.layout.constrain(optimum.x[None])
