@@ -17,7 +17,9 @@ def _likelihood_with(model: pm.Model, method: str, observed: str | None) -> Hidd
     default = getattr(HiddenStates, method)
     found = [each for each in likelihoods(model, HiddenStates) if getattr(type(each), method) is not default]
     if not found:
-        raise ModelError(f"{method} needs a model with hidden states, such as one from hidden_markov.")
+        raise ModelError(
+            f"{method} needs a model with hidden states whose family offers it, such as one from hidden_markov."
+        )
     return pick_likelihood(found, observed, "hidden states", keyword="observed")
 
 

@@ -14,7 +14,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import count_draws, labelled, parameter_draws, require_room
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, listing, warn
-from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.graphs import require_model, shape_of
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Likelihood, Point
@@ -122,6 +122,7 @@ def predict(
     Without ``data`` the simulations are shaped like the model's own data. With it they take its size, totals
     and covariates, as in `set_data`, and it becomes the ``observed_data`` group. The model is left as it was.
     """
+    require_model(model)
     if not model.observed_RVs:
         raise ModelError("The model has no observed variable to simulate; a Potential cannot be simulated.")
     if names := [term.name for term in likelihood_potentials(model)]:

@@ -93,7 +93,7 @@ def impossible_data_error(model: pm.Model, point: Point) -> ModelError:
         bad = np.argwhere(~np.isfinite(terms[part.name][0]) & (part.counts > 0))
         if len(bad):
             labels = [part.labels(model).get(dim) for dim in part.dims]
-            more = f" and {len(bad) - 1} more" if len(bad) > 1 else ""
+            more = f", like {len(bad) - 1} more," if len(bad) > 1 else ""
             return ModelError(
                 f"The data are impossible under this model: the {part.unit} {place(part.name, bad[0], labels)}"
                 f"{more} has probability zero at every start. Check that entry, or free the fixed values that "

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.factory.supports import default_transform
-from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.graphs import random_parents, require_model
 from likebayes_pm.core.options import route
 
 
@@ -64,6 +64,7 @@ def latent_variables(model: pm.Model) -> list[Variable]:
 
 def require_split(model: pm.Model) -> None:
     """Refuse a model whose likelihood is absent or ambiguous."""
+    require_model(model)
     if names := [term.name for term in model.potentials if role(model, term) is None]:
         raise ModelError(
             f"The Potential {listing(names)} could be part of the likelihood or of the prior. Say which first: "
