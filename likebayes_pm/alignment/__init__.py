@@ -1,4 +1,9 @@
-"""Pair and profile hidden Markov models."""
+"""Pair and profile hidden Markov models.
+
+`pair` and `profile` each have a factory, a distribution and an aligner. They share `likelihood`, and the
+dynamic programming of `lattice`. `sequences`, `alphabets` and `score_matrices` read their inputs, and `writing`
+and `plots` give their outputs.
+"""
 
 from likebayes_pm.core.namespaces import public_names
 

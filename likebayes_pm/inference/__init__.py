@@ -1,4 +1,9 @@
-"""Likelihood and Bayesian routes over any PyMC model."""
+"""Likelihood and Bayesian routes over any PyMC model.
+
+`model` reads a PyMC model and compiles its density for the others: `optimise` (ML and MAP fits), `intervals`
+(profiles, the bootstrap and tests), `sampling`, `evidence`, and `compare` (LOO, prediction and all routes at
+once). `hidden_states` decodes, and `summaries` and `display` make the tables of results.
+"""
 
 from likebayes_pm.core.namespaces import public_names
 
