@@ -75,7 +75,7 @@ class SurvivorsLikelihood(Resampling, Figures):
         return NewData(values, {dims_of(self.model, self.rv.name, 1)[0]: range(1, len(found) + 1)})
 
     def replicates(self, point: Point, count: int, rng: np.random.Generator) -> NDArray:
-        [released], stay = self.at(point, self.inputs)
+        [released], stay = self.at(point, [self.parameters.released, self.parameters.stay])
         return draw_survivors(rng, released, np.repeat(stay, count, axis=0))
 
     def statistics(self, data: NDArray) -> dict[str, float]:
@@ -86,7 +86,7 @@ class SurvivorsLikelihood(Resampling, Figures):
         }
 
     def figures(self, result: Any) -> dict[str, Any]:
-        released, stay = self.at(result, self.inputs, max_draws=1000)
+        released, stay = self.at(result, [self.parameters.released, self.parameters.stay], max_draws=1000)
         simulated = draw_survivors(np.random.default_rng(0), released[0], plots.repeat_draws(stay))
         figure = plots.observed_and_expected(
             range(1, len(self.value) + 1), self.value, simulated, "Tags found"

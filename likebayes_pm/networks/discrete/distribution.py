@@ -204,9 +204,10 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
         for attempt in range(max(count or 0, _STARTS) if self.hidden else count or 1):
             point = self._estimates(counts + rng.exponential(size=len(counts)) + 0.05)
             value = -float(attempt)
-            for _ in range(_STEPS_A_START if self.hidden else 0):
-                value, expected = self._expected_counts(point)
-                point = self._estimates(expected + 0.5)
+            if self.hidden:
+                for _ in range(_STEPS_A_START):
+                    value, expected = self._expected_counts(point)
+                    point = self._estimates(expected + 0.5)
             found.append((value, point))
         return [point for _, point in sorted(found, key=lambda pair: -pair[0])][:count]
 
