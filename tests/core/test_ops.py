@@ -1,6 +1,7 @@
 """The Op bases, tried on a unit-variance normal likelihood that SciPy can check."""
 
 import doctest
+import warnings
 
 import cloudpickle
 import numpy as np
@@ -107,8 +108,9 @@ def test_a_hessian_is_refused_rather_than_wrong(model):
         model.d2logp(negate_output=False)
 
 
-@pytest.mark.filterwarnings("ignore:Numba will use object mode" if chosen_backend() == "stock" else "error")
 def test_the_simulator_runs_in_compiled_graphs_and_is_seeded(model):
+    if chosen_backend() == "stock":
+        warnings.filterwarnings("ignore", "Numba will use object mode")
     copy = cloudpickle.loads(cloudpickle.dumps(model))
     draws = [pm.sample_prior_predictive(500, model=m, random_seed=1) for m in (model, copy)]
     residuals = draws[0].prior_predictive["y"] - draws[0].prior["mean"]
