@@ -19,7 +19,7 @@ _KEYWORDS = ("codon", "charsets")
 
 
 class Partitions(NamedTuple):
-    alignment: Alignment
+    alignment: Any
     """Without the sites that a partition file leaves out."""
     names: list[str]
     sites: NDArray
@@ -39,8 +39,10 @@ def read_if_path(partitions: Any) -> Any:
     return partitions
 
 
-def site_partitions(partitions: Any, alignment: Alignment) -> Partitions:
-    """Divide the sites as the keyword ``partitions`` asks."""
+def site_partitions(partitions: Any, alignment: Any) -> Partitions:
+    """Divide the sites of an `Alignment` or a `MixedAlignment` as the keyword ``partitions`` asks."""
+    if isinstance(partitions, Partitions):
+        return partitions
     partitions = read_if_path(partitions)
     models: dict[str, str] = {}
     if isinstance(partitions, PartitionFile):

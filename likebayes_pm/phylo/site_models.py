@@ -14,10 +14,11 @@ from likebayes_pm.core.factory.building import claim, data, dimension, length
 from likebayes_pm.core.factory.parameters import (
     Parameter,
     flat_dirichlet,
+    is_free,
     parameter,
     refuse_unused,
 )
-from likebayes_pm.core.factory.supports import SIMPLEX
+from likebayes_pm.core.factory.supports import POSITIVE, SIMPLEX
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.phylo.partitions import (
     Partitions,
@@ -60,7 +61,7 @@ class SiteModels:
         else:
             self.alignment = self.partitions.alignment
             self.models = partition_substitutions(self.partitions, substitution, custom)
-        self.separate = _separate_parameters(shared, self.models)
+        self.separate = separate_parameters(shared, self.models)
         self.groups = Groups()
 
     @property
@@ -68,7 +69,11 @@ class SiteModels:
         return self.models[0].variable_only
 
     def add_parameters(
-        self, given: Mapping[str, Parameter], site_dim: str, partition_share: Parameter = None
+        self,
+        given: Mapping[str, Parameter],
+        site_dim: str,
+        partition_share: Parameter = None,
+        partition_rate: Parameter = None,
     ) -> SubstitutionTensors:
         """Add the partitions and the substitution parameters. ``given`` has the user's keywords."""
         partitions, models = self.partitions, self.models
@@ -86,15 +91,9 @@ class SiteModels:
             )
         else:
             tensors = _add_partition_models(partitions, models, given)
-        only_rates_differ = "partition_rate" in self.separate and "branch_length" not in self.separate
-        if partitions is not None and partitions.sites.any() and only_rates_differ:
-            relative_rates = _add_partition_rates(partition_share, self.groups.dim, partitions.sites)
-            return tensors._replace(rates=tensors.rates * relative_rates[:, None])
-        if partition_share is not None:
-            raise InputError(
-                "partition_share needs partitions that share branch lengths but not rates. Leave it out."
-            )
-        return tensors
+        parts = None if partitions is None else partitions.sites
+        rates = add_relative_rates(partition_share, partition_rate, self.separate, self.groups.dim, parts)
+        return tensors if rates is None else tensors._replace(rates=tensors.rates * rates[..., None])
 
     def process(
         self, tensors: SubstitutionTensors, lengths: Variable, site_dim: str
@@ -118,7 +117,7 @@ class SiteModels:
         return Process(matrices[group // count], roots[group // count], *rest), sets * count + self.sites
 
 
-def _separate_parameters(shared: str | Collection[str], models: list[Substitution]) -> set[str]:
+def separate_parameters(shared: str | Collection[str], models: list[Substitution]) -> set[str]:
     """The parameters of which each partition has its own copy."""
     of_models = dict.fromkeys(name for model in models for name in model.parameters)
     known = ["branch_length", "partition_rate", *of_models]
@@ -138,7 +137,10 @@ def _add_partition_models(
     distinct = list(dict.fromkeys(models))
     used = dict.fromkeys(name for model in distinct for name in model.parameters)
     refuse_unused(given, used, f"Each of {listing(model.name for model in distinct)}")
-    width = max(model.categories + model.invariant for model in distinct)
+    widths = [model.categories + model.invariant for model in models]
+    width = max(widths)
+    if width > min(widths):
+        data("partition_categories", np.array(widths), (pm.modelcontext(None).name_for("partition"),))
     stacks: list[list[Variable]] = [[], [], [], []]
     order = []
     for model in distinct:
@@ -159,10 +161,31 @@ def _add_partition_models(
     return SubstitutionTensors(matrices, roots, rates, weights, True)
 
 
-def _add_partition_rates(given: Parameter, dim: str, parts: NDArray) -> Variable:
-    """Add each partition's share of all substitutions; return the rates, whose mean over sites is 1."""
-    share = parameter(
-        "partition_share", given, default=lambda: flat_dirichlet(dim), support=SIMPLEX, dims=(dim,)
-    )
-    sizes = data("partition_size", np.bincount(parts) / len(parts), (dim,))
-    return pm.Deterministic(claim("partition_rate"), share / sizes, dims=(dim,))
+def add_relative_rates(
+    share: Parameter, rate: Parameter, separate: Collection[str], dim: str, parts: NDArray | None
+) -> Variable | None:
+    """Add ``partition_rate``, as it is given or from each partition's ``share`` of all substitutions.
+
+    The rates from shares have a mean of 1 over the sites, whose partitions are ``parts``. None means equal rates.
+    """
+    several = parts is not None and parts.any()
+    only_rates_differ = "partition_rate" in separate and (parts is None or "branch_length" not in separate)
+    if rate is not None and not (several and is_free(rate)):
+        if share is not None:
+            raise InputError(
+                "partition_share and partition_rate both set the relative rates. Give one of them."
+            )
+        dims = (dim,) if parts is not None and "partition_rate" in separate else ()
+        return parameter(
+            "partition_rate", rate, default=lambda: pm.Exponential.dist(1.0), support=POSITIVE, dims=dims
+        )
+    if parts is not None and several and only_rates_differ:
+        share = parameter(
+            "partition_share", share, default=lambda: flat_dirichlet(dim), support=SIMPLEX, dims=(dim,)
+        )
+        sizes = data("partition_size", np.bincount(parts) / len(parts), (dim,))
+        return pm.Deterministic(claim("partition_rate"), share / sizes, dims=(dim,))
+    if share is not None or rate is not None:
+        name = "partition_rate" if share is None else "partition_share"
+        raise InputError(f"{name} needs partitions that share branch lengths but not rates. Leave it out.")
+    return None

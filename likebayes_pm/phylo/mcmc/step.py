@@ -16,7 +16,8 @@ from likebayes_pm.phylo.mcmc.tree_moves import move_tree
 from likebayes_pm.phylo.substitution.state_sets import Blocks
 from likebayes_pm.phylo.topology.distribution import TopologyRV, UnknownTree
 from likebayes_pm.phylo.topology.half_edges import set_rate_matrix
-from likebayes_pm.phylo.topology.workspace import Patterns, TreeWorkspace
+from likebayes_pm.phylo.topology.parts import parts_of
+from likebayes_pm.phylo.topology.workspace import TreeWorkspace
 
 
 class TreeStep(BlockedStep):
@@ -54,7 +55,7 @@ class TreeStep(BlockedStep):
         self.blocks = Blocks.of(found.alignment) if found.alignment.own_states else None
         if self.blocks is None and current_values([found.parameters.parts])[0].any():
             raise ModelError("TreeStep cannot move a tree whose sites are in partitions. Give a tree.")
-        self.patterns = Patterns.of(self.blocks.alignment if self.blocks else found.alignment)
+        self.alignment = self.blocks.alignment if self.blocks else found.alignment
         self.moves = moves or 6 * len(found.alignment.taxa)
         self.inputs, self.outputs = model.value_vars, model.replace_rvs_by_values(list(found.process))
         self.evaluate: Any = None
@@ -70,8 +71,8 @@ class TreeStep(BlockedStep):
         matrix, roots, lengths, rates, weights = (np.array(array[0], float, order="C") for array in process)
         if self.blocks:
             matrix, roots = self.blocks.matrix, self.blocks.frequencies
-        self.workspace = self.workspace or TreeWorkspace(self.patterns, len(rates))
-        tree, parsimony, name = self.workspace.tree, self.workspace.parsimony, self.vars[0].name
+        self.workspace = self.workspace or TreeWorkspace(parts_of(self.alignment, len(rates)))
+        tree, parsimony, name = self.workspace.parts[0], self.workspace.parsimony, self.vars[0].name
         self.workspace.set_tree(point[name], lengths)
         tree.rates[:] = rates
         set_rate_matrix(tree, matrix, roots, weights)

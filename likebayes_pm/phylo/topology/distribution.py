@@ -1,6 +1,7 @@
 """The distributions of a topology, and of an alignment on a topology that is itself a variable."""
 
 import math
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,11 +13,14 @@ from pymc.step_methods import STEP_METHODS
 from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.phylo.alignment_likelihood import AlignmentLikelihood, constants
+from likebayes_pm.phylo.ascertainment import constant_columns, log_variable
 from likebayes_pm.phylo.process import Process, draw_sites, partition_of_sites
 from likebayes_pm.phylo.pruning.ops import CurrentSchedule, SiteTerms
 from likebayes_pm.phylo.topology.encoding import canonical, joins_and_validity, random_topology
+from likebayes_pm.phylo.topology.parts import Part, make_part
 
 
 def log_topologies(taxa: int) -> float:
@@ -82,22 +86,23 @@ class UniformTopology(pm.Discrete):
 
 
 class UnknownTreeRV(SimulatedRV):
-    """Its inputs are a `Process`, the topology, the partition of each site and the meanings of the codes."""
+    """Its inputs are a `Process`, the topology, the partition of each site, and two constants."""
 
     likelihood = "likebayes_pm.phylo.topology.routes:UnknownTreeRoutes"
     name = "unrooted_phylogenetic"
-    signature = "(a,k,k),(b,k),(c,branch),(d,r),(e,r),(branch),(site),(code,k)->(site,taxon)"
+    signature = "(a,k,k),(b,k),(c,branch),(d,r),(e,r),(branch),(site),(code,k),()->(site,taxon)"
     dtype = "uint8"
     _print_name = ("UnrootedPhylogenetic", "\\operatorname{UnrootedPhylogenetic}")
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple:
-        *_, topology, parts, _ = dist_params
+        *_, topology, parts, _, _ = dist_params
         return parts.shape[-1], (topology.shape[-1] + 3) // 2
 
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        *arrays, topology, parts, _ = parameters
+        *arrays, topology, parts, _, variable_only = parameters
         process, (parents, branches) = Process(*arrays), canonical(topology)
-        return draw_sites(rng, process._replace(lengths=process.lengths[:, branches]), parts, parents)
+        process = process._replace(lengths=process.lengths[:, branches])
+        return draw_sites(rng, process, parts, parents, bool(variable_only))
 
     def log_density(
         self,
@@ -110,16 +115,24 @@ class UnknownTreeRV(SimulatedRV):
         topology: Variable,
         parts: Variable,
         meanings: Any,
+        variable_only: Any,
     ) -> Variable:
         if value.ndim != 2:
             raise NotImplementedError("UnrootedPhylogenetic takes one alignment. Make a variable for each.")
-        [meanings], nothing = constants(meanings), np.empty(0, np.int32)
-        # A schedule without site repeats has the same length for every topology, so draws can be stacked.
-        joins, rows = Joins()(topology)[0], 2**16 // meanings.shape[1]
-        schedule = CurrentSchedule()(
-            value, parts, value, parts, nothing, meanings, joins, rows, np.array(False)
-        )
-        return SiteTerms(meanings.shape[1] <= 4)(schedule, matrices, roots, lengths, rates, weights)
+        meanings, variable_only = constants(meanings, variable_only)
+        joins, states, nothing = Joins()(topology)[0], meanings.shape[1], np.empty(0, np.int32)
+
+        def prune(codes: Variable, rows: Variable) -> Variable:
+            # A schedule without site repeats has the same length for every topology, so draws can be stacked.
+            schedule = CurrentSchedule()(
+                codes, rows, codes, rows, nothing, meanings, joins, 2**16 // states, np.array(False)
+            )
+            return SiteTerms(states <= 4)(schedule, matrices, roots, lengths, rates, weights)
+
+        if not variable_only:
+            return prune(value, parts)
+        unvarying = prune(*constant_columns(parts, value.shape[1], states))
+        return prune(value, parts) - log_variable(unvarying, states)[parts]
 
 
 class UnrootedPhylogenetic(pm.Discrete):
@@ -139,11 +152,13 @@ class UnrootedPhylogenetic(pm.Discrete):
         *,
         sites: Any,
         meanings: Any,
+        variable_only: bool = False,
         **kwargs: Any,
     ) -> Any:
         process = Process(rate_matrix, frequencies, branch_length, rates, weights).as_tensors(meanings)
         topology, meanings = pt.as_tensor(topology).astype("int64"), pt.constant(np.array(meanings, np.uint8))
-        return super().dist([*process, topology, partition_of_sites(sites), meanings], **kwargs)
+        flag = pt.constant(np.int8(variable_only))
+        return super().dist([*process, topology, partition_of_sites(sites), meanings, flag], **kwargs)
 
 
 class UnknownTree(AlignmentLikelihood):
@@ -153,3 +168,47 @@ class UnknownTree(AlignmentLikelihood):
     def topology(self) -> Variable | None:
         """The free variable, or None if the topology has been fixed."""
         return self.free(self.parameters.topology)
+
+    @property
+    def tree_name(self) -> str:
+        """The prefix of the tree's variables, which another call than this alignment's may have made."""
+        return self.factory_name if self.topology is None else self.topology.name.rpartition("::")[0]
+
+    @property
+    def free_lengths(self) -> Variable | None:
+        """The free variable that is the tree's branch lengths, if there is one."""
+        named = self.model.named_vars.get(f"{self.tree_name}::branch_length".removeprefix("::"))
+        return self.free(self.parameters.lengths if named is None else named)
+
+    @cached_property
+    def variable_only(self) -> bool:
+        return bool(*constants(self.parameters.variable_only))
+
+    @cached_property
+    def rows(self) -> NDArray:
+        """For each site, the row of the `Process` that it takes."""
+        return current_values([self.parameters.parts])[0]
+
+    def parts(self, number: int, categories: int) -> list[Part]:
+        """The parts of this alignment, the ``number``-th on its tree, whose process has so many categories."""
+        alignment, names = self.alignment, self.labels("partition") or [self.factory_name]
+        widths, sets = np.array([categories]), np.ones((1, len(alignment.states)))
+        if self.named("partition_categories") in self.model.named_vars:  # the others have a weight of 0
+            [widths] = current_values([self.model[self.named("partition_categories")]])
+        if alignment.own_states:
+            [sets] = current_values([self.model[self.named("state_set_frequencies")]])
+        order = np.argsort(self.rows, kind="stable")
+        rows, starts = np.unique(self.rows[order], return_index=True)
+        return [
+            make_part(
+                alignment,
+                sites,
+                np.flatnonzero(sets[row // len(names) % len(sets)]),
+                int(widths[row % len(widths)]),
+                variable_only=self.variable_only,
+                name=str(names[row % len(names)]),
+                likelihood=number,
+                row=row,
+            )
+            for row, sites in zip(rows.tolist(), np.split(order, starts[1:]), strict=True)
+        ]

@@ -33,6 +33,9 @@ GAMMA_SHAPE, P_INVARIANT = -2, -1
 # A vector of ``groups`` holds the exchange rate that each pair of states takes, and then these three.
 N_STATES, N_GAMMA_CATEGORIES, GAMMA_ON = -3, -2, -1
 
+MIN_VARIABLE = 1e-15
+"""The least probability of a variable site; below it, one minus a sum is rounding error."""
+
 _LOG2 = math.log(2)
 
 
@@ -46,6 +49,8 @@ class LinkedTree(NamedTuple):
     stride: int
     first_code: int
     """The row for a tip with code 0, without its branch."""
+    constant: int
+    """For data of variable sites alone, the number of constant columns that end the patterns; or else 0."""
     back: NDArray
     """The other half-edge of each half-edge's branch."""
     branch: NDArray
@@ -219,7 +224,14 @@ def log_likelihood_of(tree: LinkedTree, a: int, b: int) -> float:
         count = load(tree.counts, p, 8)
         terms = fma(load(shifts, p, 8), _LOG2, log(load(totals, p, 8)))
         total = fma(count, select(count > 0.0, terms, 0.0), total)
-    return lane_sum(total)
+    if not tree.constant:
+        return lane_sum(total)
+    variable, sites = 1.0, 0.0
+    for p in range(tree.patterns - tree.constant):
+        sites += tree.counts[p]
+    for p in range(tree.patterns - tree.constant, tree.patterns):
+        variable -= totals[p] * math.exp(shifts[p] * _LOG2)
+    return lane_sum(total) - sites * math.log(max(variable, MIN_VARIABLE))
 
 
 @inner_kernel

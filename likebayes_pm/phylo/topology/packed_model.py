@@ -12,7 +12,7 @@ from likebayes_pm.core.factory.supports import prior_bounds
 from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.io.sequences.alignment import Alignment
-from likebayes_pm.phylo.starts import usual_values
+from likebayes_pm.phylo.starts import parsimony_lengths, usual_values
 from likebayes_pm.phylo.substitution.gamma import categories
 from likebayes_pm.phylo.substitution.names import Substitution, parse_substitution
 from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS, protein_model
@@ -20,13 +20,35 @@ from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
 from likebayes_pm.phylo.substitution.reversible import reversible_matrices
 from likebayes_pm.phylo.substitution.state_sets import Blocks, state_sets
 from likebayes_pm.phylo.topology.distribution import UnknownTree
-from likebayes_pm.phylo.topology.half_edges import GAMMA_ON, GAMMA_SHAPE, N_STATES, P_INVARIANT
-from likebayes_pm.phylo.topology.workspace import Patterns, TreeWorkspace
+from likebayes_pm.phylo.topology.encoding import joins_and_validity
+from likebayes_pm.phylo.topology.half_edges import (
+    GAMMA_ON,
+    GAMMA_SHAPE,
+    N_STATES,
+    P_INVARIANT,
+    set_parameters,
+)
+from likebayes_pm.phylo.topology.parts import Part, Patterns, parts_of
+from likebayes_pm.phylo.topology.workspace import TreeWorkspace
 
 SIMPLEXES = ("exchange_rates", "group_rates", "frequencies")
 JUMPS = ("rate_grouping", "gamma_rates")
 MIXED_GROUPS = [0, 1, 2, 3, 4, 5, GAMMA_ON]
 """The entries of ``groups`` that a mixed model's chain changes."""
+
+
+class _OnePart(TreeWorkspace):
+    def __init__(self, parts: list[Part]) -> None:
+        super().__init__(parts)
+        self.tree, self.spare_matrices = self.parts[0], self.spare_matrices[0]  # type: ignore[assignment]
+
+    def log_likelihood(self, parents: Any, lengths: Any, values: Any, groups: Any) -> float:  # type: ignore[override]
+        self.set_tree(parents, lengths)
+        set_parameters(self.tree, values, groups)
+        return super().log_likelihood()
+
+    def set_counts(self, counts: Any) -> None:
+        super().set_counts(counts if isinstance(counts, list) else [counts])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +91,12 @@ class PackedModel:
         return int((~self.alignment.meanings.all(axis=1))[self.alignment.codes].any(axis=0).sum())
 
     def workspace(self) -> TreeWorkspace:
-        return TreeWorkspace(self.patterns, self.substitution.categories + self.substitution.invariant)
+        return _OnePart(parts_of(self.coded, self.substitution.categories + self.substitution.invariant))
+
+    def parsimony_lengths(self, parents: NDArray) -> NDArray:
+        return parsimony_lengths(
+            self.alignment.codes.T, self.alignment.meanings, joins_and_validity(parents)[0]
+        )
 
     def with_groups(self, mixed_groups: NDArray) -> "PackedModel":
         """A mixed model held at one substitution model."""
@@ -151,7 +178,7 @@ def pack_model(found: UnknownTree) -> PackedModel | None:
     packed = PackedModel(
         alignment=alignment,
         coded=coded,
-        patterns=Patterns.of(coded),
+        patterns=parts_of(coded, 1)[0].patterns,
         substitution=substitution,
         values=np.concatenate(list(pieces.values())).astype(float),
         groups=np.array([*pairs, len(frequencies), substitution.categories, substitution.categories > 1]),
