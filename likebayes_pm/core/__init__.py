@@ -1,4 +1,11 @@
-"""What the families share: errors, the parameter rule, and the bases of kernels, Ops and likelihoods."""
+"""What the families and the routes share.
+
+- Users' input: `errors`, `checks`, `options`, `labels`, `times` and `seeds`.
+- Writing a model: `factory`, and the bases in `kernels`, `simd`, `ops` and `distributions`.
+- What a family tells the routes: `protocols`, found by `likelihoods`; `conjugate` and `pymc_likelihoods`.
+- Reading a model: `graphs`, `flat_graphs`, `reuse` and `draws`.
+- Running: `parallel`, `threads` and `progress`.
+"""
 
 from likebayes_pm.core.namespaces import public_names
 

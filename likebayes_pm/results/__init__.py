@@ -1,4 +1,8 @@
-"""Saving and loading results, plots, and the report."""
+"""What becomes of a result.
+
+`storage` saves and loads it, `plots` draws it, and `report` writes it up. `batch` runs one analysis on many data
+sets, and `checkpoints` lets long work resume, under the keys of `fingerprints`.
+"""
 
 from likebayes_pm.core.namespaces import public_names
 

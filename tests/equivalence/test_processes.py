@@ -21,8 +21,8 @@ DISTRIBUTIONS = [
     if inspect.isclass(kind := getattr(lb, name)) and issubclass(kind, pm.Distribution)
 ]
 
-# Prints the shortcuts of every random variable that importing one public distribution defines.
-LIST_SHORTCUTS = """
+# Prints the Likelihood class of every random variable that importing one public distribution defines.
+LIST_LIKELIHOODS = """
 import sys, likebayes_pm as lb
 getattr(lb, sys.argv[1])
 from likebayes_pm.core.distributions import SimulatedRV
@@ -61,8 +61,8 @@ def test_a_table_made_without_its_factory_counts_individuals():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
-def test_a_distribution_alone_has_its_familys_shortcuts(name):
-    alone = dict(line.split() for line in fresh_process(LIST_SHORTCUTS, name).splitlines())
+def test_a_distribution_alone_has_its_familys_likelihood(name):
+    alone = dict(line.split() for line in fresh_process(LIST_LIKELIHOODS, name).splitlines())
     with_all = {
         kind.__name__: likelihood_class(object.__new__(kind)).__name__ for kind in subclasses(SimulatedRV)
     }
@@ -72,11 +72,10 @@ def test_a_distribution_alone_has_its_familys_shortcuts(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_likelihood_names_its_shortcuts(family):
+def test_every_observed_variable_names_its_likelihood(family):
     for found in likelihoods(FAMILIES[family]()):
-        if isinstance(op := found.rv.owner.op, SimulatedRV):
+        if isinstance(found.rv.owner.op, SimulatedRV):
             assert type(found) is not Likelihood
-            assert op.likelihood.endswith(f":{type(found).__name__}")
 
 
 def in_turn_and_in_threads(job, items, repeats):
