@@ -22,6 +22,7 @@ from likebayes_pm.core.protocols import (
     OwnRoutes,
     Resampling,
     SampleSpace,
+    StandardTests,
     StartingValues,
 )
 from likebayes_pm.markov.forward.ops import as_leave_one_out, forward_terms
@@ -47,6 +48,7 @@ __all__ = [
     "Resampling",
     "SampleSpace",
     "SimulatedRV",
+    "StandardTests",
     "StartingValues",
     "Support",
     "as_counts",

@@ -320,6 +320,17 @@ class HiddenStates(Likelihood):
         raise ModelError(f"{self.rv.name} has no hidden path.")
 
 
+class StandardTests(Likelihood):
+    """Likelihood-ratio tests that the field always makes between two of the family's models."""
+
+    def null_boundaries(self, null: Likelihood) -> int | None:
+        """If ``null`` is a usual null model of this one, the ``boundary`` of that test; otherwise None.
+
+        `likelihood_ratio_test` then takes it by default, and `compare` and `run_batch` report the test.
+        """
+        return None
+
+
 class OwnRoutes(Likelihood):
     """A search and a sampler of the family's own, for a discrete structure such as an unknown tree."""
 
