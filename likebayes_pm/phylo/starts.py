@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.factory.supports import prior_bounds
@@ -15,14 +15,23 @@ _MAX_PARSIMONY_CODES = 2**20  # a larger alignment is thinned
 
 
 def usual_values(alignment: Alignment) -> dict[str, Any]:
-    """Values of the substitution parameters that are typical of real data."""
+    """Values of the substitution parameters that are typical of real data.
+
+    A vector whose length depends on the model is given as a function of that length.
+    """
     return {
         "kappa": 3.0,
-        "exchange_rates": np.array([1, 3, 1, 1, 3, 1]) / 10,
+        "exchange_rates": lambda size: _simplex([1, 3, 1, 1, 3, 1] if size == 6 else [1, 3, *[1] * (size - 2)]),
         "frequencies": 0.98 * alignment.frequencies() + 0.02 / len(alignment.states),
         "gamma_shape": 0.6,
         "p_invariant": 0.2,
+        "category_weights": lambda size: _simplex(np.arange(size, 0, -1)),
+        "category_steps": lambda size: _simplex(np.geomspace(1, 15, size)),
     }
+
+
+def _simplex(ratios: ArrayLike) -> NDArray:
+    return np.divide(ratios, np.sum(ratios))
 
 
 def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDArray:
@@ -51,9 +60,7 @@ def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDAr
     return lengths[:-1]
 
 
-def named_starts(
-    variables: Iterable[Variable], shapes: dict[str, tuple], values: dict[str, NDArray | float]
-) -> Point:
+def named_starts(variables: Iterable[Variable], shapes: dict[str, tuple], values: dict[str, Any]) -> Point:
     """``values`` for the variables that a factory gave these names, where their shapes and priors allow."""
     point = {}
     for rv in variables:
@@ -61,6 +68,8 @@ def named_starts(
         shape = shapes.get(rv.name)
         if value is None or bounds is None or shape is None:
             continue
+        if callable(value):
+            value = value(shape[-1] if shape else 1)
         fits = np.shape(value) == shape[len(shape) - np.ndim(value) :]
         if fits and bounds[0] < np.min(value) and np.max(value) < bounds[1]:
             point[rv.name] = np.broadcast_to(value, shape).astype(float)

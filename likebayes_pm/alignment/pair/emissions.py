@@ -1,7 +1,6 @@
 """The probabilities of matched residue pairs, from a score matrix or a substitution model at fixed values."""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -129,10 +128,9 @@ def fixed_joint(
     rates, frequencies = protein_model(model.base) if letters is PROTEIN else (np.ones(1), np.ones(4))
     if letters is not PROTEIN and "frequencies" in model.parameters:
         frequencies = letters.composition_of(sequences)
-    if model.exchange == "kappa":
-        rates = _numbers(given, "kappa", 2.0, ["AG", "CT"] if model.base == "TN93" else None)
-    elif model.exchange:
-        rates = _numbers(given, model.exchange, 1.0, ["".join(pair) for pair in combinations(states, 2)])
+    if model.exchange:
+        labels, default = model.exchange_labels, 2.0 if model.exchange == "kappa" else 1.0
+        rates = _numbers(given, model.exchange, default, labels if len(labels) > 1 else None)
     frequencies = _numbers(given, "frequencies", frequencies, states)
     [distance] = _numbers(given, "distance", _DEFAULT_DISTANCE[letters.name], None)
     frequencies /= frequencies.sum()

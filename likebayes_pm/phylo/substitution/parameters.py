@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
-from likebayes_pm.core.factory.building import data, dimension
+from likebayes_pm.core.factory.building import claim, data, dimension
 from likebayes_pm.core.factory.parameters import (
     Parameter,
     fixed_value,
@@ -29,6 +28,7 @@ from likebayes_pm.core.ops import KernelOp, Kernels
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.markov.matrices.ops import stationary_distribution
 from likebayes_pm.phylo.partitions import partition_frequencies
+from likebayes_pm.phylo.substitution.free_rates import free_categories, reverse_free_categories
 from likebayes_pm.phylo.substitution.gamma import categories, reverse_categories
 from likebayes_pm.phylo.substitution.names import CUSTOM, Substitution
 from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS, protein_model
@@ -49,6 +49,14 @@ class RateCategories(KernelOp):
     signature = "f8(a),f8(b),i8()->f8(part,r),f8(part,r)"
     differentiable = (0, 1)
     kernels = Kernels(categories, pullback=reverse_categories)
+
+
+class FreeRateCategories(KernelOp):
+    """Rates and weights from FreeRate's weights and steps, and proportions of invariant sites."""
+
+    signature = "f8(a,k),f8(b,k),f8(c)->f8(part,r),f8(part,r)"
+    differentiable = (0, 1, 2)
+    kernels = Kernels(free_categories, pullback=reverse_free_categories)
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,7 @@ def add_substitution_model(
     refuse_unused(given, substitution.parameters, substitution.name)
     states = dimension("character", alignment.states)
     if rate_matrix is None:
-        values = _exchange_values(alignment, substitution, given, groups)
+        values = _exchange_values(substitution, given, groups)
         if roots is None:
             roots = _frequencies(alignment, substitution, given.get("frequencies"), groups, states)
         matrices = ReversibleMatrices()(values, substitution.groups(len(alignment.states)), roots)
@@ -103,7 +111,7 @@ def add_substitution_model(
             roots = stationary_distribution(matrices)
         else:
             roots = _frequencies(alignment, substitution, frequencies, groups, states)
-        reversible = _is_reversible(matrices, roots)
+        reversible = is_reversible(matrices, roots)
     rates, weights = _categories(substitution, given, groups)
     return SubstitutionTensors(matrices, roots, rates, weights, reversible)
 
@@ -126,28 +134,28 @@ def fixed_substitution(
     return matrices[0] - np.diag(matrices[0].sum(axis=1)), rates[0], weights[0]
 
 
-def _exchange_values(
-    alignment: Alignment, substitution: Substitution, given: Mapping[str, Parameter], groups: Groups
-) -> Variable:
+def _exchange_values(substitution: Substitution, given: Mapping[str, Parameter], groups: Groups) -> Variable:
     name = substitution.exchange
     if name is None:
         published = substitution.base in PROTEIN_MODELS
         return pt.as_tensor(protein_model(substitution.base)[0][None] if published else np.ones((1, 1)))
-    value, dims = given.get(name), groups.dims(name)
+    value, dims, labels = given.get(name), groups.dims(name), substitution.exchange_labels
     if name == "kappa":
-        kinds = (dimension("transition_type", ["AG", "CT"]),) if substitution.base == "TN93" else ()
+        kinds = (dimension("transition_type", labels),) if len(labels) > 1 else ()
         kappa = parameter(name, value, default=UniformOdds.dist, support=NONNEGATIVE, dims=dims + kinds)
         return kappa[:, None] if dims and not kinds else pt.atleast_2d(kappa)
-    pairs = dimension("pair", map("".join, combinations(alignment.states, 2)))
+    return _ratios(name, value, (*dims, dimension("pair", labels)))
+
+
+def _ratios(name: str, value: Parameter, dims: tuple[str, ...]) -> Variable:
+    """A simplex, flat Dirichlet by default, with a first axis over groups. Fixed values are scaled to sum to 1."""
     if not (value is None or isinstance(value, str | Variable)):
-        value = fixed_value(name, value, NONNEGATIVE, (*dims, pairs))
+        value = fixed_value(name, value, NONNEGATIVE, dims)
         totals = value.sum(axis=-1, keepdims=True)
-        refuse_entries(totals == 0, totals, f"The sum of {name}", "Give at least one rate above 0.")
+        refuse_entries(totals == 0, totals, f"The sum of {name}", "Give at least one value above 0.")
         value = value / totals
-    rates = parameter(
-        name, value, default=lambda: flat_dirichlet(pairs), support=SIMPLEX, dims=(*dims, pairs)
-    )
-    return pt.atleast_2d(rates)
+    ratios = parameter(name, value, default=lambda: flat_dirichlet(dims[-1]), support=SIMPLEX, dims=dims)
+    return pt.atleast_2d(ratios)
 
 
 def _frequencies(
@@ -182,7 +190,7 @@ def _categories(substitution: Substitution, given: Mapping[str, Parameter], grou
     if substitution.categories == 1 and not substitution.invariant:
         return [pt.as_tensor(np.ones((1, 1)))] * 2
     shape, invariant = pt.as_tensor(np.ones(1)), pt.as_tensor(np.empty(0))
-    if substitution.categories > 1:
+    if "gamma_shape" in substitution.parameters:
         name = "gamma_shape"
         shape = parameter(
             name,
@@ -200,9 +208,17 @@ def _categories(substitution: Substitution, given: Mapping[str, Parameter], grou
             support=PROBABILITY,
             dims=groups.dims(name),
         )
-    outputs = RateCategories()(pt.atleast_1d(shape), pt.atleast_1d(invariant), substitution.categories)
-    shared = not (groups.dims("gamma_shape") or groups.dims("p_invariant"))
-    return [pt.specify_shape(output, (1, None)) for output in outputs] if shared else outputs  # to broadcast
+    count, names = substitution.categories, ("category_weights", "category_steps")
+    dims = max(map(groups.dims, (*names, "gamma_shape", "p_invariant")))
+    if substitution.free_rates:
+        category = dimension("rate_category", range(1, count + 1))
+        simplexes = (_ratios(name, given.get(name), (*groups.dims(name), category)) for name in names)
+        outputs = FreeRateCategories()(*simplexes, pt.atleast_1d(invariant))
+        rates = outputs[0][:, :count]
+        pm.Deterministic(claim("category_rates"), rates if dims else rates[0], dims=(*dims, category))
+    else:
+        outputs = RateCategories()(pt.atleast_1d(shape), pt.atleast_1d(invariant), count)
+    return outputs if dims else [pt.specify_shape(output, (1, None)) for output in outputs]  # to broadcast
 
 
 def _own_matrix(matrix: Any, alignment: Alignment, groups: Groups) -> Variable:
@@ -224,7 +240,7 @@ def _own_matrix(matrix: Any, alignment: Alignment, groups: Groups) -> Variable:
     return pt.atleast_Nd(matrix.astype("float64"), n=3)
 
 
-def _is_reversible(matrices: Variable, roots: Variable) -> bool:
+def is_reversible(matrices: Variable, roots: Variable) -> bool:
     """Whether detailed balance holds, to the precision of a printed matrix, at a draw from the prior."""
     matrices, roots = interpret([], [matrices, roots])()
     if not roots.sum(axis=-1).all():

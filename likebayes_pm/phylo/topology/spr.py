@@ -36,6 +36,9 @@ DEPTH = 4
 COST = 5  # the substitutions that regrafting here adds
 PATH = 6  # working space
 
+VIOLATION = 2**32
+"""The cost of a change in a character that stands for a split of a constraint tree."""
+
 
 class Parsimony(NamedTuple):
     """Fitch's state sets as bits, 64 sites to a word, and the targets of the last `list_targets`."""
@@ -47,6 +50,8 @@ class Parsimony(NamedTuple):
     targets: NDArray
     valid: NDArray
     """One flag: whether the half-edges' sets are those of the present topology."""
+    constrained: int = 0
+    """How many of the words, the first, hold the characters of a constraint tree."""
 
 
 @inner_kernel
@@ -63,8 +68,9 @@ def _fitch(sets: NDArray, states: int, words: int, out: int, pair: tuple[int, in
 
 
 @inner_kernel
-def _cost(sets: NDArray, states: int, words: int, a: int, b: int, subtree: int) -> int:
+def _cost(parsimony: Parsimony, a: int, b: int, subtree: int) -> int:
     """The substitutions added by attaching ``subtree`` between ``a`` and ``b``."""
+    states, words, sets, _, _, constrained = parsimony
     area, total = states * words, 0
     for w in range(words):
         common = in_both = in_either = 0
@@ -75,6 +81,8 @@ def _cost(sets: NDArray, states: int, words: int, a: int, b: int, subtree: int) 
         missed = ~(in_both | (~common & in_either))
         while missed:  # count its bits
             missed, total = missed & (missed - 1), total + 1
+        if w == constrained - 1:
+            total *= VIOLATION
     return total
 
 
@@ -97,7 +105,7 @@ def _all_sets(taxa: int, back: NDArray, parsimony: Parsimony, order: NDArray) ->
 @inner_kernel
 def list_targets(tree: LinkedTree, parsimony: Parsimony, subtree: int, radius: int, with_costs: bool) -> int:
     """List the targets within ``radius`` for a half-edge's subtree, nearest first; return their number."""
-    states, words, sets, targets, valid = parsimony
+    states, words, sets, targets, valid, _ = parsimony
     near = len(tree.back)  # the set at the near end of target k is number near + k
     if with_costs and not valid[0]:
         _all_sets(tree.taxa, tree.back, parsimony, tree.stack)
@@ -111,7 +119,7 @@ def list_targets(tree: LinkedTree, parsimony: Parsimony, subtree: int, radius: i
             beside = neighbours[1 - k] if k < 2 else targets[k, BESIDE]
             before = beside if k < 2 else near + targets[k, VIA]
             _fitch(sets, states, words, near + k, (before, beside))
-            targets[k, COST] = _cost(sets, states, words, near + k, far, subtree)
+            targets[k, COST] = _cost(parsimony, near + k, far, subtree)
         if far >= tree.taxa and targets[k, DEPTH] < radius:
             onward = child_slots(tree.taxa, tree.back, far)
             for i in range(2):
@@ -156,19 +164,25 @@ def slots_at_target(tree: LinkedTree, parsimony: Parsimony, target: int, closed:
 
 
 @inner_kernel
-def apply_spr(tree: LinkedTree, parsimony: Parsimony, subtree: int, target: int, lengths: tuple) -> None:
-    """Move a subtree. The branch that led towards ``target`` moves too, and becomes the target's near part.
-
-    ``lengths`` are those of the closed gap, the near and far parts of the target, and the subtree's own stem.
-    """
-    away, towards, far = spr_edges(parsimony.targets, target)
+def spr_links(tree: LinkedTree, targets: NDArray, subtree: int, target: int) -> tuple:
+    """The four pairs of half-edges that `apply_spr` joins, each with the branch that it takes."""
+    away, towards, far = spr_edges(targets, target)
     near, first, second = element(tree.back, far), element(tree.back, towards), element(tree.back, away)
-    links = (
+    return (
         (away, towards, element(tree.branch, away)),
         (first, near, element(tree.branch, towards)),
         (second, far, element(tree.branch, far)),
         (subtree, element(tree.back, subtree), element(tree.branch, subtree)),
     )
+
+
+@inner_kernel
+def apply_spr(tree: LinkedTree, parsimony: Parsimony, subtree: int, target: int, lengths: tuple) -> None:
+    """Move a subtree. The branch that led towards ``target`` moves too, and becomes the target's near part.
+
+    ``lengths`` are those of the closed gap, the near and far parts of the target, and the subtree's own stem.
+    """
+    links = spr_links(tree, parsimony.targets, subtree, target)
     for i in range(4):
         a, b, branch = links[i]
         connect(tree, a, b, branch, lengths[i])
