@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.optimize import minimize
+from scipy.special import log_ndtr, ndtr, ndtri, softmax
 
 from likebayes_pm import inference
 from likebayes_pm.core.checks import whole_number
@@ -20,6 +21,9 @@ from likebayes_pm.phylo.partitions import read_if_path
 from likebayes_pm.phylo.sites import site_log_likelihoods
 
 _TIE = 1e-4  # log-likelihoods closer than this differ only by the optimiser's tolerance
+_AU_SCALES = np.linspace(0.5, 1.4, 10)  # the lengths of the AU test's resamples, relative to the alignment's
+_AU_MIN_COUNT = 5  # of wins and of losses, at two lengths at least, for a curve to be fitted to them
+_MAX_COUNTS_AT_ONCE = 2**22
 
 
 @route
@@ -58,9 +62,11 @@ def compare_topologies(
         ``max_log_likelihood`` and its ``difference`` from the best. From ``replicates`` RELL resamplings
         of the sites' log-likelihoods: ``bootstrap``, the share in which the tree is best; ``kh_p``, the
         one-sided Kishino-Hasegawa (KH) test against the best other tree; and ``sh_p``, the Shimodaira-Hasegawa
-        (SH) test, which allows for that tree having been picked. With ``evidence``: ``log_evidence``,
-        ``log_evidence_se``, ``evidence_reliable``, and the ``probability`` of each tree if all are equally
-        likely beforehand.
+        (SH) test, which allows for that tree having been picked. ``au_p`` is the approximately unbiased (AU)
+        test of Shimodaira (2002), from as many resamplings at each of ten lengths; it also allows for that,
+        and is less conservative. A tree with a p-value below 0.05 is rejected. With ``evidence``:
+        ``log_evidence``, ``log_evidence_se``, ``evidence_reliable``, and the ``probability`` of each tree if
+        all are equally likely beforehand.
     """
     alignment, rng = as_alignment(alignment), generator(random_seed)
     whole_number(replicates, "replicates", maximum=10**6)
@@ -86,19 +92,50 @@ def compare_topologies(
 def _rell_tests(terms: np.ndarray, replicates: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Resample estimated log-likelihoods (RELL), which are site by tree, without fitting again."""
     totals, (patterns, counts) = terms.sum(axis=0), np.unique(terms, axis=0, return_counts=True)
-    step = max(1, 2**22 // len(counts))
-    sizes = np.diff([*range(0, replicates, step), replicates])
-    resampled = np.vstack(
-        [rng.multinomial(len(terms), counts / len(terms), size) @ patterns for size in sizes]
-    )
+    batches = np.diff([*range(0, replicates, max(1, _MAX_COUNTS_AT_ONCE // len(counts))), replicates])
+
+    def resample(sites: int) -> np.ndarray:
+        return np.vstack([rng.multinomial(sites, counts / len(terms), size) @ patterns for size in batches])
+
+    resampled = resample(len(terms))
     centred, gaps = resampled - totals, totals.max() - totals
     best, second = np.argsort(-totals)[:2]
     rivals = np.where(np.arange(len(totals)) == best, second, best)
-    winners = resampled >= resampled.max(axis=1, keepdims=True) - _TIE
+    winners = _winners(resampled)
+    sizes = np.maximum(np.round(_AU_SCALES * len(terms)), 1).astype(int)
+    wins = np.array([_winners(resample(size)).mean(axis=0) for size in sizes])
     return {
         "max_log_likelihood": totals,
         "difference": totals - totals.max(),
         "bootstrap": (winners / winners.sum(axis=1, keepdims=True)).mean(axis=0),
         "kh_p": (centred[:, rivals] - centred >= totals[rivals] - totals - _TIE).mean(axis=0),
         "sh_p": (centred.max(axis=1, keepdims=True) - centred >= gaps - _TIE).mean(axis=0),
+        "au_p": np.array([_au_p_value(shares, sizes / len(terms), replicates) for shares in wins.T]),
     }
+
+
+def _winners(resampled: np.ndarray) -> np.ndarray:
+    """Whether each tree is the best, or tied with it, in each replicate."""
+    return resampled >= resampled.max(axis=1, keepdims=True) - _TIE
+
+
+def _au_p_value(shares: np.ndarray, scales: np.ndarray, replicates: int) -> float:
+    r"""The AU test of a tree that wins these ``shares`` of the resamples of each relative length r.
+
+    The shares follow :math:`1 - \Phi(d \sqrt r + c / \sqrt r)`, where d is the data's distance from the region
+    in which the tree is best and c is the curvature of its boundary. Both are fitted by maximum likelihood, and
+    :math:`p = 1 - \Phi(d - c)`. A tree that nearly always loses, or wins, leaves them unknown, and gets
+    its mean share.
+    """
+    informative = np.minimum(shares, 1 - shares) * replicates >= _AU_MIN_COUNT
+    if len(np.unique(scales[informative])) < 2:
+        return float(shares.mean())
+    design = np.column_stack([np.sqrt(scales), 1 / np.sqrt(scales)])
+
+    def loss(distance_and_curvature: np.ndarray) -> float:
+        z = design @ distance_and_curvature
+        return -replicates * (shares @ log_ndtr(-z) + (1 - shares) @ log_ndtr(z))
+
+    start = np.linalg.lstsq(design[informative], -ndtri(shares[informative]))[0]
+    distance, curvature = minimize(loss, start, method="Nelder-Mead").x
+    return float(ndtr(curvature - distance))

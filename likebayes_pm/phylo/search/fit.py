@@ -6,16 +6,15 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import labelled
-from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.errors import InputError, ModelError, counted
 from likebayes_pm.core.factory.parameters import Parameter
 from likebayes_pm.core.factory.supports import prior_bounds
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
+from likebayes_pm.core.progress import progress_bars
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.display import Table
 from likebayes_pm.inference.model.provenance import provenance
@@ -25,17 +24,23 @@ from likebayes_pm.io.sequences.alignment_files import as_alignment
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.io.trees.tree import Tree
 from likebayes_pm.phylo.branch_lengths import matched_tree
-from likebayes_pm.phylo.model import phylogeny
-from likebayes_pm.phylo.search.bootstrap import bootstrap_support
+from likebayes_pm.phylo.partitions import site_partitions
+from likebayes_pm.phylo.search.bootstrap import bootstrap_clades
+from likebayes_pm.phylo.search.constraint import Constraint
 from likebayes_pm.phylo.search.fixed_topology import Candidate
-from likebayes_pm.phylo.search.model_choice import candidate_names, choose_model
+from likebayes_pm.phylo.search.model_choice import tree_model
+from likebayes_pm.phylo.search.requests import ModelRequests
 from likebayes_pm.phylo.search.strategy import Search, Start
+from likebayes_pm.phylo.search.ultrafast_bootstrap import refuse_too_many_replicates, ultrafast_clades
 from likebayes_pm.phylo.topology.distribution import UnknownTree
-from likebayes_pm.phylo.topology.encoding import canonical
+from likebayes_pm.phylo.topology.encoding import canonical, clade_bits
+from likebayes_pm.phylo.topology.known_tree import model_on_tree
 from likebayes_pm.phylo.topology.model import without_blank_taxa
-from likebayes_pm.phylo.topology.packed_model import SIMPLEXES, PackedModel, pack_model
+from likebayes_pm.phylo.topology.tree_model import TreeModel
 
 _DEFAULT_START_LENGTH, _START_LENGTH_RANGE = 0.05, (1e-4, 1.0)
+
+type Models = str | Sequence[str] | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -47,27 +52,42 @@ class TreeFit(Fit):
     substitution: str
     support: dict[frozenset[str], float] | None = None
     """For each internal split of ``tree``, the share of bootstrap replicates that have it."""
+    support_method: str | None = None
+    """``"bootstrap"`` or ``"ultrafast bootstrap"``."""
     model_choice: pd.DataFrame | None = None
-    """The substitution models that were tried on a first tree, best first."""
+    """The substitution models that were tried on a first tree, best first; with partitions, for each of them."""
+    partitions: pd.DataFrame | None = None
+    """The ``model``, number of ``sites`` and relative ``rate`` of each partition."""
+    constraint: Tree | None = None
 
     def __post_init__(self) -> None:
-        if self.model is not None and self.snapshot is None:
-            [found, *_] = likelihoods(self.model)
-            if isinstance(found, UnknownTree):
-                object.__setattr__(self, "model", _model_on_tree(_searchable(found), self.tree))
+        if self.support is not None and self.support_method is None:
+            object.__setattr__(self, "support_method", "bootstrap")
+        if self.model is not None and self.snapshot is None and likelihoods(self.model, UnknownTree):
+            object.__setattr__(self, "model", model_on_tree(self.model, self.tree))
         super().__post_init__()
 
     def _display(self) -> tuple[list[str], Table]:
         lines, table = super()._display()
-        title = f"The best tree found for {len(self.tree.taxa)} taxa, under {self.substitution}"
+        under = self.substitution if self.partitions is None else counted(len(self.partitions), "partition")
+        title = f"The best tree found for {len(self.tree.taxa)} taxa, under {under}"
+        if self.constraint is not None:
+            title += " and a constraint"
+        if self.support_method:
+            lines.append(f"Branch labels: {self.support_method} support, in percent")
+        if self.partitions is not None:
+            return [title, *lines], Table(self.partitions)
         return [title, *lines], Table(table[~table.index.str.contains("branch_length[", regex=False)])
 
 
 @route
 def search_tree(
     alignment: Any,
-    substitution: str | Sequence[str] | None = None,
+    substitution: Models | Mapping[str, Models] = None,
     *,
+    partitions: Any = None,
+    constraint: Any = None,
+    ultrafast_bootstrap: int = 0,
     bootstrap: int = 0,
     criterion: Literal["bic", "aic"] = "bic",
     start: Any = None,
@@ -75,51 +95,97 @@ def search_tree(
     patience: int | None = None,
     random_seed: RandomSeed = 0,
     cores: int | None = None,
+    progressbar: bool = True,
     **parameters: Parameter,
 ) -> TreeFit:
     """Search for the maximum-likelihood tree, by NNI and SPR moves from parsimony trees.
 
     Parameters
     ----------
-    alignment, substitution, **parameters
-        As in `phylogeny`. A list of models, or ``"auto"`` for the usual ones with and without +I and +G4,
-        picks the one with the best ``criterion`` (``"bic"`` or ``"aic"``) on a first tree. A taxon without
-        any data is left out, with a warning.
+    alignment, partitions, **parameters
+        As in `phylogeny`. Partitions share the branch lengths, and each has its own model and rate. A taxon
+        without any data is left out, with a warning.
+    substitution
+        A model, as in `phylogeny`. A list of models, or ``"auto"`` for the usual ones, picks the one with the
+        best ``criterion`` (``"bic"`` or ``"aic"``) on a first tree, for each partition. ``"auto"`` keeps any
+        model that a partition file names. A mapping gives partitions their own model, list or ``"auto"``.
+    constraint
+        A tree, as a path or Newick text, whose splits the result must have. It may have polytomies, and taxa
+        that it leaves out may go anywhere.
+    ultrafast_bootstrap
+        The number of replicates, usually 1000, for the method of Hoang et al. (2018). A split with 95% is
+        right about 95% of the time.
     bootstrap
-        The number of replicates. Each resamples the sites and searches afresh, with the substitution
-        parameters held at their estimates. ``cores`` processes share them.
+        The number of ordinary replicates instead. Each searches afresh, with the substitution parameters
+        held at their estimates. ``cores`` processes share them. Both kinds resample within partitions.
     start
         A binary tree to use as the first start.
     starts, patience
         How many trees to climb from, and how many perturbations of the best may fail in a row before the
         search ends. The defaults depend on the number of taxa.
+
+    Returns
+    -------
+    TreeFit
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> fit = lb.search_tree(lb.example_data("primates.nex"), ["JC69", "HKY85"], ultrafast_bootstrap=1000)
+    >>> fit.substitution, round(fit.log_likelihood, 1)
+    ('HKY85', -5981.7)
+    >>> fit.support[frozenset(["Gorilla", "Homo_sapiens", "Pan"])] > 0.95
+    True
     """
-    given, seed = as_alignment(alignment), resolve_seed(random_seed)
-    alignment = without_blank_taxa(given)
-    whole_number(bootstrap, "bootstrap", minimum=0)
-    if "tree" in parameters:
-        raise InputError(
-            "search_tree has no tree=. Give a first tree as start=, or use phylogeny to keep one."
-        )
-    candidates = []
-    for name in candidate_names(substitution, alignment.alphabet):
-        with pm.Model(model=None) as model:
-            phylogeny(alignment, None, name, **parameters)
-        candidates.append(_searchable(likelihoods(model)[0]))
-    first = None
-    if start is not None:
-        start, blank = as_tree(start), set(given.taxa) - set(alignment.taxa)
-        first = _as_start(matched_tree(start.select(t for t in start.taxa if t not in blank), alignment))
-    packed, table = (
-        (candidates[0], None) if len(candidates) == 1 else choose_model(candidates, first, criterion, seed)
+    given, seed = as_alignment(alignment, mixed=True), resolve_seed(random_seed)
+    data, rng = without_blank_taxa(given), np.random.default_rng(seed)
+    starts, patience = _effort(len(data.taxa), starts, patience)
+    _check_options(ultrafast_bootstrap, bootstrap, parameters)
+    blank = set(given.taxa) - set(data.taxa)
+    if constraint is not None:
+        constraint = Constraint(_without(blank, constraint), data.taxa)
+    first = None if start is None else _as_start(matched_tree(_without(blank, start), data), constraint)
+    if partitions is not None:
+        partitions = site_partitions(partitions, data)
+    parameters = {name: value for name, value in parameters.items() if value is not None}
+    requests = ModelRequests(data, substitution, partitions, parameters)
+    keywords = parameters | {"partitions": partitions}
+    model = tree_model(data, requests.substitution, keywords)
+    refuse_too_many_replicates(model, ultrafast_bootstrap)
+
+    with progress_bars(progressbar) as progress:
+        task, search = progress.add_task("Choosing the model", total=None), Search(model, rng, constraint)
+        if requests.rivals:
+            tree = search.first_tree(first)
+            requests.choose(tree, criterion)
+            first, chosen = (tree.parents, tree.lengths), tree_model(data, requests.substitution, keywords)
+            search = Search(chosen, rng, constraint, requests.starting_values(chosen, model, tree))
+        progress.update(task, description="Searching for the tree")
+        best, others = search.run(starts, patience, first)
+        progress.update(task, description="Bootstrapping")
+        if ultrafast_bootstrap:
+            clades, best = ultrafast_clades(search, [best, *others], ultrafast_bootstrap)
+        elif bootstrap:
+            clades = bootstrap_clades(search, bootstrap, seed, cores)
+
+    fit = replace(
+        _tree_fit(search.model, best, others, seed),
+        model_choice=requests.choice_table(),
+        constraint=constraint and constraint.tree,
     )
-    best, maxima = _search(packed, seed, starts, patience, first)
-    fit = _tree_fit(packed, best, maxima, seed)
-    if bootstrap:
-        shares = bootstrap_support(packed, best.values, fit.tree, bootstrap, seed, cores)
-        tree = replace(fit.tree, labels=(*(f"{100 * share:.0f}" for share in shares), ""))
-        fit = replace(fit, tree=tree, support=dict(zip(tree.splits()[len(tree.taxa) :], shares, strict=True)))
-    return replace(fit, model_choice=table)
+    if (table := requests.partition_table(search)) is not None:
+        names = ", ".join(f"{partition}: {name}" for partition, name in table["model"].items())
+        fit = replace(fit, partitions=table, substitution=names)
+    if replicates := ultrafast_bootstrap or bootstrap:
+        tips = len(data.taxa)
+        shares = [clades[bits] / replicates for bits in clade_bits(fit.tree.parents)[tips:]]
+        fit = replace(
+            fit,
+            tree=replace(fit.tree, labels=(*(f"{100 * share:.0f}" for share in shares), "")),
+            support=dict(zip(fit.tree.splits()[tips:], shares, strict=True)),
+            support_method="ultrafast bootstrap" if ultrafast_bootstrap else "bootstrap",
+        )
+    return fit
 
 
 def fit_unknown_tree(found: UnknownTree, random_seed: int, starts: Any = None) -> TreeFit:
@@ -127,72 +193,60 @@ def fit_unknown_tree(found: UnknownTree, random_seed: int, starts: Any = None) -
         raise InputError(
             "The tree search takes no starting values. Give starts a number, or use search_tree(start=tree)."
         )
-    packed = _searchable(found)
-    return _tree_fit(packed, *_search(packed, random_seed, starts, None, None), random_seed)
+    model = TreeModel(found.model, found.topology)
+    model.refuse_unsearchable()
+    search = Search(model, np.random.default_rng(random_seed))
+    return _tree_fit(model, *search.run(*_effort(len(model.taxa), starts, None), None), random_seed)
 
 
-def _searchable(found: UnknownTree) -> PackedModel:
-    packed = pack_model(found)
-    if packed is not None and packed.mixed:
-        raise ModelError(
-            "The tree search needs one substitution model, and 'mixed' averages over many. "
-            "Use search_tree(alignment, 'auto') to choose one."
+def _check_options(ultrafast_bootstrap: int, bootstrap: int, parameters: Mapping[str, Parameter]) -> None:
+    whole_number(bootstrap, "bootstrap", minimum=0)
+    whole_number(ultrafast_bootstrap, "ultrafast_bootstrap", minimum=0)
+    if bootstrap and ultrafast_bootstrap:
+        raise InputError(
+            "bootstrap and ultrafast_bootstrap both label the branches. Give one, or search once with each."
         )
-    if packed is None:
-        raise ModelError(
-            "The tree search needs one alignment and one substitution model, whose parameters are fixed or free "
-            "but not part of a hierarchy. Use search_tree(alignment, 'auto') for a tree and a model."
+    if "tree" in parameters:
+        raise InputError(
+            "search_tree has no tree=. Give a first tree as start=, or use phylogeny to keep one."
         )
-    return packed
 
 
-def _as_start(tree: Tree) -> Start:
+def _effort(taxa: int, starts: int | None, patience: int | None) -> tuple[int, int]:
+    """``starts`` and ``patience``, checked or by default."""
+    starts = max(min(taxa, 30, 2500 // taxa), 5) if starts is None else whole_number(starts, "starts")
+    usual = min(taxa**2 // 15, 100 + taxa // 4)
+    return starts, usual if patience is None else whole_number(patience, "patience", minimum=0)
+
+
+def _without(blank: set[str], given: Any) -> Tree:
+    tree = as_tree(given)
+    return tree.select(taxon for taxon in tree.taxa if taxon not in blank)
+
+
+def _as_start(tree: Tree, constraint: Constraint | None) -> Start:
     tree = tree.unrooted()
     if len(tree.parents) != 2 * len(tree.taxa) - 3:
         raise InputError("start has a polytomy. Give a binary tree, or leave start out.")
+    if constraint is not None:
+        constraint.refuse_conflict(tree)
     parents, branches = canonical(tree.parents)
-    return parents, np.nan_to_num(tree.lengths[branches], nan=_DEFAULT_START_LENGTH).clip(
-        *_START_LENGTH_RANGE
-    )
+    lengths = np.nan_to_num(tree.lengths[branches], nan=_DEFAULT_START_LENGTH)
+    return parents, lengths.clip(*_START_LENGTH_RANGE)
 
 
-def _search(
-    packed: PackedModel, seed: int, starts: int | None, patience: int | None, first: Start | None
-) -> tuple[Candidate, NDArray]:
-    taxa = len(packed.alignment.taxa)
-    starts = max(min(taxa, 30, 2500 // taxa), 5) if starts is None else whole_number(starts, "starts")
-    usual = min(taxa**2 // 15, 100 + taxa // 4)
-    patience = usual if patience is None else whole_number(patience, "patience", minimum=0)
-    best, maxima = Search(packed, np.random.default_rng(seed)).run(starts, patience, first)
-    low, high = prior_bounds(packed.variables["branch_length"]) or (0.0, np.inf)
+def _tree_fit(unknown: TreeModel, best: Candidate, others: list[Candidate], seed: int) -> TreeFit:
+    low, high = prior_bounds(unknown.lengths) or (0.0, np.inf)
     if best.lengths.min() < low or best.lengths.max() > high:
         raise ModelError(
             f"The best tree has branches from {best.lengths.min():.3g} to {best.lengths.max():.3g} long, and the "
             f"search cannot hold them to their prior's range, {low:g} to {high:g}. Widen it, or give a tree."
         )
-    return best, maxima
-
-
-def _model_on_tree(packed: PackedModel, tree: Tree) -> pm.Model:
-    """The same model on a known tree."""
-    given: dict[str, Any] = dict(packed.fixed)
-    for name in packed.free:
-        given[name] = "free"
-        if name not in SIMPLEXES:  # its prior marks out its range
-            given[name] = packed.variables[name].owner.clone().default_output()
-            given[name].name = None
-    with pm.Model(model=None) as model:
-        phylogeny(packed.alignment, tree, packed.substitution.name, name=packed.prefix, **given)
-    return model
-
-
-def _tree_fit(packed: PackedModel, best: Candidate, maxima: NDArray, seed: int) -> TreeFit:
-    taxa = packed.alignment.taxa
-    tree = Tree.from_parents(dict(enumerate(taxa)), [*best.parents, -1], [*best.lengths, 0.0])
-    tree = tree.select(taxa)
-    model = _model_on_tree(packed, tree)
-    values = packed.named(best.values) | {"branch_length": tree.lengths}
-    point = {packed.variables[name].name: np.array(value) for name, value in values.items()}
+    tree = Tree.from_parents(dict(enumerate(unknown.taxa)), [*best.parents, -1], [*best.lengths, 0.0])
+    tree = tree.select(unknown.taxa)
+    model = model_on_tree(unknown.model, tree)
+    values = unknown.named(best.values) | {unknown.lengths.name: tree.lengths}
+    point = {name: np.array(value) for name, value in values.items()}
     work = workspace(model)
     everything = work.with_deterministics({name: value[None] for name, value in point.items()})
     return TreeFit(
@@ -201,15 +255,17 @@ def _tree_fit(packed: PackedModel, best: Candidate, maxima: NDArray, seed: int) 
         estimates=labelled(model, {name: value[0] for name, value in everything.items()}),
         point=point,
         log_likelihood=float(best.log_likelihood),
-        n_parameters=packed.n_parameters,
-        n_units=packed.n_units,
+        n_parameters=unknown.n_parameters,
+        n_units=unknown.n_units,
         unit="site",
         converged=best.converged,
-        at_boundary=tuple(packed.variables[name].name for name in best.at_boundary),
+        at_boundary=tuple(
+            name if name in unknown.free else unknown.lengths.name for name in best.at_boundary
+        ),
         provenance=provenance(model, seed),
-        maxima=maxima,
+        maxima=np.array([each.log_likelihood for each in (best, *others)]),
         model=model,
         snapshot=work.snapshot(),
         tree=tree,
-        substitution=packed.substitution.name,
+        substitution=unknown.substitution,
     )

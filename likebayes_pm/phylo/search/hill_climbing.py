@@ -1,6 +1,7 @@
 """Hill climbing over topologies by NNI and SPR moves, under parsimony and under likelihood.
 
 ``active`` marks the half-edges near a recent change. Only their branches are fitted and their subtrees moved.
+All parts of the data have the same topology, which is read from the first.
 """
 
 import numpy as np
@@ -8,11 +9,11 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.core.simd import element
-from likebayes_pm.phylo.search.branch_newton import SHORTEST, best_length
+from likebayes_pm.phylo.search.branch_newton import SHORTEST, Curves, best_length
+from likebayes_pm.phylo.search.visited_trees import VisitedTrees, record_spr, record_tree
 from likebayes_pm.phylo.topology.half_edges import (
     LinkedTree,
     child_slots,
-    invalidate,
     next_in_tour,
     propagate,
     set_length,
@@ -20,16 +21,21 @@ from likebayes_pm.phylo.topology.half_edges import (
     spare_slot,
     updated_children,
 )
+from likebayes_pm.phylo.topology.partitioned_tree import PartitionedTree, part, set_branch
 from likebayes_pm.phylo.topology.spr import (
     COST,
     DEPTH,
     FAR,
+    VIOLATION,
     Parsimony,
     apply_spr,
     list_targets,
     slots_at_target,
     spr_edges,
 )
+
+LENGTHS_ONLY, ANY_COST = -VIOLATION // 2, VIOLATION // 2
+"""The least and the greatest slack of `climb_likelihood`. Even the greatest keeps to a constraint."""
 
 _MIN_GAIN = 2e-3  # the rise in log-likelihood that is worth a move
 _HOPELESS = 12.0  # a target that is this much worse after one of its branches is fitted gets no more work
@@ -38,7 +44,7 @@ _MAX_ROUNDS = 50
 _MAX_SWEEPS, _MIN_SWEEP_GAIN = 3, 0.05  # for fitting the branch lengths in one round
 _NNI_MERGE_CHANCE = 0.3  # that an NNI is tried as a longer SPR is, by merging the two branches that it leaves
 _MIN_START_LENGTH = 1e-4
-_TRIED = 2**40  # a cost that takes a target out of the running
+_TRIED = 2**60  # a cost that takes a target out of the running
 
 
 @inner_kernel
@@ -54,10 +60,19 @@ def _activate(tree: LinkedTree, parsimony: Parsimony, active: NDArray, subtree: 
 
 
 @inner_kernel
-def _spr_keeping_lengths(tree: LinkedTree, parsimony: Parsimony, subtree: int, target: int) -> None:
+def _apply_spr(
+    trees: PartitionedTree, parsimony: Parsimony, subtree: int, target: int, lengths: tuple
+) -> None:
+    for k in range(trees.count):
+        apply_spr(part(trees, k), parsimony, subtree, target, lengths)
+
+
+@inner_kernel
+def _present_lengths(tree: LinkedTree, parsimony: Parsimony, subtree: int, target: int) -> tuple:
+    """The lengths for `apply_spr` that leave each branch as it is."""
     away, towards, far = spr_edges(parsimony.targets, target)
     t, b = tree.lengths, tree.branch
-    apply_spr(tree, parsimony, subtree, target, (t[b[away]], t[b[towards]], t[b[far]], t[b[subtree]]))
+    return t[b[away]], t[b[towards]], t[b[far]], t[b[subtree]]
 
 
 @kernel(allocates=False)
@@ -79,23 +94,38 @@ def climb_parsimony(tree: LinkedTree, parsimony: Parsimony, rng: np.random.Gener
                     best, lowest = k, cost
             if best > 1:
                 improved |= targets[best, COST] < targets[0, COST]
-                _spr_keeping_lengths(tree, parsimony, subtree, best)
+                apply_spr(tree, parsimony, subtree, best, _present_lengths(tree, parsimony, subtree, best))
+
+
+@inner_kernel
+def _allowed(parsimony: Parsimony, target: int) -> bool:
+    """Whether a target keeps to the constraint. With one, the targets must have been listed with costs."""
+    return (
+        not parsimony.constrained or parsimony.targets[target, COST] - parsimony.targets[0, COST] <= ANY_COST
+    )
 
 
 @kernel(allocates=False)
 def perturb(
-    tree: LinkedTree, parsimony: Parsimony, rng: np.random.Generator, active: NDArray, moves: int
+    trees: PartitionedTree,
+    parsimony: Parsimony,
+    rng: np.random.Generator,
+    active: NDArray,
+    moves: int,
+    local: bool,
 ) -> None:
-    """Make random short SPR moves in one neighbourhood of the tree, and mark it as active."""
-    subtree = int(rng.random() * len(tree.back))
-    for _ in range(moves):
+    """Make random moves and mark them as active: short SPRs in one ``local`` neighbourhood, or NNIs anywhere."""
+    tree, subtree = part(trees, 0), 0
+    for move in range(moves):
+        if move == 0 or not local:
+            subtree = int(rng.random() * len(tree.back))
         if tree.back[subtree] < tree.taxa:
             subtree = element(tree.back, subtree)
-        count = list_targets(tree, parsimony, subtree, 2, False)
-        if count > 2:
-            target = 2 + int(rng.random() * (count - 2))
+        count = list_targets(tree, parsimony, subtree, 2 if local else 1, parsimony.constrained > 0)
+        target = 2 + int(rng.random() * (count - 2))
+        if count > 2 and _allowed(parsimony, target):
             away = spr_edges(parsimony.targets, target)[0]
-            _spr_keeping_lengths(tree, parsimony, subtree, target)
+            _apply_spr(trees, parsimony, subtree, target, _present_lengths(tree, parsimony, subtree, target))
             active[away] = active[tree.back[away]] = True
             _activate(tree, parsimony, active, subtree)
         nearby = int(rng.random() * list_targets(tree, parsimony, subtree, 3, False))
@@ -105,27 +135,38 @@ def perturb(
 
 
 @inner_kernel
-def _fit_branch(tree: LinkedTree, curve: NDArray, edge: int) -> float:
+def _updated_children(trees: PartitionedTree, edge: int) -> tuple[int, int]:
+    pair = (0, 0)
+    for k in range(trees.count):
+        pair = updated_children(part(trees, k), edge)
+    return pair
+
+
+@inner_kernel
+def _fit_branch(trees: PartitionedTree, curves: Curves, edge: int) -> float:
     """Give a branch its best length, and return the log-likelihood."""
-    branch = element(tree.branch, edge)
-    one, other = updated_children(tree, edge), updated_children(tree, element(tree.back, edge))
-    length, log_lik = best_length(tree, curve, one, other, tree.lengths[branch])
-    if length != tree.lengths[branch]:
-        set_length(tree, branch, length)
-        invalidate(tree, edge)
+    tree = part(trees, 0)
+    one, other = _updated_children(trees, edge), _updated_children(trees, element(tree.back, edge))
+    start = tree.lengths[tree.branch[edge]]
+    length, log_lik = best_length(trees, curves, one, other, start)
+    if length != start:
+        set_branch(trees, edge, length)
     return log_lik
 
 
 @inner_kernel
-def _fit_branches(tree: LinkedTree, curve: NDArray, active: NDArray, edge: int, log_lik: float) -> float:
+def _fit_branches(
+    trees: PartitionedTree, curves: Curves, active: NDArray, edge: int, log_lik: float
+) -> float:
     """Fit the active branches in turn, on tours that start from ``edge``."""
+    tree = part(trees, 0)
     for _ in range(_MAX_SWEEPS):
         check_signals()
         before = log_lik
         for _ in range(len(tree.back)):
             edge = next_in_tour(tree, edge)
             if active[edge] and edge < tree.back[edge]:
-                log_lik = _fit_branch(tree, curve, edge)
+                log_lik = _fit_branch(trees, curves, edge)
         if log_lik - before < _MIN_SWEEP_GAIN:
             break
     return log_lik
@@ -149,53 +190,67 @@ def _next_candidate(targets: NDArray, count: int, slack: int, rng: np.random.Gen
 
 @inner_kernel
 def _try_spr(
-    tree: LinkedTree, parsimony: Parsimony, curve: NDArray, subtree: int, target: int, merge: bool, bar: float
+    trees: PartitionedTree,
+    parsimony: Parsimony,
+    curves: Curves,
+    visited: VisitedTrees,
+    move: tuple[int, int, bool],
+    bar: float,
 ) -> tuple:
     """The log-likelihood with the three branches at the new node fitted, and the lengths for `apply_spr`.
 
-    It gives up once the log-likelihood is unlikely to pass ``bar``.
+    A ``move`` is a subtree, its target, and whether to merge the two branches that it leaves and cut the target
+    in half. It gives up once the log-likelihood is unlikely to pass ``bar``.
     """
-    away, towards, far = spr_edges(parsimony.targets, target)
-    t, b, taxa = tree.lengths, tree.branch, tree.taxa
-    closed, near, beyond = t[b[away]], max(t[b[towards]], _MIN_START_LENGTH), t[b[far]]
-    if merge:  # join the two branches that the subtree leaves, and cut the target in half
-        closed += t[b[towards]]
+    tree, (subtree, target, merge) = part(trees, 0), move
+    closed, left_behind, beyond, stem = _present_lengths(tree, parsimony, subtree, target)
+    near, near_pair, taxa = max(left_behind, _MIN_START_LENGTH), (0, 0), tree.taxa
+    if merge:
+        closed += left_behind
         near = beyond = max(beyond / 2, SHORTEST)
-    near_pair = slots_at_target(tree, parsimony, target, closed)
-    pairs = (near_pair, updated_children(tree, far), updated_children(tree, subtree))
-    starts, first, log_lik = (near, beyond, t[b[subtree]]), spare_branch(taxa, 1), -np.inf
+    for k in range(trees.count):
+        near_pair = slots_at_target(part(trees, k), parsimony, target, closed)
+    far = spr_edges(parsimony.targets, target)[2]
+    pairs = (near_pair, _updated_children(trees, far), _updated_children(trees, subtree))
+    starts, first, log_lik = (near, beyond, stem), spare_branch(taxa, 1), -np.inf
     for step in range(-2, 3):  # two steps set up the other branches, and then each of the three is fitted
         i = step % 3
         length = starts[i]
         if step >= 0:
             others = (spare_slot(taxa, 2 + (i + 1) % 3), spare_slot(taxa, 2 + (i + 2) % 3))
-            length, log_lik = best_length(tree, curve, pairs[i], others, length)
-            if log_lik < bar - _HOPELESS * (2 - step) / 2:
+            length, log_lik = best_length(trees, curves, pairs[i], others, length)
+            tree.lengths[first + i] = length
+            if step == 2 or log_lik < bar - _HOPELESS * (2 - step) / 2:
                 break
-        set_length(tree, first + i, length)
-        if step < 2:
-            propagate(tree, spare_slot(taxa, 2 + i), pairs[i], first + i, True)
-    return log_lik, (closed, t[first], t[first + 1], t[first + 2])
+        for k in range(trees.count):
+            own = part(trees, k)
+            set_length(own, first + i, length)
+            propagate(own, spare_slot(taxa, 2 + i), pairs[i], first + i, True)
+    lengths = (closed, tree.lengths[first], tree.lengths[first + 1], tree.lengths[first + 2])
+    if log_lik > visited.cutoff[0]:
+        record_spr(visited, tree, curves.terms, parsimony.targets, subtree, target, lengths)
+    return log_lik, lengths
 
 
 @kernel(allocates=False)
 def climb_likelihood(
-    tree: LinkedTree,
+    trees: PartitionedTree,
     parsimony: Parsimony,
-    curve: NDArray,
+    curves: Curves,
+    visited: VisitedTrees,
     rng: np.random.Generator,
     active: NDArray,
     slack: int,
 ) -> float:
     """Fit the branches and move the subtrees of the ``active`` half-edges, until no move helps.
 
-    Only targets that cost at most ``slack`` more substitutions are tried, so a very negative one fits the
-    branches alone. Returns the log-likelihood.
+    Only targets that cost at most ``slack`` more substitutions are tried. Returns the log-likelihood.
     """
-    targets, log_lik, edge = parsimony.targets, _fit_branch(tree, curve, 0), 0
+    tree, targets, edge = part(trees, 0), parsimony.targets, 0
+    log_lik = _fit_branch(trees, curves, edge)
     for _ in range(_MAX_ROUNDS):
-        log_lik, moved = _fit_branches(tree, curve, active, edge, log_lik), False
-        for _ in range(len(tree.back)):
+        log_lik, moved = _fit_branches(trees, curves, active, edge, log_lik), False
+        for _ in range(len(tree.back) if slack > LENGTHS_ONLY else 0):
             check_signals()
             edge = next_in_tour(tree, edge)
             wanted, active[edge] = active[edge], False
@@ -209,16 +264,36 @@ def climb_likelihood(
                     break
                 targets[target, COST] = _TRIED
                 merge = targets[target, DEPTH] > 1 or rng.random() < _NNI_MERGE_CHANCE
-                found, fitted = _try_spr(tree, parsimony, curve, edge, target, merge, bar)
+                found, fitted = _try_spr(trees, parsimony, curves, visited, (edge, target, merge), bar)
                 if found > bar:
                     best, bar, lengths = target, found, fitted
             if best:
                 away = spr_edges(targets, best)[0]
-                apply_spr(tree, parsimony, edge, best, lengths)
+                _apply_spr(trees, parsimony, edge, best, lengths)
                 _activate(tree, parsimony, active, edge)
                 at_gap = away if tree.back[away] >= tree.taxa else element(tree.back, away)
                 _activate(tree, parsimony, active, at_gap)
-                log_lik, moved = _fit_branch(tree, curve, away), True
+                log_lik, moved = _fit_branch(trees, curves, away), True
         if not moved:
             break
+    if log_lik > visited.cutoff[0]:
+        log_lik = _fit_branch(trees, curves, edge)  # for the terms of this tree
+        record_tree(visited, tree, curves.terms)
     return log_lik
+
+
+@kernel(allocates=False)
+def visit_neighbours(
+    trees: PartitionedTree, parsimony: Parsimony, curves: Curves, visited: VisitedTrees
+) -> None:
+    """Record the tree and each of its NNIs, whatever parsimony makes of them."""
+    tree, edge = part(trees, 0), 0
+    _fit_branch(trees, curves, edge)
+    record_tree(visited, tree, curves.terms)
+    for _ in range(len(tree.back)):
+        check_signals()
+        edge = next_in_tour(tree, edge)
+        if tree.back[edge] >= tree.taxa:
+            for target in range(2, list_targets(tree, parsimony, edge, 1, parsimony.constrained > 0)):
+                if _allowed(parsimony, target):
+                    _try_spr(trees, parsimony, curves, visited, (edge, target, False), visited.cutoff[0])

@@ -1,23 +1,35 @@
 """The search for the likeliest tree: hill climbing from parsimony trees, and perturbation of the best."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.phylo.search.branch_newton import EIGENBASIS, SHORTEST
-from likebayes_pm.phylo.search.fixed_topology import FINAL_TOLERANCE, Candidate, fit_on_topology
-from likebayes_pm.phylo.search.hill_climbing import climb_likelihood, climb_parsimony, perturb
-from likebayes_pm.phylo.starts import parsimony_lengths
-from likebayes_pm.phylo.topology.encoding import joins_and_validity, random_topology
-from likebayes_pm.phylo.topology.half_edges import GAMMA_SHAPE, set_parameters
-from likebayes_pm.phylo.topology.packed_model import PackedModel, refuse_impossible_data
+from likebayes_pm.phylo.search.branch_newton import SHORTEST, make_curves, set_spectra
+from likebayes_pm.phylo.search.constraint import Constraint
+from likebayes_pm.phylo.search.fixed_topology import (
+    FINAL_TOLERANCE,
+    MIN_GAIN,
+    SEARCH_TOLERANCE,
+    Candidate,
+    fit_on_topology,
+    try_both_modes,
+)
+from likebayes_pm.phylo.search.hill_climbing import (
+    ANY_COST,
+    LENGTHS_ONLY,
+    climb_likelihood,
+    climb_parsimony,
+    perturb,
+    visit_neighbours,
+)
+from likebayes_pm.phylo.search.visited_trees import make_visited_trees
+from likebayes_pm.phylo.topology.encoding import random_topology
+from likebayes_pm.phylo.topology.tree_model import TreeModel, refuse_impossible_data
 from likebayes_pm.phylo.topology.workspace import TreeWorkspace
 
-_MIN_GAIN = 0.01  # in log-likelihood, for one tree to count as better than another
-_SEARCH_TOLERANCE = 1e-3
 _MAX_ROUNDS = 10  # of refitting the substitution model and searching again
 _PERTURBATION_MOVES = (3, 12)  # the range of their number
-_SHAPE_AND_INVARIANT_STARTS = ((0.3, 0.02), (3.0, 0.5))
-_LENGTHS_ONLY, _ANY_COST = -(2**30), 2**30  # values of the slack
 
 type Start = tuple[NDArray, NDArray]
 """The parents and branch lengths of a tree."""
@@ -26,65 +38,74 @@ type Start = tuple[NDArray, NDArray]
 class Search:
     """Hill climbing in one workspace, under the substitution parameters last given to `set_values`."""
 
-    def __init__(self, packed: PackedModel, rng: np.random.Generator) -> None:
-        self.packed, self.rng, self.workspace = packed, rng, packed.workspace()
-        tree = self.workspace.tree
-        self.curve = np.zeros((len(tree.counts) + 2) * tree.stride)
-        self.active = np.zeros(len(tree.back), bool)
-        self.set_values(packed.values)
+    def __init__(
+        self,
+        model: TreeModel,
+        rng: np.random.Generator,
+        constraint: Constraint | None = None,
+        values: NDArray | None = None,
+    ) -> None:
+        self.model, self.rng, self.constraint, self.workspace = model, rng, constraint, model.workspace()
+        self.curves = make_curves(self.workspace.parts)
+        self.active = np.zeros(len(self.workspace.parts[0].back), bool)
+        self.visited = make_visited_trees(1, self.curves.terms, len(self.active))
+        self.set_values(model.values if values is None else values)
+        self._constrain()
 
     def set_values(self, values: NDArray) -> None:
-        """Take up parameters, and put their eigenvectors and eigenvalues where `best_length` reads them."""
-        self.values, tree = values, self.workspace.tree
-        matrix, frequencies, rates, weights = (array[0] for array in self.packed.process(values))
-        symmetric = np.sqrt(matrix * matrix.T)
-        np.fill_diagonal(symmetric, matrix.diagonal())
-        decays, vectors = np.linalg.eigh(-symmetric)
-        basis, states = vectors * np.sqrt(frequencies)[:, None], len(matrix)
-        self.workspace.spare_matrices[EIGENBASIS, :states, :, :states] = basis[:, None]
-        spectrum = self.curve[-2 * tree.stride :].reshape(2, len(rates), tree.size)
-        spectrum[0, :, 1:states], spectrum[1] = -np.outer(rates, decays[1:].clip(0)), weights[:, None]
+        self.values, self.processes = values, self.model.processes(values)
+        set_spectra(self.workspace, self.curves, self.processes)
+
+    def set_counts(self, counts: Sequence[NDArray]) -> None:
+        """Give each part's patterns these counts."""
+        self.workspace.set_counts(counts)
+        self._constrain()
+
+    def _constrain(self) -> None:
+        if self.constraint is not None:
+            self.workspace.parsimony = self.constraint.added_to(self.workspace.parsimony)
+
+    def set_tree(self, parents: NDArray, lengths: NDArray) -> None:
+        self.workspace.set_tree(parents, np.maximum(lengths, SHORTEST))
+        self.workspace.set_processes(self.processes)
 
     def parsimony_start(self) -> Start:
-        return parsimony_tree(self.packed, self.workspace, self.rng)
+        return parsimony_tree(self.model, self.workspace, self.rng, self.constraint)
 
     def climb(
-        self, parents: NDArray, lengths: NDArray, *, random_moves: int = 0, slack: int | None = None
+        self,
+        parents: NDArray,
+        lengths: NDArray,
+        *,
+        random_moves: int = 0,
+        local: bool = True,
+        slack: int | None = None,
     ) -> Candidate:
-        """Climb from a tree. With ``random_moves``, perturb one neighbourhood first and climb only there."""
-        workspace, lengths = self.workspace, np.maximum(lengths, SHORTEST)
-        tree, parsimony = workspace.tree, workspace.parsimony
-        workspace.set_tree(parents, lengths)
-        set_parameters(tree, self.values, self.packed.groups)
+        """Climb from a tree. With ``random_moves``, `perturb` it first and climb only where it changed."""
+        trees, parsimony = self.workspace.trees, self.workspace.parsimony
+        self.set_tree(parents, lengths)
         self.active[:] = random_moves == 0
-        perturb(tree, parsimony, self.rng, self.active, random_moves)
+        perturb(trees, parsimony, self.rng, self.active, random_moves, local)
         if slack is None:  # parsimony is a worse guide where branches hold many changes
-            slack = int(2 + 0.5 * np.sqrt(np.median(lengths) * self.packed.alignment.n_sites))
-        log_lik = climb_likelihood(tree, parsimony, self.curve, self.rng, self.active, slack)
-        return Candidate(log_lik, *workspace.get_tree(), self.values)
+            slack = int(2 + 0.5 * np.sqrt(np.median(lengths) * self.model.n_sites))
+        log_lik = climb_likelihood(trees, parsimony, self.curves, self.visited, self.rng, self.active, slack)
+        return Candidate(log_lik, *self.workspace.get_tree(), self.values)
 
-    def refit(self, tree: Candidate, tolerance: float = _SEARCH_TOLERANCE) -> Candidate:
+    def visit_neighbours(self, parents: NDArray, lengths: NDArray) -> None:
+        self.set_tree(parents, lengths)
+        visit_neighbours(self.workspace.trees, self.workspace.parsimony, self.curves, self.visited)
+
+    def refit(self, tree: Candidate, tolerance: float = SEARCH_TOLERANCE) -> Candidate:
         """Fit the lengths and the substitution parameters, and take those parameters up."""
-        found = fit_on_topology(self.packed, tree, tolerance)
+        found = fit_on_topology(self.model, tree, tolerance)
         refuse_impossible_data(found.log_likelihood)
         self.set_values(found.values)
         return found
 
-    def fitted(self, parents: NDArray, lengths: NDArray) -> Candidate:
-        """The maximum on this topology."""
-        return self.try_both_modes(self.refit(self.climb(parents, lengths, slack=_LENGTHS_ONLY)))
-
-    def try_both_modes(self, tree: Candidate) -> Candidate:
-        """Under +I+G, slow sites may be put down to either, and each explanation can be a local maximum."""
-        if not {"gamma_shape", "p_invariant"} <= self.packed.free.keys():
-            return tree
-        for shape_and_invariant in _SHAPE_AND_INVARIANT_STARTS:
-            start = tree._replace(values=np.append(tree.values[:GAMMA_SHAPE], shape_and_invariant))
-            found = fit_on_topology(self.packed, start, _SEARCH_TOLERANCE)
-            if found.log_likelihood > tree.log_likelihood + _MIN_GAIN:
-                tree = found
-        self.set_values(tree.values)
-        return tree
+    def first_tree(self, start: Start | None) -> Candidate:
+        """One climb from ``start`` or from a parsimony tree, with the substitution model fitted to that."""
+        tree = self.refit(self.climb(*(start or self.parsimony_start()), slack=LENGTHS_ONLY))
+        return self.climb(tree.parents, tree.lengths)
 
     def improve(self, best: Candidate, patience: int) -> Candidate:
         """Perturb and climb until ``patience`` tries in a row find nothing better."""
@@ -92,30 +113,35 @@ class Search:
         while failures < patience:
             moves = int(self.rng.integers(*_PERTURBATION_MOVES))
             found = self.climb(best.parents, best.lengths, random_moves=moves)
-            failures = 0 if found.log_likelihood > best.log_likelihood + _MIN_GAIN else failures + 1
+            failures = 0 if found.log_likelihood > best.log_likelihood + MIN_GAIN else failures + 1
             if found.log_likelihood > best.log_likelihood:
                 best = found
         return best
 
-    def run(self, starts: int, patience: int, first: Start | None) -> tuple[Candidate, NDArray]:
-        """The best tree, and the log-likelihood reached from each start."""
-        tree = self.fitted(*(first or self.parsimony_start()))
-        maxima = [self.refit(self.climb(tree.parents, tree.lengths))]
+    def run(self, starts: int, patience: int, first: Start | None) -> tuple[Candidate, list[Candidate]]:
+        """The best tree, and the tree reached from each of the other starts."""
+        maxima = [self.refit(try_both_modes(self.model, self.first_tree(first)))]
         maxima += [self.climb(*self.parsimony_start()) for _ in range(starts - 1)]
         best, *others = sorted(maxima, key=lambda tree: -tree.log_likelihood)
+        return self.finish(best, patience), others
+
+    def finish(self, best: Candidate, patience: int) -> Candidate:
+        """Improve the substitution model and the tree in turn, and then fit them precisely."""
         for _ in range(_MAX_ROUNDS):
             best = self.refit(best)
-            found = self.improve(self.climb(best.parents, best.lengths, slack=_ANY_COST), patience)
-            if found.log_likelihood < best.log_likelihood + _MIN_GAIN:
+            found = self.improve(self.climb(best.parents, best.lengths, slack=ANY_COST), patience)
+            if found.log_likelihood < best.log_likelihood + MIN_GAIN:
                 break
             best, patience = found, patience // 4
-        best = self.refit(self.try_both_modes(best), FINAL_TOLERANCE)
-        return best, np.array([tree.log_likelihood for tree in (best, *others)])
+        return self.refit(try_both_modes(self.model, best), FINAL_TOLERANCE)
 
 
-def parsimony_tree(packed: PackedModel, workspace: TreeWorkspace, rng: np.random.Generator) -> Start:
+def parsimony_tree(
+    model: TreeModel, workspace: TreeWorkspace, rng: np.random.Generator, constraint: Constraint | None = None
+) -> Start:
     """A local optimum of parsimony from a random topology, with its parsimony branch lengths."""
-    workspace.set_tree(random_topology(rng, workspace.tree.taxa), 0.1)
-    climb_parsimony(workspace.tree, workspace.parsimony, rng)
-    parents, alignment = workspace.get_tree()[0], packed.alignment
-    return parents, parsimony_lengths(alignment.codes.T, alignment.meanings, joins_and_validity(parents)[0])
+    topology = constraint.random_topology(rng) if constraint else random_topology(rng, workspace.taxa)
+    workspace.set_tree(topology, 0.1)
+    climb_parsimony(workspace.parts[0], workspace.parsimony, rng)
+    parents = workspace.get_tree()[0]
+    return parents, model.parsimony_lengths(parents)
