@@ -29,7 +29,7 @@ from likebayes_pm.phylo.search.bootstrap import bootstrap_clades
 from likebayes_pm.phylo.search.constraint import Constraint
 from likebayes_pm.phylo.search.fixed_topology import Candidate
 from likebayes_pm.phylo.search.model_choice import tree_model
-from likebayes_pm.phylo.search.requests import ModelRequests
+from likebayes_pm.phylo.search.model_requests import ModelRequests
 from likebayes_pm.phylo.search.strategy import Search, Start
 from likebayes_pm.phylo.search.ultrafast_bootstrap import refuse_too_many_replicates, ultrafast_clades
 from likebayes_pm.phylo.topology.distribution import UnknownTree

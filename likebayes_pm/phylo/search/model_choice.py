@@ -104,12 +104,16 @@ class ModelChoice:
         matrices = auto_matrices(self.alignment)
         scores = {matrix: self._fit(matrix + "+G4", unless_beaten=True) for matrix in matrices}
         leader, matrices = min(scores, key=scores.__getitem__), _close(scores, _CLOSE_MATRIX)
-        suffixes = ("+G4", "") if leader == "Mkv" else ("+G4", "+I+G4", "+I", "")
-        scores = {suffix: self._fit(leader + suffix) for suffix in suffixes}
-        for count in range(2, _MAX_FREE_RATES + 1):
-            scores[f"+R{count}"] = self._fit(f"{leader}+R{count}")
-            if scores[f"+R{count}"] > scores.get(f"+R{count - 1}", np.inf):
-                break
+        scores = {}
+        for invariant in ("",) if leader == "Mkv" else ("", "+I"):
+            scores |= {invariant + gamma: self._fit(leader + invariant + gamma) for gamma in ("+G4", "")}
+            last = scores[invariant]
+            for count in range(2, _MAX_FREE_RATES + 1):
+                score = scores[f"{invariant}+R{count}"] = self._fit(f"{leader}{invariant}+R{count}")
+                # Another category must gain more than its two parameters cost, and gains less than the last.
+                if score > last - 2 * self.penalties[self.criterion]:
+                    break
+                last = score
         for suffix in _close(scores, _CLOSE_VARIATION):
             for matrix in matrices:
                 self._fit(matrix + suffix, unless_beaten=True)

@@ -7,7 +7,6 @@ sites' log-likelihoods (RELL), with no new fit, and each replicate keeps the tre
 from collections import Counter
 
 import numpy as np
-from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, warn
 from likebayes_pm.phylo.search.bootstrap import resampled_counts, supported_clades

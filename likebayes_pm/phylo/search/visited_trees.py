@@ -1,4 +1,4 @@
-"""A record of the good trees that a climb tries, with each pattern's log-likelihood, for the ultrafast bootstrap."""
+"""The good trees that a climb tries, with each pattern's log-likelihood, for the ultrafast bootstrap."""
 
 from typing import NamedTuple
 

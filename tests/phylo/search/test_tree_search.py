@@ -1,14 +1,15 @@
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.phylo.search.hill_climbing import perturb
+from likebayes_pm.io.sequences.alignment_files import as_alignment
+from likebayes_pm.phylo.search.hill_climbing import LENGTHS_ONLY, perturb
 from likebayes_pm.phylo.search.strategy import Search
 from likebayes_pm.phylo.topology.encoding import random_topology
-from likebayes_pm.phylo.topology.half_edges import set_parameters, tree_log_likelihood
-from likebayes_pm.phylo.topology.packed_model import pack_model
+from likebayes_pm.phylo.topology.tree_model import TreeModel
 
 
 @pytest.fixture(scope="module")
@@ -21,11 +22,9 @@ def as_tree(taxa, parents, lengths=None):
     return lb.Tree.from_parents(dict(enumerate(taxa)), [*parents, -1], lengths)
 
 
-def fixed_tree_log_likelihood(packed, parents, lengths):
-    tree = as_tree(packed.alignment.taxa, parents, lengths)
-    values = packed.named(packed.values)
-    name = packed.substitution.name
-    return lb.log_likelihood(lb.phylogeny(packed.alignment, tree, name, branch_length="tree", **values))
+def fixed_tree_log_likelihood(alignment, substitution, model, parents, lengths):
+    tree, values = as_tree(model.taxa, parents, lengths), model.named(model.values)
+    return lb.log_likelihood(lb.phylogeny(alignment, tree, substitution, branch_length="tree", **values))
 
 
 @pytest.mark.parametrize(
@@ -35,26 +34,27 @@ def fixed_tree_log_likelihood(packed, parents, lengths):
         ("GTR+I+G4", "AAAACGT?", 9),
         ("HKY85+I+G4", "ACGT", 400),  # enough to need rescaling
         ("Mk+G4", "012?", 6),
+        ("Mkv+G4", "00012?", 6),
+        ("TIM2+I+R3", "AACGT", 8),
         pytest.param("LG+G4", "ARNDCQEGHILKMFPSTWYVX", 6, marks=pytest.mark.slow),
     ],
 )
 def test_kept_partials_and_newton_steps_agree_with_pruning_afresh(substitution, letters, taxa):
     rng = np.random.default_rng(taxa)
     sequences = {f"t{i}": letters[0] + "".join(rng.choice(list(letters), 20)) for i in range(taxa)}
-    packed = pack_model(likelihoods(lb.phylogeny(sequences, None, substitution))[0])
-    search = Search(packed, rng)
+    alignment = as_alignment(sequences)
+    if substitution.startswith("Mkv"):
+        alignment = alignment.select(sites=alignment.variable_sites())
+    model = TreeModel(lb.phylogeny(alignment, None, substitution))
+    afresh, search = partial(fixed_tree_log_likelihood, alignment, substitution, model), Search(model, rng)
     workspace = search.workspace
-    workspace.set_tree(random_topology(rng, taxa), rng.exponential(0.1, 2 * taxa - 3))
-    set_parameters(workspace.tree, packed.values, packed.groups)
-    for _ in range(3):
-        found = tree_log_likelihood(workspace.tree)
-        assert found == pytest.approx(fixed_tree_log_likelihood(packed, *workspace.get_tree()), rel=1e-10)
-        perturb(workspace.tree, workspace.parsimony, rng, search.active, 3)
-    assert workspace.tree.scaled.any() == (taxa > 100)
-    peak = search.climb(*workspace.get_tree(), slack=2 if taxa < 100 else -(2**40))
-    assert peak.log_likelihood == pytest.approx(
-        fixed_tree_log_likelihood(packed, peak.parents, peak.lengths), rel=1e-7
-    )
+    search.set_tree(random_topology(rng, taxa), rng.exponential(0.1, 2 * taxa - 3))
+    for local in (True, False, True):
+        assert workspace.log_likelihood() == pytest.approx(afresh(*workspace.get_tree()), rel=1e-10)
+        perturb(workspace.trees, workspace.parsimony, rng, search.active, 3, local)
+    assert workspace.parts[0].scaled.any() == (taxa > 100)
+    peak = search.climb(*workspace.get_tree(), slack=2 if taxa < 100 else LENGTHS_ONLY)
+    assert peak.log_likelihood == pytest.approx(afresh(peak.parents, peak.lengths), rel=1e-7)
 
 
 def test_the_search_finds_the_recorded_maximum_and_supports_it(primates):
@@ -125,6 +125,14 @@ def test_three_taxa_have_one_tree(primates):
         ({"branch_length": 0.1}, "cannot be fixed"),
         ({"start": "(A,B,C,D);"}, "polytomy"),
         ({"bootstrap": -1}, "bootstrap"),
+        ({"bootstrap": 5, "ultrafast_bootstrap": 5}, "Give one"),
+        ({"ultrafast_bootstrap": 10**9}, "fewer replicates"),
+        ({"substitution": ["JC69", "JC69+ASC"]}, "different data"),
+        ({"constraint": "((A,B),C,E);"}, "without a sequence: 'E'"),
+        ({"constraint": "((A,B),C);"}, "rules out no"),
+        ({"constraint": "((A,B),C,D);", "start": "((A,C),B,D);"}, "start lacks"),
+        ({"substitution": "auto", "partitions": list("xxyy"), "kappa": 2}, "choice of model by partition"),
+        ({"substitution": {"z": "auto"}, "partitions": list("xxyy")}, "names 'z'"),
         ({"tree": "((A,B),C,D);"}, "start="),
         ({"substitution": "JC69", "branch_length": pm.Uniform.dist(0, 0.05)}, "range, 0 to 0.05"),
     ],

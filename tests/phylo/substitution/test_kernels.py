@@ -1,4 +1,4 @@
-"""Gamma rates and reversible matrices against SciPy and finite differences."""
+"""Gamma rates, free rates and reversible matrices against SciPy and finite differences."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import gammainc
 
 from likebayes_pm.core.ops import Pullback
-from likebayes_pm.phylo.substitution.parameters import RateCategories, ReversibleMatrices
+from likebayes_pm.phylo.substitution.parameters import FreeRateCategories, RateCategories, ReversibleMatrices
 from tests.phylo.oracles import finite_difference
 
 
@@ -34,6 +34,20 @@ def test_gamma_rates_are_the_means_of_equal_slices(shape, count):
 def test_gamma_rates_at_the_ends_of_the_range():
     rates, _ = RateCategories().run([0.0, 1e12, np.inf], np.empty(0), 4)
     np.testing.assert_allclose(rates, [[0, 0, 0, 4], [1] * 4, [1] * 4], atol=2e-6)
+
+
+@pytest.mark.parametrize("invariant", [[], [0.2, 0.4]])
+def test_free_rates_increase_and_average_one_and_have_the_right_gradient(invariant):
+    rng, op = np.random.default_rng(3), FreeRateCategories()
+    arrays = [rng.dirichlet(np.ones(3), 2), rng.dirichlet(np.ones(3), 1), np.array(invariant)]
+    rates, weights = op.run(*arrays)
+    np.testing.assert_allclose([(rates * weights).sum(axis=1), weights.sum(axis=1)], 1)
+    np.testing.assert_allclose(rates[:, :3] / rates[:, 2:3], [arrays[1][0].cumsum()] * 2)
+    given = rng.normal(size=(2, *rates.shape))
+    for index, gradient in enumerate(Pullback(op).run(*arrays, *given)):
+        direction = rng.normal(size=gradient.shape)
+        expected = finite_difference(lambda *a: (op.run(*a) * given).sum(), arrays, index, direction)
+        assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize("groups", [range(6), [-1, 0, -1, -1, 0, -1]])

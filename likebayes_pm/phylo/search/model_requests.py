@@ -1,18 +1,20 @@
 """What the argument ``substitution`` of `search_tree` asks for: a model, or a choice, for each partition."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.sequences.alignment import Alignment
-from likebayes_pm.phylo.alphabet_blocks import partition_data
+from likebayes_pm.phylo.alphabet_blocks import AlphabetBlocks
+from likebayes_pm.phylo.partitions import Partitions
 from likebayes_pm.phylo.search.fixed_topology import Candidate
 from likebayes_pm.phylo.search.model_choice import AUTO, ModelChoice, auto_matrices
-from likebayes_pm.phylo.substitution.names import parse_substitution
+from likebayes_pm.phylo.search.strategy import Search
+from likebayes_pm.phylo.substitution.names import Substitution, parse_substitution
 from likebayes_pm.phylo.topology.tree_model import TreeModel
 
 _WHOLE = ""  # the name of an alignment without partitions
@@ -21,35 +23,54 @@ _WHOLE = ""  # the name of an alignment without partitions
 class ModelRequests:
     """``substitution`` holds the argument for `phylogeny`: until `choose`, with the richest of any rivals."""
 
-    def __init__(self, data: Any, substitution: Any, partitions: Any, parameters: Mapping[str, Any]) -> None:
-        self.parameters, self.partitioned = (
-            parameters,
-            partitions is not None or not isinstance(data, Alignment),
-        )
-        self.pieces = partition_data(data, partitions) if self.partitioned else {_WHOLE: (data, None)}
-        self.substitution = substitution
-        self.rivals: dict[str, str | Sequence[str]] = {}
+    def __init__(
+        self, data: Any, substitution: Any, partitions: Partitions | None, parameters: Mapping[str, Any]
+    ) -> None:
+        self.data, self.partitions, self.parameters = data, partitions, parameters
+        self.partitioned = partitions is not None or not isinstance(data, Alignment)
+        self.substitution, self.alignments = substitution, {_WHOLE: data}
         self.choices: dict[str, ModelChoice] = {}
-        by_partition = self.partitioned and isinstance(substitution, Mapping)
-        for name, (alignment, in_file) in self.pieces.items():
-            wanted = (
-                substitution.get(name, substitution.get(alignment.alphabet)) if by_partition else substitution
-            )
-            if isinstance(wanted, list | tuple) or (_is_auto(wanted) and (by_partition or not in_file)):
-                self.rivals[name] = AUTO if _is_auto(wanted) else wanted
-        if self.partitioned and (by_partition or _is_auto(substitution) or self.rivals):
-            given = substitution if by_partition else {}
-            # An unknown key stays, for `phylogeny` to refuse.
-            alphabets = {alignment.alphabet for alignment, _ in self.pieces.values()}
-            alphabets = {name for name in alphabets if _is_choice(given.get(name))}
-            self.substitution = {key: value for key, value in given.items() if key not in alphabets}
+        wanted = self._by_partition(substitution) if self.partitioned else {_WHOLE: substitution}
+        self.rivals = {
+            name: AUTO if _is_auto(asked) else asked for name, asked in wanted.items() if _is_choice(asked)
+        }
         if self.partitioned and self.rivals and (given := parameters.keys() - {"name", "branch_length"}):
             raise InputError(
                 f"{listing(f'{key}=' for key in sorted(given))} cannot go with a choice of model by partition. "
                 "Choose first, and then pass the models as substitution=dict(fit.partitions['model'])."
             )
         for name, rivals in self.rivals.items():
-            self._take(name, _richest(rivals, self.pieces[name][0]))
+            self._take(name, _richest(rivals, self.alignments[name]))
+
+    def _by_partition(self, substitution: Any) -> dict[str, Any]:
+        """Divide the data, take the choices out of ``self.substitution``, and return what each partition wants."""
+        self.alignments = {
+            name: own.alignment.select(sites=own.sites == number)
+            for own, _ in self._divided(None)
+            for number, name in enumerate(own.names)
+        }
+        if _is_choice(substitution):
+            kept = self.partitions.models if self.partitions and _is_auto(substitution) else {}
+            substitution = {name: substitution for name in self.alignments if not kept.get(name)}
+        if not isinstance(substitution, Mapping):
+            return {}
+        known = {*self.alignments, *getattr(self.data, "blocks", ())}  # `phylogeny` refuses any other key
+        self.substitution = {
+            key: asked for key, asked in substitution.items() if not (key in known and _is_choice(asked))
+        }
+        return {
+            name: substitution.get(name, substitution.get(alignment.alphabet))
+            for name, alignment in self.alignments.items()
+        }
+
+    def _divided(self, substitution: Any) -> list[tuple[Any, list[Substitution]]]:
+        """The partitions of each alphabet, and their models. Without ``substitution`` the file's are not read."""
+        partitions = self.partitions
+        if partitions is not None and substitution is None:
+            partitions = partitions._replace(models={})
+        with warnings.catch_warnings(action="ignore"):  # `phylogeny` gives the same
+            blocks = AlphabetBlocks(self.data, substitution, "branch_length", partitions, None)
+        return [(sites.partitions, sites.models) for sites in blocks.sites.values()]
 
     def _take(self, name: str, model: str) -> None:
         self.substitution = self.substitution | {name: model} if self.partitioned else model
@@ -86,14 +107,20 @@ class ModelRequests:
             return pd.concat(tables, names=["partition", "model"])
         return tables.get(_WHOLE)
 
-
-def partition_table(model: TreeModel, values: NDArray, names: Mapping[str, str]) -> pd.DataFrame:
-    """The model, number of sites and relative rate of each partition."""
-    table = pd.DataFrame({"model": names, "sites": 0, "rate": np.nan}).rename_axis("partition")
-    for part, process in zip(model.parts, model.processes(values), strict=True):
-        table.loc[part.name, "sites"] += len(part.sites)
-        table.loc[part.name, "rate"] = process.rates @ process.weights
-    return table
+    def partition_table(self, search: Search) -> pd.DataFrame | None:
+        """The model, number of sites and relative rate of each partition."""
+        if not self.partitioned:
+            return None
+        table = pd.DataFrame(
+            {"model": search.model.substitution}, pd.Index(self.alignments, name="partition")
+        )
+        if "rate_matrix" not in self.parameters:
+            for own, models in self._divided(self.substitution or {}):
+                table.loc[own.names, "model"] = [model.name for model in models]
+        table["sites"] = [alignment.n_sites for alignment in self.alignments.values()]
+        parts = zip(search.model.parts, search.processes, strict=True)
+        table["rate"] = {part.name: process.rates @ process.weights for part, process in parts}
+        return table
 
 
 def _is_auto(wanted: Any) -> bool:
