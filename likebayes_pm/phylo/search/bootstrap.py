@@ -46,7 +46,8 @@ def resampled_counts(model: TreeModel, rng: np.random.Generator, replicates: int
 
 def supported_clades(model: TreeModel, parents: NDArray, lengths: NDArray) -> Iterator[int]:
     """The `clade_bits` of a replicate's tree. A branch of no length supports nothing."""
-    return compress(clade_bits(parents), lengths * model.n_sites > _MIN_CHANGES)
+    tips = len(model.taxa)
+    return compress(clade_bits(parents)[tips:], (lengths[tips:] * model.n_sites > _MIN_CHANGES).tolist())
 
 
 def bootstrap_clades(search: Search, replicates: int, seed: int, cores: int | None) -> Counter[int]:

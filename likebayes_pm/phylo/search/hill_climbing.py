@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.core.simd import element
 from likebayes_pm.phylo.search.branch_newton import SHORTEST, Curves, best_length
+from likebayes_pm.phylo.search.failed_moves import FailedMoves, has_failed, hash_clades, move_entry, note_try
 from likebayes_pm.phylo.search.visited_trees import VisitedTrees, record_spr, record_tree
 from likebayes_pm.phylo.topology.half_edges import (
     LinkedTree,
@@ -36,8 +37,9 @@ from likebayes_pm.phylo.topology.spr import (
 
 LENGTHS_ONLY, ANY_COST = -VIOLATION // 2, VIOLATION // 2
 """The least and the greatest slack of `climb_likelihood`. Even the greatest keeps to a constraint."""
+MIN_MOVE_GAIN = 2e-3
+"""The rise in log-likelihood that is worth a move."""
 
-_MIN_GAIN = 2e-3  # the rise in log-likelihood that is worth a move
 _HOPELESS = 12.0  # a target that is this much worse after one of its branches is fitted gets no more work
 _CANDIDATES = 5  # the targets of one subtree whose likelihood is computed
 _MAX_ROUNDS = 50
@@ -238,16 +240,19 @@ def climb_likelihood(
     parsimony: Parsimony,
     curves: Curves,
     visited: VisitedTrees,
+    failed: FailedMoves,
     rng: np.random.Generator,
     active: NDArray,
     slack: int,
+    min_gain: float,
 ) -> float:
-    """Fit the branches and move the subtrees of the ``active`` half-edges, until no move helps.
+    """Fit the branches and move the subtrees of the ``active`` half-edges, until none gains ``min_gain``.
 
     Only targets that cost at most ``slack`` more substitutions are tried. Returns the log-likelihood.
     """
     tree, targets, edge = part(trees, 0), parsimony.targets, 0
     log_lik = _fit_branch(trees, curves, edge)
+    hash_clades(failed, tree)
     for _ in range(_MAX_ROUNDS):
         log_lik, moved = _fit_branches(trees, curves, active, edge, log_lik), False
         for _ in range(len(tree.back) if slack > LENGTHS_ONLY else 0):
@@ -257,19 +262,24 @@ def climb_likelihood(
             if not wanted or tree.back[edge] < tree.taxa:
                 continue
             count = list_targets(tree, parsimony, edge, tree.taxa, True)
-            best, bar, lengths = 0, log_lik + _MIN_GAIN, (0.0, 0.0, 0.0, 0.0)
+            best, bar, lengths = 0, log_lik + min_gain, (0.0, 0.0, 0.0, 0.0)
             for _ in range(_CANDIDATES):
                 target = _next_candidate(targets, count, slack, rng)
                 if not target:
                     break
                 targets[target, COST] = _TRIED
+                entry = move_entry(failed, targets, edge, target)
+                if has_failed(failed, entry):
+                    continue
                 merge = targets[target, DEPTH] > 1 or rng.random() < _NNI_MERGE_CHANCE
                 found, fitted = _try_spr(trees, parsimony, curves, visited, (edge, target, merge), bar)
+                note_try(failed, entry, found - log_lik - MIN_MOVE_GAIN)
                 if found > bar:
                     best, bar, lengths = target, found, fitted
             if best:
                 away = spr_edges(targets, best)[0]
                 _apply_spr(trees, parsimony, edge, best, lengths)
+                hash_clades(failed, tree)
                 _activate(tree, parsimony, active, edge)
                 at_gap = away if tree.back[away] >= tree.taxa else element(tree.back, away)
                 _activate(tree, parsimony, active, at_gap)

@@ -79,7 +79,7 @@ class ModelRequests:
         """Fit the rivals on ``tree``, and take the best for each partition."""
         parameters = {} if self.partitioned else self.parameters
         for name, rivals in self.rivals.items():
-            choice = ModelChoice(self.pieces[name][0], tree, criterion, parameters, self.partitioned)
+            choice = ModelChoice(self.alignments[name], tree, criterion, parameters, self.partitioned)
             choice.try_models(rivals)
             self.choices[name] = choice
             self._take(name, choice.best.substitution.name)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.phylo.search.branch_newton import SHORTEST, make_curves, set_spectra
 from likebayes_pm.phylo.search.constraint import Constraint
+from likebayes_pm.phylo.search.failed_moves import make_failed_moves
 from likebayes_pm.phylo.search.fixed_topology import (
     FINAL_TOLERANCE,
     MIN_GAIN,
@@ -18,6 +19,7 @@ from likebayes_pm.phylo.search.fixed_topology import (
 from likebayes_pm.phylo.search.hill_climbing import (
     ANY_COST,
     LENGTHS_ONLY,
+    MIN_MOVE_GAIN,
     climb_likelihood,
     climb_parsimony,
     perturb,
@@ -48,6 +50,7 @@ class Search:
         self.model, self.rng, self.constraint, self.workspace = model, rng, constraint, model.workspace()
         self.curves = make_curves(self.workspace.parts)
         self.active = np.zeros(len(self.workspace.parts[0].back), bool)
+        self.failed = make_failed_moves(len(model.taxa))
         self.visited = make_visited_trees(1, self.curves.terms, len(self.active))
         self.set_values(model.values if values is None else values)
         self._constrain()
@@ -55,10 +58,12 @@ class Search:
     def set_values(self, values: NDArray) -> None:
         self.values, self.processes = values, self.model.processes(values)
         set_spectra(self.workspace, self.curves, self.processes)
+        self.failed.keys[:] = 0
 
     def set_counts(self, counts: Sequence[NDArray]) -> None:
         """Give each part's patterns these counts."""
         self.workspace.set_counts(counts)
+        self.failed.keys[:] = 0
         self._constrain()
 
     def _constrain(self) -> None:
@@ -80,6 +85,7 @@ class Search:
         random_moves: int = 0,
         local: bool = True,
         slack: int | None = None,
+        min_gain: float = MIN_MOVE_GAIN,
     ) -> Candidate:
         """Climb from a tree. With ``random_moves``, `perturb` it first and climb only where it changed."""
         trees, parsimony = self.workspace.trees, self.workspace.parsimony
@@ -88,7 +94,9 @@ class Search:
         perturb(trees, parsimony, self.rng, self.active, random_moves, local)
         if slack is None:  # parsimony is a worse guide where branches hold many changes
             slack = int(2 + 0.5 * np.sqrt(np.median(lengths) * self.model.n_sites))
-        log_lik = climb_likelihood(trees, parsimony, self.curves, self.visited, self.rng, self.active, slack)
+        log_lik = climb_likelihood(
+            trees, parsimony, self.curves, self.visited, self.failed, self.rng, self.active, slack, min_gain
+        )
         return Candidate(log_lik, *self.workspace.get_tree(), self.values)
 
     def visit_neighbours(self, parents: NDArray, lengths: NDArray) -> None:

@@ -5,23 +5,28 @@ sites' log-likelihoods (RELL), with no new fit, and each replicate keeps the tre
 """
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
 from likebayes_pm.core.errors import InputError, warn
 from likebayes_pm.phylo.search.bootstrap import resampled_counts, supported_clades
 from likebayes_pm.phylo.search.fixed_topology import MIN_GAIN, Candidate
-from likebayes_pm.phylo.search.hill_climbing import LENGTHS_ONLY
+from likebayes_pm.phylo.search.hill_climbing import LENGTHS_ONLY, MIN_MOVE_GAIN
 from likebayes_pm.phylo.search.strategy import Search, Start
 from likebayes_pm.phylo.search.visited_trees import make_visited_trees
 from likebayes_pm.phylo.topology.encoding import clade_bits, unlink
 from likebayes_pm.phylo.topology.tree_model import TreeModel
 from likebayes_pm.phylo.topology.workspace import MAX_BYTES
 
-_CLIMBS_PER_ROUND, _MAX_ROUNDS = 25, 40
-_MAX_CHANGE = 0.03  # of any support in a round, once they have settled
+_CLIMBS_PER_ROUND, _MIN_ROUNDS, _MAX_ROUNDS = 20, 2, 50
+_MAX_CHANGE = 0.05  # of any support in a round, once they have settled
 _PERTURBED_SHARE = 0.5  # random NNIs for each internal branch
 _PARENT_TREES = 5  # the best trees so far, of which one is perturbed
+_TREES_EXPLORED = 5  # in each round: of the climbs' trees, and of those that most replicates prefer
+# Every other climb makes no move that gains less than this, and so leaves weak splits as the perturbation made
+# them. If all the trees agreed on such a split, each replicate would spend its choice on a larger gain elsewhere.
+_ROUGH_GAIN = 1.5
 _CUTOFF_MARGIN = 2.0  # in log-likelihood, below the worst tree that any replicate prefers
 _ROWS_PER_HALF_EDGE, _MAX_RECORD_ENTRIES = 16, 2**24
 
@@ -53,6 +58,7 @@ class Replicates:
             self.counts[:, first : first + drawn.shape[1]] = drawn
         # Each replicate's tree, and its log-likelihood there and on the original, less that of ``best``.
         self.scores, self.original_scores = np.full((2, count), -np.inf)
+        self.explored: set[bytes] = set()
         self.seen, self.serial_numbers = 0, np.zeros(count, int)
         self.backs = np.empty((count, edges), np.int32)
         self.lengths = np.empty((count, edges), np.float32)
@@ -73,6 +79,15 @@ class Replicates:
         self.serial_numbers[better], self.seen = self.seen + rows, self.seen + len(terms)
         visited.cutoff[0] = self.baseline + self.original_scores.min() - _CUTOFF_MARGIN
 
+    def explore(self, trees: list[Start]) -> None:
+        """Fit the first few of ``trees`` that are new to this method, and score them and all their NNIs."""
+        new = {tree[0].tobytes(): tree for tree in trees if tree[0].tobytes() not in self.explored}
+        for key, tree in list(new.items())[:_TREES_EXPLORED]:
+            self.explored.add(key)
+            fitted = self.search.climb(*tree, slack=LENGTHS_ONLY)
+            self.search.visit_neighbours(fitted.parents, fitted.lengths)
+            self.update()
+
     def trees(self) -> list[tuple[Start, int]]:
         """The replicates' distinct trees, each with the number that prefer it."""
         _, examples, counts = np.unique(self.serial_numbers, return_index=True, return_counts=True)
@@ -86,7 +101,8 @@ class Replicates:
     def clades(self) -> Counter[int]:
         clades: Counter[int] = Counter()
         for tree, count in self.trees():
-            clades.update(dict.fromkeys(supported_clades(self.search.model, *tree), count))
+            for clade in supported_clades(self.search.model, *tree):
+                clades[clade] += count
         return clades
 
 
@@ -95,22 +111,26 @@ def ultrafast_clades(search: Search, maxima: list[Candidate], count: int) -> tup
 
     ``maxima`` are local maxima, the best first. The search goes on from them until the supports settle.
     """
-    replicates, moves = Replicates(search, maxima[0], count), _PERTURBED_SHARE * len(search.model.taxa)
-    known = {tree.parents.tobytes(): tree for tree in reversed(maxima)}
-    for tree in known.values():
-        search.visit_neighbours(tree.parents, tree.lengths)
-        replicates.update()
+    replicates, known = (
+        Replicates(search, maxima[0], count),
+        {tree.parents.tobytes(): tree for tree in maxima[::-1]},
+    )
+    moves = int(_PERTURBED_SHARE * len(search.model.taxa))
+    replicates.explore([(tree.parents, tree.lengths) for tree in maxima])
     clades = replicates.clades()
-    for _ in range(_MAX_ROUNDS):
-        for _ in range(_CLIMBS_PER_ROUND):
-            leaders = sorted(known.values(), key=lambda tree: -tree.log_likelihood)[:_PARENT_TREES]
-            parent = leaders[search.rng.integers(len(leaders))]
-            found = search.climb(parent.parents, parent.lengths, random_moves=int(moves), local=False)
-            known.setdefault(found.parents.tobytes(), found)
+    for done in range(1, _MAX_ROUNDS + 1):
+        found = []
+        for min_gain in [MIN_MOVE_GAIN, _ROUGH_GAIN] * (_CLIMBS_PER_ROUND // 2):
+            leaders = _best_first(known.values())[:_PARENT_TREES]
+            _, parents, lengths, *_ = leaders[search.rng.integers(len(leaders))]
+            found.append(search.climb(parents, lengths, random_moves=moves, local=False, min_gain=min_gain))
+            known.setdefault(found[-1].parents.tobytes(), found[-1])
             replicates.update()
+        replicates.explore([(tree.parents, tree.lengths) for tree in _best_first(found)])
+        replicates.explore([tree for tree, _ in sorted(replicates.trees(), key=lambda pair: -pair[1])])
         before, clades = clades, replicates.clades()
         changes = [abs(clades[clade] - before[clade]) / count for clade in clade_bits(leaders[0].parents)]
-        if max(changes) <= _MAX_CHANGE:
+        if done >= _MIN_ROUNDS and max(changes) <= _MAX_CHANGE:
             break
     else:
         warn(
@@ -121,3 +141,7 @@ def ultrafast_clades(search: Search, maxima: list[Candidate], count: int) -> tup
     best = max(known.values(), key=lambda tree: tree.log_likelihood)
     improved = best.log_likelihood > maxima[0].log_likelihood + MIN_GAIN
     return clades, search.finish(best, 0) if improved else maxima[0]
+
+
+def _best_first(trees: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(trees, key=lambda tree: -tree.log_likelihood)
