@@ -10,19 +10,31 @@ which in pruning is the partial likelihood of a tip in state j, carried up its b
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, fma, lane_sum, load, splat, store
-from likebayes_pm.markov.matrices.blocks import Matrix, add_product, add_transposed, copy, fill, padded
+from likebayes_pm.markov.matrices.blocks import (
+    Matrix,
+    add_product,
+    add_square_product,
+    add_transposed,
+    aligned,
+    copy,
+    fill,
+    nonzeros,
+    padded,
+    scale,
+)
 
 _MAX_X = 4.0  # the largest x that is summed directly; a longer time is halved and then squared
 _SETTLED_HALVINGS = (
     32  # halvings; after 2**32 times the mean wait for its slowest move, a process has settled
 )
+_RUN = 1024  # entries of a gradient that stay in the fastest cache while all the powers pass
 _MAX_STEPS = 90  # a change that takes more moves than this has a probability below 1e-80 in the series
 # The largest x at which the term x**n / n! is below rounding error.
 _MAX_X_BY_TERMS = np.array([0.0] + [(2.0**-54 * math.factorial(n)) ** (1 / n) for n in range(1, 36)])
@@ -51,26 +63,51 @@ def _term_count(x: float, steps: int) -> int:
     return n + steps
 
 
+@inner_kernel(allocates=True)
+def _diameter(rate_matrix: NDArray) -> int:
+    """The most moves that one state needs to reach another: 3 or 4 for codons. Past 64 states, a bound."""
+    states = len(rate_matrix)
+    if states > 64:
+        return min(states - 1, _MAX_STEPS)
+    neighbours, reached = np.empty(states, np.int64), np.empty(states, np.int64)  # sets of states, as bits
+    for i in range(states):
+        bits = 1 << i
+        for j in range(states):
+            bits |= np.int64(rate_matrix[i, j] != 0) << j
+        neighbours[i] = reached[i] = bits
+    for steps in range(1, states):
+        grown = False
+        for i in range(states):
+            bits = before = reached[i]
+            for j in range(states):
+                bits |= neighbours[j] & -(before >> j & 1)
+            reached[i], grown = bits, grown or bits != before
+        if not grown:
+            return steps
+    return states - 1
+
+
 @kernel
 def expand(rate_matrix: NDArray, longest: float) -> Series:
     """The series for times up to ``longest`` (``inf`` for any). The diagonal of the matrix is not read."""
     states = len(rate_matrix)
     size = padded(states)
     area = size * size
-    speed, slowest, steps = 1e-100, np.inf, 1
+    speed, slowest, sparse = 1e-100, np.inf, False
     for i in range(states):
         leaving = 0.0
         for j in range(states):
             if i != j:
                 leaving += rate_matrix[i, j]
                 if rate_matrix[i, j] == 0:
-                    steps = min(states - 1, _MAX_STEPS)
+                    sparse = True
                 else:
                     slowest = min(slowest, rate_matrix[i, j])
         speed = max(speed, leaving)
+    steps = _diameter(rate_matrix) if sparse else 1
     terms = _term_count(speed * longest, steps) + 1
-    powers = np.empty(terms * area)
-    fill(powers, 0, terms * area, 0.0)
+    powers = aligned(terms * area)
+    fill(powers, 0, 2 * area, 0.0)
     for i in range(size):
         leaving = 0.0
         for j in range(states):
@@ -78,15 +115,17 @@ def expand(rate_matrix: NDArray, longest: float) -> Series:
                 leaving += rate_matrix[i, j]
                 powers[area + j * size + i] = rate_matrix[i, j] / speed
         powers[i * size + i], powers[area + i * size + i] = 1.0, 1 - leaving / speed
+    step = (powers, area, size)
+    pattern = nonzeros(step, size)
     for n in range(2, terms):
         at = n * area
-        add_product((powers, at - area, size), 1, (powers, area, size), (powers, at, size), size, size, size)
-        for e in range(at, at + area, 16):
-            store(powers, e, load(powers, e, 16) * (1 / n))
+        fill(powers, at, at + area, 0.0)
+        add_square_product(step, pattern, (powers, at - area, size), (powers, at, size), size)
+        scale(powers, at, at + area, 1 / n)
     halvings, x = 0, min(speed * longest, speed / slowest * _MAX_X * 2.0**_SETTLED_HALVINGS, 1e300)
     while x > _MAX_X:
         x, halvings = x / 2, halvings + 1
-    return Series(powers, np.empty((halvings + 4) * area), speed, size, steps)
+    return Series(powers, aligned((halvings + 4) * area), speed, size, steps)
 
 
 @inner_kernel
@@ -97,16 +136,32 @@ def _halved(series: Series, time: float) -> tuple[float, int]:
     return min(x, _MAX_X), halvings
 
 
+def _horner(width: int) -> Any:
+    @inner_kernel
+    def horner(series: Series, x: float, terms: int, factor: float, first: int) -> int:
+        """Sum ``width`` entries at a time from ``first``, and return the first that is left over."""
+        area = series.size * series.size
+        while first + width <= area:
+            value = splat(0.0, width)
+            for n in range(terms - 1, -1, -1):
+                value = fma(value, x, load(series.powers, n * area + first, width))
+            store(series.work, first, value * factor)
+            first += width
+        return first
+
+    return horner
+
+
+_horner64, _horner16 = _horner(64), _horner(16)
+
+
 @inner_kernel
 def _sum_series(series: Series, x: float, terms: int) -> None:
     """Put the series at the start of ``work``, by Horner's rule."""
-    area = series.size * series.size
-    for e in range(0, area, 16):
-        value, total = splat(0.0, 16), 0.0
-        for n in range(terms - 1, -1, -1):
-            value = fma(value, x, load(series.powers, n * area + e, 16))
-            total = total * x + element(_INVERSE_FACTORIAL, n)
-        store(series.work, e, value * (1 / total))
+    total = 0.0
+    for n in range(terms - 1, -1, -1):
+        total = total * x + element(_INVERSE_FACTORIAL, n)
+    _horner16(series, x, terms, 1 / total, _horner64(series, x, terms, 1 / total, np.int64(0)))
 
 
 @inner_kernel
@@ -163,7 +218,7 @@ def reverse_transitions(
     spare = (work, len(work) - area, size)
     for c in range(len(rates)):
         x, halvings = _halved(series, length * element(rates, c))
-        here, there, scale = len(work) - 2 * area, len(work) - 3 * area, series.speed
+        here, there, speed = len(work) - 2 * area, len(work) - 3 * area, series.speed
         copy((gradient[0], gradient[1] + c * size, gradient[2]), (work, here, size), size, size)
         if halvings:
             _sum_series(series, x, terms)
@@ -172,40 +227,46 @@ def reverse_transitions(
             root, back = (work, s * area, size), (work, there, size)
             fill(work, there, there + area, 0.0)
             _reverse_product(root, root, (work, here, size), back, back, spare)
-            here, there, scale = there, here, scale / 2
+            here, there, speed = there, here, speed / 2
+        # Power n has the weight exp(-x) x**n, whose derivative is n times the last weight, less its own.
         d_x, damping = splat(0.0, 16), math.exp(-x)
-        for e in range(0, area, 16):
-            weight, derivative, power = damping, splat(0.0, 16), load(powers, e, 16)
-            given, order = load(work, here + e, 16), 1.0
-            for at in range(e, terms * area, area):
-                store(d_powers, at, fma(given, weight, load(d_powers, at, 16)))
-                following = load(powers, at + area, 16)
-                derivative = fma(following * order - power, weight, derivative)
-                weight, power, order = weight * x, following, order + 1
-            d_x = fma(given, derivative, d_x)
-        d_time = lane_sum(d_x) * scale
+        for first in range(0, area, _RUN):
+            weight, last, stop = damping, 0.0, min(first + _RUN, area)
+            for n in range(terms + 1):
+                own, product = weight if n < terms else 0.0, splat(0.0, 16)
+                for e in range(first, stop, 16):
+                    given, at = load(work, here + e, 16), n * area + e
+                    store(d_powers, at, fma(given, own, load(d_powers, at, 16)))
+                    product = fma(given, load(powers, at, 16), product)
+                d_x, weight, last = fma(product, n * last - own, d_x), weight * x, weight
+        d_time = lane_sum(d_x) * speed
         d_length += d_time * element(rates, c)
         d_rates[c] += d_time * length
     return d_length
 
 
-@inner_kernel
+@inner_kernel(allocates=True)
 def reverse_expand(series: Series, d_powers: NDArray, d_matrix: NDArray) -> None:
     """Add the gradient for the off-diagonal rates. The second of ``d_powers`` is left with that for R."""
-    powers, size = series.powers, series.size
+    powers, work, size = series.powers, series.work, series.size
     area = size * size
+    step, back = (powers, area, size), (work, 0, size)
+    fill(work, 0, 2 * area, 0.0)
+    add_transposed(step, back, size)
+    pattern, back_pattern = nonzeros(step, size), nonzeros(back, size)
+    # Power n is A times power n - 1, over n. What each such product adds to the gradient for A is summed,
+    # transposed, by Horner's rule, so that A is the left factor of every product.
+    here, there = area, 2 * area
     for n in range(len(powers) // area - 1, 1, -1):
-        at = n * area
-        for e in range(at, at + area, 16):
-            store(d_powers, e, load(d_powers, e, 16) * (1 / n))
-        _reverse_product(
-            (powers, at - area, size),
-            (powers, area, size),
-            (d_powers, at, size),
-            (d_powers, at - area, size),
-            (d_powers, area, size),
-            (series.work, 0, size),
-        )
+        given = (d_powers, n * area, size)
+        scale(d_powers, n * area, (n + 1) * area, 1 / n)
+        add_square_product(back, back_pattern, given, (d_powers, (n - 1) * area, size), size)
+        add_transposed(given, (work, here, size), size)
+        fill(work, there, there + area, 0.0)
+        add_square_product(step, pattern, (work, here, size), (work, there, size), size)
+        scale(work, there, there + area, 1 / (n - 1))
+        here, there = there, here
+    add_transposed((work, here, size), (d_powers, area, size), size)
     for i in range(len(d_matrix)):
         for j in range(len(d_matrix)):
             change = d_powers[area + j * size + i] - d_powers[area + i * size + i]
