@@ -6,12 +6,12 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import Variable
-from scipy.linalg import expm
 
 from likebayes_pm.core.checks import refuse_entries
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.factory.supports import is_random
 from likebayes_pm.core.graphs import current_values, shape_of
+from likebayes_pm.markov.matrices.ops import MatrixExponential
 
 _ATTEMPTS = 200  # at drawing enough variable sites, each with twice as many columns
 _MAX_STATES_AT_ONCE = 2**22
@@ -60,9 +60,17 @@ def partition_of_sites(sites: Any) -> Variable:
 
 
 def draw_sites(
-    rng: np.random.Generator, process: Process, parts: NDArray, parents: NDArray, variable_only: bool = False
+    rng: np.random.Generator,
+    process: Process,
+    parts: NDArray,
+    parents: NDArray,
+    variable_only: bool = False,
+    groups: NDArray | int = 0,
 ) -> NDArray:
-    """A site by taxon array of states, given the partition of each site."""
+    """A site by taxon array of states, given the partition of each site.
+
+    With the ``groups`` of the branches, the process's matrices have a second axis over those.
+    """
     out = np.empty((len(parts), parents.min()), np.uint8)
     known = max(map(len, process))
     bad = (parts < 0) | ((parts >= known) & (known > 1))
@@ -71,7 +79,7 @@ def draw_sites(
         wanted = np.flatnonzero(parts == part)
         for attempt in range(_ATTEMPTS):
             count = max(len(wanted), min(len(wanted) << attempt, _MAX_STATES_AT_ONCE // len(parents)))
-            drawn = _columns(rng, process.part(part), parents, count)
+            drawn = _columns(rng, process.part(part), parents, groups, count)
             if variable_only:
                 drawn = drawn[(drawn != drawn[:, :1]).any(axis=1)][: len(wanted)]
             out[wanted[: len(drawn)]], wanted = drawn, wanted[len(drawn) :]
@@ -82,10 +90,15 @@ def draw_sites(
     return out
 
 
-def _columns(rng: np.random.Generator, process: Process, parents: NDArray, count: int) -> NDArray:
+def _columns(
+    rng: np.random.Generator, process: Process, parents: NDArray, groups: NDArray | int, count: int
+) -> NDArray:
     matrix, root, lengths, rates, weights = (array[0] for array in process)
-    matrix = matrix - np.diag(matrix.sum(axis=1))
-    cumulative = expm(matrix * np.multiply.outer(lengths, rates)[..., None, None]).cumsum(axis=-1)
+    identity, times = np.eye(len(root)), np.multiply.outer(lengths, rates)
+    moves = matrix.reshape(-1, *identity.shape) * (1 - identity)
+    generators = moves - moves.sum(axis=-1, keepdims=True) * identity
+    which = np.broadcast_to(groups, len(lengths)).repeat(len(rates))
+    cumulative = MatrixExponential().run(generators, which, times.ravel())[0].cumsum(axis=-1)
     cumulative = (cumulative[..., :-1] / cumulative[..., -1:]).reshape(len(lengths), -1, len(root) - 1)
     offsets = rng.choice(len(weights), count, p=weights / weights.sum()) * len(root)
     states = np.empty((len(parents) + 1, count), np.uint8)

@@ -36,13 +36,19 @@ def _over_sites(schedule: NDArray, terms: NDArray) -> float:
 
 
 @cache
+def linked_pruning(four_states: bool) -> Any:
+    """`pruning_kernel` for other kernels to call, with its arguments in a tuple."""
+    return linked(pruning_kernel(four_states), _ARGUMENTS)
+
+
+@cache
 def entry_points(four_states: bool) -> EntryPoints:
     """The kernels for up to four states, or for more.
 
     Their arguments are a schedule and the parameters of `likebayes_pm.phylo.pruning.felsenstein`, by their
     letters there. ``given`` is the weight of each term in the gradient.
     """
-    prune = linked(pruning_kernel(four_states), _ARGUMENTS)
+    prune = linked_pruning(four_states)
 
     @kernel
     def patterns(schedule: NDArray, q: NDArray, root: NDArray, t: NDArray, r: NDArray, w: NDArray) -> NDArray:

@@ -3,22 +3,21 @@ r"""Felsenstein's (1981) pruning algorithm over a site-repeat schedule, and its 
 .. math:: p(x) = \sum_c w_c \sum_z \pi_{z_\mathrm{root}} \prod_b \exp(Q r_c t_b)_{z_{\mathrm{top}(b)} z_b}
 
 The parameters are the rate matrix Q, the root's distribution pi, the branch lengths t, and the categories'
-rates r and weights w. Each has a first axis over partitions, of length 1 if they all share it.
+rates r and weights w. Each has a first axis over partitions, of length 1 if they all share it. If the schedule
+divides the branches into groups, Q has a row for each group in place of each of those rows.
 The gradient of the log-likelihood for an array ``x`` is named ``for_x``.
 """
 
 import math
-import mmap
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm._backend.intrinsics import madvise
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element, load, log, store
-from likebayes_pm.markov.matrices.blocks import fill, padded
+from likebayes_pm.markov.matrices.blocks import aligned, fill, padded
 from likebayes_pm.markov.matrices.uniformisation import (
     expand,
     reverse_expand,
@@ -42,6 +41,7 @@ from likebayes_pm.phylo.pruning.schedule import (
     BRANCHES,
     FIRST_PATTERN,
     FIRST_ROW,
+    GROUPS,
     JOINS,
     LASTING,
     MAX_ROWS,
@@ -62,9 +62,6 @@ from likebayes_pm.phylo.pruning.schedule import (
 _LOG2 = math.log(2)
 _PLAIN, _INHERITS, _RESCALED = 0.0, 1.0, 2.0  # a join has no exponents, its children's, or its own
 
-# Memory for a large tree comes fresh from the system at each call. Linux clears it far sooner in huge pages.
-_REUSED_BYTES, _PAGE, _HUGE_PAGES = 2**24, mmap.PAGESIZE, getattr(mmap, "MADV_HUGEPAGE", 0)
-
 
 @inner_kernel
 def _largest(values: NDArray) -> float:
@@ -78,12 +75,13 @@ def _largest(values: NDArray) -> float:
 
 
 @inner_kernel
-def _valid_rates(matrix: NDArray) -> bool:
-    for i in range(len(matrix)):
-        for j in range(len(matrix)):
-            if i != j and not 0 <= matrix[i, j] < 1e300:
-                return False
-    return True
+def _valid_rates(matrices: NDArray) -> bool:
+    valid = True
+    for g in range(len(matrices)):
+        for i in range(matrices.shape[1]):
+            for j in range(matrices.shape[1]):
+                valid &= (i == j) | ((matrices[g, i, j] >= 0) & (matrices[g, i, j] < 1e300))
+    return valid
 
 
 @inner_kernel
@@ -140,14 +138,18 @@ def _node_states(partials: NDArray, adjoints: NDArray, node: Node, out: NDArray)
                 out[row - node.start, j] += outside * inside
 
 
-@inner_kernel(allocates=True)
-def _aligned(length: int) -> NDArray:
-    """Uninitialised floats that start on a cache line."""
-    space = np.empty(length + 8)
-    if _HUGE_PAGES and 8 * length > _REUSED_BYTES:
-        start = np.int64(space.ctypes.data)
-        madvise(start + -start % _PAGE, 8 * length - _PAGE, _HUGE_PAGES)
-    return space[-np.int64(space.ctypes.data) % 64 // 8 :]
+@inner_kernel
+def _group(schedule: NDArray, branch: int) -> int:
+    return element(schedule, element(schedule, SUMS) - element(schedule, BRANCHES) + branch)
+
+
+@inner_kernel
+def _longest(schedule: NDArray, lengths: NDArray, group: int) -> float:
+    longest = 0.0
+    for b in range(len(lengths)):
+        if _group(schedule, b) == group:
+            longest = max(longest, lengths[b])
+    return longest
 
 
 @cache
@@ -199,6 +201,9 @@ def pruning_kernel(four_states: bool) -> Any:
             raise ValueError("Give a length for each branch, and a probability for each state and category.")
         if states != element(schedule, STATES) or matrices.shape[2] != states:
             raise ValueError("The rate matrix needs a row and a column for each state of the alignment.")
+        groups = element(schedule, GROUPS)
+        if len(matrices) % groups:
+            raise ValueError("Give a rate matrix for each group of branches.")
         stride, first_row, rows = (
             categories * size,
             element(schedule, FIRST_ROW),
@@ -209,7 +214,7 @@ def pruning_kernel(four_states: bool) -> Any:
         # One allocation, which malloc can hand back at the next call without asking the system for pages.
         area, per_pattern = (rows * stride + 7) // 8 * 8, widest * stride
         small = 3 * size * (CHUNK + size) + 3 * stride + 2 * widest
-        space = _aligned(
+        space = aligned(
             area * (1 + reverse) + small + padded(joins) + 2 * per_pattern + padded(rows * categories)
         )
         partials, adjoints, space = space[:area], space[area:], space[area * (1 + reverse) :]
@@ -232,18 +237,22 @@ def pruning_kernel(four_states: bool) -> Any:
         while remaining:
             part = element(schedule, block + PART)
             # The partition's row of each parameter.
-            q, f = _row_for(part, len(matrices)), _row_for(part, len(roots))
+            q, f = groups * _row_for(part, len(matrices) // groups), _row_for(part, len(roots))
             t, r, w = _row_for(part, len(lengths)), _row_for(part, len(rates)), _row_for(part, len(weights))
             rate, for_rate = rates[r], for_rates[r]
-            longest = _largest(lengths[t]) * _largest(rate)
-            if not (_valid_rates(matrices[q]) and longest + _largest(roots[f]) + _largest(weights[w]) >= 0):
+            fastest = _largest(rate)
+            largest = _largest(lengths[t]) * fastest + _largest(roots[f]) + _largest(weights[w])
+            if not (_valid_rates(matrices[q : q + groups]) and largest >= 0):
                 for p in range(len(terms)):
                     terms[p] = -np.inf
                 break
             # The transition matrices of every branch, and the probabilities at the root.
-            series = expand(matrices[q], longest)
-            for b in range(branches):
-                transitions(series, lengths[t, b], rate, (partials, matrix_row(b, size) * stride, stride))
+            for g in range(groups):
+                series = expand(matrices[q + g], _longest(schedule, lengths[t], g) * fastest)
+                for b in range(branches):
+                    if _group(schedule, b) == g:
+                        out = (partials, matrix_row(b, size) * stride, stride)
+                        transitions(series, lengths[t, b], rate, out)
             fill(partials, matrix_row(branches, size) * stride, first_row * stride, 0.0)
             _add_ambiguities(partials, schedule, stride, False)
             for i in range(stride):
@@ -298,14 +307,18 @@ def pruning_kernel(four_states: bool) -> Any:
                         for_weights[w, i // size] += for_prior[i] * roots[f, i % size]
                         for_roots[f, i % size] += for_prior[i] * weights[w, i // size]
                 _add_ambiguities(adjoints, schedule, stride, True)
-                for_powers = np.empty(len(series.powers))
-                fill(for_powers, 0, len(for_powers), 0.0)
-                for b in range(branches):
-                    gradient = (adjoints, matrix_row(b, size) * stride, stride)
-                    for_lengths[t, b] += reverse_transitions(
-                        series, lengths[t, b], rate, gradient, for_powers, for_rate
-                    )
-                reverse_expand(series, for_powers, for_matrices[q])
+                for g in range(groups - 1, -1, -1):
+                    if g < groups - 1:  # only the last series was kept
+                        series = expand(matrices[q + g], _longest(schedule, lengths[t], g) * fastest)
+                    for_powers = aligned(len(series.powers))
+                    fill(for_powers, 0, len(for_powers), 0.0)
+                    for b in range(branches):
+                        if _group(schedule, b) == g:
+                            gradient = (adjoints, matrix_row(b, size) * stride, stride)
+                            for_lengths[t, b] += reverse_transitions(
+                                series, lengths[t, b], rate, gradient, for_powers, for_rate
+                            )
+                    reverse_expand(series, for_powers, for_matrices[q + g])
         return terms, for_matrices, for_roots, for_lengths, for_rates, for_weights
 
     return prune

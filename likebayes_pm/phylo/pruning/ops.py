@@ -13,23 +13,25 @@ from likebayes_pm.core.factory.supports import is_random
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp
 from likebayes_pm.phylo.pruning.entry_points import entry_points
+from likebayes_pm.phylo.pruning.mixture import mixture_kernels
 from likebayes_pm.phylo.pruning.schedule import SITES, current_schedule
 
 _PARAMETERS = "i4(schedule),f8(a,k,k),f8(b,k),f8(c,branch),f8(d,r),f8(e,r)"
+_MIXTURE = "i4(schedule),f8(m,g,k,k),f8(b,k),f8(c,branch),f8(d,r),f8(e,r),f8(m)"
 _BLOCK_ENTRIES = 2**18  # rows times states in one block: with four categories, 8 MB of partial likelihoods
 
 
 class CurrentSchedule(KernelOp):
     """A site-repeat schedule that was made beforehand, or a new one if the data has changed since."""
 
-    signature = "u1(s,n),i4(s),u1(x,y),i4(x),i4(z),u1(code,k),i4(join,three),i8(),b1()->i4(schedule)"
+    signature = "u1(s,n),i4(s),u1(x,y),i4(x),i4(z),u1(code,k),i4(join,column),i8(),b1()->i4(schedule)"
     view_map: ClassVar = {0: [4]}
     kernels = Kernels(current_schedule)
 
 
 class _Pruning(KernelOp):
     __props__ = ("four_states",)
-    differentiable = (1, 2, 3, 4, 5)
+    differentiable: tuple[int, ...] = (1, 2, 3, 4, 5)
 
     def __init__(self, four_states: bool) -> None:
         self.four_states = four_states
@@ -58,6 +60,29 @@ class PatternTerms(_Pruning):
     def kernels(self) -> Kernels:
         found = entry_points(self.four_states)
         return Kernels(found.patterns, found.reverse_patterns)
+
+
+class MixtureTerms(SiteTerms):
+    """The log-likelihood of each site under a mixture of classes; see `likebayes_pm.phylo.pruning.mixture`."""
+
+    signature = f"{_MIXTURE}->f8(site)"
+    differentiable = (1, 2, 3, 4, 5, 6)
+
+    @property
+    def kernels(self) -> Kernels:
+        found = mixture_kernels(self.four_states)
+        return Kernels(found.sites, found.reverse_sites, found.total, found.total_and_gradient)
+
+
+class ClassTerms(_Pruning):
+    """The log-likelihood of each distinct column in each class of a mixture. It has no gradient."""
+
+    signature = f"{_MIXTURE}->f8(m,pattern)"
+    differentiable = ()
+
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels(mixture_kernels(self.four_states).classes)
 
 
 def schedule_for(

@@ -12,6 +12,7 @@ blocks         for each block of patterns: its partition, its first pattern and 
                each join, the rows at which it starts and stops, where its pairs are, and the first join of
                its stage; then the pairs, two rows for each row. The last join is the root, which has one
                row for each pattern
+groups         the group of each branch, which picks its rate matrix
 sums           pairs of a row for an ambiguous tip and a row to add to it
 =============  ==============================================================================================
 
@@ -31,7 +32,9 @@ from likebayes_pm.core.simd import element
 from likebayes_pm.markov.matrices.blocks import padded
 
 # The entries of the header, of a block's header, and of one join in a block. Each last name is their number.
-SITES, PATTERNS, STATES, JOINS, BRANCHES, BLOCKS, WIDEST, MAX_ROWS, FIRST_ROW, SUMS, HEADER = range(11)
+SITES, PATTERNS, STATES, JOINS, BRANCHES, GROUPS, BLOCKS, WIDEST, MAX_ROWS, FIRST_ROW, SUMS, HEADER = range(
+    12
+)
 PART, FIRST_PATTERN, LASTING, BLOCK_HEADER = range(4)
 START, STOP, PAIRS, STAGE, PER_JOIN = range(5)
 
@@ -219,8 +222,9 @@ def make_schedule(
     """Schedule the pruning of ``alignment``, a site by taxon array of codes.
 
     ``parts`` is the partition of each site and ``meanings`` says which states each code allows. ``joins``
-    has a row for each tip and then each join: its two children and the branch above it. A block gets about
-    ``max_rows`` rows. Without ``share``, every join has one row for each pattern.
+    has a row for each tip and then each join: its two children and the branch above it; a fourth column, if
+    there is one, has that branch's group. A block gets about ``max_rows`` rows. Without ``share``, every join
+    has one row for each pattern.
     """
     sites, taxa = alignment.shape
     codes, states = meanings.shape
@@ -247,7 +251,7 @@ def make_schedule(
     for p in range(1, count):
         blocks += parts[examples[p]] != parts[examples[p - 1]]
     length = (count + 1) * (2 * taxa + 1) + blocks * (BLOCK_HEADER + PER_JOIN * taxa)
-    schedule = np.empty(HEADER + sites + length, np.int32)
+    schedule = np.empty(HEADER + sites + length + branches, np.int32)
     schedule[STATES] = states
     schedule[SITES], schedule[PATTERNS], schedule[JOINS], schedule[BRANCHES] = (
         sites,
@@ -295,6 +299,16 @@ def make_schedule(
             max(schedule[MAX_ROWS], schedule[root + START]),
         )
         at, first = end, first + width
+
+    # The groups and the sums.
+    schedule[GROUPS] = 1
+    for branch in range(branches):
+        schedule[at + branch] = 0
+    for node in range(len(joins) if joins.shape[1] > 3 else 0):
+        if joins[node, 2] >= 0:
+            schedule[at + joins[node, 2]] = joins[node, 3]
+            schedule[GROUPS] = max(schedule[GROUPS], joins[node, 3] + 1)
+    at += branches
     schedule[SUMS] = at
     result = np.empty(at + summands, np.int32)
     for i in range(len(result)):
