@@ -26,11 +26,13 @@ from likebayes_pm.io.text import FilePath, format_suffix, read_text, text_output
 from likebayes_pm.io.trees.tree import Tree
 
 MAX_TIPS = 1_000_000
+_MAX_MARKED_NODES = 10**7  # below PAML's marks, counting each once for every mark above it
 
 _TOKEN = re.compile(rf"\s*+([(),:]|{QUOTED}|[^(),:]+)")
 _PAML_HEADER = re.compile(r"\A\s*+\d+([ \t]+\d+)?[ \t]*\n")
 _PAML_NOTE = re.compile(r";[ \t]*+/.*")
 _PAML_MARK = re.compile(r"\s[#$]\d+\Z")
+_MARK_AT_END = re.compile(r"[#$]\d+(?='?\Z)")
 _HYBRID = re.compile(r"#(H|LGT|R)\d+")
 # What a decimal comma leaves: a whole length, or a support of 0, then a tip of digits that has no length.
 _COMMA_LENGTH = re.compile(r":\s*+-?\d++,\d++(?:[eE][-+]?\d++)?\s*+(?:[,)]|\Z)")
@@ -42,7 +44,8 @@ def read_tree(path: FilePath, index: int | None = None) -> Tree:
     """Read a tree from a Newick or NEXUS file, which may be compressed.
 
     Names are kept as written, underscores included. Comments are skipped, and labels of internal nodes, such as
-    support values, go to ``labels``. A tree marked ``[&U]`` is unrooted. If the file has several trees,
+    support values, go to ``labels``. PAML's ``#1`` and ``$1`` go to ``marks``.
+    A tree marked ``[&U]`` is unrooted. If the file has several trees,
     ``index`` picks one: 0 is the first and -1 the last.
     """
     if isinstance(index, bool) or not isinstance(index, int | np.integer | None):
@@ -184,12 +187,16 @@ def _parse(text: str, source: str, table: Mapping[str, str]) -> Tree:
     parents, lengths, node, previous = [-1], [math.nan], 0, ","
     tips: dict[int, str] = {}
     labels: dict[int, str] = {}
+    marks: dict[int, str] = {}
     for match in _TOKEN.finditer(text):
         token, at = match[1].strip(), match.start(1)
         if previous in ("(", ",") and token in (")", ",", ":"):
             raise refuse(at, "a tip has no name. Give it one")
         if previous == ":" or token not in ("(", ")", ",", ":"):
             word = _PAML_MARK.sub("", token).strip()
+            if (mark := _MARK_AT_END.search(token)) and (word != token or previous not in ("(", ",")):
+                marks[node] = mark[0]
+                word = word.removesuffix(mark[0]) if previous == ":" else word
             if previous in ("(", ",") and _HYBRID.fullmatch(word):
                 raise refuse(at, f"{word} marks a reticulation of a network. Give a tree")
             if previous == ":":
@@ -219,7 +226,24 @@ def _parse(text: str, source: str, table: Mapping[str, str]) -> Tree:
     if node != 0 or previous == ":":
         raise refuse(len(text), "the tree stops short. Close every '(', or check that the file is whole")
     tree = Tree.from_parents(tips, parents, lengths, labels)
+    if marks:
+        tree = replace(tree, marks=_marked_clades(marks, tips, parents))
     return tree.unrooted() if unrooted else tree
+
+
+def _marked_clades(
+    marks: Mapping[int, str], tips: Mapping[int, str], parents: Sequence[int]
+) -> tuple[tuple[str, ...], ...]:
+    """Each mark with the taxa below its node. Nodes are in preorder, so those of a clade are consecutive."""
+    last = list(range(len(parents)))
+    for node in range(len(parents) - 1, 0, -1):
+        last[parents[node]] = max(last[parents[node]], last[node])
+    if sum(last[node] - node for node in marks) > _MAX_MARKED_NODES:
+        raise InputError("The tree has marks on too many large clades. Mark a whole clade once, with $1.")
+    return tuple(
+        (mark, *(tips[below] for below in range(node, last[node] + 1) if below in tips))
+        for node, mark in marks.items()
+    )
 
 
 def _length(word: str) -> float:

@@ -29,6 +29,8 @@ class Tree(Result):
     """The length of each branch; NaN if it has none."""
     labels: tuple[str, ...]
     """A label, such as a support value, for each internal node; "" if it has none."""
+    marks: tuple[tuple[str, ...], ...] = ()
+    """PAML's marks on branches: for each, the mark, such as "#1" or "$1", and then the taxa below it."""
 
     @classmethod
     def from_parents(
@@ -221,4 +223,7 @@ class Tree(Result):
         self, parents: list, lengths: list, tips: dict | None = None, labels: dict | None = None
     ) -> "Tree":
         tips = dict(enumerate(self.taxa)) if tips is None else tips
-        return Tree.from_parents(tips, parents, lengths, labels or self._labels())
+        tree = Tree.from_parents(tips, parents, lengths, labels or self._labels())
+        kept = set(tree.taxa)
+        marks = [(mark, *filter(kept.__contains__, taxa)) for mark, *taxa in self.marks]
+        return replace(tree, marks=tuple(mark for mark in marks if len(mark) > 1))
