@@ -43,7 +43,7 @@ def build(
         raise lb.InputError(
             "The neutral model fixes the substitution model. Give --substitution with --tree only."
         )
-    sequences = lb.read_alignment(alignment, chrom=chrom)
+    sequences = lb.as_alignment(lb.read_alignment(alignment, chrom=chrom))
     if sequences.positions is None:
         sequences = sequences.placed(chrom=chrom, start=start)
     elif start:

@@ -28,7 +28,7 @@ def build(
     tract
         A typical number of sites between breakpoints: their rate per site has the prior Beta(1, tract).
     """
-    sequences = mosaic() if alignment is None else lb.read_alignment(alignment)
+    sequences = mosaic() if alignment is None else lb.as_alignment(alignment)
     if not 0 < tract < np.inf:
         raise lb.InputError(f"tract is {tract}. Give a number of sites above 0.")
     if trees is not None:

@@ -3,9 +3,11 @@ from .sequences.alignment import Alignment as Alignment
 from .sequences.alignment_files import as_alignment as as_alignment
 from .sequences.alignment_files import read_alignment as read_alignment
 from .sequences.alignment_files import write_alignment as write_alignment
+from .sequences.concatenation import concatenate as concatenate
 from .sequences.fasta import iter_fasta as iter_fasta
 from .sequences.fasta import read_fasta as read_fasta
 from .sequences.maf import read_maf as read_maf
+from .sequences.mixed_alignment import MixedAlignment as MixedAlignment
 from .tables.reading import read_table as read_table
 from .tables.writing import write_table as write_table
 from .tracks import read_bed as read_bed

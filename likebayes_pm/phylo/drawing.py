@@ -58,7 +58,7 @@ def node_places(tree: Tree) -> tuple[NDArray, NDArray]:
         x[children[node]] = x[node] + lengths[children[node]]
         if node < taxa:
             y[node], row = row, row + 1
-        waiting += reversed(sorted(children[node], key=sizes.__getitem__))
+        waiting += sorted(children[node], key=sizes.__getitem__)[::-1]
     for node in range(taxa, len(children)):
         y[node] = (y[children[node]].min() + y[children[node]].max()) / 2
     return x, y

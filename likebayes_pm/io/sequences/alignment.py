@@ -23,10 +23,50 @@ _UNKNOWN = 255
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Alignment(Result):
-    """Aligned DNA, protein or discrete characters. Make one with `read_alignment` or `as_alignment`."""
+class NumberedSites:
+    """The taxa and the named sets of sites, which data of one alphabet and of several have alike."""
 
     taxa: tuple[str, ...]
+    charsets: dict[str, NDArray] = field(default_factory=dict)
+    """Named sets of sites, counted from 0."""
+    excluded: tuple[int, ...] = ()
+    """The columns of the file, counted from 0, that it leaves out. The others keep their numbers."""
+    partitions: dict[str, dict[str, NDArray]] = field(default_factory=dict)
+    """How a NEXUS file divides its sites: its charpartition as "charsets", and its codonposset as "codon"."""
+    partition_models: dict[str, str] = field(default_factory=dict)
+    """The substitution models that the charpartition names."""
+
+    @property
+    def n_sites(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def site_numbers(self) -> NDArray:
+        """The number of each site, from 1. Those of excluded sites are passed over."""
+        return np.delete(np.arange(1, self.n_sites + len(self.excluded) + 1), list(self.excluded))
+
+    def site_indices(self, sites: Any, what: str) -> NDArray:
+        r"""Positions from 0. Text names charsets or, as in NEXUS, ranges counted from 1: ``"3-.\3"``."""
+        if isinstance(sites, str):
+            if sites in self.charsets:
+                return self.charsets[sites]
+            columns = self.site_numbers - 1
+            named = {label_key(name): columns[members] for name, members in self.charsets.items()}
+            listed = set_members(sites, self.n_sites + len(self.excluded), what, named)
+            return np.flatnonzero(np.isin(columns, listed))
+        try:
+            return np.arange(self.n_sites)[sites if isinstance(sites, slice) else np.asarray(sites)].ravel()
+        except IndexError:
+            raise InputError(
+                f"{what} does not pick sites of the alignment. Give a slice, whole numbers from 0 to "
+                f"{self.n_sites - 1}, or a mask."
+            ) from None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Alignment(NumberedSites, Result):
+    """Aligned DNA, protein or discrete characters. Make one with `read_alignment` or `as_alignment`."""
+
     alphabet: str
     """One of "dna", "protein" and "standard"."""
     codes: NDArray
@@ -35,17 +75,9 @@ class Alignment(Result):
     """The states, then "-" and "?", then the ambiguous symbols."""
     meanings: NDArray
     """Symbol by state: whether the symbol allows the state."""
-    charsets: dict[str, NDArray] = field(default_factory=dict)
-    """Named sets of sites, counted from 0."""
     chrom: str = ""
     positions: NDArray | None = None
     """From a MAF file or `placed`: each site's position on ``chrom``, from 0, or -1 at a reference gap."""
-    excluded: tuple[int, ...] = ()
-    """The columns of the file, counted from 0, that it leaves out. The others keep their numbers."""
-    partitions: dict[str, dict[str, NDArray]] = field(default_factory=dict)
-    """How a NEXUS file divides its sites: its charpartition as "charsets", and its codonposset as "codon"."""
-    partition_models: dict[str, str] = field(default_factory=dict)
-    """The substitution models that the charpartition names."""
     own_states: bool = False
     """Whether each site is a character with states of its own, as in morphology. See `site_states`."""
 
@@ -59,11 +91,6 @@ class Alignment(Result):
     @property
     def states(self) -> tuple[str, ...]:
         return self.symbols[: self.meanings.shape[1]]
-
-    @property
-    def site_numbers(self) -> NDArray:
-        """The number of each site, from 1. Those of excluded sites are passed over."""
-        return np.delete(np.arange(1, self.n_sites + len(self.excluded) + 1), list(self.excluded))
 
     def codon_positions(self) -> dict[str, NDArray]:
         """The sites at each position of a codon, by a NEXUS file's codonposset or else by `site_numbers`."""
@@ -146,23 +173,6 @@ class Alignment(Result):
         bases = self.select([reference]).codes[0] != self.symbols.index("-")
         positions = np.where(bases, whole_number(start, "start", minimum=0) + np.cumsum(bases) - 1, -1)
         return replace(self, chrom=chrom or "_".join(reference.split()), positions=positions)
-
-    def site_indices(self, sites: Any, what: str) -> NDArray:
-        r"""Positions from 0. Text names charsets or, as in NEXUS, ranges counted from 1: ``"3-.\3"``."""
-        if isinstance(sites, str):
-            if sites in self.charsets:
-                return self.charsets[sites]
-            columns = self.site_numbers - 1
-            named = {label_key(name): columns[members] for name, members in self.charsets.items()}
-            listed = set_members(sites, self.n_sites + len(self.excluded), what, named)
-            return np.flatnonzero(np.isin(columns, listed))
-        try:
-            return np.arange(self.n_sites)[sites if isinstance(sites, slice) else np.asarray(sites)].ravel()
-        except IndexError:
-            raise InputError(
-                f"{what} does not pick sites of the alignment. Give a slice, whole numbers from 0 to "
-                f"{self.n_sites - 1}, or a mask."
-            ) from None
 
 
 def sets_among(columns: NDArray, sets: Mapping[str, NDArray]) -> dict[str, NDArray]:

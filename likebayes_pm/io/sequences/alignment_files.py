@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from likebayes_pm.io.sequences.alphabets import AMBIGUITIES
 from likebayes_pm.io.sequences.clustal_stockholm import parse_clustal, parse_stockholm
 from likebayes_pm.io.sequences.fasta import by_name, fasta_title, parse_fasta
 from likebayes_pm.io.sequences.maf import parse_maf
+from likebayes_pm.io.sequences.mixed_alignment import MixedAlignment, blocks_of
 from likebayes_pm.io.sequences.nexus_matrices import parse_nexus
 from likebayes_pm.io.sequences.nexus_sets import CODON_LABELS
 from likebayes_pm.io.sequences.phylip import HEADER, parse_phylip
@@ -37,11 +38,12 @@ def read_alignment(
     part: str | int | None = None,
     full_names: bool = False,
     chrom: str | None = None,
-) -> Alignment:
+) -> Any:
     """Read a FASTA, PHYLIP, NEXUS, Clustal, Stockholm or MAF file, which may be compressed.
 
     The format is told from the first line. Names are kept as written. The sites and taxa that a NEXUS file
-    excludes are left out, with a warning.
+    excludes are left out, with a warning. The result is an `Alignment`, or a `MixedAlignment` for a NEXUS
+    matrix of several data types.
 
     Parameters
     ----------
@@ -49,7 +51,7 @@ def read_alignment(
         "dna" (RNA too), "protein", "standard", or a list of the states. By default it is what a NEXUS file
         declares, or else is judged from the characters. A list gives every character all of its states.
     part
-        For a NEXUS file with mixed data or several matrices: a part's number from 1, its type or its title.
+        To read one part of a NEXUS file with mixed data or several matrices: its number from 1, type or title.
     full_names
         Take the whole title line of a FASTA record as its name, not its first word.
     chrom
@@ -81,12 +83,28 @@ def read_alignment(
     )
 
 
-def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None) -> Alignment:
+@overload
+def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None) -> Alignment: ...
+@overload
+def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None, mixed: bool) -> Any: ...
+def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None, mixed: bool = False) -> Any:
     """An `Alignment` from a path, a mapping of names to sequences, or a table with a row for each taxon.
 
     Each column of a table is one character, whose states may be words, unless a lone column holds sequences.
-    Biopython alignments and lists of records, and DendroPy character matrices, are accepted too.
+    Biopython alignments and lists of records, and DendroPy character matrices, are accepted too. Data of
+    several alphabets is refused unless ``mixed`` is set; it is then a `MixedAlignment`.
     """
+    found = alignment if isinstance(alignment, MixedAlignment) else _converted(alignment, alphabet)
+    if isinstance(found, MixedAlignment) and not (mixed and alphabet is None):
+        first = next(iter(found.blocks))
+        raise InputError(
+            f"The data has the alphabets {listing(found.blocks)}, and only one can be used here. Pick one, as in "
+            f"read_alignment(path, part={first!r}), data.blocks[{first!r}] or --part {first}."
+        )
+    return found
+
+
+def _converted(alignment: Any, alphabet: str | Sequence[str] | None) -> Any:
     if isinstance(alignment, Alignment):
         if alphabet is None or (isinstance(alphabet, str) and alphabet.lower() == alignment.alphabet):
             return alignment
@@ -133,9 +151,13 @@ def write_alignment(alignment: Any, path: FilePath, *, overwrite: bool = False) 
     Only NEXUS keeps the alphabet, the charsets, partitions and codon positions, and polymorphisms such as
     {01}. The sites are numbered afresh.
     """
-    alignment, suffix = as_alignment(alignment), format_suffix(path)
+    alignment, suffix = as_alignment(alignment, mixed=True), format_suffix(path)
     if suffix in (".nex", ".nexus"):
         lines = _nexus_lines(alignment)
+    elif isinstance(alignment, MixedAlignment):
+        raise InputError(
+            f"Only NEXUS holds the alphabets {listing(alignment.blocks)} together. Write a .nex file."
+        )
     elif suffix in (".phy", ".phylip"):
         lines = _phylip_lines(alignment)
     else:
@@ -171,14 +193,34 @@ def _phylip_lines(alignment: Alignment) -> Iterable[str]:
         yield f"{name:10}  {row}\n"  # in PAML's way, two spaces end a name
 
 
-def _nexus_lines(alignment: Alignment) -> Iterable[str]:
-    symbols = f' symbols="{"".join(alignment.states)}"' if alignment.alphabet == "standard" else ""
+def _nexus_rows(data: Alignment | MixedAlignment) -> tuple[str, Iterable[str]]:
+    """The data type, and each taxon's row."""
+    if isinstance(data, Alignment):
+        rows = _sequences(data).values()
+        return data.alphabet, (
+            row.replace("J", "{IL}") if data.alphabet == "protein" else row for row in rows
+        )
+    kinds = np.empty(data.n_sites, object)
+    for alphabet, sites in data.alphabet_sites().items():
+        kinds[sites] = alphabet
+    runs = np.split(np.arange(data.n_sites), np.flatnonzero(kinds[1:] != kinds[:-1]) + 1)
+    ranges = ",".join(f"{kinds[run[0]]}:{run[0] + 1}-{run[-1] + 1}" for run in runs)
+    pieces = [_nexus_rows(data.select(sites=run))[1] for run in runs]
+    return f"mixed({ranges})", map("".join, zip(*pieces, strict=True))
+
+
+def _nexus_lines(alignment: Alignment | MixedAlignment) -> Iterable[str]:
+    (datatype, rows), blocks = (
+        _nexus_rows(alignment),
+        {block.alphabet: block for block in blocks_of(alignment)},
+    )
+    symbols = f' symbols="{"".join(blocks[datatype].states)}"' if datatype == "standard" else ""
     yield f"#NEXUS\n{taxa_block(alignment.taxa)}begin characters;\n\tdimensions nchar={alignment.n_sites};\n"
-    yield f"\tformat datatype={alignment.alphabet}{symbols} gap=- missing=?;\n\tmatrix\n"
-    for name, row in _sequences(alignment).items():
+    yield f"\tformat datatype={datatype}{symbols} gap=- missing=?;\n\tmatrix\n"
+    for name, row in zip(alignment.taxa, rows, strict=True):
         if "\n" in name:
             raise InputError(f"NEXUS cannot hold the name {name!r}. Write FASTA.")
-        yield f"\t\t{quoted(name)}  {row.replace('J', '{IL}') if alignment.alphabet == 'protein' else row}\n"
+        yield f"\t\t{quoted(name)}  {row}\n"
     yield "\t;\nend;\n"
     sets = [f"\tcharset {quoted(name)} = {_numbers(sites)};\n" for name, sites in alignment.charsets.items()]
     if subsets := alignment.partitions.get("charsets"):
@@ -187,13 +229,13 @@ def _nexus_lines(alignment: Alignment) -> Iterable[str]:
     if sets:
         yield f"begin sets;\n{''.join(sets)}end;\n"
     # Without the excluded sites, the numbers of the rest no longer give the reading frame.
-    if alignment.partitions.get("codon") or (alignment.excluded and alignment.alphabet == "dna"):
-        positions = alignment.codon_positions().items()
+    if alignment.partitions.get("codon") or (alignment.excluded and "dna" in blocks):
+        positions = [entry for entry in alignment.codon_positions().items() if entry[0] in CODON_LABELS]
         entries = ", ".join(f"{CODON_LABELS[name]}: {_numbers(sites)}" for name, sites in positions)
         yield f"begin codons;\n\tcodonposset * positions = {entries};\nend;\n"
 
 
-def _subset(alignment: Alignment, name: str, sites: NDArray) -> str:
+def _subset(alignment: Alignment | MixedAlignment, name: str, sites: NDArray) -> str:
     """An entry of a charpartition. One with a model is labelled by that, and named after its charsets."""
     if name not in alignment.partition_models:
         return f"{quoted(name)}: {_numbers(sites)}"

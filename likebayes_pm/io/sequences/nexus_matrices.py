@@ -1,14 +1,16 @@
 """Character matrices in NEXUS files, with MrBayes's mixed data."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, counted, listing, warn
 from likebayes_pm.io.nexus import QUOTED, Command, commands, label_key, set_members, settings, unquoted, words
-from likebayes_pm.io.sequences.alignment import Alignment, check_size, encode, sets_among
+from likebayes_pm.io.sequences.alignment import check_size, encode, sets_among
+from likebayes_pm.io.sequences.mixed_alignment import assemble
 from likebayes_pm.io.sequences.nexus_sets import Sets
 from likebayes_pm.io.sequences.phylip import fill_dots, fill_matches
 
@@ -17,6 +19,7 @@ _POLYMORPHISM = re.compile(r"[({]([^(){}]*)[)}]")
 _MIXED = re.compile(r"mixed\s*\(([^()]*)\)", re.IGNORECASE)
 _KINDS = {"dna": "dna", "rna": "dna", "nucleotide": "dna", "protein": "protein"}
 _KINDS |= {"standard": "standard", "restriction": "standard", "binary": "standard"}
+_UNCHOSEN = "unchosen"
 _PLACEHOLDERS = 128  # the characters beyond ASCII, each of which can stand for one polymorphism
 _LINK = re.compile(rf"characters\s*=\s*({QUOTED}|[^\s)]+)", re.IGNORECASE)
 # The values that these options of the format command may have.
@@ -56,7 +59,8 @@ class _Matrix:
         return [(kind.lower(), sites.strip(" ,\n\t")) for kind, sites in found]
 
 
-def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None) -> Alignment:
+def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None) -> Any:
+    """An `Alignment`, or a `MixedAlignment` of a matrix with several types of data."""
     matrices = _matrices(text, source)
     parts = [(matrix, kind, sites) for matrix in matrices for kind, sites in matrix.parts(source)]
     chosen = [
@@ -65,18 +69,20 @@ def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None
         if part is None
         or str(part).lower() in (str(number), found[1], found[0].options.get("title", "").lower())
     ]
-    if len({(id(matrix), kind) for matrix, kind, _ in chosen}) != 1:
+    kinds = {_KINDS.get(kind, kind) for _, kind, _ in chosen}
+    if len({id(matrix) for matrix, *_ in chosen}) != 1 or (alphabet is not None and len(kinds) > 1):
         listed = "; ".join(f"{i}: {kind} sites {sites}" for i, (_, kind, sites) in enumerate(parts, 1))
         raise InputError(
             f"{source} has the parts {listed}. Pick one by its number or type, as in "
             "read_alignment(path, part=1) or --part 1."
         )
-    matrix, kind, _ = chosen[0]
-    if kind and kind not in _KINDS:
-        raise InputError(f"{source} has datatype={kind}. Give DNA, RNA, protein or standard data.")
+    if unknown := sorted(kinds - {"", *_KINDS}):
+        raise InputError(f"{source} has datatype={unknown[0]}. Give DNA, RNA, protein or standard data.")
+    matrix = chosen[0][0]
     sites = matrix.count("nchar", source)
     sequences, polymorphisms = _rows(matrix, source)
-    columns = set_members(" ".join(ranges for *_, ranges in chosen), sites, f"The datatype of {source}")
+    kind_of = _site_kinds(chosen, sites, source, whole=part is None)
+    columns = np.flatnonzero(kind_of != _UNCHOSEN)
     sets = Sets(sites, matrix.taxlabels or list(sequences), source)
     sets.run(matrix.commands)
     kept, deleted = columns[~sets.excluded[columns]], sets.deleted_taxa()
@@ -84,11 +90,15 @@ def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None
     sequences = {name: row for name, row in sequences.items() if label_key(name) not in gone}
     if not (len(kept) and sequences):
         raise InputError(f"{source} leaves out all of its {'taxa' if len(kept) else 'sites'}. Restore some.")
-    if len(kept) < sites:
-        sequences = {name: "".join(map(row.__getitem__, kept)) for name, row in sequences.items()}
-    alignment = encode(sequences, alphabet or _KINDS.get(kind), source, polymorphisms)
-    sets.refuse_typed(alignment, kept)
-    if sets.coding and alignment.alphabet == "standard":
+    pieces = []
+    for kind in dict.fromkeys(kind_of[kept]):
+        own, rows = kept[kind_of[kept] == kind], sequences
+        if len(own) < sites:
+            rows = {name: "".join(map(row.__getitem__, own)) for name, row in sequences.items()}
+        block = encode(rows, alphabet or kind or None, source, polymorphisms)
+        sets.refuse_typed(block, own)
+        pieces.append((block, np.searchsorted(columns, own)))
+    if sets.coding and any(block.alphabet == "standard" for block, _ in pieces):
         warn(
             f"{source} has 'lset coding={sets.coding}', which says that some patterns were never recorded. "
             "The model is not taken from the file: Mkv or +ASC allows for missing constant characters."
@@ -101,13 +111,28 @@ def parse_nexus(text: str, source: object, alphabet: Any, part: str | int | None
     if left_out:
         warn(f"Left out, as {source} asks: {' and '.join(left_out)}.")
     partitions = {"charsets": sets.charpartition(required=False), "codon": sets.codon_positions}
-    return replace(
-        alignment,
-        charsets=sets_among(kept, sets.charsets),
-        excluded=tuple(np.flatnonzero(sets.excluded[columns]).tolist()),
-        partitions={key: sets_among(kept, parts.sites) for key, parts in partitions.items() if parts},
-        partition_models=partitions["charsets"].models if partitions["charsets"] else {},
+    return assemble(
+        pieces,
+        len(columns),
+        sets_among(kept, sets.charsets),
+        {key: sets_among(kept, parts.sites) for key, parts in partitions.items() if parts},
+        partitions["charsets"].models if partitions["charsets"] else {},
     )
+
+
+def _site_kinds(parts: list[tuple[_Matrix, str, str]], sites: int, source: object, whole: bool) -> NDArray:
+    """The alphabet of each site. If the ``whole`` matrix is read, every site must have one."""
+    kind_of = np.full(sites, _UNCHOSEN, object)
+    for _, kind, ranges in parts:
+        members, alphabet = set_members(ranges, sites, f"The datatype of {source}"), _KINDS.get(kind, "")
+        if len(twice := members[~np.isin(kind_of[members], [_UNCHOSEN, alphabet])]):
+            raise InputError(
+                f"The datatype of {source} gives site {twice[0] + 1} two types. Correct its ranges."
+            )
+        kind_of[members] = alphabet
+    if whole and len(untyped := np.flatnonzero(kind_of == _UNCHOSEN)):
+        raise InputError(f"The datatype of {source} gives site {untyped[0] + 1} no type. Correct its ranges.")
+    return kind_of
 
 
 def _matrices(text: str, source: object) -> list[_Matrix]:

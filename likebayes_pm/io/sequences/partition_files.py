@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from likebayes_pm.core.errors import InputError, listing, warn
 from likebayes_pm.io.nexus import commands, is_nexus, set_members, unquoted
 from likebayes_pm.io.sequences.alignment import MAX_CELLS, Alignment, sets_among
+from likebayes_pm.io.sequences.mixed_alignment import blocks_of
 from likebayes_pm.io.sequences.model_names import DATA_TYPES
 from likebayes_pm.io.sequences.nexus_sets import Partition, Sets
 from likebayes_pm.io.text import FilePath, read_text
@@ -53,11 +54,12 @@ def _nexus(text: str, path: FilePath, sites: int, alignment: Alignment) -> tuple
             f"{path} has the command delete, but a partition file cannot leave out taxa. Move the command to "
             "the alignment's file, or remove it and pick the taxa with alignment.select(...)."
         )
-    sets.refuse_typed(alignment, alignment.site_numbers - 1)
+    for block in blocks_of(alignment):
+        sets.refuse_typed(block, block.site_numbers - 1)
     if len(files := {os.path.normpath(name) for name in sets.charset_files.values()}) > 1:
         raise InputError(
-            f"The charsets of {path} are in the files {listing(sorted(files))}. Join them into one alignment, "
-            "or call phylogeny once for each."
+            f"The charsets of {path} are in the files {listing(sorted(files))}. Join them into one alignment "
+            "with concatenate, which makes a charset of each."
         )
     if any(command.name == "lset" for command in listed):
         warn(f"The models that lset gives in {path} are not read. Name them with substitution=.")
@@ -66,7 +68,7 @@ def _nexus(text: str, path: FilePath, sites: int, alignment: Alignment) -> tuple
         left_out |= ~np.isin(np.arange(sites), np.concatenate([[], *partition.sites.values()]))
     for name, kind in sets.charset_types.items():
         if not left_out[sets.charsets[name]].all():
-            _check_type(kind, name, path, alignment.alphabet)
+            _check_type(kind, name, sets.charsets[name], path, alignment)
     return partition or Partition(sets.charsets, {}), left_out
 
 
@@ -85,7 +87,7 @@ def _raxml(text: str, path: FilePath, sites: int, alignment: Alignment) -> tuple
             )
         partition.sites[name] = set_members(ranges.rstrip("; \t"), sites, f"Partition {name!r} of {path}")
         if model.upper() in DATA_TYPES or model.upper().startswith("CODON"):
-            _check_type(model.upper(), name, path, alignment.alphabet)
+            _check_type(model.upper(), name, partition.sites[name], path, alignment)
         elif short := _RAXML_NAME.fullmatch(model.upper()):
             suffixes = {"F": "+F", "X": "+FO", "": ""}[short[3]] + ("+ASC" if short[1] else "")
             partition.models[name] = _RAXML_MODELS.get(short[2], short[2]) + suffixes
@@ -94,11 +96,12 @@ def _raxml(text: str, path: FilePath, sites: int, alignment: Alignment) -> tuple
     return partition, np.zeros(sites, bool)
 
 
-def _check_type(kind: str, name: str, path: FilePath, alphabet: str) -> None:
+def _check_type(kind: str, name: str, columns: NDArray, path: FilePath, alignment: Alignment) -> None:
     if kind not in DATA_TYPES:
         raise InputError(f"Partition {name!r} of {path} is {kind}, and there are no codon models. Write DNA.")
-    if DATA_TYPES[kind] != alphabet:
-        raise InputError(
-            f"Partition {name!r} of {path} is {kind}, but the alignment was read as {alphabet}. For mixed "
-            "data, put each kind in an alignment of its own, and call phylogeny once for each."
-        )
+    for block in blocks_of(alignment):
+        if DATA_TYPES[kind] != block.alphabet and np.isin(columns, block.site_numbers - 1).any():
+            raise InputError(
+                f"Partition {name!r} of {path} is {kind}, but the alignment was read as {block.alphabet} there. "
+                "For mixed data, read each kind from a file of its own, and join them with concatenate."
+            )

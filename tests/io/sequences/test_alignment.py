@@ -89,7 +89,7 @@ def test_mixed_data_and_charsets(tmp_path):
     text = NEXUS.format("datatype=mixed(Standard:1-4,DNA:5-12)", rows)
     text += "begin mrbayes; charset gene = 5 - 10; charset third = 7-.\\3; charset both = third 12; end;"
     with pytest.raises(lb.InputError, match="1: standard sites 1-4; 2: dna sites 5-12"):
-        read(tmp_path, text)
+        read(tmp_path, text, part=3)
     traits, dna = read(tmp_path, text, part=1), read(tmp_path, text, part="DNA")
     assert traits.states == ("0", "1", "2")
     assert traits.meanings[traits.codes[1, 1]].tolist() == [False, True, True]
