@@ -16,7 +16,7 @@ from scipy.special import gammaln
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values, interpret
 from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
-from likebayes_pm.core.protocols import HiddenStates, Point, Resampling
+from likebayes_pm.core.protocols import HiddenStates, Point, Resampling, StandardTests
 from likebayes_pm.inference.intervals.resampling import Task, simulate_from
 from likebayes_pm.inference.model.new_data import set_data
 from likebayes_pm.inference.model.pointwise import pointwise_terms
@@ -36,12 +36,21 @@ _FAR = 8.0  # a positive coordinate that stands for infinity: two million times 
 _REFIT_STARTS = 8  # for a model with hidden states, besides the fit's own estimates
 
 
+def standard_boundaries(null: Fit, alternative: Fit) -> int | None:
+    """What the alternative's family says of this test, if it is one of its `StandardTests`."""
+    with null.restored() as simpler, alternative.restored() as richer:
+        family, nulls = sole_likelihood(richer.model, StandardTests), likelihoods(simpler.model)
+        return family.null_boundaries(nulls[0]) if family is not None and len(nulls) == 1 else None
+
+
 def count_boundaries(null: Fit, alternative: Fit, null_log_likelihood: float) -> int:
     """How many scalar parameters of the alternative the null holds at a limit of their range.
 
     Where the null fixes a parameter of the same name, its value tells. Otherwise the parameter is put at each
     limit in turn, to see whether the alternative can be the null there.
     """
+    if (standard := standard_boundaries(null, alternative)) is not None:
+        return standard
     with null.restored() as work:
         fixed = {v.name: current_values([v])[0] for v in work.model.data_vars if v.name in alternative.point}
         null_terms = _terms(work.model, {name: value[None] for name, value in null.point.items()})[0]
