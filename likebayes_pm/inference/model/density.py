@@ -147,6 +147,9 @@ class Density:
             for name, term in terms.likelihood.items()
         ]
         express, priors, log_jacobians = by_kernel(space)
+        for rv, transform in space.transforms.items():
+            if getattr(transform, "counts_in_mode", False):  # node ages, whose own mode is degenerate
+                priors[rv.name] = priors[rv.name].sum() + log_jacobians.pop(rv.name).sum()
         prior = [term for name, term in priors.items() if name not in latent]
         jacobians = [jacobian for name, jacobian in log_jacobians.items() if name not in latent]
         latent_terms = []

@@ -93,7 +93,8 @@ def fit_map(model: pm.Model, *, starts: Starts = None, random_seed: RandomSeed =
     """Maximise the posterior density of the parameters on their own scale, with no Jacobian.
 
     The arguments are those of `fit_ml`. Only declared latent variables are integrated out.
-    Standard errors come from the curvature of the log posterior.
+    Standard errors come from the curvature of the log posterior. The node ages of a time tree are the
+    exception to the first rule: their mode is that of the logits of their ratios.
     """
     return _optimise(workspace(model), "map", None, starts, resolve_seed(random_seed))
 

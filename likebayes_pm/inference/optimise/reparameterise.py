@@ -69,6 +69,8 @@ def _kinds(layout: Layout, index: int, transform: Any) -> NDArray:
     elif getattr(transform, "name", "") == "ordered":
         first_positive = 0 if getattr(transform, "positive", False) else 1  # later entries are increments
         kinds[..., first_positive:] = HALF_LINE
+    elif getattr(transform, "name", "") == "ratios":  # of node ages
+        kinds[...] = np.where(transform.has_ceiling(*rv.owner.inputs), INTERVAL, HALF_LINE)
     return kinds
 
 
