@@ -11,7 +11,19 @@ from collections.abc import Iterator
 from benchmarks.harness import in_new_process, print_cells, print_header
 from benchmarks.sweep.clock import Clock, Timing, Workload
 
-FAMILIES = ("io", "inference", "counts", "markov", "hmm", "phylo", "trees", "alignment", "networks", "cli")
+FAMILIES = (
+    "io",
+    "inference",
+    "counts",
+    "markov",
+    "hmm",
+    "phylo",
+    "trees",
+    "dating",
+    "alignment",
+    "networks",
+    "cli",
+)
 COLUMNS = ("Call", "Small, cold", "Warm", "Large, cold", "Warm", "Growth", "Expected", "Peak memory", "Note")
 
 SLACK = 2.5

@@ -1,4 +1,17 @@
 from .compound_dirichlet import CompoundDirichlet as CompoundDirichlet
+from .dating.birth_death import BirthDeath as BirthDeath
+from .dating.birth_death import Yule as Yule
+from .dating.calibrations import SoftBounds as SoftBounds
+from .dating.coalescent import Coalescent as Coalescent
+from .dating.model import dated_phylogeny as dated_phylogeny
+from .dating.plots import plot_node_ages as plot_node_ages
+from .dating.plots import plot_population_size as plot_population_size
+from .dating.plots import plot_root_to_tip as plot_root_to_tip
+from .dating.regression import RootToTip as RootToTip
+from .dating.regression import root_to_tip as root_to_tip
+from .dating.summaries import node_ages as node_ages
+from .dating.summaries import population_sizes as population_sizes
+from .dating.summaries import sample_time_prior as sample_time_prior
 from .distances import pairwise_distances as pairwise_distances
 from .distribution import Phylogenetic as Phylogenetic
 from .fitted import fitted_tree as fitted_tree

@@ -7,6 +7,7 @@ import pymc as pm
 import likebayes_pm as lb
 
 TREE = "((a:0.1,b:0.1):0.1,(c:0.1,d:0.1):0.1,e:0.1);"
+TIP_DATES = {"a": 2010.0, "b": 2008.0, "c": 2009.0, "d": 2004.0, "e": 2005.0}
 SHORT = pm.Exponential.dist(8)
 RATE = pm.Gamma.dist(3, 0.5)
 
@@ -22,6 +23,11 @@ def letters(length, generator, alphabet="ACGT"):
 def alignment(sites=150):
     generator = rng()
     return {taxon: letters(sites, generator) for taxon in "abcde"}
+
+
+def dated(sites=300, **options):
+    rate = pm.LogNormal.dist(-4.5, 0.5)
+    return lb.dated_phylogeny(alignment(sites), "(((a,b),(c,d)),e);", "JC69", clock_rate=rate, **options)
 
 
 def answers(rows=60, columns="wxyz"):
@@ -102,6 +108,17 @@ FAMILIES = {
     ),
     "phylogeny, unknown tree and model": lambda: lb.phylogeny(
         alignment(60), None, "mixed", branch_length=SHORT
+    ),
+    "dated_phylogeny, strict": lambda: dated(dates=TIP_DATES, population_size=5),
+    "dated_phylogeny, lognormal": lambda: dated(dates=TIP_DATES, population_size=5, clock="lognormal"),
+    "dated_phylogeny, far from a clock": lambda: dated(
+        2000, dates=TIP_DATES, population_size=5, clock="lognormal", clock_sigma=pm.Gamma.dist(16, 16)
+    ),
+    "dated_phylogeny, autocorrelated": lambda: dated(
+        tree_prior="yule",
+        birth_rate=pm.Gamma.dist(10, 40),
+        clock="autocorrelated",
+        clock_sigma=pm.Gamma.dist(4, 5),
     ),
     "phylo_hmm": lambda: lb.phylo_hmm(alignment(), TREE, "JC69", branch_length=SHORT),
     "pair_hmm": lambda: lb.pair_hmm(

@@ -23,6 +23,8 @@ def simulate_into(model, point, rng):
     for likelihood in likelihoods(model):
         container = model[likelihood.data_name(likelihood.observed)]
         container.set_value(simulated[likelihood.rv.name][0].astype(container.dtype))
+        if "rough_substitutions" in model.named_vars:  # a relaxed clock's coordinates follow the data
+            lb.set_data(model, likelihood.alignment)
 
 
 def steps_from_first_tip(topologies, tip):

@@ -47,6 +47,15 @@ def in_pymc(build):
     return model
 
 
+def dated_dengue(redraw, unit):
+    tree = "(((Philip_1964,Philip_1984),Philip_1956),(Thai_1978,Thai_1984));"
+    taxa = lb.as_tree(tree).taxa
+    dates = {taxon: (int(taxon[-4:]) - 1950) * unit for taxon in taxa}
+    return lb.dated_phylogeny(
+        lb.read_alignment(lb.example_data("dengue4.fasta")).select(taxa), redraw(tree), "JC69", dates=dates
+    )
+
+
 @in_pymc
 def plain_poisson(link=lambda rate: rate):
     pm.Poisson("counts", link(pm.Exponential("rate", scale=COUNTS.mean())), observed=COUNTS)
@@ -234,6 +243,12 @@ SLOW = {
         lambda: lb.phylogeny(dict(reversed(APES.items())), TURNED_TREE, "HKY85"),
         "kappa",
         null=(lambda: lb.phylogeny(APES, APE_TREE, "F81"), lambda: lb.phylogeny(APES, TURNED_TREE, "F81")),
+    ),
+    "dated phylogeny: tree redrawn, and days in place of years": Pair(
+        lambda: dated_dengue(str, 1.0),
+        lambda: dated_dengue(lambda tree: lb.as_tree(tree).select(sorted(lb.as_tree(tree).taxa)), 365.0),
+        "root_age",
+        scale=365.0,
     ),
     "Gaussian network: rows and columns permuted": Pair(
         lambda: one_quantity(lb.bayesian_network, weight_into_z, GENES, "x -> y -> z"),

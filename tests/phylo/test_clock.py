@@ -7,19 +7,20 @@ import pytest
 import likebayes_pm as lb
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.core.ops import Pullback
-from likebayes_pm.phylo.clock import ClockLengths
+from likebayes_pm.phylo.clock import AgesFromRatios, age_limits
 from tests.phylo.oracles import finite_difference
 
 SMALL = {"a": "ACGTAC-TGA", "b": "ACGTTCRTGA", "c": "ATGTACGTCA", "d": "GTGTACGNCC"}
 
 
-def test_clock_lengths_and_their_gradient():
-    rng, op, tree = np.random.default_rng(6), ClockLengths(), lb.as_tree("(((a,b),c,d),(e,f));")
-    arrays, weights = [np.array(2.0), np.array([0.5, 0.8, 0.1]), tree.parents], rng.normal(size=9)
-    np.testing.assert_allclose(op.run(*arrays)[0], [0.8, 0.8, 1.6, 1.6, 0.2, 0.2, 0.8, 0.4, 1.8])
-    for index, gradient in enumerate(Pullback(op).run(*arrays, weights)):
+def test_ages_from_ratios_and_their_gradient():
+    rng, op, tree = np.random.default_rng(6), AgesFromRatios(), lb.as_tree("(((a,b),c,d),(e,f));")
+    arrays = [np.array([0.5, 0.8, 0.1, 2.0]), np.zeros(6), tree.parents, *age_limits(tree.parents, {})]
+    np.testing.assert_allclose(op.run(*arrays)[0], [0.8, 1.6, 0.2, 2.0])
+    arrays[1], weights = rng.random(6), rng.normal(size=(2, 4))
+    for index, gradient in enumerate(Pullback(op).run(*arrays, *weights)):
         direction = rng.normal(size=gradient.shape)
-        expected = finite_difference(lambda *a: op.run(*a)[0] @ weights, arrays, index, direction)
+        expected = finite_difference(lambda *a: (op.run(*a) * weights).sum(), arrays, index, direction)
         assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-7)
 
 

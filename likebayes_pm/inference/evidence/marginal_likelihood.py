@@ -23,6 +23,7 @@ from likebayes_pm.inference.model import closed_forms, prior_mass
 from likebayes_pm.inference.model.pointwise import total_log_likelihood
 from likebayes_pm.inference.model.provenance import Provenance, provenance
 from likebayes_pm.inference.model.roles import require_split
+from likebayes_pm.inference.model.submodels import upstream_model
 from likebayes_pm.inference.model.workspace import workspace
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml
 from likebayes_pm.inference.optimise.starts import starting_points
@@ -237,7 +238,14 @@ class _Estimator:
         """Divide by the total mass of the prior."""
         if not (names := prior_mass.unknown_mass(self.model)):
             return replace(estimate, log=estimate.log - prior_mass.known_log_mass(self.model))
-        bridging = AdaptiveBridge(self.model, self.rng, self.cores, tempered(0.0))
+        prior = self.model
+        if prior_mass.unnormalised_by_family(self.model):
+            # A family's coordinates suit its posterior, and its likelihood is costly. What is left out has mass 1,
+            # but for the share that an ordering keeps.
+            prior = upstream_model(self.model, names)
+            left_out = prior_mass.known_log_mass(self.model) - prior_mass.known_log_mass(prior)
+            estimate = replace(estimate, log=estimate.log - left_out)
+        bridging = AdaptiveBridge(prior, self.rng, self.cores, tempered(0.0))
         mass = bridging.estimate(bridging.healthy_chains(None), None, self.tolerance / 2, may_sample=True)
         if not mass.se < _RELIABLE_ERROR or any("disagree" in problem for problem in mass.problems):
             raise prior_mass.improper(f"{listing(names)}, whose total mass could not be found,")

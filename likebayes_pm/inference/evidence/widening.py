@@ -1,7 +1,5 @@
 """A copy of a model in which the scale of every prior is multiplied by a width."""
 
-from collections.abc import Mapping
-from copy import copy
 from typing import Any
 
 import pymc as pm
@@ -23,6 +21,7 @@ from likebayes_pm.core.factory.supports import default_transform, is_random
 from likebayes_pm.core.graphs import current_values, rebuild
 from likebayes_pm.inference.model.closed_forms import custom_transformed
 from likebayes_pm.inference.model.roles import is_imputed, role
+from likebayes_pm.inference.model.submodels import assembled
 
 # The powers of the width that multiply a family's last parameters. These are PyTensor's parameters, in which a
 # Gamma and an Exponential have a scale and not a rate.
@@ -70,13 +69,16 @@ def widened(model: pm.Model, width: Variable) -> pm.Model:
     named = [*model.basic_RVs, *model.potentials]
     copies = dict(zip(named, rebuild(named, change), strict=True)) | registered
     # An ordered variable needs its initial value. Another's might now lie outside the prior.
-    return _assembled(
-        model, copies, transforms, {rv: model.rvs_to_initial_values[rv] for rv in own_transform}
-    )
+    return assembled(model, copies, transforms, {rv: model.rvs_to_initial_values[rv] for rv in own_transform})
 
 
 def _is_widened(model: pm.Model, rv: Variable) -> bool:
-    """Discrete variables have no scale. Missing data, and what is declared so, belong to the likelihood."""
+    """Discrete variables have no scale. Missing data, and what is declared so, belong to the likelihood.
+
+    A family tags a variable ``keeps_width`` if its range is data, or if other parameters set its whole scale.
+    """
+    if getattr(rv.tag, "keeps_width", False):
+        return False
     return rv.dtype.startswith("float") and not is_imputed(model, rv) and role(model, rv) != "likelihood"
 
 
@@ -141,33 +143,3 @@ def _stretched(name: str, dist: Variable, transform: Any, width: Variable) -> Va
         return centre + width * (dist - centre)
     centre = transform.forward(centre, *inputs)
     return transform.backward(centre + width * (transform.forward(dist, *inputs) - centre), *inputs)
-
-
-def _assembled(
-    model: pm.Model,
-    copies: Mapping[Variable, Variable],
-    transforms: Mapping[Variable, Any],
-    initial_values: Mapping[Variable, Any],
-) -> pm.Model:
-    """A model of ``copies`` of the random variables and Potentials of ``model``, which shares its data."""
-    result = pm.Model(model=None, check_bounds=model.check_bounds)
-    for dim, length in model.dim_lengths.items():
-        result.add_coord(dim, model.coords[dim], length=length)
-    for data in model.data_vars:
-        result.data_vars.append(data)
-        result.add_named_variable(data, model.named_vars_to_dims.get(data.name))
-    for old, new in copies.items():
-        new.name, new.tag = old.name, copy(old.tag)
-        result.add_named_variable(new, model.named_vars_to_dims.get(old.name))
-        if old in model.potentials:
-            result.potentials.append(new)
-            continue
-        result.create_value_var(
-            new, transform=transforms[old], default_transform=None, value_var=model.rvs_to_values[old]
-        )
-        if old in model.free_RVs:
-            result.free_RVs.append(new)
-            result.set_initval(new, initial_values.get(old))
-        else:
-            result.observed_RVs.append(new)
-    return result

@@ -87,10 +87,17 @@ def _may_be_unnormalised(variable: Variable) -> bool:
     return isinstance(op, CustomDistRV) or (isinstance(op, CustomSymbolicDistRV) and not op.inline_logprob)
 
 
+def unnormalised_by_family(model: pm.Model) -> list[str]:
+    """The variables whose Op says, by a method ``is_unnormalised``, that their mass has no closed form."""
+    asked = [rv for rv in model.free_RVs if hasattr(rv.owner.op, "is_unnormalised")]
+    return [rv.name for rv in asked if rv.owner.op.is_unnormalised(rv)]
+
+
 def unknown_mass(model: pm.Model) -> list[str]:
     """The terms that leave the prior's total mass to be estimated."""
     names = [term.name for term in model.potentials if role(model, term) == "prior"]
     names += [rv.name for rv in model.free_RVs if any(map(_may_be_unnormalised, own_graph(model, rv)))]
+    names += unnormalised_by_family(model)
     return names + [rv.name for rv in custom_transformed(model) if _log_ordered_mass(model, rv) is None]
 
 

@@ -34,6 +34,12 @@ def _sampler(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callabl
     return lambda rng, *values: function(*rng.spawn(len(generators)), *values)
 
 
+def draws_of(variable: Variable, count: int, rng: np.random.Generator) -> NDArray:
+    """Independent draws of a distribution, or of an expression of distributions."""
+    draw = _sampler([], [variable])
+    return np.stack([draw(rng)[0] for _ in range(count)])
+
+
 def prior_draws(model: pm.Model, count: int, rng: np.random.Generator) -> Point:
     """Independent draws of the free variables. Potentials and transforms play no part.
 

@@ -15,7 +15,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.model.circular import nearest_turn
-from likebayes_pm.inference.model.prior_mass import transform_steps
+from likebayes_pm.inference.model.prior_mass import transform_steps, unnormalised_by_family
 from likebayes_pm.inference.model.roles import likelihood_potentials
 from likebayes_pm.inference.model.simulation import prior_draws
 from likebayes_pm.inference.model.workspace import workspace
@@ -127,7 +127,7 @@ def plot_prior_posterior(result: Any, var_names: Names = None, *, most: int = 8)
 
 def _prior(model: pm.Model) -> Point:
     """Prior draws, or none where drawing from the distributions alone would misstate the prior."""
-    if len(model.potentials) > len(likelihood_potentials(model)):
+    if len(model.potentials) > len(likelihood_potentials(model)) or unnormalised_by_family(model):
         return {}
     work, rng = workspace(model), np.random.default_rng(0)
     try:
