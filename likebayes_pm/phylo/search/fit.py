@@ -137,7 +137,7 @@ def search_tree(
     >>> fit.support[frozenset(["Gorilla", "Homo_sapiens", "Pan"])] > 0.95
     True
     """
-    given, seed = as_alignment(alignment), resolve_seed(random_seed)
+    given, seed = as_alignment(alignment, mixed=True), resolve_seed(random_seed)
     data, rng = without_blank_taxa(given), np.random.default_rng(seed)
     starts, patience = _effort(len(data.taxa), starts, patience)
     _check_options(ultrafast_bootstrap, bootstrap, parameters)

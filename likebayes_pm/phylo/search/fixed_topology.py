@@ -140,9 +140,7 @@ def fit_on_topology(
     return Candidate(log_lik, start.parents, lengths, values, converged, tuple(at_boundary))
 
 
-def try_both_modes(
-    model: Fittable, tree: Candidate, tolerance: float = SEARCH_TOLERANCE, *, proportional: bool = False
-) -> Candidate:
+def try_both_modes(model: Fittable, tree: Candidate, *, proportional: bool = False) -> Candidate:
     """Under +I+G, slow sites may be put down to either, and each explanation can be a local maximum."""
     prefixes = [name.removesuffix("p_invariant") for name in model.free if name.endswith("p_invariant")]
     prefixes = [prefix for prefix in prefixes if prefix + "gamma_shape" in model.free]
@@ -151,7 +149,7 @@ def try_both_modes(
         for prefix in prefixes:
             values[model.free[prefix + "gamma_shape"]] = shape
             values[model.free[prefix + "p_invariant"]] = invariant
-        found = fit_on_topology(model, tree._replace(values=values), tolerance, proportional=proportional)
+        found = fit_on_topology(model, tree._replace(values=values), proportional=proportional)
         if found.log_likelihood > tree.log_likelihood + MIN_GAIN:
             tree = found
     return tree

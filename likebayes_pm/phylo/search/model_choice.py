@@ -20,7 +20,6 @@ from likebayes_pm.phylo.topology.tree_model import TreeModel
 
 AUTO = "auto"
 
-_TOLERANCE = 1e-2
 _MAX_FREE_RATES = 10
 _CLOSE_MATRIX, _CLOSE_VARIATION = 20.0, 10.0  # in AIC or BIC, to be tried with each other
 _FIT_ERROR = 0.5  # by which a fit may fall short of its maximum log-likelihood
@@ -143,9 +142,9 @@ class ModelChoice:
                 for variable, where in model.free.items():
                     if variable.rpartition("::")[2] == parameter:
                         start.values[where] = value
-        fit = fit_on_topology(model, start, _TOLERANCE, proportional=self.proportional)
+        fit = fit_on_topology(model, start, proportional=self.proportional)
         if not alike:
-            fit = try_both_modes(model, fit, _TOLERANCE, proportional=self.proportional)
+            fit = try_both_modes(model, fit, proportional=self.proportional)
         estimates = {key.rpartition("::")[2]: value.ravel() for key, value in model.named(fit.values).items()}
         trial = self.trials[substitution.name] = Trial(
             substitution, fit.log_likelihood, count, fit.lengths, estimates

@@ -113,6 +113,8 @@ class Search:
     def first_tree(self, start: Start | None) -> Candidate:
         """One climb from ``start`` or from a parsimony tree, with the substitution model fitted to that."""
         tree = self.refit(self.climb(*(start or self.parsimony_start()), slack=LENGTHS_ONLY))
+        tree = try_both_modes(self.model, tree)
+        self.set_values(tree.values)
         return self.climb(tree.parents, tree.lengths)
 
     def improve(self, best: Candidate, patience: int) -> Candidate:
@@ -128,7 +130,7 @@ class Search:
 
     def run(self, starts: int, patience: int, first: Start | None) -> tuple[Candidate, list[Candidate]]:
         """The best tree, and the tree reached from each of the other starts."""
-        maxima = [self.refit(try_both_modes(self.model, self.first_tree(first)))]
+        maxima = [self.refit(self.first_tree(first))]
         maxima += [self.climb(*self.parsimony_start()) for _ in range(starts - 1)]
         best, *others = sorted(maxima, key=lambda tree: -tree.log_likelihood)
         return self.finish(best, patience), others

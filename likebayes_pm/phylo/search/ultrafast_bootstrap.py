@@ -23,7 +23,7 @@ _CLIMBS_PER_ROUND, _MIN_ROUNDS, _MAX_ROUNDS = 20, 2, 50
 _MAX_CHANGE = 0.05  # of any support in a round, once they have settled
 _PERTURBED_SHARE = 0.5  # random NNIs for each internal branch
 _PARENT_TREES = 5  # the best trees so far, of which one is perturbed
-_TREES_EXPLORED = 5  # in each round: of the climbs' trees, and of those that most replicates prefer
+_TREES_EXPLORED = 4  # at a time: of the climbs' trees, and of those that most replicates prefer
 # Every other climb makes no move that gains less than this, and so leaves weak splits as the perturbation made
 # them. If all the trees agreed on such a split, each replicate would spend its choice on a larger gain elsewhere.
 _ROUGH_GAIN = 1.5
@@ -126,8 +126,11 @@ def ultrafast_clades(search: Search, maxima: list[Candidate], count: int) -> tup
             found.append(search.climb(parents, lengths, random_moves=moves, local=False, min_gain=min_gain))
             known.setdefault(found[-1].parents.tobytes(), found[-1])
             replicates.update()
-        replicates.explore([(tree.parents, tree.lengths) for tree in _best_first(found)])
-        replicates.explore([tree for tree, _ in sorted(replicates.trees(), key=lambda pair: -pair[1])])
+        if (
+            done <= _MIN_ROUNDS
+        ):  # to explore without end would lead to the ordinary bootstrap's lower supports
+            replicates.explore([(tree.parents, tree.lengths) for tree in _best_first(found)])
+            replicates.explore([tree for tree, _ in sorted(replicates.trees(), key=lambda pair: -pair[1])])
         before, clades = clades, replicates.clades()
         changes = [abs(clades[clade] - before[clade]) / count for clade in clade_bits(leaders[0].parents)]
         if done >= _MIN_ROUNDS and max(changes) <= _MAX_CHANGE:

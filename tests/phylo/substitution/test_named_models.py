@@ -56,6 +56,7 @@ def test_a_fit_with_free_rates_agrees_with_iqtree():
     np.testing.assert_allclose(fit.estimates["category_weights"], [0.5611, 0.4389], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_mtrev_agrees_with_iqtree():
     """IQ-TREE 2.0.7, ``-m mtREV -te TREE -blfix``."""
     sequences = {"a": "ARNDCQEGHILKMFPSTWYV", "b": "SRDDCHEGYVLKLFPTTWYI", "c": "TKNECQDAHIMRMYSSAWFV"}
