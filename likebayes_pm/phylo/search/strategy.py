@@ -1,6 +1,6 @@
 """The search for the likeliest tree: hill climbing from parsimony trees, and perturbation of the best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,7 @@ from likebayes_pm.phylo.topology.tree_model import TreeModel, refuse_impossible_
 from likebayes_pm.phylo.topology.workspace import TreeWorkspace
 
 _MAX_ROUNDS = 10  # of refitting the substitution model and searching again
+_MAX_RIVALS, _CLOSE = 4, 5.0  # the starts' trees that are each perturbed, if this close in log-likelihood
 _PERTURBATION_MOVES = (3, 12)  # the range of their number
 
 type Start = tuple[NDArray, NDArray]
@@ -129,10 +130,16 @@ class Search:
         return best
 
     def run(self, starts: int, patience: int, first: Start | None) -> tuple[Candidate, list[Candidate]]:
-        """The best tree, and the tree reached from each of the other starts."""
+        """The best tree, and the tree reached from each of the other starts, the likeliest first."""
         maxima = [self.refit(self.first_tree(first))]
-        maxima += [self.climb(*self.parsimony_start()) for _ in range(starts - 1)]
-        best, *others = sorted(maxima, key=lambda tree: -tree.log_likelihood)
+        maxima = best_first(maxima + [self.climb(*self.parsimony_start()) for _ in range(starts - 1)])
+        # A start that ends a little lower may be at the foot of a higher peak, or suit other parameters.
+        distinct = {tree.parents.tobytes(): i for i, tree in reversed(list(enumerate(maxima)))}
+        floor = maxima[0].log_likelihood - _CLOSE
+        rivals = [i for i in sorted(distinct.values())[:_MAX_RIVALS] if maxima[i].log_likelihood > floor]
+        for i in rivals if len(rivals) > 1 else ():
+            maxima[i] = self.improve(self.refit(maxima[i]), patience // _MAX_RIVALS)
+        best, *others = best_first(maxima)
         return self.finish(best, patience), others
 
     def finish(self, best: Candidate, patience: int) -> Candidate:
@@ -144,6 +151,10 @@ class Search:
                 break
             best, patience = found, patience // 4
         return self.refit(try_both_modes(self.model, best), FINAL_TOLERANCE)
+
+
+def best_first(trees: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(trees, key=lambda tree: -tree.log_likelihood)
 
 
 def parsimony_tree(

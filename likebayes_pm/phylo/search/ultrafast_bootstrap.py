@@ -5,7 +5,6 @@ sites' log-likelihoods (RELL), with no new fit, and each replicate keeps the tre
 """
 
 from collections import Counter
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from likebayes_pm.core.errors import InputError, warn
 from likebayes_pm.phylo.search.bootstrap import resampled_counts, supported_clades
 from likebayes_pm.phylo.search.fixed_topology import MIN_GAIN, Candidate
 from likebayes_pm.phylo.search.hill_climbing import LENGTHS_ONLY, MIN_MOVE_GAIN
-from likebayes_pm.phylo.search.strategy import Search, Start
+from likebayes_pm.phylo.search.strategy import Search, Start, best_first
 from likebayes_pm.phylo.search.visited_trees import make_visited_trees
 from likebayes_pm.phylo.topology.encoding import clade_bits, unlink
 from likebayes_pm.phylo.topology.tree_model import TreeModel
@@ -121,7 +120,7 @@ def ultrafast_clades(search: Search, maxima: list[Candidate], count: int) -> tup
     for done in range(1, _MAX_ROUNDS + 1):
         found = []
         for min_gain in [MIN_MOVE_GAIN, _ROUGH_GAIN] * (_CLIMBS_PER_ROUND // 2):
-            leaders = _best_first(known.values())[:_PARENT_TREES]
+            leaders = best_first(known.values())[:_PARENT_TREES]
             _, parents, lengths, *_ = leaders[search.rng.integers(len(leaders))]
             found.append(search.climb(parents, lengths, random_moves=moves, local=False, min_gain=min_gain))
             known.setdefault(found[-1].parents.tobytes(), found[-1])
@@ -129,7 +128,7 @@ def ultrafast_clades(search: Search, maxima: list[Candidate], count: int) -> tup
         if (
             done <= _MIN_ROUNDS
         ):  # to explore without end would lead to the ordinary bootstrap's lower supports
-            replicates.explore([(tree.parents, tree.lengths) for tree in _best_first(found)])
+            replicates.explore([(tree.parents, tree.lengths) for tree in best_first(found)])
             replicates.explore([tree for tree, _ in sorted(replicates.trees(), key=lambda pair: -pair[1])])
         before, clades = clades, replicates.clades()
         changes = [abs(clades[clade] - before[clade]) / count for clade in clade_bits(leaders[0].parents)]
@@ -144,7 +143,3 @@ def ultrafast_clades(search: Search, maxima: list[Candidate], count: int) -> tup
     best = max(known.values(), key=lambda tree: tree.log_likelihood)
     improved = best.log_likelihood > maxima[0].log_likelihood + MIN_GAIN
     return clades, search.finish(best, 0) if improved else maxima[0]
-
-
-def _best_first(trees: Iterable[Candidate]) -> list[Candidate]:
-    return sorted(trees, key=lambda tree: -tree.log_likelihood)

@@ -57,16 +57,12 @@ def test_identical_sequences_support_nothing_and_three_taxa_have_no_split():
 def test_reference_studies(name, reference, shared):
     case = reference("partitions", name)
     given, expect = case["given"], case["expect"]
-    fit = lb.search_tree(
-        shared / case["data"]["alignment"],
-        given.get("model", "auto"),
-        partitions=given.get("partitions"),
-        ultrafast_bootstrap=1000,
-    )
-    if "bic" in expect:
-        assert fit.bic < expect["bic"] + 10
+    path, model = shared / case["data"]["alignment"], given.get("model") or expect["model"]
+    fit = lb.search_tree(path, model, partitions=given.get("partitions"), ultrafast_bootstrap=1000)
+    assert fit.log_likelihood > expect["log_likelihood"] - 0.2
+    if "bic" in expect:  # supports depend on the model, so those above are under IQ-TREE's choice
+        assert lb.search_tree(path, "auto").bic < expect["bic"]
     else:
-        assert fit.log_likelihood > expect["log_likelihood"] - 0.2
         np.testing.assert_allclose(
             fit.partitions["rate"], [own["rate"] for own in expect["partitions"].values()], rtol=0.1
         )
