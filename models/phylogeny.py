@@ -5,6 +5,7 @@ from pathlib import Path
 import pymc as pm
 
 import likebayes_pm as lb
+from likebayes_pm.cli.tree_options import rival_phylogenies
 
 USUAL = {
     "dna": ("JC69", "K80", "HKY85", "HKY85+G4"),
@@ -18,6 +19,8 @@ def build(
     tree: Path | None = None,
     substitution: list[str] | None = None,
     part: str | None = None,
+    partitions: str | None = None,
+    outgroup: list[str] | None = None,
 ) -> dict[str, pm.Model]:
     """One model of the alignment for each substitution model, with free branch lengths.
 
@@ -29,12 +32,17 @@ def build(
         A Newick or NEXUS file. The primates bring their own; otherwise, without one, the tree is unknown too.
     substitution
         The models to compare, such as GTR+I+G4. For DNA the default is JC69, K80, HKY85 and HKY85+G4.
+        One such as dna=GTR+G4,standard=Mkv+G4 gives partitions or alphabets their own.
+    partitions
+        A partition file of RAxML, IQ-TREE or MrBayes; charsets for those of a NEXUS alignment; or codon. Each
+        partition has its own parameters and rate, and by default the model that its file names, or GTR+G4.
     part
-        For a NEXUS file with mixed data: the part to read, by its number from 1 or its type, such as dna.
+        To read one part of a NEXUS file with mixed data: its number from 1 or its type, such as dna.
+    outgroup
+        The taxa to root the trees and figures on.
     """
     if alignment is None:
         alignment, tree = lb.example_data("primates.nex"), tree or lb.example_data("primates.nwk")
     sequences = lb.read_alignment(alignment, part=part)
     topology = None if tree is None else lb.read_tree(tree)
-    names = [name for text in substitution or USUAL[sequences.alphabet] for name in text.split(",")]
-    return {name: lb.phylogeny(sequences, topology, name) for name in names}
+    return rival_phylogenies(sequences, topology, substitution, USUAL, partitions, outgroup)

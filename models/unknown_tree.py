@@ -5,12 +5,17 @@ from pathlib import Path
 import pymc as pm
 
 import likebayes_pm as lb
+from likebayes_pm.cli.tree_options import read_tree_data, rival_phylogenies
 
 USUAL = {"dna": ("JC69", "HKY85", "HKY85+G4"), "protein": ("LG", "LG+G4"), "standard": ("Mk", "Mk+G4")}
 
 
 def build(
-    alignment: Path | None = None, substitution: list[str] | None = None, part: str | None = None
+    alignment: Path | None = None,
+    substitution: list[str] | None = None,
+    part: str | None = None,
+    partitions: str | None = None,
+    outgroup: list[str] | None = None,
 ) -> dict[str, pm.Model]:
     """One model for each substitution model, with the topology and the branch lengths unknown.
 
@@ -21,9 +26,14 @@ def build(
     substitution
         The models to compare, such as GTR+I+G4, or mixed to average over the groupings of the GTR rates.
         For DNA the default is JC69, HKY85 and HKY85+G4.
+        One such as dna=GTR+G4,standard=Mkv+G4 gives partitions or alphabets their own.
+    partitions
+        A partition file of RAxML, IQ-TREE or MrBayes; charsets for those of a NEXUS alignment; or codon. Each
+        partition has its own parameters and rate, and by default the model that its file names, or GTR+G4.
     part
-        For a NEXUS file with mixed data: the part to read, by its number from 1 or its type, such as dna.
+        To read one part of a NEXUS file with mixed data: its number from 1 or its type, such as dna.
+    outgroup
+        The taxa to root the trees and figures on.
     """
-    sequences = lb.read_alignment(alignment or lb.example_data("primates.nex"), part=part)
-    names = [name.strip() for text in substitution or USUAL[sequences.alphabet] for name in text.split(",")]
-    return {name: lb.phylogeny(sequences, substitution=name) for name in names}
+    sequences = read_tree_data(alignment or lb.example_data("primates.nex"), part)
+    return rival_phylogenies(sequences, None, substitution, USUAL, partitions, outgroup)

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
     import pymc as pm
 
 _MAX_STEM_LENGTH = 80
+_CHAIN = "{chain}"
 
 type Writers = dict[Path, Callable[[Analysis, Path], None]]
 
 
-def family_writers(models: Mapping[str, "pm.Model"], folder: Path) -> dict[str, Writers]:
+def family_writers(models: Mapping[str, "pm.Model"], folder: Path, chains: int) -> dict[str, Writers]:
     """The files of each model that has any. A name is made safe, and distinct even if case is ignored."""
     found: dict[str, Writers] = {}
     stems = set()
@@ -30,15 +32,23 @@ def family_writers(models: Mapping[str, "pm.Model"], folder: Path) -> dict[str, 
         stem = re.sub(r"[^\w+]+", "_", name, flags=re.ASCII)[:_MAX_STEM_LENGTH]
         if stem.lower() in stems:
             stem += f"-{number}"
-        by_end = {
-            end: write
-            for likelihood in likelihoods(model, Figures)
-            for end, write in likelihood.files().items()
-        }
+        by_end = {}
+        for likelihood in likelihoods(model, Figures):
+            for end, write in likelihood.files().items():
+                if _CHAIN not in end:
+                    by_end[end] = write
+                    continue
+                for chain in range(chains):
+                    by_end[end.replace(_CHAIN, str(chain + 1))] = partial(_write_chain, write, chain)
         if by_end:
             stems.add(stem.lower())
             found[name] = {folder / f"{stem}.{end}": write for end, write in by_end.items()}
     return found
+
+
+def _write_chain(write: Callable[[Analysis, Path], None], chain: int, analysis: Analysis, path: Path) -> None:
+    assert analysis.posterior is not None
+    write(replace(analysis, posterior=analysis.posterior.isel(chain=[chain])), path)
 
 
 @dataclass(frozen=True)

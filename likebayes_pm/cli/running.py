@@ -15,10 +15,11 @@ from likebayes_pm.cli.terminal import Steps, progress_steps, say
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, ReliabilityWarning
 from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.protocols import OwnRoutes
 from likebayes_pm.core.seeds import resolve_seed
-from likebayes_pm.inference.compare.analysis import Analysis
-from likebayes_pm.inference.compare.comparison import Comparison, compare
+from likebayes_pm.inference.compare.analysis import SAMPLING, SKIP, Analysis
+from likebayes_pm.inference.compare.comparison import MAX_CORES_FOR_ONE_MODEL, Comparison, compare
 from likebayes_pm.io.text import as_path, atomic_output, check_output, make_folder
 from likebayes_pm.results.checkpoints import Checkpoints
 from likebayes_pm.results.fingerprints import fingerprint
@@ -35,11 +36,12 @@ def run(
 ) -> None:
     """Compare ``models``, write the folder and print the outcome. ``command(seed)`` repeats the run."""
     folder = as_path(settings.out or f"{name}-results")
-    page, results, writers = folder / "report.html", folder / "results.nc", family_writers(models, folder)
+    page, results = folder / "report.html", folder / "results.nc"
     sampling = {"draws": settings.draws, "tune": settings.tune, "chains": settings.chains}
     for setting, value in sampling.items():  # `sample` would refuse an absurd one only after the ML fit
         if value:
             whole_number(value, setting)
+    writers = family_writers(models, folder, settings.chains)
     make_folder(folder, "Choose another with --out.")
     store = Checkpoints(folder / "checkpoints" / fingerprint(sampling, settings.seed)[:16])
     try:
@@ -112,6 +114,8 @@ def _compare(
         chains = store.folder / fingerprint(keys, seed)[:16]
     kept = {name: analysis for name, analysis in kept.items() if analysis.provenance.random_seed == seed}
     for name, analysis in kept.items():
+        if analysis.evidence is not None and analysis.skipped_evidence != settings.skip_evidence:
+            kept[name] = analysis = replace(analysis, evidence=None)
         if analysis.evidence is None:
             say("Resuming: ", f"{name} was begun earlier.")
         else:
@@ -126,6 +130,13 @@ def _compare(
         if analysis.evidence is not None:
             steps.advance()
 
+    # Chains that are worth saving are slow, so their own bars take the place of the steps' while they run.
+    in_this_process = len(models) == 1 or usable_cores(settings.cores) <= MAX_CORES_FOR_ONE_MODEL
+    shows_chains = chains is not None and in_this_process and not settings.quiet
+
+    def announce(name: str, stage: str) -> None:
+        steps.stage(f"{name}: {stage}", yields=shows_chains and stage == SAMPLING)
+
     steps.stage("Checking and fitting the models")
     with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):  # the conclusion says it
         comparison = compare(
@@ -133,9 +144,10 @@ def _compare(
             random_seed=seed,
             cores=settings.cores,
             client=settings.scheduler,
-            progressbar=False,
+            progressbar=shows_chains,
+            evidence_method=SKIP if settings.skip_evidence else "auto",
             checkpoint=chains,
-            on_stage=lambda name, stage: steps.stage(f"{name}: {stage}"),
+            on_stage=announce,
             on_fitted=keep if files.writers else None,
             on_sampled=keep if files.writers else None,
             on_finish=keep,

@@ -24,6 +24,9 @@ class Settings:
     draws: Annotated[int, _whole("Posterior draws in each chain.", 10)] = 1000
     tune: Annotated[int | None, _whole("Warm-up steps in each chain.", 0)] = None
     chains: Annotated[int, _whole("The number of chains.", 1)] = 4
+    skip_evidence: Annotated[bool, Parameter(help="Leave out the evidence, and so the Bayes factors.")] = (
+        False
+    )
     seed: Annotated[int | None, _whole("The random seed; by default a new one, which is recorded.", 0)] = None
     cores: _Cores = None
     scheduler: _Scheduler = None

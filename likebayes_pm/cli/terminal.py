@@ -49,12 +49,17 @@ class Steps:
         self._stage = ""
         self._compilations, self._said_compiling = 0, False
 
-    def stage(self, text: str) -> None:
+    def stage(self, text: str, yields: bool = False) -> None:
+        """Begin a stage. One that ``yields`` shows bars of its own, so this one is put away until the next."""
+        if yields:
+            self._progress.stop()
+        else:
+            self._progress.start()
         self._stage, self._said_compiling = plain(text).plain, False
         completed = self._steps_done + 1 - self._left_of_step
         self._progress.update(self._bar, description=self._stage, completed=completed)
         self._left_of_step *= 1 - _SHARE_OF_A_STAGE
-        if self._prints_lines:
+        if self._prints_lines or yields:
             say("", text)
 
     def compiling(self, active: bool) -> None:

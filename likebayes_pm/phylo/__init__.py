@@ -6,7 +6,8 @@ it adds to the inference routes and the report.
 
 A factory combines `site_models` (partitions, over `substitution`) with `branch_lengths` or `clock`, and every
 density is computed by `pruning`. `search` finds the maximum-likelihood tree and `mcmc` samples trees.
-`fitted`, `sites`, `tree_tests` and `plots` work on results.
+`fitted`, `sites`, `tree_tests`, `tree_distances`, `tree_logs` and `plots` (over `drawing`) work on results, and
+`tree_outputs` lists what the command writes for an unknown tree.
 """
 
 from likebayes_pm.core.namespaces import public_names

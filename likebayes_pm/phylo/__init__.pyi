@@ -29,6 +29,7 @@ from .mcmc.summaries import clade_bayes_factor as clade_bayes_factor
 from .mcmc.summaries import consensus_tree as consensus_tree
 from .mcmc.summaries import credible_topologies as credible_topologies
 from .mcmc.summaries import map_tree as map_tree
+from .mcmc.summaries import mcc_tree as mcc_tree
 from .mcmc.summaries import sampled_trees as sampled_trees
 from .mcmc.summaries import split_diagnostics as split_diagnostics
 from .mcmc.summaries import split_probabilities as split_probabilities
@@ -48,5 +49,7 @@ from .sites import site_log_likelihoods as site_log_likelihoods
 from .sites import site_rates as site_rates
 from .topology.distribution import UniformTopology as UniformTopology
 from .topology.distribution import UnrootedPhylogenetic as UnrootedPhylogenetic
+from .tree_distances import robinson_foulds as robinson_foulds
+from .tree_logs import write_chains as write_chains
 from .tree_tests import clock_test as clock_test
 from .tree_tests import compare_topologies as compare_topologies

@@ -12,6 +12,7 @@ from likebayes_pm.core.options import route
 from likebayes_pm.io.text import FilePath
 from likebayes_pm.io.trees.newick import write_tree
 from likebayes_pm.io.trees.tree import Tree
+from likebayes_pm.phylo.clock_times import node_times
 from likebayes_pm.phylo.distribution import KnownTree, known_tree
 
 
@@ -33,10 +34,12 @@ def fitted_tree(
     """The model's tree, with the branch lengths of a fit or the mean ones of a posterior.
 
     Where partitions have their own lengths, these are averaged over sites unless ``partition`` picks one.
-    ``name`` picks one of several alignments.
+    ``name`` picks one of several alignments. A model from `dated_phylogeny` gives its time tree, whose lengths
+    are durations.
     """
     found = known_tree(model, name)
-    tree = found.tree.with_lengths(length_draws(found, result, partition).mean(axis=0))
+    lengths, times = length_draws(found, result, partition), node_times(found, result)
+    tree = found.tree.with_lengths((lengths if times is None else times.durations).mean(axis=0))
     return in_branch_order(tree, found.labels("branch"))
 
 
@@ -63,10 +66,8 @@ def write_fitted_tree(
     """
     found, tail = known_tree(model, name), (1 - interval_probability(prob)) / 2
     quantities = {"length": length_draws(found, result, partition)}
-    if found.named("root_age") in model.named_vars:
-        quantities["height"] = heights = np.zeros((len(quantities["length"]), len(found.tree.parents) + 1))
-        for node, parent in enumerate(found.tree.parents):
-            heights[:, parent] = heights[:, node] + quantities["length"][:, node]
+    if (times := node_times(found, result)) is not None:
+        quantities = times.annotations(quantities["length"])
     annotations = {}
     for quantity, draws in quantities.items():
         annotations[f"{quantity}_median"] = np.median(draws, axis=0)

@@ -20,6 +20,8 @@ _MAX_RESAMPLED_CODES = 2**28
 
 
 class KnownTreeRoutes(KnownTree, Resampling, Figures):
+    leads_report = True
+
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         lengths = parsimony_lengths(self.value, self.meanings, self.joins())
         values: dict[str, Any] = {

@@ -23,7 +23,12 @@ from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.compare.loo import psis_loo
 from likebayes_pm.inference.compare.predictive_check import check_problems, routine_check
 from likebayes_pm.inference.display import Displayed, Table
-from likebayes_pm.inference.evidence.marginal_likelihood import TOLERANCE, Evidence, evidence, method_named
+from likebayes_pm.inference.evidence.marginal_likelihood import (
+    TOLERANCE,
+    Evidence,
+    evidence,
+    method_named,
+)
 from likebayes_pm.inference.model.circular import angle_names, circular_mean, nearest_turn
 from likebayes_pm.inference.model.data_signature import DataSignature, data_signature
 from likebayes_pm.inference.model.prior_mass import require_proper
@@ -39,6 +44,9 @@ from likebayes_pm.inference.sampling.sample import sample
 from likebayes_pm.inference.summaries import entries, summary
 
 type OnStage = Callable[[str], None] | None
+
+SAMPLING = "sampling the posterior"  # the words of that stage
+SKIP = "skip"  # in place of a method of the evidence
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -60,10 +68,15 @@ class Analysis(Displayed, Result):
     model: pm.Model | None = live_field()
 
     @property
+    def skipped_evidence(self) -> bool:
+        """Whether the analysis was told to leave out the evidence, which is then NaN."""
+        return self.evidence is not None and self.evidence.method == SKIP
+
+    @property
     def problems(self) -> tuple[str, ...]:
         """A phrase for each diagnostic that failed."""
         problems = list(self.diagnostics.problems if self.diagnostics else ())
-        if self.evidence is not None and not self.evidence.reliable:
+        if self.evidence is not None and not (self.evidence.reliable or self.skipped_evidence):
             problems.append(
                 f"the evidence is {'an approximation' if self.evidence.approximate else 'not reliable'}"
             )
@@ -107,7 +120,9 @@ class Analysis(Displayed, Result):
         return table
 
     def _display(self) -> tuple[list[str], Table]:
-        lines = [self.evidence._display()[0][0] if self.evidence else "No evidence"]
+        lines = [
+            self.evidence._display()[0][0] if self.evidence and not self.skipped_evidence else "No evidence"
+        ]
         if self.fit is not None:
             lines.append(f"Maximum log-likelihood {self.fit.log_likelihood:.4f}")
         if self.latent_note:
@@ -119,7 +134,7 @@ def check_comparable(model: pm.Model, evidence_method: str) -> DataSignature:
     """Make, before any long work, the checks that would stop an analysis."""
     workspace(model)
     require_split(model)
-    if method_named("evidence_method", evidence_method) != "bic":
+    if evidence_method != SKIP and method_named("evidence_method", evidence_method) != "bic":
         require_proper(model)
     return data_signature(model)
 
@@ -140,7 +155,7 @@ def analyse(
     Parameters
     ----------
     evidence_method, tolerance
-        The ``method`` and ``tolerance`` of `evidence`.
+        The ``method`` and ``tolerance`` of `evidence`. The method ``"skip"`` leaves the evidence out.
     on_stage
         Called with a few words as each stage begins, for a progress display.
     **sampling
@@ -204,7 +219,7 @@ def with_posterior(started: Analysis, on_stage: OnStage, **sampling: Any) -> Ana
         return started
     # The pointwise terms would be most of a saved analysis, and `loo` makes its own.
     settings: dict[str, Any] = {"log_likelihood": False} | sampling
-    with _stage("sampling the posterior", on_stage):
+    with _stage(SAMPLING, on_stage):
         posterior = sample(model, random_seed=started.provenance.random_seed, **settings)
         sampled = replace(started, posterior=posterior, diagnostics=diagnose(posterior))
         return _with_posterior_labelling(sampled, posterior)
@@ -239,10 +254,13 @@ def with_evidence(
 ) -> Analysis:
     """The last step: the evidence, LOO and a predictive check."""
     model, posterior, seed = started.model, started.posterior, started.provenance.random_seed or 0
-    with _stage("estimating the evidence", on_stage):
-        found = evidence(
-            model, posterior, evidence_method, tolerance=tolerance, random_seed=seed, cores=cores
-        )
+    if evidence_method == SKIP:
+        found = Evidence(log=np.nan, se=np.nan, method=SKIP, reliable=False)
+    else:
+        with _stage("estimating the evidence", on_stage):
+            found = evidence(
+                model, posterior, evidence_method, tolerance=tolerance, random_seed=seed, cores=cores
+            )
     with _stage("cross-validating", on_stage):
         accuracy, notes = _optional("No LOO", lambda: psis_loo(model, posterior))
     try:

@@ -26,6 +26,7 @@ from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.compare import averaging
 from likebayes_pm.inference.compare.analysis import (
+    SKIP,
     Analysis,
     OnStage,
     check_comparable,
@@ -35,6 +36,8 @@ from likebayes_pm.inference.compare.analysis import (
 )
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.model.data_signature import alignment_offsets
+
+MAX_CORES_FOR_ONE_MODEL = 4  # which its chains fill; with more, the models go to other processes
 
 _EVIDENCE_SETTINGS = ("evidence_method", "tolerance")
 _PRINTED_COLUMNS = [
@@ -81,6 +84,11 @@ class Comparison(Displayed, Result):
         return list(self.table.index[_failed(self.table)])
 
     @property
+    def skipped(self) -> bool:
+        """Whether the evidence was skipped, for every model that lacks one."""
+        return bool(self.failed) and all(self.table.loc[self.failed, "evidence_method"] == SKIP)
+
+    @property
     def best(self) -> str:
         """The name of the most probable model."""
         if self._why_undecided:
@@ -90,6 +98,8 @@ class Comparison(Displayed, Result):
     @property
     def _why_undecided(self) -> str:
         """Why the models have no probabilities; empty if they have."""
+        if self.skipped:
+            return "The evidence was skipped, so there are no Bayes factors."
         if self.failed:
             return (
                 f"No model can be named the best: the evidence for {', '.join(self.failed)} is not reliable, "
@@ -250,8 +260,7 @@ def compare(
     live = {name: m.model if isinstance(m, Analysis) else m for name, m in waiting.items()}
     if orphans := [name for name, model in live.items() if model is None]:
         raise InputError(f"The analysis of {listing(orphans)} is unfinished. Load it with its model.")
-    # One model's chains already fill four cores, so models go to other processes only when there are more.
-    in_parallel = client is not None or usable_cores(cores) > 4
+    in_parallel = client is not None or (usable_cores(cores) > MAX_CORES_FOR_ONE_MODEL and len(waiting) > 1)
     steps = _Steps(settings, seed, cores, None if in_parallel else on_stage)
 
     def run(
@@ -275,7 +284,7 @@ def compare(
         run(steps.finish, on_finish, names)
     analyses = dict(models) | waiting
     result = replace(_tabulate(analyses, offsets, odds), random_seed=seed if waiting else None)
-    if result._why_undecided or _doubtful(analyses):
+    if not result.skipped and (result._why_undecided or _doubtful(analyses)):
         warn(result.conclusion, ReliabilityWarning)
     return result
 
@@ -391,4 +400,6 @@ def _tabulate(analyses: dict[str, Analysis], offsets: Mapping[str, float], odds:
         table["bic"] = np.nan
         notes.append("The models count different numbers of units, so their BIC values are not compared.")
     table = table.sort_values(["probability", "log_bayes_factor"], ascending=False, kind="stable")
+    if (table["evidence_method"] == SKIP).all():
+        table = table.sort_values("elpd_loo", ascending=False, kind="stable")
     return Comparison(table=table, analyses=analyses, notes=tuple(notes))

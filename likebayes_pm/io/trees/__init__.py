@@ -1,1 +1,1 @@
-"""The `tree` type, its Newick and NEXUS files (`newick`), and PHAST's models of a tree (`phast`)."""
+"""The `tree` type, its Newick and NEXUS files (`newick`), `samples` of trees, and PHAST's models (`phast`)."""

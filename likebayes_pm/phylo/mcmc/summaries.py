@@ -1,4 +1,8 @@
-"""What a posterior says about the tree. ``name`` always picks one of several alignments."""
+"""What a sample of trees says about the tree.
+
+The sample is a posterior, a file of trees, a list of trees, or a list of such files or lists, one for each chain.
+``burnin`` is the share of each chain to leave out, and ``name`` picks one of a posterior's several unknown trees.
+"""
 
 import math
 from collections.abc import Iterable
@@ -17,7 +21,8 @@ from likebayes_pm.inference.sampling.diagnostics import effective_sample_size
 from likebayes_pm.io.text import FilePath, format_suffix, text_output
 from likebayes_pm.io.trees.newick import nexus_trees, write_tree
 from likebayes_pm.io.trees.tree import Tree
-from likebayes_pm.phylo.mcmc.tree_sample import TreeSample, posterior_with
+from likebayes_pm.phylo.mcmc.tree_sample import TreeSample, as_sampled, clade_parents, posterior_with
+from likebayes_pm.phylo.outgroups import Outgroup, rooted_on
 from likebayes_pm.phylo.substitution.rate_groupings import NAMES
 from likebayes_pm.phylo.topology.distribution import log_topologies
 
@@ -30,31 +35,34 @@ def _by_split(trees: TreeSample, splits: Any) -> pd.Index:
 
 
 @route
-def split_probabilities(posterior: Any, *, name: str | None = None) -> pd.Series:
+def split_probabilities(posterior: Any, *, burnin: float | None = None, name: str | None = None) -> pd.Series:
     """The probability of each internal split that was sampled, highest first.
 
     A split is the frozenset of taxa on its smaller side; on a tie, the side without the first by alphabet.
     """
-    trees = TreeSample.of(posterior, name)
+    trees = TreeSample.of(posterior, name, burnin)
     internal = range(len(trees.taxa), len(trees.bits))
-    found = pd.Series(
-        trees.frequencies.mean(axis=0)[internal], _by_split(trees, internal), name="probability"
-    )
+    found = pd.Series(trees.probabilities[internal], _by_split(trees, internal), name="probability")
     return found.sort_values(ascending=False, kind="stable")
 
 
 @route
 def split_summary(
-    posterior: Any, prob: float = 0.95, *, least: float = 0.01, name: str | None = None
+    posterior: Any,
+    prob: float = 0.95,
+    *,
+    least: float = 0.01,
+    burnin: float | None = None,
+    name: str | None = None,
 ) -> pd.DataFrame:
     """A row for each tip, and each internal split of probability ``least`` or more.
 
     It has the probability, its standard deviation between chains, and the mean and equal-tailed interval of
     the branch's length in the trees that have it.
     """
-    trees, tail = TreeSample.of(posterior, name), (1 - interval_probability(prob)) / 2
+    trees, tail = TreeSample.of(posterior, name, burnin), (1 - interval_probability(prob)) / 2
     frequencies = pd.DataFrame(trees.frequencies)
-    table = pd.DataFrame({"probability": frequencies.mean(), "split_sd": frequencies.std()})
+    table = pd.DataFrame({"probability": trees.probabilities, "split_sd": frequencies.std()})
     table = table[table["probability"] >= least]
     draws = [trees.length_draws[split] for split in table.index]
     table["length_mean"] = [own.mean() for own in draws]
@@ -65,19 +73,21 @@ def split_summary(
 
 
 @route
-def split_diagnostics(posterior: Any, *, name: str | None = None) -> pd.Series:
+def split_diagnostics(posterior: Any, *, burnin: float | None = None, name: str | None = None) -> pd.Series:
     """The average standard deviation of split frequencies between chains (ASDSF), and the largest.
 
     Both are NaN for one chain. As in MrBayes, the internal splits that reach 0.1 in some chain count. `sample`
     reports disagreement at an average above 0.03 or a largest above 0.1.
     """
-    return pd.Series(TreeSample.of(posterior, name).split_sd)
+    return pd.Series(TreeSample.of(posterior, name, burnin).split_sd)
 
 
 @route
-def topology_probabilities(posterior: Any, *, name: str | None = None) -> pd.DataFrame:
+def topology_probabilities(
+    posterior: Any, *, burnin: float | None = None, name: str | None = None
+) -> pd.DataFrame:
     """Each sampled topology, as Newick text, with its probability and the running total; likeliest first."""
-    trees = TreeSample.of(posterior, name)
+    trees = TreeSample.of(posterior, name, burnin)
     counts = np.bincount(trees.which)
     order = np.argsort(-counts, kind="stable")
     return pd.DataFrame(
@@ -90,26 +100,59 @@ def topology_probabilities(posterior: Any, *, name: str | None = None) -> pd.Dat
 
 
 @route
-def credible_topologies(posterior: Any, prob: float = 0.95, *, name: str | None = None) -> pd.DataFrame:
+def credible_topologies(
+    posterior: Any, prob: float = 0.95, *, burnin: float | None = None, name: str | None = None
+) -> pd.DataFrame:
     """The fewest rows of `topology_probabilities` that hold ``prob`` of the posterior."""
-    table = topology_probabilities(posterior, name=name)
+    table = topology_probabilities(posterior, burnin=burnin, name=name)
     return table[: 1 + int((table["cumulative"] < interval_probability(prob)).sum())]
 
 
 @route
-def map_tree(posterior: Any, *, name: str | None = None) -> Tree:
+def map_tree(posterior: Any, *, burnin: float | None = None, name: str | None = None) -> Tree:
     """The topology sampled most often, with each split's mean length and its probability as a label.
 
     Among ties, as when no topology repeats, the one with the largest product of split probabilities wins. A
     `ReliabilityWarning` is raised if the winner's lead over the next is within Monte Carlo error.
     """
-    trees = TreeSample.of(posterior, name)
-    credibility = np.log(trees.frequencies.mean(axis=0))[trees.splits].sum(axis=1)
-    draw = np.lexsort((credibility, np.bincount(trees.which)[trees.which]))[-1]
-    if doubt := _doubt_of_winner(trees, trees.which[draw]):
+    trees = TreeSample.of(posterior, name, burnin)
+    winner = int(np.lexsort((trees.log_credibilities(), np.bincount(trees.which)))[-1])
+    if doubt := _doubt_of_winner(trees, winner):
         message = f"The draws do not single out one tree: {doubt}. Use consensus_tree, or run more draws."
         warn(message, ReliabilityWarning)
-    return trees.supported_tree(trees.topologies[trees.which[draw]], trees.splits[draw])
+    return trees.supported_tree(trees.topologies[winner], trees.topology_splits[winner])
+
+
+@route
+def mcc_tree(posterior: Any, *, burnin: float | None = None, name: str | None = None) -> Tree:
+    """The maximum clade credibility tree: the sampled topology with the largest product of split probabilities.
+
+    Unlike a consensus it is fully resolved, so some of its splits may be improbable. Among trees with
+    polytomies, only the most resolved compete, since every further split lowers the product.
+
+    Parameters
+    ----------
+    posterior
+        A posterior, a file of trees, a list of trees, or a list of such files or lists, one for each chain.
+    burnin
+        The share of each chain to leave out, such as 0.25 for MrBayes's files.
+    name
+        Picks one of a posterior's several unknown trees.
+
+    Returns
+    -------
+    Tree
+        Unrooted, with each split's mean length, and its probability as a label.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.mcc_tree(["((a,b),c,(d,e));", "((a,c),b,(d,e));", "((a,b),d,(c,e));"]).newick()
+    '(a,b,(c,(d,e)0.67)0.67);'
+    """
+    trees = TreeSample.of(posterior, name, burnin)
+    best = np.lexsort((trees.log_credibilities(), list(map(len, trees.topologies))))[-1]
+    return trees.supported_tree(trees.topologies[best], trees.topology_splits[best])
 
 
 def _doubt_of_winner(trees: TreeSample, winner: int) -> str:
@@ -130,7 +173,7 @@ def _doubt_of_winner(trees: TreeSample, winner: int) -> str:
 def _consensus(trees: TreeSample, least: float) -> tuple[Tree, list[int]]:
     if not 0 <= least < 1:
         raise InputError(f"least is {least}. Give a probability below 1, such as 0.5 for the majority rule.")
-    taxa, support, bits = len(trees.taxa), trees.frequencies.mean(axis=0), trees.bits
+    taxa, support, bits = len(trees.taxa), trees.probabilities, trees.bits
     kept: list[int] = []
     for split in taxa + np.argsort(-support[taxa:], kind="stable"):
         if support[split] <= least or len(kept) == taxa - 3:
@@ -138,20 +181,21 @@ def _consensus(trees: TreeSample, least: float) -> tuple[Tree, list[int]]:
         if all(bits[split] & bits[other] in (0, bits[split], bits[other]) for other in kept):
             kept.append(int(split))
     splits = [*range(taxa), *sorted(kept, key=lambda split: bits[split].bit_count())]
-    parents = []
-    for node, split in enumerate(splits):  # its parent is the smallest larger clade that overlaps it
-        larger = range(max(taxa, node + 1), len(splits))
-        parents.append(next((up for up in larger if bits[splits[up]] & bits[split]), len(splits)))
-    return trees.supported_tree(np.array(parents), np.array(splits)), splits
+    parents = clade_parents([bits[split] for split in splits], taxa)
+    return trees.supported_tree(parents, np.array(splits)), splits
 
 
 @route
-def consensus_tree(posterior: Any, least: float = 0.5, *, name: str | None = None) -> Tree:
+def consensus_tree(
+    posterior: Any, least: float = 0.5, *, burnin: float | None = None, name: str | None = None
+) -> Tree:
     """The tree of the splits more probable than ``least``, with their mean lengths and probabilities as labels.
 
-    Below 0.5, splits are added in order of probability if they fit those before.
+    Below 0.5, splits are added in order of probability if they fit those before. Like the other summaries of
+    trees, it takes a posterior, a file of trees, a list of trees, or a list of such files or lists, one for each
+    chain. ``burnin`` is the share of each chain to leave out, such as 0.25 for MrBayes's files.
     """
-    return _consensus(TreeSample.of(posterior, name), least)[0]
+    return _consensus(TreeSample.of(posterior, name, burnin), least)[0]
 
 
 @route
@@ -161,15 +205,22 @@ def write_consensus_tree(
     least: float = 0.5,
     *,
     prob: float = 0.95,
+    outgroup: Outgroup = None,
+    burnin: float | None = None,
     name: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write `consensus_tree` as NEXUS for FigTree, with each split's probability and length interval."""
-    trees, tail = TreeSample.of(posterior, name), (1 - interval_probability(prob)) / 2
+    """Write `consensus_tree` as NEXUS for FigTree, with each split's probability and length interval.
+
+    With an ``outgroup`` the tree is rooted, and both halves of that branch have the figures of the whole.
+    """
+    trees, tail = TreeSample.of(posterior, name, burnin), (1 - interval_probability(prob)) / 2
     tree, splits = _consensus(trees, least)
+    number, tree = dict(zip(tree.splits(), splits, strict=True)), rooted_on(tree, outgroup)
+    splits = [number[split] for split in tree.splits()]
     bounds = np.array([np.quantile(trees.length_draws[split], [0.5, tail, 1 - tail]) for split in splits])
     annotations = {
-        "posterior": trees.frequencies.mean(axis=0)[splits],
+        "posterior": trees.probabilities[splits],
         "length_median": bounds[:, 0],
         f"length_{100 * prob:g}%_interval": bounds[:, 1:],
     }
@@ -177,11 +228,11 @@ def write_consensus_tree(
 
 
 @route
-def sampled_trees(posterior: Any, *, name: str | None = None) -> list[Tree]:
+def sampled_trees(posterior: Any, *, burnin: float | None = None, name: str | None = None) -> list[Tree]:
     """The tree of each draw, chain after chain."""
-    trees = TreeSample.of(posterior, name)
-    draws = zip(trees.parents, trees.lengths, strict=True)
-    return [trees.tree(parents, lengths) for parents, lengths in draws]
+    trees = TreeSample.of(posterior, name, burnin)
+    draws = zip(trees.which, trees.lengths, strict=True)
+    return [trees.tree(trees.topologies[number], lengths) for number, lengths in draws]
 
 
 @route
@@ -194,7 +245,7 @@ def write_sampled_trees(
     """
     draws = sampled_trees(posterior, name=name)
     if format_suffix(path) in (".nex", ".nexus", ".t", ".trees"):
-        text = nexus_trees({f"draw{number}": tree for number, tree in enumerate(draws)})
+        text = nexus_trees({f"STATE_{number}": tree for number, tree in enumerate(draws, 1)})
     else:
         text = "".join(f"{tree.newick()}\n" for tree in draws)
     with text_output(path, overwrite) as file:
@@ -248,7 +299,8 @@ def clade_bayes_factor(posterior: Any, taxa: Iterable[str], *, name: str | None 
     If all draws agree, the result is a bound: the other outcome is given three of the effective draws of the
     tree length. In a large tree the prior odds of any clade are tiny, so also read its posterior probability.
     """
-    trees, clade = TreeSample.of(posterior, name), frozenset([taxa] if isinstance(taxa, str) else taxa)
+    trees = TreeSample.of(as_sampled(posterior), name)  # the prior of trees from elsewhere is not known
+    clade = frozenset([taxa] if isinstance(taxa, str) else taxa)
     if unknown := clade - set(trees.taxa):
         raise InputError(
             f"The trees have no taxa {listing(sorted(unknown))}. They have {listing(trees.taxa)}."

@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import matplotlib as mpl
@@ -45,6 +45,8 @@ class ModelImages:
     chains: list[Image] = field(default_factory=list)
     checks: list[Image] = field(default_factory=list)
     family: list[Image] = field(default_factory=list)
+    leading: list[Image] = field(default_factory=list)
+    """What opens the report, such as the tree of the best model."""
 
 
 def embedded(figure: Figure, caption: str) -> Image:
@@ -96,6 +98,13 @@ def _family_images(analysis: Analysis) -> list[Image]:
     return [Image(reason)] if images is None else images
 
 
+def _leads_report(analysis: Analysis) -> bool:
+    model = live_model(analysis)
+    return model is not None and any(
+        getattr(likelihood, "leads_report", False) for likelihood in likelihoods(model, Figures)[:1]
+    )
+
+
 def _model_images(part: ModelSection, panels: int) -> ModelImages:
     """``panels`` is the number of panels in a row."""
     analysis, images = part.analysis, ModelImages(family=_family_images(part.analysis))
@@ -122,11 +131,16 @@ def draw(report: Report) -> tuple[list[Image], dict[str, ModelImages]]:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         caption = "How far each model falls behind the best. Lines reach two standard errors each way."
         overview = []
-        if len(report.models) > 1:
+        if len(report.models) > 1 and not report.comparison.skipped:
             overview.append(_image("plot", caption, lambda: plot_comparison(report.comparison)))
         if len(report.models) > MAX_MODELS:
             overview.append(Image(f"The figures below are of the {MAX_MODELS} most probable models."))
         images = {part.name: ModelImages() for part in report.models}
         for rank, part in enumerate(report.models[:MAX_MODELS]):
             images[part.name] = _model_images(part, panels=4 if rank == 0 else 2)
+        first = report.models[0]
+        if _leads_report(first.analysis) and (family := images[first.name].family):
+            image = family.pop(0)
+            caption = f"{first.name}. {image.caption}" if len(report.models) > 1 else image.caption
+            images[first.name].leading = [replace(image, caption=caption)]
         return overview, images

@@ -72,7 +72,7 @@ def _fitting(analysis: Analysis) -> str:
 
 
 def _evidence(analysis: Analysis) -> str:
-    if analysis.evidence is None:
+    if analysis.evidence is None or analysis.skipped_evidence:
         return ""
     method = analysis.evidence.method
     return _EVIDENCES.get(method) or _EVIDENCES.get(method.partition(" (")[0], f"by {method}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from likebayes_pm.inference.compare.analysis import Analysis
+from likebayes_pm.inference.compare.analysis import SKIP, Analysis
 from likebayes_pm.inference.compare.comparison import Comparison, factor_text
 from likebayes_pm.inference.compare.predictive_check import statistic_labels
 from likebayes_pm.inference.display import number
@@ -57,6 +57,8 @@ def probability_text(probability: float) -> str:
 
 def evidence_sheet(comparison: Comparison) -> Sheet:
     table = comparison.table
+    if (table["evidence_method"] == SKIP).all():
+        return Sheet(["Model", "Log evidence"], [[str(name), "skipped"] for name in table.index])
     has_rivals = len(table) > 1
     decided = not comparison.failed and table["probability"].notna().all()
     rows = []
@@ -207,7 +209,9 @@ def diagnostics_sheet(comparison: Comparison) -> Sheet:
                 cell(ess, ",.0f", ess < GOOD_ESS),
                 cell(row.divergences, ",.0f", row.divergences > 0),
                 cell(shape, ".2f", loo is not None and loo.warning),
-                row.evidence_method if row.reliable else Flagged(f"{row.evidence_method} (!)"),
+                row.evidence_method
+                if row.reliable or row.evidence_method == SKIP
+                else Flagged(f"{row.evidence_method} (!)"),
                 _fit_verdict(fit),
             ]
         )
