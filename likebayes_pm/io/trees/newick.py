@@ -50,7 +50,7 @@ def read_tree(path: FilePath, index: int | None = None) -> Tree:
     """
     if isinstance(index, bool) or not isinstance(index, int | np.integer | None):
         raise InputError(f"index is {index!r}. Give a whole number: 0 for the first tree, -1 for the last.")
-    texts = list(_tree_texts(path))
+    texts = list(_tree_texts(read_text(path), path))
     if index is None and len(texts) > 1:
         raise InputError(
             f"{path} has {len(texts)} trees. Pick one with read_tree(path, index=0), or use read_trees."
@@ -62,7 +62,11 @@ def read_tree(path: FilePath, index: int | None = None) -> Tree:
 
 def read_trees(path: FilePath) -> list[Tree]:
     """Read every tree of a Newick or NEXUS file, as `read_tree` reads one."""
-    return [_parse(*text) for text in _tree_texts(path)]
+    return parse_trees(read_text(path), path)
+
+
+def parse_trees(text: str, path: FilePath) -> list[Tree]:
+    return [_parse(*found) for found in _tree_texts(text, path)]
 
 
 def as_tree(tree: Any) -> Tree:
@@ -132,9 +136,9 @@ def nexus_trees(trees: Mapping[str, Tree], comments: Sequence[str] | None = None
     return f"#NEXUS\n{taxa_block(taxa)}begin trees;\n{''.join(lines)}end;\n"
 
 
-def _tree_texts(path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
+def _tree_texts(text: str, path: FilePath) -> Iterator[tuple[str, str, dict[str, str]]]:
     """Each tree's Newick text, its description for messages, and its translation table."""
-    text, count = read_text(path), 0
+    count = 0
     table: dict[str, str] = {}
     if is_nexus(text):
         numbered: dict[str, str] = {}
