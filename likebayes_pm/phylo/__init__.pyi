@@ -49,6 +49,8 @@ from .sites import site_log_likelihoods as site_log_likelihoods
 from .sites import site_rates as site_rates
 from .topology.distribution import UniformTopology as UniformTopology
 from .topology.distribution import UnrootedPhylogenetic as UnrootedPhylogenetic
+from .topology.model import TreeVariables as TreeVariables
+from .topology.model import unknown_tree as unknown_tree
 from .tree_distances import robinson_foulds as robinson_foulds
 from .tree_logs import write_chains as write_chains
 from .tree_tests import clock_test as clock_test

@@ -223,6 +223,11 @@ class BoundDensity:
     def raise_errors(self, point: NDArray) -> None:
         self._density.raiser()(self._table, np.array(point, float))
 
+    def callback(self, size: int, count: int) -> tuple[int, int, Any]:
+        table = self._table.copy()
+        table[1] = count
+        return self._address, table.ctypes.data, (self, table)
+
     def for_nutpie(self, size: int, start: Callable[[int], NDArray]) -> tuple[Any, Callable[[], None]]:
         from nutpie.compile_pymc import CompiledPyMCModel
 

@@ -1,5 +1,6 @@
 """A model's density as an ordinary PyTensor function, which calls kernels and is called through Python."""
 
+import ctypes
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -58,6 +59,24 @@ class BoundDensity:
     def raise_errors(self, point: NDArray) -> None:
         """Evaluate at one point, letting any exception through."""
         self._evaluate(point)
+
+    def callback(self, size: int, count: int) -> tuple[int, int, Any]:
+        """For `addresses.call_density`: a function that hands back the first ``count`` numbers of the output.
+
+        Returns its address, that of its table, and an object to keep as long as they are used. The point has
+        ``size`` entries.
+        """
+        doubles = ctypes.POINTER(ctypes.c_double)
+
+        @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, doubles, doubles, doubles, ctypes.c_void_p)
+        def function(_size: int, point: Any, _gradient: Any, values: Any, _table: Any) -> int:
+            with suppress(Exception):
+                output = self._evaluate(np.ctypeslib.as_array(point, (size,)))
+                np.ctypeslib.as_array(values, (count,))[:] = output[:count]
+                return 0
+            return 1
+
+        return ctypes.cast(function, ctypes.c_void_p).value or 0, 0, function
 
     def for_nutpie(self, size: int, start: Callable[[int], NDArray]) -> tuple[Any, Callable[[], None]]:
         """A model for ``nutpie.sample`` that stores each draw as "point". ``start`` maps a seed to a first point.

@@ -1,7 +1,7 @@
 """The proposal of bridge sampling: a distribution of trees and parameters that resembles a sample of them.
 
-The topology follows conditional clade frequencies (Larget 2013). The logs of the parameters and of the tree
-length are normal, and the branches' shares of that length are scaled Dirichlet.
+The topology follows conditional clade frequencies (Larget 2013). The unconstrained parameters and the log
+tree length are normal, and the branches' shares of that length are scaled Dirichlet.
 """
 
 from typing import NamedTuple
@@ -18,44 +18,34 @@ from likebayes_pm.phylo.mcmc.conditional_clades import (
     mean_lengths,
     option_chances,
 )
-from likebayes_pm.phylo.mcmc.parameter_moves import SIMPLEX_NUMBER, UPPER
 from likebayes_pm.phylo.mcmc.tree_sample import TreeSample
 
 
 class Draws(NamedTuple):
-    """Draws of trees, and a row of the ``values`` of a `PackedModel` for each."""
+    """Draws of trees, and a row of the ``values`` of a `TreePosterior` for each."""
 
     trees: TreeSample
     values: NDArray
 
 
 class TreeProposal:
-    def __init__(self, draws: Draws, table: NDArray) -> None:
-        """``table`` is ``PriorTables.values``."""
-        trees, self.template = draws.trees, draws.values[0]
+    def __init__(self, draws: Draws, continuous: NDArray) -> None:
+        """``continuous`` marks the values that vary. The others stay as in the first draw."""
+        trees, self.template, self.continuous = draws.trees, draws.values[0], continuous
         self.taxa = trees.taxa
         self.clades = learn_clades(trees.parents, trees.lengths / trees.lengths.sum(axis=1, keepdims=True))
         self.chances = option_chances(self.clades)
-        numbers = table[:, SIMPLEX_NUMBER]
-        self.simplexes = [np.flatnonzero(numbers == number) for number in np.unique(numbers[numbers > 0])]
-        self.base = np.full(len(table), -1)
-        for members in self.simplexes:
-            self.base[members] = members[-1]
-        self.free = np.flatnonzero((table[:, UPPER] > 0) & (self.base != np.arange(len(table))))
         self.normal = Normal.from_moments(self._coordinates(draws))
 
     def _coordinates(self, draws: Draws) -> NDArray:
-        """Log values, against the last entry in a simplex, and the log tree length."""
-        values = np.column_stack([draws.values, np.ones(len(draws.values))])
-        ratios = values[:, self.free] / values[:, self.base[self.free]]
-        return np.log(np.column_stack([ratios, draws.trees.lengths.sum(axis=1)]))
+        return np.column_stack([draws.values[:, self.continuous], np.log(draws.trees.lengths.sum(axis=1))])
 
     def _gammas(self, at: Located) -> tuple[NDArray, NDArray]:
         shapes = self.clades.shapes[at.clades]
         return shapes, shapes / mean_lengths(self.clades, at)
 
     def log_density(self, draws: Draws) -> NDArray:
-        """The density of the topology, the lengths and the logs of the values."""
+        """The density of the topology, the lengths and the values."""
         trees = draws.trees
         at = locate(self.clades, trees.parents)
         subsplits = at.subsplits[:, [0, *range(len(self.taxa), at.subsplits.shape[1])]]
@@ -70,15 +60,12 @@ class TreeProposal:
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         parents = self._topologies(count, rng)[None]
         trees = TreeSample(self.taxa, parents, np.ones(parents.shape))
-        coordinates = np.exp(self.normal.draw(count, rng))
+        coordinates = self.normal.draw(count, rng)
         shapes, rates = self._gammas(locate(self.clades, trees.parents))
         weights = np.maximum(rng.gamma(shapes) / rates, 1e-300)
-        trees.lengths[:] = weights * coordinates[:, -1:] / weights.sum(axis=1, keepdims=True)
+        trees.lengths[:] = weights * np.exp(coordinates[:, -1:]) / weights.sum(axis=1, keepdims=True)
         values = np.tile(self.template, (count, 1))
-        values[:, self.free] = coordinates[:, :-1]
-        for members in self.simplexes:
-            values[:, members[-1]] = 1.0
-            values[:, members] /= values[:, members].sum(axis=1, keepdims=True)
+        values[:, self.continuous] = coordinates[:, :-1]
         return Draws(trees, values)
 
     def _topologies(self, count: int, rng: np.random.Generator) -> NDArray:

@@ -9,22 +9,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.io.text import atomic_output
 from likebayes_pm.phylo.mcmc.clade_moves import clade_proposal
 from likebayes_pm.phylo.mcmc.conditional_clades import ConditionalClades, learn_clades
-from likebayes_pm.phylo.mcmc.coupling import COUNTERS, MAX_STEP, Ladder, run_cycles
-from likebayes_pm.phylo.mcmc.parameter_moves import SIMPLEX_NUMBER, UPPER, PriorTables
+from likebayes_pm.phylo.mcmc.coupling import COUNTERS, DiscreteMoves, Ladder, run_cycles
+from likebayes_pm.phylo.mcmc.directions import Directions
+from likebayes_pm.phylo.mcmc.posterior import TreePosterior
+from likebayes_pm.phylo.mcmc.target import evaluate_graph
 from likebayes_pm.phylo.search.strategy import parsimony_tree
 from likebayes_pm.phylo.topology.encoding import unlink
-from likebayes_pm.phylo.topology.packed_model import MIXED_GROUPS, PackedModel, refuse_impossible_data
+from likebayes_pm.phylo.topology.tree_model import refuse_impossible_data
 from likebayes_pm.phylo.topology.workspace import TreeWorkspace
 
 _RESTART_CYCLES = 12
 _ANNEALING_HEATS = (0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
 _HEAT_SPACING = 1.6  # over the square root of the number of dimensions
 _FIRST_STEP = 0.2
-_MIN_DRAWS_PER_DIRECTION = 5
+_STEP_IN_DEVIATIONS = 2.0
 
 
 class Trace(NamedTuple):
@@ -32,10 +34,10 @@ class Trace(NamedTuple):
 
     parents: NDArray
     lengths: NDArray
+    """Those of the first part, where the tree moves do not change the lengths."""
     values: NDArray
-    groups: NDArray
-    """For a mixed model, the `MIXED_GROUPS` among its ``groups``. Otherwise it has no columns."""
     log_likelihood: NDArray
+    log_prior: NDArray
 
 
 class Chain:
@@ -45,44 +47,66 @@ class Chain:
     """
 
     def __init__(
-        self, packed: PackedModel, prior: PriorTables, seed: np.random.SeedSequence, heated: int, draws: int
+        self, posterior: TreePosterior, seed: np.random.SeedSequence, heated: int, draws: int
     ) -> None:
-        self.packed, self.prior = packed, prior
+        self.posterior, self.directions = posterior, Directions(posterior)
         self.seed, self.rng = seed.entropy, np.random.default_rng(seed)
-        rungs, branches, size = heated + 1, 2 * len(packed.alignment.taxa) - 3, len(packed.values)
-        self.moving = np.append(np.flatnonzero(prior.values[:, UPPER]), size)  # and the tree length
-        heat_ratio = 1 + _HEAT_SPACING / np.sqrt(branches + len(self.moving))
+        self.target = posterior.target()
+        self.prior, self.discrete = (
+            posterior.length_prior(self.target),
+            DiscreteMoves(posterior.integers, posterior.jumps),
+        )
+        rungs, branches, size = heated + 1, posterior.tree.branches, len(posterior.start)
+        heat_ratio = 1 + _HEAT_SPACING / np.sqrt(branches + size + 1)
         self.ladder = Ladder(
             heats=heat_ratio ** -np.arange(rungs, dtype=float),
             order=np.arange(rungs),
             back=np.zeros((rungs, 2 * branches), np.int64),
             branch=np.zeros((rungs, 2 * branches), np.int64),
             lengths=np.zeros((rungs, branches)),
-            values=np.tile(packed.values, (rungs, 1)),
-            groups=np.tile(packed.groups, (rungs, 1)),
+            values=np.tile(posterior.start, (rungs, 1)),
+            log_priors=np.zeros(rungs),
             log_likelihoods=np.zeros(rungs),
-            directions=np.eye(size + 1)[self.moving],
-            steps=np.full((rungs, len(self.moving)), _FIRST_STEP),
+            directions=self.directions.first.copy(),
+            steps=np.full((rungs, len(self.directions.first)), _FIRST_STEP),
             counters=np.zeros(COUNTERS, np.int64),
         )
-        workspace = packed.workspace()
+        workspace = posterior.tree.workspace()
         for state in range(rungs):
-            self._start(workspace, state)
+            if not self._start(workspace, state):
+                raise ModelError(
+                    "The model has no density where the chains start, or gives a negative rate or length there. "
+                    "Give initvals= at which it has one; model.debug() shows which term is to blame."
+                )
         self.proposal = clade_proposal(learn_clades(*(array[None] for array in workspace.get_tree())))
         self.done = 0
         self.trace = Trace(
             parents=np.zeros((draws, branches), np.int64),
             lengths=np.zeros((draws, branches)),
             values=np.zeros((draws, size)),
-            groups=np.zeros((draws, len(MIXED_GROUPS) if prior.jumping else 0), np.int64),
             log_likelihood=np.zeros(draws),
+            log_prior=np.zeros(draws),
         )
 
-    def _start(self, workspace: TreeWorkspace, state: int) -> None:
-        workspace.set_tree(*parsimony_tree(self.packed, workspace, self.rng))
-        tree, ladder = workspace.tree, self.ladder
-        ladder.back[state], ladder.branch[state] = tree.back, tree.branch
-        ladder.lengths[state] = tree.lengths[: ladder.lengths.shape[1]]
+    def _start(self, workspace: TreeWorkspace, state: int) -> bool:
+        """Take a parsimony tree, with its own lengths if the prior allows them. False if it allows no start."""
+        posterior, ladder, point = self.posterior, self.ladder, self.target.point
+        parents, lengths = parsimony_tree(posterior.tree, workspace, self.rng)
+        choices = [lengths]
+        if posterior.moves_lengths:
+            choices = [posterior.within_bounds(lengths), posterior.typical_lengths()]
+        for lengths in choices:
+            point[:] = np.concatenate([lengths[: posterior.branches], ladder.values[state]])
+            if evaluate_graph(self.target):
+                workspace.set_tree(parents, lengths)
+                tree = workspace.parts[0]
+                ladder.back[state], ladder.branch[state], ladder.lengths[state] = (
+                    tree.back,
+                    tree.branch,
+                    lengths,
+                )
+                return True
+        return False
 
     def _restart(self, workspace: TreeWorkspace, number: int) -> None:
         """From parsimony or, every third time, by annealing, which can reach modes that parsimony shuns."""
@@ -95,15 +119,18 @@ class Chain:
 
     def advance(self, workspace: TreeWorkspace, cycles: int, tuning: bool) -> float:
         """Run some cycles, and return the cold chain's log-likelihood."""
-        tree, parsimony, ladder = workspace.tree, workspace.parsimony, self.ladder
-        run_cycles(tree, parsimony, self.proposal, self.rng, self.prior, ladder, cycles, tuning)
+        ladder, density = self.ladder, (self.target, self.prior, self.discrete)
+        run_cycles(
+            workspace.trees, workspace.parsimony, self.proposal, self.rng, *density, ladder, cycles, tuning
+        )
         log_likelihood = ladder.log_likelihoods[ladder.order[0]]
         refuse_impossible_data(log_likelihood)
         return log_likelihood
 
     def run(self, stop: int, tune: int, thin: int, clades: ConditionalClades | None) -> Iterator[None]:
         """Fill the trace up to ``stop``, proposing from ``clades``, and pause after each draw."""
-        ladder, trace, workspace = self.ladder, self.trace, self.packed.workspace()
+        ladder, trace, workspace = self.ladder, self.trace, self.posterior.tree.workspace()
+        canonical = self.posterior.moves_lengths  # or else the values know each branch by its number
         branches, period = np.empty(trace.parents.shape[1], np.int64), max(_RESTART_CYCLES // thin, 1)
         if clades is not None:
             self.proposal = clade_proposal(clades)
@@ -112,32 +139,20 @@ class Chain:
                 self._restart(workspace, draw // period)
             trace.log_likelihood[draw] = self.advance(workspace, thin, tuning=draw < tune)
             cold = ladder.order[0]
-            unlink(ladder.back[cold], ladder.branch[cold], True, trace.parents[draw], branches)
+            unlink(ladder.back[cold], ladder.branch[cold], canonical, trace.parents[draw], branches)
             trace.lengths[draw], trace.values[draw] = ladder.lengths[cold, branches], ladder.values[cold]
-            if self.prior.jumping:
-                trace.groups[draw] = ladder.groups[cold, MIXED_GROUPS]
-            elif draw + 1 in (tune // 2, 3 * tune // 4):
+            trace.log_prior[draw] = ladder.log_priors[cold]
+            # A mixed model's rates have no principal axes, as each grouping uses others.
+            if draw + 1 in (tune // 2, 3 * tune // 4) and not len(self.discrete.jumps):
                 self._learn_directions(slice(draw // 3, draw + 1))
             self.done += 1
             yield
 
     def _learn_directions(self, window: slice) -> None:
-        """Step along the principal axes of the draws so far, since rates, shape and tree length are correlated."""
-        columns = np.column_stack([self.trace.values[window], self.trace.lengths[window].sum(axis=1)])
-        if len(self.moving) == 1 or len(columns) < _MIN_DRAWS_PER_DIRECTION * len(self.moving):
-            return
-        logs = np.log(columns[:, self.moving])
-        numbers = np.append(self.prior.values[:, SIMPLEX_NUMBER], 0)[self.moving]
-        simplexes = set(numbers) - {0}
-        for simplex in simplexes:
-            logs[:, numbers == simplex] -= logs[:, numbers == simplex].mean(axis=1, keepdims=True)
-        variances, axes = np.linalg.eigh(np.cov(logs.T))
-        # A simplex leaves one axis without variance; it becomes a second step along the widest.
-        chosen = np.arange(len(axes))
-        chosen[: len(simplexes)] = -1
-        self.ladder.directions[:, self.moving] = axes.T[chosen]
-        spreads = np.sqrt(variances[chosen].clip(1e-8) / self.ladder.heats[:, None])
-        self.ladder.steps[:] = np.minimum(2 * spreads, MAX_STEP)
+        draws = np.column_stack([self.trace.values[window], np.log(self.trace.lengths[window].sum(axis=1))])
+        spreads = self.directions.learn(draws, self.ladder.directions)
+        steps = _STEP_IN_DEVIATIONS * spreads / np.sqrt(self.ladder.heats[:, None])
+        np.copyto(self.ladder.steps, steps, where=~np.isnan(steps))
 
     def save(self, path: Path, key: str, chains: int) -> None:
         """Write a note, and then the fields of the ladder and of the trace in their order."""

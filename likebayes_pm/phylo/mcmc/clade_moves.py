@@ -15,16 +15,16 @@ from numpy.typing import NDArray
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
 from likebayes_pm.phylo.mcmc.conditional_clades import ConditionalClades, option_chances, option_rows
-from likebayes_pm.phylo.mcmc.tree_moves import length_prior_ratio, tree_length
+from likebayes_pm.phylo.mcmc.target import LengthPrior, length_ratio, settle_prior, start_prior
 from likebayes_pm.phylo.topology.half_edges import (
     LinkedTree,
     child_slots,
     connect,
     invalidate,
     list_internal_nodes,
-    log_likelihood_at,
     next_edge,
 )
+from likebayes_pm.phylo.topology.partitioned_tree import PartitionedTree, part, total_log_likelihood
 
 # The columns that describe a branch. EDGE and SOCKET are its lower and upper half-edges. A branch of a region
 # is OPEN if its two parts are in the region too.
@@ -184,7 +184,7 @@ def _old_region(tree: LinkedTree, proposal: CladeProposal, top: int, size: int) 
         for column in range(EDGE):
             old[i, column] = here[edge, column]
         old[i, SOCKET] = tree.back[edge]
-        old[i, BRANCH] = new[i, BRANCH] = tree.branch[edge]
+        old[i, BRANCH] = tree.branch[edge]
         old[i, OPEN], here[edge, OPEN] = here[edge, OPEN] + 1, 0
         proposal.lengths[_OLD, i] = tree.lengths[tree.branch[edge]]
         if old[i, OPEN]:
@@ -198,61 +198,64 @@ def _old_region(tree: LinkedTree, proposal: CladeProposal, top: int, size: int) 
             new[i, EDGE], reused = old[reused, EDGE], reused + 1
             new[count, SOCKET] = next_edge(tree.taxa, new[i, EDGE])
             new[count + 1, SOCKET], count = next_edge(tree.taxa, new[count, SOCKET]), count + 2
+        new[i, BRANCH] = tree.branch[new[i, EDGE]]  # so a tip keeps the number of its branch
     return reversible
 
 
 @inner_kernel
-def _install(tree: LinkedTree, proposal: CladeProposal, which: int, size: int) -> None:
+def _install(trees: PartitionedTree, proposal: CladeProposal, which: int, size: int) -> None:
     region = proposal.regions[which]
+    for k in range(trees.count):
+        tree = part(trees, k)
+        for i in range(size):
+            connect(tree, region[i, EDGE], region[i, SOCKET], region[i, BRANCH], proposal.lengths[which, i])
+        for i in range(size):
+            invalidate(tree, region[i, EDGE])
     for i in range(size):
-        edge = region[i, EDGE]
-        connect(tree, edge, region[i, SOCKET], region[i, BRANCH], proposal.lengths[which, i])
-        proposal.edge_of[region[i, CLADE]] = edge
+        proposal.edge_of[region[i, CLADE]] = region[i, EDGE]
         for column in range(EDGE):
-            proposal.present[edge, column] = region[i, column]
-    for i in range(size):
-        invalidate(tree, region[i, EDGE])
+            proposal.present[region[i, EDGE], column] = region[i, column]
 
 
 @inner_kernel
 def _move_clade(
-    tree: LinkedTree,
+    trees: PartitionedTree,
     proposal: CladeProposal,
     rng: np.random.Generator,
-    prior: NDArray,
+    prior: LengthPrior,
     heat: float,
     log_lik: float,
     top: int,
 ) -> tuple[float, bool]:
-    deep = rng.random() < 0.5
+    tree, deep = part(trees, 0), rng.random() < 0.5
     size = _draw_region(tree, proposal, rng, top, deep)
     if not size or not _old_region(tree, proposal, top, size):
         return log_lik, False
-    added = log_factor = 0.0
     for i in range(size):
         shape, rate = _gamma(proposal.table, proposal.regions[_NEW, i])
         proposal.lengths[_NEW, i] = rng.standard_gamma(shape) / rate
-        added += proposal.lengths[_NEW, i] - proposal.lengths[_OLD, i]
-        log_factor += math.log(proposal.lengths[_NEW, i] / proposal.lengths[_OLD, i])
-    if not abs(log_factor) < np.inf:
-        return log_lik, False
-    log_ratio = length_prior_ratio(prior, tree_length(tree), added, log_factor)
+        if not 0 < proposal.lengths[_NEW, i] < np.inf:
+            return log_lik, False
+    for i in range(size):
+        prior.point[proposal.regions[_NEW, i, BRANCH]] = proposal.lengths[_NEW, i]
+    log_ratio = length_ratio(prior, heat)
     log_ratio += _log_density(proposal, proposal.regions[_OLD], proposal.lengths[_OLD], size, deep)
     log_ratio -= _log_density(proposal, proposal.regions[_NEW], proposal.lengths[_NEW], size, deep)
-    _install(tree, proposal, _NEW, size)
-    found = log_likelihood_at(tree, top)
-    if math.log(rng.random()) < log_ratio + heat * (found - log_lik):
-        return found, True
-    _install(tree, proposal, _OLD, size)
-    return log_lik, False
+    _install(trees, proposal, _NEW, size)
+    found = total_log_likelihood(trees, top)
+    accepted = math.log(rng.random()) < log_ratio + heat * (found - log_lik)
+    if not accepted:
+        _install(trees, proposal, _OLD, size)
+    settle_prior(prior, tree, accepted)
+    return found if accepted else log_lik, accepted
 
 
 @kernel(allocates=False)
 def move_clades(
-    tree: LinkedTree,
+    trees: PartitionedTree,
     proposal: CladeProposal,
     rng: np.random.Generator,
-    prior: NDArray,
+    prior: LengthPrior,
     heat: float,
     log_lik: float,
     tries: int,
@@ -262,13 +265,15 @@ def move_clades(
     No move within a part changes which parts there are, so this order keeps the posterior. It also reuses
     partial likelihoods.
     """
+    tree = part(trees, 0)
     _locate(tree, proposal)
+    start_prior(prior, tree)
     waiting, accepted = 1, 0
     while waiting:
         waiting -= 1
         top = element(proposal.nodes, waiting)
         for _ in range(tries if proposal.present[top, SUBSPLIT] >= 0 else 0):
-            log_lik, moved = _move_clade(tree, proposal, rng, prior, heat, log_lik, top)
+            log_lik, moved = _move_clade(trees, proposal, rng, prior, heat, log_lik, top)
             accepted += moved
         for edge in child_slots(tree.taxa, tree.back, top):
             if edge >= tree.taxa:

@@ -1,4 +1,4 @@
-"""Metropolis-coupled MCMC (Geyer 1991) over trees, substitution parameters and substitution models."""
+"""Metropolis-coupled MCMC (Geyer 1991) over trees, and over the model's other variables."""
 
 import math
 from typing import NamedTuple
@@ -8,18 +8,35 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.phylo.mcmc.clade_moves import CladeProposal, move_clades
-from likebayes_pm.phylo.mcmc.parameter_moves import PriorTables, log_prior, multiply_values, split_or_merge
-from likebayes_pm.phylo.mcmc.tree_moves import bactrian_step, length_prior_ratio, move_tree, tree_length
-from likebayes_pm.phylo.topology.half_edges import GAMMA_ON, LinkedTree, log_likelihood_at, set_parameters
+from likebayes_pm.phylo.mcmc.parameter_moves import jump, other_integer
+from likebayes_pm.phylo.mcmc.target import (
+    JACOBIAN,
+    LIKELIHOOD,
+    PRIOR,
+    LengthPrior,
+    Target,
+    evaluate_graph,
+    take_up,
+)
+from likebayes_pm.phylo.mcmc.tree_moves import bactrian_step, move_tree
+from likebayes_pm.phylo.topology.half_edges import log_likelihood_at
+from likebayes_pm.phylo.topology.partitioned_tree import PartitionedTree, part
 from likebayes_pm.phylo.topology.spr import Parsimony
 
 CYCLES, MOVES_ACCEPTED, SWAPS_ACCEPTED, MOVES_TRIED, CLADE_MOVES_ACCEPTED, COUNTERS = range(6)
-MAX_STEP = 5.0
 
 _MOVES_PER_TAXON = 3  # NNI and SPR moves in a cycle; half as many beside conditional-clade moves
 _CLADE_MOVES = 8  # for each clade in a cycle; most draw the present subsplit again, which costs little
-_JUMPS = 7  # in a cycle: one that switches gamma rates, and six that split or merge
+_JUMPS = 6  # in a cycle, for each mixed model
+_MAX_STEP = 1e12
 _TARGET_ACCEPTANCE, _ADAPTATION_RATE = 0.33, 0.1
+
+
+class DiscreteMoves(NamedTuple):
+    """The arrays of these names in a `TreePosterior`."""
+
+    integers: NDArray
+    jumps: NDArray
 
 
 class Ladder(NamedTuple):
@@ -32,10 +49,11 @@ class Ladder(NamedTuple):
     branch: NDArray
     lengths: NDArray
     values: NDArray
-    groups: NDArray
+    log_priors: NDArray
+    """Without the topology's, and with every variable on its own scale."""
     log_likelihoods: NDArray
     directions: NDArray
-    """Rows along which to step, in the log of each value and of the tree length."""
+    """Rows along which to step, in the values and the log tree length."""
     steps: NDArray
     """By rung and direction."""
     counters: NDArray
@@ -49,92 +67,111 @@ def _copy(source: NDArray, target: NDArray) -> None:
 
 
 @kernel
-def _move_parameters(
-    tree: LinkedTree,
+def _move_values(
+    trees: PartitionedTree,
     rng: np.random.Generator,
-    prior: PriorTables,
+    target: Target,
+    moves: DiscreteMoves,
     ladder: Ladder,
     rung: int,
-    log_lik: float,
     tuning: bool,
-) -> float:
+) -> None:
+    """Step along each direction, change each integer, and jump among substitution models."""
     state, heat, directions = ladder.order[rung], ladder.heats[rung], len(ladder.directions)
-    values, groups, lengths = ladder.values[state], ladder.groups[state], ladder.lengths[state]
-    new_values, new_groups = np.empty(len(values)), np.empty(len(groups), np.int64)
-    _copy(tree.lengths, lengths)
-    for move in range(directions + (_JUMPS if prior.jumping else 0)):
+    values, lengths = ladder.values[state], ladder.lengths[state]
+    new_lengths, new_values = target.point[: target.branches], target.point[target.branches :]
+    evaluate_graph(target)
+    log_prior, log_lik = target.outputs[PRIOR], target.outputs[LIKELIHOOD]
+    ladder.log_priors[state] = log_prior - target.outputs[JACOBIAN]
+    for k in range(trees.count):
+        target.log_likelihoods[k] = log_likelihood_at(part(trees, k), 0)
+        log_lik += target.log_likelihoods[k]
+    first_jump = directions + len(moves.integers)
+    for move in range(first_jump + _JUMPS * len(moves.jumps)):
         _copy(values, new_values)
-        _copy(groups, new_groups)
-        _copy(lengths, tree.lengths)
+        _copy(lengths, new_lengths)
         log_ratio = 0.0
         if move < directions:
             step = ladder.steps[rung, move] * bactrian_step(rng)
-            multiply_values(prior.values, ladder.directions[move], step, new_values)
-            growth, total = step * ladder.directions[move, -1], tree_length(tree)
-            for branch in range(len(lengths)):
-                tree.lengths[branch] *= math.exp(growth)
-            log_factor = len(lengths) * growth
-            log_ratio = log_prior(prior.values, new_values) - log_prior(prior.values, values) + log_factor
-            log_ratio += length_prior_ratio(prior.lengths, total, total * math.expm1(growth), log_factor)
-        elif move == directions:  # always offering the other state could make the chain periodic
-            new_groups[GAMMA_ON] = rng.random() < 0.5
+            for i in range(len(values)):
+                new_values[i] += step * ladder.directions[move, i]
+            growth = step * ladder.directions[move, -1]
+            for branch in range(target.branches):
+                new_lengths[branch] *= math.exp(growth)
+            log_ratio = target.branches * growth
+        elif move < first_jump:
+            place, lowest, highest = moves.integers[move - directions]
+            new_values[place] = other_integer(rng, values[place], lowest, highest)
         else:
-            log_ratio = split_or_merge(rng, new_values, new_groups)
+            grouping, first_rate = moves.jumps[(move - first_jump) // _JUMPS]
+            log_ratio = jump(rng, new_values, grouping, first_rate)
         accepted = False
-        if log_ratio > -np.inf:
-            set_parameters(tree, new_values, new_groups)
-            found = log_likelihood_at(tree, 0)
+        if evaluate_graph(target):
+            found = take_up(trees, target)
+            if move < first_jump:  # a jump has allowed for the prior of its variables
+                log_ratio += target.outputs[PRIOR] - log_prior
             accepted = math.log(rng.random()) < log_ratio + heat * (found - log_lik)
             if accepted:
-                log_lik = found
+                log_prior, log_lik = target.outputs[PRIOR], found
+                ladder.log_priors[state] = log_prior - target.outputs[JACOBIAN]
                 _copy(new_values, values)
-                _copy(new_groups, groups)
-                _copy(tree.lengths, lengths)
+                _copy(new_lengths, lengths)
         if tuning and move < directions:
             factor = math.exp(_ADAPTATION_RATE * (accepted - _TARGET_ACCEPTANCE))
-            ladder.steps[rung, move] = min(ladder.steps[rung, move] * factor, MAX_STEP)
-    return log_lik
+            ladder.steps[rung, move] = min(ladder.steps[rung, move] * factor, _MAX_STEP)
+    ladder.log_likelihoods[state] = log_lik
+
+
+@kernel
+def _take_state(trees: PartitionedTree, target: Target, ladder: Ladder, state: int) -> None:
+    for k in range(trees.count):
+        tree = part(trees, k)
+        _copy(ladder.back[state], tree.back)
+        _copy(ladder.branch[state], tree.branch)
+        target.log_likelihoods[k] = np.nan
+    _copy(ladder.lengths[state], target.point[: target.branches])
+    _copy(ladder.values[state], target.point[target.branches :])
+    evaluate_graph(target)
+    take_up(trees, target)
 
 
 @kernel
 def run_cycles(
-    tree: LinkedTree,
+    trees: PartitionedTree,
     parsimony: Parsimony,
     proposal: CladeProposal,
     rng: np.random.Generator,
-    prior: PriorTables,
+    target: Target,
+    prior: LengthPrior,
+    discrete: DiscreteMoves,
     ladder: Ladder,
     cycles: int,
     tuning: bool,
 ) -> None:
-    """In a cycle each rung updates its lengths, topology and parameters, and then neighbours offer to swap.
+    """In a cycle each rung updates its lengths, topology and values, and then neighbours offer to swap.
 
     The cold chain also makes conditional-clade moves, if the proposal knows more than one tree.
     """
-    order, heats, log_likelihoods = ladder.order, ladder.heats, ladder.log_likelihoods
-    several_trees = len(proposal.table.parts) > 2 * (tree.taxa - 2)
+    order, heats, log_likelihoods, tree = ladder.order, ladder.heats, ladder.log_likelihoods, part(trees, 0)
+    several_trees = target.branches > 0 and len(proposal.table.parts) > 2 * (tree.taxa - 2)
     for _ in range(cycles):
         for rung in range(len(heats)):
             state = order[rung]
-            _copy(ladder.back[state], tree.back)
-            _copy(ladder.branch[state], tree.branch)
-            _copy(ladder.lengths[state], tree.lengths)
+            _take_state(trees, target, ladder, state)
             parsimony.valid[0] = False
-            set_parameters(tree, ladder.values[state], ladder.groups[state])
             with_clades = several_trees and rung == 0
             moves = _MOVES_PER_TAXON * tree.taxa // (2 if with_clades else 1)
-            log_lik, accepted = move_tree(tree, parsimony, rng, prior.lengths, heats[rung], moves)
+            log_lik, accepted = move_tree(trees, parsimony, rng, prior, heats[rung], moves)
             if rung == 0:
                 ladder.counters[MOVES_ACCEPTED] += accepted
                 ladder.counters[MOVES_TRIED] += moves
             if with_clades:
-                log_lik, accepted = move_clades(
-                    tree, proposal, rng, prior.lengths, heats[rung], log_lik, _CLADE_MOVES
-                )
+                _, accepted = move_clades(trees, proposal, rng, prior, heats[rung], log_lik, _CLADE_MOVES)
                 ladder.counters[CLADE_MOVES_ACCEPTED] += accepted
             _copy(tree.back, ladder.back[state])
             _copy(tree.branch, ladder.branch[state])
-            log_likelihoods[state] = _move_parameters(tree, rng, prior, ladder, rung, log_lik, tuning)
+            _copy(tree.lengths, ladder.lengths[state])
+            _move_values(trees, rng, target, discrete, ladder, rung, tuning)
         for rung in range(ladder.counters[CYCLES] % 2, len(heats) - 1, 2):
             colder, hotter = order[rung], order[rung + 1]
             gain = log_likelihoods[hotter] - log_likelihoods[colder]

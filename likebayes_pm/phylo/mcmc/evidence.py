@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, takewhile
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -20,12 +19,10 @@ from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.sampling.diagnostics import effective_sample_size
 from likebayes_pm.phylo.mcmc.bridge_proposal import Draws, TreeProposal
 from likebayes_pm.phylo.mcmc.chain import Chain, Trace
-from likebayes_pm.phylo.mcmc.parameter_moves import PAIRS_OF_BASES, PriorTables, log_priors
-from likebayes_pm.phylo.mcmc.priors import given_grouping
+from likebayes_pm.phylo.mcmc.posterior import TreePosterior
 from likebayes_pm.phylo.mcmc.sampling import run_chains
 from likebayes_pm.phylo.mcmc.tree_sample import TreeSample
-from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
-from likebayes_pm.phylo.topology.packed_model import PackedModel
+from likebayes_pm.phylo.topology.tree_model import TreeModel
 
 _RELIABLE_ERROR, _MIN_DRAWS = 0.25, 100
 _MIN_OVERLAP = 0.1  # the share of posterior draws that the bridge's proposal must be able to draw
@@ -34,9 +31,7 @@ _FAILED_BRIDGE = Estimate(np.nan, np.inf, "bridge")
 
 
 def tree_evidence(
-    model: pm.Model,
-    packed: PackedModel,
-    priors: PriorTables,
+    tree: TreeModel,
     *,
     posterior: xr.DataTree | None,
     method: str,
@@ -49,15 +44,21 @@ def tree_evidence(
         raise ModelError(f"method={method!r} cannot sum over this model's topologies. Use method='auto'.")
     tried: list[Estimate] = []
     limit, disagreement = max(_RELIABLE_ERROR, tolerance), ""
-    if method != "stepping_stone":
-        trace = None if posterior is None else _trace_of(model, packed, posterior)
+    density = TreePosterior(tree)
+    if method == "bridge" and not density.moves_lengths:
+        raise ModelError(
+            "Bridge sampling over trees needs one free set of branch lengths, whose prior treats the internal "
+            "branches alike. Use method='auto'."
+        )
+    if method != "stepping_stone" and density.moves_lengths:
+        trace = None if posterior is None else _trace_of(density, posterior)
         if trace is None:
-            trace, _ = run_chains(packed, priors, random_seed=random_seed, cores=cores)
-        bridge = _bridge_over_models if packed.mixed else _bridge
-        tried.append(bridge(packed, priors, trace, np.random.default_rng(random_seed)))
-        disagreement = TreeSample(packed.alignment.taxa, trace.parents, trace.lengths).disagreement
+            trace, _ = run_chains(density, random_seed=random_seed, cores=cores)
+        bridge = _bridge if density.continuous.all() else _bridge_over_integers
+        tried.append(bridge(density, trace, np.random.default_rng(random_seed)))
+        disagreement = TreeSample(tree.taxa, trace.parents, trace.lengths).disagreement
     if method != "bridge" and not (tried and tried[0].se <= limit):
-        tried.append(_stepping_stones(packed, priors, random_seed, cores))
+        tried.append(_stepping_stones(density, random_seed, cores))
     best = min(tried, key=lambda estimate: np.nan_to_num(estimate.se, nan=np.inf))
     notes = []
     for estimate in tried:
@@ -66,7 +67,7 @@ def tree_evidence(
         elif estimate.se > limit:
             notes.append(f"The error of the {estimate.method} estimate is {estimate.se:.2g}.")
     reliable = bool(best.se <= limit)
-    if not reliable:
+    if not reliable and density.moves_lengths:
         notes.append("A longer posterior gives bridge sampling a smaller error.")
     if disagreement and best.method == "bridge":
         notes.append(f"In the posterior, {disagreement}.")
@@ -74,73 +75,60 @@ def tree_evidence(
     return Evidence(log=best.log, se=best.se, method=best.method, reliable=reliable, notes=tuple(notes))
 
 
-def _trace_of(model: pm.Model, packed: PackedModel, posterior: xr.DataTree) -> Trace | None:
+def _trace_of(density: TreePosterior, posterior: xr.DataTree) -> Trace | None:
     """None if the draws are too few, or record the priors or the likelihood of another model."""
-    chains, draws = (posterior["posterior"].sizes[dim] for dim in ("chain", "draw"))
+    model, tree = density.model, density.tree
+    shape = tuple(posterior["posterior"].sizes[dim] for dim in ("chain", "draw"))
     recorded_priors = json.loads(posterior.attrs.get("priors", "null"))
-    if chains * draws < _MIN_DRAWS or recorded_priors not in (None, provenance(model, None).priors):
+    if math.prod(shape) < _MIN_DRAWS or recorded_priors not in (None, provenance(model, None).priors):
         return None
-    found = parameter_draws(model, posterior)
-    point = {name: found[rv.name].reshape(chains, draws, -1) for name, rv in packed.variables.items()}
-    values, groups = np.tile(packed.values, (chains, draws, 1)), np.empty((chains, draws, 0), np.int64)
-    for name, where in packed.free.items():
-        values[..., where] = point[name]
-    if packed.mixed:
-        groups = np.concatenate([LEADERS[point["rate_grouping"][..., 0]], point["gamma_rates"]], axis=2)
-        packed = packed.with_groups(groups[0, 0])
-    unknown = np.full((chains, draws), np.nan)
-    trace = Trace(point["topology"], point["branch_length"], values, groups, log_likelihood=unknown)
+    draws = parameter_draws(model, posterior)
+    states = draws[tree.topology.name], draws[tree.lengths.name], density.values_of(draws)
     if "sample_stats" in posterior.children and "data_log_likelihood" in posterior["sample_stats"]:
         recorded = posterior["sample_stats"].dataset["data_log_likelihood"].values[0, 0]
-        first = trace.parents[0, 0], trace.lengths[0, 0], values[0, 0], packed.groups
-        if not np.isclose(packed.workspace().log_likelihood(*first), recorded, rtol=1e-9):
+        _, [found] = density.log_densities(tree.workspace(), *(array[:1] for array in states))
+        if not np.isclose(found, recorded, rtol=1e-9):
             return None
-    return trace
+    parents, lengths, values = (array.reshape(*shape, array.shape[-1]) for array in states)
+    unknown = np.full(shape, np.nan)
+    return Trace(parents, lengths, values, unknown, unknown)
 
 
-def _bridge_over_models(
-    packed: PackedModel, priors: PriorTables, trace: Trace, rng: np.random.Generator
-) -> Estimate:
-    """The evidence of the commonest substitution model, times its prior over its posterior probability."""
-    models, counts = np.unique(np.concatenate(trace.groups), axis=0, return_counts=True)
+def _bridge_over_integers(density: TreePosterior, trace: Trace, rng: np.random.Generator) -> Estimate:
+    """The evidence jointly with the commonest values of the integers, over their posterior probability."""
+    integers = trace.values[..., ~density.continuous]
+    seen, counts = np.unique(np.concatenate(integers), axis=0, return_counts=True)
     if counts.max() < _MIN_DRAWS:
         return _FAILED_BRIDGE
-    commonest = models[counts.argmax()]
-    visits, leaders = (trace.groups == commonest).all(axis=2), np.unique(commonest[:PAIRS_OF_BASES])
-    own = Trace(*(array[visits][None] for array in trace))
-    own.values[..., leaders] /= own.values[..., leaders].sum(axis=2, keepdims=True)
-    found = _bridge(packed.with_groups(commonest), given_grouping(priors, leaders), own, rng)
+    visits = (integers == seen[counts.argmax()]).all(axis=2)
+    found = _bridge(density, Trace(*(array[visits][None] for array in trace)), rng)
     share, variance = visits.mean(), 0.0
     if share < 1:
         variance = (1 - share) / share / min(effective_sample_size(visits.astype(float)), visits.size)
-    log_evidence = found.log - math.log(2 * len(LEADERS) * share)
-    return Estimate(log_evidence, math.sqrt(found.se**2 + variance), "bridge")
+    return Estimate(found.log - math.log(share), math.sqrt(found.se**2 + variance), "bridge")
 
 
-def _bridge(packed: PackedModel, priors: PriorTables, trace: Trace, rng: np.random.Generator) -> Estimate:
+def _bridge(density: TreePosterior, trace: Trace, rng: np.random.Generator) -> Estimate:
     """Each half of the draws fits the proposal for the other."""
-    workspace, (a, b, c) = packed.workspace(), priors.lengths
+    workspace = density.tree.workspace()
 
     def log_ratios(draws: Draws, proposal: TreeProposal) -> NDArray:
         """Of the unnormalised posterior to the proposal."""
-        trees, total = draws.trees, draws.trees.lengths.sum(axis=1)
-        density = log_priors(priors.values, draws.values) + priors.constant
-        density += a * np.log(total) - b * total + c * np.log(trees.lengths).sum(axis=1)
-        for i in np.flatnonzero(np.isfinite(density)):
-            parents = trees.topologies[trees.which[i]]
-            density[i] += workspace.log_likelihood(parents, trees.lengths[i], draws.values[i], packed.groups)
-        ratios = density - proposal.log_density(draws)
+        prior, likelihood = density.log_densities(
+            workspace, draws.trees.parents, draws.trees.lengths, draws.values
+        )
+        ratios = prior + likelihood - proposal.log_density(draws)
         return np.where(np.isnan(ratios), -np.inf, ratios)
 
     axis = 1 if len(trace.parents) == 1 else 0  # halve the chains, or the draws of a single chain
     pieces = [np.array_split(array, 2, axis) for array in (trace.parents, trace.lengths, trace.values)]
     halves = [
-        Draws(TreeSample(packed.alignment.taxa, parents, lengths), values.reshape(-1, values.shape[-1]))
+        Draws(TreeSample(density.tree.taxa, parents, lengths), np.concatenate(values))
         for parents, lengths, values in zip(*pieces, strict=True)
     ]
     found = []
     for fitting, other in (halves, halves[::-1]):
-        proposal = TreeProposal(fitting, priors.values)
+        proposal = TreeProposal(fitting, density.continuous)
         with np.errstate(all="ignore"):
             sampled = log_ratios(other, proposal)
             proposed = log_ratios(proposal.draw(2 * len(other.values), rng), proposal)
@@ -154,13 +142,13 @@ def _bridge(packed: PackedModel, priors: PriorTables, trace: Trace, rng: np.rand
     return Estimate(float(logs.mean()), float(max(se, abs(logs[0] - logs[1]) / 2)), "bridge")
 
 
-def _stepping_stones(packed: PackedModel, priors: PriorTables, seed: int, cores: int | None) -> Estimate:
+def _stepping_stones(density: TreePosterior, seed: int, cores: int | None) -> Estimate:
     """Independent runs from the posterior to the prior (Xie et al. 2011); their spread is the error."""
-    stones = 40 + 4 * len(packed.alignment.taxa)
+    stones = 40 + 4 * len(density.tree.taxa)
     heats, interrupted = np.linspace(1, 0, stones + 1) ** 5, threading.Event()
 
     def descend(own: np.random.SeedSequence) -> float:
-        chain, workspace = Chain(packed, priors, own, heated=0, draws=0), packed.workspace()
+        chain, workspace = Chain(density, own, heated=0, draws=0), density.tree.workspace()
         chain.advance(workspace, _BURN_IN_CYCLES, tuning=True)
         total = 0.0
         for above, heat in takewhile(lambda _: not interrupted.is_set(), pairwise(heats)):

@@ -1,68 +1,60 @@
-"""The prior of the substitution parameters, and proposals for them and for the substitution model."""
+"""Proposals for a model's integer variables, and reversible jumps among substitution models."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
+from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
 
-# The columns for a value x. Up to a constant, the log density of log x between LOWER and UPPER is
-#   POWER log x - RATE x + SECOND_POWER log(1 + SIGN x) - LOG_SQUARE (log x)^2.
-# A fixed value has an UPPER of 0. SIMPLEX_NUMBER is 1 or 2 for the members of a simplex, or else 0.
-POWER, RATE, SECOND_POWER, SIGN, LOG_SQUARE, LOWER, UPPER, SIMPLEX_NUMBER, PRIOR_COLUMNS = range(9)
 PAIRS_OF_BASES = 6
 _SPLIT_SCALE = 0.3  # of the logistic gap between the log rates of a group's two halves
-
-
-class PriorTables(NamedTuple):
-    lengths: NDArray
-    """The three numbers of `likebayes_pm.phylo.mcmc.tree_moves`."""
-    values: NDArray
-    """A row for each of the ``values`` of a `PackedModel`."""
-    jumping: bool
-    """Whether the chain jumps among substitution models."""
-    constant: float
-    """What the tables leave out of the log density of the topology, the lengths and the logs of the values."""
+_LONGEST_INTEGER_STEP = 100
 
 
 @inner_kernel
-def log_prior(table: NDArray, values: NDArray) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        x = values[i]
-        if table[i, UPPER] > 0:
-            if not table[i, LOWER] < x < table[i, UPPER]:
-                return -np.inf
-            log_x = math.log(x)
-            total += (table[i, POWER] - table[i, LOG_SQUARE] * log_x) * log_x - table[i, RATE] * x
-            total += table[i, SECOND_POWER] * math.log1p(table[i, SIGN] * x)
-    return total
+def other_integer(rng: np.random.Generator, value: float, lowest: int, highest: int) -> float:
+    """A symmetric proposal: any number of the range or, where that is empty, a step that is usually short.
+
+    It may offer the same number again, since always offering the other of two could make the chain periodic.
+    """
+    if lowest <= highest:
+        return lowest + math.floor(rng.random() * (highest - lowest + 1))
+    return value + math.copysign(math.floor(_LONGEST_INTEGER_STEP ** (rng.random() ** 3)), rng.random() - 0.5)
 
 
 @kernel
-def log_priors(table: NDArray, values: NDArray) -> NDArray:
-    """`log_prior` for each row of ``values``."""
-    out = np.empty(len(values))
-    for row in range(len(values)):
-        out[row] = log_prior(table, values[row])
-    return out
+def jump(rng: np.random.Generator, values: NDArray, grouping: int, first_rate: int) -> float:
+    """`split_or_merge` on a mixed model's ``rate_grouping`` and ``group_rates``, at these places in ``values``.
 
-
-@inner_kernel
-def multiply_values(table: NDArray, direction: NDArray, step: float, values: NDArray) -> None:
-    """Step along ``direction`` in the logs of the values, and make each simplex sum to 1 again."""
-    for i in range(len(values)):
-        values[i] *= math.exp(step * direction[i])
-    for simplex in range(1, 3):
-        total = 0.0
-        for i in range(len(values)):
-            if table[i, SIMPLEX_NUMBER] == simplex:
-                total += values[i]
-        for i in range(len(values)):
-            if table[i, SIMPLEX_NUMBER] == simplex:
-                values[i] /= total
+    The rates are in the coordinates of PyMC's simplex: their logs less the mean log, without the last.
+    """
+    count = PAIRS_OF_BASES
+    rates, groups, total = np.ones(count), np.empty(count, np.int64), 0.0
+    for i in range(count - 1):
+        rates[i] = math.exp(values[first_rate + i])
+        rates[count - 1] /= rates[i]
+    for i in range(count):
+        groups[i], total = LEADERS[int(values[grouping]), i], total + rates[i]
+    scale, mean_log = (
+        rng.standard_gamma(float(count)) / total,
+        0.0,
+    )  # makes a flat Dirichlet into exponentials
+    for i in range(count):
+        rates[i] *= scale
+    log_ratio = split_or_merge(rng, rates, groups)
+    for i in range(count):
+        mean_log += math.log(rates[i]) / count
+    for i in range(count - 1):
+        values[first_rate + i] = math.log(rates[i]) - mean_log
+    for number in range(len(LEADERS)):
+        same = True
+        for i in range(count):
+            same &= LEADERS[number, i] == groups[i]
+        if same:
+            values[grouping] = number
+    return log_ratio
 
 
 @inner_kernel

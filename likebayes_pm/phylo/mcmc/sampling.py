@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -15,24 +16,26 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.progress import progress_bars
 from likebayes_pm.core.seeds import checksum
+from likebayes_pm.inference.model.provenance import provenance
+from likebayes_pm.inference.optimise.starts import given_values
 from likebayes_pm.inference.sampling.arviz_groups import posterior_tree
 from likebayes_pm.inference.sampling.discrete import compound_steps
 from likebayes_pm.io.text import FilePath, as_path
 from likebayes_pm.phylo.mcmc.chain import Chain, Trace
 from likebayes_pm.phylo.mcmc.conditional_clades import ConditionalClades, learn_clades
-from likebayes_pm.phylo.mcmc.coupling import (
-    acceptance_rates,
-)
-from likebayes_pm.phylo.mcmc.parameter_moves import PriorTables
+from likebayes_pm.phylo.mcmc.coupling import acceptance_rates
+from likebayes_pm.phylo.mcmc.posterior import TreePosterior
+from likebayes_pm.phylo.mcmc.target import evaluate_graph
 from likebayes_pm.phylo.mcmc.tree_sample import TreeSample
-from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
-from likebayes_pm.phylo.topology.half_edges import GAMMA_ON
-from likebayes_pm.phylo.topology.packed_model import PackedModel
+from likebayes_pm.phylo.topology.distribution import UnknownTree, log_topologies
+from likebayes_pm.phylo.topology.tree_model import TreeModel
 
-_POSITIONAL = ("topology", "branch_length", "group_rates", "rate_grouping")
+_POSITIONAL = ("group_rates", "rate_grouping")
 CHECKPOINT_SECONDS = 20.0
 _MAX_POOLED_TREES, _DEFAULT_TUNE = 10_000, 300
 _TEAMS = 2
@@ -40,8 +43,7 @@ _MAX_THIN, _MAX_HEATED = 10**6, 100
 
 
 def run_chains(
-    packed: PackedModel,
-    priors: PriorTables,
+    posterior: TreePosterior,
     *,
     random_seed: int,
     draws: int = 1000,
@@ -62,14 +64,10 @@ def run_chains(
     heated = whole_number(heated, "heated", minimum=0, maximum=_MAX_HEATED)
     seeds, interrupted = np.random.SeedSequence(random_seed).spawn(chains), threading.Event()
     folder = None if checkpoint is None else _folder(checkpoint)
-    run = np.array([str((random_seed, draws, tune, thin, heated, packed.mixed, *packed.alignment.taxa))])
-    patterns = vars(packed.patterns).values()
-    key = checksum(
-        [run.view(np.uint32), *patterns, packed.values, packed.groups, priors.lengths, priors.values]
-    )
+    key = _run_key(posterior, (random_seed, draws, tune, thin, heated)) if folder else ""
 
     def begin(number: int) -> Chain:
-        chain = Chain(packed, priors, seeds[number], heated, tune + draws)
+        chain = Chain(posterior, seeds[number], heated, tune + draws)
         if folder and (path := folder / f"chain{number}.npz").exists():
             chain.resume(path, key, chains)
         return chain
@@ -99,8 +97,20 @@ def run_chains(
     return kept, np.sum([chain.ladder.counters for chain in running], axis=0)
 
 
+def _run_key(posterior: TreePosterior, settings: tuple) -> str:
+    """A checksum of the settings, the data, the priors, and what the graph makes of the start."""
+    record, target, tree = provenance(posterior.model, None), posterior.target(), posterior.tree
+    lengths = posterior.typical_lengths() if posterior.moves_lengths else []
+    target.point[:] = np.concatenate([lengths, posterior.start])
+    evaluate_graph(target)
+    text = np.array([str((settings, tree.taxa, record.priors, record.data_checksum, record.input_checksums))])
+    return checksum(
+        [text.view(np.uint32), target.point.astype(np.float32), target.outputs.astype(np.float32)]
+    )
+
+
 def _pooled_clades(team: list[Chain], draws: int) -> ConditionalClades | None:
-    if not draws:
+    if not (draws and team[0].posterior.moves_lengths):
         return None
     kept = slice(0, draws, 1 + draws * len(team) // _MAX_POOLED_TREES)
     parents = np.concatenate([chain.trace.parents[kept] for chain in team])
@@ -119,64 +129,75 @@ def _folder(checkpoint: FilePath) -> Path:
 
 
 def sample_trees(
-    model: pm.Model,
-    packed: PackedModel,
-    priors: PriorTables,
-    *,
-    initvals: Any = None,
-    log_likelihood: bool = False,
-    **options: Any,
+    tree: TreeModel, *, initvals: Any = None, log_likelihood: bool = False, **options: Any
 ) -> xr.DataTree:
-    if initvals:
-        raise InputError(
-            "The tree sampler takes no initvals, as tuning starts each chain afresh many times. Leave them out."
-        )
     known = {"random_seed", "draws", "tune", "chains", "cores", "progressbar", "thin", "heated", "checkpoint"}
     if unknown := set(options) - known:
         raise InputError(
             f"The tree sampler has no setting {listing(unknown)}. It has thin, heated and checkpoint."
         )
-    trace, counters = run_chains(packed, priors, **options)
-    shape = trace.log_likelihood.shape
-    flat = Trace(*(np.concatenate(array) for array in trace))
-    values = packed.named(flat.values) | {"topology": flat.parents, "branch_length": flat.lengths}
-    if packed.mixed:
-        numbers = {tuple(row): number for number, row in enumerate(LEADERS.tolist())}
-        values["rate_grouping"] = np.array([numbers[tuple(row)] for row in flat.groups[:, :-1].tolist()])
-        values["gamma_rates"] = flat.groups[:, GAMMA_ON]
-        values["group_rates"] = values["group_rates"] / values["group_rates"].sum(axis=1, keepdims=True)
-    statistics = {"data_log_likelihood": trace.log_likelihood}
-    point = {rv.name: values[name] for name, rv in packed.variables.items()}
-    posterior = posterior_tree(
-        model, point, shape, "tree moves", options["random_seed"], statistics, log_likelihood
+    posterior = TreePosterior(tree, _starting_values(tree, initvals))
+    trace, counters = run_chains(posterior, **options)
+    point = posterior.draws(
+        *(np.concatenate(array) for array in (trace.parents, trace.lengths, trace.values))
     )
+    statistics = {
+        "data_log_likelihood": trace.log_likelihood,
+        "log_prior": trace.log_prior - log_topologies(len(tree.taxa)),
+    }
+    shape, seed = trace.log_likelihood.shape, options["random_seed"]
+    result = posterior_tree(tree.model, point, shape, "tree moves", seed, statistics, log_likelihood)
     tune = _DEFAULT_TUNE if options.get("tune") is None else options["tune"]
-    posterior.attrs.update(acceptance_rates(counters), tune=tune)
-    return _with_diagnostics(posterior, packed.prefix)
+    result.attrs.update(acceptance_rates(counters), tune=tune)
+    return _with_diagnostics(result, tree.model)
+
+
+def _starting_values(tree: TreeModel, initvals: Any) -> dict[str, NDArray]:
+    if not initvals:
+        return {}
+    if not isinstance(initvals, Mapping):
+        raise InputError("The tree sampler takes one dict of initvals for all its chains. Give just one.")
+    values = given_values(tree.model, initvals, "initvals")
+    if own := [rv.name for rv in (tree.topology, tree.lengths) if rv is not None and rv.name in values]:
+        raise InputError(
+            f"initvals has {listing(own)}, but tuning starts each chain's tree afresh many times. Leave that out."
+        )
+    return values
 
 
 def sample_with_pymc(
-    model: pm.Model, prefix: str, *, random_seed: int, log_likelihood: bool = False, **options: Any
+    model: pm.Model, *, random_seed: int, log_likelihood: bool = False, **options: Any
 ) -> xr.DataTree:
-    """For any priors: PyMC's NUTS for the continuous variables, beside `TreeStep`."""
+    """For several unknown trees: a `TreeStep` for each, and PyMC's NUTS for the continuous variables."""
     if own := {"thin", "heated", "checkpoint"} & set(options):
         raise InputError(
-            f"With these priors PyMC does the sampling, which has no {listing(own)}. Leave that out."
+            f"With several unknown trees PyMC does the sampling, which has no {listing(own)}. Leave that out."
         )
     point, statistics = compound_steps(model, random_seed, **options)
     shape = options["chains"], options["draws"]
     posterior = posterior_tree(model, point, shape, "metropolis", random_seed, statistics, log_likelihood)
-    return _with_diagnostics(posterior, prefix)
+    return _with_diagnostics(posterior, model)
 
 
-def _with_diagnostics(tree: xr.DataTree, prefix: str) -> xr.DataTree:
-    """Mark the variables whose entries change their meaning, and record whether the chains agree on the tree."""
-    posterior = tree["posterior"]
-    for name in _POSITIONAL:
-        if (full := f"{prefix}::{name}" if prefix else name) in posterior:
-            posterior[full].attrs["positional"] = 1
-    trees = TreeSample.of(tree, prefix)
-    tree.attrs.update(trees.split_sd)
-    if trees.disagreement:
-        tree.attrs["problems"] = trees.disagreement
-    return tree
+def _with_diagnostics(result: xr.DataTree, model: pm.Model) -> xr.DataTree:
+    """Mark the variables whose entries change their meaning, and record whether the chains agree on each tree."""
+    posterior, samples = result["posterior"], {}
+    for each in likelihoods(model, UnknownTree):
+        if each.topology is None:
+            continue
+        branches = posterior[each.topology.name]
+        by_branch = [name for name, draws in posterior.data_vars.items() if branches.dims[-1] in draws.dims]
+        behind = [rv.name for rv in random_parents(model, [each.process.lengths]) if rv in model.free_RVs]
+        by_branch += [name for name in behind if branches.shape[-1] in posterior[name].shape[2:]]
+        for name in (*by_branch, *map(each.named, _POSITIONAL)):
+            if name in posterior:
+                posterior[name].attrs["positional"] = 1
+        if each.tree_name not in samples:
+            samples[each.tree_name] = TreeSample.of(result, each.tree_name)
+    worst = max(
+        samples.values(), key=lambda trees: (bool(trees.disagreement), trees.split_sd["max_split_sd"])
+    )
+    result.attrs.update(worst.split_sd)
+    if worst.disagreement:
+        result.attrs["problems"] = worst.disagreement
+    return result

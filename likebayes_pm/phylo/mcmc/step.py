@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
 from pymc.step_methods.compound import BlockedStep, Competence
@@ -10,21 +9,19 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import ModelError
-from likebayes_pm.core.graphs import current_values, interpret, random_parents
+from likebayes_pm.core.graphs import interpret, random_parents
 from likebayes_pm.core.likelihoods import likelihoods
+from likebayes_pm.phylo.mcmc.target import FIXED_LENGTHS
 from likebayes_pm.phylo.mcmc.tree_moves import move_tree
-from likebayes_pm.phylo.substitution.state_sets import Blocks
 from likebayes_pm.phylo.topology.distribution import TopologyRV, UnknownTree
-from likebayes_pm.phylo.topology.half_edges import set_rate_matrix
-from likebayes_pm.phylo.topology.parts import parts_of
-from likebayes_pm.phylo.topology.workspace import TreeWorkspace
+from likebayes_pm.phylo.topology.tree_model import TreeModel, as_processes
 
 
 class TreeStep(BlockedStep):
     """NNI and parsimony-guided SPR moves on a topology. ``pm.sample`` picks this step by itself.
 
     Each branch keeps its length and its place in ``branch_length``, so any prior on the lengths suits, and
-    NUTS updates them. There are no heated chains; `sample` is much faster where it knows the priors.
+    NUTS updates them. There are no heated chains; `sample` is much faster.
 
     Parameters
     ----------
@@ -46,18 +43,16 @@ class TreeStep(BlockedStep):
         topology = model.values_to_rvs[self.vars[0]]
         terms = (*model.basic_RVs, *model.potentials)
         users = [term for term in terms if topology in random_parents(model, term.owner.inputs)]
-        found = next((each for each in likelihoods(model, UnknownTree) if [each.rv] == users), None)
-        if found is None or found.topology is None:
+        found = [each.rv for each in likelihoods(model, UnknownTree) if each.topology is topology]
+        if not found or set(users) != set(found):
             raise ModelError(
-                f"TreeStep needs {topology.name} to be the topology of one observed alignment, and to enter "
-                "nothing else. Build the model with phylogeny(alignment)."
+                f"TreeStep needs {topology.name} to be the topology of observed alignments, and to enter "
+                "nothing else. Build the model with phylogeny and unknown_tree."
             )
-        self.blocks = Blocks.of(found.alignment) if found.alignment.own_states else None
-        if self.blocks is None and current_values([found.parameters.parts])[0].any():
-            raise ModelError("TreeStep cannot move a tree whose sites are in partitions. Give a tree.")
-        self.alignment = self.blocks.alignment if self.blocks else found.alignment
-        self.moves = moves or 6 * len(found.alignment.taxa)
-        self.inputs, self.outputs = model.value_vars, model.replace_rvs_by_values(list(found.process))
+        self.tree = TreeModel(model, topology)
+        self.moves = moves or 6 * len(self.tree.taxa)
+        outputs = [array for each in self.tree.likelihoods for array in each.process]
+        self.inputs, self.outputs = model.value_vars, model.replace_rvs_by_values(outputs)
         self.evaluate: Any = None
         self.workspace: Any = None
 
@@ -67,17 +62,17 @@ class TreeStep(BlockedStep):
 
     def step(self, point: dict[str, NDArray]) -> tuple[dict[str, NDArray], list[dict[str, Any]]]:
         self.evaluate = self.evaluate or interpret(self.inputs, self.outputs)
-        process = self.evaluate(*(point[value.name] for value in self.inputs))
-        matrix, roots, lengths, rates, weights = (np.array(array[0], float, order="C") for array in process)
-        if self.blocks:
-            matrix, roots = self.blocks.matrix, self.blocks.frequencies
-        self.workspace = self.workspace or TreeWorkspace(parts_of(self.alignment, len(rates)))
-        tree, parsimony, name = self.workspace.parts[0], self.workspace.parsimony, self.vars[0].name
-        self.workspace.set_tree(point[name], lengths)
-        tree.rates[:] = rates
-        set_rate_matrix(tree, matrix, roots, weights)
-        _, accepted = move_tree(tree, parsimony, self.rng, np.empty(0), 1.0, self.moves)
-        parents, _ = self.workspace.get_tree(canonical=False)
+        arrays, name = self.evaluate(*(point[value.name] for value in self.inputs)), self.vars[0].name
+        workspace = self.workspace = self.workspace or self.tree.workspace()
+        processes, lengths = zip(*self.tree.by_part(as_processes(arrays)), strict=True)
+        workspace.set_tree(point[name], 0.0)
+        for tree, own in zip(workspace.parts, lengths, strict=True):
+            tree.lengths[: len(own)] = own
+        workspace.set_processes(processes)
+        _, accepted = move_tree(
+            workspace.trees, workspace.parsimony, self.rng, FIXED_LENGTHS, 1.0, self.moves
+        )
+        parents, _ = workspace.get_tree(canonical=False)
         return point | {name: parents}, [{"topology_acceptance": accepted / self.moves}]
 
     @staticmethod

@@ -1,8 +1,7 @@
 """Metropolis-Hastings moves on a tree: branch-length multipliers, NNI, and parsimony-guided SPR.
 
 Each move takes the log-likelihood and returns the new one. It leaves invariant the prior times the likelihood
-to the power ``heat``. The prior of the branch lengths t, whose sum is T, is given as three numbers (a, b, c):
-it is proportional to T^a exp(-bT) prod t^c. ``log_ratio`` is the log acceptance ratio without the likelihood.
+to the power ``heat``. ``log_ratio`` is the log acceptance ratio without the alignments' likelihood.
 """
 
 import math
@@ -12,11 +11,11 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.core.simd import element
+from likebayes_pm.phylo.mcmc.target import LengthPrior, length_ratio, settle_prior, start_prior
 from likebayes_pm.phylo.topology.half_edges import (
     IDENTITY,
     LinkedTree,
     invalidate,
-    log_likelihood_at,
     log_likelihood_of,
     next_in_tour,
     propagate,
@@ -26,6 +25,7 @@ from likebayes_pm.phylo.topology.half_edges import (
     update_slot,
     updated_children,
 )
+from likebayes_pm.phylo.topology.partitioned_tree import PartitionedTree, part, total_log_likelihood
 from likebayes_pm.phylo.topology.spr import (
     COST,
     FAR,
@@ -51,34 +51,41 @@ def bactrian_step(rng: np.random.Generator) -> float:
 
 
 @inner_kernel
-def tree_length(tree: LinkedTree) -> float:
-    total = 0.0
-    for branch in range(2 * tree.taxa - 3):
-        total += tree.lengths[branch]
-    return total
-
-
-@inner_kernel
-def length_prior_ratio(prior: NDArray, total: float, added: float, log_factor: float) -> float:
-    """The log prior ratio when the lengths' sum grows by ``added`` and their product by ``exp(log_factor)``."""
-    return prior[0] * math.log1p(added / total) - prior[1] * added + prior[2] * log_factor
-
-
-@inner_kernel
 def _step_scale(sites: float, length: float) -> float:
     """A step in log length that suits the number of substitutions expected on the branch."""
     return 2 / math.sqrt(1 + sites * length / (1 + 10 * length))
 
 
 @inner_kernel
+def _log_likelihood_with(tree: LinkedTree, edge: int, length: float) -> float:
+    """The log-likelihood if a half-edge's branch had this length. Call `_settle_length` next."""
+    trial, rest = spare_branch(tree.taxa, 0), spare_slot(tree.taxa, 0)
+    set_length(tree, trial, length)
+    propagate(tree, rest, updated_children(tree, element(tree.back, edge)), IDENTITY, True)
+    propagate(tree, edge, updated_children(tree, edge), trial, True)
+    return log_likelihood_of(tree, edge, rest)
+
+
+@inner_kernel
+def _settle_length(tree: LinkedTree, edge: int, length: float, accepted: bool) -> None:
+    branch = element(tree.branch, edge)
+    if accepted:
+        set_length(tree, branch, length)
+        invalidate(tree, edge)
+        tree.valid[edge] = True
+    elif tree.valid[edge]:
+        propagate(tree, edge, updated_children(tree, edge), branch, True)
+
+
+@inner_kernel
 def move_lengths(
-    tree: LinkedTree, rng: np.random.Generator, prior: NDArray, heat: float, log_lik: float
+    trees: PartitionedTree, rng: np.random.Generator, prior: LengthPrior, heat: float, log_lik: float
 ) -> float:
     """Propose a multiplier for each branch in turn."""
-    sites, edge, total = 0.0, 0, tree_length(tree)
-    trial, rest = spare_branch(tree.taxa, 0), spare_slot(tree.taxa, 0)
-    for count in tree.counts:
-        sites += heat * count
+    tree, sites, edge = part(trees, 0), 0.0, 0
+    for k in range(trees.count):
+        for count in part(trees, k).counts:
+            sites += heat * count
     for _ in range(len(tree.back)):
         edge = next_in_tour(tree, edge)
         if edge > tree.back[edge]:
@@ -92,18 +99,15 @@ def move_lengths(
         reversible = _MIN_STEP < abs(step) / reverse_scale < 1 + _MIN_STEP
         if not (reversible and 1e-300 < new < 1e300):
             continue
-        set_length(tree, trial, new)
-        propagate(tree, rest, updated_children(tree, element(tree.back, edge)), IDENTITY, True)
-        propagate(tree, edge, updated_children(tree, edge), trial, True)
-        found = log_likelihood_of(tree, edge, rest)
-        log_acceptance = heat * (found - log_lik) + length_prior_ratio(prior, total, new - old, step) + step
-        if math.log(rng.random()) < log_acceptance + math.log(scale / reverse_scale):
-            set_length(tree, branch, new)
-            invalidate(tree, edge)
-            tree.valid[edge] = True
-            log_lik, total = found, tree_length(tree)
-        elif tree.valid[edge]:
-            propagate(tree, edge, updated_children(tree, edge), branch, True)
+        prior.point[branch] = new
+        log_ratio, found = length_ratio(prior, heat) + step + math.log(scale / reverse_scale), 0.0
+        for k in range(trees.count):
+            found += _log_likelihood_with(part(trees, k), edge, new)
+        accepted = math.log(rng.random()) < log_ratio + heat * (found - log_lik)
+        for k in range(trees.count):
+            _settle_length(part(trees, k), edge, new, accepted)
+        settle_prior(prior, tree, accepted)
+        log_lik = found if accepted else log_lik
     return log_lik
 
 
@@ -160,64 +164,83 @@ def _log_likelihood_after(
 
 
 @inner_kernel
+def _lengths_after(tree: LinkedTree, targets: NDArray, subtree: int, target: int, change: tuple) -> tuple:
+    """The lengths for `apply_spr`, and the log Jacobian. ``change`` holds two uniform numbers that decide them."""
+    away, towards, far = spr_edges(targets, target)
+    t, b, (kind, share) = tree.lengths, tree.branch, change
+    closed, near, beyond, log_jacobian = t[b[away]], t[b[towards]], t[b[far]], 0.0
+    if kind < _CUT_CHANCE:  # merge the two branches that are left, and cut the target in two
+        log_jacobian = math.log(beyond / (closed + near))
+        closed, near, beyond = closed + near, share * beyond, (1 - share) * beyond
+    elif kind < _CUT_CHANCE + _MULTIPLY_CHANCE:
+        log_jacobian = 2 * share - 1
+        near *= math.exp(log_jacobian)
+    return (closed, near, beyond, t[b[subtree]]), log_jacobian
+
+
+@inner_kernel
 def move_subtree(
-    tree: LinkedTree,
+    trees: PartitionedTree,
     parsimony: Parsimony,
     rng: np.random.Generator,
-    prior: NDArray,
+    prior: LengthPrior,
     heat: float,
     log_lik: float,
 ) -> tuple[float, bool]:
-    """One NNI or SPR move, and whether it was accepted. An empty ``prior`` fixes the lengths."""
+    """One NNI or SPR move, and whether it was accepted."""
+    tree, targets = part(trees, 0), parsimony.targets
     subtree = element(tree.back, tree.taxa + int(rng.random() * (len(tree.back) - tree.taxa)))
     is_spr, target, log_ratio = rng.random() < _SPR_CHANCE, 0, 0.0
     count = list_targets(tree, parsimony, subtree, tree.taxa if is_spr else 1, is_spr)
     if is_spr and count > 2:
         warp = heat * (_MIN_WARP + _WARP_RANGE * rng.random())
-        target, log_ratio = _spr_target(parsimony.targets, count, warp, rng)
+        target, log_ratio = _spr_target(targets, count, warp, rng)
     elif count > 2:
-        target = _nni_target(parsimony.targets, count, rng)
+        target = _nni_target(targets, count, rng)
     if not target:
         return log_lik, False
-    away, towards, far = spr_edges(parsimony.targets, target)
-    t, b = tree.lengths, tree.branch
-    closed, near, beyond = t[b[away]], t[b[towards]], t[b[far]]
-    kind = rng.random()
-    if len(prior) and kind < _CUT_CHANCE + _MULTIPLY_CHANCE:
-        before, added = math.log(closed) + math.log(near) + math.log(beyond), 0.0
-        if kind < _CUT_CHANCE:  # merge the two branches that are left, and cut the target in two
-            share = rng.random()
-            log_ratio += math.log(beyond / (closed + near))
-            closed, near, beyond = closed + near, share * beyond, (1 - share) * beyond
-        else:
-            step = 2 * rng.random() - 1
-            added = near * math.expm1(step)
-            near += added
-            log_ratio += step
-        after = math.log(closed) + math.log(near) + math.log(beyond)
-        if not after > -np.inf:
+    change = (rng.random() if prior.function else 1.0, rng.random())
+    new_lengths = change[0] < _CUT_CHANCE + _MULTIPLY_CHANCE
+    if new_lengths:
+        lengths, log_jacobian = _lengths_after(tree, targets, subtree, target, change)
+        if not min(lengths[1], lengths[2]) > 0:
             return log_lik, False
-        log_ratio += length_prior_ratio(prior, tree_length(tree), added, after - before)
-    lengths = (closed, near, beyond, t[b[subtree]])
-    found = _log_likelihood_after(tree, parsimony, subtree, target, lengths)
-    if math.log(rng.random()) < log_ratio + heat * (found - log_lik):
-        apply_spr(tree, parsimony, subtree, target, lengths)
-        return found, True
-    return log_lik, False
+        edges = spr_edges(targets, target)
+        for i in range(3):
+            prior.point[tree.branch[edges[i]]] = lengths[i]
+        log_ratio += log_jacobian + length_ratio(prior, heat)
+    found = 0.0
+    for k in range(trees.count):
+        own = part(trees, k)
+        lengths, _ = _lengths_after(own, targets, subtree, target, change)
+        found += _log_likelihood_after(own, parsimony, subtree, target, lengths)
+    accepted = math.log(rng.random()) < log_ratio + heat * (found - log_lik)
+    for k in range(trees.count if accepted else 0):
+        own = part(trees, k)
+        apply_spr(own, parsimony, subtree, target, _lengths_after(own, targets, subtree, target, change)[0])
+    if new_lengths:
+        settle_prior(prior, tree, accepted)
+    return found if accepted else log_lik, accepted
 
 
 @kernel(allocates=False)
 def move_tree(
-    tree: LinkedTree, parsimony: Parsimony, rng: np.random.Generator, prior: NDArray, heat: float, moves: int
+    trees: PartitionedTree,
+    parsimony: Parsimony,
+    rng: np.random.Generator,
+    prior: LengthPrior,
+    heat: float,
+    moves: int,
 ) -> tuple[float, int]:
-    """Update the lengths, unless ``prior`` is empty, and then try ``moves`` NNI or SPR moves.
+    """Update the lengths, unless they are fixed, and then try ``moves`` NNI or SPR moves.
 
     Returns the log-likelihood and the number of those that were accepted.
     """
-    log_lik, accepted = log_likelihood_at(tree, 0), 0
-    if len(prior):
-        log_lik = move_lengths(tree, rng, prior, heat, log_lik)
+    log_lik, accepted = total_log_likelihood(trees, 0), 0
+    if prior.function:
+        start_prior(prior, part(trees, 0))
+        log_lik = move_lengths(trees, rng, prior, heat, log_lik)
     for _ in range(moves):
-        log_lik, moved = move_subtree(tree, parsimony, rng, prior, heat, log_lik)
+        log_lik, moved = move_subtree(trees, parsimony, rng, prior, heat, log_lik)
         accepted += moved
     return log_lik, accepted

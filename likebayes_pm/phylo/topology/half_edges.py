@@ -21,17 +21,10 @@ from likebayes_pm.markov.matrices.uniformisation import Series, expand, transiti
 from likebayes_pm.phylo.pruning.partials import Node, join_four, join_many, root_totals
 from likebayes_pm.phylo.pruning.scaling import SMALLEST, inherit, rescale, root_factors
 from likebayes_pm.phylo.pruning.schedule import matrix_row
-from likebayes_pm.phylo.substitution.gamma import gamma_rates
-from likebayes_pm.phylo.substitution.reversible import reversible_matrix
 
 SPARE_SLOTS, SPARE_BRANCHES = 7, 5
 IDENTITY = -1
 """The branch of no length."""
-
-# A vector of ``values`` holds the exchange rates, the frequencies, and then these two.
-GAMMA_SHAPE, P_INVARIANT = -2, -1
-# A vector of ``groups`` holds the exchange rate that each pair of states takes, and then these three.
-N_STATES, N_GAMMA_CATEGORIES, GAMMA_ON = -3, -2, -1
 
 MIN_VARIABLE = 1e-15
 """The least probability of a variable site; below it, one minus a sum is rounding error."""
@@ -243,11 +236,6 @@ def log_likelihood_at(tree: LinkedTree, edge: int) -> float:
     return log_likelihood_of(tree, edge, rest)
 
 
-@kernel(allocates=False)
-def tree_log_likelihood(tree: LinkedTree) -> float:
-    return log_likelihood_at(tree, 0)
-
-
 @kernel
 def set_rate_matrix(tree: LinkedTree, matrix: NDArray, frequencies: NDArray, weights: NDArray) -> None:
     """Take up a reversible process whose category rates are in ``tree.rates``, and invalidate every slot."""
@@ -262,26 +250,3 @@ def set_rate_matrix(tree: LinkedTree, matrix: NDArray, frequencies: NDArray, wei
         set_length(tree, branch, tree.lengths[branch])
     for edge in range(len(tree.back)):
         tree.valid[edge] = False
-
-
-@kernel
-def set_parameters(tree: LinkedTree, values: NDArray, groups: NDArray) -> None:
-    """`set_rate_matrix`, from the ``values`` and ``groups`` of a `PackedModel`."""
-    states, count = groups[N_STATES], groups[N_GAMMA_CATEGORIES]
-    frequencies, matrix = values[GAMMA_SHAPE - states : GAMMA_SHAPE], np.empty((states, states))
-    reversible_matrix(values, groups, frequencies, matrix)
-    blocks = 0.0  # the frequencies sum to 1 in each block of the matrix, and each block has mean rate 1
-    for i in range(states):
-        blocks += frequencies[i]
-    for i in range(states):
-        for j in range(states):
-            matrix[i, j] *= blocks
-    varying, weights = max(1 - values[P_INVARIANT], 1e-100), np.empty(len(tree.rates))
-    if groups[GAMMA_ON]:
-        gamma_rates(values[GAMMA_SHAPE], tree.rates[:count], tree.work)
-    for c in range(count):
-        tree.rates[c] = (tree.rates[c] if groups[GAMMA_ON] else 1.0) / varying
-        weights[c] = varying / count
-    if len(tree.rates) > count:
-        tree.rates[count], weights[count] = 0.0, values[P_INVARIANT]
-    set_rate_matrix(tree, matrix, frequencies, weights)

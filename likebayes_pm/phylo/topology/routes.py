@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.graphs import random_parents
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import Figures, OwnRoutes
 from likebayes_pm.io.tables.writing import write_table
 from likebayes_pm.io.trees.newick import write_tree
 from likebayes_pm.phylo.mcmc.evidence import tree_evidence
-from likebayes_pm.phylo.mcmc.parameter_moves import PriorTables
-from likebayes_pm.phylo.mcmc.priors import KNOWN_PRIORS, read_priors
 from likebayes_pm.phylo.mcmc.sampling import sample_trees, sample_with_pymc
 from likebayes_pm.phylo.mcmc.summaries import (
     consensus_tree,
@@ -25,7 +25,7 @@ from likebayes_pm.phylo.mcmc.summaries import (
 )
 from likebayes_pm.phylo.search.fit import TreeFit, fit_unknown_tree
 from likebayes_pm.phylo.topology.distribution import UnknownTree
-from likebayes_pm.phylo.topology.packed_model import JUMPS, PackedModel, pack_model
+from likebayes_pm.phylo.topology.tree_model import TreeModel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,47 +48,57 @@ def _without_method(run: Callable[..., Any], method: str = "auto", **options: An
 class UnknownTreeRoutes(UnknownTree, OwnRoutes, Figures):
     @property
     def jumping(self) -> bool:
-        return all(self.model.named_vars.get(self.named(name)) in self.model.free_RVs for name in JUMPS)
+        jumps = (self.model.named_vars.get(self.named(name)) for name in ("rate_grouping", "gamma_rates"))
+        return all(variable in self.model.free_RVs for variable in jumps)
 
-    def _compiled(self) -> tuple[PackedModel, PriorTables] | None:
-        """What the compiled sampler needs, if it knows this model and its priors."""
-        packed = pack_model(self)
-        if packed is None or (priors := read_priors(packed)) is None:
-            return None
-        return packed, priors
+    @property
+    def _is_only_tree(self) -> bool:
+        """Whether this is the model's one unknown topology, and enters nothing but its alignments."""
+        model, alignments = self.model, likelihoods(self.model, UnknownTree)
+        others = {*model.basic_RVs, *model.potentials} - {each.rv for each in alignments}
+        inputs = [v for term in others if term.owner is not None for v in term.owner.inputs]
+        inputs += [v for each in alignments for v in each.process]
+        topologies = {each.topology for each in alignments} - {None}
+        return topologies == {self.topology} and self.topology not in random_parents(model, inputs)
+
+    @property
+    def _speaks_for_tree(self) -> bool:
+        """Of the alignments on an unknown tree, the first gives its files and figures."""
+        on_tree = [each.rv for each in likelihoods(self.model, UnknownTree) if each.topology is self.topology]
+        return self.topology is not None and on_tree[0] is self.rv
 
     def own_route(self, route: str) -> Callable[..., Any] | None:
         if self.topology is None:
             return None
         if route == "fit_ml":
             return partial(_without_method, partial(fit_unknown_tree, self))
-        compiled = self._compiled()
-        if route == "sample" and compiled:
-            return partial(_without_method, partial(sample_trees, self.model, *compiled))
+        if route == "sample" and self._is_only_tree:
+            return partial(_without_method, lambda **options: sample_trees(TreeModel(self.model), **options))
         if route == "sample":
-            return partial(_without_method, partial(sample_with_pymc, self.model, self.factory_name))
-        if compiled:
-            return partial(tree_evidence, self.model, *compiled)
+            return partial(_without_method, partial(sample_with_pymc, self.model))
+        if self._is_only_tree:
+            return lambda **options: tree_evidence(TreeModel(self.model), **options)
         raise ModelError(
-            f"The evidence over topologies needs one alignment and these priors: {KNOWN_PRIORS}. Or give a tree."
+            "The evidence over topologies needs one unknown tree, whose topology enters nothing but its "
+            "alignments. Give each tree a model of its own, or give the trees."
         )
 
     def saves_chains(self) -> bool:
-        return self.topology is not None and self._compiled() is not None
+        return self._is_only_tree
 
     def files(self) -> dict[str, Callable[[Any, Path], None]]:
-        if self.topology is None:
+        if not self._speaks_for_tree:
             return {}
-        packed, name = pack_model(self), self.factory_name
+        name = self.tree_name
         found: dict[str, Callable[[Any, Path], None]] = {
             "consensus.nex": partial(write_consensus_tree, name=name, overwrite=True),
             "trees": partial(write_sampled_trees, name=name, overwrite=True),
         }
-        if packed is not None and not packed.mixed:
+        if not TreeModel(self.model, self.topology).obstacle_to_search():
             found["ml.nwk"] = _write_ml_tree
         if self.jumping:
             found["models.csv"] = lambda analysis, path: write_table(
-                substitution_probabilities(analysis, name=name), path, overwrite=True
+                substitution_probabilities(analysis, name=self.factory_name), path, overwrite=True
             )
         return found
 
@@ -97,14 +107,14 @@ class UnknownTreeRoutes(UnknownTree, OwnRoutes, Figures):
 
         if isinstance(result, TreeFit):
             return {"The maximum-likelihood tree": plot_tree(result.tree)}
-        if not isinstance(result, xr.DataTree) or self.topology is None:
+        if not isinstance(result, xr.DataTree) or not self._speaks_for_tree:
             return {}
         caption = "The majority-rule consensus tree, unrooted, with the probability of each split"
-        mean, worst = split_diagnostics(result, name=self.factory_name)
+        mean, worst = split_diagnostics(result, name=self.tree_name)
         if np.isfinite(worst):
             caption += f". Its standard deviation between chains is {mean:.3f} on average (ASDSF)"
             caption += f" and {worst:.3f} at worst"
-        figures = {caption: plot_tree(consensus_tree(result, name=self.factory_name))}
+        figures = {caption: plot_tree(consensus_tree(result, name=self.tree_name))}
         if self.jumping:
             caption = (
                 "The likeliest substitution models. Equal digits tie the rates of AC, AG, AT, CG, CT and GT"

@@ -5,6 +5,7 @@ The model's PyMC graph is its only definition. Nothing here knows a parameter by
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import batched
 from math import prod
 from typing import Any
 
@@ -170,8 +171,7 @@ class TreeModel:
 
     def whole_processes(self, lengths: NDArray, values: NDArray) -> list[Process]:
         """The process of each alignment."""
-        arrays, count = self._evaluate(lengths, *self.named(values).values()), len(Process._fields)
-        return [Process(*arrays[i : i + count]) for i in range(0, len(arrays), count)]
+        return as_processes(self._evaluate(lengths, *self.named(values).values()))
 
     def by_part(self, processes: Sequence[Process]) -> list[tuple[PartProcess, NDArray]]:
         """Each part's own process and branch lengths, from the process of each alignment."""
@@ -215,11 +215,11 @@ class TreeModel:
 
     # For the search
 
-    def refuse_unsearchable(self) -> None:
-        """Raise unless the model is these alignments alone, with continuous parameters and no hierarchy."""
+    def obstacle_to_search(self) -> str:
+        """A message, unless the model is these alignments alone, with continuous parameters and no hierarchy."""
         model, own = self.model, [self.topology, self.lengths, *self.variables.values()]
         if any(name.rpartition("::")[2] == "rate_grouping" for name in self.variables):
-            raise ModelError(
+            return (
                 "The tree search needs one substitution model, and 'mixed' averages over many. "
                 "Use search_tree(alignment, 'auto') to choose one."
             )
@@ -228,16 +228,21 @@ class TreeModel:
         faults += [rv for rv in own[1:] if rv is not None and random_parents(model, rv.owner.inputs)]
         faults += [rv for rv in self.variables.values() if not rv.dtype.startswith("float")]
         if faults:
-            raise ModelError(
+            return (
                 "The tree search needs alignments on one tree, whose parameters are fixed or free but not "
                 f"discrete or part of a hierarchy, and this model has {listing(term.name for term in faults)}. "
                 "Use sample, or search_tree(alignment, 'auto') for a tree and a model."
             )
         if not self.proportional:
-            raise ModelError(
+            return (
                 "The tree search needs one free set of branch lengths, which each alignment takes at its own "
                 "rate. Use partition_rate= for the rates, or use sample, which allows any lengths."
             )
+        return ""
+
+    def refuse_unsearchable(self) -> None:
+        if message := self.obstacle_to_search():
+            raise ModelError(message)
 
     @cached_property
     def _gradient(self) -> Callable[..., list[NDArray]]:
@@ -268,6 +273,11 @@ class TreeModel:
             return float(total), for_lengths, np.concatenate([np.empty(0), *map(np.ravel, others)])
 
         return evaluate
+
+
+def as_processes(arrays: Sequence[NDArray]) -> list[Process]:
+    """Processes from the fields of one after another."""
+    return [Process(*fields) for fields in batched(arrays, len(Process._fields))]
 
 
 def refuse_impossible_data(log_likelihood: float) -> None:

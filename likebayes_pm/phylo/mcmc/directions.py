@@ -1,0 +1,80 @@
+"""The directions along which a chain steps through its continuous values and its log tree length.
+
+A step costs a pruning of each part that it changes. So the values are put in *blocks* by the parts that they
+enter, and only the *shared* block, which has those that enter every part, moves values beyond its own.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from likebayes_pm.phylo.mcmc.posterior import TreePosterior
+from likebayes_pm.phylo.mcmc.target import evaluate_graph
+
+_MIN_DRAWS_PER_DIRECTION = 5
+_NUDGE = 1e-3
+_MIN_VARIANCE = 1e-12
+
+
+class Directions:
+    """Rows over the values and then the log tree length, block after block."""
+
+    def __init__(self, posterior: TreePosterior) -> None:
+        size = len(posterior.start)
+        blocks: dict[bytes, list[int]] = {b"": [size] if posterior.moves_lengths else []}
+        for place, parts in _parts_entered(posterior).items():
+            blocks.setdefault(b"" if parts.all() else parts.tobytes(), []).append(place)
+        self.blocks = [np.array(block, int) for block in blocks.values()]
+        # A step for a simplex changes one of its logs, and the coordinates are those logs less their mean.
+        unit, last_entries = np.eye(size + 1), {}
+        for places in posterior.simplexes:
+            unit[np.ix_(places, places)] -= 1 / (len(places) + 1)
+            if len(places) > 1:
+                last_entries[places[0]] = -unit[places].sum(axis=0)
+        rows = [
+            [*unit[block], *(last_entries[i] for i in block if i in last_entries)] for block in self.blocks
+        ]
+        self.first = np.array([row for own in rows for row in own]).reshape(-1, size + 1)
+        """The directions before any is learned."""
+        self.starts = np.cumsum([0, *map(len, rows)])
+
+    def learn(self, draws: NDArray, directions: NDArray) -> NDArray:
+        """Turn ``directions`` to the principal axes of each block. Returns the deviation along each, or NaN.
+
+        Rates, shapes and the tree length are correlated. With draws enough, the other blocks follow the shared
+        one by regression, and take the axes of what that leaves.
+        """
+        shared, *others = self.blocks
+        draws, spreads = draws - draws.mean(axis=0), np.full(len(directions), np.nan)
+        slopes, room = np.eye(draws.shape[1])[shared], len(draws) // _MIN_DRAWS_PER_DIRECTION
+        for block in others:
+            if len(shared) and len(shared) + len(block) <= room:
+                slopes[:, block] = np.linalg.lstsq(draws[:, shared], draws[:, block])[0]
+                draws[:, block] -= draws[:, shared] @ slopes[:, block]
+        for block, start, stop in zip(self.blocks, self.starts, self.starts[1:], strict=False):
+            if not 0 < len(block) <= room:
+                continue
+            variances, axes = np.linalg.eigh(draws[:, block].T @ draws[:, block] / len(draws))
+            chosen = np.minimum(np.arange(stop - start), len(block) - 1)  # spare rows repeat the widest axis
+            directions[start:stop] = axes.T[chosen] @ (
+                slopes if block is shared else np.eye(draws.shape[1])[block]
+            )
+            spreads[start:stop] = np.sqrt(variances[chosen].clip(_MIN_VARIANCE))
+        return spreads
+
+
+def _parts_entered(posterior: TreePosterior) -> dict[int, NDArray]:
+    """For each continuous value, the parts that change with it at the start. A mistake here costs only time."""
+    target = posterior.target()
+    lengths = posterior.typical_lengths() if posterior.moves_lengths else []
+
+    def sources(values: NDArray) -> NDArray:
+        target.point[:] = np.concatenate([lengths, values])
+        evaluate_graph(target)
+        return target.outputs[target.sources]
+
+    base, found = sources(posterior.start), {}
+    for place in np.flatnonzero(posterior.continuous).tolist():
+        nudged = posterior.start.copy()
+        nudged[place] += _NUDGE
+        found[place] = np.logical_or.reduceat(sources(nudged) != base, target.starts[:-1])
+    return found
