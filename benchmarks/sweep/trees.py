@@ -1,5 +1,7 @@
 """The search and the posterior of an unknown tree."""
 
+import pymc as pm
+
 import likebayes_pm as lb
 from benchmarks.sweep.clock import workload
 from benchmarks.sweep.inputs import ONE_CORE, SHORT_RUN, evolved
@@ -37,3 +39,8 @@ def summaries(n, time):
     time(lb.write_sampled_trees, draws, "a.trees", overwrite=True)
     mixed = lb.sample(lb.phylogeny(evolved(5, 60)[0], substitution="mixed"), **SHORT_RUN | {"draws": n})
     time(lb.substitution_probabilities, mixed)
+    with pm.Model() as shared:
+        tree = time(lb.unknown_tree, evolved(8, 60)[0])
+        for gene in ("first", "second"):
+            lb.phylogeny(evolved(8, 60)[0], tree, "JC69", name=gene)
+    time(lb.sample, shared, **SHORT_RUN | {"draws": n})

@@ -17,6 +17,7 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.building import dimension
 from likebayes_pm.core.factory.parameters import Parameter, refuse_unused
 from likebayes_pm.io.sequences.alignment import Alignment
+from likebayes_pm.io.sequences.mixed_alignment import MixedAlignment
 from likebayes_pm.phylo.alignment_likelihood import add_alignment
 from likebayes_pm.phylo.partitions import Partitions, site_partitions
 from likebayes_pm.phylo.process import Process
@@ -55,7 +56,7 @@ class AlphabetBlocks:
 
     def __init__(
         self,
-        alignment: Any,
+        alignment: Alignment | MixedAlignment,
         substitution: str | Mapping[str, str] | None,
         shared: str | Collection[str],
         partitions: Any,
@@ -122,7 +123,7 @@ class AlphabetBlocks:
             self.added.append(Block(scope, sites, observed, dims, tensors, members))
 
 
-def _divide(alignment: Any, partitions: Any) -> tuple[Partitions, dict[str, Partitions]]:
+def _divide(alignment: MixedAlignment, partitions: Any) -> tuple[Partitions, dict[str, Partitions]]:
     """The partitions of the whole, by default its alphabets, and those of each block."""
     if partitions is None:
         numbers = alignment.site_numbers

@@ -119,7 +119,7 @@ def phylogeny(
     name
         A prefix for the variables, so that several calls can add to one model.
     """
-    alignment = as_alignment(alignment)
+    alignment = as_alignment(alignment, mixed=True)
     given = {
         "kappa": kappa,
         "exchange_rates": exchange_rates,

@@ -43,7 +43,8 @@ def site_partitions(partitions: Any, alignment: Any) -> Partitions:
     """Divide the sites of an `Alignment` or a `MixedAlignment` as the keyword ``partitions`` asks."""
     if isinstance(partitions, Partitions):
         return partitions
-    partitions = read_if_path(partitions)
+    if not (isinstance(partitions, str) and partitions in alignment.partitions):
+        partitions = read_if_path(partitions)
     models: dict[str, str] = {}
     if isinstance(partitions, PartitionFile):
         path = partitions.path

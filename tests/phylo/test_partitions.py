@@ -107,12 +107,6 @@ def test_frequencies_are_counted_where_the_files_program_counts_them(tmp_path, t
     assert likelihoods(partitioned(tmp_path, text))[0].counted_parameters() == counted
 
 
-def test_partitions_need_a_tree():
-    for call in (lb.phylogeny, lb.search_tree):
-        with pytest.raises(lb.InputError, match="'partitions=' needs a tree"):
-            call(ROWS, partitions="codon")
-
-
 @pytest.mark.filterwarnings("ignore:Left out")
 def test_codon_positions_are_those_of_the_file(tmp_path):
     matrix = "\n".join(f"{name} {row}" for name, row in ROWS.items())

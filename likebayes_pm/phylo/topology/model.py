@@ -107,7 +107,7 @@ def unknown_tree(taxa: Any, *, branch_length: Parameter = None, name: str = "") 
 
 def _taxon_names(taxa: Any) -> tuple[str, ...]:
     if isinstance(taxa, str | os.PathLike):
-        taxa = as_alignment(taxa)
+        taxa = as_alignment(taxa, mixed=True)
     try:
         names = tuple(getattr(taxa, "taxa", taxa))
     except TypeError:
@@ -137,11 +137,6 @@ def _add_lengths(names: list[str], given: Parameter, dims: tuple[str, ...] = ())
             "branch_length cannot be fixed without a tree. Give a prior made with .dist(), or a tree."
         )
     return length_parameter(names, np.full(len(names), np.nan), given, dims)
-
-
-def tree_data(alignment: Any) -> Any:
-    """An alignment, perhaps of several alphabets, whose tree is to be found."""
-    return without_blank_taxa(as_alignment(alignment))
 
 
 def without_blank_taxa(alignment: Any) -> Any:

@@ -1,21 +1,19 @@
 from collections import Counter
 
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import stats
 
 import likebayes_pm as lb
-from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.phylo.mcmc.bridge_proposal import Draws, TreeProposal
 from likebayes_pm.phylo.mcmc.clade_moves import clade_proposal, move_clades
 from likebayes_pm.phylo.mcmc.conditional_clades import learn_clades, locate
+from likebayes_pm.phylo.mcmc.posterior import TreePosterior
 from likebayes_pm.phylo.mcmc.tree_moves import move_tree
 from likebayes_pm.phylo.mcmc.tree_sample import TreeSample
 from likebayes_pm.phylo.topology.encoding import canonical, clade_bits, random_topology
-from likebayes_pm.phylo.topology.half_edges import set_parameters, tree_log_likelihood
-from likebayes_pm.phylo.topology.packed_model import pack_model
-
-EXPONENTIAL = np.array([0, 10.0, 0])
+from likebayes_pm.phylo.topology.tree_model import TreeModel
 
 
 def random_trees(rng, taxa, count):
@@ -29,13 +27,17 @@ def lopsided(rng, trees):
 
 
 def workspace_for(taxa, rng):
+    """A workspace of three parts with a random tree, and an Exponential(10) prior of its lengths."""
     primates = lb.read_alignment(lb.example_data("primates.nex"))
-    model = lb.phylogeny(primates.select(primates.taxa[:taxa], slice(0, 40)), None, "JC69")
-    packed = pack_model(likelihoods(model)[0])
-    workspace = packed.workspace()
+    few, prior = primates.select(primates.taxa[:taxa], slice(0, 40)), pm.Exponential.dist(10)
+    model = lb.phylogeny(
+        few, None, "JC69", branch_length=prior, partitions="codon", partition_rate=[1, 0.5, 3]
+    )
+    posterior = TreePosterior(TreeModel(model))
+    workspace = posterior.tree.workspace()
     workspace.set_tree(random_topology(rng, taxa), 0.1)
-    set_parameters(workspace.tree, packed.values, packed.groups)
-    return workspace, packed
+    workspace.set_processes(posterior.tree.processes(posterior.tree.values))
+    return workspace, posterior
 
 
 def subsplits_of(parents):
@@ -59,12 +61,13 @@ def test_clade_moves_keep_the_prior_whatever_the_table(whole):
     """A table of every tree needs no other move; one of a few trees needs them to reach the rest."""
     rng = np.random.default_rng(1)
     table = clade_proposal(lopsided(rng, np.unique(random_trees(rng, 6, 2000 if whole else 25), axis=0)))
-    workspace, trees, lengths, accepted = workspace_for(6, rng)[0], Counter(), [], 0
+    (workspace, posterior), trees, lengths, accepted = workspace_for(6, rng), Counter(), [], 0
+    prior = posterior.length_prior(posterior.target())
     for _ in range(4000):
         for _ in range(1 if whole else 20):
             workspace.parsimony.valid[0] = False
-            move_tree(workspace.tree, workspace.parsimony, rng, EXPONENTIAL, 0.0, 0 if whole else 3)
-            accepted += move_clades(workspace.tree, table, rng, EXPONENTIAL, 0.0, 0.0, 40 if whole else 5)[1]
+            move_tree(workspace.trees, workspace.parsimony, rng, prior, 0.0, 0 if whole else 3)
+            accepted += move_clades(workspace.trees, table, rng, prior, 0.0, 0.0, 40 if whole else 5)[1]
         trees[workspace.get_tree()[0].tobytes()] += 1
         lengths.append(workspace.get_tree()[1])
     assert accepted > 10_000
@@ -76,15 +79,18 @@ def test_clade_moves_keep_the_prior_whatever_the_table(whole):
 
 def test_clade_moves_keep_the_partials_true():
     rng = np.random.default_rng(2)
-    (workspace, packed), fresh = workspace_for(8, rng), workspace_for(8, rng)[0]
+    workspace, posterior = workspace_for(8, rng)
+    fresh, prior = posterior.tree.workspace(), posterior.length_prior(posterior.target())
     table, accepted = clade_proposal(lopsided(rng, random_trees(rng, 8, 3000))), 0
     for _ in range(100):
         log_likelihood, moved = move_clades(
-            workspace.tree, table, rng, EXPONENTIAL, 0.1, tree_log_likelihood(workspace.tree), 3
+            workspace.trees, table, rng, prior, 0.1, workspace.log_likelihood(), 3
         )
         fresh.set_tree(*workspace.get_tree())
-        set_parameters(fresh.tree, packed.values, packed.groups)
-        assert log_likelihood == pytest.approx(tree_log_likelihood(fresh.tree), rel=1e-12)
+        fresh.set_processes(posterior.tree.processes(posterior.tree.values))
+        assert log_likelihood == pytest.approx(fresh.log_likelihood(), rel=1e-12)
+        for tree in workspace.parts:  # a prior may tell the tips' branches apart
+            assert tree.branch[:8].tolist() == list(range(8))
         accepted += moved
     assert accepted > 50
 
@@ -97,7 +103,7 @@ def test_the_evidence_proposal_draws_from_its_own_density():
     sample = Draws(
         TreeSample(tuple("ABCDE"), parents, rng.gamma(2, 0.05, parents.shape)), np.ones((parents.shape[1], 1))
     )
-    proposal = TreeProposal(sample, np.zeros((1, 8)))
+    proposal = TreeProposal(sample, np.zeros(1, bool))
     drawn = proposal.draw(20_000, rng)
     other = stats.gamma(3, scale=0.033).logpdf(drawn.trees.lengths).sum(axis=1) - np.log(15)
     weights = np.exp(other - proposal.log_density(drawn))

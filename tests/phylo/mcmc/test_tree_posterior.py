@@ -15,14 +15,13 @@ from scipy.special import logsumexp, softmax
 
 import likebayes_pm as lb
 from benchmarks.trees import ds4_splits
-from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.phylo.mcmc import chain as chains
 from likebayes_pm.phylo.mcmc import sampling
+from likebayes_pm.phylo.mcmc.posterior import TreePosterior
 from likebayes_pm.phylo.mcmc.tree_moves import move_tree
 from likebayes_pm.phylo.substitution.rate_groupings import LEADERS
 from likebayes_pm.phylo.topology.encoding import random_topology
-from likebayes_pm.phylo.topology.half_edges import set_parameters
-from likebayes_pm.phylo.topology.packed_model import pack_model
+from likebayes_pm.phylo.topology.tree_model import TreeModel
 
 QUIET = {"progressbar": False, "cores": 1, "random_seed": 1}
 pytestmark = pytest.mark.filterwarnings("ignore:The chains disagree")
@@ -84,16 +83,14 @@ def test_without_data_the_sampler_returns_the_prior(prior, total, concentration)
 
 def test_guided_moves_leave_the_prior_alone_when_the_likelihood_has_no_weight(apes):
     sequences = apes.sequences() | {"other": apes.sequences()["Pan"][::-1]}
-    packed, rng = (
-        pack_model(likelihoods(lb.phylogeny(sequences, None, "JC69"))[0]),
-        np.random.default_rng(0),
-    )
-    workspace, trees = packed.workspace(), []
-    workspace.tree.counts[:] = 0  # parsimony still sees the sites
+    model = TreeModel(lb.phylogeny(sequences, None, "JC69", branch_length=pm.Exponential.dist(10)))
+    posterior, workspace, rng, trees = TreePosterior(model), model.workspace(), np.random.default_rng(0), []
+    prior = posterior.length_prior(posterior.target())
+    workspace.parts[0].counts[:] = 0  # parsimony still sees the sites
     workspace.set_tree(random_topology(rng, 6), 0.1)
-    set_parameters(workspace.tree, packed.values, packed.groups)
+    workspace.set_processes(model.processes(model.values))
     for _ in range(3000):
-        move_tree(workspace.tree, workspace.parsimony, rng, np.array([0, 10.0, 0]), 1.0, 100)
+        move_tree(workspace.trees, workspace.parsimony, rng, prior, 1.0, 100)
         trees.append(workspace.get_tree()[0])
     counts = np.unique(trees, axis=0, return_counts=True)[1]
     assert len(counts) == 105
@@ -183,19 +180,6 @@ def test_pymc_picks_the_tree_step_and_agrees(model, posterior):
     assert predicted["posterior_predictive"]["alignment"].shape == (4, 5, 100, 5)
 
 
-@pytest.mark.slow
-def test_a_hierarchy_is_sampled_through_pymc(apes):
-    with pm.Model() as model:
-        lb.phylogeny(
-            apes, None, "JC69", branch_length=pm.Exponential.dist(pm.Gamma("rate", 2, 0.2)), name="gene"
-        )
-    found = lb.sample(model, 200, tune=200, chains=2, **QUIET)
-    assert 8 < found["posterior"]["rate"].mean() < 35
-    assert lb.map_tree(found).taxa == tuple(APES)
-    with pytest.raises(lb.ModelError, match="evidence over topologies"):
-        lb.evidence(model, found)
-
-
 def test_recorded_figures_of_mrbayes(posterior):
     # MrBayes 3.2.7a: lset nst=2; prset statefreqpr=fixed(equal) brlenspr=unconstrained:exp(10);
     #   mcmc ngen=400000 nchains=1 samplefreq=20; sump; sumt
@@ -249,15 +233,9 @@ def test_the_evidence_of_a_mixed_model_follows_from_one_named_models(apes):
 def test_sample_heeds_or_refuses_its_settings(model, posterior):
     assert az.loo(posterior).elpd == pytest.approx(lb.loo(model, posterior).elpd, abs=0.2)
     assert "log_likelihood" not in lb.sample(model, 5, tune=5, log_likelihood=False, **QUIET).children
-    for setting in ({"method": "smc"}, {"initvals": {"kappa": 2}}):
+    for setting in ({"method": "smc"}, {"initvals": {"branch_length": np.full(7, 0.1)}}):
         with pytest.raises(lb.InputError, match=next(iter(setting))):
             lb.sample(model, **setting)
-
-
-def test_a_dirichlet_prior_on_two_kappas_is_left_to_pymc(apes):
-    assert not likelihoods(lb.phylogeny(apes, None, "TN93", kappa=pm.Dirichlet.dist([1, 1])))[
-        0
-    ].saves_chains()
 
 
 def test_a_bridge_over_trees_with_nothing_in_common_says_so():
@@ -391,7 +369,7 @@ def test_ds4_matches_long_runs_of_mrbayes(shared):
 KILLED = """
 import sys
 import likebayes_pm as lb
-from likebayes_pm.phylo.topology import sampling
+from likebayes_pm.phylo.mcmc import sampling
 sampling.CHECKPOINT_SECONDS = 0.05
 model = lb.phylogeny(lb.example_data("primates.nex"), None, "K80")
 lb.sample(model, 1500, random_seed=5, checkpoint=sys.argv[1], progressbar=False)
