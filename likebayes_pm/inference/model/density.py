@@ -82,43 +82,28 @@ def _weigh(weight: Variable, term: Variable) -> Variable:
     return pt.switch(pt.eq(weight, 0), 0.0, weight * term)
 
 
-def _weighted_with_gradient(point: list[Variable], parts: list[Variable]) -> tuple[list[Variable], Variable]:
-    """A weight for each part; and their weighted sum, the first part, and the gradient, in one vector."""
-    weights = [pt.dscalar(name) for name in Weights._fields]
-    value = pt.add(*map(_weigh, weights, parts))
-    try:
-        gradients = pt.grad(value, point, disconnected_inputs="ignore")
-    except (NotImplementedError, NullTypeGradError) as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ModelError(
-            f"This needs the gradient of the model's density, which PyTensor cannot take: {cause}. Write "
-            "that part with differentiable operations, or draw with pm.sample and pass the draws to loo."
-        ) from error
-    output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
-    return weights, output
-
-
-def _joined(point: list[Variable], parts: list[Variable]) -> tuple[list[Variable], Variable]:
-    return [], pt.concatenate([part.ravel().astype("float64") for part in parts])
-
-
 class _Program:
     """The compiled function of a graph, and the step that computes its data-only inputs."""
 
     def __init__(
-        self,
-        model: pm.Model,
-        parameters: int,
-        finish: Callable,
-        inputs: list[Variable],
-        parts: list[Variable],
+        self, model: pm.Model, parameters: int, inputs: list[Variable], parts: list[Variable]
     ) -> None:
         point, given = inputs[:parameters], inputs[parameters:]
         parts = [pt.as_tensor(part) for part in rewrite_pregrad(parts)]
         fixed = _data_only(parts, point)
         placeholders = [variable.type() for variable in fixed]
         parts = substitute(parts, dict(zip(fixed, placeholders, strict=True)))
-        weights, output = finish(point, parts)
+        weights = [pt.dscalar(name) for name in Weights._fields]
+        value = pt.add(*map(_weigh, weights, parts))
+        try:
+            gradients = pt.grad(value, point, disconnected_inputs="ignore")
+        except (NotImplementedError, NullTypeGradError) as error:
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise ModelError(
+                f"This needs the gradient of the model's density, which PyTensor cannot take: {cause}. Write "
+                "that part with differentiable operations, or draw with pm.sample and pass the draws to loo."
+            ) from error
+        output = pt.concatenate([pt.stack([value, parts[0]]), *(gradient.ravel() for gradient in gradients)])
         with model:  # whose check_bounds setting pm.compile reads
             compiled = CompiledDensity(
                 [*point, *weights, *placeholders], output.astype("float64"), parameters
@@ -142,19 +127,6 @@ class _Program:
         if self._precompute is not None:
             values |= zip(self._computed, self._precompute(*given), strict=True)
         return [values[variable] for variable in self._fixed]
-
-
-def compile_values(
-    model: pm.Model, point: Mapping[Variable, tuple[int, ...]], outputs: Sequence[Variable]
-) -> BoundDensity:
-    """``outputs``, end to end and with no gradient, under the present data; for a kernel's ``callback``.
-
-    ``point`` has the inputs, which are floats, and their shapes. The first output must be a log density.
-    """
-    purpose, build = ("values", len(point), model.check_bounds), partial(_Program, model, len(point), _joined)
-    program, shared = reuse(purpose, list(point), outputs, build, stored=True)
-    arrays = program.arrays([variable.get_value(borrow=True) for variable in shared])
-    return program.compiled.bind(list(point.values()), arrays)
 
 
 class Density:
@@ -191,7 +163,7 @@ class Density:
             ("density", len(space.inputs), space.model.check_bounds),
             [*space.inputs, *terms.data.values(), *unit_weights.values()],
             parts,
-            partial(_Program, space.model, len(space.inputs), _weighted_with_gradient),
+            partial(_Program, space.model, len(space.inputs)),
             stored=True,
         )
 

@@ -13,7 +13,15 @@ from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.io.text import atomic_output
 from likebayes_pm.phylo.mcmc.clade_moves import clade_proposal
 from likebayes_pm.phylo.mcmc.conditional_clades import ConditionalClades, learn_clades
-from likebayes_pm.phylo.mcmc.coupling import COUNTERS, DiscreteMoves, Ladder, run_cycles
+from likebayes_pm.phylo.mcmc.coupling import (
+    CENTRE,
+    CHANCE,
+    COUNTERS,
+    SPREAD,
+    DiscreteMoves,
+    Ladder,
+    run_cycles,
+)
 from likebayes_pm.phylo.mcmc.directions import Directions
 from likebayes_pm.phylo.mcmc.posterior import TreePosterior
 from likebayes_pm.phylo.mcmc.target import evaluate_graph
@@ -26,7 +34,8 @@ _RESTART_CYCLES = 12
 _ANNEALING_HEATS = (0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
 _HEAT_SPACING = 1.6  # over the square root of the number of dimensions
 _FIRST_STEP = 0.2
-_STEP_IN_DEVIATIONS = 2.0
+_STEP_IN_DEVIATIONS, _MIN_SPREAD = 2.0, 1e-6
+_FIRST_CHANCE = 0.7  # of drawing a position afresh along a learned direction
 
 
 class Trace(NamedTuple):
@@ -68,6 +77,8 @@ class Chain:
             log_priors=np.zeros(rungs),
             log_likelihoods=np.zeros(rungs),
             directions=self.directions.first.copy(),
+            axes=np.zeros_like(self.directions.first),
+            fits=np.zeros((len(self.directions.first), CHANCE + 1)),
             steps=np.full((rungs, len(self.directions.first)), _FIRST_STEP),
             counters=np.zeros(COUNTERS, np.int64),
         )
@@ -150,9 +161,13 @@ class Chain:
 
     def _learn_directions(self, window: slice) -> None:
         draws = np.column_stack([self.trace.values[window], np.log(self.trace.lengths[window].sum(axis=1))])
-        spreads = self.directions.learn(draws, self.ladder.directions)
-        steps = _STEP_IN_DEVIATIONS * spreads / np.sqrt(self.ladder.heats[:, None])
-        np.copyto(self.ladder.steps, steps, where=~np.isnan(steps))
+        ladder = self.ladder
+        learned = self.directions.learn(draws, ladder.directions, ladder.axes)
+        positions = draws @ ladder.axes[learned].T
+        spreads = positions.std(axis=0).clip(_MIN_SPREAD)
+        ladder.fits[learned, CENTRE], ladder.fits[learned, SPREAD] = positions.mean(axis=0), spreads
+        ladder.fits[learned, CHANCE] = _FIRST_CHANCE
+        ladder.steps[:, learned] = _STEP_IN_DEVIATIONS * spreads / np.sqrt(ladder.heats[:, None])
 
     def save(self, path: Path, key: str, chains: int) -> None:
         """Write a note, and then the fields of the ladder and of the trace in their order."""

@@ -24,11 +24,14 @@ from likebayes_pm.phylo.topology.partitioned_tree import PartitionedTree, part
 from likebayes_pm.phylo.topology.spr import Parsimony
 
 CYCLES, MOVES_ACCEPTED, SWAPS_ACCEPTED, MOVES_TRIED, CLADE_MOVES_ACCEPTED, COUNTERS = range(6)
+CENTRE, SPREAD, CHANCE = range(3)
 
 _MOVES_PER_TAXON = 3  # NNI and SPR moves in a cycle; half as many beside conditional-clade moves
 _CLADE_MOVES = 8  # for each clade in a cycle; most draw the present subsplit again, which costs little
 _JUMPS = 6  # in a cycle, for each mixed model
 _MAX_STEP = 1e12
+_LOGISTIC_SCALE = 0.62  # in standard deviations: a little wider than the normal, with heavier tails
+_MAX_CHANCE, _MIN_CHANCE, _CHANCE_ADAPTATION = 0.9, 0.05, 0.04
 _TARGET_ACCEPTANCE, _ADAPTATION_RATE = 0.33, 0.1
 
 
@@ -54,6 +57,10 @@ class Ladder(NamedTuple):
     log_likelihoods: NDArray
     directions: NDArray
     """Rows along which to step, in the values and the log tree length."""
+    axes: NDArray
+    """For each direction, the row whose product with the same vector is the position along it."""
+    fits: NDArray
+    """For each direction, the `CENTRE` and `SPREAD` of that position, and the `CHANCE` of drawing it afresh."""
     steps: NDArray
     """By rung and direction."""
     counters: NDArray
@@ -64,6 +71,24 @@ class Ladder(NamedTuple):
 def _copy(source: NDArray, target: NDArray) -> None:
     for i in range(min(len(source), len(target))):
         target[i] = source[i]
+
+
+@inner_kernel
+def _redraw(rng: np.random.Generator, ladder: Ladder, state: int, move: int) -> tuple[float, float]:
+    """The step to a position drawn afresh along a direction, and the log Hastings ratio.
+
+    Where the posterior is near normal, this is worth about three steps of a random walk.
+    """
+    total = 0.0
+    for length in ladder.lengths[state]:
+        total += length
+    position = ladder.axes[move, -1] * math.log(total) if ladder.axes[move, -1] else 0.0
+    for i in range(ladder.values.shape[1]):
+        position += ladder.axes[move, i] * ladder.values[state, i]
+    scale, u = _LOGISTIC_SCALE * ladder.fits[move, SPREAD], rng.random()
+    old = (position - ladder.fits[move, CENTRE]) / scale
+    log_reverse = -abs(old) - 2 * math.log1p(math.exp(-abs(old)))
+    return scale * (math.log(u / (1 - u)) - old), log_reverse - math.log(u * (1 - u))
 
 
 @kernel
@@ -90,15 +115,18 @@ def _move_values(
     for move in range(first_jump + _JUMPS * len(moves.jumps)):
         _copy(values, new_values)
         _copy(lengths, new_lengths)
-        log_ratio = 0.0
+        log_ratio, afresh = 0.0, move < directions and heat == 1 and rng.random() < ladder.fits[move, CHANCE]
         if move < directions:
-            step = ladder.steps[rung, move] * bactrian_step(rng)
+            if afresh:
+                step, log_ratio = _redraw(rng, ladder, state, move)
+            else:
+                step = ladder.steps[rung, move] * bactrian_step(rng)
             for i in range(len(values)):
                 new_values[i] += step * ladder.directions[move, i]
             growth = step * ladder.directions[move, -1]
             for branch in range(target.branches):
                 new_lengths[branch] *= math.exp(growth)
-            log_ratio = target.branches * growth
+            log_ratio += target.branches * growth
         elif move < first_jump:
             place, lowest, highest = moves.integers[move - directions]
             new_values[place] = other_integer(rng, values[place], lowest, highest)
@@ -116,7 +144,10 @@ def _move_values(
                 ladder.log_priors[state] = log_prior - target.outputs[JACOBIAN]
                 _copy(new_values, values)
                 _copy(new_lengths, lengths)
-        if tuning and move < directions:
+        if tuning and afresh:  # its chance follows its acceptance rate
+            chance = ladder.fits[move, CHANCE] + _CHANCE_ADAPTATION * (accepted - ladder.fits[move, CHANCE])
+            ladder.fits[move, CHANCE] = min(max(chance, _MIN_CHANCE), _MAX_CHANCE)
+        elif tuning and move < directions:
             factor = math.exp(_ADAPTATION_RATE * (accepted - _TARGET_ACCEPTANCE))
             ladder.steps[rung, move] = min(ladder.steps[rung, move] * factor, _MAX_STEP)
     ladder.log_likelihoods[state] = log_lik

@@ -12,7 +12,6 @@ from likebayes_pm.phylo.mcmc.target import evaluate_graph
 
 _MIN_DRAWS_PER_DIRECTION = 5
 _NUDGE = 1e-3
-_MIN_VARIANCE = 1e-12
 
 
 class Directions:
@@ -37,15 +36,16 @@ class Directions:
         """The directions before any is learned."""
         self.starts = np.cumsum([0, *map(len, rows)])
 
-    def learn(self, draws: NDArray, directions: NDArray) -> NDArray:
-        """Turn ``directions`` to the principal axes of each block. Returns the deviation along each, or NaN.
+    def learn(self, draws: NDArray, directions: NDArray, axes: NDArray) -> NDArray:
+        """Turn a `Ladder`'s ``directions`` and ``axes`` to the principal axes of each block; say which turned.
 
         Rates, shapes and the tree length are correlated. With draws enough, the other blocks follow the shared
         one by regression, and take the axes of what that leaves.
         """
         shared, *others = self.blocks
-        draws, spreads = draws - draws.mean(axis=0), np.full(len(directions), np.nan)
-        slopes, room = np.eye(draws.shape[1])[shared], len(draws) // _MIN_DRAWS_PER_DIRECTION
+        draws, learned = draws - draws.mean(axis=0), np.zeros(len(directions), bool)
+        unit = np.eye(draws.shape[1])
+        slopes, room = unit[shared], len(draws) // _MIN_DRAWS_PER_DIRECTION
         for block in others:
             if len(shared) and len(shared) + len(block) <= room:
                 slopes[:, block] = np.linalg.lstsq(draws[:, shared], draws[:, block])[0]
@@ -53,13 +53,15 @@ class Directions:
         for block, start, stop in zip(self.blocks, self.starts, self.starts[1:], strict=False):
             if not 0 < len(block) <= room:
                 continue
-            variances, axes = np.linalg.eigh(draws[:, block].T @ draws[:, block] / len(draws))
-            chosen = np.minimum(np.arange(stop - start), len(block) - 1)  # spare rows repeat the widest axis
-            directions[start:stop] = axes.T[chosen] @ (
-                slopes if block is shared else np.eye(draws.shape[1])[block]
-            )
-            spreads[start:stop] = np.sqrt(variances[chosen].clip(_MIN_VARIANCE))
-        return spreads
+            principal = np.linalg.eigh(draws[:, block].T @ draws[:, block])[1].T
+            rows = principal[
+                np.minimum(np.arange(stop - start), len(block) - 1)
+            ]  # spare ones repeat the widest
+            directions[start:stop] = rows @ (slopes if block is shared else unit[block])
+            axes[start:stop], learned[start:stop] = rows @ unit[block], True
+            if block is not shared:
+                axes[start:stop, shared] = -rows @ slopes[:, block].T
+        return learned
 
 
 def _parts_entered(posterior: TreePosterior) -> dict[int, NDArray]:

@@ -1,6 +1,6 @@
 """A model's posterior over one unknown tree, compiled from its graph for the sampler's kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTran
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
+from likebayes_pm._backend.graphs import BoundDensity, CompiledDensity
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.factory.supports import is_random, prior_bounds
 from likebayes_pm.core.graphs import current_values, shape_of, substitute
 from likebayes_pm.core.protocols import Point
-from likebayes_pm.inference.model.density import compile_values
+from likebayes_pm.core.reuse import reuse
 from likebayes_pm.inference.model.simplex import by_kernel
 from likebayes_pm.inference.model.terms import total
 from likebayes_pm.inference.model.workspace import workspace
@@ -94,13 +95,11 @@ class TreePosterior:
         size = self.branches + len(self.columns)
         if moves_lengths:
             point = {inputs[rv]: shapes[rv] for rv in first}
-            self._lengths = compile_values(self.model, point, _sums(of_lengths)[:JACOBIAN]).callback(
+            self._lengths = _compiled(self.model, point, _sums(of_lengths)[:JACOBIAN]).callback(
                 size, JACOBIAN
             )
         point = {inputs[rv]: shapes[rv] for rv in order}
-        self._whole = compile_values(self.model, point, [*_sums(groups), *process]).callback(
-            size, self._outputs
-        )
+        self._whole = _compiled(self.model, point, [*_sums(groups), *process]).callback(size, self._outputs)
         return not moves_lengths or self._treats_internal_branches_alike()
 
     def _lay_out(self, variables: list[Variable]) -> None:
@@ -218,6 +217,19 @@ class TreePosterior:
 
     def values_of(self, draws: Point) -> NDArray:
         return self.layout.unconstrain(draws)[:, self.columns]
+
+
+def _compiled(model: pm.Model, point: Mapping[Variable, tuple], outputs: list[Variable]) -> BoundDensity:
+    """``outputs`` end to end, under the present data. ``point`` has the inputs and their shapes."""
+
+    def build(inputs: list[Variable], outputs: list[Variable]) -> CompiledDensity:
+        joined = pt.concatenate([output.ravel().astype("float64") for output in outputs])
+        with model:  # whose check_bounds setting pm.compile reads
+            return CompiledDensity(inputs, joined, len(point))
+
+    purpose = "tree posterior", len(point), model.check_bounds
+    compiled, shared = reuse(purpose, list(point), outputs, build, stored=True)
+    return compiled.bind(list(point.values()), current_values(shared))
 
 
 def _sums(groups: Sequence[Sequence[Variable]]) -> list[Variable]:
