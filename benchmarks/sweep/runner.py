@@ -20,6 +20,7 @@ FAMILIES = (
     "phylo",
     "trees",
     "dating",
+    "selection",
     "alignment",
     "networks",
     "cli",

@@ -1,3 +1,10 @@
+from .codon.alignments import codon_alignment as codon_alignment
+from .codon.matrices import codon_matrices as codon_matrices
+from .codon.model import codon_phylogeny as codon_phylogeny
+from .codon.plots import plot_omega_sensitivity as plot_omega_sensitivity
+from .codon.plots import plot_site_omegas as plot_site_omegas
+from .codon.sensitivity import omega_sensitivity as omega_sensitivity
+from .codon.sites import site_omegas as site_omegas
 from .compound_dirichlet import CompoundDirichlet as CompoundDirichlet
 from .dating.birth_death import BirthDeath as BirthDeath
 from .dating.birth_death import Yule as Yule
@@ -38,6 +45,9 @@ from .mcmc.summaries import substitution_probabilities as substitution_probabili
 from .mcmc.summaries import topology_probabilities as topology_probabilities
 from .mcmc.summaries import write_consensus_tree as write_consensus_tree
 from .mcmc.summaries import write_sampled_trees as write_sampled_trees
+from .mixture.distribution import MixturePhylogenetic as MixturePhylogenetic
+from .mixture.model import mixture_phylogeny as mixture_phylogeny
+from .mixture.model import site_classes as site_classes
 from .model import phylogeny as phylogeny
 from .plots import plot_site_rates as plot_site_rates
 from .plots import plot_tree as plot_tree

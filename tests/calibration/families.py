@@ -30,6 +30,11 @@ def dated(sites=300, **options):
     return lb.dated_phylogeny(alignment(sites), "(((a,b),(c,d)),e);", "JC69", clock_rate=rate, **options)
 
 
+def coding_alignment(codons=40):
+    generator = rng()  # without T there is no stop codon
+    return {taxon: letters(3 * codons, generator, "ACG") for taxon in "abcde"}
+
+
 def answers(rows=60, columns="wxyz"):
     return pd.DataFrame(rng().choice(["no", "yes"], (rows, len(columns))), columns=list(columns))
 
@@ -119,6 +124,12 @@ FAMILIES = {
         birth_rate=pm.Gamma.dist(10, 40),
         clock="autocorrelated",
         clock_sigma=pm.Gamma.dist(4, 5),
+    ),
+    "codon_phylogeny, M0": lambda: lb.codon_phylogeny(
+        coding_alignment(), TREE, "M0", frequencies="equal", branch_length=pm.Exponential.dist(4)
+    ),
+    "codon_phylogeny, M2a": lambda: lb.codon_phylogeny(
+        coding_alignment(), TREE, "M2a", frequencies="equal", branch_length=pm.Exponential.dist(4)
     ),
     "phylo_hmm": lambda: lb.phylo_hmm(alignment(), TREE, "JC69", branch_length=SHORT),
     "pair_hmm": lambda: lb.pair_hmm(

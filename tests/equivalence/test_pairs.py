@@ -33,6 +33,8 @@ VISITS = pd.DataFrame(
 APES = lb.read_alignment(lb.example_data("primates.nex")).sequences()
 APES = {taxon: APES[taxon][:400] for taxon in list(APES)[2:7]}
 APE_TREE = "(({},{}),{},({},{}));".format(*APES)
+HIV = lb.read_alignment(lb.example_data("hiv_env.fasta")).sequences()
+HIV = dict(zip("abcd", (HIV[taxon] for taxon in ("U68496", "U68500", "U68503", "U68508")), strict=True))
 TURNED_TREE = "(({1},{0}),(({4},{3}),{2}));".format(*APES)
 
 
@@ -142,6 +144,14 @@ poisson_hmm = partial(one_quantity, lb.hidden_markov, high_rate, states=2, emiss
 normal_hmm = partial(one_quantity, lb.hidden_markov, high_mean, states=2, emission="normal")
 dated_visits = VISITS.assign(time=pd.Timestamp("2020-01-01") + pd.to_timedelta(VISITS.time, unit="D"))
 
+
+@in_pymc
+def nearly_neutral_by_hand():
+    kappa, p0 = lb.UniformOdds("kappa"), pm.Uniform("p0")
+    matrices = lb.codon_matrices(kappa, [0.1, 1], [0.25] * 4, mean_omega=0.1 * p0 + 1 - p0)
+    lb.mixture_phylogeny(lb.codon_alignment(HIV), "((a,b),c,d);", matrices, class_weight=p0)
+
+
 QUICK = {
     "Poisson: factory and PyMC": Pair(poisson, plain_poisson, "rate"),
     "Poisson: closed form and general route": Pair(
@@ -237,6 +247,20 @@ SLOW = {
         "quantity",
         scale=365,
         same_data=False,
+    ),
+    "codons: taxa permuted, and the foreground marked on a rooted tree": Pair(
+        lambda: lb.codon_phylogeny(HIV, "((a,b),c,d);", "two_ratio", foreground=["c", "d"]),
+        lambda: lb.codon_phylogeny(dict(reversed(HIV.items())), "((b,a) #1,(d,c));", "two_ratio"),
+        "omega",
+        null=(
+            lambda: lb.codon_phylogeny(HIV, "((a,b),c,d);"),
+            lambda: lb.codon_phylogeny(HIV, "(a,b,(d,c));"),
+        ),
+    ),
+    "codons: M1a by name and from its matrices": Pair(
+        lambda: lb.codon_phylogeny(HIV, "((a,b),c,d);", "M1a", frequencies="equal", omega0=0.1),
+        nearly_neutral_by_hand,
+        "kappa",
     ),
     "phylogeny: taxa permuted and tree redrawn": Pair(
         lambda: lb.phylogeny(APES, APE_TREE, "HKY85"),

@@ -31,8 +31,17 @@ def as_rows(outcome: Any) -> pd.DataFrame:
         table = outcome.table  # type: ignore[attr-defined]
         return table.rename_axis("model") if isinstance(outcome, inference.Comparison) else table
     if isinstance(outcome, Mapping) and outcome and all(isinstance(v, Result) for v in outcome.values()):
-        return pd.DataFrame(map(_columns, outcome.values()), pd.Index(list(outcome), name="model"))
+        table = pd.DataFrame(map(_columns, outcome.values()), pd.Index(list(outcome), name="model"))
+        return _with_standard_tests(table, outcome)
     return pd.DataFrame([_columns(outcome)])
+
+
+def _with_standard_tests(table: pd.DataFrame, results: Mapping[str, Any]) -> pd.DataFrame:
+    from likebayes_pm.inference.compare.standard_tests import standard_tests, with_tests  # which imports PyMC
+
+    return with_tests(
+        table, standard_tests({n: r for n, r in results.items() if isinstance(r, inference.Fit)})
+    )
 
 
 def _columns(outcome: Any) -> dict[Any, Any]:
