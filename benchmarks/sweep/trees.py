@@ -15,6 +15,7 @@ def search(n, time):
 @workload("sites of 8 taxa", 200, 2000)
 def long_search(n, time):
     time(lb.search_tree, evolved(8, n)[0], ["JC69", "HKY85+G4"], bootstrap=10, **ONE_CORE)
+    time(lb.search_tree, evolved(8, n)[0], "auto", partitions="codon", ultrafast_bootstrap=1000, **ONE_CORE)
 
 
 @workload("taxa of 200 sites", 5, 6)

@@ -108,6 +108,7 @@ FAMILIES = {
     "phylogeny": lambda: lb.phylogeny(
         alignment(), TREE, "HKY85+G4", branch_length=SHORT, gamma_shape=pm.Gamma.dist(3, 3)
     ),
+    "phylogeny, FreeRate": lambda: lb.phylogeny(alignment(), TREE, "TIM2e+R2", branch_length=SHORT),
     "phylogeny, unknown tree": lambda: lb.phylogeny(
         dict.fromkeys("abcdefgh", letters(40, rng())), None, "K80", branch_length=SHORT
     ),

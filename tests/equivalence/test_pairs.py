@@ -274,6 +274,11 @@ SLOW = {
         "root_age",
         scale=365.0,
     ),
+    "phylogeny: one FreeRate category of rate 0 is +I": Pair(
+        lambda: lb.phylogeny(APES, APE_TREE, "K80+R2", category_weights=[0.4, 0.6], category_steps=[0, 1]),
+        lambda: lb.phylogeny(APES, APE_TREE, "K80+I", p_invariant=0.4),
+        "kappa",
+    ),
     "Gaussian network: rows and columns permuted": Pair(
         lambda: one_quantity(lb.bayesian_network, weight_into_z, GENES, "x -> y -> z"),
         lambda: one_quantity(lb.bayesian_network, weight_into_z, GENES.iloc[::-1, ::-1], "y -> z, x -> y"),

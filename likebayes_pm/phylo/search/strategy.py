@@ -148,9 +148,11 @@ class Search:
             best = self.refit(best)
             found = self.improve(self.climb(best.parents, best.lengths, slack=ANY_COST), patience)
             if found.log_likelihood < best.log_likelihood + MIN_GAIN:
-                break
+                found = self.refit(try_both_modes(self.model, best), FINAL_TOLERANCE)
+                if found.log_likelihood < best.log_likelihood + MIN_GAIN:
+                    return found
             best, patience = found, patience // 4
-        return self.refit(try_both_modes(self.model, best), FINAL_TOLERANCE)
+        return self.refit(best, FINAL_TOLERANCE)
 
 
 def best_first(trees: Iterable[Candidate]) -> list[Candidate]:
