@@ -45,7 +45,7 @@ def clock_test(alignment: Any, tree: Any, substitution: str | None = None, **par
 def compare_topologies(
     alignment: Any,
     trees: Mapping[str, Any] | Iterable[Any] | FilePath,
-    substitution: str | None = None,
+    substitution: str | Mapping[str, str] | None = None,
     *,
     evidence: bool = True,
     replicates: int = 10_000,
@@ -68,7 +68,7 @@ def compare_topologies(
         ``log_evidence``, ``log_evidence_se``, ``evidence_reliable``, and the ``probability`` of each tree if
         all are equally likely beforehand.
     """
-    alignment, rng = as_alignment(alignment), generator(random_seed)
+    alignment, rng = as_alignment(alignment, mixed=True), generator(random_seed)
     whole_number(replicates, "replicates", maximum=10**6)
     if not isinstance(trees, Mapping):
         listed = read_trees(trees) if isinstance(trees, str) or not isinstance(trees, Iterable) else trees

@@ -148,7 +148,7 @@ class Search:
             best = self.refit(best)
             found = self.improve(self.climb(best.parents, best.lengths, slack=ANY_COST), patience)
             if found.log_likelihood < best.log_likelihood + MIN_GAIN:
-                found = self.refit(try_both_modes(self.model, best), FINAL_TOLERANCE)
+                found = self.refit(try_both_modes(self.model, best_first([best, found])[0]), FINAL_TOLERANCE)
                 if found.log_likelihood < best.log_likelihood + MIN_GAIN:
                     return found
             best, patience = found, patience // 4
