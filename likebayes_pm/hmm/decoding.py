@@ -9,22 +9,23 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import whole_number
-from likebayes_pm.core.errors import InputError, ModelError
+from likebayes_pm.core.errors import InputError, ModelError, choose
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.likelihoods import likelihoods, pick_likelihood
 from likebayes_pm.core.options import route
-from likebayes_pm.core.protocols import HiddenStates
 from likebayes_pm.core.seeds import RandomSeed, generator
-from likebayes_pm.core.times import as_dates
 from likebayes_pm.hmm.arrays import ModelArrays
 from likebayes_pm.hmm.emissions.base import Emission
+from likebayes_pm.hmm.places import as_given, heading, implied_ends
 from likebayes_pm.hmm.series import Reading
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain, mean_chain
+from likebayes_pm.markov.segments import DecodedPath, SegmentedStates, StepPlaces
 
 DRAWS = 500
 """How many draws of a posterior a decoding uses by default."""
@@ -32,7 +33,7 @@ DRAWS = 500
 _MAX_VALUES = 2 * 10**8
 
 
-class HiddenMarkovStates(HiddenStates):
+class HiddenMarkovStates(SegmentedStates):
     """The half of `HiddenMarkovLikelihood` that decodes the states, and labels the results."""
 
     @cached_property
@@ -65,29 +66,56 @@ class HiddenMarkovStates(HiddenStates):
         labels, states = list(self.model.coords.get(self.dim(shown)) or ()), self.emission.states
         return list(range(states)) if dim == "state" and len(labels) != states else labels
 
+    @cached_property
+    def sequence_starts(self) -> NDArray:
+        recorded = self.arrays.variable("sequence_start")
+        return (
+            np.flatnonzero(self.arrays.steps.moves < 0) if recorded is None else current_values([recorded])[0]
+        )
+
+    @property
+    def sequence_lengths(self) -> NDArray:
+        return np.diff(self.sequence_starts, append=len(self.value))
+
+    def sequence_names(self) -> dict[str, list[Any]]:
+        """The sequences' names under the heading that the user had for them; none for one unnamed sequence."""
+        by, count = getattr(self.observed.tag, "by", None), len(self.sequence_starts)
+        names = self.labels("sequence") or list(range(count))
+        return {heading(by, "sequence"): names} if count > 1 or (by is not None and names != [0]) else {}
+
+    def sequence_number(self, name: Any) -> int:
+        texts = list(map(str, self.labels("sequence") or range(len(self.sequence_starts))))
+        return texts.index(choose("sequence", str(name), texts))
+
+    def positions(self) -> dict[str, NDArray]:
+        """The numbers or dates of ``index=`` and then ``positions=``, each under its own heading."""
+        found: dict[str, NDArray] = {}
+        for name, otherwise in (("step_index", "index"), ("positions", "position")):
+            recorded = self.arrays.variable(name)
+            if (values := as_given(recorded, len(self.value))) is not None:
+                found.setdefault(heading(recorded.tag.index.name, otherwise), values)
+        return found
+
     def by_step(self, values: NDArray, dims: Sequence[str], name: str) -> xr.DataArray:
-        """Label an array over the steps, noting each step's sequence if there are several."""
+        """Label an array over the steps, with each step's sequence and position."""
         coords: dict[str, Any] = {self.dim(dim): found for dim in dims if (found := self.labels(dim))}
-        names, starts = self.labels("sequence"), self.arrays.variable("sequence_start")
-        if len(names) > 1 and starts is not None:
-            lengths = np.diff(current_values([starts])[0], append=len(self.value))
-            coords[self.dim("sequence")] = self.dim("step"), np.repeat(names, lengths)
-        coords |= self._index_coordinate()
+        along = self.positions()
+        for title, names in self.sequence_names().items():
+            along = dict.fromkeys(["sequence", title], np.repeat(names, self.sequence_lengths)) | along
+        coords |= {self.dim(title): (self.dim("step"), each) for title, each in along.items()}
         return xr.DataArray(values, coords, [d if d == "draw" else self.dim(d) for d in dims], name)
 
-    def _index_coordinate(self) -> dict[str, Any]:
-        """An ``index=`` whose values repeat, and so cannot be the steps' labels, with its own name and type."""
-        if (recorded := self.arrays.variable("step_index")) is None:
-            return {}
-        [index], original = current_values([recorded]), recorded.tag.index
-        if len(index) != len(self.value) or np.isnan(index).all():
-            return {}
-        if original.dtype.kind == "M":
-            index = as_dates(index)
-        elif original.dtype.kind in "iu" and (index % 1 == 0).all():
-            index = index.astype(np.int64)
-        name = "index" if original.name in (None, "step", "state", "sequence", "draw") else str(original.name)
-        return {self.dim(name): (self.dim("step"), index)}
+    def step_places(self) -> StepPlaces:
+        starts, steps = self.sequence_starts, len(self.value)
+        begins = next(iter(self.positions().values()), None)
+        if begins is None and self.labels("step"):
+            begins = pd.Index(self.labels("step")).to_numpy()
+        if begins is None:
+            begins = np.arange(steps) - np.repeat(starts, self.sequence_lengths)
+        ends = as_given(self.arrays.variable("step_end"), steps)
+        return StepPlaces(
+            starts, self.sequence_names(), begins, implied_ends(begins, starts) if ends is None else ends
+        )
 
     def state_labels(self, path: NDArray) -> NDArray:
         labels = self.labels("state")
@@ -104,6 +132,16 @@ class HiddenMarkovStates(HiddenStates):
 
     def chains(self, result: Any, draws: int) -> Iterable[HiddenChain]:
         return self.arrays.chains(result, whole_number(draws, "draws"))
+
+    def has_segments(self) -> bool:
+        return not self.is_path
+
+    def decoded_path(self, result: Any, draws: int | None) -> DecodedPath:
+        draws = DRAWS if draws is None else draws
+        path, _ = mean_chain(self.chains(result, draws)).viterbi()
+        return DecodedPath(
+            self.labels("state"), path, (chain.smoothed() for chain in self.chains(result, draws))
+        )
 
     def averaged(self, tables: Iterable[NDArray], name: str) -> xr.DataArray:
         """The mean of (step, state) tables, of which only one is held at a time."""

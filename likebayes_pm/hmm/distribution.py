@@ -10,9 +10,13 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, choose, listing
-from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.factory.supports import is_random
+from likebayes_pm.core.graphs import current_values, shape_of
 from likebayes_pm.hmm.emissions.base import Emission, sequence_index
+from likebayes_pm.hmm.emissions.by_column import ColumnEmissions
 from likebayes_pm.hmm.emissions.families import FAMILIES, CategoricalEmission
+from likebayes_pm.hmm.emissions.ops import StepwiseTerms
+from likebayes_pm.hmm.gaps import transitions_for_sweep
 from likebayes_pm.markov.forward.hidden_chain import simulate_path
 from likebayes_pm.markov.forward.ops import SequenceMoves
 
@@ -33,6 +37,11 @@ class HiddenMarkovRV(SimulatedRV):
         signature = f"({'),('.join(inputs)})->({output})"
         super().__init__("hidden_markov", dtype=emission.dtype, inplace=inplace, signature=signature)
 
+    def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple:
+        if not isinstance(self.emission, ColumnEmissions):
+            return super()._supp_shape_from_params(dist_params, param_shapes)
+        return dist_params[2].shape[-1], len(self.emission.parts)
+
     def simulate(
         self, rng: np.random.Generator, initial: NDArray, transition: NDArray, moves: NDArray, *rest: NDArray
     ) -> NDArray:
@@ -49,7 +58,14 @@ class HiddenMarkovRV(SimulatedRV):
             )
         own, known = self.emission.split(rest)
         steps = self.emission.prepare(value, moves, known)
-        return self.emission.terms(steps, {"initial": initial, "transition": transition} | own)
+        chain = transitions_for_sweep(transition, moves)
+        if chain.places is None and not self.emission.varied_exposure:
+            return self.emission.terms(steps, {"initial": initial, "transition": transition} | own)
+        term, table, rows, values = self.emission.stepwise(steps, own)
+        op = StepwiseTerms(term, self.emission.states, interpolated=chain.places is not None)
+        if chain.places is not None:
+            values = chain.places[None] if values is None else pt.concatenate([values, chain.places[None]])
+        return op(initial, chain.matrices, table, rows, chain.moves, values)
 
 
 class HiddenMarkov(pm.Distribution):
@@ -114,4 +130,7 @@ def _described(name: str, states: int, given: dict[str, Variable]) -> Emission:
     first = given[needed[0]]
     if family is CategoricalEmission:
         return CategoricalEmission(states, symbols=shape_of(first)[-1])
-    return family(states, columns=first.ndim == 2, known=known)
+    emission = family(states, columns=first.ndim == 2, known=known)
+    if "exposure" in given and not is_random(given["exposure"]):
+        return emission.for_exposure(current_values([given["exposure"]])[0])
+    return emission

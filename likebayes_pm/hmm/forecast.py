@@ -1,14 +1,16 @@
 """Forecasts of a hidden Markov model: its states and observations after the end of a sequence."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import interval_probability, whole_number
-from likebayes_pm.core.errors import InputError, ModelError, choose, listing
+from likebayes_pm.core.errors import InputError, ModelError, listing
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.options import route
 from likebayes_pm.core.seeds import RandomSeed, generator
@@ -49,6 +51,7 @@ def forecast(
         Over ``horizon``, from 1: ``state_probability``, which is exact at given parameters, and ``draws``
         simulated futures as ``observations``. From these, numbers have their ``mean`` and the ``lower`` and
         ``upper`` ends of an equal-tailed ``prob`` interval; symbols have ``symbol_probability``.
+        Angles have their mean direction, and an interval around it that may pass ±π.
     """
     hmm, rng = find_hidden_markov(model, observed), generator(random_seed)
     check_draws(draws, whole_number(steps, "steps"))
@@ -74,14 +77,35 @@ def forecast(
         {"horizon": np.arange(1, steps + 1), state: hmm.labels("state")},
     )
     if hmm.emission.categorical:
-        symbol, symbols = hmm.dim("symbol"), hmm.labels("symbol")
-        frequencies = [np.bincount(column, minlength=len(symbols)) / draws for column in simulated.T]
-        found["symbol_probability"] = xr.DataArray(frequencies, {symbol: symbols}, ("horizon", symbol))
+        found["symbol_probability"], symbols = _frequencies(hmm, "symbol", simulated), hmm.labels("symbol")
         return found.assign(observations=(("draw", "horizon"), np.array(symbols)[simulated]))
-    lower, upper = np.quantile(simulated, [tail, 1 - tail], axis=0, method="inverted_cdf")
-    found = found.assign(mean=(dims, simulated.mean(axis=0)), lower=(dims, lower), upper=(dims, upper))
+    summaries = []
+    columns = simulated.reshape(draws, steps, -1).transpose(2, 0, 1)
+    for column, (prefix, part) in zip(columns, cycle(hmm.emission.parts.items())):
+        if part.categorical:
+            found[f"{prefix}symbol_probability"] = _frequencies(hmm, f"{prefix}symbol", column.astype(int))
+            summaries.append(np.full((3, steps), np.nan))
+        else:
+            summaries.append(_mean_and_interval(column, tail, part.circular))
+    for name, parts in zip(("mean", "lower", "upper"), zip(*summaries, strict=True), strict=True):
+        found[name] = dims, np.stack(parts, axis=-1).reshape(simulated.shape[1:])
     found.attrs["prob"] = prob
     return found.assign_coords({dim: hmm.labels("variable") for dim in dims[1:]})
+
+
+def _frequencies(hmm: HiddenMarkovLikelihood, dim: str, codes: NDArray) -> xr.DataArray:
+    """How often each symbol occurs at each horizon, among (draw, horizon) codes."""
+    symbols = hmm.labels(dim)
+    shares = [np.bincount(column, minlength=len(symbols)) / len(codes) for column in codes.T]
+    return xr.DataArray(shares, {hmm.dim(dim): symbols}, ("horizon", hmm.dim(dim)))
+
+
+def _mean_and_interval(values: NDArray, tail: float, circular: bool) -> Any:
+    """Over the first axis. Angles are taken within half a turn of their mean direction."""
+    mean = np.angle(np.exp(1j * values).mean(axis=0)) if circular else values.mean(axis=0)
+    if circular:
+        values = mean + np.angle(np.exp(1j * (values - mean)))
+    return mean, *np.quantile(values, [tail, 1 - tail], axis=0, method="inverted_cdf")
 
 
 def _extended(
@@ -96,8 +120,7 @@ def _extended(
     names = hmm.labels("sequence")
     if sequence is None and len(names) > 1:
         raise InputError(f"The model has the sequences {listing(names)}. Choose one with sequence=.")
-    texts = list(map(str, names))
-    number = 0 if sequence is None else texts.index(choose("sequence", str(sequence), texts))
+    number = 0 if sequence is None else hmm.sequence_number(sequence)
     [starts] = current_values([named("sequence_start")])
     end = np.append(starts, len(hmm.value))[number + 1]
     blank = np.full((steps, *hmm.value.shape[1:]), -1 if hmm.emission.discrete else np.nan)

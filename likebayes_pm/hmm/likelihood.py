@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from likebayes_pm.core.protocols import (
     EMStep,
     Figures,
     Maximum,
+    Measure,
     NewData,
     Point,
     Resampling,
@@ -25,25 +28,32 @@ from likebayes_pm.core.protocols import (
 )
 from likebayes_pm.core.times import as_times
 from likebayes_pm.hmm.decoding import HiddenMarkovStates
+from likebayes_pm.hmm.emissions.base import Emission
+from likebayes_pm.hmm.emissions.by_column import ColumnEmissions
 from likebayes_pm.hmm.emissions.custom import CustomEmission
 from likebayes_pm.hmm.fitting.excerpts import Excerpts
 from likebayes_pm.hmm.fitting.finish import can_finish, finish
 from likebayes_pm.hmm.fitting.starts import Starts
 from likebayes_pm.hmm.fitting.variables import FreeVariables
-from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step, repeated_index
+from likebayes_pm.hmm.observations import check_observations
+from likebayes_pm.hmm.per_step import numeric_index, read_covariates, read_path, read_per_step
+from likebayes_pm.hmm.places import read_ends
 from likebayes_pm.hmm.series import (
     Reading,
     Series,
     is_table,
     match_variables,
+    read_columns,
     read_numbers,
     read_symbols,
     with_nan,
 )
 from likebayes_pm.inference.model.data_signature import measures
 from likebayes_pm.inference.optimise.em import from_one_start
+from likebayes_pm.io.tracks import write_bed
 from likebayes_pm.markov.chain import Chain, ChainLikelihood, ContinuousChain
 from likebayes_pm.markov.forward.ops import as_leave_one_out
+from likebayes_pm.markov.segments import StepPlaces, state_segments
 
 
 class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resampling, Figures):
@@ -67,13 +77,27 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
         )
 
     def _measures(self, values: NDArray) -> NDArray | None:
-        """Which values a user's own emission gives a point mass. The first state stands for all."""
-        emission = self.emission
-        if not isinstance(emission, CustomEmission) or emission.discrete:
+        """Which values have a point mass, and not a density."""
+        if self.emission.discrete:
             return None
-        at = {name: self.arrays.variables[name].ravel()[0] for name in emission.names}
-        for name, known in self.arrays.known.items():
-            at[name] = known[self.arrays.seen, None] if emission.columns else known[self.arrays.seen]
+        if not isinstance(self.emission, ColumnEmissions):
+            return self._measures_of("", self.emission, values)
+        found = np.full(values.shape, Measure.DENSITY)
+        for column, (prefix, part) in enumerate(self.emission.parts.items()):
+            own = values[:, column]
+            masses = self._measures_of(prefix, part, np.where(np.isnan(own), np.nanmax(own), own))
+            found[:, column] = Measure.DENSITY if masses is None else masses
+        return found
+
+    def _measures_of(self, prefix: str, emission: Emission, values: NDArray) -> NDArray | None:
+        """The same for one part. Under a user's own emission, the first state stands for all."""
+        if not isinstance(emission, CustomEmission) or emission.discrete:
+            masses = emission.point_masses(values)
+            return np.where(masses, Measure.MASS, Measure.DENSITY) if masses.any() else None
+        at = {name: self.arrays.variables[prefix + name].ravel()[0] for name in emission.names}
+        for name in emission.known:
+            known = self.arrays.known[name][self.arrays.seen]
+            at[name] = known[:, None] if emission.columns else known
         if not emission.is_density:
             return measures(self.model, emission.function(**at), values)
 
@@ -87,11 +111,14 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
         values = np.where(np.isnan(with_nan(self.value)), np.nan, data).reshape(len(data), -1)
         linked = self.arrays.steps.moves[1:] >= 0
         found: dict[str, float] = {}
-        for name, column in zip(self.labels("variable") or [""] * values.shape[1], values.T, strict=True):
+        names = self.labels("variable") or [""] * values.shape[1]
+        for name, column, (prefix, part) in zip(names, values.T, cycle(self.emission.parts.items())):
             seen = column[~np.isnan(column)]
             pairs = np.stack([column[:-1], column[1:]])[:, linked & ~np.isnan(column[:-1] + column[1:])]
-            if self.emission.categorical:
-                symbols = enumerate(self.labels("symbol")[:4])
+            if part.circular:
+                own = {"mean cosine": np.cos(seen).mean(), "mean sine": np.sin(seen).mean()}
+            elif part.categorical:
+                symbols = enumerate(self.labels(f"{prefix}symbol")[:4])
                 own = {f"share of {symbol}": np.mean(seen == code) for code, symbol in symbols}
                 if pairs.size:
                     own["share of repeats"] = np.mean(pairs[0] == pairs[1])
@@ -122,10 +149,16 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
             "observed_values": match_variables(series, self.labels("variable") or None),
             "sequence_start": series.starts,
         }
+        end = per_step.pop("end", None)
         values |= self.step_data(series, per_step)
+        index, absent = numeric_index(series), np.full(len(series.values), np.nan)
         if self.arrays.variable("step_index") is not None:
-            index = repeated_index(series)
-            values["step_index"] = np.full(len(series.values), np.nan) if index is None else index
+            values["step_index"] = absent if index is None else index
+        if self.arrays.variable("step_end") is not None:
+            ends = read_ends(series, end, values.get("positions") if index is None else index)
+            values["step_end"] = absent if ends is None else ends[1]
+        elif end is not None:
+            raise InputError("This model was built without end=. Leave it out, or build a new model.")
         if series.names != self.labels("sequence") and self._has_parameters_by_sequence():
             raise InputError(
                 f"The data has the sequences {listing(series.names)}, but the model has parameters for "
@@ -151,12 +184,24 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
         if "positions" in more:
             changes["positions"] = more["positions"] if isinstance(more["positions"], str) else None
         reading = replace(reading, **changes)
-        if self.emission.categorical:
+        if isinstance(self.emission, ColumnEmissions):
+            columns = self.labels("variable")
+            if "column" in changes:
+                raise InputError(
+                    f"This model's emission names its columns, {listing(columns)}. Rename yours."
+                )
+            parts = zip(columns, self.emission.parts.items(), strict=True)
+            symbols = {
+                column: self.labels(f"{prefix}symbol") for column, (prefix, part) in parts if part.categorical
+            }
+            series = read_columns(data, reading, columns, symbols)
+        elif self.emission.categorical:
             series = read_symbols(data, replace(reading, symbols=self.labels("symbol")))
         else:
             series = read_numbers(
                 data, reading, discrete=self.emission.discrete, rows=self.emission.multivariate
             )
+        check_observations(series, self.emission)
         return series, kept | more.pop("per_step", {}) | more
 
     def _has_parameters_by_sequence(self) -> bool:
@@ -173,7 +218,8 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
                 f"For each step this model needs {listing(needed)}, but was given {listing(given)}. "
                 "Pass the same keywords as to hidden_markov."
             )
-        values = read_per_step(series, {k: v for k, v in given.items() if k not in ("covariates", "path")})
+        numbers = {key: value for key, value in given.items() if key not in ("covariates", "path")}
+        values = read_per_step(series, numbers, self.emission)
         if "covariates" in given:
             values["covariates"] = read_covariates(series, given["covariates"], self.labels("covariate"))[0]
         if "path" in given:
@@ -249,3 +295,24 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
             with suppress(ModelError):  # each sequence may have a matrix of its own
                 figures["Transitions between hidden states"] = plot_transitions(self.chain(result))
         return figures
+
+    def files(self) -> dict[str, Callable[[Any, Path], None]]:
+        """The segments as BED, if the steps have whole-number positions along named sequences."""
+        on_a_genome = (
+            self.sequence_names() and self.positions() and self.step_places().begin.dtype.kind in "iu"
+        )
+        if self.is_path or not on_a_genome or not _suits_bed(self.step_places(), self.labels("state")):
+            return {}
+
+        def write(analysis: Any, path: Path) -> None:
+            segments = state_segments(self.model, analysis.posterior, name=self.rv.name)
+            write_bed(segments, path, overwrite=True)
+
+        return {"segments.bed": write}
+
+
+def _suits_bed(places: StepPlaces, states: list[Any]) -> bool:
+    """Whether every name is one word, and every step an interval from 0 or later."""
+    words = [str(name) for names in (*places.sequences.values(), states) for name in names]
+    intervals = (places.begin >= 0) & (places.end >= places.begin)
+    return all(word.split() == [word] for word in words) and bool(intervals.all())

@@ -18,18 +18,19 @@ from likebayes_pm.core.options import route
 from likebayes_pm.core.times import in_days
 from likebayes_pm.hmm.distribution import HiddenMarkov
 from likebayes_pm.hmm.emissions.base import Emission
-from likebayes_pm.hmm.emissions.custom import custom_emission
-from likebayes_pm.hmm.emissions.families import FAMILIES, CategoricalEmission
+from likebayes_pm.hmm.emissions.by_column import prefix_of
+from likebayes_pm.hmm.emissions.families import CategoricalEmission
 from likebayes_pm.hmm.emissions.priors import add_emission, full_dims
-from likebayes_pm.hmm.per_step import read_covariates, read_path, read_per_step, repeated_index
-from likebayes_pm.hmm.series import Reading, Series, as_codes, is_table, read_numbers, read_symbols
+from likebayes_pm.hmm.observations import read_observations
+from likebayes_pm.hmm.per_step import numeric_index, read_covariates, read_path, read_per_step
+from likebayes_pm.hmm.places import note_origin, read_ends
+from likebayes_pm.hmm.series import Reading, Series, is_table
 from likebayes_pm.hmm.state_names import check_state_names
 from likebayes_pm.hmm.transitions import add_dynamics
 from likebayes_pm.markov.allowed_moves import allowed_mask
 from likebayes_pm.markov.sequences import plain_labels
 
 MAX_STATES = 1000
-_MAX_CORRELATED = 50
 _MAX_VARYING_STATES = 32
 _MAX_ENTRIES = 10**9
 
@@ -39,7 +40,7 @@ def hidden_markov(
     observations: Any,
     states: int | Sequence[Any] = 2,
     *,
-    emission: str | Callable[..., Any],
+    emission: str | Callable[..., Any] | Mapping[Any, str | Callable[..., Any]],
     ordered: bool = False,
     initial: Parameter = "free",
     transition: Parameter = None,
@@ -57,7 +58,8 @@ def hidden_markov(
     column: Any = None,
     by: Any = None,
     index: Any = None,
-    symbols: Sequence[Any] | None = None,
+    end: Any = None,
+    symbols: Sequence[Any] | Mapping[Any, Sequence[Any]] | None = None,
     missing: Collection[Any] = (),
     name: str = "",
     **parameters: Parameter,
@@ -87,8 +89,12 @@ def hidden_markov(
         - ``"binomial"``: ``prob``
         - ``"normal"``: ``mean`` and ``sd``
         - ``"multivariate_normal"``: ``mean``, ``sd`` (state, variable) and ``correlation``
-        - a PyMC distribution such as ``pm.Gamma``, or a function that returns a ``.dist()``, or a
+        - ``"gamma"`` or ``pm.Gamma``: the mean ``mu`` and sd ``sigma``; and ``zero_prob`` if a value is 0
+        - ``"von_mises"`` or ``pm.VonMises``, for radians: the direction ``mu`` and concentration ``kappa``
+        - any other PyMC distribution, or a function that returns a ``.dist()``, or a
           log-density whose first argument is ``value``: whatever keywords it takes, which have no defaults
+        - a mapping from columns to any of those, such as ``{"step": pm.Gamma, "angle": pm.VonMises}``. Each
+          parameter's name then begins with its column's: ``step_mu``, ``angle_kappa``
 
         Several variables are independent given the state, except under a multivariate distribution.
     ordered
@@ -119,18 +125,32 @@ def hidden_markov(
         For a table: the column or columns to model, those that say which sequence a row belongs to, and one
         of labels for the steps. Without ``by``, a column such as ``subject`` or ``chrom`` marks the sequences;
         ``by=False`` makes the rows one. Any argument with a value for each step may name a column too.
+    end
+        Where each step ends, for `state_segments`, if ``index`` or ``positions`` says where it begins. A column
+        named "end" needs no mention.
     symbols, missing
-        For a categorical emission, the symbols in order, and those that stand for no observation. DNA may
-        be in either case, and its ambiguity codes are missing.
+        For a categorical emission, the symbols in order (by column, if they differ), and those that stand for no
+        observation. DNA may be in either case, and its ambiguity codes are missing.
     name
         A prefix for the variables and dimensions.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> track = pd.DataFrame({"step": [0.2, 0.1, 2.5, 3.1], "angle": [None, 2.9, 0.1, -0.2]})
+    >>> model = hidden_markov(track, 2, emission={"step": pm.Gamma, "angle": pm.VonMises})
+    >>> [variable.name for variable in model.free_RVs]
+    ['transition', 'initial', 'step_mu', 'step_sigma', 'angle_kappa', 'angle_mu']
     """
     labels = _state_labels(states)
     by_sequence = [by_sequence] if isinstance(by_sequence, str) else list(by_sequence)
     if pd.api.types.is_scalar(exposure) and not isinstance(exposure, str):
         exposure = np.asarray(in_days(exposure, "exposure", dates=False)).item()
     for_emission = {"exposure": exposure, "trials": trials} | dict(per_step or {})
-    for_chain = {"positions": positions, "covariates": covariates, "path": path}
+    for_chain = {"positions": positions, "covariates": covariates, "path": path, "end": end}
     reusable = {key: value for key, value in (for_emission | for_chain).items() if _is_reusable(value)}
     reading = Reading(column, by, index, symbols, missing)
     if is_table(observations):
@@ -139,10 +159,8 @@ def hidden_markov(
         reading = replace(reading, used=named, positions=positions if isinstance(positions, str) else None)
     known = {key: value for key, value in for_emission.items() if value is not None}
     layout = {"states": len(labels), "known": tuple(known), "by_sequence": by_sequence}
-    if isinstance(emission, str):
-        series, family = _read_for_family(observations, reading, emission, layout)
-    else:
-        series, family = _read_for_function(observations, reading, emission, layout, parameters, discrete)
+    given = [key for key, value in parameters.items() if value is not None]
+    series, family = read_observations(observations, reading, emission, given, discrete, **layout)
     chain = {"initial": initial, "transition": transition, "switch_rates": switch_rates, "effects": effects}
     used = ["initial", "transition" if positions is None else "switch_rates", *family.supports]
     accepted = used if covariates is None else [*used, "effects"]
@@ -153,8 +171,12 @@ def hidden_markov(
         raise InputError("path= cannot be combined with an emission in by_sequence. Fit each sequence apart.")
     _check_size(len(series.values), len(labels), positions is not None or covariates is not None)
     mask = np.ones((len(labels),) * 2, bool) if allowed is None else allowed_mask(allowed, labels)
-    known = read_per_step(series, known)
+    known = read_per_step(series, known, family)
+    if "exposure" in known:
+        family = family.for_exposure(known["exposure"])
     places = None if positions is None else read_per_step(series, {"positions": positions})["positions"]
+    indexed = numeric_index(series)
+    ends = read_ends(series, end, places if indexed is None else indexed)
     matrix, covariate_names = (None, None) if covariates is None else read_covariates(series, covariates)
     visited = None if path is None else read_path(series, path, labels)
     if visited is not None and places is None:
@@ -170,9 +192,12 @@ def hidden_markov(
             family, parameters, series.numbers(), known.get("exposure"), symmetric, series.starts
         )
         check_state_names(labels, ordered, family, parameters, own, symmetric)
-        if series.index is not None and (places_in_sequence := repeated_index(series)) is not None:
-            recorded = data("step_index", places_in_sequence, dims[:1])
-            recorded.tag.index = series.index[:0]
+        if indexed is not None:
+            note_origin(data("step_index", indexed, dims[:1]), series.index)
+        if places is not None:
+            note_origin(model[full_dims(("positions",))[0]], series.per_step(positions, "positions"))
+        if ends is not None:
+            note_origin(data("step_end", ends[1], dims[:1]), ends[0])
         own |= {key: data(key, values, dims[:1]) for key, values in known.items()}
         if visited is not None:
             # The path is a chain that shows its states; given it, each step starts afresh in a known state.
@@ -185,7 +210,7 @@ def hidden_markov(
             )
             start, matrices, moves = identity, identity, -1 - shown
         observed = data("observed_values", series.values, dims)
-        observed.tag.reading = reading, reusable
+        observed.tag.reading, observed.tag.by = (reading, reusable), series.by
         claim("observations")
         HiddenMarkov(
             "observations", start, matrices, family, moves=moves, observed=observed, dims=dims, **own
@@ -205,54 +230,6 @@ def _state_labels(states: Any) -> list[Any]:
     if not 1 <= len(labels) <= MAX_STATES:
         raise InputError(f"states lists {'too many' if labels else 'no'} names. Give 1 to {MAX_STATES:,}.")
     return labels
-
-
-def _refuse_symbols(reading: Reading) -> None:
-    if reading.symbols is not None or len(reading.missing):
-        raise InputError("symbols= and missing= are for a categorical emission. Mark missing numbers as NaN.")
-
-
-def _read_for_family(observations: Any, reading: Reading, name: str, layout: dict) -> tuple[Series, Emission]:
-    family = FAMILIES[choose("emission", name, FAMILIES)]
-    bare = family(layout["states"])
-    if extra := [key for key in layout["known"] if key != family.size]:
-        raise InputError(f"A {name} emission takes no {extra[0]}. Leave it out, or choose another emission.")
-    if name == "binomial" and not layout["known"]:
-        raise InputError("A binomial emission needs trials=: one number, one for each step, or a column.")
-    layout = layout | {"by_sequence": tuple(key for key in bare.supports if key in layout["by_sequence"])}
-    if family is CategoricalEmission:
-        series = read_symbols(observations, reading)
-        return series, CategoricalEmission(symbols=len(series.symbols or ()), **layout)
-    _refuse_symbols(reading)
-    series = read_numbers(observations, reading, discrete=bare.discrete, rows=family.multivariate)
-    count = len(series.variables or [0])
-    if family.multivariate and not 2 <= count <= _MAX_CORRELATED:
-        raise InputError(
-            f"A multivariate normal emission takes 2 to {_MAX_CORRELATED} variables, and observations has "
-            f'{count}. Use emission="normal", under which variables are independent given the state.'
-        )
-    return series, family(columns=count > 1, **layout)
-
-
-def _read_for_function(
-    observations: Any,
-    reading: Reading,
-    function: Any,
-    layout: dict,
-    parameters: Mapping[str, Any],
-    discrete: bool,
-) -> tuple[Series, Emission]:
-    _refuse_symbols(reading)
-    series = read_numbers(observations, reading, discrete=False)
-    layout = layout | {"by_sequence": tuple(key for key in parameters if key in layout["by_sequence"])}
-    family = custom_emission(function, tuple(parameters), discrete, columns=series.values.ndim == 2, **layout)
-    if family.columns:
-        gaps = np.isnan(series.values)
-        rule = "Your own emission needs all of a step's variables or none. Fill it in or blank the row."
-        refuse_entries(gaps & ~gaps.all(axis=1, keepdims=True), series.values, "observations", rule)
-    if family.discrete:
-        series.values = as_codes(series.values, [series.labels, series.variables])
-    return series, family
 
 
 def _check_size(steps: int, states: int, varying: bool) -> None:
@@ -290,6 +267,7 @@ def _add_dimensions(
         "variable": series.variables,
         "other_variable": paired,
         "covariate": covariates,
+        **{f"{prefix_of(column)}symbol": symbols for column, symbols in series.column_symbols.items()},
     }.items():
         if labels is not None:
             dimension(name, labels)

@@ -11,17 +11,27 @@ from likebayes_pm.core.checks import as_counts, as_numbers, refuse_entries
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.times import in_days
+from likebayes_pm.hmm.emissions.base import Emission
+from likebayes_pm.hmm.emissions.by_column import ColumnEmissions
 from likebayes_pm.hmm.series import Series
 from likebayes_pm.markov.sequences import plain_label
 
 
-def read_per_step(series: Series, given: Mapping[str, Any]) -> dict[str, NDArray]:
+def read_per_step(
+    series: Series, given: Mapping[str, Any], emission: Emission | None = None
+) -> dict[str, NDArray]:
     """Check one number a step for each name in ``given``, by the rule that the name implies."""
     if not given:
         return {}
     found = {}
-    observed = np.nan_to_num(series.numbers(), nan=-1).reshape(len(series.values), -1).max(axis=1)
+    columns = np.nan_to_num(series.numbers(), nan=-1).reshape(len(series.values), -1)
     for name, values in given.items():
+        concerned = (
+            [name in part.known for part in emission.families]
+            if isinstance(emission, ColumnEmissions)
+            else slice(None)
+        )
+        observed = columns[:, concerned].max(axis=1, initial=-1)
         values = series.per_step(values, name)
         values = values if name == "trials" else in_days(values, name, dates=name != "exposure")
         numbers = as_numbers(values, name, missing=name in ("exposure", "trials"))
@@ -62,11 +72,15 @@ def read_covariates(
     return matrix[:, positions(names or range(matrix.shape[1]), expected, "covariates")], list(expected)
 
 
-def repeated_index(series: Series) -> NDArray | None:
-    """The numbers or dates of an ``index=`` that cannot label the steps, as when it restarts in each sequence."""
-    if series.index is None or series.labels is not None or series.index.dtype.kind not in "iufM":
+def numeric_index(series: Series) -> NDArray | None:
+    """The numbers or dates of ``index=``, as floats. They may repeat, as when they restart in each sequence."""
+    if series.index is None:
         return None
-    return as_numbers(in_days(series.index, "index"), "index", missing=True)
+    try:
+        times = np.asarray(in_days(series.index, "index"))
+    except InputError:  # labels that only look like dates
+        return None
+    return as_numbers(times, "index", missing=True) if times.dtype.kind in "iuf" else None
 
 
 def read_path(series: Series, given: Any, states: Sequence[Any]) -> NDArray:

@@ -56,6 +56,10 @@ class Series:
     """What ``index=`` gave, distinct or not."""
     variables: list[Any] | None = None
     symbols: list[Any] | None = None
+    column_symbols: dict[Any, list[Any]] = field(default_factory=dict)
+    """Under an emission for each column, the symbols of the categorical ones."""
+    by: Any = None
+    """The heading of the sequences' names, if the user named them."""
     table: pd.DataFrame | None = None
     """Its rows are in the order of the steps."""
     order: NDArray | None = field(default=None, repr=False)
@@ -122,21 +126,67 @@ def read_numbers(observations: Any, reading: Reading, *, discrete: bool, rows: b
     else:
         series, values = _from_lists(observations, rows)
         series.labels = _labels_of_list(series, observations, reading)
+    labels = [series.labels, series.variables]
+    numbers = _as_observations(values, labels)
+    if numbers.ndim == 2 and numbers.shape[1] == 1:
+        numbers, series.variables = numbers[:, 0], None
+    if numbers.ndim == 2 and series.variables is None:
+        series.variables = list(range(numbers.shape[1]))
+    series.values = as_codes(numbers, labels) if discrete else numbers
+    return series
+
+
+def _as_observations(values: Any, labels: Labels) -> NDArray:
     if len(values) > MAX_STEPS or np.shape(values)[1:] > (MAX_VARIABLES,):
         raise InputError(
             f"observations has shape {np.shape(values)}, past the limit of {MAX_STEPS:,} steps (rows) and "
             f"{MAX_VARIABLES} variables (columns). Split it, or give several sequences as a list."
         )
-    labels = [series.labels, series.variables]
     numbers = as_numbers(values, "observations", missing=True, labels=labels)
-    if numbers.ndim == 2 and numbers.shape[1] == 1:
-        numbers, series.variables = numbers[:, 0], None
-    if numbers.ndim == 2 and series.variables is None:
-        series.variables = list(range(numbers.shape[1]))
     if np.isnan(numbers).all(axis=0).any():
         raise InputError("observations has a variable with no values at all. Give at least one, or drop it.")
-    series.values = as_codes(numbers, labels) if discrete else numbers
+    return numbers
+
+
+def read_columns(
+    observations: Any, reading: Reading, columns: list[Any], symbols: Mapping[Any, Any]
+) -> Series:
+    """Read ``columns`` as floats. Those in ``symbols`` become codes of these symbols, or of their own if None."""
+    if isinstance(observations, Mapping) and set(columns) <= set(observations):
+        observations = as_table(observations, "observations")
+    elif isinstance(observations, xr.DataArray):
+        observations = observations.to_pandas()
+    if is_table(observations):
+        series, table = _from_table(observations, replace(reading, column=columns), several=True)
+    else:
+        series, table = _from_tracks(observations, columns)
+        series.labels = _labels_of_list(series, observations, reading)
+    table = pd.DataFrame(table).set_axis(columns, axis=1).reset_index(drop=True)
+    for column, listed in symbols.items():
+        found = read_sequences(table[column], listed, missing=reading.missing)
+        table[column], series.column_symbols[column] = with_nan(found.codes), found.states
+    series.variables = columns
+    series.values = _as_observations(_in_days(table), [series.labels, columns])
     return series
+
+
+def _from_tracks(observations: Any, columns: list[Any]) -> tuple[Series, pd.DataFrame]:
+    """Tables that each hold one sequence, or arrays whose variables are in the order of ``columns``."""
+    tracks = list(observations.values()) if isinstance(observations, Mapping) else observations
+    if isinstance(tracks, list | tuple) and tracks and all(isinstance(t, pd.DataFrame) for t in tracks):
+        names = list(observations if isinstance(observations, Mapping) else range(len(tracks)))
+        series, _ = _from_lists(
+            {name: np.empty(len(t)) for name, t in zip(names, tracks, strict=True)}, False
+        )
+        series.table = pd.concat(tracks, ignore_index=True)
+        return series, series.table[[find_column(series.table, name, "observations") for name in columns]]
+    series, values = _from_lists(observations, rows=True)
+    if (table := pd.DataFrame(values)).shape[1] != len(columns):
+        raise InputError(
+            f"observations has {table.shape[1]} variables, but emission names {listing(columns)}. "
+            "Give a table with those columns."
+        )
+    return series, table
 
 
 def as_codes(numbers: NDArray, labels: Labels) -> NDArray:
@@ -164,6 +214,7 @@ def read_symbols(observations: Any, reading: Reading) -> Series:
         found = read_sequences(observations, reading.symbols, by=reading.by, missing=reading.missing)
         named = isinstance(observations, Mapping) and len(observations) == len(found.starts)
         series = Series(found.codes, found.starts, list(observations if named else range(len(found.starts))))
+        series.by = "sequence" if named else None
         labels = _labels_of_list(series, observations, reading)
         series.labels = labels if len(found.starts) == 1 else None
     if len(found.codes) > MAX_STEPS:
@@ -234,7 +285,7 @@ def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, A
         codes, names = sequence_codes(table, by)
         series.order, series.names = np.argsort(codes, kind="stable"), [plain_label(name) for name in names]
         series.starts = np.searchsorted(codes[series.order], np.arange(len(names)))
-        table = table.iloc[series.order]
+        table, series.by = table.iloc[series.order], by[0] if len(by) == 1 else "sequence"
     series.table = table
     if reading.index is not None:
         series.index = pd.Index(series.per_step(reading.index, "index") if index is None else table[index])
@@ -295,7 +346,9 @@ def _from_lists(observations: Any, rows: bool) -> tuple[Series, Any]:
     if values.ndim > 2:
         raise InputError(f"A sequence has shape {values.shape}. Give one row a step, one column a variable.")
     starts = np.cumsum([0, *map(len, parts)])[:-1]
-    return Series(values, starts, names, variables=None if variables is None else list(variables)), values
+    series = Series(values, starts, names, variables=None if variables is None else list(variables))
+    series.by = "sequence" if isinstance(observations, Mapping) else None
+    return series, values
 
 
 def _part(part: Any, name: Any, variables: Any) -> NDArray:

@@ -36,8 +36,9 @@ def check_state_names(
         return
     if ordered:
         raise InputError(
-            "ordered=True needs one variable, a built-in emission of numbers, and priors that treat the states "
-            "alike. Leave it out, and tell the states apart by their priors or values."
+            "ordered=True needs a built-in emission of numbers for the only variable or the first column, "
+            "and priors that treat the states alike. Leave it out, and tell the states apart by their "
+            "priors or values."
         )
     alike = symmetric_chain and all(
         (name == "correlation" and is_prior(given.get(name)))

@@ -18,6 +18,7 @@ from likebayes_pm.core.factory.supports import NONNEGATIVE, REAL, SIMPLEX
 from likebayes_pm.hmm.emissions.base import sequence_index
 from likebayes_pm.hmm.emissions.ops import DistinctRows, side_by_side
 from likebayes_pm.hmm.emissions.priors import full_dims, treats_states_alike
+from likebayes_pm.hmm.gaps import exponential_for
 from likebayes_pm.markov.allowed_moves import ARROW, stochastic_matrix
 from likebayes_pm.markov.forward.ops import SequenceMoves
 from likebayes_pm.markov.matrices.ops import MatrixExponential, stationary_distribution
@@ -99,7 +100,9 @@ def add_dynamics(
         matrices = scaled / scaled.sum(axis=-1, keepdims=True) if positions is None else _generator(scaled)
         group = pt.arange(conditions.shape[0])
     if positions is not None:
-        matrices = MatrixExponential()(matrices, group, conditions[:, 1])
+        shared = covariates is None and base.ndim == 2
+        exponential = exponential_for(_gaps(positions, starts), mask) if shared else MatrixExponential()
+        matrices = exponential(matrices, group, conditions[:, 1])
     return Dynamics(initial, matrices, pt.where(moves < 0, start, index), all(alike))
 
 
@@ -121,9 +124,13 @@ def _generator(rates: Variable) -> Variable:
     return rates - pt.eye(rates.shape[-1]) * rates.sum(axis=-1, keepdims=True)
 
 
+def _gaps(positions: NDArray, starts: NDArray) -> NDArray:
+    return np.delete(np.diff(positions), starts[1:] - 1)
+
+
 def _switch_rate_prior(positions: NDArray, starts: NDArray, states: int) -> Callable[[], Variable]:
     """Exponential, with one change of state expected in a gap of the mean length."""
-    gaps = np.delete(np.diff(positions), starts[1:] - 1)
+    gaps = _gaps(positions, starts)
     scale = data_scale("gaps", Rate(len(gaps), gaps.sum()), observed=False)
 
     def mean(steps: Rate) -> NDArray:

@@ -48,7 +48,8 @@ def write_bed(intervals: pd.DataFrame, path: FilePath, *, overwrite: bool = Fals
 
     ``name``, ``score``, ``strand`` and BED's other standard columns go in their places. Any further columns
     follow all twelve (BED12+), where no reader takes them for those. Without a ``score``, a
-    ``probability`` gives one on BED's scale of 0 to 1000.
+    ``probability`` gives one on BED's scale of 0 to 1000. Without a ``name``, a ``state`` serves as one.
+    The column of chromosomes may have any heading if it comes first, followed by ``start`` and ``end``.
     """
     with text_output(path, overwrite) as file:
         _write(_bed_columns(intervals), file)
@@ -60,9 +61,13 @@ def bed_text(intervals: pd.DataFrame) -> str:
 
 
 def _bed_columns(intervals: pd.DataFrame) -> pd.DataFrame:
-    if missing := [column for column in _PLACE if column not in intervals]:
-        raise InputError(f"A BED file needs the columns {listing(missing)}; there are {listing(intervals)}.")
     table = intervals.copy()
+    if "chrom" not in table and list(table.columns[1:3]) == _PLACE[1:]:
+        table = table.rename(columns={table.columns[0]: "chrom"})
+    if "name" not in table:
+        table = table.rename(columns={"state": "name"})
+    if missing := [column for column in _PLACE if column not in table]:
+        raise InputError(f"A BED file needs the columns {listing(missing)}; there are {listing(intervals)}.")
     if "probability" in table and "score" not in table:
         table["score"] = np.rint(_HIGHEST_SCORE * as_numbers(table["probability"], "probability"))
     if "score" in table:

@@ -12,6 +12,7 @@ from .plots import plot_occupancy as plot_occupancy
 from .plots import plot_transitions as plot_transitions
 from .poisson_process import PoissonProcess as PoissonProcess
 from .poisson_process import waiting_times as waiting_times
+from .segments import state_segments as state_segments
 from .wright_fisher.distribution import AlleleCounts as AlleleCounts
 from .wright_fisher.fixation import fixation as fixation
 from .wright_fisher.fixation import wright_fisher_chain as wright_fisher_chain

@@ -27,7 +27,6 @@ from .hmm.distribution import PhyloHMM as PhyloHMM
 from .hmm.model import phylo_hmm as phylo_hmm
 from .hmm.plots import plot_state_track as plot_state_track
 from .hmm.tracks import breakpoints as breakpoints
-from .hmm.tracks import state_segments as state_segments
 from .hmm.tracks import state_track as state_track
 from .hmm.tracks import state_trees as state_trees
 from .mcmc.step import TreeStep as TreeStep

@@ -68,7 +68,7 @@ def command(
             log_likelihood=False,
         )
     print(lb.summary(result))
-    elements = lb.state_segments(model, result, "conserved")
+    elements = lb.state_segments(model, result, "conserved").drop(columns="steps")
     lb.write_bed(elements if draws else elements.drop(columns=["lower", "upper"]), bed, overwrite=overwrite)
     track = lb.state_track(model, result, "conserved")
     for column, path in tracks.items():

@@ -5,9 +5,9 @@ Methods that compute a density take NumPy arrays or PyTensor variables alike.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,9 @@ class Steps:
     moves: Any
     compress: Callable[[], Sequence[Any]]
     """Gives `distinct` and `rows`, which the fused normal kernels never need."""
+    known: Parameters = field(default_factory=dict)
+    kept: dict[str, Any] = field(default_factory=dict)
+    """What an emission has derived from these steps, for its later calls."""
 
     @cached_property
     def _compressed(self) -> Sequence[Any]:
@@ -59,6 +62,16 @@ class Update(NamedTuple):
     parameters: Parameters
 
 
+class Stepwise(NamedTuple):
+    """An emission as the arguments of `likebayes_pm.markov.forward.stepwise`."""
+
+    term: str
+    table: Any
+    rows: Any
+    values: Any
+    """(value, step), or None if the term has none."""
+
+
 def sequence_index(moves: Any) -> Any:
     """The number of each step's sequence."""
     return (moves < 0).cumsum() - 1
@@ -75,6 +88,8 @@ class Emission:
     """The values given for each step, such as an exposure."""
     by_sequence: tuple[str, ...] = ()
     """The parameters that have a first axis over sequences."""
+    varied_exposure: bool = False
+    """Whether so few steps share an exposure that the likelihood is best computed `stepwise`."""
 
     name: ClassVar[str]
     size: ClassVar[str | None] = None
@@ -83,6 +98,8 @@ class Emission:
     """Whether observations are codes of symbols."""
     multivariate: ClassVar[bool] = False
     """Whether a step's variables are one vector, and not independent given the state."""
+    circular: ClassVar[bool] = False
+    """Whether observations are angles."""
     built_in: ClassVar[bool] = True
     """Whether it has default priors and an `estimate`, as a user's own emission does not."""
     exact_update: ClassVar[bool] = True
@@ -116,11 +133,30 @@ class Emission:
         own = dict(zip(self.supports, inputs[:count], strict=True))
         return own, dict(zip(self.known, inputs[count:], strict=True))
 
-    def prepare(self, value: Any, moves: Any, known: Parameters) -> Steps:
-        blocks = [value, *known.values(), *([sequence_index(moves)] if self.by_sequence else [])]
-        width = value.shape[1] if self.columns else 1
+    @property
+    def parts(self) -> "dict[str, Emission]":
+        """The emissions that make up this one, by the prefix of their parameters' names."""
+        return {"": self}
+
+    def for_exposure(self, exposure: NDArray) -> Self:
+        """This emission, set to compute its likelihood in the way that suits these exposures."""
+        return self
+
+    def check(self, values: NDArray, what: str) -> None:
+        """Refuse observations, with NaN where missing, that no state could emit."""
+
+    def point_masses(self, values: NDArray) -> NDArray:
+        """Which observations have a probability, and not a density."""
+        return np.full(values.shape, self.discrete)
+
+    def prepare(self, value: Any, moves: Any, known: Parameters, sequence: Any = None) -> Steps:
+        """``sequence`` numbers each step's sequence, if ``moves`` does not show it."""
+        blocks = [value, *known.values()]
+        if self.by_sequence:
+            blocks.append(sequence_index(moves) if sequence is None else sequence)
+        width, discrete = value.shape[1] if self.columns else 1, np.array(self.discrete)
         return Steps(
-            value, moves, lambda: apply(DistinctRows(), side_by_side(blocks), width, np.array(self.discrete))
+            value, moves, lambda: apply(DistinctRows(), side_by_side(blocks), width, discrete), known
         )
 
     def table(self, distinct: Any, parameters: Parameters) -> Any:
@@ -131,11 +167,19 @@ class Emission:
             cubes.append(values if self.columns else values[..., None])
         return apply(DensityTable(self.name), distinct, cubes[0], cubes[-1], np.array(bool(self.known)))[0]
 
+    def tables(self, distinct: Any, parameters: Parameters) -> list[Any]:
+        """The share of `table` of each of the `parts`."""
+        return [self.table(distinct, self.own(parameters))]
+
     def terms(self, steps: Steps, parameters: Parameters) -> Variable:
         """The symbolic log-likelihood, one term a step."""
         table = self.table(steps.distinct, self.own(parameters))
         initial, transition = parameters["initial"], parameters["transition"]
         return forward_terms(initial, transition, table, steps.rows, steps.moves, self.states)
+
+    def stepwise(self, steps: Steps, parameters: Parameters) -> Stepwise:
+        table = self.table(steps.distinct, self.own(parameters))
+        return Stepwise("none", table, steps.rows, None)
 
     def chain(self, steps: Steps, parameters: Parameters) -> HiddenChain:
         table = self.table(steps.distinct, self.own(parameters))
@@ -190,6 +234,16 @@ class Emission:
         [name] = self.supports
         return {name: total(values) / total(sizes)}
 
+    def spreads(self, parameters: Parameters) -> NDArray:
+        """(state, variable): about the sd of each measurement. It is ``inf`` for counts, which cannot collapse."""
+        return np.full((self.states, 1), np.inf)
+
+    def levels(self, values: NDArray, known: Parameters) -> NDArray:
+        """(step, variable) observations on a scale that suits means: for a unit of exposure or a trial."""
+        if self.size not in known:
+            return values
+        return values / np.where(known[self.size] > 0, known[self.size], 1.0)[:, None]
+
     def order(self, values: NDArray) -> NDArray:
         """The states in increasing order of one of their parameters."""
         return np.argsort(values.reshape(self.states, -1)[:, 0])
@@ -197,7 +251,7 @@ class Emission:
     def scores(self, rng: np.random.Generator, steps: Steps) -> NDArray:
         """A number for each distinct row that may tell states apart, for a first guess at the path."""
         width = steps.distinct.shape[1] - len(self.known)
-        values = steps.distinct[:, :width]
-        values = values / np.maximum(steps.distinct[:, width:], 1e-300) if self.known else values
+        known = dict(zip(self.known, steps.distinct[:, width:].T, strict=True))
+        values = self.levels(steps.distinct[:, :width], known)
         values = np.nan_to_num((values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0))
         return values @ (rng.normal(size=width) if self.columns else np.ones(1))

@@ -65,7 +65,12 @@ class CustomEmission(Emission):
         if self.is_density:
             logs = self.function(value, **at)
         else:
-            logs = pm.logp(self.function(**at), value, warn_rvs=False)
+            dist = self.function(**at)
+            if isinstance(dist.owner.op, pm.SymbolicRandomVariable):
+                # The density of such a distribution, a Weibull say, can take its shape from the parameters alone.
+                value, *parts = pt.broadcast_arrays(value, *at.values())
+                dist = self.function(**dict(zip(at, parts, strict=True)))
+            logs = pm.logp(dist, value, warn_rvs=False)
         return logs.sum(axis=2) if logs.ndim == 3 else logs
 
     def draw(self, rng: np.random.Generator, at: Parameters) -> NDArray:

@@ -16,7 +16,9 @@ from likebayes_pm.hmm.emissions.normal_kernels import (
     normal_terms,
     normal_weighted_gradient,
 )
+from likebayes_pm.hmm.emissions.step_kernels import STEP_TERMS
 from likebayes_pm.markov.forward.ops import ForwardTerms, answer_kernel
+from likebayes_pm.markov.forward.stepwise import STEPWISE_TYPES, StepwiseKernels, stepwise_kernels
 
 
 def library(*arrays: Any) -> Any:
@@ -68,3 +70,24 @@ class NormalForwardTerms(ForwardTerms):
 
     def answer(self, want: int) -> Any:
         return answer_kernel(normal_solver(self.width), NORMAL_SOLVER_TYPES, want)
+
+
+class StepwiseTerms(ForwardTerms):
+    """The forward algorithm of `likebayes_pm.markov.forward.stepwise`, with one of `STEP_TERMS`."""
+
+    __props__ = ("term", "states", "interpolated")  # type: ignore[assignment]
+    signature = "f8(n,k),f8(m,k,k),f8(r,k),i4(t),i4(t),f8(v,t)->f8(t)"
+
+    def __init__(self, term: str, states: int, interpolated: bool) -> None:
+        self.term, self.states, self.interpolated = term, states, interpolated
+
+    @property
+    def own_kernels(self) -> StepwiseKernels:
+        return stepwise_kernels(STEP_TERMS[self.term], self.states, self.interpolated)
+
+    @property
+    def kernels(self) -> Kernels:  # type: ignore[override]
+        return Kernels(self.own_kernels.terms, self.own_kernels.pullback)
+
+    def answer(self, want: int) -> Any:
+        return answer_kernel(self.own_kernels.solve, STEPWISE_TYPES, want)

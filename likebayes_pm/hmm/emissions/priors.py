@@ -27,8 +27,12 @@ from likebayes_pm.core.factory.supports import Support
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.hmm.emissions.base import Emission
 from likebayes_pm.hmm.emissions.families import CORRELATION
+from likebayes_pm.hmm.emissions.movement import GammaEmission
 
 VINE = "correlation_vine"
+
+_LOG_SD = 1.5  # of a lognormal prior, whose middle 95% then reaches a factor of 19 either way
+_ALMOST_UNIFORM = 1e-6  # the concentration of a direction's prior; unlike a uniform one, it has no ends
 
 
 def full_dims(dims: tuple[str, ...]) -> tuple[str, ...]:
@@ -61,35 +65,48 @@ def add_emission(
         for name, support in supports.items()
     )
     free = [n for n in supports if given.get(n) is None or is_free(given[n]) or is_prior(given[n])]
-    ordered = free[0] if symmetric and free and emission.built_in and emission.states > 1 else None
-    scale = _data_scale(emission, values, exposure, starts)
     variables = {}
-    if emission.states == 1 and scale is not None and "sd" in supports and not emission.by_sequence:
-        # This is the model of `normal` or `multivariate_normal`, so it takes their priors.
-        variables["mean"], variables["sd"] = mean_and_sd(
-            given.get("mean"), given.get("sd"), scale, full_dims(emission.dims("mean"))
-        )
-    for name, support in supports.items():
-        if name in variables:
-            continue
-        dims = full_dims(emission.dims(name))
-        if name == "correlation" and support is CORRELATION:
-            variables[name] = _correlation(given.get(name), dims)
-            continue
-        default, increasing = _default_prior(emission, name, scale), name == ordered and len(dims) == 1
-        variables[name] = parameter(
-            name, given.get(name), default=default, support=support, dims=dims, ordered=increasing
-        )
+    for column, (prefix, part) in enumerate(emission.parts.items()):
+        own = values[:, column] if prefix else values
+        scale = _data_scale(part, own, exposure if "exposure" in part.known else None, starts, prefix)
+        if (
+            part.states == 1
+            and scale is not None
+            and "sd" in part.supports
+            and not (part.by_sequence or prefix)
+        ):
+            # This is the model of `normal` or `multivariate_normal`, so it takes their priors.
+            variables["mean"], variables["sd"] = mean_and_sd(
+                given.get("mean"), given.get("sd"), scale, full_dims(part.dims("mean"))
+            )
+        for name, support in part.supports.items():
+            full = prefix + name
+            if full in variables:
+                continue
+            dims = full_dims(emission.dims(full))
+            if support is CORRELATION:
+                variables[full] = _correlation(given.get(full), dims)
+                continue
+            has_order = part.built_in and len(dims) == 1 and not (part.circular and name == "mu")
+            increasing = symmetric and [full] == free[:1] and has_order and part.states > 1
+            default = _default_prior(part, name, scale, prefix)
+            variables[full] = parameter(
+                full, given.get(full), default=default, support=support, dims=dims, ordered=increasing
+            )
     return variables
 
 
 def _data_scale(
-    emission: Emission, values: NDArray, exposure: NDArray | None, starts: NDArray
+    emission: Emission, values: NDArray, exposure: NDArray | None, starts: NDArray, prefix: str
 ) -> DataScale | None:
     """The summary of the series that gives the default priors their scale, if they need one."""
-    if not emission.built_in or {"symbol_probs", "prob"} & set(emission.supports):
+    if not emission.built_in or emission.circular or {"symbol_probs", "prob"} & set(emission.supports):
         return None
-    columns = pm.modelcontext(None).coords[full_dims(("variable",))[0]] if emission.columns else None
+    columns = (
+        pm.modelcontext(None).coords[full_dims(("variable",))[0]] if emission.columns else prefix or None
+    )
+    if isinstance(emission, GammaEmission):
+        return data_scale("lengths", Spread.of(np.where(values > 0, values, np.nan)), columns)
     if emission.discrete:
         sizes = np.ones(len(values)) if exposure is None else exposure
         return data_scale("counts", Rate(np.nansum(values, axis=0), sizes @ ~np.isnan(values)), columns)
@@ -98,20 +115,28 @@ def _data_scale(
     return data_scale("measurements", Spread.of(values, steps=steps), columns)
 
 
-def _default_prior(emission: Emission, name: str, scale: DataScale | None) -> Callable[[], Variable]:
+def _default_prior(
+    emission: Emission, name: str, scale: DataScale | None, prefix: str
+) -> Callable[[], Variable]:
     dims = full_dims(("variable",)) if emission.columns else ()
 
     def recorded(what: str, setting: Callable[[Any], Any]) -> Variable:
         assert scale is not None
-        return scale.data(f"{name}_prior_{what}", setting, dims)
+        return scale.data(f"{prefix}{name}_prior_{what}", setting, dims)
 
     def prior() -> Variable:
         if not emission.built_in:
-            raise InputError(f"{name} has no default prior. Give a value, a prior or a model variable.")
+            raise InputError(
+                f"{prefix}{name} has no default prior. Give a value, a prior or a model variable."
+            )
         if name == "symbol_probs":
-            return flat_dirichlet(full_dims(("symbol",))[0])
-        if name == "prob":
+            return flat_dirichlet(full_dims((f"{prefix}symbol",))[0])
+        if name in ("prob", "zero_prob"):
             return pm.Beta.dist(1.0, 1.0)
+        if emission.circular:
+            return pm.VonMises.dist(0.0, _ALMOST_UNIFORM) if name == "mu" else pm.LogNormal.dist(0.0, _LOG_SD)
+        if isinstance(emission, GammaEmission):
+            return pm.LogNormal.dist(recorded("log_median", _log_mean), _LOG_SD)
         if name == "alpha":
             return UniformOdds.dist()
         if emission.discrete:
@@ -121,6 +146,10 @@ def _default_prior(emission: Emission, name: str, scale: DataScale | None) -> Ca
         return pm.InverseGamma.dist(1.0, recorded("scale", _half_typical_step))
 
     return prior
+
+
+def _log_mean(spread: Spread) -> NDArray:
+    return np.log(np.where(spread.mean > 0, spread.mean, 1.0))
 
 
 def _mean_prior_sd(spread: Spread) -> NDArray:

@@ -104,12 +104,10 @@ class Excerpts:
     def _watched(self) -> NDArray:
         """(observed step, variable): the values, for a unit of exposure or a trial."""
         values = self.arrays.steps.value
-        values = values.reshape(len(values), -1)[:, :_WATCHED_VARIABLES]
+        values = values.reshape(len(values), -1)
         absent = values < 0 if self.emission.discrete else np.isnan(values)
-        if self.emission.built_in:
-            for sizes in self.arrays.known.values():
-                values = values / np.where(sizes > 0, sizes, 1.0)[:, None]
+        values = self.emission.levels(values, self.arrays.known)
         if absent.any():
             values = np.where(absent, np.nan, values)
             values = np.nan_to_num(values - np.nanmean(values, axis=0))[self._seen]
-        return values
+        return values[:, :_WATCHED_VARIABLES]

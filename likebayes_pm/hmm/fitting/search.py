@@ -144,7 +144,7 @@ class Search:
         if self.emission.discrete:
             return False
         occupancy = self.em.chain(run.estimate).expected_counts().emission.sum(axis=0)
-        sd = run.estimate["sd"].reshape(len(occupancy), -1)
+        sd = self.emission.spreads(run.estimate)
         narrow = (sd < sd[occupancy.argmax()]).any(axis=1)
         return bool((narrow & (occupancy < _MIN_MEASUREMENTS * sd.shape[1])).any())
 
@@ -206,14 +206,16 @@ class Search:
 
     def _collapsed(self, estimate: Estimate) -> NDArray:
         """Which states have shrunk onto one value."""
-        if "sd" not in self.varying:
+        if self.emission.discrete or "sd" in self.em.fixed:
             return np.zeros(self.emission.states, bool)
-        return ~(estimate["sd"] > self.min_sd).reshape(self.emission.states, -1).all(axis=1)
+        spreads = self.emission.spreads(estimate)
+        return ~((spreads > self.min_sd) | (spreads == np.inf)).all(axis=1)
 
     @cached_property
     def min_sd(self) -> NDArray:
         """For each variable, a spread far below the cutoff gap between two of its values."""
-        gaps = np.diff(np.sort(self.em.steps.distinct, axis=0), axis=0)
+        distinct = self.em.steps.distinct
+        gaps = np.diff(np.sort(distinct[:, : distinct.shape[1] - len(self.emission.known)], axis=0), axis=0)
         return 1e-3 * np.min(gaps, axis=0, where=gaps > 0, initial=np.inf)
 
     def _distinct(self, runs: list[Run]) -> list[Run]:

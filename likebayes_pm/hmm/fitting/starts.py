@@ -1,6 +1,7 @@
 """Starting values for a model's free variables, from a search of its data."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -16,12 +17,16 @@ from scipy.stats import median_abs_deviation
 from likebayes_pm.core.graphs import current_values, interpret, random_parents, shape_of, substitute, unwrap
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.hmm.arrays import ModelArrays
+from likebayes_pm.hmm.emissions.base import Emission
+from likebayes_pm.hmm.emissions.by_column import ColumnEmissions
 from likebayes_pm.hmm.emissions.families import NegativeBinomialEmission, NormalEmission
+from likebayes_pm.hmm.emissions.movement import GammaEmission
 from likebayes_pm.hmm.emissions.priors import VINE, vine_of
 from likebayes_pm.hmm.fitting.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.fitting.excerpts import Excerpts
 from likebayes_pm.hmm.fitting.search import NEAR, Run, Search, default_guesses
 from likebayes_pm.hmm.fitting.variables import bounds_of
+from likebayes_pm.markov.forward.hidden_chain import HiddenChain
 
 _MAX_STARTS = 8
 _MAX_WIDENINGS = 4  # of a long series' excerpt
@@ -81,7 +86,7 @@ class Starts:
         """The search of a short series; or of a long one's excerpt, with the chunks that it fails to explain."""
         search = Search(self.excerpts.first, rng)
         first = search.maxima(guesses, thorough)
-        if search.collapses:
+        if search.collapses and "sd" in self.emission.supports:
             first = search.regular_maxima(first)
         if search.is_settled(first[0]):
             return first
@@ -174,9 +179,9 @@ class Starts:
     def _complete(self, estimate: Estimate) -> Point:
         """A start for the model's own variables, inside their priors, from one for the simpler model."""
         estimate = dict(estimate)
-        if "symbol_probs" in estimate:
-            probs = estimate["symbol_probs"]
-            estimate["symbol_probs"] = 0.9999 * probs + 0.0001 / probs.shape[-1]  # off the boundary
+        for name, support in self.emission.supports.items():
+            if support.simplex and name in estimate:  # off the boundary
+                estimate[name] = 0.9999 * estimate[name] + 0.0001 / estimate[name].shape[-1]
         point = self.variables.point(estimate)
         for name, rv in self.variables.free.items():
             if name not in CHAIN:
@@ -238,35 +243,41 @@ def _custom_guesses(arrays: ModelArrays, em: BaumWelch, rng: np.random.Generator
     draws = {n: v[:, 0] if n in arrays.emission.by_sequence else v for n, v in zip(names, drawn, strict=True)}
     regimes = list(_regimes(em, rng)) if 1 < states < np.count_nonzero(em.steps.rows >= 0) else []
     guesses, log_likelihoods = [], []
-    fits = np.empty((len(regimes), _PRIOR_DRAWS, states, states))  # how well a draw's state fits a regime
+    parts = em.emission.parts
+    # How well each part of a draw's state fits a regime.
+    fits = np.empty((len(regimes), len(parts), _PRIOR_DRAWS, states, states))
     for draw in range(_PRIOR_DRAWS):
-        guesses.append(em.guess(sticky, {name: values[draw] for name, values in draws.items()}))
-        chain = em.chain(guesses[-1])
+        guess = em.guess(sticky, {name: values[draw] for name, values in draws.items()})
+        tables = np.array(em.emission.tables(em.steps.distinct, guess))
+        chain = HiddenChain(
+            guess["initial"], guess["transition"], tables.sum(axis=0), em.steps.rows, em.steps.moves
+        )
+        guesses.append(guess)
         log_likelihoods.append(chain.log_likelihood())
-        logs = np.nan_to_num(chain.log_emission.T, nan=_IMPOSSIBLE, neginf=_IMPOSSIBLE, posinf=_IMPOSSIBLE)
+        logs = np.nan_to_num(tables.mT, nan=_IMPOSSIBLE, neginf=_IMPOSSIBLE, posinf=_IMPOSSIBLE)
         for fit, (_, weights) in zip(fits, regimes, strict=True):
-            fit[draw] = logs @ weights
+            fit[:, draw] = logs @ weights
     for fit, (found, _) in zip(fits, regimes, strict=True):
-        each, regime = linear_sum_assignment(fit.max(axis=0), maximize=True)
-        best = fit.argmax(axis=0)[each, regime]
-        [moves] = relabelled(found, regime)["transition"] + 1e-6
-        guesses.append(em.guess(moves, {name: values[best, each] for name, values in draws.items()}))
+        each, regime = linear_sum_assignment(fit.max(axis=1).sum(axis=0), maximize=True)
+        matched, own = relabelled(found, regime), {}
+        for (prefix, part), best in zip(parts.items(), fit.argmax(axis=1)[:, each, regime], strict=True):
+            for name in draws.keys() & {prefix + key for key in part.supports}:
+                own[name] = matched[name] if part.built_in else draws[name][best, each]
+        guesses.append(em.guess(matched["transition"][0] + 1e-6, own))
         log_likelihoods.append(em.chain(guesses[-1]).log_likelihood())
     return [guesses[i] for i in np.argsort(-np.array(log_likelihoods), kind="stable")]
 
 
 def _regimes(em: BaumWelch, rng: np.random.Generator) -> Iterator[tuple[Estimate, NDArray]]:
     """Fits of a built-in emission to the same values, each with its (row, state) weights for ``em``."""
-    family = NegativeBinomialEmission if em.emission.discrete else NormalEmission
-    emission = family(em.emission.states, em.emission.columns)
-    values, seen = em.steps.value, em.steps.rows >= 0
-    smoothed = values.copy()  # without the lone outliers for which heavy tails are often chosen
-    smoothed[seen] = median_filter(values[seen], 3, axes=0)
-    # Smoothing makes neighbours alike. With the raw noise as every state's sd, no state is spent on that.
-    noise = median_abs_deviation(np.diff(values[seen], axis=0), scale="normal") / np.sqrt(2)
-    shared = {} if emission.discrete or not np.all(noise > 0) else {"sd": np.array([noise] * emission.states)}
-    for series, fixed in ((values, {}), (smoothed, shared)):
-        steps = emission.prepare(series, em.steps.moves.clip(-1), {})
+    emission, seen = _stand_in(em.emission, em.steps.value), em.steps.rows >= 0
+    versions: list[tuple[NDArray, Estimate]] = [(em.steps.value, {})]
+    if not isinstance(emission, ColumnEmissions):
+        versions.append(_without_outliers(emission, em.steps.value, seen))
+    for series, fixed in versions:
+        steps = emission.prepare(
+            series, em.steps.moves.clip(-1), {n: em.steps.known[n] for n in emission.known}
+        )
         simple = BaumWelch(emission, steps, fixed, np.ones_like(em.mask))
         search = Search(simple, rng)
         best = search.split_and_merge(search.maxima(default_guesses(emission.states), thorough=False))[0]
@@ -274,3 +285,29 @@ def _regimes(em: BaumWelch, rng: np.random.Generator) -> Iterator[tuple[Estimate
             weights = np.zeros((len(em.steps.distinct), emission.states))
             np.add.at(weights, em.steps.rows[seen], simple.chain(best.estimate).smoothed()[seen])
             yield best.estimate, weights
+
+
+def _stand_in(emission: Emission, values: NDArray) -> Emission:
+    """A built-in emission for the same observations."""
+    if not isinstance(emission, ColumnEmissions):
+        family = NegativeBinomialEmission if emission.discrete else NormalEmission
+        return family(emission.states, emission.columns)
+    families = []
+    for part, column in zip(emission.families, values.T, strict=True):
+        if part.built_in:
+            families.append(part)
+        elif not part.discrete and np.nanmin(column) >= 0:
+            families.append(GammaEmission(part.states, zeros=np.nanmin(column) == 0))
+        else:
+            families.append(_stand_in(part, column))
+    return replace(emission, families=tuple(families))
+
+
+def _without_outliers(emission: Emission, values: NDArray, seen: NDArray) -> tuple[NDArray, Estimate]:
+    """The series without the lone outliers for which heavy tails are often chosen, and the parameters to fix."""
+    smoothed = values.copy()
+    smoothed[seen] = median_filter(values[seen], 3, axes=0)
+    # Smoothing makes neighbours alike. With the raw noise as every state's sd, no state is spent on that.
+    noise = median_abs_deviation(np.diff(values[seen], axis=0), scale="normal") / np.sqrt(2)
+    shared = {} if emission.discrete or not np.all(noise > 0) else {"sd": np.array([noise] * emission.states)}
+    return smoothed, shared

@@ -7,5 +7,6 @@ fastest variant that is exact for the input:
 - ``kmers``: the same over several symbols at a time, for long sequences of few symbols
 - ``log_space``: any chain. It is the slowest, and the one to read first.
 
-``viterbi`` and ``path_sampling`` find and draw paths.
+``stepwise`` computes emissions inside the sweep where no two steps are alike, and with ``interpolation`` the
+transition matrices too. ``viterbi`` and ``path_sampling`` find and draw paths.
 """

@@ -62,7 +62,7 @@ def check_chain(
 
 
 @inner_kernel(allocates=True)
-def _all_between(values: NDArray, minimum: float) -> bool:
+def all_between(values: NDArray, minimum: float) -> bool:
     """Whether every value is at least ``minimum``, and neither ``inf`` nor NaN."""
     valid = True
     for value in values.ravel():
@@ -143,8 +143,8 @@ def forward(
     check_chain(initial, transition, log_emission, rows, moves)
     steps, states = len(rows), log_emission.shape[1]
     terms, predicted = np.empty(steps), np.empty((steps, states))
-    valid = _all_between(initial, 0.0) and _all_between(transition, 0.0)
-    if not (valid and _all_between(log_emission, -np.inf)):
+    valid = all_between(initial, 0.0) and all_between(transition, 0.0)
+    if not (valid and all_between(log_emission, -np.inf)):
         terms.fill(-np.inf)
         predicted.fill(-np.inf)
         return terms, predicted

@@ -24,7 +24,7 @@ from likebayes_pm.markov.forward.tables import SOLVER_TYPES, solver
 def answer_kernel(solve: Any, argument_types: tuple, want: int) -> Any:
     """The kernel for an Op: it passes the Op's inputs and ``want`` to ``solve``, and picks out the answer.
 
-    The six inputs have no names of their own, since they differ between a table of emissions and normal ones.
+    The six inputs have no names of their own, since they differ between the Ops.
     """
     call = linked(solve, argument_types)
 

@@ -108,13 +108,29 @@ def _tabulate(block: tuple, start: int, stop: int, want: int, table: NDArray) ->
     return True
 
 
-def sweep_kernel(width: int, emit: Any, accumulate: Any) -> Any:
+def _plain_products(width: int) -> tuple[Any, Any]:
+    @inner_kernel(forceinline=True)
+    def multiply(vector: Any, matrices: NDArray, move: int, source: tuple, t: int) -> Any:
+        return simd.weighted_rows(vector, matrices, move * width * width)
+
+    @inner_kernel(forceinline=True)
+    def add_outer(before: Any, after: Any, sums: NDArray, move: int, source: tuple, t: int) -> None:
+        for k in range(width):
+            row = (move * width + k) * width
+            simd.store(sums, row, simd.fma(simd.lane(before, k), after, simd.load(sums, row, width)))
+
+    return multiply, add_outer
+
+
+def sweep_kernel(width: int, emit: Any, accumulate: Any, products: tuple[Any, Any] | None = None) -> Any:
     """A kernel that sweeps a chain, and returns whether its answers are exact, followed by those answers.
 
     ``emit(source, t)`` gives step t's emissions as a vector, each 0 or from `EMISSION_FLOOR` to 1, and the
     log of the factor that was taken out. ``accumulate(source, t, influence, emitted)`` receives the derivative of
     the log-likelihood for that vector, and the vector; their product is the smoothed state distribution.
+    ``products`` replaces the two kernels that multiply a vector by a step's matrix, and add to its gradient.
     """
+    multiply, add_outer = products or _plain_products(width)
 
     @inner_kernel
     def forward_block(
@@ -129,7 +145,7 @@ def sweep_kernel(width: int, emit: Any, accumulate: Any) -> Any:
                 total += math.log(simd.lane_sum(alpha))
                 predicted = simd.load(starts, (-1 - move) * width, width)
             else:
-                predicted = simd.weighted_rows(alpha, matrices, move * width * width)
+                predicted = multiply(alpha, matrices, move, source, start + i)
                 smallest = simd.minimum(simd.select(predicted > 0.0, predicted, 1.0), smallest)
             emission, offset = emit(source, start + i)
             alpha, scale = predicted * emission, 1.0
@@ -170,11 +186,8 @@ def sweep_kernel(width: int, emit: Any, accumulate: Any) -> Any:
                 row = (-1 - move) * width
                 simd.store(d_starts, row, simd.load(d_starts, row, width) + entering)
             else:
-                beta = simd.weighted_rows(entering, transposes, move * width * width)
-                for k in range(width):
-                    row = (move * width + k) * width
-                    so_far = simd.load(d_matrices, row, width)
-                    simd.store(d_matrices, row, simd.fma(alphas[at, k], entering, so_far))
+                beta = multiply(entering, transposes, move, source, start + i)
+                add_outer(simd.load(alphas, i * width, width), entering, d_matrices, move, source, start + i)
         simd.store(carried, 0, beta)
 
     @kernel

@@ -17,11 +17,12 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import checked
-from likebayes_pm.core.protocols import HiddenStates, NewData
+from likebayes_pm.core.protocols import NewData
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.markov.chain import Chain, ChainLikelihood
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain, mean_chain, simulate_path
 from likebayes_pm.markov.forward.ops import as_leave_one_out, forward_terms
+from likebayes_pm.markov.segments import DecodedPath, SegmentedStates, StepPlaces
 from likebayes_pm.phylo.alignment_likelihood import AlignmentLikelihood, constants
 from likebayes_pm.phylo.process import Process, draw_sites
 from likebayes_pm.phylo.pruning.ops import PatternTerms, symbolic_schedule
@@ -161,7 +162,7 @@ class PhyloHMM(pm.Discrete):
         return super().dist([*process, *chain, pt.as_tensor(sites).astype("int64"), *structure], **kwargs)
 
 
-class HiddenTrees(AlignmentLikelihood, HiddenStates, ChainLikelihood):
+class HiddenTrees(AlignmentLikelihood, SegmentedStates, ChainLikelihood):
     """An observed `PhyloHMM` variable."""
 
     independent = False
@@ -214,6 +215,18 @@ class HiddenTrees(AlignmentLikelihood, HiddenStates, ChainLikelihood):
         [rows] = current_values([rows])
         moves = np.where(np.arange(len(rows)) == 0, -1, 0).astype(np.int32)
         return [HiddenChain(initial, transition, logs, rows, moves) for initial, transition, logs in each]
+
+    def step_places(self) -> StepPlaces:
+        chrom, positions = self.reference()
+        return StepPlaces(
+            np.zeros(1, int), {"chrom": [chrom]}, positions, positions + 1, placed=positions >= 0
+        )
+
+    def decoded_path(self, result: Any, draws: int | None) -> DecodedPath:
+        chains = self.chains(result, DRAWS if draws is None else draws)
+        return DecodedPath(
+            self.states, mean_chain(chains).viterbi()[0], (chain.smoothed() for chain in chains)
+        )
 
     def state_probabilities(self, result: Any, draws: int = DRAWS) -> xr.DataArray:  # type: ignore[override]
         """P(state | the whole alignment) at each site, averaged over ``draws`` draws of a posterior."""

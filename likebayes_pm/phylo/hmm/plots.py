@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import route
+from likebayes_pm.markov.segments import state_segments
 from likebayes_pm.phylo.hmm.distribution import hidden_trees
-from likebayes_pm.phylo.hmm.tracks import state_segments, state_track
+from likebayes_pm.phylo.hmm.tracks import state_track
 
 _MAX_POINTS = 2000
 _TRACK_DRAWS = 40
@@ -43,10 +44,9 @@ def plot_state_track(
             bins["position"], bins["lower"], bins["upper"], color=colour, alpha=0.3, linewidth=0
         )
         axes.plot(bins["position"], bins["probability"], color=colour, linewidth=0.9)
-        runs = segments[segments["name"] == label]
-        axes.broken_barh(
-            list(zip(runs["start"], runs["end"] - runs["start"], strict=True)), (1.06, 0.06), color="0.15"
-        )
+        runs = segments[segments["state"] == label]
+        spans = list(zip(runs["start"], runs["end"] - runs["start"], strict=True))
+        axes.broken_barh(spans, (1.06, 0.06), color="0.15", linewidth=0.8)  # the outline shows a short run
         axes.set(xlim=(first, last + 1), ylim=(0, 1.14), yticks=[0, 0.5, 1])
         axes.set_ylabel("Probability")
         axes.set_title(f"State: {label}", loc="left", fontsize=10, parse_math=False)

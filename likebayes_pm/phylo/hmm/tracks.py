@@ -18,6 +18,7 @@ from likebayes_pm.core.options import route
 from likebayes_pm.core.seeds import RandomSeed, generator
 from likebayes_pm.io.trees.tree import Tree
 from likebayes_pm.markov.forward.hidden_chain import mean_chain
+from likebayes_pm.markov.segments import run_edges
 from likebayes_pm.phylo.fitted import in_branch_order
 from likebayes_pm.phylo.hmm.distribution import DRAWS, HiddenTrees, hidden_trees
 
@@ -34,11 +35,6 @@ def _state_number(found: HiddenTrees, state: Any) -> int:
 def _tails(prob: float) -> list[float]:
     tail = (1 - interval_probability(prob)) / 2
     return [tail, 1 - tail]
-
-
-def _run_edges(path: NDArray) -> NDArray:
-    """Where each run of one state starts, and then where the last ends."""
-    return np.flatnonzero(np.diff(path, prepend=-1, append=-1))
 
 
 @route
@@ -72,47 +68,9 @@ def state_track(
     return pd.DataFrame({"chrom": pd.Categorical.from_codes(np.zeros(len(kept), int), [chrom]), **columns})
 
 
-@route
-def state_segments(
-    model: pm.Model,
-    result: Any = None,
-    state: Any = None,
-    *,
-    prob: float = 0.95,
-    draws: int = DRAWS,
-    name: str | None = None,
-) -> pd.DataFrame:
-    """The runs of ``state``, or of every state, on the Viterbi path, ready for `write_bed`.
-
-    The columns are ``chrom``, ``start``, ``end``, the state as ``name``, its mean ``probability`` over the
-    run, and the credible ``lower`` and ``upper`` of that. A run within a gap of the reference is left out.
-    """
-    found, tails = hidden_trees(model, name), _tails(prob)
-    wanted = None if state is None else _state_number(found, state)
-    chains, (chrom, positions) = found.chains(result, draws), found.reference()
-    path = mean_chain(chains).viterbi()[0]
-    edges, sites = _run_edges(path), np.arange(len(path))
-    sums = [np.add.reduceat(chain.smoothed()[sites, path], edges[:-1]) for chain in chains]
-    shares = np.array(sums) / np.diff(edges)
-    lower, upper = np.quantile(shares, tails, axis=0)
-    table = pd.DataFrame(
-        {
-            "chrom": chrom,
-            "start": np.minimum.reduceat(np.where(positions < 0, 2**62, positions), edges[:-1]),
-            "end": np.maximum.reduceat(positions, edges[:-1]) + 1,
-            "name": np.array(found.states)[path[edges[:-1]]],
-            "probability": shares.mean(axis=0),
-            "lower": lower,
-            "upper": upper,
-        }
-    )
-    chosen = (table["end"] > 0) & (wanted is None or path[edges[:-1]] == wanted)
-    return table[chosen].reset_index(drop=True)
-
-
 def _nearest_changes(path: NDArray, changes: NDArray, middles: NDArray) -> NDArray:
     """The change of ``path`` that is nearest to each of ``changes``, or NaN if none is between its ``middles``."""
-    own = np.concatenate([[-np.inf], _run_edges(path)[1:-1], [np.inf]])
+    own = np.concatenate([[-np.inf], run_edges(path)[1:-1], [np.inf]])
     following = np.searchsorted(own, changes)
     sides = np.array([own[following - 1], own[following]])
     distance = np.where((sides > middles[:-1]) & (sides <= middles[1:]), abs(sides - changes), np.inf)
@@ -138,7 +96,7 @@ def breakpoints(
     found, tails, rng = hidden_trees(model, name), _tails(prob), generator(random_seed)
     chains, (chrom, positions) = found.chains(result, draws), found.reference()
     path = mean_chain(chains).viterbi()[0]
-    edges = _run_edges(path)
+    edges = run_edges(path)
     changes, middles = edges[1:-1], (edges[:-1] + edges[1:] - 1) // 2
     nearest = []
     for chain in chains if len(changes) else ():
