@@ -63,6 +63,7 @@ def _alignment_formats(time, rows):
         time(lb.read_alignment, text_file("a.txt", text), label=name)
     alignment = time(lb.as_alignment, rows)
     time(lb.write_alignment, alignment, "b.fasta", overwrite=True)
+    time(lb.concatenate, {"first": alignment, "second": alignment})
     for method in ("sequences", "frequencies", "variable_sites", "select", "placed"):
         time(getattr(alignment, method))
 

@@ -38,6 +38,9 @@ def summaries(n, time):
     time(lb.clade_bayes_factor, draws, ["t0", "t1"])
     time(lb.write_consensus_tree, draws, "a.nex", overwrite=True)
     time(lb.write_sampled_trees, draws, "a.trees", overwrite=True)
+    time(lb.write_chains, draws, "a", overwrite=True)
+    time(lb.site_rates, model, draws)
+    time(lb.ancestral_states, model, draws)
     mixed = lb.sample(lb.phylogeny(evolved(5, 60)[0], substitution="mixed"), **SHORT_RUN | {"draws": n})
     time(lb.substitution_probabilities, mixed)
     with pm.Model() as shared:
@@ -45,3 +48,10 @@ def summaries(n, time):
         for gene in ("first", "second"):
             lb.phylogeny(evolved(8, 60)[0], tree, "JC69", name=gene)
     time(lb.sample, shared, **SHORT_RUN | {"draws": n})
+
+
+@workload("trees of 20 taxa", 50, 500)
+def tree_lists(n, time):
+    trees = [evolved(20, 10)[1].rooted(f"t{number % 20}").unrooted() for number in range(n)]
+    time(lb.mcc_tree, trees)
+    time(lb.robinson_foulds, trees, power=2)

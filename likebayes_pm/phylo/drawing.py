@@ -107,7 +107,6 @@ def draw_tree(
     axes.set(xlim=(left - 0.025 * span, right + 0.01 * span), ylim=(taxa - 0.3, -0.7), yticks=[])
     axes.spines[["left", "right", "top"]].set_visible(False)
     has_lengths = not np.isnan(tree.lengths).any()
-    axes.set_xlabel("Substitutions per site")
     axes.xaxis.set_visible(has_lengths)
     axes.spines["bottom"].set_visible(has_lengths)
     if has_lengths:  # the axis ends with the tree, not with the names

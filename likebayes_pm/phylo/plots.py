@@ -79,7 +79,7 @@ def plot_tree(
     >>> [text.get_text() for text in figure.axes[0].texts]
     ['a', 'b', 'c', 'd', '98']
     """
-    bounds, tail = None, (1 - interval_probability(prob)) / 2
+    unit, bounds, tail = "site", None, (1 - interval_probability(prob)) / 2
     if isinstance(tree, pm.Model) and outgroup is None:
         outgroup = tree.coords.get("outgroup")
     if isinstance(tree, pm.Model) and likelihoods(tree, UnknownTree) and result is not None:
@@ -91,7 +91,7 @@ def plot_tree(
                 raise InputError("Under a clock the root is part of the model. Leave the outgroup out.")
             figure, axes = tree_axes(ax, len(found.tree.taxa))
             return plot_time_tree(found.tree, times, prob, axes, _colours(axes, groups, found.tree))
-        draws = length_draws(found, result, None)
+        unit, draws = found.unit, length_draws(found, result, None)
         tree = found.tree.with_lengths(draws.mean(axis=0))
         bounds = np.quantile(draws, [tail, 1 - tail], axis=0) if np.ptp(draws, axis=0).any() else None
     elif result is not None:
@@ -103,6 +103,7 @@ def plot_tree(
     figure, axes = tree_axes(ax, len(tree.taxa))
     bars = None if bounds is None else _length_bars(shown, tree, bounds)
     draw_tree(axes, shown, node_bars=bars, colours=_colours(axes, groups, tree))
+    axes.set_xlabel(f"Substitutions per {unit}")
     if bounds is not None:
         axes.set_title(f"Mean branch lengths, with {100 * prob:g}% credible intervals", fontsize=10)
     return figure

@@ -34,6 +34,7 @@ from likebayes_pm.inference.compare.analysis import (
     with_fit,
     with_posterior,
 )
+from likebayes_pm.inference.compare.standard_tests import sentences, standard_tests, with_tests
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.model.data_signature import alignment_offsets
 
@@ -402,4 +403,5 @@ def _tabulate(analyses: dict[str, Analysis], offsets: Mapping[str, float], odds:
     table = table.sort_values(["probability", "log_bayes_factor"], ascending=False, kind="stable")
     if (table["evidence_method"] == SKIP).all():
         table = table.sort_values("elpd_loo", ascending=False, kind="stable")
-    return Comparison(table=table, analyses=analyses, notes=tuple(notes))
+    tests = standard_tests({name: analysis.fit for name, analysis in analyses.items()})
+    return Comparison(table=with_tests(table, tests), analyses=analyses, notes=(*sentences(tests), *notes))

@@ -8,7 +8,7 @@ from typing import Any
 
 from likebayes_pm.core.errors import InputError, warn
 from likebayes_pm.io.text import FilePath, read_text
-from likebayes_pm.io.trees.newick import as_tree, read_trees
+from likebayes_pm.io.trees.newick import as_tree, parse_trees
 from likebayes_pm.io.trees.tree import Tree
 
 # How MrBayes and BEAST name the tree that a chain starts from.
@@ -72,5 +72,5 @@ def _read_chain(path: FilePath, burnin: float | None) -> list[Tree]:
         warn(
             f"{path} begins with a chain's starting tree, and no burn-in is left out. MrBayes uses burnin=0.25."
         )
-    trees = read_trees(path)
+    trees = parse_trees(text, path)
     return trees[burnt_in(len(trees), burnin) :]
