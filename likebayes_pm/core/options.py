@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAliasType, Union, get_args, get_origin
 
 import numpy as np
 
+from likebayes_pm.core.bambi_models import as_pymc
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.threads import exclusively
 
@@ -30,12 +31,15 @@ def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 
 def route[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """`checked`, for a function that builds or evaluates a model. Only one thread at a time runs any."""
+    """`checked`, for a function that builds or evaluates a model. Only one thread at a time runs any.
+
+    A Bambi model among the arguments is replaced by its PyMC model.
+    """
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         with exclusively():
-            return function(*args, **kwargs)
+            return function(*map(as_pymc, args), **{name: as_pymc(value) for name, value in kwargs.items()})  # type: ignore[arg-type]
 
     return checked(call)
 

@@ -13,7 +13,14 @@ from likebayes_pm.core.errors import InputError, choose, listing
 from likebayes_pm.core.options import route
 from likebayes_pm.inference.display import Table
 from likebayes_pm.inference.model.circular import angle_names, circular_mean, unwrapped
+from likebayes_pm.inference.model.per_observation import is_per_observation
 from likebayes_pm.inference.sampling.diagnostics import require_fixed_meaning, summarisable
+
+
+def summarised(dataset: xr.Dataset) -> list[str]:
+    """The variables that a table of draws has by default: not Deterministics with an entry for each observation."""
+    names = summarisable(dataset)
+    return [name for name in names if not is_per_observation(dataset[name])] or names
 
 
 def entry_names(array: xr.DataArray) -> list[str]:
@@ -38,7 +45,7 @@ def fit_table(estimates: xr.Dataset, errors: xr.Dataset | None) -> Table:
     """A row for each entry, with its estimate and any standard error."""
     table = Table({"estimate": entries(estimates)})
     if errors is not None:
-        table["std_error"] = entries(errors)
+        table["std_error"] = entries(errors[list(estimates)])
     return table
 
 
@@ -64,7 +71,8 @@ def summary(
         A DataArray or Dataset with a ``draw`` dimension counts as a posterior. A circular variable gets its
         circular mean, and an interval around that, which may reach past ±π.
     var_names
-        The variables wanted; by default all.
+        The variables wanted; by default all but the Deterministics that have an entry for each observation, and
+        the random effects of a `Fit`.
     prob
         The level of the intervals, which the column names state.
     """
@@ -96,7 +104,7 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
     posterior = unwrapped(tree, group)
     for name in names or ():
         require_fixed_meaning(posterior[choose("var_names", name, map(str, posterior))])
-    names = list(names or summarisable(posterior))
+    names = list(names or summarised(posterior))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}
         found = arviz_summary(xr.DataTree.from_dict({group: posterior}), names, ci_prob=prob, **settings)

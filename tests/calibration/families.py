@@ -69,7 +69,17 @@ def profile_rows():
     return {f"s{i}": "AC" + ("g" * 40 if i == 0 else "-" * 40) + "GT" for i in range(12)}
 
 
+def mixed_model(groups=12):
+    group = np.repeat(np.arange(groups), 4)
+    with pm.Model() as model:
+        effect = pm.HalfNormal("sd", 0.7) * pm.Normal("z", shape=groups)
+        rate = pm.math.exp(pm.Normal("intercept", 1.5, 0.5) + effect[group])
+        pm.Poisson("y", rate, observed=pm.Data("counts", counts(len(group))))
+    return model
+
+
 FAMILIES = {
+    "mixed model": mixed_model,
     "hardy_weinberg": lambda: lb.hardy_weinberg([30, 15, 5]),
     "hardy_weinberg, inbred": lambda: lb.hardy_weinberg([30, 15, 5], inbreeding="free"),
     "hardy_weinberg, X-linked": lambda: lb.hardy_weinberg([20, 10, 5], males=[20, 10], inbreeding="free"),

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import likebayes_pm as lb
-from tests.calibration.families import TREE, alignment, counts, rng
+from tests.calibration.families import TREE, alignment, counts, mixed_model, rng
 from tests.calibration.ranks import DATA_SETS, simulate_into
 
 pytestmark = pytest.mark.calibration
@@ -53,3 +53,17 @@ def test_intervals_cover(case):
     print(f"{case}, {name}: " + ", ".join(f"{method} {n / DATA_SETS:.1%}" for method, n in covered.items()))
     fewest, most = stats.binom.interval(0.999, DATA_SETS, 0.95)
     assert all(fewest <= n <= most for n in covered.values()), covered
+
+
+def test_the_intervals_of_a_mixed_model_cover():
+    model, generator, covered = mixed_model(40), np.random.default_rng(0), np.zeros(3)
+    for _ in range(DATA_SETS):
+        z = generator.normal(size=40)
+        simulate_into(model, {"sd": np.array([0.6]), "intercept": np.array([1.5]), "z": z[None]}, generator)
+        fit = lb.fit_ml(model)
+        intervals = fit.interval("intercept", "wald"), fit.interval("sd"), fit.interval("z", "wald")[0]
+        covered += [a <= truth <= b for (a, b), truth in zip(intervals, (1.5, 0.6, z[0]), strict=True)]
+    print(f"mixed model: intercept (Wald), sd (profile), one predicted effect: {covered / DATA_SETS}")
+    fewest, most = stats.binom.interval(0.999, DATA_SETS, 0.95)
+    assert all(fewest <= covered), covered
+    assert all(covered <= most), covered

@@ -7,13 +7,11 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import optimize, sparse, stats
+from scipy import optimize, stats
 
 import likebayes_pm as lb
+from benchmarks.mixed_models import MODELS, mixed_model
 from likebayes_pm.inference.model.workspace import workspace
-from likebayes_pm.inference.optimise.laplace import Colouring, factorise
 from likebayes_pm.inference.optimise.latent import find_latent
 
 pytestmark = [
@@ -123,21 +121,6 @@ def test_an_open_role_is_refused(effect):
         lb.fit_ml(regression(effect))
 
 
-@given(st.integers(0, 1000))
-def test_a_coloured_hessian_equals_the_dense_one(seed):
-    rng = np.random.default_rng(seed)
-    size = rng.integers(1, 30)
-    half = rng.normal(size=(size, size)) * (
-        rng.uniform(size=(size, size)) < rng.choice([0.02, 0.8], size, p=[0.9, 0.1])
-    )
-    matrix, steps = half + half.T + 50 * np.eye(size), rng.uniform(1, 2, size)
-    colouring = Colouring(sparse.csc_array(1.0 * (matrix != 0)))
-    found = colouring.matrix(colouring.shifts(steps) @ matrix, steps)
-    np.testing.assert_allclose(found.toarray(), matrix, atol=1e-12)
-    assert factorise(found)[1] == pytest.approx(np.linalg.slogdet(matrix)[1])
-    assert factorise(-found) is None
-
-
 def test_a_random_intercept_has_the_marginal_likelihood():
     fit, known = (
         lb.fit_ml(regression(LATENT["scaled, then indexed"][0])),
@@ -146,7 +129,8 @@ def test_a_random_intercept_has_the_marginal_likelihood():
     assert (fit.integrated, fit.n_parameters, fit.problems) == (("z",), 4, ())
     assert fit.log_likelihood == pytest.approx(-known.fun, abs=1e-6)
     assert "Integrated out: 'z'" in repr(fit)
-    assert fit.summary().loc["z[0]"].isna().tolist() == [False, True, True, True]
+    assert list(fit.summary().index) == ["sd", "a", "b", "tau"]
+    assert fit.summary(["z"]).notna().all(axis=None)
     with pytest.raises(lb.ModelError, match="latent variable"):
         fit.interval("z")
 
@@ -343,55 +327,21 @@ def test_a_latent_variable_with_a_kink_is_refused():
         lb.fit_ml(regression(lambda: DESIGN @ pm.Laplace("beta", 0, tau(), shape=3)))
 
 
-def effects(name, labels, centred):
-    codes, levels = pd.factorize(labels)
-    sd = pm.HalfNormal(f"{name}_sd", 10)
-    return (pm.Normal(name, 0, sd, shape=len(levels)) if centred else sd * z(len(levels), name))[codes]
-
-
-def sleep_intercepts(table, centred):
-    mean = pm.Normal("a", 250, 100) + pm.Normal("b", 0, 50) * table.Days.values
-    pm.Normal(
-        "y", mean + effects("u", table.Subject, centred), pm.HalfNormal("sd", 50), observed=table.Reaction
-    )
-
-
-def sleep_slopes(table, centred):
-    codes, days = pd.factorize(table.Subject)[0], table.Days.values
-    u = pm.MvNormal("u", 0, chol=chol(), shape=(18, 2)) if centred else (chol() @ z((2, 18))).T
-    mean = pm.Normal("a", 250, 100) + u[codes, 0] + (pm.Normal("b", 0, 50) + u[codes, 1]) * days
-    pm.Normal("y", mean, pm.HalfNormal("sd", 50), observed=table.Reaction)
-
-
-def cbpp(table, centred):
-    logit = z(4, "period")[table.period.values - 1] + effects("u", table.herd, centred)
-    pm.Binomial("y", table["size"].values, logit_p=logit, observed=table.incidence)
-
-
-def grouseticks(table, centred):
-    level = z(3, "year")[pd.factorize(table.YEAR)[0]] + z((), "height") * stats.zscore(table.HEIGHT.values)
-    level += sum(effects(name, table[name], centred) for name in ("BROOD", "INDEX", "LOCATION"))
-    pm.Poisson("y", pt.exp(level), observed=table.TICKS)
-
-
-MIXED = {
-    "ml.sleepstudy.intercepts": sleep_intercepts,
-    "ml.sleepstudy.slopes": sleep_slopes,
-    "ml.cbpp": cbpp,
-    "ml.grouseticks": grouseticks,
-}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("centred", [False, True])
-@pytest.mark.parametrize("name", MIXED)
+@pytest.mark.parametrize("name", MODELS)
 def test_mixed_models_match_glmmtmb(shared, name, centred):
     [case] = [
         case for case in json.loads((shared / "reference/mixed.json").read_text()) if case["id"] == name
     ]
-    with pm.Model() as model:
-        MIXED[name](pd.read_csv(shared / case["data"]), centred)
-    fit = lb.fit_ml(model)
+    fit = lb.fit_ml(mixed_model(name, pd.read_csv(shared / case["data"]), centred))
     assert (fit.n_parameters, fit.converged, fit.at_boundary) == (case["expect"]["n_parameters"], True, ())
     tolerance = case["tolerance"]["log_likelihood_abs"]
     assert fit.log_likelihood == pytest.approx(case["expect"]["log_likelihood"], abs=tolerance)
+    for factor, sd in case["expect"]["sd"].items():
+        found = (
+            fit.estimates["Subject_stds"][0]
+            if factor == "Subject intercept"
+            else fit.estimates[f"{factor}_sd"]
+        )
+        assert float(found) == pytest.approx(sd, rel=case["tolerance"]["sd_rel"])

@@ -69,8 +69,7 @@ class Bootstrap(Displayed, Result):
     ) -> Table:
         """Estimates, bootstrap standard errors and intervals, with a row for each entry."""
         names = [
-            choose("var_names", name, map(str, self.replicates))
-            for name in var_names or filter(self.fit.is_parameter, map(str, self.replicates))
+            choose("var_names", name, map(str, self.replicates)) for name in var_names or self.fit.top_level
         ]
         table = fit_table(self.fit.reported[names], self.std_errors[names])
         return with_intervals(table, [self.interval(name, method, prob) for name in names], method, prob)

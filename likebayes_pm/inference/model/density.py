@@ -6,13 +6,15 @@ computed once, outside it, so other data needs no new compilation.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from copy import copy
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.distributions.dist_math import check_parameters
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
@@ -28,7 +30,7 @@ from likebayes_pm.core.flat_graphs import FlatGraph, flatten
 from likebayes_pm.core.graphs import current_values, interpret, substitute
 from likebayes_pm.core.reuse import reuse
 from likebayes_pm.inference.model.simplex import by_kernel
-from likebayes_pm.inference.model.space import Layout, Space, Whitened
+from likebayes_pm.inference.model.space import Layout, NonCentred, Space, Whitened
 from likebayes_pm.inference.model.terms import total
 
 _LARGE_CONSTANT = 64  # entries; larger constants become inputs, which keeps them out of the compiled code
@@ -154,16 +156,36 @@ class Density:
         jacobians = [jacobian for name, jacobian in log_jacobians.items() if name not in latent]
         latent_terms = []
         for (rv, transform), value in zip(space.transforms.items(), space.inputs, strict=True):
+            standard_normal = -(value**2 + np.log(2 * np.pi)) / 2
             if isinstance(transform, Whitened):  # density times Jacobian, without inverting the covariance
-                latent_terms.append(-(value**2 + np.log(2 * np.pi)) / 2)
+                latent_terms.append(standard_normal)
+            elif (
+                rv.name in latent and isinstance(transform, NonCentred) and isinstance(rv.owner.op, pm.Normal)
+            ):
+                [scale] = terms.express(rv.owner.inputs[-1:])
+                latent_terms.append(check_parameters(standard_normal, scale >= 0, msg="sigma >= 0"))
             elif rv.name in latent:
                 latent_terms += [part[rv.name] for part in (priors, log_jacobians) if rv.name in part]
-        parts = express([total(group) for group in (likelihood, prior, jacobians, latent_terms)])
-        self._program, self._shared = reuse(
-            ("density", len(space.inputs), space.model.check_bounds),
-            [*space.inputs, *terms.data.values(), *unit_weights.values()],
-            parts,
-            partial(_Program, space.model, len(space.inputs)),
+        self.inputs, self.unit_weights = list(space.inputs), list(unit_weights.values())
+        self.parts = express([total(group) for group in (likelihood, prior, jacobians, latent_terms)])
+        """One for each of the `Weights`, as functions of ``inputs``, the data and ``unit_weights``."""
+
+    def with_graph(self, inputs: list[Variable], parts: list[Variable]) -> "Density":
+        """Another function of the same data, compiled in the same way."""
+        other = copy(self)
+        other.inputs, other.parts = inputs, parts
+        vars(other).pop("_compiled", None)
+        return other
+
+    @cached_property
+    def _compiled(self) -> tuple[_Program, list[Variable]]:
+        """The program, and the shared variables that it reads."""
+        model = self.space.model
+        return reuse(
+            ("density", len(self.inputs), model.check_bounds),
+            [*self.inputs, *self.space.terms.data.values(), *self.unit_weights],
+            self.parts,
+            partial(_Program, model, len(self.inputs)),
             stored=True,
         )
 
@@ -179,8 +201,9 @@ class Density:
             data[n] if n in data else current_values([terms.observed[v]])[0] for n, v in terms.data.items()
         ]
         given += [chosen[n] if n in chosen else np.ones(self._unit_shape(n)) for n in self._weighted]
-        given += [variable.get_value(borrow=True) for variable in self._shared]
-        return Target(self._program.compiled, layout, self._program.arrays(given))
+        program, shared = self._compiled
+        given += [variable.get_value(borrow=True) for variable in shared]
+        return Target(program.compiled, layout, program.arrays(given))
 
 
 class Target:

@@ -173,6 +173,11 @@ class Layout:
         """PyMC's initial point."""
         self.size = len(self.centre)
 
+    @property
+    def owners(self) -> NDArray:
+        """For each coordinate, the index of the variable that it belongs to."""
+        return np.repeat(np.arange(len(self.shapes)), [prod(shape) for shape in self.shapes])
+
     def mask(self, names: Collection[str]) -> NDArray:
         """Which coordinates belong to these variables."""
         chosen = np.array([name in names for name in self.names], dtype=bool)

@@ -111,7 +111,10 @@ class Fit(Displayed, Result):
 
     @property
     def std_errors(self) -> xr.Dataset:
-        """From the observed information, on each variable's own scale. NaN at a boundary, infinite if flat."""
+        """From the observed information, on each variable's own scale. NaN at a boundary, infinite if flat.
+
+        For random effects they are errors of prediction, which include the uncertainty of the parameters.
+        """
         return self.standard_errors()
 
     @route
@@ -138,8 +141,14 @@ class Fit(Displayed, Result):
         return self.computed.get("integrated", ())
 
     def is_parameter(self, name: str) -> bool:
-        """Whether a variable depends on the parameters alone, and so has errors and intervals."""
+        """Whether a variable depends on the parameters alone, and so has confidence intervals and tests."""
         return name not in self.computed.get("hidden", ())
+
+    @property
+    def top_level(self) -> list[str]:
+        """The variables that tables show: all but random effects and Deterministics of each observation."""
+        by_row = self.computed.get("per observation", ())
+        return [name for name in map(str, self.estimates) if self.is_parameter(name) and name not in by_row]
 
     @property
     def undetermined(self) -> dict[str, NDArray]:
@@ -192,11 +201,12 @@ class Fit(Displayed, Result):
         method
             ``"profile"`` and ``"score"`` invert those tests, and stay inside the parameter's range.
             ``"wald"`` is the estimate plus or minus so many standard errors, and takes ``information=``.
+            For random effects it is the only method, and gives an interval of prediction.
             ``"percentile"`` and ``"bca"`` run `bootstrap` with any further ``options``.
         sel
             Labels of the entries wanted, such as ``{"allele": "A"}``; by default all.
         """
-        if isinstance(name, str) and not self.is_parameter(name):
+        if isinstance(name, str) and not self.is_parameter(name) and method != "wald":
             raise latent_quantity_error(name)
         warn_of(self.search_doubts, "This interval")
         self.seek_flat_directions()
@@ -207,7 +217,7 @@ class Fit(Displayed, Result):
     ) -> xr.DataArray:
         choose("method", method, ("profile", "score", "wald", "percentile", "bca"))
         prob = interval_probability(prob)
-        if isinstance(name, str) and not self.is_parameter(name):
+        if isinstance(name, str) and not self.is_parameter(name) and method != "wald":
             return as_interval(
                 self.estimates[name], np.full(2 * self.estimates[name].size, np.nan), method, prob
             )
@@ -234,8 +244,12 @@ class Fit(Displayed, Result):
             errors = self.standard_errors(information)[name].values.ravel()
         else:
             with self.summit() as surface:
-                quantity = surface.quantity(name)
-                estimate, errors = quantity.estimate, surface.errors(quantity.function, information)
+                if isinstance(name, Variable) and surface.objective.is_effect(name):
+                    surface.curvature_from(information)  # which refuses the expected information
+                    estimate, errors = surface.prediction(name)
+                else:
+                    quantity = surface.quantity(name)
+                    estimate, errors = quantity.estimate, surface.errors(quantity.function, information)
         bounds = estimate.values.reshape(-1, 1) + np.outer(errors, [-1, 1]) * critical_value(prob)
         return select(as_interval(estimate, bounds, "wald", prob), sel)
 
@@ -272,11 +286,11 @@ class Fit(Displayed, Result):
         method: IntervalMethod = "wald",
         **options: Any,
     ) -> Table:
-        """Estimates, standard errors and the intervals of ``method``, with a row for each entry."""
-        names = [
-            choose("var_names", name, map(str, self.estimates))
-            for name in var_names or map(str, self.estimates)
-        ]
+        """Estimates, standard errors and the intervals of ``method``, with a row for each entry.
+
+        By default it has the `top_level` variables. Name a random effect for its predictions and their errors.
+        """
+        names = [choose("var_names", name, map(str, self.estimates)) for name in var_names or self.top_level]
         errors = self.standard_errors(options.get("information", "observed"))
         self.seek_flat_directions()
         warn_of(self.search_doubts, "This interval")
@@ -385,5 +399,4 @@ class Fit(Displayed, Result):
         lines += [f"Note: {problem}." for problem in self.problems]
         if "open units" in self.computed:
             lines.append(f"Note: {self.computed['open units']}")
-        parameters = [name for name in map(str, self.estimates) if self.is_parameter(name)]
-        return lines, fit_table(self.reported[parameters], self.computed.get("observed errors"))
+        return lines, fit_table(self.reported[self.top_level], self.computed.get("observed errors"))

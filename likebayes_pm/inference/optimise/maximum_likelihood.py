@@ -15,7 +15,9 @@ from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import EMStep, Maximum, Point, StartingValues
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
+from likebayes_pm.inference.laplace.approximation import no_smooth_mode
 from likebayes_pm.inference.model import closed_forms
+from likebayes_pm.inference.model.per_observation import per_observation
 from likebayes_pm.inference.model.pointwise import impossible_data_error, total_log_likelihood
 from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.model.roles import is_imputed, likelihood_parameters, require_split, role
@@ -24,7 +26,6 @@ from likebayes_pm.inference.model.workspace import Workspace, workspace
 from likebayes_pm.inference.optimise.boundaries import refine_from
 from likebayes_pm.inference.optimise.em import Step
 from likebayes_pm.inference.optimise.fit import Fit
-from likebayes_pm.inference.optimise.laplace import no_smooth_mode
 from likebayes_pm.inference.optimise.latent import find_latent
 from likebayes_pm.inference.optimise.multistart import Multistart, search_maxima
 from likebayes_pm.inference.optimise.objective import Objective
@@ -170,6 +171,8 @@ def _assemble(work: Workspace, seed: int, point: Point, estimates: Point | None 
     fields["n_parameters"] += sum(found.counted_parameters() for found in likelihoods(model))
     if note := ambiguous_units_note(model):
         fields.setdefault("computed", {})["open units"] = note
+    if by_row := per_observation(model, {name: v.shape[1:] for name, v in estimates.items()}):
+        fields.setdefault("computed", {})["per observation"] = by_row
     return Fit(
         estimates=labelled(model, {name: v[0] for name, v in estimates.items()}),
         point={name: np.asarray(values[0]) for name, values in point.items()},
@@ -321,9 +324,9 @@ def _latent_record(objective: Objective, x: NDArray) -> dict[str, Any]:
         "integrated": tuple(n for n in hidden if n in objective.latent or is_imputed(model, model[n])),
         "hidden": tuple(v.name for v in (*model.free_RVs, *model.deterministics) if objective.is_hidden(v)),
     }
-    if objective.laplace is not None:
+    if objective.laplace is not None and (mode := objective.mode(x)) is not None:
         with np.errstate(all="ignore"):
-            record["Laplace error"] = objective.laplace.error(x)
+            record["Laplace error"] = objective.laplace.error(mode)
     return record
 
 

@@ -12,14 +12,22 @@ from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.protocols import StartingValues
 from likebayes_pm.inference.optimise.boundaries import refine
 from likebayes_pm.inference.optimise.em import ROUGH_TOLERANCE, Step, run_em
+from likebayes_pm.inference.optimise.latent_search import beyond_valleys, first_steps, reflected, within_reach
 from likebayes_pm.inference.optimise.objective import Objective
 from likebayes_pm.inference.optimise.optimiser import Optimum, lbfgs
+from likebayes_pm.inference.optimise.reparameterise import Reparameterisation
 from likebayes_pm.inference.optimise.starts import RANDOM_STARTS, Starts, random_starts, starting_points
 
 _SAME_MAXIMUM = 1e-2  # log units
 _AGREEING = 5  # starts that must reach the best maximum before a search that found several ends
 _ROUNDS = (40, 160, 640)  # the number of starts after each further round
+_FEW_DATA, _LATENT_STARTS = 500, 2  # with so few values, a variance may well have two maxima: so many starts
 _BUDGET = 2e7  # the number of starts times the cost of a gradient, in array entries
+
+
+def _rough_optimum(objective: Objective, reparam: Reparameterisation, u: NDArray) -> Optimum:
+    u, axes = first_steps(objective, reparam, u)
+    return lbfgs(objective, reparam, u, tolerance=ROUGH_TOLERANCE, axes=axes)
 
 
 class LocalRun:
@@ -31,7 +39,10 @@ class LocalRun:
         reparam, u = objective.reparam.around(x)
         self.start = reparam, reparam.off_bounds(u)
         if step is None or not np.isfinite(first_value := objective(x)[0]):
-            self.rough = lbfgs(objective, *self.start, tolerance=ROUGH_TOLERANCE)
+            self.rough = _rough_optimum(objective, *self.start)
+            if objective.latent and (other := reflected(self.rough, x)) is not None:
+                again = _rough_optimum(objective, *reparam.around(other))
+                self.rough = max(self.rough, again, key=lambda optimum: optimum.value)
         else:
             run = run_em(step, objective.layout.point(x), max(ROUGH_TOLERANCE, 1e-8 * abs(first_value)))
             reparam, u = reparam.around(objective.layout.vector(run.point))
@@ -91,7 +102,10 @@ class Multistart:
         """How many starts reached the best maximum."""
         if self.best() is None:
             return 0
-        if self._count_best() < _AGREEING:  # refine the runners-up, which may have stopped short
+        settled = bool(self.objective.latent) and self._count_best() == len(self.runs)
+        if (
+            self._count_best() < _AGREEING and not settled
+        ):  # refine the runners-up, which may have stopped short
             list(islice(filter(LocalRun.has_maximum, self._ranked()), _AGREEING))
             self.best()
         return self._count_best()
@@ -123,9 +137,18 @@ def search_maxima(
 ) -> Multistart:
     """Optimise from ``starts``. By default, go on adding random starts for as long as they disagree."""
     model, target, search = objective.model, objective.target, Multistart(objective, step)
-    first_round, max_starts = _affordable_starts(objective)
-    points, search.random = starting_points(model, target, starts, rng, first_round, objective.units)
-    search.add(points)
+    unconditional, max_starts = _affordable_starts(objective)
+    points, search.random = starting_points(model, target, starts, rng, RANDOM_STARTS, objective.units)
+    if search.random:
+        points = within_reach(objective, points, points[0])
+    count = unconditional if search.random and starts is None else len(points)
+    search.add(points[:count])
+    if others := points[count:]:
+        if (best := search.best()) is not None:
+            # A variance of 0 may be a local maximum only, which no valley in the joint density shows.
+            doubtful = int(best.refined.held.any())
+            others = others[:doubtful] + beyond_valleys(objective, best.refined.x, others[doubtful:])
+        search.add(others[:max_starts])
     if not isinstance(starts, Mapping | Sequence):
         search.add(_family_restarts(search))
     if starts is not None:
@@ -140,21 +163,21 @@ def search_maxima(
     for count in _ROUNDS:
         if (missing := min(count, max_starts) - len(search.runs)) <= 0:
             break
-        search.add(random_starts(model, target, missing, rng, points[0], objective.units))
+        more = random_starts(model, target, missing, rng, points[0], objective.units)
+        search.add(within_reach(objective, more, points[0]))
         if search.best() is None or search.agreeing() >= _AGREEING:
             break
     return search
 
 
 def _affordable_starts(objective: Objective) -> tuple[int, int]:
-    """How many random starts to make at first, and at most."""
+    """How many random starts to make whatever the first ones find, and how many at most."""
     if objective.laplace is None:
         cost = objective.target.data_size + objective.layout.size**2
         return RANDOM_STARTS, max(int(_BUDGET / cost), _ROUNDS[0])
-    affordable = int(_BUDGET / objective.laplace.cost)
-    if affordable < 1:
-        return 1, 1
-    return int(np.clip(affordable // 10, 2, RANDOM_STARTS)), max(affordable // 2, 4)
+    affordable = int(_BUDGET / objective.laplace.structure.cost)
+    small = objective.laplace.structure.evaluation < _FEW_DATA
+    return _LATENT_STARTS if small else 1, max(affordable // 2, 2)
 
 
 def _family_restarts(search: Multistart) -> list[NDArray]:

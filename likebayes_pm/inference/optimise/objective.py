@@ -10,6 +10,8 @@ from pytensor.graph import Variable
 
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import interpret, random_parents
+from likebayes_pm.inference.laplace.approximation import Laplace, Mode, no_smooth_mode
+from likebayes_pm.inference.laplace.predictors import SplitDensity, SplitTarget
 from likebayes_pm.inference.model.circular import circular_parameters
 from likebayes_pm.inference.model.corrections import icar_defect
 from likebayes_pm.inference.model.density import LIKELIHOOD, MODE, Density
@@ -17,7 +19,6 @@ from likebayes_pm.inference.model.limiting_densities import log_gammas
 from likebayes_pm.inference.model.roles import latent_variables, predictions
 from likebayes_pm.inference.model.space import funnels
 from likebayes_pm.inference.model.workspace import Workspace
-from likebayes_pm.inference.optimise.laplace import Laplace, no_smooth_mode
 from likebayes_pm.inference.optimise.optimiser import MEDIUM
 from likebayes_pm.inference.optimise.reparameterise import Reparameterisation
 from likebayes_pm.inference.optimise.reparameterise_kernels import REAL
@@ -76,16 +77,16 @@ class Objective:
         """What counts as a step of 1 in each unconstrained coordinate. Powers of 2, which round nothing."""
         self.reparam.set_units(self.units)
         self.laplace: Laplace | None = None
-        if self.latent:
-            inner, hidden = self.layout.mask(self.latent), self.layout.mask(self.hidden)
-            self.laplace = Laplace(
-                self.target, self.weights, np.flatnonzero(inner), np.flatnonzero(~hidden), scales
-            )
+        if isinstance(self.target, SplitTarget):
+            self.laplace = Laplace(self.target, self.weights, list(self.latent), scales)
 
-    def _density(self, weighted: Sequence[str] = ()) -> Density:
+    def _density(self, weighted: Sequence[str] = ()) -> Density | SplitDensity:
         # A prior is zero outside its range, so the posterior density keeps the transform that wraps an angle.
         unwrapped = tuple(self.circles) if self.kind == "ml" else ()
-        return self.work.density(weighted, self._non_centred, self.latent, unwrapped)
+        density = self.work.density(weighted, self._non_centred, self.latent, unwrapped)
+        if not self.latent:
+            return density
+        return self.work.keep(("split", density), lambda: SplitDensity(density, self.layout, self.latent))
 
     def _natural_scales(self) -> NDArray:
         """For each real parameter, about the change that one observation could detect, and 1 for the others.
@@ -116,9 +117,8 @@ class Objective:
         """The same objective with some observed values, or the weights of some units, replaced."""
         other = copy(self)
         other.target = self._density(list(unit_weights or ())).bind(self.layout, data, unit_weights)
-        if self.laplace is not None:
-            other.laplace = copy(self.laplace)
-            other.laplace.target = other.target
+        if self.laplace is not None and isinstance(other.target, SplitTarget):
+            other.laplace = self.laplace.of(other.target, self.weights)
         return other
 
     def __call__(self, x: NDArray) -> tuple[float, NDArray]:
@@ -135,9 +135,7 @@ class Objective:
     def log_likelihood(self, x: NDArray) -> float:
         if self.laplace is None:
             return float(self.target.evaluate(x[None], self.weights)[1][0])
-        laplace = copy(self.laplace)
-        laplace.weights = _MARGINAL
-        mode = laplace.mode(x)
+        mode = self.laplace.of(self.laplace.joint.target, _MARGINAL).mode(x)
         return -np.inf if mode is None else mode.integral
 
     def rounding_error(self, x: NDArray) -> float:
@@ -155,14 +153,22 @@ class Objective:
             values = evaluate(*(point[name] for name in terms.parameters))
         return float(sum(np.nansum(np.spacing(abs(value))) for value in values))
 
+    def mode(self, x: NDArray) -> Mode | None:
+        """The mode of the latent variables given the parameters in ``x``, if there are any and they have one."""
+        return None if self.laplace is None else self.laplace.mode(x)
+
     def with_latent_modes(self, x: NDArray) -> NDArray:
         """``x`` with any latent variables at their conditional mode."""
-        mode = None if self.laplace is None else self.laplace.mode(x)
-        return x if mode is None else mode.x
+        return x if (mode := self.mode(x)) is None else mode.point[: len(x)]
 
     def is_hidden(self, variable: Variable) -> bool:
         """Whether a variable or expression depends on a free variable that is not a parameter."""
         return any(rv.name in self.hidden for rv in random_parents(self.model, [variable]))
+
+    def is_effect(self, variable: Variable) -> bool:
+        """Whether a variable or expression depends on latent variables, and otherwise on parameters alone."""
+        hidden = {rv.name for rv in random_parents(self.model, [variable])}.intersection(self.hidden)
+        return bool(hidden) and hidden <= set(self.latent)
 
     def wrap_angles(self, points: NDArray, centre: NDArray | None = None) -> NDArray:
         """``points`` with each circular parameter within half a turn of ``centre``, or else within its range."""

@@ -1,5 +1,6 @@
 """The likelihood surface around a fitted maximum: its information, standard errors and flat directions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from likebayes_pm.core.draws import labelled, labels_of
 from likebayes_pm.core.errors import InputError, ModelError, choose
 from likebayes_pm.core.graphs import random_parents
 from likebayes_pm.core.protocols import Point
+from likebayes_pm.inference.laplace.prediction import conditional_variances
+from likebayes_pm.inference.laplace.sparsity import TooDenseError
 from likebayes_pm.inference.model.simulation import predictive_draws
 from likebayes_pm.inference.optimise.curvature import (
     Curvature,
@@ -24,6 +27,10 @@ from likebayes_pm.inference.optimise.curvature import (
     find_separation,
     has_kink,
     jacobian,
+)
+from likebayes_pm.inference.optimise.multinomial_information import (
+    MultinomialInformation,
+    multinomial_information,
 )
 from likebayes_pm.inference.optimise.objective import Objective
 from likebayes_pm.inference.optimise.optimiser import (
@@ -52,7 +59,7 @@ def as_rows(arrays: list[NDArray]) -> NDArray:
 def latent_quantity_error(name: str) -> ModelError:
     return ModelError(
         f"{name} depends on a latent variable, which the likelihood integrates out, so it has no confidence "
-        "interval or test. Take its credible interval from sample."
+        'interval or test. Take its prediction interval with method="wald", or its credible interval from sample.'
     )
 
 
@@ -79,10 +86,19 @@ class LikelihoodSurface:
                 f"Standard errors are limited to {MAX_COORDINATES:,} parameters, and this fit has {count:,}. "
                 "Use profile intervals, the bootstrap or the posterior."
             )
-        return hessian(self._function, self.optimum)
+        # The gradients of a Laplace approximation are costly, so they are differenced on one side only.
+        gradient = self._function(self.optimum.u)[1] if self.objective.latent else None
+        return hessian(self._function, self.optimum, gradient)
+
+    @cached_property
+    def _multinomial(self) -> MultinomialInformation | None:
+        """The information in closed form, where the dense matrix would be large and the likelihood allows it."""
+        return None if self.optimum.affords_hessian else multinomial_information(self.objective, self.optimum)
 
     @cached_property
     def has_kink(self) -> bool:
+        if self._multinomial is not None:
+            return False
         with np.errstate(all="ignore"):
             return has_kink(self._function, self.optimum, self._local_information)
 
@@ -160,8 +176,9 @@ class LikelihoodSurface:
                 self.expected_information(self.optimum), self.objective, self.optimum
             )
 
-    def errors(self, function: Quantities, information: str = "observed") -> NDArray:
-        """Standard errors of the entries of ``function``: NaN on a boundary, infinite if undetermined."""
+    def _delta_method(self, function: Quantities, information: str) -> NDArray:
+        if self._multinomial is not None and information == "observed":
+            return self._multinomial.errors(function)
         optimum, curvature = self.optimum, self.curvature_from(information)
         errors = delta_method(function, optimum, curvature.root, difference_step(optimum, self.information))
         if curvature.flat.size:
@@ -169,6 +186,23 @@ class LikelihoodSurface:
             along_flat = changed_by(derivatives, curvature.flat).any(axis=1)
             errors[along_flat] = np.nan if self.separation.signs.any() else np.inf
             errors[changed_by(derivatives, self.separation.ridges).any(axis=1)] = np.inf
+        return errors
+
+    def errors(self, function: Quantities, information: str = "observed", latent: bool = False) -> NDArray:
+        """Standard errors of the entries of ``function``: NaN on a boundary, infinite if undetermined.
+
+        If it depends on ``latent`` variables they are errors of prediction, and it may raise `TooDenseError`.
+        """
+        optimum, laplace = self.optimum, self.objective.laplace
+        if latent and laplace is not None and (mode := laplace.mode(optimum.x)) is not None:
+            given, variances = function, conditional_variances(laplace, mode, function)
+            errors = self._delta_method(lambda points: given(laplace.follow(mode, points)), information)
+            errors, hidden = np.sqrt(errors**2 + variances), self.objective.layout.mask(laplace.latent)
+
+            def function(points: NDArray) -> NDArray:
+                return given(np.where(hidden, mode.point[: len(hidden)], points))
+        else:
+            errors = self._delta_method(function, information)
         if optimum.held.any():  # an entry that moves only with the held coordinates is on the boundary too
             here = function(optimum.x[None])[0]
             freed = np.where(optimum.held, optimum.reparam.near_bound(optimum.u, 0.1), optimum.u)
@@ -181,19 +215,46 @@ class LikelihoodSurface:
 
     def standard_errors(self, information: str = "observed") -> xr.Dataset:
         estimates = self._values(self.optimum.x[None])
-        errors = self.errors(lambda points: as_rows(list(self._values(points).values())), information)
-        parts = np.split(errors, np.cumsum([value.size for value in estimates.values()])[:-1])
-        arrays = {
-            name: part.reshape(v.shape[1:]) for (name, v), part in zip(estimates.items(), parts, strict=True)
-        }
-        # For a latent variable this would be the error of its mode alone, which understates the uncertainty.
-        for name in arrays:
-            if self.objective.hidden and self.objective.is_hidden(self.model[name]):
-                arrays[name] = np.full_like(arrays[name], np.nan)
-        return labelled(self.model, arrays)
+        arrays = {name: np.full(value.shape[1:], np.nan) for name, value in estimates.items()}
+
+        def fill(names: Sequence[str], latent: bool = False) -> None:
+            def function(points: NDArray) -> NDArray:
+                values = self._values(points)
+                return as_rows([values[name] for name in names])
+
+            try:
+                errors = self.errors(function, information, latent) if names else np.zeros(0)
+            except TooDenseError:  # only the variable at fault goes without
+                for name in names if len(names) > 1 else ():
+                    fill([name], latent)
+                return
+            ends = np.cumsum([arrays[name].size for name in names], dtype=int)
+            for name, part in zip(names, np.split(errors, ends), strict=False):
+                arrays[name] = part.reshape(arrays[name].shape)
+
+        objective = self.objective
+        hidden = [name for name in arrays if objective.hidden and objective.is_hidden(self.model[name])]
+        known = (
+            {} if self._multinomial is None or information != "observed" else self._multinomial.by_variable()
+        )
+        fill([name for name in arrays if name not in hidden and name not in known])
+        fill([name for name in hidden if objective.is_effect(self.model[name])], latent=True)
+        return labelled(self.model, arrays | known)
+
+    def prediction(self, variable: Variable) -> tuple[xr.DataArray, NDArray]:
+        """An expression of the latent variables at their mode, and the errors of its entries."""
+        quantity = self._quantity(variable, self.objective.with_latent_modes(self.optimum.x))
+        try:
+            return quantity.estimate, self.errors(quantity.function, latent=True)
+        except TooDenseError:
+            raise ModelError(
+                "This quantity combines too many latent values for its error to be computed. Use sample."
+            ) from None
 
     def flat_directions(self) -> tuple[tuple[str, ...], ...]:
         """Groups of entries that the data determine only in combination, or not at all."""
+        if self._multinomial is not None:
+            return self._multinomial.undetermined()
         if not self.curvature.flat.size:
             return ()
         layout, x = self.objective.layout, self.optimum.x
@@ -234,7 +295,10 @@ class LikelihoodSurface:
             )
         if objective.is_hidden(variable):
             raise latent_quantity_error(variable.name or "This quantity")
-        space, estimate = objective.layout.space, self.optimum.x
+        return self._quantity(variable, self.optimum.x)
+
+    def _quantity(self, variable: Variable, estimate: NDArray) -> Quantity:
+        objective, model, space = self.objective, self.model, self.objective.layout.space
         evaluate = objective.work.keep(("quantity", space, variable), lambda: space.function([variable]))
 
         def function(points: NDArray) -> NDArray:

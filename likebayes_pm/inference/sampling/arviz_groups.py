@@ -14,6 +14,7 @@ from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.graphs import current_values, random_parents
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.model.circular import mark_angles
+from likebayes_pm.inference.model.per_observation import mark_per_observation
 from likebayes_pm.inference.model.pointwise import log_prior_terms, pointwise_terms
 from likebayes_pm.inference.model.provenance import other_data, provenance
 from likebayes_pm.inference.model.roles import imputed_jointly, role
@@ -44,6 +45,7 @@ def posterior_tree(
     """Package draws of the free variables, chain after chain. ``shape`` is (chains, draws)."""
     posterior = _by_chain(model, workspace(model).with_deterministics(values), shape)
     mark_angles(model, posterior)
+    mark_per_observation(model, posterior)
     # ArviZ's diagnostics and plots expect this statistic, and only NUTS can diverge.
     statistics = {"diverging": np.zeros(shape, dtype=bool), **(statistics or {})}
     groups = {
