@@ -41,7 +41,7 @@ class Chains:
         return float(self.statistics["diverging"].mean())
 
 
-def among(points: Sequence[NDArray] | NDArray, jitter: float = 0.0) -> Start:
+def among(points: Sequence[NDArray] | NDArray, jitter: float | NDArray = 0.0) -> Start:
     """Start each chain at one of ``points``, chosen at random."""
 
     def start(rng: np.random.Generator) -> NDArray:

@@ -52,8 +52,11 @@ def chain_start(
     if given and not points:
         points = [given]
     starts = [layout.vector(point) for point in points] or [layout.centre]
+    units = np.ones(layout.size)
+    for name, where in zip(layout.names, layout.slices, strict=True):
+        units[where] = getattr(model[name].tag, "unit", 1.0)  # from a family, for a real parameter with units
     for jitter in (0.1 if points else _default_jitter(target), 0.01, 0.0):
-        start = among(starts, jitter)
+        start = among(starts, jitter * units)
         for _ in range(10):
             values, _, gradient = target.evaluate(start(rng)[None])
             if np.isfinite(values[0] + gradient.sum()):

@@ -1,6 +1,7 @@
 """Adding the rate of each branch to a model, under a strict or a relaxed clock."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,7 +12,6 @@ from pytensor.graph import Variable
 from likebayes_pm.core.factory.building import claim, data, dimension
 from likebayes_pm.core.factory.parameters import Parameter, parameter, refuse_unused
 from likebayes_pm.core.factory.supports import POSITIVE
-from likebayes_pm.inference.model.roles import declare
 from likebayes_pm.phylo.branch_lengths import in_label_order
 from likebayes_pm.phylo.dating.random_walk import IndependentLogNormal, LogNormalWalk
 from likebayes_pm.phylo.dating.starts import rough_lengths
@@ -57,7 +57,7 @@ def add_branch_rates(
     targets, counts = (
         data(name, rows if len(dims) == 2 else rows[0], dims) for name, rows in observations.items()
     )
-    options = {"exposures": durations, "targets": targets, "precisions": counts, "dims": dims}
+    options: dict[str, Any] = {"exposures": durations, "targets": targets, "precisions": counts, "dims": dims}
     at_root = parents == len(parents)
     if clock == "lognormal":
         steps, previous = np.ones(len(parents)), np.full(len(parents), -1)
@@ -72,7 +72,7 @@ def add_branch_rates(
         rates = LogNormalWalk(
             claim("branch_rate"), rate, sigma, between_midpoints / root_age, previous, **options
         )
-    declare(pm.modelcontext(None), likelihood=rates.name)  # maximum likelihood integrates them out
+    rates.tag.keeps_width = True
     return rates
 
 

@@ -7,6 +7,7 @@ import pymc as pm
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import route
@@ -18,6 +19,7 @@ from likebayes_pm.phylo.dating.regression import RootToTip
 from likebayes_pm.phylo.dating.summaries import dated_tree, node_ages, population_sizes
 
 _MAX_NAMED_OUTLIERS, _MAX_NODES = 12, 30
+_MAX_PRIOR_SHOWN = 1.6  # times the oldest age that the posterior allows
 
 
 @route
@@ -112,6 +114,10 @@ def plot_node_ages(
         low, centres, high = stored(found, "calibration_quantiles").T
         bars(table.index.get_indexer(calibrated) - 0.25, centres, low, high, "Calibration (95%)", "C1")
     axes.set_yticks(rows, [node[:50] for node in table.index], fontsize=8, parse_math=False)
+    if "upper" in table:  # a wide prior would leave no room for the rest
+        oldest = on_time_axis(_MAX_PRIOR_SHOWN * table["upper"].max(), latest)
+        if oldest > axes.get_xlim()[0]:
+            axes.set_xlim(oldest, on_time_axis(-0.03 * table["upper"].max(), latest))
     axes.set_ylim(len(table) - 0.4, -0.6)
     axes.set_title(f"Node ages, with {100 * prob:g}% intervals", fontsize=10)
     axes.legend(frameon=False, loc="lower left", fontsize=9)
@@ -149,6 +155,8 @@ def plot_population_size(
     axes.plot(places, sizes["median"])
     axes.set(yscale="log", ylabel="Effective size \N{MULTIPLICATION SIGN} generation time")
     axes.set_title(f"Population size: median and {100 * prob:g}% credible band", fontsize=10)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(LogFormatter())
     axes.margins(x=0)
     label_time_axis(axes, latest)
     axes.spines[["right", "top"]].set_visible(False)

@@ -71,6 +71,8 @@ class _Approximation:
 class Whitening(Transform):
     name = "whitened"
     ndim_supp = 1
+    counts_in_mode = True
+    """`fit_map` keeps this Jacobian. Without it the density is infinite where sigma is 0."""
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
         approximation = _Approximation(inputs)

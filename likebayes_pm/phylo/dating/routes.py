@@ -11,9 +11,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.factory.supports import prior_bounds
 from likebayes_pm.core.graphs import current_values, random_parents, shape_of
-from likebayes_pm.core.protocols import NewData, Point
+from likebayes_pm.core.protocols import NewData, OwnRoutes, Point
 from likebayes_pm.io.tables.writing import write_table
 from likebayes_pm.phylo.clock import rough_ages
 from likebayes_pm.phylo.clock_times import factory_variable, stored, symbolic_tip_ages
@@ -32,7 +33,14 @@ _START_SIGMA = 0.3
 _MAX_SIZE_FOR_LOW_RANK = 80  # parameters
 
 
-class DatedTreeRoutes(KnownTreeRoutes):
+def _refuse_maximum(**_: Any) -> None:
+    raise ModelError(
+        "Maximum likelihood ignores priors, calibrations among them, so here it fixes only rate times time. Use "
+        "fit_map or sample, or fix one age or the clock_rate at a number."
+    )
+
+
+class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
     def variable(self, name: str) -> Any:
         return factory_variable(self, name)
 
@@ -90,6 +98,16 @@ class DatedTreeRoutes(KnownTreeRoutes):
             if (rv := self.variable(name)) in self.model.free_RVs and values.get(name) is not None:
                 point[rv.name] = np.broadcast_to(values[name], shape_of(rv))
         return [point]
+
+    def own_route(self, route: str) -> Callable[..., Any] | None:
+        """Only a refusal, of maximum likelihood where nothing but priors separates rate from time."""
+        ages, rate = self.variable("node_age"), self.variable("clock_rate")
+        if route != "fit_ml" or self.free(ages) is None or rate is None or self.free(rate) is None:
+            return None
+        lower, caps = current_values(ages.owner.inputs[4:6])
+        if np.ptp(stored(self, "least_tip_age")) or (lower == caps).any() or len(self.model.observed_RVs) > 1:
+            return None
+        return _refuse_maximum
 
     def sampler_settings(self) -> dict[str, Any]:
         """Calibrations tie the ratios to each other and to the rate. A low-rank metric learns how, at a cost."""

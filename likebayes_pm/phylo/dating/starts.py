@@ -16,6 +16,7 @@ type Quantiles = Mapping[int, Any]
 
 _MARGIN = 0.02  # the share of its range that a start keeps from either end
 _MAX_SPANS = 20  # how far back the root may start, in spans of the dates, where these say little
+_MIN_SPREAD = 0.3  # of the dates within the root's two clades, as a share of their whole spread
 _MAX_SATURATION = 0.9
 
 
@@ -46,7 +47,12 @@ def rough_rate(lengths: NDArray, parents: NDArray, tip_ages: NDArray, quantiles:
         weights = 1 / (((high - low) / centres) ** 2 + _MARGIN)
         return float(np.exp(np.average(np.log(heights[list(quantiles)] / centres), weights=weights)))
     distances = depths(lengths, parents)[:tips]
-    slope = -np.polyfit(tip_ages, distances, 1)[0]
+    # The sequences do not place the root on its branch, so each side has its own intercept, if the dates allow.
+    side = depths(1.0 * (np.arange(len(parents)) == len(parents) - 1), parents)[:tips] > 0
+    centred = tip_ages - np.where(side, tip_ages[side].mean(), tip_ages[~side].mean())
+    if centred.std() < _MIN_SPREAD * tip_ages.std():
+        centred = tip_ages - tip_ages.mean()
+    slope = -(centred @ distances) / (centred @ centred)
     return float(max(slope, distances.mean() / (_MAX_SPANS * np.ptp(tip_ages))))
 
 

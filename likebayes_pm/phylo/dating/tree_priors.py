@@ -59,7 +59,7 @@ def add_node_ages(
     """Add the tree prior's parameters and ``node_age``. ``scale`` is the unit of time of the default priors."""
     refuse_unused(given, PARAMETERS[tree_prior], f"The tree prior {tree_prior!r}")
     tree, nodes = timeline.tree, timeline.names[len(timeline.tree.taxa) :]
-    options = {"by_node": timeline.calibrations, "dims": (dimension("node", nodes),)}
+    options: dict[str, Any] = {"by_node": timeline.calibrations, "dims": (dimension("node", nodes),)}
     if timeline.calibrations:
         dims = dimension("calibration", [nodes[node] for node in timeline.calibrations])
         quantiles = [found.quantiles for found in timeline.calibrations.values()]
@@ -85,6 +85,7 @@ def add_node_ages(
                 default=lambda: pm.Normal.dist(0.0, 5 / scale),
                 support=REAL,
             )
+            options["growth_rate"].tag.unit = 1 / rough_root_age
         elif tree_prior == "skygrid":
             size, options["grid"] = _skygrid(size, given, rough_root_age, len(nodes))
         ages = Coalescent.calibrated(claim("node_age"), tree, size, tip_ages=tip_ages, **options)

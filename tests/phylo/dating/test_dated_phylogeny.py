@@ -83,6 +83,24 @@ def test_a_calibration_confines_its_node(age, bounds):
     assert (lower.data[1], upper.data[1]) == pytest.approx(bounds)
 
 
+def test_maximum_likelihood_cannot_use_soft_calibrations():
+    with pytest.raises(lb.ModelError, match="only rate times time"):
+        lb.fit_ml(small(calibrations={"root": (6, 8)}))
+
+
+def test_branches_of_length_zero_are_polytomies():
+    tree = "(((a:0.03,c:0.03):1e-6,b:0.02):0.04,d:0.05);"
+    assert small(tree, dates=DATES).coords["node"] == ("mrca(a,b).1", "mrca(a,b)", "mrca(a,d)")
+    assert small(tree, dates=DATES, collapse=False).coords["node"] == ("mrca(a,c)", "mrca(a,b)", "mrca(a,d)")
+
+
+def test_partitions_have_their_own_clocks_unless_they_share_one():
+    own, one = (small(dates=DATES, clock="lognormal", partitions="codon", shared=s) for s in ((), "clock"))
+    assert own.named_vars_to_dims["branch_rate"] == ("partition", "branch")
+    assert one.named_vars_to_dims["branch_rate"] == ("branch",)
+    assert "partition_rate" in one.named_vars
+
+
 def test_calendar_calibrations_are_text():
     model = small(dates=DATES, calibrations={"root": ("1990", "1999")})
     assert model["calibration_quantiles"].get_value()[0] == pytest.approx([10, 15, 20], abs=0.4)
