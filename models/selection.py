@@ -1,6 +1,7 @@
 """Is a gene under positive selection? Codon models with and without sites whose dN/dS exceeds 1."""
 
 from pathlib import Path
+from typing import Any
 
 import pymc as pm
 
@@ -45,11 +46,9 @@ def build(
     if tree is None:
         raise lb.InputError("Codon models need a tree. Give --tree FILE; `likebayes search-tree` finds one.")
     codons, topology = lb.codon_alignment(alignment, code), lb.read_tree(tree)
-    taxa = split(foreground)
-    marked = bool(topology.marks) or any(
-        tip.endswith(("#1", "$1")) for tip in set(topology.taxa) - set(codons.taxa)
-    )
-    if absent := set(topology.taxa) - set(codons.taxa) if set(codons.taxa) < set(topology.taxa) else set():
+    taxa, absent = split(foreground), set(topology.taxa) - set(codons.taxa)
+    marked = bool(topology.marks) or any(tip.endswith(("#1", "$1")) for tip in absent)
+    if set(codons.taxa) < set(topology.taxa):
         topology = topology.select(tip for tip in topology.taxa if tip not in absent)
         if taxa and not (taxa := [taxon for taxon in taxa if taxon not in absent]):
             raise lb.InputError(f"{alignment} has none of the foreground's taxa. Leave this gene out.")
@@ -59,7 +58,7 @@ def build(
         raise lb.InputError(
             "None of these models has a foreground. Add two_ratio or branch_site_A to --models."
         )
-    shared = {"matrix": matrix, "frequencies": frequencies, "code": code}
+    shared: dict[str, Any] = {"matrix": matrix, "frequencies": frequencies, "code": code}
     return {
         name: lb.codon_phylogeny(
             codons, topology, name, foreground=taxa if taxa and name in with_foreground else None, **shared

@@ -41,7 +41,7 @@ class CodonPhylogeneticRV(MixturePhylogeneticRV):
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
         return super().simulate(rng, *parameters[:-2])
 
-    def log_density(self, value: Variable, *parameters: Any) -> Variable:  # type: ignore[override]
+    def log_density(self, value: Variable, *parameters: Any) -> Variable:
         return super().log_density(value, *parameters[:-2])
 
 
@@ -162,8 +162,8 @@ class CodonLikelihood(SiteMixture, StandardTests):
         ]
         return (
             np.array_equal(self.parents, null.parents)
-            and np.array_equal(*constants(self.parameters.is_mg94, null.parameters.is_mg94))
-            and all(np.array_equal(value, fixed[1].get(name)) for name, value in fixed[0].items())
+            and constants(self.parameters.is_mg94) == constants(null.parameters.is_mg94)
+            and all(np.array_equal(value, fixed[1].get(name, np.nan)) for name, value in fixed[0].items())
             and null._free.keys() - {"p0"} <= self._free.keys()
         )
 

@@ -23,7 +23,8 @@ def with_tip_marks(tree: Tree, taxa: Iterable[str]) -> Tree:
 
     The tree file alone cannot tell, since real names may end in such a number.
     """
-    known, names, marks = set(taxa), list(tree.taxa), []
+    known, names = set(taxa), list(tree.taxa)
+    marks: list[tuple[str, ...]] = []
     for tip, name in enumerate(tree.taxa):
         if name not in known and (match := _MARKED_NAME.fullmatch(name)) and match[1] in known - set(names):
             names[tip] = match[1]
