@@ -1,5 +1,6 @@
 """The files and figures of an unknown tree, for ``likebayes run`` and the report."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -69,8 +70,10 @@ class TreeOutputs(UnknownTree, Figures):
             found["models.csv"] = lambda analysis, path: write_table(
                 substitution_probabilities(analysis, name=self.factory_name), path, overwrite=True
             )
-        # The files of several trees in one model are told apart by the trees' names.
-        return {f"{name}.{end}" if name.isidentifier() else end: write for end, write in found.items()}
+        if len({each.topology for each in likelihoods(self.model, UnknownTree)} - {None}) == 1:
+            return found
+        stem = re.sub(r"\W+", "_", name, flags=re.ASCII)  # tells the files of several trees apart
+        return {f"{stem}.{end}": write for end, write in found.items()}
 
     def _write_ml_tree(self, analysis: Any, path: Path) -> None:
         """An empty file, if the search was refused; the report says why."""
