@@ -11,7 +11,8 @@ from likebayes_pm.inference.compare.comparison import Comparison, factor_text
 from likebayes_pm.inference.compare.predictive_check import statistic_labels
 from likebayes_pm.inference.display import number
 from likebayes_pm.inference.optimise.fit import Fit
-from likebayes_pm.inference.sampling.diagnostics import GOOD_ESS, GOOD_RHAT, summarisable
+from likebayes_pm.inference.sampling.diagnostics import GOOD_ESS, GOOD_RHAT
+from likebayes_pm.inference.summaries import summarised
 
 MISSING = "–"
 
@@ -140,7 +141,7 @@ def estimates_by_variable(analysis: Analysis) -> dict[str, pd.DataFrame]:
         return {}
     table, found, start = pd.DataFrame(analysis.summary()), {}, 0
     posterior = analysis.posterior["posterior"].dataset
-    for name in summarisable(posterior):
+    for name in summarised(posterior):
         size = posterior[name].size // (posterior.sizes["chain"] * posterior.sizes["draw"])
         found[name], start = table.iloc[start : start + size], start + size
     return dict(sorted(found.items(), key=lambda item: len(item[1])))
