@@ -139,7 +139,7 @@ def _progress(runs: Runs, truth: Splits, burn_in: float) -> Progress:
     return Progress(*(min(shares[np.less_equal(e, GOAL)], default=np.inf) for e in (errors, worst_to_come)))
 
 
-def _own_seconds(model: pm.Model, truth: Splits, seed: int) -> list[float]:
+def seconds_to_splits(model: pm.Model, truth: Splits, seed: int) -> list[float]:
     """A default run shows how many draws are needed; a run of just that many, the same draws, is timed."""
 
     def sample(draws: int) -> Any:
@@ -162,7 +162,7 @@ def _posterior(file: str, truth: Splits) -> Iterator[Row]:
     with warnings.catch_warnings(action="ignore", category=lb.ReliabilityWarning):
         lb.sample(model, 2, tune=2, progressbar=False)
         for seed in SEEDS:
-            ours.append(_own_seconds(model, truth, seed))
+            ours.append(seconds_to_splits(model, truth, seed))
             runs, seconds = _mrbayes(alignment, seed, GENERATIONS)
             shares = np.min([_progress(runs, truth, burn_in) for burn_in in (0.1, 0.25)], axis=0)
             theirs.append(seconds * np.minimum(shares, 1))

@@ -19,9 +19,10 @@ from likebayes_pm.core.protocols import NewData, Point, SampleSpace, StartingVal
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.sequences.alignment_files import as_alignment
 from likebayes_pm.io.sequences.alphabets import STATES
-from likebayes_pm.phylo.partitions import partition_frequencies
+from likebayes_pm.phylo.partitions import partition_frequencies, site_partitions
 from likebayes_pm.phylo.process import Process
 from likebayes_pm.phylo.starts import named_starts, usual_values
+from likebayes_pm.phylo.substitution.names import refuse_constant_sites
 from likebayes_pm.phylo.substitution.state_sets import state_sets
 
 _PLATEAU_SHAPE = 0.05
@@ -193,3 +194,46 @@ class AlignmentLikelihood(StartingValues):
                 shapes = np.where(shapes < _PLATEAU_SHAPE, 3 * _PLATEAU_SHAPE, shapes)
                 starts.append(named_starts([rv], {rv.name: shapes.shape}, {"gamma_shape": shapes}))
         return list(filter(None, starts))
+
+
+class PartitionedSites(AlignmentLikelihood):
+    """Independent sites on a known or an unknown tree, with the parameters ``parts`` and ``variable_only``."""
+
+    @cached_property
+    def variable_only(self) -> bool:
+        return bool(*constants(self.parameters.variable_only))
+
+    @cached_property
+    def parts(self) -> NDArray:
+        """For each site, the row of the parameters that it takes."""
+        return current_values([self.parameters.parts])[0]
+
+    @property
+    def partitions(self) -> NDArray:
+        """The partition of each site. Under Mk, `parts` divides these further by their sets of states."""
+        if not self.alignment.own_states:
+            return self.parts
+        return self.parts % max(len(self.labels("partition")), 1)
+
+    def sample_space(self) -> SampleSpace:
+        return replace(super().sample_space(), given="each site being variable" if self.variable_only else "")
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        partitions, data = more.pop("partitions", None), self.read(data)
+        names = self.labels("partition")
+        if partitions is not None:
+            if not names:
+                raise InputError("The model has no partitions. Leave partitions= out, or build a new model.")
+            data, given, parts, _ = site_partitions(partitions, data)
+            order = np.argsort(positions(given, names, "partitions"))
+            more[self.named("site_partition")] = order[parts].astype(np.int32)
+        elif data.n_sites != len(self.parts) and len(names) == 1:
+            more[self.named("site_partition")] = np.zeros(data.n_sites, np.int32)
+        elif data.n_sites != len(self.parts) and self.partitions.any():
+            raise InputError(
+                f"The model's partitions cover {len(self.parts)} sites, not {data.n_sites}. Pass partitions=."
+            )
+        new = super().new_data(data, **more)
+        if self.variable_only:
+            refuse_constant_sites(data)
+        return new

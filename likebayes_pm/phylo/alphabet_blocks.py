@@ -17,7 +17,7 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.building import dimension
 from likebayes_pm.core.factory.parameters import Parameter, refuse_unused
 from likebayes_pm.io.sequences.alignment import Alignment
-from likebayes_pm.io.sequences.mixed_alignment import MixedAlignment
+from likebayes_pm.io.sequences.mixed_alignment import MixedAlignment, blocks_of
 from likebayes_pm.phylo.alignment_likelihood import add_alignment
 from likebayes_pm.phylo.partitions import Partitions, site_partitions
 from likebayes_pm.phylo.process import Process
@@ -126,12 +126,12 @@ class AlphabetBlocks:
 def _divide(alignment: MixedAlignment, partitions: Any) -> tuple[Partitions, dict[str, Partitions]]:
     """The partitions of the whole, by default its alphabets, and those of each block."""
     if partitions is None:
-        numbers = alignment.site_numbers
-        partitions = {name: np.isin(numbers, block.site_numbers) for name, block in alignment.blocks.items()}
+        partitions = alignment.alphabet_sites()
     whole = site_partitions(partitions, alignment)
     found: dict[str, Partitions] = {}
     alphabets: dict[str, str] = {}
-    for alphabet, block in whole.alignment.blocks.items():
+    for block in blocks_of(whole.alignment):  # a file may have left one alphabet alone
+        alphabet = block.alphabet
         of_sites = whole.sites[np.isin(whole.alignment.site_numbers, block.site_numbers)]
         members, own = np.unique(of_sites, return_inverse=True)
         names = [whole.names[member] for member in members]
@@ -154,7 +154,10 @@ def _substitutions_by_alphabet(
         substitution = {_alphabet_of(substitution, blocks): substitution}
     known = dict.fromkeys([*(name for block in blocks.values() for name in block.names), *blocks])
     if unknown := [name for name in substitution if name not in known]:
-        raise InputError(f"substitution names {listing(unknown)}. Choose among {listing(known, 20)}.")
+        raise InputError(
+            f"substitution names {listing(unknown)}. Choose among {listing(known, 20)}, or make more partitions, "
+            "as with partitions='charsets'."
+        )
     return {
         alphabet: {
             name: chosen

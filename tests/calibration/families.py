@@ -35,6 +35,18 @@ def coding_alignment(codons=40):
     return {taxon: letters(3 * codons, generator, "ACG") for taxon in "abcde"}
 
 
+def morphology_with_dna():
+    """Two likelihoods on one unknown tree, whose lengths have a hierarchical prior."""
+    traits = dict(zip("abcde", ["0" * 20, "1" * 20, "0" * 20, "0" * 20, "0" * 10 + "2" * 10], strict=True))
+    with pm.Model() as model:
+        tree = lb.unknown_tree(
+            list("abcde"), branch_length=pm.LogNormal.dist(pm.Normal("typical", -2, 0.4), 0.7)
+        )
+        lb.phylogeny(alignment(60), tree, "K80", name="dna")
+        lb.phylogeny(traits, tree, "Mkv", partition_rate=pm.Gamma.dist(4, 4), name="traits")
+    return model
+
+
 def answers(rows=60, columns="wxyz"):
     return pd.DataFrame(rng().choice(["no", "yes"], (rows, len(columns))), columns=list(columns))
 
@@ -125,6 +137,10 @@ FAMILIES = {
     "phylogeny, unknown tree and model": lambda: lb.phylogeny(
         alignment(60), None, "mixed", branch_length=SHORT
     ),
+    "phylogeny, unknown tree with partitions": lambda: lb.phylogeny(
+        alignment(90), None, "K80", branch_length=SHORT, partitions="codon"
+    ),
+    "phylogeny, unknown tree with morphology and DNA": morphology_with_dna,
     "dated_phylogeny, strict": lambda: dated(dates=TIP_DATES, population_size=5),
     "dated_phylogeny, lognormal": lambda: dated(dates=TIP_DATES, population_size=5, clock="lognormal"),
     "dated_phylogeny, far from a clock": lambda: dated(

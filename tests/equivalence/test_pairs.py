@@ -49,6 +49,14 @@ def in_pymc(build):
     return model
 
 
+@in_pymc
+def genes_on_one_tree():
+    tree, kappa = lb.unknown_tree(sorted(APES)), lb.UniformOdds("kappa")
+    for name, sites, rate in (("x", slice(150), 1), ("y", slice(150, None), 2)):
+        gene = {taxon: row[sites] for taxon, row in APES.items()}
+        lb.phylogeny(gene, tree, "K80", kappa=kappa, partition_rate=rate, name=name)
+
+
 def dated_dengue(redraw, unit):
     tree = "(((Philip_1964,Philip_1984),Philip_1956),(Thai_1978,Thai_1984));"
     taxa = lb.as_tree(tree).taxa
@@ -261,6 +269,19 @@ SLOW = {
         lambda: lb.codon_phylogeny(HIV, "((a,b),c,d);", "M1a", frequencies="equal", omega0=0.1),
         nearly_neutral_by_hand,
         "kappa",
+    ),
+    "unknown tree: partitions, and a call for each gene": Pair(
+        lambda: lb.phylogeny(
+            APES,
+            None,
+            "K80",
+            partitions={"x": "1-150", "y": "151-."},
+            shared=["branch_length", "kappa"],
+            partition_rate=[1, 2],
+        ),
+        genes_on_one_tree,
+        "kappa",
+        same_data=False,
     ),
     "phylogeny: taxa permuted and tree redrawn": Pair(
         lambda: lb.phylogeny(APES, APE_TREE, "HKY85"),

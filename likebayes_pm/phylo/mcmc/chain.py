@@ -154,7 +154,7 @@ class Chain:
             trace.lengths[draw], trace.values[draw] = ladder.lengths[cold, branches], ladder.values[cold]
             trace.log_prior[draw] = ladder.log_priors[cold]
             # A mixed model's rates have no principal axes, as each grouping uses others.
-            if draw + 1 in (tune // 2, 3 * tune // 4) and not len(self.discrete.jumps):
+            if draw + 1 in (tune // 2, 3 * tune // 4, tune) and not len(self.discrete.jumps):
                 self._learn_directions(slice(draw // 3, draw + 1))
             self.done += 1
             yield
@@ -166,8 +166,11 @@ class Chain:
         positions = draws @ ladder.axes[learned].T
         spreads = positions.std(axis=0).clip(_MIN_SPREAD)
         ladder.fits[learned, CENTRE], ladder.fits[learned, SPREAD] = positions.mean(axis=0), spreads
-        ladder.fits[learned, CHANCE] = _FIRST_CHANCE
-        ladder.steps[:, learned] = _STEP_IN_DEVIATIONS * spreads / np.sqrt(ladder.heats[:, None])
+        first = ladder.fits[learned, CHANCE] == 0
+        ladder.fits[learned, CHANCE] += first * _FIRST_CHANCE
+        ladder.steps[:, learned] = np.where(
+            first, _STEP_IN_DEVIATIONS * spreads / np.sqrt(ladder.heats[:, None]), ladder.steps[:, learned]
+        )
 
     def save(self, path: Path, key: str, chains: int) -> None:
         """Write a note, and then the fields of the ladder and of the trace in their order."""

@@ -11,6 +11,7 @@ from likebayes_pm.phylo.mcmc.posterior import TreePosterior
 from likebayes_pm.phylo.mcmc.target import evaluate_graph
 
 _MIN_DRAWS_PER_DIRECTION = 5
+_DRAWS_PER_EFFECTIVE = 2
 _NUDGE = 1e-3
 
 
@@ -48,7 +49,7 @@ class Directions:
         slopes, room = unit[shared], len(draws) // _MIN_DRAWS_PER_DIRECTION
         for block in others:
             if len(shared) and len(shared) + len(block) <= room:
-                slopes[:, block] = np.linalg.lstsq(draws[:, shared], draws[:, block])[0]
+                slopes[:, block] = _shrunken_slopes(draws[:, shared], draws[:, block])
                 draws[:, block] -= draws[:, shared] @ slopes[:, block]
         for block, start, stop in zip(self.blocks, self.starts, self.starts[1:], strict=False):
             if not 0 < len(block) <= room:
@@ -62,6 +63,14 @@ class Directions:
             if block is not shared:
                 axes[start:stop, shared] = -rows @ slopes[:, block].T
         return learned
+
+
+def _shrunken_slopes(inputs: NDArray, outputs: NDArray) -> NDArray:
+    """Least-squares slopes, less the share of each output's fit that chance would give (James and Stein 1961)."""
+    slopes = np.linalg.lstsq(inputs, outputs)[0]
+    explained = ((inputs @ slopes) ** 2).sum(axis=0)
+    by_chance = (outputs**2).mean(axis=0) * inputs.shape[1] * _DRAWS_PER_EFFECTIVE
+    return slopes * (1 - by_chance / np.maximum(explained, by_chance + 1e-300))
 
 
 def _parts_entered(posterior: TreePosterior) -> dict[int, NDArray]:

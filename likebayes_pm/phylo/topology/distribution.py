@@ -1,7 +1,6 @@
 """The distributions of a topology, and of an alignment on a topology that is itself a variable."""
 
 import math
-from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,7 +14,7 @@ from pytensor.graph import Variable
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.ops import KernelOp, Kernels
-from likebayes_pm.phylo.alignment_likelihood import AlignmentLikelihood, constants
+from likebayes_pm.phylo.alignment_likelihood import PartitionedSites, constants
 from likebayes_pm.phylo.ascertainment import constant_columns, log_variable
 from likebayes_pm.phylo.process import Process, draw_sites, partition_of_sites
 from likebayes_pm.phylo.pruning.ops import CurrentSchedule, SiteTerms
@@ -161,7 +160,7 @@ class UnrootedPhylogenetic(pm.Discrete):
         return super().dist([*process, topology, partition_of_sites(sites), meanings, flag], **kwargs)
 
 
-class UnknownTree(AlignmentLikelihood):
+class UnknownTree(PartitionedSites):
     """An observed `UnrootedPhylogenetic` variable."""
 
     @property
@@ -180,16 +179,11 @@ class UnknownTree(AlignmentLikelihood):
         named = self.model.named_vars.get(f"{self.tree_name}::branch_length".removeprefix("::"))
         return self.free(self.parameters.lengths if named is None else named)
 
-    @cached_property
-    def variable_only(self) -> bool:
-        return bool(*constants(self.parameters.variable_only))
-
-    @cached_property
+    @property
     def rows(self) -> NDArray:
-        """For each site, the row of the `Process` that it takes."""
-        return current_values([self.parameters.parts])[0]
+        return self.parts
 
-    def parts(self, number: int, categories: int) -> list[Part]:
+    def divided(self, number: int, categories: int) -> list[Part]:
         """The parts of this alignment, the ``number``-th on its tree, whose process has so many categories."""
         alignment, names = self.alignment, self.labels("partition") or [self.factory_name]
         widths, sets = np.array([categories]), np.ones((1, len(alignment.states)))
@@ -197,8 +191,8 @@ class UnknownTree(AlignmentLikelihood):
             [widths] = current_values([self.model[self.named("partition_categories")]])
         if alignment.own_states:
             [sets] = current_values([self.model[self.named("state_set_frequencies")]])
-        order = np.argsort(self.rows, kind="stable")
-        rows, starts = np.unique(self.rows[order], return_index=True)
+        order = np.argsort(self.parts, kind="stable")
+        rows, starts = np.unique(self.parts[order], return_index=True)
         return [
             make_part(
                 alignment,

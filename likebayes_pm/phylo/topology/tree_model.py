@@ -87,7 +87,7 @@ class TreeModel:
         return [
             part
             for number, (each, process) in enumerate(zip(self.likelihoods, processes, strict=True))
-            for part in each.parts(number, process.rates.shape[1])
+            for part in each.divided(number, process.rates.shape[1])
         ]
 
     @property
@@ -255,16 +255,16 @@ class TreeModel:
             total += TotalAndGradient(prune)(schedules[-1], *process)[0]
             if each.variable_only:
                 schedules.append(pt.ivector())
-                total -= log_variable(prune(schedules[-1], *process), states) @ np.bincount(each.rows)
+                total -= log_variable(prune(schedules[-1], *process), states) @ np.bincount(each.parts)
         return interpret(inputs + schedules, [total, *pt.grad(total, inputs, disconnected_inputs="ignore")])
 
     def on_topology(self, parents: NDArray) -> Gradient:
         """The log-likelihood on a canonical topology, with its gradient."""
         joins, schedules = joins_of(parents, reroot=True)[0], []
         for each in self.likelihoods:
-            schedules.append(schedule_for(each.value, each.rows, each.meanings, joins))
+            schedules.append(schedule_for(each.value, each.parts, each.meanings, joins))
             if each.variable_only:
-                constant = constant_columns(pt.as_tensor(each.rows), len(self.taxa), each.meanings.shape[1])
+                constant = constant_columns(pt.as_tensor(each.parts), len(self.taxa), each.meanings.shape[1])
                 columns, rows = current_values(constant)
                 schedules.append(schedule_for(columns, rows, each.meanings, joins))
 

@@ -25,7 +25,9 @@ SYMMETRIC = np.array([[0, 1, 4, 1], [1, 0, 1, 5], [4, 1, 0, 2], [1, 5, 2, 0]]) /
 
 
 def total_evidence():
-    return lb.concatenate({"gene": APES, "traits": TRAITS, "protein": lb.as_alignment(PROTEIN, alphabet="protein")})
+    return lb.concatenate(
+        {"gene": APES, "traits": TRAITS, "protein": lb.as_alignment(PROTEIN, alphabet="protein")}
+    )
 
 
 CASES = {
@@ -35,7 +37,7 @@ CASES = {
         {"substitution": {"x": "K80", "y": "GTR+I+G4", "z": "F81+R2"}, "partitions": list("xyz" * 30)},
     ),
     "Mkv": lambda: (TRAITS, {"substitution": "Mkv+G4", "partitions": list("aabbab")}),
-    "three alphabets": lambda: (total_evidence(), {"substitution": {"dna": "K80+I", "traits": "Mkv"}}),
+    "three alphabets": lambda: (total_evidence(), {"substitution": {"dna": "K80+I", "standard": "Mkv"}}),
     "own matrix": lambda: (APES, {"substitution": "+G4", "rate_matrix": SYMMETRIC}),
 }
 
@@ -63,7 +65,9 @@ def test_every_way_to_the_likelihood_agrees_on_random_trees(case):
     total, for_lengths, for_values = on_topology(lengths, values)
     in_graph = lb.log_likelihood(model, topology=parents, branch_length=lengths, **point)
     converted = lb.log_likelihood(model_on_tree(model, tree), branch_length=tree.lengths, **point)
-    assert [workspace.log_likelihood(), total, in_graph, converted] == pytest.approx([expected] * 4, rel=1e-11)
+    assert [workspace.log_likelihood(), total, in_graph, converted] == pytest.approx(
+        [expected] * 4, rel=1e-11
+    )
 
     step, shift = 1e-6 * lengths * rng.normal(size=7), 1e-6 * values * rng.normal(size=len(values))
     up, down = (on_topology(lengths + sign * step, values + sign * shift)[0] for sign in (1, -1))
@@ -75,7 +79,9 @@ def test_an_alignment_may_lack_taxa_of_its_tree_and_list_them_in_any_order():
     with pm.Model() as model:
         lb.phylogeny(APES.select(APES.taxa[:0:-1]), lb.unknown_tree(APES), "JC69", partition_rate=2.0)
     pruned = as_tree(APES.taxa, parents, 2 * lengths).select(APES.taxa[1:])
-    expected = lb.log_likelihood(lb.phylogeny(APES.select(APES.taxa[1:]), pruned, "JC69", branch_length="tree"))
+    expected = lb.log_likelihood(
+        lb.phylogeny(APES.select(APES.taxa[1:]), pruned, "JC69", branch_length="tree")
+    )
     assert lb.log_likelihood(model, topology=parents, branch_length=lengths) == pytest.approx(expected)
 
 
@@ -86,12 +92,18 @@ def test_an_alignment_may_lack_taxa_of_its_tree_and_list_them_in_any_order():
         (lambda: lb.unknown_tree(["a", "b", "a"]), "occur twice"),
         (lambda: lb.unknown_tree(5), "list of names"),
         (lambda: lb.unknown_tree(APES, branch_length=0.1), "cannot be fixed"),
-        (lambda: lb.phylogeny(APES, lb.unknown_tree(APES.taxa[:4])), "'Hylobates', which the unknown tree lacks"),
+        (
+            lambda: lb.phylogeny(APES, lb.unknown_tree(APES.taxa[:4])),
+            "'Hylobates', which the unknown tree lacks",
+        ),
         (lambda: lb.phylogeny(APES, lb.unknown_tree(APES), clock=True), "needs a tree"),
         (lambda: lb.phylogeny(APES, rate_matrix=np.roll(np.eye(4), 1, 0) + 0.1), "not reversible"),
         (lambda: lb.phylogeny(APES, partitions="codon", shared=()), "share one set of branch lengths"),
         (lambda: lb.phylogeny(APES, None, "mixed", partitions="codon"), "without a tree or partitions"),
-        (lambda: lb.phylogeny(APES, partitions="codon", partition_rate=1, partition_share="free"), "Give one"),
+        (
+            lambda: lb.phylogeny(APES, partitions="codon", partition_rate=1, partition_share="free"),
+            "Give one",
+        ),
         (lambda: lb.phylogeny(total_evidence(), partitions={"x": "1-92", "y": "93-."}), "'x' has both"),
         (lambda: lb.phylogeny(total_evidence(), None, {"genes": "K80"}), "names 'genes'"),
         (lambda: lb.phylogeny(total_evidence(), None, "JC69", kappa=2), "no parameter kappa"),
@@ -137,7 +149,9 @@ def test_without_sequence_data_a_hierarchy_follows_its_own_likelihood():
     with pm.Model() as model:
         rate = pm.Gamma("rate", 4, 1)
         pm.Poisson("count", rate, observed=9)
-        tree = lb.unknown_tree(list("ABCDE"), branch_length=pm.Exponential.dist(rate * np.repeat([1, 5], [5, 2])))
+        tree = lb.unknown_tree(
+            list("ABCDE"), branch_length=pm.Exponential.dist(rate * np.repeat([1, 5], [5, 2]))
+        )
         lb.phylogeny(blank(), tree, "JC69")
     assert TreePosterior(TreeModel(model)).moves_lengths
     found = lb.sample(model, 1500, heated=1, **QUIET)
@@ -219,7 +233,7 @@ def test_plain_pymc_and_two_unknown_trees():
 @pytest.mark.slow
 def test_every_route_takes_data_of_several_alphabets(tmp_path):
     data = total_evidence()
-    models = {name: lb.phylogeny(data, None, {"dna": name, "traits": "Mkv"}) for name in ("JC69", "K80")}
+    models = {name: lb.phylogeny(data, None, {"dna": name, "standard": "Mkv"}) for name in ("JC69", "K80")}
     comparison = lb.compare(models, **QUIET)
     assert comparison.log_bayes_factor("K80", "JC69")[0] > 5
     analysis = comparison.analyses["K80"]
@@ -240,10 +254,15 @@ def test_every_route_takes_data_of_several_alphabets(tmp_path):
 def test_the_partitioned_posterior_of_mrbayes(reference, shared):
     case = reference("partitions", "splits.primates.positions.HKY85+G4")
     partitions, tolerance = case["given"]["partitions"], case["tolerance"]
-    model = lb.phylogeny(shared / case["data"]["alignment"], None, "HKY85+G4", partitions=partitions, branch_length=SHORT)
+    model = lb.phylogeny(
+        shared / case["data"]["alignment"], None, "HKY85+G4", partitions=partitions, branch_length=SHORT
+    )
     found = lb.sample(model, 600, log_likelihood=False, **QUIET)
     draws = found["posterior"].dataset
-    ours = {"log_likelihood": found["sample_stats"]["data_log_likelihood"], "tree_length": draws["tree_length"]}
+    ours = {
+        "log_likelihood": found["sample_stats"]["data_log_likelihood"],
+        "tree_length": draws["tree_length"],
+    }
     for name in partitions:
         own = draws.sel(partition=name)
         ours |= {f"rate.{name}": own["partition_rate"], f"kappa.{name}": own["kappa"]}
@@ -251,7 +270,9 @@ def test_the_partitioned_posterior_of_mrbayes(reference, shared):
         ours |= {f"freq_{base}.{name}": own["frequencies"].sel(character=base) for base in "ACGT"}
     for name, theirs in case["expect"]["parameters"].items():
         values, sd = ours[name].values, theirs["sd"]
-        assert values.mean() == pytest.approx(theirs["mean"], abs=tolerance["mean_in_posterior_sds"] * sd), name
+        assert values.mean() == pytest.approx(theirs["mean"], abs=tolerance["mean_in_posterior_sds"] * sd), (
+            name
+        )
         assert values.std() == pytest.approx(sd, rel=tolerance["sd_rel"]), name
         ends, margin = [theirs["q025"], theirs["q975"]], tolerance["quantiles_in_posterior_sds"] * sd
         assert np.quantile(values, [0.025, 0.975]) == pytest.approx(ends, abs=margin), name
@@ -269,7 +290,9 @@ def test_the_likelihood_at_the_estimates_of_iq_tree(name, reference, shared):
     fixed = {ours: [part[theirs] for part in parts.values()] for ours, theirs in columns.items()}
     frequencies = np.array([part["frequencies"] for part in parts.values()])
     fixed["frequencies"] = frequencies / frequencies.sum(axis=1, keepdims=True)
-    found = TreeModel(lb.phylogeny(alignment, None, "GTR+G4", partitions=case["given"]["partitions"], **fixed))
+    found = TreeModel(
+        lb.phylogeny(alignment, None, "GTR+G4", partitions=case["given"]["partitions"], **fixed)
+    )
     tree, workspace = lb.as_tree(case["expect"]["newick"]).select(alignment.taxa), found.workspace()
     workspace.set_tree(tree.parents, tree.lengths)
     workspace.set_processes(found.processes(found.values))
