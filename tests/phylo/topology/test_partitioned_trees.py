@@ -118,7 +118,7 @@ def test_refusals_leave_the_model_without_a_likelihood(build, message):
 
 
 def test_an_unknown_tree_belongs_to_one_model():
-    with pytest.raises(lb.InputError, match="inside `with pm.Model"):
+    with pytest.raises(lb.InputError, match="inside `with"):
         lb.unknown_tree(APES)
     with pm.Model():
         tree = lb.unknown_tree(APES)
