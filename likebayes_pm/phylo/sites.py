@@ -52,7 +52,7 @@ def _on_tree(model: pm.Model, result: Any, name: str | None) -> OnTree:
 
 def _rows(found: OnTree) -> NDArray:
     """For each site, the row of the `Process` that it takes."""
-    return found.parts if isinstance(found, KnownTree) else found.rows
+    return found.rows if hasattr(found, "rows") else found.parts
 
 
 def _topologies(found: OnTree, result: Any, draws: int) -> list[_Topology]:
