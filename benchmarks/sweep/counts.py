@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import likebayes_pm as lb
+from benchmarks.population_genetics import simulated_study
 from benchmarks.sweep.clock import workload
 from benchmarks.sweep.inputs import ONE_CORE, SEEDED, SHORT_RUN, build_and_fit, generator, routes, vcf_file
 
@@ -60,6 +61,16 @@ def populations(n, time):
     model, _ = build_and_fit(time, lb.hardy_weinberg, {f"p{i}": row for i, row in enumerate(table.tolist())})
     time(lb.population_frequencies, model, lb.sample(model, **SHORT_RUN), **SEEDED)
     routes(time, *build_and_fit(time, lb.dirichlet_multinomial, table))
+
+
+@workload("loci", 10, 200)
+def many_loci(n, time):
+    genotypes = time(lb.read_genotypes, simulated_study(generator(), n, 5, 40))
+    time(lb.f_statistics, genotypes, **SEEDED)
+    time(lb.hardy_weinberg_scan, genotypes, label="by locus and population", **SEEDED)
+    build_and_fit(time, lb.hardy_weinberg, genotypes, inbreeding="free")
+    site = time(lb.read_genotype_likelihoods, lb.example_data("low_coverage.vcf.gz"), "1:10000", power=0)
+    build_and_fit(time, lb.hardy_weinberg, site, inbreeding="free", label="likelihoods", power=0)
 
 
 @workload("categories", 5, 100)

@@ -9,6 +9,7 @@ from .gamma import gamma as gamma
 from .hardy_weinberg.classical_tests import HardyWeinbergTest as HardyWeinbergTest
 from .hardy_weinberg.classical_tests import hardy_weinberg_test as hardy_weinberg_test
 from .hardy_weinberg.genotypes import HardyWeinberg as HardyWeinberg
+from .hardy_weinberg.loci.f_statistics import f_statistics as f_statistics
 from .hardy_weinberg.model import hardy_weinberg as hardy_weinberg
 from .hardy_weinberg.plots import plot_de_finetti as plot_de_finetti
 from .hardy_weinberg.populations import Subpopulations as Subpopulations

@@ -1,4 +1,5 @@
 from .genotypes.locus import genotype_counts as genotype_counts
+from .genotypes.reading import read_genotypes as read_genotypes
 from .sequences.alignment import Alignment as Alignment
 from .sequences.alignment_files import as_alignment as as_alignment
 from .sequences.alignment_files import read_alignment as read_alignment
@@ -19,3 +20,4 @@ from .trees.newick import read_trees as read_trees
 from .trees.newick import write_tree as write_tree
 from .trees.phast import read_tree_model as read_tree_model
 from .trees.tree import Tree as Tree
+from .variants.sites import read_genotype_likelihoods as read_genotype_likelihoods

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+from scipy import stats
 
 import likebayes_pm as lb
 
@@ -63,6 +64,11 @@ def counts(size=40):
     return rng().poisson(6, size)
 
 
+def genotypes():
+    calls = rng().choice(["1/1", "1/2", "2/3"], (30, 3))
+    return pd.DataFrame(calls, columns=list("uvw")).assign(population=list("abc") * 10)
+
+
 def panel():
     visits = pd.DataFrame({"subject": np.repeat(range(20), 4), "state": rng().choice(["well", "ill"], 80)})
     return visits.assign(time=rng().exponential(1, (20, 4)).cumsum(axis=1).ravel())
@@ -97,6 +103,15 @@ FAMILIES = {
     "hardy_weinberg, X-linked": lambda: lb.hardy_weinberg([20, 10, 5], males=[20, 10], inbreeding="free"),
     "hardy_weinberg, ABO": lambda: lb.hardy_weinberg([20, 10, 5, 25], phenotypes="ABO"),
     "hardy_weinberg, populations": lambda: lb.hardy_weinberg(dict.fromkeys("abcd", (15, 10, 5))),
+    "hardy_weinberg, low coverage": lambda: lb.hardy_weinberg(
+        stats.binom.pmf(np.arange(60)[:, None] % 3, 2, [0.01, 0.5, 0.99]),
+        likelihoods="linear",
+        inbreeding="free",
+    ),
+    "hardy_weinberg, many loci": lambda: lb.hardy_weinberg(genotypes(), inbreeding="free"),
+    "hardy_weinberg, null alleles": lambda: lb.hardy_weinberg(
+        genotypes(), null_freq="free", fst_by="population"
+    ),
     "multinomial": lambda: lb.multinomial([5, 10, 15]),
     "dirichlet_multinomial": lambda: lb.dirichlet_multinomial(
         rng().poisson(8, (10, 3)) + 1, concentration=RATE

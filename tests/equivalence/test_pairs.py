@@ -9,6 +9,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
+from benchmarks.population_genetics import simulated_study
 from likebayes_pm.inference.model.data_signature import alignment_offsets, data_signature
 from tests.equivalence.routes import Pair, check_bayesian_routes, check_likelihood_routes
 
@@ -30,6 +31,7 @@ VISITS = pd.DataFrame(
         "state": np.array(["well", "ill"])[(rng.random((40, 4)) < 0.25).cumsum(axis=1).ravel() % 2],
     }
 )
+STUDY = simulated_study(np.random.default_rng(3), 8, 6, 25, inbreeding=0.2)
 APES = lb.read_alignment(lb.example_data("primates.nex")).sequences()
 APES = {taxon: APES[taxon][:400] for taxon in list(APES)[2:7]}
 APE_TREE = "(({},{}),{},({},{}));".format(*APES)
@@ -177,6 +179,19 @@ QUICK = {
     ),
 }
 SLOW = {
+    "Hardy-Weinberg: calls and certain likelihoods": Pair(
+        lambda: lb.hardy_weinberg([50, 30, 20], inbreeding="free"),
+        lambda: lb.hardy_weinberg(np.eye(3).repeat([50, 30, 20], 0), likelihoods="linear", inbreeding="free"),
+        "inbreeding",
+        same_data=False,
+    ),
+    "Many loci: other names and orders": Pair(
+        lambda: lb.hardy_weinberg(STUDY, inbreeding="free"),
+        lambda: lb.hardy_weinberg(
+            STUDY.iloc[::-1, ::-1].replace("101", "999", regex=True), inbreeding="free"
+        ),
+        "fst",
+    ),
     "Poisson: one call and two": Pair(poisson, counts_in_two_calls, "rate"),
     "Poisson: rate and its log": Pair(
         lambda: lb.poisson(COUNTS, rate=pm.LogNormal.dist(1, 1)), rate_on_log_scale, "rate"

@@ -28,6 +28,31 @@ def test_a_query_is_that_of_lazy_propagation():
     assert found.table[list(MARGINALS)].tolist() == pytest.approx(list(MARGINALS.values()), abs=1e-7)
 
 
+def test_an_intervention_is_a_query_of_the_network_without_the_node_s_parents():
+    # pyAgrum after eraseArc() on each arc into kinase, and with its table filled with 0, 0, 1.
+    found = PATHWAY.query({"growth": "slow"}, do={"kinase": "high"})
+    assert math.exp(found.log_evidence) == pytest.approx(0.32750001, abs=1e-7)
+    wanted = {("receptor", "on"): 0.47500001, ("stress", "yes"): 0.50198473, ("cyclin", "on"): 0.73854961}
+    assert found.table[list(wanted)].tolist() == pytest.approx(list(wanted.values()), abs=1e-7)
+    rows = PATHWAY.simulate(20_000, do={"kinase": "high"}, random_seed=1)
+    assert set(rows["kinase"]) == {"high"}
+    assert (rows["growth"] == "slow").mean() == pytest.approx(0.3275, abs=0.014)  # four standard errors
+    with pytest.raises(lb.InputError, match="both"):
+        PATHWAY.query({"kinase": "low"}, do={"kinase": "high"})
+
+
+def test_an_intervention_in_a_gaussian_network_removes_the_confounding():
+    weights = {("C", "X"): 1.0, ("C", "Y"): 3.0, ("X", "Y"): 2.0}
+    network = lb.gaussian_network("C -> X -> Y, C -> Y", weight=weights)
+    found = network.query(do={"X": 1.5})
+    assert found.marginals["Y"] == pytest.approx({"mean": 3.0, "sd": math.sqrt(10)})
+    assert found.log_evidence == pytest.approx(0, abs=1e-12)
+    assert network.query({"Y": 4.0}, do={"X": 1.5}).marginals["C"]["mean"] == pytest.approx(0.3)
+    rows = network.simulate(10_000, do={"X": 1.5}, random_seed=1)
+    assert set(rows["X"]) == {1.5}
+    assert rows["Y"].mean() == pytest.approx(3.0, abs=0.13)  # four standard errors
+
+
 @pytest.mark.parametrize(
     ("score", "wanted"), [("bic", -1506.195881), ("k2", -1496.154024), ("bdeu", -1511.774116)]
 )

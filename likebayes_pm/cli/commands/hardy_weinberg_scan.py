@@ -19,6 +19,7 @@ def command(
     autosomes: int = 22,
     nonfounders: bool = False,
     by_allele: bool = False,
+    likelihoods: bool = True,
     prob: float = 0.95,
     replicates: int = 10_000,
     random_seed: Annotated[int | None, Parameter(alias="--seed")] = None,
@@ -32,7 +33,8 @@ def command(
     Parameters
     ----------
     source
-        The variants, in one file or several; or a table of genotype counts with a row for each.
+        The variants, in one file or several; or a table of genotype counts with a row for each; or a
+        Genepop, FSTAT or STRUCTURE file.
     out
         The table to write: .tsv or .csv, with .gz to compress. By default TSV goes to standard output.
     population
@@ -49,6 +51,8 @@ def command(
         Also test the samples for whom a fam file names a parent.
     by_allele
         Test each allele of a multi-allelic site against the rest, as PLINK does.
+    likelihoods
+        Use a VCF's PL or GL wherever they leave its calls in doubt, as at low coverage.
     prob
         The probability of the allele frequency's credible interval.
     replicates
@@ -77,11 +81,13 @@ def command(
     from likebayes_pm.io.text import bytes_output
 
     departures: Any = None
+    kind = "an exact p"
     limit = MAX_P if max_p is None else max_p
 
     def parts() -> Iterator[Any]:
-        nonlocal departures
+        nonlocal departures, kind
         for part in iter_hardy_weinberg_scan(**options):
+            kind = "a p_value" if "p_value" in part else kind
             found = hardy_weinberg_departures(part, max_p=limit)
             departures = found if departures is None else departures.add(found, fill_value=0)
             yield part if columns is None else part[select_columns(part, columns)]
@@ -94,5 +100,5 @@ def command(
         print(f"Wrote {rows:,} rows to {out}.", end=" ")
     if out is not None or max_p is not None:
         stream = sys.stderr if out is None else sys.stdout
-        print(f"A departure has an exact p of at most {limit:g}.", file=stream)
+        print(f"A departure has {kind} of at most {limit:g}.", file=stream)
         print(plain(departures.astype(int).rename_axis(None).to_string()).plain, file=stream)

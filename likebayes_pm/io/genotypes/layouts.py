@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,14 @@ def call_table(genotypes: Any, sex: Any, population: Any) -> tuple[pd.DataFrame,
     return calls, is_counted
 
 
+def names_one_locus(columns: Sequence[str]) -> bool:
+    """Whether columns of these names hold one locus's calls, or counts of genotypes."""
+    if sum(bool(_ALLELE.fullmatch(name)) for name in columns) == 2 or any(map(_CALL.fullmatch, columns)):
+        return True
+    names = [name.removeprefix("n_") for name in columns if not name.isdigit() or len(columns) <= 10]
+    return sum(bool(_HOMOZYGOTE.fullmatch(name)) for name in names) > 1
+
+
 def is_male(sexes: Any) -> NDArray:
     """Read male/female, M/F or PLINK's 1/2."""
     text = _text(pd.Series(sexes))
@@ -72,12 +80,12 @@ def is_male(sexes: Any) -> NDArray:
 def _text(values: pd.Series) -> pd.Series:
     """Each value as it would be typed: 1.0 is "1", a pair is "A/G", and a missing value is empty."""
     codes, distinct = pd.factorize(values)
-    return pd.Series(np.array([*map(_spell, distinct), ""], dtype=object)[codes], index=values.index)
+    return pd.Series(np.array([*map(spell, distinct), ""], dtype=object)[codes], index=values.index)
 
 
-def _spell(value: Any) -> str:
+def spell(value: Any) -> str:
     if isinstance(value, tuple):
-        return "/".join(map(_spell, value))
+        return "/".join(map(spell, value))
     if pd.isna(value):
         return "."
     if isinstance(value, float | np.floating):
@@ -189,7 +197,7 @@ def _from_table(table: pd.DataFrame, roles: dict[str, NDArray]) -> tuple[pd.Data
     if len(call := named(_CALL)) == 1:
         return long(table[call[0]], count)
     table = without_margin_columns(table, "genotypes")
-    if len(table.columns) > 1 and list(map(_spell, table.iloc[:, 0])) == list(map(_spell, table.columns[1:])):
+    if len(table.columns) > 1 and list(map(spell, table.iloc[:, 0])) == list(map(spell, table.columns[1:])):
         table = table.set_index(table.columns[0])
     if _is_square(table):
         return _from_triangle(table), True
@@ -204,7 +212,8 @@ def _from_table(table: pd.DataFrame, roles: dict[str, NDArray]) -> tuple[pd.Data
         return long(*_from_column(table.iloc[:, 0]))
     raise InputError(
         f"Cannot tell which of the columns {listing(table)} hold the genotypes. Name one genotype, or two "
-        "allele1 and allele2, with an optional count; or pass that column alone."
+        "allele1 and allele2, with an optional count; or pass that column alone. Read many loci "
+        "with read_genotypes."
     )
 
 
@@ -230,11 +239,11 @@ def _from_column(column: pd.Series) -> tuple[Any, Any]:
 
 def _is_square(table: pd.DataFrame) -> bool:
     labelled = not is_default_index(table.columns) and len(table) == len(table.columns) > 1
-    return labelled and list(map(_spell, table.index)) == list(map(_spell, table.columns))
+    return labelled and list(map(spell, table.index)) == list(map(spell, table.columns))
 
 
 def _from_triangle(table: pd.DataFrame) -> pd.DataFrame:
-    names = list(map(_spell, table.columns))
+    names = list(map(spell, table.columns))
     counts = as_counts(table, "genotypes", missing=True, labels=[names, names])
     counts = np.nan_to_num(counts).astype(np.int64)
     if np.triu(counts, 1).any() and np.tril(counts, -1).any():
@@ -256,6 +265,4 @@ def _from_wide(table: pd.DataFrame, columns: list[Any], roles: dict[str, NDArray
     counts = as_counts(table[columns], "genotypes", labels=[list(table.index), columns])
     refuse_unnamed_total(counts, list(roles.get("population", table.index)), "row", "genotypes")
     repeated = {role: np.repeat(values, len(columns)) for role, values in roles.items()}
-    return pd.DataFrame(
-        {"call": list(map(_spell, columns)) * len(table), "count": counts.ravel(), **repeated}
-    )
+    return pd.DataFrame({"call": list(map(spell, columns)) * len(table), "count": counts.ravel(), **repeated})

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import Any
@@ -177,8 +177,7 @@ def _alleles(seen: set[str], texts: list[str], kinds: int, is_counted: bool, sou
             f"{source} has {len(seen):,} alleles, such as {listing(sorted(seen), 4)}, and the limit is "
             f"{MAX_ALLELES}. Check that these are genotypes, or pool the rare alleles."
         )
-    numeric = all(re.fullmatch(r"\d+(\.\d+)?", allele) for allele in seen)
-    names = sorted(seen, key=lambda allele: (float(allele) if numeric else 0, allele))
+    names, numeric = sorted_alleles(seen), _are_numbers(seen)
     if len(names) == 1:
         [only] = names
         return ["A", "a"] if only in ("A", "a") else [only, "other"]
@@ -197,6 +196,15 @@ def _alleles(seen: set[str], texts: list[str], kinds: int, is_counted: bool, sou
             f"confirm them with alleles={names}."
         )
     return names
+
+
+def _are_numbers(alleles: Collection[str]) -> bool:
+    return all(re.fullmatch(r"\d+(\.\d+)?", allele) for allele in alleles)
+
+
+def sorted_alleles(alleles: Collection[str]) -> list[str]:
+    """By size if they are all numbers, and else alphabetically."""
+    return sorted(sorted(alleles), key=float) if _are_numbers(alleles) else sorted(alleles)
 
 
 def genotype_label(first: str, second: str) -> str:

@@ -9,10 +9,7 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.text import FilePath, as_path, format_suffix, open_bytes, regular_file
 
 _SNIFFED_BYTES = 2**21  # a Genepop file lists all its loci before its first population
-_BY_LOCUS = (
-    "which cannot be read. Save one locus as a table with a row for each individual and the columns "
-    "population, allele1 and allele2; or convert the file to VCF, and scan that"
-)
+_BY_LOCUS = "with many loci. Read it with read_genotypes, and pass one of its columns"
 _SCAN = "Test its variants with hardy_weinberg_scan, or the command likebayes hardy-weinberg-scan"
 
 

@@ -23,6 +23,10 @@ class Calls(NamedTuple):
     counts: NDArray
     """Variant, group, kind of call: each diploid genotype (00, 01, ..., 11, ...), each allele called as a
     haploid, each allele in a half call, missing, and polyploid."""
+    likelihoods: NDArray | None = None
+    """Variant, diploid genotype in a VCF's order (00, 01, 11, 02, ...), sample: relative to the sample's best.
+    A call without likelihoods is certain. A sample that has neither or is not diploid has zeros, as has every
+    sample of a record without the field."""
 
 
 def kinds_of_call(alleles: int) -> int:
@@ -48,6 +52,7 @@ class VariantFile(Protocol):
     """A PLINK fileset's fam file. Such a fileset writes haploid calls as homozygotes."""
     length: int
     """The likely number of variants, or 0 if it is unknown."""
+    has_likelihoods: bool
 
     def notes(self) -> list[str]:
         """What the user should know of the variants that were read."""

@@ -12,6 +12,11 @@ _END = -2  # htslib pads a call of lower ploidy with this
 _MIN_BIM_LINE_BYTES = 10
 _COMMENT, _SPACE, _LINE_FEED, _RETURN, _MINUS, _ZERO, _NINE = b"# \n\r-09"
 _MAX_DIGITS = 18
+_NO_VALUE = -2e9  # htslib marks a missing integer with one below this, and a missing float with NaN
+_STEPS_A_PHRED, _MAX_PHRED = 100, 256
+_LINEAR = np.append(10 ** (np.arange(_MAX_PHRED * _STEPS_A_PHRED) / (-10 * _STEPS_A_PHRED)), 0).astype(
+    np.float32
+)
 
 
 @kernel
@@ -112,3 +117,38 @@ def count_calls(calls: NDArray, group: NDArray, k: int, counts: NDArray, row: in
             kind = genotypes + high + (0 if b == _END else k)
         counts[row, group[sample], kind] += 1
     return True
+
+
+@kernel
+def store_likelihoods(values: NDArray, to_phred: float, listed: int, calls: NDArray, stored: NDArray) -> int:
+    """Fill ``stored`` (genotype by sample) from one record's PL or GL, as `Calls.likelihoods` describes.
+
+    A diploid has ``listed`` values, of which those of a placeholder allele come last and are dropped. Returns the
+    number of called diploids that have some values, but not that many.
+    """
+    genotypes, width, ploidy, incomplete = len(stored), values.shape[1], calls.shape[1] - 1, 0
+    for sample in range(len(values)):
+        present, best = 0, np.inf
+        for i in range(width):
+            value = values[sample, i]
+            if value > _NO_VALUE or value == -np.inf:
+                present += 1
+                best = min(best, value * to_phred) if i < genotypes else best
+        a, b = calls[sample, 0], calls[sample, 1] if ploidy > 1 else _END
+        is_called = a >= 0 and b >= 0 and (ploidy == 2 or calls[sample, 2] == _END)
+        if present == listed and best < np.inf and (is_called or max(a, b) < 0):
+            total = 0.0
+            for i in range(genotypes):
+                step = min(
+                    max(values[sample, i] * to_phred - best, 0.0) * _STEPS_A_PHRED + 0.5, len(_LINEAR) - 1
+                )
+                stored[i, sample] = _LINEAR[int(step)] if step >= 0 else 0.0
+                total += stored[i, sample]
+            if is_called or total < genotypes:
+                continue
+        for i in range(genotypes):
+            stored[i, sample] = 0.0
+        if is_called:
+            stored[max(a, b) * (max(a, b) + 1) // 2 + min(a, b), sample] = 1.0
+            incomplete += present > 0
+    return incomplete

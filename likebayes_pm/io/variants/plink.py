@@ -33,6 +33,8 @@ _PVAR_HEADER = re.compile(rb"#CHROM\s+POS")
 class BedFile:
     """As in PLINK 2, the second allele of the bim file is the reference."""
 
+    has_likelihoods = False
+
     def __init__(self, path: Path) -> None:
         prefix = path.with_suffix("") if path.suffix in SUFFIXES else path
         self.path, self._bim, self._fam = (Path(f"{prefix}{suffix}") for suffix in SUFFIXES)

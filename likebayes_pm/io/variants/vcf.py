@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from likebayes_pm.core.errors import InputError, counted, require
 from likebayes_pm.io.genotypes.locus import MAX_ALLELES
 from likebayes_pm.io.text import head, open_bytes
 from likebayes_pm.io.variants.chunks import SITES, Calls, Chunk, chunk_length, kinds_of_call
-from likebayes_pm.io.variants.kernels import count_calls
+from likebayes_pm.io.variants.kernels import count_calls, store_likelihoods
 
 VCF_STARTS = (b"##fileformat=VCF", b"BCF\x02")
 _ANY_OTHER_ALLELE = frozenset({"<*>", "<NON_REF>", "<X>"})
@@ -30,6 +31,8 @@ _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000
 _TAIL_BYTES = 2**14
 _BLOCK_BYTES = 2**18  # stays in the processor's cache
 _FIXED_FIELDS = 9
+_TO_PHRED = {"PL": 1.0, "GL": -10.0}  # the fields of genotype likelihoods, the preferred one first
+_LIKELIHOODS_A_CHUNK = 2**22
 _BCF_GT_KEY = re.compile(rb"##FORMAT=<ID=GT,.*\bIDX=(\d+)>")
 _BCF_INTEGER_BYTES = {1: 1, 2: 2, 3: 4}  # by the code of the type
 
@@ -38,8 +41,9 @@ class VcfFile:
     pedigree: pd.DataFrame | None = None
     length = 0
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, likelihoods: bool = False) -> None:
         self.path = path
+        self._incomplete_likelihoods, self._records_with_likelihoods = 0, 0
         self._failed_filters, self._records_with_calls = 0, 0
         self._cyvcf2 = require("cyvcf2", extra="variants", purpose="Reading a VCF")
         with open_bytes(path) as file:
@@ -61,6 +65,27 @@ class VcfFile:
                 ) from None
         if not self.samples:
             raise InputError(f"{path} lists sites but no samples. Give a file with genotypes.")
+        self._likelihood_fields = self._find_likelihood_fields() if likelihoods else []
+        self.has_likelihoods = bool(self._likelihood_fields)
+
+    def _find_likelihood_fields(self) -> list[str]:
+        """Those that the header declares, or that the first record has; htslib would read the latter as text."""
+        with closing(self._numbered_lines()) as lines:
+            first = next(lines, (0, b""))[1].split(b"\t", _FIXED_FIELDS)[_FIXED_FIELDS - 1 : _FIXED_FIELDS]
+        headers = (line.info() for line in self._records.header_iter())
+        types = {own["ID"]: own.get("Type") for own in headers if own["HeaderType"] == "FORMAT"}
+        for name in _TO_PHRED:
+            if name not in types and name.encode() in b"".join(first).split(b":"):
+                types[name] = "Float"
+                self._records.add_format_to_header(
+                    {"ID": name, "Number": "G", "Type": "Float", "Description": ""}
+                )
+            if types.get(name, "Float") not in ("Integer", "Float"):
+                raise InputError(
+                    f"The header of {self.path} gives {name} the type {types[name]}. Make it Float, or test the "
+                    "calls alone with likelihoods=False (--no-likelihoods)."
+                )
+        return [name for name in _TO_PHRED if name in types]
 
     @contextmanager
     def _for_htslib(self) -> Iterator[str]:
@@ -90,9 +115,15 @@ class VcfFile:
             yield copy.name  # once opened, it outlives its name
 
     def notes(self) -> list[str]:
-        if not self._failed_filters:
-            return []
-        return [f"Tested {counted(self._failed_filters, 'variant')} that failed FILTER, as PLINK does."]
+        notes = []
+        if self._failed_filters:
+            notes.append(
+                f"Tested {counted(self._failed_filters, 'variant')} that failed FILTER, as PLINK does."
+            )
+        if self._incomplete_likelihoods:
+            calls = counted(self._incomplete_likelihoods, "call")
+            notes.append(f"Took {calls} as certain, for want of one likelihood for each genotype.")
+        return notes
 
     def chunks(self, group: NDArray, groups: int) -> Iterator[Chunk]:
         self._last, self._taken, self._lines = "the header", 0, self._numbered_lines()
@@ -103,9 +134,11 @@ class VcfFile:
                 while checked < self._taken:
                     checked += next(checks, np.inf)
                 yield chunk
-            if self._last != "the header" and not self._records_with_calls:
+            if self._last != "the header" and not (
+                self._records_with_calls or self._records_with_likelihoods
+            ):
                 raise InputError(
-                    f"No record of {self.path} has a GT field. Call genotypes from its dosages or likelihoods."
+                    f"No record of {self.path} has a GT field. Call genotypes, or scan with its PL or GL field."
                 )
         except UnicodeDecodeError:
             raise InputError(f"{self.path} is not UTF-8 text. Save it with that encoding.") from None
@@ -115,12 +148,23 @@ class VcfFile:
             checks.close()
 
     def _chunk(self, group: NDArray, groups: int) -> Chunk | None:
-        length = chunk_length(groups)
+        length, samples = chunk_length(groups), len(self.samples)
+        if self.has_likelihoods:
+            length = min(length, max(_LIKELIHOODS_A_CHUNK // (3 * samples), 1))
+        of_biallelic = np.empty((length if self.has_likelihoods else 0, 3, samples), np.float32)
+        of_multiallelic: dict[int, list[NDArray]] = defaultdict(list)
         biallelic = np.zeros((length, groups, kinds_of_call(2)), np.int64)
         multiallelic: dict[int, dict[int, NDArray]] = defaultdict(dict)
         sites: list[tuple] = []
         room = biallelic.size  # for the counts of multiallelic variants, which end a chunk early
-        while len(sites) < length and room > 0 and (record := self._next(sites)) is not None:
+        plain: list[int] = []
+        likelihoods_room = _LIKELIHOODS_A_CHUNK
+        while (
+            len(sites) < length
+            and room > 0
+            and likelihoods_room > 0
+            and (record := self._next(sites)) is not None
+        ):
             alt, row = record.ALT, len(sites)
             if len(alt) >= MAX_ALLELES:
                 raise InputError(
@@ -139,6 +183,14 @@ class VcfFile:
                 raise InputError(
                     f"{self._place(record)} has a call of an allele that ALT does not list. Correct it."
                 )
+            if self.has_likelihoods and alleles > 2:
+                of_multiallelic[alleles].append(np.empty((alleles * (alleles + 1) // 2, samples), np.float32))
+                self._store_likelihoods(record, len(alt) + 1, calls, of_multiallelic[alleles][-1])
+                likelihoods_room -= of_multiallelic[alleles][-1].size
+            elif self.has_likelihoods:
+                self._store_likelihoods(record, len(alt) + 1, calls, of_biallelic[len(plain)])
+            if alleles <= 2:
+                plain.append(row)
             self._failed_filters += record.FILTER is not None
             position = record.start + 1  # its POS has only 32 bits
             sites.append((record.CHROM, position, record.ID or ".", record.REF, ",".join(alt) or "."))
@@ -149,10 +201,23 @@ class VcfFile:
             Calls(np.array(list(rows)), k, np.concatenate(list(rows.values())))
             for k, rows in multiallelic.items()
         ]
-        plain = np.setdiff1d(np.arange(len(sites)), [row for rows in multiallelic.values() for row in rows])
-        found.insert(0, Calls(plain, 2, biallelic[plain]))
+        found.insert(0, Calls(np.array(plain, np.int64), 2, biallelic[plain]))
+        if self.has_likelihoods:
+            stored = [of_biallelic[: len(plain)], *map(np.stack, of_multiallelic.values())]
+            found = [calls._replace(likelihoods=own) for calls, own in zip(found, stored, strict=True)]
         table = pa.record_batch(list(zip(*sites, strict=True)), schema=SITES)
         return Chunk(table, lambda merged: [_merge_groups(own, merged) for own in found])
+
+    def _store_likelihoods(self, record: Any, alleles: int, calls: NDArray, stored: NDArray) -> None:
+        for name in self._likelihood_fields if alleles > 1 else ():
+            if (values := record.format(name)) is not None:
+                listed = alleles * (alleles + 1) // 2
+                self._incomplete_likelihoods += store_likelihoods(
+                    values, _TO_PHRED[name], listed, calls, stored
+                )
+                self._records_with_likelihoods += 1
+                return
+        stored[:] = 0
 
     def _next(self, sites: list[tuple]) -> Any:
         """The next record, or None after the last. htslib fails on an empty line, or makes a hollow record."""
@@ -226,15 +291,18 @@ class VcfFile:
             else:
                 self._records_with_calls += 1
                 return calls
+        return self._no_calls
+
+    @cached_property
+    def _no_calls(self) -> NDArray:
         return np.full((len(self.samples), 3), -1, np.int16)
 
     def _line_has_calls(self, sites: list[tuple]) -> bool:
         if (line := self._line()) is None:
             return False
-        fields = line.rstrip().split(b"\t")
-        if len(fields) != _FIXED_FIELDS + len(self.samples):
+        if line.rstrip().count(b"\t") != _FIXED_FIELDS + len(self.samples) - 1:
             raise self._malformed(sites)
-        return b"GT" in fields[_FIXED_FIELDS - 1].split(b":")
+        return b"GT" in line.split(b"\t", _FIXED_FIELDS)[_FIXED_FIELDS - 1].split(b":")
 
     def _place(self, record: Any) -> str:
         return f"The variant at {record.CHROM}:{record.start + 1} in {self.path}"

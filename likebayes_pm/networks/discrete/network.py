@@ -31,7 +31,7 @@ from likebayes_pm.networks.junction_tree.layout import (
     impossible_evidence,
     table_shapes,
 )
-from likebayes_pm.networks.states import States, by_node, state_labels
+from likebayes_pm.networks.states import States, by_node, code_of, state_labels
 
 type Evidence = Mapping[str, Any] | None
 
@@ -98,8 +98,21 @@ class Network(Result):
         tables = self._engine.layout.split(self.probabilities)
         return {node: table_frame(v, (*self.parents[node], node), self.states) for node, v in tables.items()}
 
-    def query(self, evidence: Evidence = None) -> NetworkQuery:
-        """The exact marginal of every node given ``{node: state}``, and the probability of that evidence."""
+    def _after(self, do: Mapping[str, Any]) -> "Network":
+        """The network in which each node of ``do`` has no parents, and is certainly in its given state."""
+        tables = self._engine.layout.split(self.probabilities)
+        for node, label in do.items():
+            tables[node] = np.zeros(len(self.states[node]))
+            tables[node][code_of(label, self.states[node], f"The intervention on {node!r}")] = 1.0
+        return _network(self.parents | dict.fromkeys(do, ()), self.states, tables)
+
+    def query(self, evidence: Evidence = None, *, do: Evidence = None) -> NetworkQuery:
+        """The exact marginal of every node given ``{node: state}``, and the probability of that evidence.
+
+        ``do`` sets nodes by intervention, which cuts them from their parents. The evidence is seen afterwards.
+        """
+        if do := interventions(do, self.parents, evidence):
+            return self._after(do).query(evidence)
         layout = self._engine.layout
         state = layout.state(evidence)
         tree = layout.junction_tree(state)
@@ -165,8 +178,10 @@ class Network(Result):
             probability=math.exp(log_joint - log_evidence),
         )
 
-    def simulate(self, rows: int, *, random_seed: Any = None) -> pd.DataFrame:
-        """Independent rows drawn from the network, as categories."""
+    def simulate(self, rows: int, *, do: Evidence = None, random_seed: Any = None) -> pd.DataFrame:
+        """Independent rows drawn from the network, as categories. ``do`` sets nodes by intervention."""
+        if do := interventions(do, self.parents):
+            return self._after(do).simulate(rows, random_seed=random_seed)
         layout, rng = self._engine.layout, generator(random_seed)
         rows = checked_row_count(rows, len(layout.nodes), bytes_per_cell=5)
         return decode(layout.simulate(self.probabilities, rows, rng), layout.states)
@@ -192,6 +207,17 @@ class Network(Result):
 
     def __repr__(self) -> str:
         return f"Network of {len(self.parents)} nodes and {sum(map(len, self.parents.values()))} edges"
+
+
+def interventions(do: Evidence, parents: Parents, evidence: Evidence = None) -> dict[str, Any]:
+    """Check the nodes of ``do``."""
+    if do is None:
+        return {}
+    given = by_node(do, "do")
+    known_nodes(given, parents, "do")
+    if both := [node for node in by_node(evidence, "evidence") if node in given]:
+        raise InputError(f"{listing(both)} is in both the evidence and do. A node is seen or set; keep one.")
+    return given
 
 
 def checked_row_count(rows: Any, nodes: int, bytes_per_cell: int) -> int:

@@ -1,7 +1,7 @@
 """A linear Gaussian network with known parameters, and the questions that it answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import networkx as nx
@@ -15,7 +15,7 @@ from likebayes_pm.core.factory.supports import POSITIVE, REAL, Support
 from likebayes_pm.core.labels import by_label
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import generator
-from likebayes_pm.networks.discrete.network import Evidence, NetworkQuery, checked_row_count
+from likebayes_pm.networks.discrete.network import Evidence, NetworkQuery, checked_row_count, interventions
 from likebayes_pm.networks.gaussian.likelihood_kernels import condition_rows
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, edges_of, known_nodes, network_graph
 from likebayes_pm.networks.states import by_node
@@ -87,8 +87,20 @@ class GaussianNetwork(Result):
         series = self.intercept[nodes], self.weight[list(map(edge_label, edges))], self.sd[nodes]
         return *(values.to_numpy(float) for values in series), edge_array(nodes, edges)
 
-    def query(self, evidence: Evidence = None) -> NetworkQuery:
-        """The exact mean and sd of every node given ``{node: value}``, and the density of that evidence."""
+    def _after(self, do: Mapping[str, Any], sd: float) -> "GaussianNetwork":
+        """The network in which each node of ``do`` has no parents, and is normal around its given value."""
+        nodes, intercept, spread = list(do), self.intercept.copy(), self.sd.copy()
+        intercept[nodes], spread[nodes] = as_numbers(list(do.values()), "do", labels=[nodes]), sd
+        return replace(self, parents=self.parents | dict.fromkeys(do, ()), intercept=intercept, sd=spread)
+
+    def query(self, evidence: Evidence = None, *, do: Evidence = None) -> NetworkQuery:
+        """The exact mean and sd of every node given ``{node: value}``, and the density of that evidence.
+
+        ``do`` sets nodes by intervention, which cuts them from their parents. The evidence is seen afterwards.
+        """
+        if do := interventions(do, self.parents, evidence):
+            # Setting a node without parents is the same as seeing it; at this sd, that has a density of 1.
+            return self._after(do, 1 / np.sqrt(2 * np.pi)).query(by_node(evidence, "evidence") | do)
         log_density, mean, covariance = condition(
             evidence_row(list(self.parents), evidence), *self._parameters()
         )
@@ -102,8 +114,10 @@ class GaussianNetwork(Result):
         nodes = list(self.parents)
         return pd.DataFrame(condition(evidence_row(nodes, evidence), *self._parameters())[2], nodes, nodes)
 
-    def simulate(self, rows: int, *, random_seed: Any = None) -> pd.DataFrame:
-        """Independent rows drawn from the network."""
+    def simulate(self, rows: int, *, do: Evidence = None, random_seed: Any = None) -> pd.DataFrame:
+        """Independent rows drawn from the network. ``do`` sets nodes by intervention."""
+        if do := interventions(do, self.parents):
+            return self._after(do, 0.0).simulate(rows, random_seed=random_seed)
         intercept, weight, sd, edges = self._parameters()
         rng, rows = generator(random_seed), checked_row_count(rows, len(sd), bytes_per_cell=16)
         return pd.DataFrame(

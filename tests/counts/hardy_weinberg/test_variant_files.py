@@ -196,8 +196,6 @@ def test_variants_come_through_a_pipe_in_any_compression_but_never_cut_short(tmp
     [
         ("a.pgen", b"\x6c\x1b\x10\x01\0\0\0\xff", "plink2 --pfile"),
         ("a.pvar", b"#CHROM\tPOS\tID\tREF\tALT\n1\t5\trs1\tA\tG\n", "plink2 --pfile"),
-        ("a.txt", b"Cats\nlocus1\nPOP\na, 0101\nb, 0102\nc, 0202\n", "Genepop"),
-        ("a.dat", b"1 2 9 1\nfca8\nfca23\n1 11 12\n", "FSTAT"),
         ("a.ped", b"f a 0 0 1 -9 A A\nf b 0 0 2 -9 A G\n", "--pedmap"),
     ],
 )

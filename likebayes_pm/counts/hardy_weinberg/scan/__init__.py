@@ -2,5 +2,5 @@
 
 `run` opens the files, and `panel` gives each sample its population and sex.
 Each chunk of calls then passes through `ploidy`, which counts genotypes, and `columns`, which tests them.
-`departures` summarises a finished scan.
+`likelihoods` replaces the results of doubtful calls. `departures` summarises a finished scan.
 """

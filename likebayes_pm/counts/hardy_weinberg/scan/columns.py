@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest, log_bayes_factors
+from likebayes_pm.counts.hardy_weinberg.loci.f_statistics import diversity
 from likebayes_pm.counts.hardy_weinberg.scan.beta_intervals import BetaIntervals
+from likebayes_pm.counts.hardy_weinberg.scan.likelihoods import TESTS, with_likelihoods
 from likebayes_pm.counts.hardy_weinberg.scan.ploidy import Counted
+from likebayes_pm.io.genotypes.study import Study
 
 type Columns = dict[str, Any]
 """By name: NumPy arrays of 64-bit numbers, and Arrow arrays of text."""
@@ -31,6 +34,9 @@ class Scanner:
     by_allele: bool
     wanted: Sequence[Any] | None
     """The columns that will be kept; None for all."""
+    prob: float
+    has_likelihoods: bool
+    """Whether any of the scan's files has genotype likelihoods, so that every part needs their columns."""
 
     def columns(self, tables: NDArray, males: NDArray | None, k: int, left_out: Columns) -> Columns:
         """The results for tables that all have ``k`` alleles."""
@@ -67,12 +73,43 @@ class Scanner:
             rows = slice(start, start + _CHUNK_ROWS)
             yield self.columns(tables[rows], None if males is None else males[rows], k, {})
 
+    def of_study(self, study: Study) -> Columns:
+        """A row for each locus in each population. The loci with the same number of alleles are tested together."""
+        populations, alleles, parts = len(study.populations), np.diff(study.first), []
+        for k in np.unique(alleles).tolist():
+            loci, genotypes = np.flatnonzero(alleles == k), k * (k + 1) // 2
+            tables = study.counts[:, study.first_genotype[loci, None] + np.arange(genotypes)].swapaxes(0, 1)
+            tables = np.pad(tables.reshape(-1, genotypes), [(0, 0), (0, 2 if k == 1 else 0)])
+            row, tested = (loci[:, None] * populations + np.arange(populations)).ravel(), max(k, 2)
+            for allele in range(k if self.by_allele and k > 2 else 1):
+                own = _against_the_rest(tables, None, tested, allele)[0] if self.by_allele else tables
+                found = self.columns(own, None, 2 if self.by_allele else tested, {})
+                parts.append({"row": row, "allele": study.first[row // populations] + allele} | found)
+        columns = _in_row_order(parts)
+        row, names = columns.pop("row"), [name for own in study.alleles for name in own]
+        locus, population, sizes, variety = (
+            *np.divmod(row, populations),
+            study.sizes.ravel()[row],
+            diversity(study),
+        )
+        return {
+            "locus": pa.array(study.loci, pa.large_string()).take(locus),
+            "population": pa.array(study.populations, pa.large_string()).take(population),
+            "n": sizes,
+            "n_missing": study.individuals[population] - sizes,
+            "n_alleles": alleles[locus],
+            "observed_heterozygosity": variety.observed.ravel()[row],
+            "expected_heterozygosity": variety.expected.ravel()[row],
+            "fis": variety.fis.ravel()[row],
+            "allele": pa.array(names, pa.large_string()).take(columns.pop("allele")),
+        } | columns
+
     def of_sites(
         self, sites: pa.RecordBatch, counted: list[Counted], populations: list[str] | None
     ) -> Columns:
         """The rows of a chunk of a variant file, by site, then population, then allele."""
         n_populations, parts = 1 if populations is None else len(populations), []
-        for variants, k, tables, males, left_out in counted:
+        for variants, k, tables, males, left_out, likelihoods in counted:
             row = variants
             if n_populations > 1:
                 row = (variants[:, None] * n_populations + np.arange(n_populations)).ravel()
@@ -85,13 +122,17 @@ class Scanner:
                     "allele": np.full(len(row), allele),
                     "n_alleles": np.full(len(row), tested),
                 }
-                parts.append(keys | self.columns(*counts, tested, reasons))
-        columns = parts[0]
-        if len(parts) > 1:
-            columns = {name: np.concatenate([part[name] for part in parts]) for name in columns}
-            order = np.argsort(columns["row"], kind="stable")
-            columns = {name: values[order] for name, values in columns.items()}
+                found = self.columns(*counts, tested, reasons)
+                if self.has_likelihoods:
+                    pooled = np.stack([_against_the_rest(tables, None, k, own)[0] for own in range(k)])
+                    found = with_likelihoods(
+                        found, likelihoods, allele if self.by_allele else None, pooled, self.prob
+                    )
+                parts.append(keys | found)
+        columns = _in_row_order(parts)
         row, alleles = columns.pop("row"), columns.pop("allele")
+        if self.has_likelihoods:
+            columns["test"] = pa.array(TESTS, pa.large_string()).take(columns["test"])
         if len(row) > len(sites):
             sites = sites.take(row // n_populations)
         labels = {name: sites[name] for name in sites.column_names}
@@ -99,6 +140,14 @@ class Scanner:
         if populations is not None:
             labels["population"] = pa.array(populations, pa.large_string()).take(row % n_populations)
         return labels | {"allele": _allele_names(sites, alleles)} | columns
+
+
+def _in_row_order(parts: list[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    order = np.argsort(columns["row"], kind="stable")
+    return {name: values[order] for name, values in columns.items()}
 
 
 def _against_the_rest(

@@ -24,10 +24,20 @@ _MAX_NAMED_CHROMOSOMES = 30
 
 def _read_scan(scan: Any, *names: str) -> pd.DataFrame:
     if isinstance(scan, str | os.PathLike):
-        scan = read_table(scan, text=["chrom", "population"])
+        scan = read_table(scan, text=["chrom", "locus", "population"])
     if not isinstance(scan, pd.DataFrame):
         raise InputError(
             f"scan is a {type(scan).__name__}. Give the table from hardy_weinberg_scan, or its file."
+        )
+    if "p_value" in scan:  # the test that genotype likelihoods call for takes the place of that of the calls
+        is_exact = scan["test"] == "exact" if "test" in scan else False
+        scan = scan.assign(
+            exact_p=scan["p_value"], mid_p=np.where(is_exact, scan.get("mid_p", np.nan), scan["p_value"])
+        )
+        scan = (
+            scan.assign(log10_exact_p=scan[find_column(scan, "log10_p_value", "scan")])
+            if "log10_exact_p" in names
+            else scan
         )
     for name in names:
         find_column(scan, name, "scan")
@@ -43,9 +53,10 @@ def _threshold(max_p: float) -> float:
 def hardy_weinberg_departures(scan: Any, *, max_p: float = MAX_P) -> pd.DataFrame:
     """How many variants of a scan depart from equilibrium, by population.
 
-    The columns count the ``variants``, those that are ``polymorphic`` among diploids, and those with an exact
+    The columns count the ``variants``, those that are ``polymorphic`` among diploids, and those with a
     p-value of at most ``max_p``: the ``departures``, and among them those with an ``excess`` or a ``deficit``
-    of heterozygotes. ``scan`` is the table from `hardy_weinberg_scan`, or its file.
+    of heterozygotes. ``scan`` is the table from `hardy_weinberg_scan`, or its file. The p-value is its ``p_value``
+    if it has genotype likelihoods, and else its ``exact_p``.
     """
     scan = _read_scan(scan, "exact_p", "inbreeding")
     departs, inbreeding = scan["exact_p"].to_numpy() <= _threshold(max_p), scan["inbreeding"].to_numpy()
@@ -64,7 +75,7 @@ def hardy_weinberg_departures(scan: Any, *, max_p: float = MAX_P) -> pd.DataFram
 def plot_hardy_weinberg_scan(scan: Any, *, max_p: float = MAX_P) -> "Figure":
     """A scan's Manhattan plot, its heterozygosities, and a Q-Q plot of its mid-p values.
 
-    ``scan`` is the table from `hardy_weinberg_scan`, or its file. Variants with an exact p-value of at most
+    ``scan`` is the table from `hardy_weinberg_scan`, or its file. Variants with a p-value of at most
     ``max_p`` are marked. Monomorphic ones are left out, and rare ones keep the last panel below its diagonal.
     """
     from matplotlib.figure import Figure
@@ -102,6 +113,11 @@ def _manhattan_plot(axes: Any, scan: pd.DataFrame, limit: float) -> None:
         named = np.sort(np.argsort(-widths, kind="stable")[:_MAX_NAMED_CHROMOSOMES])
         label_categories(axes, names[named], (starts + widths / 2)[named])
         axes.set_xlabel("Chromosome")
+    elif "locus" in scan:
+        codes, names = pd.factorize(scan["locus"])
+        x, named = codes, np.arange(0, len(names), -(-len(names) // _MAX_NAMED_CHROMOSOMES))
+        label_categories(axes, names[named], named)
+        axes.set_xlabel("Locus")
     else:
         codes, x = np.zeros(len(scan), int), np.arange(len(scan))
         axes.set_xlabel("Polymorphic variant")
@@ -110,16 +126,21 @@ def _manhattan_plot(axes: Any, scan: pd.DataFrame, limit: float) -> None:
         _dots(axes, x[own], scores[own], color)
     _dots(axes, x[departs], scores[departs], ACCENT)
     axes.axhline(-np.log10(limit), color=ACCENT, linewidth=0.8, linestyle="--", label=f"p = {limit:g}")
-    axes.set_ylabel("−log₁₀ exact p")
+    axes.set_ylabel("−log₁₀ p" if "p_value" in scan else "−log₁₀ exact p")
     axes.legend(frameon=False, loc="upper right")
 
 
 def _heterozygosity(axes: Any, scan: pd.DataFrame, limit: float) -> None:
     scan = scan[scan["inbreeding"].notna()]
     counts, departs = scan[["n_AA", "n_Aa", "n_aa"]].to_numpy(), scan["exact_p"].to_numpy() <= limit
-    first, mixed, _ = (counts / counts.sum(axis=1, keepdims=True)).T
+    first, mixed, _ = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)).T
+    freq = first + mixed / 2
+    if "p_value" in scan:
+        estimated = _read_scan(scan, "test", "allele_freq")["test"].to_numpy() != "exact"
+        freq = np.where(estimated, scan["allele_freq"], freq)
+        mixed = np.where(estimated, 2 * freq * (1 - freq) * (1 - scan["inbreeding"]), mixed)
     for own, color in ((~departs, _GREY), (departs, ACCENT)):
-        _dots(axes, (first + mixed / 2)[own], mixed[own], color)
+        _dots(axes, freq[own], mixed[own], color)
     p = np.linspace(0, 1, 200)
     axes.plot([0, 0.5, 1], [0, 1, 0], color="#444444", linewidth=0.6)
     axes.plot(p, 2 * p * (1 - p), color="#222222", linewidth=1, linestyle="--", label="Equilibrium")
@@ -138,7 +159,7 @@ def _qq_plot(axes: Any, scan: pd.DataFrame) -> None:
         expected = -np.log10((np.arange(len(own)) + 0.5) / len(own))
         _dots(axes, expected, np.sort(own)[::-1], colors(i % 20))
     axes.axline((0, 0), (1, 1), color="#222222", linewidth=1, linestyle="--")
-    axes.set(xlabel="Expected −log₁₀ p", ylabel="Observed −log₁₀ mid-p")
+    axes.set(xlabel="Expected −log₁₀ p", ylabel=f"Observed −log₁₀ {'p' if 'p_value' in scan else 'mid-p'}")
     if 1 < len(groups) <= 20:
         names = [str(name) for name, _ in groups]
         style = {"frameon": False, "ncols": 2, "fontsize": "small", "markerscale": 3}

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,13 @@ class Panel:
     @property
     def groups(self) -> int:
         return self.sexes * self.n_populations
+
+    @cached_property
+    def by_group(self) -> tuple[NDArray, NDArray]:
+        """The samples sorted by group; and for each population, where each sex starts and the last one ends."""
+        order = np.argsort(self.group, kind="stable")
+        groups = self.sexes * np.arange(self.n_populations)[:, None] + np.arange(self.sexes + 1)
+        return order, np.searchsorted(self.group[order], groups)
 
 
 def read_panel(file: VariantFile, population: Any, column: str | None, sex: Any, nonfounders: bool) -> Panel:

@@ -59,6 +59,15 @@ def chromosome_kind(chromosome: str, autosomes: int, plink: bool) -> int:
     return _AFTER_AUTOSOMES[beyond]
 
 
+class Likelihoods(NamedTuple):
+    """The genotype likelihoods of some variants, and which samples are diploid; see `fit_sites`."""
+
+    values: NDArray
+    members: NDArray
+    starts: NDArray
+    sexes: NDArray
+
+
 class Counted(NamedTuple):
     """The variants of a chunk that have the same number of alleles, with a row for each population of each."""
 
@@ -68,6 +77,7 @@ class Counted(NamedTuple):
     males: NDArray | None
     left_out: tuple[NDArray, ...]
     """Missing, half, haploid and polyploid calls."""
+    likelihoods: Likelihoods | None
 
 
 # Along its last axis, `Calls.counts` has the kinds of call that `_call_slices` gives, and then these two.
@@ -146,13 +156,16 @@ class Ploidy:
         # Variant by population by sex by kind of call.
         counts = calls.counts.reshape(len(calls.rows), -1, sexes, calls.counts.shape[-1])
         males = np.zeros((*counts.shape[:2], k), np.int64) if self.test_males else None
+        diploid_sexes = np.full(len(calls.rows), self.panel.sexes)  # females come first
         if kinds is not None:
             kinds = kinds[calls.rows]
+            diploid_sexes[kinds == HAPLOID] = 0
             if self.diploid_coded:
                 _refuse_heterozygous(counts[kinds == HAPLOID], k)
             counts[kinds == HAPLOID] = _as_haploid(counts[kinds == HAPLOID], k)
         if kinds is not None and sexes > MALE:
             linked = self._x_linked(counts, kinds, k)
+            diploid_sexes[linked] = 1
             self.found_x_linked |= bool(linked.any())
             _refuse_heterozygous(counts[linked, :, MALE], k)
             hemizygous = _as_haploid(counts[linked, :, MALE], k)
@@ -169,9 +182,11 @@ class Ploidy:
         rows = counts.reshape(-1, counts.shape[-1])
         n_half, n_haploid = reduce(np.add, rows.T[half]), reduce(np.add, rows.T[haploid])
         left_out = rows[:, _MISSING], n_half, n_haploid, rows[:, _POLYPLOID]
-        return Counted(
-            calls.rows, k, rows[:, diploid], None if males is None else males.reshape(-1, k), left_out
-        )
+        likelihoods = None
+        if calls.likelihoods is not None:
+            likelihoods = Likelihoods(calls.likelihoods, *self.panel.by_group, diploid_sexes)
+        males = None if males is None else males.reshape(-1, k)
+        return Counted(calls.rows, k, rows[:, diploid], males, left_out, likelihoods)
 
     def _x_linked(self, counts: NDArray, kinds: NDArray, k: int) -> NDArray:
         """The variants at which males have one copy: as the file says, unless it cannot or the user did."""

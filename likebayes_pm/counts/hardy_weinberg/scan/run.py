@@ -12,9 +12,10 @@ from typing import Any, TypeGuard
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from likebayes_pm.core.checks import interval_probability, whole_number
-from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.errors import InputError, counted, listing
 from likebayes_pm.core.options import checked
 from likebayes_pm.counts.hardy_weinberg.exact_test import ExactTest
 from likebayes_pm.counts.hardy_weinberg.scan.beta_intervals import BetaIntervals
@@ -23,6 +24,8 @@ from likebayes_pm.counts.hardy_weinberg.scan.panel import Panel, read_panel
 from likebayes_pm.counts.hardy_weinberg.scan.ploidy import UNRECOGNISED, Ploidy
 from likebayes_pm.io.genotypes.count_tables import count_rows
 from likebayes_pm.io.genotypes.other_formats import table_of_genotypes
+from likebayes_pm.io.genotypes.reading import has_many_loci, read_genotypes
+from likebayes_pm.io.genotypes.study import Study, count_study
 from likebayes_pm.io.text import FilePath, regular_file
 from likebayes_pm.io.variants.chunks import VariantFile
 from likebayes_pm.io.variants.formats import open_variants
@@ -41,6 +44,7 @@ def hardy_weinberg_scan(
     autosomes: int = 22,
     nonfounders: bool = False,
     by_allele: bool = False,
+    likelihoods: bool = True,
     columns: Sequence[str] | None = None,
     prob: float = 0.95,
     replicates: int = 10_000,
@@ -53,7 +57,7 @@ def hardy_weinberg_scan(
     source
         A VCF, a BCF or a PLINK bed file, or a list of them, such as one for each chromosome.
         Or counts with a row for each variant: an array of AA, Aa, aa and optionally male A and male a, or a
-        table with a column for each genotype.
+        table with a column for each genotype. Or the table from `read_genotypes`, or its file.
     population
         Each sample's population: a table or file of samples, a PLINK cluster or fam file, a mapping, or a list
         in the file's order. Each population gets its own row; samples without one are passed over.
@@ -71,6 +75,8 @@ def hardy_weinberg_scan(
         Also test the samples for whom a fam file names a parent. As in PLINK, they are left out by default.
     by_allele
         Give a multi-allelic site a row for each allele against the rest, as PLINK does, not one whole test.
+    likelihoods
+        Use a VCF's genotype likelihoods (PL or GL) wherever they leave its calls in doubt, as at low coverage.
     columns
         Those of the result to keep, which saves memory and time. By default all.
     prob
@@ -88,6 +94,11 @@ def hardy_weinberg_scan(
         and ``inbreeding``, ``exact_p``, ``mid_p``, ``log10_exact_p``, ``exact_p_se`` and ``log_bayes_factor``
         as in `hardy_weinberg_test`. Where nobody was called the statistics are NaN. ``attrs["notes"]`` says
         which samples and variants were left out, and the logger ``likebayes_pm`` says so too.
+
+        With likelihoods there are also ``test``, ``p_value`` and ``log10_p_value``. Where the test is the
+        ``"likelihood ratio"``, the frequency, the inbreeding and the Bayes factor come from the likelihoods too.
+        From `read_genotypes`, a row starts with ``locus``, ``population``, ``n``, ``n_missing``, ``n_alleles``,
+        ``observed_heterozygosity``, ``expected_heterozygosity`` and Weir and Cockerham's ``fis``.
     """
     given = SimpleNamespace(**locals())
     with ExitStack() as stack:
@@ -112,10 +123,13 @@ class _Scan:
     def __init__(self, given: SimpleNamespace, stack: ExitStack) -> None:
         test = ExactTest.checked("auto", given.replicates, given.random_seed)
         self.wanted = [given.columns] if isinstance(given.columns, str) else given.columns
-        intervals = BetaIntervals(interval_probability(given.prob))
-        self.scanner = Scanner(test, intervals, given.by_allele, self.wanted)
+        prob = interval_probability(given.prob)
         self.notes: list[str] = []
-        self.counts, files = _open(given.source, stack)
+        self.counts, files = _open(given, stack)
+        has_likelihoods = any(file.has_likelihoods for file in files)
+        self.scanner = Scanner(test, BetaIntervals(prob), given.by_allele, self.wanted, prob, has_likelihoods)
+        if isinstance(self.counts, Study):
+            given.population = None  # it has been used
         sex, population = (
             stack.enter_context(regular_file(value))
             if _is_path(value)
@@ -138,14 +152,15 @@ class _Scan:
 
     def parts(self) -> Iterator[Columns]:
         for file, panel, ploidy in self.files:
-            chunk = None
+            chunk, doubtful = None, 0
             for chunk in file.chunks(panel.group, panel.groups):
                 part = self.scanner.of_sites(chunk.sites, ploidy.count(chunk), panel.populations)
+                doubtful += pc.not_equal(part["test"], "exact").true_count if "test" in part else 0
                 yield {name: part[name] for name in select_columns(part, self.wanted)}
             if chunk is None:
                 reasons = "".join(f" {note}" for note in file.notes())
                 raise InputError(f"{file.path} has no variants. Give a file with at least one.{reasons}")
-            for note in [*panel.notes, *file.notes(), *ploidy.notes()]:
+            for note in [*panel.notes, *file.notes(), *ploidy.notes(), *_likelihood_notes(doubtful)]:
                 if note not in self.notes:
                     self.notes.append(note)
                     _log.warning("%s: %s", file.path.name, note)
@@ -172,6 +187,9 @@ class _Scan:
             frame = _frame(_concatenate(self.parts(), rows))
             frame.attrs["notes"] = self.notes
             return frame
+        if isinstance(self.counts, Study):
+            found = self.scanner.of_study(self.counts)
+            return _frame({name: found[name] for name in select_columns(found, self.wanted)})
         names, tables, males, k = self.counts
         parts = self.scanner.of_counts(tables, males, k)
         first = next(parts)
@@ -181,25 +199,42 @@ class _Scan:
         return pd.DataFrame({name: columns[name] for name in kept}, names.index, copy=False)
 
 
+def _likelihood_notes(rows: int) -> list[str]:
+    if not rows:
+        return []
+    return [
+        f"Used genotype likelihoods in {counted(rows, 'row')} whose calls are in doubt. Read p_value, not exact_p."
+    ]
+
+
 def _is_path(source: Any) -> TypeGuard[FilePath]:
     return isinstance(source, str | os.PathLike)
 
 
-def _open(source: Any, stack: ExitStack) -> tuple[Any, list[VariantFile]]:
-    """Either the `count_rows` of ``source``, or the variant files that it names."""
+def _open(given: SimpleNamespace, stack: ExitStack) -> tuple[Any, list[VariantFile]]:
+    """Either the source's `Study` or `count_rows`, or the variant files that it names."""
+
+    def counts(table: Any) -> Any:
+        if has_many_loci(table, given.population):
+            return count_study(read_genotypes(table, population=given.population))
+        if not _is_path(table):
+            return count_rows(table)
+        with table_of_genotypes(table) as path:
+            return count_rows(path)
+
+    source = given.source
     listed = isinstance(source, list | tuple) and len(source) > 0 and all(map(_is_path, source))
     if not listed and not _is_path(source):
-        return count_rows(source), []
+        return counts(source), []
     paths, files = source if listed else [source], []
     for path in paths:
         real = stack.enter_context(regular_file(path))
-        if file := open_variants(real):
+        if file := open_variants(real, given.likelihoods):
             files.append(file)
             continue
         if len(paths) > 1:
             raise InputError(f"{path} is not a VCF, BCF or bed file. Scan a table of counts by itself.")
-        with table_of_genotypes(real) as table:
-            return count_rows(table), []
+        return counts(real), []
     return None, files
 
 

@@ -1,0 +1,297 @@
+"""Reading the genotypes of many loci, from a program's file or a table."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
+from likebayes_pm.io.genotypes import programs
+from likebayes_pm.io.genotypes.calls import find_missing, is_no_call, split_call
+from likebayes_pm.io.genotypes.layouts import names_one_locus, spell
+from likebayes_pm.io.genotypes.locus import sorted_alleles
+from likebayes_pm.io.genotypes.other_formats import table_of_genotypes
+from likebayes_pm.io.genotypes.programs import RawGenotypes, locus_name
+from likebayes_pm.io.tables.columns import along_rows, is_default_index
+from likebayes_pm.io.tables.reading import read_table
+from likebayes_pm.io.text import as_path, format_suffix, head, open_bytes, read_text, regular_file
+
+type Format = Literal["genepop", "fstat", "structure", "table"]
+
+_POPULATION = re.compile(r"pop(ulation)?s?([ _.]?(id|name))?|site|colony|locality|location", re.IGNORECASE)
+_INDIVIDUAL = re.compile(r"(ind(iv(idual)?)?|sample)s?([ _.]?(id|name|no))?|i?id|name", re.IGNORECASE)
+_NOT_A_LOCUS = re.compile(
+    r"sex|age|year|date|x|y|lat(itude)?|lon(g(itude)?)?|region|species|group|cohort|notes?", re.IGNORECASE
+)
+_STRUCTURE_SUFFIXES = (".str", ".stru", ".structure", ".strct_in")
+_MAX_TITLE_ROWS = 5
+_RARELY_HALF_MISSING = 0.25  # of the calls with a 0
+
+
+@checked
+def read_genotypes(
+    source: Any,
+    *,
+    format: Format | None = None,
+    population: Any = None,
+    loci: int | Sequence[str] | None = None,
+    missing: str | int | Collection[str | int] | None = None,
+) -> pd.DataFrame:
+    """Read the diploid genotypes of many loci: a Genepop, FSTAT or STRUCTURE file, or a table.
+
+    Parameters
+    ----------
+    source
+        The file, or a DataFrame. A table has a row for each individual, and one or two columns for each locus.
+    format
+        By default the content tells, or for STRUCTURE the suffix ``.str``, ``.stru`` or ``.structure``.
+    population
+        A table's column of populations, if it has no usual name such as ``population`` or ``pop``. Or, for any
+        source, each individual's population: in order, or as a mapping from individuals.
+    loci
+        The names of the loci to keep. For a STRUCTURE file without a header, their number instead.
+    missing
+        The codes of a missing allele or genotype in a table or STRUCTURE file, in place of the usual ones.
+
+    Returns
+    -------
+    DataFrame
+        Individuals by loci, indexed by ``population`` and ``individual``. A genotype is text such as
+        ``"135/143"``, and NaN if either allele is missing.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"pop": ["a", "b"], "L1": ["143/135", "0/0"], "L2": ["098102", "102102"]})
+    >>> read_genotypes(table).loc["a"].to_numpy().tolist()
+    [['135/143', '98/102']]
+    """
+    where = str(source) if isinstance(source, str | os.PathLike) else "genotypes"
+    count = whole_number(loci, "loci") if isinstance(loci, int | np.integer) else None
+    wanted = None if loci is None or count else [loci] if isinstance(loci, str) else list(map(str, loci))  # type: ignore[arg-type]
+    column = population if isinstance(population, str) else None
+    if isinstance(source, str | os.PathLike):
+        with regular_file(source) as path:
+            format = format or _format_of(path, format_suffix(source))
+            raw = _read_file(path, format, column, count, wanted, where)
+    elif isinstance(source, pd.DataFrame) and format in (None, "table"):
+        format, raw = "table", _parse_table(*_header_and_cells(source), column, wanted, where)
+    else:
+        raise InputError(f"source is a {type(source).__name__}. Give a file, or a DataFrame without format=.")
+    if column is not None and format != "table":
+        raise InputError(f"population is {column!r}, but {where} has no named columns. Give the values.")
+    if missing is not None and format in ("genepop", "fstat"):
+        raise InputError(f"missing= does not apply to {where}, whose format writes zeros. Leave it out.")
+    if count not in (None, len(raw.loci)):
+        raise InputError(f"loci is {count}, but {where} has {len(raw.loci)}. Name the loci to keep instead.")
+    if repeated := [name for name, n in Counter(raw.loci).items() if n > 1]:
+        raise InputError(f"{where} has more than one locus named {listing(repeated)}. Rename them.")
+    if wanted is not None:
+        if unknown := [name for name in wanted if name not in raw.loci]:
+            raise InputError(f"loci has {listing(unknown)}, but the loci of {where} are {listing(raw.loci)}.")
+        raw = raw._replace(loci=wanted, cells=raw.cells[:, pd.Index(raw.loci).get_indexer(wanted)])
+    codes = None if missing is None else set(map(spell, np.ravel(np.array(missing, dtype=object))))
+    calls = _calls(raw, codes, where)
+    index = _index(raw, None if column else population, where)
+    return pd.DataFrame(dict(zip(raw.loci, calls, strict=True)), index).rename_axis(columns="locus")
+
+
+def has_many_loci(source: Any, population: Any = None) -> bool:
+    """Whether ``source`` is for `read_genotypes`, and not one locus or a table of counts. It must not be a pipe."""
+    if isinstance(source, pd.DataFrame):
+        if source.columns.name == "locus" or list(source.index.names) == ["population", "individual"]:
+            return True
+        header = [*(name for name in source.index.names if name), *map(str, source.columns)]
+    elif isinstance(source, str | os.PathLike) and as_path(source).is_file():
+        if _format_of(source, format_suffix(source)) != "table":
+            return True
+        header = []
+        with suppress(InputError):
+            header = _table_of_file(source)[0]
+    else:
+        return False
+    labels = [
+        name for name in header if _is_label(name) or (isinstance(population, str) and name == population)
+    ]
+    others = [name for name in header if name not in labels and not _NOT_A_LOCUS.fullmatch(name)]
+    return bool(labels) and len(others) > 1 and not names_one_locus(others)
+
+
+def _is_label(name: str) -> bool:
+    return bool(_POPULATION.fullmatch(name) or _INDIVIDUAL.fullmatch(name))
+
+
+def _format_of(path: Any, suffix: str) -> Format:
+    with open_bytes(path) as file:
+        if b"\0" in head(file):  # a workbook, say
+            return "table"
+        lines = programs.numbered_lines(file.read(2**22).decode("utf-8-sig", "replace").replace("\r", "\n"))
+    if programs.is_genepop(lines):
+        return "genepop"
+    if programs.is_fstat(lines):
+        return "fstat"
+    return "structure" if suffix in _STRUCTURE_SUFFIXES else "table"
+
+
+def _read_file(
+    path: Any, format: Format, column: str | None, count: int | None, wanted: list[str] | None, where: str
+) -> RawGenotypes:
+    if format == "table":
+        return _parse_table(*_table_of_file(path), column, wanted, where)
+    lines = programs.numbered_lines(read_text(path))
+    if format == "structure":
+        return programs.parse_structure(lines, count, where)
+    return (programs.parse_genepop if format == "genepop" else programs.parse_fstat)(lines, where)
+
+
+def _table_of_file(path: Any) -> tuple[list[str], NDArray]:
+    """The header is read as a row, since a locus's two columns often share a name, or the second has none."""
+    with table_of_genotypes(path) as real:
+        cells = read_table(real, text=True, header=False, missing=()).fillna("").to_numpy(object)
+    top = next((i for i, row in enumerate(cells[:_MAX_TITLE_ROWS]) if any(map(_is_label, row))), 0)
+    header = list(cells[top])
+    if not header[0]:  # R's row names
+        header[0] = "row" if any(map(_INDIVIDUAL.fullmatch, header)) else "individual"
+    keep = [j for j, name in enumerate(header) if j or name != "row"]
+    return [header[j] for j in keep], cells[top + 1 :, keep]
+
+
+def _header_and_cells(table: pd.DataFrame) -> tuple[list[str], NDArray]:
+    header, cells = list(map(str, table.columns)), table.to_numpy(object)
+    named = table.index.names != [None]
+    if named or not (is_default_index(table.index) or any(map(_INDIVIDUAL.fullmatch, header))):
+        header = [*(str(name or "individual") for name in table.index.names), *header]
+        cells = np.hstack([table.index.to_frame().to_numpy(object), cells])
+    return header, cells
+
+
+def _parse_table(
+    header: list[str], cells: NDArray, column: str | None, wanted: list[str] | None, where: str
+) -> RawGenotypes:
+    if column is not None and column not in header:
+        raise InputError(f"population is {column!r}, but {where} has the columns {listing(header)}.")
+    usual = sorted(filter(_POPULATION.fullmatch, header), key=lambda name: name[:3].lower() != "pop")
+    names = column or next(iter(usual), None), next(filter(_INDIVIDUAL.fullmatch, header), None)
+    populations, individuals = (
+        None if name is None else ["" if pd.isna(v) else spell(v) for v in cells[:, header.index(name)]]
+        for name in names
+    )
+    rest = [j for j, name in enumerate(header) if name not in names and not (column and name in usual)]
+    loci: list[tuple[str, list[int]]] = []
+    while rest:
+        pair = locus_name(header[rest[0]], header[rest[1]]) if len(rest) > 1 else None
+        taken = 2 if pair else 1
+        loci.append((pair or header[rest[0]], rest[:taken]))
+        del rest[:taken]
+    if wanted is not None and set(wanted) <= {name for name, _ in loci}:
+        loci = [locus for locus in loci if locus[0] in wanted]
+    elif strangers := [name for name, _ in loci if _NOT_A_LOCUS.fullmatch(name) or _is_label(name)]:
+        raise InputError(
+            f"The columns {listing(strangers)} of {where} do not seem to be loci. Name the loci with loci=, or "
+            "delete those columns."
+        )
+    if not loci or not len(cells):
+        raise InputError(
+            f"{where} has no genotypes. Give a row for each individual and columns for the loci."
+        )
+    single = [name for name, columns in loci if len(columns) == 1]
+    if 0 < len(single) < len(loci):
+        raise InputError(
+            f"In {where} some loci have two columns, but {listing(single)} only one. Give them all one, or all "
+            "two named as L1_1 and L1_2; or name the loci to keep with loci=."
+        )
+    places = np.array([columns for _, columns in loci])
+    return RawGenotypes(
+        [n for n, _ in loci], populations, individuals, cells[:, places[:, 0] if single else places]
+    )
+
+
+def _alleles_of(text: str, are_dosages: bool) -> tuple[str, ...]:
+    if are_dosages and text in ("0", "1", "2"):
+        return (("A", "A"), ("A", "a"), ("a", "a"))[int(text)]
+    if text.isascii() and text.isdigit() and 3 <= len(text) <= 6:  # a spreadsheet drops a leading zero
+        digits = (len(text) + 1) // 2
+        return text[:-digits], text[-digits:]
+    if parted := re.fullmatch(r"(\w+?)\s*[:,;_-]\s*(\w+)", text):
+        return parted.groups()
+    return ("0", "0") if text == "0" else split_call(text)
+
+
+def _calls(raw: RawGenotypes, missing: set[str] | None, where: str) -> list[Any]:
+    """Each locus's genotypes, spelled alike."""
+    codes, distinct = pd.factorize(raw.cells.ravel(), use_na_sentinel=False)
+    texts = [spell(value) for value in distinct]
+    blank = {"", "."} | (set(filter(is_no_call, texts)) if missing is None else missing)
+    if raw.cells.ndim == 3:
+        codes, pairs = pd.factorize(codes[::2] * len(texts) + codes[1::2])
+        calls = [(texts[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs]
+    else:
+        are_dosages = set(texts) - blank <= {"0", "1", "2", "-1"}
+        blank |= {"-1"} if are_dosages else set()
+        calls = [("", "") if text in blank else _alleles_of(text, are_dosages) for text in texts]  # type: ignore[misc]
+    calls = [tuple((a.lstrip("0") or "0") if a.isdigit() else a for a in call) for call in calls]  # type: ignore[misc]
+    if missing is None:
+        blank |= _missing_alleles(calls, np.bincount(codes), blank, where)
+    blank |= {code.lstrip("0") or "0" for code in blank if code.isdigit()}
+    spelled: list[str | None] = []
+    for code, call in enumerate(calls):
+        if blank.intersection(call) or "".join(call) in blank:
+            spelled.append(None)
+        elif len(call) == 2 and "/" not in "".join(call):
+            spelled.append("/".join(sorted_alleles(call)))
+        else:
+            row, locus = divmod(int(np.argmax(codes == code)), len(raw.loci))
+            raise InputError(
+                f"Individual {row + 1} of {where} has {'/'.join(call)!r} at {raw.loci[locus]!r}, which is not "
+                "two alleles. Write it as 135/143 or A/G, name its code with missing=, or the loci with loci=. "
+                'For a STRUCTURE file, give format="structure".'
+            )
+    if not any(spelled):
+        raise InputError(f"Every genotype of {where} is missing. Give at least one.")
+    labels = pa.array(spelled, pa.large_string())
+    return [pd.array(labels.take(column), "str") for column in codes.reshape(-1, len(raw.loci)).T.copy()]
+
+
+def _missing_alleles(
+    calls: Sequence[tuple[str, ...]], counts: NDArray, blank: set[str], where: str
+) -> set[str]:
+    """The codes that mean no call, judged from all the loci together."""
+    totals: Counter[str] = Counter()
+    for call, count in zip(calls, counts.tolist(), strict=True):
+        if not blank.intersection(call):
+            totals["/".join(call)] += count
+    with_zero = sum(n for text, n in totals.items() if "0" in text.split("/"))
+    others = {allele for text in totals for allele in text.split("/")} - {"0"}
+    zero = set()
+    if len(others) > 1 and with_zero - totals["0/0"] < _RARELY_HALF_MISSING * with_zero:
+        zero = {"0"}
+    rest = {text: n for text, n in totals.items() if not zero.intersection(text.split("/"))}
+    try:
+        found = find_missing(rest, None, where)
+    except InputError as error:
+        raise InputError(
+            f"{str(error).partition(' If so')[0]} List the missing codes with missing=."
+        ) from None
+    return zero | found.alleles | {text.replace("/", "") for text in found.calls}
+
+
+def _index(raw: RawGenotypes, population: Any, where: str) -> pd.MultiIndex:
+    rows = len(raw.cells)
+    individuals = raw.individuals
+    populations = raw.populations or ["all"] * rows
+    if population is not None:
+        given = along_rows(population, pd.Index(individuals or range(rows)), "population")
+        populations = ["" if pd.isna(value) else spell(value) for value in given]
+    if "" in populations:
+        raise InputError(f"Individual {populations.index('') + 1} of {where} has no population. Fill it in.")
+    if individuals is None or len(set(zip(populations, individuals, strict=True))) < rows:
+        individuals = [str(number + 1) for number in range(rows)]
+    return pd.MultiIndex.from_arrays([populations, individuals], names=["population", "individual"])
