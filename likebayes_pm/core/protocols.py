@@ -104,6 +104,9 @@ class Likelihood:
     independent = True
     """Whether the units are independent given the parameters. If not, they are never resampled."""
 
+    evidence_tolerance = 0.015
+    """The standard error that `evidence` aims for by default. A family whose draws are costly raises it."""
+
     parameter_names: ClassVar[tuple[str, ...]] = ()
     """Needed only for a random variable without a ``log_density`` method, such as PyMC's own."""
 
@@ -346,10 +349,16 @@ class OwnRoutes(Likelihood):
 class Figures(Likelihood):
     """What the family adds to a report."""
 
+    leads_report: ClassVar[bool] = False
+    """Whether the first of `figures` is the main result, such as a tree, and so opens the report."""
+
     def figures(self, result: Any) -> dict[str, "Figure"]:
         """The family's own plots of a fit or a posterior, by caption. Make them without pyplot."""
         return {}
 
     def files(self) -> dict[str, Callable[[Any, Path], None]]:
-        """What ``likebayes run`` writes besides: by the end of a file's name, a writer of an `Analysis`."""
+        """What ``likebayes run`` writes besides: by the end of a file's name, a writer of an `Analysis`.
+
+        An end that holds ``{chain}`` stands for a file for each chain, whose writer is given that chain alone.
+        """
         return {}

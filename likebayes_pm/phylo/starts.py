@@ -21,7 +21,9 @@ def usual_values(alignment: Alignment) -> dict[str, Any]:
     """
     return {
         "kappa": 3.0,
-        "exchange_rates": lambda size: _simplex([1, 3, 1, 1, 3, 1] if size == 6 else [1, 3, *[1] * (size - 2)]),
+        "exchange_rates": lambda size: _simplex(
+            [1, 3, 1, 1, 3, 1] if size == 6 else [1, 3, *[1] * (size - 2)]
+        ),
         "frequencies": 0.98 * alignment.frequencies() + 0.02 / len(alignment.states),
         "gamma_shape": 0.6,
         "p_invariant": 0.2,

@@ -24,7 +24,6 @@ from likebayes_pm.inference.compare.loo import psis_loo
 from likebayes_pm.inference.compare.predictive_check import check_problems, routine_check
 from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.evidence.marginal_likelihood import (
-    TOLERANCE,
     Evidence,
     evidence,
     method_named,
@@ -145,7 +144,7 @@ def analyse(
     *,
     random_seed: RandomSeed = None,
     evidence_method: str = "auto",
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     cores: int | None = None,
     on_stage: Callable[[str], None] | None = None,
     **sampling: Any,
@@ -249,7 +248,7 @@ def with_evidence(
     on_stage: OnStage,
     *,
     evidence_method: str = "auto",
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     cores: int | None = None,
 ) -> Analysis:
     """The last step: the evidence, LOO and a predictive check."""

@@ -9,7 +9,9 @@ import pymc as pm
 import xarray as xr
 
 from likebayes_pm.core.errors import InputError, ModelError, ReliabilityWarning, choose, listing, warn
+from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.options import route
+from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.display import Displayed
@@ -30,8 +32,6 @@ from likebayes_pm.inference.optimise.starts import starting_points
 from likebayes_pm.inference.sampling.starts import chain_start, sampler_settings
 
 METHODS = ("auto", "exact", "quadrature", "bridge", "warp3", "stepping_stone", "smc", "laplace", "bic")
-
-TOLERANCE = 0.015
 
 _RELIABLE_ERROR = 0.1
 _QUADRATURE_STARTS = 16
@@ -73,7 +73,7 @@ def evidence(
     posterior: xr.DataTree | None = None,
     method: str = "auto",
     *,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     random_seed: RandomSeed = None,
     cores: int | None = None,
 ) -> Evidence:
@@ -94,7 +94,8 @@ def evidence(
         ``"bridge"``, ``"warp3"``, ``"stepping_stone"``, ``"smc"``, or the approximations ``"laplace"`` and
         ``"bic"``. A bridge that is named and given a posterior uses just those draws.
     tolerance
-        The standard error that bridge sampling aims for, drawing up to 100,000 times if it must.
+        The standard error that bridge sampling aims for, drawing up to 100,000 times if it must. By default
+        it is 0.015, or 0.1 for a codon model, whose draws are costly.
 
     Returns
     -------
@@ -102,6 +103,8 @@ def evidence(
         If it is not ``reliable``, a `ReliabilityWarning` says why.
     """
     method = method_named("method", method)
+    if tolerance is None:
+        tolerance = max(each.evidence_tolerance for each in (Likelihood, *likelihoods(model)))
     if not isinstance(tolerance, Real) or not 0 < tolerance < np.inf:
         raise InputError(f"tolerance is {tolerance!r}. Give the standard error to aim for, such as 0.05.")
     workspace(model)

@@ -101,7 +101,7 @@ def _family_images(analysis: Analysis) -> list[Image]:
 def _leads_report(analysis: Analysis) -> bool:
     model = live_model(analysis)
     return model is not None and any(
-        getattr(likelihood, "leads_report", False) for likelihood in likelihoods(model, Figures)[:1]
+        likelihood.leads_report for likelihood in likelihoods(model, Figures)[:1]
     )
 
 
