@@ -5,8 +5,10 @@ import logging
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +95,71 @@ def gradient_normal() -> Iterator[Row]:
 @benchmark
 def many_states() -> Iterator[Row]:
     return (_gradient(emission, 32) for emission in EMISSIONS)
+
+
+def _varying(emission: str, states: int, steps: int) -> Iterator[Row]:
+    """The gradient with an exposure, or a gap, that differs at every step, beside the gradient without."""
+    series, truth = simulate("poisson", states, steps)
+    if emission == "negative_binomial":
+        truth |= {"mean": truth.pop("rate"), "alpha": np.full(states, 20.0)}
+    truth["switch_rates"] = truth["transition"][~np.eye(states, dtype=bool)]
+    rng = np.random.default_rng(0)
+
+    def seconds(**options: Any) -> float:
+        target = workspace(lb.hidden_markov(series, states, emission=emission, **options)).target()
+        point = target.layout.vector({name: truth[name] for name in target.layout.names})[None]
+        return best_time(lambda: target.evaluate(point), 0.15)
+
+    plain, cases = seconds(), [("exposure", {"exposure": rng.lognormal(0, 0.15, steps)})]
+    if emission == "poisson":
+        cases.append(("whole-number positions", {"positions": rng.geometric(0.1, steps).cumsum()}))
+        cases.append(("real positions", {"positions": rng.exponential(1, steps).cumsum()}))
+    for name, options in cases:
+        work = f"Gradient with {name}, {emission}, {states} states, {steps:,} steps"
+        yield Row(work, seconds(**options), "ours without", plain, 1 / 3)
+
+
+@benchmark
+def exposure_and_positions() -> Iterator[Row]:
+    for emission, states, steps in product(("poisson", "negative_binomial"), (3, 5), (30_000, STEPS)):
+        yield from _varying(emission, states, steps)
+
+
+COPY_NUMBER = """
+import time
+import numpy as np
+import likebayes_pm as lb
+
+rng, copies = np.random.default_rng(4), np.full(30_000, 2)
+variants = [(2000, 300, 1), (7000, 40, 3), (9000, 15, 0), (14000, 800, 3), (19000, 25, 1), (23000, 100, 4)]
+for first, length, number in [*variants, (27000, 10, 1)]:
+    copies[first : first + length] = number
+exposure = rng.lognormal(0, 0.15, len(copies))
+depth = rng.negative_binomial(60, 60 / (60 + copies.clip(0.05) * 50 * exposure))
+for _ in range(2):  # the first loads or compiles the kernels
+    model = lb.hidden_markov(np.split(depth, 3), 5, emission="negative_binomial", exposure=exposure)
+    start = time.process_time()
+    fit = lb.fit_ml(model)
+print(time.process_time() - start, fit.log_likelihood)
+"""
+RELEASE = "9738c46"  # 0.2.0
+
+
+@benchmark
+def copy_number() -> Iterator[Row]:
+    """The default fit of five states to 30,000 bins, beside release 0.2.0 from this repository's history."""
+    root = Path(__file__).parents[1]
+    with tempfile.TemporaryDirectory() as folder:
+        run(["git", "archive", "-o", Path(folder, "old.tar"), RELEASE, "likebayes_pm"], cwd=root)
+        shutil.unpack_archive(Path(folder, "old.tar"), folder, filter="data")
+        (ours, reached), (theirs, before) = (
+            map(float, run([sys.executable, "-c", COPY_NUMBER], cwd=place).split()[-2:])
+            for place in (root, folder)
+        )
+    note = f"log-likelihood {reached - before:+.4f} on theirs"
+    yield Row(
+        "ML fit of copy number, 5 states, 30,000 bins", ours, "likebayes_pm 0.2.0", theirs, 10, note=note
+    )
 
 
 def _viterbi(emission: str, states: int) -> Row:

@@ -17,7 +17,13 @@ from benchmarks.sweep.inputs import (
 
 
 def _decode(time, model, result, power=1):
-    for function in (lb.state_probabilities, lb.filtered_probabilities, lb.posterior_decoding, lb.viterbi):
+    for function in (
+        lb.state_probabilities,
+        lb.filtered_probabilities,
+        lb.posterior_decoding,
+        lb.viterbi,
+        lb.state_segments,
+    ):
         time(function, model, result, power=power)
     time(lb.sample_paths, model, result, draws=20, power=power, **SEEDED)
     time(lb.forecast, model, result, 5, draws=300, power=power, **SEEDED)
@@ -42,12 +48,16 @@ def emissions(n, time):
         "negative_binomial": (rng.negative_binomial(5, 0.5 - 0.35 * path), {}),
         "binomial": (counts, {"trials": 20}),
         "multivariate_normal": (pair + 3 * path[:, None], {}),
+        "poisson, with exposure": (counts, {"exposure": rng.uniform(0.8, 1.2, n)}),
         "normal, a covariate": (values, {"covariates": pair[:, 0]}),
         "normal, uneven steps": (values, {"positions": rng.uniform(0.5, 1.5, n).cumsum()}),
         "normal, many sequences": (list(values.reshape(-1, 10)), {}),
     }
     for label, (data, options) in cases.items():
         build_and_fit(time, lb.hidden_markov, data, emission=label.split(",")[0], label=label, **options)
+    track = np.column_stack([rng.gamma(2, 0.2 + path), rng.vonmises(0, 0.5 + 3 * path)])
+    by_column = {"step": "gamma", "angle": "von_mises"}
+    build_and_fit(time, lb.hidden_markov, track, emission=by_column, label="steps and turns")
 
 
 @workload("states", 2, 6)

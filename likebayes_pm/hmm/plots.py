@@ -159,7 +159,7 @@ def _draw_lanes(ax: Axes, path: NDArray, edges: NDArray, colours: NDArray, state
         opened, closed = (np.bincount(at[path == state], minlength=_MARKS + 1) for at in (first, stop))
         begins, ends = runs((opened - closed).cumsum() > 0)
         spans = list(zip(edges[0] + begins * cell, (ends - begins) * cell, strict=True))
-        ax.broken_barh(spans, (state - 0.4, 0.8), color=colours[state], linewidth=0.5)
+        ax.broken_barh(spans, (state - 0.4, 0.8), color=colours[state], linewidth=1)
     named = _cuts(len(states), _MAX_NAMED_STATES)
     ax.set_yticks(named, [str(states[k]) for k in named], parse_math=False, fontsize=8)
     ax.set(ylim=(-0.6, len(states) - 0.4), ylabel="path")

@@ -137,6 +137,30 @@ FAMILIES = {
     "hidden_markov, poisson": lambda: lb.hidden_markov(counts(60), 2, emission="poisson"),
     "hidden_markov, normal": lambda: lb.hidden_markov(rng().normal(size=60), 2, emission="normal"),
     "hidden_markov, categorical": lambda: lb.hidden_markov(letters(80, rng()), 2, emission="categorical"),
+    "hidden_markov, steps and turns": lambda: lb.hidden_markov(
+        {"step": rng().gamma(2, 1, 60), "angle": rng().vonmises(0, 1, 60)},
+        2,
+        emission={"step": pm.Gamma, "angle": pm.VonMises},
+        step_mu=pm.LogNormal.dist(0, 0.7),  # the defaults can simulate steps that underflow
+        step_sigma=pm.LogNormal.dist(-1, 0.4),
+    ),
+    "hidden_markov, exposure at each step": lambda: lb.hidden_markov(
+        counts(1000),
+        2,
+        emission="negative_binomial",
+        exposure=rng().lognormal(0, 0.5, 1000),
+        transition=[[0.95, 0.05], [0.05, 0.95]],
+        initial=[0.5, 0.5],
+        alpha=pm.Gamma.dist(4, 0.5),
+    ),
+    "hidden_markov, uneven positions": lambda: lb.hidden_markov(
+        counts(1000),
+        2,
+        emission="poisson",
+        positions=rng().uniform(0.5, 2, 1000).cumsum(),
+        rate=[3, 9],
+        switch_rates=pm.Gamma.dist(2, 10),
+    ),
     "markov_chain": lambda: lb.markov_chain(letters(80, rng()), 1),
     "ctmc": lambda: lb.ctmc(panel(), rates=pm.Gamma.dist(2, 3)),
     "wright_fisher": lambda: lb.wright_fisher(

@@ -152,6 +152,18 @@ poisson = partial(lb.poisson, COUNTS)
 table = dict(Counter(COUNTS.tolist()))
 poisson_hmm = partial(one_quantity, lb.hidden_markov, high_rate, states=2, emission="poisson")
 normal_hmm = partial(one_quantity, lb.hidden_markov, high_mean, states=2, emission="normal")
+hmm_rng, active = np.random.default_rng(18), np.arange(1200) // 20 % 2
+sizes = hmm_rng.uniform(0.5, 2, 1200)
+DEPTHS = pd.DataFrame({"reads": hmm_rng.poisson(sizes * (3 + 6 * active)), "size": sizes})
+TRACK = pd.DataFrame({"step": hmm_rng.gamma(3, 0.1 + active), "angle": hmm_rng.vonmises(3 - 3 * active, 2)})[
+    :160
+]
+movement_hmm = partial(
+    one_quantity,
+    lb.hidden_markov,
+    lambda model: model["step_mu"][1],
+    emission={"step": pm.Gamma, "angle": pm.VonMises},
+)
 dated_visits = VISITS.assign(time=pd.Timestamp("2020-01-01") + pd.to_timedelta(VISITS.time, unit="D"))
 
 
@@ -247,6 +259,26 @@ SLOW = {
         lambda: poisson_hmm([SERIES[:50], SERIES[50:]]),
         lambda: poisson_hmm([SERIES[50:], SERIES[:50]]),
         "quantity",
+        same_data=False,
+    ),
+    "Poisson HMM: exposures inside the sweep, and in an emission by column": Pair(
+        lambda: poisson_hmm(DEPTHS, column="reads", exposure="size"),
+        lambda: one_quantity(
+            lb.hidden_markov,
+            lambda model: model["reads_rate"][1],
+            DEPTHS,
+            emission={"reads": "poisson"},
+            exposure="size",
+        ),
+        "quantity",
+        same_data=False,
+    ),
+    "movement HMM: kilometres and metres, with the turns rotated": Pair(
+        lambda: movement_hmm(TRACK),
+        lambda: movement_hmm(TRACK.assign(step=1000 * TRACK["step"], angle=TRACK["angle"] + 2)),
+        "quantity",
+        scale=1000,
+        log_jacobian=-len(TRACK) * np.log(1000),
         same_data=False,
     ),
     "normal HMM: other unit and offset": Pair(

@@ -5,6 +5,7 @@ import pytest
 from scipy import linalg, special, stats
 
 import likebayes_pm as lb
+from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.hmm.emissions.ops import StepwiseTerms
 from likebayes_pm.inference.model.density import LIKELIHOOD
@@ -100,6 +101,24 @@ def test_an_em_step_is_that_of_the_full_table(emission):
     assert update.transition == pytest.approx(counts.transition, rel=1e-7)
     for name, expected in family.estimate(steps.distinct, counts.emission, {}).items():
         assert update.parameters[name] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("steps", [40_000, 300_000])  # several blocks, with the emissions kept and not kept
+def test_a_long_series_gives_the_leave_one_out_terms_and_counts_of_the_full_table(steps):
+    rng = np.random.default_rng(steps)
+    exposure = rng.lognormal(0, 0.3, steps)
+    counts = rng.poisson(exposure * MEANS[np.arange(steps) // 70 % 3])
+    values = {"mean": MEANS, "alpha": ALPHAS, "initial": INITIAL, "transition": MOVES}
+    [likelihood] = likelihoods(
+        lb.hidden_markov(counts, 3, emission="negative_binomial", exposure=exposure, **values)
+    )
+    family, prepared = likelihood.emission, likelihood.arrays.steps
+    chain, update = family.chain(prepared, values), family.update(prepared, values, {})
+    assert update.transition == pytest.approx(chain.expected_counts().transition, rel=1e-7)
+    assert update.parameters["mean"] == pytest.approx(
+        counts @ chain.smoothed() / (exposure @ chain.smoothed())
+    )
+    np.testing.assert_allclose(current_values([likelihood.pointwise()])[0], chain.leave_one_out(), atol=1e-8)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -37,12 +37,13 @@ from likebayes_pm.markov.forward.log_space import (
     within,
 )
 from likebayes_pm.markov.forward.scaled import EMISSION_FLOOR, LOG_EMISSION_FLOOR, lanes_for, sweep_kernel
-from likebayes_pm.markov.forward.tables import SOLVER_TYPES
+from likebayes_pm.markov.forward.tables import SOLVER_TYPES, scale_rows
 
 STEPWISE_TYPES = (*SOLVER_TYPES[:5], numba.float64[:, ::1], numba.int64)
 
 _MAX_COEFFICIENT = 1e150  # its square is finite
 _BATCH = 128  # steps whose emissions are computed together; a power of two that divides a block of the sweep
+_MAX_KEPT = 2**20  # emissions; more are computed a second time for the backward pass, and not kept
 _LANES = 16  # steps in a vector; more than a register holds, so that one half runs while the other waits
 
 
@@ -74,11 +75,17 @@ class _Source(NamedTuple):
     sums: NDArray
     """(sum, state, lane)"""
     batch_values: NDArray
-    """(5, step): three values, 1 where the step is observed, and the log of the emissions' scale."""
+    """(4, step): three values, and 1 where the step is observed."""
     by_state: NDArray
     """(state, step): the batch's log emissions, or its weights."""
     by_step: NDArray
-    """(step, lane): the batch's scaled emissions."""
+    """(step, lane): the batch's weights."""
+    emissions: NDArray
+    """(row, lane), scaled: for each row of the table if there is no term; else for each step, or a batch's."""
+    offsets: NDArray
+    """The log of the scale of each."""
+    computed: NDArray
+    """For how many steps they are kept."""
     values: NDArray
 
 
@@ -119,8 +126,15 @@ def stepwise_kernels(term: StepTerm, states: int, interpolated: bool) -> Stepwis
             raise ValueError("The values for each step do not match the data. Use likebayes_pm.set_data.")
         coefficients = _resized(table[count:], np.int64(2), table.shape[1], 0.0)
         d_table, sums = np.zeros((count, width)), np.zeros((sum_count, states, _LANES))
-        batch = np.zeros((5, _BATCH)), np.zeros((states, _BATCH)), np.zeros((_BATCH, width))
-        return _Source(table[:count], coefficients, rows, d_table, sums, *batch, values)
+        batch = np.zeros((4, _BATCH)), np.zeros((states, _BATCH)), np.zeros((_BATCH, width))
+        if value_count:
+            kept = len(rows) + _BATCH if len(rows) * width <= _MAX_KEPT else _BATCH
+            scaled = np.zeros((kept, width)), np.zeros(kept)
+        else:
+            scaled = scale_rows(table, np.int64(width))
+        return _Source(
+            table[:count], coefficients, rows, d_table, sums, *batch, *scaled, np.zeros(1, np.int64), values
+        )
 
     @inner_kernel(forceinline=True)
     def gather_values(source: _Source, start: int) -> int:
@@ -151,21 +165,21 @@ def stepwise_kernels(term: StepTerm, states: int, interpolated: bool) -> Stepwis
         return count
 
     @inner_kernel
-    def compute_emissions(source: _Source, start: int) -> None:
-        """Fill in ``by_step`` and the offsets."""
+    def compute_emissions(source: _Source, start: int, at: int) -> None:
+        """Fill in a batch's ``emissions`` and ``offsets``, from row ``at``."""
         count, batch, logs = compute_logs(source, start), source.batch_values, source.by_state
         for i in range(0, count, _LANES):
             largest = simd.splat(-np.inf, _LANES)
             for k in range(states):
                 largest = simd.maximum(simd.load(logs, k * _BATCH + i, _LANES), largest)
-            simd.store(batch, 4 * _BATCH + i, simd.load(batch, 2 * _BATCH + i, _LANES) + largest)
+            simd.store(source.offsets, at + i, simd.load(batch, 2 * _BATCH + i, _LANES) + largest)
             for k in range(states):
                 log = simd.load(logs, k * _BATCH + i, _LANES)
                 scaled = simd.exp(simd.maximum(log - largest, LOG_EMISSION_FLOOR))
                 simd.store(logs, k * _BATCH + i, simd.select(log > -np.inf, scaled, 0.0))
         for i in range(count):
             for k in range(states):
-                source.by_step[i, k] = simd.element(logs, k * _BATCH + i)
+                source.emissions[np.uintp(at + i), k] = simd.element(logs, k * _BATCH + i)
 
     @inner_kernel
     def add_sums(source: _Source, start: int) -> None:
@@ -201,10 +215,15 @@ def stepwise_kernels(term: StepTerm, states: int, interpolated: bool) -> Stepwis
 
     @inner_kernel(forceinline=True)
     def emit(source: _Source, t: int) -> tuple:
-        i = t & (_BATCH - 1)
-        if i == 0:
-            compute_emissions(source, t)
-        return simd.load(source.by_step, i * width, width), simd.element(source.batch_values, 4 * _BATCH + i)
+        if value_count == 0:
+            at = simd.element(source.rows, t) + 1
+        else:
+            keeps = len(source.offsets) > _BATCH
+            at = t if keeps else t & (_BATCH - 1)
+            if t & (_BATCH - 1) == 0 and t >= source.computed[0]:
+                compute_emissions(source, t, at)
+                source.computed[0] = t + _BATCH if keeps else 0
+        return simd.load(source.emissions, at * width, width), simd.element(source.offsets, at)
 
     @inner_kernel(forceinline=True)
     def accumulate(source: _Source, t: int, influence: Any, emitted: Any) -> None:

@@ -19,7 +19,7 @@ SOLVER_TYPES = (_F8[:, ::1], _F8[:, :, ::1], _F8[:, ::1], _I4[::1], _I4[::1], nu
 
 
 @inner_kernel(allocates=True)
-def _scale_rows(log_emission: NDArray, width: int) -> tuple[NDArray, NDArray]:
+def scale_rows(log_emission: NDArray, width: int) -> tuple[NDArray, NDArray]:
     """Emissions in lanes, relative to each row's largest, and the log of that. Row 0 is for missing steps."""
     count, states = log_emission.shape
     flat, offsets = np.zeros((count + 1) * width + 8), np.zeros(count + 1)
@@ -84,7 +84,7 @@ def solver(width: int) -> Any:
     ) -> Solution:
         check_chain(initial, transition, emission, rows, moves)
         if emission.shape[1] <= width and at_most_one(transition):
-            table, offsets = _scale_rows(logs_of(emission, log), np.int64(width))
+            table, offsets = scale_rows(logs_of(emission, log), np.int64(width))
             d_table, d_emission = np.zeros(table.shape), np.zeros(emission.shape)
             length, nodes = choose_kmer_length(len(table), emission.shape[1], len(rows))
             use_kmers = length > 0 and len(transition) == 1 and want <= GRADIENT
