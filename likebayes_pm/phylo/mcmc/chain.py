@@ -155,7 +155,8 @@ class Chain:
             trace.log_prior[draw] = ladder.log_priors[cold]
             # A mixed model's rates have no principal axes, as each grouping uses others.
             if draw + 1 in (tune // 2, 3 * tune // 4, tune) and not len(self.discrete.jumps):
-                self._learn_directions(slice(draw // 3, draw + 1))
+                # Once the restarts have ended, the draws that they disturbed are left out.
+                self._learn_directions(slice(tune // 2 if draw >= tune // 2 else draw // 3, draw + 1))
             self.done += 1
             yield
 
