@@ -5,7 +5,8 @@ There are three likelihoods: on a known tree (here), with a hidden chain of tree
 it adds to the inference routes and the report.
 
 A factory combines `site_models` (partitions, over `substitution`) with `branch_lengths` or `clock`, and every
-density is computed by `pruning`. `search` finds the maximum-likelihood tree and `mcmc` samples trees.
+density is computed by `pruning`. `dating` gives the nodes of a known tree ages.
+`search` finds the maximum-likelihood tree and `mcmc` samples trees.
 `mixture` gives classes of sites and groups of branches their own rate matrices, and `codon` builds on it.
 `fitted`, `sites`, `tree_tests`, `tree_distances`, `tree_logs` and `plots` (over `drawing`) work on results, and
 `tree_outputs` lists what the command writes for an unknown tree.

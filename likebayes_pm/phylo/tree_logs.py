@@ -74,7 +74,7 @@ def write_trace_log(chain: Any, path: Path, overwrite: bool = True) -> None:
     labels = [*densities, *(label for array in arrays for label in entry_names(array.isel(draw=0)))]
     columns = [*densities.values(), *(array.values.reshape(len(array), -1) for array in arrays)]
     # Tracer splits a line at tabs, and reads no quotes.
-    labels = ["_".join(label.replace('"', "'").split()) for label in labels]
+    labels = ["_".join(label.replace('"', "'").replace(", ", ",").split()) for label in labels]
     table = pd.DataFrame(np.column_stack(columns).astype(float), columns=labels)
     table.index = pd.RangeIndex(1, len(table) + 1, name="state")
     with text_output(path, overwrite) as file:

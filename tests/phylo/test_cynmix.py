@@ -1,0 +1,68 @@
+"""Two whole studies of MrBayes's cynmix data (Nylander et al. 2004), each by one command, against its peers."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import likebayes_pm as lb
+from likebayes_pm.cli.app import main
+
+CYNMIX = Path("/usr/share/doc/mrbayes/examples/cynmix.nex")
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not CYNMIX.exists(), reason="needs the examples of Debian's package mrbayes"),
+]
+
+# iqtree2 -p genes.nex -B 1000 -seed 1 (version 2.0.7), with GTR+FO+G4 for each of the four genes.
+IQTREE_LOG_LIKELIHOOD = -23799.632
+IQTREE = """(Ibalia,((((((Synergus,((Barbotinia,Aylax),Iraella)),(((Periclistus,((Synophromorpha,Xestophanes),
+(Diastrophus,Gonaspis))),Ceroptres),(Plagiotrochus,(Andricus,(Neuroterus,Biorhiza))))),(Timaspis,(Phanacis_1,
+Phanacis_2))),(((Liposthenes_gle,(Liposthenes_ker,(Antistrophus,(Rhodus,(Hedickiana,Neaylax))))),(Isocolus,
+Panteliella)),Aulacidea)),Eschatocerus),(Diplolepis,Pediaspis)),(Parnips,Paramblynotus));"""
+
+# MrBayes 3.2.7a, the sumt consensus of two runs of 100,000 generations, with coding=variable for the morphology,
+# nst=6 for the genes, and rates=gamma and ratepr=variable for all, unlinked.
+MRBAYES = """(Ibalia,Paramblynotus,(((((((Synergus,((Periclistus,((Synophromorpha,Xestophanes)1.00,
+(Diastrophus,Gonaspis)1.00)1.00)1.00,Ceroptres)1.00)1.00,(Plagiotrochus,(Andricus,(Neuroterus,
+Biorhiza)1.00)1.00)1.00)0.76,((Barbotinia,Aylax)1.00,Iraella)1.00)1.00,(Timaspis,Phanacis_1,
+Phanacis_2)1.00)0.87,((((Liposthenes_gle,Liposthenes_ker)0.71,(Antistrophus,(Rhodus,(Hedickiana,
+Neaylax)0.98)0.99)1.00)0.99,Panteliella)0.85,(Isocolus,Aulacidea)0.91)1.00)1.00,(Eschatocerus,(Diplolepis,
+Pediaspis)0.99)0.93)1.00,Parnips)0.63);"""
+
+
+def test_the_search_by_gene_is_as_good_as_iqtree(tmp_path, capsys):
+    tree, figure = tmp_path / "genes.nwk", tmp_path / "genes.pdf"
+    options = [
+        "--part",
+        "dna",
+        "--partitions",
+        "charsets",
+        "--substitution",
+        "GTR+G4",
+        "--outgroup",
+        "Ibalia",
+    ]
+    assert main(["search-tree", str(CYNMIX), str(tree), *options, "--figure", str(figure)]) == 0
+    found = float(re.search(r"log-likelihood (-[\d.]+)", capsys.readouterr().out)[1])
+    assert found > IQTREE_LOG_LIKELIHOOD - 0.01
+    if found < IQTREE_LOG_LIKELIHOOD + 1:  # COI's parameters have a higher optimum, which IQ-TREE misses
+        assert lb.robinson_foulds(tree, IQTREE) == 0
+    assert figure.read_bytes().startswith(b"%PDF")
+
+
+def test_the_posterior_of_morphology_with_dna_has_the_splits_of_mrbayes(tmp_path):
+    options = (
+        "--partitions charsets --substitution dna=GTR+G4,standard=Mkv+G4 --outgroup Ibalia --skip-evidence"
+    )
+    options += " --draws 300 --tune 100 --chains 2 --seed 1"
+    assert (
+        main(["run", "unknown_tree", "--alignment", str(CYNMIX), "--out", str(tmp_path), *options.split()])
+        == 0
+    )
+    ours, theirs = lb.split_probabilities(sorted(tmp_path.glob("*.chain*.trees"))), lb.as_tree(MRBAYES)
+    for split, label in zip(theirs.splits()[len(theirs.taxa) :], theirs.labels, strict=False):
+        # MrBayes's own two runs differ by up to 0.17 on a split.
+        assert ours[split] == pytest.approx(float(label), abs=0.2)
+    assert len(list(tmp_path.glob("*.consensus.pdf"))) == 1
