@@ -51,13 +51,18 @@ def mrbayes(name: str, substitution: str, generations: int) -> tuple[float, floa
     script = mrbayes_script(
         name, substitution, f"mcmc ngen={generations} samplefreq={every} printfreq={generations}"
     )
+    return run_mrbayes(script)
+
+
+def run_mrbayes(script: str) -> tuple[float, float]:
+    """The least ESS of the parameters and branch lengths that a script samples, and the CPU seconds."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "run.nex").write_text(script)
         _, seconds = timed(lambda: run([program("mb"), "run.nex"], cwd=folder))
         table = pd.read_csv(Path(folder, "run.nex.p"), sep="\t", skiprows=1).iloc[:, 3:].dropna(axis=1)
         trees = lb.read_trees(Path(folder, "run.nex.t"))
     lengths = pd.DataFrame([dict(zip(t.node_names(), t.lengths, strict=False)) for t in trees])
-    draws = np.column_stack([table, lengths])
+    draws = np.column_stack([table.loc[:, table.nunique() > 1], lengths])
     return least_ess(draws[None, len(draws) // 10 :]), seconds
 
 

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 import likebayes_pm as lb
 from benchmarks.harness import SHARED, Row, benchmark, program, run, timed
-from benchmarks.phylogeny import least_ess
+from benchmarks.phylogeny import least_ess, run_mrbayes
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.phylo.codon.frequencies import codon_frequencies
 from likebayes_pm.phylo.codon.genetic_codes import genetic_code
@@ -118,9 +117,7 @@ fprintf(stdout, "\\nlnL ", Format(found[1][0], 0, 6), "\\n");"""
     yield Row("M0: lysin", seconds, "HyPhy", theirs, 2, note=note)
 
 
-def mrbayes(
-    alignment: lb.Alignment, start: lb.Tree, generations: int, beagle: bool = True
-) -> tuple[float, float]:
+def mrbayes(alignment: lb.Alignment, start: lb.Tree, generations: int) -> tuple[float, float]:
     """The least ESS of Ny98 with our frequencies, and the CPU seconds. One cold chain starts at the ML lengths."""
     rows = "".join(f"{taxon} {sequence}\n" for taxon, sequence in alignment.sequences().items())
     script = f"""#NEXUS
@@ -128,7 +125,7 @@ begin data; dimensions ntax={len(start.taxa)} nchar={alignment.n_sites}; format 
 matrix\n{rows};\nend;
 begin trees; tree given = [&U] {start.newick()} end;
 begin mrbayes;
-set autoclose=yes nowarnings=yes quitonerror=yes seed=1 swapseed=1 usebeagle={"yes" if beagle else "no"}
+set autoclose=yes nowarnings=yes quitonerror=yes seed=1 swapseed=1 usebeagle=yes
     beagleresource=0 beagleprecision=double beaglescaling=dynamic beaglesse=yes beaglethreads=no;
 lset nucmodel=codon nst=2 omegavar=ny98;
 prset brlenspr=unconstrained:exponential(10.0) topologypr=fixed(given)
@@ -136,14 +133,7 @@ prset brlenspr=unconstrained:exponential(10.0) topologypr=fixed(given)
 mcmcp nruns=1 nchains=1; startvals V=given;
 mcmc ngen={generations} samplefreq={max(1, generations // 2000)} printfreq={generations};
 end;"""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "run.nex").write_text(script)
-        _, seconds = timed(lambda: run([program("mb"), "run.nex"], cwd=folder))
-        table = pd.read_csv(Path(folder, "run.nex.p"), sep="\t", skiprows=1).iloc[:, 3:].dropna(axis=1)
-        trees = lb.read_trees(Path(folder, "run.nex.t"))
-    lengths = pd.DataFrame([dict(zip(t.node_names(), t.lengths, strict=False)) for t in trees])
-    draws = np.column_stack([table.loc[:, table.nunique() > 1], lengths])
-    return least_ess(draws[None, len(draws) // 10 :]), seconds
+    return run_mrbayes(script)
 
 
 @benchmark

@@ -64,6 +64,7 @@ class CodonLikelihood(SiteMixture, StandardTests):
     """An observed `CodonPhylogenetic` variable."""
 
     unit = "codon"
+    evidence_tolerance = 0.1  # a smaller error costs many minutes, and changes no verdict
     parameter_names = (
         *Process._fields,
         *("class_weights", "parts", "parents", "groups", "meanings", "reversible", "omegas", "is_mg94"),

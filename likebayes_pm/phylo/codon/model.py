@@ -28,6 +28,7 @@ from likebayes_pm.phylo.mixture.branch_groups import (
     with_tip_marks,
 )
 from likebayes_pm.phylo.mixture.model import add_tree
+from likebayes_pm.phylo.topology.model import TreeVariables
 
 
 @route
@@ -119,8 +120,10 @@ def codon_phylogeny(
         "q": q,
     }
     refuse_unused(given, ["kappa", *chosen.parameters], model)
-    if tree is None:
-        raise InputError("A codon model needs a tree. Give one; search_tree finds one under a DNA model.")
+    if tree is None or isinstance(tree, TreeVariables):
+        raise InputError(
+            "A codon model needs a known tree. Give one; search_tree finds one under a DNA model."
+        )
     codons = codon_alignment(alignment, code)
     tree = with_tip_marks(as_tree(tree), codons.taxa)
     if foreground is not None and not chosen.has_foreground:
