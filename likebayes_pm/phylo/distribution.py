@@ -1,6 +1,5 @@
 """The distribution of an alignment on a known tree."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,20 +10,15 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 
 from likebayes_pm.core.distributions import SimulatedRV
-from likebayes_pm.core.errors import InputError
-from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.labels import positions
 from likebayes_pm.core.likelihoods import find_likelihood
 from likebayes_pm.core.options import checked
-from likebayes_pm.core.protocols import NewData, SampleSpace
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.io.trees.tree import Tree
-from likebayes_pm.phylo.alignment_likelihood import AlignmentLikelihood, constants
-from likebayes_pm.phylo.partitions import site_partitions
+from likebayes_pm.phylo.alignment_likelihood import PartitionedSites, constants
+from likebayes_pm.phylo.ascertainment import constant_columns, log_variable
 from likebayes_pm.phylo.process import Process, draw_sites, partition_of_sites
 from likebayes_pm.phylo.pruning.ops import SiteTerms, symbolic_schedule
 from likebayes_pm.phylo.pruning.traversal import joins_of
-from likebayes_pm.phylo.substitution.names import refuse_constant_sites
 
 
 class PhylogeneticRV(SimulatedRV):
@@ -68,12 +62,8 @@ class PhylogeneticRV(SimulatedRV):
         if not variable_only:
             return terms
         # Lewis (2001): divide by the probability that a site of this partition is not constant.
-        count = parts.max() + 1
-        which = pt.arange(count * states)
-        constant = pt.tile((which % states).astype("uint8")[:, None], (1, int(parents.min())))
-        schedule = symbolic_schedule(constant, (which // states).astype("int32"), meanings, joins)
-        unvarying = pt.exp(prune(schedule, *process)).reshape((count, states)).sum(axis=1)
-        return terms - pt.log(pt.maximum(1 - unvarying, 1e-15))[parts]
+        schedule = symbolic_schedule(*constant_columns(parts, int(parents.min()), states), meanings, joins)
+        return terms - log_variable(prune(schedule, *process), states)[parts]
 
 
 class Phylogenetic(pm.Discrete):
@@ -133,31 +123,15 @@ class Phylogenetic(pm.Discrete):
         return super().dist([*process, partition_of_sites(sites), *fixed], **kwargs)
 
 
-class KnownTree(AlignmentLikelihood):
+class KnownTree(PartitionedSites):
     """An observed `Phylogenetic` variable."""
 
     @cached_property
     def parents(self) -> NDArray:
         return constants(self.parameters.parents)[0]
 
-    @cached_property
-    def variable_only(self) -> bool:
-        return bool(*constants(self.parameters.variable_only))
-
     def joins(self) -> NDArray:
         return joins_of(self.parents, reroot=bool(*constants(self.parameters.reversible)))[0]
-
-    @cached_property
-    def parts(self) -> NDArray:
-        """For each site, the row of the parameters that it takes."""
-        return current_values([self.parameters.parts])[0]
-
-    @property
-    def partitions(self) -> NDArray:
-        """The partition of each site. Under Mk, `parts` divides these further by their sets of states."""
-        if not self.alignment.own_states:
-            return self.parts
-        return self.parts % max(len(self.labels("partition")), 1)
 
     @cached_property
     def tree(self) -> Tree:
@@ -169,29 +143,6 @@ class KnownTree(AlignmentLikelihood):
     def processes(self, result: Any, max_draws: int | None) -> list[Process]:
         """The numerical parameters at each draw of a result."""
         return [Process(*arrays) for arrays in self.by_draw(result, self.process, max_draws)]
-
-    def sample_space(self) -> SampleSpace:
-        return replace(super().sample_space(), given="each site being variable" if self.variable_only else "")
-
-    def new_data(self, data: Any, **more: Any) -> NewData:
-        partitions, data = more.pop("partitions", None), self.read(data)
-        names = self.labels("partition")
-        if partitions is not None:
-            if not names:
-                raise InputError("The model has no partitions. Leave partitions= out, or build a new model.")
-            data, given, parts, _ = site_partitions(partitions, data)
-            order = np.argsort(positions(given, names, "partitions"))
-            more[self.named("site_partition")] = order[parts].astype(np.int32)
-        elif data.n_sites != len(self.parts) and len(names) == 1:
-            more[self.named("site_partition")] = np.zeros(data.n_sites, np.int32)
-        elif data.n_sites != len(self.parts) and self.partitions.any():
-            raise InputError(
-                f"The model's partitions cover {len(self.parts)} sites, not {data.n_sites}. Pass partitions=."
-            )
-        new = super().new_data(data, **more)
-        if self.variable_only:
-            refuse_constant_sites(data)
-        return new
 
 
 def known_tree(model: pm.Model, name: str | None = None) -> KnownTree:
