@@ -33,6 +33,8 @@ _NOT_A_LOCUS = re.compile(
     r"sex|age|year|date|x|y|lat(itude)?|lon(g(itude)?)?|region|species|group|cohort|notes?", re.IGNORECASE
 )
 _STRUCTURE_SUFFIXES = (".str", ".stru", ".structure", ".strct_in")
+_WHOLE_GENOTYPE = re.compile(r"\d+[/|:]\d+|\d{5,6}|[ACGT][/|]?[ACGT]")
+_MAX_SHORT_CODE = 30  # the highest plausible partner of alleles that are all below 10
 _MAX_TITLE_ROWS = 5
 _RARELY_HALF_MISSING = 0.25  # of the calls with a 0
 
@@ -113,6 +115,9 @@ def has_many_loci(source: Any, population: Any = None) -> bool:
     elif isinstance(source, str | os.PathLike) and as_path(source).is_file():
         if _format_of(source, format_suffix(source)) != "table":
             return True
+        with open_bytes(source) as file:  # a table of counts may be long, so a glance should settle it
+            if names_one_locus(re.findall(r"[\w/]+", head(file).partition(b"\n")[0].decode("latin-1"))):
+                return False
         header = []
         with suppress(InputError):
             header = _table_of_file(source)[0]
@@ -185,12 +190,7 @@ def _parse_table(
         for name in names
     )
     rest = [j for j, name in enumerate(header) if name not in names and not (column and name in usual)]
-    loci: list[tuple[str, list[int]]] = []
-    while rest:
-        pair = locus_name(header[rest[0]], header[rest[1]]) if len(rest) > 1 else None
-        taken = 2 if pair else 1
-        loci.append((pair or header[rest[0]], rest[:taken]))
-        del rest[:taken]
+    loci = _locus_columns(header, cells, rest)
     if wanted is not None and set(wanted) <= {name for name, _ in loci}:
         loci = [locus for locus in loci if locus[0] in wanted]
     elif strangers := [name for name, _ in loci if _NOT_A_LOCUS.fullmatch(name) or _is_label(name)]:
@@ -214,6 +214,30 @@ def _parse_table(
     )
 
 
+def _locus_columns(header: list[str], cells: NDArray, columns: list[int]) -> list[tuple[str, list[int]]]:
+    """Each locus and its columns. SNP_1 and SNP_2 are two loci if they hold whole genotypes, or SNP_3 follows."""
+    loci: list[tuple[str, list[int]]] = []
+    place = 0
+    while place < len(columns):
+        name, *others = (header[j] for j in columns[place : place + 3])
+        pair = locus_name(name, others[0]) if others and others[-1] != f"{name[:-1]}3" else None
+        if pair and any(_WHOLE_GENOTYPE.fullmatch(str(cell)) for cell in cells[:, columns[place]]):
+            pair = None
+        loci.append((pair or name, columns[place : place + (2 if pair else 1)]))
+        place += len(loci[-1][1])
+    return loci
+
+
+def _refuse_lone_alleles(texts: list[str], where: str) -> None:
+    """A fragment length such as 135 must not pass for the genotype 01/35 without its leading zero."""
+    numbers = [int(text) for text in texts if text.isascii() and text.isdigit()]
+    if 100 <= max(numbers, default=0) < 1000 and any(n % 100 > _MAX_SHORT_CODE for n in numbers):
+        raise InputError(
+            f"{where} has numbers such as {max(numbers)}, which seem to be single alleles. Name each locus's two "
+            "columns as L1_1 and L1_2, or write a genotype as 135/143."
+        )
+
+
 def _alleles_of(text: str, are_dosages: bool) -> tuple[str, ...]:
     if are_dosages and text in ("0", "1", "2"):
         return (("A", "A"), ("A", "a"), ("a", "a"))[int(text)]
@@ -234,10 +258,11 @@ def _calls(raw: RawGenotypes, missing: set[str] | None, where: str) -> list[Any]
         codes, pairs = pd.factorize(codes[::2] * len(texts) + codes[1::2])
         calls = [(texts[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs]
     else:
+        _refuse_lone_alleles([text for text in texts if text not in blank], where)
         are_dosages = set(texts) - blank <= {"0", "1", "2", "-1"}
         blank |= {"-1"} if are_dosages else set()
-        calls = [("", "") if text in blank else _alleles_of(text, are_dosages) for text in texts]  # type: ignore[misc]
-    calls = [tuple((a.lstrip("0") or "0") if a.isdigit() else a for a in call) for call in calls]  # type: ignore[misc]
+        calls = [("", "") if text in blank else _alleles_of(text, are_dosages) for text in texts]
+    calls = [tuple((a.lstrip("0") or "0") if a.isdigit() else a for a in call) for call in calls]
     if missing is None:
         blank |= _missing_alleles(calls, np.bincount(codes), blank, where)
     blank |= {code.lstrip("0") or "0" for code in blank if code.isdigit()}

@@ -151,6 +151,7 @@ FILES = {
     "c\ts\t\t\t7\t9\nd\ts\t98\t98\t9\t9\n",
     "genalex.csv": "2,4,2,2,2,\nCats,,,n,s,\nInd,Pop,L1,,L2,\na,n,98,102,7,7\nb,n,102,102,0,0\nc,s,0,0,7,9\n"
     "d,s,98,98,9,9\n",
+    "numbered.csv": "pop,M_1,M_2\nn,102/98,7/7\nn,102/102,\ns,,7/9\ns,98/98,9/9\n",
     "same_names.csv": "id,pop,L1,L1,L2,L2\na,n,98,102,7,7\nb,n,102,102,0,0\nc,s,0,0,7,9\nd,s,98,98,9,9\n",
 }
 
@@ -174,6 +175,7 @@ def test_every_layout_gives_the_same_genotypes(name, tmp_path):
         ("a.dat", "1 2 9 1\nL1\nL2\n1 11 12\n1 11\n", "Line 5"),
         ("a.str", "a 1 5 6\na 1 5 7\nb 1 5 6\nb 1 6 6\nc 1 5 6\n", "second row"),
         ("a.str", "a 1 33 5\na 1 33 7\nb 1 41 5\nb 1 41 6\n", "loci="),
+        ("a.csv", "pop,left,right\nn,135,143\nn,135,135\n", "single alleles"),
         ("a.csv", "pop,year,L1\nn,2019,1/2\nn,2020,1/1\n", "'year'"),
         ("a.csv", "pop,L1,L2\nn,1/2,1/2/3\nn,1/1,1/2\n", "not two alleles"),
         ("a.csv", "pop,L1,L2\nn,1/2,1/2\n,1/1,1/2\n", "no population"),

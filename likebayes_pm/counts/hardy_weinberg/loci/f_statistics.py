@@ -121,7 +121,7 @@ def f_statistics(
     known = np.nan_to_num(parts)
     estimates = from_components(known.sum(axis=0))
     resampled = from_components(np.array([np.tensordot(weight, known, 1) for weight in weights]))
-    columns = {}
+    columns: dict[str, NDArray] = {}
     for name in ["fis"] if by or len(study.populations) == 1 else estimates:
         lower, upper = pd.DataFrame(resampled[name]).quantile([tail, 1 - tail]).to_numpy()
         columns |= {name: estimates[name], f"{name}_lower": lower, f"{name}_upper": upper}

@@ -45,7 +45,7 @@ def with_likelihoods(
     doubtful = ~trusted & ~np.isnan(tested["uncertainty"])
     log_p = np.log(2) + log_ndtr(-abs(score[doubtful]))
     found = {name: tested[name][doubtful] for name in ("inbreeding", "log_bayes_factor")}
-    found |= {"test": 1, "p_value": np.exp(log_p), "log10_p_value": log_p / np.log(10)}  # type: ignore[dict-item]
+    found |= {"test": 1, "p_value": np.exp(log_p), "log10_p_value": log_p / np.log(10)}
     if "allele_freq" in columns:
         shapes, tail = (own["alpha"][doubtful], own["beta"][doubtful]), (1 - prob) / 2
         found["allele_freq"] = own["freq"][doubtful]

@@ -185,8 +185,8 @@ class Ploidy:
         likelihoods = None
         if calls.likelihoods is not None:
             likelihoods = Likelihoods(calls.likelihoods, *self.panel.by_group, diploid_sexes)
-        males = None if males is None else males.reshape(-1, k)
-        return Counted(calls.rows, k, rows[:, diploid], males, left_out, likelihoods)
+        male_rows = None if males is None else males.reshape(-1, k)
+        return Counted(calls.rows, k, rows[:, diploid], male_rows, left_out, likelihoods)
 
     def _x_linked(self, counts: NDArray, kinds: NDArray, k: int) -> NDArray:
         """The variants at which males have one copy: as the file says, unless it cannot or the user did."""
