@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from scipy.optimize import minimize
 from scipy.special import log_ndtr, ndtr, ndtri, softmax
 
@@ -77,9 +78,7 @@ def compare_topologies(
         raise InputError(f"There is only {len(trees)} tree to compare. Give two or more.")
     parameters["partitions"] = read_if_path(parameters.get("partitions"))
     models = {name: phylogeny(alignment, tree, substitution, **parameters) for name, tree in trees.items()}
-    terms = np.column_stack(
-        [site_log_likelihoods(model, inference.fit_ml(model)) for model in models.values()]
-    )
+    terms = np.column_stack([_fitted_terms(model) for model in models.values()])
     table = pd.DataFrame(_rell_tests(terms, replicates, rng), pd.Index(list(models), name="tree"))
     if evidence:
         found = [inference.evidence(model, random_seed=int(rng.integers(2**31))) for model in models.values()]
@@ -87,6 +86,12 @@ def compare_topologies(
         table["evidence_reliable"] = [e.reliable for e in found]
         table["probability"] = softmax(table["log_evidence"].to_numpy())
     return table
+
+
+def _fitted_terms(model: pm.Model) -> np.ndarray:
+    """Each site's log-likelihood at the maximum. Mixed data has an observed variable for each alphabet."""
+    fit = inference.fit_ml(model)
+    return np.concatenate([site_log_likelihoods(model, fit, name=rv.name) for rv in model.observed_RVs])
 
 
 def _rell_tests(terms: np.ndarray, replicates: int, rng: np.random.Generator) -> dict[str, np.ndarray]:

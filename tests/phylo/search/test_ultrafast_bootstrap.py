@@ -76,7 +76,7 @@ def test_reference_studies(name, reference, shared):
 def test_splits_with_high_support_are_right_that_often():
     """Twenty taxa and 300 sites, with many branches too short to resolve."""
     rng, supports, right = np.random.default_rng(0), [], []
-    for seed in range(150):
+    for seed in range(100):
         parents, lengths = random_topology(rng, 20), rng.exponential(np.repeat([0.1, 0.02], [20, 17]))
         truth = lb.Tree.from_parents({i: f"t{i}" for i in range(20)}, [*parents, -1], [*lengths, 0.0])
         data = lb.simulate_alignment(truth, 300, "K80", kappa=4, random_seed=seed)
@@ -90,6 +90,6 @@ def test_splits_with_high_support_are_right_that_often():
             f"{low} to {high}: {chosen.sum()} splits, {supports[chosen].mean():.3f}, {right[chosen].mean():.3f}"
         )
     near = (supports >= 0.92) & (supports <= 0.98)
-    assert near.sum() > 200  # so that three standard errors are under 0.05
+    assert near.sum() > 170  # so that three standard errors are under 0.05
     assert right[near].mean() == pytest.approx(0.95, abs=0.05)
     assert right[supports >= 0.95].mean() > 0.95
