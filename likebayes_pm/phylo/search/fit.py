@@ -113,8 +113,8 @@ def search_tree(
         A tree, as a path or Newick text, whose splits the result must have. It may have polytomies, and taxa
         that it leaves out may go anywhere.
     ultrafast_bootstrap
-        The number of replicates, usually 1000, for the method of Hoang et al. (2018). A split with 95% is
-        right about 95% of the time.
+        The number of replicates, usually 1000, for the method of Hoang et al. (2018). A split counts as well
+        supported from 95%.
     bootstrap
         The number of ordinary replicates instead. Each searches afresh, with the substitution parameters
         held at their estimates. ``cores`` processes share them. Both kinds resample within partitions.

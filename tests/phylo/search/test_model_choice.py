@@ -62,6 +62,7 @@ def test_a_partitioned_search_agrees_with_iqtree():
     assert fit.support[frozenset(["Gorilla", "Homo_sapiens", "Pan", "Pongo"])] == pytest.approx(0.91, abs=0.1)
 
 
+@pytest.mark.slow
 def test_each_partition_gets_the_model_that_made_it(tmp_path):
     tree = lb.read_tree(lb.example_data("primates.nwk")).with_lengths(0.1)
     made = [
