@@ -32,20 +32,20 @@ def _pymc_model(model: Any) -> Any:
         model.build()
     backend = model.backend
     if backend not in _converted:
-        _converted[backend] = _with_usual_intercepts(model) if model.center_predictors else backend.model
+        _converted[backend] = _with_usual_intercepts(backend)
     return _converted[backend]
 
 
-def _with_usual_intercepts(model: Any) -> Any:
+def _with_usual_intercepts(backend: Any) -> Any:
     import pymc as pm
     import pytensor.tensor as pt
     from pymc.model.fgraph import clone_model
 
-    converted = clone_model(model.backend.model)
-    for built in model.backend.distributional_components.values():
+    components = backend.distributional_components.values()
+    centred = [built for built in components if built.design_matrix_without_intercept is not None]
+    converted = clone_model(backend.model) if centred else backend.model
+    for built in centred:
         component, covariates = built.component, built.design_matrix_without_intercept
-        if covariates is None:
-            continue
         intercept, *slopes = (
             converted[term.alias or term.name]
             for term in (component.intercept_term, *component.common_terms.values())

@@ -39,7 +39,7 @@ def route[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         with exclusively():
-            return function(*map(as_pymc, args), **{name: as_pymc(value) for name, value in kwargs.items()})  # type: ignore[arg-type]
+            return function(*map(as_pymc, args), **{name: as_pymc(value) for name, value in kwargs.items()})
 
     return checked(call)
 

@@ -83,8 +83,8 @@ class Profile:
         # Only the coordinates that the quantities depend on are differenced, found at a point off the bounds.
         reparam = optimum.reparam
         x = reparam.unconstrained(reparam.off_bounds(optimum.u, 0.1) + 1e-3)
-        self._columns = np.arange(len(x))
-        self._columns = np.flatnonzero(self._differentiate(x)[1].any(axis=1))
+        self._columns = np.flatnonzero(~reparam.layout.mask(surface.objective.hidden))
+        self._columns = self._columns[self._differentiate(x)[1].any(axis=1)]
 
     def compress(self, values: NDArray) -> NDArray:
         """From the quantities' own scales to the profile's."""

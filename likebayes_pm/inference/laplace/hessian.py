@@ -43,7 +43,7 @@ def evaluation_cost(model: pm.Model) -> int:
     nodes = [n for n in nodes if isinstance(n.op, Dot | Blockwise) or n.outputs[-1] in model.basic_RVs]
     matrices = {value for node in nodes for value in node.inputs if getattr(value, "ndim", 0) > 1}
     largest = max((prod(shape_of(matrix)) for matrix in matrices), default=0)
-    return largest // _MULTIPLICATIONS_IN_ENTRY + sum(
+    return largest // 2 + sum(
         prod(shape_of(term)) for term in (*model.basic_RVs, *model.potentials)
     )
 
@@ -86,6 +86,13 @@ class Structure:
 
     ``widths`` are the scales of its coordinates. Raises `TooDenseError` if a gradient would cost too much.
     """
+
+    a: Colouring
+    w: Colouring
+    evaluation: int
+    """The cost of one evaluation of the density, in array entries."""
+    cost: float
+    """That of one gradient of the approximation."""
 
     def __init__(
         self, joint: Joint, point: NDArray, widths: NDArray, earlier: "Structure | None" = None

@@ -129,7 +129,7 @@ class SplitDensity:
         moves = latent * (rng.random((_DENSITY_PROBES, layout.size)) < 1 / _MAX_TERMS)
         base, *moved = (self._values(layout, point) for point in (x, *(x + moves)))
         return [
-            value.size > 0 and np.mean([other[i] != value for other in moved]) < 1 - 1 / np.e
+            value.size > 0 and np.mean([other[i] != value for other in moved]) < 1 - np.exp(-1)
             for i, value in enumerate(base)
         ]
 
