@@ -43,9 +43,7 @@ def evaluation_cost(model: pm.Model) -> int:
     nodes = [n for n in nodes if isinstance(n.op, Dot | Blockwise) or n.outputs[-1] in model.basic_RVs]
     matrices = {value for node in nodes for value in node.inputs if getattr(value, "ndim", 0) > 1}
     largest = max((prod(shape_of(matrix)) for matrix in matrices), default=0)
-    return largest // 2 + sum(
-        prod(shape_of(term)) for term in (*model.basic_RVs, *model.potentials)
-    )
+    return largest // 2 + sum(prod(shape_of(term)) for term in (*model.basic_RVs, *model.potentials))
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,9 @@ def delta_method(quantities: Quantities, optimum: Optimum, root: NDArray, step: 
     room = np.where(optimum.reparam.kinds == REAL, np.inf, np.clip(optimum.gaps, 1e-6, 100 * step) / 10)
     lengths = step / np.maximum((step * abs(root) / room[optimum.interior, None]).max(axis=0), 1)
     differences = _central_differences(quantities, optimum, (root * lengths).T)
-    return np.linalg.norm(differences / (2 * lengths[:, None]), axis=0)
+    # Such a quantity is constant but for rounding, as the diagonal of a correlation matrix is.
+    constant = abs(differences).max(axis=0) <= 4 * np.spacing(abs(quantities(optimum.x[None])[0]))
+    return np.where(constant, 0.0, np.linalg.norm(differences / (2 * lengths[:, None]), axis=0))
 
 
 def changed_by(derivatives: NDArray, directions: NDArray) -> NDArray:

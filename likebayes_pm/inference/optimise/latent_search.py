@@ -108,10 +108,17 @@ def beyond_valleys(objective: Objective, best: NDArray, points: list[NDArray]) -
 
     A generalised linear mixed model has no such valley, while a mixture or a sinusoid has.
     """
-    best = objective.with_latent_modes(best)
+    best, layout = objective.with_latent_modes(best), objective.layout
+    # A Cholesky factor's other side is the same covariance, which `reflected` sees to.
+    factors = [
+        rv.name
+        for rv, transform in layout.space.transforms.items()
+        if isinstance(transform, CholeskyCovPacked)
+    ]
+    varied = ~layout.mask(factors)
 
     def has_valley(point: NDArray) -> bool:
-        changes = np.diff(_joint(objective, best + np.outer(_PATH, point - best), best))
+        changes = np.diff(_joint(objective, best + np.outer(_PATH, varied * (point - best)), best))
         return bool(np.any((changes > 0) & np.logical_or.accumulate(changes < 0)))
 
     return list(filter(has_valley, points))
