@@ -5,7 +5,6 @@ from pathlib import Path
 import pymc as pm
 
 import likebayes_pm as lb
-from likebayes_pm.cli.tree_options import rival_phylogenies
 
 USUAL = {
     "dna": ("JC69", "K80", "HKY85", "HKY85+G4"),
@@ -45,4 +44,6 @@ def build(
         alignment, tree = lb.example_data("primates.nex"), tree or lb.example_data("primates.nwk")
     sequences = lb.read_alignment(alignment, part=part)
     topology = None if tree is None else lb.read_tree(tree)
-    return rival_phylogenies(sequences, topology, substitution, USUAL, partitions, outgroup)
+    return lb.rival_phylogenies(
+        sequences, topology, substitution, usual=USUAL, partitions=partitions, outgroup=outgroup
+    )

@@ -5,7 +5,6 @@ from pathlib import Path
 import pymc as pm
 
 import likebayes_pm as lb
-from likebayes_pm.cli.tree_options import read_tree_data, rival_phylogenies
 
 USUAL = {"dna": ("JC69", "HKY85", "HKY85+G4"), "protein": ("LG", "LG+G4"), "standard": ("Mk", "Mk+G4")}
 
@@ -35,5 +34,7 @@ def build(
     outgroup
         The taxa to root the trees and figures on.
     """
-    sequences = read_tree_data(alignment or lb.example_data("primates.nex"), part)
-    return rival_phylogenies(sequences, None, substitution, USUAL, partitions, outgroup)
+    sequences = lb.read_alignment(alignment or lb.example_data("primates.nex"), part=part)
+    return lb.rival_phylogenies(
+        sequences, None, substitution, usual=USUAL, partitions=partitions, outgroup=outgroup
+    )

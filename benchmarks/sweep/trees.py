@@ -21,6 +21,7 @@ def long_search(n, time):
 @workload("taxa of 200 sites", 5, 6)
 def posterior(n, time):
     model = time(lb.phylogeny, evolved(n, 200)[0], substitution="JC69")
+    time(lb.rival_phylogenies, evolved(n, 200)[0], substitution=["JC69", "K80"])
     draws = time(lb.sample, model, power=2, **SHORT_RUN | {"draws": 100, "tune": 50})
     time(lb.summary, draws)
     time(lb.split_summary, draws, power=2)

@@ -1,10 +1,12 @@
 """What the commands and catalogue entries on trees make of their options."""
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -37,26 +39,53 @@ def models_to_try(text: str) -> Any:
     return models.get("", models)
 
 
+@checked
 def rival_phylogenies(
-    sequences: Any,
-    tree: Any,
-    substitution: list[str] | None,
-    usual: dict[str, tuple[str, ...]],
-    partitions: str | None,
-    outgroup: list[str] | None,
+    alignment: Any,
+    tree: Any = None,
+    substitution: Sequence[str] | None = None,
+    *,
+    usual: Mapping[str, Sequence[str]] | None = None,
+    partitions: Any = None,
+    outgroup: Sequence[str] | None = None,
 ) -> dict[str, "pm.Model"]:
-    """A `phylogeny` for each entry of ``substitution``, by name.
+    """A `phylogeny` for each substitution model, written as on the command line: for a catalogue file's ``build``.
 
-    Without any, data of one alphabet gets the ``usual`` models. Partitioned or mixed data gets one, in which
-    each partition has the model that its file names, or else the default.
+    Parameters
+    ----------
+    alignment, tree, partitions
+        As in `phylogeny`.
+    substitution
+        The rivals. One such as ``"dna=GTR+G4,standard=Mkv"`` gives partitions or alphabets their own models.
+    usual
+        By alphabet, the rivals to take without ``substitution``. Partitioned or mixed data instead gets one
+        model, in which each partition has what its file names, or else the default.
+    outgroup
+        The taxa on which the report and ``likebayes run`` root the trees. It does not change the models.
+
+    Returns
+    -------
+    dict
+        The models by name, ready for `compare`.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> list(lb.rival_phylogenies({"a": "AC", "b": "AG", "c": "TG"}, substitution=["JC69,K80"], outgroup=["c"]))
+    ['JC69', 'K80']
     """
     from likebayes_pm.io.sequences.alignment import Alignment
+    from likebayes_pm.io.sequences.alignment_files import as_alignment
     from likebayes_pm.phylo.model import phylogeny
     from likebayes_pm.phylo.outgroups import outgroup_taxa
     from likebayes_pm.phylo.partitions import read_if_path
+    from likebayes_pm.phylo.topology.model import without_blank_taxa
 
+    sequences = as_alignment(alignment, mixed=True)
+    if tree is None:
+        sequences = without_blank_taxa(sequences)
     rivals: dict[str, Any] = {}
-    for text in substitution or ():
+    for text in [substitution] if isinstance(substitution, str) else substitution or ():
         given = models_to_try(text)
         if not isinstance(given, dict):
             rivals |= {name: name for name in ([given] if isinstance(given, str) else given)}
@@ -67,7 +96,8 @@ def rival_phylogenies(
                 f"substitution is {text!r}. Give a partition one model, and put spaces between rivals."
             )
     if not rivals and partitions is None and isinstance(sequences, Alignment):
-        rivals = {name: name for name in usual[sequences.alphabet]}
+        rivals = {name: name for name in (usual or {}).get(sequences.alphabet, ())}
+        rivals = rivals or {"default": None}
     rooting, subsets = outgroup_taxa(outgroup, sequences.taxa), read_if_path(partitions)
     models = {
         name: phylogeny(sequences, tree, given, partitions=subsets)

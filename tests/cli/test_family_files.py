@@ -38,7 +38,7 @@ def test_a_run_repeats_no_stage_and_has_its_trees_before_the_evidence(apes, monk
     with monkeypatch.context() as patch:
         patch.setattr(analysis, "evidence", interrupt)
         assert main([*RUN, "--draws", "200"]) == 130
-    trees = {path: path.read_text() for path in FOLDER.glob("K80.*")}
+    trees = {path: path.read_bytes() for path in FOLDER.glob("K80.*")}
     assert sorted(path.name for path in trees) == ["K80.consensus.nex", "K80.ml.nwk", "K80.trees"]
 
     assert main([*RUN, "--draws", "300"]) == 1  # another run must not replace them unasked
@@ -46,7 +46,7 @@ def test_a_run_repeats_no_stage_and_has_its_trees_before_the_evidence(apes, monk
 
     monkeypatch.setattr(analysis, "sample", fail)
     assert main([*RUN, "--draws", "200"]) == 0
-    assert {path: path.read_text() for path in FOLDER.glob("K80.*")} == trees
+    assert {path: path.read_bytes() for path in FOLDER.glob("K80.*")} == trees
     assert not (FOLDER / "checkpoints").exists()
     resumed = lb.load(FOLDER / "results.nc")
     monkeypatch.undo()
@@ -57,6 +57,10 @@ def test_a_run_repeats_no_stage_and_has_its_trees_before_the_evidence(apes, monk
 
 def test_any_model_names_give_distinct_files_inside_the_folder(apes):
     models = dict.fromkeys(["../a", "/A", "b c"], lb.phylogeny(apes, None, "mixed"))
-    paths = [path for writers in family_writers(models, FOLDER).values() for path in writers]
-    assert [path.name for path in paths if path.suffix == ".trees"] == ["_a.trees", "_A-2.trees", "b_c.trees"]
+    paths = [path for writers in family_writers(models, FOLDER, 4).values() for path in writers]
+    assert [path.name for path in paths if path.suffixes == [".trees"]] == [
+        "_a.trees",
+        "_A-2.trees",
+        "b_c.trees",
+    ]
     assert [path.parent for path in paths] == [FOLDER] * 9
