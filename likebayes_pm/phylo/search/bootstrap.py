@@ -29,7 +29,7 @@ def partitions_of(model: TreeModel) -> dict[tuple[int, str], list[Part]]:
 
 def resampled_counts(model: TreeModel, rng: np.random.Generator, replicates: int) -> list[NDArray]:
     """For each part, counts as replicate by pattern. Sites are resampled within their partitions."""
-    drawn = {}
+    drawn: dict[int, NDArray] = {}
     for parts in partitions_of(model).values():
         bounds = np.cumsum([0, *(len(part.patterns.counts) for part in parts)])
         patterns = np.concatenate(

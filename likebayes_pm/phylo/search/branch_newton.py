@@ -53,7 +53,8 @@ class Curves(NamedTuple):
 def make_curves(parts: Sequence[LinkedTree]) -> Curves:
     sizes = [(len(tree.counts) * tree.stride, 2 * tree.stride, len(tree.counts)) for tree in parts]
     bounds = np.cumsum([(0, 0, 0), *sizes], axis=0)
-    return Curves(*(np.zeros(size) for size in bounds[-1, [0, 1, 2, 2]]), bounds)
+    coefficients, spectra, patterns = bounds[-1]
+    return Curves(np.zeros(coefficients), np.zeros(spectra), np.zeros(patterns), np.zeros(patterns), bounds)
 
 
 def set_spectra(workspace: TreeWorkspace, curves: Curves, processes: Sequence[PartProcess]) -> None:

@@ -55,7 +55,7 @@ def _mixed(key: np.uint64) -> np.uint64:
 
 
 @inner_kernel
-def move_entry(failed: FailedMoves, targets: NDArray, subtree: int, target: int) -> int:
+def move_entry(failed: FailedMoves, targets: NDArray, subtree: int, target: int) -> np.int64:
     """The place of a move in the table. The four SPRs that make one NNI share it."""
     away, _, far = spr_edges(targets, target)
     c = failed.clades
@@ -72,10 +72,10 @@ def move_entry(failed: FailedMoves, targets: NDArray, subtree: int, target: int)
 
 
 @inner_kernel
-def has_failed(failed: FailedMoves, entry: int) -> bool:
+def has_failed(failed: FailedMoves, entry: np.int64) -> bool:
     return failed.losses[entry] >= _MAX_LOSS
 
 
 @inner_kernel
-def note_try(failed: FailedMoves, entry: int, gain: float) -> None:
+def note_try(failed: FailedMoves, entry: np.int64, gain: float) -> None:
     failed.losses[entry] = 0.0 if gain > 0 else failed.losses[entry] + _LOSS_OF_A_TRY - gain

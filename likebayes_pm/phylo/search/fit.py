@@ -236,6 +236,7 @@ def _as_start(tree: Tree, constraint: Constraint | None) -> Start:
 
 
 def _tree_fit(unknown: TreeModel, best: Candidate, others: list[Candidate], seed: int) -> TreeFit:
+    assert unknown.lengths is not None  # `refuse_unsearchable` has seen to that
     low, high = prior_bounds(unknown.lengths) or (0.0, np.inf)
     if best.lengths.min() < low or best.lengths.max() > high:
         raise ModelError(

@@ -18,17 +18,21 @@ _MIN_VALUE, _MAX_VALUE, _MAX_INVARIANT = 1e-9, 1e6, 1 - 1e-6
 _BOUNDARY_LOW, _BOUNDARY_HIGH = 1e-5, 1e4  # a value beyond these is reported as at its boundary
 _NEGLIGIBLE_CHANGES = 1e-3  # expected on a branch, over all sites
 _MAX_GRADIENT = 0.05  # of a fit that has converged
+_MAY_SATURATE = 1.0  # a tree's length
+_LONGER, _MORE_UNEVEN = 3.0, 0.6  # factors on the lengths and the gamma shapes, for a second start
 _SHAPE_AND_INVARIANT_STARTS = ((0.3, 0.02), (3.0, 0.5))
 
 
 class Fittable(Protocol):
     """What a fit needs of a model; see `TreeModel`."""
 
-    parts: list[Part]
     free: dict[str, slice]
     simplexes: list[slice]
     lower: NDArray
     upper: NDArray
+
+    @property
+    def parts(self) -> list[Part]: ...
 
     def on_topology(self, parents: NDArray) -> Gradient: ...
 
@@ -153,3 +157,15 @@ def try_both_modes(model: Fittable, tree: Candidate, *, proportional: bool = Fal
         if found.log_likelihood > tree.log_likelihood + MIN_GAIN:
             tree = found
     return tree
+
+
+def try_longer_tree(model: Fittable, tree: Candidate) -> Candidate:
+    """A saturated gene can have a second, higher maximum, with a longer tree and more uneven gamma rates."""
+    shapes = _entries(model, "gamma_shape")
+    if not shapes.any() or tree.lengths.sum() < _MAY_SATURATE:
+        return tree
+    start = tree._replace(
+        lengths=_LONGER * tree.lengths, values=np.where(shapes, _MORE_UNEVEN, 1) * tree.values
+    )
+    found = fit_on_topology(model, start)
+    return found if found.log_likelihood > tree.log_likelihood + MIN_GAIN else tree

@@ -1,6 +1,6 @@
 """Choosing the substitution model of an alignment, or of one partition, by AIC or BIC on a first tree."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -152,7 +152,7 @@ class ModelChoice:
         return self.score(trial)
 
 
-def _close(scores: Mapping[str, float], margin: float) -> Iterable[str]:
+def _close(scores: Mapping[str, float], margin: float) -> list[str]:
     return [name for name, score in scores.items() if score <= min(scores.values()) + margin]
 
 

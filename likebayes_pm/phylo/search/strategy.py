@@ -15,6 +15,7 @@ from likebayes_pm.phylo.search.fixed_topology import (
     Candidate,
     fit_on_topology,
     try_both_modes,
+    try_longer_tree,
 )
 from likebayes_pm.phylo.search.hill_climbing import (
     ANY_COST,
@@ -131,7 +132,8 @@ class Search:
 
     def run(self, starts: int, patience: int, first: Start | None) -> tuple[Candidate, list[Candidate]]:
         """The best tree, and the tree reached from each of the other starts, the likeliest first."""
-        maxima = [self.refit(self.first_tree(first))]
+        maxima = [try_longer_tree(self.model, self.refit(self.first_tree(first)))]
+        self.set_values(maxima[0].values)
         maxima = best_first(maxima + [self.climb(*self.parsimony_start()) for _ in range(starts - 1)])
         # A start that ends a little lower may be at the foot of a higher peak, or suit other parameters.
         distinct = {tree.parents.tobytes(): i for i, tree in reversed(list(enumerate(maxima)))}

@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pymc as pm
@@ -159,3 +160,14 @@ def test_a_saturated_branch_does_not_make_the_likelihood_unbounded():
     primates = lb.read_alignment(lb.example_data("primates.nex"))
     found = lb.search_tree(primates.select(primates.taxa[7:12], slice(420, 500)), "GTR+I+G4")
     assert found.log_likelihood - 0.05 < lb.fit_ml(found.model).log_likelihood < 0
+
+
+@pytest.mark.slow
+def test_the_higher_maximum_of_a_saturated_gene_is_found():
+    """IQ-TREE 2.0.7 stops at -23799.61, where COI's rate is less than half of that at the higher maximum."""
+    path = Path("/usr/share/doc/mrbayes/examples/cynmix.nex")
+    if not path.exists():
+        pytest.skip("cynmix.nex comes with MrBayes")
+    genes = lb.read_alignment(path, part="dna")
+    fit = lb.search_tree(genes, "GTR+G4", partitions=["COI", "EF1a", "LWRh", "28S"], starts=1, patience=0)
+    assert fit.log_likelihood > -23790
