@@ -50,7 +50,7 @@ def visits(n, time):
     table = pd.DataFrame({"subject": np.repeat(range(n), 6), "state": sticky_path(6 * n, 3, 0.6)})
     table["time"], table["age"] = rng.uniform(0.5, 1.5, 6 * n).cumsum(), np.repeat(rng.normal(size=n), 6)
     routes(time, *build_and_fit(time, lb.ctmc, table))
-    build_and_fit(time, lb.ctmc, table, covariates="age", label="a covariate")
+    time(lb.hazard_ratios, *build_and_fit(time, lb.ctmc, table, covariates="age", label="a covariate"))
     model, fit = build_and_fit(time, lb.ctmc, table, misclassified=[(0, 1)], label="misclassified")
     time(lb.state_probabilities, model, fit)
     time(lb.viterbi, model, fit)

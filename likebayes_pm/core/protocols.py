@@ -190,6 +190,13 @@ class Likelihood:
         """How many units each pointwise term stands for (0 for a missing one). None means one each."""
         return None
 
+    def sequence_labels(self) -> NDArray | None:
+        """If the units are not `independent` but fall into sequences that are: the sequence of each unit.
+
+        The density must then have a term for each unit, and those of a sequence must sum to its log probability.
+        """
+        return None
+
     def sample_space(self) -> SampleSpace:
         """The data in the form by which `compare` tells that rival models describe the same thing."""
         value = np.asarray(self.value)

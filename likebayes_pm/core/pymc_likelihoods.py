@@ -205,6 +205,24 @@ class NormalLikelihood(ClosedForms):
         )
 
 
+class MultivariateNormalLikelihood(Likelihood):
+    """Of several vectors, each is a unit. Of one, as in a Gaussian process, each entry is, given the others."""
+
+    parameter_names = ("mu", "cov")
+
+    def __init__(self, model: pm.Model, rv: Variable) -> None:
+        super().__init__(model, rv)
+        self.independent = rv.ndim > 1
+
+    def pointwise(self) -> Variable | None:
+        """Each entry's normal density given the rest, from the precision matrix (Sundararajan and Keerthi 2001)."""
+        if self.independent:
+            return None
+        precision = pt.linalg.inv(self.parameters.cov)
+        diagonal, scaled_residuals = pt.diagonal(precision), precision @ (self.observed - self.parameters.mu)
+        return (pt.log(diagonal / (2 * np.pi)) - scaled_residuals**2 / diagonal) / 2
+
+
 class MixtureLikelihood(HiddenStates):
     def hidden_states(self) -> int | None:
         _, weights, *components = self.rv.owner.inputs
@@ -234,6 +252,7 @@ PYMC_LIKELIHOODS: dict[type, type[Likelihood]] = {
     pm.Poisson.rv_type: PoissonLikelihood,
     pm.Exponential.rv_type: ExponentialLikelihood,
     pm.Normal.rv_type: NormalLikelihood,
+    pm.MvNormal.rv_type: MultivariateNormalLikelihood,
     MixtureRV: MixtureLikelihood,
     RandomWalkRV: TimeSeriesLikelihood,
     AutoRegressiveRV: TimeSeriesLikelihood,

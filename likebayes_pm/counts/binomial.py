@@ -17,7 +17,7 @@ from likebayes_pm.core.factory.supports import POSITIVE
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Likelihood
 from likebayes_pm.counts.univariate.count_family import ALL_COUNTS, CountFamily
-from likebayes_pm.counts.univariate.distributions import observe
+from likebayes_pm.counts.univariate.distributions import observe, row_dims
 from likebayes_pm.counts.univariate.family import free_number
 from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
@@ -30,9 +30,9 @@ class BinomialFamily(CountFamily):
     has_trials = 1
 
     def draw_component(
-        self, rng: np.random.Generator, sizes: NDArray, means: NDArray, dispersion: float
+        self, rng: np.random.Generator, sizes: NDArray, means: NDArray, dispersion: Any
     ) -> NDArray:
-        if dispersion > 0:
+        if np.all(dispersion > 0):
             shapes = np.maximum(np.array([means, 1 - means]) / dispersion, 1e-300)
             means = rng.beta(shapes[0], shapes[1], sizes.shape)
         return rng.binomial(sizes.astype(np.int64), means)
@@ -70,7 +70,7 @@ def binomial(
         successes, "successes", discrete=True, column=column, frequencies=frequencies, trials=trials
     )
     with building(name) as model:
-        observe_successes("successes", observed, probability("prob", prob))
+        observe_successes("successes", observed, probability("prob", prob, row_dims("prob", prob, observed)))
     return model
 
 
@@ -94,12 +94,15 @@ def beta_binomial(
         successes, "successes", discrete=True, column=column, frequencies=frequencies, trials=trials
     )
     with building(name) as model:
-        mean = probability("prob", prob)
-        strength = parameter("concentration", concentration, default=UniformOdds.dist, support=POSITIVE)
-        pm.Deterministic("overdispersion", 1 / (1 + strength))
+        mean = probability("prob", prob, row_dims("prob", prob, observed))
+        rows = row_dims("concentration", concentration, observed)
+        strength = parameter(
+            "concentration", concentration, default=UniformOdds.dist, support=POSITIVE, dims=rows
+        )
+        pm.Deterministic("overdispersion", 1 / (1 + strength), dims=rows or None)
         observe_successes("successes", observed, mean, 1 / strength)
     return model
 
 
 def observe_successes(name: str, observed: Observed, prob: Variable, dispersion: Any = 0.0) -> None:
-    observe(name, BINOMIAL, observed, np.ones(1), pt.atleast_1d(prob), dispersion, ALL_COUNTS)
+    observe(name, BINOMIAL, observed, np.ones(1), pt.expand_dims(prob, -1), dispersion, ALL_COUNTS)

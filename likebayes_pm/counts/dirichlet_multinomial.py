@@ -1,5 +1,6 @@
 """The Dirichlet-multinomial model of a table of counts with a row for each sample."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.factory.building import building, data, dimension, length
-from likebayes_pm.core.factory.parameters import FREE, Parameter, flat_dirichlet, parameter
+from likebayes_pm.core.factory.parameters import FREE, Parameter, flat_dirichlet, parameter, varies_by_row
 from likebayes_pm.core.factory.priors import UniformOdds
 from likebayes_pm.core.factory.supports import POSITIVE, SIMPLEX
 from likebayes_pm.core.graphs import current_values, random_parents, shape_of
@@ -81,18 +82,25 @@ class CountRowsLikelihood(ClosedForms, StartingValues, Resampling, Figures):
         return labels if labels in self.model.data_vars and not self._is_multinomial() else None
 
     def new_data(self, data: Any, **more: Any) -> NewData:
-        free = random_parents(self.model, [self.parameters.probs]) or [self.parameters.probs]
-        names = labels_of(self.model, free[0].name)[0] if free[0].ndim == 2 and free[0].name else None
-        if (names is None) != (more.get("groups") is None):
+        """``more`` has the ``groups``, and new values for any ``pm.Data`` of the model, such as covariates."""
+        groups = more.pop("groups", None)
+        names = self._group_names()
+        if (names is None) != (groups is None):
             need = "has no groups; leave groups= out" if names is None else "has groups; pass groups= too"
             raise InputError(f"The model {need}.")
         [_, categories] = labels_of(self.model, self.rv.name)
-        table = count_table(data, more.get("groups"), categories, names)
+        table = count_table(data, groups, categories, names)
         values = {
             self.data_name(self.observed): table.counts,
             self.data_name(self.parameters.group): table.group,
         }
-        return NewData(values, {self.pointwise_dims(1)[0]: table.rows})
+        return NewData(values | more, {self.pointwise_dims(1)[0]: table.rows})
+
+    def _group_names(self) -> Sequence[Any] | None:
+        if self.named("row_group") in self.model.named_vars:  # built by the factory
+            return self.labels("group") or None
+        free = random_parents(self.model, [self.parameters.probs]) or [self.parameters.probs]
+        return labels_of(self.model, free[0].name)[0] if free[0].ndim == 2 and free[0].name else None
 
     def _by_group(self, data: NDArray, rv: Variable) -> NDArray:
         """The column sums of each group, shaped like the probabilities ``rv`` after any leading axes."""
@@ -200,7 +208,8 @@ def dirichlet_multinomial(
         A label for each row, or the name of the column that holds them. Each group gets its own ``probs``
         and ``concentration``; compare with the model without groups to ask whether they differ.
     probs
-        :math:`p`, the mean probabilities. Uniform by default.
+        :math:`p`, the mean probabilities. Uniform by default. For a regression, give an expression with a row
+        for each row of the table.
     concentration
         :math:`c`; the larger, the closer to a multinomial. By default ``overdispersion`` is uniform.
     name
@@ -215,17 +224,46 @@ def table_model(table: CountTable, probs: Parameter, concentration: Parameter | 
     with building(name) as model:
         row, category = dimension("row", table.rows), dimension("category", table.categories)
         by = [] if table.groups is None else [dimension("group", table.groups)]
+
+        def first_dims(given: Parameter, own_axes: int) -> list[str]:
+            """The rows if ``given`` has a value for each, and otherwise the groups, if there are any."""
+            if not varies_by_row(given, own_axes):
+                return by
+            count = shape_of(given)[0] if isinstance(given, Variable) else len(given)
+            return (
+                by
+                if table.groups is not None and (count != len(table.rows) or count == len(table.groups))
+                else [row]
+            )
+
+        probs_dims, concentration_dims = first_dims(probs, 1), first_dims(concentration, 0)
         p = parameter(
-            "probs", probs, default=lambda: flat_dirichlet(category), support=SIMPLEX, dims=[*by, category]
+            "probs",
+            probs,
+            default=lambda: flat_dirichlet(category),
+            support=SIMPLEX,
+            dims=[*probs_dims, category],
         )
         if concentration is None:
             dispersion = pt.zeros(length(by[0])) if by else np.zeros(1)
         else:
-            c = parameter("concentration", concentration, default=UniformOdds.dist, support=POSITIVE, dims=by)
-            pm.Deterministic("overdispersion", 1 / (1 + c), dims=by)
+            c = parameter(
+                "concentration",
+                concentration,
+                default=UniformOdds.dist,
+                support=POSITIVE,
+                dims=concentration_dims,
+            )
+            pm.Deterministic("overdispersion", 1 / (1 + c), dims=concentration_dims)
             dispersion = pt.atleast_1d(1 / c)
         observed = data("observed_counts", table.counts, [row, category])
         group = data("row_group", table.group, [row])
-        parameters = pt.atleast_2d(p), dispersion, group, observed.sum(axis=1)
-        CountRows("counts", *parameters, observed=observed, dims=(row, category))
+        p = pt.atleast_2d(p)
+        if row in (*probs_dims, *concentration_dims):  # then each row is a group of its own
+            p = p if row in probs_dims else p[group]
+            dispersion = dispersion if row in concentration_dims else pt.as_tensor(dispersion)[group]
+            group = pt.arange(group.shape[0])
+        CountRows(
+            "counts", p, dispersion, group, observed.sum(axis=1), observed=observed, dims=(row, category)
+        )
     return model

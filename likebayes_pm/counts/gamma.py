@@ -7,7 +7,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pytensor.graph import Variable
+from pytensor.graph import Constant, Variable
+from pytensor.tensor.basic import Alloc
 from scipy.special import gammainc, gammaln, xlogy
 
 from likebayes_pm.core.checks import refuse_entries
@@ -18,9 +19,10 @@ from likebayes_pm.core.factory.parameters import FREE, Parameter, parameter
 from likebayes_pm.core.factory.priors import UniformOdds
 from likebayes_pm.core.factory.scales import Rate, data_scale
 from likebayes_pm.core.factory.supports import POSITIVE
+from likebayes_pm.core.graphs import unwrap
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Likelihood, Point
-from likebayes_pm.counts.univariate.distributions import observe
+from likebayes_pm.counts.univariate.distributions import observe, row_dims
 from likebayes_pm.counts.univariate.family import ContinuousFamily, free_number, unrestricted
 from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
@@ -94,7 +96,9 @@ def gamma(
     """
     observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
     with building(name) as model:
-        _observe_gamma(observed, parameter("shape", shape, default=UniformOdds.dist, support=POSITIVE), rate)
+        rows = row_dims("shape", shape, observed)
+        shape = parameter("shape", shape, default=UniformOdds.dist, support=POSITIVE, dims=rows)
+        _observe_gamma(observed, shape, rate)
     return model
 
 
@@ -105,13 +109,17 @@ def _observe_gamma(observed: Observed, shape: Variable, rate: Parameter) -> None
     def default() -> Variable:
         if not scale.summary.has_scale:
             raise InputError("The values are all 0, so they give rate no scale. Give rate= a prior.")
-        return pm.Exponential.dist(scale=shape * scale.data("rate_prior_scale", attrgetter("rate")))
+        typical_shape = shape.mean() if shape.ndim else shape
+        return pm.Exponential.dist(scale=typical_shape * scale.data("rate_prior_scale", attrgetter("rate")))
 
-    observe("values", GAMMA, observed, shape, parameter("rate", rate, default=default, support=POSITIVE))
+    rate = parameter("rate", rate, default=default, support=POSITIVE, dims=row_dims("rate", rate, observed))
+    observe("values", GAMMA, observed, shape, rate)
 
 
 def _check_support(observed: Observed, what: str, shape: Variable) -> None:
-    if getattr(shape, "data", None) == 1:  # the exponential
+    if isinstance(shape.owner_op, Alloc):  # one value, repeated over the rows of a regression
+        shape = unwrap(shape.owner.inputs[0])
+    if isinstance(shape, Constant) and shape.data == 1:  # the exponential
         bad, rule = observed.values < 0, "Give values of 0 or more."
     else:
         bad, rule = observed.values <= 0, "A gamma model needs values above 0."

@@ -16,7 +16,7 @@ from likebayes_pm.core.factory.priors import RootInverseGamma, mean_and_sd
 from likebayes_pm.core.factory.scales import Spread, data_scale
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Likelihood, Point
-from likebayes_pm.counts.univariate.distributions import observe
+from likebayes_pm.counts.univariate.distributions import observe, row_dims
 from likebayes_pm.counts.univariate.family import ContinuousFamily, unrestricted
 from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
@@ -117,5 +117,6 @@ def normal(
     observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
     with building(name) as model:
         scale = data_scale("measurements", Spread.of(observed.values, observed.frequencies))
-        observe("values", NORMAL, observed, *mean_and_sd(mean, sd, scale))
+        rows = row_dims("mean", mean, observed), row_dims("sd", sd, observed)
+        observe("values", NORMAL, observed, *mean_and_sd(mean, sd, scale, rows=rows))
     return model

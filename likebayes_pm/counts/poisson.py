@@ -25,7 +25,7 @@ from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Likelihood, Point
 from likebayes_pm.counts.closed_forms import free_simplex
 from likebayes_pm.counts.univariate.count_family import MAX_RANGE, CountFamily, within_bounds
-from likebayes_pm.counts.univariate.distributions import observe
+from likebayes_pm.counts.univariate.distributions import observe, row_dims
 from likebayes_pm.counts.univariate.family import free_number
 from likebayes_pm.counts.univariate.kernels import UNBOUNDED
 from likebayes_pm.counts.univariate.reading import Observed, read_observations
@@ -44,9 +44,9 @@ class PoissonFamily(CountFamily):
     has_trials = 0
 
     def draw_component(
-        self, rng: np.random.Generator, sizes: NDArray, means: NDArray, dispersion: float
+        self, rng: np.random.Generator, sizes: NDArray, means: NDArray, dispersion: Any
     ) -> NDArray:
-        spread = rng.gamma(1 / dispersion, dispersion, sizes.shape) if dispersion > 0 else 1.0
+        spread = rng.gamma(1 / dispersion, dispersion, sizes.shape) if np.all(dispersion > 0) else 1.0
         return rng.poisson(np.minimum(means * sizes * spread, _MAX_MEAN))
 
     def _log_constant(self, data: Observed) -> float:
@@ -139,7 +139,8 @@ def poisson(
         :math:`t`: one number, one for each count, or a column's name.
     rate
         :math:`\lambda`. By default exponential, with the data's overall rate as its mean. Any Gamma
-        prior has an exact posterior and evidence.
+        prior has an exact posterior and evidence. For a regression, give an expression with a value for each
+        row of ``counts``; so may any parameter of these factories.
     zero_inflation
         The probability of a zero that the Poisson process has no part in; ``"free"`` makes it uniform.
     truncate
@@ -152,8 +153,8 @@ def poisson(
     """
     observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
-        mean = rate_parameter("rate", rate, observed)
-        observe("counts", POISSON, observed, *_zero_inflated(mean, zero_inflation), 0.0, bounds)
+        mean = rate_parameter("rate", rate, observed, row_dims("rate", rate, observed))
+        observe("counts", POISSON, observed, *_zero_inflated(mean, zero_inflation, observed), 0.0, bounds)
     return model
 
 
@@ -177,9 +178,11 @@ def negative_binomial(
     """
     observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
-        centre = rate_parameter("mean", mean, observed)
-        shape = parameter("alpha", alpha, default=UniformOdds.dist, support=POSITIVE)
-        observe("counts", POISSON, observed, *_zero_inflated(centre, zero_inflation), 1 / shape, bounds)
+        centre = rate_parameter("mean", mean, observed, row_dims("mean", mean, observed))
+        rows = row_dims("alpha", alpha, observed)
+        shape = parameter("alpha", alpha, default=UniformOdds.dist, support=POSITIVE, dims=rows)
+        mixture = _zero_inflated(centre, zero_inflation, observed)
+        observe("counts", POISSON, observed, *mixture, 1 / shape, bounds)
     return model
 
 
@@ -206,11 +209,16 @@ def poisson_mixture(
     observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
         dim = dimension("component", k)
-        shares = parameter(
-            "weights", weights, default=lambda: flat_dirichlet(dim), support=SIMPLEX, dims=[dim]
+        weight_rows, rate_rows = (
+            row_dims("weights", weights, observed, 1),
+            row_dims("rate", rate, observed, 1),
         )
-        exchangeable = all(is_symmetric(given, (k,), (0,)) for given in (weights, rate))
-        rates = rate_parameter("rate", rate, observed, (dim,), ordered=exchangeable)
+        shares = parameter(
+            "weights", weights, default=lambda: flat_dirichlet(dim), support=SIMPLEX, dims=[*weight_rows, dim]
+        )
+        by_row = bool(weight_rows or rate_rows)
+        exchangeable = not by_row and all(is_symmetric(given, (k,), (0,)) for given in (weights, rate))
+        rates = rate_parameter("rate", rate, observed, (*rate_rows, dim), ordered=exchangeable)
         observe("counts", POISSON, observed, shares, rates, 0.0, bounds)
     return model
 
@@ -245,9 +253,11 @@ def rate_parameter(
     return parameter(name, given, default=default, support=NONNEGATIVE, dims=dims, ordered=ordered)
 
 
-def _zero_inflated(mean: Variable, zero_inflation: Parameter) -> tuple[Any, Variable]:
+def _zero_inflated(mean: Variable, zero_inflation: Parameter, observed: Observed) -> tuple[Any, Variable]:
     """Zero inflation as a mixture: the weights and means of its components."""
     if isinstance(zero_inflation, int | float) and zero_inflation == 0:
-        return np.ones(1), pt.atleast_1d(mean)
-    zeros = probability("zero_inflation", zero_inflation)
-    return pt.stack([zeros, 1 - zeros]), pt.stack([0.0, mean])
+        return np.ones(1), pt.expand_dims(mean, -1)
+    zeros = probability(
+        "zero_inflation", zero_inflation, row_dims("zero_inflation", zero_inflation, observed)
+    )
+    return pt.stack([zeros, 1 - zeros], axis=-1), pt.stack([pt.zeros_like(mean), mean], axis=-1)

@@ -3,6 +3,7 @@ from .chain import ContinuousChain as ContinuousChain
 from .chain import fitted_chain as fitted_chain
 from .ctmc.distribution import HiddenPanel as HiddenPanel
 from .ctmc.distribution import Panel as Panel
+from .ctmc.hazard_ratios import hazard_ratios as hazard_ratios
 from .ctmc.model import ctmc as ctmc
 from .discrete_time.distribution import MarkovSequence as MarkovSequence
 from .discrete_time.model import markov_chain as markov_chain

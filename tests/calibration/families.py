@@ -69,6 +69,13 @@ def genotypes():
     return pd.DataFrame(calls, columns=list("uvw")).assign(population=list("abc") * 10)
 
 
+def count_regression():
+    with pm.Model() as model:
+        predictor = pm.Normal("intercept", 1.5, 0.5) + pm.Normal("slope", 0, 0.5) * np.linspace(-1, 1, 40)
+        lb.negative_binomial(counts(), mean=pm.math.exp(predictor), alpha=RATE)
+    return model
+
+
 def panel():
     visits = pd.DataFrame({"subject": np.repeat(range(20), 4), "state": rng().choice(["well", "ill"], 80)})
     return visits.assign(time=rng().exponential(1, (20, 4)).cumsum(axis=1).ravel())
@@ -162,6 +169,15 @@ FAMILIES = {
         switch_rates=pm.Gamma.dist(2, 10),
     ),
     "markov_chain": lambda: lb.markov_chain(letters(80, rng()), 1),
+    "ctmc, censored, with a covariate of one move": lambda: lb.ctmc(
+        panel().assign(
+            age=np.repeat(rng().normal(size=20), 4), state=lambda t: t["state"].mask(t.index % 4 == 2, "?")
+        ),
+        rates=pm.Gamma.dist(2, 3),
+        censored={"?": ["ill", "well"]},
+        covariates={"well->ill": "age"},
+    ),
+    "negative binomial regression": count_regression,
     "ctmc": lambda: lb.ctmc(panel(), rates=pm.Gamma.dist(2, 3)),
     "wright_fisher": lambda: lb.wright_fisher(
         allele_series(), population_size=20, selection=pm.Uniform.dist(-0.3, 0.3)

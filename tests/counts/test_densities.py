@@ -47,12 +47,22 @@ def test_the_rising_product_equals_its_definition(log_x, log_step, n):
         (MultinomialDensity(), ([4, 0, 2, 5], [0.2, 0.8, 0.4, 0.6], [0, 0, 1, 1], [4, 7])),
         (GenotypeProbs(), ([0.2, 0.3, 0.5], 0.1, *Cells.codominant(3).with_males())),
         (RowTerms(), (TABLE, np.zeros(4), [0, 1, 0, 1], [[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]], [0.3, 0.002])),
-        (CountLogProbs(), (COUNTS, np.linspace(1, 2, 7), [0.3, 0.7], [0.5, 6.0], 0.4, [0, UNBOUNDED], 0)),
-        (CountLogProbs(), (COUNTS + 2, np.linspace(1, 2, 7), [0.3, 0.7], [0.5, 6.0], 0.4, [2, UNBOUNDED], 0)),
-        (CountLogProbs(), (COUNTS + 1, np.ones(7), [1.0], [0.2], 30.0, [1, UNBOUNDED], 0)),
-        (CountLogProbs(), (COUNTS + 9, np.ones(7), [1.0], [0.2], 0.01, [9, UNBOUNDED], 0)),
-        (CountLogProbs(), (COUNTS + 1, np.ones(7), [0.3, 0.7], [0.5, 6.0], 0.01, [1, 15], 0)),
-        (CountLogProbs(), (COUNTS, np.full(7, 12), [1.0], [0.3], 0.2, [0, UNBOUNDED], 1)),
+        (
+            CountLogProbs(),
+            (COUNTS, np.linspace(1, 2, 7), [[0.3, 0.7]], [[0.5, 6.0]], [0.4], [0, UNBOUNDED], 0),
+        ),
+        (
+            CountLogProbs(),
+            (COUNTS + 2, np.linspace(1, 2, 7), [[0.3, 0.7]], [[0.5, 6.0]], [0.4], [2, UNBOUNDED], 0),
+        ),
+        (CountLogProbs(), (COUNTS + 1, np.ones(7), [[1.0]], [[0.2]], [30.0], [1, UNBOUNDED], 0)),
+        (CountLogProbs(), (COUNTS + 9, np.ones(7), [[1.0]], [[0.2]], [0.01], [9, UNBOUNDED], 0)),
+        (CountLogProbs(), (COUNTS + 1, np.ones(7), [[0.3, 0.7]], [[0.5, 6.0]], [0.01], [1, 15], 0)),
+        (CountLogProbs(), (COUNTS, np.full(7, 12), [[1.0]], [[0.3]], [0.2], [0, UNBOUNDED], 1)),
+        (
+            CountLogProbs(),
+            ([1, 4], [1, 2], [[0.3, 0.7], [0.6, 0.4]], [[0.5, 6], [2, 3]], [0.4, 2], [1, 15], 0),
+        ),
         (ClassTerms(), (ANSWERS, np.ones(5), np.arange(5), [1, 3, 0, 2, 1], [0.3, 0.7], ITEM_PROBS)),
     ],
 )

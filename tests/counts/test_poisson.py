@@ -37,18 +37,18 @@ def test_the_truncated_mixture_reference(shared, reference):
 @pytest.mark.parametrize("dispersion", [0, 1e-15, 1e-7, 1e-3, 0.3, 40])
 @pytest.mark.parametrize("mean", [10.0, 1.999e6, 2.0001e6, 3e7])
 def test_the_density_of_a_large_count_and_its_gradient(mean, dispersion):
-    count, fixed = 2_000_000, (np.array([2_000_000]), np.ones(1), np.ones(1))
+    count, fixed = 2_000_000, (np.array([2_000_000]), np.ones(1), np.ones((1, 1)))
     everything = np.array([0, UNBOUNDED])
 
     def log_prob(mean, dispersion):
-        return count_log_probs(*fixed, np.array([mean]), dispersion, everything, 0)[0]
+        return count_log_probs(*fixed, np.array([[mean]]), np.array([dispersion], float), everything, 0)[0]
 
     # The product form of the negative binomial, which holds its digits down to the Poisson limit.
     expected = np.log1p(np.arange(count) * dispersion).sum() + stats.poisson.logpmf(count, mean) + mean
     expected -= (count + 1 / dispersion) * np.log1p(mean * dispersion) if dispersion else mean
     assert log_prob(mean, dispersion) == pytest.approx(expected, rel=1e-12, abs=1e-6)
-    _, [by_mean], by_dispersion = count_pullback(
-        *fixed, np.array([mean]), dispersion, everything, 0, np.ones(1)
+    _, [[by_mean]], [by_dispersion] = count_pullback(
+        *fixed, np.array([[mean]]), np.array([dispersion], float), everything, 0, np.ones(1)
     )
     step = 1e-6 * mean
     difference = (log_prob(mean + step, dispersion) - log_prob(mean - step, dispersion)) / (2 * step)

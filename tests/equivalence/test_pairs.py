@@ -74,6 +74,11 @@ def plain_poisson(link=lambda rate: rate):
 
 
 @in_pymc
+def count_regression(observe):
+    observe(pm.math.exp(pm.Normal("intercept", 0, 3) + pm.Normal("slope") * np.linspace(-1, 1, 60)))
+
+
+@in_pymc
 def plain_negative_binomial():
     mean, alpha = pm.Exponential("mean", scale=COUNTS.mean()), lb.UniformOdds("alpha")
     pm.NegativeBinomial("counts", mu=mean, alpha=alpha, observed=COUNTS)
@@ -178,6 +183,11 @@ QUICK = {
     "Poisson: factory and PyMC": Pair(poisson, plain_poisson, "rate"),
     "Poisson: closed form and general route": Pair(
         poisson, lambda: plain_poisson(lambda r: 2 * r - r), "rate"
+    ),
+    "Poisson regression: factory and PyMC": Pair(
+        lambda: count_regression(lambda rate: lb.poisson(COUNTS, rate=rate)),
+        lambda: count_regression(lambda rate: pm.Poisson("counts", rate, observed=COUNTS)),
+        "slope",
     ),
     "Poisson: list and table": Pair(poisson, lambda: lb.poisson(table), "rate"),
     "normal: other unit and offset": Pair(

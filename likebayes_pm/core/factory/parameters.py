@@ -41,6 +41,13 @@ def is_prior(given: Parameter) -> bool:
     return isinstance(given, Variable) and given.name is None and isinstance(given.owner_op, MeasurableOp)
 
 
+def varies_by_row(given: Parameter, own_axes: int = 0) -> bool:
+    """Whether ``given`` has an axis beyond the ``own_axes`` that its parameter has in any case."""
+    if isinstance(given, Mapping):
+        return own_axes == 0 or varies_by_row(next(iter(given.values()), None), own_axes - 1)
+    return (given.ndim if isinstance(given, Variable) else np.array(given, dtype=object).ndim) > own_axes
+
+
 def refuse_unused(given: Mapping[str, Parameter], used: Iterable[str], model: str) -> None:
     """Refuse a keyword that the chosen model lacks, such as ``kappa`` under JC69. None means not given."""
     used = list(used)

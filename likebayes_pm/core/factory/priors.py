@@ -80,11 +80,16 @@ def probability(name: str, given: Parameter, dims: tuple[str, ...] = ()) -> Vari
 
 
 def mean_and_sd(
-    mean: Parameter, sd: Parameter, scale: DataScale[Spread], dims: tuple[str, ...] = ()
+    mean: Parameter,
+    sd: Parameter,
+    scale: DataScale[Spread],
+    dims: tuple[str, ...] = (),
+    rows: tuple[tuple[str, ...], tuple[str, ...]] = ((), ()),
 ) -> tuple[Variable, Variable]:
     """Add the parameters of a normal distribution; by default with conjugate priors on the data's scale.
 
-    The last of ``dims``, if the data have columns, runs over these.
+    The last of ``dims``, if the data have columns, runs over these. ``rows`` gives the mean and the sd a
+    dimension of the data's rows, where they vary by row.
     """
     columns = dims[len(dims) - np.ndim(scale.own.mean) :]
 
@@ -96,13 +101,13 @@ def mean_and_sd(
             )
         return RootInverseGamma.dist(1.0, scale.data("sd_prior_beta", _half_variance, columns))
 
-    spread = parameter("sd", sd, default=default_sd, support=POSITIVE, dims=dims)
+    spread = parameter("sd", sd, default=default_sd, support=POSITIVE, dims=rows[1] + dims)
 
     def default_mean() -> Variable:
         centre = scale.data("mean_prior_centre", attrgetter("mean"), columns)
-        return pm.Normal.dist(centre, MEAN_PRIOR_WIDTH * spread)
+        return pm.Normal.dist(centre, MEAN_PRIOR_WIDTH * (spread.mean() if rows[1] else spread))
 
-    return parameter("mean", mean, default=default_mean, support=REAL, dims=dims), spread
+    return parameter("mean", mean, default=default_mean, support=REAL, dims=rows[0] + dims), spread
 
 
 def _half_variance(data: Spread) -> Any:

@@ -21,7 +21,7 @@ ALL_COUNTS = np.array([0, UNBOUNDED])
 
 
 class CountLogProbs(KernelOp):
-    signature = "i8(u),f8(u),f8(k),f8(k),f8(),i8(b),i8()->f8(u)"
+    signature = "i8(u),f8(u),f8(r,k),f8(r,k),f8(r),i8(b),i8()->f8(u)"
     differentiable = (2, 3, 4)
     kernels = Kernels(kernels.count_log_probs, pullback=kernels.count_pullback)
 
@@ -40,25 +40,34 @@ class CountFamily(Family):
 
     parameter_names = ("weights", "means", "dispersion", "bounds")
     signature = "(k),(k),(),(b)"
+    row_signature = "(t,k),(t,k),(t),(b)"
     discrete = True
     has_trials: ClassVar[int]
 
     def log_probs(self, values: Variable, sizes: Variable, *parameters: Variable) -> Variable:
+        *mixture, bounds = parameters
+        if mixture[0].ndim == 2:
+            return CountLogProbs()(values, sizes, *mixture, bounds, self.has_trials)
         distinct, distinct_sizes, index = DistinctCounts()(values, sizes)
-        return CountLogProbs()(distinct, distinct_sizes, *parameters, self.has_trials)[index]
+        one_row = [parameter[None] for parameter in mixture]
+        return CountLogProbs()(distinct, distinct_sizes, *one_row, bounds, self.has_trials)[index]
 
     def cell_probs(self, values: NDArray, size: float, *parameters: NDArray) -> NDArray:
-        [logs] = CountLogProbs().run(values, np.full(len(values), size), *parameters, self.has_trials)
+        *mixture, bounds = parameters
+        one_row = [[parameter] for parameter in mixture]
+        [logs] = CountLogProbs().run(values, np.full(len(values), size), *one_row, bounds, self.has_trials)
         return np.exp(logs)
 
     def draw_component(
-        self, rng: np.random.Generator, sizes: NDArray, means: NDArray, dispersion: float
+        self, rng: np.random.Generator, sizes: NDArray, means: NDArray, dispersion: Any
     ) -> NDArray:
         """Untruncated counts, given the mean of each one's component."""
         raise NotImplementedError
 
     def draw(self, rng: np.random.Generator, sizes: NDArray, *parameters: NDArray) -> NDArray:
         weights, means, dispersion, (lower, upper) = parameters
+        if weights.ndim == 2:
+            return self._draw_rows(rng, sizes, *parameters)
         component: Any = 0
         if len(weights) > 1:
             component = rng.choice(len(weights), sizes.shape, p=weights / weights.sum())
@@ -67,6 +76,14 @@ class CountFamily(Family):
         for size in np.unique(sizes[outside]):
             again = outside & (sizes == size)
             values[again] = self._draw_within(rng, int(again.sum()), size, *parameters)
+        return values
+
+    def _draw_rows(self, rng: np.random.Generator, sizes: NDArray, *parameters: NDArray) -> NDArray:
+        weights, means, dispersion, bounds = parameters
+        component = rng.multinomial(1, weights / weights.sum(axis=1, keepdims=True)).argmax(axis=1)
+        values = self.draw_component(rng, sizes, means[np.arange(len(means)), component], dispersion)
+        for i in np.flatnonzero((values < bounds[0]) | (values > bounds[1])):
+            [values[i]] = self._draw_within(rng, 1, sizes[i], weights[i], means[i], dispersion[i], bounds)
         return values
 
     def _draw_within(
@@ -90,15 +107,19 @@ class CountFamily(Family):
         return rng.choice(values, count, p=probs / probs.sum())
 
     def log_joint(
-        self, values: NDArray, sizes: NDArray, weights: NDArray, means: NDArray, dispersion: float
+        self, values: NDArray, sizes: NDArray, weights: NDArray, means: NDArray, dispersion: NDArray
     ) -> NDArray:
         """Component by count: the log probability of both, before truncation."""
+        weights, means, dispersion = np.atleast_2d(weights), np.atleast_2d(means), np.atleast_1d(dispersion)
+        alone = np.ones((len(means), 1))
         logs = [
-            CountLogProbs().run(values, sizes, [1.0], [mean], dispersion, ALL_COUNTS, self.has_trials)[0]
-            for mean in means
+            CountLogProbs().run(values, sizes, alone, mean[:, None], dispersion, ALL_COUNTS, self.has_trials)[
+                0
+            ]
+            for mean in means.T
         ]
         with np.errstate(divide="ignore"):
-            return np.log(weights)[:, None] + logs
+            return np.log(weights).T + logs
 
     def limits(self, size: float, bounds: Any) -> tuple[float, float]:
         """The least and the greatest possible count."""

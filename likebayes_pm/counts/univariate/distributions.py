@@ -3,7 +3,8 @@
 Each form has a likelihood, which serves the routes with the family's closed forms, and a random variable.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
@@ -15,12 +16,14 @@ import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
 from pytensor.graph import Variable
+from pytensor.raise_op import CheckAndRaise
 
 from likebayes_pm.core.conjugate import Conjugate, log_multinomial_coefficient
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import dims_of, labelled
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.factory.building import data, dimension
+from likebayes_pm.core.factory.parameters import varies_by_row
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.protocols import (
     ClosedForms,
@@ -43,6 +46,12 @@ _MAX_EMPTY_ROWS = 5000  # in a table of counts, to hold simulated ones
 _MAX_OTHER_SHARE = 0.01  # of a parametric bootstrap's counts, that may have no row
 _MAX_WRITTEN_OUT = 10**8  # observations, when a model of a list is given a frequency table
 _MAX_PREDICTED = 5000  # observations simulated for each draw of a figure
+
+_SAME_ROWS = CheckAndRaise(
+    InputError,
+    "A parameter varies by row, and no longer has a value for each row of the data. Give the new observations and "
+    "all their covariates in one call. To predict, any observations of the right number will do.",
+)
 
 
 class FamilyLikelihood(ClosedForms, EMStep, Resampling, HiddenStates, Figures):
@@ -129,11 +138,15 @@ class FamilyLikelihood(ClosedForms, EMStep, Resampling, HiddenStates, Figures):
     def figures(self, result: Any) -> dict[str, Any]:
         if self.data is None:
             return {}
-        rng, draws = np.random.default_rng(0), self.at(result, self.family_inputs, max_draws=200)
-        count = min(int(self.data.sum(1)), _MAX_PREDICTED)
+        rng, count = np.random.default_rng(0), min(int(self.data.sum(1)), _MAX_PREDICTED)
         sizes = self.data.sizes if len(self.data.sizes) == count else rng.choice(self.data.sizes, count)
+        return self.histogram(result, self.data, sizes)
+
+    def histogram(self, result: Any, data: Observed, sizes: NDArray) -> dict[str, Any]:
+        """``data`` beside simulated observations of these ``sizes``."""
+        rng, draws = np.random.default_rng(0), self.at(result, self.family_inputs, max_draws=200)
         simulated = [self.family.draw(rng, sizes, *(d[i % len(d)] for d in draws)) for i in range(200)]
-        figure = plots.histogram(self.data.values, self.data.frequencies, np.array(simulated))
+        figure = plots.histogram(data.values, data.frequencies, np.array(simulated))
         return {"The data and the model's predictions": figure}
 
 
@@ -201,11 +214,47 @@ class ObservationsLikelihood(FamilyLikelihood):
                 )
             observed = observed.only(np.repeat(np.arange(len(observed.values)), observed.frequencies))
             observed = replace(observed, labels=None)
+        return self.list_data(observed)
+
+    def list_data(self, observed: Observed) -> NewData:
         values = {self.data_name(self.observed): observed.values}
         if self.family.size_name:
             values[self.data_name(self.parameters.sizes)] = observed.sizes
         [dim] = dims_of(self.model, self.rv.name, 1)
         return NewData(values, {dim: observed.labels or range(len(observed.values))})
+
+
+class RegressionLikelihood(ObservationsLikelihood):
+    """Observations whose parameters vary by row. They have no closed forms, and are not exchangeable."""
+
+    by_trial = False
+
+    def observations_in(self, data: NDArray) -> None:
+        return None
+
+    def with_multiplicities(self, counts: NDArray) -> None:
+        return None
+
+    def replicates(self, point: Point, count: int, rng: np.random.Generator) -> None:
+        return None
+
+    def sample_space(self) -> SampleSpace:
+        return SampleSpace(self.value, self.family.discrete)
+
+    def state_dims(self) -> tuple[str, ...]:
+        return (self.named("component"),) if self.labels("component") else ()
+
+    def new_data(self, data: Any, **more: Any) -> NewData:
+        """``more`` may also hold new values for any ``pm.Data`` of the model, such as its covariates."""
+        containers = {variable.name for variable in self.model.data_vars} - {self.family.size_name}
+        observed = self.read(data, {name: value for name, value in more.items() if name not in containers})
+        _require_list(observed, "The new data")
+        new = self.list_data(observed)
+        covariates = {name: value for name, value in more.items() if name in containers}
+        return replace(new, values={**new.values, **covariates, self.named("kept_rows"): observed.kept})
+
+    def figures(self, result: Any) -> dict[str, Any]:
+        return self.histogram(result, Observed(*self.rows()), self.rows()[1])
 
 
 class FrequencyTableLikelihood(FamilyLikelihood):
@@ -328,6 +377,15 @@ class ObservationsRV(FamilyRV):
         return self.family.log_probs(value, sizes, *parameters)
 
 
+class RegressionRV(ObservationsRV):
+    likelihood = RegressionLikelihood
+
+    @classmethod
+    def of(cls, family: Family) -> "RegressionRV":
+        signature, dtype = f"(t),{family.row_signature}->(t)", "int64" if family.discrete else "float64"
+        return cls(family, name=f"independent_{family.name}", signature=signature, dtype=dtype)
+
+
 class FrequencyTableRV(FamilyRV):
     likelihood = FrequencyTableLikelihood
 
@@ -373,13 +431,53 @@ class FamilyDistribution(pm.Distribution):
         return op(*map(pt.as_tensor, inputs), size=size, rng=rng, return_next_rng=True, **kwargs)[1]
 
 
+def row_dims(name: str, given: Any, observed: Observed, own_axes: int = 0) -> tuple[str, ...]:
+    """The dimension of the user's rows, if the parameter ``name`` is ``given`` a value for each; else none.
+
+    ``own_axes`` counts the axes that the parameter has in any case, such as that of a mixture's components.
+    """
+    if not varies_by_row(given, own_axes):
+        return ()
+    _require_list(observed, f"{name} has a value for each row, but the data")
+    rows, dim = (observed, "observation") if observed.whole is None else (observed.whole, "table_row")
+    return (dimension(dim, rows.labels or len(rows.values)),)
+
+
+def _require_list(observed: Observed, what: str) -> None:
+    if observed.frequencies is not None:
+        raise InputError(f"{what} is a frequency table. Give a row for each observation.")
+
+
+def _for_each_kept_row(family: Family, observed: Observed, parameters: Sequence[Any]) -> list[Variable]:
+    """``parameters`` with the axes of the family's ``row_signature``."""
+    kept, by_row = data("kept_rows", observed.kept), []
+    for parameter, axes in zip(map(pt.as_tensor, parameters), _axes(family.row_signature), strict=True):
+        if axes[0] != "t":
+            by_row.append(parameter)
+        elif parameter.ndim == len(axes):
+            by_row.append(_SAME_ROWS(parameter, pt.eq(parameter.shape[0], kept.shape[0]))[kept.nonzero()[0]])
+        else:
+            by_row.append(pt.broadcast_to(parameter, (kept.sum(), *parameter.shape)))
+    return by_row
+
+
+def _axes(signature: str) -> list[list[str]]:
+    return [re.findall(r"\w+", term) for term in re.findall(r"\(.*?\)", signature)]
+
+
 def observe(name: str, family: Family, observed: Observed, *parameters: Any) -> None:
-    """Add ``observed`` to the current model, as a list or as a frequency table."""
+    """Add ``observed`` to the current model, as a list or as a frequency table.
+
+    A parameter with one more axis than the family's signature gives it has the dimension of `row_dims` first.
+    """
     if observed.frequencies is None:
         dim = dimension("observation", observed.labels or len(observed.values))
         values = data(f"observed_{name}", observed.values, [dim])
         sizes = data(family.size_name, observed.sizes, [dim]) if family.size_name else pt.ones(values.shape)
-        FamilyDistribution(name, ObservationsRV.of(family), [sizes, *parameters], observed=values, dims=dim)
+        op = ObservationsRV.of(family)
+        if any(map(varies_by_row, parameters, map(len, _axes(family.signature)))):
+            op, parameters = RegressionRV.of(family), (*_for_each_kept_row(family, observed, parameters),)
+        FamilyDistribution(name, op, [sizes, *parameters], observed=values, dims=dim)
         return
     by_name = dict(zip(family.parameter_names, parameters, strict=True))
     rows, frequencies, labels = _table_rows(family, observed, by_name.get("bounds"))

@@ -30,6 +30,8 @@ class Family:
     parameter_names: ClassVar[tuple[str, ...]]
     signature: ClassVar[str]
     """The axes of the parameters."""
+    row_signature: ClassVar[str]
+    """Their axes where they have a value for each observation. The arithmetic takes both forms."""
     discrete: ClassVar[bool]
     size_name: ClassVar[str | None] = None
 
@@ -73,6 +75,7 @@ class ContinuousFamily(Family):
     """A measurement whose distribution has two parameters."""
 
     signature = "(),()"
+    row_signature = "(t),(t)"
     discrete = False
 
     def cdf(self, values: NDArray, /, *parameters: Any, **_: Any) -> NDArray:

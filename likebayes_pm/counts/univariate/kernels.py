@@ -159,33 +159,43 @@ def _log_kept(lower: int, upper: int, size: float, mixture: tuple, gradient: NDA
 
 
 @kernel
-def _log_probs_and_gradient(
-    values: NDArray, sizes: NDArray, mixture: tuple, bounds: NDArray, cotangent: NDArray
-) -> tuple:
-    """Each log probability, and the gradient of their sum weighted by ``cotangent``."""
+def _is_valid(mixture: tuple) -> bool:
     weights, means, dispersion, has_trials = mixture
-    if len(values) != len(sizes) or len(weights) != len(means) or len(bounds) != 2:
-        raise ValueError("The counts and their sizes, or the weights and their means, differ in length.")
-    width = 3 * len(weights)
-    result, summed = np.full(len(values), -math.inf), np.zeros(width)
     valid = dispersion >= 0
     for c in range(len(weights)):
         valid = valid and weights[c] >= 0 and 0 <= means[c] <= (1.0 if has_trials else 1e300)
-    if not valid:
-        return result, summed
+    return valid
+
+
+@kernel
+def _log_probs_and_gradient(
+    values: NDArray, sizes: NDArray, mixtures: tuple, bounds: NDArray, cotangent: NDArray
+) -> tuple:
+    """Each log probability, and for each of ``mixtures`` the gradient of their sum weighted by ``cotangent``."""
+    weights, means, dispersions, has_trials = mixtures
+    rows, width = len(weights), 3 * weights.shape[1]
+    if len(values) != len(sizes) or weights.shape != means.shape or len(bounds) != 2:
+        raise ValueError("The counts and their sizes, or the weights and their means, differ in length.")
+    if len(dispersions) != rows or rows not in (1, len(values)):
+        raise ValueError("The counts and their parameters differ in length.")
+    result, summed = np.full(len(values), -math.inf), np.zeros((rows, width))
     gradient, kept_gradient = np.empty(width), np.zeros(width)
     lower, upper = bounds[0], bounds[1]
-    kept, kept_size = 0.0, math.nan
-    for i in range(len(values)):
-        if not lower <= values[i] <= upper:
+    for row in range(rows):
+        mixture = (weights[row], means[row], min(dispersions[row], _MAX_DISPERSION), has_trials)
+        if not _is_valid(mixture):
             continue
-        if (lower > 0 or upper < UNBOUNDED) and sizes[i] != kept_size:
-            kept, kept_size = _log_kept(lower, upper, sizes[i], mixture, kept_gradient), sizes[i]
-        value = _log_prob(float(values[i]), sizes[i], mixture, gradient)
-        if value > -math.inf:
-            result[i] = value - kept
-            for j in range(width):
-                summed[j] += cotangent[i] * (gradient[j] - kept_gradient[j])
+        kept, kept_size = 0.0, math.nan
+        for i in range(row, len(values), rows):  # all the counts, or just this row's
+            if not lower <= values[i] <= upper:
+                continue
+            if (lower > 0 or upper < UNBOUNDED) and sizes[i] != kept_size:
+                kept, kept_size = _log_kept(lower, upper, sizes[i], mixture, kept_gradient), sizes[i]
+            value = _log_prob(float(values[i]), sizes[i], mixture, gradient)
+            if value > -math.inf:
+                result[i] = value - kept
+                for j in range(width):
+                    summed[row, j] += cotangent[i] * (gradient[j] - kept_gradient[j])
     return result, summed
 
 
@@ -195,13 +205,16 @@ def count_log_probs(
     sizes: NDArray,
     weights: NDArray,
     means: NDArray,
-    dispersion: float,
+    dispersions: NDArray,
     bounds: NDArray,
     has_trials: int,
 ) -> NDArray:
-    """The log probability of each value. ``sizes`` are numbers of trials if ``has_trials``, else exposures."""
-    mixture = (weights, means, min(dispersion, _MAX_DISPERSION), has_trials)
-    return _log_probs_and_gradient(values, sizes, mixture, bounds, np.zeros(len(values)))[0]
+    """The log probability of each value. ``sizes`` are numbers of trials if ``has_trials``, else exposures.
+
+    ``weights``, ``means`` and ``dispersions`` have one row for all the values, or a row for each.
+    """
+    mixtures = (weights, means, dispersions, has_trials)
+    return _log_probs_and_gradient(values, sizes, mixtures, bounds, np.zeros(len(values)))[0]
 
 
 @kernel
@@ -210,14 +223,14 @@ def count_pullback(
     sizes: NDArray,
     weights: NDArray,
     means: NDArray,
-    dispersion: float,
+    dispersions: NDArray,
     bounds: NDArray,
     has_trials: int,
     cotangent: NDArray,
-) -> tuple[NDArray, NDArray, float]:
-    mixture, k = (weights, means, min(dispersion, _MAX_DISPERSION), has_trials), len(weights)
-    gradient = _log_probs_and_gradient(values, sizes, mixture, bounds, cotangent)[1]
-    return gradient[:k].copy(), gradient[k : 2 * k].copy(), gradient[2 * k :].sum()
+) -> tuple[NDArray, NDArray, NDArray]:
+    mixtures, k = (weights, means, dispersions, has_trials), weights.shape[1]
+    gradient = _log_probs_and_gradient(values, sizes, mixtures, bounds, cotangent)[1]
+    return gradient[:, :k].copy(), gradient[:, k : 2 * k].copy(), gradient[:, 2 * k :].sum(axis=1)
 
 
 @kernel

@@ -33,6 +33,9 @@ class Observed:
     sizes: NDArray
     frequencies: NDArray | None = None
     labels: list[Any] | None = None
+    whole: "Observed | None" = None
+    """The rows as the user gave them, if some have been left out; ``positions`` are those of the rest."""
+    positions: NDArray | None = None
 
     def sum(self, terms: Any) -> NDArray:
         """The sum of ``terms`` over the observations."""
@@ -46,7 +49,17 @@ class Observed:
         """The observations picked by a mask or by positions."""
         labels = None if self.labels is None else np.array(self.labels, dtype=object)[kept].tolist()
         frequencies = None if self.frequencies is None else self.frequencies[kept]
-        return Observed(self.values[kept], self.sizes[kept], frequencies, labels)
+        positions = np.arange(len(self.values)) if self.positions is None else self.positions
+        return Observed(
+            self.values[kept], self.sizes[kept], frequencies, labels, self.whole or self, positions[kept]
+        )
+
+    @property
+    def kept(self) -> NDArray:
+        """For each row that the user gave, whether it is among these."""
+        if self.whole is None or self.positions is None:
+            return np.ones(len(self.values), bool)
+        return np.bincount(self.positions, minlength=len(self.whole.values)) > 0
 
 
 def read_observations(

@@ -4,9 +4,11 @@ The method is Pareto-smoothed importance sampling, PSIS (Vehtari, Gelman and Gab
 """
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from math import ceil
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -19,7 +21,8 @@ from likebayes_pm.core.errors import ModelError, ReliabilityWarning, counted, li
 from likebayes_pm.core.ops import LikelihoodOp
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import Point
-from likebayes_pm.core.seeds import RandomSeed
+from likebayes_pm.core.seeds import RandomSeed, resolve_seed
+from likebayes_pm.inference.compare.unit_groups import UnitGroups
 from likebayes_pm.inference.evidence.given_draws import MIN_DRAWS, as_posterior, require_own_posterior
 from likebayes_pm.inference.model import closed_forms
 from likebayes_pm.inference.model.pointwise import grouped_terms, log_prior_terms
@@ -36,6 +39,9 @@ _MAX_TERMS = 6 * 10**7  # over all draws; a longer sample is thinned
 _TERMS_IN_A_BLOCK = 2**21
 _MIN_THINNED_DRAWS = 400
 _MAX_LISTED_UNITS = 10**6  # with more, ``elpd_i`` has an entry for each kind of unit
+_MAX_REFITS = 100
+_MAX_GROUP_INFLUENCE = 0.4  # in effective parameters; an effect that one group alone decides gives about 1
+_MIN_EFFECTIVE_DRAWS = 20  # of a refit; its log predictive density is then good to about 0.2
 
 # For `_unreached_units`
 _MOVES = 64  # of each coordinate
@@ -49,6 +55,7 @@ def loo(
     model: pm.Model,
     posterior: xr.DataTree | None = None,
     *,
+    by: Any = None,
     random_seed: RandomSeed = None,
     cores: int | None = None,
 ) -> "ELPDData":
@@ -65,7 +72,14 @@ def loo(
     posterior
         Draws from any sampler. They are checked against the model's density, and refused if they are not of
         its posterior. By default `sample` makes them, with ``random_seed`` and ``cores``.
+    by
+        Leave out whole groups, to ask how well the model predicts a new one. Give a label for each unit, the
+        name of a dimension of the data, or ``"sequence"`` for the sequences of a chain. Importance sampling
+        often fails for a group with an effect of its own, so up to 100 such groups are sampled again without
+        their data. Their Pareto k is then 0, or infinite if even that estimate rests on too few draws.
     """
+    if by is not None:
+        return _leave_groups_out(model, posterior, by, resolve_seed(random_seed), cores)
     result = psis_loo(model, posterior, random_seed, cores)
     if note := ambiguous_units_note(model):
         warn(note, ReliabilityWarning)
@@ -76,13 +90,7 @@ def psis_loo(
     model: pm.Model, posterior: xr.DataTree | None, random_seed: RandomSeed = None, cores: int | None = None
 ) -> "ELPDData":
     """`loo` without its warning of ambiguous units, for an analysis, which already has a note of them."""
-    from arviz_stats.utils import ELPDDataLOO
-
-    require_split(model)
-    if names := [rv.name for rv in imputed_jointly(model)]:
-        raise ModelError(
-            f"LOO would have to integrate out {listing(names)}. Drop the incomplete rows, or use evidence."
-        )
+    _require_terms(model)
     parts = units(model)
     groups = group_by_unit(model, parts)
     counts = np.concatenate([group[0].counts.ravel() for group in groups])
@@ -91,6 +99,61 @@ def psis_loo(
         raise ModelError(
             f"The data are a single {unit}, so none can be left out. Compare by evidence instead."
         )
+    dataset = _thinned(_draws(model, posterior, random_seed, cores), len(counts))
+    draws = parameter_draws(model, dataset)
+    found = _importance_sample(partial(grouped_terms, model, groups), len(counts), draws, dataset)
+    counts = counts[counts > 0]
+    if found.enough_draws:
+        with np.errstate(all="ignore"):
+            unreached = _unreached_units(model, groups, draws, counts, found.lowest)
+        if unreached.any():
+            found.pareto_k[unreached] = np.inf
+            warn(
+                f"LOO is too high: without one {unit}, the parameters can take values that no draw has. That was "
+                f"found for {counted(int(unreached.sum()), 'term')}, now with an infinite Pareto k. Sum out any "
+                "discrete latent variable, refit without each such term, or compare by evidence.",
+                ReliabilityWarning,
+            )
+    return found.as_arviz(counts, unit)
+
+
+def _leave_groups_out(
+    model: pm.Model, posterior: xr.DataTree | None, by: Any, seed: int, cores: int | None
+) -> "ELPDData":
+    _require_terms(model)
+    groups = UnitGroups(model, by)
+    dataset = _thinned(_draws(model, posterior, seed, cores), len(groups.labels))
+    found = _importance_sample(groups.terms, groups.n_terms, parameter_draws(model, dataset), dataset)
+    failed = found.pareto_k > found.good_k
+    # A group with an effect of its own has a true k near 1, whose estimate can by chance fall below the limit.
+    doubtful = np.flatnonzero(failed | (found.fitted - found.elpd > _MAX_GROUP_INFLUENCE))
+    if groups.can_refit and failed.sum() <= _MAX_REFITS:
+        for group in doubtful[np.argsort(-found.pareto_k[doubtful])][:_MAX_REFITS]:
+            terms = groups.terms_after_refit(group, seed + 1 + int(group), cores)
+            found.elpd[group], found.pareto_k[group] = _mean_density(terms)
+    if unreliable := [
+        label for label, k in zip(groups.labels, found.pareto_k, strict=True) if k > found.good_k
+    ]:
+        warn(
+            f"LOO is not reliable for {counted(len(unreliable), 'group')}: {listing(unreliable)}. "
+            "Their Pareto k is too high. Fit the model without them and use score, or compare by evidence.",
+            ReliabilityWarning,
+        )
+    return found.as_arviz(np.ones(len(groups.labels), int), groups.name, groups.labels)
+
+
+def _require_terms(model: pm.Model) -> None:
+    require_split(model)
+    if names := [rv.name for rv in imputed_jointly(model)]:
+        raise ModelError(
+            f"LOO would have to integrate out {listing(names)}. Drop the incomplete rows, or use evidence."
+        )
+
+
+def _draws(
+    model: pm.Model, posterior: xr.DataTree | None, random_seed: RandomSeed, cores: int | None
+) -> xr.Dataset:
+    """The user's draws, checked, or else new ones."""
     if posterior is not None:
         posterior = as_posterior(model, posterior)
         require_own_posterior(model, posterior)
@@ -99,48 +162,77 @@ def psis_loo(
             model, random_seed=random_seed, cores=cores, progressbar=False, log_likelihood=False
         )
     else:
-        posterior = xr.DataTree.from_dict({"posterior": xr.Dataset(coords={"chain": [0], "draw": [0]})})
-    dataset = _thinned(posterior["posterior"].to_dataset(), len(counts))
-    draws, efficiency = parameter_draws(model, dataset), relative_efficiency(dataset)
-    size, step = count_draws(draws), max(1, _TERMS_IN_A_BLOCK // len(counts))
+        return xr.Dataset(coords={"chain": [0], "draw": [0]})
+    return posterior["posterior"].to_dataset()
+
+
+@dataclass
+class _Estimates:
+    """For each term: its log predictive density left out and left in, its Pareto k, and its lowest value."""
+
+    elpd: NDArray
+    fitted: NDArray
+    pareto_k: NDArray
+    lowest: NDArray
+    n_draws: int
+    enough_draws: bool
+
+    @property
+    def good_k(self) -> float:
+        return float(min(1 - 1 / np.log10(max(self.n_draws, 100)), 0.7))
+
+    def as_arviz(self, counts: NDArray, unit: str, labels: list[Any] | None = None) -> "ELPDData":
+        """``counts`` is the number of units that each term stands for."""
+        from arviz_stats.utils import ELPDDataLOO
+
+        total, estimate = int(counts.sum()), float(counts @ self.elpd)
+        listed = counts if total <= _MAX_LISTED_UNITS else 1
+        coords = None if labels is None else {unit: labels}
+        return ELPDDataLOO(
+            elpd=estimate,
+            se=float(np.sqrt(counts @ (self.elpd - estimate / total) ** 2 * total / (total - 1))),
+            p=float(counts @ (self.fitted - self.elpd)),
+            n_samples=self.n_draws,
+            n_data_points=total,
+            scale="log",
+            warning=bool((self.pareto_k > self.good_k).any()),
+            good_k=self.good_k,
+            elpd_i=xr.DataArray(np.repeat(self.elpd, listed), coords, unit, "elpd_i", {"unit": unit}),
+            pareto_k=xr.DataArray(np.repeat(self.pareto_k, listed), coords, unit, "pareto_k"),
+        )
+
+
+def _importance_sample(
+    terms_at: Callable[[Point], NDArray], width: int, draws: Point, dataset: xr.Dataset
+) -> _Estimates:
+    """PSIS for each column of ``terms_at(draws)``, which computes about ``width`` terms for each draw."""
+    size, step, efficiency = (
+        count_draws(draws),
+        max(1, _TERMS_IN_A_BLOCK // width),
+        relative_efficiency(dataset),
+    )
     blocks, which = _distinct(
-        grouped_terms(model, groups, {name: values[i : i + step] for name, values in draws.items()})
-        for i in range(0, size, step)
+        terms_at({name: values[i : i + step] for name, values in draws.items()}) for i in range(0, size, step)
     )
     found = []
     for distinct in range(which.max() + 1):
         terms = np.concatenate([block[:, places[distinct]] for block, places in blocks])
         found.append((*_leave_out(terms, efficiency), terms.min()))
     elpd, fitted, pareto_k, lowest = np.array(found)[which].T
-    counts, good_k = counts[counts > 0], min(1 - 1 / np.log10(max(size, 100)), 0.7)
-    if model.free_RVs and size < MIN_DRAWS:
-        pareto_k = np.full_like(pareto_k, np.inf)
-    else:
-        with np.errstate(all="ignore"):
-            unreached = _unreached_units(model, groups, draws, counts, lowest)
-        if unreached.any():
-            pareto_k[unreached] = np.inf
-            warn(
-                f"LOO is too high: without one {unit}, the parameters can take values that no draw has. That was "
-                f"found for {counted(int(unreached.sum()), 'term')}, now with an infinite Pareto k. Sum out any "
-                "discrete latent variable, refit without each such term, or compare by evidence.",
-                ReliabilityWarning,
-            )
+    enough_draws = not draws or size >= MIN_DRAWS
+    if not enough_draws:
+        pareto_k[:] = np.inf
+    return _Estimates(elpd, fitted, pareto_k, lowest, size, enough_draws)
 
-    estimate = float(counts @ elpd)
-    listed = counts if total <= _MAX_LISTED_UNITS else 1
-    return ELPDDataLOO(
-        elpd=estimate,
-        se=float(np.sqrt(counts @ (elpd - estimate / total) ** 2 * total / (total - 1))),
-        p=float(counts @ (fitted - elpd)),
-        n_samples=size,
-        n_data_points=total,
-        scale="log",
-        warning=bool((pareto_k > good_k).any()),
-        good_k=float(good_k),
-        elpd_i=xr.DataArray(np.repeat(elpd, listed), dims=unit, name="elpd_i", attrs={"unit": unit}),
-        pareto_k=xr.DataArray(np.repeat(pareto_k, listed), dims=unit, name="pareto_k"),
-    )
+
+def _mean_density(terms: NDArray) -> tuple[float, float]:
+    """The log of the mean of ``exp(terms)``, and a Pareto k that says whether a few draws decide it.
+
+    A likelihood is bounded, so its mean is reliable once many draws contribute, whatever its tail looks like.
+    """
+    log_total = _log_sum(terms)
+    effective_draws = 1 / np.exp(2 * (terms - log_total)).sum()
+    return log_total - np.log(len(terms)), 0.0 if effective_draws >= _MIN_EFFECTIVE_DRAWS else np.inf
 
 
 def _thinned(dataset: xr.Dataset, terms: int) -> xr.Dataset:

@@ -109,11 +109,19 @@ class Panel(pm.Continuous):
 
 
 def hidden_chain(
-    value: Any, rates: Any, group: Any, exact: Any, misclassification: Any, initial: Any, known: Any
+    value: Any,
+    rates: Any,
+    group: Any,
+    exact: Any,
+    misclassification: Any,
+    initial: Any,
+    known: Any,
+    censored: Any,
 ) -> list[Variable]:
     """The first five arguments of `forward_terms` for a `HiddenPanel`, with plain emission probabilities.
 
-    The emission table has a block of K rows, one for each recorded state, for each kind of visit:
+    The emission table has a block for each kind of visit, with a row for each record: the K states, and then the
+    censored records.
 
     - block 0, a visit that may be misclassified
     - block 1, a visit known to be right
@@ -123,12 +131,16 @@ def hidden_chain(
     k, visit = rates.shape[-1], pt.arange(group.shape[0])
     first, before = group < 0, pt.maximum(visit - 1, 0)
     recorded, times = value[:, 0].astype("int64"), value[:, 1]
-    states = pt.minimum(pt.maximum(recorded, 0), k - 1)
+    meanings = pt.concatenate([pt.eye(k), censored])  # the states that each record can stand for
+    n_records = meanings.shape[0]
+    states = pt.minimum(pt.maximum(recorded, 0), n_records - 1)
     steps = MatrixExponential()(rates, pt.maximum(group, 0), pt.where(first, 0, times - times[before]))
-    emission = pt.concatenate([misclassification.T, pt.eye(k), (rates * exact).mT.reshape((-1, k))])
-    arrived = exact[states] & ~first
-    rows = pt.where(arrived, 2 + group, known) * k + states
-    rows = pt.where(arrived & exact[states[before]], -1, rows)  # it had arrived already, so this says nothing
+    arrivals = (meanings @ (rates * exact).mT).reshape((-1, k))
+    emission = pt.concatenate([meanings @ misclassification.T, meanings, arrivals])
+    timed = pt.concatenate([exact, pt.zeros((censored.shape[0],), bool)])[states]
+    arrived = timed & ~first
+    rows = pt.where(arrived, 2 + group, known) * n_records + states
+    rows = pt.where(arrived & timed[before], -1, rows)  # it had arrived already, so this says nothing
     rows = pt.where(pt.eq(states, recorded), rows, -2)  # no such state, which the kernel refuses
     moves = pt.where(first, -1 - pt.minimum(states, initial.shape[0] - 1), visit)
     return [initial, steps, emission, rows, moves]
@@ -137,15 +149,19 @@ def hidden_chain(
 class HiddenPanelRV(SimulatedRV):
     likelihood = "likebayes_pm.markov.ctmc.likelihood:HiddenPanelLikelihood"
     name = "hidden_panel"
-    signature = "(g,k,k),(t,f),(t),(k),(k,k),(n,k),(t)->(t,f)"
+    signature = "(g,k,k),(t,f),(t),(k),(k,k),(n,k),(t),(c,k)->(t,f)"
     dtype = "float64"
     _print_name = ("HiddenPanel", "\\operatorname{HiddenPanel}")
 
     def simulate(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
-        rates, schedule, group, exact, misclassification, initial, known = parameters
+        rates, schedule, group, exact, misclassification, initial, known, censored = parameters
         visits = _simulate_visits(rng, rates, schedule, group, exact, initial)
         recorded = draw_from_rows(rng, misclassification[visits[:, 0].astype(int)])
         visits[~known, 0] = recorded[~known]
+        # A censored visit stays so, unless the simulated record is not one of those that it can stand for.
+        at = np.flatnonzero(schedule[:, 0] >= len(exact))
+        at = at[censored[schedule[at, 0].astype(int) - len(exact), visits[at, 0].astype(int)]]
+        visits[at] = schedule[at]
         return visits
 
     def log_density(
@@ -158,9 +174,10 @@ class HiddenPanelRV(SimulatedRV):
         misclassification: Variable,
         initial: Variable,
         known: Variable,
+        censored: Variable,
     ) -> Variable:
         initial, steps, emission, rows, moves = hidden_chain(
-            value, rates, group, exact, misclassification, initial, known
+            value, rates, group, exact, misclassification, initial, known, censored
         )
         return forward_terms(initial, steps, emission, rows, moves, log=False)
 
@@ -178,6 +195,9 @@ class HiddenPanel(pm.Continuous):
         The distribution of the first true state: one for all, or one for each first state in ``schedule``.
     known : (visit,) tensor of booleans
         The visits recorded without error.
+    censored : (record, state) tensor of booleans, optional
+        The states that each censored record can stand for. With K states, these records have the codes K, K + 1
+        and so on.
     """
 
     rv_op = HiddenPanelRV()
@@ -192,8 +212,10 @@ class HiddenPanel(pm.Continuous):
         misclassification: Any,
         initial: Any,
         known: Any,
+        censored: Any = None,
         **kwargs: Any,
     ) -> Variable:
         inputs = _typed((rates, "float64"), (schedule, "float64"), (group, "int64"), (exact, "bool"))
         inputs += _typed((misclassification, "float64"), (initial, "float64"), (known, "bool"))
+        inputs += _typed((pt.zeros((0, inputs[3].shape[0])) if censored is None else censored, "bool"))
         return super().dist(inputs, **kwargs)

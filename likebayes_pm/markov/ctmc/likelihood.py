@@ -14,7 +14,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.draws import dims_of
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.graphs import current_values, unwrap
-from likebayes_pm.core.protocols import Figures, HiddenStates, NewData, Point, SampleSpace, StartingValues
+from likebayes_pm.core.protocols import Figures, NewData, Point, SampleSpace, StartingValues
 from likebayes_pm.core.times import as_dates
 from likebayes_pm.markov.allowed_moves import free_blocks
 from likebayes_pm.markov.chain import ChainLikelihood, ContinuousChain
@@ -23,6 +23,7 @@ from likebayes_pm.markov.ctmc.distribution import RateMatrices, hidden_chain
 from likebayes_pm.markov.ctmc.visits import VisitColumns, Visits, intervals
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain, mean_chain
 from likebayes_pm.markov.forward.ops import as_leave_one_out
+from likebayes_pm.markov.segments import DecodedPath, SegmentedStates, StepPlaces
 
 _DRAWS = 200  # of a posterior, for decoding
 _START_SCATTER = 0.3  # the sd of the log rates among further starts
@@ -80,10 +81,14 @@ class PanelLikelihood(ChainLikelihood, StartingValues, Figures):
         counted = np.bincount(self.subject_of) > 1 if self.independent else self.group >= 0
         return (counted | (not self.conditional())).astype(np.int64)
 
+    def record_names(self) -> list[str]:
+        """What each code in the data means."""
+        return list(map(str, self.states))
+
     def sample_space(self) -> SampleSpace:
         given = ["each subject's first state"] if self.conditional() else []
         given += [f"exactly timed entry to {self.states[state]}" for state in np.flatnonzero(self.exact)]
-        ranks = np.argsort(np.argsort(list(map(str, self.states))))
+        ranks = np.argsort(np.argsort(self.record_names()))
         visits = np.column_stack([self.subject_of, self.value[:, 1], ranks[self.value[:, 0].astype(int)]])
         return SampleSpace(visits, discrete=not self.exact.any(), given=" and ".join(given))
 
@@ -119,11 +124,15 @@ class PanelLikelihood(ChainLikelihood, StartingValues, Figures):
         rates, effects, _, moves = self.rate_inputs
         [moves] = current_values([moves])
         _, before, after, gaps = intervals(self.value, self.group)
+        certain = np.maximum(before, after) < len(moves)
+        before, after, gaps = before[certain], after[certain], gaps[certain]
+        if not gaps.any():
+            return {}
         changes = np.full(moves.shape, 0.5)
         np.add.at(changes, (before, after), 1)
         spent = np.bincount(before, gaps, len(moves)) + gaps.mean()
         point = {}
-        if (free := self.free(rates)) is not None and gaps.any():
+        if (free := self.free(rates)) is not None:
             point[free.name] = (changes / spent[:, None])[moves >= 0][moves[moves >= 0].argsort()]
         if (free := self.free(effects)) is not None:
             point[free.name] = np.zeros((len(self.columns.covariates), moves.max() + 1))
@@ -159,16 +168,32 @@ class PanelLikelihood(ChainLikelihood, StartingValues, Figures):
 
         chain, times, first = self.chain(result), self.value[:, 1], self.group < 0
         longest = (times - times[first][self.subject_of]).max()
-        start = np.bincount(self.value[first, 0].astype(int), minlength=len(self.states)) / first.sum()
+        seen = np.bincount(self.value[first, 0].astype(int), minlength=len(self.states))[: len(self.states)]
+        start = seen / seen.sum() if seen.any() else None
         return {
             "Rates of the moves": plot_transitions(chain),
             "States over time since the first visit": plot_occupancy(chain, longest, start),
         }
 
 
-class HiddenPanelLikelihood(PanelLikelihood, HiddenStates):
+class HiddenPanelLikelihood(PanelLikelihood, SegmentedStates):
     def conditional(self) -> bool:
         return (initial := self.constant(self.parameters.initial)) is not None and len(initial) > 1
+
+    def record_names(self) -> list[str]:
+        [censored] = current_values([self.parameters.censored])
+        names = np.array(super().record_names())
+        return [*names, *(" or ".join(sorted(names[meant])) for meant in censored)]
+
+    def _with_exact_states(self, decoded: NDArray, by_state: NDArray) -> NDArray:
+        """``decoded``, a row a visit, with the rows of ``by_state`` at the visits that record an exact state.
+
+        The hidden state of such a visit is the one just before the arrival.
+        """
+        recorded = self.value[:, 0].astype(int)
+        at = np.isin(recorded, np.flatnonzero(self.exact))
+        decoded[at] = by_state[recorded[at]]
+        return decoded
 
     def visit_terms(self, terms: Variable) -> Variable:
         return as_leave_one_out(terms)
@@ -187,7 +212,14 @@ class HiddenPanelLikelihood(PanelLikelihood, HiddenStates):
     def _chains(self, result: Any, draws: int) -> Iterator[HiddenChain]:
         own = self.parameters
         initial, steps, emission, rows, moves = hidden_chain(
-            self.observed, own.rates, own.group, own.exact, own.misclassification, own.initial, own.known
+            self.observed,
+            own.rates,
+            own.group,
+            own.exact,
+            own.misclassification,
+            own.initial,
+            own.known,
+            own.censored,
         )
         rows, moves = current_values([rows, moves])
         _, group, gaps = steps.owner.inputs
@@ -205,14 +237,28 @@ class HiddenPanelLikelihood(PanelLikelihood, HiddenStates):
         array = xr.DataArray(values, coords, (visit, state)[: values.ndim], name)
         return array if values.ndim == 1 else array.assign_coords({state: self.states})
 
+    def _smoothed(self, result: Any, draws: int) -> Iterator[NDArray]:
+        for chain in self._chains(result, draws):
+            yield self._with_exact_states(chain.smoothed(), np.eye(len(self.states)))
+
+    def _best_path(self, result: Any, draws: int) -> NDArray:
+        path, _ = mean_chain(self._chains(result, draws)).viterbi()
+        return self._with_exact_states(path, np.arange(len(self.states)))
+
+    def step_places(self) -> StepPlaces:
+        """A run lasts from its first visit to its last."""
+        visits, starts = self._by_visit(self.subject_of, "subject_number"), np.flatnonzero(self.group < 0)
+        times = visits["time"].values
+        return StepPlaces(starts, {"subject": visits["subject"].values[starts]}, times, times)
+
+    def decoded_path(self, result: Any, draws: int | None) -> DecodedPath:
+        draws = _DRAWS if draws is None else draws
+        return DecodedPath(list(self.states), self._best_path(result, draws), self._smoothed(result, draws))
+
     def state_probabilities(self, result: Any, draws: int = _DRAWS) -> xr.DataArray:  # type: ignore[override]
-        total = sum(chain.smoothed() for chain in self._chains(result, draws))
-        recorded = self.value[:, 0].astype(int)
-        total = np.where(self.exact[recorded, None], np.eye(len(self.states))[recorded], total)
+        total: Any = sum(self._smoothed(result, draws))
         return self._by_visit(total / total.sum(axis=1, keepdims=True), "probability")
 
     def viterbi(self, result: Any, draws: int = _DRAWS) -> xr.DataArray:  # type: ignore[override]
         """The most probable path; under a posterior, the one with the greatest expected log probability."""
-        path, _ = mean_chain(self._chains(result, draws)).viterbi()
-        recorded = self.value[:, 0].astype(int)
-        return self._by_visit(np.array(self.states)[np.where(self.exact[recorded], recorded, path)], "state")
+        return self._by_visit(np.array(self.states)[self._best_path(result, draws)], "state")

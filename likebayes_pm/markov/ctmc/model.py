@@ -1,7 +1,7 @@
 """The factory for continuous-time Markov chains seen at irregular times."""
 
 from collections.abc import Mapping, Sequence
-from itertools import batched
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,7 @@ def ctmc(
     state: Any = "state",
     allowed: Any = None,
     exact: Any = (),
+    censored: Mapping[Any, Sequence[Any]] | None = None,
     covariates: Any = (),
     misclassified: Any = None,
     known: Any = None,
@@ -65,9 +66,12 @@ def ctmc(
         The moves that can happen in an instant: from-to pairs, or a boolean matrix. By default, all.
     exact
         Absorbing states, such as death, whose time is the moment of entry rather than of a visit.
+    censored
+        The states that each other record can stand for, such as ``{99: [1, 2, 3]}`` for "alive, state unknown".
     covariates
         Columns :math:`x` that scale the rates; the values at a visit hold until the next. A text column is
-        a category, with an effect for each level but the first.
+        a category, with an effect for each level but the first. Each acts on every move, unless this maps
+        moves to their own columns, as in ``{"1->2": ["age", "sex"], "2->3": "age"}``.
     misclassified
         The pairs (true, recorded) that can be confused. The true states are then a hidden chain.
     known
@@ -80,6 +84,7 @@ def ctmc(
         of changes seen per unit of time.
     effects : (covariate, move) parameter
         :math:`\beta`, log hazard ratios. Default prior: normal, with sd 1 per sd, or per step if binary.
+        With covariates by move it is a vector over ``effect``, labelled like ``"age: 1->2"``.
     misclassification : (state, recorded_state) parameter
         Default prior: each row uniform over its allowed entries.
     initial : (state,) parameter
@@ -90,11 +95,17 @@ def ctmc(
     named = []
     if allowed is not None and not is_mask(allowed):
         named = [end for pair in move_pairs(allowed, "allowed") for end in pair]
+    if not isinstance(censored, Mapping | None):
+        raise InputError(f"censored is {censored!r}. Map each record to its states, as in {{99: [1, 2, 3]}}.")
+    censored = {record: _listed(meant) for record, meant in (censored or {}).items()}
+    by_move = covariates if isinstance(covariates, Mapping) else None
+    names = _listed(covariates) if by_move is None else chain.from_iterable(map(_listed, by_move.values()))
     columns = VisitColumns(
-        subject, time, state, known, initial is None, states, dict.fromkeys(_listed(covariates))
+        subject, time, state, known, initial is None, states, dict.fromkeys(names), censored=list(censored)
     )
     columns, visits = columns.read(table, named)
     labels = columns.states
+    meanings = _censored_records(censored, labels)
     is_exact = allowed_mask([(s, s) for s in _listed(exact)], labels, "exact").any(axis=1)
     moves, rates = _moves(allowed, rates, labels, is_exact)
     listed = _listed_moves(moves, named, labels)
@@ -102,18 +113,18 @@ def ctmc(
     errors = _errors(misclassified, labels, is_exact) if has_errors else np.eye(len(labels), dtype=bool)
     if known is not None and not has_errors:
         raise InputError("known marks visits without error, but no errors are modelled. Give misclassified=.")
-    _refuse_impossible(visits, labels, moves, is_exact, errors)
+    _refuse_impossible(visits, labels, moves, is_exact, errors, meanings, list(censored))
     with building(name) as model:
         state_dim = dimension("state", labels)
         dimension("subject", visits.subjects)
-        matrices = _rate_matrices(rates, effects, listed, columns, visits)
+        matrices = _rate_matrices(rates, effects, listed, columns, visits, by_move)
         visit = claim("visit")
         model.add_coord(visit, length=len(visits.group))
         dims = (visit, dimension("field", ["state", "time"]))
         values = data("visit_records", visits.values, dims)
         values.tag.columns = columns
         design = matrices, values, data("visit_pattern", visits.group, [visit]), is_exact
-        if not has_errors and initial is None:
+        if not has_errors and not censored and initial is None:
             Panel("visits", *design, observed=values, dims=dims)
             return model
         recording = start = np.eye(len(labels))
@@ -129,7 +140,7 @@ def ctmc(
                 dims=[state_dim],
             )[None]
         sure = data("visit_known", visits.known, [visit])
-        HiddenPanel("visits", *design, recording, start, sure, observed=values, dims=dims)
+        HiddenPanel("visits", *design, recording, start, sure, meanings, observed=values, dims=dims)
     return model
 
 
@@ -185,32 +196,61 @@ def _errors(misclassified: Any, labels: list[Any], is_exact: NDArray) -> NDArray
     return errors
 
 
+def _censored_records(censored: Mapping[Any, list[Any]], labels: list[Any]) -> NDArray:
+    """(record, state): whether each censored record can stand for each state."""
+    meanings = np.zeros((len(censored), len(labels)), bool)
+    for row, (record, states) in zip(meanings, censored.items(), strict=True):
+        if not states:
+            raise InputError(f"censored gives {record!r} no states. List those that it can stand for.")
+        row[:] = allowed_mask([(state, state) for state in states], labels, "censored").any(axis=1)
+    return meanings
+
+
 def _refuse_impossible(
-    visits: Visits, labels: list[Any], moves: NDArray, is_exact: NDArray, errors: NDArray
+    visits: Visits,
+    labels: list[Any],
+    moves: NDArray,
+    is_exact: NDArray,
+    errors: NDArray,
+    meanings: NDArray,
+    marks: list[Any],
 ) -> None:
     at, before, after, gaps = intervals(visits.values, visits.group)
-    possible = (errors.T @ reachable(moves) @ errors)[before, after]
-    at_once = (errors.T @ (errors | (moves & is_exact)))[before, after]
+    records = errors @ np.vstack([np.eye(len(labels), dtype=bool), meanings]).T  # (true state, record)
+    timed = np.pad(is_exact, (0, len(marks)))
+    possible = (records.T @ reachable(moves) @ records)[before, after]
+    at_once = (records.T @ (records | (moves @ records & timed)))[before, after]
     for fine, advice in [
+        (
+            ~timed[before] | (after < len(labels)),
+            "Nothing is unknown after an exact state. Remove that visit.",
+        ),
         (possible, "No allowed moves lead there. Add to allowed= or misclassified=, or correct the data."),
         (at_once | (gaps > 0), "A change takes time. Correct one of the two rows."),
     ]:
         if not fine.all():
             others = (~fine).sum() - 1
             more = f" ({others} more like it)" if others else ""
-            raise InputError(f"{visits.describe(at[fine.argmin()], labels)}{more}. {advice}")
+            raise InputError(f"{visits.describe(at[fine.argmin()], [*labels, *marks])}{more}. {advice}")
     if not gaps.any():
         raise InputError("No time passes between any two visits of a subject. Check time= and subject=.")
 
 
 def _rate_matrices(
-    rates: Parameter, effects: Parameter, listed: NDArray, columns: VisitColumns, visits: Visits
+    rates: Parameter,
+    effects: Parameter,
+    listed: NDArray,
+    columns: VisitColumns,
+    visits: Visits,
+    by_move: Mapping[Any, Any] | None,
 ) -> Variable:
     """Add ``rates`` and ``effects``, and return a rate matrix for each pattern of covariates."""
-    move = dimension("move", [f"{columns.states[a]}{ARROW}{columns.states[b]}" for a, b in listed])
+    move_names = [f"{columns.states[a]}{ARROW}{columns.states[b]}" for a, b in listed]
+    move = dimension("move", move_names)
     at, before, after, gaps = intervals(visits.values, visits.group)
 
-    crude_rate = data_scale("changes of state", Rate((before != after).sum(), gaps.sum()))
+    changed = (before != after) & (np.maximum(before, after) < len(columns.states))
+    crude_rate = data_scale("changes of state", Rate(changed.sum(), gaps.sum()))
 
     def rate_prior() -> Variable:
         log_median = crude_rate.data("log_rate_scale", lambda changes: np.log(changes.rate))
@@ -227,14 +267,41 @@ def _rate_matrices(
     design = visits.patterns[visits.group[at]] + columns.centres
     scale = data_scale("covariates", Spread.of(design), tuple(columns.covariates), observed=False)
 
-    def effect_prior() -> Variable:
+    def effect_scale() -> Variable:
         binary, steps = [len(np.unique(column)) == 2 for column in design.T], np.ptp(design, axis=0)
-        sd = scale.data(
+        return scale.data(
             "effect_scale", lambda spread: 1 / np.where(binary, steps, np.sqrt(spread.variance)), [covariate]
         )
-        return pm.Normal.dist(0, pt.expand_dims(sd, 1))
 
-    log_hazard_ratios = parameter(
-        "effects", effects, default=effect_prior, support=REAL, dims=[covariate, move]
-    )
+    if by_move is None:
+        log_hazard_ratios = parameter(
+            "effects",
+            effects,
+            default=lambda: pm.Normal.dist(0, pt.expand_dims(effect_scale(), 1)),
+            support=REAL,
+            dims=[covariate, move],
+        )
+    else:
+        which, where = _effects_by_move(by_move, columns, index).nonzero()
+        names = [f"{columns.covariates[c]}: {move_names[m]}" for c, m in zip(which, where, strict=True)]
+        own = parameter(
+            "effects",
+            effects,
+            default=lambda: pm.Normal.dist(0, effect_scale()[which]),
+            support=REAL,
+            dims=[dimension("effect", names)],
+        )
+        log_hazard_ratios = pt.zeros((len(columns.covariates), len(listed)))[which, where].set(own)
     return RateMatrices()(baseline, log_hazard_ratios, data("covariate_patterns", visits.patterns), index)
+
+
+def _effects_by_move(by_move: Mapping[Any, Any], columns: VisitColumns, index: NDArray) -> NDArray:
+    """(covariate, move): whether each acts on each. ``index`` numbers the allowed moves, from and to."""
+    sources = [name for name, levels in columns.levels.items() for _ in (levels[1:] if levels else [name])]
+    acts = np.zeros((len(sources), index.max() + 1), bool)
+    for move, names in by_move.items():
+        [place] = index[allowed_mask(move_pairs([move], "covariates"), columns.states, "covariates")]
+        if place < 0:
+            raise InputError(f"covariates names the move {move!r}, which is not allowed. Add it to allowed=.")
+        acts[:, place] |= [source in _listed(names) for source in sources]
+    return acts

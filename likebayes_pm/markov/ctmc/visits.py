@@ -80,6 +80,8 @@ class VisitColumns:
     """Each covariate's categories, or None if it is a number."""
     centres: NDArray | None = None
     dated: bool = False
+    censored: Sequence[Any] = ()
+    """The records that stand for several states. Their codes follow those of the states."""
 
     @property
     def covariates(self) -> list[str]:
@@ -104,7 +106,13 @@ class VisitColumns:
         recorded = pick_column(table, self.state, "state")
         if recorded.empty:
             raise InputError(f"The column {recorded.name} is empty. Name the column of states in state=.")
-        states = state_labels(self.states, [*recorded.unique(), *named])
+        marks = {str(plain_label(mark)) for mark in self.censored}
+        seen = [record for record in recorded.unique() if str(plain_label(record)) not in marks]
+        states = state_labels(self.states, [*seen, *named])
+        if both := [state for state in states if str(state) in marks]:
+            raise InputError(
+                f"censored has {listing(both)}, which is a state. Mark censored visits otherwise."
+            )
         if len(states) > MAX_PANEL_STATES:
             raise InputError(
                 f"{recorded.name} has {len(states)} states, and the limit is {MAX_PANEL_STATES}. "
@@ -122,7 +130,12 @@ class VisitColumns:
         # A visit's covariates hold over the interval that it starts.
         starts, group = table.iloc[np.flatnonzero(~first) - 1], np.full(len(table), -1)
         settled, patterns, group[~first] = replace(self, states=states, dated=dated)._patterns(starts)
-        values = np.column_stack([_codes(recorded, states), times])[order]
+        values = np.column_stack([_codes(recorded, [*states, *self.censored]), times])[order]
+        if self.first_known and (open_start := first & (values[:, 0] >= len(states))).any():
+            raise InputError(
+                f"Row {table.index[open_start.argmax()]} is a subject's first visit, and is censored. "
+                'Remove it, or model the first states with initial="free".'
+            )
         known = self._known(table) | (first & self.first_known)
         return settled, Visits(values, subjects, group, patterns, known, dated)
 

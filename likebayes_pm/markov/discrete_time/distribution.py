@@ -91,6 +91,9 @@ class SequenceLikelihood(ChainLikelihood, ClosedForms, Resampling, Figures):
         own = self.parameters
         return SequenceLeaveOneOut()(own.initial, own.transition, self.observed, own.starts, own.given)
 
+    def sequence_labels(self) -> NDArray:
+        return np.searchsorted(self.design.starts, np.arange(len(self.value)), side="right") - 1
+
     def multiplicities(self) -> NDArray:
         counted = kernels.contexts(np.array(self.value, np.int32), *self.design) >= 0
         return counted.astype(np.int64)

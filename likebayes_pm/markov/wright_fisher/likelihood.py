@@ -70,6 +70,10 @@ class AlleleLikelihood(StartingValues, Figures):
     def pointwise(self) -> Variable:
         return AlleleCountLeaveOneOut()(self.observed, *self.inputs)
 
+    def sequence_labels(self) -> NDArray:
+        _, _, first, _ = self.design
+        return self._series_names(np.cumsum(first) - 1)
+
     def multiplicities(self) -> NDArray:
         [sizes] = current_values([self.parameters.sizes])
         return (sizes > 0).astype(np.int64)
