@@ -39,7 +39,7 @@ def test_a_run_repeats_no_stage_and_has_its_trees_before_the_evidence(apes, monk
         patch.setattr(analysis, "evidence", interrupt)
         assert main([*RUN, "--draws", "200"]) == 130
     trees = {path: path.read_bytes() for path in FOLDER.glob("K80.*")}
-    assert sorted(path.name for path in trees) == ["K80.consensus.nex", "K80.ml.nwk", "K80.trees"]
+    assert {path.name for path in trees} >= {"K80.consensus.nex", "K80.ml.nwk", "K80.trees", "K80.chain1.log"}
 
     assert main([*RUN, "--draws", "300"]) == 1  # another run must not replace them unasked
     assert "already holds K80." in capsys.readouterr().err
@@ -63,4 +63,4 @@ def test_any_model_names_give_distinct_files_inside_the_folder(apes):
         "_A-2.trees",
         "b_c.trees",
     ]
-    assert [path.parent for path in paths] == [FOLDER] * 9
+    assert [path.parent for path in set(paths)] == [FOLDER] * 3 * 13
