@@ -16,7 +16,7 @@ from likebayes_pm.core.checks import whole_number
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.options import checked
 from likebayes_pm.io.genotypes import programs
-from likebayes_pm.io.genotypes.calls import find_missing, is_no_call, split_call
+from likebayes_pm.io.genotypes.calls import BASES, find_missing, is_no_call, split_call
 from likebayes_pm.io.genotypes.layouts import names_one_locus, spell
 from likebayes_pm.io.genotypes.locus import sorted_alleles
 from likebayes_pm.io.genotypes.other_formats import table_of_genotypes
@@ -238,6 +238,17 @@ def _refuse_lone_alleles(texts: list[str], where: str) -> None:
         )
 
 
+def _refuse_stray_words(alleles: set[str], where: str) -> None:
+    """A remark among numbered alleles must not pass for one more. Bases may stand beside numbers."""
+    numbers = {allele for allele in alleles if re.fullmatch(r"-?\d+(\.\d+)?", allele)}
+    words = sorted(allele for allele in alleles - numbers if not set(allele) <= BASES)
+    if 0 < 2 * len(words) < len(numbers):
+        raise InputError(
+            f"{where} has {listing(words)} among alleles that are numbers. Correct those cells, or if they mean "
+            "no call, list them in missing=."
+        )
+
+
 def _alleles_of(text: str, are_dosages: bool) -> tuple[str, ...]:
     if are_dosages and text in ("0", "1", "2"):
         return (("A", "A"), ("A", "a"), ("a", "a"))[int(text)]
@@ -252,7 +263,7 @@ def _alleles_of(text: str, are_dosages: bool) -> tuple[str, ...]:
 def _calls(raw: RawGenotypes, missing: set[str] | None, where: str) -> list[Any]:
     """Each locus's genotypes, spelled alike."""
     codes, distinct = pd.factorize(raw.cells.ravel(), use_na_sentinel=False)
-    texts = [spell(value) for value in distinct]
+    texts = [re.sub(r"(?<=\d)\.0+$", "", spell(value)) for value in distinct]
     blank = {"", "."} | (set(filter(is_no_call, texts)) if missing is None else missing)
     if raw.cells.ndim == 3:
         codes, pairs = pd.factorize(codes[::2] * len(texts) + codes[1::2])
@@ -281,6 +292,7 @@ def _calls(raw: RawGenotypes, missing: set[str] | None, where: str) -> list[Any]
             )
     if not any(spelled):
         raise InputError(f"Every genotype of {where} is missing. Give at least one.")
+    _refuse_stray_words({allele for call in filter(None, spelled) for allele in call.split("/")}, where)
     labels = pa.array(spelled, pa.large_string())
     return [pd.array(labels.take(column), "str") for column in codes.reshape(-1, len(raw.loci)).T.copy()]
 

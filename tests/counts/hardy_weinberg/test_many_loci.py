@@ -152,6 +152,7 @@ FILES = {
     "genalex.csv": "2,4,2,2,2,\nCats,,,n,s,\nInd,Pop,L1,,L2,\na,n,98,102,7,7\nb,n,102,102,0,0\nc,s,0,0,7,9\n"
     "d,s,98,98,9,9\n",
     "numbered.csv": "pop,M_1,M_2\nn,102/98,7/7\nn,102/102,\ns,,7/9\ns,98/98,9/9\n",
+    "floats.csv": "pop,Aa,Ab,Ba,Bb\nn,98.0,102.0,7.0,7.0\nn,102.0,102.0,,\ns,,,7.0,9.0\ns,98.0,98.0,9.0,9.0\n",
     "same_names.csv": "id,pop,L1,L1,L2,L2\na,n,98,102,7,7\nb,n,102,102,0,0\nc,s,0,0,7,9\nd,s,98,98,9,9\n",
 }
 
@@ -176,6 +177,7 @@ def test_every_layout_gives_the_same_genotypes(name, tmp_path):
         ("a.str", "a 1 5 6\na 1 5 7\nb 1 5 6\nb 1 6 6\nc 1 5 6\n", "second row"),
         ("a.str", "a 1 33 5\na 1 33 7\nb 1 41 5\nb 1 41 6\n", "loci="),
         ("a.csv", "pop,left,right\nn,135,143\nn,135,135\n", "single alleles"),
+        ("a.csv", "pop,L_1,L_2\nn,135,143\nn,137,weak\n", "'weak'"),
         ("a.csv", "pop,year,L1\nn,2019,1/2\nn,2020,1/1\n", "'year'"),
         ("a.csv", "pop,L1,L2\nn,1/2,1/2/3\nn,1/1,1/2\n", "not two alleles"),
         ("a.csv", "pop,L1,L2\nn,1/2,1/2\n,1/1,1/2\n", "no population"),
