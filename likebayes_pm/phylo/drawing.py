@@ -79,7 +79,7 @@ def draw_tree(
     """
     taxa, (x, y) = len(tree.taxa), node_places(tree)
     x += origin
-    width, height = axes.bbox.size * 72 / axes.figure.dpi
+    width, height = np.array(axes.bbox.size) * 72 / axes.figure.dpi
     row = height / taxa
     font = min(_MAX_FONT, _FONT_PER_ROW * row)
     inks = _node_colours(tree, colours or {})

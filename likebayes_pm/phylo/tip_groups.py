@@ -12,7 +12,8 @@ from likebayes_pm.io.tables.reading import read_table
 
 def tip_groups(groups: Any, taxa: Sequence[str]) -> dict[str, str]:
     """The group of each taxon that has one, from any of the forms that `plot_tree` takes."""
-    known, found, absent = set(taxa), {}, []
+    found: dict[str, str] = {}
+    known, absent = set(taxa), []
     for taxon, group in _pairs(groups, known):
         if pd.isna(group) or group == "":
             continue
