@@ -69,6 +69,9 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
     def multiplicities(self) -> NDArray:
         return self.arrays.seen.astype(np.int64)
 
+    def sequence_labels(self) -> NDArray:
+        return np.repeat(self.labels("sequence") or range(len(self.sequence_starts)), self.sequence_lengths)
+
     def sample_space(self) -> SampleSpace:
         values = self.value[self.arrays.seen]
         symbols = list(map(str, self.labels("symbol"))) if self.emission.categorical else []

@@ -16,7 +16,7 @@ from likebayes_pm.core.labels import positions
 from likebayes_pm.core.times import as_durations, in_days, time_kind
 from likebayes_pm.io.tables.columns import find_column, in_row_order, refuse_number_or_column
 from likebayes_pm.io.tables.reading import as_table
-from likebayes_pm.markov.grouping import sequence_codes, sequence_columns
+from likebayes_pm.markov.grouping import naming_column, sequence_codes, sequence_columns
 from likebayes_pm.markov.sequences import plain_label, read_sequences
 
 MAX_STEPS = 10**8
@@ -286,6 +286,11 @@ def _from_table(source: Any, reading: Reading, several: bool) -> tuple[Series, A
         series.order, series.names = np.argsort(codes, kind="stable"), [plain_label(name) for name in names]
         series.starts = np.searchsorted(codes[series.order], np.arange(len(names)))
         table, series.by = table.iloc[series.order], by[0] if len(by) == 1 else "sequence"
+    elif reading.by is None and (naming := naming_column(table, [*columns, *used])) is not None:
+        series.by, series.names = (
+            naming,
+            [plain_label(name) for name in sequence_codes(table[:1], [naming])[1]],
+        )
     series.table = table
     if reading.index is not None:
         series.index = pd.Index(series.per_step(reading.index, "index") if index is None else table[index])

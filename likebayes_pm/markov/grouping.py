@@ -86,6 +86,12 @@ def sequence_columns(
     return chosen
 
 
+def naming_column(table: pd.DataFrame, used: Collection[Any]) -> Any:
+    """For a table of one sequence, a column such as ``chrom`` that holds its name; or None."""
+    named = (name for name in table.columns if name not in used and SEQUENCE_NAMES.fullmatch(_plain(name)))
+    return next((name for name in named if table[name].notna().all() and table[name].nunique() == 1), None)
+
+
 def sequence_codes(table: pd.DataFrame, columns: list[Any]) -> tuple[NDArray, list[Any]]:
     """Each row's sequence, numbered in order of appearance, and the sequences' names."""
     for name in columns:

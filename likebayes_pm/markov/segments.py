@@ -102,7 +102,8 @@ def state_segments(
     >>> import likebayes_pm as lb
     >>> bins = pd.DataFrame({"chrom": "chr1", "start": range(0, 5000, 1000), "reads": [38, 41, 19, 22, 40]})
     >>> values = {"rate": [20, 40], "initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]]}
-    >>> model = lb.hidden_markov(bins, ["loss", "normal"], emission="poisson", index="start", **values)
+    >>> layout = {"column": "reads", "index": "start"}
+    >>> model = lb.hidden_markov(bins, ["loss", "normal"], emission="poisson", **layout, **values)
     >>> lb.state_segments(model, state="loss")[["chrom", "start", "end", "state", "steps"]]
       chrom  start   end state  steps
     0  chr1   2000  4000  loss      2

@@ -104,3 +104,14 @@ def test_a_users_own_emission_starts_at_the_rare_states():
     priors = {"mu": pm.Normal.dist(2, 2), "sigma": pm.HalfNormal.dist(0.5)}
     start = first_start(lb.hidden_markov(values, 5, emission=pm.StudentT, nu=3, **priors))
     np.testing.assert_allclose(start["mu"], range(5), atol=0.3)
+
+
+@pytest.mark.slow
+def test_a_depth_per_copy_is_not_mistaken_for_that_of_two_copies():
+    copies = np.full(900, 2)
+    copies[100:160], copies[500:540] = 1, 3
+    depth = np.random.default_rng(0).poisson(50 * copies)
+    with pm.Model() as model:
+        per_copy = pm.LogNormal("per_copy", np.log(60), 1)  # its mean is the depth of two copies
+        lb.hidden_markov(depth, 3, emission="poisson", rate=per_copy * np.arange(1, 4))
+    assert lb.fit_ml(model).point["per_copy"] == pytest.approx(depth.sum() / copies.sum(), rel=1e-3)

@@ -37,6 +37,15 @@ def test_a_run_ends_with_its_sequence_and_its_last_bin(tmp_path):
     assert lines == [["chrX", "600", "800", "loss", "1000"], ["chr2", "0", "100", "loss", "1000"]]
 
 
+def test_a_lone_chromosome_keeps_its_name_without_being_asked():
+    assert places(depth(BINS[:3], by=None), state="loss") == [["chrX", 600, 800, "loss"]]
+
+
+def test_loo_leaves_out_whole_sequences():
+    apart = [lb.log_likelihood(depth(part)) for part in (BINS[:3], BINS[3:])]
+    assert sorted(lb.loo(depth(), by="sequence").elpd_i.values) == pytest.approx(sorted(apart))
+
+
 def test_ends_come_from_the_table_and_follow_new_data():
     targets = BINS.assign(end=BINS["start"] + [10, 20, 30, 40, 50, 60])
     model = depth(targets)

@@ -25,6 +25,7 @@ from likebayes_pm.hmm.emissions.priors import VINE, vine_of
 from likebayes_pm.hmm.fitting.baum_welch import CHAIN, BaumWelch, Estimate, relabelled
 from likebayes_pm.hmm.fitting.excerpts import Excerpts
 from likebayes_pm.hmm.fitting.search import NEAR, Run, Search, default_guesses
+from likebayes_pm.hmm.fitting.shared_scalars import at_peaks
 from likebayes_pm.hmm.fitting.variables import bounds_of
 from likebayes_pm.markov.forward.hidden_chain import HiddenChain
 
@@ -54,6 +55,8 @@ class Starts:
         points = [point for run in maxima[:_MAX_STARTS] for point in self._labellings(run.estimate, em)]
         if count is None and self.variables.exact is None and em.symmetric:
             points += map(self._complete, self._exchanged(maxima[0].estimate))
+        if peaks := at_peaks(self.arrays, points[0]):
+            points = peaks + points if count is None else peaks[:1]
         return points if count is None else [points[i % len(points)] for i in range(count)]
 
     def why_no_maximum(self) -> str | None:
