@@ -80,7 +80,7 @@ class AlphabetBlocks:
                 for alphabet, own in by_alphabet.items()
             }
             models = [model for sites in self.sites.values() for model in sites.models]
-            self.separate = separate_parameters(shared, models)
+            self.separate = separate_parameters(shared, models, several_alphabets=True)
         for sites in self.sites.values():
             if sites.variable_only:
                 refuse_constant_sites(sites.alignment)

@@ -117,12 +117,16 @@ class SiteModels:
         return Process(matrices[group // count], roots[group // count], *rest), sets * count + self.sites
 
 
-def separate_parameters(shared: str | Collection[str], models: list[Substitution]) -> set[str]:
+def separate_parameters(
+    shared: str | Collection[str], models: list[Substitution], several_alphabets: bool = False
+) -> set[str]:
     """The parameters of which each partition has its own copy."""
     of_models = dict.fromkeys(name for model in models for name in model.parameters)
     known = ["branch_length", "partition_rate", *of_models]
     common = parameter_names("shared", shared, known)
-    if len(set(models)) > 1 and (across := [name for name in of_models if name in common]):
+    if (several_alphabets or len(set(models)) > 1) and (
+        across := [name for name in of_models if name in common]
+    ):
         raise InputError(
             f"shared lists {listing(across)}, but the partitions have different models. To share it, make it "
             f"a variable of an enclosing pm.Model and pass that as {across[0]}=."

@@ -179,10 +179,6 @@ class UnknownTree(PartitionedSites):
         named = self.model.named_vars.get(f"{self.tree_name}::branch_length".removeprefix("::"))
         return self.free(self.parameters.lengths if named is None else named)
 
-    @property
-    def rows(self) -> NDArray:
-        return self.parts
-
     def divided(self, number: int, categories: int) -> list[Part]:
         """The parts of this alignment, the ``number``-th on its tree, whose process has so many categories."""
         alignment, names = self.alignment, self.labels("partition") or [self.factory_name]

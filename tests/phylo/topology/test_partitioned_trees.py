@@ -10,7 +10,9 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import likebayes_pm as lb
+from likebayes_pm._backend.stock.graphs import BoundDensity
 from likebayes_pm.phylo.mcmc.posterior import TreePosterior
+from likebayes_pm.phylo.mcmc.target import Target, evaluate_graph
 from likebayes_pm.phylo.topology.encoding import canonical, random_topology
 from likebayes_pm.phylo.topology.known_tree import model_on_tree
 from likebayes_pm.phylo.topology.tree_model import TreeModel
@@ -108,6 +110,15 @@ def test_an_alignment_may_lack_taxa_of_its_tree_and_list_them_in_any_order():
         (lambda: lb.phylogeny(total_evidence(), None, {"genes": "K80"}), "names 'genes'"),
         (lambda: lb.phylogeny(total_evidence(), None, "JC69", kappa=2), "no parameter kappa"),
         (lambda: lb.phylogeny(total_evidence(), rate_matrix=SYMMETRIC), "one alphabet"),
+        (
+            lambda: lb.phylogeny(
+                total_evidence(),
+                None,
+                dict.fromkeys(["dna", "protein", "standard"], "Mk+G4"),
+                shared=["branch_length", "gamma_shape"],
+            ),
+            "To share it",
+        ),
         (lambda: lb.phylogeny(APES, None, "JC69+ASC"), "may be constant"),
     ],
 )
@@ -134,6 +145,20 @@ def test_new_data_takes_new_partitions_and_mkv_keeps_its_condition():
     assert [len(part.sites) for part in TreeModel(model).parts] == [10, 10, 10]
     with pytest.raises(lb.ModelError, match="variable"):
         lb.compare({name: lb.phylogeny(TRAITS, None, name) for name in ("Mk", "Mkv")}, progressbar=False)
+
+
+def test_a_kernel_can_call_the_stock_backends_density_too():
+    def evaluate(point):
+        return np.array([point.sum(), math.sqrt(point[0]), 0.0])
+
+    function, table, _kept = BoundDensity(evaluate).callback(2, 2)
+    target = Target(
+        function, table, np.array([4.0, 1.0]), 0, np.zeros(2), *np.zeros((3, 1), int), *np.zeros((2, 1))
+    )
+    assert evaluate_graph(target)
+    assert target.outputs.tolist() == [5, 2]
+    target.point[0] = -1  # an error in the graph rejects the point
+    assert not evaluate_graph(target)
 
 
 def blank(taxa="ABCDE"):
