@@ -76,8 +76,8 @@ def test_each_partition_has_the_model_that_its_file_names(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CODONS + "charpartition mine = TIM2:p1 p2, JC:p3;", r"'p1\+p2' the model TIM2"),
-        (CODONS + "charpartition mine = GTR+R4:p1 p2, JC:p3;", r"the model GTR\+R4"),
+        (CODONS + "charpartition mine = UNREST:p1 p2, JC:p3;", r"'p1\+p2' the model UNREST"),
+        (CODONS + "charpartition mine = GTR+H4:p1 p2, JC:p3;", r"the model GTR\+H4"),
         (
             CODONS + "charpartition mine = HKY{2.5}+F{0.2,0.3,0.3,0.2}:p1 p2{1.5}, JC:p3;",
             "the model HKY{2.5}",
