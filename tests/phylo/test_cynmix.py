@@ -16,7 +16,9 @@ pytestmark = [
 ]
 
 # iqtree2 -p genes.nex -B 1000 -seed 1 (version 2.0.7), with GTR+FO+G4 for each of the four genes.
-IQTREE_LOG_LIKELIHOOD = -23799.632
+# It stops at -23799.632. This is its value on the same tree with COI's parameters fixed near their higher optimum:
+# GTR{0.526,8.13,0.842,7.66,8.18}+F{0.405,0.06,0.067,0.468}+G4{0.208}.
+IQTREE_LOG_LIKELIHOOD = -23770.570
 IQTREE = """(Ibalia,((((((Synergus,((Barbotinia,Aylax),Iraella)),(((Periclistus,((Synophromorpha,Xestophanes),
 (Diastrophus,Gonaspis))),Ceroptres),(Plagiotrochus,(Andricus,(Neuroterus,Biorhiza))))),(Timaspis,(Phanacis_1,
 Phanacis_2))),(((Liposthenes_gle,(Liposthenes_ker,(Antistrophus,(Rhodus,(Hedickiana,Neaylax))))),(Isocolus,
@@ -47,8 +49,9 @@ def test_the_search_by_gene_is_as_good_as_iqtree(tmp_path, capsys):
     assert main(["search-tree", str(CYNMIX), str(tree), *options, "--figure", str(figure)]) == 0
     found = float(re.search(r"log-likelihood (-[\d.]+)", capsys.readouterr().out)[1])
     assert found > IQTREE_LOG_LIKELIHOOD - 0.01
-    if found < IQTREE_LOG_LIKELIHOOD + 1:  # COI's parameters have a higher optimum, which IQ-TREE misses
-        assert lb.robinson_foulds(tree, IQTREE) == 0
+    assert (
+        lb.robinson_foulds(tree, IQTREE) <= 4
+    )  # of 58; the higher optimum favours a slightly different tree
     assert figure.read_bytes().startswith(b"%PDF")
 
 
