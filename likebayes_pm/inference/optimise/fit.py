@@ -47,6 +47,10 @@ _MAX_SAVED_ERRORS = 1500  # parameters; with more, `save` does not compute the s
 _POOR_LAPLACE = 0.5  # log units, which is 1 of AIC
 
 
+def _rounded(value: float, digits: int) -> str:
+    return np.format_float_positional(value, digits, fractional=False, trim="-")
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Fit(Displayed, Result):
     """Estimates at the maximum of the likelihood or the posterior density.
@@ -363,7 +367,7 @@ class Fit(Displayed, Result):
             more = f" and {len(group) - 4} more" if len(group) > 4 else ""
             doubts.append(f"the data do not determine {' and '.join(group[:4])}{more}")
         if (error := self.computed.get("Laplace error", 0.0)) > _POOR_LAPLACE:
-            doubts.append(f"the Laplace approximation may be off by about {error:.2g} log units")
+            doubts.append(f"the Laplace approximation may be off by about {_rounded(error, 2)} log units")
         return tuple(doubts)
 
     @property
@@ -394,7 +398,11 @@ class Fit(Displayed, Result):
         ]
         if self.integrated:
             error = self.computed.get("Laplace error", 0.0)
-            accuracy = f", by Laplace's method to within about {error:.1g} log units" if error > 1e-3 else ""
+            accuracy = (
+                f", by Laplace's method to within about {_rounded(error, 1)} log units"
+                if error > 1e-3
+                else ""
+            )
             lines.append(f"Integrated out: {listing(self.integrated)}{accuracy}")
         lines += [f"Note: {problem}." for problem in self.problems]
         if "open units" in self.computed:

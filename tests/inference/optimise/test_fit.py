@@ -117,7 +117,7 @@ def test_a_hierarchy_is_fitted_either_way():
 
 def test_impossible_data_is_named(genotypes):
     model = genotypes([81, 18, 1])
-    with pytest.raises(lb.ModelError, match=r"individual genotypes\['Aa'\] and 1 more"):
+    with pytest.raises(lb.ModelError, match=r"individual genotypes\['Aa'\], like 1 more"):
         lb.fit_ml(pm.do(model, {"p": 1.0}))
 
 
