@@ -38,7 +38,14 @@ _MAX_SHARE_OF_NAMES = 0.6  # of the width
 def tree_axes(ax: Axes | None, taxa: int) -> tuple[Any, Axes]:
     """The figure of ``ax``, or a new one that is tall enough for the names of ``taxa`` tips."""
     height = _MARGINS + taxa * np.interp(taxa, _TIPS, _ROW_HEIGHTS) / 72
-    return axes_for(ax, (_WIDTH, float(np.clip(height, 2.2, _MAX_HEIGHT))))
+    figure, axes = axes_for(ax, (_WIDTH, float(np.clip(height, 2.2, _MAX_HEIGHT))))
+    if (
+        ax is None
+    ):  # text is sized before the layout runs, so the axes start at the height that it will give them
+        box, margin = axes.get_position(), _MARGINS / figure.get_figheight()
+        axes.set_position((box.x0, margin / 2, box.width, 1 - margin))
+        axes.set_in_layout(True)
+    return figure, axes
 
 
 def node_places(tree: Tree) -> tuple[NDArray, NDArray]:

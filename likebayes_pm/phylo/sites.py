@@ -50,11 +50,6 @@ def _on_tree(model: pm.Model, result: Any, name: str | None) -> OnTree:
     return pick_likelihood(found, name, "alignment")
 
 
-def _rows(found: OnTree) -> NDArray:
-    """For each site, the row of the `Process` that it takes."""
-    return found.rows if hasattr(found, "rows") else found.parts
-
-
 def _topologies(found: OnTree, result: Any, draws: int) -> list[_Topology]:
     draws = whole_number(draws, "draws")
     if isinstance(found, KnownTree):
@@ -97,10 +92,10 @@ def site_rates(
     rates, shares, patterns = [], [], None
     for parents, processes in topologies:
         joins = found.joins() if isinstance(found, KnownTree) else joins_of(parents)[0]
-        schedule = schedule_for(found.value, _rows(found), found.meanings, joins)
+        schedule = schedule_for(found.value, found.parts, found.meanings, joins)
         if patterns is None:  # another tree's schedule may number the patterns otherwise
             _, examples, patterns = np.unique(site_patterns(schedule), return_index=True, return_inverse=True)
-        own_patterns, parts = site_patterns(schedule)[examples], _rows(found)[examples]
+        own_patterns, parts = site_patterns(schedule)[examples], found.parts[examples]
         for matrices, roots, lengths, category_rates, weights in processes:
             categories = zip(category_rates.T[..., None], weights.T[..., None], strict=True)
             terms = np.array([prune.run(schedule, matrices, roots, lengths, *one)[0] for one in categories])
@@ -271,7 +266,7 @@ def _add_states(found: OnTree, topology: _Topology, nodes: NDArray, out: NDArray
     step = max(1, 2**23 // (taxa * states))
     for start in range(0, sites, step):
         block = slice(start, start + step)
-        schedule = schedule_for(codes[block], _rows(found)[block], meanings, joins, share=False)
+        schedule = schedule_for(codes[block], found.parts[block], meanings, joins, share=False)
         summed, ones = np.zeros((taxa - 1, schedule[PATTERNS], states)), np.ones(schedule[PATTERNS])
         patterns = site_patterns(schedule)
         for process in topology.processes:
