@@ -14,11 +14,11 @@ tree = lb.read_tree(lb.example_data("lysozyme.nwk")).unrooted()
 colobines = {"colobus_Cgu_Can", "langur_Sen_Sve", "langur_Tob_Tfr", "Douc_langur_Pne", "probiscis_Nla"}
 leaf_eating = np.array([len(clade & colobines) / len(clade) for clade in tree.clades()[:-1]])
 
-with pm.Model(coords={"branch": tree.node_names()[:-1]}) as model:
+with pm.Model(coords={"lineage": tree.node_names()[:-1]}) as model:
     baseline, effect = pm.Normal("baseline", -1, 1.5), pm.Normal("effect", 0, 1.5)
     scatter = pm.HalfNormal("scatter", 0.7)
-    log_omega = baseline + effect * leaf_eating + scatter * pm.Normal("deviation", dims="branch")
-    omega = pm.Deterministic("omega", pm.math.exp(log_omega), dims="branch")
+    log_omega = baseline + effect * leaf_eating + scatter * pm.Normal("deviation", dims="lineage")
+    omega = pm.Deterministic("omega", pm.math.exp(log_omega), dims="lineage")
     lb.codon_phylogeny(alignment, tree, "free_ratio", omega=omega)
 
 # A short run, to show the way. For a paper, leave draws, tune and chains at their defaults.
