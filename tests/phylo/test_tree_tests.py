@@ -34,7 +34,8 @@ def test_topologies_are_ranked_and_tested():
 
 def test_the_au_test_agrees_with_iqtree():
     """IQ-TREE 2.0.7, ``-m JC -z TREES -n 0 -zb 100000 -au``. The tolerance is three Monte Carlo errors."""
-    rest = "(((Macaca_fuscata,M_mulatta),M_fascicularis),M_sylvanus),(Saimiri_sciureus,(Tarsius_syrichta,Lemur_catta))"
+    macaques = "(((Macaca_fuscata,M_mulatta),M_fascicularis),M_sylvanus)"
+    rest = f"{macaques},(Saimiri_sciureus,(Tarsius_syrichta,Lemur_catta))"
     recorded = {
         "((((Homo_sapiens,Pan),Gorilla),Pongo),Hylobates)": 0.680,
         "((((Gorilla,Pan),Homo_sapiens),Pongo),Hylobates)": 0.459,

@@ -164,6 +164,7 @@ def dated_phylogeny(
         tree_prior = tree_prior or ("coalescent" if timeline.tip_ages.any() else "birth_death")
         ages = add_node_ages(timeline, tip_ages, tree_prior, of_tree, scale, rough_root_age)
         durations, clocks = branch_durations(tip_ages, ages, parents), sites.groups.dims("branch_length")
+        data("clock_per_partition", bool(clocks))
         if own_rates:
             rates = add_own_rates(timeline, tree.node_names()[:-1], branch_rate, clocks)
         else:

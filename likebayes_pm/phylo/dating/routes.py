@@ -45,7 +45,7 @@ class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
         return factory_variable(self, name)
 
     def _clock_of_site(self, partitions: NDArray) -> NDArray:
-        return partitions if self.variable("mean_rate").ndim else np.zeros(len(partitions), int)
+        return partitions if stored(self, "clock_per_partition") else np.zeros(len(partitions), int)
 
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         prior, parents = self.free(self.variable("node_age")), self.parents
@@ -78,7 +78,7 @@ class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
         )
         size, birth = pair_changes(tip_ages, ages) @ every / len(ages), len(ages) / time
         values |= {
-            "clock_rate": rates if self.variable("mean_rate").ndim else rates[0],
+            "clock_rate": rates if stored(self, "clock_per_partition") else rates[0],
             "clock_sigma": _START_SIGMA,
             "population_size": size,
             "birth_rate": birth,

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 from scipy.special import logsumexp
 
 import likebayes_pm as lb
 from benchmarks import dating as cases
 from benchmarks.harness import SHARED
+from likebayes_pm.core.graphs import current_values
+from likebayes_pm.inference.evidence.widening import widened
 from likebayes_pm.inference.model.pointwise import total_log_likelihood
 
 TREE = "(((a,b),c),d);"
@@ -155,6 +158,14 @@ def test_the_evidence_is_that_of_the_normalised_prior(case):
     found = lb.evidence(model, random_seed=1, cores=1)
     assert found.reliable
     assert found.log == pytest.approx(logsumexp(prior + likelihood) - logsumexp(prior), abs=4 * found.se)
+
+
+@pytest.mark.slow
+def test_prior_sensitivity_widens_the_rate_but_not_the_dates():
+    models = {"a": small(dates=DATES | {"c": 2007}), "b": small(dates=DATES, population_size=3)}
+    wide = widened(models["a"], pytensor.shared(10.0))
+    assert current_values(wide["tip_date"].owner.inputs[-2:]) == [2007, 2008]
+    assert len(lb.prior_sensitivity(models, [1, 2], random_seed=1, cores=1)) == 2
 
 
 def check(draws, expected, tolerance):
