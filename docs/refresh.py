@@ -3,9 +3,11 @@
     ./run python docs/refresh.py docs/counts.md
 
 A page's Python blocks run in order, in a temporary folder. A ``text`` block directly after one of them is replaced
-by what it printed, and an image directly after either by the figure that it drew.
+by what it printed. An image directly after either is replaced by its figure: the value of its last line, as in a
+notebook, or else pyplot's current figure.
 """
 
+import ast
 import contextlib
 import io
 import re
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
 
 EXAMPLE = re.compile(
     r"^```python\n(?P<code>(?s:.*?))^```\n"
@@ -24,32 +27,40 @@ EXAMPLE = re.compile(
 )
 
 
+def run(code: str, page: Path, names: dict[str, Any]) -> Any:
+    """Runs the code, and returns the value of its last line if that is an expression."""
+    module = ast.parse(code, page)
+    last = module.body.pop() if isinstance(module.body[-1], ast.Expr) else None
+    exec(compile(module, page, "exec"), names)
+    return eval(compile(ast.Expression(last.value), page, "eval"), names) if last else None
+
+
+def save_figure(value: Any, path: Path) -> None:
+    if not isinstance(value, Figure) and not plt.get_fignums():
+        sys.exit(f"The code above {path.name} drew no figure.")
+    figure = value if isinstance(value, Figure) else plt.gcf()
+    figure.savefig(path, dpi=100, bbox_inches="tight")
+
+
 def refresh(page: Path) -> None:
     text = page.read_text(encoding="utf-8")
     names: dict[str, Any] = {"__name__": "__main__"}
 
-    def run(example: re.Match) -> str:
-        lines_above = "\n" * text.count(
-            "\n", 0, example.start("code")
-        )  # so that a traceback gives the page's line
+    def refreshed(example: re.Match) -> str:
+        lines_above = "\n" * text.count("\n", 0, example.start("code"))  # a traceback gives the page's line
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(compile(lines_above + example["code"], page, "exec"), names)
+            value = run(lines_above + example["code"], page, names)
         if example["image"]:
-            if not plt.get_fignums():
-                sys.exit(f"{page}: the code above {example['image']} drew no figure")
-            plt.savefig(page.parent / example["image"], dpi=100, bbox_inches="tight")
+            save_figure(value, page.parent / example["image"])
         plt.close("all")
         if example["output"] is None:
             return example[0]
         output = "".join(f"{line.rstrip()}\n" for line in printed.getvalue().splitlines())
-        return (
-            text[example.start() : example.start("output")]
-            + output
-            + text[example.end("output") : example.end()]
-        )
+        start, end = example.span("output")
+        return text[example.start() : start] + output + text[end : example.end()]
 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        page.write_text(EXAMPLE.sub(run, text), encoding="utf-8")
+        page.write_text(EXAMPLE.sub(refreshed, text), encoding="utf-8")
 
 
 if __name__ == "__main__":
