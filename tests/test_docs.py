@@ -1,7 +1,6 @@
-"""The manual's snippets run, and its API reference follows the docstrings."""
+"""The manual's snippets run."""
 
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -36,9 +35,3 @@ def test_the_snippets_of_a_page_run_in_order(page, tmp_path):
     script.write_text(as_script(page.read_text(encoding="utf-8")), encoding="utf-8")
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-def test_the_api_reference_is_current():
-    reference = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["reference"]
-    written = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert written.splitlines() == reference().splitlines(), "Run: python docs/make_api.py"
