@@ -14,6 +14,7 @@ from pytensor.graph import Variable
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.ops import KernelOp, Kernels
+from likebayes_pm.core.options import checked
 from likebayes_pm.phylo.alignment_likelihood import PartitionedSites, constants
 from likebayes_pm.phylo.ascertainment import constant_columns, log_variable
 from likebayes_pm.phylo.process import Process, draw_sites, partition_of_sites
@@ -140,6 +141,7 @@ class UnrootedPhylogenetic(pm.Discrete):
     rv_op = UnknownTreeRV()
 
     @classmethod
+    @checked
     def dist(
         cls,
         topology: Any,
