@@ -12,6 +12,7 @@ from likebayes_pm.alignment.pair.align import PairAlignment
 from likebayes_pm.alignment.profile.plan7 import Profile, as_profile, relative_entropy
 from likebayes_pm.alignment.profile.pssm import ScoringMatrix
 from likebayes_pm.core.checks import whole_number
+from likebayes_pm.core.options import checked
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ _CLASSES = {"AVLIMFW": _GREY, "GP": _ORANGE, "STYC": _GREEN, "NQ": _PURPLE, "KRH
 _RESIDUE_COLOURS = {residue: colour for residues, colour in _CLASSES.items() for residue in residues}
 
 
+@checked
 def plot_dots(alignment: PairAlignment, *, ax: "Axes | None" = None) -> "Figure":
     """The posterior probability of every residue pair, with the chosen alignment marked.
 
@@ -58,6 +60,7 @@ def plot_dots(alignment: PairAlignment, *, ax: "Axes | None" = None) -> "Figure"
     return axes.get_figure(root=True)
 
 
+@checked
 def plot_logo(
     profile: Profile | ScoringMatrix | Any,
     *,

@@ -23,6 +23,7 @@ from likebayes_pm.cli.options import convert_exactly
 from likebayes_pm.cli.process import stopping_like_ctrl_c
 from likebayes_pm.cli.terminal import say
 from likebayes_pm.core.errors import LikebayesError
+from likebayes_pm.core.progress import status_line
 
 _FIRST = ("list", "run", "report", "batch")
 
@@ -59,7 +60,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         tokens[0] = tokens[0].replace("_", "-")
     received: list[int] = []
     try:
-        with stopping_like_ctrl_c() as received, warnings.catch_warnings(), _compiling_notice(tokens):
+        with (
+            stopping_like_ctrl_c() as received,
+            warnings.catch_warnings(),
+            _compiling_notice(tokens),
+            status_line("likebayes", wanted=False),  # the commands show progress of their own
+        ):
             warnings.showwarning = lambda message, *_, **__: say("Warning: ", message, "yellow")
             status = application()(tokens, result_action="return_value")
         sys.stdout.flush()

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from likebayes_pm.core.progress import on_compiling
+
 if TYPE_CHECKING:
     import pymc as pm
 
@@ -18,27 +20,6 @@ sys.path[:] = pickle.load(sys.stdin.buffer)
 from likebayes_pm.cli.compiling import compile_all
 compile_all(pickle.load(sys.stdin.buffer))
 """
-
-
-@contextmanager
-def on_compiling(notify: Callable[[bool], Any]) -> Iterator[None]:
-    """Call ``notify(True)`` as Numba begins a function that no cache holds, and with False when done."""
-    from numba.core import event
-
-    class Listener(event.Listener):
-        depth = 0
-
-        def on_start(self, _: Any) -> None:
-            self.depth += 1
-            notify(True)
-
-        def on_end(self, _: Any) -> None:
-            self.depth -= 1
-            if not self.depth:
-                notify(False)
-
-    with event.install_listener("numba:compile", Listener()):
-        yield
 
 
 @contextmanager

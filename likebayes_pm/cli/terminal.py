@@ -10,8 +10,7 @@ from rich.file_proxy import FileProxy
 from rich.progress import Progress
 from rich.text import Text
 
-from likebayes_pm.cli.compiling import on_compiling
-from likebayes_pm.core.progress import progress_bars
+from likebayes_pm.core.progress import on_compiling, progress_bars
 
 _SHARE_OF_A_STAGE = 0.25  # of what is left of its step, since the number of stages is not known
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -4,7 +4,7 @@
 - Writing a model: `factory`, and the bases in `kernels`, `simd`, `ops` and `distributions`.
 - What a family tells the routes: `protocols`, found by `likelihoods`; `conjugate` and `pymc_likelihoods`.
 - Reading a model: `graphs`, `flat_graphs`, `reuse` and `draws`.
-- Running: `parallel`, `threads` and `progress`.
+- Running: `parallel`, `threads`, `progress` and `notebooks`.
 """
 
 from likebayes_pm.core.namespaces import public_names

@@ -1,7 +1,8 @@
-"""The decorators of public functions, which check flags and named choices against the annotations."""
+"""The decorators of public functions, which check flags and named choices, and show progress and figures."""
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
 from types import NoneType, UnionType
@@ -11,11 +12,19 @@ import numpy as np
 
 from likebayes_pm.core.bambi_models import as_pymc
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.notebooks import show_once
+from likebayes_pm.core.progress import status_line
 from likebayes_pm.core.threads import exclusively
+
+_within_call = ContextVar("within_call", default=False)
 
 
 def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Refuse anything but a boolean for a ``bool`` argument, and anything but its names for a ``Literal``."""
+    """Refuse anything but a boolean for a ``bool`` argument, and anything but its names for a ``Literal``.
+
+    A call that the user makes also gets a status line if it runs for long, unless ``progressbar=False``, and a
+    figure that it returns is shown in a notebook.
+    """
     options = list(_options(function))
 
     @wraps(function)
@@ -25,7 +34,17 @@ def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
                 option.check(kwargs[option.name])
             elif option.position is not None and option.position < len(args):
                 option.check(args[option.position])
-        return function(*args, **kwargs)
+        if _within_call.get():
+            return function(*args, **kwargs)
+        wanted = bool(kwargs.get("progressbar", True)) and not kwargs.get("quiet")
+        token = _within_call.set(True)
+        try:
+            with status_line(function.__name__, wanted):
+                result = function(*args, **kwargs)
+        finally:
+            _within_call.reset(token)
+        show_once(result)
+        return result
 
     return call
 

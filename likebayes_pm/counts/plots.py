@@ -11,6 +11,7 @@ from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.conjugate import draw_dirichlet
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.labels import by_label
+from likebayes_pm.core.options import checked
 from likebayes_pm.counts.tables import category_counts
 
 if TYPE_CHECKING:
@@ -155,6 +156,7 @@ def class_profiles(answers: Sequence[str], weights: NDArray, probs: NDArray) -> 
     return figure
 
 
+@checked
 def plot_simplex(counts: Any, *, prior: Any = 1.0) -> "Figure":
     """The Dirichlet ``prior``, the multinomial likelihood of three ``counts``, and the posterior.
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from likebayes_pm.core.checks import as_numbers
+from likebayes_pm.core.options import checked
 from likebayes_pm.markov.chain import Chain, ContinuousChain, lengths_of_time
 from likebayes_pm.markov.chain_analysis import ChainAnalysis
 
@@ -31,6 +32,7 @@ def axes_for(ax: Axes | None, size: tuple[float, float]) -> tuple[Any, Axes]:
     return ax.get_figure(root=True), ax
 
 
+@checked
 def plot_transitions(
     chain: Any, labels: Sequence[Any] | None = None, title: str = "", ax: Axes | None = None
 ) -> Figure:
@@ -98,6 +100,7 @@ def _graph(ax: Axes, matrix: NDArray, names: list[str]) -> None:
     ax.set_axis_off()
 
 
+@checked
 def plot_occupancy(chain: Any, time: Any, start: Any = None, ax: Axes | None = None) -> Figure:
     """The probability of each state from ``start`` until ``time``, with 95% bands under a posterior."""
     end = float(lengths_of_time(time, "time").max())

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 from likebayes_pm.networks.graphs import as_parents, edges_of, known_nodes
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _ROW_INCHES = 0.9
 _SWEEPS = 12  # of the barycentre heuristic, alternately down and up; as many more then use both neighbours
 
 
+@checked
 def plot_network(
     graph: Any,
     probabilities: Any = None,

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 from likebayes_pm.counts.hardy_weinberg.locus import read_locus
 from likebayes_pm.counts.plots import (
     ACCENT,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _MAX_ALLELES = 6
 
 
+@checked
 def plot_de_finetti(genotypes: Any, *, prior: Any = 1.0, ax: "Axes | None" = None) -> "Figure":
     """The de Finetti diagram of a locus with two alleles, in any form that `hardy_weinberg` takes.
 

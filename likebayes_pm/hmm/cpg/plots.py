@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from likebayes_pm.core.errors import InputError, choose, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.markov.plots import INK, axes_for
 
 _MIN_WINDOW = 200  # bases
 _MAX_WINDOWS = 600
 
 
+@checked
 def plot_track(
     intervals: pd.DataFrame,
     *,

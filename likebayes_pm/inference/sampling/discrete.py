@@ -13,6 +13,7 @@ from likebayes_pm._backend.graphs import compiling
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.progress import other_bars
 from likebayes_pm.core.protocols import Point
 from likebayes_pm.inference.optimise.starts import given_values
 from likebayes_pm.inference.sampling.options import for_pymc
@@ -47,7 +48,7 @@ def compound_steps(
     if isinstance(initvals, Mapping):
         initvals = given_values(model, initvals, "initvals")
     try:
-        with quiet_pymc():
+        with quiet_pymc(), other_bars(progressbar):
             tree = pm.sample(
                 draws,
                 tune=tune,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.parallel import usable_cores
+from likebayes_pm.core.progress import other_bars
 from likebayes_pm.inference.model.density import POSTERIOR, Target, Weights
 
 _STATISTICS = (
@@ -72,26 +73,27 @@ def run_nuts(
 
     size = target.layout.size
     compiled, reject_every_point = target.weighted(weights).for_nutpie(size, first_point)
-    sampler = nutpie.sample(
-        compiled,
-        draws=draws,
-        tune=1 if tune == 0 else tune,  # nutpie cannot do without a first step size
-        chains=chains,
-        cores=min(chains, usable_cores(cores)),
-        seed=seed,
-        progress_bar=progressbar,
-        return_raw_trace=True,
-        blocking=False,
-        **settings,
-    )
-    try:
-        trace = sampler.wait()
-    except BaseException:
-        # Cancelling waits for the draws under way, each of up to a thousand evaluations.
-        reject_every_point()
-        with suppress(RuntimeError):  # from a chain that had yet to find its start
-            sampler.cancel()
-        raise
+    with other_bars(progressbar):
+        sampler = nutpie.sample(
+            compiled,
+            draws=draws,
+            tune=1 if tune == 0 else tune,  # nutpie cannot do without a first step size
+            chains=chains,
+            cores=min(chains, usable_cores(cores)),
+            seed=seed,
+            progress_bar=progressbar,
+            return_raw_trace=True,
+            blocking=False,
+            **settings,
+        )
+        try:
+            trace = sampler.wait()
+        except BaseException:
+            # Cancelling waits for the draws under way, each of up to a thousand evaluations.
+            reject_every_point()
+            with suppress(RuntimeError):  # from a chain that had yet to find its start
+                sampler.cancel()
+            raise
     draw_tables, statistic_tables = trace.get_arrow_trace()
     points, statistics = [], []
     for drawn, stats in zip(draw_tables, statistic_tables, strict=True):

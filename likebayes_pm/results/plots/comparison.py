@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, ModelError
-from likebayes_pm.core.options import route
+from likebayes_pm.core.options import checked, route
 from likebayes_pm.inference.compare.comparison import Comparison
 from likebayes_pm.inference.compare.predictive_check import PredictiveCheck, statistic_labels
 from likebayes_pm.results.plots import panels
@@ -51,6 +51,7 @@ def _shortfalls(axes: Axes, values: NDArray, errors: NDArray) -> None:
     axes.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
 
 
+@checked
 def plot_predictive_check(check: PredictiveCheck, *, ax: Axes | None = None) -> Figure:
     """Where each statistic of the data falls among its simulated values, each row on a scale of its own.
 

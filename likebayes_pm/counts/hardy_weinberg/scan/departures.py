@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 from likebayes_pm.counts.plots import ACCENT, MODEL, label_categories, plain_legend
 from likebayes_pm.io.tables.columns import find_column
 from likebayes_pm.io.tables.reading import read_table
@@ -72,6 +73,7 @@ def hardy_weinberg_departures(scan: Any, *, max_p: float = MAX_P) -> pd.DataFram
     return pd.DataFrame(events).groupby(scan["population"].array).sum().rename_axis("population")
 
 
+@checked
 def plot_hardy_weinberg_scan(scan: Any, *, max_p: float = MAX_P) -> "Figure":
     """A scan's Manhattan plot, its heterozygosities, and a Q-Q plot of its mid-p values.
 
