@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.options import checked
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.sequences.alignment_files import as_alignment
 from likebayes_pm.phylo.substitution.names import parse_substitution
@@ -21,6 +22,7 @@ type Estimator = Callable[[NDArray], NDArray]
 """From counts of state pairs, as (pair, state, state), to distances."""
 
 
+@checked
 def pairwise_distances(alignment: Any, substitution: str | None = None, **parameters: Any) -> pd.DataFrame:
     """Expected substitutions per site between each two sequences, over the sites where both are unambiguous.
 

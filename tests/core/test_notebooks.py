@@ -1,4 +1,6 @@
-"""Figures and progress in a fresh Jupyter kernel."""
+"""Figures, progress and results, as a fresh Jupyter kernel shows them."""
+
+import inspect
 
 import nbclient
 import nbformat
@@ -6,6 +8,7 @@ import pytest
 
 import likebayes_pm as lb
 from likebayes_pm.core.options import checked
+from likebayes_pm.core.result import Result
 
 PLOT = "lb.plot_de_finetti([50, 30, 20]{})"
 NEW, ON_AXES = PLOT.format(""), PLOT.format(", ax=plt.subplots()[1]")
@@ -88,3 +91,17 @@ def test_every_plot_has_the_decorator_that_shows_it():
     wrapper = checked(lambda: None).__code__
     assert len(plots) > 20
     assert [plot.__name__ for plot in plots if plot.__code__ is not wrapper] == []
+
+
+def test_every_result_has_a_repr_written_for_it():
+    classes = [found for name in lb.__all__ if inspect.isclass(found := getattr(lb, name))]
+    results = [found for found in classes if issubclass(found, Result)]
+    assert len(results) > 20
+    # A dataclass wraps the repr that it generates.
+    unwritten = [r for r in results if r.__repr__ is object.__repr__ or hasattr(r.__repr__, "__wrapped__")]
+    assert unwritten == []
+
+
+def test_diagnostics_print_each_problem():
+    found = lb.Diagnostics(max_r_hat=1.23456, min_ess=87.6, divergences=1, problems=("R-hat is 1.235 for p",))
+    assert repr(found) == "R-hat at most 1.235, ESS at least 88, 1 divergence\nWarning: R-hat is 1.235 for p."

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.checks import as_counts, whole_number
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.io.sequences.alphabets import DNA_SYMBOLS
 from likebayes_pm.io.sequences.fasta import iter_fasta
@@ -121,6 +122,7 @@ def _check_dna(name: str, sequence: str) -> None:
             )
 
 
+@checked
 def train_cpg_model(
     fasta: Any,
     islands: Any,

@@ -129,7 +129,7 @@ def _log_densities(dist: Variable, values: list[NDArray]) -> list[NDArray]:
     return [function(array)[0] for array in values]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DataSignature(Result):
     """Checksums of a model's observations that do not depend on how its family stores them."""
 
@@ -147,6 +147,9 @@ class DataSignature(Result):
     """How many values get the sum of a probability and a density."""
     prior_scales: dict[str, list[list[float]]] = field(default_factory=dict)
     """Which parts of the data the default priors took their scales from."""
+
+    def __repr__(self) -> str:
+        return f"<Checksums of {counted(self.observations, 'observation')}>"
 
 
 def _hashes(values: NDArray) -> NDArray:

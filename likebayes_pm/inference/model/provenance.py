@@ -26,6 +26,7 @@ from likebayes_pm.core.graphs import current_values, interpret, random_parents, 
 from likebayes_pm.core.labels import positions
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import checksum
+from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.model.workspace import workspace
 
 _ON_RECORD = "_on_record"  # ends the name of a dimension that gives the order for checksums
@@ -49,8 +50,8 @@ _SPELLINGS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Provenance(Result):
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Provenance(Displayed, Result):
     """The record that a methods section needs."""
 
     priors: dict[str, str]
@@ -63,6 +64,14 @@ class Provenance(Result):
     versions: dict[str, str]
     input_checksums: dict[str, str] = field(default_factory=dict)
     """A short checksum of every other ``pm.Data``: covariates, exposures, fixed values and prior settings."""
+
+    def _display(self) -> tuple[list[str], None]:
+        return [
+            f"Data with SHA-256 {self.data_checksum[:12]}…, random seed {self.random_seed}",
+            *(f"{name} ~ {prior}" for name, prior in self.priors.items()),
+            *(f"{name} = {value}" for name, value in self.fixed.items()),
+            ", ".join(f"{package} {version}" for package, version in self.versions.items()),
+        ], None
 
 
 def data_checksum(model: pm.Model) -> str:

@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from likebayes_pm.core.errors import InputError
+from likebayes_pm.core.errors import InputError, counted
 from likebayes_pm.core.options import route
 from likebayes_pm.core.result import Result
+from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.model.circular import unwrapped
 
 GOOD_RHAT, ALARMING_RHAT = 1.01, 1.05
@@ -90,8 +91,8 @@ def require_posterior(result: Any) -> xr.DataTree:
     return tree
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Diagnostics(Result):
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Diagnostics(Displayed, Result):
     """The worst values over all of a posterior's variables."""
 
     max_r_hat: float
@@ -99,6 +100,14 @@ class Diagnostics(Result):
     divergences: int
     problems: tuple[str, ...]
     """A sentence for each failed check; empty if all is well."""
+
+    def _display(self) -> tuple[list[str], None]:
+        worst = f"R-hat at most {self.max_r_hat:.3f}, ESS at least {self.min_ess:.0f}"
+        warnings = [f"Warning: {problem}." for problem in self.problems]
+        return [
+            f"{worst}, {counted(self.divergences, 'divergence')}",
+            *(warnings or ["Every check passed."]),
+        ], None
 
 
 @route

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import pymc as pm
@@ -12,6 +13,7 @@ from pymc.exceptions import SamplingError
 from likebayes_pm._backend.graphs import compiling
 from likebayes_pm.core.draws import parameter_draws
 from likebayes_pm.core.errors import ModelError
+from likebayes_pm.core.notebooks import notebook
 from likebayes_pm.core.parallel import usable_cores
 from likebayes_pm.core.progress import other_bars
 from likebayes_pm.core.protocols import Point
@@ -47,6 +49,8 @@ def compound_steps(
     """Metropolis or Gibbs steps for the discrete variables, and PyMC's NUTS for the rest."""
     if isinstance(initvals, Mapping):
         initvals = given_values(model, initvals, "initvals")
+    if notebook() is not None and find_spec("ipywidgets") is None:
+        progressbar = False  # PyMC's bars would print a warning at each redraw, so the status line stays
     try:
         with quiet_pymc(), other_bars(progressbar):
             tree = pm.sample(

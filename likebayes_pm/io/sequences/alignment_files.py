@@ -87,6 +87,7 @@ def read_alignment(
 def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None) -> Alignment: ...
 @overload
 def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None, mixed: bool) -> Any: ...
+@checked
 def as_alignment(alignment: Any, *, alphabet: str | Sequence[str] | None = None, mixed: bool = False) -> Any:
     """An `Alignment` from a path, a mapping of names to sequences, or a table with a row for each taxon.
 

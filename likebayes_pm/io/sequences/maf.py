@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from likebayes_pm.core.errors import InputError, counted, listing, warn
+from likebayes_pm.core.options import checked
 from likebayes_pm.io.sequences.alignment import Alignment, check_size, encode
 from likebayes_pm.io.text import FilePath, open_text
 
@@ -36,6 +37,7 @@ class _Row(NamedTuple):
     text: bytes
 
 
+@checked
 def read_maf(path: FilePath, *, reference: str | None = None, chrom: str | None = None) -> Alignment:
     """Read a MAF file as one alignment along a chromosome of the species ``reference``.
 

@@ -60,6 +60,7 @@ def read_tree(path: FilePath, index: int | None = None) -> Tree:
     return _parse(*texts[index or 0])
 
 
+@checked
 def read_trees(path: FilePath) -> list[Tree]:
     """Read every tree of a Newick or NEXUS file, as `read_tree` reads one."""
     return parse_trees(read_text(path), path)

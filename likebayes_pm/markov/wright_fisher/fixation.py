@@ -81,6 +81,7 @@ def _fitness(selection: float, dominance: float, fitness: Any = None) -> NDArray
     return checked_fitness(genotype_fitness(s, h), "(1, 1 + dominance * selection, 1 + selection)")
 
 
+@checked
 def wright_fisher_chain(
     population_size: int,
     selection: float = 0,

@@ -18,6 +18,7 @@ from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import generator
+from likebayes_pm.inference.display import Displayed, number
 from likebayes_pm.io.bif import read_bif, write_bif
 from likebayes_pm.io.text import FilePath
 from likebayes_pm.networks.columns import decode
@@ -61,8 +62,8 @@ class NetworkQuery(Result):
         return f"NetworkQuery, log evidence {self.log_evidence:.6g}\n{self.table.to_string(max_rows=60)}"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Explanation(Result):
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Explanation(Displayed, Result):
     """The most probable joint state of the nodes that were not observed."""
 
     states: dict[str, Any]
@@ -70,6 +71,10 @@ class Explanation(Result):
     """The log probability of these states together with the evidence."""
     probability: float
     """Their probability given the evidence."""
+
+    def _display(self) -> tuple[list[str], None]:
+        heading = f"Most probable states: probability {number(self.probability)} given the evidence"
+        return [heading, *(f"{node} = {state}" for node, state in self.states.items())], None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -51,6 +51,7 @@ def _threshold(max_p: float) -> float:
     return float(max_p)
 
 
+@checked
 def hardy_weinberg_departures(scan: Any, *, max_p: float = MAX_P) -> pd.DataFrame:
     """How many variants of a scan depart from equilibrium, by population.
 
