@@ -7,7 +7,6 @@ from typing import Literal
 import pymc as pm
 
 import likebayes_pm as lb
-from likebayes_pm.io.genotypes.reading import has_many_loci
 
 By = Literal["locus", "population"]
 
@@ -34,7 +33,7 @@ def build(
     """
     if genotypes is not None and counts is not None:
         raise lb.InputError("Both genotypes and counts are given. Give the file or the counts.")
-    if genotypes is not None and has_many_loci(genotypes):
+    if genotypes is not None and lb.has_many_loci(genotypes):
         loci = partial(lb.hardy_weinberg, lb.read_genotypes(genotypes), fst_by=fst_by)
         inbred = partial(loci, inbreeding="free", inbreeding_by=inbreeding_by)
         return {

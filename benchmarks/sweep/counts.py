@@ -66,6 +66,7 @@ def populations(n, time):
 @workload("loci", 10, 200)
 def many_loci(n, time):
     genotypes = time(lb.read_genotypes, simulated_study(generator(), n, 5, 40))
+    time(lb.has_many_loci, genotypes, power=0)
     time(lb.f_statistics, genotypes, **SEEDED)
     time(lb.hardy_weinberg_scan, genotypes, label="by locus and population", **SEEDED)
     build_and_fit(time, lb.hardy_weinberg, genotypes, inbreeding="free")

@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import create_struct_proxy, pack_array, voidptr_t
+from numba.core.cgutils import create_struct_proxy
 from numba.extending import intrinsic
 
 
@@ -21,7 +21,8 @@ def vector_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
             values[1],
             size,
         )
-        array.shape, array.strides = pack_array(builder, [values[1]]), pack_array(builder, [size])
+        array.shape = builder.insert_value(array.shape, values[1], 0)
+        array.strides = builder.insert_value(array.strides, size, 0)
         return array._getvalue()
 
     return vector(types.int64, types.int64, dtype), generate
@@ -32,9 +33,9 @@ def call_density(_: Any, function: Any, point: Any, values: Any, table: Any) -> 
     """Run a ``BoundDensity.callback`` on the doubles at ``point``, into ``values``. Returns 0 for success."""
 
     def generate(context: Any, builder: Any, _: Any, words: Any) -> Any:
-        word = ir.IntType(64)
-        callee = builder.inttoptr(words[0], ir.FunctionType(word, [word, *[voidptr_t] * 4]).as_pointer())
-        point, values, table = (builder.inttoptr(address, voidptr_t) for address in words[1:])
+        word, pointer = ir.IntType(64), ir.IntType(8).as_pointer()
+        callee = builder.inttoptr(words[0], ir.FunctionType(word, [word, *[pointer] * 4]).as_pointer())
+        point, values, table = (builder.inttoptr(address, pointer) for address in words[1:])
         return builder.call(callee, [word(0), point, values, values, table])  # a gradient of no entries
 
     return types.int64(*[types.int64] * 4), generate

@@ -1,4 +1,5 @@
 from .genotypes.locus import genotype_counts as genotype_counts
+from .genotypes.reading import has_many_loci as has_many_loci
 from .genotypes.reading import read_genotypes as read_genotypes
 from .sequences.alignment import Alignment as Alignment
 from .sequences.alignment_files import as_alignment as as_alignment

@@ -25,7 +25,11 @@ PUBLIC = (
     "pytensor.link.vm.VMLinker",
 )
 PRIVATE_OPTIONS = {"_nrt", "no_cpython_wrapper", "no_cfunc_wrapper"}
-DOCUMENTED_UNDERSCORES = {"_asdict", "_fields", "_make", "_replace", "_exit", "_thread", "_repr_html_"}
+DOCUMENTED_UNDERSCORES = {
+    *("_asdict", "_fields", "_make", "_replace", "_exit", "_thread"),  # Python
+    *("_repr_html_", "_repr_png_", "_repr_mimebundle_"),  # IPython
+    "_getvalue",  # Numba, beside `create_struct_proxy` in its manual's example of an interval type
+}
 
 
 def is_within(name, packages):
