@@ -21,8 +21,11 @@ from likebayes_pm.io.genotypes.layouts import names_one_locus, spell
 from likebayes_pm.io.genotypes.locus import sorted_alleles
 from likebayes_pm.io.genotypes.other_formats import table_of_genotypes
 from likebayes_pm.io.genotypes.programs import RawGenotypes, locus_name
+from likebayes_pm.io.tables.body import read_body
 from likebayes_pm.io.tables.columns import along_rows, is_default_index
-from likebayes_pm.io.tables.reading import read_table
+from likebayes_pm.io.tables.layout import find_layout
+from likebayes_pm.io.tables.reading import table_rows
+from likebayes_pm.io.tables.values import as_label, as_labels, trimmed
 from likebayes_pm.io.text import as_path, format_suffix, head, open_bytes, read_text, regular_file
 
 type Format = Literal["genepop", "fstat", "structure", "table"]
@@ -30,12 +33,19 @@ type Format = Literal["genepop", "fstat", "structure", "table"]
 _POPULATION = re.compile(r"pop(ulation)?s?([ _.]?(id|name))?|site|colony|locality|location", re.IGNORECASE)
 _INDIVIDUAL = re.compile(r"(ind(iv(idual)?)?|sample)s?([ _.]?(id|name|no))?|i?id|name", re.IGNORECASE)
 _NOT_A_LOCUS = re.compile(
-    r"sex|age|year|date|x|y|lat(itude)?|lon(g(itude)?)?|region|species|group|cohort|notes?", re.IGNORECASE
+    r"sex|age|year|date|x|y|lat(itude)?|lon(g(itude)?)?|region|species|group|cohort|notes?|length|weight|mass",
+    re.IGNORECASE,
+)
+_NAME = re.compile(r"[^/|]*[^\W\d_][^/|]*")  # has a letter, and no mark that parts two alleles
+_OTHER_COLUMNS = (
+    "Name the loci to keep with loci=, or delete the other columns. Head the individuals' names 'individual', "
+    "and their populations 'population'."
 )
 _STRUCTURE_SUFFIXES = (".str", ".stru", ".structure", ".strct_in")
 _WHOLE_GENOTYPE = re.compile(r"\d+[/|:]\d+|\d{5,6}|[ACGT][/|]?[ACGT]")
 _MAX_SHORT_CODE = 30  # the highest plausible partner of alleles that are all below 10
-_MAX_TITLE_ROWS = 5
+_MAX_TITLE_ROWS = 10
+_MIN_DISTINCT_NAMES = 30  # so many individuals seldom all differ at a locus
 _RARELY_HALF_MISSING = 0.25  # of the calls with a 0
 
 
@@ -158,15 +168,21 @@ def _read_file(
 
 
 def _table_of_file(path: Any) -> tuple[list[str], NDArray]:
-    """The header is read as a row, since a locus's two columns often share a name, or the second has none."""
+    """The header and the cells. `read_table` would refuse a locus's two columns if they shared a name."""
     with table_of_genotypes(path) as real:
-        cells = read_table(real, text=True, header=False, missing=()).fillna("").to_numpy(object)
-    top = next((i for i, row in enumerate(cells[:_MAX_TITLE_ROWS]) if any(map(_is_label, row))), 0)
-    header = list(cells[top])
-    if not header[0]:  # R's row names
-        header[0] = "row" if any(map(_INDIVIDUAL.fullmatch, header)) else "individual"
-    keep = [j for j, name in enumerate(header) if j or name != "row"]
-    return [header[j] for j in keep], cells[top + 1 :, keep]
+        rows = list(table_rows(real)[0])
+        # GenAlEx puts rows of numbers above the header.
+        labelled = (line for line, row in rows[:_MAX_TITLE_ROWS] if any(_is_label(c.strip()) for c in row))
+        layout = find_layout(rows, str(path), header=True, skip=next(labelled, 1) - 1)
+        columns = [np.array(as_labels(trimmed(c)), object) for c in read_body(layout, str(path)).columns]
+    header = [as_label(name) for name in layout.names or []]
+    kept = [j for j, name in enumerate(header) if name or any(columns[j])]
+    if not header[kept[0]]:  # R's row names
+        if any(map(_INDIVIDUAL.fullmatch, header)):
+            del kept[0]
+        else:
+            header[kept[0]] = "individual"
+    return [header[j] for j in kept], np.column_stack([columns[j] for j in kept])
 
 
 def _header_and_cells(table: pd.DataFrame) -> tuple[list[str], NDArray]:
@@ -184,7 +200,11 @@ def _parse_table(
     if column is not None and column not in header:
         raise InputError(f"population is {column!r}, but {where} has the columns {listing(header)}.")
     usual = sorted(filter(_POPULATION.fullmatch, header), key=lambda name: name[:3].lower() != "pop")
-    names = column or next(iter(usual), None), next(filter(_INDIVIDUAL.fullmatch, header), None)
+    of_populations = column or next(iter(usual), None)
+    of_individuals = next(filter(_INDIVIDUAL.fullmatch, header), None)
+    if of_individuals is None and header and header[0] != of_populations and _are_names(cells[:, 0]):
+        of_individuals = header[0]
+    names = of_populations, of_individuals
     populations, individuals = (
         None if name is None else ["" if pd.isna(v) else spell(v) for v in cells[:, header.index(name)]]
         for name in names
@@ -193,10 +213,9 @@ def _parse_table(
     loci = _locus_columns(header, cells, rest)
     if wanted is not None and set(wanted) <= {name for name, _ in loci}:
         loci = [locus for locus in loci if locus[0] in wanted]
-    elif strangers := [name for name, _ in loci if _NOT_A_LOCUS.fullmatch(name) or _is_label(name)]:
+    elif strangers := _unlike_loci(loci, cells):
         raise InputError(
-            f"The columns {listing(strangers)} of {where} do not seem to be loci. Name the loci with loci=, or "
-            "delete those columns."
+            f"The columns {listing(strangers)} of {where} do not seem to be loci. {_OTHER_COLUMNS}"
         )
     if not loci or not len(cells):
         raise InputError(
@@ -206,12 +225,38 @@ def _parse_table(
     if 0 < len(single) < len(loci):
         raise InputError(
             f"In {where} some loci have two columns, but {listing(single)} only one. Give them all one, or all "
-            "two named as L1_1 and L1_2; or name the loci to keep with loci=."
+            f"two named as L1_1 and L1_2. {_OTHER_COLUMNS}"
         )
     places = np.array([columns for _, columns in loci])
     return RawGenotypes(
         [n for n, _ in loci], populations, individuals, cells[:, places[:, 0] if single else places]
     )
+
+
+def _all_differ(cells: NDArray) -> bool:
+    return len(cells) >= _MIN_DISTINCT_NAMES and len(set(cells)) == len(cells)
+
+
+def _are_names(cells: NDArray) -> bool:
+    """Whether a column names the individuals, with text that cannot be genotypes."""
+    return _all_differ(cells) and all(_NAME.fullmatch(str(cell)) for cell in cells)
+
+
+def _unlike_loci(loci: list[tuple[str, list[int]]], cells: NDArray) -> list[str]:
+    """The columns that seem to hold something else. A tag number such as 1234 would pass for the genotype 12/34."""
+    if named := [name for name, _ in loci if _NOT_A_LOCUS.fullmatch(name) or _is_label(name)]:
+        return named
+    single = {name: cells[:, columns[0]] for name, columns in loci if len(columns) == 1}
+    numeric = [name for name, column in single.items() if _holds_numbers(column)]
+    if 2 * len(numeric) < len(single):  # the other loci are written in another way
+        return numeric
+    return [name for name in numeric[:1] if name == loci[0][0] and _all_differ(single[name])]
+
+
+def _holds_numbers(cells: NDArray) -> bool:
+    """Whether the first cell that is neither missing nor 0 is a bare number."""
+    texts = (spell(cell) for cell in cells if not pd.isna(cell))
+    return next((text for text in texts if text.strip("0") and not is_no_call(text)), "").isdigit()
 
 
 def _locus_columns(header: list[str], cells: NDArray, columns: list[int]) -> list[tuple[str, list[int]]]:
@@ -260,6 +305,20 @@ def _alleles_of(text: str, are_dosages: bool) -> tuple[str, ...]:
     return ("0", "0") if text == "0" else split_call(text)
 
 
+def _with_leading_zeros(codes: NDArray, texts: list[str], blank: set[str]) -> tuple[NDArray, list[str]]:
+    """Restore the zeros that a spreadsheet drops from 007012, at the loci whose alleles have three digits.
+
+    Those are the loci with a longer number, or with only numbers such as 1002. ``codes`` is individual by locus.
+    """
+    is_long = np.array([bool(re.fullmatch(r"\d{5,6}", text)) for text in texts])
+    is_sparse = np.array([text in blank or bool(re.fullmatch(r"\d00\d|0+", text)) for text in texts])
+    has_three_digits = is_long[codes].any(axis=0) | is_sparse[codes].all(axis=0)
+    padded = [text.zfill(6) if re.fullmatch(r"\d{4}", text) and text not in blank else text for text in texts]
+    codes, used = pd.factorize((codes + len(texts) * has_three_digits).ravel())
+    spellings = [*texts, *padded]
+    return codes, [spellings[place] for place in used]
+
+
 def _calls(raw: RawGenotypes, missing: set[str] | None, where: str) -> list[Any]:
     """Each locus's genotypes, spelled alike."""
     codes, distinct = pd.factorize(raw.cells.ravel(), use_na_sentinel=False)
@@ -269,6 +328,7 @@ def _calls(raw: RawGenotypes, missing: set[str] | None, where: str) -> list[Any]
         codes, pairs = pd.factorize(codes[::2] * len(texts) + codes[1::2])
         calls = [(texts[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs]
     else:
+        codes, texts = _with_leading_zeros(codes.reshape(raw.cells.shape), texts, blank)
         _refuse_lone_alleles([text for text in texts if text not in blank], where)
         are_dosages = set(texts) - blank <= {"0", "1", "2", "-1"}
         blank |= {"-1"} if are_dosages else set()

@@ -79,6 +79,29 @@ def read_table(
     sheet
         The sheet of a workbook that has several.
     """
+    source = str(as_path(path))
+    rows, separator = table_rows(path, skip, separator, sheet)
+    layout = find_layout(rows, source, header, skip)
+    body = read_body(layout, source)
+    spellings = [missing] if isinstance(missing, str) else missing
+
+    def build(rows: Body) -> tuple[pd.DataFrame, list[int], str]:
+        return _frame(layout.names or [], rows, source, text, separator or ",", decimal, spellings)
+
+    # The rows that may be totals are set aside, and put back unless they follow from those above.
+    closing = _closing_labels(body)
+    table, kept, mark = build(body.without(closing))
+    if closing:
+        margins = _margins(body, closing, table, kept, mark, source)
+        if len(margins) < len(closing):
+            table, _, _ = build(body.without(margins))
+    return table
+
+
+def table_rows(
+    path: FilePath, skip: int = 0, separator: str | None = None, sheet: str | None = None
+) -> tuple[Iterable[Row], str | None]:
+    """Every row of a text file or a workbook as cells of text, and the separator; see `read_table`."""
     path = as_path(path)
     source, suffix = str(path), path.suffix.lower()
     whole_number(skip, "skip", minimum=0)
@@ -99,21 +122,7 @@ def read_table(
             named_csv = format_suffix(path) == ".csv"
             separator = separator or find_separator(content.split("\n", skip)[-1], named_csv)
             rows = split_rows(lines_of(content), separator, source)
-    layout = find_layout(rows, source, header, skip)
-    body = read_body(layout, source)
-    spellings = [missing] if isinstance(missing, str) else missing
-
-    def build(rows: Body) -> tuple[pd.DataFrame, list[int], str]:
-        return _frame(layout.names or [], rows, source, text, separator or ",", decimal, spellings)
-
-    # The rows that may be totals are set aside, and put back unless they follow from those above.
-    closing = _closing_labels(body)
-    table, kept, mark = build(body.without(closing))
-    if closing:
-        margins = _margins(body, closing, table, kept, mark, source)
-        if len(margins) < len(closing):
-            table, _, _ = build(body.without(margins))
-    return table
+    return rows, separator
 
 
 def _frame(
