@@ -102,7 +102,12 @@ def dimension(name: str, labels: Iterable[Any] | int) -> str:
         unique, counts = np.unique([str(value) for value in values], return_counts=True)
         raise InputError(f"The {name} labels {listing(unique[counts > 1])} occur twice. Make them distinct.")
     full = model.name_for(name)
-    if model.coords.get(full) != values:
+    if (existing := model.coords.get(full)) is not None and existing != values:
+        raise InputError(
+            f"The model already has the dimension {full!r}, with the labels {listing(existing)}, but these data "
+            f"have {listing(values)}. Give both the same labels in the same order, or this factory its own name=."
+        )
+    if existing is None:
         model.add_coord(claim(name), values)
     return full
 
