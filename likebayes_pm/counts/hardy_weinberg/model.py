@@ -27,7 +27,6 @@ from likebayes_pm.counts.hardy_weinberg.low_coverage.distribution import (
 from likebayes_pm.counts.hardy_weinberg.populations import Subpopulations
 from likebayes_pm.counts.lkj import CORRELATION
 from likebayes_pm.io.genotypes.reading import has_many_loci, read_genotypes
-from likebayes_pm.io.genotypes.study import count_study
 from likebayes_pm.io.text import without_pipes
 
 
@@ -109,8 +108,8 @@ def hardy_weinberg(
             _add_read_patterns(read_patterns(genotypes, scale, alleles), allele_freq, inbreeding)
         elif has_many_loci(genotypes, population):
             _refuse(one_locus, "many loci")
-            study = count_study(read_genotypes(genotypes, population=population))
-            add_many_loci(study, allele_freq, inbreeding, inbreeding_by, fst, fst_by, null_freq)
+            table = read_genotypes(genotypes, population=population)
+            add_many_loci(table, allele_freq, inbreeding, inbreeding_by, fst, fst_by, null_freq)
         else:
             _refuse(many_loci, "one locus; give it the table from read_genotypes")
             locus = read_locus(genotypes, population=population, **one_locus)

@@ -12,8 +12,9 @@ from pytensor.graph import Variable
 from likebayes_pm.core.conjugate import Conjugate, combine, dirichlet_posterior, draw_dirichlet
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.draws import labels_of
+from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.graphs import current_values
-from likebayes_pm.core.likelihoods import find_likelihood
+from likebayes_pm.core.likelihoods import find_likelihood, likelihoods
 from likebayes_pm.core.options import route
 from likebayes_pm.core.protocols import ClosedForms, Figures, NewData, Point, SampleSpace
 from likebayes_pm.core.seeds import generator
@@ -21,6 +22,7 @@ from likebayes_pm.counts.closed_forms import free_simplex, totals_are_fixed
 from likebayes_pm.counts.dirichlet_multinomial import RowCoefficients, RowTerms, draw_row_probs, heterogeneity
 from likebayes_pm.counts.hardy_weinberg import plots
 from likebayes_pm.counts.hardy_weinberg.genotypes import GenotypeProbs, draw_by_sex
+from likebayes_pm.counts.hardy_weinberg.loci.distribution import ManyLociLikelihood
 from likebayes_pm.counts.hardy_weinberg.locus import Cells, LocusLikelihood
 
 
@@ -159,6 +161,12 @@ def population_frequencies(
     There is one draw for each of a posterior's, or 4,000 given a fit. The dimensions are ``draw``,
     ``population`` and ``allele``. In a model of several loci, ``name`` picks one.
     """
+    kinds = {type(found) for found in likelihoods(model, Figures)} if isinstance(model, pm.Model) else set()
+    if kinds == {ManyLociLikelihood}:
+        raise ModelError(
+            "population_frequencies takes a model of one locus. For many loci, "
+            "hardy_weinberg_scan(genotypes, by_allele=True) gives each population's frequencies, with intervals."
+        )
     locus = find_likelihood(model, SubpopulationsLikelihood, name, "Hardy-Weinberg locus with populations")
     min_draws = 1 if isinstance(result, xr.DataTree) else 4000
     return locus.local_frequencies(result, generator(random_seed), min_draws)

@@ -61,6 +61,16 @@ def parse_genotypes(
     population: Any = None,
 ) -> Genotypes:
     """Count ``genotypes``; see `hardy_weinberg` for the arguments."""
+    if isinstance(genotypes, pd.DataFrame) and genotypes.columns.name == "likelihood":
+        raise InputError(
+            "genotypes holds likelihoods, which cannot be counted. Test the site with hardy_weinberg_scan, or "
+            'compare hardy_weinberg(site) with hardy_weinberg(site, inbreeding="free").'
+        )
+    if isinstance(genotypes, pd.DataFrame) and genotypes.columns.name == "locus":
+        raise InputError(
+            f"genotypes has the loci {listing(genotypes.columns, 3)}. Test each with hardy_weinberg_scan, or pass "
+            "one locus in one population, as genotypes.loc[population, locus]."
+        )
     source = str(genotypes) if isinstance(genotypes, str | os.PathLike) else "genotypes"
     named = None if alleles is None else _distinct_alleles(alleles)
     calls, is_counted = call_table(genotypes, sex, population)

@@ -1,7 +1,7 @@
 """The genotypes of many loci, counted by population."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -48,6 +48,19 @@ class Study:
     def sizes(self) -> NDArray:
         """Locus by population: the individuals that were typed."""
         return np.add.reduceat(self.counts, self.first_genotype, axis=1).T
+
+    @property
+    def copies(self) -> NDArray:
+        """The copies of each allele in all the populations."""
+        return np.bincount(self.pairs.ravel(), np.repeat(self.counts.sum(axis=0), 2))
+
+    def commonest_allele_first(self) -> "Study":
+        """The same study, with each locus's alleles in falling order of frequency."""
+        order = np.lexsort((-self.copies, self.locus_of_allele))
+        names = np.array([name for own in self.alleles for name in own], object)[order]
+        low, high = np.sort(np.argsort(order)[self.pairs]).T  # each genotype in the new numbering
+        alleles = [own.tolist() for own in np.split(names, self.first[1:-1])]
+        return replace(self, alleles=alleles, counts=self.counts[:, np.lexsort((high, low))])
 
     @property
     def allele_labels(self) -> list[str]:

@@ -150,3 +150,9 @@ def test_the_model_agrees_with_the_scan():
 def test_bad_likelihoods_are_refused(values, scale, message):
     with pytest.raises(lb.InputError, match=message):
         lb.hardy_weinberg(values, likelihoods=scale)
+
+
+def test_likelihoods_are_not_taken_for_counts():
+    site = lb.read_genotype_likelihoods(lb.example_data("low_coverage.vcf.gz"), "1:1000")
+    with pytest.raises(lb.InputError, match="holds likelihoods"):
+        lb.hardy_weinberg_test(site)

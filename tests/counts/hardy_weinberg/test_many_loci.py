@@ -151,6 +151,10 @@ FILES = {
     "c\ts\t\t\t7\t9\nd\ts\t98\t98\t9\t9\n",
     "genalex.csv": "2,4,2,2,2,\nCats,,,n,s,\nInd,Pop,L1,,L2,\na,n,98,102,7,7\nb,n,102,102,0,0\nc,s,0,0,7,9\n"
     "d,s,98,98,9,9\n",
+    "short_title.csv": "2,4,2\nCats,,\nInd,Pop,L1,,L2,\na,n,98,102,7,7\nb,n,102,102,0,0\nc,s,0,0,7,9\n"
+    "d,s,98,98,9,9\n",
+    "write_table.txt": '"pop" "L1" "L2"\n"a" "n" 98102 7007\n"b" "n" 102102 NA\n'
+    '"c" "s" NA 7009\n"d" "s" 98098 9009\n',
     "numbered.csv": "pop,M_1,M_2\nn,102/98,7/7\nn,102/102,\ns,,7/9\ns,98/98,9/9\n",
     "floats.csv": "pop,Aa,Ab,Ba,Bb\nn,98.0,102.0,7.0,7.0\nn,102.0,102.0,,\ns,,,7.0,9.0\ns,98.0,98.0,9.0,9.0\n",
     "same_names.csv": "id,pop,L1,L1,L2,L2\na,n,98,102,7,7\nb,n,102,102,0,0\nc,s,0,0,7,9\nd,s,98,98,9,9\n",
@@ -179,6 +183,8 @@ def test_every_layout_gives_the_same_genotypes(name, tmp_path):
         ("a.csv", "pop,left,right\nn,135,143\nn,135,135\n", "single alleles"),
         ("a.csv", "pop,L_1,L_2\nn,135,143\nn,137,weak\n", "'weak'"),
         ("a.csv", "pop,year,L1\nn,2019,1/2\nn,2020,1/1\n", "'year'"),
+        ("a.csv", "pop,wing,L1,L2\nn,1204,1/2,1/1\nn,1311,1/1,1/2\n", "'wing'"),
+        ("a.csv", "tag,pop,L1\n" + "".join(f"{1101 + i},n,0102\n" for i in range(30)), "'tag'"),
         ("a.csv", "pop,L1,L2\nn,1/2,1/2/3\nn,1/1,1/2\n", "not two alleles"),
         ("a.csv", "pop,L1,L2\nn,1/2,1/2\n,1/1,1/2\n", "no population"),
     ],
@@ -193,6 +199,7 @@ def test_a_bad_file_is_refused(name, text, message, tmp_path):
     ("options", "message"),
     [
         ({"inbreeding_by": "locus"}, "free"),
+        ({"inbreeding": {"a": 0.1, "b": 0.2}}, "inbreeding_by="),
         ({"inbreeding": -0.1}, "from 0 to 1"),
         ({"males": [1, 2]}, "many loci"),
         ({"allele_freq": 0.5}, "sum to 1"),
@@ -201,6 +208,45 @@ def test_a_bad_file_is_refused(name, text, message, tmp_path):
 def test_options_that_do_not_apply_are_refused(options, message):
     with pytest.raises(lb.InputError, match=message):
         lb.hardy_weinberg(SMALL, **options)
+
+
+def test_a_locus_keeps_its_digits_when_a_spreadsheet_drops_leading_zeros():
+    table = pd.DataFrame({"pop": "n", "three": [7012, 12012, 7007], "two": [712, 1212, 1007]})
+    found = lb.read_genotypes(table).to_dict("list")
+    assert found == {"three": ["7/12", "12/12", "7/7"], "two": ["7/12", "12/12", "7/10"]}
+
+
+def test_a_first_column_of_names_holds_the_individuals_whatever_its_heading():
+    names = [f"cow{i}" for i in range(30)]
+    table = lb.read_genotypes(pd.DataFrame({"Animal": names, "pop": "n", "L1": "1/2"}))
+    assert table.index.get_level_values("individual").tolist() == names
+
+
+def test_a_row_of_the_scan_counts_the_commonest_allele():
+    table = pd.DataFrame({"pop": "n", "L": ["1/3", "3/3", "3/3", "2/3", "2/2"], "M": "5/5"})
+    scan = lb.hardy_weinberg_scan(table)
+    assert scan[["allele", "n_AA", "n_Aa", "n_aa"]].to_numpy().tolist() == [["3", 2, 2, 1], ["5", 5, 0, 0]]
+    assert scan["exact_p"][0] == pytest.approx(lb.hardy_weinberg_test(table["L"]).exact_p)
+
+
+def test_a_model_s_own_order_of_loci_and_populations_is_followed():
+    fst, nulls = {"3": 0.3, "1": 0.1, "2": 0.02}, {"b": 0.2, "a": 0.01}
+    freq = {"a 1": 0.5, "a 2": 0.3, "a 3": 0.2, "b 1": 0.6, "b 2": 0.4}
+    with pm.Model(coords={"population": list(fst), "locus": list(nulls)}) as own:
+        drift = pm.Data("drift", list(fst.values()), dims="population")
+        null = pm.Data("null", list(nulls.values()), dims="locus")
+        lb.hardy_weinberg(SMALL, allele_freq=freq, fst=drift, fst_by="population", null_freq=null)
+    by_label = lb.hardy_weinberg(SMALL, allele_freq=freq, fst=fst, fst_by="population", null_freq=nulls)
+    assert lb.log_likelihood(own) == pytest.approx(lb.log_likelihood(by_label))
+    with pm.Model(coords={"population": ["x"]}), pytest.raises(lb.InputError, match="the labels 'x'"):
+        lb.hardy_weinberg(SMALL)
+
+
+def test_calls_for_one_locus_point_to_the_scan():
+    with pytest.raises(lb.InputError, match="hardy_weinberg_scan"):
+        lb.hardy_weinberg_test(lb.read_genotypes(SMALL))
+    with pytest.raises(lb.ModelError, match="by_allele=True"):
+        lb.population_frequencies(lb.hardy_weinberg(SMALL))
 
 
 @pytest.mark.slow

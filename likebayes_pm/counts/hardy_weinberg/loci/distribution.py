@@ -38,7 +38,7 @@ class SampleTerms(LikelihoodOp):
 
 
 class ManyLociLikelihood(StartingValues, Figures):
-    unit = "sample"  # one population's genotypes at one locus
+    unit = "locus-population pair"
 
     @cached_property
     def study(self) -> Study:
@@ -77,7 +77,7 @@ class ManyLociLikelihood(StartingValues, Figures):
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         study, given, point = self.study, self.parameters, {}
         if (freq := self.free(given.allele_freq)) is not None:
-            copies = 1 + np.bincount(study.pairs.ravel(), np.repeat(self.value.sum(axis=0), 2))
+            copies = 1 + study.copies
             point[freq.name] = copies / np.bincount(study.locus_of_allele, copies)[study.locus_of_allele]
         moments = from_components(np.nansum(variance_components(study), axis=0))
         values = {"inbreeding": moments["fis"], "fst": moments["fst"], "null_freq": moments["fis"] / 2}

@@ -1,8 +1,10 @@
 """The variables of the model of many loci."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
@@ -16,7 +18,7 @@ from likebayes_pm.core.factory.supports import PROBABILITY
 from likebayes_pm.counts.hardy_weinberg.loci.distribution import ManyLoci
 from likebayes_pm.counts.hardy_weinberg.loci.frequencies import UniformFrequencies
 from likebayes_pm.inference.model.roles import declare
-from likebayes_pm.io.genotypes.study import Study
+from likebayes_pm.io.genotypes.study import Study, count_study
 
 type By = Literal["locus", "population"] | None
 
@@ -29,7 +31,7 @@ def is_zero(given: Parameter) -> bool:
 
 
 def add_many_loci(
-    study: Study,
+    genotypes: pd.DataFrame,
     allele_freq: Parameter,
     inbreeding: Parameter,
     inbreeding_by: By,
@@ -38,6 +40,7 @@ def add_many_loci(
     null_freq: Parameter,
 ) -> None:
     """Add the variables to the current model. The arguments are those of `hardy_weinberg`."""
+    study = count_study(_in_model_order(genotypes))
     dims = {"locus": dimension("locus", study.loci), "population": dimension("population", study.populations)}
     cells = dims["population"], dimension("genotype", study.genotype_labels)
     if inbreeding_by and is_zero(inbreeding):
@@ -46,6 +49,10 @@ def add_many_loci(
         raise InputError("There is one population, so there is no F_ST. Leave out fst= and fst_by=.")
 
     def by_sample(name: str, given: Parameter, by: By) -> Variable:
+        if by is None and isinstance(given, Variable | Mapping | pd.Series) and getattr(given, "ndim", 1) > 0:
+            raise InputError(
+                f'{name} has several values. Add {name}_by="locus" or "population", or give one.'
+            )
         values = probability(name, given, () if by is None else (dims[by],))
         return values[:, None] if by == "locus" else values
 
@@ -69,6 +76,17 @@ def add_many_loci(
     sizes = pt.concatenate([running[:1], running[1:] - running[:-1]])
     zeros = np.zeros(study.sizes.shape)
     ManyLoci("genotypes", freq, f + zeros, drift + zeros, pairs, first, sizes, observed=observed, dims=cells)
+
+
+def _in_model_order(genotypes: pd.DataFrame) -> pd.DataFrame:
+    """Sort the loci and the populations as the current model does, if it has those dimensions already."""
+    model = pm.modelcontext(None)
+    loci, populations = (list(model.coords.get(model.name_for(d)) or ()) for d in ("locus", "population"))
+    if set(loci) == set(genotypes.columns):
+        genotypes = genotypes[loci]
+    if set(populations) == set(genotypes.index.unique("population")):
+        genotypes = genotypes.loc[populations]
+    return genotypes
 
 
 def _allele_freq(given: Parameter, study: Study) -> Variable:

@@ -75,11 +75,14 @@ class Scanner:
 
     def of_study(self, study: Study) -> Columns:
         """A row for each locus in each population. The loci with the same number of alleles are tested together."""
+        study = study.commonest_allele_first()
         populations, alleles, parts = len(study.populations), np.diff(study.first), []
         for k in np.unique(alleles).tolist():
             loci, genotypes = np.flatnonzero(alleles == k), k * (k + 1) // 2
             tables = study.counts[:, study.first_genotype[loci, None] + np.arange(genotypes)].swapaxes(0, 1)
-            tables = np.pad(tables.reshape(-1, genotypes), [(0, 0), (0, 2 if k == 1 else 0)])
+            tables = tables.reshape(-1, genotypes)
+            if k == 1:  # a monomorphic locus is tested as if it had a second allele that nobody carries
+                tables = np.pad(tables, [(0, 0), (0, 2)])
             row, tested = (loci[:, None] * populations + np.arange(populations)).ravel(), max(k, 2)
             for allele in range(k if self.by_allele and k > 2 else 1):
                 own = _against_the_rest(tables, None, tested, allele)[0] if self.by_allele else tables
@@ -87,11 +90,8 @@ class Scanner:
                 parts.append({"row": row, "allele": study.first[row // populations] + allele} | found)
         columns = _in_row_order(parts)
         row, names = columns.pop("row"), [name for own in study.alleles for name in own]
-        locus, population, sizes, variety = (
-            *np.divmod(row, populations),
-            study.sizes.ravel()[row],
-            diversity(study),
-        )
+        locus, population = np.divmod(row, populations)
+        sizes, variety = study.sizes.ravel()[row], diversity(study)
         return {
             "locus": pa.array(study.loci, pa.large_string()).take(locus),
             "population": pa.array(study.populations, pa.large_string()).take(population),

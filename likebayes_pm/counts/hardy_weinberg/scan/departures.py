@@ -21,6 +21,7 @@ MAX_P = 1e-6
 _GREY = "#8894a0"
 _GRID = 1000  # points closer than this share of an axis are drawn as one
 _MAX_NAMED_CHROMOSOMES = 30
+_MAX_LARGE_DOTS = 500
 
 
 def _read_scan(scan: Any, *names: str) -> pd.DataFrame:
@@ -35,11 +36,8 @@ def _read_scan(scan: Any, *names: str) -> pd.DataFrame:
         scan = scan.assign(
             exact_p=scan["p_value"], mid_p=np.where(is_exact, scan.get("mid_p", np.nan), scan["p_value"])
         )
-        scan = (
-            scan.assign(log10_exact_p=scan[find_column(scan, "log10_p_value", "scan")])
-            if "log10_exact_p" in names
-            else scan
-        )
+        if "log10_exact_p" in names:
+            scan = scan.assign(log10_exact_p=scan[find_column(scan, "log10_p_value", "scan")])
     for name in names:
         find_column(scan, name, "scan")
     return scan
@@ -102,12 +100,16 @@ def _dots(axes: Any, x: NDArray, y: NDArray, color: Any) -> None:
     if len(x):
         across, up = (np.rint(_GRID * (v - v.min()) / (np.ptp(v) or 1)) for v in (x, y))
         shown = ~pd.Index(across * (_GRID + 1) + up).duplicated()
-        axes.plot(x[shown], y[shown], ".", ms=3.5, mew=0, color=color, rasterized=True)
+        size = 3.5 if len(x) > _MAX_LARGE_DOTS else 7
+        axes.plot(x[shown], y[shown], ".", ms=size, mew=0, color=color, rasterized=True)
 
 
 def _manhattan_plot(axes: Any, scan: pd.DataFrame, limit: float) -> None:
     scores, departs = -scan["log10_exact_p"].to_numpy(), scan["exact_p"].to_numpy() <= limit
-    if {"chrom", "pos"} <= set(scan):
+    if {"chrom", "pos"} <= set(scan) and scan["chrom"].nunique(dropna=False) == 1:
+        codes, x = np.zeros(len(scan), int), scan["pos"].to_numpy()
+        axes.set_xlabel(f"Position on chromosome {scan['chrom'].iloc[0]}", parse_math=False)
+    elif {"chrom", "pos"} <= set(scan):
         codes, names = pd.factorize(scan["chrom"], use_na_sentinel=False)
         spans = scan["pos"].groupby(codes).agg(["min", "max"]).to_numpy(float).T
         widths = spans[1] - spans[0] + 1
@@ -130,7 +132,7 @@ def _manhattan_plot(axes: Any, scan: pd.DataFrame, limit: float) -> None:
     _dots(axes, x[departs], scores[departs], ACCENT)
     axes.axhline(-np.log10(limit), color=ACCENT, linewidth=0.8, linestyle="--", label=f"p = {limit:g}")
     axes.set_ylabel("−log₁₀ p" if "p_value" in scan else "−log₁₀ exact p")
-    axes.legend(frameon=False, loc="upper right")
+    axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), borderpad=0)
 
 
 def _heterozygosity(axes: Any, scan: pd.DataFrame, limit: float) -> None:
@@ -165,5 +167,5 @@ def _qq_plot(axes: Any, scan: pd.DataFrame) -> None:
     axes.set(xlabel="Expected −log₁₀ p", ylabel=f"Observed −log₁₀ {'p' if 'p_value' in scan else 'mid-p'}")
     if 1 < len(groups) <= 20:
         names = [str(name) for name, _ in groups]
-        style = {"frameon": False, "ncols": 2, "fontsize": "small", "markerscale": 3}
+        style = {"frameon": False, "ncols": 2, "fontsize": "small", "markerscale": 2}
         plain_legend(axes.legend(axes.lines[: len(groups)], names, **style))
