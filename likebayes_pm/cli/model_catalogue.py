@@ -30,6 +30,16 @@ def catalogue(name: str | os.PathLike[str], /, **arguments: Any) -> dict[str, "p
         defines ``build``.
     **arguments
         For the entry's ``build``. Without any, it uses the textbook's or the bundled data.
+
+    Returns
+    -------
+    dict of pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> list(lb.catalogue("poisson"))
+    ['Poisson', 'negative binomial', 'zero-inflated']
     """
     build = load_build(name)
     signature = inspect.signature(build)

@@ -12,5 +12,21 @@ EXAMPLE_DATA = _ROOT / "examples" / "data"
 
 
 def example_data(name: str) -> Path:
-    """The path of a bundled data file, such as ``"primates.nex"``. Each has its credit beside it."""
+    """The path of a data file that comes with the library. Each has its credit beside it, in a ``.credit`` file.
+
+    Parameters
+    ----------
+    name
+        The file's name.
+
+    Returns
+    -------
+    pathlib.Path
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> len(lb.read_alignment(lb.example_data("primates.nex")).taxa)
+    12
+    """
     return EXAMPLE_DATA / choose("name", name, sorted(path.name for path in EXAMPLE_DATA.iterdir()))

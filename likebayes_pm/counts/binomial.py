@@ -60,11 +60,33 @@ def binomial(
     frequencies: Any = None,
     name: str = "",
 ) -> pm.Model:
-    """Successes in independent trials that share one probability.
+    r"""Successes in independent trials that share one probability.
 
-    ``successes`` is one count, or several in any form that `poisson` takes; ``trials`` is one number, one
-    for each count, or a column's name. ``prob`` is uniform by default, and any Beta prior has an exact
-    posterior and evidence.
+    .. math:: P(k) = \binom{n}{k} p^k (1 - p)^{n - k}
+
+    Parameters
+    ----------
+    successes
+        :math:`k`: one count, or several in any form that `poisson` takes.
+    trials
+        :math:`n`: one number, one for each count, or a column's name.
+    prob
+        :math:`p`. Uniform by default; any Beta prior has an exact posterior and evidence.
+    column, frequencies, name
+        As for `poisson`.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    Seven successes in ten trials, with a 95% profile-likelihood interval:
+
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.binomial(7, 10))
+    >>> print(fit.point["prob"].round(2), fit.interval("prob").values.round(2))
+    0.7 [0.39 0.92]
     """
     observed = read_observations(
         successes, "successes", discrete=True, column=column, frequencies=frequencies, trials=trials
@@ -85,10 +107,33 @@ def beta_binomial(
     frequencies: Any = None,
     name: str = "",
 ) -> pm.Model:
-    """Binomial counts whose probabilities vary as Beta(concentration × prob, concentration × (1 − prob)).
+    r"""Binomial counts whose probability varies from count to count.
 
-    The model also reports ``overdispersion``, 1 / (1 + concentration), the correlation between two trials
-    of one count; it is uniform by default. The other arguments are as for `binomial`.
+    .. math:: k_i \sim \mathrm{Binomial}(n_i, p_i), \qquad p_i \sim \mathrm{Beta}\big(c\,p,\ c\,(1 - p)\big)
+
+    Parameters
+    ----------
+    successes, trials
+        :math:`k` and :math:`n`, as for `binomial`.
+    prob
+        :math:`p`, the mean probability. Uniform by default.
+    concentration
+        :math:`c`; the larger, the closer to a binomial. By default ``overdispersion`` is uniform.
+    column, frequencies, name
+        As for `poisson`.
+
+    Returns
+    -------
+    pymc.Model
+        It also reports ``overdispersion``, :math:`1 / (1 + c)`, the correlation between two trials of one
+        count.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.beta_binomial([0, 1, 9, 2, 7, 10], trials=10))
+    >>> print(fit.point["prob"].round(2), fit.estimates["overdispersion"].values.round(2))
+    0.49 0.53
     """
     observed = read_observations(
         successes, "successes", discrete=True, column=column, frequencies=frequencies, trials=trials

@@ -18,7 +18,27 @@ from likebayes_pm.counts.univariate.reading import Observed, read_observations
 
 
 def predictive_values(*, prevalence: float, sensitivity: float, specificity: float) -> pd.Series:
-    """What `diagnostic_test` reports, when all three of its parameters are known."""
+    """What a test's result says about a person, by Bayes' rule, when the test's error rates are known.
+
+    Parameters
+    ----------
+    prevalence, sensitivity, specificity
+        P(disease), P(positive given disease) and P(negative given none). If they are uncertain, use
+        `diagnostic_test`.
+
+    Returns
+    -------
+    pandas.Series
+        ``positive_predictive_value``, P(disease given a positive result); ``negative_predictive_value``, P(no
+        disease given a negative one); and ``positive_rate``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> values = lb.predictive_values(prevalence=0.005, sensitivity=0.9, specificity=0.95)
+    >>> print(values["positive_predictive_value"].round(3))
+    0.083
+    """
     given = {"prevalence": prevalence, "sensitivity": sensitivity, "specificity": specificity}
     numbers = [PROBABILITY.check(as_numbers(value, key), key) for key, value in given.items()]
     with np.errstate(invalid="ignore"):  # a result that never occurs has no predictive value
@@ -61,6 +81,19 @@ def diagnostic_test(
         needs its study, a number or a prior.
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    15% of a survey test positive, but some of those are false:
+
+    >>> import likebayes_pm as lb
+    >>> model = lb.diagnostic_test((30, 200), diseased=(45, 50), healthy=(4, 100))
+    >>> print(lb.fit_ml(model).point["prevalence"].round(3))
+    0.128
     """
     given = {"survey": survey, "diseased": diseased, "healthy": healthy}
     studies = {key: _study(key, value) for key, value in given.items() if value is not None}

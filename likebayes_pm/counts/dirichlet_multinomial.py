@@ -214,6 +214,19 @@ def dirichlet_multinomial(
         :math:`c`; the larger, the closer to a multinomial. By default ``overdispersion`` is uniform.
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    F_ST of a forensic marker in six populations:
+
+    >>> import likebayes_pm as lb
+    >>> model = lb.dirichlet_multinomial(lb.example_data("str_allele_counts.csv"))
+    >>> print(lb.fit_ml(model).estimates["overdispersion"].values.round(3))
+    0.006
     """
     concentration = FREE if concentration is None else concentration
     return table_model(count_table(table, groups), probs, concentration, name)

@@ -67,10 +67,29 @@ GAMMA = GammaFamily()
 def exponential(
     values: Any, *, rate: Parameter = FREE, column: str | None = None, frequencies: Any = None, name: str = ""
 ) -> pm.Model:
-    """Independent waiting times with a constant ``rate``.
+    r"""Independent waiting times between events that happen at a constant rate.
 
-    By default ``rate`` ~ Exponential(mean = 1 / x̄), where x̄ is the mean of the data. Any Gamma prior has an
-    exact posterior and evidence. The other arguments are as for `poisson`.
+    .. math:: p(x) = \lambda e^{-\lambda x}
+
+    Parameters
+    ----------
+    values
+        :math:`x`: a list, Series, file or frequency table. Durations count in days.
+    rate
+        :math:`\lambda`. By default exponential, and its mean is 1 over the mean of the data. Any Gamma prior
+        has an exact posterior and evidence.
+    column, frequencies, name
+        As for `poisson`.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> print(lb.fit_ml(lb.exponential([0.5, 1.5, 4.0, 2.0])).point["rate"].round(2))
+    0.5
     """
     observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
     with building(name) as model:
@@ -88,11 +107,32 @@ def gamma(
     frequencies: Any = None,
     name: str = "",
 ) -> pm.Model:
-    """Independent gamma measurements, with mean ``shape`` / ``rate``.
+    r"""Independent positive measurements from a gamma distribution, whose mean is ``shape / rate``.
 
-    By default shape / (1 + shape) is uniform, and ``rate`` ~ Exponential(mean = ``shape`` / x̄), where x̄ is the
-    mean of the data. With a fixed shape, any Gamma prior on the rate has an exact posterior and evidence.
-    The other arguments are as for `poisson`.
+    .. math:: p(x) = \beta^\alpha x^{\alpha - 1} e^{-\beta x} / \Gamma(\alpha)
+
+    Parameters
+    ----------
+    values
+        :math:`x`: a list, Series, file or frequency table.
+    shape
+        :math:`\alpha`. By default :math:`\alpha / (1 + \alpha)` is uniform.
+    rate
+        :math:`\beta`. By default exponential, and its mean is :math:`\alpha` over the mean of the data. With a
+        fixed shape, any Gamma prior has an exact posterior and evidence.
+    column, frequencies, name
+        As for `poisson`.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.gamma([0.5, 1.5, 4.0, 2.0]))
+    >>> print(fit.point["shape"].round(2), fit.point["rate"].round(2))
+    2.19 1.1
     """
     observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
     with building(name) as model:

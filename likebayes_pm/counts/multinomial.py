@@ -171,6 +171,17 @@ def multinomial(counts: Any, *, groups: Any = None, probs: Parameter = FREE, nam
         :math:`p`. Uniform by default; any Dirichlet prior has an exact posterior and evidence.
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.multinomial({"AA": 81, "Aa": 18, "aa": 1}))
+    >>> fit.estimates["probs"].to_series().round(2).to_dict()
+    {'AA': 0.81, 'Aa': 0.18, 'aa': 0.01}
     """
     counts = load_counts(counts)
     if groups is not None or is_count_table(counts):

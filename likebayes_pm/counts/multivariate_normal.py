@@ -162,7 +162,9 @@ class CorrelatedNormal(pm.Continuous):
 def multivariate_normal(
     table: Any, *, mean: Parameter = FREE, sd: Parameter = FREE, correlation: Parameter = FREE, name: str = ""
 ) -> pm.Model:
-    """Independent rows of correlated normal measurements.
+    r"""Independent rows of correlated normal measurements.
+
+    .. math:: x_i \sim \mathcal{N}(\mu, \Sigma), \qquad \Sigma_{jk} = \sigma_j \sigma_k \rho_{jk}
 
     Parameters
     ----------
@@ -175,6 +177,19 @@ def multivariate_normal(
         (0 for independence). A prior is ``pm.LKJCorr.dist``, or for two variables any prior on (-1, 1).
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    The longer a geyser erupts, the longer the wait for its next eruption:
+
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.multivariate_normal(lb.example_data("faithful.csv")))
+    >>> print(fit.point["correlation"].round(2))
+    [0.9]
     """
     values, rows, names = _read(table)
     with building(name) as model:

@@ -108,11 +108,34 @@ def normal(
     frequencies: Any = None,
     name: str = "",
 ) -> pm.Model:
-    """Independent normal measurements. Give ``sd`` a number if it is known.
+    r"""Independent normal measurements.
 
-    By default sd² is InverseGamma(1, half the data's variance), and ``mean`` is normal around the data's
-    with standard deviation 10 × ``sd``. These are conjugate, so the posterior and the evidence are exact.
-    ``values``, ``column``, ``frequencies`` and ``name`` are as for `poisson`.
+    .. math:: x_i \sim \mathcal{N}(\mu, \sigma^2)
+
+    The default priors are conjugate, so the posterior and the evidence are exact.
+
+    Parameters
+    ----------
+    values
+        :math:`x`: a list, Series, file or frequency table.
+    mean
+        :math:`\mu`. By default normal around the mean of the data, with standard deviation :math:`10\,\sigma`.
+    sd
+        :math:`\sigma`; give a number if it is known. By default :math:`\sigma^2` is InverseGamma(1, half the
+        variance of the data).
+    column, frequencies, name
+        As for `poisson`.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.normal([168, 175, 171, 170], sd=4))
+    >>> print(fit.point["mean"].round(1), fit.interval("mean").values.round(1))
+    171.0 [167.1 174.9]
     """
     observed = read_observations(values, "values", discrete=False, column=column, frequencies=frequencies)
     with building(name) as model:

@@ -158,9 +158,25 @@ def class_profiles(answers: Sequence[str], weights: NDArray, probs: NDArray) -> 
 
 @checked
 def plot_simplex(counts: Any, *, prior: Any = 1.0) -> "Figure":
-    """The Dirichlet ``prior``, the multinomial likelihood of three ``counts``, and the posterior.
+    """Draw a Dirichlet prior, the multinomial likelihood of three counts, and the posterior.
 
     Each panel shades the regions that hold 50, 80, 95 and 99% of the mass, and marks the mode.
+
+    Parameters
+    ----------
+    counts
+        Three counts, in any form that `multinomial` takes.
+    prior
+        The Dirichlet's concentration: one number, or one for each category.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> figure = lb.plot_simplex({"AA": 81, "Aa": 18, "aa": 1}, prior=10)
     """
     values, labels = category_counts(counts, "counts")
     if len(values) != 3:

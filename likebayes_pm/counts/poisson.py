@@ -150,6 +150,19 @@ def poisson(
         For a table: the column of counts, and the frequency of each (a column's name, or the numbers).
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    Deaths by horse kick in 200 corps-years, as a frequency table:
+
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.poisson({0: 109, 1: 65, 2: 22, 3: 3, 4: 1}))
+    >>> print(fit.point["rate"].round(2), fit.interval("rate").values.round(2))
+    0.61 [0.51 0.72]
     """
     observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
@@ -171,10 +184,32 @@ def negative_binomial(
     frequencies: Any = None,
     name: str = "",
 ) -> pm.Model:
-    """Poisson counts whose rates vary as a gamma distribution: the variance is mean + mean² / alpha.
+    r"""Counts that vary more than Poisson counts, because their rates follow a gamma distribution.
 
-    ``mean`` is per unit of exposure, with the default prior of `poisson`'s rate. By default
-    alpha / (1 + alpha) is uniform. The other arguments are as for `poisson`.
+    .. math:: \mathrm{E}(y) = \mu t, \qquad \mathrm{Var}(y) = \mu t + (\mu t)^2 / \alpha
+
+    Parameters
+    ----------
+    counts, exposure
+        :math:`y` and :math:`t`, as for `poisson`.
+    mean
+        :math:`\mu`, for a unit of exposure. By default exponential, with the data's overall rate as its mean.
+    alpha
+        :math:`\alpha`; the larger, the closer to a Poisson. By default :math:`\alpha / (1 + \alpha)` is
+        uniform.
+    zero_inflation, truncate, column, frequencies, name
+        As for `poisson`.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.negative_binomial([0, 3, 0, 1, 9, 2, 0, 14, 5, 6]))
+    >>> print(fit.point["mean"].round(1), fit.point["alpha"].round(2))
+    4.0 0.7
     """
     observed, bounds = read_events(counts, exposure, truncate, column, frequencies)
     with building(name) as model:
@@ -199,11 +234,38 @@ def poisson_mixture(
     frequencies: Any = None,
     name: str = "",
 ) -> pm.Model:
-    """Counts that each come from one of several Poisson components.
+    r"""Counts that each come from one of several Poisson components.
 
-    ``weights`` is uniform by default, and each ``rate`` has the prior of `poisson`'s. If the priors treat
-    the components alike, they are numbered by increasing rate. ``truncate`` renormalises the mixture as a
-    whole, so ``weights`` are the shares before truncation. The other arguments are as for `poisson`.
+    .. math:: P(y) = \sum_k w_k \, \mathrm{Poisson}(y \mid \lambda_k t)
+
+    `state_probabilities` gives each count's component.
+
+    Parameters
+    ----------
+    counts, exposure
+        :math:`y` and :math:`t`, as for `poisson`.
+    components
+        Their number, at least 2. If the priors treat them alike, they are numbered by increasing rate.
+    weights
+        :math:`w`, the shares of the components. Uniform by default.
+    rate
+        :math:`\lambda`. By default each is exponential, with the data's overall rate as its mean.
+    truncate
+        As for `poisson`. The mixture is renormalised as a whole, so ``weights`` are the shares before
+        truncation.
+    column, frequencies, name
+        As for `poisson`.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.poisson_mixture([0, 1, 2, 1, 0, 2, 19, 21]))
+    >>> print(fit.point["weights"].round(2), fit.point["rate"].round(1))
+    [0.75 0.25] [ 1. 20.]
     """
     k = whole_number(components, "components", minimum=2, maximum=MAX_COMPONENTS)
     observed, bounds = read_events(counts, exposure, truncate, column, frequencies)

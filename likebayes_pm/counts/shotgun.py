@@ -28,10 +28,27 @@ _SITES = re.compile(r"sites|bases|positions|k-?mers|freq|count|number", re.IGNOR
 def shotgun_coverage(
     reads: float, *, read_length: float, genome_size: float, min_depth: int = 1
 ) -> pd.Series:
-    """What ``reads`` placed uniformly at random would cover; the depth at a base is then Poisson.
+    """What reads placed uniformly at random would cover. The depth at a base is then Poisson.
 
-    Returns the expected ``depth``, the ``unsequenced`` share of the genome, and the share ``covered`` by
-    at least ``min_depth`` reads.
+    Parameters
+    ----------
+    reads
+        The number of reads.
+    read_length, genome_size
+        In bases.
+    min_depth
+        How many reads a base needs to count as covered.
+
+    Returns
+    -------
+    pandas.Series
+        The expected ``depth``, the ``unsequenced`` share of the genome, and the share ``covered``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.shotgun_coverage(1e8, read_length=100, genome_size=3e9).round(4).to_dict()
+    {'depth': 3.3333, 'unsequenced': 0.0357, 'covered': 0.9643}
     """
     depth = _positive(reads, "reads") * _hit_probability(read_length, genome_size)
     covered = special.gammainc(whole_number(min_depth, "min_depth"), depth)
@@ -39,7 +56,25 @@ def shotgun_coverage(
 
 
 def reads_needed(covered: float, *, read_length: float, genome_size: float, min_depth: int = 1) -> int:
-    """The fewest reads that are expected to cover the share ``covered`` at least ``min_depth`` times."""
+    """The fewest random reads that are expected to cover a given share of a genome.
+
+    Parameters
+    ----------
+    covered
+        The share, below 1.
+    read_length, genome_size, min_depth
+        As for `shotgun_coverage`.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.reads_needed(0.99, read_length=100, genome_size=5e6)
+    230259
+    """
     if not _positive(covered, "covered") < 1:
         raise InputError(f"covered is {covered!r}. Give a share below 1, such as 0.99.")
     depth = special.gammaincinv(whole_number(min_depth, "min_depth"), covered)
@@ -87,6 +122,17 @@ def read_depth(
         The depths to fit, such as ``(1, None)`` if uncovered sites are not listed.
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.read_depth({0: 5, 1: 15, 2: 22, 3: 22, 4: 17, 5: 10, 6: 9}))
+    >>> print(fit.point["depth"].round(2), fit.estimates["unsequenced"].values.round(3))
+    2.97 0.051
     """
     table, frequencies = _depths_and_sites(load_counts(histogram))
     observed, bounds = read_events(table, None, truncate, None, frequencies)

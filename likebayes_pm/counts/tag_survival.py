@@ -141,6 +141,17 @@ def tag_survival(
         :math:`d`, the probability of dying between surveys. Uniform by default.
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.tag_survival([812, 615, 447, 301], released=1000, tag_loss=[0.10, 0.15, 0.20, 0.25])
+    >>> print(lb.fit_ml(model).point["death"].round(2))
+    0.1
     """
     found = _read_surveys(counts, released)
     shape = shape_of(tag_loss) if isinstance(tag_loss, Variable) else np.shape(tag_loss)

@@ -29,8 +29,31 @@ def state_probabilities(
 ) -> xr.DataArray:
     """The probability of each hidden state or class at each position, given all the data.
 
-    ``result`` is a fit, or a posterior to average over; it is not needed if every parameter is fixed.
-    ``observed`` picks one of several observed variables. The family's page lists further ``options``.
+    Parameters
+    ----------
+    model
+        A model with hidden states or classes, such as a `hidden_markov`, `phylo_hmm`, `pair_hmm`,
+        `latent_class` or `poisson_mixture`.
+    result
+        A fit, or a posterior to average over. Not needed if every parameter is fixed.
+    observed
+        Which likelihood is meant, if the model has several: its factory's ``name``, or the observed variable's.
+    **options
+        Those that the family's page of the manual lists.
+
+    Returns
+    -------
+    xarray.DataArray
+        By position and state.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.poisson_mixture([0, 4, 12], weights=[0.5, 0.5], rate=[1, 10])
+    >>> print(lb.state_probabilities(model).values.round(2))
+    [[1.   0.  ]
+     [0.45 0.55]
+     [0.   1.  ]]
     """
     return _likelihood_with(model, "state_probabilities", observed).state_probabilities(result, **options)
 
@@ -39,8 +62,32 @@ def state_probabilities(
 def viterbi(
     model: pm.Model, result: Any = None, *, observed: str | None = None, **options: Any
 ) -> xr.DataArray:
-    """The most probable path of hidden states. The arguments are those of `state_probabilities`.
+    """The most probable path of hidden states, by the Viterbi algorithm.
 
     The most probable state at each position need not form a possible path; this always does.
+
+    Parameters
+    ----------
+    model, result, observed, **options
+        As for `state_probabilities`.
+
+    Returns
+    -------
+    xarray.DataArray
+        The state at each position.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.hidden_markov(
+    ...     [0, 1, 9, 12, 1],
+    ...     ["quiet", "busy"],
+    ...     emission="poisson",
+    ...     rate=[1, 10],
+    ...     initial=[0.5, 0.5],
+    ...     transition=[[0.9, 0.1], [0.1, 0.9]],
+    ... )
+    >>> lb.viterbi(model).values.tolist()
+    ['quiet', 'quiet', 'busy', 'busy', 'quiet']
     """
     return _likelihood_with(model, "viterbi", observed).viterbi(result, **options)

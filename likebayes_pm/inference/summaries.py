@@ -75,6 +75,19 @@ def summary(
         the random effects of a `Fit`.
     prob
         The level of the intervals, which the column names state.
+    **options
+        For ``az.summary``, or for the intervals of a `Fit`.
+
+    Returns
+    -------
+    pandas.DataFrame
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.summary(lb.fit_ml(lb.binomial(7, 10)), method="profile")
+         estimate std_error profile95_lb profile95_ub
+    prob      0.7    0.1449       0.3935       0.9154
     """
     prob = interval_probability(options.pop("ci_prob", prob))
     names = [var_names] if isinstance(var_names, str) else var_names

@@ -150,6 +150,19 @@ def latent_class(
         ``frequency`` or ``count`` is taken for it. The cost does not depend on the frequencies.
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    Seven pathologists rated 118 slides. BIC, which is best when lowest, prefers three kinds of slide to two:
+
+    >>> import likebayes_pm as lb
+    >>> ratings = lb.example_data("carcinoma.csv")
+    >>> [round(lb.fit_ml(lb.latent_class(ratings, classes=k)).bic) for k in (2, 3)]
+    [706, 697]
     """
     k = whole_number(classes, "classes", maximum=MAX_CLASSES)
     answers = read_answers(table, frequencies)

@@ -153,8 +153,14 @@ def analyse(
 
     Parameters
     ----------
+    model
+        Any PyMC model with observed data, a factory's or your own.
+    random_seed
+        A whole number or a Generator, to repeat the result.
     evidence_method, tolerance
         The ``method`` and ``tolerance`` of `evidence`. The method ``"skip"`` leaves the evidence out.
+    cores
+        How many cores to use; by default all. The result does not depend on them.
     on_stage
         Called with a few words as each stage begins, for a progress display.
     **sampling
@@ -164,6 +170,13 @@ def analyse(
     -------
     Analysis
         Failed diagnostics raise no warning here; they are in its ``problems``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> analysis = lb.analyse(lb.binomial(7, 10), random_seed=1)
+    >>> print(analysis.fit.point["prob"].round(2), round(analysis.evidence.log, 3))
+    0.7 -2.398
     """
     started = with_fit(model, random_seed, evidence_method, on_stage)
     sampled = with_posterior(started, on_stage, cores=cores, **sampling)

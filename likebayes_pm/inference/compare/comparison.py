@@ -242,6 +242,15 @@ def compare(
     Comparison
         Every failed diagnostic is printed as a warning and stands in the table's ``problems``. One that puts an
         evidence in doubt also raises a `ReliabilityWarning`.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> counts = [81, 18, 1]
+    >>> models = {"equilibrium": lb.hardy_weinberg(counts), "free": lb.multinomial(counts)}
+    >>> comparison = lb.compare(models, random_seed=1)
+    >>> round(comparison.bayes_factor("equilibrium", "free"), 2)
+    10.47
     """
     if not isinstance(models, Mapping) or not models or not all(isinstance(name, str) for name in models):
         raise InputError('compare needs models by name, such as {"neutral": first, "selected": second}.')

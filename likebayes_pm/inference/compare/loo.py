@@ -59,16 +59,19 @@ def loo(
     random_seed: RandomSeed = None,
     cores: int | None = None,
 ) -> "ELPDData":
-    """Leave-one-out predictive accuracy, by ArviZ's Pareto-smoothed importance sampling.
+    r"""Leave-one-out predictive accuracy, by ArviZ's Pareto-smoothed importance sampling.
+
+    .. math:: \mathrm{elpd} = \sum_i \log p(y_i \mid y_{-i})
 
     The unit left out is the one that the likelihood declares: an individual of a table of counts, a site of an
-    alignment, a row, or one step of a hidden chain given all the others. It names the dimension of the
-    result's ``elpd_i``. Observed variables along the same named dimensions are one
-    row; others are pooled, with a warning if they may be of the same rows. A long sample is thinned to keep
-    at most 60 million terms in memory.
+    alignment, a row, or one step of a hidden chain given all the others. Observed variables along the same
+    named dimensions are one row; others are pooled, with a warning if they may be of the same rows. A long
+    sample is thinned to keep at most 60 million terms in memory.
 
     Parameters
     ----------
+    model
+        Any PyMC model with observed data, a factory's or your own.
     posterior
         Draws from any sampler. They are checked against the model's density, and refused if they are not of
         its posterior. By default `sample` makes them, with ``random_seed`` and ``cores``.
@@ -77,6 +80,23 @@ def loo(
         name of a dimension of the data, or ``"sequence"`` for the sequences of a chain. Importance sampling
         often fails for a group with an effect of its own, so up to 100 such groups are sampled again without
         their data. Their Pareto k is then 0, or infinite if even that estimate rests on too few draws.
+    random_seed
+        A whole number or a Generator, to repeat the result.
+    cores
+        How many cores to use; by default all. The result does not depend on them.
+
+    Returns
+    -------
+    arviz.ELPDData
+        The ``elpd``, which is best when highest, and its ``se``. ``elpd_i`` has each unit's term, along a
+        dimension named for the unit.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.poisson([3, 5, 2, 4, 6, 3, 4, 1, 5])
+    >>> round(lb.loo(model, random_seed=1).elpd)
+    -18
     """
     if by is not None:
         return _leave_groups_out(model, posterior, by, resolve_seed(random_seed), cores)

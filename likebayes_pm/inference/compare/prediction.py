@@ -66,9 +66,28 @@ class Score(Displayed, Result):
 def score(
     model: pm.Model, result: Any, data: Any = None, *, observed: str | None = None, **more: Any
 ) -> Score:
-    """The log predictive density of new data, of any size, under a fit or a posterior of ``model``.
+    """How well a fitted model predicts new data, of any size: their log predictive density.
 
-    ``data`` and ``more`` are as in `set_data`. The model itself is left as it was.
+    Parameters
+    ----------
+    model
+        The model that was fitted. It is left as it was.
+    result
+        A fit, or a posterior to average over.
+    data, observed, **more
+        The new data, as for `set_data`.
+
+    Returns
+    -------
+    Score
+        Its ``elpd`` is the sum of the new observations' log predictive densities.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.poisson([3, 5, 2, 4, 6])
+    >>> round(lb.score(model, lb.fit_ml(model), [4, 9]).elpd, 2)
+    -5.96
     """
     require_split(model)
     draws = parameter_draws(model, result, max_draws=_MAX_SCORED_DRAWS)
@@ -117,10 +136,35 @@ def predict(
     observed: str | None = None,
     **more: Any,
 ) -> xr.DataTree:
-    """Simulate data under a fit or a posterior, as ArviZ's ``posterior_predictive`` group.
+    """Simulate data under a fit or a posterior.
 
-    Without ``data`` the simulations are shaped like the model's own data. With it they take its size, totals
-    and covariates, as in `set_data`, and it becomes the ``observed_data`` group. The model is left as it was.
+    Parameters
+    ----------
+    model
+        The model that was fitted. It is left as it was.
+    result
+        A fit, or a posterior to average over. Not needed if every parameter is fixed.
+    data, observed, **more
+        Other data, as for `set_data`, whose size, totals and covariates the simulations take. By default they
+        are shaped like the model's own data.
+    draws
+        How many data sets to simulate.
+    random_seed
+        A whole number or a Generator, to repeat the result.
+
+    Returns
+    -------
+    xarray.DataTree
+        ArviZ's groups ``posterior_predictive`` and ``observed_data``; the latter holds ``data`` if that is
+        given.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.poisson([3, 5, 2, 4, 6])
+    >>> simulated = lb.predict(model, lb.fit_ml(model), random_seed=1).posterior_predictive["counts"]
+    >>> simulated.shape[1:], round(float(simulated.mean()))
+    ((1000, 5), 4)
     """
     require_model(model)
     if not model.observed_RVs:

@@ -46,10 +46,42 @@ def predictive_check(
     draws: int = 200,
     random_seed: RandomSeed = None,
 ) -> PredictiveCheck:
-    """Compare statistics of the data with those of data simulated under a posterior or a fit.
+    """Could the model have made these data? Compare their statistics with those of simulated data.
 
-    ``statistics`` maps names to functions of one data set, as the model stores it. By default each family
-    chooses its own.
+    Parameters
+    ----------
+    model
+        The model that was fitted.
+    result
+        A posterior or a fit, to simulate under.
+    statistics
+        A mapping from names to functions of one data set, as the model stores it. By default each family
+        chooses its own.
+    draws
+        How many data sets to simulate.
+    random_seed
+        A whole number or a Generator, to repeat the result.
+
+    Returns
+    -------
+    PredictiveCheck
+        It prints as a table of each statistic's observed value, simulated range and p-value.
+        `plot_predictive_check` draws it.
+
+    Examples
+    --------
+    These counts vary far more than a Poisson model allows:
+
+    >>> import numpy as np
+    >>> import likebayes_pm as lb
+    >>> model = lb.poisson([0, 0, 1, 0, 14, 0, 2, 23])
+    >>> check = lb.predictive_check(model, lb.fit_ml(model), {"variance": np.var}, random_seed=1)
+    >>> check
+    Posterior predictive check: a p-value near 0 or 1 marks a feature that the model misses.
+    <BLANKLINE>
+                       observed lower  upper p_value
+    variable statistic
+    counts   variance     66.25  1.25  10.94       0
     """
     replicates = predict(model, result, draws=draws, random_seed=random_seed)
 

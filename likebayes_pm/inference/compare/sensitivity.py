@@ -31,18 +31,37 @@ def prior_sensitivity(
     random_seed: RandomSeed = None,
     cores: int | None = None,
 ) -> pd.DataFrame:
-    """Each model's evidence and Bayes factor with every prior's scale multiplied by each of ``widths``.
+    """How much do the Bayes factors depend on the priors? Recompute them with every prior narrowed or widened.
 
     A width w multiplies each prior's scale by w and leaves its location: Normal(m, s) becomes Normal(m, ws),
-    and HalfNormal(s) becomes HalfNormal(ws). The concentration of a prior with fixed limits, such as a beta
-    or Dirichlet, is divided by w². In a hierarchy each level is widened given the one above. The manual
-    lists the rule for each family.
+    and HalfNormal(s) becomes HalfNormal(ws). The concentration of a prior with fixed limits, such as a beta or
+    Dirichlet, is divided by w². In a hierarchy each level is widened given the one above. The manual lists the
+    rule for each family.
+
+    Parameters
+    ----------
+    models
+        The rival models, by name.
+    widths
+        The values of w to try.
+    random_seed
+        A whole number or a Generator, to repeat the result.
+    cores
+        How many cores to use; by default all. The result does not depend on them.
 
     Returns
     -------
     pandas.DataFrame
         By width and model: ``log_evidence``, ``log_bayes_factor`` against the model that leads under the
         priors as they are, their errors, and ``reliable``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> models = {"fair": lb.binomial(7, 10, prob=0.5), "biased": lb.binomial(7, 10)}
+    >>> table = lb.prior_sensitivity(models, widths=[0.5, 1, 2], random_seed=1)
+    >>> table["log_bayes_factor"].unstack()["biased"].round(2).to_dict()
+    {0.5: 0.05, 1.0: -0.25, 2.0: -1.02}
     """
     if not isinstance(models, Mapping) or not models:
         raise InputError(

@@ -77,13 +77,17 @@ def evidence(
     random_seed: RandomSeed = None,
     cores: int | None = None,
 ) -> Evidence:
-    """The log marginal likelihood, with its standard error.
+    r"""The log marginal likelihood, with its standard error. A difference of two is a log Bayes factor.
+
+    .. math:: p(D) = \int p(D \mid \theta) \, p(\theta) \, d\theta
 
     An improper prior is refused. A prior that an ordered transform or a Potential leaves unnormalised is
     normalised, and every labelling of exchangeable components and both signs of a factor are counted.
 
     Parameters
     ----------
+    model
+        Any PyMC model with observed data, a factory's or your own.
     posterior
         Draws to reuse, from `sample` or ``pm.sample``; by default new ones are made. They are checked
         against the model's density. If they are not of its posterior, ``"auto"`` draws anew and a named
@@ -96,11 +100,26 @@ def evidence(
     tolerance
         The standard error that bridge sampling aims for, drawing up to 100,000 times if it must. By default
         it is 0.015, or 0.1 for a codon model, whose draws are costly.
+    random_seed
+        A whole number or a Generator, to repeat the result.
+    cores
+        How many cores to use; by default all. The result does not depend on them.
 
     Returns
     -------
     Evidence
         If it is not ``reliable``, a `ReliabilityWarning` says why.
+
+    Examples
+    --------
+    Are these genotypes in Hardy-Weinberg equilibrium? The Bayes factor favours it about ten to one:
+
+    >>> import numpy as np
+    >>> import likebayes_pm as lb
+    >>> equilibrium = lb.evidence(lb.hardy_weinberg([81, 18, 1]))
+    >>> free = lb.evidence(lb.multinomial([81, 18, 1]))
+    >>> print(np.exp(equilibrium.log - free.log).round(2))
+    10.47
     """
     method = method_named("method", method)
     if tolerance is None:

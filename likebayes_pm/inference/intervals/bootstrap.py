@@ -101,13 +101,29 @@ def bootstrap(
     ----------
     fit
         A fit, or a model to fit by maximum likelihood first.
+    replicates
+        How many data sets to make and fit.
     kind
         ``"nonparametric"`` resamples the likelihood's units (individuals, sites, rows with their covariates),
         apart for observed variables that share no named dimension, and refuses units that depend on each
         other. ``"parametric"`` simulates from the fit, with new values of any latent variables. ``"auto"`` is
         parametric if the fit has latent variables, and otherwise nonparametric.
+    random_seed
+        A whole number or a Generator, to repeat the result.
     cores, client
         Local cores, or a Dask client or scheduler address. The result does not depend on them.
+
+    Returns
+    -------
+    Bootstrap
+        The estimates of every replicate, with the methods ``interval`` and ``summary``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> replicates = lb.bootstrap(lb.binomial([7, 4, 6, 8, 5, 6], 10), 1000, random_seed=1)
+    >>> print(replicates.interval("prob").values.round(1))
+    [0.5 0.7]
     """
     fit = fit if isinstance(fit, Fit) else fit_ml(fit)
     found = resample(fit, replicates, kind=kind, random_seed=random_seed, cores=cores, client=client)

@@ -78,10 +78,14 @@ def likelihood_ratio_test(
     cores: int | None = None,
     client: Any = None,
 ) -> HypothesisTest:
-    """Test a model against a richer one that contains it. Each is a model or its ML fit.
+    r"""Test a model against a richer one that contains it.
+
+    .. math:: G = 2 \, (\log \hat L_\text{alternative} - \log \hat L_\text{null})
 
     Parameters
     ----------
+    null, alternative
+        The simpler and the richer model, or their fits by `fit_ml`.
     method
         ``"chi2"`` refers twice the gain in log-likelihood to a chi-square. ``"bootstrap"`` simulates its
         distribution under the null fit, and suits non-nested models too. ``"auto"`` takes the bootstrap when
@@ -94,6 +98,20 @@ def likelihood_ratio_test(
         such parameter and treats several as independent. By default they are detected.
     replicates, random_seed, cores, client
         For the bootstrap or the permutations.
+
+    Returns
+    -------
+    HypothesisTest
+        The ``statistic``, its ``p_value``, and the null distribution that was used.
+
+    Examples
+    --------
+    Are 70 heads in 100 tosses too many for a fair coin?
+
+    >>> import likebayes_pm as lb
+    >>> test = lb.likelihood_ratio_test(lb.binomial(70, 100, prob=0.5), lb.binomial(70, 100))
+    >>> print(f"G = {test.statistic:.2f}, p = {test.p_value:.1g}")
+    G = 16.46, p = 5e-05
     """
     count = whole_number(replicates, "replicates")
     null, alternative = _ml_fit(null, "null"), _ml_fit(alternative, "alternative")
@@ -159,9 +177,27 @@ def _require_nested(gain: float, df: int) -> None:
 
 @route
 def score_test(fit: Fit | pm.Model, /, **values: Any) -> HypothesisTest:
-    """Rao's test that some parameters or Deterministics have given values: ``score_test(model, inbreeding=0)``.
+    """Rao's score test that some parameters or Deterministics have given values.
 
     It uses the gradient of the log-likelihood and the expected information at the best fit with those values.
+
+    Parameters
+    ----------
+    fit
+        A model in which the parameters are free, or its fit by `fit_ml`.
+    **values
+        The null hypothesis: a value for each parameter that is tested.
+
+    Returns
+    -------
+    HypothesisTest
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> test = lb.score_test(lb.binomial(70, 100), prob=0.5)
+    >>> print(f"statistic {test.statistic:.0f}, p = {test.p_value:.0e}")
+    statistic 16, p = 6e-05
     """
     if not values:
         raise InputError("score_test needs the values to test, by name: score_test(model, p=0.5).")

@@ -35,11 +35,33 @@ def _read(model: pm.Model, data: Any, observed: str | None, more: dict[str, Any]
 
 @route
 def set_data(model: pm.Model, data: Any = None, *, observed: str | None = None, **more: Any) -> pm.Model:
-    """Put other data into a model, with no new compilation. Lengths, totals and labels follow the data.
+    """Put other data into a model, with no new compilation.
 
-    For a factory's model, ``data`` takes any form that the factory takes, and ``more`` its other data
-    arguments, such as ``exposure=``. For your own model, give the new observations, and any other ``pm.Data``
-    by name. The priors stay as they are. Returns the model, which is unchanged if the data is refused.
+    Lengths, totals and labels follow the data. The priors stay as they are.
+
+    Parameters
+    ----------
+    model
+        The model to change. It is unchanged if the data is refused.
+    data
+        For a factory's model, any form that the factory takes. For your own model, the new observations.
+    observed
+        Which likelihood is meant, if the model has several: its factory's ``name``, or the observed variable's.
+    **more
+        The factory's other data arguments, such as ``exposure=``; or any other ``pm.Data`` of your own, by
+        name.
+
+    Returns
+    -------
+    pymc.Model
+        The same model.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.poisson([3, 5, 2, 4, 6])
+    >>> print(lb.fit_ml(lb.set_data(model, [10, 14])).point["rate"].round(1))
+    12.0
     """
     work = workspace(model)
     new = _read(model, data, observed, more)

@@ -20,11 +20,30 @@ from likebayes_pm.inference.model.workspace import workspace
 
 @route
 def log_likelihood(model: pm.Model, /, **values: Any) -> float:
-    """The log probability of the data at the given values of the free parameters, constants included.
+    """The log probability of the data at given values of the free parameters.
 
-    Priors play no part, so a value need not lie within its prior. Labelled values are matched by label, and
-    a scalar is repeated to a parameter's shape. For a prefixed name, unpack a mapping:
-    ``log_likelihood(model, **{"gene1::kappa": 2})``. Impossible data gives ``-inf``.
+    Parameters
+    ----------
+    model
+        Any PyMC model with observed data, a factory's or your own.
+    **values
+        A value for each free parameter. Priors play no part, so it need not lie within its prior. Labelled
+        values are matched by label, and a scalar is repeated to a parameter's shape. For a prefixed name,
+        unpack a mapping: ``**{"gene1::kappa": 2}``.
+
+    Returns
+    -------
+    float
+        In nats, constants included. Impossible data gives ``-inf``.
+
+    Examples
+    --------
+    The probability of 3 colonies on a dish, where 5 are expected:
+
+    >>> import numpy as np
+    >>> import likebayes_pm as lb
+    >>> print(np.exp(lb.log_likelihood(lb.poisson([3]), rate=5)).round(4))
+    0.1404
     """
     work = workspace(model)
     require_split(model)

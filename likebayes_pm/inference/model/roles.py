@@ -18,16 +18,38 @@ from likebayes_pm.core.options import route
 def declare(
     model: pm.Model, *, likelihood: Iterable[str] | str = (), prior: Iterable[str] | str = ()
 ) -> pm.Model:
-    """Say whether each named term belongs to the likelihood or to the prior.
+    """Say whether each named term of your own model belongs to the likelihood or to the prior.
 
-    - A ``pm.Potential`` may be either, and has to be declared. As a prior, it is normalised before any evidence
-      is reported.
-    - A free variable declared ``likelihood=`` is latent: maximum likelihood integrates it out by Laplace's
-      method. One declared ``prior=`` is estimated freely, and its distribution is dropped. Without a
-      declaration, `fit_ml` integrates out imputed values and the middle levels of a hierarchy. The posterior
-      and the evidence are the same either way.
+    A ``pm.Potential`` may be either, and has to be declared. A free variable needs no declaration: `fit_ml`
+    integrates out imputed values and the middle levels of a hierarchy, and estimates the rest. Declaring a free
+    variable changes neither the posterior nor the evidence.
 
-    The declaration stays with the model, through ``pm.do`` too. Returns the model.
+    Parameters
+    ----------
+    model
+        The model. The declaration stays with it, through ``pm.do`` too.
+    likelihood
+        Names of Potentials that belong to the likelihood, and of latent variables, which maximum likelihood
+        integrates out by Laplace's method.
+    prior
+        Names of Potentials that belong to the prior, which is then normalised before any evidence is reported;
+        and of variables that maximum likelihood is to estimate freely, dropping their distributions.
+
+    Returns
+    -------
+    pymc.Model
+        The same model.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import likebayes_pm as lb
+    >>> with pm.Model() as model:
+    ...     p = pm.Beta("p", 1, 1)
+    ...     tosses = pm.Potential("tosses", 7 * pm.math.log(p) + 3 * pm.math.log(1 - p))
+    >>> model = lb.declare(model, likelihood="tosses")
+    >>> print(lb.fit_ml(model).point["p"].round(2))
+    0.7
     """
     for role, names in (("likelihood", likelihood), ("prior", prior)):
         for name in [names] if isinstance(names, str) else names:

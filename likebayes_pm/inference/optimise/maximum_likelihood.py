@@ -57,6 +57,8 @@ def fit_ml(
 
     Parameters
     ----------
+    model
+        Any PyMC model with observed data, a factory's or your own.
     method
         ``"auto"`` takes a closed form where the family has one. ``"gradient"`` is L-BFGS with a Newton
         finish. ``"em"`` iterates the family's EM step, accelerated, and keeps its ``trace``.
@@ -65,6 +67,23 @@ def fit_ml(
         own; any other model gets 8, and up to 640 while they disagree about the highest maximum.
     random_seed
         For the starts. The default makes the fit repeatable.
+
+    Returns
+    -------
+    Fit
+        It has the ``estimates``, the ``log_likelihood``, ``aic`` and ``bic``, and gives standard errors and
+        confidence intervals.
+
+    Examples
+    --------
+    The frequency of an allele among 100 people, with a 95% profile-likelihood interval:
+
+    >>> import likebayes_pm as lb
+    >>> fit = lb.fit_ml(lb.hardy_weinberg([81, 18, 1]))
+    >>> print(fit.point["allele_freq"].round(3))
+    [0.9 0.1]
+    >>> print(fit.interval("allele_freq").values[0].round(2))
+    [0.85 0.94]
     """
     work, seed = workspace(model), resolve_seed(random_seed)
     if not isinstance(starts, Mapping | Sequence | None):
@@ -91,11 +110,32 @@ def fit_ml(
 
 @route
 def fit_map(model: pm.Model, *, starts: Starts = None, random_seed: RandomSeed = 0) -> Fit:
-    """Maximise the posterior density of the parameters on their own scale, with no Jacobian.
+    """Find the mode of the posterior (MAP), for the parameters on their own scale, with no Jacobian.
 
-    The arguments are those of `fit_ml`. Only declared latent variables are integrated out.
-    Standard errors come from the curvature of the log posterior. The node ages of a time tree are the
-    exception to the first rule: their mode is that of the logits of their ratios.
+    The node ages of a time tree are an exception: their mode is that of the logits of their ratios. Only
+    declared latent variables are integrated out.
+
+    Parameters
+    ----------
+    model
+        Any PyMC model with observed data, a factory's or your own.
+    starts, random_seed
+        As for `fit_ml`.
+
+    Returns
+    -------
+    Fit
+        Its standard errors come from the curvature of the log posterior.
+
+    Examples
+    --------
+    A prior that expects one half pulls the estimate from 7/10 to 11/18:
+
+    >>> import pymc as pm
+    >>> import likebayes_pm as lb
+    >>> model = lb.binomial(7, 10, prob=pm.Beta.dist(5, 5))
+    >>> print(lb.fit_map(model).point["prob"].round(3))
+    0.611
     """
     return _optimise(workspace(model), "map", None, starts, resolve_seed(random_seed))
 

@@ -117,6 +117,25 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     Rank-normalised R-hat should be at most 1.01 and the bulk ESS at least 400. No transition should diverge,
     and at most 1% should reach the maximum tree depth. E-BFMI should be at least 0.3. A circular variable is
     judged on its circle.
+
+    Parameters
+    ----------
+    posterior
+        Draws from `sample` or ``pm.sample``, or an `Analysis`.
+
+    Returns
+    -------
+    Diagnostics
+        The worst R-hat and ESS, the number of divergences, and a sentence in ``problems`` for each failed
+        check.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> posterior = lb.sample(lb.binomial(7, 10), random_seed=1)
+    >>> lb.diagnose(posterior)
+    R-hat at most 1.000, ESS at least 4000, 0 divergences
+    Every check passed.
     """
     tree = require_posterior(posterior)
     dataset = unwrapped(tree)

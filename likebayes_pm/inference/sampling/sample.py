@@ -61,6 +61,8 @@ def sample(
 
     Parameters
     ----------
+    model
+        Any PyMC model with observed data, a factory's or your own.
     draws, tune, chains, cores, random_seed, progressbar, initvals
         As in ``pm.sample``. Exact draws and SMC need no tuning and no start.
     method
@@ -77,6 +79,15 @@ def sample(
     xarray.DataTree
         Its ``attrs`` record the method, seed, priors and data checksum. A `ReliabilityWarning` is raised if
         the chains disagree, or many transitions diverge or reach the maximum tree depth.
+
+    Examples
+    --------
+    Under a uniform prior, 7 successes in 10 trials give the posterior Beta(8, 4), whose mean is 2/3:
+
+    >>> import likebayes_pm as lb
+    >>> posterior = lb.sample(lb.binomial(7, 10), random_seed=1)
+    >>> print(posterior.posterior["prob"].mean().values.round(1))
+    0.7
     """
     workspace(model)
     seed, settings = resolve_seed(random_seed), flattened(settings)

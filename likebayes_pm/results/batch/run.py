@@ -76,6 +76,13 @@ def run_batch(
     DataFrame
         Indexed by ``dataset``, and by ``model`` where there are several. A data set that failed has one row
         with its message under ``error``; any warnings are under ``warnings``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> table = lb.run_batch(lb.poisson, {"north": [3, 5, 4], "south": [9, 11]}, cores=1)
+    >>> table["rate"].round(1).to_dict()
+    {'north': 4.0, 'south': 10.0}
     """
     if not callable(analysis):
         raise InputError(

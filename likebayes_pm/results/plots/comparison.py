@@ -19,7 +19,23 @@ _FAR_LEFT, _FAR_RIGHT = -0.9, 1.9  # a statistic beyond these is an arrow; its s
 
 @route
 def plot_comparison(comparison: Comparison) -> Figure:
-    """How far each model falls behind the best, in log evidence and in LOO, with two standard errors."""
+    """Draw how far each model falls behind the best, in log evidence and in LOO, with two standard errors.
+
+    Parameters
+    ----------
+    comparison
+        The result of `compare`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> models = {"fair": lb.binomial([7, 9, 6], 10, prob=0.5), "biased": lb.binomial([7, 9, 6], 10)}
+    >>> figure = lb.plot_comparison(lb.compare(models, random_seed=1))
+    """
     if not isinstance(comparison, Comparison):
         raise InputError(f"comparison is a {type(comparison).__name__}. Give the result of compare.")
     table, loo = comparison.table, loo_differences(comparison)
@@ -53,9 +69,24 @@ def _shortfalls(axes: Axes, values: NDArray, errors: NDArray) -> None:
 
 @checked
 def plot_predictive_check(check: PredictiveCheck, *, ax: Axes | None = None) -> Figure:
-    """Where each statistic of the data falls among its simulated values, each row on a scale of its own.
+    """Draw where each statistic of the data falls among its simulated values, each on a scale of its own.
 
-    ``ax`` is the axes to draw on; by default a new figure is made.
+    Parameters
+    ----------
+    check
+        The result of `predictive_check`.
+    ax
+        The Matplotlib axes to draw on; by default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.poisson([0, 0, 1, 0, 14, 0, 2, 23])
+    >>> figure = lb.plot_predictive_check(lb.predictive_check(model, lb.fit_ml(model), random_seed=1))
     """
     if not isinstance(check, PredictiveCheck):
         raise InputError(f"check is a {type(check).__name__}. Give the result of predictive_check.")

@@ -42,10 +42,26 @@ _ML: dict[str, Any] = {"color": ORANGE, "marker": "D", "ms": 3.5, "ls": ""}
 
 @route
 def plot_estimates(result: Any, name: str, *, ax: Axes | None = None) -> Figure:
-    """The ML estimate of each entry of a variable, beside its posterior median and 95% credible interval.
+    """Draw the ML estimate of each entry of a variable, beside its posterior median and 95% credible interval.
 
-    ``result`` is an `Analysis` or a posterior. More than 40 entries are sorted by size and left unnamed.
-    ``ax`` is the axes to draw on; by default a new figure is made.
+    Parameters
+    ----------
+    result
+        An `Analysis`, or a posterior.
+    name
+        The variable. More than 40 entries are sorted by size and left unnamed.
+    ax
+        The Matplotlib axes to draw on; by default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> analysis = lb.analyse(lb.multinomial({"AA": 81, "Aa": 18, "aa": 1}), random_seed=1)
+    >>> figure = lb.plot_estimates(analysis, "probs")
     """
     [array] = numeric_variables(posterior_of(result), name)
     draws = array.values.reshape(array.shape[0] * array.shape[1], -1).astype(float)
@@ -83,10 +99,25 @@ def plot_estimates(result: Any, name: str, *, ax: Axes | None = None) -> Figure:
 
 @route
 def plot_prior_posterior(result: Any, var_names: Names = None, *, most: int = 8) -> Figure:
-    """Each parameter's posterior, with its prior on the same scale and its ML estimate.
+    """Draw each parameter's posterior, with its prior on the same scale and its ML estimate.
 
-    ``result`` is an `Analysis` or a posterior; the prior needs an analysis that has its model. The first
-    ``most`` entries of ``var_names`` are drawn; by default the smallest variables come first.
+    Parameters
+    ----------
+    result
+        An `Analysis`, or a posterior. The prior needs an analysis that has its model.
+    var_names
+        The variables to draw; by default the smallest come first.
+    most
+        The largest number of panels. Each entry of a variable takes one.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> figure = lb.plot_prior_posterior(lb.analyse(lb.binomial(7, 10), random_seed=1))
     """
     posterior = posterior_of(result)
     chosen = varying_entries(variables_to_plot(posterior, var_names), whole_number(most, "most"))
@@ -172,10 +203,28 @@ def sample_density(draws: NDArray, places: NDArray) -> NDArray:
 
 @route
 def plot_chains(result: Any, var_names: Names = None, *, most: int = 4) -> Figure:
-    """The trace and the ranks of each chain, for the ``most`` entries with the fewest effective draws.
+    """Draw the trace and the ranks of each chain, for the entries with the fewest effective draws.
 
-    ``result`` is an `Analysis` or a posterior. Chains that agree overlap in the upper row and are level in the
-    lower one (Vehtari et al. 2021). Of a very large model, the first 2,000 entries are screened.
+    Chains that agree overlap in the upper row and are level in the lower one (Vehtari et al. 2021).
+
+    Parameters
+    ----------
+    result
+        An `Analysis`, or a posterior.
+    var_names
+        The variables to choose from; by default all. Of a very large model, the first 2,000 entries are
+        screened.
+    most
+        The largest number of entries to draw.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> figure = lb.plot_chains(lb.sample(lb.binomial(7, 10), random_seed=1))
     """
     screened = varying_entries(numeric_variables(posterior_of(result), var_names), _MAX_SCREENED)
     sizes = effective_sample_size(np.stack([draws for _, draws in screened]).astype(float), "bulk")

@@ -44,10 +44,23 @@ def profile_curves(fit: Fit, var_names: Names = None, most: int = 4) -> list[tup
 
 @route
 def plot_likelihood_profiles(result: Any, var_names: Names = None, *, most: int = 4) -> Figure:
-    """The profile log-likelihood of each parameter, below its maximum, with the cut-off of a 95% interval.
+    """Draw each parameter's profile log-likelihood, below its maximum, with the cut-off of a 95% interval.
 
-    ``result`` is a `Fit` or an `Analysis`. The first ``most`` entries of ``var_names`` are drawn; by default the
-    smallest variables come first.
+    Parameters
+    ----------
+    result
+        A `Fit` or an `Analysis`.
+    var_names, most
+        As for `plot_prior_posterior`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> figure = lb.plot_likelihood_profiles(lb.fit_ml(lb.binomial(7, 10)))
     """
     fit = getattr(result, "fit", result)
     if not isinstance(fit, Fit):

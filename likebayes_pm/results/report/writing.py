@@ -49,6 +49,18 @@ def write_report(
         Whether an existing file may be replaced.
     title, command
         A heading, and a command that repeats the analysis, to quote in the methods.
+
+    Returns
+    -------
+    pathlib.Path
+        The file written.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> models = {"fair": lb.binomial([7, 9, 6], 10, prob=0.5), "biased": lb.binomial([7, 9, 6], 10)}
+    >>> lb.write_report(lb.compare(models, random_seed=1), "coin.md").name
+    'coin.md'
     """
     path = check_output(path, overwrite)
     if (form := _FORMATS.get(format_suffix(path))) is None:

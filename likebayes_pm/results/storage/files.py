@@ -48,6 +48,18 @@ def save(result: Any, path: FilePath, *, overwrite: bool = False) -> Path:
         The file, by convention ``*.nc``. It appears whole or not at all. ``arviz.from_netcdf`` opens it too.
     overwrite
         Whether an existing file may be replaced.
+
+    Returns
+    -------
+    pathlib.Path
+        The file written.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> path = lb.save(lb.fit_ml(lb.binomial(7, 10)), "fit.nc")
+    >>> print(lb.load(path).point["prob"].round(2))
+    0.7
     """
     if isinstance(result, str | Path) and not isinstance(path, str | Path):
         raise InputError("save takes the result first and the path second: save(result, path).")
@@ -81,6 +93,19 @@ def load(path: FilePath, model: Any = None) -> Any:
     model
         The model that gave the result, or for a comparison ``{name: model}``. It is needed only to compute
         more, such as a new profile interval.
+
+    Returns
+    -------
+    object
+        The result, of the type that was saved.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.binomial(7, 10)
+    >>> path = lb.save(lb.fit_ml(model), "fit.nc")
+    >>> print(lb.load(path, model).interval("prob").values.round(2))
+    [0.39 0.92]
     """
     path = as_path(path)
     with _open_checked(path) as file:
