@@ -30,9 +30,25 @@ _RESIDUE_COLOURS = {residue: colour for residues, colour in _CLASSES.items() for
 
 @checked
 def plot_dots(alignment: PairAlignment, *, ax: "Axes | None" = None) -> "Figure":
-    """The posterior probability of every residue pair, with the chosen alignment marked.
+    """Draw the posterior probability of every residue pair, with the chosen alignment marked.
 
     For long sequences a pixel covers several residues and shows their largest probability.
+
+    Parameters
+    ----------
+    alignment
+        The result of `align_pair`.
+    ax
+        The Matplotlib axes to draw on; by default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> figure = lb.plot_dots(lb.align_pair("ACGTTAGCCATGGC", "ACGTTAGATGGC"))
     """
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
@@ -68,10 +84,27 @@ def plot_logo(
     last: int | None = None,
     ax: "Axes | None" = None,
 ) -> "Figure":
-    """The sequence logo of a profile, a HMMER3 file or a scoring matrix, for at most 300 positions.
+    """Draw a sequence logo.
 
     A stack's height is its relative entropy to the background, shared among the letters by probability.
-    A new figure has 50 positions a row; ``ax`` takes them all in one.
+
+    Parameters
+    ----------
+    profile
+        A `Profile`, the path of a HMMER3 file, or the result of `pssm`.
+    first, last
+        The positions to draw, counted from 1; at most 300.
+    ax
+        Axes that take all the positions in one row. By default a new figure has 50 in each row.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> figure = lb.plot_logo(lb.pssm(["TATAAT", "TATGAT", "TACAAT", "TATACT", "GATAAT"]))
     """
     profile = profile if isinstance(profile, ScoringMatrix) else as_profile(profile)
     alphabet, size = find_alphabet(profile.alphabet), len(profile.emission)

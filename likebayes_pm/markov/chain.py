@@ -276,6 +276,19 @@ def fitted_chain(
         The factory's ``name``, if the model has several chains.
     covariates
         The value of each covariate; one left out is at its mean.
+
+    Returns
+    -------
+    Chain or ContinuousChain
+        It gives the stationary distribution, absorption times and more; under a posterior, for each draw.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.markov_chain("HHHHDDHHHDHHHHHDDDH", states=["H", "D"])
+    >>> chain = lb.fitted_chain(model, lb.fit_ml(model))
+    >>> chain.stationary().to_series().round(2).to_dict()
+    {'H': 0.67, 'D': 0.33}
     """
     found = find_likelihood(model, ChainLikelihood, name, "Markov chain")
     if covariates is None:

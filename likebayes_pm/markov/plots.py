@@ -36,10 +36,27 @@ def axes_for(ax: Axes | None, size: tuple[float, float]) -> tuple[Any, Axes]:
 def plot_transitions(
     chain: Any, labels: Sequence[Any] | None = None, title: str = "", ax: Axes | None = None
 ) -> Figure:
-    """The transition graph: an arrow for each possible move, with its probability or rate.
+    """Draw the transition graph: an arrow for each possible move, with its probability or rate.
 
-    ``chain`` is a `Chain`, a `ContinuousChain`, or a matrix of probabilities or (with a negative diagonal)
-    rates. A posterior shows its mean. More than six states are drawn as a heat map.
+    A posterior shows its mean. More than six states are drawn as a heat map.
+
+    Parameters
+    ----------
+    chain
+        A `Chain`, a `ContinuousChain`, or a matrix of probabilities or (with a negative diagonal) rates.
+    labels, title
+        The names of the states, and a heading.
+    ax
+        The Matplotlib axes to draw on; by default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> figure = lb.plot_transitions([[0.4, 0.6], [0.9, 0.1]], labels=["healthy", "ill"])
     """
     if not isinstance(chain, ChainAnalysis):
         negative = not isinstance(chain, dict) and (as_numbers(chain, "chain") < 0).any()
@@ -102,7 +119,29 @@ def _graph(ax: Axes, matrix: NDArray, names: list[str]) -> None:
 
 @checked
 def plot_occupancy(chain: Any, time: Any, start: Any = None, ax: Axes | None = None) -> Figure:
-    """The probability of each state from ``start`` until ``time``, with 95% bands under a posterior."""
+    """Draw the probability of each state over time, with 95% bands under a posterior.
+
+    Parameters
+    ----------
+    chain
+        A `Chain` or a `ContinuousChain`.
+    time
+        The last time, or number of steps.
+    start
+        Where the chain begins, as for its method ``distribution``.
+    ax
+        The Matplotlib axes to draw on; by default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> chain = lb.Chain([[0.4, 0.6], [0.9, 0.1]], states=["healthy", "ill"])
+    >>> figure = lb.plot_occupancy(chain, 10, start="ill")
+    """
     end = float(lengths_of_time(time, "time").max())
     times = np.linspace(0, end, 61)
     if isinstance(chain, Chain):

@@ -20,10 +20,29 @@ _COUNT_COLUMNS = {"count", "counts", "frequency", "events"}
 
 
 def waiting_times(events: Any, time: Any, by: Any = None) -> tuple[NDArray, NDArray]:
-    """The start and the length of each wait between successive events.
+    """The waits between successive events, to model with `exponential` or `gamma`.
 
-    ``events`` is a table with a row for each event, and ``time`` names its column of times. ``by`` names the
-    columns that tell sequences apart, such as subjects; no wait spans two sequences.
+    Parameters
+    ----------
+    events
+        A table or file with a row for each event.
+    time
+        Its column of times.
+    by
+        The columns that tell sequences apart, such as subjects. No wait spans two sequences.
+
+    Returns
+    -------
+    starts, lengths
+        numpy.ndarray: When each wait began, and how long it lasted.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import likebayes_pm as lb
+    >>> starts, lengths = lb.waiting_times(pd.DataFrame({"year": [1851.0, 1853.5, 1854.0]}), "year")
+    >>> lengths.tolist()
+    [2.5, 0.5]
     """
     table = numbered_table(events, "events")
     for name in table.columns:

@@ -30,6 +30,8 @@ def pairwise_distances(alignment: Any, substitution: str | None = None, **parame
 
     Parameters
     ----------
+    alignment
+        In any form that `phylogeny` takes.
     substitution
         ``"p"`` is the share of sites that differ. JC69, F81, K80, TN93 and Mk have their usual formulas, with
         frequencies counted over the alignment. Any other model of `phylogeny`, or one of these with
@@ -37,6 +39,18 @@ def pairwise_distances(alignment: Any, substitution: str | None = None, **parame
         number of states. The default is JC69, LG or Mk.
     **parameters
         Values for the model's parameters, such as ``kappa=4`` and ``gamma_shape=0.5``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Taxa by taxa.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> distances = lb.pairwise_distances({"a": "ACGTACGTAC", "b": "ACGTACGTTT"}, "JC69")
+    >>> print(distances.loc["a", "b"].round(3))
+    0.233
     """
     alignment = as_alignment(alignment)
     if len(alignment.taxa) > MAX_TAXA:

@@ -31,11 +31,32 @@ def length_draws(found: KnownTree, result: Any, partition: str | None) -> NDArra
 def fitted_tree(
     model: pm.Model, result: Any = None, *, partition: str | None = None, name: str | None = None
 ) -> Tree:
-    """The model's tree, with the branch lengths of a fit or the mean ones of a posterior.
+    """The model's tree, with its estimated branch lengths.
 
-    Where partitions have their own lengths, these are averaged over sites unless ``partition`` picks one.
-    ``name`` picks one of several alignments. A model from `dated_phylogeny` gives its time tree, whose lengths
-    are durations.
+    Parameters
+    ----------
+    model
+        A model of an alignment, such as a `phylogeny`. One from `dated_phylogeny` gives its time tree, whose
+        lengths are durations.
+    result
+        A fit, or a posterior whose mean lengths are taken. Not needed if every parameter is fixed.
+    partition
+        One of the partitions that have their own lengths. By default these are averaged over the sites.
+    name
+        The factory's ``name``, if the model has several alignments.
+
+    Returns
+    -------
+    Tree
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import likebayes_pm as lb
+    >>> model = lb.phylogeny(lb.example_data("primates.nex"), lb.example_data("primates.nwk"), "HKY85")
+    >>> tree = lb.fitted_tree(model, lb.fit_ml(model))
+    >>> print(np.nansum(tree.lengths).round(1))
+    1.5
     """
     found = known_tree(model, name)
     lengths, times = length_draws(found, result, partition), node_times(found, result)

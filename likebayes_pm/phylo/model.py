@@ -52,8 +52,13 @@ def phylogeny(
 ) -> pm.Model:
     r"""A model of an alignment whose sites evolve independently down a tree.
 
-    Each parameter takes a value to fix it, a ``.dist()`` prior, or a variable of the enclosing model; left
-    out, it is free under its default prior. The model also reports ``tree_length``.
+    .. math:: P(D) = \prod_\text{sites} \sum_x \pi_{x_\text{root}} \prod_{u \to v} \big(e^{Q t_v}\big)_{x_u x_v}
+
+    The sum is over the states x of the ancestors, by Felsenstein's pruning algorithm. Q is the substitution
+    model's rate matrix, :math:`\pi` its frequencies, and :math:`t_v` the length of the branch above node v.
+
+    Each parameter takes a value to fix it, a ``.dist()`` prior, or a variable of the enclosing model; left out,
+    it is free under its default prior.
 
     Parameters
     ----------
@@ -118,6 +123,21 @@ def phylogeny(
         multiplies the branch lengths. It is not rescaled. For a whole alignment ``"free"`` is Exponential(1).
     name
         A prefix for the variables, so that several calls can add to one model.
+
+    Returns
+    -------
+    pymc.Model
+        It also reports ``tree_length``.
+
+    Examples
+    --------
+    In the mitochondrial DNA of primates, transitions are much faster than transversions:
+
+    >>> import likebayes_pm as lb
+    >>> model = lb.phylogeny(lb.example_data("primates.nex"), lb.example_data("primates.nwk"), "HKY85")
+    >>> fit = lb.fit_ml(model)
+    >>> print(fit.point["kappa"].round(1), round(fit.log_likelihood))
+    5.0 -5982
     """
     alignment = as_alignment(alignment, mixed=True)
     given = {

@@ -176,7 +176,28 @@ def plot_site_rates(
     name: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draw each site's mean relative rate, and their running mean over ``window`` sites."""
+    """Draw each site's mean relative rate, and their running mean.
+
+    Parameters
+    ----------
+    model, result, name
+        As for `site_log_likelihoods`.
+    window
+        The number of sites in the running mean.
+    ax
+        The Matplotlib axes to draw on; by default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> files = lb.example_data("primates.nex"), lb.example_data("primates.nwk")
+    >>> model = lb.phylogeny(*files, "JC69+G4", branch_length=0.1, gamma_shape=0.5)
+    >>> figure = lb.plot_site_rates(model, window=30)
+    """
     rates = site_rates(model, result, draws=50, name=name)["mean"]
     window = window or max(1, len(rates) // 120) * 3
     figure, axes = axes_for(ax, (8, 3))

@@ -32,10 +32,31 @@ def simulate_alignment(
     random_seed: RandomSeed = None,
     **parameters: Parameter,
 ) -> Alignment:
-    """Simulate an alignment along the branches of ``tree``.
+    """Simulate an alignment along the branches of a tree.
 
-    ``substitution`` (by default JC69) and ``parameters`` are those of `phylogeny`, each given a value.
-    ``alphabet`` is that of `read_alignment`; Mk has the states 0 and 1 unless it lists others.
+    Parameters
+    ----------
+    tree
+        A tree with branch lengths, in any form that `phylogeny` takes.
+    sites
+        The number of columns.
+    substitution, **parameters
+        As for `phylogeny`, with a value for each parameter. The default is JC69.
+    alphabet
+        As for `read_alignment`. Mk has the states 0 and 1 unless this lists others.
+    random_seed
+        A whole number or a Generator, to repeat the result.
+
+    Returns
+    -------
+    Alignment
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> alignment = lb.simulate_alignment("(a:0.1,b:0.1,c:0.3);", 20_000, "K80", kappa=5, random_seed=1)
+    >>> print(lb.pairwise_distances(alignment, "K80").loc["a", ["b", "c"]].values.round(1))
+    [0.2 0.4]
     """
     tree, sites = as_tree(tree), whole_number(sites, "sites")
     check_size(len(tree.taxa), sites, "The simulated alignment")

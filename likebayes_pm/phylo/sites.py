@@ -69,9 +69,28 @@ def _topologies(found: OnTree, result: Any, draws: int) -> list[_Topology]:
 def site_log_likelihoods(
     model: pm.Model, result: Any = None, *, draws: int = 200, name: str | None = None
 ) -> xr.DataArray:
-    """The log-likelihood of each site at a fit, or its mean over ``draws`` draws of a posterior.
+    """The log-likelihood of each site of an alignment.
 
-    ``result`` may be left out if every parameter is fixed, and ``name`` picks one of several alignments.
+    Parameters
+    ----------
+    model
+        A model of an alignment, such as a `phylogeny`.
+    result, draws
+        A fit, or a posterior of which ``draws`` are averaged over. Not needed if every parameter is fixed.
+    name
+        The factory's ``name``, if the model has several alignments.
+
+    Returns
+    -------
+    xarray.DataArray
+        By site.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.phylogeny({"a": "AAC", "b": "AAG", "c": "ACT"}, "(a,b,c);", "JC69", branch_length=0.1)
+    >>> print(lb.site_log_likelihoods(model).values.round(2))
+    [-1.68 -5.01 -7.31]
     """
     found = _on_tree(model, result, name)
     [terms] = found.at(result, [pm.logp(found.rv, found.observed)], whole_number(draws, "draws"))
@@ -82,10 +101,30 @@ def site_log_likelihoods(
 def site_rates(
     model: pm.Model, result: Any = None, *, prob: float = 0.95, draws: int = 200, name: str | None = None
 ) -> pd.DataFrame:
-    """Each site's relative rate given its column: the ``mean``, and equal-tailed ``lower`` and ``upper``.
+    """How fast does each site evolve? Its relative rate, given its column.
 
-    These are over the rate categories and, for a posterior, over ``draws`` of its draws as well, each on its own
-    tree if that is unknown. The other arguments are those of `site_log_likelihoods`.
+    The uncertainty is over the rate categories and, for a posterior, over its draws as well, each on its own
+    tree if that is unknown.
+
+    Parameters
+    ----------
+    model, result, draws, name
+        As for `site_log_likelihoods`.
+    prob
+        The level of the intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By site: the ``mean``, and the equal-tailed ``lower`` and ``upper``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> columns = {"a": "AAC", "b": "AAG", "c": "ACT"}
+    >>> model = lb.phylogeny(columns, "(a,b,c);", "JC69+G4", branch_length=0.1, gamma_shape=0.5)
+    >>> lb.site_rates(model)["mean"].round(1).tolist()
+    [0.7, 2.0, 2.6]
     """
     found, tail = _on_tree(model, result, name), (1 - interval_probability(prob)) / 2
     topologies, prune = _topologies(found, result, draws), PatternTerms(found.meanings.shape[1] <= 4)
@@ -145,6 +184,13 @@ def ancestral_states(
     DataArray
         Node by site by character. On an unknown tree the coordinate ``clade_probability`` is the share of the
         draws that have each node; multiply by it for the probability of both the node and the character.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.phylogeny({"a": "AAC", "b": "AGC", "c": "AGT"}, "(a,b,c);", "JC69", branch_length=0.1)
+    >>> lb.ancestral_states(model).idxmax("character").values.tolist()
+    [['A', 'G', 'C']]
     """
     found = _on_tree(model, result, name)
     (sites, taxa), states = found.value.shape, found.meanings.shape[1]

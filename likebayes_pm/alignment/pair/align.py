@@ -168,7 +168,7 @@ def align_pair(
     long_gap_extend: float | None = None,
     alphabet: AlphabetName = "auto",
 ) -> PairAlignment:
-    """Align two DNA or protein sequences under a pair HMM.
+    r"""Align two DNA or protein sequences under a pair HMM.
 
     Parameters
     ----------
@@ -197,10 +197,24 @@ def align_pair(
     alphabet
         "dna", "protein", or "auto" to go by ``substitution`` or else by the letters.
 
+    Returns
+    -------
+    PairAlignment
+        The two gapped ``rows``, the ``confidence`` of each column, the ``match_probabilities`` of all residue
+        pairs, and the ``log_odds`` that the sequences are related.
+
     Notes
     -----
     The models are those of Durbin et al. (1998, chapter 4). Time grows as ``len(x) * len(y)``, and so does
     memory, at 5 bytes a cell. The limit is 150 million cells.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> alignment = lb.align_pair("ACGTTAGCCATGGC", "ACGTTAGATGGC")
+    >>> print(*alignment.rows, sep="\n")
+    ACGTTAGCCATGGC
+    ACGTTAG--ATGGC
     """
     names, sequences = two_sequences(x, y)
     gaps = dict(zip(_DEFAULT_GAPS, (gap_open, gap_extend, long_gap_share, long_gap_extend), strict=True))

@@ -113,6 +113,22 @@ def pair_hmm(
         "dna", "protein", or "auto" to go by ``substitution`` or else by the letters.
     name
         A prefix for the model's variables and dimensions.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    The log likelihood ratio of related against unrelated, summed over all alignments:
+
+    >>> import likebayes_pm as lb
+    >>> x, y = "ACGTTAGCCATGGC", "ACGTTAGATGGC"
+    >>> gaps = {"gap_open": 0.05, "gap_extend": 0.5}
+    >>> related = lb.pair_hmm(x, y, substitution="JC69", distance=0.1, **gaps)
+    >>> unrelated = lb.pair_hmm(x, y, mode="unrelated", frequencies="equal", linked_lengths=0)
+    >>> round(lb.log_likelihood(related) - lb.log_likelihood(unrelated), 1)
+    13.4
     """
     pairs = as_pairs(pairs, y)
     sequences = [sequence for pair in pairs.values() for sequence in pair]

@@ -69,6 +69,18 @@ def align_to_profile(
         whole sequence through the whole profile.
     trim
         Leave out the residues before the first match and after the last.
+
+    Returns
+    -------
+    ProfileAlignment
+        The sequences as one multiple alignment.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> profile = lb.build_profile(["MKVLAWGHD", "MKILAWGHE", "MRVLSWGHD"])
+    >>> lb.align_to_profile(profile, {"whole": "MKVLSWGHE", "short": "MKVLWGHD"}, mode="global").rows
+    {'whole': 'MKVLSWGHE', 'short': 'MKVL-WGHD'}
     """
     local = mode == "local"
     profile, sequences = as_profile(profile), as_sequences(sequences)

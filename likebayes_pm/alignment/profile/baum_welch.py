@@ -119,6 +119,12 @@ def train_profile(
     -------
     Profile
         Its ``annotation`` has ``converged``, and the ``trace`` of the last run's log-odds.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.train_profile(["MKVLAWGHDCY", "MKILAWGHECY", "MRVLWGHDCY"])
+    Profile 'profile': 11 protein positions, 2.45 bits a position
     """
     check_effective_sequences(effective_sequences)
     name = default_name(sequences) if name is None else name

@@ -105,6 +105,12 @@ def build_profile(
     -------
     Profile
         Posterior mean probabilities. For credible intervals use `profile_hmm`.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.build_profile(lb.example_data("globins4.sto"))
+    Profile 'globins4': 149 protein positions, 0.60 bits a position
     """
     check_effective_sequences(effective_sequences)
     columns = MultipleAlignment.read(alignment, alphabet)

@@ -78,6 +78,18 @@ def profile_hmm(
         "dna", "protein" or "auto".
     name
         A prefix for the model's variables and dimensions.
+
+    Returns
+    -------
+    pymc.Model
+        `fitted_profile` turns a fit or a posterior of it into a `Profile` to search with.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.profile_hmm(["TATAAT", "TATGAT", "TACAAT", "GATAAT"], gaps=False)
+    >>> lb.fit_ml(model).estimates["emission"].sel(position=1).to_series().round(2).to_dict()
+    {'A': 0.0, 'C': 0.0, 'G': 0.25, 'T': 0.75}
     """
     given = {
         "insert_open": insert_open,
@@ -145,9 +157,27 @@ def profile_hmm(
 
 @route
 def fitted_profile(model: pm.Model, result: Any = None, *, name: str = "profile") -> Profile:
-    """The `Profile` of a `profile_hmm` model at a fit, or at the mean of a posterior, to search with.
+    """The profile that a `profile_hmm` model has estimated, to search or align with.
 
-    ``name`` is the name of the new profile.
+    Parameters
+    ----------
+    model
+        From `profile_hmm`.
+    result
+        A fit, or a posterior whose mean is taken. Not needed if every parameter is fixed.
+    name
+        The name of the new profile.
+
+    Returns
+    -------
+    Profile
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.profile_hmm(["MKVLAWGHD", "MKILAWGHE", "MRVL-WGHD"])
+    >>> lb.fitted_profile(model, lb.sample(model, random_seed=1))
+    Profile 'profile': 9 protein positions, 0.30 bits a position
     """
     found = likelihoods(model, ProfileLikelihood)
     if len(found) != 1:

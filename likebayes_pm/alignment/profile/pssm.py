@@ -129,10 +129,30 @@ def pssm(
 ) -> ScoringMatrix:
     """The position-specific scoring matrix of aligned sites or motifs.
 
-    Columns that are mostly gaps are left out. ``background`` gives residue frequencies, by label or in
-    alphabetical order. Without it, scores are against uniform DNA or Swiss-Prot's proteins, and p-values
-    against the composition of what is scanned. For DNA, ``pseudocounts`` is 0.5 by default. The other
-    arguments are as in `build_profile`.
+    Columns that are mostly gaps are left out.
+
+    Parameters
+    ----------
+    alignment, weights, alphabet
+        As for `build_profile`.
+    pseudocounts
+        As for `build_profile`; for DNA the default is 0.5.
+    background
+        Residue frequencies, by label or in alphabetical order. Without them, scores are against uniform DNA or
+        Swiss-Prot's proteins, and p-values against the composition of what is scanned.
+
+    Returns
+    -------
+    ScoringMatrix
+        Its method ``scan`` finds the motif in longer sequences.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> box = lb.pssm(["TATAAT", "TATGAT", "TACAAT", "TATACT", "GATAAT"])
+    >>> box.scan({"promoter": "GCGCTTGACAGCTAGCTCAGTCCTAGGTATAATGCTAGC"}, max_p=0.001).round(4)
+           name  sequence_from  sequence_to strand    bits  p_value
+    0  promoter             28           33      +  8.7544   0.0002
     """
     columns = MultipleAlignment.read(alignment, alphabet)
     letters, weights = columns.alphabet, columns.weights(weights)

@@ -81,6 +81,21 @@ def search_profile(
     correct_composition
         Take off the part of ``bits`` that a biased domain explains, as HMMER does. E-values then also allow
         for the composition of the sequences searched, so they hold for shuffles of those sequences.
+
+    Returns
+    -------
+    ProfileSearch
+        Two DataFrames: ``hits`` has a row for each sequence found, and ``domains`` one for each match within
+        it.
+
+    Examples
+    --------
+    A profile of four globins finds all of 45 others:
+
+    >>> import likebayes_pm as lb
+    >>> profile = lb.build_profile(lb.example_data("globins4.sto"))
+    >>> len(lb.search_profile(profile, lb.example_data("globins45.fa"), max_evalue=0.01).hits)
+    45
     """
     if not max_evalue > 0:
         raise InputError(f"max_evalue is {max_evalue!r}. Give a number above 0.")

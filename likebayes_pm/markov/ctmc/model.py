@@ -91,6 +91,23 @@ def ctmc(
         The distribution of the first true state. Left out, the first recorded state is true and given.
     name
         A prefix for the variables and dimensions.
+
+    Returns
+    -------
+    pymc.Model
+        `fitted_chain` turns a fit or a posterior of it into a `ContinuousChain`.
+
+    Examples
+    --------
+    Two deaths in ten years of follow-up:
+
+    >>> import pandas as pd
+    >>> import likebayes_pm as lb
+    >>> visits = pd.DataFrame({"subject": [1, 1, 2, 2, 3, 3], "time": [0, 2, 0, 5, 0, 3]})
+    >>> visits["state"] = ["alive", "dead", "alive", "alive", "alive", "dead"]
+    >>> model = lb.ctmc(visits, allowed=[("alive", "dead")], exact="dead")
+    >>> lb.fit_ml(model).estimates["rates"].to_series().round(2).to_dict()
+    {'alive->dead': 0.2}
     """
     named = []
     if allowed is not None and not is_mask(allowed):

@@ -73,6 +73,21 @@ def markov_chain(
         Symbols that stand for no observation, besides None and NaN. The chain begins anew after one.
     name
         A prefix for the variables and dimensions.
+
+    Returns
+    -------
+    pymc.Model
+        `fitted_chain` turns a fit or a posterior of it into a `Chain`.
+
+    Examples
+    --------
+    Days of health (H) and disease (D):
+
+    >>> import likebayes_pm as lb
+    >>> model = lb.markov_chain("HHHHDDHHHDHHHHHDDDH", states=["H", "D"])
+    >>> print(lb.fit_ml(model).point["transition"].round(2))
+    [[0.75 0.25]
+     [0.5  0.5 ]]
     """
     order = whole_number(order, "order", minimum=0, maximum=_MAX_ORDER)
     given = whole_number(given, "given", minimum=0)

@@ -90,11 +90,31 @@ def wright_fisher_chain(
     fitness: Any = None,
     mutation: Any = 0,
 ) -> Chain:
-    r"""The exact chain of the number of copies of an allele among ``population_size`` diploids, N.
+    r"""The exact Wright-Fisher chain of the number of copies of an allele.
 
     .. math:: T_{kl} = \binom{2N}{l} p_k^l (1 - p_k)^{2N - l}
 
-    Here :math:`p_k` is k / 2N after selection and then mutation; the arguments are those of `wright_fisher`.
+    Here :math:`p_k` is k / 2N after selection and then mutation.
+
+    Parameters
+    ----------
+    population_size
+        N, in diploid individuals.
+    selection, dominance, fitness, mutation
+        As for `wright_fisher`, but as numbers.
+
+    Returns
+    -------
+    Chain
+        Its states are 0 to 2N copies.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> print(lb.wright_fisher_chain(1).transition(1).values.round(2))
+    [[1.   0.   0.  ]
+     [0.25 0.5  0.25]
+     [0.   0.   1.  ]]
     """
     copies = 2 * whole_number(population_size, "population_size", maximum=(MAX_STATES - 1) // 2)
     rates = PROBABILITY.check(as_numbers(mutation, "mutation"), "mutation")
@@ -134,6 +154,14 @@ def fixation(
     Dataset
         The ``probability`` of fixation, the mean ``generations`` until fixation or loss, and the mean
         ``generations_to_fixation`` among the alleles that do fix (NaN if none can).
+
+    Examples
+    --------
+    A new neutral allele among 100 diploids fixes with probability 1 / 200:
+
+    >>> import likebayes_pm as lb
+    >>> print(lb.fixation(100)["probability"].values.round(4))
+    0.005
     """
     given = {"population_size": population_size, "selection": selection, "dominance": dominance}
     given["frequency"] = np.nan if frequency is None else frequency

@@ -192,11 +192,15 @@ def allele_frequencies(
 
     Parameters
     ----------
-    result
+    model
+        From `wright_fisher`.
+    result, draws
         A fit, or a posterior of which ``draws`` are averaged over. Not needed if every parameter is fixed.
     times
         In the table's units, or dates if it has dates; by default those of the samples. Times
         after the last sample are forecasts.
+    prob
+        The level of the intervals.
     name
         The factory's ``name``, if the model has several populations.
 
@@ -204,6 +208,13 @@ def allele_frequencies(
     -------
     DataFrame
         ``series``, ``time``, the ``mean``, and ``lower`` and ``upper``, an equal-tailed ``prob`` interval.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.wright_fisher(lb.example_data("allele_series.csv"), population_size=2000, selection=0.04)
+    >>> lb.allele_frequencies(model, times=[50, 100])["mean"].round(2).tolist()
+    [0.3, 0.57]
     """
     found = find_likelihood(model, AlleleLikelihood, name, _WHAT)
     return found.allele_frequencies(result, times, interval_probability(prob), whole_number(draws, "draws"))
@@ -213,5 +224,23 @@ def allele_frequencies(
 def plot_allele_frequencies(
     model: pm.Model, result: Any = None, *, name: str | None = None, ax: "Axes | None" = None
 ) -> "Figure":
-    """The samples of a `wright_fisher` model, and the population's frequency with its 95% band."""
+    """Draw the samples of a `wright_fisher` model, and the population's frequency with its 95% band.
+
+    Parameters
+    ----------
+    model, result, name
+        As for `allele_frequencies`.
+    ax
+        The Matplotlib axes to draw on; by default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.wright_fisher(lb.example_data("allele_series.csv"), population_size=2000, selection=0.04)
+    >>> figure = lb.plot_allele_frequencies(model)
+    """
     return find_likelihood(model, AlleleLikelihood, name, _WHAT).trajectory_plot(result, ax)

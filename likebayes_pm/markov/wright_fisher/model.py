@@ -55,7 +55,7 @@ def wright_fisher(
     grid: int | None = None,
     name: str = "",
 ) -> pm.Model:
-    r"""Selection and drift in a diploid Wright-Fisher population, from samples taken over time.
+    """Selection and drift in a diploid Wright-Fisher population, from samples taken over time.
 
     Each generation, selection acts on Hardy-Weinberg proportions, alleles mutate, and 2N copies are drawn
     binomially. A sample's count is binomial at the population's frequency, which is summed out.
@@ -96,6 +96,19 @@ def wright_fisher(
         by default as many as N and the samples call for. ``"auto"`` is exact for a fixed N up to 200.
     name
         A prefix for the variables and dimensions.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    These samples were simulated with N = 2000 and s = 0.04:
+
+    >>> import likebayes_pm as lb
+    >>> model = lb.wright_fisher(lb.example_data("allele_series.csv"), population_size=2000)
+    >>> print(lb.fit_ml(model).point["selection"].round(2))
+    0.05
     """
     length = as_durations(1 if generation_time is None else generation_time, "generation_time")
     generation = POSITIVE.check(length, "generation_time")

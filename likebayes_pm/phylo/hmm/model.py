@@ -56,21 +56,24 @@ def phylo_hmm(
     rate_matrix: Any = None,
     name: str = "",
 ) -> pm.Model:
-    """A hidden Markov model along an alignment, whose states have their own rates, models or topologies.
+    r"""A hidden Markov model along an alignment, whose states have their own rates, models or topologies.
 
-    Arguments not listed here are those of `phylogeny`. The default substitution model has no +G. The model
-    also reports each state's ``tree_length``.
+    .. math:: P(D) = \sum_z \pi_{z_1} P(D_1 \mid z_1) \prod_{i > 1} a_{z_{i-1} z_i} P(D_i \mid z_i)
+
+    Here :math:`P(D_i \mid k)` is the likelihood of column i on the tree of state k, as in `phylogeny`.
 
     Parameters
     ----------
+    alignment, substitution
+        As for `phylogeny`, but the default substitution model has no +G.
     tree
         One tree for all states, a list with one for each, or a mapping from the states' names to their trees.
     states
         Their number or their names. By default there is one for each tree, or two if there is one tree.
     transition
-        From row to column, per site. By default each row is flat Dirichlet.
+        :math:`a`, from row to column, per site. By default each row is flat Dirichlet.
     initial
-        The distribution of the first site's state, or ``"stationary"``.
+        :math:`\pi`, the distribution of the first site's state, or ``"stationary"``.
     relative_rate
         The rate of each state but the last, which has rate 1. If the states differ in nothing else, these are
         by default uniform on (0, 1) and increasing, so the first state is the most conserved. Otherwise they
@@ -78,8 +81,27 @@ def phylo_hmm(
     separate
         The parameters of which each state has its own copy, such as ``["frequencies", "kappa"]``. Unless
         ``"branch_length"`` is among them, a branch that several trees have in common has one length.
+    branch_length, kappa, exchange_rates, frequencies, gamma_shape, p_invariant
+        As for `phylogeny`.
     rate_matrix
         One matrix, or one for each state.
+    name
+        A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+        It also reports each state's ``tree_length``.
+
+    Examples
+    --------
+    How fast do the conserved parts of four mammals' genomes evolve, relative to the rest?
+
+    >>> import likebayes_pm as lb
+    >>> neutral = lb.read_tree_model(lb.example_data("hmrc.mod"))
+    >>> model = lb.phylo_hmm(lb.example_data("hmrc.fasta"), states=["conserved", "neutral"], **neutral)
+    >>> print(lb.fit_ml(model).point["relative_rate"].round(1))
+    [0.5]
     """
     alignment = as_alignment(alignment)
     alignment = alignment.placed() if alignment.positions is None else alignment

@@ -20,10 +20,28 @@ _TRACK_DRAWS = 40
 def plot_state_track(
     model: pm.Model, result: Any = None, *, start: int = 0, end: int | None = None, name: str | None = None
 ) -> Figure:
-    """Draw a phylo-HMM's state probabilities along the reference, from ``start`` to ``end``.
+    """Draw a phylo-HMM's state probabilities along the reference.
 
     A posterior adds a 95% credible band, and bars mark the runs of the Viterbi path. Of two states only the
     first is drawn. A long region is averaged in bins.
+
+    Parameters
+    ----------
+    model, result, name
+        As for `state_track`.
+    start, end
+        The region of the reference to draw; by default all of it.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> rows = {"a": "ACGTACGTACGT", "b": "ACGTACGTCATG", "c": "ACGTACGTGTAC"}
+    >>> fixed = {"branch_length": 1.0, "relative_rate": 0.05, "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> figure = lb.plot_state_track(lb.phylo_hmm(rows, "(a,b,c);", "JC69", **fixed))
     """
     labels = hidden_trees(model, name).states
     labels = labels[:1] if len(labels) == 2 else labels

@@ -47,9 +47,36 @@ def state_track(
     draws: int = DRAWS,
     name: str | None = None,
 ) -> pd.DataFrame:
-    """The probability of ``state``, by default the first, at each reference base that has data.
+    """The probability of one state of a phylo-HMM at each reference base that has data.
 
-    The columns are ``chrom``, ``position``, ``probability``, and its credible ``lower`` and ``upper``.
+    Parameters
+    ----------
+    model
+        From `phylo_hmm`.
+    result, draws
+        A fit, or a posterior of which ``draws`` are averaged over. Not needed if every parameter is fixed.
+    state
+        The state's name; by default the first.
+    prob
+        The level of the credible intervals.
+    name
+        The factory's ``name``, if the model has several alignments.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``chrom``, ``position``, ``probability``, and its credible ``lower`` and ``upper``.
+
+    Examples
+    --------
+    The first eight columns are identical, and the rest vary:
+
+    >>> import likebayes_pm as lb
+    >>> rows = {"a": "ACGTACGTACGT", "b": "ACGTACGTCATG", "c": "ACGTACGTGTAC"}
+    >>> fixed = {"branch_length": 1.0, "relative_rate": 0.05, "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> model = lb.phylo_hmm(rows, "(a,b,c);", "JC69", states=["conserved", "neutral"], **fixed)
+    >>> lb.state_track(model, state="conserved")["probability"].round(1).tolist()
+    [1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.9, 0.0, 0.0, 0.0, 0.0]
     """
     found, tails = hidden_trees(model, name), _tails(prob)
     number, (chrom, positions) = 0 if state is None else _state_number(found, state), found.reference()
@@ -87,11 +114,30 @@ def breakpoints(
     random_seed: RandomSeed = 0,
     name: str | None = None,
 ) -> pd.DataFrame:
-    """Where the Viterbi path changes state, and how sure that is, judged from sampled paths.
+    """Where a phylo-HMM's Viterbi path changes state, and how sure that is, judged from sampled paths.
 
-    The columns are ``chrom``, the ``position`` of the first base after the change, the states ``before`` and
-    ``after``, the ``probability`` that a path changes between the middles of the two runs, and the credible
-    ``lower`` and ``upper`` position of such a path's nearest change.
+    Parameters
+    ----------
+    model, result, prob, draws, name
+        As for `state_track`.
+    random_seed
+        For the sampled paths. The default makes the result repeatable.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``chrom``, the ``position`` of the first base after the change, the states ``before`` and ``after``, the
+        ``probability`` that a path changes between the middles of the two runs, and the credible ``lower`` and
+        ``upper`` position of such a path's nearest change.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> rows = {"a": "ACGTACGTACGT", "b": "ACGTACGTCATG", "c": "ACGTACGTGTAC"}
+    >>> fixed = {"branch_length": 1.0, "relative_rate": 0.05, "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> model = lb.phylo_hmm(rows, "(a,b,c);", "JC69", states=["conserved", "neutral"], **fixed)
+    >>> lb.breakpoints(model)[["position", "before", "after"]].values.tolist()
+    [[8, 'conserved', 'neutral']]
     """
     found, tails, rng = hidden_trees(model, name), _tails(prob), generator(random_seed)
     chains, (chrom, positions) = found.chains(result, draws), found.reference()
@@ -117,7 +163,27 @@ def breakpoints(
 
 @route
 def state_trees(model: pm.Model, result: Any = None, *, name: str | None = None) -> dict[Any, Tree]:
-    """The tree of each state of a phylo-HMM, with lengths as in `fitted_tree` times the state's rate."""
+    """The tree of each state of a phylo-HMM.
+
+    Parameters
+    ----------
+    model, result, name
+        As for `state_track`.
+
+    Returns
+    -------
+    dict of Tree
+        By state. The lengths are those of `fitted_tree` times the state's rate.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> rows = {"a": "ACGTACGTACGT", "b": "ACGTACGTCATG", "c": "ACGTACGTGTAC"}
+    >>> fixed = {"branch_length": 1.0, "relative_rate": 0.05, "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> model = lb.phylo_hmm(rows, "(a,b,c);", "JC69", states=["conserved", "neutral"], **fixed)
+    >>> lb.state_trees(model)["conserved"].newick()
+    '(a:0.05,b:0.05,c:0.05);'
+    """
     found = hidden_trees(model, name)
     process = found.process
     lengths, rates, weights = found.at(result, [process.lengths, process.rates, process.weights])
