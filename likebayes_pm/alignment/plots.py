@@ -64,7 +64,7 @@ def plot_dots(alignment: PairAlignment, *, ax: "Axes | None" = None) -> "Figure"
     axes.figure.colorbar(shown, label="Posterior probability of a match", ticks=[0, 0.01, 0.1, 0.25, 0.5, 1])
     present = np.array([list(row) for row in alignment.rows]) != "-"
     x, y = (present.cumsum(axis=1) + np.array(alignment.ranges)[:, :1] - 1)[:, present.all(axis=0)]
-    size = float(np.clip(120 / max(n, m), 0.4, 4))
+    size = float(np.clip(250 / max(n, m), 0.8, 4))  # in points: about two thirds of a cell
     axes.plot(y, x, "o", ms=size, mew=0, color=_ORANGE, label=f"Alignment by {alignment.method}")
     axes.legend(loc="lower left", frameon=False, markerscale=4 / size)
     for side, name, sequence in zip(
