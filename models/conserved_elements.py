@@ -1,4 +1,18 @@
-"""Are some stretches of a genome alignment conserved? A two-state phylo-HMM against one neutral rate."""
+"""Are some parts of a genome alignment conserved, or is all of it neutral?
+
+Each column x[i] has a hidden state z[i], conserved or neutral, and the states form a Markov chain with the
+transition matrix T. A neutral column evolves on the neutral tree, and a conserved one on the same tree with
+every branch multiplied by ρ. Summing over all paths z,
+
+    P(x) = Σ_z π(z[1]) P(x[1] | tree of z[1]) Π_i T(z[i-1], z[i]) P(x[i] | tree of z[i])
+
+where π is the chain's stationary distribution. The rival has the neutral tree everywhere.
+
+Priors: ρ (`relative_rate`) ~ Uniform(0, 1), and each row of T ~ Dirichlet(1, 1). A neutral model that is
+estimated has the priors of phylogeny.py.
+
+In the textbook: the phylo-HMM of Example 30.
+"""
 
 from pathlib import Path
 from typing import Any

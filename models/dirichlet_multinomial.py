@@ -1,7 +1,21 @@
-"""Do rows of counts share their category probabilities? The multinomial against the Dirichlet-multinomial."""
+"""Do the rows of a table of counts share their category probabilities?
+
+Under the multinomial, every row has the same probabilities p. Under the Dirichlet-multinomial, row i has its
+own, which scatter around p and are summed out:
+
+    counts[i] ~ Multinomial(n[i], θ[i])    θ[i] ~ Dirichlet(c p)
+
+The overdispersion 1 / (1 + c) measures the scatter. For allele counts by population it is F_ST.
+
+Priors: p ~ Dirichlet(1, ..., 1), and 1 / (1 + c) ~ Uniform(0, 1).
+
+In the textbook: the multinomial of Example 6 and the Dirichlet of Example 13, combined.
+"""
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pymc as pm
 
 import likebayes_pm as lb
@@ -28,3 +42,15 @@ def build(table: Path | None = None, groups: str | None = None) -> dict[str, pm.
         "Dirichlet-multinomial": lb.dirichlet_multinomial(pooled),
         **by_group,
     }
+
+
+def in_plain_pymc() -> dict[str, pm.Model]:
+    """The default models, written without the factories."""
+    counts = pd.read_csv(lb.example_data("str_allele_counts.csv"), index_col=0).to_numpy()
+    totals, flat = counts.sum(axis=1), np.ones(counts.shape[1])
+    with pm.Model() as shared:
+        pm.Multinomial("counts", totals, pm.Dirichlet("probs", flat), observed=counts)
+    with pm.Model() as scattered:
+        c = pm.Deterministic("concentration", 1 / pm.Uniform("overdispersion") - 1)
+        pm.DirichletMultinomial("counts", totals, c * pm.Dirichlet("probs", flat), observed=counts)
+    return {"multinomial": shared, "Dirichlet-multinomial": scattered}

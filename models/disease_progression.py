@@ -1,4 +1,18 @@
-"""Can a graded disease recede, or only seem to? Continuous-time chains for visits at irregular times."""
+"""Can a graded disease recede, or are some patients graded wrongly?
+
+A patient moves between grades as a continuous-time Markov chain with the rate matrix Q, and is seen only at
+visits. Over a time t between two visits,
+
+    P(grade b | grade a, t) = exp(Q t)[a, b]
+
+With recovery, Q allows a move to the next milder grade. With misgrading, the true grade is hidden, and is
+recorded as itself or as a neighbouring grade with the probabilities E. Death is recorded exactly.
+
+Priors: each rate is LogNormal with sigma 1.5, around the number of changes seen per unit of time. Each row of
+E is uniform over the grades that it allows.
+
+In the textbook: the continuous-time chains of section 5, and with misgrading the hidden states of section 6.
+"""
 
 from itertools import pairwise
 from pathlib import Path

@@ -1,4 +1,17 @@
-"""Learn a Bayesian network from a table, and set it against sparser graphs."""
+"""Which Bayesian network best explains the columns of a table?
+
+Each column depends only on its parents in a directed acyclic graph:
+
+    P(x[1], ..., x[L]) = Π_i P(x[i] | parents of i)
+
+A search finds the graph with the highest score. Its rivals are the best graph with at most one parent for
+each node, and the graph without edges.
+
+Priors: for labels, BDeu, under which each cell of a node's table has the Dirichlet concentration s / (cells
+in the table), for a prior sample size s. For measurements, the normal-Wishart prior of the BGe score.
+
+In the textbook: learning a network's structure, in section 7.
+"""
 
 from pathlib import Path
 from typing import Literal

@@ -1,4 +1,18 @@
-"""Are two sequences related? A global and a local pair HMM against independent residues."""
+"""Are two sequences related, wholly or in part?
+
+An alignment z of x and y is a path through three hidden states: a match, a gap in x, and a gap in y. The
+likelihood sums over all alignments, so none has to be chosen:
+
+    P(x, y) = Σ_z P(z | gap_open, gap_extend) P(x, y | z, distance)
+
+The global model aligns the whole sequences, and the local one a part of each. Their rival draws all residues
+independently.
+
+Priors: gap_open ~ Beta(1, 9), and gap_extend ~ Uniform(0, 1). The distance, in substitutions per site, is
+HalfNormal(0.4) for DNA and Exponential(1) for proteins.
+
+In the textbook: the pair HMM of Example 25.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,19 @@
-"""Which substitution model explains an alignment? JC69, K80, HKY85 and HKY85+G4 on one tree."""
+"""Which substitution model best explains an alignment?
+
+Each site evolves independently down a tree, as a continuous-time Markov chain with the rate matrix Q and the
+frequencies π. Summing over the unseen states of the ancestors,
+
+    P(column) = Σ π(root) Π_branches exp(Q t)[parent, child]
+
+for branch lengths t. JC69 has equal rates and frequencies. K80 makes transitions κ times as fast as
+transversions, HKY85 also frees π, and +G4 lets the sites' rates vary as a gamma distribution of shape α.
+
+Priors: the tree's length ~ Gamma(1, rate 0.1), shared among the branches by Dirichlet(1, ..., 1);
+κ / (1 + κ) ~ Uniform(0, 1); π ~ Dirichlet(1, 1, 1, 1); and α ~ Exponential(1).
+
+In the textbook: the tree of Example 28, with Jukes-Cantor (Example 20), Kimura (Exercise 23) and gamma rates
+(Example 29). The workshop works through the likelihood of one site.
+"""
 
 from pathlib import Path
 

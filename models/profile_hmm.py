@@ -1,4 +1,18 @@
-"""How specific are a family's positions? Profile HMMs with conserved, arbitrary and identical positions."""
+"""Does each position of a sequence family prefer residues of its own?
+
+A profile HMM has a match state for each position k, which emits the residue a with probability e[k, a]. A
+sequence may also skip positions, or insert residues between them. Given its path z in the alignment,
+
+    P(x, z) = P(z | gap probabilities) Π_matches e[k, x[k]] Π_insertions background(x)
+
+The three models differ in their prior on e.
+
+Priors: each e[k] ~ Dirichlet(0.2, ..., 0.2) if "conserved", and Dirichlet(1, ..., 1) if "uniform". If
+"identical", all positions share one e ~ Dirichlet(1, ..., 1). A gap opens with a probability ~ Beta(1, 19),
+and goes on with one ~ Beta(2, 2).
+
+In the textbook: the profile HMM of Example 26.
+"""
 
 from pathlib import Path
 

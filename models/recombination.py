@@ -1,4 +1,17 @@
-"""Does the tree change along an alignment? A phylo-HMM over topologies against each topology alone."""
+"""Does the tree change along an alignment, as it does after recombination?
+
+Each column x[i] has a hidden topology z[i]. From one column to the next, the topology changes with
+probability r, to any of the others alike. Summing over all paths z,
+
+    P(x) = Σ_z P(z | r) Π_i P(x[i] | topology z[i])
+
+Each rival has one topology throughout.
+
+Priors: r (`breakpoint_rate`) ~ Beta(1, tract), and the first column's topology is uniform. The branch lengths
+and the substitution model have the priors of phylogeny.py.
+
+In the textbook: the phylo-HMM of Example 30.
+"""
 
 from pathlib import Path
 

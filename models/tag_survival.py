@@ -1,4 +1,16 @@
-"""How many tagged animals die each month? The workshop's model, with tag loss known, uncertain or ignored."""
+"""What share of tagged animals die each month, when tags also fall off?
+
+A survey finds every living animal that still has its tag. In month t an animal dies with probability d, and
+loses its tag with probability l[t], so
+
+    found[t] ~ Binomial(found[t-1], (1 - d) (1 - l[t]))
+
+The three models take l as known, as uncertain, and as zero.
+
+Priors: d ~ Uniform(0, 1). An uncertain l[t] ~ Beta(1 + s l, 1 + s (1 - l)), as after a study of s tags.
+
+In the workshop: its last example, of 1000 tagged animals.
+"""
 
 from pathlib import Path
 
@@ -43,3 +55,14 @@ def simulate(released: int, tag_loss: np.ndarray, death: float, months: int = 20
     for month in range(months):
         found.append(rng.binomial(found[-1], (1 - death) * (1 - tag_loss[min(month, len(tag_loss) - 1)])))
     return found[1:]
+
+
+def in_plain_pymc() -> dict[str, pm.Model]:
+    """One of the default models, written without the factories."""
+    loss = np.array([0.1, 0.15, 0.2, 0.25])
+    found = np.array([1000, *simulate(1000, loss, death=0.1)])
+    monthly_loss = np.pad(loss, (0, 16), mode="edge")  # the last value goes on, to month 20
+    with pm.Model() as known:
+        stay = (1 - pm.Uniform("death")) * (1 - monthly_loss)
+        pm.Binomial("found", found[:-1], stay, observed=found[1:])
+    return {"known tag loss": known}

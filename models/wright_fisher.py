@@ -1,4 +1,17 @@
-"""Selection or drift? Wright-Fisher models of allele counts over time."""
+"""Did an allele change in frequency by selection, or by drift alone?
+
+Individuals with 0, 1 and 2 copies of the allele have the fitnesses 1, 1 + hs and 1 + s. Selection takes the
+frequency from p to p*, and then the next generation's 2N gene copies are drawn at random:
+
+    2N p[t+1] ~ Binomial(2N, p*[t])    count[t] ~ Binomial(size[t], p[t])
+
+The frequencies p are not seen, and are summed out. Drift has s = 0, and additive selection has h = 1/2.
+
+Priors: N ~ LogNormal(log 1000, 2), and h ~ Uniform(0, 1). s is normal around 0 and above -1, with a standard
+deviation of 20 / (the generations spanned), at most 0.5.
+
+In the textbook: the Wright-Fisher process of Example 18, with selection and sampling added.
+"""
 
 from pathlib import Path
 from typing import Any
