@@ -3,7 +3,7 @@
 - Users' input: `errors`, `checks`, `options`, `labels`, `times` and `seeds`.
 - Writing a model: `factory`, and the bases in `kernels`, `simd`, `ops` and `distributions`.
 - What a family tells the routes: `protocols`, found by `likelihoods`; `conjugate` and `pymc_likelihoods`.
-- Reading a model: `graphs`, `flat_graphs`, `reuse` and `draws`.
+- Reading a model: `graphs`, `flat_graphs`, `reuse`, `draws` and `model_text`.
 - Running: `parallel`, `threads`, `progress` and `notebooks`.
 """
 

@@ -26,6 +26,7 @@ class BinomialFamily(CountFamily):
     """Mixtures of beta-binomials, whose means are probabilities and whose dispersion is 1 / concentration."""
 
     name = "trials"
+    titles = ("Binomial", "BetaBinomial")
     size_name = "trials"
     has_trials = 1
 

@@ -131,10 +131,10 @@ class MultinomialLikelihood(CellCountsLikelihood, ClosedForms):
 
 class TallyRV(SimulatedRV):
     likelihood = MultinomialLikelihood
-    name = "tally"
+    name = "multinomial"
     signature = "(c),()->(c)"
     dtype = "int64"
-    _print_name = ("Tally", "\\operatorname{Tally}")
+    _print_name = ("Multinomial", "\\operatorname{Multinomial}")
 
     def simulate(self, rng: np.random.Generator, probs: NDArray, n: NDArray) -> NDArray:
         return rng.multinomial(n, probs / probs.sum())

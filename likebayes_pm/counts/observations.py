@@ -26,7 +26,9 @@ class Observations(pm.Distribution):
     @classmethod
     def dist(cls, law: str, sizes: Any, *inputs: Any, **kwargs: Any) -> Variable:
         family = _FAMILIES[choose("law", law, _FAMILIES)]
-        return FamilyDistribution.dist(ObservationsRV.of(family), [sizes, *inputs], **kwargs)
+        return FamilyDistribution.dist(
+            ObservationsRV.of(family, family.title(*inputs)), [sizes, *inputs], **kwargs
+        )
 
 
 class FrequencyTable(pm.Distribution):
@@ -39,4 +41,6 @@ class FrequencyTable(pm.Distribution):
     @classmethod
     def dist(cls, law: str, n: Any, values: Any, size: Any, /, *inputs: Any, **kwargs: Any) -> Variable:
         family = _FAMILIES[choose("law", law, _FAMILIES)]
-        return FamilyDistribution.dist(FrequencyTableRV.of(family), [n, values, size, *inputs], **kwargs)
+        return FamilyDistribution.dist(
+            FrequencyTableRV.of(family, family.title(*inputs)), [n, values, size, *inputs], **kwargs
+        )

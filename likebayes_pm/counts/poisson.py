@@ -40,6 +40,7 @@ class PoissonFamily(CountFamily):
     """Mixtures of negative binomials, whose means are rates and whose dispersion is 1 / alpha."""
 
     name = "events"
+    titles = ("Poisson", "NegativeBinomial")
     size_name = "exposure"
     has_trials = 0
 

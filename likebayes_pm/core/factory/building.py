@@ -12,6 +12,7 @@ from pytensor.graph import Variable
 from pytensor.scalar import Cast
 
 from likebayes_pm.core.errors import InputError, listing
+from likebayes_pm.core.model_text import print_readably
 
 _last_steps: ContextVar[list[Callable[[], None]]] = ContextVar("last_steps")
 
@@ -43,6 +44,7 @@ def building(name: str = "") -> Iterator[pm.Model]:
             _observe_uncast(model, rv)
         for step in last_steps:
             step()
+        print_readably(model)
     except Exception:
         for container, before in contents:
             container.clear()

@@ -43,6 +43,14 @@ class CountFamily(Family):
     row_signature = "(t,k),(t,k),(t),(b)"
     discrete = True
     has_trials: ClassVar[int]
+    titles: ClassVar[tuple[str, str]]
+    """The distribution's name without overdispersion, and with it."""
+
+    def title(self, *parameters: Any) -> str:
+        weights, _, dispersion, *_ = parameters
+        plain, overdispersed = self.titles
+        name = overdispersed if isinstance(dispersion, Variable) or np.any(dispersion) else plain
+        return f"{name}Mixture" if isinstance(weights, Variable) or np.size(weights) > 1 else name
 
     def log_probs(self, values: Variable, sizes: Variable, *parameters: Variable) -> Variable:
         *mixture, bounds = parameters

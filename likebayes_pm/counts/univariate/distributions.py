@@ -358,17 +358,16 @@ class FamilyRV(SimulatedRV):
 
     @property
     def _print_name(self) -> tuple[str, str]:
-        name = self.name.title().replace("_", "")
-        return name, f"\\operatorname{{{name}}}"
+        return self.name, f"\\operatorname{{{self.name}}}"
 
 
 class ObservationsRV(FamilyRV):
     likelihood = ObservationsLikelihood
 
     @classmethod
-    def of(cls, family: Family) -> "ObservationsRV":
+    def of(cls, family: Family, name: str) -> "ObservationsRV":
         signature, dtype = f"(t),{family.signature}->(t)", "int64" if family.discrete else "float64"
-        return cls(family, name=f"independent_{family.name}", signature=signature, dtype=dtype)
+        return cls(family, name=name, signature=signature, dtype=dtype)
 
     def simulate(self, rng: np.random.Generator, sizes: NDArray, *parameters: NDArray) -> NDArray:
         return self.family.draw(rng, sizes, *parameters)
@@ -381,18 +380,18 @@ class RegressionRV(ObservationsRV):
     likelihood = RegressionLikelihood
 
     @classmethod
-    def of(cls, family: Family) -> "RegressionRV":
+    def of(cls, family: Family, name: str) -> "RegressionRV":
         signature, dtype = f"(t),{family.row_signature}->(t)", "int64" if family.discrete else "float64"
-        return cls(family, name=f"independent_{family.name}", signature=signature, dtype=dtype)
+        return cls(family, name=name, signature=signature, dtype=dtype)
 
 
 class FrequencyTableRV(FamilyRV):
     likelihood = FrequencyTableLikelihood
 
     @classmethod
-    def of(cls, family: Family) -> "FrequencyTableRV":
+    def of(cls, family: Family, name: str) -> "FrequencyTableRV":
         signature = f"(),(c),(),{family.signature}->(c)"
-        return cls(family, name=f"tabulated_{family.name}", signature=signature, dtype="int64")
+        return cls(family, name=f"{name}Table", signature=signature, dtype="int64")
 
     def row_probs(self, values: NDArray, size: NDArray, *parameters: NDArray) -> NDArray:
         probs = self.family.cell_probs(values, float(size), *parameters)
@@ -474,9 +473,12 @@ def observe(name: str, family: Family, observed: Observed, *parameters: Any) -> 
         dim = dimension("observation", observed.labels or len(observed.values))
         values = data(f"observed_{name}", observed.values, [dim])
         sizes = data(family.size_name, observed.sizes, [dim]) if family.size_name else pt.ones(values.shape)
-        op = ObservationsRV.of(family)
+        op = ObservationsRV.of(family, family.title(*parameters))
         if any(map(varies_by_row, parameters, map(len, _axes(family.signature)))):
-            op, parameters = RegressionRV.of(family), (*_for_each_kept_row(family, observed, parameters),)
+            op, parameters = (
+                RegressionRV.of(family, family.title(*parameters)),
+                (*_for_each_kept_row(family, observed, parameters),),
+            )
         FamilyDistribution(name, op, [sizes, *parameters], observed=values, dims=dim)
         return
     by_name = dict(zip(family.parameter_names, parameters, strict=True))
@@ -485,4 +487,10 @@ def observe(name: str, family: Family, observed: Observed, *parameters: Any) -> 
     table, values = data("observed_frequencies", frequencies, [dim]), data("tabulated_values", rows, [dim])
     size = data(family.size_name, observed.sizes[0]) if family.size_name else 1.0
     inputs = [table.sum(), values, size, *parameters]
-    FamilyDistribution("frequencies", FrequencyTableRV.of(family), inputs, observed=table, dims=dim)
+    FamilyDistribution(
+        "frequencies",
+        FrequencyTableRV.of(family, family.title(*parameters)),
+        inputs,
+        observed=table,
+        dims=dim,
+    )

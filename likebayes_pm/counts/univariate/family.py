@@ -35,6 +35,10 @@ class Family:
     discrete: ClassVar[bool]
     size_name: ClassVar[str | None] = None
 
+    def title(self, *parameters: Any) -> str:
+        """The distribution's name at these parameters, for printing a model and drawing its graph."""
+        return self.name.title()
+
     def log_probs(self, values: Variable, sizes: Variable, /, *parameters: Any, **_: Any) -> Variable:
         raise NotImplementedError
 

@@ -12,42 +12,21 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
-from pymc.logprob.abstract import MeasurableOp
-from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.type import DenseTensorType, TensorType
 
 from likebayes_pm.core.errors import listing
 from likebayes_pm.core.factory.building import dimension
-from likebayes_pm.core.graphs import current_values, interpret, random_parents, unwrap
+from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.labels import positions
+from likebayes_pm.core.model_text import MAX_SHOWN, DistributionText, numbers_text
 from likebayes_pm.core.result import Result
 from likebayes_pm.core.seeds import checksum
 from likebayes_pm.inference.display import Displayed
 from likebayes_pm.inference.model.workspace import workspace
 
 _ON_RECORD = "_on_record"  # ends the name of a dimension that gives the order for checksums
-_MAX_SHOWN = 20  # entries of a fixed value or a prior's parameter
-
-# PyTensor's parameters as PyMC users spell them; "1/" marks a scale that PyMC takes as a rate.
-_SPELLINGS = {
-    "Beta": "alpha beta",
-    "Cauchy": "alpha beta",
-    "Dirichlet": "a",
-    "Exponential": "1/lam",
-    "Gamma": "alpha 1/beta",
-    "HalfCauchy": "beta",
-    "HalfNormal": "- sigma",
-    "InverseGamma": "alpha beta",
-    "LogNormal": "mu sigma",
-    "Normal": "mu sigma",
-    "StudentT": "nu mu sigma",
-    "TruncatedNormal": "mu sigma lower upper",
-    "Uniform": "lower upper",
-}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -158,76 +137,17 @@ def versions() -> dict[str, str]:
 
 
 def provenance(model: pm.Model, random_seed: int | None) -> Provenance:
-    describe = workspace(model).keep("priors", lambda: _PriorText(model))
+    describe = workspace(model).keep("priors", lambda: DistributionText(model, model.free_RVs))
     others = _recorded_data(model)
     return Provenance(
         priors=describe(),
         fixed={
-            name: _numbers(v)
+            name: numbers_text(v)
             for name, v in others.items()
-            if v.dtype.kind == "f" and 0 < v.size <= _MAX_SHOWN
+            if v.dtype.kind == "f" and 0 < v.size <= MAX_SHOWN
         },
         data_checksum=data_checksum(model),
         random_seed=random_seed,
         versions=versions(),
         input_checksums=_checksums(others),
     )
-
-
-def _numbers(values: NDArray) -> str:
-    if values.size and np.all(values == values.flat[0]):
-        return f"{values.flat[0]:.6g}"
-    text = np.array2string(
-        values.squeeze(), separator=", ", threshold=_MAX_SHOWN, formatter={"all": "{:.6g}".format}
-    )
-    return " ".join(text.split())
-
-
-class _PriorText:
-    """Templates for the priors, filled in with the numbers that the model holds when called."""
-
-    def __init__(self, model: pm.Model) -> None:
-        self._model = model
-        self._numbers: list[Variable] = []
-        self._templates = {rv.name: self._distribution(rv) for rv in model.free_RVs}
-        self._evaluate = interpret([], self._numbers) if self._numbers else list
-
-    def __call__(self) -> dict[str, str]:
-        numbers = [_numbers(value) for value in self._evaluate()]
-        return {name: template.format(*numbers) for name, template in self._templates.items()}
-
-    def _distribution(self, rv: Variable) -> str:
-        op = rv.owner.op
-        family = getattr(op, "_print_name", (getattr(op, "name", "Custom"),))[0]
-        if getattr(op, "signature", None) is None:
-            inputs = [v for v in rv.owner.inputs if isinstance(v.type, TensorType)]
-        else:
-            inputs = op.dist_params(rv.owner)
-        names = getattr(op, "parameter_names", _SPELLINGS.get(family, "")).split()
-        if len(names) != len(inputs):
-            names = [""] * len(inputs)
-        arguments = [
-            self._argument(name, value) for name, value in zip(names, inputs, strict=True) if name != "-"
-        ]
-        return f"{_escape(family)}({', '.join(arguments)})"
-
-    def _argument(self, name: str, value: Any) -> str:
-        value = unwrap(value)
-        if name.startswith("1/"):
-            name = name[2:]
-            value = unwrap(value.owner.inputs[0]) if value.owner_op == pt.reciprocal else 1 / value
-        label = f"{name}=" if name else ""
-        if value in self._model.basic_RVs:
-            return label + _escape(value.name)
-        if isinstance(value.owner_op, MeasurableOp):
-            return label + self._distribution(value)
-        if parents := random_parents(self._model, [value]):
-            return label + _escape(f"f({', '.join(parent.name for parent in parents)})")
-        if not isinstance(value.type, DenseTensorType):
-            return f"{label}a sparse matrix"
-        self._numbers.append(value)
-        return f"{label}{{{len(self._numbers) - 1}}}"
-
-
-def _escape(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
