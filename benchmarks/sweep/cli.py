@@ -34,6 +34,8 @@ def genomes(n, time):
 def trees(n, time):
     fasta_file("a.fasta", evolved(n, 500)[0].sequences())
     time.command("search-tree a.fasta a.nwk --substitution HKY85", power=2)
+    text_file("a.trees", (evolved(n, 500)[1].newick() + "\n") * 1000)
+    time.command("summarise-trees a.trees --out b.nwk", label="1,000 trees")
 
 
 @workload("sequences", 10, 200)

@@ -230,7 +230,7 @@ def test_two_genes_share_one_kappa():
         ({"rate_matrix": -np.ones((4, 4))}, r"rate_matrix\[0, 1\]"),
         ({"rate_matrix": pt.zeros((4, 4))}, "no single stationary"),
         ({"frequencies": "empirical"}, "'counted'"),
-        ({"exchange_rates": [0] * 6}, "at least one rate"),
+        ({"exchange_rates": [0] * 6}, "exchange_rates.*at least one value above 0"),
         ({"tree": "(a,b,(c,d));", "branch_length": "tree"}, r"branch\['a'\] is nan"),
         ({"tree": "(a,b,(c,d));", "clock": True}, "rooted tree"),
         ({"clock": True, "branch_length": "tree"}, "no parameter branch_length"),

@@ -84,6 +84,9 @@ RECIPES = {
         *(a.fit for a in map(comparison().analyses.get, ["equilibrium", "F/free"]))
     ),
     "LearnedNetwork": lambda: lb.learn_network(observations(), **SEEDED),
+    "MixedAlignment": lambda: lb.concatenate(
+        {"coi": {"a": "ACGT", "b": "ACTT"}, "wg": lb.as_alignment(PEPTIDES, alphabet="protein")}
+    ),
     "Network": network,
     "NetworkQuery": lambda: network().query({}),
     "PairAlignment": lambda: lb.align_pair(FIRST, SECOND),
@@ -92,6 +95,9 @@ RECIPES = {
     "ProfileAlignment": lambda: lb.align_to_profile(profile(), {"first": FIRST, "second": SECOND}),
     "ProfileSearch": lambda: lb.search_profile(profile(), {"near": "ACDEF", "far": SECOND}),
     "Provenance": lambda: analysis().fit.provenance,
+    "RootToTip": lambda: lb.root_to_tip(
+        "((a:0.1,b:0.22):0.1,(c:0.28,d:0.41):0.1);", {"a": 2001.5, "b": 2002.5, "c": 2003.5, "d": 2004.5}
+    ),
     "Score": lambda: lb.score(locus(), analysis().fit, [2, 1, 1]),
     "ScoringMatrix": lambda: lb.pssm({"a": "ACGT", "b": "ACGA"}),
     "Tree": lambda: lb.as_tree("('Mus musculus':0.1,A_b:0.2,(x/y:0.3,z:0.4)95:0.5);"),

@@ -139,7 +139,8 @@ def draw(report: Report) -> tuple[list[Image], dict[str, ModelImages]]:
         for rank, part in enumerate(report.models[:MAX_MODELS]):
             images[part.name] = _model_images(part, panels=4 if rank == 0 else 2)
         first = report.models[0]
-        if _leads_report(first.analysis) and (family := images[first.name].family):
+        family = images[first.name].family
+        if family and family[0].source and _leads_report(first.analysis):
             image = family.pop(0)
             caption = f"{first.name}. {image.caption}" if len(report.models) > 1 else image.caption
             images[first.name].leading = [replace(image, caption=caption)]

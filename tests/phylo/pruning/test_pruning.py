@@ -10,7 +10,7 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.core.ops import Pullback, Total, TotalAndGradient
-from likebayes_pm.phylo.clock import ClockLengths
+from likebayes_pm.phylo.clock import AgesFromRatios, age_limits
 from likebayes_pm.phylo.pruning.ops import CurrentSchedule, SiteTerms, schedule_for
 from likebayes_pm.phylo.pruning.schedule import BLOCKS, FIRST_ROW, MAX_ROWS
 from likebayes_pm.phylo.pruning.traversal import joins_of
@@ -172,8 +172,8 @@ def test_data_that_the_kernels_cannot_index_is_refused():
         SiteTerms(False).run(schedule(codes, tree, 6), *process(rng, 9, 4, 1))
     with pytest.raises(ValueError, match="an exchange rate for each pair"):
         ReversibleMatrices().run(np.ones((1, 2)), range(6), np.full((1, 4), 0.25))
-    with pytest.raises(ValueError, match="one age ratio"):
-        ClockLengths().run(1.0, np.full(3, 0.5), tree.parents)
+    with pytest.raises(ValueError, match="a ratio and bounds for each internal node"):
+        AgesFromRatios().run(np.full(3, 0.5), np.zeros(3), tree.parents, *age_limits(tree.parents, {}))
 
 
 def test_each_distinct_subtree_pattern_has_one_row():
