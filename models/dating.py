@@ -1,4 +1,14 @@
-"""When did these lineages split, and is the clock strict? A time tree under each of three clocks."""
+r"""When did these lineages split, and is the clock strict? A time tree under each of three clocks.
+
+A branch's length is its rate times its duration, :math:`r_b (t_{parent(b)} - t_b)`. Under the strict clock every
+branch has the rate :math:`\mu`. Under the lognormal clock (Drummond et al. 2006), :math:`\log r_b` is independently
+Normal(:math:`\log \mu`, :math:`\sigma`). Under the autocorrelated clock (Thorne et al. 1998) it is a Brownian
+motion along the tree.
+
+Priors: :math:`\mu` ~ LogNormal(log(0.02 / T), 2.5) and :math:`\sigma` ~ Exponential(mean 1/3), where T is the
+period of sampling or the oldest calibration. The ages follow the coalescent if the tips have dates, and otherwise a
+birth-death process. docs/dating.md has their priors.
+"""
 
 from pathlib import Path
 

@@ -199,6 +199,8 @@ class NodeAges(pm.Continuous):
                 raise InputError(f"tip_ages holds {known.min():g}. Give ages of 0 or more.")
             refuse_contradictions(tree, known, by_node)
         lower, caps = age_limits(tree.parents, {node: found.support for node, found in by_node.items()})
+        if is_random(tip_ages):  # a tip may then be younger than age 0, and so may its ancestors
+            lower[caps == UNDER_PARENT] = -np.inf
         calibrated, typical = np.array(list(by_node), np.int64), _typical_ratios(tree.parents, by_node, caps)
         fixed = (tree.parents, lower, caps, calibrated, typical, np.float64(constant))
         return super().dist([tip_ages, *map(pt.constant, fixed), *map(as_floats, parameters)], **kwargs)

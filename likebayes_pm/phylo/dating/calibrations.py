@@ -19,7 +19,7 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from likebayes_pm.core.distributions import SimulatedRV
-from likebayes_pm.core.errors import InputError, listing, warn
+from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.core.factory.supports import is_random, prior_bounds
 from likebayes_pm.core.graphs import interpret
 from likebayes_pm.inference.model.simulation import draws_of
@@ -30,6 +30,7 @@ from likebayes_pm.phylo.dating.dates import CALENDAR_YEARS, date_range
 
 TAIL = 0.025
 _DRAWS = 1000
+_MCMCTREE_LABEL = re.compile(r"\s*(?:[<>@]\s*[\d.]|(?:[BLUG]|SN|ST|S2N)\s*[({])")
 _MINIMUM_OFFSET, _MINIMUM_SCALE = 0.1, 1.0  # of the Cauchy above a lone minimum, as shares of that minimum
 _MINIMUM_MASS = 0.5 + np.arctan(_MINIMUM_OFFSET / _MINIMUM_SCALE) / np.pi
 
@@ -98,7 +99,7 @@ class SoftBounds(PositiveContinuous):
 
     Examples
     --------
-    >>> import likebayes_pm as lb
+    >>> import pymc as pm, likebayes_pm as lb
     >>> round(float(pm.logp(lb.SoftBounds.dist(6, 8), 7.0).eval()), 4)
     -0.7444
     """
@@ -131,7 +132,7 @@ class Calibration:
 def read_calibrations(given: Any, tree: Tree, latest_date: float | None = None) -> dict[str, Calibration]:
     """The calibrations by the names of their nodes in ``tree``. ``given`` is as for `dated_phylogeny`."""
     if given is None:
-        return {}
+        given = {}
     if isinstance(given, str | os.PathLike):
         given = read_table(given)
     if not isinstance(given, Mapping | pd.DataFrame):
@@ -147,6 +148,12 @@ def read_calibrations(given: Any, tree: Tree, latest_date: float | None = None) 
                 f"The calibrations of {found[node].label} and {clade!r} are both of the node {node}. Keep one."
             )
         found[node] = _calibration(repr(clade), age, latest_date)
+    for node, label in zip(tree.node_names()[len(tree.taxa) :], tree.labels, strict=True):
+        if node not in found and _MCMCTREE_LABEL.match(label or ""):
+            raise InputError(
+                f"The tree's node {node} has the label {label!r}, a calibration for MCMCTree, which is not read. "
+                f"Give it as calibrations={{{node!r}: (lower, upper)}}, or take the label out of the tree."
+            )
     return found
 
 
@@ -191,12 +198,14 @@ def _calibration(label: str, age: Any, latest_date: float | None) -> Calibration
                 f"{what} is {age!r}. Calendar dates need dates= for the tips; or give ages as numbers."
             )
         first, last = (None if end is None else date_range(end, what) for end in ends)
-        ends = [last and latest_date - last[1], first and latest_date - first[0]]
-    elif latest_date is not None and all(
-        isinstance(end, Real) and CALENDAR_YEARS[0] <= float(end) <= latest_date for end in filter(None, ends)
-    ):
-        warn(
-            f"{what} is {age!r}, taken as years before the latest tip. Write calendar dates as text: '1990'."
+        ends = [
+            None if last is None else max(latest_date - last[1], 0.0),
+            None if first is None else latest_date - first[0],
+        ]
+    elif _may_be_years(ends, latest_date):
+        raise InputError(
+            f"{what} is {age!r}, which may be calendar years or ages. Write dates as text, such as '1990' or "
+            "1990-01 in a file; and such ages as SoftBounds.dist(lower, upper)."
         )
     if not all(isinstance(end, Real | None) for end in ends):
         raise InputError(f"{what} is {age!r}. Give its bounds as numbers.")
@@ -210,6 +219,14 @@ def _calibration(label: str, age: Any, latest_date: float | None) -> Calibration
         return Calibration(label, None, (lower, upper), (lower, lower, lower))
     low, centre, high = (_quantile(share, lower, upper, TAIL) for share in (TAIL, 0.5, 1 - TAIL))
     return Calibration(label, SoftBounds.dist(lower, upper), (0.0, np.inf), (low, centre, high))
+
+
+def _may_be_years(ends: list[Any], latest_date: float | None) -> bool:
+    first, last = CALENDAR_YEARS
+    if latest_date is None or not first <= latest_date <= last:
+        return False
+    bounds = [end for end in ends if isinstance(end, Real) and end != 0]
+    return bool(bounds) and all(first <= float(end) <= latest_date + 1 for end in bounds)
 
 
 def _from_distribution(label: str, dist: Variable) -> Calibration:

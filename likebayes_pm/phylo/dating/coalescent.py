@@ -37,7 +37,8 @@ class PairChanges(KernelOp):
 def size_and_intensity(xp: Any, ages: Any, sizes: Any, grid: Any, growth: Any) -> tuple[Any, Any]:
     """At each age, log N and the integral of 1 / N from 0. ``xp`` is NumPy or PyTensor.
 
-    log N runs straight between its values at the ages ``grid``, and then falls at the rate ``growth``.
+    log N runs straight between its values at the ages ``grid``, and then falls at the rate ``growth``. A grid's
+    first size also holds at negative ages.
     """
     logs, before = xp.log(sizes), 0.0
     if getattr(grid, "type", grid).shape == (1,):
@@ -48,6 +49,7 @@ def size_and_intensity(xp: Any, ages: Any, sizes: Any, grid: Any, growth: Any) -
         whole = xp.cumsum(widths * exprel(xp, drops) / sizes[:-1])
         before = xp.concatenate([xp.zeros(1), whole])[piece]
         slope = xp.concatenate([drops / widths, growth[None]])[piece]
+        slope = xp.where(ages < 0, 0.0, slope)
         start, elapsed = logs[piece], ages - grid[piece]
     return start - slope * elapsed, before + elapsed * exprel(xp, slope * elapsed) * xp.exp(-start)
 
@@ -55,8 +57,10 @@ def size_and_intensity(xp: Any, ages: Any, sizes: Any, grid: Any, growth: Any) -
 def _ages_at(intensities: NDArray, sizes: NDArray, grid: NDArray, growth: NDArray) -> NDArray:
     """The inverse of the intensity; NaN beyond its limit, in a population that was ever larger in the past."""
     at_grid = size_and_intensity(np, grid, sizes, grid, growth)[1]
-    piece = np.searchsorted(at_grid, intensities, "right") - 1
+    piece = np.searchsorted(at_grid[1:], intensities, "right")
     slopes = np.append(-np.diff(np.log(sizes)) / np.diff(grid), growth)[piece]
+    if len(grid) > 1:
+        slopes = np.where(intensities < 0, 0.0, slopes)
     steady = (intensities - at_grid[piece]) * sizes[piece]
     with np.errstate(all="ignore"):
         return grid[piece] + np.where(slopes == 0, steady, np.log1p(slopes * steady) / slopes)

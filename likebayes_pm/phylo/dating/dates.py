@@ -23,6 +23,8 @@ _NUMBER = r"[-+]?\d+(?:[.,]\d*)?"
 _ISO = re.compile(
     r"(\d{4})[-/](\d\d?|XX)(?:[-/](\d\d?|XX)(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[-+][\d:]+)?)?)?", re.IGNORECASE
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_GENBANK = re.compile(rf"(?:(\d\d?)[- ])?({'|'.join(_MONTHS)})[- ](\d{{4}})", re.IGNORECASE)
 _RANGE = re.compile(r"\[?\s*([^\s:/\[]+)\s*[:/]\s*([^\s:/\]]+)\s*\]?")
 _ENDS_A_NAME = re.compile(r"(?<![\d.])(?<!\d[-/])(\d{4}(?:(?:-(?:\d\d?|XX)){1,2}|\.\d+)?)$", re.IGNORECASE)
 _FIRST_SPELT_DATE = 1800_01_01
@@ -41,6 +43,13 @@ def tip_dates(dates: Any, taxa: Sequence[str]) -> NDArray:
     ranges = np.array([date_range(entries[taxon], f"The date of {taxon!r}") for taxon in taxa])
     if ranges.min() < CALENDAR_YEARS[0] or ranges.max() > CALENDAR_YEARS[1]:
         ranges = np.array([date_range(entries[taxon], taxon, whole_years=False) for taxon in taxa])
+    on_calendar = [taxon for taxon in taxa if _year_month_day(str(entries[taxon]))]
+    if on_calendar and ranges.max() > CALENDAR_YEARS[1]:
+        late, other = taxa[ranges[:, 1].argmax()], on_calendar[0]
+        raise InputError(
+            f"The date of {late!r} is {entries[late]!r}, which is no calendar date like the {entries[other]!r} "
+            f"of {other!r}. {_FORMS}"
+        )
     if ranges.min() >= _FIRST_SPELT_DATE:
         raise InputError(f"The date of {taxa[0]!r} is {entries[taxa[0]]!r}, which may spell a date. {_FORMS}")
     for row, taxon in enumerate(taxa):
@@ -59,10 +68,9 @@ def date_range(entry: Any, what: str, whole_years: bool = True) -> tuple[float, 
         entry = str(entry)
     if isinstance(entry, str):
         text = entry.strip()
-        if iso := _ISO.fullmatch(text):
-            year, month, day = (int(part) if part and part.isdigit() else None for part in iso.groups())
+        if parts := _year_month_day(text):
             try:
-                return _period(year or 0, month, day)
+                return _period(*parts)
             except ValueError:
                 raise InputError(f"{what} is {entry!r}. There is no such date; correct it.") from None
         if re.fullmatch(_NUMBER, text):
@@ -79,10 +87,44 @@ def date_range(entry: Any, what: str, whole_years: bool = True) -> tuple[float, 
     raise InputError(f"{what} is {entry!r}. {_FORMS}")
 
 
+def sampling_span(ranges: NDArray) -> tuple[float, float]:
+    """From the start of the range that ends first to the end of the range that starts last, which is age 0.
+
+    A vague date, such as a bare year among days, may reach beyond this span but does not widen it.
+    """
+    first = min(ranges, key=lambda dates: (dates[1], -dates[0]))
+    last = max(ranges, key=lambda dates: (dates[0], -dates[1]))
+    return float(first[0]), float(last[1])
+
+
+def typical_dates(ranges: NDArray) -> NDArray:
+    """The middle of that part of each range which lies in the sampling span."""
+    return ranges.clip(*sampling_span(ranges)).mean(axis=1)
+
+
+def dates_differ(ranges: NDArray) -> bool:
+    """Whether some tip was certainly sampled before another."""
+    first_end, last_start = ranges[:, 1].min(), ranges[:, 0].max()
+    if first_end != last_start:
+        return bool(first_end < last_start)
+    # Ranges that only touch differ, but two exact dates that touch are the same.
+    return bool(ranges[ranges[:, 1] == first_end].min() < ranges[ranges[:, 0] == last_start].max())
+
+
 def calendar_day(decimal_year: float) -> datetime.date:
     year = int(decimal_year)
     days = int((decimal_year - year) * (365 + calendar.isleap(year)))
     return datetime.date(year, 1, 1) + datetime.timedelta(days)
+
+
+def _year_month_day(text: str) -> tuple[int, int | None, int | None] | None:
+    """The parts of an ISO date, or of one as GenBank writes it: 16-May-2009. None for any other text."""
+    if iso := _ISO.fullmatch(text.strip()):
+        month, day = (int(part) if part and part.isdigit() else None for part in iso.groups()[1:])
+        return int(iso[1]), month, day
+    if genbank := _GENBANK.fullmatch(text.strip()):
+        return int(genbank[3]), _MONTHS.index(genbank[2].lower()) + 1, int(genbank[1]) if genbank[1] else None
+    return None
 
 
 def _period(year: int, month: int | None, day: int | None) -> tuple[float, float]:

@@ -75,8 +75,8 @@ def dated_phylogeny(
     .. math:: \text{length of branch } b = r_b \, (t_{\mathrm{parent}(b)} - t_b)
 
     The ages :math:`t` run back from the latest tip and follow the tree prior. The rates :math:`r` follow the
-    clock. Default priors are stated in terms of a time scale :math:`T`: the oldest calibration, or else the span
-    of the dates, or else the age that ``clock_rate`` gives the root.
+    clock. Default priors are stated in terms of a time scale :math:`T`: the oldest calibration or the span of
+    the dates, whichever is greater; with neither, the age that ``clock_rate`` gives the root.
 
     Parameters
     ----------
@@ -87,7 +87,8 @@ def dated_phylogeny(
     dates
         The tips' dates: a table or its path, a mapping, ``"names"`` if each taxon's name ends in one, or a
         function of the name. A date is a decimal year, an ISO date, or a range. ``2009`` and ``"2009-05"``
-        are ranges too, over which ``tip_date`` is uniform; ``2009.0`` is exact.
+        are ranges too, over which ``tip_date`` is uniform; ``2009.0`` is exact. Age 0 is the end of the
+        range that starts last, so a tip with a vaguer date can have a negative age.
     calibrations
         A mapping from clades to their ages, or a table with the columns clade, lower and upper. A clade is a
         tuple of taxa, which stands for their most recent common ancestor, or ``"root"``. An age is
@@ -125,8 +126,8 @@ def dated_phylogeny(
     Examples
     --------
     >>> import likebayes_pm as lb
-    >>> files = [lb.example_data(name) for name in ("dengue4.fasta", "dengue4.nwk")]
-    >>> model = lb.dated_phylogeny(*files, "JC69", dates="names")
+    >>> tree = lb.root_to_tip(lb.example_data("dengue4.nwk"), dates="names").tree
+    >>> model = lb.dated_phylogeny(lb.example_data("dengue4.fasta"), tree, "JC69", dates="names")
     >>> [variable.name for variable in model.free_RVs]
     ['tip_date', 'population_size', 'node_age', 'clock_rate']
     """
@@ -197,12 +198,11 @@ def dated_phylogeny(
 
 def _time_scales(timeline: Timeline, lengths: NDArray, given_rate: Parameter) -> tuple[float, float]:
     """The unit of time of the default priors, and a rough age of the root. Refuses data that fix no time."""
-    parents, tip_ages, quantiles = timeline.tree.parents, timeline.tip_ages.mean(axis=1), timeline.quantiles
+    parents, tip_ages, quantiles = timeline.tree.parents, timeline.typical_tip_ages, timeline.quantiles
     if quantiles or timeline.dates_differ:
         rate = rough_rate(lengths, parents, tip_ages, quantiles)
-        return max([np.ptp(tip_ages), *(median for _, median, _ in quantiles.values())]), rough_ages(
-            lengths / rate, parents, tip_ages
-        )[-1]
+        scale = max([np.ptp(tip_ages), *(median for _, median, _ in quantiles.values())])
+        return scale, rough_ages(lengths / rate, parents, tip_ages)[-1]
     if given_rate is None or is_free(given_rate):
         cause = "There are no dates" if timeline.dates is None else "The tips may all have the same date"
         raise InputError(

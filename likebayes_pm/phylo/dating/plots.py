@@ -7,7 +7,7 @@ import pymc as pm
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogLocator
 
 from likebayes_pm.core.errors import InputError
 from likebayes_pm.core.options import route
@@ -19,6 +19,7 @@ from likebayes_pm.phylo.dating.regression import RootToTip
 from likebayes_pm.phylo.dating.summaries import dated_tree, node_ages, population_sizes
 
 _MAX_NAMED_OUTLIERS, _MAX_NODES = 12, 30
+_MAX_RANGE_WITH_MINOR_LABELS = 30  # the ratio of the greatest size to the least
 _MAX_PRIOR_SHOWN = 1.6  # times the oldest age that the posterior allows
 
 
@@ -156,7 +157,9 @@ def plot_population_size(
     axes.set(yscale="log", ylabel="Effective size \N{MULTIPLICATION SIGN} generation time")
     axes.set_title(f"Population size: median and {100 * prob:g}% credible band", fontsize=10)
     axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter(LogFormatter())
+    if sizes["upper"].max() < _MAX_RANGE_WITH_MINOR_LABELS * sizes["lower"].min():
+        axes.yaxis.set_minor_locator(LogLocator(subs=(2, 3, 5)))
+        axes.yaxis.set_minor_formatter("{x:g}")
     axes.margins(x=0)
     label_time_axis(axes, latest)
     axes.spines[["right", "top"]].set_visible(False)

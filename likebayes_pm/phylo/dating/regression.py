@@ -17,10 +17,11 @@ from likebayes_pm.inference.display import Displayed, Table, number
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.io.trees.tree import Tree
 from likebayes_pm.phylo.clock import require_root
-from likebayes_pm.phylo.dating.dates import tip_dates
+from likebayes_pm.phylo.dating.dates import sampling_span, tip_dates
 from likebayes_pm.phylo.dating.starts import depths
 
 _OUTLIER_RANGES = 3.0  # interquartile ranges of the residuals, as in TreeTime
+_MAX_RANGE = 0.5  # of the sampling span; the middle of a wider range of dates would mislead the line
 _MAX_PAIRED_TIPS = 1000
 _ROUNDING = 1e-9
 _BLOCK = 2**20  # nodes times permutations at a time
@@ -46,6 +47,11 @@ class RootToTip(Displayed, Result):
     """The number of clades of one date, single tips included, whose dates were permuted."""
 
     @property
+    def left_out(self) -> list[str]:
+        """The taxa whose dates are too vague for the regression. They are still in ``tree``."""
+        return [taxon for taxon in self.tree.taxa if taxon not in self.tips.index]
+
+    @property
     def outliers(self) -> list[str]:
         """The taxa that lie over three interquartile ranges from a robust line."""
         return self.tips.index[self.tips["outlier"]].tolist()
@@ -60,6 +66,8 @@ class RootToTip(Displayed, Result):
                 f"Temporal signal: p = {self.p_value:.3g}, from {counted(self.permutations, 'permutation')} of "
                 f"the dates of {counted(self.clusters, 'cluster')}"
             )
+        if self.left_out:
+            lines.append(f"Left out for a vague date: {listing(self.left_out)}")
         lines.append(f"Outliers: {listing(self.outliers)}")
         return lines, Table(self.tips[self.tips["outlier"]].drop(columns="outlier"))
 
@@ -80,7 +88,8 @@ def root_to_tip(
     tree
         With branch lengths in substitutions per site, as from `search_tree`.
     dates
-        As for `dated_phylogeny`. A range stands for its middle.
+        As for `dated_phylogeny`. A range stands for its middle. A tip whose range is over half as long
+        as the whole period of sampling stays in the tree, but is left out of the regression.
     reroot
         False keeps the tree's own root.
     permutations, random_seed
@@ -104,19 +113,22 @@ def root_to_tip(
         "Root-to-tip regression needs a length of 0 or more on every branch; search_tree gives such a tree."
     )
     refuse_entries(~(tree.lengths >= 0), tree.lengths, "The length of branch", rule, [tree.node_names()[:-1]])
-    times = tip_dates(dates, tree.taxa).mean(axis=1)
+    ranges = tip_dates(dates, tree.taxa)
+    precise = np.ptp(ranges, axis=1) <= (_MAX_RANGE + _ROUNDING) * np.ptp(sampling_span(ranges))
+    times, used = ranges[precise].mean(axis=1), np.flatnonzero(precise)
     if len(times) < 3 or not np.ptp(times) or not tree.lengths.any():
         raise InputError(
-            "Root-to-tip regression needs three or more tips, whose dates differ and whose sequences differ. "
-            "Root the tree with tree.rooted(outgroup), and date it with calibrations."
+            "Root-to-tip regression needs three or more tips whose sequences differ, and whose dates differ "
+            "and are known to within half the period of sampling. Root the tree with tree.rooted(outgroup), "
+            "and date it with calibrations."
         )
     if reroot:
         unrooted = tree.unrooted()
-        branches, heights, _ = _best_roots(unrooted, times[:, None], reroot)
+        branches, heights, _ = _best_roots(unrooted, used, times[:, None], reroot)
         tree = _rooted_at(unrooted, int(branches[0]), float(heights[0]))
     else:
         require_root(tree, "Root it, or leave reroot=True.")
-    distances = depths(tree.lengths, tree.parents)[: len(times)]
+    distances = depths(tree.lengths, tree.parents)[used]
     rate, height = np.polyfit(times - times.mean(), distances, 1)
     residuals = distances - height - rate * (times - times.mean())
     columns = {
@@ -131,8 +143,8 @@ def root_to_tip(
         rate=float(rate),
         root_date=float(times.mean() - height / rate) if rate > 0 else np.nan,
         r_squared=float(1 - residuals.var() / distances.var()) if distances.var() else 0.0,
-        tips=pd.DataFrame(columns, pd.Index(tree.taxa, name="taxon")),
-        **(_permutation_test(tree, times, reroot, permutations, rng) if permutations else {}),
+        tips=pd.DataFrame(columns, pd.Index(tree.taxa, name="taxon")[used]),
+        **(_permutation_test(tree, used, times, reroot, permutations, rng) if permutations else {}),
     )
 
 
@@ -144,8 +156,10 @@ def _outlying(times: NDArray, distances: NDArray) -> NDArray:
     return abs(residuals - median) > max(_OUTLIER_RANGES * (high - low), _ROUNDING * distances.max())
 
 
-def _best_roots(tree: Tree, times: NDArray, reroot: bool) -> tuple[NDArray, NDArray, NDArray]:
+def _best_roots(tree: Tree, used: NDArray, times: NDArray, reroot: bool) -> tuple[NDArray, NDArray, NDArray]:
     """For each column of dates: the root's branch, its height on that branch, and the correlation there.
+
+    ``times`` has a row for each of the tips ``used``; the others count for nothing.
 
     Moving the root up a branch by x adds x to the distance of each tip below and takes x from the others. So the
     residual sum of squares is a quadratic in x, whose coefficients two passes over the tree give.
@@ -153,14 +167,15 @@ def _best_roots(tree: Tree, times: NDArray, reroot: bool) -> tuple[NDArray, NDAr
     tips, parents, lengths = len(times), tree.parents, tree.lengths
     times = (times - times.mean(axis=0)) / np.maximum(times.std(axis=0) * np.sqrt(tips), np.finfo(float).tiny)
     # Over the tips below each node: their number, and the sums of their distances from it and of their dates.
-    count, below = (np.arange(len(parents) + 1) < tips).astype(float), np.zeros(len(parents) + 1)
-    dated = np.vstack([times, np.zeros((len(count) - tips, times.shape[1]))])
+    count, below = np.zeros((2, len(parents) + 1))
+    dated = np.zeros((len(count), times.shape[1]))
+    count[used], dated[used] = 1, times
     for node, parent in enumerate(parents):
         count[parent] += count[node]
         below[parent] += below[node] + count[node] * lengths[node]
         dated[parent] += dated[node]
     # Over all tips, with the root at each node: the sums of distance, of its square, and of distance times date.
-    distances = depths(lengths, parents)[:tips]
+    distances = depths(lengths, parents)[used]
     total, squares = np.full(len(count), distances.sum()), np.full(len(count), distances @ distances)
     products = np.tile(distances @ times, (len(count), 1))
     excess = 2 * count - tips
@@ -181,6 +196,7 @@ def _best_roots(tree: Tree, times: NDArray, reroot: bool) -> tuple[NDArray, NDAr
         )
         correlations = np.nan_to_num(products / np.sqrt(spread), posinf=0.0, neginf=0.0)
     costs = (spread - products**2 + np.where(products > 0, 0.0, 2 * spread.max()))[:-1]
+    costs[np.isin(count[:-1], [0, tips])] = np.inf  # the dates say nothing of a root on these branches
     best = costs.argmin(axis=0) if reroot else np.full(times.shape[1], len(parents))
     columns = np.arange(len(best))
     return best, heights[best, columns], correlations[best, columns]
@@ -196,22 +212,24 @@ def _rooted_at(tree: Tree, branch: int, height: float) -> Tree:
 
 
 def _permutation_test(
-    tree: Tree, times: NDArray, reroot: bool, permutations: int, rng: np.random.Generator
+    tree: Tree, used: NDArray, times: NDArray, reroot: bool, permutations: int, rng: np.random.Generator
 ) -> dict[str, Any]:
-    tips, nodes = len(times), len(tree.parents) + 1
+    nodes = len(tree.parents) + 1
     earliest, latest = np.full(nodes, np.inf), np.full(nodes, -np.inf)
-    earliest[:tips] = latest[:tips] = times
+    earliest[used] = latest[used] = times
     for node, parent in enumerate(tree.parents):
         earliest[parent], latest[parent] = min(earliest[[parent, node]]), max(latest[[parent, node]])
     top = np.arange(nodes)  # the largest clade of one date that each node is in
     for node in range(nodes - 2, -1, -1):
         if earliest[parent := tree.parents[node]] == latest[parent]:
             top[node] = top[parent]
-    clusters, cluster_of_tip = np.unique(top[:tips], return_inverse=True)
-    real, reached, step = _best_roots(tree, times[:, None], reroot)[2][0], 0, max(1, _BLOCK // nodes)
+    clusters, cluster_of_tip = np.unique(top[used], return_inverse=True)
+    real = _best_roots(tree, used, times[:, None], reroot)[2][0]
+    reached, step = 0, max(1, _BLOCK // nodes)
     for done in range(0, permutations, step):
         shuffled = rng.permuted(np.tile(earliest[clusters, None], min(step, permutations - done)), axis=0)
-        reached += int((_best_roots(tree, shuffled[cluster_of_tip], reroot)[2] >= real - _ROUNDING).sum())
+        correlations = _best_roots(tree, used, shuffled[cluster_of_tip], reroot)[2]
+        reached += int((correlations >= real - _ROUNDING).sum())
     return {
         "p_value": (reached + 1) / (permutations + 1),
         "permutations": permutations,

@@ -17,8 +17,9 @@ from likebayes_pm.core.graphs import current_values, random_parents, shape_of
 from likebayes_pm.core.protocols import NewData, OwnRoutes, Point
 from likebayes_pm.io.tables.writing import write_table
 from likebayes_pm.phylo.clock import rough_ages
-from likebayes_pm.phylo.clock_times import factory_variable, stored, symbolic_tip_ages
+from likebayes_pm.phylo.clock_times import factory_variable, stored
 from likebayes_pm.phylo.dating.clocks import pseudo_observations
+from likebayes_pm.phylo.dating.dates import dates_differ, typical_dates
 from likebayes_pm.phylo.dating.kernels import pair_changes
 from likebayes_pm.phylo.dating.starts import rough_lengths, rough_rate, start_ages
 from likebayes_pm.phylo.dating.summaries import has_population, node_ages
@@ -47,21 +48,32 @@ class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
     def _clock_of_site(self, partitions: NDArray) -> NDArray:
         return partitions if stored(self, "clock_per_partition") else np.zeros(len(partitions), int)
 
+    def _has_range(self) -> NDArray:
+        return np.isin(self.labels("taxon"), self.labels("uncertain_taxon"))
+
+    def _date_ranges(self) -> NDArray:
+        """The earliest and latest date of each tip; all 0 without dates."""
+        ends = (stored(self, "latest_date") or 0.0) - stored(self, "least_tip_age")
+        ranges, dates = np.column_stack([ends, ends]), self.variable("tip_date")
+        if dates is not None:
+            bounds = dates.owner.inputs[-2:] if dates in self.model.free_RVs else [dates, dates]
+            ranges[self._has_range()] = np.column_stack(current_values(bounds))
+        return ranges
+
     def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
         prior, parents = self.free(self.variable("node_age")), self.parents
         if prior is None:
             return [self.start({})]
         values: dict[str, Any] = {}
-        tip_ages = stored(self, "least_tip_age")
-        if self.variable("tip_date") in self.model.free_RVs:
-            values["tip_date"] = np.mean(current_values(self.variable("tip_date").owner.inputs[-2:]), axis=0)
-            [[tip_ages]] = self.at({self.named("tip_date"): values["tip_date"]}, [symbolic_tip_ages(self)])
+        ranges, latest = self._date_ranges(), stored(self, "latest_date") or 0.0
+        dates = typical_dates(ranges)
+        values["tip_date"], tip_ages = dates[self._has_range()], latest - dates
         quantiles = {
             self.labels("node").index(node): stored(self, "calibration_quantiles")[row]
             for row, node in enumerate(self.labels("calibration"))
         }
         lengths = rough_lengths(self.value, self.meanings, parents)
-        if quantiles or np.ptp(stored(self, "least_tip_age")):
+        if quantiles or dates_differ(ranges):
             rate = rough_rate(lengths, parents, tip_ages, quantiles)
         else:
             rate = rough_ages(lengths, parents)[-1] / stored(self, "time_scale")
@@ -105,7 +117,7 @@ class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
         if route != "fit_ml" or self.free(ages) is None or rate is None or self.free(rate) is None:
             return None
         lower, caps = current_values(ages.owner.inputs[4:6])
-        if np.ptp(stored(self, "least_tip_age")) or (lower == caps).any() or len(self.model.observed_RVs) > 1:
+        if dates_differ(self._date_ranges()) or (lower == caps).any() or len(self.model.observed_RVs) > 1:
             return None
         return _refuse_maximum
 

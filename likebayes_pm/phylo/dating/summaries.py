@@ -108,10 +108,8 @@ def node_ages(
     --------
     >>> import likebayes_pm as lb
     >>> model = lb.dated_phylogeny({"a": "AC", "b": "AG"}, "(a,b);", "JC69", calibrations={"root": (6, 8)})
-    >>> lb.node_ages(model, {"node_age": [7.0]}, prior=False)
-              tips age
-    node
-    mrca(a,b)    2   7
+    >>> lb.node_ages(model, {"node_age": [7.0]}, prior=False)["age"].to_dict()
+    {'mrca(a,b)': 7.0}
     """
     found, prob = dated_tree(model, name), interval_probability(prob)
     ages, latest = factory_variable(found, "node_age"), stored(found, "latest_date")
@@ -153,7 +151,7 @@ def population_sizes(
 
     Examples
     --------
-    >>> import likebayes_pm as lb
+    >>> import numpy as np, likebayes_pm as lb
     >>> model = lb.dated_phylogeny(
     ...     {"a": "AC", "b": "AG"}, "(a,b);", "JC69", dates={"a": 0, "b": 1}, tree_prior="exponential_growth"
     ... )

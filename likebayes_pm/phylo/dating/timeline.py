@@ -11,7 +11,7 @@ from likebayes_pm.core.errors import InputError
 from likebayes_pm.io.sequences.alignment import Alignment
 from likebayes_pm.io.trees.tree import Tree
 from likebayes_pm.phylo.dating.calibrations import Calibration, read_calibrations
-from likebayes_pm.phylo.dating.dates import tip_dates
+from likebayes_pm.phylo.dating.dates import dates_differ, sampling_span, tip_dates, typical_dates
 from likebayes_pm.phylo.dating.polytomies import collapse_empty_branches, resolve_polytomies, with_names
 
 
@@ -30,12 +30,12 @@ class Timeline:
     ) -> "Timeline":
         """``alignment`` has its taxa in the order of the tree's."""
         ranges = None if dates is None else tip_dates(dates, tree.taxa)
-        by_name = read_calibrations(calibrations, tree, None if ranges is None else ranges.max())
+        latest_date = None if ranges is None else sampling_span(ranges)[1]
+        by_name = read_calibrations(calibrations, tree, latest_date)
         tree = with_names(tree)
         if collapse:
             tree = collapse_empty_branches(tree, alignment.n_sites, by_name)
-        tip_ages = np.zeros(len(tree.taxa)) if ranges is None else ranges.max() - ranges.mean(axis=1)
-        binary = resolve_polytomies(tree, alignment, tip_ages)
+        binary = resolve_polytomies(tree, alignment, cls(tree, ranges, {}).typical_tip_ages)
         by_node = {binary.labels.index(name): found for name, found in by_name.items()}
         timeline = cls(binary, ranges, dict(sorted(by_node.items())))
         refuse_contradictions(binary, timeline.tip_ages[:, 0], by_node)
@@ -46,16 +46,26 @@ class Timeline:
         return [*self.tree.taxa, *self.tree.labels]
 
     @property
+    def latest_date(self) -> float:
+        """The date of age 0."""
+        return 0.0 if self.dates is None else sampling_span(self.dates)[1]
+
+    @property
     def tip_ages(self) -> NDArray:
-        """The least and greatest age of each tip."""
+        """The least and greatest age of each tip. The least is negative if a vague date reaches past age 0."""
         if self.dates is None:
             return np.zeros((len(self.tree.taxa), 2))
-        return self.dates.max() - self.dates[:, ::-1]
+        return self.latest_date - self.dates[:, ::-1]
+
+    @property
+    def typical_tip_ages(self) -> NDArray:
+        if self.dates is None:
+            return np.zeros(len(self.tree.taxa))
+        return self.latest_date - typical_dates(self.dates)
 
     @property
     def dates_differ(self) -> bool:
-        """Whether some tip is certainly older than another."""
-        return bool(self.tip_ages[:, 0].max() > 0 and self.tip_ages[:, 0].max() >= self.tip_ages[:, 1].min())
+        return self.dates is not None and dates_differ(self.dates)
 
     @property
     def quantiles(self) -> dict[int, tuple[float, float, float]]:

@@ -38,7 +38,7 @@ def add_tip_ages(timeline: Timeline) -> Variable:
     ages = data("least_tip_age", least, (dimension("taxon", timeline.tree.taxa),))
     if timeline.dates is None:
         return ages
-    latest, uncertain = data("latest_date", timeline.dates.max()), np.flatnonzero(least < greatest)
+    latest, uncertain = data("latest_date", timeline.latest_date), np.flatnonzero(least < greatest)
     if not len(uncertain):
         return ages
     dims = (dimension("uncertain_taxon", [timeline.tree.taxa[tip] for tip in uncertain]),)

@@ -38,6 +38,29 @@ def test_branch_lengths_are_rates_times_durations():
     assert at(model, {"node_age": [3, 5, 9], "tip_date": [2007.5]}) == pytest.approx(expected)
 
 
+def test_a_vague_date_does_not_move_age_zero():
+    model = small(dates=DATES | {"a": (1990.0, 2030.0)}, population_size=1)
+    assert model["latest_date"].get_value() == 2009
+    assert model["time_scale"].get_value() == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tree_prior", ["coalescent", "skygrid"])
+def test_a_clade_of_vague_tips_can_be_younger_than_age_zero(tree_prior):
+    """The prior's draws against the coalescent simulated forwards from uniform dates, keeping this topology."""
+    grid = {"grid": [1.0], "skygrid_sigma": 1e-3} if tree_prior == "skygrid" else {}
+    dates = {"a": (-1.0, 3.0), "b": (-1.0, 3.0), "c": 0.0}
+    options = {"dates": dates, "clock_rate": 0.01, "population_size": 1, "tree_prior": tree_prior}
+    model = lb.dated_phylogeny(SMALL.select(list("abc")), "((a,b),c);", "JC69", **options, **grid)
+    ours = lb.sample_time_prior(model, **QUIET)["posterior"]["node_age"].values[..., 0]
+    rng, count = np.random.default_rng(0), 10**5
+    a, b = rng.uniform(-3, 1, (2, count))
+    ab, ac, bc = (np.maximum(x, y) + rng.exponential(size=count) for x, y in ((a, b), (a, 0), (b, 0)))
+    expected = ab[ab < np.minimum(ac, bc)]
+    assert (ours < 0).mean() == pytest.approx((expected < 0).mean(), abs=0.05)  # about 4 standard errors
+    assert ours.mean() == pytest.approx(expected.mean(), abs=0.1)
+
+
 def test_a_polytomy_is_resolved_alike_however_it_is_written():
     point = {"node_age": [3, 5, 9], "clock_rate": 0.01}
     models = [small(tree, dates=DATES, population_size=1) for tree in (TREE, "((a,b,c),d);", "(d,(c,b,a));")]
@@ -50,6 +73,9 @@ def test_a_polytomy_is_resolved_alike_however_it_is_written():
     [
         ({}, "no dates and there is no calibration"),
         ({"dates": dict.fromkeys("abcd", 2001)}, "may all have the same date"),
+        ({"dates": dict.fromkeys("abc", 2001) | {"d": "2001-05-03"}}, "may all have the same date"),
+        ({"tree": "(((a,b)'B(6,8)',c),d);", "calibrations": {"root": 20}}, "calibration for MCMCTree"),
+        ({"tree": "(((a,b)'>6<8',c),d);"}, "calibration for MCMCTree"),
         ({"tree": "((a,b),c,d);", "dates": DATES}, "root_to_tip"),
         ({"dates": DATES, "calibrations": {"root": (1, 3)}}, "date of 'd' makes it at least 4"),
         ({"calibrations": {"a b": (6, 8), "root": (2, 4)}}, "calibration of 'a b' makes it at least"),
@@ -107,7 +133,7 @@ def test_partitions_have_their_own_clocks_unless_they_share_one():
 def test_calendar_calibrations_are_text():
     model = small(dates=DATES, calibrations={"root": ("1990", "1999")})
     assert model["calibration_quantiles"].get_value()[0] == pytest.approx([10, 15, 20], abs=0.4)
-    with pytest.warns(UserWarning, match="years before the latest tip"):
+    with pytest.raises(lb.InputError, match="may be calendar years or ages"):
         small(dates=DATES, calibrations={"root": (1990, 1999)})
 
 
@@ -165,7 +191,8 @@ def test_prior_sensitivity_widens_the_rate_but_not_the_dates():
     models = {"a": small(dates=DATES | {"c": 2007}), "b": small(dates=DATES, population_size=3)}
     wide = widened(models["a"], pytensor.shared(10.0))
     assert current_values(wide["tip_date"].owner.inputs[-2:]) == [2007, 2008]
-    assert len(lb.prior_sensitivity(models, [1, 2], random_seed=1, cores=1)) == 2
+    table = lb.prior_sensitivity(models, [1, 2], random_seed=1, cores=1)
+    assert table.loc[(2, "a"), "log_evidence"] < table.loc[(1, "a"), "log_evidence"]  # a wider prior costs
 
 
 def check(draws, expected, tolerance):

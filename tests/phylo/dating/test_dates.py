@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import likebayes_pm as lb
-from likebayes_pm.phylo.dating.dates import tip_dates
+from likebayes_pm.phylo.dating.dates import dates_differ, sampling_span, tip_dates
 from likebayes_pm.phylo.dating.starts import depths
 from tests.phylo.dating.test_coordinates import random_tree
 
@@ -20,7 +20,8 @@ MARCH = (2008 + 60 / 366, 2008 + 91 / 366)
     [
         *[(day, (NOON, NOON)) for day in ("2008-03-01", "2008/3/1", datetime.date(2008, 3, 1))],
         *[(day, (NOON, NOON)) for day in (pd.Timestamp("2008-03-01"), np.datetime64("2008-03-01"))],
-        *[(month, MARCH) for month in ("2008-03", "2008-03-XX", pd.Period("2008-03"))],
+        *[(day, (NOON, NOON)) for day in ("01-Mar-2008", "1 MAR 2008")],
+        *[(month, MARCH) for month in ("2008-03", "Mar-2008", "2008-03-XX", pd.Period("2008-03"))],
         *[(year, (2008, 2009)) for year in (2008, "2008", "2008-XX-XX")],
         *[(exact, (2008, 2008)) for exact in (2008.0, "2008.0", "2008,0")],
         *[(span, (2007.5, 2008.5)) for span in ((2007.5, 2008.5), "[2007.5:2008.5]")],
@@ -33,6 +34,26 @@ def test_the_forms_of_a_date(entry, expected):
 
 def test_whole_numbers_off_the_calendar_are_exact():
     assert tip_dates({"a": 0, "b": 2000}, "ab").tolist() == [[0, 0], [2000, 2000]]
+
+
+def test_a_number_off_the_calendar_is_refused_among_calendar_dates():
+    with pytest.raises(lb.InputError, match="'b' is 20090, which is no calendar date"):
+        tip_dates({"a": "2009-05-16", "b": 20090}, "ab")
+    assert tip_dates({"a": "2009-05-16", "b": -4500}, "ab")[1, 0] == -4500  # an ancient sample
+
+
+@pytest.mark.parametrize(
+    ("ranges", "span", "differ"),
+    [
+        ([(1, 1), (3, 3), (0, 9)], (1, 3), True),
+        ([(1, 2), (2, 3)], (1, 3), True),
+        ([(1, 2), (1, 2)], (1, 2), False),
+        ([(2, 2), (2, 2), (1, 3)], (2, 2), False),
+        ([(2, 2), (2, 3)], (2, 2), True),
+    ],
+)
+def test_vague_dates_neither_widen_the_span_nor_make_dates_differ(ranges, span, differ):
+    assert (sampling_span(np.array(ranges)), dates_differ(np.array(ranges))) == (span, differ)
 
 
 def test_dates_at_the_ends_of_names():
@@ -93,6 +114,18 @@ def test_no_root_on_a_grid_fits_better(seed):
                 other.rate <= 0
                 or (other.tips["residual"] ** 2).sum() >= (line.tips["residual"] ** 2).sum() - 1e-9
             )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_tips_of_unknown_date_do_not_move_the_line(seed):
+    rng = np.random.default_rng(seed)
+    tree = random_tree(rng, 9).with_lengths(rng.exponential(size=16))
+    dates = dict(zip(tree.taxa, depths(tree.lengths, tree.parents)[:9] + rng.normal(0, 0.5, 9), strict=True))
+    line = lb.root_to_tip(tree, dates | dict.fromkeys(tree.taxa[:3], (-50, 90)))
+    pruned = lb.root_to_tip(tree.select(tree.taxa[3:]), dates)
+    assert (line.left_out, line.tree.taxa) == (list(tree.taxa[:3]), tree.taxa)
+    assert (line.rate, line.root_date) == pytest.approx((pruned.rate, pruned.root_date))
+    assert line.p_value == pytest.approx(pruned.p_value, abs=0.07)  # three standard errors at most
 
 
 def test_a_wrong_date_is_an_outlier(tmp_path):
