@@ -1,11 +1,12 @@
 """Progress, on a terminal or in a notebook: the bars of long calls, and a status line for any other."""
 
+import logging
 import multiprocessing
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
@@ -23,7 +24,7 @@ from likebayes_pm.core.notebooks import notebook
 
 DELAY = 2.0  # seconds that a call runs before its status line appears
 _REDRAWS_PER_SECOND = 5
-_COMPILING = "compiling for this machine, which later runs skip"
+_COMPILING = "compiling, on a first run only"
 
 
 class _Bars(Progress):
@@ -99,6 +100,8 @@ class _Repeated:
 class _Status:
     """A call's name and running time. It appears after `DELAY`, and gives way to any other bars."""
 
+    logged = False  # by any call of this process
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.compiling = False
@@ -118,6 +121,12 @@ class _Status:
             (task,) = self._bars.task_ids
             self._bars.update(task, description=f"{self.name}: {_COMPILING}" if self.compiling else self.name)
             self._bars.start()
+
+    def log_compiling(self, _: bool) -> None:
+        """Where no line can be redrawn, as in a log file or an editor's console, explain the wait once."""
+        if not _Status.logged and time.monotonic() - self._began >= DELAY:
+            _Status.logged = True
+            logging.getLogger("likebayes_pm").warning("%s: %s", self.name, _COMPILING)
 
     def hide(self) -> None:
         with self._lock:
@@ -150,18 +159,27 @@ def status_line(name: str, wanted: bool = True) -> Iterator[None]:
         return
     status = _status = _Status(name)
     try:
-        if wanted and _is_main_process() and (notebook() is not None or (sys.stderr and sys.stderr.isatty())):
-            updates = _Repeated(status.update)
-            try:
-                with on_compiling(lambda active: setattr(status, "compiling", active)):
-                    yield
-            finally:
-                status.hide()
-                updates.stop()
-        else:
+        if not (wanted and _is_main_process()):
             yield
+        elif notebook() is not None or (sys.stderr and sys.stderr.isatty()):
+            with _shown(status):
+                yield
+        else:  # a call that has not needed Numba so far should not wait for its import
+            with on_compiling(status.log_compiling) if "numba" in sys.modules else nullcontext():
+                yield
     finally:
         _status = None
+
+
+@contextmanager
+def _shown(status: _Status) -> Iterator[None]:
+    updates = _Repeated(status.update)
+    try:
+        with on_compiling(lambda active: setattr(status, "compiling", active)):
+            yield
+    finally:
+        status.hide()
+        updates.stop()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from numba.core import event
 
 from likebayes_pm.core import progress
 from likebayes_pm.core.options import checked
@@ -44,5 +45,19 @@ def test_only_the_outermost_call_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize(("stream", "options"), [(Terminal, {"progressbar": False}), (io.StringIO, {})])
-def test_nothing_is_written_to_a_log_or_against_the_users_wish(stream, options, monkeypatch):
+def test_no_line_is_drawn_in_a_log_or_against_the_users_wish(stream, options, monkeypatch):
     assert shown_on(stream(), monkeypatch, 0.5, **options) == ""
+
+
+def test_off_a_terminal_compiling_is_logged_once(monkeypatch, caplog):
+    @checked
+    def fit():
+        with event.trigger_event("numba:compile"):
+            pass
+
+    monkeypatch.setattr(progress, "DELAY", 0)
+    monkeypatch.setattr(progress._Status, "logged", False)
+    monkeypatch.setattr(sys, "stderr", io.StringIO())
+    fit()
+    fit()
+    assert caplog.messages == ["fit: compiling, on a first run only"]
