@@ -37,6 +37,7 @@ toc_object_entries_show_parents = "hide"
 napoleon_google_docstring = False
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+napoleon_use_param = False  # so "cores, client" stays one entry
 
 html_theme = "pydata_sphinx_theme"
 html_title = f"{project} {release}"

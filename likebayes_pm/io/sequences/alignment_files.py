@@ -42,8 +42,7 @@ def read_alignment(
     """Read a FASTA, PHYLIP, NEXUS, Clustal, Stockholm or MAF file, which may be compressed.
 
     The format is told from the first line. Names are kept as written. The sites and taxa that a NEXUS file
-    excludes are left out, with a warning. The result is an `Alignment`, or a `MixedAlignment` for a NEXUS
-    matrix of several data types.
+    excludes are left out, with a warning.
 
     Parameters
     ----------
@@ -57,6 +56,17 @@ def read_alignment(
     chrom
         For a MAF file that covers several chromosomes of its reference, the one to read. Other formats hold
         one alignment, and do not use it.
+
+    Returns
+    -------
+    Alignment or MixedAlignment
+        The latter for a NEXUS matrix of several data types.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.read_alignment(lb.example_data("primates.nex"))
+    <Alignment: 12 taxa, 898 sites, dna>
     """
     with open_text(path) as file:
         start = head(file).lstrip()
@@ -151,6 +161,13 @@ def write_alignment(alignment: Any, path: FilePath, *, overwrite: bool = False) 
 
     Only NEXUS keeps the alphabet, the charsets, partitions and codon positions, and polymorphisms such as
     {01}. The sites are numbered afresh.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.write_alignment({"ant": "ACGTAC", "bee": "ACG-TC"}, "insects.phy")
+    >>> lb.read_alignment("insects.phy").sequences()
+    {'ant': 'ACGTAC', 'bee': 'ACG-TC'}
     """
     alignment, suffix = as_alignment(alignment, mixed=True), format_suffix(path)
     if suffix in (".nex", ".nexus"):

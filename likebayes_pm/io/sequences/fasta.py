@@ -27,6 +27,13 @@ def read_fasta(path: FilePath, *, full_names: bool = False) -> dict[str, str]:
     A name is the first word after ``>``, or the whole line with ``full_names``; names must differ. The title
     ``>Homo_sapiens name="Homo sapiens"``, which `write_alignment` writes, gives the name in quotes.
     Letter case is kept. Spaces, empty lines and comment lines (``;`` or ``#``) are dropped.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> globins = lb.read_fasta(lb.example_data("globins45.fa"))
+    >>> len(globins), globins["MYG_HORSE"][:10]
+    (45, 'GLSDGEWQQV')
     """
     return by_name(iter_fasta(path, full_names=full_names), path, full_names)
 

@@ -47,6 +47,12 @@ def read_tree(path: FilePath, index: int | None = None) -> Tree:
     support values, go to ``labels``. PAML's ``#1`` and ``$1`` go to ``marks``.
     A tree marked ``[&U]`` is unrooted. If the file has several trees,
     ``index`` picks one: 0 is the first and -1 the last.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.read_tree(lb.example_data("primates.nwk"))
+    <Tree: 12 tips, unrooted, length 3.261>
     """
     if isinstance(index, bool) or not isinstance(index, int | np.integer | None):
         raise InputError(f"index is {index!r}. Give a whole number: 0 for the first tree, -1 for the last.")
@@ -102,6 +108,13 @@ def write_tree(
 
     ``annotations`` maps a name to a number, or a lower and upper bound, for each node in order (the root may
     be left out; NaN is skipped). FigTree offers them as labels and node bars.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.write_tree("((ant:1,bee:1):1,fly:2);", "insects.nex")
+    >>> lb.read_tree("insects.nex")
+    <Tree: 3 tips, rooted, length 5>
     """
     tree = as_tree(tree)
     if annotations or format_suffix(path) in (".nex", ".nexus", ".tree"):
