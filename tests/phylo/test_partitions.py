@@ -99,6 +99,8 @@ def test_a_partition_file_that_cannot_be_heeded_is_refused(tmp_path, text, messa
     ("text", "counted"),
     [
         (CODONS + "charpartition mine = HKY:p1 p2, GTR+G:p3;", 6),  # IQ-TREE
+        (CODONS + "charpartition mine = TIM2+I+G:p1, TVM:p2, TPM2u:p3;", 9),
+        (CODONS + "charpartition mine = TIM2e:p1, K3P:p2, K3Pu:p3;", 3),
         (CODONS + "charpartition mine = HKY+FO:p1 p2, SYM:p3;", 0),
         ("HKY, a = 1-6\nGTR+G, b = 7-12", 0),  # RAxML-NG
     ],

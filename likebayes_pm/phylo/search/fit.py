@@ -49,7 +49,8 @@ class TreeFit(Fit):
 
     tree: Tree
     """With its branch lengths and, after a bootstrap, percentages of support as internal labels."""
-    substitution: str
+    substitution: str | dict[str, str]
+    """The model's name, or each partition's, as `phylogeny` and `compare_topologies` take it."""
     support: dict[frozenset[str], float] | None = None
     """For each internal split of ``tree``, the share of bootstrap replicates that have it."""
     support_method: str | None = None
@@ -174,8 +175,7 @@ def search_tree(
         constraint=constraint and constraint.tree,
     )
     if (table := requests.partition_table(search)) is not None:
-        names = ", ".join(f"{partition}: {name}" for partition, name in table["model"].items())
-        fit = replace(fit, partitions=table, substitution=names)
+        fit = replace(fit, partitions=table, substitution=table["model"].to_dict())
     if replicates := ultrafast_bootstrap or bootstrap:
         tips = len(data.taxa)
         shares = [clades[bits] / replicates for bits in clade_bits(fit.tree.parents)[tips:]]

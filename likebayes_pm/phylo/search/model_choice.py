@@ -16,9 +16,8 @@ from likebayes_pm.phylo.search.fixed_topology import Candidate, fit_on_topology,
 from likebayes_pm.phylo.search.plain_model import PlainData, PlainModel
 from likebayes_pm.phylo.substitution.names import DNA_MODELS, Substitution, parse_substitution
 from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS
+from likebayes_pm.phylo.topology.model import unknown_tree
 from likebayes_pm.phylo.topology.tree_model import TreeModel
-
-AUTO = "auto"
 
 _MAX_FREE_RATES = 10
 _CLOSE_MATRIX, _CLOSE_VARIATION = 20.0, 10.0  # in AIC or BIC, to be tried with each other
@@ -34,10 +33,15 @@ def auto_matrices(alignment: Alignment) -> list[str]:
     return ["Mkv" if alignment.variable_sites().all() else "Mk"]
 
 
-def tree_model(alignment: Any, substitution: Any, parameters: Mapping[str, Any]) -> TreeModel:
-    """`phylogeny` without a tree, if it can be searched."""
+def tree_model(
+    alignment: Any, substitution: Any, parameters: Mapping[str, Any], *, keep_blank_taxa: bool = False
+) -> TreeModel:
+    """`phylogeny` without a tree, if it can be searched.
+
+    ``keep_blank_taxa`` is for one partition of the data, whose tree also has the taxa that lack that partition.
+    """
     with pm.Model(model=None) as model:
-        phylogeny(alignment, None, substitution, **parameters)
+        phylogeny(alignment, unknown_tree(alignment) if keep_blank_taxa else None, substitution, **parameters)
     found = TreeModel(model)
     found.refuse_unsearchable()
     return found
@@ -94,13 +98,12 @@ class ModelChoice:
             table[name] = penalty * table["n_parameters"] - 2 * table["log_likelihood"]
         return table.sort_values(self.criterion, kind="stable")
 
-    def try_models(self, names: str | Sequence[str]) -> None:
-        """Fit each of ``names``, or for `AUTO` as many of the usual models as have a chance."""
-        if names != AUTO:
-            for name in names:
-                self._fit(name)
-            return
-        matrices = auto_matrices(self.alignment)
+    def try_models(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._fit(name)
+
+    def try_usual_models(self, matrices: Sequence[str]) -> None:
+        """Fit as many combinations of `auto_matrices` and rates across sites as have a chance."""
         scores = {matrix: self._fit(matrix + "+G4", unless_beaten=True) for matrix in matrices}
         leader, matrices = min(scores, key=scores.__getitem__), _close(scores, _CLOSE_MATRIX)
         scores = {}
@@ -126,7 +129,7 @@ class ModelChoice:
         model = (
             PlainModel(self.data, substitution)
             if plain
-            else tree_model(self.alignment, name, self.parameters)
+            else tree_model(self.alignment, name, self.parameters, keep_blank_taxa=self.proportional)
         )
         count = model.n_parameters - (len(self.tree.parents) - 1) * self.proportional
         for trial in self.trials.values() if unless_beaten else ():

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import InputError, listing
 from likebayes_pm.io.sequences.alignment import Alignment
+from likebayes_pm.io.sequences.mixed_alignment import blocks_of
 from likebayes_pm.phylo.alphabet_blocks import AlphabetBlocks
 from likebayes_pm.phylo.partitions import Partitions
 from likebayes_pm.phylo.search.fixed_topology import Candidate
-from likebayes_pm.phylo.search.model_choice import AUTO, ModelChoice, auto_matrices
+from likebayes_pm.phylo.search.model_choice import ModelChoice, auto_matrices
 from likebayes_pm.phylo.search.strategy import Search
 from likebayes_pm.phylo.substitution.names import Substitution, parse_substitution
 from likebayes_pm.phylo.topology.tree_model import TreeModel
 
+_AUTO = "auto"
 _WHOLE = ""  # the name of an alignment without partitions
 
 
@@ -32,15 +34,24 @@ class ModelRequests:
         self.choices: dict[str, ModelChoice] = {}
         wanted = self._by_partition(substitution) if self.partitioned else {_WHOLE: substitution}
         self.rivals = {
-            name: AUTO if _is_auto(asked) else asked for name, asked in wanted.items() if _is_choice(asked)
+            name: _AUTO if _is_auto(asked) else asked for name, asked in wanted.items() if _is_choice(asked)
         }
         if self.partitioned and self.rivals and (given := parameters.keys() - {"name", "branch_length"}):
             raise InputError(
                 f"{listing(f'{key}=' for key in sorted(given))} cannot go with a choice of model by partition. "
-                "Choose first, and then pass the models as substitution=dict(fit.partitions['model'])."
+                "Choose first, and then pass the models as substitution=fit.substitution."
             )
         for name, rivals in self.rivals.items():
-            self._take(name, _richest(rivals, self.alignments[name]))
+            if rivals == _AUTO:
+                self._take(name, self._auto_matrices(name)[0] + "+G4")
+            else:
+                self._take(name, _richest(rivals, self.alignments[name]))
+
+    def _auto_matrices(self, name: str) -> list[str]:
+        """They depend on all the sites of the partition's alphabet, of which either all take Mkv or none."""
+        data = self.data if self.partitions is None else self.partitions.alignment
+        [block] = [block for block in blocks_of(data) if block.alphabet == self.alignments[name].alphabet]
+        return auto_matrices(block)
 
     def _by_partition(self, substitution: Any) -> dict[str, Any]:
         """Divide the data, take the choices out of ``self.substitution``, and return what each partition wants."""
@@ -80,7 +91,10 @@ class ModelRequests:
         parameters = {} if self.partitioned else self.parameters
         for name, rivals in self.rivals.items():
             choice = ModelChoice(self.alignments[name], tree, criterion, parameters, self.partitioned)
-            choice.try_models(rivals)
+            if rivals == _AUTO:
+                choice.try_usual_models(self._auto_matrices(name))
+            else:
+                choice.try_models(rivals)
             self.choices[name] = choice
             self._take(name, choice.best.substitution.name)
 
@@ -124,16 +138,14 @@ class ModelRequests:
 
 
 def _is_auto(wanted: Any) -> bool:
-    return isinstance(wanted, str) and wanted.strip().lower() == AUTO
+    return isinstance(wanted, str) and wanted.strip().lower() == _AUTO
 
 
 def _is_choice(wanted: Any) -> bool:
     return isinstance(wanted, list | tuple) or _is_auto(wanted)
 
 
-def _richest(rivals: str | Sequence[str], alignment: Alignment) -> str:
-    if rivals == AUTO:
-        return auto_matrices(alignment)[0] + "+G4"
+def _richest(rivals: Sequence[str], alignment: Alignment) -> str:
     if not rivals:
         raise InputError("substitution is an empty list. Name at least one model, or give 'auto'.")
     models = [parse_substitution(name, alignment) for name in rivals]

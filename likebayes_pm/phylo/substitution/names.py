@@ -13,6 +13,7 @@ from likebayes_pm.phylo.substitution.proteins import PROTEIN_MODELS
 
 MAX_CATEGORIES = 32
 CUSTOM = "custom"
+_MAX_SITES_TO_PASTE = 200  # in an error message
 
 PAIRS = ("AC", "AG", "AT", "CG", "CT", "GT")
 # Each DNA model with equal frequencies, its twin with free ones, and which of the `PAIRS` share a rate.
@@ -152,7 +153,9 @@ def parse_substitution(text: object, alignment: Alignment, custom: bool = False)
 def refuse_constant_sites(alignment: Alignment) -> None:
     if len(constant := np.flatnonzero(~alignment.variable_sites())):
         numbers = alignment.site_numbers[constant]
+        command = " ".join(map(str, numbers)) if len(numbers) <= _MAX_SITES_TO_PASTE else "..."
         raise InputError(
-            f"The model is for variable sites alone, but sites {listing(numbers)} may be constant. "
-            "Drop +ASC, or keep the others with alignment.select(sites=alignment.variable_sites())."
+            f"The model is for variable sites alone, but sites {listing(numbers)} may be constant. Use a model "
+            f"without that condition (Mk for Mkv, or no +ASC), or leave those sites out: with 'exclude {command};' "
+            "in a NEXUS file, or with alignment.select(sites=alignment.variable_sites()) before any concatenate."
         )

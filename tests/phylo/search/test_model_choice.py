@@ -76,10 +76,25 @@ def test_each_partition_gets_the_model_that_made_it(tmp_path):
         "#nexus\nbegin sets; charset a = 1-500; charset b = 501-1000; charset c = 1001-1100; end;\n"
     )
     fit = lb.search_tree(data, {"a": "auto", "b": ["JC69", "K80", "K80+G4"], "c": "F81"}, partitions=file)
-    assert dict(fit.partitions["model"]) == {"a": "JC69", "b": "K80+G4", "c": "F81"}
+    assert dict(fit.partitions["model"]) == fit.substitution == {"a": "JC69", "b": "K80+G4", "c": "F81"}
     assert list(fit.model_choice.index.unique("partition")) == ["a", "b"]
     lb.save(fit, tmp_path / "fit.lb")
     assert lb.load(tmp_path / "fit.lb").model_choice.equals(fit.model_choice)
+    assert lb.load(tmp_path / "fit.lb").substitution == fit.substitution
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:Left out")
+def test_auto_takes_taxa_without_morphology_and_one_kind_of_mk_for_all_of_it():
+    dna = PRIMATES.select(PRIMATES.taxa[:5], slice(200))
+    skull = dict(zip(dna.taxa[:4], ["0110", "0111", "1001", "1000"], strict=True))  # every character varies
+    teeth = dict(zip(dna.taxa[1:], ["010", "011", "001", "000"], strict=True))
+    data = lb.concatenate({"dna": dna, "skull": skull, "teeth": teeth})
+    fit = lb.search_tree(data, "auto", partitions="charsets")
+    assert fit.tree.taxa == dna.taxa
+    assert {fit.substitution[name].partition("+")[0] for name in ("skull", "teeth")} == {"Mk"}
+    again = lb.search_tree(data, fit.substitution, partitions="charsets")
+    assert again.log_likelihood == pytest.approx(fit.log_likelihood, abs=0.01)
 
 
 def test_auto_keeps_the_models_of_a_partition_file(tmp_path):
