@@ -26,6 +26,7 @@ from likebayes_pm.phylo.substitution.names import refuse_constant_sites
 from likebayes_pm.phylo.substitution.state_sets import state_sets
 
 _PLATEAU_SHAPE = 0.05
+_VARIABLE_SITES_SHAPE = 2.0
 
 
 def site_coordinates(alignment: Alignment) -> Sequence[int]:
@@ -214,6 +215,15 @@ class PartitionedSites(AlignmentLikelihood):
         if not self.alignment.own_states:
             return self.parts
         return self.parts % max(len(self.labels("partition")), 1)
+
+    def start(self, values: dict[str, Any]) -> Point:
+        """Among variable sites alone, a small gamma shape is a false maximum.
+
+        Only its fastest category then yields variable sites, which amounts to equal rates on a shorter tree.
+        """
+        return super().start(
+            {"gamma_shape": _VARIABLE_SITES_SHAPE} | values if self.variable_only else values
+        )
 
     def sample_space(self) -> SampleSpace:
         return replace(super().sample_space(), given="each site being variable" if self.variable_only else "")

@@ -171,3 +171,23 @@ def test_the_higher_maximum_of_a_saturated_gene_is_found():
     genes = lb.read_alignment(path, part="dna")
     fit = lb.search_tree(genes, "GTR+G4", partitions=["COI", "EF1a", "LWRh", "28S"], starts=1, patience=0)
     assert fit.log_likelihood > -23790
+
+
+@pytest.mark.slow
+def test_mkv_with_gamma_rates_passes_the_false_maximum_at_a_small_shape(tmp_path):
+    """From a shape of 0.6 the fit ends at 0.14, 1.44 lower. MrBayes 3.2.7a has a posterior mean of 1.46."""
+    source = Path("/usr/share/doc/mrbayes/examples/hymfossil.nex")
+    if not source.exists():
+        pytest.skip("needs the examples of Debian's package mrbayes")
+    (tmp_path / "wasps.nex").write_text(source.read_text().partition("begin mrbayes;")[0])
+    taxa = (
+        "Raphidioptera Xyela Macroxyela Runaria Paremphytus Tenthredo Athalia Gilpinia Cephus Sirex Orussus"
+    )
+    wasps = lb.read_alignment(tmp_path / "wasps.nex").select([*taxa.split(), "Coleo_Adephaga"])
+    traits = wasps.blocks["standard"]
+    genes = {"16S": wasps.select(sites="557-778"), "28S": wasps.select(sites="1670-2221")}
+    data = lb.concatenate({"traits": traits.select(sites=traits.variable_sites()), **genes})
+    fit = lb.search_tree(data, {"dna": "HKY85+G4", "standard": "Mkv+G4"}, partitions="charsets")
+    assert fit.estimates["standard::gamma_shape"].item() > 1
+    on_that_tree = lb.fit_ml(lb.phylogeny(data, fit.tree, fit.substitution, partitions="charsets"))
+    assert on_that_tree.log_likelihood == pytest.approx(fit.log_likelihood, abs=0.01)
