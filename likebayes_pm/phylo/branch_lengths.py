@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.compile import SharedVariable, ViewOp
@@ -80,7 +81,9 @@ def in_alignment_order(tree: Tree, alignment: Alignment, lengths: Variable) -> t
     matched = tree.select(alignment.taxa)
     names = matched.node_names()[:-1]
     record_in_order("branch", names)
-    return matched, lengths[..., np.array(positions(tree.node_names()[:-1], names, "branch_length"))]
+    order = np.array(positions(tree.node_names()[:-1], names, "branch_length"))
+    # Shared, so that another tree needs no new compilation.
+    return matched, lengths[..., pytensor.shared(order, shape=order.shape)]
 
 
 def _check_taxa(tree: Tree, alignment: Alignment) -> None:

@@ -8,6 +8,7 @@ import pymc as pm
 import pytest
 
 import likebayes_pm as lb
+from likebayes_pm.core.flat_graphs import flatten
 from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.optimise.starts import given_values
 from likebayes_pm.phylo.distribution import known_tree
@@ -119,3 +120,12 @@ def test_simulation_takes_the_trees_own_lengths():
         for given in ("tree", TREE.lengths)
     )
     assert first.sequences() == second.sequences()
+
+
+def test_trees_with_their_tips_in_other_orders_share_one_compiled_graph():
+    rows = {"a": "ACGT", "b": "ACGA", "c": "ACTA", "d": "GCTA", "e": "GGTA"}
+    graphs = []
+    for tree in ("((b:1,a:1):1,c:1,(d:1,e:1):1);", "((e:1,a:1):1,d:1,(c:1,b:1):1);"):
+        model = lb.phylogeny(rows, tree, "JC69")
+        graphs.append(flatten(model.value_vars, [model.logp()])[0])
+    assert graphs[0] == graphs[1]
