@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import likebayes_pm as lb
@@ -24,14 +25,17 @@ IQTREE = """(Ibalia,((((((Synergus,((Barbotinia,Aylax),Iraella)),(((Periclistus,
 Phanacis_2))),(((Liposthenes_gle,(Liposthenes_ker,(Antistrophus,(Rhodus,(Hedickiana,Neaylax))))),(Isocolus,
 Panteliella)),Aulacidea)),Eschatocerus),(Diplolepis,Pediaspis)),(Parnips,Paramblynotus));"""
 
-# MrBayes 3.2.7a, the sumt consensus of two runs of 100,000 generations, with coding=variable for the morphology,
-# nst=6 for the genes, and rates=gamma and ratepr=variable for all, unlinked.
-MRBAYES = """(Ibalia,Paramblynotus,(((((((Synergus,((Periclistus,((Synophromorpha,Xestophanes)1.00,
-(Diastrophus,Gonaspis)1.00)1.00)1.00,Ceroptres)1.00)1.00,(Plagiotrochus,(Andricus,(Neuroterus,
-Biorhiza)1.00)1.00)1.00)0.76,((Barbotinia,Aylax)1.00,Iraella)1.00)1.00,(Timaspis,Phanacis_1,
-Phanacis_2)1.00)0.87,((((Liposthenes_gle,Liposthenes_ker)0.71,(Antistrophus,(Rhodus,(Hedickiana,
-Neaylax)0.98)0.99)1.00)0.99,Panteliella)0.85,(Isocolus,Aulacidea)0.91)1.00)1.00,(Eschatocerus,(Diplolepis,
-Pediaspis)0.99)0.93)1.00,Parnips)0.63);"""
+# MrBayes 3.2.7a, the consensus of two runs of 80,000 generations less a quarter, with coding=variable for the
+# morphology, nst=6 for the genes, and rates=gamma and ratepr=variable for all, unlinked. Left alone it stays
+# in COI's lower mode, with a tree length of 3.09. So it started at the tree above with lengths of 0.1, and at
+# revmat{2}=(0.017,0.333,0.021,0.302,0.287,0.04) pi{2}=(0.409,0.056,0.062,0.473) alpha{2}=(0.2)
+# ratemultiplier{all}=(1.193,2.448,0.168,0.243,0.1969).
+MRBAYES_TREE_LENGTH = (5.76, 7.19)  # the 95% interval
+MRBAYES = """(Eschatocerus,(Diplolepis,Pediaspis)0.99,((((((Barbotinia,Aylax)1.00,Iraella)1.00,((((Periclistus,
+((Synophromorpha,Xestophanes)1.00,(Diastrophus,Gonaspis)1.00)1.00)1.00,Ceroptres)0.99,Synergus)1.00,(Plagiotrochus,
+(Andricus,(Neuroterus,Biorhiza)1.00)1.00)1.00)0.77)0.93,(Timaspis,Phanacis_2,Phanacis_1)1.00)0.93,
+((((Liposthenes_ker,Liposthenes_gle)0.55,(Antistrophus,(Rhodus,(Hedickiana,Neaylax)0.96)0.99)1.00)1.00,
+Panteliella)0.80,(Isocolus,Aulacidea)1.00)1.00)1.00,(Parnips,(Paramblynotus,Ibalia)0.57)1.00)1.00);"""
 
 
 def test_the_search_by_gene_is_as_good_as_iqtree(tmp_path, capsys):
@@ -66,6 +70,7 @@ def test_the_posterior_of_morphology_with_dna_has_the_splits_of_mrbayes(tmp_path
     )
     ours, theirs = lb.split_probabilities(sorted(tmp_path.glob("*.chain*.trees"))), lb.as_tree(MRBAYES)
     for split, label in zip(theirs.splits()[len(theirs.taxa) :], theirs.labels, strict=False):
-        # MrBayes's own two runs differ by up to 0.17 on a split.
-        assert ours[split] == pytest.approx(float(label), abs=0.2)
+        assert ours[split] == pytest.approx(float(label), abs=0.15)  # both runs are short
+    for chain in tmp_path.glob("*.chain*.log"):
+        assert MRBAYES_TREE_LENGTH[0] < pd.read_table(chain)["tree_length"].mean() < MRBAYES_TREE_LENGTH[1]
     assert len(list(tmp_path.glob("*.consensus.pdf"))) == 1

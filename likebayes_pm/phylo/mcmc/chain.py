@@ -105,7 +105,7 @@ class Chain:
         parents, lengths = parsimony_tree(posterior.tree, workspace, self.rng)
         choices = [lengths]
         if posterior.moves_lengths:
-            choices = [posterior.within_bounds(lengths), posterior.typical_lengths()]
+            choices = [posterior.within_bounds(posterior.stretch * lengths), posterior.typical_lengths()]
         for lengths in choices:
             point[:] = np.concatenate([lengths[: posterior.branches], ladder.values[state]])
             if evaluate_graph(self.target):

@@ -21,6 +21,7 @@ from likebayes_pm.core.reuse import reuse
 from likebayes_pm.inference.model.simplex import by_kernel
 from likebayes_pm.inference.model.terms import total
 from likebayes_pm.inference.model.workspace import workspace
+from likebayes_pm.phylo.mcmc.starting_mode import starting_mode
 from likebayes_pm.phylo.mcmc.target import (
     FIXED_LENGTHS,
     JACOBIAN,
@@ -35,6 +36,7 @@ from likebayes_pm.phylo.topology.workspace import TreeWorkspace
 
 _ELEMENTWISE = LogTransform | IntervalTransform | LogOddsTransform | None
 _TRIALS, _TRIAL_SPREAD = 5, 0.1  # of the points near the start at which a symmetry of the prior is tried
+_MAX_SHIFT = 3.0  # of an unconstrained value from its usual start, since a chain is slow near a boundary
 _MARGIN = 1e-3  # the share of its range by which a starting length is moved inside its prior's
 
 
@@ -51,6 +53,12 @@ class TreePosterior:
         plain = tree.proportional and isinstance(self.model.rvs_to_transforms[tree.lengths], _ELEMENTWISE)
         if not (plain and self._compile(moves_lengths=True)):
             self._compile(moves_lengths=False)
+        self.stretch = 1.0
+        """The factor by which a chain multiplies the lengths of the parsimony trees that it starts from."""
+        if self.moves_lengths and (mode := starting_mode(self.tree)):
+            shift = self.layout.vector(mode.values | self._initvals)[self.columns] - self.start
+            self.start = self.start + shift.clip(-_MAX_SHIFT, _MAX_SHIFT)
+            self.stretch = mode.stretch
 
     def _compile(self, moves_lengths: bool) -> bool:
         """False if the tree moves cannot change the lengths after all."""

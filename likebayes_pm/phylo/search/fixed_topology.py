@@ -159,11 +159,15 @@ def try_both_modes(model: Fittable, tree: Candidate, *, proportional: bool = Fal
     return tree
 
 
+def may_saturate(model: Fittable, tree: Candidate) -> bool:
+    return bool(_entries(model, "gamma_shape").any() and tree.lengths.sum() >= _MAY_SATURATE)
+
+
 def try_longer_tree(model: Fittable, tree: Candidate) -> Candidate:
     """A saturated gene can have a second, higher maximum, with a longer tree and more uneven gamma rates."""
-    shapes = _entries(model, "gamma_shape")
-    if not shapes.any() or tree.lengths.sum() < _MAY_SATURATE:
+    if not may_saturate(model, tree):
         return tree
+    shapes = _entries(model, "gamma_shape")
     start = tree._replace(
         lengths=_LONGER * tree.lengths, values=np.where(shapes, _MORE_UNEVEN, 1) * tree.values
     )
