@@ -1,4 +1,16 @@
-"""Which tree, and which substitution model? Evidence summed over every topology, from an alignment alone."""
+"""Which tree, and which substitution model? Evidence summed over every topology, from an alignment alone.
+
+The sites x_i evolve independently along a tree with topology T and branch lengths t. A site of partition k has
+that partition's substitution parameters theta_k and relative rate r_k:
+
+    p(x | T, t, r, theta) = product over i of p(x_i | T, r_k t, theta_k)
+
+Every unrooted binary topology is equally likely. The sum of t is Gamma(1, rate 0.1), split among the branches by a
+flat Dirichlet, and the partitions' shares of the substitutions are flat Dirichlet too. theta has the priors of
+`likebayes_pm.phylogeny`.
+
+This is Example 28 of the textbook, with the tree unknown. The lengths' prior is from Rannala et al. (2012).
+"""
 
 from pathlib import Path
 

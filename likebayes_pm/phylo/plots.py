@@ -71,6 +71,12 @@ def plot_tree(
         Leave out the supports below this, such as 70 for percentages or 0.9 for probabilities.
     name
         Picks one of several alignments or unknown trees.
+    ax
+        Axes to draw on. By default the figure is 7.5 inches wide, and as high as its tips need.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
 
     Examples
     --------

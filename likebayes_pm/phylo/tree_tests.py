@@ -53,21 +53,48 @@ def compare_topologies(
     random_seed: RandomSeed = None,
     **parameters: Any,
 ) -> pd.DataFrame:
-    """Compare trees that were chosen beforehand: a mapping by name, a list, or a file of them.
+    """Test which of some trees the data reject, by the AU, SH and KH tests, and weigh them by their evidence.
 
-    Each is fitted under `phylogeny` with ``substitution`` and ``parameters``.
+    The tests resample the sites' log-likelihoods (RELL) at each tree's maximum. A tree with a p-value below 0.05
+    is rejected.
+
+    Parameters
+    ----------
+    alignment, substitution, **parameters
+        As in `phylogeny`, under which each tree is fitted; ``partitions`` is among them.
+    trees
+        A mapping by name, a list, or a file of trees.
+    evidence
+        Also estimate each tree's evidence, which takes much longer than the tests.
+    replicates
+        The number of resamplings. The AU test makes as many at each of ten lengths.
 
     Returns
     -------
     pandas.DataFrame
-        ``max_log_likelihood`` and its ``difference`` from the best. From ``replicates`` RELL resamplings
-        of the sites' log-likelihoods: ``bootstrap``, the share in which the tree is best; ``kh_p``, the
-        one-sided Kishino-Hasegawa (KH) test against the best other tree; and ``sh_p``, the Shimodaira-Hasegawa
-        (SH) test, which allows for that tree having been picked. ``au_p`` is the approximately unbiased (AU)
-        test of Shimodaira (2002), from as many resamplings at each of ten lengths; it also allows for that,
-        and is less conservative. A tree with a p-value below 0.05 is rejected. With ``evidence``:
-        ``log_evidence``, ``log_evidence_se``, ``evidence_reliable``, and the ``probability`` of each tree if
-        all are equally likely beforehand.
+        A row for each tree, with these columns:
+
+        - ``max_log_likelihood``, and its ``difference`` from the best;
+        - ``bootstrap``, the share of resamplings in which the tree is best;
+        - ``kh_p``, the one-sided Kishino-Hasegawa test against the best other tree;
+        - ``sh_p``, the Shimodaira-Hasegawa test, which allows for that tree having been picked;
+        - ``au_p``, the approximately unbiased test of Shimodaira (2002), which also allows for that, and is
+          less conservative;
+        - with ``evidence``: ``log_evidence``, ``log_evidence_se``, ``evidence_reliable``, and the
+          ``probability`` of each tree if all are equally likely beforehand.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> taxa = ["Homo_sapiens", "Pan", "Pongo", "Hylobates"]
+    >>> apes = lb.read_alignment(lb.example_data("primates.nex")).select(taxa)
+    >>> trees = {
+    ...     "chimpanzee": "((Homo_sapiens,Pan),Pongo,Hylobates);",
+    ...     "orangutan": "((Homo_sapiens,Pongo),Pan,Hylobates);",
+    ... }
+    >>> tests = lb.compare_topologies(apes, trees, "JC69", evidence=False, random_seed=1)
+    >>> (tests["au_p"] < 0.05).to_dict()
+    {'chimpanzee': False, 'orangutan': True}
     """
     alignment, rng = as_alignment(alignment, mixed=True), generator(random_seed)
     whole_number(replicates, "replicates", maximum=10**6)

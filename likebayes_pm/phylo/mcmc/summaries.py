@@ -36,9 +36,25 @@ def _by_split(trees: TreeSample, splits: Any) -> pd.Index:
 
 @route
 def split_probabilities(posterior: Any, *, burnin: float | None = None, name: str | None = None) -> pd.Series:
-    """The probability of each internal split that was sampled, highest first.
+    """The probability of each internal split: the share of the sampled trees that have that branch.
 
-    A split is the frozenset of taxa on its smaller side; on a tie, the side without the first by alphabet.
+    Parameters
+    ----------
+    posterior, burnin, name
+        As in `consensus_tree`.
+
+    Returns
+    -------
+    pandas.Series
+        Highest first. A split is the frozenset of taxa on its smaller side; on a tie, the side without the
+        first taxon by alphabet.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> trees = ["((a,b),c,(d,e));", "((a,b),c,(d,e));", "((a,c),b,(d,e));", "((a,b),d,(c,e));"]
+    >>> float(lb.split_probabilities(trees)[frozenset(["a", "b"])])
+    0.75
     """
     trees = TreeSample.of(posterior, name, burnin)
     internal = range(len(trees.taxa), len(trees.bits))
@@ -55,10 +71,29 @@ def split_summary(
     burnin: float | None = None,
     name: str | None = None,
 ) -> pd.DataFrame:
-    """A row for each tip, and each internal split of probability ``least`` or more.
+    """The probability of each split, and the length of its branch in the trees that have it.
 
-    It has the probability, its standard deviation between chains, and the mean and equal-tailed interval of
-    the branch's length in the trees that have it.
+    Parameters
+    ----------
+    posterior, burnin, name
+        As in `consensus_tree`.
+    prob
+        The probability of the lengths' equal-tailed intervals.
+    least
+        The lowest probability of an internal split that gets a row.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each tip and internal split: its ``probability``, the standard deviation of that between
+        chains (``split_sd``), and its ``length_mean`` with the ends of the interval.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> table = lb.split_summary(["((a:1,b:1):2,c:1,d:1);", "((a:1,b:1):4,c:1,d:1);"])
+    >>> float(table["length_mean"][frozenset(["c", "d"])])
+    3.0
     """
     trees, tail = TreeSample.of(posterior, name, burnin), (1 - interval_probability(prob)) / 2
     frequencies = pd.DataFrame(trees.frequencies)
@@ -74,10 +109,27 @@ def split_summary(
 
 @route
 def split_diagnostics(posterior: Any, *, burnin: float | None = None, name: str | None = None) -> pd.Series:
-    """The average standard deviation of split frequencies between chains (ASDSF), and the largest.
+    """Whether the chains agree on the tree, by the standard deviations of their split frequencies.
 
-    Both are NaN for one chain. As in MrBayes, the internal splits that reach 0.1 in some chain count. `sample`
-    reports disagreement at an average above 0.03 or a largest above 0.1.
+    As in MrBayes, the internal splits that reach 0.1 in some chain count. `sample` reports disagreement at an
+    average above 0.03 or a largest above 0.1.
+
+    Parameters
+    ----------
+    posterior, burnin, name
+        As in `consensus_tree`.
+
+    Returns
+    -------
+    pandas.Series
+        The average (ASDSF) as ``mean_split_sd``, and the largest as ``max_split_sd``. Both are NaN for one chain.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> trees = ["((a,b),c,(d,e));", "((a,b),c,(d,e));", "((a,c),b,(d,e));", "((a,b),d,(c,e));"]
+    >>> lb.split_diagnostics([trees[:2], trees[2:]]).round(2).to_dict()
+    {'mean_split_sd': 0.35, 'max_split_sd': 0.35}
     """
     return pd.Series(TreeSample.of(posterior, name, burnin).split_sd)
 
@@ -86,7 +138,25 @@ def split_diagnostics(posterior: Any, *, burnin: float | None = None, name: str 
 def topology_probabilities(
     posterior: Any, *, burnin: float | None = None, name: str | None = None
 ) -> pd.DataFrame:
-    """Each sampled topology, as Newick text, with its probability and the running total; likeliest first."""
+    """The probability of each topology that was sampled.
+
+    Parameters
+    ----------
+    posterior, burnin, name
+        As in `consensus_tree`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Likeliest first: the ``newick`` text, its ``probability``, and the ``cumulative`` probability.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> trees = ["((a,b),c,(d,e));", "((a,b),c,(d,e));", "((a,c),b,(d,e));", "((a,b),d,(c,e));"]
+    >>> lb.topology_probabilities(trees)["probability"].tolist()
+    [0.5, 0.25, 0.25]
+    """
     trees = TreeSample.of(posterior, name, burnin)
     counts = np.bincount(trees.which)
     order = np.argsort(-counts, kind="stable")
@@ -103,17 +173,53 @@ def topology_probabilities(
 def credible_topologies(
     posterior: Any, prob: float = 0.95, *, burnin: float | None = None, name: str | None = None
 ) -> pd.DataFrame:
-    """The fewest rows of `topology_probabilities` that hold ``prob`` of the posterior."""
+    """The credible set: the fewest topologies that hold ``prob`` of the posterior.
+
+    If most of them were drawn only once, the true set is larger.
+
+    Parameters
+    ----------
+    posterior, burnin, name
+        As in `consensus_tree`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The first rows of `topology_probabilities`.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> trees = ["((a,b),c,(d,e));", "((a,b),c,(d,e));", "((a,c),b,(d,e));", "((a,b),d,(c,e));"]
+    >>> len(lb.credible_topologies(trees, 0.7))
+    2
+    """
     table = topology_probabilities(posterior, burnin=burnin, name=name)
     return table[: 1 + int((table["cumulative"] < interval_probability(prob)).sum())]
 
 
 @route
 def map_tree(posterior: Any, *, burnin: float | None = None, name: str | None = None) -> Tree:
-    """The topology sampled most often, with each split's mean length and its probability as a label.
+    """The topology that was sampled most often.
 
     Among ties, as when no topology repeats, the one with the largest product of split probabilities wins. A
     `ReliabilityWarning` is raised if the winner's lead over the next is within Monte Carlo error.
+
+    Parameters
+    ----------
+    posterior, burnin, name
+        As in `consensus_tree`.
+
+    Returns
+    -------
+    Tree
+        Unrooted, with each split's mean length, and its probability as a label.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.map_tree(["((a,b),c,d);"] * 3).newick()
+    '(a,b,(c,d)1.00);'
     """
     trees = TreeSample.of(posterior, name, burnin)
     winner = int(np.lexsort((trees.log_credibilities(), np.bincount(trees.which)))[-1])
@@ -132,12 +238,8 @@ def mcc_tree(posterior: Any, *, burnin: float | None = None, name: str | None = 
 
     Parameters
     ----------
-    posterior
-        A posterior, a file of trees, a list of trees, or a list of such files or lists, one for each chain.
-    burnin
-        The share of each chain to leave out, such as 0.25 for MrBayes's files.
-    name
-        Picks one of a posterior's several unknown trees.
+    posterior, burnin, name
+        As in `consensus_tree`.
 
     Returns
     -------
@@ -189,11 +291,31 @@ def _consensus(trees: TreeSample, least: float) -> tuple[Tree, list[int]]:
 def consensus_tree(
     posterior: Any, least: float = 0.5, *, burnin: float | None = None, name: str | None = None
 ) -> Tree:
-    """The tree of the splits more probable than ``least``, with their mean lengths and probabilities as labels.
+    """The majority-rule consensus: the tree of the splits that most of the sampled trees have.
 
-    Below 0.5, splits are added in order of probability if they fit those before. Like the other summaries of
-    trees, it takes a posterior, a file of trees, a list of trees, or a list of such files or lists, one for each
-    chain. ``burnin`` is the share of each chain to leave out, such as 0.25 for MrBayes's files.
+    Parameters
+    ----------
+    posterior
+        A posterior, a file of trees, a list of trees, or a list of such files or lists, one for each chain.
+    least
+        The probability that a split must exceed. Below 0.5, splits are added in order of probability if they
+        fit those before.
+    burnin
+        The share of each chain to leave out, such as 0.25 for MrBayes's files.
+    name
+        Picks one of a posterior's several unknown trees.
+
+    Returns
+    -------
+    Tree
+        Unrooted, with each split's mean length, and its probability as a label.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> trees = ["((a,b),c,(d,e));", "((a,b),c,(d,e));", "((a,c),b,(d,e));", "((a,b),d,(c,e));"]
+    >>> lb.consensus_tree(trees).newick()
+    '(a,b,(c,(d,e)0.75)0.75);'
     """
     return _consensus(TreeSample.of(posterior, name, burnin), least)[0]
 
@@ -212,7 +334,14 @@ def write_consensus_tree(
 ) -> None:
     """Write `consensus_tree` as NEXUS for FigTree, with each split's probability and length interval.
 
-    With an ``outgroup`` the tree is rooted, and both halves of that branch have the figures of the whole.
+    Parameters
+    ----------
+    posterior, least, burnin, name
+        As in `consensus_tree`.
+    prob
+        The probability of the lengths' equal-tailed intervals.
+    outgroup
+        A taxon or several, on which the tree is rooted. Both halves of that branch have the figures of the whole.
     """
     trees, tail = TreeSample.of(posterior, name, burnin), (1 - interval_probability(prob)) / 2
     tree, splits = _consensus(trees, least)
@@ -294,10 +423,33 @@ class CladeBayesFactor(Displayed, Result):
 
 @route
 def clade_bayes_factor(posterior: Any, taxa: Iterable[str], *, name: str | None = None) -> CladeBayesFactor:
-    """The posterior odds that ``taxa`` form one side of a split, over the odds under the uniform prior.
+    """The Bayes factor for a clade: its posterior odds over its odds under the uniform prior on topologies.
 
-    If all draws agree, the result is a bound: the other outcome is given three of the effective draws of the
-    tree length. In a large tree the prior odds of any clade are tiny, so also read its posterior probability.
+    In a large tree the prior odds of any clade are tiny, so also read its posterior probability.
+
+    Parameters
+    ----------
+    posterior
+        The result of `sample` for a model with an unknown tree.
+    taxa
+        Those on one side of the split.
+    name
+        Picks one of several unknown trees.
+
+    Returns
+    -------
+    CladeBayesFactor
+        With ``log``, its error ``se``, and the clade's ``prior`` and ``posterior`` probabilities. If all draws
+        agree, ``log`` is a bound: the other outcome is given three of the effective draws of the tree length.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> rows = {"a": "AAAACCGT", "b": "AAAACCGT", "c": "GGAACCGT", "d": "GGAACCGT"}
+    >>> posterior = lb.sample(lb.phylogeny(rows, None, "JC69"), random_seed=1)
+    >>> found = lb.clade_bayes_factor(posterior, ["a", "b"])
+    >>> round(found.prior, 2), found.log > 2
+    (0.33, True)
     """
     trees = TreeSample.of(as_sampled(posterior), name)  # the prior of trees from elsewhere is not known
     clade = frozenset([taxa] if isinstance(taxa, str) else taxa)

@@ -108,8 +108,8 @@ def search_tree(
         without any data is left out, with a warning.
     substitution
         A model, as in `phylogeny`. A list of models, or ``"auto"`` for the usual ones, picks the one with the
-        best ``criterion`` (``"bic"`` or ``"aic"``) on a first tree, for each partition. ``"auto"`` keeps any
-        model that a partition file names. A mapping gives partitions their own model, list or ``"auto"``.
+        best ``criterion`` on a first tree, for each partition. ``"auto"`` keeps any model
+        that a partition file names. A mapping gives partitions their own model, list or ``"auto"``.
     constraint
         A tree, as a path or Newick text, whose splits the result must have. It may have polytomies, and taxa
         that it leaves out may go anywhere.
@@ -119,6 +119,8 @@ def search_tree(
     bootstrap
         The number of ordinary replicates instead. Each searches afresh, with the substitution parameters
         held at their estimates. ``cores`` processes share them. Both kinds resample within partitions.
+    criterion
+        What ranks the substitution models.
     start
         A binary tree to use as the first start.
     starts, patience
@@ -128,6 +130,8 @@ def search_tree(
     Returns
     -------
     TreeFit
+        With the ``tree``, its ``support`` by split, the chosen ``substitution``, the ``model_choice`` and
+        ``partitions`` tables, and the estimates and criteria of any `Fit`.
 
     Examples
     --------

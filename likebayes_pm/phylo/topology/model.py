@@ -87,7 +87,7 @@ def unknown_tree(taxa: Any, *, branch_length: Parameter = None, name: str = "") 
     --------
     Two genes share a tree, and the second evolves at a rate of its own.
 
-    >>> import likebayes_pm as lb
+    >>> import likebayes_pm as lb, pymc as pm
     >>> slow = {"a": "ACGTAC", "b": "ACGTAC", "c": "ACGTTC", "d": "ACCTTC"}
     >>> fast = {"a": "GGTA", "c": "GCTT", "d": "ACTT"}
     >>> with pm.Model() as model:
