@@ -82,6 +82,10 @@ def test_every_answer_equals_the_sum_over_every_path(seed, steps, spread):
         )
     prefixes = [log_joints(chain, t + 1) for t in range(steps)]
     np.testing.assert_allclose(chain.terms().cumsum(), [logsumexp(p[1]) for p in prefixes], **close)
+    for solve in (solver(0), solver(4)):
+        np.testing.assert_allclose(
+            solve(*chain.arrays, True, logspace.TERMS)[-1][:, 0], chain.terms(), **close
+        )
     for filtered in (chain.filtered(), solver(4)(*chain.arrays, True, logspace.FILTERED)[-1]):
         np.testing.assert_allclose(filtered, [marginals(*p)[-1] for p in prefixes], **close)
     path, log_joint = chain.viterbi()

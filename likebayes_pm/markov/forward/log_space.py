@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import FAST, check_signals, inner_kernel, kernel
 
-TOTAL, GRADIENT, SMOOTHED, LEAVE_ONE_OUT, FILTERED = range(5)
-"""What a solver is asked for. All but `TOTAL` and `FILTERED` need the backward pass, and include the gradient."""
+TOTAL, GRADIENT, SMOOTHED, LEAVE_ONE_OUT, FILTERED, TERMS = range(6)
+"""What a solver is asked for. Those between `TOTAL` and `FILTERED` include the gradient."""
 
 type Solution = tuple[float, NDArray, NDArray, NDArray, NDArray]
 
@@ -257,9 +257,13 @@ def solve(
 
     The table holds the state probabilities given all the data for `SMOOTHED`, or the data so far for
     `FILTERED`, and one column of log p(y_t | all other steps) for `LEAVE_ONE_OUT`. If no path fits, it is
-    ``-inf`` and the gradient zero.
+    ``-inf`` and the gradient zero. For `TERMS` it is one column of `step_terms`.
     """
     log_emission = logs_of(emission, log)
+    if want == TERMS:
+        terms = forward(initial, transition, log_emission, rows, moves)[0]
+        zeros = np.zeros(initial.shape), np.zeros(transition.shape), np.zeros(emission.shape)
+        return terms.sum(), zeros[0], zeros[1], zeros[2], terms.reshape((len(terms), 1))
     chain = initial, transition, log_emission, rows, moves
     total, sums, table = _forward_backward(chain, log, np.ones(len(rows)), TOTAL < want < FILTERED)
     steps, states = table.shape

@@ -12,8 +12,8 @@ from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp
 from likebayes_pm.markov.forward.log_space import (
     GRADIENT,
     LEAVE_ONE_OUT,
+    TERMS,
     TOTAL,
-    step_terms,
     weighted_gradient,
 )
 from likebayes_pm.markov.forward.scaled import lanes_for
@@ -34,10 +34,10 @@ def answer_kernel(solve: Any, argument_types: tuple, want: int) -> Any:
     def total_and_gradient(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> tuple:
         return call((a, b, c, d, e, f, GRADIENT))[:-1]
 
-    def leave_one_out(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> np.ndarray:
-        return call((a, b, c, d, e, f, LEAVE_ONE_OUT))[-1].ravel()
+    def by_step(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> np.ndarray:
+        return call((a, b, c, d, e, f, want))[-1].ravel()
 
-    return kernel({TOTAL: total, GRADIENT: total_and_gradient, LEAVE_ONE_OUT: leave_one_out}[want])
+    return kernel({TOTAL: total, GRADIENT: total_and_gradient}.get(want, by_step))
 
 
 class ForwardTerms(LikelihoodOp):
@@ -46,13 +46,16 @@ class ForwardTerms(LikelihoodOp):
     __props__ = ("width",)
     signature = "f8(n,k),f8(m,k,k),f8(r,k),i4(t),i4(t),b1()->f8(t)"
     differentiable: tuple[int, ...] = (0, 1, 2)
-    kernels = Kernels(step_terms, weighted_gradient)  # the other two are compiled only when asked for
+    kernels = Kernels(None, weighted_gradient)  # the others are compiled only when asked for
 
     def __init__(self, width: int) -> None:
         self.width = width
 
     def answer(self, want: int) -> Any:
         return answer_kernel(solver(self.width), SOLVER_TYPES, want)
+
+    def kernel(self) -> Any:
+        return self.kernels.value or self.answer(TERMS)
 
     def total_kernel(self) -> Any:
         return self.answer(TOTAL)

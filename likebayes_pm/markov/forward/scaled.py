@@ -9,6 +9,7 @@ Only a block of steps is kept at a time. The backward pass recomputes each block
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core import simd
 from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
-from likebayes_pm.markov.forward.log_space import FILTERED, LEAVE_ONE_OUT, SMOOTHED, TOTAL
+from likebayes_pm.markov.forward.log_space import FILTERED, LEAVE_ONE_OUT, SMOOTHED, TERMS, TOTAL
 
 _RESCALE_BELOW = 1e-15
 _MIN_PROBABILITY = 1e-45
@@ -25,6 +26,7 @@ EMISSION_FLOOR = 1e-110  # as far below after a rescaling, which multiplies by a
 LOG_EMISSION_FLOOR = math.log(EMISSION_FLOOR)
 MAX_GRADIENT = 1e250  # a larger one may have overflowed on the way
 _MAX_INFLUENCE = 1e80  # beyond it, the emission floor would show in a leave-one-out term
+_MAX_SUM = 1 + 1e-12  # of probabilities
 _MAX_LANES = 32
 _BLOCK_FLOATS = 2**16
 
@@ -50,48 +52,87 @@ def at_most_one(rows: NDArray) -> bool:
         for k in range(start, start + length):
             total += flat[k]
             valid &= flat[k] >= 0
-        valid &= total <= 1 + 1e-12
+        valid &= total <= _MAX_SUM
     return valid
 
 
-@inner_kernel(allocates=True)
-def _pad(initial: NDArray, transition: NDArray, width: int) -> tuple[NDArray, NDArray, NDArray]:
-    starts = np.zeros((len(initial), width))
-    matrices = np.zeros((len(transition), width, width))
-    transposes = np.zeros(matrices.shape)
-    for i in range(initial.shape[1]):
+@cache
+def _padding(width: int) -> tuple[Any, Any]:
+    """Kernels that put the parameters into lanes, and take their gradient out. A chain may have many matrices."""
+
+    @inner_kernel(forceinline=True)
+    def fill_row(source: NDArray, row: int, floor: float, target: NDArray, to: int) -> bool:
+        """Copy a row, raised to ``floor``, and say whether it holds probabilities with a sum of at most one."""
+        states = source.shape[-1]
+        if states == width:
+            values = simd.load(source, row * width, width)
+        else:
+            for k in range(width):
+                target[np.uintp(to + k)] = simd.element(source, row * states + k) if k < states else 0.0
+            values = simd.load(target, to, width)
+        simd.store(target, to, simd.select(values > 0.0, simd.maximum(values, floor), 0.0))
+        return (simd.lane_sum(values) <= _MAX_SUM) & (not simd.any_lane(values < 0.0))
+
+    @inner_kernel(allocates=True)
+    def pad(initial: NDArray, transition: NDArray, back: bool) -> tuple[bool, NDArray, NDArray, NDArray]:
+        """Whether the rows are valid; the starts; the matrices; and their transposes, if going ``back``."""
+        states, area, valid = initial.shape[1], width * width, True
+        starts, matrices = np.empty(len(initial) * width), np.empty(len(transition) * area)
+        transposes = np.empty(len(matrices) if back else 0)
         for n in range(len(initial)):
-            starts[n, i] = floored(initial[n, i], EMISSION_FLOOR)
-    for m in range(len(transition)):
-        for i in range(initial.shape[1]):
-            for j in range(initial.shape[1]):
-                matrices[m, i, j] = transposes[m, j, i] = floored(transition[m, i, j], TRANSITION_FLOOR)
-    return starts, matrices, transposes
+            valid &= fill_row(initial, n, EMISSION_FLOOR, starts, n * width)
+        for m in range(len(transition)):
+            for i in range(states):
+                valid &= fill_row(
+                    transition, m * states + i, TRANSITION_FLOOR, matrices, m * area + i * width
+                )
+            for i in range(states, width):
+                simd.store(matrices, m * area + i * width, simd.splat(0.0, width))
+        for at in range(0, len(transposes), area):
+            for i in range(width):
+                for j in range(width):
+                    transposes[np.uintp(at + i * width + j)] = simd.element(matrices, at + j * width + i)
+        return valid, starts, matrices, transposes
 
+    @inner_kernel(forceinline=True)
+    def copy_row(source: NDArray, at: int, target: NDArray, row: int, states: int) -> Any:
+        values = simd.load(source, at, width)
+        if states == width:
+            simd.store(target, row * width, values)
+        else:
+            for k in range(states):
+                target[np.uintp(row * states + k)] = simd.element(source, at + k)
+        return values
 
-@inner_kernel(allocates=True)
-def _unpad(d_starts: NDArray, d_matrices: NDArray, d_initial: NDArray, d_transition: NDArray) -> bool:
-    """Copy the gradient out of its lanes, and say whether it is finite."""
-    total = 0.0
-    for i in range(d_initial.shape[1]):
+    @inner_kernel(allocates=True)
+    def unpad(d_starts: NDArray, d_matrices: NDArray, d_initial: NDArray, d_transition: NDArray) -> bool:
+        """Copy the gradient out of its lanes, and say whether it is finite."""
+        states, total = d_initial.shape[1], simd.splat(0.0, width)
+        for_initial, for_transition = d_initial.reshape(-1), d_transition.reshape(-1)
         for n in range(len(d_initial)):
-            d_initial[n, i] = d_starts[n, i]
-            total += d_starts[n, i]
+            total += copy_row(d_starts, n * width, for_initial, n, states)
         for m in range(len(d_transition)):
-            for j in range(d_initial.shape[1]):
-                d_transition[m, i, j] = d_matrices[m, i, j]
-                total += d_matrices[m, i, j]
-    return total < MAX_GRADIENT
+            for i in range(states):
+                total += copy_row(d_matrices, (m * width + i) * width, for_transition, m * states + i, states)
+        return simd.lane_sum(total) < MAX_GRADIENT
+
+    return pad, unpad
 
 
 @inner_kernel(allocates=True)
-def _tabulate(block: tuple, start: int, stop: int, want: int, table: NDArray) -> bool:
+def _tabulate(block: tuple, moves: NDArray, start: int, stop: int, want: int, table: NDArray) -> bool:
     """Fill a block's rows of the table of `solve`; False if the floor would show in them."""
-    alphas, influence, emitted, _, offsets = block
+    alphas, influence, emitted, scales, offsets = block
     for t in range(stop - start):
         if want == SMOOTHED:
             for k in range(table.shape[1]):
                 table[start + t, k] = influence[t, k] * emitted[t, k]
+        elif want == TERMS:
+            before = after = 0.0
+            for k in range(alphas.shape[1]):
+                before, after = before + alphas[t, k], after + alphas[t + 1, k]
+            before = before if moves[start + t] >= 0 else 1.0
+            table[start + t, 0] = offsets[t] + math.log(after / (before * scales[t]))
         elif want == FILTERED:
             total = 0.0
             for k in range(table.shape[1]):
@@ -131,6 +172,7 @@ def sweep_kernel(width: int, emit: Any, accumulate: Any, products: tuple[Any, An
     ``products`` replaces the two kernels that multiply a vector by a step's matrix, and add to its gradient.
     """
     multiply, add_outer = products or _plain_products(width)
+    pad, unpad = _padding(width)
 
     @inner_kernel
     def forward_block(
@@ -194,19 +236,21 @@ def sweep_kernel(width: int, emit: Any, accumulate: Any, products: tuple[Any, An
     def sweep(initial: NDArray, transition: NDArray, moves: NDArray, source: tuple, want: int) -> tuple:
         steps, states = len(moves), initial.shape[1]
         d_initial, d_transition = np.zeros(initial.shape), np.zeros(transition.shape)
-        table = np.empty((steps if want >= SMOOTHED else 0, 1 if want == LEAVE_ONE_OUT else states))
-        if steps == 0 or states > width or not (at_most_one(initial) and at_most_one(transition)):
+        one_column = (want == LEAVE_ONE_OUT) | (want == TERMS)
+        table = np.empty((steps if want >= SMOOTHED else 0, 1 if one_column else states))
+        if steps == 0 or states > width:
             return False, np.nan, d_initial, d_transition, table
-        starts, matrices, transposes = _pad(initial, transition, np.int64(width))
+        back = TOTAL < want < FILTERED
+        exact, starts, matrices, transposes = pad(initial, transition, back)
+        if not exact:
+            return False, np.nan, d_initial, d_transition, table
         size = min(steps, _BLOCK_FLOATS // width)
         count = (steps + size - 1) // size
         alphas, checkpoints = np.empty((size + 1, width)), np.zeros((count + 1, width))
         block = alphas, np.empty((size, width)), np.empty((size, width)), np.empty(size), np.empty(size)
         checkpoints[0, 0], total = 1.0, 0.0
         sums = np.zeros(starts.shape), np.zeros(matrices.shape), np.zeros(width)
-        exact = True
         # Forward through every block, then back; the last block is still in memory at the turn.
-        back = TOTAL < want < FILTERED
         for visit in range(2 * count - 1 if back else count):
             check_signals()
             b = visit if visit < count else 2 * count - 2 - visit
@@ -220,10 +264,10 @@ def sweep_kernel(width: int, emit: Any, accumulate: Any, products: tuple[Any, An
                 simd.store(checkpoints, (b + 1) * width, simd.load(alphas, (stop - start) * width, width))
             if back and visit >= count - 1:
                 backward_block(transposes, moves, source, block, start, stop, sums)
-            if want == FILTERED or (want >= SMOOTHED and visit >= count - 1):
-                exact &= _tabulate(block, start, stop, want, table)
+            if want >= FILTERED or (want >= SMOOTHED and visit >= count - 1):
+                exact &= _tabulate(block, moves, start, stop, want, table)
         total += math.log(simd.lane_sum(simd.load(checkpoints, count * width, width)))
-        exact &= _unpad(sums[0], sums[1], d_initial, d_transition)
+        exact &= unpad(sums[0], sums[1], d_initial, d_transition)
         return exact, total, d_initial, d_transition, table
 
     return sweep

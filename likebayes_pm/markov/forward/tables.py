@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from likebayes_pm.core import simd
 from likebayes_pm.core.kernels import inner_kernel, kernel, linked
 from likebayes_pm.markov.forward.kmers import choose_kmer_length, kmer_products, kmer_pullback, shorten_chain
-from likebayes_pm.markov.forward.log_space import GRADIENT, TOTAL, Solution, check_chain, logs_of, solve
+from likebayes_pm.markov.forward.log_space import (
+    FILTERED,
+    GRADIENT,
+    TOTAL,
+    Solution,
+    check_chain,
+    logs_of,
+    solve,
+)
 from likebayes_pm.markov.forward.scaled import LOG_EMISSION_FLOOR, MAX_GRADIENT, at_most_one, sweep_kernel
 
 _F8, _I4 = numba.float64, numba.int32
@@ -83,11 +91,11 @@ def solver(width: int) -> Any:
         want: int,
     ) -> Solution:
         check_chain(initial, transition, emission, rows, moves)
-        if emission.shape[1] <= width and at_most_one(transition):
+        if emission.shape[1] <= width:
             table, offsets = scale_rows(logs_of(emission, log), np.int64(width))
             d_table, d_emission = np.zeros(table.shape), np.zeros(emission.shape)
             length, nodes = choose_kmer_length(len(table), emission.shape[1], len(rows))
-            use_kmers = length > 0 and len(transition) == 1 and want <= GRADIENT
+            use_kmers = length > 0 and len(transition) == 1 and want <= GRADIENT and at_most_one(transition)
             products, kmer_rows, kmer_moves, kmer_offset = transition, rows, moves, 0.0
             if use_kmers:
                 products, sums = kmer_products(transition[0], table, offsets, nodes)
@@ -96,7 +104,7 @@ def solver(width: int) -> Any:
             exact, total, d_initial, d_transition, by_step = sweep(
                 initial, products, kmer_moves, source, want
             )
-            if exact and want != TOTAL:
+            if exact and TOTAL < want < FILTERED:
                 if use_kmers:
                     d_transition = kmer_pullback(products, table, d_transition, d_table)
                 exact = _unscale_rows(table, offsets, d_table, log, d_emission)
