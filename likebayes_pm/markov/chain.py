@@ -23,6 +23,7 @@ from likebayes_pm.markov.forward.hidden_chain import draw_from_rows, simulate_pa
 from likebayes_pm.markov.matrices.ops import MatrixExponential
 
 MAX_SIMULATED = 10**8
+_ENTRIES_AT_ONCE = 2**22
 _MAX_UNIFORMISED_STATES = 512  # the series for more would hold gigabytes of powers
 _DIAGONAL_TOLERANCE = 1e-2  # relative; published rate matrices are rounded
 
@@ -160,9 +161,9 @@ class ContinuousChain(ChainAnalysis):
     def distribution(self, time: Any, start: Any = None) -> xr.DataArray:
         """The distribution a ``time`` after ``start``: a state, probabilities, or ``initial``."""
         time, initial = lengths_of_time(time, "time"), self._start(start)[:, None, None]
-        return self._label(
-            np.hstack([initial @ self._exponentials(t) for t in time.flat]), time=time, state=self.states
-        )
+        step = max(1, _ENTRIES_AT_ONCE // self._matrix.size)  # times, which share most of their work
+        shares = [initial @ self._exponentials(time.flat[i : i + step]) for i in range(0, time.size, step)]
+        return self._label(np.hstack(shares), time=time, state=self.states)
 
     @checked
     def path_probability(

@@ -14,7 +14,12 @@ from scipy import linalg, stats
 import likebayes_pm as lb
 from likebayes_pm.core.likelihoods import likelihoods
 from likebayes_pm.core.ops import Pullback
-from likebayes_pm.markov.ctmc.distribution import PanelTerms, RateMatrices
+from likebayes_pm.markov.ctmc.distribution import (
+    DistinctIntervals,
+    IntervalMatrices,
+    PanelTerms,
+    RateMatrices,
+)
 
 CAV = lb.example_data("cav.csv")
 COLUMNS = {"subject": "PTNUM", "time": "years"}
@@ -54,6 +59,30 @@ def test_terms_and_gradient_match_scipy(seed, exact):
     [gradient], step = Pullback(PanelTerms()).run(*inputs, weights), rng.normal(size=rates.shape)
     slope = direct(rates + 1e-20j * step).imag @ weights / 1e-20  # a complex step has no rounding error
     assert (gradient * step).sum() == pytest.approx(slope, rel=1e-7, abs=1e-8)
+
+
+def test_intervals_share_a_matrix_only_if_their_rates_and_lengths_agree():
+    group = np.array([-1, 0, 1, 0, 0, -1, 1, 0])
+    gaps = np.array([7, 0.3, 0.3, 0.1 + 0.2, 0.3 + 1e-9, -4, 0.3, 0])
+    groups, lengths, which = DistinctIntervals().run(group, gaps, gaps.argsort())
+    assert (groups.tolist(), lengths.tolist()) == ([0, 0, 0, 1], [0, 0.3, 0.3 + 1e-9, 0.3])
+    assert which[group >= 0].tolist() == [1, 3, 1, 2, 3, 0]
+    rates, cotangent = np.stack([Q, 2 * Q]), np.random.default_rng(0).normal(size=(4, 3, 3))
+    expected = np.zeros_like(rates)
+    for g, gap, weights in zip(groups, lengths, cotangent, strict=True):
+        expected[g] += gap * linalg.expm_frechet(rates[g].T * gap, weights)[1]
+    [gradient] = Pullback(IntervalMatrices()).run(rates, groups, lengths, cotangent)
+    np.testing.assert_allclose(gradient, expected, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "mean", [1e-3, 0.9, 20, 49]
+)  # up to the longest series, with moves past its first block
+def test_a_long_chain_of_moves_has_poisson_probabilities(mean):
+    rates = np.eye(21, k=1) - np.diag(np.arange(21) < 20)
+    visits = [[[0, 0], [end, mean]] for end in range(20)]
+    [terms] = PanelTerms().run(rates[None], np.vstack(visits), [-1, 0] * 20, np.zeros(21))
+    np.testing.assert_allclose(terms[1::2], stats.poisson.logpmf(np.arange(20), mean), rtol=1e-12)
 
 
 def test_the_gradient_of_rate_matrices_matches_differences():
@@ -252,3 +281,20 @@ def test_a_state_written_outside_the_chain_is_refused_or_impossible(state):
     assert lb.log_likelihood(plain) == -np.inf
     with pytest.raises(ValueError, match="not among the symbols"):
         lb.log_likelihood(hidden)
+
+
+def test_the_predictive_check_allows_for_follow_up_that_ends_at_death():
+    """Under the true model, the data's statistics lie among those simulated on the data's own schedule."""
+    rng, states = np.random.default_rng(0), np.zeros((3000, 6), int)
+    schedule = pd.DataFrame({"subject": np.arange(3000).repeat(6), "time": np.tile(np.arange(6.0), 3000)})
+    planned = lb.ctmc(schedule.assign(state=states.ravel()), states=[0, 1, 2], rates=Q / 2, exact=2)
+    [[visits]] = next(
+        iter(lb.predict(planned, draws=1, random_seed=rng)["posterior_predictive"].values())
+    ).values
+    table = schedule.assign(state=visits[:, 0].astype(int), time=visits[:, 1])
+    seen = table[table.groupby("subject")["state"].shift() != 2]
+    check = lb.predictive_check(lb.ctmc(seen, rates=Q / 2, exact=2), draws=40, random_seed=rng).table
+    assert len(check) == 2
+    assert (
+        abs(check["observed"] - (check["lower"] + check["upper"]) / 2) < check["upper"] - check["lower"]
+    ).all()

@@ -56,6 +56,21 @@ def test_exponential_and_pullback_match_scipy(name):
     np.testing.assert_allclose(for_rates, expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("k", [1, 3, 4, 7])  # matrices that fill whole vectors, and that do not
+def test_many_times_of_one_matrix_match_scipy(k):
+    rng = np.random.default_rng(k)
+    rates = generator(rng.exponential(size=(k, k)) * (rng.random((k, k)) < 0.6))
+    # Enough for the long series and a part of a batch, with times on both sides of where squaring takes over.
+    times = np.r_[0, 1e-9, rng.uniform(0, 24, 43) / max(-rates.min(), 1)]
+    inputs, cotangent = (rates[None], np.zeros(45), times), rng.normal(size=(45, k, k))
+    [for_rates], for_times = Pullback(MatrixExponential()).run(*inputs, cotangent)
+    pairs = [linalg.expm_frechet(rates.T * time, given) for time, given in zip(times, cotangent, strict=True)]
+    transposes, derivatives = map(np.array, zip(*pairs, strict=True))
+    np.testing.assert_allclose(expm(rates, times), transposes.mT, atol=1e-13)
+    np.testing.assert_allclose(for_rates, np.tensordot(times, derivatives, 1), atol=1e-11)
+    np.testing.assert_allclose(for_times, (cotangent * (rates @ transposes.mT)).sum(axis=(1, 2)), atol=1e-11)
+
+
 def test_tiny_probabilities_keep_their_digits_and_impossible_moves_are_zero():
     [matrix] = expm(generator(np.eye(41, k=1)), [0.5])  # a Poisson process, stopped at 40
     np.testing.assert_allclose(matrix[0, :40], stats.poisson.pmf(np.arange(40), 0.5), rtol=1e-12)

@@ -13,6 +13,7 @@ from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp
 from likebayes_pm.markov.ctmc import kernels
 from likebayes_pm.markov.forward.hidden_chain import draw_from_rows, simulate_path
 from likebayes_pm.markov.forward.ops import forward_terms
+from likebayes_pm.markov.matrices.expm_kernels import exponential, pullback_to_rates
 from likebayes_pm.markov.matrices.ops import MatrixExponential
 
 _BISECTIONS = 45
@@ -24,6 +25,20 @@ class RateMatrices(KernelOp):
     signature = "f8(m),f8(c,m),f8(g,c),i8(k,k)->f8(g,k,k)"
     differentiable = (0, 1)
     kernels = Kernels(kernels.rate_matrices, pullback=kernels.rate_matrices_pullback)
+
+
+class DistinctIntervals(KernelOp):
+    """Intervals with the same rates and the same length share one matrix; see `kernels.distinct_intervals`."""
+
+    signature = "i8(t),f8(t),i8(t)->i8(d),f8(d),i8(t)"
+    kernels = Kernels(kernels.distinct_intervals)
+
+
+class IntervalMatrices(MatrixExponential):
+    """The exponentials at times that are data, and so need no gradient."""
+
+    differentiable: tuple[int, ...] = (0,)
+    kernels = Kernels(exponential, pullback=pullback_to_rates)
 
 
 class PanelTerms(LikelihoodOp):
@@ -134,7 +149,9 @@ def hidden_chain(
     meanings = pt.concatenate([pt.eye(k), censored])  # the states that each record can stand for
     n_records = meanings.shape[0]
     states = pt.minimum(pt.maximum(recorded, 0), n_records - 1)
-    steps = MatrixExponential()(rates, pt.maximum(group, 0), pt.where(first, 0, times - times[before]))
+    gaps = times - times[before]
+    groups, lengths, interval = DistinctIntervals()(group, gaps, pt.argsort(gaps), return_list=True)
+    steps = IntervalMatrices()(rates, groups, lengths)
     arrivals = (meanings @ (rates * exact).mT).reshape((-1, k))
     emission = pt.concatenate([meanings @ misclassification.T, meanings, arrivals])
     timed = pt.concatenate([exact, pt.zeros((censored.shape[0],), bool)])[states]
@@ -142,7 +159,7 @@ def hidden_chain(
     rows = pt.where(arrived, 2 + group, known) * n_records + states
     rows = pt.where(arrived & timed[before], -1, rows)  # it had arrived already, so this says nothing
     rows = pt.where(pt.eq(states, recorded), rows, -2)  # no such state, which the kernel refuses
-    moves = pt.where(first, -1 - pt.minimum(states, initial.shape[0] - 1), visit)
+    moves = pt.where(first, -1 - pt.minimum(states, initial.shape[0] - 1), interval)
     return [initial, steps, emission, rows, moves]
 
 

@@ -9,12 +9,21 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from likebayes_pm.core import simd
 from likebayes_pm.core.kernels import FAST, check_signals, inner_kernel, kernel
 from likebayes_pm.markov.matrices.expm_kernels import by_group, exponentials
 
 _MAX_MEAN_JUMPS = 50.0  # beyond this rate * t, the whole matrix is found by squaring
-_MAX_TERMS = 140  # enough for that many jumps
+_MAX_TERMS = 144  # enough for that many jumps
+_MAX_LENGTH = 1024  # of a series, however many states there are
 _PRECISION = 1e-17
+_LANES = 8  # terms of a series, which are taken together
+_SAME_GAP = 1e-12  # gaps whose relative difference is smaller differ only by the rounding of their times
+
+_FIRST_INVERSE_FACTORIALS = np.array([1 / math.factorial(n) for n in range(_LANES)])
+_FACTORIAL_RATIOS = np.array([1 / math.perm(n + _LANES, _LANES) for n in range(_MAX_LENGTH)])
+# The three bits of each lane's number, which say what goes into its power of a number; then their opposites.
+_BITS = np.array([[(n >> bit & 1) == on for n in range(_LANES)] for on in (1, 0) for bit in range(3)], float)
 
 
 @kernel
@@ -52,6 +61,28 @@ def rate_matrices_pullback(
     return d_rates, d_effects
 
 
+@kernel
+def distinct_intervals(group: NDArray, gaps: NDArray, by_gap: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The group and the gap of each distinct interval, and which of those leads to each visit (0 for none).
+
+    ``by_gap`` is the order of the visits that sorts ``gaps``.
+    """
+    if not len(group) == len(gaps) == len(by_gap):
+        raise ValueError("The visits do not match their design. Change both, with likebayes_pm.set_data.")
+    sorted_groups, n_groups = np.empty(len(group), np.int64), 0
+    for i, t in enumerate(by_gap):
+        sorted_groups[i], n_groups = group[t], max(n_groups, group[t] + 1)
+    groups, lengths = np.empty(len(group), np.int64), np.empty(len(group))
+    which, last = np.zeros(len(group), np.int64), -1
+    for i in by_group(sorted_groups, n_groups)[0]:
+        t = by_gap[i]
+        if last < 0 or group[t] != groups[last] or not gaps[t] <= lengths[last] * (1 + _SAME_GAP):
+            last += 1
+            groups[last], lengths[last] = group[t], gaps[t]
+        which[t] = last
+    return groups[: last + 1].copy(), lengths[: last + 1].copy(), which
+
+
 @inner_kernel(allocates=True)
 def _uniformise(rates: NDArray, jumps: NDArray) -> float:
     """Fill ``jumps`` with A = I + Q / rate, and return the rate."""
@@ -73,22 +104,43 @@ def _uniformise(rates: NDArray, jumps: NDArray) -> float:
     return rate
 
 
-@inner_kernel(allocates=True)
-def _poisson_weights(mean: float, distance: int, weights: NDArray) -> int:
-    """Fill ``weights`` with as many Poisson probabilities as matter, and return that number.
+@inner_kernel(forceinline=True)
+def _series_weights(mean: float, distance: int, weights: NDArray) -> int:
+    """Fill ``weights`` with as many of the terms mean**n / n! as matter, and return that number.
 
     An entry of A^n may be zero until n = ``distance``, so terms are judged against those from there on.
     """
-    weights[0] = weight = math.exp(-mean)
-    largest = 0.0
-    for n in range(1, len(weights)):
-        weight *= mean * (1.0 / n)
-        weights[n] = weight
-        if n >= distance:
-            largest = max(largest, abs(weight))
-            if abs(weight) <= _PRECISION * largest:
-                return n + 1
+    square = mean * mean
+    power = (
+        simd.fma(simd.load(_BITS, 0, _LANES), mean, simd.load(_BITS, 3 * _LANES, _LANES))
+        * simd.fma(simd.load(_BITS, _LANES, _LANES), square, simd.load(_BITS, 4 * _LANES, _LANES))
+        * simd.fma(simd.load(_BITS, 2 * _LANES, _LANES), square**2, simd.load(_BITS, 5 * _LANES, _LANES))
+    )
+    weight, largest = power * simd.load(_FIRST_INVERSE_FACTORIALS, 0, _LANES), 0.0
+    for n in range(0, len(weights), _LANES):
+        simd.store(weights, n, weight)
+        if distance < n + _LANES:
+            largest = max(largest, simd.element(weights, max(n, distance)))
+            if simd.lane(weight, _LANES - 1) <= _PRECISION * largest:
+                return n + _LANES
+        weight = weight * (simd.load(_FACTORIAL_RATIOS, n, _LANES) * square**4)
     return len(weights)
+
+
+@inner_kernel(forceinline=True)
+def _dot(series: NDArray, table: NDArray, at: int, count: int) -> float:
+    total = simd.splat(0.0, _LANES)
+    for n in range(0, count, _LANES):
+        total = simd.fma(simd.load(series, n, _LANES), simd.load(table, at + n, _LANES), total)
+    return simd.lane_sum(total)
+
+
+@inner_kernel(forceinline=True)
+def _add_multiple(series: NDArray, factor: float, table: NDArray, at: int, count: int) -> None:
+    for n in range(0, count, _LANES):
+        simd.store(
+            table, at + n, simd.fma(simd.load(series, n, _LANES), factor, simd.load(table, at + n, _LANES))
+        )
 
 
 @inner_kernel(fastmath=FAST, allocates=True)
@@ -131,7 +183,8 @@ def _long_interval(
             ending[0, start, m] = rates[0, m, end]
     else:
         ending[0, start, end] = 1.0
-    matrix, d_rates, _ = exponentials(rates, np.zeros(1, np.int64), np.full(1, gap), ending)
+    matrix = np.empty((1, k, k))
+    d_rates = exponentials(rates, np.zeros(1, np.int64), np.full(1, gap), ending, matrix, np.empty(0))
     probability = 0.0
     for m in range(k):
         probability += matrix[0, start, m] * ending[0, start, m]
@@ -153,9 +206,10 @@ def _terms_and_gradient(
     if len(group) != len(visits) or len(exact) != k or (len(group) and group[0] >= 0):
         raise ValueError("The visits do not match their design. Change both, with likebayes_pm.set_data.")
     terms, gradient = np.zeros(len(visits)), np.zeros(rates.shape)
-    jumps, poisson, computed = np.empty((k, k)), np.empty(k + _MAX_TERMS), np.zeros(k, np.int64)
-    powers, d_powers = np.empty((k, k, k + _MAX_TERMS)), np.empty((k, k, k + _MAX_TERMS))
-    order, edges = by_group(group, len(rates))
+    length = min(k // _LANES * _LANES + _MAX_TERMS, _MAX_LENGTH)
+    jumps, series, computed = np.empty((k, k)), np.empty(length), np.zeros(k, np.int64)
+    powers, d_powers = np.empty((k, k, length)), np.empty((k, k, length))
+    reached, (order, edges) = np.empty(k), by_group(group, len(rates))
     for g in range(len(rates)):
         rate = _uniformise(rates[g], jumps)
         computed.fill(0)
@@ -167,30 +221,29 @@ def _terms_and_gradient(
                 continue
             timed, weight = exact[end] and not exact[start], weights[t] if len(weights) else 0.0
             if rate * gap <= _MAX_MEAN_JUMPS:
-                count = _poisson_weights(rate * gap, k - 1, poisson)
+                count = _series_weights(rate * gap, k - 1, series)
                 if count > computed[start]:
                     _extend_powers(powers, d_powers, jumps, start, computed[start], count)
                     computed[start] = count
                 # An exactly timed arrival comes from any state m, at the rate from there.
                 first, last = (0, k) if timed else (end, end + 1)
-                probability = 0.0
+                probability, log_scale = 0.0, -rate * gap
                 for m in range(first, last):
-                    factor = rates[g, m, end] if timed else 1.0
-                    for n in range(count):
-                        probability += factor * poisson[n] * powers[start, m, n]
+                    entry = _dot(series, powers, (start * k + m) * length, count)
+                    probability += entry * (rates[g, m, end] if timed else 1.0)
+                    reached[m] = entry
                 if weight != 0 and probability > 0:
                     for m in range(first, last):
                         factor = weight / (probability * rate) * (rates[g, m, end] if timed else 1.0)
-                        for n in range(count):
-                            d_powers[start, m, n] += factor * poisson[n]
+                        _add_multiple(series, factor, d_powers, (start * k + m) * length, count)
                         if timed:
-                            for n in range(count):
-                                gradient[g, m, end] += weight / probability * poisson[n] * powers[start, m, n]
+                            gradient[g, m, end] += weight / probability * reached[m]
             else:
                 probability = _long_interval(
                     rates[g : g + 1], gap, start, end, timed, weight, gradient[g : g + 1]
                 )
-            terms[t] = math.log(probability) if probability > 0 else -np.inf
+                log_scale = 0.0
+            terms[t] = math.log(probability) + log_scale if probability > 0 else -np.inf
         if len(weights):
             _powers_pullback(powers, d_powers, jumps, computed, gradient[g])
     return terms, gradient

@@ -26,6 +26,7 @@ from likebayes_pm.markov.forward.ops import as_leave_one_out
 from likebayes_pm.markov.segments import DecodedPath, SegmentedStates, StepPlaces
 
 _DRAWS = 200  # of a posterior, for decoding
+_MAX_CHECKED_STATES = 5
 _START_SCATTER = 0.3  # the sd of the log rates among further starts
 _START_ERROR = 0.3  # about how often a state is misclassified at the start
 
@@ -93,11 +94,28 @@ class PanelLikelihood(ChainLikelihood, StartingValues, Figures):
         return SampleSpace(visits, discrete=not self.exact.any(), given=" and ".join(given))
 
     def statistics(self, data: NDArray) -> dict[str, float]:
+        if self.exact.any():
+            return self._shares_changed(data)
         states, last = data[:, 0], np.roll(self.group < 0, -1)
         found = {"changes of state": (np.diff(states) != 0)[~last[:-1]].sum()}
         if self.independent:
-            for code, label in enumerate(self.states[:5]):
+            for code, label in enumerate(self.states[:_MAX_CHECKED_STATES]):
                 found[f"share last seen in {label}"] = np.mean(states[last] == code)
+        return found
+
+    def _shares_changed(self, data: NDArray) -> dict[str, float]:
+        """For each state, how often the next visit finds another, where neither visit is an exactly timed arrival.
+
+        Visits end with such an arrival, as with a death. So a simulation on the same schedule has less time in
+        which to arrive, and even under the true model its totals would fall short of the data's.
+        """
+        visit, before, after, _ = intervals(data, self.group)
+        arrivals = np.flatnonzero(self.exact)
+        kept = ~np.isin(after, arrivals) & ~np.isin(self.value[visit, 0], arrivals)
+        found = {}
+        for code in np.flatnonzero(~self.exact)[:_MAX_CHECKED_STATES]:
+            changed = after[kept & (before == code)] != code
+            found[f"share of changes after {self.states[code]}"] = changed.mean() if len(changed) else np.nan
         return found
 
     def design_values(self, visits: Visits) -> dict[str, NDArray]:

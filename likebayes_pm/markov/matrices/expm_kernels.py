@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
+from likebayes_pm.markov.matrices.many_times import lengthened, longest_summed, sum_at_times
 from likebayes_pm.markov.matrices.uniformisation import (
     expand,
     reverse_expand,
@@ -63,59 +64,84 @@ def _conserving(rates: NDArray) -> tuple[NDArray, float]:
 
 @kernel
 def exponentials(
-    rates: NDArray, group: NDArray, times: NDArray, cotangent: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
-    """exp(rates[group[t]] times[t]) for each t; then, unless ``cotangent`` is empty, the two gradients."""
+    rates: NDArray, group: NDArray, times: NDArray, cotangent: NDArray, out: NDArray, d_times: NDArray
+) -> NDArray:
+    """Write exp(rates[group[t]] times[t]) for each t to ``out``, and return the gradient for the rates.
+
+    That needs a ``cotangent``, as does the gradient for the times, which is added to ``d_times``. Of those three
+    arrays, any that is not wanted has length 0.
+    """
     k, reverse = rates.shape[1], len(cotangent) > 0
     if rates.shape[2] != k or len(group) != len(times):
         raise ValueError("A matrix exponential needs square matrices, and one group for each time.")
-    out, d_rates, d_times = np.empty((len(times), k, k)), np.zeros(rates.shape), np.zeros(len(times))
-    out.fill(np.nan)
+    d_rates = np.zeros(rates.shape)
     order, edges = by_group(group, len(rates))
     if len(order) < len(times):
         raise ValueError("A group has no rate matrix.")
     one, unused, block = np.ones(1), np.zeros(1), np.empty((k + 4) * (k + 4))
     for g in range(len(rates)):
         own, longest = order[edges[g] : edges[g + 1]], -1.0
-        for t in own:
-            longest = max(longest, times[t]) if times[t] < np.inf else longest
         matrix, growth = _conserving(rates[g])
-        if not (longest >= 0 and growth >= 0):
+        for t in own:
+            if growth >= 0 and 0 <= times[t] < np.inf:
+                longest = max(longest, times[t])
+            elif len(out):
+                out[t].fill(np.nan)
+        if longest < 0:
             continue
         series = expand(matrix, longest)
+        limit = -1.0 if growth else min(longest, longest_summed(series, len(own)))
+        series = lengthened(series, limit)
         size, d_powers = series.size, np.zeros(len(series.powers) if reverse else 0)
+        short = 0  # times, which are gathered at the start of ``own``; the others are taken one by one
         for t in own:
-            check_signals()
-            if not 0 <= times[t] < np.inf:
-                continue
-            transitions(series, times[t], one, (block, 0, size))
-            factor = math.exp(growth * times[t]) if growth else 1.0
-            for i in range(k):
-                for j in range(k):
-                    out[t, i, j] = block[j * size + i] * factor
-            if reverse:
-                block.fill(0.0)
+            if 0 <= times[t] <= limit:
+                own[short] = t
+                short += 1
+            elif 0 <= times[t] < np.inf:
+                check_signals()
+                transitions(series, times[t], one, (block, 0, size))
+                factor, d_time = math.exp(growth * times[t]), 0.0
                 for i in range(k):
                     for j in range(k):
-                        block[j * size + i] = cotangent[t, i, j] * factor
-                        d_times[t] += growth * cotangent[t, i, j] * out[t, i, j]
-                d_times[t] += reverse_transitions(series, times[t], one, (block, 0, size), d_powers, unused)
+                        entry = block[j * size + i] * factor
+                        if len(out):
+                            out[t, i, j] = entry
+                        if reverse:
+                            d_time += growth * cotangent[t, i, j] * entry
+                if reverse:
+                    block.fill(0.0)
+                    for i in range(k):
+                        for j in range(k):
+                            block[j * size + i] = cotangent[t, i, j] * factor
+                    d_time += reverse_transitions(series, times[t], one, (block, 0, size), d_powers, unused)
+                if len(d_times):
+                    d_times[t] += d_time
+        if short:
+            sum_at_times(series, times, own[:short], out, cotangent, d_powers, d_times)
         if reverse:
             reverse_expand(series, d_powers, d_rates[g])
             for i in range(k):  # here the diagonal is an input of its own
                 for j in range(k):
                     d_rates[g, i, j] = d_powers[(size + j) * size + i] / series.speed
-    return out, d_rates, d_times
+    return d_rates
 
 
 @kernel
 def exponential(rates: NDArray, group: NDArray, times: NDArray) -> NDArray:
-    return exponentials(rates, group, times, np.empty((0, 0, 0)))[0]
+    out = np.empty((len(times), rates.shape[1], rates.shape[1]))
+    exponentials(rates, group, times, out[:0], out, np.empty(0))
+    return out
 
 
 @kernel
 def exponential_pullback(
     rates: NDArray, group: NDArray, times: NDArray, cotangent: NDArray
 ) -> tuple[NDArray, NDArray]:
-    _, d_rates, d_times = exponentials(rates, group, times, cotangent)
-    return d_rates, d_times
+    d_times = np.zeros(len(times))
+    return exponentials(rates, group, times, cotangent, cotangent[:0], d_times), d_times
+
+
+@kernel
+def pullback_to_rates(rates: NDArray, group: NDArray, times: NDArray, cotangent: NDArray) -> NDArray:
+    return exponentials(rates, group, times, cotangent, cotangent[:0], np.empty(0))

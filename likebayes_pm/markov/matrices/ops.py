@@ -26,7 +26,7 @@ class MatrixExponential(KernelOp):
     """
 
     signature = "f8(g,k,k),i8(t),f8(t)->f8(t,k,k)"
-    differentiable = (0, 2)
+    differentiable: tuple[int, ...] = (0, 2)
     kernels = Kernels(exponential, pullback=exponential_pullback)
 
 
