@@ -49,7 +49,7 @@ def test_the_exact_chain_is_binomial(seed, size):
 def test_a_generation_on_the_grid_has_the_exact_mean_and_variance(seed, copies):
     rng = np.random.default_rng(seed)
     fitness, mutation, nodes = rng.uniform(0.5, 1, 3), rng.uniform(0, 0.01, 2), frequencies(copies, 48)
-    [band], reach, _ = generation(nodes, fitness, mutation, copies, False, False)
+    [band], reach = generation(nodes, fitness, mutation, copies, False, False)
     ends = nodes[np.clip(np.arange(49) + np.arange(len(band))[:, None] - reach, 0, 48)]
     p = expected(nodes, fitness, mutation)
     assert (band >= 0).all()
@@ -103,6 +103,33 @@ def test_the_weighted_gradient_matches_differences(grid, copies, origin, mutatio
     for found, step in zip(gradient, 1e-7 * np.eye(9), strict=True):
         sums = [AlleleCountTerms().run(*data, values + n * step, grid)[0] @ weights for n in range(3)]
         assert found == pytest.approx(np.dot([-1.5, 2, -0.5], sums) / 1e-7, rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize(("grid", "copies"), [(0, 70), (47, 300), (48, 9), (300, 40_000)])
+def test_many_blocks_of_states_and_long_gaps_match_dense_matrices(grid, copies):
+    """Selection bends the band, and a gap is longer than the backward pass keeps at once."""
+    counts, sizes, times = np.array([3, 9, 14]), np.full(3, 20), np.array([0, 5, 75])
+    values, weights = np.array([1, 1.3, 1.1, 0.01, 0.02, copies, 0.2, -np.inf, -1]), np.array([0.5, -1, 2])
+    nodes = frequencies(float(copies), grid)
+
+    def direct(values):
+        [band], reach = generation(nodes, values[:3], values[3:5], values[5], grid == 0, False)
+        diagonal, start = np.nonzero(band)
+        matrix = np.zeros((len(nodes), len(nodes)))
+        matrix[start, start + diagonal - reach] = band[diagonal, start]
+        now, terms = np.array([np.interp(values[6], nodes, row) for row in np.eye(len(nodes))]), []
+        for count, gap in zip(counts, np.diff(times, prepend=0), strict=True):
+            now = now @ np.linalg.matrix_power(matrix, gap) * stats.binom.pmf(count, 20, nodes)
+            terms.append(np.log(now.sum()))
+            now /= now.sum()
+        return np.array(terms)
+
+    inputs = counts, sizes, times, [1, 0, 0], values, grid
+    np.testing.assert_allclose(AlleleCountTerms().run(*inputs)[0], direct(values), rtol=1e-12)
+    [gradient] = Pullback(AlleleCountTerms()).run(*inputs, weights)
+    for found, step in zip(gradient[:6], 1e-7 * np.eye(9), strict=False):
+        slope = (direct(values + step) - direct(values - step)) @ weights / 2e-7
+        assert found == pytest.approx(slope, rel=1e-5, abs=1e-6)
 
 
 @pytest.mark.parametrize("variance", [None, 2.0])

@@ -123,7 +123,7 @@ def wright_fisher_chain(
             f"mutation has shape {rates.shape}. Give one rate, or two: to the allele and from it."
         )
     weights, nodes = _fitness(selection, dominance, fitness), frequencies(float(copies), 0)
-    [band], reach, _ = generation(nodes, weights, rates * np.ones(2), float(copies), True, False)
+    [band], reach = generation(nodes, weights, rates * np.ones(2), float(copies), True, False)
     diagonal, start = np.nonzero(band)
     matrix = np.zeros((copies + 1, copies + 1))
     matrix[start, start + diagonal - reach] = band[diagonal, start]
@@ -194,7 +194,7 @@ def _fate(size: float, selection: float, dominance: float, start: float, method:
             "1 / selection, the chance that one favoured copy fixes no longer depends on it."
         )
     nodes = frequencies(copies, grid)
-    [band], reach, _ = generation(nodes, fitness, np.zeros(2), copies, grid == 0, False)
+    [band], reach = generation(nodes, fitness, np.zeros(2), copies, grid == 0, False)
     # The band of I - T, in LAPACK's layout, with rows of the identity for loss and fixation.
     inner = (nodes > 0) & (nodes < 1)
     band = -band * inner

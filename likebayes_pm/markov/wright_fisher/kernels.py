@@ -9,16 +9,29 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from likebayes_pm.core.kernels import FAST, check_signals, inner_kernel, kernel
+from likebayes_pm.core import simd
+from likebayes_pm.core.kernels import check_signals, inner_kernel, kernel
 from likebayes_pm.markov.wright_fisher.generation_kernels import (
     expected_frequency,
     frequencies,
     generation,
     interval_of,
 )
+from likebayes_pm.markov.wright_fisher.tiles import (
+    LANES,
+    add_outer_products,
+    add_row_sums,
+    likely_blocks,
+    multiply,
+    tiled,
+    vector_length,
+    vectors_for,
+)
 
 _TINY = 1e-250  # smaller probabilities are dropped, as subnormal numbers are slow
+_LOG_UNDERFLOW = -707.0
 _MIN_INTERVALS = 64
+_KEPT_GENERATIONS = 32  # of the backward pass, whose shares of the gradient are then added together
 _MIN_START, _MAX_LOG_ODDS = 1e-12, 40.0  # of the starts of several series
 _MIN_START_SD = 0.03
 
@@ -29,62 +42,34 @@ MAX_HISTORY = 2**27  # generations times states, all of which the gradient keeps
 COPIES, START, ORIGIN, START_VARIANCE = 5, 6, 7, 8
 
 
-@inner_kernel(fastmath=FAST, allocates=True)
-def _next_generation(band: NDArray, reach: int, runs: NDArray, before: NDArray, after: NDArray) -> None:
-    after.fill(0.0)
-    for run in range(len(runs)):
-        d, low, high = runs[run, 0], runs[run, 1], runs[run, 2]
-        moves, source, target = band[d, low:high], before[low:high], after[low + d - reach :]
-        for i in range(len(moves)):
-            target[i] += moves[i] * source[i]
-    for i in range(len(after)):
-        after[i] = after[i] if after[i] > _TINY else 0.0
-
-
-@inner_kernel(fastmath=FAST, allocates=True)
-def _previous_generation(
-    band: NDArray,
-    reach: int,
-    runs: NDArray,
-    before: NDArray,
-    later: NDArray,
-    earlier: NDArray,
-    d_band: NDArray,
-) -> None:
-    """The reverse of `_next_generation`: from the cotangent ``later`` to ``earlier``, adding to ``d_band``."""
-    earlier.fill(0.0)
-    for run in range(len(runs)):
-        d, low, high = runs[run, 0], runs[run, 1], runs[run, 2]
-        moves, source, target = band[d, low:high], before[low:high], later[low + d - reach :]
-        back, d_moves = earlier[low:high], d_band[d, low:high]
-        for i in range(len(moves)):
-            back[i] += moves[i] * target[i]
-            d_moves[i] += source[i] * target[i]
-
-
-@inner_kernel(allocates=True)
+@inner_kernel
 def _observe(count: int, size: int, logs: NDArray, predicted: NDArray, emission: NDArray) -> float:
     """Fill ``emission`` with each state's probability of the sample, over the sample's predicted probability.
 
-    Returns the log of that predicted probability.
+    Returns the log of that predicted probability. The arrays are padded to whole blocks of `LANES` states.
     """
     if not 0 <= count <= size:
         return -np.inf
-    largest = -np.inf
-    for i in range(len(emission)):
-        carriers = count * logs[0, i] if count else 0.0
-        others = (size - count) * logs[1, i] if count < size else 0.0
-        emission[i] = carriers + others
-        if predicted[i] > 0:
-            largest = max(largest, emission[i])
+    length, zeros = len(emission), simd.splat(0.0, LANES)
+    highest = simd.splat(-np.inf, LANES)
+    for i in range(0, length, LANES):
+        carriers = simd.load(logs, i, LANES) * count if count else zeros
+        others = simd.load(logs, length + i, LANES) * (size - count) if count < size else zeros
+        simd.store(emission, i, carriers + others)
+        possible = simd.load(predicted, i, LANES) > 0.0
+        highest = simd.maximum(simd.select(possible, carriers + others, -np.inf), highest)
+    largest = simd.lane_max(highest)
     if largest == -np.inf:
         return largest
-    total = 0.0
-    for i in range(len(emission)):
-        emission[i] = math.exp(min(emission[i] - largest, 300.0))
-        total += emission[i] * predicted[i]
-    for i in range(len(emission)):
-        emission[i] = min(emission[i] / total, 1 / _TINY)
+    sums = zeros
+    for i in range(0, length, LANES):
+        log = simd.minimum(simd.load(emission, i, LANES) - largest, 300.0)
+        scaled = simd.select(log > _LOG_UNDERFLOW, simd.exp(simd.maximum(log, _LOG_UNDERFLOW)), 0.0)
+        simd.store(emission, i, scaled)
+        sums = simd.fma(scaled, simd.load(predicted, i, LANES), sums)
+    total = simd.lane_sum(sums)
+    for i in range(0, length, LANES):
+        simd.store(emission, i, simd.minimum(simd.load(emission, i, LANES) / total, 1 / _TINY))
     log_binomial = math.lgamma(size + 1.0) - math.lgamma(count + 1.0) - math.lgamma(size - count + 1.0)
     return log_binomial + largest + math.log(total)
 
@@ -178,13 +163,14 @@ def forward_backward(
     parameters: NDArray,
     grid: int,
     weights: NDArray,
+    differentiate: bool,
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """The terms log p(count | earlier counts), a gradient, leave-one-out terms, and the states' probabilities.
 
-    The last three need ``weights``, one a sample. The gradient is that of the weighted sum of the terms, for the
-    ``parameters`` (see `unpack`). The other two, log p(count | all other counts) and P(state | all counts) at each
-    sample, need weights of 1. A fraction of a generation, which a free origin gives, mixes the two whole numbers
-    of generations around it.
+    The last three need ``weights``, one a sample. The gradient, which is zero unless ``differentiate``, is that of
+    the weighted sum of the terms, for the ``parameters`` (see `unpack`). The other two, log p(count | all other
+    counts) and P(state | all counts) at each sample, need weights of 1. A fraction of a generation, which a free
+    origin gives, mixes the two whole numbers of generations around it.
     """
     samples, reverse = len(counts), len(weights) > 0
     if not (len(sizes) == len(times) == len(first) == samples and samples and first[0]):
@@ -200,8 +186,10 @@ def forward_backward(
         return terms, gradient, left_out, np.zeros((samples, 0))
     nodes = frequencies(copies, grid)
     size = len(nodes)
-    bands, reach, runs = generation(nodes, fitness, mutation, copies, grid == 0, reverse)
-    band, logs = bands[0], np.empty((2, size))
+    bands, reach = generation(nodes, fitness, mutation, copies, grid == 0, differentiate)
+    padded = vector_length(size) - 2 * LANES
+    every_block = np.int64(0), padded // LANES
+    forwards, logs = tiled(bands[:1], reach, np.bool_(True)), np.zeros((2, padded))
     beginning = _first_distribution(nodes, start, variance, grid == 0)
     for i in range(size):
         logs[0, i], logs[1, i] = np.log(nodes[i]), np.log1p(-nodes[i])
@@ -209,32 +197,35 @@ def forward_backward(
     edges = np.zeros(samples + 1, np.int64)
     for t in range(samples):
         edges[t + 1] = edges[t] + 1 + math.ceil(max(gaps[t], 0.0))
-    history = np.empty((edges[-1] if reverse else 2, size))
-    predicted, emission, now = np.zeros((samples, size)), np.ones((samples, size)), np.empty(size)
+    history = vectors_for(edges[-1] if differentiate else 2, size)
+    predicted, emission, now = np.zeros((samples, padded)), np.ones((samples, padded)), np.empty(size)
     for t in range(samples):
         row = last = edges[t] % len(history)
+        history[row].fill(0.0)
         for i in range(size):
-            history[row, i] = beginning[0, i] if first[t] else now[i]
+            history[row, LANES + i] = beginning[0, i] if first[t] else now[i]
         for step in range(edges[t] + 1, edges[t + 1]):
             check_signals()
             last, row = row, step % len(history)
-            _next_generation(band, reach, runs, history[last], history[row])
+            multiply(forwards, history, last, row, _TINY, every_block)
         shortfall = math.ceil(gaps[t]) - gaps[t]  # the part of the last generation that has not passed
         for i in range(size):
-            predicted[t, i] = (1 - shortfall) * history[row, i] + shortfall * history[last, i]
+            predicted[t, i] = (1 - shortfall) * history[row, LANES + i] + shortfall * history[last, LANES + i]
         if gaps[t] >= 0:
             terms[t] = _observe(counts[t], sizes[t], logs, predicted[t], emission[t])
         elif counts[t] == 0:
             terms[t] = 0.0
         if terms[t] == -np.inf:
-            return terms, gradient, left_out, predicted
+            return terms, gradient, left_out, predicted[:, :size].copy()
         for i in range(size):
             now[i] = predicted[t, i] * emission[t, i]
     if not reverse:
-        return terms, gradient, left_out, predicted
+        return terms, gradient, left_out, predicted[:, :size].copy()
 
     # The backward pass. It turns each row of ``predicted`` into the distribution given all the counts.
-    d_band, later, earlier, d_predicted = np.zeros(band.shape), np.zeros(size), np.empty(size), np.empty(size)
+    backwards, cotangents = tiled(bands, reach, np.bool_(False)), vectors_for(_KEPT_GENERATIONS + 1, size)
+    d_band, later, d_predicted = np.zeros(len(backwards.values)), np.zeros(size), np.empty(size)
+    margin = -(-max(reach, bands.shape[1] - 1 - reach) // LANES)  # the blocks that a generation can cross
     for t in range(samples - 1, -1, -1):
         # ``later`` is the derivative of the later terms for the distribution just after this sample.
         mean = others_only = 0.0
@@ -253,34 +244,51 @@ def forward_backward(
         shortfall = math.ceil(gaps[t]) - gaps[t] if gaps[t] > 0 else 0.0
         for i in range(size):
             later[i] = (1 - shortfall) * d_predicted[i]
-            if gaps[t] > 0 and (first[t] or times[t - 1] < origin):
-                gradient[ORIGIN] -= d_predicted[i] * (history[end, i] - history[end - 1, i])
-        for step in range(end - 1, edges[t] - 1, -1):
-            check_signals()
-            _previous_generation(band, reach, runs, history[step], later, earlier, d_band)
-            later, earlier = earlier, later
-            if step == end - 1:
-                for i in range(size):
-                    later[i] += shortfall * d_predicted[i]
-        if first[t]:
+        if differentiate and gaps[t] > 0 and (first[t] or times[t - 1] < origin):
             for i in range(size):
+                gradient[ORIGIN] -= d_predicted[i] * (history[end, LANES + i] - history[end - 1, LANES + i])
+        for stop in range(end, edges[t], -_KEPT_GENERATIONS):
+            # Row n of the cotangents goes with row start_row + n of the history.
+            start_row = max(stop - _KEPT_GENERATIONS, edges[t])
+            count = stop - start_row
+            cotangents[count].fill(0.0)
+            for i in range(size):
+                cotangents[count, LANES + i] = later[i]
+            blocks, visited = every_block, (every_block[1], every_block[0])
+            for n in range(count, 0, -1):
+                check_signals()
+                if differentiate:  # a leave-one-out term also needs the states that its own sample rules out
+                    blocks = likely_blocks(history[start_row + n], cotangents[n], blocks, margin)
+                visited = min(visited[0], blocks[0]), max(visited[1], blocks[1])
+                multiply(backwards, cotangents, n, n - 1, -np.inf, blocks)
+                if start_row + n == end and shortfall:
+                    blocks = every_block
+                    for i in range(size):
+                        cotangents[n - 1, LANES + i] += shortfall * d_predicted[i]
+            if differentiate:
+                add_outer_products(backwards, history[start_row:stop], cotangents[1:], d_band, visited)
+            for i in range(size):
+                later[i] = cotangents[0, LANES + i]
+        if first[t]:
+            for i in range(size if differentiate else 0):
                 gradient[START] += later[i] * beginning[1, i]
                 gradient[START_VARIANCE] += later[i] * beginning[2, i]
             later.fill(0.0)
-    _chain_rule(nodes, fitness, mutation, bands, d_band, gradient)
-    return terms, gradient, left_out, predicted
+    sums = np.zeros((3, size))
+    for layer in range(1, len(bands)):
+        add_row_sums(backwards, d_band, bands[layer], reach, sums[layer])
+    _chain_rule(nodes, fitness, mutation, sums, gradient)
+    return terms, gradient, left_out, predicted[:, :size].copy()
 
 
 @inner_kernel(allocates=True)
 def _chain_rule(
-    nodes: NDArray, fitness: NDArray, mutation: NDArray, bands: NDArray, d_band: NDArray, gradient: NDArray
+    nodes: NDArray, fitness: NDArray, mutation: NDArray, sums: NDArray, gradient: NDArray
 ) -> None:
-    """From the band's cotangent to the gradient for the three fitnesses, two mutation rates and copies."""
-    sums = np.zeros((3, len(nodes)))
-    for layer in range(1, len(bands)):
-        for d in range(len(d_band)):
-            for i in range(len(nodes)):
-                sums[layer, i] += d_band[d, i] * bands[layer, d, i]
+    """Add the gradient for the three fitnesses, two mutation rates and copies.
+
+    Rows 1 and 2 of ``sums`` are the derivatives in each state's expected frequency, and in its copies.
+    """
     for i in range(len(nodes)):
         x, y = nodes[i], 1 - nodes[i]
         _, selected, mean_fitness = expected_frequency(x, fitness, mutation)
@@ -316,17 +324,17 @@ def grid_at(grid: int, parameters: NDArray, sizes: NDArray) -> tuple[int, float,
 
 @inner_kernel(allocates=True)
 def _on_blended_grids(
-    samples: tuple, parameters: NDArray, grid: int, weights: NDArray
+    samples: tuple, parameters: NDArray, grid: int, weights: NDArray, differentiate: bool
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The first three answers of `forward_backward`, on the grid or grids of `grid_at`."""
     counts, sizes, times, first = samples
     intervals, share, d_share = grid_at(grid, parameters, sizes)
     terms, gradient, left_out, _ = forward_backward(
-        counts, sizes, times, first, parameters, intervals, weights
+        counts, sizes, times, first, parameters, intervals, weights, differentiate
     )
     if share > 0:
         fine_terms, fine_gradient, fine_left_out, _ = forward_backward(
-            counts, sizes, times, first, parameters, 2 * intervals, weights
+            counts, sizes, times, first, parameters, 2 * intervals, weights, differentiate
         )
         for i in range(len(gradient)):
             gradient[i] += share * (fine_gradient[i] - gradient[i])
@@ -342,7 +350,7 @@ def _on_blended_grids(
 def terms(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> NDArray:
-    return _on_blended_grids((counts, sizes, times, first), parameters, grid, np.empty(0))[0]
+    return _on_blended_grids((counts, sizes, times, first), parameters, grid, np.empty(0), np.bool_(False))[0]
 
 
 @kernel
@@ -356,7 +364,9 @@ def total(
 def total_and_gradient(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> tuple[float, NDArray]:
-    found = _on_blended_grids((counts, sizes, times, first), parameters, grid, np.ones(len(counts)))
+    found = _on_blended_grids(
+        (counts, sizes, times, first), parameters, grid, np.ones(len(counts)), np.bool_(True)
+    )
     return found[0].sum(), found[1]
 
 
@@ -370,11 +380,13 @@ def pullback(
     grid: int,
     weights: NDArray,
 ) -> NDArray:
-    return _on_blended_grids((counts, sizes, times, first), parameters, grid, weights)[1]
+    return _on_blended_grids((counts, sizes, times, first), parameters, grid, weights, np.bool_(True))[1]
 
 
 @kernel
 def leave_one_out(
     counts: NDArray, sizes: NDArray, times: NDArray, first: NDArray, parameters: NDArray, grid: int
 ) -> NDArray:
-    return _on_blended_grids((counts, sizes, times, first), parameters, grid, np.ones(len(counts)))[2]
+    return _on_blended_grids(
+        (counts, sizes, times, first), parameters, grid, np.ones(len(counts)), np.bool_(False)
+    )[2]

@@ -40,7 +40,7 @@ def _summarise(samples: list[NDArray], drawn: NDArray, grid: int, prob: float) -
     mean, below = np.zeros(len(weights)), np.zeros((len(weights), len(finest)))
     for parameters in np.array(drawn):
         intervals = kernels.grid_at(grid, parameters, samples[1])[0]
-        terms, _, _, shares = kernels.forward_backward(*samples, parameters, intervals, weights)
+        terms, _, _, shares = kernels.forward_backward(*samples, parameters, intervals, weights, False)
         if not np.isfinite(terms.sum()):
             raise ModelError("The counts have probability zero at these values, or the times span too long.")
         nodes = frequencies(parameters[COPIES], intervals)
