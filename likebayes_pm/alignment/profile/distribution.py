@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
 from pytensor.graph import Variable
+from pytensor.tensor.basic import Alloc
 from scipy.special import xlog1py, xlogy
 
 from likebayes_pm.alignment.alphabets import PAD, Alphabet, find_alphabet, padded, refuse_dna_as_protein
@@ -36,11 +37,12 @@ from likebayes_pm.core.conjugate import (
     beta_posterior,
     combine,
     dirichlet_posterior,
+    sum_to_shape,
 )
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, ModelError
 from likebayes_pm.core.factory.supports import prior_bounds
-from likebayes_pm.core.graphs import current_values, shape_of
+from likebayes_pm.core.graphs import current_values, shape_of, unwrap
 from likebayes_pm.core.options import checked
 from likebayes_pm.core.protocols import ClosedForms, EMStep, Figures, HiddenStates, NewData, Point
 
@@ -88,6 +90,11 @@ def _parameter_counts(counts: Counts, alphabet: Alphabet) -> dict[str, NDArray]:
     }
 
 
+def _before_broadcast(variable: Variable) -> Variable:
+    variable = unwrap(variable)
+    return variable.owner.inputs[0] if isinstance(variable.owner_op, Alloc) else variable
+
+
 class ProfileLikelihood(SequenceLikelihood, ClosedForms, EMStep, HiddenStates, Figures):
     """With known paths the likelihood is multinomial. Otherwise they are hidden, and EM is Baum-Welch."""
 
@@ -111,9 +118,13 @@ class ProfileLikelihood(SequenceLikelihood, ClosedForms, EMStep, HiddenStates, F
 
     @cached_property
     def _free(self) -> dict[str, Variable]:
-        """The parameters that each are a free variable of their own."""
-        free = {key: self.free(variable) for key, variable in self._variables.items()}
+        """The parameters that each are a free variable of their own, which several positions may share."""
+        free = {key: self.free(_before_broadcast(variable)) for key, variable in self._variables.items()}
         return {key: rv for key, rv in free.items() if rv is not None and list(free.values()).count(rv) == 1}
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return {key: shape_of(rv) for key, rv in self._free.items()}
 
     @cached_property
     def _fixed(self) -> dict[str, Any] | None:
@@ -143,10 +154,13 @@ class ProfileLikelihood(SequenceLikelihood, ClosedForms, EMStep, HiddenStates, F
         """The M step: each free parameter's relative frequencies, or ``otherwise`` where nothing was counted."""
         point = {}
         for key, rv in self._free.items():
-            totals = counts[key].sum(axis=1, keepdims=True)
-            shares = counts[key] / np.maximum(totals, 1e-300)
+            pooled = sum_to_shape(
+                counts[key], self._shapes[key] if key == "emission" else (*self._shapes[key], 2)
+            )
+            totals = pooled.sum(axis=-1, keepdims=True)
+            shares = pooled / np.maximum(totals, 1e-300)
             if key != "emission":
-                totals, shares = totals[:, 0], shares[:, 0]
+                totals, shares = totals[..., 0], shares[..., 0]
             point[rv.name] = np.where(totals > 0, shares, otherwise[key])
         return point
 
@@ -200,11 +214,13 @@ class ProfileLikelihood(SequenceLikelihood, ClosedForms, EMStep, HiddenStates, F
         if self.aligned or not self._unbounded or (residues >= len(self.alphabet.residues)).any():
             return None
         log_background, weights = self._log_background(residues), np.ones(len(self.rows))
+        shapes = {key: shape_of(variable) for key, variable in self._variables.items()}
 
         def step(point: Point) -> tuple[float, Point]:
             values = {key: point[rv.name] for key, rv in self._free.items()} | (self._fixed or {})
-            moves = profile_transitions(*(values[key] for key in _GAP_PARAMETERS))
-            log_odds, counts = expected_counts(values["emission"], moves, self.alphabet, self.rows, weights)
+            emission, *gaps = (np.broadcast_to(values[key], shape).copy() for key, shape in shapes.items())
+            moves = profile_transitions(*gaps)
+            log_odds, counts = expected_counts(emission, moves, self.alphabet, self.rows, weights)
             return log_odds + log_background, self._frequencies(
                 _parameter_counts(counts, self.alphabet), values
             )

@@ -31,6 +31,37 @@ def test_an_aligned_profile_has_its_evidence_and_estimates_in_closed_form():
     assert lb.log_likelihood(model, **best) == pytest.approx(by_hand, abs=1e-12)
 
 
+def shared_by_all_positions(sequences, **options):
+    with pm.Model() as model:
+        emission, opens = pm.Dirichlet("composition", np.ones(4)), pm.Beta("opens", 1, 19)
+        gaps = {"insert_open": opens, "insert_extend": 0.5, "delete_open": 0.1, "delete_extend": 0.5}
+        lb.profile_hmm(sequences, emission=emission, **gaps, **options)
+    return model
+
+
+def test_parameters_that_all_positions_share_pool_their_counts():
+    model = shared_by_all_positions(SITES)
+    [family], residues = likelihoods(model), np.array([4, 2, 1, 4])
+    best = {name: value[0] for name, value in family.closed_form_ml(family.value[None]).items()}
+    np.testing.assert_allclose(best["composition"], residues / 11)
+    assert best["opens"] == pytest.approx(1 / 15)
+    # The evidence is the likelihood times the prior over the posterior, at any point.
+    point = {"composition": np.array([0.1, 0.2, 0.3, 0.4]), "opens": 0.3}
+    prior, posterior = (
+        stats.dirichlet.logpdf(point["composition"], 1 + n * residues)
+        + stats.beta.logpdf(0.3, 1 + n, 19 + 14 * n)
+        for n in (0, 1)
+    )
+    assert family.conjugate().log_evidence == pytest.approx(
+        lb.log_likelihood(model, **point) + prior - posterior
+    )
+    unaligned = shared_by_all_positions(["ACT", "ACT", "AGGT", "AT"], aligned=False)
+    step = likelihoods(unaligned)[0].em_step()
+    before, after = step(point)
+    assert before == pytest.approx(lb.log_likelihood(unaligned, **point))
+    assert step(after)[0] > before
+
+
 def test_a_uniform_prior_has_the_closed_form_of_a_flat_beta():
     uniform, beta = (
         likelihoods(lb.profile_hmm(SITES, insert_open=prior))[0].conjugate().log_evidence
@@ -77,7 +108,7 @@ def test_a_gapless_profile_is_the_chapters_scoring_matrix():
 def test_the_closed_form_steps_aside_for_an_ambiguous_match_or_a_hierarchy():
     assert likelihoods(lb.profile_hmm(["ACGTAC", "ACRTAC"]))[0].conjugate() is None
     with pm.Model() as model:
-        lb.profile_hmm(SITES, insert_open=pm.Beta("rate", 1, 9), name="family")
+        lb.profile_hmm(SITES, insert_open=pm.Beta.dist(1, pm.Gamma("rarity", 9, 1)), name="family")
     assert likelihoods(model)[0].conjugate() is None
 
 
