@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtri
 
 from likebayes_pm.core.draws import parameter_draws
-from likebayes_pm.inference.evidence.bridge import Draws, Estimate, bridge
+from likebayes_pm.inference.evidence.bridge import Bridge, Draws, Estimate
 from likebayes_pm.inference.evidence.fundamental_domain import (
     FundamentalDomain,
     Symmetries,
@@ -29,6 +29,8 @@ from likebayes_pm.inference.sampling.starts import posterior_chains, sampler_set
 
 _MAX_DRAWS = 100_000
 _MAX_NUMBERS = 4 * 10**6  # draws times parameters; bounds the extra sampling for large models
+_MAX_EFFORT = 8  # proposals for each draw
+_NEAR_MISS = 1.5  # times the tolerance; more proposals are then tried before another kind of them
 _MAX_DIVERGENT = 0.005  # the share of transitions
 _CAUTIOUS_ACCEPTANCE = 0.97
 _MIN_CHAIN_LENGTH = 8
@@ -162,15 +164,19 @@ class AdaptiveBridge:
         self, domain: FundamentalDomain, draws: Draws, kinds: list[str], tolerance: float
     ) -> tuple[str, Estimate]:
         """The first kind of proposal within ``tolerance``, or else the best, and its estimate."""
-        attempts = [(kind, 1.0) for kind in kinds]
-        if len(kinds) > 1 and self.target.layout.size <= _MAX_SIZE_FOR_QUICK_TRY:
-            attempts.insert(0, ("normal", 0.25))  # a quarter of the proposals is often enough
-        tried: dict[str, Estimate] = {}
-        for kind, effort in attempts:
-            tried[kind] = bridge(partial(domain.density, weights=self.weights), draws, kind, self.rng, effort)
+        density, bridges, tried = partial(domain.density, weights=self.weights), {}, {}
+        for kind in kinds:
+            bridges[kind] = bridge = Bridge(density, draws, kind, self.rng)
+            if self.target.layout.size <= _MAX_SIZE_FOR_QUICK_TRY:
+                tried[kind] = bridge.estimate(0.25)  # a quarter of the proposals is often enough
+            if kind not in tried or tried[kind].se > tolerance:
+                tried[kind] = bridge.estimate()
+            if tolerance < tried[kind].se < _NEAR_MISS * tolerance:
+                tried[kind] = _with_more_proposals(bridge, tried[kind], tolerance)
             if tried[kind].se <= tolerance:
                 break
-        return min(tried.items(), key=lambda item: item[1].se)
+        kind = min(tried, key=lambda kind: tried[kind].se)
+        return kind, _with_more_proposals(bridges[kind], tried[kind], tolerance)
 
     def _modes(self, ends: NDArray, thorough: bool) -> list[Mode]:
         """The posterior's modes if it has several, sought from each chain's end and from scattered starts."""
@@ -235,6 +241,19 @@ class AdaptiveBridge:
         if not np.allclose(densities[some], checked, rtol=1e-11, atol=1e-7):
             densities = self.target.evaluate(points, self.weights)[0]
         return Draws(domain.points, densities.reshape(chains.points.shape[:2]))
+
+
+def _with_more_proposals(bridge: Bridge, found: Estimate, tolerance: float) -> Estimate:
+    """Double the proposals while that may bring the error within ``tolerance``.
+
+    A proposal costs one evaluation of the density, and a further draw by NUTS some ten. The error falls at best
+    as the root of their number.
+    """
+    effort = bridge.effort
+    while tolerance < found.se <= tolerance * np.sqrt((_MAX_EFFORT + 1) / (effort + 1)):
+        effort *= 2
+        found = bridge.estimate(effort)
+    return found
 
 
 def is_long_enough(chains: Chains) -> bool:

@@ -53,24 +53,29 @@ class Draws:
         return first, second
 
 
-def bridge(
-    density: LogDensity, draws: Draws, kind: str, rng: np.random.Generator, effort: float = 1.0
-) -> Estimate:
+class Bridge:
     """Each half of the draws fits a proposal for the other, and the two estimates are averaged.
 
     ``kind`` is ``"normal"``, ``"warp3"`` (a normal against the density averaged with its mirror image, which
-    removes skew), ``"mixture"`` or ``"margins"``. ``effort`` is the number of proposals for each draw.
+    removes skew), ``"mixture"`` or ``"margins"``.
     """
-    first, second = draws.halves()
-    logs, proposal_errors, posterior_errors = np.array(
-        [_bridge_half(density, *pair, kind, rng, effort) for pair in ((first, second), (second, first))]
-    ).T
-    # Both halves err by the same mismatch between them, so their posterior terms are taken as fully correlated.
-    se = np.sqrt((proposal_errors**2).sum() + posterior_errors.sum() ** 2) / 2
-    method = "bridge" if kind == "normal" else f"bridge ({kind})"
-    if not np.isfinite(logs.sum() + se):
-        return Estimate(np.nan, np.inf, method, ("the proposal does not overlap the posterior",))
-    return Estimate(float(logs.mean()), float(max(se, abs(logs[0] - logs[1]) / 4)), method)
+
+    def __init__(self, density: LogDensity, draws: Draws, kind: str, rng: np.random.Generator) -> None:
+        first, second = draws.halves()
+        self._halves = [_Half(density, *pair, kind, rng) for pair in ((first, second), (second, first))]
+        self._method = "bridge" if kind == "normal" else f"bridge ({kind})"
+        self.effort = 0.0
+        """The proposals made so far, for each draw."""
+
+    def estimate(self, effort: float = 1.0) -> Estimate:
+        """With ``effort`` proposals for each draw. Those that an earlier call made are used again."""
+        self.effort = max(self.effort, effort)
+        logs, proposal_errors, posterior_errors = np.array([half.solve(effort) for half in self._halves]).T
+        # Both halves err by the same mismatch between them, so their posterior terms count as fully correlated.
+        se = np.sqrt((proposal_errors**2).sum() + posterior_errors.sum() ** 2) / 2
+        if not np.isfinite(logs.sum() + se):
+            return Estimate(np.nan, np.inf, self._method, ("the proposal does not overlap the posterior",))
+        return Estimate(float(logs.mean()), float(max(se, abs(logs[0] - logs[1]) / 4)), self._method)
 
 
 def _best_normal(density: LogDensity, draws: Draws) -> Normal:
@@ -83,25 +88,37 @@ def _best_normal(density: LogDensity, draws: Draws) -> Normal:
     return min(candidates, key=lambda normal: np.var(draws.log_density.ravel() - normal.log_density(points)))
 
 
-def _bridge_half(
-    density: LogDensity, fitting: Draws, other: Draws, kind: str, rng: np.random.Generator, effort: float
-) -> tuple[float, float, float]:
-    """`solve_bridge` for the draws ``other``, with a proposal fitted to the draws ``fitting``."""
-    proposal: Proposal
-    if kind == "mixture":
-        proposal = NormalMixture(fitting.flat, rng)
-    elif kind == "margins":
-        proposal = SkewedMargins(fitting.flat, np.nan_to_num(density(fitting.flat)[1]))
-    else:
-        proposal = normal = _best_normal(density, fitting)
-    drawn = other.flat
-    proposed = proposal.draw(max(int(effort * len(drawn)), _MIN_PROPOSALS), rng)
-    at_drawn, at_proposed = other.log_density.ravel(), density(proposed)[0]
-    if kind == "warp3":
-        at_drawn = np.logaddexp(at_drawn, density(2 * normal.mean - drawn)[0]) - np.log(2)
-        at_proposed = np.logaddexp(at_proposed, density(2 * normal.mean - proposed)[0]) - np.log(2)
-    ratios = (at_drawn - proposal.log_density(drawn)).reshape(other.log_density.shape)
-    return solve_bridge(ratios, at_proposed - proposal.log_density(proposed))
+class _Half:
+    """The bridge between the draws ``other`` and a proposal that is fitted to the draws ``fitting``."""
+
+    def __init__(
+        self, density: LogDensity, fitting: Draws, other: Draws, kind: str, rng: np.random.Generator
+    ) -> None:
+        self._density, self._rng = density, rng
+        self._proposal: Proposal
+        self._mirror: NDArray | None = None
+        if kind == "mixture":
+            self._proposal = NormalMixture(fitting.flat, rng)
+        elif kind == "margins":
+            self._proposal = SkewedMargins(fitting.flat, np.nan_to_num(density(fitting.flat)[1]))
+        else:
+            self._proposal = normal = _best_normal(density, fitting)
+            self._mirror = normal.mean if kind == "warp3" else None
+        self._drawn = self._log_ratios(other.flat, other.log_density.ravel()).reshape(other.log_density.shape)
+        self._proposed = np.zeros(0)
+
+    def _log_ratios(self, points: NDArray, log_density: NDArray) -> NDArray:
+        if self._mirror is not None:
+            log_density = np.logaddexp(log_density, self._density(2 * self._mirror - points)[0]) - np.log(2)
+        return log_density - self._proposal.log_density(points)
+
+    def solve(self, effort: float) -> tuple[float, float, float]:
+        """`solve_bridge`, after proposing as many more points as ``effort`` asks for."""
+        batch = max(self._drawn.size, _MIN_PROPOSALS)  # which bounds the memory
+        while (missing := max(int(effort * self._drawn.size), _MIN_PROPOSALS) - len(self._proposed)) > 0:
+            points = self._proposal.draw(min(missing, batch), self._rng)
+            self._proposed = np.append(self._proposed, self._log_ratios(points, self._density(points)[0]))
+        return solve_bridge(self._drawn, self._proposed)
 
 
 def solve_bridge(drawn: NDArray, proposed: NDArray) -> tuple[float, float, float]:

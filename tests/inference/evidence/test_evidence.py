@@ -4,7 +4,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import likebayes_pm as lb
-from likebayes_pm.inference.evidence.bridge import Draws, bridge
+from likebayes_pm.inference.evidence.bridge import Bridge, Draws
 from tests.inference.evidence_cases import EIGHT_SCHOOLS, eight_schools, galaxies, reference_models
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -105,9 +105,11 @@ def test_each_proposal_normalises_a_skewed_density(kind):
     def density(x):
         return (shapes * x - np.exp(x)).sum(axis=-1), shapes - np.exp(x)
 
-    found = bridge(density, Draws(points, density(points)[0]), kind, rng)
-    assert found.se < 0.015
-    assert found.log == pytest.approx(special.gammaln(shapes).sum(), abs=3.5 * found.se)
+    bridge = Bridge(density, Draws(points, density(points)[0]), kind, rng)
+    first, with_more_proposals = bridge.estimate(), bridge.estimate(8)
+    assert with_more_proposals.se < first.se < 0.015
+    for found in (first, with_more_proposals):
+        assert found.log == pytest.approx(special.gammaln(shapes).sum(), abs=3.5 * found.se)
 
 
 def test_fitted_margins_cope_with_hundreds_of_skewed_coordinates():
@@ -118,7 +120,7 @@ def test_fitted_margins_cope_with_hundreds_of_skewed_coordinates():
     def density(x):
         return (shapes * x - np.exp(x)).sum(axis=-1), shapes - np.exp(x)
 
-    found = bridge(density, Draws(points, density(points)[0]), "margins", rng)
+    found = Bridge(density, Draws(points, density(points)[0]), "margins", rng).estimate()
     assert found.se < 0.05
     assert found.log == pytest.approx(special.gammaln(shapes).sum(), abs=3.5 * found.se)
 
