@@ -17,6 +17,8 @@ from scipy.special import gammaln
 
 from likebayes_pm.core.graphs import current_values, random_parents, shape_of, unwrap
 
+_MIN_SAFE_CONCENTRATION = 0.1  # with one this large, the weights of a draw never all underflow
+
 
 @dataclass(frozen=True)
 class Conjugate:
@@ -57,13 +59,16 @@ def log_beta(concentration: NDArray) -> NDArray:
 
 
 def draw_dirichlet(rng: np.random.Generator, concentration: NDArray, count: int) -> NDArray:
-    """Draws for any batch of concentrations, made on the log scale so that small ones cannot give 0/0."""
+    """Draws for any batch of concentrations. Small ones are drawn on the log scale, so as not to give 0/0."""
     shape = (count, *concentration.shape)
-    logs = (
-        np.log(rng.standard_gamma(concentration + 1, shape)) - rng.standard_exponential(shape) / concentration
-    )
-    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+    # A Gamma(a) variable is a Gamma(a + 1) variable times exp(-E / a), where E is exponential.
+    gammas, logs = rng.standard_gamma(concentration + 1, shape), rng.standard_exponential(shape)
+    logs /= -concentration
+    if (concentration.max(axis=-1) < _MIN_SAFE_CONCENTRATION).any():
+        logs -= logs.max(axis=-1, keepdims=True)
+    gammas *= np.exp(logs, out=logs)
+    gammas /= gammas.sum(axis=-1, keepdims=True)
+    return gammas
 
 
 def dirichlet_update(name: str, concentration: ArrayLike, counts: ArrayLike) -> Conjugate:

@@ -14,7 +14,7 @@ from likebayes_pm.core.options import route
 from likebayes_pm.inference.display import Table
 from likebayes_pm.inference.model.circular import angle_names, circular_mean, unwrapped
 from likebayes_pm.inference.model.per_observation import is_per_observation
-from likebayes_pm.inference.sampling.diagnostics import require_fixed_meaning, summarisable
+from likebayes_pm.inference.sampling.diagnostics import are_independent, require_fixed_meaning, summarisable
 
 
 def summarised(dataset: xr.Dataset) -> list[str]:
@@ -108,7 +108,30 @@ def summary(
     return result.summary(names, prob, **options)
 
 
-def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float, options: dict) -> Table:
+def brief_summary(
+    tree: xr.DataTree, var_names: Sequence[str] | str | None, prob: float, options: dict
+) -> Table:
+    """The `summary` of a posterior without its tail ESS and Monte Carlo errors, which take most of the time."""
+    prob = interval_probability(options.pop("ci_prob", prob))
+    names = [var_names] if isinstance(var_names, str) else var_names
+    table = _posterior_table(tree, names, prob, {"kind": "stats"} | options, mixing="kind" not in options)
+    return Table(table.drop(columns=["ess_tail", "mcse_mean", "mcse_sd"], errors="ignore"))
+
+
+def _mixing(draws: xr.Dataset, independent: bool) -> list[xr.Dataset]:
+    """Each entry's bulk ESS and R-hat, as rows for ArviZ's summary."""
+    if independent:
+        varies = draws.max(["chain", "draw"]) > draws.min(["chain", "draw"])
+        ess = xr.full_like(varies, draws.sizes["chain"] * draws.sizes["draw"], float)
+        rhat = xr.ones_like(varies, float).where(varies)
+    else:
+        ess, rhat = draws.azstats.ess(method="bulk"), draws.azstats.rhat()
+    return [ess.expand_dims(summary=["ess_bulk"]), rhat.expand_dims(summary=["r_hat"])]
+
+
+def _posterior_table(
+    tree: xr.DataTree, names: Sequence[str] | None, prob: float, options: dict, mixing: bool = False
+) -> Table:
     from arviz_stats import summary as arviz_summary
 
     group = options.get("group", "posterior")
@@ -121,6 +144,9 @@ def _posterior_table(tree: xr.DataTree, names: Sequence[str] | None, prob: float
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant entry has no R-hat
         settings = {"ci_kind": "eti", "round_to": "none"} | options | {"fmt": "xarray"}
         found = arviz_summary(xr.DataTree.from_dict({group: posterior}), names, ci_prob=prob, **settings)
+        if mixing:
+            rows = _mixing(posterior[names].sel(options.get("coords")), are_independent(tree))
+            found = xr.concat([found, *rows], "summary")
     angles = set(angle_names(tree, group)).intersection(names) if "mean" in found["summary"] else ()
     for name in angles:
         mean = circular_mean(posterior[name])

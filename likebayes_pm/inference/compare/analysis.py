@@ -23,6 +23,7 @@ from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.compare.loo import psis_loo
 from likebayes_pm.inference.compare.predictive_check import check_problems, routine_check
 from likebayes_pm.inference.display import Displayed, Table
+from likebayes_pm.inference.evidence.given_draws import vouching_for
 from likebayes_pm.inference.evidence.marginal_likelihood import (
     Evidence,
     evidence,
@@ -39,13 +40,16 @@ from likebayes_pm.inference.optimise.fit import Fit
 from likebayes_pm.inference.optimise.maximum_likelihood import fit_ml, relabelled_fit
 from likebayes_pm.inference.sampling.diagnostics import Diagnostics, diagnose
 from likebayes_pm.inference.sampling.label_switching import find_symmetries, labelled_like
+from likebayes_pm.inference.sampling.options import flattened
 from likebayes_pm.inference.sampling.sample import sample
-from likebayes_pm.inference.summaries import entries, summary
+from likebayes_pm.inference.sampling.starts import sampler_settings
+from likebayes_pm.inference.summaries import brief_summary, entries
 
 type OnStage = Callable[[str], None] | None
 
 SAMPLING = "sampling the posterior"  # the words of that stage
 SKIP = "skip"  # in place of a method of the evidence
+_CAUTIOUS_ACCEPTANCE = 0.95
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -111,8 +115,7 @@ class Analysis(Displayed, Result):
         """The ML estimate beside the posterior mean, credible interval, ESS and R-hat."""
         if self.posterior is None:
             return Table()
-        table = Table(summary(self.posterior, var_names, prob=prob, **options))
-        table = table.drop(columns=["ess_tail", "mcse_mean", "mcse_sd"], errors="ignore")
+        table = brief_summary(self.posterior, var_names, prob, options)
         if self.fit is not None:
             estimates = entries(self.ml_estimates)
             table.insert(0, "ml", estimates[~estimates.index.duplicated()].reindex(table.index))
@@ -127,6 +130,13 @@ class Analysis(Displayed, Result):
         if self.latent_note:
             lines.append(self.latent_note)
         return [*lines, *self.notes, *(f"Warning: {problem}." for problem in self.problems)], self.summary()
+
+
+def is_unchanged(model: pm.Model, then: Provenance) -> bool:
+    """Whether a model still has the data and the priors that were recorded."""
+    now = provenance(model, None)
+    same = all(getattr(then, part) == getattr(now, part) for part in ("data_checksum", "priors", "fixed"))
+    return same and then.input_checksums.items() <= now.input_checksums.items()
 
 
 def check_comparable(model: pm.Model, evidence_method: str) -> DataSignature:
@@ -233,8 +243,20 @@ def with_posterior(started: Analysis, on_stage: OnStage, **sampling: Any) -> Ana
     settings: dict[str, Any] = {"log_likelihood": False} | sampling
     with _stage(SAMPLING, on_stage):
         posterior = sample(model, random_seed=started.provenance.random_seed, **settings)
+        if _wants_smaller_steps(model, posterior, settings):
+            settings["target_accept"] = _CAUTIOUS_ACCEPTANCE
+            posterior = sample(model, random_seed=started.provenance.random_seed, **settings)
         sampled = replace(started, posterior=posterior, diagnostics=diagnose(posterior))
         return _with_posterior_labelling(sampled, posterior)
+
+
+def _wants_smaller_steps(model: pm.Model, posterior: xr.DataTree, settings: dict[str, Any]) -> bool:
+    """Whether NUTS diverged, at a step size that neither the caller nor a family chose."""
+    if posterior.attrs.get("method") != "nuts" or "target_accept" in sampler_settings(model) | flattened(
+        settings
+    ):
+        return False
+    return bool(posterior["sample_stats"]["diverging"].any())
 
 
 def _with_posterior_labelling(analysis: Analysis, posterior: xr.DataTree) -> Analysis:
@@ -266,14 +288,16 @@ def with_evidence(
 ) -> Analysis:
     """The last step: the evidence, LOO and a predictive check."""
     model, posterior, seed = started.model, started.posterior, started.provenance.random_seed or 0
+    converged = started.diagnostics is not None and not started.diagnostics.problems
+    sound = posterior if converged and is_unchanged(model, started.provenance) else None
     if evidence_method == SKIP:
         found = Evidence(log=np.nan, se=np.nan, method=SKIP, reliable=False)
     else:
-        with _stage("estimating the evidence", on_stage):
+        with _stage("estimating the evidence", on_stage), vouching_for(sound):
             found = evidence(
                 model, posterior, evidence_method, tolerance=tolerance, random_seed=seed, cores=cores
             )
-    with _stage("cross-validating", on_stage):
+    with _stage("cross-validating", on_stage), vouching_for(sound):
         accuracy, notes = _optional("No LOO", lambda: psis_loo(model, posterior))
     try:
         check = routine_check(model, posterior, seed)

@@ -29,7 +29,7 @@ from likebayes_pm.inference.model.pointwise import grouped_terms, log_prior_term
 from likebayes_pm.inference.model.roles import imputed_jointly, require_split
 from likebayes_pm.inference.model.units import Units, ambiguous_units_note, count_units, group_by_unit, units
 from likebayes_pm.inference.model.workspace import workspace
-from likebayes_pm.inference.sampling.diagnostics import relative_efficiency
+from likebayes_pm.inference.sampling.diagnostics import are_independent, relative_efficiency
 from likebayes_pm.inference.sampling.sample import sample
 
 if TYPE_CHECKING:
@@ -183,7 +183,7 @@ def _draws(
         )
     else:
         return xr.Dataset(coords={"chain": [0], "draw": [0]})
-    return posterior["posterior"].to_dataset()
+    return posterior["posterior"].to_dataset().assign_attrs(independent=are_independent(posterior))
 
 
 @dataclass
@@ -226,11 +226,8 @@ def _importance_sample(
     terms_at: Callable[[Point], NDArray], width: int, draws: Point, dataset: xr.Dataset
 ) -> _Estimates:
     """PSIS for each column of ``terms_at(draws)``, which computes about ``width`` terms for each draw."""
-    size, step, efficiency = (
-        count_draws(draws),
-        max(1, _TERMS_IN_A_BLOCK // width),
-        relative_efficiency(dataset),
-    )
+    size, step = count_draws(draws), max(1, _TERMS_IN_A_BLOCK // width)
+    efficiency = 1.0 if dataset.attrs.get("independent") else relative_efficiency(dataset)
     blocks, which = _distinct(
         terms_at({name: values[i : i + step] for name, values in draws.items()}) for i in range(0, size, step)
     )

@@ -12,6 +12,8 @@ no false alarm. The test is local: it cannot tell that a mode is missing.
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -53,6 +55,18 @@ _MAX_IMPOSSIBLE = 0.02  # the share of draws that may have rounded to a bound
 
 type LogDensity = Callable[[NDArray], NDArray]
 
+_vouched_for: ContextVar[xr.DataTree | None] = ContextVar("vouched_for", default=None)
+
+
+@contextmanager
+def vouching_for(posterior: xr.DataTree | None) -> Iterator[None]:
+    """Spare the test for draws that the caller has made from the model itself, and found to have converged."""
+    token = _vouched_for.set(posterior)
+    try:
+        yield
+    finally:
+        _vouched_for.reset(token)
+
 
 def as_posterior(model: pm.Model, result: Any) -> xr.DataTree:
     """``result``, or an analysis's posterior, unless it has other variables or records other data."""
@@ -90,7 +104,7 @@ def require_own_posterior(model: pm.Model, posterior: xr.DataTree) -> None:
 
 def posterior_defect(model: pm.Model, posterior: xr.DataTree) -> str | None:
     """What shows that these are not draws of the model's posterior, in words; None if nothing does."""
-    if not model.free_RVs or closed_forms.own_route(model, "sample") is not None:
+    if posterior is _vouched_for.get() or not model.free_RVs or closed_forms.own_route(model, "sample"):
         return None
     work, dataset = workspace(model), posterior["posterior"].dataset
     for name in (rv.name for rv in model.free_RVs if rv.name in dataset):

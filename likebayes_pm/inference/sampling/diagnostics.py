@@ -48,6 +48,11 @@ def effective_sample_size(series: NDArray, method: str = "mean") -> NDArray:
     return np.asarray(array_stats.ess(series, method=method))
 
 
+def are_independent(tree: xr.DataTree) -> bool:
+    """Whether the draws are exact ones, whose R-hat is 1 and whose ESS is their number."""
+    return tree.attrs.get("method") == "exact"
+
+
 def require_fixed_meaning(array: xr.DataArray) -> xr.DataArray:
     """Refuse a ``positional`` variable, such as the branch lengths of a tree whose topology varies."""
     if array.attrs.get("positional"):
@@ -140,7 +145,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     tree = require_posterior(posterior)
     dataset = unwrapped(tree)
     total = dataset.sizes["chain"] * dataset.sizes["draw"]
-    if tree.attrs.get("method") == "exact":
+    if are_independent(tree):
         return Diagnostics(max_r_hat=1.0, min_ess=float(total), divergences=0, problems=())
     draws = numeric_draws(dataset)
     name, rhat = max_rhat(draws, "rank")
@@ -173,7 +178,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
 
 def alarms(tree: xr.DataTree, names: Sequence[str] | None = None) -> list[str]:
     """The gross failures of a sampler, each with advice. R-hat is taken of ``names``, or of every variable."""
-    if tree.attrs.get("method") == "exact":
+    if are_independent(tree):
         return []
     dataset = unwrapped(tree)
     total = dataset.sizes["chain"] * dataset.sizes["draw"]

@@ -11,9 +11,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from likebayes_pm.core.errors import ModelError, choose
-from likebayes_pm.inference.compare.analysis import Analysis
+from likebayes_pm.inference.compare.analysis import Analysis, is_unchanged
 from likebayes_pm.inference.model.circular import unwrapped
-from likebayes_pm.inference.model.provenance import provenance
 from likebayes_pm.inference.sampling.diagnostics import (
     require_fixed_meaning,
     require_posterior,
@@ -106,7 +105,4 @@ def live_model(analysis: Analysis) -> pm.Model | None:
     """The analysis's model, provided that it still has the data and the priors that were analysed."""
     if getattr(analysis, "model", None) is None:
         return None
-    then, now = analysis.provenance, provenance(analysis.model, None)
-    same = all(getattr(then, part) == getattr(now, part) for part in ("data_checksum", "priors", "fixed"))
-    same = same and then.input_checksums.items() <= now.input_checksums.items()
-    return analysis.model if same else None
+    return analysis.model if is_unchanged(analysis.model, analysis.provenance) else None

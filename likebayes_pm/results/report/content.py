@@ -11,6 +11,7 @@ from likebayes_pm.core.errors import LikebayesError, counted, listing, warn
 from likebayes_pm.inference.compare.analysis import Analysis
 from likebayes_pm.inference.compare.comparison import Comparison
 from likebayes_pm.inference.compare.predictive_check import PredictiveCheck, check_problems, routine_check
+from likebayes_pm.inference.sampling.diagnostics import GOOD_ESS, GOOD_RHAT
 from likebayes_pm.results.plots.selection import MAX_ENTRIES, live_model
 from likebayes_pm.results.report import tables
 from likebayes_pm.results.report.methods import methods_paragraph, priors_sheet, series
@@ -101,6 +102,26 @@ class ModelSection:
         return list(dict.fromkeys([*self.analysis.problems, *missed]))
 
     @property
+    def advice(self) -> list[str]:
+        """A sentence for each kind of problem."""
+        analysis, checks, found = self.analysis, self.analysis.diagnostics, []
+        if checks is not None and (checks.max_r_hat > GOOD_RHAT or checks.min_ess < GOOD_ESS):
+            found.append("Run it again with more draws.")
+        if checks is not None and checks.divergences:
+            found.append(
+                "The sampler may have missed part of the posterior; see whether another seed agrees."
+            )
+        if analysis.fit is not None and analysis.fit.doubts:
+            found.append("Rely on its posterior and evidence, not on its ML estimates, AIC and BIC.")
+        if analysis.loo is not None and analysis.loo.warning:
+            found.append("Compare it by its evidence, not by LOO.")
+        if check_problems(self.check and self.check.table):
+            found.append(
+                "Data simulated from it are unlike yours there, so prefer a model that matches them."
+            )
+        return found
+
+    @property
     def check(self) -> PredictiveCheck | None:
         return self._checked[0]
 
@@ -145,13 +166,13 @@ class Report:
 
     @property
     def cautions(self) -> list[str]:
-        """Each failed diagnostic, with what is known of its cause."""
+        """Each failed diagnostic, with what is known of its cause and what to do about it."""
         found = []
         for part in self.models:
             evidence = part.analysis.evidence
             causes = evidence.notes if evidence is not None and not evidence.reliable else ()
             if problems := part.problems:
-                found.append(" ".join([f"{part.name}: {'; '.join(problems)}.", *causes]))
+                found.append(" ".join([f"{part.name}: {'; '.join(problems)}.", *causes, *part.advice]))
         return found
 
     def frame(self) -> pd.DataFrame:

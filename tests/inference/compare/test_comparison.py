@@ -14,9 +14,11 @@ pytestmark = pytest.mark.filterwarnings("error")
 QUIET = {"random_seed": 1, "progressbar": False}
 
 
-def free_multinomial(counts):
+def free_multinomial(counts, concentration=1.0):
     with pm.Model() as model:
-        pm.Multinomial("genotypes", sum(counts), pm.Dirichlet("probs", np.ones(3)), observed=counts)
+        pm.Multinomial(
+            "genotypes", sum(counts), pm.Dirichlet("probs", np.full(3, concentration)), observed=counts
+        )
     return model
 
 
@@ -230,3 +232,37 @@ def test_undetermined_parameters_are_among_the_warnings_and_have_no_estimate(poi
     assert estimates[["a", "b"]].isna().all()
     assert estimates["slope"] == pytest.approx(np.polyfit(x, y, 1)[0])
     assert "| a | – |" in report
+
+
+def test_an_analysis_tabulates_what_arviz_does(comparison):
+    sampled, exact = (comparison.analyses[name] for name in ("HW", "free"))
+    table = sampled.summary(ci_kind="hdi").drop(columns="ml")
+    assert list(table) == ["mean", "sd", "hdi95_lb", "hdi95_ub", "ess_bulk", "r_hat"]
+    np.testing.assert_array_equal(table, lb.summary(sampled.posterior, ci_kind="hdi")[list(table)])
+    assert exact.summary()[["ess_bulk", "r_hat"]].values.tolist() == [[4000, 1]] * 3
+
+
+def test_only_sound_draws_of_the_same_model_are_spared_the_test_of_their_density(comparison):
+    own = comparison.analyses["free"]
+    assert analysis_module.with_evidence(own, None).loo.elpd == own.loo.elpd
+    other = analysis_module.with_evidence(replace(own, model=free_multinomial([81, 18, 1], 30.0)), None)
+    assert other.loo is None
+    assert "not of this model's posterior" in other.notes[-1]
+
+
+def test_an_analysis_takes_smaller_steps_after_a_divergence_unless_they_were_chosen(comparison, monkeypatch):
+    own, calls = comparison.analyses["HW"], []
+
+    def diverging_at_first(model, **settings):
+        calls.append(settings.get("target_accept"))
+        posterior = own.posterior.copy(deep=True)
+        posterior["sample_stats"]["diverging"].values[0, 0] = len(calls) == 1
+        return posterior
+
+    monkeypatch.setattr(analysis_module, "sample", diverging_at_first)
+    started = replace(own, posterior=None)
+    assert analysis_module.with_posterior(started, None).diagnostics.divergences == 0
+    assert calls == [None, 0.95]
+    calls.clear()
+    assert analysis_module.with_posterior(started, None, target_accept=0.7).diagnostics.divergences == 1
+    assert calls == [0.7]
