@@ -130,12 +130,12 @@ def run(command: Sequence[Any], **options: Any) -> str:
     ).stdout
 
 
-def likebayes(*arguments: Any) -> tuple[float, float]:
-    """The CPU seconds and peak megabytes of our command, from its start to its exit."""
+def likebayes(*arguments: Any, **options: Any) -> tuple[float, float]:
+    """The CPU seconds and peak megabytes of our command, from its start to its exit. ``options`` are `Popen`'s."""
     command = [sys.executable, "-m", "likebayes_pm", *map(str, arguments)]
     before, peak = _children_seconds(), 0.0
     with tempfile.TemporaryFile("w+") as messages:
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=messages)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=messages, **options)
         while process.poll() is None:  # the peak that the system keeps of a child includes its parent's
             peak = max(peak, memory("VmHWM", process.pid))
             time.sleep(0.01)
