@@ -113,3 +113,5 @@ def many_loci() -> Iterator[Row]:
             yield Row(f"F-statistics from a file, 1,000 by {loci:,} loci", ours, "hierfstat wc", theirs, 2)
             model = lb.hardy_weinberg(path, inbreeding="free")
         yield Row(f"fit_ml of F_IS and F_ST, {loci:,} loci", timed(partial(lb.fit_ml, model))[1])
+        short_run = partial(lb.sample, model, chains=2, draws=250, cores=1, random_seed=1, progressbar=False)
+        yield Row(f"sample, 2 chains of 250 draws, {loci:,} loci", timed(short_run)[1])

@@ -9,6 +9,9 @@ Expanding the last factor gives a sum over k_i, the homozygotes whose two copies
 term is a Dirichlet moment. The alleles are tied only through the total of the k_i, so the sum is a chain of
 convolutions, as in the forward algorithm. Only the terms near the largest matter, and only those are added.
 
+In the code s is ``odds``, the total of the k_i is ``identical``, and F_ST / (1 - F_ST) is ``dispersion``. An
+allele's *window* is the run of k_i whose terms are not negligible.
+
 Alleles are numbered through all the loci; those of locus l run from ``first[l]`` to ``first[l + 1]``.
 """
 
@@ -19,11 +22,13 @@ from numpy.typing import NDArray
 
 from likebayes_pm.core.kernels import FAST, inner_kernel, kernel
 from likebayes_pm.core.rising import log_rising
+from likebayes_pm.core.simd import fma, load, splat, store
 
 _NEGLIGIBLE = 1e-13  # of the largest term
 _MIN_INBREEDING, _MAX_BELOW_ONE = 1e-60, 1 - 1e-15  # keep the odds, and with them the gradients, finite
 _MIN_FREQUENCY = 1e-200
 _MAX_ROUNDS = 50
+_LANES = 16  # the arrays that `_correlate` uses have this much room to spare
 _MAX_UNSCALED_ALLELES = 20  # the product of more alleles' sums could overflow
 _WEIGHT, _BY_FREQ, _BY_DISPERSION = range(3)  # the rows of a window: its terms, and their logs' derivatives
 _LOW, _MODE, _LENGTH, _START, _CHAIN = range(5)  # the columns of an allele's place in the windows
@@ -51,9 +56,8 @@ def sample_summaries(
                 copies[i, population] += count
                 copies[j, population] += count
                 homozygotes[i, population] += count if i == j else 0
-                constant[locus, population] += (0.0 if i == j else count * math.log(2)) - math.lgamma(
-                    count + 1.0
-                )
+                log_orders = 0.0 if i == j else count * math.log(2)
+                constant[locus, population] += log_orders - math.lgamma(count + 1.0)
                 left[locus, population] -= count
         for locus in range(loci):
             size = sizes[locus, population]
@@ -97,18 +101,29 @@ def _allele_window(
 
 
 @inner_kernel(fastmath=FAST, inline="always")
-def _dot(a: NDArray, a_start: int, b: NDArray, b_start: int, length: int) -> float:
-    total, i, j = 0.0, np.uint64(a_start), np.uint64(b_start)
-    for k in range(np.uint64(length)):
-        total += a[i + k] * b[j + k]
-    return total
+def _correlate(
+    out: NDArray, out_start: int, count: int, a: NDArray, a_start: int, a_step: int, length: int, b: NDArray
+) -> None:
+    """Write ``count`` sums over j < ``length`` of a[a_start + j * a_step] * b[j + k]. ``out`` may be ``b``.
+
+    The rows are too short for the compiler's own vectors. Up to `_LANES` entries after the last are spoilt.
+    """
+    for k in range(0, count, _LANES):
+        total = splat(0.0, _LANES)
+        for j in range(length):
+            total = fma(a[np.uint64(a_start + j * a_step)], load(b, j + k, _LANES), total)
+        store(out, out_start + k, total)
 
 
 @inner_kernel(fastmath=FAST, inline="always")
-def _add_multiple(a: NDArray, a_start: int, factor: float, b: NDArray, b_start: int, length: int) -> None:
-    i, j = np.uint64(a_start), np.uint64(b_start)
-    for k in range(np.uint64(length)):
-        a[i + k] += factor * b[j + k]
+def _pad(out: NDArray, zeros: int, values: NDArray, start: int, count: int) -> None:
+    """Copy ``count`` of the values, with ``zeros`` on each side."""
+    for k in range(0, zeros, _LANES):
+        store(out, k, splat(0.0, _LANES))
+    for k in range(0, count, _LANES):
+        store(out, zeros + k, load(values, start + k, _LANES))
+    for k in range(0, zeros, _LANES):
+        store(out, zeros + count + k, splat(0.0, _LANES))
 
 
 @kernel(fastmath=FAST)
@@ -128,12 +143,8 @@ def terms_and_gradient(
         raise ValueError("The parameters need a row for each locus and a column for each population.")
     if len(freq) != len(copies):
         raise ValueError("There must be one frequency for each allele.")
-    terms, d_freq, d_inbreeding, d_fst = (
-        np.zeros(shape),
-        np.zeros(len(freq)),
-        np.zeros(shape),
-        np.zeros(shape),
-    )
+    terms, d_inbreeding, d_fst = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+    d_freq = np.zeros(len(freq))
     max_alleles, room = 1, 1
     for locus in range(shape[0]):
         max_alleles = max(max_alleles, first[locus + 1] - first[locus])
@@ -145,18 +156,16 @@ def terms_and_gradient(
     log_factorial = np.zeros(room)
     for k in range(2, room):
         log_factorial[k] = math.lgamma(k + 1.0)
-    window, places = np.empty((3, room)), np.zeros((max_alleles, 5), np.int64)
-    terms_of_k = window[_WEIGHT]
-    forward, backward, earlier = np.empty((max_alleles + 1) * room), np.empty(room), np.empty(room)
+    room += _LANES
+    window, places = np.zeros((3, room)), np.zeros((max_alleles, 5), np.int64)
+    terms_of_k, padded, rest_of_k = window[_WEIGHT], np.zeros(3 * room), np.zeros(room)
+    forward, backward, earlier = np.zeros((max_alleles + 1) * room), np.zeros(room), np.zeros(room)
 
     for locus in range(shape[0]):
         start, alleles = first[locus], first[locus + 1] - first[locus]
         for population in range(shape[1]):
-            f, theta, weight = (
-                inbreeding[locus, population],
-                fst[locus, population],
-                weights[locus, population],
-            )
+            f, theta = inbreeding[locus, population], fst[locus, population]
+            weight = weights[locus, population]
             if not (0 <= f <= 1 and 0 <= theta <= 1):
                 terms[locus, population] = -math.inf
                 continue
@@ -178,10 +187,8 @@ def terms_and_gradient(
                 before, tilt, identical = identical, 1 + (genes - identical - 1) * dispersion, 0
                 for a in range(alleles):
                     if homozygotes[start + a, population] > 0:
-                        rest = (
-                            freq[start + a]
-                            + (copies[start + a, population] - places[a, _MODE] - 1) * dispersion
-                        )
+                        others = copies[start + a, population] - places[a, _MODE] - 1
+                        rest = freq[start + a] + others * dispersion
                         share = odds * tilt / (odds * tilt + rest)
                         places[a, _MODE] = int(homozygotes[start + a, population] * share + 0.5)
                         identical += places[a, _MODE]
@@ -194,11 +201,8 @@ def terms_and_gradient(
             # Forward: the terms of each total of k over the alleles so far.
             forward[0], chain, length, lowest, used = 1.0, 0, 1, 0, 0
             for a in range(alleles):
-                n, h, mode = (
-                    copies[start + a, population],
-                    homozygotes[start + a, population],
-                    places[a, _MODE],
-                )
+                n, h = copies[start + a, population], homozygotes[start + a, population]
+                mode = places[a, _MODE]
                 p = max(freq[start + a], _MIN_FREQUENCY)
                 own, by_freq, by_dispersion = log_rising(p, dispersion, float(n - mode))
                 value += own + log_factorial[h] - log_factorial[mode] - log_factorial[h - mode]
@@ -214,11 +218,14 @@ def terms_and_gradient(
                     value += math.log(size)
                     for k in range(count):
                         terms_of_k[used + k] /= size
-                for k in range(length + count - 1):
-                    forward[chain + length + k] = 0.0
-                for k in range(length):
-                    _add_multiple(forward, chain + length + k, forward[chain + k], terms_of_k, used, count)
-                chain, length, lowest, used = chain + length, length + count - 1, lowest + low, used + count
+                end, longer = chain + length, length + count - 1
+                if count < length:  # a convolution is quickest with the shorter row reversed
+                    _pad(padded, count - 1, forward, chain, length)
+                    _correlate(forward, end, longer, terms_of_k, used + count - 1, -1, count, padded)
+                else:
+                    _pad(padded, length - 1, terms_of_k, used, count)
+                    _correlate(forward, end, longer, forward, end - 1, -1, length, padded)
+                chain, length, lowest, used = end, longer, lowest + low, used + count
 
             # The Dirichlet's normaliser for each total, relative to that of the largest term.
             middle = identical - lowest
@@ -245,15 +252,15 @@ def terms_and_gradient(
                 count, used, chain = places[a, _LENGTH], places[a, _START], places[a, _CHAIN]
                 length -= count - 1
                 by_freq, by_dispersion = 0.0, 0.0
+                _correlate(rest_of_k, 0, count, forward, chain, 1, length, backward)
                 for k in range(count):
-                    term = terms_of_k[used + k] * _dot(forward, chain, backward, k, length)
+                    term = terms_of_k[used + k] * rest_of_k[k]
                     by_freq += term * window[_BY_FREQ, used + k]
                     by_dispersion += term * window[_BY_DISPERSION, used + k]
                 d_freq[start + a] += weight * by_freq / mass
                 d_dispersion += by_dispersion / mass
                 if chain > 0:
-                    for k in range(length):
-                        backward[k] = _dot(terms_of_k, used, backward, k, count)
+                    _correlate(backward, 0, length, terms_of_k, used, 1, count, backward)
 
             terms[locus, population] = value + math.log(mass)
             d_inbreeding[locus, population] = weight * (mean_identical / mass / f - genes / 2) / (1 - f)
