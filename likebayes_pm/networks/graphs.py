@@ -29,9 +29,22 @@ _FORMS = (
 def network_graph(graph: Graph) -> nx.DiGraph:
     """Read a directed acyclic graph and return it as a networkx ``DiGraph``, with names as strings.
 
-    ``graph`` is a ``DiGraph``; a list of (parent, child) pairs; a mapping from each node to its *parents*;
-    an adjacency DataFrame, parent by child; text such as ``"A -> B -> C, A -> D, E"`` or bnlearn's
-    ``"[A][B|A][C|A:B]"``; or a network, or the result of `learn_network`.
+    Parameters
+    ----------
+    graph
+        Text such as ``"A -> B -> C, A -> D, E"`` or bnlearn's ``"[A][B|A][C|A:B]"``; a list of (parent, child)
+        pairs; a mapping from each node to its *parents*; an adjacency DataFrame, parent by child; a
+        ``DiGraph``; a network; or the result of `learn_network`.
+
+    Returns
+    -------
+    networkx.DiGraph
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> sorted(lb.network_graph("A -> B -> C").edges)
+    [('A', 'B'), ('B', 'C')]
     """
     return _digraph(as_parents(graph))
 
@@ -143,7 +156,22 @@ def adjacency_matrix(graph: Graph) -> pd.DataFrame:
 def d_separated(graph: Graph, first: Any, second: Any, given: Any = None) -> bool:
     """Whether ``given`` d-separates ``first`` from ``second``, so that the graph makes them independent.
 
-    Each is a node or several nodes.
+    Parameters
+    ----------
+    graph
+        In any form that `network_graph` reads.
+    first, second, given
+        Each is a node or several nodes.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.d_separated("A -> C, B -> C", "A", "B"), lb.d_separated("A -> C, B -> C", "A", "B", given="C")
+    (True, False)
     """
     directed = network_graph(graph)
     groups = [

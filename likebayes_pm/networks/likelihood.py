@@ -50,8 +50,13 @@ class RowLikelihood(Resampling, Figures):
         """The network at a fit, or at the mean of a posterior."""
         raise NotImplementedError
 
-    def answers(self, result: Any, evidence: Any, max_draws: int) -> tuple[list[tuple], NDArray, NDArray]:
-        """A query at each draw: its (node, state) cells, their values, and the log evidences."""
+    def answers(
+        self, result: Any, evidence: Any, do: dict[str, Any], max_draws: int
+    ) -> tuple[list[tuple], NDArray, NDArray]:
+        """A query at each draw: its (node, state) cells, their values, and the log evidences.
+
+        ``do`` sets nodes by intervention.
+        """
         raise NotImplementedError
 
     def predictive(self, values: NDArray, weights: NDArray) -> NDArray:

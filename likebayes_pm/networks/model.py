@@ -34,7 +34,7 @@ from likebayes_pm.networks.columns import (
     row_labels,
 )
 from likebayes_pm.networks.discrete.distribution import NetworkRows, check_missing_cells
-from likebayes_pm.networks.discrete.network import Evidence, Network
+from likebayes_pm.networks.discrete.network import Evidence, Network, interventions
 from likebayes_pm.networks.discrete.probability_tables import table_values
 from likebayes_pm.networks.gaussian.distribution import GaussianNetworkRows
 from likebayes_pm.networks.gaussian.network import GaussianNetwork, by_edge, edge_array, edge_label
@@ -103,6 +103,18 @@ def bayesian_network(
         For each hidden Gaussian node, the weight of its first edge, which is positive to settle its sign.
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+        The enclosing model, or a new one. Its observed variable is ``rows``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.bayesian_network({"drug": list("nnnnyyyy"), "cured": list("nnnyyyyn")}, "drug -> cured")
+    >>> lb.fit_ml(model).estimates["cured_probs"].sel(drug="y").values.round(2).tolist()
+    [0.25, 0.75]
     """
     frame, edges = node_table(table), as_parents(graph)
     unseen = by_node(hidden, "hidden") if isinstance(hidden, Mapping) else dict.fromkeys(names(hidden))
@@ -256,7 +268,23 @@ def fitted_network(
 ) -> Network | GaussianNetwork:
     """The network of a `bayesian_network` model at a fit, or at the mean of a posterior.
 
-    No result is needed if every parameter is fixed. ``name`` picks one network of several in a model.
+    Parameters
+    ----------
+    model, result
+        The model, and its fit or posterior. No result is needed if every parameter is fixed.
+    name
+        Picks one network of several in a model.
+
+    Returns
+    -------
+    Network or GaussianNetwork
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.bayesian_network({"drug": list("nnnnyyyy"), "cured": list("nnnyyyyn")}, "drug -> cured")
+    >>> lb.fitted_network(model, lb.fit_ml(model)).query({"drug": "y"}).marginals["cured"]
+    {'n': 0.25, 'y': 0.75}
     """
     return find_likelihood(model, RowLikelihood, name, "Bayesian network").network(result)
 
@@ -267,6 +295,7 @@ def query_posterior(
     posterior: Any,
     evidence: Evidence = None,
     *,
+    do: Evidence = None,
     nodes: Any = None,
     prob: float = 0.95,
     draws: int = 4000,
@@ -274,7 +303,20 @@ def query_posterior(
 ) -> pd.DataFrame:
     """A query of a `bayesian_network` model, with the uncertainty that its parameters leave.
 
-    The exact query is repeated at up to ``draws`` draws of the posterior.
+    Parameters
+    ----------
+    model, posterior
+        The model, and its result from `sample`.
+    evidence, do
+        ``{node: state}`` for what was seen, and for what was set by intervention; see `Network.query`.
+    nodes
+        Those to report. By default all that are neither seen nor set.
+    prob
+        The probability of the credible intervals.
+    draws
+        The exact query is repeated at up to this many draws of the posterior.
+    name
+        Picks one network of several in a model.
 
     Returns
     -------
@@ -284,11 +326,20 @@ def query_posterior(
         that answer and its equal-tailed interval, ``eti95_lb`` to ``eti95_ub``. ``predictive`` is the answer
         for a new row, whose evidence also counts towards the parameters. ``attrs["log_evidence"]`` is the log
         predictive probability of the evidence.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.bayesian_network({"drug": list("nnnnyyyy"), "cured": list("nnnyyyyn")}, "drug -> cured")
+    >>> posterior = lb.sample(model, random_seed=1, progressbar=False)
+    >>> lb.query_posterior(model, posterior, do={"drug": "y"})["mean"].round(1).tolist()
+    [0.3, 0.7]
     """
     tail = (1 - interval_probability(prob)) / 2
     network = find_likelihood(model, RowLikelihood, name, "Bayesian network")
     wanted = network.nodes if nodes is None else known_nodes(nodes, network.nodes, "nodes")
-    cells, values, logs = network.answers(posterior, evidence, whole_number(draws, "draws"))
+    do = interventions(do, network.nodes, evidence)
+    cells, values, logs = network.answers(posterior, evidence, do, whole_number(draws, "draws"))
     if len(logs) == 1 and model.free_RVs:
         raise InputError(
             "One point has no interval. Give a posterior, or use fitted_network(...).query(...)."

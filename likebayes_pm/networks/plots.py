@@ -33,6 +33,9 @@ def plot_network(
 ) -> "Figure":
     """Draw a network with parents above their children.
 
+    An arrow is labelled with the probability of the edge as drawn and, in brackets, of its reverse. Its width
+    shows their sum.
+
     Parameters
     ----------
     graph
@@ -45,8 +48,14 @@ def plot_network(
     ax
         Axes to draw on, in place of a new figure of the size that the graph needs.
 
-    An arrow is labelled with the probability of the edge as drawn and, in brackets, of its reverse. Its width
-    shows their sum.
+    Returns
+    -------
+    Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> figure = lb.plot_network("A -> B -> C, A -> C")
     """
     from matplotlib.figure import Figure
 

@@ -41,6 +41,31 @@ def test_an_intervention_is_a_query_of_the_network_without_the_node_s_parents():
         PATHWAY.query({"kinase": "low"}, do={"kinase": "high"})
 
 
+def test_every_question_takes_an_intervention():
+    seen, do = {"growth": "slow"}, {"kinase": "high"}
+    stress = PATHWAY.query(seen, do=do).marginals["stress"]
+    assert PATHWAY.joint("stress", seen, do=do).sel(stress="yes") == pytest.approx(stress["yes"])
+    assert PATHWAY.most_probable(seen, "stress", do=do).probability == pytest.approx(max(stress.values()))
+    sampled = PATHWAY.gibbs(seen, do=do, random_seed=1).table.loc["stress", "yes"]
+    assert sampled["probability"] == pytest.approx(stress["yes"], abs=4 * sampled["mcse"] + 1e-9)
+
+
+def test_an_intervention_in_a_model_is_that_in_its_network():
+    rows, do = PATHWAY.simulate(20, random_seed=1), {"kinase": "high"}
+    model = lb.bayesian_network(rows, PATHWAY, tables=PATHWAY.tables)
+    found = lb.query_posterior(model, None, {"growth": "slow"}, do=do)
+    assert found["mean"]["stress", "yes"] == pytest.approx(0.50198473, abs=1e-7)
+    assert math.exp(found.attrs["log_evidence"]) == pytest.approx(0.32750001, abs=1e-7)
+
+    values = {"weight": {("C", "X"): 1.0, ("C", "Y"): 3.0, ("X", "Y"): 2.0}, "intercept": 0.0, "sd": 1.0}
+    linear = lb.gaussian_network("C -> X -> Y, C -> Y", **values)
+    model = lb.bayesian_network(linear.simulate(20, random_seed=1), linear, **values)
+    found = lb.query_posterior(model, None, do={"X": 1.5})
+    assert found["mean"]["Y"].tolist() == pytest.approx([3.0, math.sqrt(10)])
+    assert found.attrs["log_evidence"] == pytest.approx(0, abs=1e-12)
+    assert linear.covariance(do={"X": 1.5}).loc["C", "Y"] == pytest.approx(3.0)
+
+
 def test_an_intervention_in_a_gaussian_network_removes_the_confounding():
     weights = {("C", "X"): 1.0, ("C", "Y"): 3.0, ("X", "Y"): 2.0}
     network = lb.gaussian_network("C -> X -> Y, C -> Y", weight=weights)

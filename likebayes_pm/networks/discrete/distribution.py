@@ -31,13 +31,13 @@ from likebayes_pm.networks.columns import encode
 from likebayes_pm.networks.discrete import likelihood_kernels
 from likebayes_pm.networks.discrete.likelihood_kernels import sum_components
 from likebayes_pm.networks.discrete.missing_kernels import BORDER, END, ROWS, START, find_components
-from likebayes_pm.networks.discrete.network import Network
+from likebayes_pm.networks.discrete.network import Network, certain_tables
 from likebayes_pm.networks.graphs import Graph, Parents, as_parents, known_nodes
 from likebayes_pm.networks.junction_tree.cliques import MAX_ENTRIES, build_junction_tree
 from likebayes_pm.networks.junction_tree.families import MISSING
 from likebayes_pm.networks.junction_tree.layout import InferenceEngine, Layout
 from likebayes_pm.networks.likelihood import RowLikelihood, dependence
-from likebayes_pm.networks.states import state_dimension
+from likebayes_pm.networks.states import by_node, state_dimension
 
 _STARTS, _STEPS_A_START = 12, 30  # with a hidden node
 _MAX_DRAWS = 100
@@ -242,10 +242,14 @@ class DiscreteLikelihood(RowLikelihood, ClosedForms, EMStep, HiddenStates):
     def state_groups(self) -> list[tuple[str, ...]]:
         return [(self.dimension(node),) for node in self.hidden]
 
-    def answers(self, result: Any, evidence: Any, max_draws: int) -> tuple[list[tuple], NDArray, NDArray]:
-        layout, state = self.layout, self.layout.state(evidence)
+    def answers(
+        self, result: Any, evidence: Any, do: dict[str, Any], max_draws: int
+    ) -> tuple[list[tuple], NDArray, NDArray]:
+        layout, thetas = self.layout, np.array(self.at(result, [self.parameters.theta], max_draws)[0])
+        for node, table in certain_tables(do, layout.states).items():
+            layout.split(thetas)[node][...] = table
+        state = layout.state(by_node(evidence, "evidence") | do)
         tree = layout.junction_tree(state)
-        thetas = self.at(result, [self.parameters.theta], max_draws)[0]
         logs, values = zip(
             *(InferenceEngine(layout, theta).marginals(tree, state) for theta in thetas), strict=True
         )

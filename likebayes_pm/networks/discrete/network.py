@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -105,16 +105,30 @@ class Network(Result):
 
     def _after(self, do: Mapping[str, Any]) -> "Network":
         """The network in which each node of ``do`` has no parents, and is certainly in its given state."""
-        tables = self._engine.layout.split(self.probabilities)
-        for node, label in do.items():
-            tables[node] = np.zeros(len(self.states[node]))
-            tables[node][code_of(label, self.states[node], f"The intervention on {node!r}")] = 1.0
+        tables = self._engine.layout.split(self.probabilities) | certain_tables(do, self.states)
         return _network(self.parents | dict.fromkeys(do, ()), self.states, tables)
 
     def query(self, evidence: Evidence = None, *, do: Evidence = None) -> NetworkQuery:
         """The exact marginal of every node given ``{node: state}``, and the probability of that evidence.
 
-        ``do`` sets nodes by intervention, which cuts them from their parents. The evidence is seen afterwards.
+        Parameters
+        ----------
+        evidence
+            The states that were seen.
+        do
+            The states that were set by intervention, which cuts their nodes from their parents. The evidence is
+            seen afterwards. The network's other questions take ``do`` too.
+
+        Returns
+        -------
+        NetworkQuery
+
+        Examples
+        --------
+        >>> import likebayes_pm as lb
+        >>> network = lb.read_network(lb.example_data("pathway.bif"))
+        >>> round(network.query(do={"kinase": "high"}).marginals["receptor"]["on"], 3)
+        0.475
         """
         if do := interventions(do, self.parents, evidence):
             return self._after(do).query(evidence)
@@ -135,8 +149,10 @@ class Network(Result):
                 marginals[node][self.states[node][code]] = 1.0
         return NetworkQuery(marginals=marginals, log_evidence=log_evidence)
 
-    def joint(self, nodes: Any, evidence: Evidence = None) -> xr.DataArray:
+    def joint(self, nodes: Any, evidence: Evidence = None, *, do: Evidence = None) -> xr.DataArray:
         """The exact joint distribution of ``nodes`` given the evidence, with one labelled axis for each."""
+        if do := interventions(do, self.parents, evidence):
+            return self._after(do).joint(nodes, evidence)
         layout = self._engine.layout
         nodes = list(dict.fromkeys(known_nodes(nodes, layout.place, "nodes")))
         if not nodes or math.prod(len(self.states[node]) for node in nodes) > _MAX_JOINT_STATES:
@@ -162,12 +178,16 @@ class Network(Result):
         coords = {node: list(self.states[node]) for node in nodes}
         return joint.transpose(*nodes).assign_coords(coords).rename("probability")
 
-    def most_probable(self, evidence: Evidence = None, nodes: Any = None) -> Explanation:
+    def most_probable(
+        self, evidence: Evidence = None, nodes: Any = None, *, do: Evidence = None
+    ) -> Explanation:
         """The most probable explanation (MPE) of the evidence: the best joint state of all the other nodes.
 
         Given ``nodes``, it is their marginal MAP: their best joint state with the rest summed out. Neither need
         agree with each node's own most probable state.
         """
+        if do := interventions(do, self.parents, evidence):
+            return self._after(do).most_probable(by_node(evidence, "evidence") | do, nodes)
         layout, log_evidence = self._engine.layout, self.query(evidence).log_evidence
         if nodes is not None:
             joint = self.joint(nodes, evidence)
@@ -196,6 +216,7 @@ class Network(Result):
         self,
         evidence: Evidence = None,
         *,
+        do: Evidence = None,
         draws: int = 2000,
         tune: int = 500,
         chains: int = 4,
@@ -208,21 +229,34 @@ class Network(Result):
         probabilities are drawn together, exactly. Where such a block would be too large, or with
         ``blocked=False``, the result is marked unreliable whatever its R-hat, with a warning.
         """
+        if do := interventions(do, self.parents, evidence):
+            seen = by_node(evidence, "evidence") | do
+            return gibbs_query(self._after(do)._engine, seen, draws, tune, chains, blocked, random_seed)
         return gibbs_query(self._engine, evidence, draws, tune, chains, blocked, random_seed)
 
     def __repr__(self) -> str:
         return f"Network of {len(self.parents)} nodes and {sum(map(len, self.parents.values()))} edges"
 
 
-def interventions(do: Evidence, parents: Parents, evidence: Evidence = None) -> dict[str, Any]:
+def interventions(do: Evidence, nodes: Collection[str], evidence: Evidence = None) -> dict[str, Any]:
     """Check the nodes of ``do``."""
     if do is None:
         return {}
     given = by_node(do, "do")
-    known_nodes(given, parents, "do")
+    known_nodes(given, nodes, "do")
     if both := [node for node in by_node(evidence, "evidence") if node in given]:
-        raise InputError(f"{listing(both)} is in both the evidence and do. A node is seen or set; keep one.")
+        raise InputError(
+            f"Both the evidence and do name {listing(both)}. A node is seen or set, not both; keep one."
+        )
     return given
+
+
+def certain_tables(do: Mapping[str, Any], states: States) -> dict[str, NDArray]:
+    """For each node of ``do``, the probabilities of its states once it is set."""
+    tables = {node: np.zeros(len(states[node])) for node in do}
+    for node, label in do.items():
+        tables[node][code_of(label, states[node], f"The intervention on {node!r}")] = 1.0
+    return tables
 
 
 def checked_row_count(rows: Any, nodes: int, bytes_per_cell: int) -> int:
@@ -253,6 +287,18 @@ def discrete_network(
         label. A bare array has an axis for each parent, in the graph's order, and then one for the node.
     states
         The labels of a node's states, where its table has none.
+
+    Returns
+    -------
+    Network
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> test = {"yes": {"+": 0.95, "-": 0.05}, "no": {"+": 0.02, "-": 0.98}}
+    >>> network = lb.discrete_network("carrier -> test", {"carrier": {"yes": 0.01, "no": 0.99}, "test": test})
+    >>> round(network.query({"test": "+"}).marginals["carrier"]["yes"], 3)
+    0.324
     """
     given, declared = by_node(tables, "tables"), by_node(states, "states")
     parents = as_parents(dict.fromkeys(given, ()) | as_parents(graph))
@@ -270,7 +316,23 @@ def discrete_network(
 
 
 def read_network(path: FilePath) -> Network:
-    """Read a discrete network from a BIF file, which may be compressed."""
+    """Read a discrete network from a BIF file.
+
+    Parameters
+    ----------
+    path
+        The file, which may be compressed or a pipe.
+
+    Returns
+    -------
+    Network
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.read_network(lb.example_data("pathway.bif")).parents["receptor"]
+    ('ligand',)
+    """
     states, parents, tables = read_bif(path)
     labels = {node: state_labels(own, node) for node, own in states.items()}
     table_shapes(parents, labels)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pytensor.graph import Variable
 from scipy.linalg import cho_solve, solve_triangular
 
+from likebayes_pm.core.checks import as_numbers
 from likebayes_pm.core.conjugate import Conjugate, fixed_prior
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError
@@ -25,6 +26,7 @@ from likebayes_pm.networks.columns import measurements
 from likebayes_pm.networks.gaussian import likelihood_kernels
 from likebayes_pm.networks.gaussian.likelihood_kernels import condition_rows
 from likebayes_pm.networks.gaussian.network import (
+    SD_OF_SET_NODE,
     GaussianNetwork,
     condition,
     evidence_row,
@@ -33,6 +35,7 @@ from likebayes_pm.networks.gaussian.network import (
 )
 from likebayes_pm.networks.graphs import Parents, as_parents
 from likebayes_pm.networks.likelihood import RowLikelihood, dependence
+from likebayes_pm.networks.states import by_node
 
 type Parameters = tuple[NDArray, NDArray, NDArray]
 """Every node's intercept, every edge's weight and every node's sd."""
@@ -266,13 +269,15 @@ class GaussianLikelihood(RowLikelihood, ClosedForms, EMStep):
         by_edge = dict(zip(self._named_edges, weight, strict=True))
         return gaussian_network(self.parents, intercept=intercept, weight=by_edge, sd=sd)
 
-    def answers(self, result: Any, evidence: Any, max_draws: int) -> tuple[list[tuple], NDArray, NDArray]:
-        row = evidence_row(self.nodes, evidence)
-        unknown = np.flatnonzero(np.isnan(row[0]))
-        found = [
-            condition(row, *draw, self.edges)
-            for draw in zip(*self.at(result, self._variables, max_draws), strict=True)
-        ]
+    def answers(
+        self, result: Any, evidence: Any, do: dict[str, Any], max_draws: int
+    ) -> tuple[list[tuple], NDArray, NDArray]:
+        row = evidence_row(self.nodes, by_node(evidence, "evidence") | do)
+        unknown, is_set = np.flatnonzero(np.isnan(row[0])), np.isin(self.nodes, list(do))
+        intercept, weight, sd = map(np.array, self.at(result, self._variables, max_draws))
+        intercept[:, is_set] = as_numbers(row[0, is_set], "do")
+        weight[:, is_set[self.edges[:, 1]]], sd[:, is_set] = 0.0, SD_OF_SET_NODE
+        found = [condition(row, *draw, self.edges) for draw in zip(intercept, weight, sd, strict=True)]
         values = [
             np.column_stack([mean, np.sqrt(spread.diagonal())])[unknown].ravel() for _, mean, spread in found
         ]

@@ -21,6 +21,8 @@ from likebayes_pm.networks.graphs import Graph, Parents, as_parents, edges_of, k
 from likebayes_pm.networks.states import by_node
 
 MAX_GAUSSIAN_NODES = 2000
+# Setting a node is the same as cutting it from its parents and seeing it. At this sd, that has a density of 1.
+SD_OF_SET_NODE = 1 / np.sqrt(2 * np.pi)
 
 
 def edge_label(edge: Any) -> str:
@@ -99,8 +101,7 @@ class GaussianNetwork(Result):
         ``do`` sets nodes by intervention, which cuts them from their parents. The evidence is seen afterwards.
         """
         if do := interventions(do, self.parents, evidence):
-            # Setting a node without parents is the same as seeing it; at this sd, that has a density of 1.
-            return self._after(do, 1 / np.sqrt(2 * np.pi)).query(by_node(evidence, "evidence") | do)
+            return self._after(do, SD_OF_SET_NODE).query(by_node(evidence, "evidence") | do)
         log_density, mean, covariance = condition(
             evidence_row(list(self.parents), evidence), *self._parameters()
         )
@@ -109,8 +110,10 @@ class GaussianNetwork(Result):
             marginals={n: {"mean": m, "sd": s} for n, m, s in moments}, log_evidence=log_density
         )
 
-    def covariance(self, evidence: Evidence = None) -> pd.DataFrame:
+    def covariance(self, evidence: Evidence = None, *, do: Evidence = None) -> pd.DataFrame:
         """The covariance of the nodes given the evidence. With the means, it is their joint distribution."""
+        if do := interventions(do, self.parents, evidence):
+            return self._after(do, SD_OF_SET_NODE).covariance(by_node(evidence, "evidence") | do)
         nodes = list(self.parents)
         return pd.DataFrame(condition(evidence_row(nodes, evidence), *self._parameters())[2], nodes, nodes)
 
@@ -135,8 +138,25 @@ class GaussianNetwork(Result):
 def gaussian_network(graph: Graph, *, weight: Any, intercept: Any = 0.0, sd: Any = 1.0) -> GaussianNetwork:
     """A network in which each node is normal around ``intercept`` plus the weighted sum of its parents.
 
-    ``weight`` maps each (parent, child) to a number, and the others map each node to one. A single number
-    serves for all.
+    Parameters
+    ----------
+    graph
+        In any form that `network_graph` reads.
+    weight
+        A number for each (parent, child), or one for all.
+    intercept, sd
+        A number for each node, or one for all.
+
+    Returns
+    -------
+    GaussianNetwork
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> network = lb.gaussian_network("A -> B", weight=2.0)
+    >>> round(network.query({"B": 3.0}).marginals["A"]["mean"], 3)
+    1.2
     """
     parents = as_parents(graph)
 

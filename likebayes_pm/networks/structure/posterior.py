@@ -147,6 +147,19 @@ def graph_posterior(
         For the sampled graphs. By default chains add 5,000 draws at a time, up to 16 times, until they agree on
         every edge within 0.05; beyond 15 nodes, 2,000 up to 4 times. The exact method samples once too, for
         `GraphPosterior.probability`, unless ``draws`` is 0 or it can list every graph (up to five nodes).
+
+    Returns
+    -------
+    GraphPosterior
+        ``edges`` has the probability of each edge, parent by child. Check ``reliable`` if graphs were sampled.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> cells = lb.read_table(lb.example_data("pathway.csv"))
+    >>> edges = lb.graph_posterior(cells[["ligand", "receptor"]]).edges  # the direction cannot be learned
+    >>> round(float(edges.loc["ligand", "receptor"]), 2)
+    0.5
     """
     seed = resolve_seed(random_seed)
     scorer = Scorer(table, score, prior_sample_size, kind, states)
@@ -231,10 +244,25 @@ def edge_probabilities(
     method: Literal["auto", "exact", "mcmc"] = "auto",
     **options: Any,
 ) -> pd.DataFrame:
-    """The posterior probability of each edge, parent by child. The options are those of `graph_posterior`.
+    """The posterior probability of each edge, parent by child.
 
-    ``attrs`` has the ``method``, the ``prior``, the ``largest_mcse``, whether the result is ``reliable``,
-    the ``random_seed`` and the ``data_checksum``.
+    Parameters
+    ----------
+    table, score, prior_sample_size, method, **options
+        As for `graph_posterior`.
+
+    Returns
+    -------
+    DataFrame
+        ``attrs`` has the ``method``, the ``prior``, the ``largest_mcse``, whether the result is ``reliable``,
+        the ``random_seed`` and the ``data_checksum``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> cells = lb.read_table(lb.example_data("pathway.csv"))
+    >>> lb.edge_probabilities(cells[["ligand", "receptor"]]).round(2).to_numpy().tolist()
+    [[0.0, 0.5], [0.5, 0.0]]
     """
     frame = node_table(table)
     if method == "exact" or (method == "auto" and frame.shape[1] <= _QUICK_SUMMED_NODES):

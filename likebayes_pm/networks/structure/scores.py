@@ -256,6 +256,17 @@ def score_network(
         ``{node: labels}``, to count states that the table does not show.
     by_node
         Return each node's term, as a Series, instead of their sum.
+
+    Returns
+    -------
+    float or Series
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> network = lb.read_network(lb.example_data("pathway.bif"))
+    >>> round(lb.score_network(lb.example_data("pathway.csv"), network, score="bdeu"), 2)
+    -1511.77
     """
     terms = Scorer(table, score, prior_sample_size, kind, states).by_node(as_parents(graph))
     return terms if by_node else float(terms.sum())

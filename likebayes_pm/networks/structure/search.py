@@ -109,6 +109,19 @@ def learn_network(
     edge_odds
         The prior odds of each edge, whose log the search adds to the score. The default, the lesser of 1 and
         5 √rows / pairs of columns, keeps chance edges few on a wide table. With 1 the score alone decides.
+
+    Returns
+    -------
+    LearnedNetwork
+        The ``graph``, its ``score``, and whether it is known to be ``optimal``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> cells = lb.read_table(lb.example_data("pathway.csv"))
+    >>> best = lb.learn_network(cells)
+    >>> best.optimal, best.graph.to_undirected().has_edge("ligand", "receptor")
+    (True, True)
     """
     seed = resolve_seed(random_seed)
     scorer = Scorer(table, score, prior_sample_size, kind, states)
