@@ -1,4 +1,16 @@
-"""Is there Hardy-Weinberg equilibrium? Its rivals at one locus; or at many, inbreeding and null alleles."""
+"""Are the genotypes in Hardy-Weinberg equilibrium, and if not, why not?
+
+With allele frequencies p and inbreeding f, which is 0 in equilibrium,
+
+    P(ii) = p[i]² + f p[i] (1 - p[i])        P(ij) = 2 p[i] p[j] (1 - f)
+
+At one locus the rivals are inbreeding, and a free frequency for each genotype. At many loci they are inbreeding,
+null alleles, and both; each population's frequencies then drift from p by F_ST (Balding and Nichols 1995).
+
+Priors: a null allele's frequency ~ Beta(0.5, 8). Every other prior is uniform.
+
+In the textbook: Examples 1 and 11, and the comparison after Example 14.
+"""
 
 from functools import partial
 from pathlib import Path

@@ -109,6 +109,19 @@ def hardy_weinberg_test(
     replicates
         The number of independent tables that Monte Carlo draws. If under ten of them are as extreme as the
         data, importance sampling takes over, so that the p-value has no floor.
+    random_seed
+        For the Monte Carlo tables.
+
+    Returns
+    -------
+    HardyWeinbergTest
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> test = lb.hardy_weinberg_test([81, 18, 1])
+    >>> round(test.exact_p, 2), round(test.bayes_factor, 2)
+    (1.0, 10.47)
     """
     test = ExactTest.checked(method, replicates, random_seed)
     locus = read_locus(genotypes, alleles=alleles, males=males, sex=sex)

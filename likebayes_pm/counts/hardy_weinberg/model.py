@@ -62,7 +62,8 @@ def hardy_weinberg(
         `read_genotypes`, or its file.
     allele_freq
         :math:`p`. Uniform by default; without inbreeding, any Dirichlet or Beta prior has an exact posterior
-        and evidence. With two alleles, one number stands for the first.
+        and evidence. With two alleles, one number stands for the first. With many loci it is ``"free"``, or a
+        value for each allele, labelled as ``"L1 101"``.
     inbreeding
         :math:`f`. ``"free"`` makes it uniform over the range that ``allele_freq`` allows; with populations
         or many loci that is 0 to 1, and it is F_IS.
@@ -92,6 +93,18 @@ def hardy_weinberg(
         table from `read_genotype_likelihoods` needs no scale.
     name
         A prefix for the variables, to use the factory twice in one model.
+
+    Returns
+    -------
+    pymc.Model
+        The enclosing model, or a new one. Its observed variable is ``genotypes``.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.hardy_weinberg({"AA": 50, "Aa": 30, "aa": 20}, inbreeding="free")
+    >>> round(lb.fit_ml(model).estimates["inbreeding"].item(), 3)
+    0.341
     """
     one_locus = {"alleles": alleles, "phenotypes": phenotypes, "males": males, "sex": sex}
     many_loci = {

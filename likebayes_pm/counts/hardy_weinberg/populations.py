@@ -158,8 +158,27 @@ def population_frequencies(
 ) -> xr.DataArray:
     """Posterior draws of each population's own allele frequencies, which `hardy_weinberg` sums out.
 
-    There is one draw for each of a posterior's, or 4,000 given a fit. The dimensions are ``draw``,
-    ``population`` and ``allele``. In a model of several loci, ``name`` picks one.
+    Parameters
+    ----------
+    model, result
+        A model of one locus in several populations, and its posterior or fit.
+    name
+        Picks one locus, if the model has a call of the factory for each of several.
+    random_seed
+        For the draws.
+
+    Returns
+    -------
+    DataArray
+        By ``draw``, ``population`` and ``allele``. There is one draw for each of a posterior's, or 4,000 for a fit.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> model = lb.hardy_weinberg({"north": [81, 18, 1], "hill": [25, 50, 25]}, allele_freq=0.7, fst=0.2)
+    >>> draws = lb.population_frequencies(model, random_seed=1)
+    >>> draws.sel(allele="A").mean("draw").values.round(2).tolist()
+    [0.9, 0.5]
     """
     kinds = {type(found) for found in likelihoods(model, Figures)} if isinstance(model, pm.Model) else set()
     if kinds == {ManyLociLikelihood}:

@@ -43,8 +43,22 @@ class Genotypes:
 def genotype_counts(genotypes: Any, *, alleles: Sequence[Any] | None = None) -> pd.Series:
     """Count every genotype of a locus, including those not seen, from any input of `hardy_weinberg`.
 
-    Pass the result to `multinomial` for the unconstrained rival. ``attrs["left_out"]`` is the number of
-    missing and half calls.
+    Parameters
+    ----------
+    genotypes, alleles
+        As for `hardy_weinberg`.
+
+    Returns
+    -------
+    Series
+        Pass it to `multinomial` for the unconstrained rival. ``attrs["left_out"]`` is the number of missing and
+        half calls.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> lb.genotype_counts(["A/A", "A/G", "G/A", "G/G", "./."]).to_dict()
+    {'A/A': 1, 'A/G': 2, 'G/G': 1}
     """
     found = parse_genotypes(genotypes, alleles=alleles)
     counts = pd.Series(found.counts.sum(axis=0), pd.Index(found.labels, name="genotype"), name="count")

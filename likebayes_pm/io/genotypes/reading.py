@@ -82,8 +82,10 @@ def read_genotypes(
 
     Examples
     --------
+    >>> import pandas as pd
+    >>> import likebayes_pm as lb
     >>> table = pd.DataFrame({"pop": ["a", "b"], "L1": ["143/135", "0/0"], "L2": ["098102", "102102"]})
-    >>> read_genotypes(table).loc["a"].to_numpy().tolist()
+    >>> lb.read_genotypes(table).loc["a"].to_numpy().tolist()
     [['135/143', '98/102']]
     """
     where = str(source) if isinstance(source, str | os.PathLike) else "genotypes"

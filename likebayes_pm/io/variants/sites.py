@@ -29,7 +29,7 @@ def read_genotype_likelihoods(path: FilePath, site: str) -> pd.DataFrame:
     Examples
     --------
     >>> import likebayes_pm as lb
-    >>> read_genotype_likelihoods(lb.example_data("low_coverage.vcf.gz"), "1:1000").shape
+    >>> lb.read_genotype_likelihoods(lb.example_data("low_coverage.vcf.gz"), "1:1000").shape
     (200, 3)
     """
     with regular_file(path) as real:

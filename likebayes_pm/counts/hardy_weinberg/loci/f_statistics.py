@@ -105,8 +105,10 @@ def f_statistics(
 
     Examples
     --------
+    >>> import pandas as pd
+    >>> import likebayes_pm as lb
     >>> table = pd.DataFrame({"pop": list("aabb"), "L1": ["A/A", "A/G", "G/G", "A/G"]})
-    >>> f_statistics(table, by="locus").round(2).loc["L1"].tolist()
+    >>> lb.f_statistics(table, by="locus").round(2).loc["L1"].tolist()
     [0.0, 0.2, 0.2]
     """
     tail, replicates = (1 - interval_probability(prob)) / 2, whole_number(replicates, "replicates")

@@ -53,10 +53,26 @@ def _threshold(max_p: float) -> float:
 def hardy_weinberg_departures(scan: Any, *, max_p: float = MAX_P) -> pd.DataFrame:
     """How many variants of a scan depart from equilibrium, by population.
 
-    The columns count the ``variants``, those that are ``polymorphic`` among diploids, and those with a
-    p-value of at most ``max_p``: the ``departures``, and among them those with an ``excess`` or a ``deficit``
-    of heterozygotes. ``scan`` is the table from `hardy_weinberg_scan`, or its file. The p-value is its ``p_value``
-    if it has genotype likelihoods, and else its ``exact_p``.
+    Parameters
+    ----------
+    scan
+        The table from `hardy_weinberg_scan`, or its file.
+    max_p
+        The largest p-value that counts as a departure. That is the scan's ``p_value`` if it used genotype
+        likelihoods, and else its ``exact_p``.
+
+    Returns
+    -------
+    DataFrame
+        The numbers of ``variants``, of those that are ``polymorphic`` among diploids, of ``departures``, and of
+        departures with an ``excess`` or a ``deficit`` of heterozygotes.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> scan = lb.hardy_weinberg_scan([[81, 18, 1], [50, 0, 50]])
+    >>> lb.hardy_weinberg_departures(scan).loc["all"].to_dict()
+    {'variants': 2, 'polymorphic': 2, 'departures': 1, 'excess': 0, 'deficit': 1}
     """
     scan = _read_scan(scan, "exact_p", "inbreeding")
     departs, inbreeding = scan["exact_p"].to_numpy() <= _threshold(max_p), scan["inbreeding"].to_numpy()

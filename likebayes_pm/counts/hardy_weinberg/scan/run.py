@@ -98,7 +98,15 @@ def hardy_weinberg_scan(
         With likelihoods there are also ``test``, ``p_value`` and ``log10_p_value``. Where the test is the
         ``"likelihood ratio"``, the frequency, the inbreeding and the Bayes factor come from the likelihoods too.
         From `read_genotypes`, a row starts with ``locus``, ``population``, ``n``, ``n_missing``, ``n_alleles``,
-        ``observed_heterozygosity``, ``expected_heterozygosity`` and Weir and Cockerham's ``fis``.
+        ``observed_heterozygosity``, ``expected_heterozygosity`` and Weir and Cockerham's ``fis``. Its allele A
+        is the locus's commonest.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> scan = lb.hardy_weinberg_scan([[81, 18, 1], [50, 30, 20]])
+    >>> scan["exact_p"].round(4).tolist()
+    [1.0, 0.0008]
     """
     given = SimpleNamespace(**locals())
     with ExitStack() as stack:
