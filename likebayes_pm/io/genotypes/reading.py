@@ -46,6 +46,7 @@ _WHOLE_GENOTYPE = re.compile(r"\d+[/|:]\d+|\d{5,6}|[ACGT][/|]?[ACGT]")
 _MAX_SHORT_CODE = 30  # the highest plausible partner of alleles that are all below 10
 _MAX_TITLE_ROWS = 10
 _MIN_DISTINCT_NAMES = 30  # so many individuals seldom all differ at a locus
+_RARE_SPELLING = 0.25  # as a share of the usual one
 _RARELY_HALF_MISSING = 0.25  # of the calls with a 0
 
 
@@ -211,6 +212,7 @@ def _parse_table(
         None if name is None else ["" if pd.isna(v) else spell(v) for v in cells[:, header.index(name)]]
         for name in names
     )
+    _refuse_misspelt(populations or [], where)
     rest = [j for j, name in enumerate(header) if name not in names and not (column and name in usual)]
     loci = _locus_columns(header, cells, rest)
     if wanted is not None and set(wanted) <= {name for name, _ in loci}:
@@ -233,6 +235,19 @@ def _parse_table(
     return RawGenotypes(
         [n for n, _ in loci], populations, individuals, cells[:, places[:, 0] if single else places]
     )
+
+
+def _refuse_misspelt(populations: list[str], where: str) -> None:
+    """A stray "BORGOU" or "Borgou." among many "Borgou" must not become a population of its own."""
+    usual: dict[str, str] = {}
+    counts = Counter(populations)
+    for name, count in counts.most_common():
+        other = usual.setdefault(name.casefold().rstrip(".,;"), name)
+        if count < _RARE_SPELLING * counts[other]:
+            raise InputError(
+                f"Individual {populations.index(name) + 1} of {where} has the population {name!r}, and "
+                f"{counts[other]} have {other!r}. Spell them alike, or give them more distinct names."
+            )
 
 
 def _all_differ(cells: NDArray) -> bool:

@@ -183,6 +183,7 @@ def test_every_layout_gives_the_same_genotypes(name, tmp_path):
         ("a.csv", "pop,left,right\nn,135,143\nn,135,135\n", "single alleles"),
         ("a.csv", "pop,L_1,L_2\nn,135,143\nn,137,weak\n", "'weak'"),
         ("a.csv", "pop,year,L1\nn,2019,1/2\nn,2020,1/1\n", "'year'"),
+        ("a.csv", "pop,L1\n" + 5 * "Hill,1/2\n" + "hill.,1/1\n", "Individual 6 .* Spell them alike"),
         ("a.csv", "pop,wing,L1,L2\nn,1204,1/2,1/1\nn,1311,1/1,1/2\n", "'wing'"),
         ("a.csv", "tag,pop,L1\n" + "".join(f"{1101 + i},n,0102\n" for i in range(30)), "'tag'"),
         ("a.csv", "pop,L1,L2\nn,1/2,1/2/3\nn,1/1,1/2\n", "not two alleles"),
