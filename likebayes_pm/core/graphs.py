@@ -17,9 +17,12 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Constant, Variable, graph_replace, vectorize_graph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Eye
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
@@ -30,6 +33,7 @@ from likebayes_pm.core.reuse import reuse
 
 _FAILED_CHECKS_TO_MINUS_INF = "local_check_parameter_to_ninf_switch"
 _BATCH_BYTES = 2**21  # of output, for the draws that are evaluated at once
+_WORKING_BYTES = 2**25  # of the largest array that those draws need on the way
 
 
 def _mode(*rewrites: str) -> Mode:
@@ -71,6 +75,11 @@ def _evaluator_of_draws(
     stable: bool, count: int, inputs: list[Variable], outputs: list[Variable]
 ) -> _Evaluator:
     """The first ``count`` inputs gain an axis."""
+    identities = [v for v in ancestors(outputs) if isinstance(v.owner_op, Eye)]
+    if not set(inputs[:count]).isdisjoint(ancestors(identities)):
+        # An identity matrix that takes its size from a parameter's shape would be built anew for each draw, and
+        # PyTensor's rewrites then log a traceback. This takes the size from the data instead.
+        outputs = list(rewrite_graph(outputs, include=("ShapeOpt", "useless", "canonicalize"), clone=True))
     batched = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs[:count]}
     return _evaluator(stable, [*batched.values(), *inputs[count:]], vectorize_graph(outputs, batched))
 
@@ -122,14 +131,15 @@ def interpret_draws(
         return _draw_by_draw(interpret(inputs, outputs, stable=stable))
 
     step = 1  # draws at a time; grows once the size of a draw's output is known
+    working_bytes = _working_bytes(inputs, outputs)
 
     def evaluate(*values: NDArray) -> list[NDArray]:
         nonlocal step
         count = len(values[0])
         arrays: list[NDArray] = []
-        start = 0
+        start, max_step = 0, max(1, _WORKING_BYTES // working_bytes())
         while start < count:
-            rows = slice(start, start + step)
+            rows = slice(start, start + min(step, max_step))
             parts = function(*(value[rows] for value in values))
             if not arrays:
                 shapes = [p.shape[p.ndim - o.ndim :] for p, o in zip(parts, outputs, strict=True)]
@@ -141,6 +151,36 @@ def interpret_draws(
         return arrays
 
     return evaluate
+
+
+def _working_bytes(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[[], int]:
+    """A function that estimates, under the present data, the largest array that one draw needs.
+
+    That can be far larger than the output: a sum has a term for each row of the data, and a Gaussian process
+    factorises a matrix with a row and a column for each.
+    """
+    data = [v for v in ancestors(outputs) if isinstance(v, Constant | SharedVariable)]
+    varying, sides = set(inputs), []
+    for node in toposort(outputs):
+        if varying.isdisjoint(node.inputs):
+            continue
+        varying.update(node.outputs)
+        if isinstance(node.op, Blockwise):
+            for operand, axes in zip(node.inputs, node.op.inputs_sig, strict=True):
+                if operand in varying and len(axes) == 2 and axes[0] == axes[1]:  # a square matrix
+                    sides.append(operand.type.shape[-1])
+
+    def estimate() -> int:
+        rows = max(
+            (length for array in map(_stored, data) for length in getattr(array, "shape", ())), default=1
+        )
+        return 8 * max([1, rows, *((side or rows) ** 2 for side in sides)])
+
+    return estimate
+
+
+def _stored(variable: Any) -> Any:
+    return variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
 
 
 def _draw_by_draw(function: Callable[..., list[NDArray]]) -> Callable[..., list[NDArray]]:
@@ -156,12 +196,7 @@ def current_values(variables: Sequence[Any]) -> list[NDArray]:
     variables = [pt.as_tensor(variable, allow_xtensor_conversion=True) for variable in variables]
     computed = [v for v in variables if not isinstance(v, Constant | SharedVariable)]
     found = dict(zip(computed, interpret([], computed)(), strict=True)) if computed else {}
-    return [
-        found[v]
-        if v in found
-        else np.asarray(v.data if isinstance(v, Constant) else v.get_value(borrow=True))
-        for v in variables
-    ]
+    return [found[v] if v in found else np.asarray(_stored(v)) for v in variables]
 
 
 def unwrap(variable: Variable) -> Variable:

@@ -218,8 +218,10 @@ class MultivariateNormalLikelihood(Likelihood):
         """Each entry's normal density given the rest, from the precision matrix (Sundararajan and Keerthi 2001)."""
         if self.independent:
             return None
-        precision = pt.linalg.inv(self.parameters.cov)
-        diagonal, scaled_residuals = pt.diagonal(precision), precision @ (self.observed - self.parameters.mu)
+        root, identity = pt.linalg.cholesky(self.parameters.cov), pt.eye(self.observed.shape[0])
+        inverse_root = pt.linalg.solve_triangular(root, identity, lower=True)
+        diagonal = (inverse_root**2).sum(axis=0)
+        scaled_residuals = (inverse_root @ (self.observed - self.parameters.mu)) @ inverse_root
         return (pt.log(diagonal / (2 * np.pi)) - scaled_residuals**2 / diagonal) / 2
 
 

@@ -1,5 +1,7 @@
 """Leave-one-out cross-validation."""
 
+import tracemalloc
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from scipy import stats
 
 import likebayes_pm as lb
 from likebayes_pm.inference.compare.loo import _distinct, _leave_out
+from likebayes_pm.inference.model.pointwise import pointwise_terms
 
 
 @pytest.mark.filterwarnings("error")
@@ -107,3 +110,18 @@ def test_each_entry_of_a_multivariate_normal_is_left_out_given_the_others():
 
     expected = [log_density(times) - log_density(np.delete(times, i)) for i in times]
     assert lb.loo(model).elpd_i.values == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_the_terms_of_a_gaussian_process_take_a_few_matrices_at_a_time(caplog):
+    x, draws = np.linspace(0, 10, 200), 600
+    with pm.Model() as model:
+        process = pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, pm.LogNormal("length")))
+        process.marginal_likelihood("y", x[:, None], np.sin(x), 0.3)
+    pointwise_terms(model, {"length": np.ones(1)})
+    tracemalloc.start()
+    pointwise_terms(model, {"length": np.linspace(1, 2, draws)})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * draws * len(x) ** 2 * 8  # all draws at once need several matrices each
+    assert not caplog.records
