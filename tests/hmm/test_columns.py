@@ -167,3 +167,8 @@ def test_a_column_with_pymcs_own_density_gives_the_same_maximum():
     )
     built_in = lb.hidden_markov(track, emission=TRACK)
     assert lb.fit_ml(own).log_likelihood == pytest.approx(lb.fit_ml(built_in).log_likelihood, abs=1e-5)
+
+
+def test_punctuation_in_a_column_becomes_one_underscore():
+    model = lb.hidden_markov({"dives (n)": [1, 5, 2]}, emission={"dives (n)": "poisson"}, dives_n_rate=[1, 4])
+    assert model["dives_n_rate"].eval().tolist() == [1, 4]

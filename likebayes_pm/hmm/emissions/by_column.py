@@ -15,8 +15,8 @@ from likebayes_pm.hmm.emissions.ops import library
 
 
 def prefix_of(column: Any) -> str:
-    """What the names of a column's parameters begin with: ``step_length_`` for "step length"."""
-    return re.sub(r"\W", "_", str(column)) + "_"
+    """What the names of a column's parameters begin with: ``step_length_`` for "step (length)"."""
+    return re.sub(r"\W+", "_", str(column)).strip("_") + "_"
 
 
 def without_prefix(prefix: str, part: Emission, parameters: Mapping[str, Any]) -> Parameters:
@@ -112,7 +112,7 @@ class ColumnEmissions(Emission):
         return np.column_stack(columns).astype(float)
 
     def estimate(self, distinct: NDArray, weights: NDArray, fixed: Mapping[str, NDArray]) -> Parameters:
-        found = {}
+        found: Parameters = {}
         for prefix, part, steps in self._by_part(distinct):
             size = len(steps.distinct) + 1  # with a row for the missing values
             pooled = np.array([np.bincount(steps.rows + 1, weight, size)[1:] for weight in weights.T]).T
