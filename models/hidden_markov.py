@@ -1,4 +1,15 @@
-"""How many regimes lie behind a series? Hidden Markov models of the yearly counts of major earthquakes."""
+r"""How many regimes lie behind a series? Hidden Markov models of the yearly counts of major earthquakes.
+
+The hidden state :math:`z_t` follows a Markov chain with transition matrix :math:`a`, which starts from
+:math:`\pi`. State :math:`k` emits an observation from :math:`e_k`, by default Poisson with rate :math:`\lambda_k`:
+
+.. math:: p(y) = \sum_z \pi_{z_1} e_{z_1}(y_1) \prod_{t=2}^{T} a_{z_{t-1} z_t} e_{z_t}(y_t)
+
+Priors: each row of :math:`a` is uniform, and :math:`\pi` is its stationary distribution. Each :math:`\lambda_k` is
+exponential with the data's mean as its mean, and they are kept in increasing order.
+
+This is the model of the textbook chapter's section 6, equation 79, with counts in place of symbols.
+"""
 
 from pathlib import Path
 from typing import Literal

@@ -200,9 +200,31 @@ def find_hidden_markov(model: pm.Model, observed: str | None) -> Any:
 def posterior_decoding(
     model: pm.Model, result: Any = None, *, draws: int = DRAWS, observed: str | None = None
 ) -> xr.DataArray:
-    """The most probable state at each step taken alone, with its ``probability`` as a coordinate.
+    """The most probable state at each step taken alone. Unlike `viterbi`, this need not be a possible path.
 
-    Unlike `viterbi`, this need not be a possible path.
+    Parameters
+    ----------
+    model
+        From `hidden_markov`.
+    result
+        A fit, a posterior or a mapping of values; None if every parameter is fixed.
+    draws
+        How many evenly spaced draws of a posterior to average over.
+    observed
+        Picks one of several hidden Markov models, by the factory's ``name``.
+
+    Returns
+    -------
+    xarray.DataArray
+        The state of each step, with its ``probability`` as a coordinate.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> values = {"rate": [2, 8], "initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> model = lb.hidden_markov([1, 3, 5, 9, 8], emission="poisson", **values)
+    >>> lb.posterior_decoding(model).values.tolist()
+    [0, 0, 1, 1, 1]
     """
     hmm = find_hidden_markov(model, observed)
     table = hmm.state_probabilities(result, draws).values
@@ -217,6 +239,30 @@ def filtered_probabilities(
     """P(state | the data up to and including this step), by step and state.
 
     The parameters are still those of ``result``, which has seen the whole series.
+
+    Parameters
+    ----------
+    model
+        From `hidden_markov`.
+    result
+        A fit, a posterior or a mapping of values; None if every parameter is fixed.
+    draws
+        How many evenly spaced draws of a posterior to average over.
+    observed
+        Picks one of several hidden Markov models, by the factory's ``name``.
+
+    Returns
+    -------
+    xarray.DataArray
+        By step and state.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> values = {"rate": [2, 8], "initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> model = lb.hidden_markov([1, 3, 5, 9, 8], emission="poisson", **values)
+    >>> lb.filtered_probabilities(model).sel(state=1).values.round(2).tolist()
+    [0.01, 0.02, 0.25, 1.0, 1.0]
     """
     hmm = find_hidden_markov(model, observed)
     return hmm.averaged((chain.filtered() for chain in hmm.chains(result, draws)), "filtered_probability")
@@ -240,7 +286,34 @@ def sample_paths(
     random_seed: RandomSeed = None,
     observed: str | None = None,
 ) -> xr.DataArray:
-    """Whole hidden paths given the data, by draw and step. Under a posterior each has its own parameters."""
+    """Whole hidden paths drawn given the data, for questions such as how often the state changed.
+
+    Parameters
+    ----------
+    model
+        From `hidden_markov`.
+    result
+        A fit, a posterior or a mapping of values; None if every parameter is fixed.
+    draws
+        The number of paths. Under a posterior each has its own parameters.
+    random_seed
+        Makes the paths repeatable.
+    observed
+        Picks one of several hidden Markov models, by the factory's ``name``.
+
+    Returns
+    -------
+    xarray.DataArray
+        The state by draw and step.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> values = {"rate": [2, 8], "initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> model = lb.hidden_markov([1, 3, 5, 9, 8], emission="poisson", **values)
+    >>> dict(lb.sample_paths(model, draws=20, random_seed=1).sizes)
+    {'draw': 20, 'step': 5}
+    """
     hmm, rng = find_hidden_markov(model, observed), generator(random_seed)
     check_draws(draws, len(hmm.value))
     counts = split_evenly(draws, hmm.arrays.count(result, draws))

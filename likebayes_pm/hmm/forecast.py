@@ -39,8 +39,22 @@ def forecast(
 
     Parameters
     ----------
+    model
+        From `hidden_markov`.
+    result
+        A fit, a posterior or a mapping of values; None if every parameter is fixed.
+    steps
+        How far to look ahead.
+    draws
+        The number of simulated futures.
+    prob
+        The probability of the prediction interval.
     sequence
         Which sequence to continue, if there are several.
+    random_seed
+        Makes the futures repeatable.
+    observed
+        Picks one of several hidden Markov models, by the factory's ``name``.
     **future
         The ``exposure``, ``trials``, ``positions``, ``covariates`` or other values of those steps, if the
         model has any.
@@ -52,6 +66,14 @@ def forecast(
         simulated futures as ``observations``. From these, numbers have their ``mean`` and the ``lower`` and
         ``upper`` ends of an equal-tailed ``prob`` interval; symbols have ``symbol_probability``.
         Angles have their mean direction, and an interval around it that may pass ±π.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> values = {"rate": [2, 8], "initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> model = lb.hidden_markov([1, 3, 5, 9, 8], emission="poisson", **values)
+    >>> lb.forecast(model, steps=2)["state_probability"].values.round(2).tolist()
+    [[0.1, 0.9], [0.18, 0.82]]
     """
     hmm, rng = find_hidden_markov(model, observed), generator(random_seed)
     check_draws(draws, whole_number(steps, "steps"))

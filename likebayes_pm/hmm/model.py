@@ -140,8 +140,11 @@ def hidden_markov(
 
     Examples
     --------
+    >>> import pandas as pd
+    >>> import pymc as pm
+    >>> import likebayes_pm as lb
     >>> track = pd.DataFrame({"step": [0.2, 0.1, 2.5, 3.1], "angle": [None, 2.9, 0.1, -0.2]})
-    >>> model = hidden_markov(track, 2, emission={"step": pm.Gamma, "angle": pm.VonMises})
+    >>> model = lb.hidden_markov(track, 2, emission={"step": pm.Gamma, "angle": pm.VonMises})
     >>> [variable.name for variable in model.free_RVs]
     ['transition', 'initial', 'step_mu', 'step_sigma', 'angle_kappa', 'angle_mu']
     """

@@ -21,9 +21,27 @@ _MAX_COMPARED = 20
 def compare_states(observations: Any, states: Iterable[int] | int = 4, **options: Any) -> Comparison:
     """Compare hidden Markov models with different numbers of states by evidence, LOO, AIC and BIC.
 
-    ``states`` lists the numbers to try, or is the largest of them. ``draws``, ``tune``, ``chains``,
-    ``cores``, ``random_seed``, ``progressbar``, ``client`` and ``tolerance`` go to `compare`, and every other
-    option to `hidden_markov`. The models are named "1 state", "2 states" and so on.
+    Parameters
+    ----------
+    observations
+        As for `hidden_markov`.
+    states
+        The numbers of states to try, or the largest of them.
+    **options
+        ``draws``, ``tune``, ``chains``, ``cores``, ``random_seed``, ``progressbar``, ``client`` and
+        ``tolerance`` go to `compare`, and every other option to `hidden_markov`.
+
+    Returns
+    -------
+    Comparison
+        Its models are named "1 state", "2 states" and so on.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> counts = [1, 2, 0, 1, 2, 11, 9, 12, 10, 8] * 3
+    >>> lb.compare_states(counts, 2, emission="poisson", random_seed=1, cores=1, progressbar=False).best
+    '2 states'
     """
     listed = states
     if not isinstance(listed, Iterable):

@@ -1,6 +1,7 @@
 """A series with its hidden states."""
 
 import math
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _MAX_MARKED = 300  # steps that are drawn as points
 _MAX_BREAKS = 100  # between sequences
 _MAX_NAMED_SEQUENCES = 30
 _MARKS = 700  # places along a state's lane; each is over a pixel wide
+_WIDE_GAP = 0.01  # of the axis
+_LONG_GAP = 10  # times the usual distance between steps
 
 
 @route
@@ -42,14 +45,33 @@ def plot_states(
     """The series, the runs of its Viterbi path in a lane for each state, and the probability of each state.
 
     However short a run is, it has a visible mark in its lane. A long series is drawn as the mean and range of
-    bins, and symbols as their frequencies. Several sequences lie end to end under their names.
+    bins, and symbols as their frequencies. Several sequences lie end to end under their names, and a wide gap
+    between positions is left blank.
 
     Parameters
     ----------
+    model
+        From `hidden_markov`.
+    result
+        A fit, a posterior or a mapping of values; None if every parameter is fixed.
     steps
         A range of steps, counting from 0 in the chosen ``sequence`` or else in all the data.
     sequence
         The name of the one sequence to draw, along its own positions.
+    observed
+        Picks one of several hidden Markov models, by the factory's ``name``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> values = {"rate": [2, 20], "initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> figure = lb.plot_states(lb.hidden_markov([1, 3, 22, 18, 2], emission="poisson", **values))
+    >>> [ax.get_ylabel() for ax in figure.axes]
+    ['observation', 'path', 'probability']
     """
     return draw_states(find_hidden_markov(model, observed), result, steps, sequence)
 
@@ -80,18 +102,22 @@ def draw_states(
     figure = Figure(figsize=(9, 0.9 + sum(heights)), layout="constrained")
     *panels, lanes, bottom = figure.subplots(len(heights), sharex=True, height_ratios=heights)
     x, edges = _lay_out(bottom, hmm, chosen, number[chosen])
-    cuts = _cuts(len(x), _MAX_POINTS)
+    after_gaps = _steps_after_gaps(x)
+    cuts = np.union1d(_cuts(len(x), _MAX_POINTS), after_gaps)
     bins, lines = edges[np.append(cuts, len(x))], []
     bands = (0.75 + 0.25 * _binned(colours[path], cuts))[None].clip(0, 1)
     for column, ax in enumerate(panels):
         ax.pcolormesh(bins, [0, 1], bands, transform=ax.get_xaxis_transform(), rasterized=True)
-        lines += _series(ax, hmm, column, chosen, x)
+        lines += _series(ax, hmm, column, chosen, x, cuts)
     _draw_lanes(lanes, path, edges, colours, states)
     floor = np.zeros(len(cuts))
     for share, colour in zip(_binned(probabilities, cuts).T, colours, strict=True):
         bottom.stairs(floor + share, bins, baseline=floor, fill=True, color=colour, alpha=0.8, lw=0)
         floor = floor + share
     bottom.set(ylim=(0, 1), xlim=(edges[0], edges[-1]), ylabel="probability")
+    margin = (edges[-1] - edges[0]) / _MARKS  # so that a run beside a gap keeps its mark
+    for ax, step in product(figure.axes, after_gaps):
+        ax.axvspan(x[step - 1] + margin, x[step] - margin, color="white", lw=0, zorder=2.2)  # over the lines
     breaks = np.flatnonzero(np.diff(number[chosen])) + 1
     if len(breaks) <= _MAX_BREAKS:
         for ax in figure.axes:
@@ -149,6 +175,14 @@ def _lay_out(ax: Axes, hmm: HiddenMarkovStates, chosen: NDArray, number: NDArray
     return x, np.concatenate([[x[0] - usual / 2], (x[1:] + x[:-1]) / 2, [x[-1] + usual / 2]])
 
 
+def _steps_after_gaps(x: NDArray) -> NDArray:
+    """The steps that follow a stretch without data, such as a centromere, across which nothing should be drawn."""
+    gaps = abs(np.diff(x))
+    if not gaps.any():
+        return np.zeros(0, int)
+    return np.flatnonzero(gaps > max(_WIDE_GAP * gaps.sum(), _LONG_GAP * np.median(gaps[gaps > 0]))) + 1
+
+
 def _draw_lanes(ax: Axes, path: NDArray, edges: NDArray, colours: NDArray, states: list[Any]) -> None:
     """Mark each state's runs, widened to a grid on which the shortest is still seen."""
     cells = (edges - edges[0]) / (edges[-1] - edges[0]) * _MARKS
@@ -165,8 +199,8 @@ def _draw_lanes(ax: Axes, path: NDArray, edges: NDArray, colours: NDArray, state
     ax.set(ylim=(-0.6, len(states) - 0.4), ylabel="path")
 
 
-def _series(ax: Axes, hmm: HiddenMarkovStates, part: int, chosen: NDArray, x: NDArray) -> list:
-    """Draw the observations of one part of the emission; return the lines that need a legend."""
+def _series(ax: Axes, hmm: HiddenMarkovStates, part: int, chosen: NDArray, x: NDArray, cuts: NDArray) -> list:
+    """Draw one part of the emission, in bins that begin at ``cuts``; return the lines that need a legend."""
     values, names = with_nan(hmm.value[chosen]), hmm.labels("variable")
     title, (prefix, emission) = (
         _column_name(hmm.reading[0].column, "observation"),
@@ -174,7 +208,6 @@ def _series(ax: Axes, hmm: HiddenMarkovStates, part: int, chosen: NDArray, x: ND
     )
     if prefix:
         values, title, names = values[:, part], str(names[part]), []
-    cuts = _cuts(len(x), _MAX_POINTS)
     if emission.circular:  # a line, or a mean, would mislead where angles wrap round
         some = _cuts(len(x), 4 * _MAX_POINTS)
         ax.plot(x[some], values[some], ".", color=INK, ms=4 if len(x) <= _MAX_MARKED else 1.5)
@@ -190,7 +223,8 @@ def _series(ax: Axes, hmm: HiddenMarkovStates, part: int, chosen: NDArray, x: ND
             return []
         shown = np.arange(min(len(names), _MAX_LINES))
         values = np.where(np.isnan(values[:, None]), np.nan, values[:, None] == shown)
-        cuts, title = _cuts(len(x), min(len(x) // 20, 100)), "frequency"
+        cuts = np.union1d(_cuts(len(x), min(len(x) // 20, 100)), _steps_after_gaps(x))
+        title = f"{title} frequency" if prefix else "frequency"
     for known in set(emission.known) & {"exposure", "trials"}:
         with np.errstate(all="ignore"):
             values, title = (
@@ -224,7 +258,7 @@ def _levels(hmm: HiddenMarkovStates, result: Any) -> list[str]:
     values = [estimate[name] for estimate in hmm.arrays.estimates(result, _DRAWS) if name]
     if not values or values[0].ndim != 1:
         return [""] * hmm.emission.states
-    return [f": {name} {value:.3g}" for value in np.mean(values, axis=0)]
+    return [f": {name} {float(f'{value:.3g}'):g}" for value in np.mean(values, axis=0)]
 
 
 def _cuts(count: int, max_bins: int) -> NDArray:

@@ -99,6 +99,7 @@ def state_segments(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import likebayes_pm as lb
     >>> bins = pd.DataFrame({"chrom": "chr1", "start": range(0, 5000, 1000), "reads": [38, 41, 19, 22, 40]})
     >>> values = {"rate": [20, 40], "initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]]}
