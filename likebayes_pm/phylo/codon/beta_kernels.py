@@ -62,10 +62,14 @@ def _quantile(p: float, q: float, level: float) -> float:
 
 @kernel
 def beta_medians(p: float, q: float, count: int) -> NDArray:
-    """The quantiles of Beta(p, q) at (i + 1/2) / count; NaN for a negative shape."""
-    medians = np.empty(count)
-    for i in range(count):
-        medians[i] = _quantile(p, q, (i + 0.5) / count) if p >= 0 and q >= 0 else np.nan
+    """The quantiles of Beta(p, q) at (i + 1/2) / count.
+
+    They are NaN for a negative shape, and for two infinite ones, whose ratio alone would place the mass.
+    """
+    medians = np.full(count, np.nan)
+    if p >= 0 and q >= 0 and min(p, q) < np.inf:
+        for i in range(count):
+            medians[i] = _quantile(p, q, (i + 0.5) / count)
     return medians
 
 
