@@ -84,7 +84,7 @@ def _fit_columns(fit: Any) -> dict[str, Any]:
         name: getattr(fit, name) for name in ("log_likelihood", "n_parameters", "aic", "bic", "converged")
     }
     columns["at_boundary"] = " ".join(fit.at_boundary)
-    for name, estimate in fit.estimates.items():
+    for name, estimate in fit.reported.items():
         if estimate.size <= MAX_ENTRIES:
             columns |= _entries(name, estimate)
     return columns
