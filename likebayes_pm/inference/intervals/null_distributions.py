@@ -249,6 +249,11 @@ def null_simulation(method: str, null: Fit, alternative: Fit) -> PermutedGains |
         return groups
     if method == "permutation":
         raise ModelError("The alternative does not divide the null's rows into groups. Use another method.")
-    if method == "bootstrap" or groups is not None or _extra_states(alternative) > _extra_states(null):
+    more_states = _extra_states(alternative) > _extra_states(null)
+    if (
+        method == "bootstrap"
+        or groups is not None
+        or (more_states and standard_boundaries(null, alternative) is None)
+    ):
         return BootstrapGains(copy(null), copy(alternative))
     return None

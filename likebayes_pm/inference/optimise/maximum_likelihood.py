@@ -13,7 +13,7 @@ from likebayes_pm.core.draws import labelled
 from likebayes_pm.core.errors import ModelError, ReliabilityWarning, listing, warn
 from likebayes_pm.core.likelihoods import likelihoods, sole_likelihood
 from likebayes_pm.core.options import route
-from likebayes_pm.core.protocols import EMStep, Maximum, Point, StartingValues
+from likebayes_pm.core.protocols import EMStep, HiddenStates, Maximum, Point, StartingValues
 from likebayes_pm.core.seeds import RandomSeed, resolve_seed
 from likebayes_pm.inference.laplace.approximation import no_smooth_mode
 from likebayes_pm.inference.model import closed_forms
@@ -30,7 +30,7 @@ from likebayes_pm.inference.optimise.latent import find_latent
 from likebayes_pm.inference.optimise.multistart import Multistart, search_maxima
 from likebayes_pm.inference.optimise.objective import Objective
 from likebayes_pm.inference.optimise.optimiser import MEDIUM, Optimum
-from likebayes_pm.inference.optimise.reparameterise_kernels import REAL
+from likebayes_pm.inference.optimise.reparameterise_kernels import INTERVAL, REAL, SIMPLEX
 from likebayes_pm.inference.optimise.starts import Starts, given_values
 from likebayes_pm.inference.optimise.surface import LikelihoodSurface
 from likebayes_pm.inference.sampling.label_switching import declared_symmetries, relabel
@@ -314,7 +314,8 @@ def _from_surface(surface: LikelihoodSurface, seed: int, random_starts: bool, **
     exact_x = np.where(optimum.on_bounds == optimum.x, x, optimum.on_bounds)
     point = layout.constrain(exact_x[None])
     log_likelihood = objective.log_likelihood(exact_x)
-    if not np.isfinite(log_likelihood):  # the limit exists but the density is undefined
+    drops = optimum.held.any() and log_likelihood < objective.log_likelihood(x) - _LOST_DIGITS
+    if drops or not np.isfinite(log_likelihood):  # the limit exists, but the density on the bound is not it
         log_likelihood, point = objective.log_likelihood(x), layout.constrain(x[None])
     if any(role(model, term) is None for term in model.potentials):
         log_likelihood = np.nan  # the mode needs no split into prior and likelihood, but this does
@@ -325,7 +326,8 @@ def _from_surface(surface: LikelihoodSurface, seed: int, random_starts: bool, **
     else:
         if (error := objective.rounding_error(x)) > _LOST_DIGITS:
             computed["rounding error"] = error
-        if optimum.affords_hessian or (random_starts and len(optimum.u) <= MEDIUM):
+        suspect = random_starts or (fields["method"] == "gradient" and _may_have_empty_class(model, optimum))
+        if optimum.affords_hessian or (suspect and len(optimum.u) <= MEDIUM):
             computed["flat"], signs = surface.flat_directions(), surface.separation.signs
             # At a boundary, such as an empty class, flatness is an accident of this data and not of the model.
             n_ridges = 0 if optimum.held.any() else surface.separation.ridges.shape[1]
@@ -353,6 +355,12 @@ def _from_surface(surface: LikelihoodSurface, seed: int, random_starts: bool, **
     )
     vars(fit)["_surface"] = surface
     return fit
+
+
+def _may_have_empty_class(model: pm.Model, optimum: Optimum) -> bool:
+    """Whether a mixture has a probability of 0 or 1. The parameters of a class without weight mean nothing."""
+    is_mixture = any((family.hidden_states() or 1) > 1 for family in likelihoods(model, HiddenStates))
+    return is_mixture and bool(np.isin(optimum.reparam.kinds[optimum.held], (INTERVAL, SIMPLEX)).any())
 
 
 def _latent_record(objective: Objective, x: NDArray) -> dict[str, Any]:

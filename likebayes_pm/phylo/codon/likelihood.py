@@ -20,6 +20,7 @@ from likebayes_pm.phylo.codon.alignments import read_codons
 from likebayes_pm.phylo.codon.frequencies import COUNTED, counted_frequencies
 from likebayes_pm.phylo.mixture.distribution import MixturePhylogenetic, MixturePhylogeneticRV, SiteMixture
 from likebayes_pm.phylo.process import Process
+from likebayes_pm.phylo.routes import KnownTreeRoutes
 
 _USUAL = {"kappa": 2.5, "omega": 0.4, "omega_foreground": 1.0, "omega0": 0.1, "p": 0.4, "q": 0.6}
 _USUAL |= {"conserved_share": 0.6}
@@ -117,6 +118,10 @@ class CodonLikelihood(SiteMixture, StandardTests):
         return 0
 
     # Starts
+
+    def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+        """The named models keep their classes apart, so the usual start and `restarts` are enough."""
+        return KnownTreeRoutes.starts(self, rng, count)
 
     def start(self, values: dict[str, Any]) -> Point:
         return super().start(_USUAL | self._positive_class(*_POSITIVE_STARTS[0]) | values)

@@ -14,9 +14,10 @@ from scipy.special import softmax
 from likebayes_pm.core.checks import as_numbers, refuse_entries
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import InputError, ModelError
-from likebayes_pm.core.graphs import shape_of
+from likebayes_pm.core.graphs import random_parents, shape_of
 from likebayes_pm.core.options import checked
-from likebayes_pm.core.protocols import Point
+from likebayes_pm.core.protocols import HiddenStates, Point
+from likebayes_pm.inference.model.simulation import prior_draws
 from likebayes_pm.io.trees.newick import as_tree
 from likebayes_pm.phylo.alignment_likelihood import constants
 from likebayes_pm.phylo.process import Process, draw_sites
@@ -27,6 +28,8 @@ from likebayes_pm.phylo.routes import KnownTreeRoutes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_PRIOR_STARTS = 4
 
 
 def _grouped_joins(parents: NDArray, groups: NDArray, reversible: Any) -> NDArray:
@@ -168,7 +171,7 @@ def as_floats(value: Any) -> Variable:
     return value.astype("float64") if isinstance(value, Variable) else pt.as_tensor(np.asarray(value, float))
 
 
-class SiteMixture(KnownTreeRoutes):
+class SiteMixture(KnownTreeRoutes, HiddenStates):
     """An observed `MixturePhylogenetic` variable."""
 
     variable_only = False
@@ -177,6 +180,22 @@ class SiteMixture(KnownTreeRoutes):
     def groups(self) -> NDArray:
         """The group of each branch."""
         return constants(self.parameters.groups)[0]
+
+    def hidden_states(self) -> int:
+        return shape_of(self.parameters.class_weights)[0]
+
+    def starts(self, rng: np.random.Generator, count: int | None) -> list[Point]:
+        """Classes that start alike would stay alike, so an optimiser also gets your variables from their priors."""
+        [usual] = super().starts(rng, count)
+        parents = random_parents(self.model, [self.parameters.matrices])
+        own = [rv.name for rv in parents if rv in self.model.free_RVs and rv.name not in usual]
+        if count is not None or self.hidden_states() == 1 or not own:
+            return [usual]
+        try:
+            draws = prior_draws(self.model, _PRIOR_STARTS, rng)
+        except NotImplementedError:  # an improper prior; without any starts, the optimiser scatters its own
+            return []
+        return [usual, *(usual | {name: draws[name][i] for name in own} for i in range(_PRIOR_STARTS))]
 
     def mixtures(self, result: Any, max_draws: int | None) -> Iterator[tuple[Process, NDArray]]:
         """The process and the classes' weights at each draw of a result."""

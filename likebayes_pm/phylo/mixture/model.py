@@ -160,7 +160,9 @@ def _checked_matrices(given: Any, states: int, grouped: bool) -> Variable:
 
 def _roots(given: Parameter, matrices: Variable, classes: str, states: str) -> Variable:
     if given is None:
-        return stationary_distribution(matrices[:, 0])
+        # A class whose rates fall to 0 has no single stationary distribution, but the sum of the classes has.
+        shared = stationary_distribution(matrices.sum(axis=(0, 1)))[None]
+        return shared if is_reversible(matrices, shared[:, None]) else stationary_distribution(matrices[:, 0])
     by_class = (given.ndim if isinstance(given, Variable) else np.ndim(given)) == 2
     dims = (classes, states) if by_class else (states,)
     return pt.atleast_2d(
