@@ -1,5 +1,19 @@
-"""Is a gene under positive selection? Codon models with and without sites whose dN/dS exceeds 1."""
+"""Is a gene under positive selection? Codon models with and without sites whose dN/dS exceeds 1.
 
+Codon i changes to a codon j that differs at one base at the rate (Goldman and Yang 1994)
+
+    Q[i, j] ∝ pi[j] * (kappa if it is a transition) * (omega if the amino acid changes).
+
+M0 has one omega. M1a has a class of codons with omega0 < 1 and a class with omega = 1, and M2a adds one with
+omega2 > 1. The branch and branch-site models give the foreground branches an omega of their own.
+
+Priors: kappa / (1 + kappa), omega / (1 + omega) and omega0 are Uniform(0, 1); omega2 is LogNormal(0, 1.5) above 1;
+the classes' shares are flat Dirichlet. The frequencies pi are counted; the lengths are as in `phylogeny`.
+
+These are the models of PAML's codeml (Yang 2007), built on the tree model of the textbook's Example 28.
+"""
+
+import re
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +60,12 @@ def build(
     if tree is None:
         raise lb.InputError("Codon models need a tree. Give --tree FILE; `likebayes search-tree` finds one.")
     codons, topology = lb.codon_alignment(alignment, code), lb.read_tree(tree)
-    taxa, absent = split(foreground), set(topology.taxa) - set(codons.taxa)
-    marked = bool(topology.marks) or any(tip.endswith(("#1", "$1")) for tip in absent)
-    if set(codons.taxa) < set(topology.taxa):
-        topology = topology.select(tip for tip in topology.taxa if tip not in absent)
+    # A tip such as human#1 is the taxon human with a mark, unless a sequence has that very name.
+    taxon_of = {tip: tip if tip in codons.taxa else re.sub(r"\s*[#$]\d+$", "", tip) for tip in topology.taxa}
+    marked = bool(topology.marks) or any(tip != taxon for tip, taxon in taxon_of.items())
+    taxa, absent = split(foreground), set(taxon_of.values()) - set(codons.taxa)
+    if set(codons.taxa) < set(taxon_of.values()):
+        topology = topology.select(tip for tip, taxon in taxon_of.items() if taxon not in absent)
         if taxa and not (taxa := [taxon for taxon in taxa if taxon not in absent]):
             raise lb.InputError(f"{alignment} has none of the foreground's taxa. Leave this gene out.")
     names = split(models) or (FOREGROUND_MODELS if taxa or marked else SITE_MODELS)

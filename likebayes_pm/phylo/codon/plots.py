@@ -52,7 +52,7 @@ def plot_site_omegas(
         axes.axhline(line, color="0.5", linewidth=0.8, linestyle="--")
         axes.spines[["right", "top"]].set_visible(False)
         axes.margins(x=0.01)
-    where = " on the foreground" if codon_likelihood(model, name).groups.any() else ""
+    where = "\non the foreground" if codon_likelihood(model, name).groups.any() else ""
     top.set(ylabel=f"Mean dN/dS{where}", ylim=(0, None))
     bottom.set(xlabel="Codon", ylabel="P(dN/dS > 1)", ylim=(0, 1.05))
     for turn, codon in enumerate(table["p_positive"][selected].nlargest(_MAX_NUMBERED).sort_index().index):

@@ -12,6 +12,7 @@ import likebayes_pm as lb
 from likebayes_pm.core.graphs import current_values
 from likebayes_pm.core.ops import Pullback
 from likebayes_pm.inference.compare.standard_tests import standard_tests
+from likebayes_pm.inference.intervals.null_distributions import BootstrapGains, null_simulation
 from likebayes_pm.phylo.codon.likelihood import codon_likelihood
 from likebayes_pm.phylo.codon.omega_models import BetaMedians
 
@@ -66,6 +67,11 @@ def test_beta_medians_and_their_gradients_match_scipy(log_p, log_q):
 def test_beta_medians_reach_their_limits(p, q):
     expected = stats.beta.ppf(LEVELS, p, q) if p > 1 < q else 1.0 * (q / (p + q) < LEVELS)
     assert BetaMedians().run(p, q, 10)[0] == pytest.approx(expected, rel=1e-3, abs=1e-20)
+
+
+def test_two_infinite_shapes_have_no_medians():
+    """`fit_ml` then reports the omegas at the finite shapes where it stopped, whose ratio is the estimate."""
+    assert np.isnan(BetaMedians().run(np.inf, np.inf, 10)[0]).all()
 
 
 def test_m2a_and_its_sites_match_codeml_at_its_estimates():
@@ -235,3 +241,59 @@ def test_the_catalogue_picks_models_and_prunes_the_tree_to_the_gene(tmp_path):
         "langur_Sen_Sve",
         "langur_Tob_Tfr",
     }
+
+
+def test_the_catalogue_keeps_a_marked_tip_when_it_prunes_the_tree(tmp_path):
+    lb.write_alignment(lb.as_alignment(GENES), tmp_path / "gene.fasta")
+    (tmp_path / "species.nwk").write_text("((a#1,b),c,(d,absent));")
+    models = lb.catalogue("selection", alignment=tmp_path / "gene.fasta", tree=tmp_path / "species.nwk")
+    found = codon_likelihood(models["two_ratio"], None)
+    assert [found.tree.node_names()[branch] for branch in np.flatnonzero(found.groups)] == ["a"]
+
+
+def conserved_gene(taxa):
+    """Sequences of fourfold degenerate codons that differ at third positions only, and a ladder for a tree."""
+    rng, names = np.random.default_rng(0), [f"t{number}" for number in range(taxa)]
+    starts = rng.choice(["GC", "CC", "AC", "GT", "GG"], 40)
+    thirds, genes = rng.choice(list("ACGT"), 40), {}
+    for name in names:
+        thirds = np.where(rng.random(40) < 0.15, rng.choice(list("ACGT"), 40), thirds)
+        genes[name] = "".join(np.char.add(starts, thirds))
+    return genes, "(" * (taxa - 1) + names[0] + "".join(f",{name})" for name in names[1:]) + ";"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("taxa", [5, 18])  # below and above the size up to which every fit gets a Hessian
+def test_a_batch_leaves_out_the_omega_of_an_empty_class(taxa):
+    genes, tree = conserved_gene(taxa)
+    table = lb.run_batch(lambda gene: lb.codon_phylogeny(gene, tree, "M2a"), {"gene": genes}, cores=1)
+    assert table["p2"].item() == 0
+    assert np.isnan(table["omega2"].item())
+
+
+@pytest.mark.slow
+def test_only_the_standard_tests_of_more_classes_use_a_chi_square():
+    m0, m1a, m2a = (lb.fit_ml(lb.codon_phylogeny(*conserved_gene(4), name)) for name in ("M0", "M1a", "M2a"))
+    assert null_simulation("auto", m1a, m2a) is None
+    assert isinstance(null_simulation("auto", m0, m2a), BootstrapGains)
+
+
+@pytest.mark.slow
+def test_exchangeable_classes_reach_codemls_m3():
+    """codeml 4.9j on hiv_env with NSsites=3, ncatG=2 and CodonFreq=0. Equal omegas are a saddle point."""
+    with pm.Model() as model:
+        weight, omegas = pm.Dirichlet("weight", [1, 1]), pm.LogNormal("omegas", shape=2)
+        matrices = lb.codon_matrices(lb.UniformOdds("kappa"), omegas, [0.25] * 4, mean_omega=weight @ omegas)
+        lb.mixture_phylogeny(lb.codon_alignment(HIV[0]), HIV[1], matrices, class_weight=weight)
+    assert lb.fit_ml(model).log_likelihood == pytest.approx(-1151.933170, abs=1e-3)
+
+
+def test_a_class_with_an_omega_of_zero_keeps_its_codon_frequencies():
+    def log_likelihoods(omega):
+        matrices = lb.codon_matrices(2.0, [omega, 1.0], [0.1, 0.2, 0.3, 0.4], mean_omega=0.5)
+        fixed = {"class_weight": [0.5, 0.5], "branch_length": 0.2}
+        return lb.site_log_likelihoods(
+            lb.mixture_phylogeny(lb.codon_alignment(GENES), TREE, matrices, **fixed)
+        )
+
+    assert log_likelihoods(0.0).values == pytest.approx(log_likelihoods(1e-9).values, abs=1e-6)
