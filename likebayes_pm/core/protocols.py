@@ -197,6 +197,14 @@ class Likelihood:
         """
         return None
 
+    def sequence_column(self) -> Any:
+        """The heading that the sequences' names had in the user's table, if they came from one."""
+        return None
+
+    def with_missing(self, units: NDArray) -> NDArray | None:
+        """The observed value with the units of this mask marked as missing; None if the data have no such mark."""
+        return None
+
     def sample_space(self) -> SampleSpace:
         """The data in the form by which `compare` tells that rival models describe the same thing."""
         value = np.asarray(self.value)

@@ -72,6 +72,14 @@ class HiddenMarkovLikelihood(HiddenMarkovStates, ChainLikelihood, EMStep, Resamp
     def sequence_labels(self) -> NDArray:
         return np.repeat(self.labels("sequence") or range(len(self.sequence_starts)), self.sequence_lengths)
 
+    def sequence_column(self) -> Any:
+        return getattr(self.observed.tag, "by", None)
+
+    def with_missing(self, units: NDArray) -> NDArray:
+        value = self.value.copy()
+        value[units] = np.nan if value.dtype.kind == "f" else -1
+        return value
+
     def sample_space(self) -> SampleSpace:
         values = self.value[self.arrays.seen]
         symbols = list(map(str, self.labels("symbol"))) if self.emission.categorical else []

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -44,6 +45,24 @@ def test_a_lone_chromosome_keeps_its_name_without_being_asked():
 def test_loo_leaves_out_whole_sequences():
     apart = [lb.log_likelihood(depth(part)) for part in (BINS[:3], BINS[3:])]
     assert sorted(lb.loo(depth(), by="sequence").elpd_i.values) == pytest.approx(sorted(apart))
+    assert lb.loo(depth(), by="contig").elpd_i.sel(contig=["chrX", "chr2"]).values == pytest.approx(apart)
+
+
+@pytest.mark.slow
+def test_loo_refits_without_a_sequence_that_decides_the_fit():
+    """With one state the model is Poisson, and a gamma prior gives each predictive density exactly."""
+    prior = {"rate": pm.Gamma.dist(2, 0.2)}
+    tracks = {"a": [2, 4, 3] * 9, "b": [8, 6, None, 7] * 5, "c": [4, 5] * 4}
+
+    def log_evidence(names):
+        counts = [count for name in names for count in tracks[name] if count is not None]
+        return lb.evidence(lb.poisson(counts, **prior)).log
+
+    model = lb.hidden_markov(tracks, 1, emission="poisson", **prior)
+    result = lb.loo(model, by="sequence", random_seed=1, cores=1)
+    exact = [log_evidence("abc") - log_evidence(others) for others in ("bc", "ac", "ab")]
+    assert result.elpd_i.values == pytest.approx(exact, abs=0.3)  # about three Monte Carlo errors
+    assert not result.warning
 
 
 def test_ends_come_from_the_table_and_follow_new_data():
@@ -119,3 +138,12 @@ def test_one_step_among_many_is_seen_in_the_plot_at_its_position():
 def test_a_model_with_no_hidden_chain_is_refused():
     with pytest.raises(lb.ModelError, match="needs a hidden chain"):
         lb.state_segments(lb.poisson(READS, rate=3))
+
+
+def test_a_wide_gap_between_positions_is_left_blank():
+    starts = np.append(np.arange(2000), 9000 + np.arange(2000))
+    table = pd.DataFrame({"contig": "chr1", "start": starts, "reads": 40})
+    for ax in lb.plot_states(depth(table)).axes:
+        [blank] = [patch for patch in ax.patches if patch.get_facecolor() == (1, 1, 1, 1)]
+        assert 1999 < blank.get_x() < 2050
+        assert 8950 < blank.get_x() + blank.get_width() < 9000

@@ -41,7 +41,7 @@ _MIN_THINNED_DRAWS = 400
 _MAX_LISTED_UNITS = 10**6  # with more, ``elpd_i`` has an entry for each kind of unit
 _MAX_REFITS = 100
 _MAX_GROUP_INFLUENCE = 0.4  # in effective parameters; an effect that one group alone decides gives about 1
-_MIN_EFFECTIVE_DRAWS = 20  # of a refit; its log predictive density is then good to about 0.2
+_MAX_REFIT_ERROR = 0.3  # the Monte Carlo error of a group's log predictive density
 
 # For `_unreached_units`
 _MOVES = 64  # of each coordinate
@@ -79,7 +79,7 @@ def loo(
         Leave out whole groups, to ask how well the model predicts a new one. Give a label for each unit, the
         name of a dimension of the data, or ``"sequence"`` for the sequences of a chain. Importance sampling
         often fails for a group with an effect of its own, so up to 100 such groups are sampled again without
-        their data. Their Pareto k is then 0, or infinite if even that estimate rests on too few draws.
+        their data. Their Pareto k is then 0, or infinite if the Monte Carlo error is still above 0.3.
     random_seed
         A whole number or a Generator, to repeat the result.
     cores
@@ -149,8 +149,10 @@ def _leave_groups_out(
     doubtful = np.flatnonzero(failed | (found.fitted - found.elpd > _MAX_GROUP_INFLUENCE))
     if groups.can_refit and failed.sum() <= _MAX_REFITS:
         for group in doubtful[np.argsort(-found.pareto_k[doubtful])][:_MAX_REFITS]:
-            terms = groups.terms_after_refit(group, seed + 1 + int(group), cores)
-            found.elpd[group], found.pareto_k[group] = _mean_density(terms)
+            elpd, error = groups.refit(group, dataset, seed + 1 + int(group), cores)
+            if np.isfinite(elpd):
+                found.elpd[group] = elpd
+            found.pareto_k[group] = 0.0 if error < _MAX_REFIT_ERROR else np.inf
     if unreliable := [
         label for label, k in zip(groups.labels, found.pareto_k, strict=True) if k > found.good_k
     ]:
@@ -240,16 +242,6 @@ def _importance_sample(
     if not enough_draws:
         pareto_k[:] = np.inf
     return _Estimates(elpd, fitted, pareto_k, lowest, size, enough_draws)
-
-
-def _mean_density(terms: NDArray) -> tuple[float, float]:
-    """The log of the mean of ``exp(terms)``, and a Pareto k that says whether a few draws decide it.
-
-    A likelihood is bounded, so its mean is reliable once many draws contribute, whatever its tail looks like.
-    """
-    log_total = _log_sum(terms)
-    effective_draws = 1 / np.exp(2 * (terms - log_total)).sum()
-    return log_total - np.log(len(terms)), 0.0 if effective_draws >= _MIN_EFFECTIVE_DRAWS else np.inf
 
 
 def _thinned(dataset: xr.Dataset, terms: int) -> xr.Dataset:

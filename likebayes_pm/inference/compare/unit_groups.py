@@ -5,12 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.stats import rankdata
 
+from likebayes_pm.core.draws import count_draws, parameter_draws
 from likebayes_pm.core.errors import InputError, ModelError, listing, plural
 from likebayes_pm.core.likelihoods import likelihoods
-from likebayes_pm.core.protocols import Point
+from likebayes_pm.core.protocols import Likelihood, Point
+from likebayes_pm.inference.evidence.bridge import capped_sample_size, solve_bridge
 from likebayes_pm.inference.model import closed_forms
 from likebayes_pm.inference.model.units import Units, units
 from likebayes_pm.inference.model.workspace import workspace
@@ -27,8 +31,8 @@ class UnitGroups:
     def __init__(self, model: pm.Model, by: Any) -> None:
         self.model, self.parts = model, units(model)
         self.name = by if isinstance(by, str) else "group"
-        sequences = {each.rv.name: each.sequence_labels() for each in likelihoods(model)}
-        labels = [_labels(model, part, by, sequences.get(part.name)) for part in self.parts]
+        self._likelihoods = {each.rv.name: each for each in likelihoods(model)}
+        labels = [_labels(model, part, by, self._likelihoods.get(part.name)) for part in self.parts]
         present = np.concatenate([part.counts.ravel() > 0 for part in self.parts])
         codes, found = pd.factorize(np.concatenate([each.ravel() for each in labels])[present])
         if (codes < 0).any():
@@ -58,22 +62,52 @@ class UnitGroups:
 
     @property
     def can_refit(self) -> bool:
-        """Whether NUTS can sample the posterior without one group, by giving its units no weight."""
-        own_sampler = closed_forms.own_route(self.model, "sample") is not None
-        return all(part.independent for part in self.parts) and not (
-            own_sampler or workspace(self.model).discrete
-        )
+        """Whether NUTS can sample the posterior without one group."""
+        if workspace(self.model).discrete or closed_forms.own_route(self.model, "sample") is not None:
+            return False
+        _, data = self._without(0)
+        return all(value is not None for value in data.values())
 
-    def terms_after_refit(self, group: int, seed: int, cores: int | None) -> NDArray:
-        """The log probability of one group's data, at draws from the posterior given all the other groups."""
+    def refit(self, group: int, posterior: xr.Dataset, seed: int, cores: int | None) -> tuple[float, float]:
+        """The log predictive density of one group given all the others, and its Monte Carlo error.
+
+        It is the ratio of the normalising constants of the posteriors with and without the group. A bridge
+        between draws of both estimates that far better than the mean of the group's likelihood over the second.
+        """
+        with_group = self._terms_of(group, parameter_draws(self.model, posterior))
+        without_group = self._terms_of(group, self._draws_without(group, seed, cores))
+        log, refit_error, posterior_error = solve_bridge(
+            with_group.reshape(posterior.sizes["chain"], -1), without_group
+        )
+        # `solve_bridge` takes its second sample to be independent, and NUTS's draws are not.
+        ranks = rankdata(without_group).reshape(_REFIT_CHAINS, -1)
+        refit_error *= np.sqrt(ranks.size / capped_sample_size(ranks))
+        return log, float(np.hypot(refit_error, posterior_error))
+
+    def _terms_of(self, group: int, draws: Point) -> NDArray:
+        blocks = (
+            {name: values[first : first + _DRAWS_AT_ONCE] for name, values in draws.items()}
+            for first in range(0, count_draws(draws), _DRAWS_AT_ONCE)
+        )
+        return np.concatenate([self.terms(block)[:, group] for block in blocks])
+
+    def _without(self, group: int) -> tuple[dict[str, NDArray], dict[str, Any]]:
+        """Weights that drop a group from the independent likelihoods, and data that lack it for the chains."""
         ends = np.cumsum([part.counts.size for part in self.parts])
         others = np.split((self._group_of != group) & (self._group_of >= 0), ends[:-1])
-        weights = {
-            part.name: kept.reshape(part.counts.shape).astype(float)
-            for part, kept in zip(self.parts, others, strict=True)
-        }
+        weights, data = {}, {}
+        for part, flat in zip(self.parts, others, strict=True):
+            kept = flat.reshape(part.counts.shape)
+            if part.independent:
+                weights[part.name] = kept.astype(float)
+            else:
+                data[part.name] = self._likelihoods[part.name].with_missing(~kept)
+        return weights, data
+
+    def _draws_without(self, group: int, seed: int, cores: int | None) -> Point:
+        weights, data = self._without(group)
         density = workspace(self.model).density(list(weights))
-        target = density.bind(density.space.layout(), unit_weights=weights)
+        target = density.bind(density.space.layout(), data, weights)
         chains = posterior_chains(
             self.model,
             target,
@@ -83,12 +117,13 @@ class UnitGroups:
             cores=cores,
             progressbar=False,
         )
-        blocks = np.split(chains.flat, range(_DRAWS_AT_ONCE, len(chains.flat), _DRAWS_AT_ONCE))
-        return np.concatenate([self.terms(target.layout.constrain(block))[:, group] for block in blocks])
+        return target.layout.constrain(chains.flat)
 
 
-def _labels(model: pm.Model, part: Units, by: Any, sequences: NDArray | None) -> NDArray:
+def _labels(model: pm.Model, part: Units, by: Any, likelihood: Likelihood | None) -> NDArray:
     """The group of each of one likelihood's terms."""
+    sequences = None if likelihood is None else likelihood.sequence_labels()
+    column = None if likelihood is None else likelihood.sequence_column()
     if (part.counts > 1).any() or not part.dims:
         raise ModelError(
             f"{part.name} does not list its {plural(part.unit)} one by one, so they cannot be grouped. "
@@ -101,7 +136,7 @@ def _labels(model: pm.Model, part: Units, by: Any, sequences: NDArray | None) ->
     elif axes := [axis for axis, dim in enumerate(part.dims) if by in (dim, dim.rpartition("::")[2])]:
         names = part.labels(model).get(part.dims[axes[0]]) or range(part.counts.shape[axes[0]])
         labels = _along_axis(np.array(names, dtype=object), axes[0], part)
-    elif by == "sequence" and sequences is not None:
+    elif by in ("sequence", column) and sequences is not None:
         labels = sequences.astype(object)
     else:
         known = [*part.dims, "sequence"] if sequences is not None else part.dims
@@ -137,5 +172,5 @@ def _given_labels(model: pm.Model, part: Units, by: Any) -> NDArray:
 def _along_axis(labels: NDArray, axis: int, part: Units) -> NDArray:
     """``labels``, which run along one axis of the terms or along all, with an entry for every term."""
     if labels.ndim == 1:
-        labels = np.expand_dims(labels, [other for other in range(part.counts.ndim) if other != axis])
+        labels = np.expand_dims(labels, tuple(other for other in range(part.counts.ndim) if other != axis))
     return np.broadcast_to(labels, part.counts.shape)
