@@ -118,7 +118,7 @@ class AdaptiveBridge:
             kinds = (
                 ["normal", "warp3", "mixture"]
                 if size <= _MAX_SIZE_FOR_MIXTURE
-                else ["normal", "margins", "warp3"]
+                else ["margins", "normal", "warp3"]
             )
         symmetries = find_all_symmetries(self.model, self.target) if self.weights.likelihood else Symmetries()
         if symmetries.labels:

@@ -100,7 +100,8 @@ class _Half:
         if kind == "mixture":
             self._proposal = NormalMixture(fitting.flat, rng)
         elif kind == "margins":
-            self._proposal = SkewedMargins(fitting.flat, np.nan_to_num(density(fitting.flat)[1]))
+            gradients = np.nan_to_num(density(fitting.flat)[1])
+            self._proposal = SkewedMargins(fitting.flat, fitting.log_density.ravel(), gradients)
         else:
             self._proposal = normal = _best_normal(density, fitting)
             self._mirror = normal.mean if kind == "warp3" else None

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, ndtri
 
+_SIGNIFICANT = 4.0  # standard errors
+
 
 class Proposal(Protocol):
     def draw(self, count: int, rng: np.random.Generator) -> NDArray: ...
@@ -40,12 +42,17 @@ class Normal:
         return cls(mean, sd, eigenvalues, axes)
 
     @classmethod
-    def from_gradients(cls, points: NDArray, gradients: NDArray) -> "Normal":
-        """The normal whose gradient best matches these. For a normal density it has no sampling noise at all."""
+    def from_gradients(cls, points: NDArray, gradients: NDArray, sparse: bool = False) -> "Normal":
+        """The normal whose gradient best matches these. For a normal density it has no sampling noise at all.
+
+        With ``sparse``, the entries of its precision matrix that could be noise are set to zero.
+        """
         mean, sd = points.mean(axis=0), points.std(axis=0) + 1e-300
         # The gradient of a normal is linear in the point, and its coefficients are the Hessian.
-        centred = (gradients - gradients.mean(axis=0)) * sd
-        hessian = np.linalg.lstsq((points - mean) / sd, centred, rcond=None)[0]
+        design, centred = (points - mean) / sd, (gradients - gradients.mean(axis=0)) * sd
+        hessian = (
+            _sparse_hessian(design, centred) if sparse else np.linalg.lstsq(design, centred, rcond=None)[0]
+        )
         precisions, axes = np.linalg.eigh(-(hessian + hessian.T) / 2)
         variances = 1 / np.maximum(precisions, 1e-3)
         shift = (axes * variances) @ axes.T @ (gradients.mean(axis=0) * sd)
@@ -57,6 +64,18 @@ class Normal:
     def log_density(self, points: NDArray) -> NDArray:
         whitened = solve_triangular(self.factor, (points - self.mean).T, lower=True, check_finite=False)
         return self._constant - np.einsum("ij,ij->j", whitened, whitened) / 2
+
+
+def _sparse_hessian(design: NDArray, gradients: NDArray) -> NDArray:
+    """The regression of ``gradients`` on ``design``, made symmetric, with only its significant entries."""
+    inverse = np.linalg.pinv(design.T @ design, hermitian=True)
+    fitted = inverse @ (design.T @ gradients)
+    residual_variances = ((gradients - design @ fitted) ** 2).sum(axis=0) / (len(design) - len(fitted))
+    # Each pair of coordinates gives two estimates, which are weighted by their precisions.
+    weights = 1 / np.maximum(np.outer(np.diag(inverse), residual_variances), 1e-30)
+    hessian = (fitted * weights + (fitted * weights).T) / (weights + weights.T)
+    kept = hessian**2 * (weights + weights.T) > _SIGNIFICANT**2
+    return np.where(kept | np.eye(len(hessian), dtype=bool), hessian, 0.0)
 
 
 class NormalMixture:
@@ -99,15 +118,26 @@ class SkewedMargins:
     The mean of a coordinate's gradient, given that coordinate, is the derivative of its marginal log density.
     Regressing it on 1, x and exp(x) is exact for the log of a gamma variable, such as a short branch, with far
     less noise than moments have. Each margin is then mapped to a normal one by a piecewise-linear function.
+
+    The copula comes from the gradients too, if that follows the density better than its moments do. With hundreds
+    of coordinates, such as branches that each depend on a few neighbours, the moments are mostly noise.
     """
 
-    def __init__(self, points: NDArray, gradients: NDArray) -> None:
-        self._knots = [self._margin(x, gradient) for x, gradient in zip(points.T, gradients.T, strict=True)]
-        self._normal = Normal.from_moments(self._to_normal(points)[0])
+    def __init__(self, points: NDArray, log_density: NDArray, gradients: NDArray) -> None:
+        margins = [self._margin(x, gradient) for x, gradient in zip(points.T, gradients.T, strict=True)]
+        self._knots = [(knots, values) for knots, values, _ in margins]
+        scores, slopes = self._to_normal(points)
+        candidates = [Normal.from_moments(scores)]
+        if len(points) >= 2 * points.shape[1]:
+            unexplained = gradients - np.column_stack([explained for *_, explained in margins])
+            if np.isfinite(by_score := unexplained / slopes - scores).all():
+                candidates.append(Normal.from_gradients(scores, by_score, sparse=True))
+        of_scores = log_density - np.log(slopes).sum(axis=1)
+        self._normal = min(candidates, key=lambda normal: np.var(of_scores - normal.log_density(scores)))
 
     @staticmethod
-    def _margin(x: NDArray, gradient: NDArray) -> tuple[NDArray, NDArray]:
-        """The knots of the map from one coordinate to a standard normal, and its values there."""
+    def _margin(x: NDArray, gradient: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """The knots of one coordinate's map to a standard normal, its values there, and the fitted gradient."""
         mean, sd = x.mean(), x.std() + 1e-300
         rate = np.copysign(min(sd, 1.5), -((x - mean) ** 3).sum()) / sd  # rises towards the short tail
 
@@ -129,25 +159,28 @@ class SkewedMargins:
         below = np.cumsum(mass)[:-1] / mass.sum()
         kept = (below > 1e-6) & (below < 1 - 1e-6) & (mass[:-1] > 1e-12)
         if kept.sum() < 2:
-            return mean + sd * np.array([-1e6, 1e6]), np.array([-1e6, 1e6])
+            return mean + sd * np.array([-1e6, 1e6]), np.array([-1e6, 1e6]), (mean - x) / sd**2
         knots, scores = edges[1:-1][kept], ndtri(below[kept])
-        return _extended(knots, 1e6 * sd, knots), _extended(scores, 1e6 * sd, knots)
+        return _extended(knots, 1e6 * sd, knots), _extended(scores, 1e6 * sd, knots), design @ coefficients
 
     def _to_normal(self, points: NDArray) -> tuple[NDArray, NDArray]:
-        scores, log_jacobian = np.empty_like(points), np.zeros(len(points))
+        """The normal scores of ``points``, and the slope of the map at each entry."""
+        columns = np.ascontiguousarray(points.T)
+        scores, slopes = np.empty_like(columns), np.empty_like(columns)
         for i, (knots, values) in enumerate(self._knots):
-            scores[:, i] = np.interp(points[:, i], knots, values)
-            piece = np.clip(np.searchsorted(knots, points[:, i]) - 1, 0, len(knots) - 2)
-            log_jacobian += np.log(np.diff(values) / np.diff(knots))[piece]
-        return scores, log_jacobian
+            piece = np.searchsorted(knots[1:-1], columns[i])
+            slopes[i] = (np.diff(values) / np.diff(knots))[piece]
+            inner = np.maximum(piece, min(1, len(knots) - 2))  # the end of the piece that is not far away
+            scores[i] = values[inner] + slopes[i] * (columns[i] - knots[inner])
+        return scores.T, slopes.T
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray:
         scores = self._normal.draw(count, rng).T
         return np.column_stack([np.interp(z, v, k) for z, (k, v) in zip(scores, self._knots, strict=True)])
 
     def log_density(self, points: NDArray) -> NDArray:
-        scores, log_jacobian = self._to_normal(points)
-        return self._normal.log_density(scores) + log_jacobian
+        scores, slopes = self._to_normal(points)
+        return self._normal.log_density(scores) + np.log(slopes).sum(axis=1)
 
 
 def _extended(values: NDArray, reach: float, knots: NDArray) -> NDArray:

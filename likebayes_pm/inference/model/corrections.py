@@ -12,9 +12,11 @@ import pytensor.tensor as pt
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pytensor.graph import Apply, Variable
 from pytensor.sparse import SparseTensorType
+from pytensor.tensor.random.basic import DirichletRV
 from scipy.sparse.csgraph import connected_components, laplacian
 
 from likebayes_pm._backend.pymc_names import LKJCholeskyCovRV, dispatch_logprob
+from likebayes_pm.core.conjugate import draw_dirichlet
 from likebayes_pm.core.factory.supports import is_random
 from likebayes_pm.core.graphs import current_values, rebuild
 
@@ -27,6 +29,17 @@ class NormalisedCAR(CARRV):
 
 class NormalisedICAR(ICARRV):
     """``pm.ICAR`` on a connected graph, which its soft sum-to-zero constraint makes a proper normal."""
+
+
+class _DirichletInBulk(DirichletRV):
+    """PyTensor's Dirichlet, without its loop in Python over every vector of a batch."""
+
+    @classmethod
+    def rng_fn(cls, rng: np.random.Generator, alphas: np.ndarray, size: tuple[int, ...] | None) -> np.ndarray:
+        if not (alphas > 0).all():
+            return super().rng_fn(rng, alphas, size)
+        shape = alphas.shape if size is None else (*size, alphas.shape[-1])
+        return draw_dirichlet(rng, np.broadcast_to(alphas.astype(float), shape), 1)[0]
 
 
 @dispatch_logprob.register(NormalisedCAR)
@@ -99,6 +112,8 @@ def with_simulators(variables: Sequence[Variable]) -> list[Variable]:
             adjacency = _matrix(adjacency)
             precision = tau.sum() * (pt.diag(adjacency.sum(axis=-1)) - alpha.sum() * adjacency)
             return pm.MvNormal.dist(mean, tau=precision, size=size)
+        if type(node.op) is DirichletRV and node.out.ndim > 1:
+            return Apply(_DirichletInBulk(), inputs, [output.type() for output in node.outputs]).out
         if isinstance(node.op, pm.LKJCorr.rv_type):
             _, size, order, eta = inputs
             batch = tuple(size) if node.out.ndim > 2 else ()

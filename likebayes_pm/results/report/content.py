@@ -106,19 +106,17 @@ class ModelSection:
         """A sentence for each kind of problem."""
         analysis, checks, found = self.analysis, self.analysis.diagnostics, []
         if checks is not None and (checks.max_r_hat > GOOD_RHAT or checks.min_ess < GOOD_ESS):
-            found.append("Run it again with more draws.")
+            found.append("Run again with more draws.")
         if checks is not None and checks.divergences:
-            found.append(
-                "The sampler may have missed part of the posterior; see whether another seed agrees."
-            )
+            found.append("Where transitions diverge, see whether a run with another seed agrees.")
         if analysis.fit is not None and analysis.fit.doubts:
-            found.append("Rely on its posterior and evidence, not on its ML estimates, AIC and BIC.")
-        if analysis.loo is not None and analysis.loo.warning:
-            found.append("Compare it by its evidence, not by LOO.")
-        if check_problems(self.check and self.check.table):
             found.append(
-                "Data simulated from it are unlike yours there, so prefer a model that matches them."
+                "Where an ML fit is in doubt, use the posterior and the evidence in place of AIC and BIC."
             )
+        if analysis.loo is not None and analysis.loo.warning:
+            found.append("Where LOO is unreliable, compare by the evidence, which does not depend on it.")
+        if check_problems(self.check and self.check.table):
+            found.append("Do not rely on a model for a feature of the data that its check misses.")
         return found
 
     @property
@@ -166,13 +164,15 @@ class Report:
 
     @property
     def cautions(self) -> list[str]:
-        """Each failed diagnostic, with what is known of its cause and what to do about it."""
-        found = []
+        """Each failed diagnostic, with what is known of its cause and what to do, which is said once."""
+        found, said = [], set[str]()
         for part in self.models:
             evidence = part.analysis.evidence
             causes = evidence.notes if evidence is not None and not evidence.reliable else ()
             if problems := part.problems:
-                found.append(" ".join([f"{part.name}: {'; '.join(problems)}.", *causes, *part.advice]))
+                advice = [sentence for sentence in part.advice if sentence not in said]
+                said.update(advice)
+                found.append(" ".join([f"{part.name}: {'; '.join(problems)}.", *causes, *advice]))
         return found
 
     def frame(self) -> pd.DataFrame:

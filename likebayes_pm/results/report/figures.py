@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import matplotlib as mpl
+from matplotlib.collections import Collection
 from matplotlib.figure import Figure
 
 from likebayes_pm.core.likelihoods import likelihoods
@@ -23,6 +24,7 @@ MAX_MODELS = 6
 _MAX_VARIABLES = 4
 _MAX_PROFILED = 150  # parameters in the model; each point of a curve is a fit of all the others
 _MAX_SVG_BYTES = 500_000
+_MAX_SVG_VERTICES = _MAX_SVG_BYTES // 20  # more, as in a long logo, are not worth trying
 _PIXELS = 100  # to the inch
 # Text stays text, which is quicker, smaller, and drawn by the browser in any script.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "likebayes", "text.usetex": False, "savefig.bbox": None}
@@ -52,10 +54,12 @@ class ModelImages:
 def embedded(figure: Figure, caption: str) -> Image:
     """As an ``img``, an SVG can run no script and its ids cannot clash with another's."""
     kind, buffer = "svg+xml", io.BytesIO()
-    figure.savefig(
-        buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
-    if buffer.tell() > _MAX_SVG_BYTES:
+    vertices = sum(len(path.vertices) for shapes in figure.findobj(Collection) for path in shapes.get_paths())
+    if vertices <= _MAX_SVG_VERTICES:
+        figure.savefig(
+            buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    if not 0 < buffer.tell() <= _MAX_SVG_BYTES:
         kind, buffer = "png", io.BytesIO()
         figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
     width, height = (round(_PIXELS * inches) for inches in figure.get_size_inches())

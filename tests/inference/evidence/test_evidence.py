@@ -112,6 +112,20 @@ def test_each_proposal_normalises_a_skewed_density(kind):
         assert found.log == pytest.approx(special.gammaln(shapes).sum(), abs=3.5 * found.se)
 
 
+def test_fitted_margins_find_the_dependence_between_neighbours():
+    """A chain of 300 coordinates, each normal about the one before, in which moments would be mostly noise."""
+    rng = np.random.default_rng(0)
+    steps = np.eye(300) - 0.5 * np.eye(300, k=1)
+    points = rng.normal(size=(4, 1000, 300)) @ np.linalg.inv(steps)
+
+    def density(x):
+        return -((x @ steps) ** 2).sum(axis=-1) / 2, -x @ steps @ steps.T
+
+    found = Bridge(density, Draws(points, density(points)[0]), "margins", rng).estimate()
+    assert found.se < 0.015
+    assert found.log == pytest.approx(150 * np.log(2 * np.pi), abs=3.5 * found.se)
+
+
 def test_fitted_margins_cope_with_hundreds_of_skewed_coordinates():
     rng = np.random.default_rng(0)
     shapes = rng.choice([1.0, 2.0, 6.0], 400)
