@@ -2,7 +2,7 @@
 
 Samplers are compared by the CPU seconds for one effective draw of the worst node age, warm-up included. We are
 timed once compiled. BEAST runs 600,000 steps on the fixed topology, which is short: its start-up is measured
-apart and taken off. The whole takes about three minutes.
+apart and taken off. The whole takes about five minutes, mostly the peers'.
 """
 
 import json

@@ -34,11 +34,18 @@ _START_SIGMA = 0.3
 _MAX_SIZE_FOR_LOW_RANK = 80  # parameters
 
 
-def _refuse_maximum(**_: Any) -> None:
-    raise ModelError(
-        "Maximum likelihood ignores priors, calibrations among them, so here it fixes only rate times time. Use "
-        "fit_map or sample, or fix one age or the clock_rate at a number."
-    )
+_ONLY_PRIORS_FIX_TIME = (
+    "Maximum likelihood ignores priors, calibrations among them, so here it fixes only rate times time. Use "
+    "fit_map or sample, or fix one age or the clock_rate at a number."
+)
+_RATES_MIMIC_AGES = (
+    "Under a relaxed clock each branch's rate can make up for its duration, so maximum likelihood does not "
+    "determine the ages well. Use fit_map or sample."
+)
+
+
+def _refuse(reason: str, **_: Any) -> None:
+    raise ModelError(reason)
 
 
 class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
@@ -47,6 +54,9 @@ class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
 
     def _clock_of_site(self, partitions: NDArray) -> NDArray:
         return partitions if stored(self, "clock_per_partition") else np.zeros(len(partitions), int)
+
+    def _is_relaxed(self) -> bool:
+        return self.variable("rough_substitutions") is not None
 
     def _has_range(self) -> NDArray:
         return np.isin(self.labels("taxon"), self.labels("uncertain_taxon"))
@@ -97,7 +107,7 @@ class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
             "partition_share": np.bincount(self.partitions) / len(self.parts),
         }
         hyperparameters = [rv for rv in random_parents(self.model, prior.owner.inputs) if not rv.ndim]
-        if self.variable("rough_substitutions") is not None:
+        if self._is_relaxed():
             hyperparameters += random_parents(self.model, self.variable("branch_rate").owner.inputs[2:4])
             values["branch_rate"] = np.asarray(values["clock_rate"])[..., None]
         shapes = {rv.name: shape_of(rv) for rv in hyperparameters}
@@ -112,14 +122,17 @@ class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
         return [point]
 
     def own_route(self, route: str) -> Callable[..., Any] | None:
-        """Only a refusal, of maximum likelihood where nothing but priors separates rate from time."""
+        """Only a refusal, of maximum likelihood where it takes priors to separate rate from time."""
         ages, rate = self.variable("node_age"), self.variable("clock_rate")
-        if route != "fit_ml" or self.free(ages) is None or rate is None or self.free(rate) is None:
+        if route != "fit_ml" or self.free(ages) is None or rate is None:
             return None
+        if self._is_relaxed():
+            return partial(_refuse, _RATES_MIMIC_AGES)
         lower, caps = current_values(ages.owner.inputs[4:6])
-        if dates_differ(self._date_ranges()) or (lower == caps).any() or len(self.model.observed_RVs) > 1:
+        has_fixed_time = dates_differ(self._date_ranges()) or (lower == caps).any()
+        if has_fixed_time or self.free(rate) is None or len(self.model.observed_RVs) > 1:
             return None
-        return _refuse_maximum
+        return partial(_refuse, _ONLY_PRIORS_FIX_TIME)
 
     def sampler_settings(self) -> dict[str, Any]:
         """Calibrations tie the ratios to each other and to the rate. A low-rank metric learns how, at a cost."""
@@ -128,7 +141,7 @@ class DatedTreeRoutes(KnownTreeRoutes, OwnRoutes):
 
     def new_data(self, data: Any, **more: Any) -> NewData:
         new = super().new_data(data, **more)
-        if self.variable("rough_substitutions") is None:
+        if not self._is_relaxed():
             return new
         codes = new.values[self.data_name(self.observed)]
         partitions = new.values.get(self.named("site_partition"), self.partitions)

@@ -117,6 +117,11 @@ def test_maximum_likelihood_cannot_use_soft_calibrations():
         lb.fit_ml(small(calibrations={"root": (6, 8)}))
 
 
+def test_maximum_likelihood_is_refused_under_a_relaxed_clock():
+    with pytest.raises(lb.ModelError, match="relaxed clock"):
+        lb.fit_ml(small(dates=DATES, clock="lognormal"))
+
+
 def test_branches_of_length_zero_are_polytomies():
     tree = "(((a:0.03,c:0.03):1e-6,b:0.02):0.04,d:0.05);"
     assert small(tree, dates=DATES).coords["node"] == ("mrca(a,b).1", "mrca(a,b)", "mrca(a,d)")
