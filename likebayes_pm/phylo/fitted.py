@@ -84,6 +84,15 @@ def write_fitted_tree(
     """Write `fitted_tree` as NEXUS for FigTree, with each branch's median and equal-tailed interval.
 
     Under a clock each node also gets its height and an interval, which FigTree can draw as node bars.
+
+    Parameters
+    ----------
+    model, result, partition, name
+        As in `fitted_tree`.
+    path, overwrite
+        The file to write, and whether it may replace one.
+    prob
+        The probability of each interval.
     """
     found, tail = known_tree(model, name), (1 - interval_probability(prob)) / 2
     quantities = {"length": length_draws(found, result, partition)}

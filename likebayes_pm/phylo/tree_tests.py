@@ -31,8 +31,23 @@ _MAX_COUNTS_AT_ONCE = 2**22
 def clock_test(alignment: Any, tree: Any, substitution: str | None = None, **parameters: Any) -> Any:
     """Felsenstein's (1981) likelihood-ratio test of a strict clock on a rooted tree, against free lengths.
 
-    The arguments are those of `phylogeny`. A binary tree of n tips gives n - 2 degrees of freedom. For a
-    Bayes factor, `compare` the models made with and without ``clock=True``.
+    For a Bayes factor, `compare` the models made with and without ``clock=True``.
+
+    Parameters
+    ----------
+    alignment, tree, substitution, **parameters
+        As in `phylogeny`.
+
+    Returns
+    -------
+    HypothesisTest
+        A binary tree of n tips gives n - 2 degrees of freedom.
+
+    Examples
+    --------
+    >>> rows = {"a": "AACCGGTTAC", "b": "AACCGGTTCC", "c": "AACCGATTAG"}
+    >>> clock_test(rows, "((a,b),c);", "JC69").df
+    1
     """
     alignment, tree = as_alignment(alignment), as_tree(tree)
     if "clock" in parameters:
