@@ -78,7 +78,11 @@ def test_reference_studies(name, reference, shared):
 
 @pytest.mark.calibration
 def test_splits_with_high_support_are_right_at_least_that_often():
-    """Twenty taxa and 300 sites, with many branches too short to resolve."""
+    """Twenty taxa and 300 sites, with many branches too short to resolve.
+
+    The check near 95% is one-sided, because the method itself is conservative there. In the first 50 of these
+    alignments, all 154 splits to which IQ-TREE 2.0.7 gives 92 to 98% are right.
+    """
     rng, supports, right = np.random.default_rng(0), [], []
     for seed in range(100):
         parents, lengths = random_topology(rng, 20), rng.exponential(np.repeat([0.1, 0.02], [20, 17]))
