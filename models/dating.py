@@ -11,6 +11,7 @@ birth-death process. docs/dating.md has their priors.
 """
 
 from pathlib import Path
+from typing import Any
 
 import pymc as pm
 
@@ -76,5 +77,5 @@ def build(
     }
 
 
-def _split(values: list[str]) -> list[str]:
+def _split(values: list[str]) -> list[Any]:
     return [name.strip() for text in values for name in text.split(",")]

@@ -55,7 +55,3 @@ def importing_pymc() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-        # ArviZ lists JAX, if it is installed, as a module that loads when touched. SciPy touches every array
-        # library that is listed, so its first logsumexp would spend half a second on an import that nothing uses.
-        if "jax.numpy" not in sys.modules:
-            sys.modules.pop("jax", None)

@@ -115,6 +115,7 @@ class AlphabetBlocks:
             with pm.Model(name=alphabet) as scope:
                 observed, dims = add_alignment(sites.alignment)
                 tensors = sites.add_parameters(own, dims[0])
+            assert sites.partitions is not None
             members = np.flatnonzero(np.isin(self.partitions.names, sites.partitions.names))
             if rates is not None:
                 tensors = tensors._replace(

@@ -33,7 +33,7 @@ def usual_values(alignment: Alignment) -> dict[str, Any]:
 
 
 def _simplex(ratios: ArrayLike) -> NDArray:
-    return np.divide(ratios, np.sum(ratios))
+    return np.divide(ratios, np.asarray(ratios).sum())
 
 
 def parsimony_lengths(codes: NDArray, meanings: NDArray, joins: NDArray) -> NDArray:

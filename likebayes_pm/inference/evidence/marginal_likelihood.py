@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from numbers import Real
 
 import numpy as np
 import pymc as pm
@@ -124,7 +123,7 @@ def evidence(
     method = method_named("method", method)
     if tolerance is None:
         tolerance = max(each.evidence_tolerance for each in (Likelihood, *likelihoods(model)))
-    if not isinstance(tolerance, Real) or not 0 < tolerance < np.inf:
+    if not isinstance(tolerance, int | float | np.number) or not 0 < tolerance < np.inf:
         raise InputError(f"tolerance is {tolerance!r}. Give the standard error to aim for, such as 0.05.")
     workspace(model)
     seed = resolve_seed(random_seed)

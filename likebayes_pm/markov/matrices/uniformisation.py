@@ -71,7 +71,7 @@ def _diameter(rate_matrix: NDArray) -> int:
         return min(states - 1, _MAX_STEPS)
     neighbours, reached = np.empty(states, np.int64), np.empty(states, np.int64)  # sets of states, as bits
     for i in range(states):
-        bits = 1 << i
+        bits = np.int64(1) << i
         for j in range(states):
             bits |= np.int64(rate_matrix[i, j] != 0) << j
         neighbours[i] = reached[i] = bits

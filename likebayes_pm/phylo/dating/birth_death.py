@@ -106,7 +106,8 @@ class BirthDeathRV(NodeAgesRV):
             density += pt.gammaln(tip_ages.shape[0] + 1.0)
         else:
             density -= terms[calibrated].sum()
-            density -= _log_marginal(ages, *current_values([parents, calibrated]), log_share_older)
+            parent_of, calibrated_nodes = current_values([parents, calibrated])
+            density -= _log_marginal(ages, parent_of, calibrated_nodes, log_share_older)
         return density, [birth > 0, death >= 0, sampled > 0, sampled <= 1]
 
     def draw(

@@ -45,7 +45,7 @@ def tip_dates(dates: Any, taxa: Sequence[str]) -> NDArray:
         ranges = np.array([date_range(entries[taxon], taxon, whole_years=False) for taxon in taxa])
     on_calendar = [taxon for taxon in taxa if _year_month_day(str(entries[taxon]))]
     if on_calendar and ranges.max() > CALENDAR_YEARS[1]:
-        late, other = taxa[ranges[:, 1].argmax()], on_calendar[0]
+        late, other = taxa[int(ranges[:, 1].argmax())], on_calendar[0]
         raise InputError(
             f"The date of {late!r} is {entries[late]!r}, which is no calendar date like the {entries[other]!r} "
             f"of {other!r}. {_FORMS}"

@@ -215,6 +215,6 @@ def _time_scales(timeline: Timeline, lengths: NDArray, given_rate: Parameter) ->
         rates = as_numbers(
             list(given_rate.values()) if isinstance(given_rate, Mapping) else given_rate, "clock_rate"
         )
-    rate = POSITIVE.check(np.asarray(np.median(rates)), "clock_rate")
-    root_age = float(f"{rough_ages(lengths / rate, parents, tip_ages)[-1]:.2g}")
+    median_rate = POSITIVE.check(np.asarray(np.median(rates)), "clock_rate")
+    root_age = float(f"{rough_ages(lengths / median_rate, parents, tip_ages)[-1]:.2g}")
     return root_age, root_age

@@ -109,8 +109,8 @@ def plot_node_ages(
         ("prior_", 0.25, "Prior alone", "0.6"),
     ):
         if (centres := table.get(f"{prefix}age")) is not None:
-            ends = (table.get(f"{prefix}{end}", centres) for end in ("lower", "upper"))
-            bars(rows + offset, centres, *ends, label, colour)
+            lower, upper = (table.get(f"{prefix}{end}", centres) for end in ("lower", "upper"))
+            bars(rows + offset, centres, lower, upper, label, colour)
     if calibrated:
         low, centres, high = stored(found, "calibration_quantiles").T
         bars(table.index.get_indexer(calibrated) - 0.25, centres, low, high, "Calibration (95%)", "C1")

@@ -66,7 +66,8 @@ def sample_time_prior(
     7
     """
     ages = factory_variable(dated_tree(model, name), "node_age")
-    return sample(upstream_model(model, [ages.name]), draws, **{"log_likelihood": False} | settings)
+    settings.setdefault("log_likelihood", False)
+    return sample(upstream_model(model, [ages.name]), draws, **settings)
 
 
 def _interval(draws: NDArray, prob: float, prefix: str = "") -> dict[str, NDArray]:

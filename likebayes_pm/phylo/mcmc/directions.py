@@ -76,7 +76,7 @@ def _shrunken_slopes(inputs: NDArray, outputs: NDArray) -> NDArray:
 def _parts_entered(posterior: TreePosterior) -> dict[int, NDArray]:
     """For each continuous value, the parts that change with it at the start. A mistake here costs only time."""
     target = posterior.target()
-    lengths = posterior.typical_lengths() if posterior.moves_lengths else []
+    lengths = posterior.typical_lengths() if posterior.moves_lengths else np.empty(0)
 
     def sources(values: NDArray) -> NDArray:
         target.point[:] = np.concatenate([lengths, values])

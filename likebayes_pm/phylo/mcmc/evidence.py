@@ -83,7 +83,8 @@ def _trace_of(density: TreePosterior, posterior: xr.DataTree) -> Trace | None:
     if math.prod(shape) < _MIN_DRAWS or recorded_priors not in (None, provenance(model, None).priors):
         return None
     draws = parameter_draws(model, posterior)
-    states = draws[tree.topology.name], draws[tree.lengths.name], density.values_of(draws)
+    [lengths_name] = density.moved_names
+    states = draws[tree.topology.name], draws[lengths_name], density.values_of(draws)
     if "sample_stats" in posterior.children and "data_log_likelihood" in posterior["sample_stats"]:
         recorded = posterior["sample_stats"].dataset["data_log_likelihood"].values[0, 0]
         _, [found] = density.log_densities(tree.workspace(), *(array[:1] for array in states))

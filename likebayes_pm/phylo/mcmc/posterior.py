@@ -48,6 +48,8 @@ class TreePosterior:
     keeps its number through a move, and whatever sets the lengths is among the values.
     """
 
+    start: NDArray
+
     def __init__(self, tree: TreeModel, initvals: Point | None = None) -> None:
         self.tree, self.model, self._initvals = tree, tree.model, initvals or {}
         plain = tree.proportional and isinstance(self.model.rvs_to_transforms[tree.lengths], _ELEMENTWISE)
@@ -63,9 +65,11 @@ class TreePosterior:
     def _compile(self, moves_lengths: bool) -> bool:
         """False if the tree moves cannot change the lengths after all."""
         tree, work = self.tree, workspace(self.model)
-        moved = [tree.lengths] if moves_lengths else []
+        moved = [tree.lengths] if moves_lengths and tree.lengths is not None else []
         self.moves_lengths, self.branches = moves_lengths, tree.branches * len(moved)
-        space = work.space(unwrapped=tuple(rv.name for rv in moved))
+        self.moved_names = [rv.name for rv in moved]
+        """The name of the branch lengths, if the tree moves change them."""
+        space = work.space(unwrapped=tuple(self.moved_names))
         self.layout = space.layout()
         inputs = {
             rv: pt.tensor(dtype="float64", shape=x.type.shape)
@@ -166,14 +170,14 @@ class TreePosterior:
                     target.outputs[:JACOBIAN].copy() if evaluate_graph(target) else np.full(JACOBIAN, -np.inf)
                 )
                 lengths[taxa:] = np.roll(lengths[taxa:], 1)
-            if not np.allclose(*found, rtol=1e-10, atol=1e-10):
+            if not np.allclose(found[0], found[1], rtol=1e-10, atol=1e-10):
                 return False
             tried |= bool(np.isfinite(found).all())
         return tried
 
     def typical_lengths(self) -> NDArray:
         """Lengths that the prior allows."""
-        return self.layout.centre[self.layout.mask([self.tree.lengths.name])]
+        return self.layout.centre[self.layout.mask(self.moved_names)]
 
     def within_bounds(self, lengths: NDArray) -> NDArray:
         lower, upper = prior_bounds(self.tree.lengths) or (0.0, np.inf)
@@ -220,7 +224,7 @@ class TreePosterior:
         vectors = np.zeros((len(values), self.layout.size))
         vectors[:, self.columns], vectors[:, self.layout.mask([self.tree.topology.name])] = values, parents
         if self.moves_lengths:
-            vectors[:, self.layout.mask([self.tree.lengths.name])] = lengths
+            vectors[:, self.layout.mask(self.moved_names)] = lengths
         return self.layout.constrain(vectors)
 
     def values_of(self, draws: Point) -> NDArray:

@@ -100,7 +100,7 @@ def run_chains(
 def _run_key(posterior: TreePosterior, settings: tuple) -> str:
     """A checksum of the settings, the data, the priors, and what the graph makes of the start."""
     record, target, tree = provenance(posterior.model, None), posterior.target(), posterior.tree
-    lengths = posterior.typical_lengths() if posterior.moves_lengths else []
+    lengths = posterior.typical_lengths() if posterior.moves_lengths else np.empty(0)
     target.point[:] = np.concatenate([lengths, posterior.start])
     evaluate_graph(target)
     text = np.array([str((settings, tree.taxa, record.priors, record.data_checksum, record.input_checksums))])
@@ -186,7 +186,9 @@ def _with_diagnostics(result: xr.DataTree, model: pm.Model) -> xr.DataTree:
         if each.topology is None:
             continue
         branches = posterior[each.topology.name]
-        by_branch = [name for name, draws in posterior.data_vars.items() if branches.dims[-1] in draws.dims]
+        by_branch = [
+            str(name) for name, draws in posterior.data_vars.items() if branches.dims[-1] in draws.dims
+        ]
         behind = [rv.name for rv in random_parents(model, [each.process.lengths]) if rv in model.free_RVs]
         by_branch += [name for name in behind if branches.shape[-1] in posterior[name].shape[2:]]
         for name in (*by_branch, *map(each.named, _POSITIONAL)):

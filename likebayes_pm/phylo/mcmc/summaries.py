@@ -253,7 +253,7 @@ def mcc_tree(posterior: Any, *, burnin: float | None = None, name: str | None = 
     '(a,b,(c,(d,e)0.67)0.67);'
     """
     trees = TreeSample.of(posterior, name, burnin)
-    best = np.lexsort((trees.log_credibilities(), list(map(len, trees.topologies))))[-1]
+    best = np.lexsort((trees.log_credibilities(), np.array([len(splits) for splits in trees.topologies])))[-1]
     return trees.supported_tree(trees.topologies[best], trees.topology_splits[best])
 
 

@@ -31,6 +31,7 @@ def model_on_tree(model: pm.Model, tree: Tree) -> pm.Model:
         )
 
     topology = likelihoods(model, UnknownTree)[0].topology
+    assert topology is not None
     named = [variable for variable in model.named_vars.values() if variable is not topology]
     old = [*named, *model.dim_lengths.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
     shared = {v: deepcopy(v) for v in graph_inputs(old) if isinstance(v, SharedVariable)}

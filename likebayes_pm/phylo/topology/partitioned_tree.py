@@ -10,8 +10,6 @@ from likebayes_pm._backend.addresses import vector_at
 from likebayes_pm.core.kernels import inner_kernel, kernel
 from likebayes_pm.phylo.topology.half_edges import LinkedTree, invalidate, log_likelihood_at, set_length
 
-_NUMBERS = LinkedTree._fields.index("back")  # the fields before the arrays
-
 
 class PartitionedTree(NamedTuple):
     """The parts' trees by address, since a kernel cannot take a list of them. `part` gives one back."""
@@ -24,7 +22,7 @@ class PartitionedTree(NamedTuple):
 def partitioned_tree(parts: Sequence[LinkedTree]) -> PartitionedTree:
     """The result is valid only as long as ``parts`` is kept."""
     table = [
-        [(number, 0) for number in tree[:_NUMBERS]] + [(a.ctypes.data, len(a)) for a in tree[_NUMBERS:]]
+        [(field.ctypes.data, len(field)) if isinstance(field, np.ndarray) else (field, 0) for field in tree]
         for tree in parts
     ]
     return PartitionedTree(len(parts), np.array(table, np.int64))

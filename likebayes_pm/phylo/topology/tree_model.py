@@ -47,7 +47,9 @@ class TreeModel:
 
     def __init__(self, model: pm.Model, topology: Variable | None = None) -> None:
         found = [each for each in likelihoods(model, UnknownTree) if each.topology is not None]
-        self.model, self.topology = model, found[0].topology if topology is None else topology
+        topology = found[0].topology if topology is None else topology
+        assert topology is not None
+        self.model, self.topology = model, topology
         self.likelihoods = [each for each in found if each.topology is self.topology]
         self.taxa, self.prefix = self.likelihoods[0].alignment.taxa, self.likelihoods[0].tree_name
         self.branches = 2 * len(self.taxa) - 3

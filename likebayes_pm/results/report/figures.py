@@ -54,7 +54,7 @@ class ModelImages:
 def embedded(figure: Figure, caption: str) -> Image:
     """As an ``img``, an SVG can run no script and its ids cannot clash with another's."""
     kind, buffer = "svg+xml", io.BytesIO()
-    vertices = sum(len(path.vertices) for shapes in figure.findobj(Collection) for path in shapes.get_paths())
+    vertices = sum(len(path) for shapes in figure.findobj(Collection) for path in shapes.get_paths())
     if vertices <= _MAX_SVG_VERTICES:
         figure.savefig(
             buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
