@@ -133,6 +133,8 @@ def hidden_markov(
         observation. DNA may be in either case, and its ambiguity codes are missing.
     name
         A prefix for the variables and dimensions.
+    **parameters
+        The emission's parameters, such as ``rate`` or ``mean``: each a fixed value, a prior or a variable.
 
     Returns
     -------

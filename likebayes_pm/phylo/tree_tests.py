@@ -83,6 +83,8 @@ def compare_topologies(
         Also estimate each tree's evidence, which takes much longer than the tests.
     replicates
         The number of resamplings. The AU test makes as many at each of ten lengths.
+    random_seed
+        A whole number or a Generator, to repeat the result.
 
     Returns
     -------

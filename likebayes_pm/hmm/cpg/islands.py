@@ -100,6 +100,8 @@ def cpg_islands(
         Treat lower-case (soft-masked) bases as unknown. By default letter case makes no difference.
     model
         From `train_cpg_model`. The default was trained on human DNA.
+    progressbar
+        Whether to show the progress through the bases.
 
     Returns
     -------
@@ -107,6 +109,14 @@ def cpg_islands(
         ``chrom``, ``start`` (from 0) and ``end`` (excluded); ``probability``, the mean over the island's
         bases; its number of ``cpg``, its ``gc`` fraction, and its ``observed_expected`` ratio of CpG.
         `write_bed` saves it.
+
+    Examples
+    --------
+    >>> import likebayes_pm as lb
+    >>> bases = "ATTGCATACA" * 200 + "GCGCCGGCGA" * 60 + "ATTGCATACA" * 200
+    >>> lb.cpg_islands({"toy": bases})[["chrom", "start", "end"]]
+      chrom  start   end
+    0   toy   2001  2599
     """
     if not (isinstance(threshold, int | float) and 0 < threshold < 1):
         raise InputError(f"threshold is {threshold!r}. Give a probability between 0 and 1, such as 0.5.")

@@ -113,7 +113,9 @@ def with_simulators(variables: Sequence[Variable]) -> list[Variable]:
             precision = tau.sum() * (pt.diag(adjacency.sum(axis=-1)) - alpha.sum() * adjacency)
             return pm.MvNormal.dist(mean, tau=precision, size=size)
         if type(node.op) is DirichletRV and node.out.ndim > 1:
-            return Apply(_DirichletInBulk(), inputs, [output.type() for output in node.outputs]).out
+            return Apply(
+                _DirichletInBulk(dtype=node.out.dtype), inputs, [output.type() for output in node.outputs]
+            ).out
         if isinstance(node.op, pm.LKJCorr.rv_type):
             _, size, order, eta = inputs
             batch = tuple(size) if node.out.ndim > 2 else ()

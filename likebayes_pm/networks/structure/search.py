@@ -109,6 +109,8 @@ def learn_network(
     edge_odds
         The prior odds of each edge, whose log the search adds to the score. The default, the lesser of 1 and
         5 √rows / pairs of columns, keeps chance edges few on a wide table. With 1 the score alone decides.
+    random_seed
+        A whole number or a Generator, to repeat the result.
 
     Returns
     -------

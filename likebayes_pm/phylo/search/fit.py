@@ -126,6 +126,8 @@ def search_tree(
     starts, patience
         How many trees to climb from, and how many perturbations of the best may fail in a row before the
         search ends. The defaults depend on the number of taxa.
+    random_seed, cores, progressbar
+        As in `sample`.
 
     Returns
     -------
