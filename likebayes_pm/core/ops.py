@@ -101,6 +101,8 @@ class KernelOp(Op):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from likebayes_pm.extend import KernelOp, Kernels, kernel
     >>> @kernel
     ... def running_sum(x):
     ...     return np.cumsum(x)

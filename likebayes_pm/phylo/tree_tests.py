@@ -45,8 +45,9 @@ def clock_test(alignment: Any, tree: Any, substitution: str | None = None, **par
 
     Examples
     --------
+    >>> import likebayes_pm as lb
     >>> rows = {"a": "AACCGGTTAC", "b": "AACCGGTTCC", "c": "AACCGATTAG"}
-    >>> clock_test(rows, "((a,b),c);", "JC69").df
+    >>> lb.clock_test(rows, "((a,b),c);", "JC69").df
     1
     """
     alignment, tree = as_alignment(alignment), as_tree(tree)

@@ -49,8 +49,8 @@ def hazard_ratios(
     ...     lb.example_data("cav.csv"), subject="PTNUM", time="years", exact=4, covariates={"1->2": "dage"},
     ...     allowed={1: [2, 4], 2: [1, 3, 4], 3: [2, 4]},
     ... )
-    >>> lb.hazard_ratios(model, lb.fit_ml(model)).round(2).values.tolist()
-    [[1.02, 1.01, 1.03]]
+    >>> lb.hazard_ratios(model, lb.fit_ml(model)).round(3).values.tolist()
+    [[1.024, 1.014, 1.035]]
     """
     panel, prob = find_likelihood(model, PanelLikelihood, name, "chain from ctmc"), interval_probability(prob)
     if panel.rate_inputs is None or not (covariates := panel.labels("covariate")):

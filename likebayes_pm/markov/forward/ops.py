@@ -141,6 +141,8 @@ def forward_terms(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from likebayes_pm.extend import forward_terms
     >>> log_emission = np.log([[0.9, 0.2], [0.1, 0.8]])
     >>> terms = forward_terms(np.array([0.5, 0.5]), np.array([[0.7, 0.3], [0.4, 0.6]]), log_emission)
     >>> np.exp(terms.eval()).round(4)

@@ -45,7 +45,8 @@ def codon_alignment(alignment: Any, code: str | int = "standard") -> Alignment:
 
     Examples
     --------
-    >>> codon_alignment({"a": "ATGAARTAA", "b": "ATG---TGA"}).sequences()
+    >>> import likebayes_pm as lb
+    >>> lb.codon_alignment({"a": "ATGAARTAA", "b": "ATG---TGA"}).sequences()
     {'a': 'ATGAAR', 'b': 'ATG---'}
     """
     return read_codons(alignment, tuple(genetic_code(code)))

@@ -53,7 +53,8 @@ def codon_matrices(
 
     Examples
     --------
-    >>> codon_matrices(2.0, [0.1, 1.0], [0.25] * 4, mean_omega=0.55).ndim
+    >>> import likebayes_pm as lb
+    >>> lb.codon_matrices(2.0, [0.1, 1.0], [0.25] * 4, mean_omega=0.55).ndim
     3
     """
     table = genetic_code(code)

@@ -102,8 +102,9 @@ def codon_phylogeny(
 
     Examples
     --------
+    >>> import likebayes_pm as lb
     >>> genes = {"a": "ATGAAACCC", "b": "ATGAAGCCA", "c": "ATGAGACCC"}
-    >>> [rv.name for rv in codon_phylogeny(genes, "(a,b,c);", "M1a").free_RVs]
+    >>> [rv.name for rv in lb.codon_phylogeny(genes, "(a,b,c);", "M1a").free_RVs]
     ['branch_length', 'kappa', 'p0', 'omega0']
     """
     spellings = {known.lower(): known for known in MODELS}

@@ -36,10 +36,10 @@ def plot_site_omegas(
 
     Examples
     --------
-    >>> from likebayes_pm import codon_phylogeny
+    >>> import likebayes_pm as lb
     >>> genes = {"a": "ATGAAACCC", "b": "ATGGAACCA", "c": "ATGAGACCG"}
-    >>> model = codon_phylogeny(genes, "(a,b,c);", "M1a", kappa=2, p0=0.6, omega0=0.1, branch_length=0.3)
-    >>> len(plot_site_omegas(model).axes)
+    >>> model = lb.codon_phylogeny(genes, "(a,b,c);", "M1a", kappa=2, p0=0.6, omega0=0.1, branch_length=0.3)
+    >>> len(lb.plot_site_omegas(model).axes)
     2
     """
     prob, table = interval_probability(prob), site_omegas(model, result, draws=draws, name=name)
@@ -83,9 +83,10 @@ def plot_omega_sensitivity(
     Examples
     --------
     >>> import likebayes_pm as lb
-    >>> model = lb.codon_phylogeny(lb.example_data("hiv_env.fasta"), lb.example_data("hiv_env.nwk"), "M2a")
-    >>> prior = pm.sample_prior_predictive(200, model, var_names=["omega2"], random_seed=1).prior
-    >>> len(plot_omega_sensitivity(model, prior).axes)
+    >>> genes = {"a": "ATGAAACCC", "b": "ATGGAACCA", "c": "ATGAGACCG"}
+    >>> model = lb.codon_phylogeny(genes, "(a,b,c);", "M2a", kappa=2, branch_length=0.3)
+    >>> posterior = lb.sample(model, 200, chains=2, random_seed=1, progressbar=False)
+    >>> len(lb.plot_omega_sensitivity(model, posterior).axes)
     1
     """
     table = omega_sensitivity(model, posterior, name=name)

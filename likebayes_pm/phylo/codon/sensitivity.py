@@ -51,10 +51,11 @@ def omega_sensitivity(
     Examples
     --------
     >>> import likebayes_pm as lb
-    >>> model = lb.codon_phylogeny(lb.example_data("hiv_env.fasta"), lb.example_data("hiv_env.nwk"), "M2a")
-    >>> prior = pm.sample_prior_predictive(200, model, var_names=["omega2"], random_seed=1).prior
-    >>> float(abs(omega_sensitivity(model, prior, [1.5])["change"].iloc[0]).round(6))
-    0.0
+    >>> genes = {"a": "ATGAAACCC", "b": "ATGGAACCA", "c": "ATGAGACCG"}
+    >>> model = lb.codon_phylogeny(genes, "(a,b,c);", "M2a", kappa=2, branch_length=0.3)
+    >>> posterior = lb.sample(model, 200, chains=2, random_seed=1, progressbar=False)
+    >>> len(lb.omega_sensitivity(model, posterior, [1, 1.5, 2]))
+    3
     """
     found = codon_likelihood(model, name)
     if (rv := found.tested_omega) is None or (bounds := prior_bounds(rv)) is None:

@@ -41,10 +41,11 @@ def site_omegas(
 
     Examples
     --------
-    >>> from likebayes_pm import codon_phylogeny
+    >>> import likebayes_pm as lb
     >>> genes = {"a": "ATGAAACCC", "b": "ATGGAACCA", "c": "ATGAGACCG"}
     >>> values = {"kappa": 2, "p0": 0.6, "p1": 0.2, "omega0": 0.1, "omega2": 5, "branch_length": 0.3}
-    >>> int(site_omegas(codon_phylogeny(genes, "(a,b,c);", "M2a", **values))["p_positive"].idxmax())
+    >>> model = lb.codon_phylogeny(genes, "(a,b,c);", "M2a", **values)
+    >>> int(lb.site_omegas(model)["p_positive"].idxmax())
     2
     """
     found, draws = codon_likelihood(model, name), whole_number(draws, "draws")

@@ -61,8 +61,8 @@ def sample_time_prior(
     --------
     >>> import likebayes_pm as lb
     >>> model = lb.dated_phylogeny({"a": "AC", "b": "AG"}, "(a,b);", "JC69", calibrations={"root": (6, 8)})
-    >>> prior = lb.sample_time_prior(model, random_seed=1, progressbar=False)  # doctest: +SKIP
-    >>> round(float(prior.posterior["root_age"].mean()))  # doctest: +SKIP
+    >>> prior = lb.sample_time_prior(model, random_seed=1, progressbar=False)
+    >>> round(float(prior.posterior["root_age"].mean()))
     7
     """
     ages = factory_variable(dated_tree(model, name), "node_age")

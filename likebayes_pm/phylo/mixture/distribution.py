@@ -110,8 +110,10 @@ class MixturePhylogenetic(pm.Discrete):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import likebayes_pm as lb
     >>> slow, fast = np.full((2, 2), 0.1), np.full((2, 2), 2.0)
-    >>> sites = MixturePhylogenetic.dist(
+    >>> sites = lb.MixturePhylogenetic.dist(
     ...     "(a,b,c);", [[slow], [fast]], [0.5, 0.5], [0.1, 0.2, 0.3], [0.9, 0.1], sites=5, meanings=np.eye(2)
     ... )
     >>> sites.ndim

@@ -83,9 +83,12 @@ def mixture_phylogeny(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import pymc as pm
+    >>> import likebayes_pm as lb
     >>> with pm.Model() as model:
     ...     slow, speed = np.ones((4, 4)), pm.LogNormal("speed", 1, 1)
-    ...     _ = mixture_phylogeny({"a": "AC", "b": "AG", "c": "AT"}, "(a,b,c);", [slow, speed * slow])
+    ...     _ = lb.mixture_phylogeny({"a": "AC", "b": "AG", "c": "AT"}, "(a,b,c);", [slow, speed * slow])
     >>> [rv.name for rv in model.free_RVs]
     ['speed', 'class_weight', 'branch_length']
     """
@@ -190,10 +193,12 @@ def site_classes(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import likebayes_pm as lb
     >>> matrices = [np.zeros((4, 4)), np.ones((4, 4))]
     >>> fixed = {"class_weight": [0.5, 0.5], "frequencies": [0.25] * 4, "branch_length": 0.1}
-    >>> model = mixture_phylogeny({"a": "AC", "b": "AG", "c": "AT"}, "(a,b,c);", matrices, **fixed)
-    >>> site_classes(model).sel(site=2).values
+    >>> model = lb.mixture_phylogeny({"a": "AC", "b": "AG", "c": "AT"}, "(a,b,c);", matrices, **fixed)
+    >>> lb.site_classes(model).sel(site=2).values
     array([0., 1.])
     """
     found = find_likelihood(model, SiteMixture, name, "alignment with site classes")
