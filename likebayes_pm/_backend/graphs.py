@@ -4,9 +4,12 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytensor
+from pytensor.utils import hash_from_code
 
 from likebayes_pm._backend.cache_files import cache_folder, spare_folder
 from likebayes_pm._backend.choice import chosen_backend
@@ -54,5 +57,15 @@ def _sources_folder() -> str:
             with suppress(OSError), tempfile.TemporaryFile(dir=folder) as probe:
                 probe.write(bytes(_BYTES_FOR_SOURCES))
                 probe.flush()
+                _remove_damaged_sources(folder)
                 return os.fspath(folder)
     return ""
+
+
+@cache
+def _remove_damaged_sources(folder: Path) -> None:
+    """PyTensor names a source by its hash, but reuses any file of that name and the right size."""
+    for path in folder.glob("*.py"):
+        with suppress(OSError):
+            if hash_from_code(path.read_bytes()) != path.stem:
+                path.unlink()
