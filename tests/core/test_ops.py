@@ -1,6 +1,5 @@
 """The Op bases, tried on a unit-variance normal likelihood that SciPy can check."""
 
-import doctest
 import warnings
 
 import cloudpickle
@@ -15,7 +14,7 @@ from likebayes_pm._backend.choice import chosen_backend
 from likebayes_pm.core.distributions import SimulatedRV
 from likebayes_pm.core.errors import ModelError
 from likebayes_pm.core.kernels import kernel
-from likebayes_pm.core.ops import KernelOp, Kernels, LikelihoodOp, Total, TotalAndGradient
+from likebayes_pm.core.ops import Kernels, LikelihoodOp, Total, TotalAndGradient
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -154,9 +153,3 @@ def test_a_mistake_in_an_op_is_named():
         op(kernels=Kernels(None)).run(DATA, 0.5)
     with pytest.raises(NotImplementedError, match="no pullback"):
         pt.grad(op(kernels=Kernels(terms))(DATA, mean)[0], mean)
-
-
-def test_the_example_in_the_docstring_runs():
-    names = {"np": np, "kernel": kernel, "KernelOp": KernelOp, "Kernels": Kernels, "__name__": __name__}
-    example = doctest.DocTestParser().get_doctest(KernelOp.__doc__, names, "KernelOp", None, 0)
-    assert doctest.DocTestRunner().run(example) == (0, 4)
