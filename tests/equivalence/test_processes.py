@@ -26,6 +26,7 @@ LIST_LIKELIHOODS = """
 import sys, likebayes_pm as lb
 getattr(lb, sys.argv[1])
 from likebayes_pm.core.distributions import SimulatedRV
+from likebayes_pm.core.likelihoods import likelihood_class
 
 def subclasses(kind):
     return [found for child in kind.__subclasses__() for found in (child, *subclasses(child))]

@@ -39,7 +39,9 @@ def test_a_collapsing_component_is_not_the_best_fit():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The starts never agreed")
 def test_a_scale_written_as_an_exponential_cannot_collapse():
+    """Two nearly equal values make a regular maximum at log_sd = -6.3, which only some seeds find, and once."""
     y = np.append(np.random.default_rng(0).normal(size=25), 6.0)
     with pm.Model() as model:
         sd = pm.math.exp(pm.Normal("log_sd", shape=2))
