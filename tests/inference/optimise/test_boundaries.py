@@ -1,5 +1,7 @@
 """Estimates on a boundary or at infinity, and likelihoods with no maximum."""
 
+import warnings
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -39,7 +41,6 @@ def test_a_collapsing_component_is_not_the_best_fit():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The starts never agreed")
 def test_a_scale_written_as_an_exponential_cannot_collapse():
     """Two nearly equal values make a regular maximum at log_sd = -6.3, which only some seeds find, and once."""
     y = np.append(np.random.default_rng(0).normal(size=25), 6.0)
@@ -48,7 +49,9 @@ def test_a_scale_written_as_an_exponential_cannot_collapse():
         pm.NormalMixture(
             "y", pm.Dirichlet("w", np.ones(2)), pm.Normal("mean", 0, 3, shape=2), sigma=sd, observed=y
         )
-    fit = lb.fit_ml(model)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The starts never agreed")
+        fit = lb.fit_ml(model)
     assert fit.converged
     assert fit.estimates["log_sd"].min() > -7
 
