@@ -2,13 +2,15 @@
 
 import inspect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Annotated, Any, get_type_hints
 
 from cyclopts import App, CoercionError, Group, Parameter, Token, convert
 
 from likebayes_pm.cli.model_catalogue import Build
+from likebayes_pm.core.errors import LikebayesError
 
 _MODEL, _COMMAND = Group("Data and models", sort_key=0), Group("Running", sort_key=1)
 _PREFIX = "likebayes_"
@@ -71,6 +73,18 @@ def parse_options(
     arguments = {name: value for name, value in bound.arguments.items() if name in taken}
     given = {name.removeprefix(_PREFIX): v for name, v in bound.arguments.items() if name not in taken}
     return arguments, settings(**given) if settings else None
+
+
+@contextmanager
+def naming_options(build: Build) -> Iterator[None]:
+    """Where an error's advice names a keyword of ``build``, add how the command line spells it."""
+    try:
+        yield
+    except LikebayesError as error:
+        names = [p.name for p in _named(build) if re.search(rf"\b{p.name}=", str(error))]
+        if spellings := [f"{name}= is --{name.replace('_', '-')}" for name in names]:
+            error.add_note(f"On the command line, {' and '.join(spellings)}.")
+        raise
 
 
 def _named(function: Any) -> list[inspect.Parameter]:

@@ -90,6 +90,14 @@ def test_the_command_in_the_report_repeats_a_run_that_had_no_seed(analysed):
     assert draws("a/b").equals(draws())
 
 
+def test_an_error_lists_every_column_and_spells_its_advice_as_options(capsys):
+    Path("pupils.csv").write_text("school,sex,days\na,F,2\nb,M,11\n")
+    assert main(["run", "poisson", "--counts", "pupils.csv"]) == 1
+    message = " ".join(capsys.readouterr().err.split())
+    assert "'school', 'sex', 'days'" in message
+    assert "column= is --column" in message
+
+
 def test_one_model_alone_and_quietly(analysed, capsys):
     assert main([*RUN, "--alone", "--quiet"]) == 0
     printed, progress = capsys.readouterr()

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from likebayes_pm.cli.compiling import compiling_ahead
 from likebayes_pm.cli.model_catalogue import built_models, factory_file, load_build
-from likebayes_pm.cli.options import parse_options
+from likebayes_pm.cli.options import naming_options, parse_options
 from likebayes_pm.cli.process import importing_pymc
 from likebayes_pm.cli.settings import Settings
 from likebayes_pm.cli.terminal import waiting
@@ -31,7 +31,7 @@ def command(*tokens: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fa
     with waiting("Loading PyMC"), importing_pymc():
         build = load_build(name)
     arguments, settings = parse_options(build, options, f"likebayes run {name}", Settings)
-    with waiting("Reading the data"):
+    with waiting("Reading the data"), naming_options(build):
         models = built_models(build, arguments, stem)
         with importing_pymc():
             from likebayes_pm.cli.running import run

@@ -189,7 +189,8 @@ def _only_column(table: pd.DataFrame, what: str) -> pd.Series:
         return table.iloc[:, 0]
     if len(table) == 1 and isinstance(table.columns, pd.RangeIndex):
         return table.iloc[0]
+    columns = [name for name in (table.index.name, *table.columns) if name is not None]
     raise InputError(
-        f"{what} has the columns {listing(table)}. Say which holds the values with column=, and for a "
+        f"{what} has the columns {listing(columns)}. Say which holds the values with column=, and for a "
         "frequency table which holds the frequencies with frequencies=."
     )

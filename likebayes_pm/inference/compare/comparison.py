@@ -39,6 +39,7 @@ from likebayes_pm.inference.display import Displayed, Table
 from likebayes_pm.inference.model.data_signature import alignment_offsets
 
 MAX_CORES_FOR_ONE_MODEL = 4  # which its chains fill; with more, the models go to other processes
+_TIE = 0.005  # a log Bayes factor that prints as a factor of 1
 
 _EVIDENCE_SETTINGS = ("evidence_method", "tolerance")
 _PRINTED_COLUMNS = [
@@ -127,7 +128,11 @@ class Comparison(Displayed, Result):
             log, se = self.log_bayes_factor(first, second)
             rival = f"{second}, the next best" if len(ranked) > 2 else second
             factor = f"a Bayes factor of {factor_text(log)}"
-            if log < max(np.log(3), 2 * np.nan_to_num(se)):
+            if log < np.log(3) and log <= max(_TIE, 2 * np.nan_to_num(se)):
+                text = (
+                    f"The data do not separate {first} from {rival}: the Bayes factor cannot be told from 1."
+                )
+            elif log < max(np.log(3), 2 * np.nan_to_num(se)):
                 text = f"The data barely separate {first} from {rival}: {factor} favours {first}."
             else:
                 text = f"The data favour {first} over {rival}: {factor} is {strength(log)} evidence."

@@ -3,6 +3,7 @@
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import support_point
 from pymc.distributions.mixture import MixtureRV
@@ -42,6 +43,7 @@ _POWERS: dict[tuple[type, ...], tuple[float, ...]] = {
 }
 # Where, among its inputs, a distribution has the distributions that it is made of.
 _COMPONENTS = {MixtureRV: slice(2, None), SortedRV: slice(1), RandomWalkRV: slice(2)}
+_NEAR_ZERO = 0.25  # the lower bound of a range, over its length
 
 
 def widened(model: pm.Model, width: Variable) -> pm.Model:
@@ -118,15 +120,21 @@ def _scaled(dist: Variable, width: Variable) -> Any:
 
 
 def _scaled_uniform(dist: Variable, width: Variable) -> Variable | None:
-    """A range grows about its middle, or upwards if it is positive. Limits, as of a proportion, cannot move."""
+    """A range grows about its middle, but upwards if it starts near 0, as that of a standard deviation does.
+
+    A positive range stays positive. Limits, as of a proportion, cannot move.
+    """
     _, size, lower, upper = dist.owner.inputs
     if is_random(lower) or is_random(upper):
         return None
     lowest, highest = current_values([lower.min(), upper.max()])
     if lowest >= -1 and highest <= 1:
         return None
-    centre = lower if lowest >= 0 else (lower + upper) / 2
-    return pm.Uniform.dist(centre + width * (lower - centre), centre + width * (upper - centre), size=size)
+    span = upper - lower
+    start = lower + (1 - width) * span / 2
+    if lowest >= 0:
+        start = pt.switch(lower < _NEAR_ZERO * span, lower, pt.maximum(start, 0))
+    return pm.Uniform.dist(start, start + width * span, size=size)
 
 
 def _stretched(name: str, dist: Variable, transform: Any, width: Variable) -> Variable:

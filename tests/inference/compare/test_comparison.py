@@ -40,6 +40,11 @@ def test_the_textbook_bayes_factor(comparison):
     assert "<table" in comparison._repr_html_()
 
 
+def test_a_tie_favours_neither_model():
+    tied = lb.compare({name: lb.binomial(7, 10) for name in "ab"}, draws=100, random_seed=1)
+    assert tied.conclusion.endswith("the Bayes factor cannot be told from 1.")
+
+
 def test_prior_odds_move_probabilities_but_not_bayes_factors(comparison):
     tilted = lb.compare(comparison.analyses, prior_probabilities={"HW": 1, "free": 99})
     assert tilted.table.loc["HW", "probability"] == pytest.approx(10.4687 / 109.4687, rel=1e-5)

@@ -46,6 +46,9 @@ PRIORS = {
     "Truncated": lambda w: pm.Truncated("x", pm.Cauchy.dist(1, 2 * w), lower=0),
     "Uniform range": lambda w: pm.Uniform("x", 1 - 4 * w, 1 + 4 * w),
     "Uniform positive": lambda w: pm.Uniform("x", 0, 10 * w),
+    "Uniform from near 0": lambda w: pm.Uniform("x", 0.5, 0.5 + 10 * w),
+    "Uniform of years": lambda w: pm.Uniform("x", 1900 - 50 * w, 1900 + 50 * w),
+    "Uniform that would pass 0": lambda w: pm.Uniform("x", 1, 5) if w == 1 else pm.Uniform("x", 0, 4 * w),
     "Uniform proportion": lambda w: (
         pm.Uniform("x", shape=2) if w == 1 else pm.Beta("x", w**-2, w**-2, shape=2)
     ),
