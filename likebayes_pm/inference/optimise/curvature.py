@@ -15,13 +15,14 @@ from likebayes_pm.inference.optimise.optimiser import (
     principal_axes,
     reparameterised,
 )
-from likebayes_pm.inference.optimise.reparameterise_kernels import REAL
+from likebayes_pm.inference.optimise.reparameterise_kernels import FLOOR, REAL
 
 type Quantities = Callable[[NDArray], NDArray]
 """Functions of the parameters: from a row for each point ``x`` to a row of quantities for each."""
 
 _PROBE = 0.05  # standard errors; the distance at which the objective is checked against its curvature
 _ZERO_EIGENVALUE, _SURE_EIGENVALUE = 1e-13, 1e-4  # of the scaled information; one in between is probed
+_ROOM = 0.1  # the share of the way to a bound that a shortened probe goes
 _LEVEL = 1e-3  # a smaller fall of the log-likelihood is none
 _STEP = 1e-3  # of a difference along a flat direction, in the objective's units
 
@@ -55,9 +56,18 @@ def decompose_information(information: NDArray, objective: ValueAndGradient, opt
             return False
         step = np.zeros(len(optimum.u))
         step[free] = _PROBE * directions[:, column] / np.sqrt(eigenvalues[column])
-        if eigenvalues[column] > _SURE_EIGENVALUE and abs(step).max() < 1:
-            return True
-        return all(0.5 < fall / (_PROBE**2 / 2) < 2 for fall in _falls(function, optimum, step))
+        if eigenvalues[column] > _SURE_EIGENVALUE:
+            if abs(step).max() < 1:
+                return True
+            # An estimate may lie much nearer to its bound than the probe is long.
+            reach = (abs(step) / np.maximum(optimum.gaps, FLOOR)).max()
+            if reach > _ROOM and falls_as_predicted(step, _ROOM / reach):
+                return True
+        return falls_as_predicted(step, 1.0)
+
+    def falls_as_predicted(step: NDArray, share: float) -> bool:
+        predicted = (share * _PROBE) ** 2 / 2
+        return all(predicted / 2 < fall < 2 * predicted for fall in _falls(function, optimum, share * step))
 
     curved = np.array([curves(column) for column in range(len(free))], dtype=bool)
     log_determinant = np.log(eigenvalues[curved]).sum() + 2 * np.log(sizes).sum()

@@ -26,6 +26,21 @@ def test_an_exact_fit_has_no_maximum(line):
         lb.fit_ml(line([0, 1, 2], [1, 3, 5]))
 
 
+@pytest.mark.parametrize("distance", [0.03, 0.01, 0.003, 0.001])
+def test_an_estimate_just_inside_its_bound_is_no_ridge(distance):
+    """The slope lies ``distance`` standard errors above 0, and is correlated with the intercept."""
+    design = np.column_stack([np.ones(20), np.linspace(0, 2, 20)])
+    noise = np.random.default_rng(0).normal(size=20)
+    residuals = noise - design @ np.linalg.lstsq(design, noise)[0]
+    errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)))
+    with pm.Model() as model:
+        mean = pm.Normal("a") + pm.HalfNormal("b") * design[:, 1]
+        pm.Normal("y", mean, 1, observed=pm.Data("data", design @ [1, distance * errors[1]] + residuals))
+    fit = lb.fit_ml(model)
+    assert (fit.n_parameters, fit.doubts) == (2, ())
+    np.testing.assert_allclose([fit.std_errors["a"], fit.std_errors["b"]], errors, rtol=0.01)
+
+
 def test_a_collapsing_component_is_not_the_best_fit():
     rng = np.random.default_rng(0)
     y = np.concatenate([rng.normal(0, 1, 15), rng.normal(5, 1, 15)])
