@@ -27,6 +27,7 @@ from benchmarks.harness import (
 )
 
 PEOPLE, VARIANTS = 2500, 1_000_000
+PLINK_COLUMNS = ["chrom", "id", "ref", "alt", "n_AA", "n_Aa", "n_aa", "allele_freq", "inbreeding", "exact_p"]
 
 R_SCRIPT = """
 suppressMessages(library(HardyWeinberg))
@@ -106,9 +107,8 @@ def from_bed() -> Iterator[Row]:
         yield Row(
             "Scan of a bed file, 2,500 by 1,000,000", ours, "plink2 --hardy", theirs, 1, note="to a DataFrame"
         )
-        alike = ["chrom", "id", "ref", "alt", "n_AA", "n_Aa", "n_aa", "allele_freq", "inbreeding", "exact_p"]
         styles: dict[str, dict] = {
-            "10 columns to six digits, as PLINK writes": {"columns": alike, "digits": 6},
+            "10 columns to six digits, as PLINK writes": {"columns": PLINK_COLUMNS, "digits": 6},
             "23 columns in full precision": {},
         }
         for note, style in styles.items():
