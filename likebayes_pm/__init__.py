@@ -11,7 +11,7 @@ from typing import Any
 from likebayes_pm import alignment, cli, core, counts, hmm, inference, io, markov, networks, phylo, results
 from likebayes_pm.core.home import find_room_for_pytensor as _find_room_for_pytensor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _IMPORTED_AT = _time.time_ns()
 _find_room_for_pytensor()
 
