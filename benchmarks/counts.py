@@ -89,6 +89,12 @@ def write_fileset(prefix: Path, variants: int) -> None:
     Path(f"{prefix}.fam").write_text("".join(f"f{i}\ts{i}\t0\t0\t{1 + i % 2}\t-9\n" for i in range(PEOPLE)))
 
 
+def plink_seconds(plink: str, prefix: Path) -> float:
+    """The best of three scans of a fileset. They write ``prefix.hardy``."""
+    command = [plink, "--bfile", prefix, "--hardy", "--threads", 1, "--out", prefix]
+    return min(timed(lambda: run(command))[1] for _ in range(3))
+
+
 @benchmark
 def from_bed() -> Iterator[Row]:
     from likebayes_pm.cli.commands.hardy_weinberg_scan import command
@@ -97,10 +103,7 @@ def from_bed() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         prefix = Path(folder, "genome")
         write_fileset(prefix, VARIANTS)
-        theirs = min(
-            timed(lambda: run([plink, "--bfile", prefix, "--hardy", "--threads", 1, "--out", prefix]))[1]
-            for _ in range(3)
-        )
+        theirs = plink_seconds(plink, prefix)
         expected = pd.read_csv(f"{prefix}.hardy", sep="\t", usecols=["P"], engine="pyarrow")["P"]
         np.testing.assert_allclose(lb.hardy_weinberg_scan(prefix)["exact_p"], expected, rtol=1e-5)
         ours = min(timed(lambda: lb.hardy_weinberg_scan(prefix))[1] for _ in range(3))

@@ -178,11 +178,18 @@ def viterbi() -> Iterator[Row]:
     return (_viterbi(emission, states) for emission in EMISSIONS for states in (2, 4, 8))
 
 
-def _fit(emission: str) -> Iterator[Row]:
+def fit_problem(emission: str) -> tuple[np.ndarray, dict[str, np.ndarray], Any]:
+    """A series of three states, a start, and hmmlearn's model ready for one run from it.
+
+    The start is halfway between the truth and a model whose states are all alike.
+    """
     series, truth = simulate(emission, 3)
-    # One run, from halfway between the truth and a model whose states are all alike.
     start = {name: (values + values.mean(axis=0)) / 2 for name, values in truth.items()}
-    theirs = peer(emission, start, n_iter=1000, tol=1e-3)
+    return series, start, peer(emission, start, n_iter=1000, tol=1e-3)
+
+
+def _fit(emission: str) -> Iterator[Row]:
+    series, start, theirs = fit_problem(emission)
     seconds = timed(lambda: theirs.fit(series[:, None]))[1]
     for work, starts in {"from the same start": start, "with our search for starts": None}.items():
         models = [lb.hidden_markov(series, 3, emission=emission) for _ in range(3)]

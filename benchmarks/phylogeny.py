@@ -95,6 +95,22 @@ def posterior_h3n2() -> Iterator[Row]:
     yield posterior("h3n2_na", "GTR+G4", 60_000, 1000, 1, 20)
 
 
+def write_inputs(alignment: lb.Alignment, tree: lb.Tree, folder: str) -> tuple[str, str]:
+    """The paths of the alignment and of the bare topology."""
+    fasta, newick = f"{folder}/a.fasta", f"{folder}/t.nwk"
+    lb.write_alignment(alignment, fasta)
+    lb.write_tree(tree.with_lengths(np.nan), newick)
+    return fasta, newick
+
+
+def iqtree_fit(fasta: str, newick: str, substitution: str) -> tuple[float, float]:
+    """The maximum log-likelihood on a fixed topology, and the CPU seconds."""
+    spelling = substitution.replace("GTR", "GTR+FO").replace("JC69", "JC")
+    command = [program("iqtree2"), "-s", fasta, "-te", newick, "-m", spelling, "-nt", 1, "-keep-ident"]
+    printed, seconds = timed(lambda: run(command))
+    return float(re.findall(r"BEST SCORE FOUND : (\S+)", printed)[-1]), seconds
+
+
 @benchmark
 def maximum_likelihood() -> Iterator[Row]:
     """Both start from the bare topology. ``first`` includes building and loading the model's graph."""
@@ -108,23 +124,7 @@ def maximum_likelihood() -> Iterator[Row]:
     for name, substitution in [*cases, ("chloroplast", "LG+G4")]:
         alignment, tree = shared_data(name)
         with tempfile.TemporaryDirectory() as folder:
-            lb.write_alignment(alignment, Path(folder, "a.fasta"))
-            lb.write_tree(tree.with_lengths(np.nan), Path(folder, "t.nwk"))
-            spelling = substitution.replace("GTR", "GTR+FO").replace("JC69", "JC")
-            command = [
-                program("iqtree2"),
-                "-s",
-                "a.fasta",
-                "-te",
-                "t.nwk",
-                "-m",
-                spelling,
-                "-nt",
-                1,
-                "-keep-ident",
-            ]
-            printed, theirs = timed(lambda c=command, f=folder: run(c, cwd=f))
-        their_maximum = float(re.findall(r"BEST SCORE FOUND : (\S+)", printed)[-1])
+            their_maximum, theirs = iqtree_fit(*write_inputs(alignment, tree, folder), substitution)
         model = lb.phylogeny(alignment, tree, substitution)
         _, first = timed(lambda m=model: lb.fit_ml(m))
         fit, ours = timed(lambda m=model: lb.fit_ml(m))

@@ -4,28 +4,16 @@ The other benchmarks leave out our imports and the loading of compiled code. The
 fills the caches on disk. Each script prints its maximum log-likelihood last.
 """
 
-import re
+import pickle
 import sys
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-import likebayes_pm as lb
-from benchmarks import counts, hmm, markov, mixed, selection
-from benchmarks.harness import (
-    SHARED,
-    MissingPeerError,
-    Row,
-    benchmark,
-    likebayes,
-    program,
-    rscript,
-    run,
-    timed,
-)
+from benchmarks import counts, hmm, markov, mixed, phylogeny, selection
+from benchmarks.harness import SHARED, Row, benchmark, likebayes, program, rscript, run, timed
 from benchmarks.pruning import shared_data
 
 ROOT = Path(__file__).parents[1]
@@ -49,14 +37,9 @@ def _row(work: str, script: str, peer: str, their_maximum: float, their_seconds:
 @benchmark
 def fixed_tree() -> Iterator[Row]:
     for name in ("DS1", "h3n2_na"):
-        alignment, tree = shared_data(name)
         with TemporaryDirectory() as folder:
-            fasta, newick = f"{folder}/a.fasta", f"{folder}/a.nwk"
-            lb.write_alignment(alignment, fasta)
-            lb.write_tree(tree.with_lengths(np.nan), newick)
-            command = [program("iqtree2"), "-s", fasta, "-te", newick, "-m", "GTR+FO+G4", "-keep-ident"]
-            printed, seconds = timed(lambda command=command: run([*command, "-nt", 1]))
-            maximum = float(re.findall(r"BEST SCORE FOUND : (\S+)", printed)[-1])
+            fasta, newick = phylogeny.write_inputs(*shared_data(name), folder)
+            maximum, seconds = phylogeny.iqtree_fit(fasta, newick, "GTR+G4")
             script = f"fit = lb.fit_ml(lb.phylogeny({fasta!r}, {newick!r}, 'GTR+G4'))"
             yield _row(f"{name}, GTR+G4 on a fixed tree", script, "IQ-TREE", maximum, seconds)
 
@@ -76,17 +59,16 @@ def site_models() -> Iterator[Row]:
 @benchmark
 def poisson_hmm() -> Iterator[Row]:
     """hmmlearn makes one run from halfway to the truth, and we search for our own starts."""
-    if find_spec("hmmlearn") is None:
-        raise MissingPeerError("the package hmmlearn is not installed")
-    series, truth = hmm.simulate("poisson", 3)
-    start = {name: ((values + values.mean(axis=0)) / 2).tolist() for name, values in truth.items()}
+    series, _, model = hmm.fit_problem("poisson")
     with TemporaryDirectory() as folder:
-        np.save(file := f"{folder}/series.npy", series)
-        theirs = f"""import numpy as np
-from hmmlearn.hmm import PoissonHMM
-model = PoissonHMM(3, implementation="scaling", init_params="", n_iter=1000, tol=1e-3)
-model.startprob_, model.transmat_ = np.array({start["initial"]}), np.array({start["transition"]})
-model.lambdas_ = np.array({start["rate"]})[:, None]
+        file, model_file = f"{folder}/series.npy", f"{folder}/model.pickle"
+        np.save(file, series)
+        Path(model_file).write_bytes(
+            pickle.dumps(model)
+        )  # so that the peer's process imports nothing of ours
+        theirs = f"""import pickle
+import numpy as np
+model = pickle.load(open({model_file!r}, "rb"))
 print(model.fit(np.load({file!r})[:, None]).monitor_.history[-1])"""
         ours = f"""import numpy as np
 fit = lb.fit_ml(lb.hidden_markov(np.load({file!r}), 3, emission="poisson"), random_seed=1)"""
@@ -125,7 +107,7 @@ def scan() -> Iterator[Row]:
     with TemporaryDirectory() as folder:
         prefix = Path(folder, "genome")
         counts.write_fileset(prefix, counts.VARIANTS)
-        theirs = timed(lambda: run([plink, "--bfile", prefix, "--hardy", "--threads", 1, "--out", prefix]))[1]
+        theirs = counts.plink_seconds(plink, prefix)
         command = ["hardy-weinberg-scan", prefix, "--out", f"{prefix}.tsv", "--overwrite", "--digits", 6]
         command += ["--columns", *counts.PLINK_COLUMNS]
         likebayes(*command)
